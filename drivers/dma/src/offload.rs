@@ -60,7 +60,8 @@ impl Offload {
         let (kind, header_len, size) = self.segmentation.map_or((GSO_NONE, 0, 0), |cut| {
             (if cut.ipv6 { GSO_TCPV6 } else { GSO_TCPV4 }, cut.header_len, cut.size.get())
         });
-        let [[a, b], [c, d], [e, f], [g, h]] = [header_len, size, start, offset].map(u16::to_le_bytes);
+        let [[a, b], [c, d], [e, f], [g, h]] =
+            [header_len, size, start, offset].map(u16::to_le_bytes);
         [flags, kind, a, b, c, d, e, f, g, h]
     }
 
@@ -69,7 +70,8 @@ impl Offload {
     #[inline]
     pub fn from_virtio(header: [u8; VIRTIO_HEADER_LEN], frame_len: usize) -> Option<Self> {
         let [flags, kind, a, b, c, d, e, f, g, h] = header;
-        let [header_len, size, start, offset] = [[a, b], [c, d], [e, f], [g, h]].map(u16::from_le_bytes);
+        let [header_len, size, start, offset] =
+            [[a, b], [c, d], [e, f], [g, h]].map(u16::from_le_bytes);
         let checksum = match flags {
             0 => Checksum::Unverified,
             DATA_VALID => Checksum::Verified,

@@ -97,7 +97,8 @@ impl<D: Doorbell> Channel<D> {
         fill: impl FnOnce(Span<'_>) -> Option<(Tag, usize)>,
     ) -> Result<bool, Corrupt> {
         let capacity = self.memory.capacity();
-        let Some(limit) = u32::try_from(limit).ok().filter(|_| limit <= capacity.max_record()) else {
+        let Some(limit) = u32::try_from(limit).ok().filter(|_| limit <= capacity.max_record())
+        else {
             return Ok(false);
         };
         let to_end = capacity.bytes() - capacity.slot(self.written).offset();
@@ -107,7 +108,8 @@ impl<D: Doorbell> Channel<D> {
             return Ok(false);
         }
         let start = self.written.wrapping_add(skipped);
-        let Some((tag, len)) = self.memory.payload(self.side, capacity.slot(start), limit).and_then(fill)
+        let Some((tag, len)) =
+            self.memory.payload(self.side, capacity.slot(start), limit).and_then(fill)
         else {
             return Ok(true);
         };
@@ -154,7 +156,9 @@ impl<D: Doorbell> Channel<D> {
         loop {
             if self.read == self.peer_written {
                 let claimed = self.peer(Word::Written);
-                if claimed.wrapping_sub(self.read) > capacity.bytes() || claimed % HEADER_LEN != 0 {
+                if claimed.wrapping_sub(self.read) > capacity.bytes()
+                    || !claimed.is_multiple_of(HEADER_LEN)
+                {
                     return Err(Corrupt::Index(claimed));
                 }
                 self.peer_written = claimed;

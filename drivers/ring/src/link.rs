@@ -33,7 +33,8 @@ impl<D: Doorbell> Link for RingLink<D> {
         while batch.room() > 0 {
             let frame = self.channel.receive_with(|record| {
                 let len = record.payload.len();
-                let Some(offload) = Offload::from_virtio(record.tag, len).filter(|_| len <= MAX_FRAME)
+                let Some(offload) =
+                    Offload::from_virtio(record.tag, len).filter(|_| len <= MAX_FRAME)
                 else {
                     return Some(Err(LinkError::Corrupt));
                 };

@@ -68,7 +68,8 @@ impl Timers {
             } else {
                 self.swap(0, self.heap.len() - 1);
                 self.heap.pop();
-                self.timers[id] = Timer { due: Instant::NEVER, queued: Instant::NEVER, place: ABSENT };
+                self.timers[id] =
+                    Timer { due: Instant::NEVER, queued: Instant::NEVER, place: ABSENT };
             }
             self.sink_first();
             if due <= now {

@@ -1,0 +1,183 @@
+//! Frames on their way out: their IP and Ethernet headers, and the queue for the link.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool};
+use smoltcp::{
+    phy::ChecksumCapabilities,
+    wire::{
+        ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame,
+        EthernetProtocol, Icmpv6Packet, Icmpv6Repr, IpProtocol, IpRepr, NdiscNeighborFlags,
+        NdiscRepr, checksum,
+    },
+};
+
+use crate::{DropReason, Drops, hops::MAX_HELD};
+
+const QUEUE_LEN: usize = 128;
+const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_HELD + 1;
+const LARGE_BUFFERS: usize = 4;
+const HOP_LIMIT: u8 = 64;
+const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+
+pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
+
+/// The two ends of an IP packet. Both are of one IP version.
+#[derive(Clone, Copy)]
+pub struct Path {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+}
+
+impl Path {
+    #[inline]
+    pub fn pseudo_sum(self, protocol: IpProtocol, len: usize) -> u16 {
+        let len = u32::try_from(len).unwrap_or(u32::MAX);
+        checksum::pseudo_header(&self.source.into(), &self.destination.into(), protocol, len)
+    }
+}
+
+pub struct Egress {
+    pub link: LinkInfo,
+    pub pool: Pool,
+    pub queue: Batch,
+    pub drops: Drops,
+}
+
+impl Egress {
+    pub fn new(link: LinkInfo) -> Self {
+        let pool = Pool::new(SMALL_BUFFERS, LARGE_BUFFERS);
+        Self { link, pool, queue: Batch::new(QUEUE_LEN), drops: Drops::default() }
+    }
+
+    /// Whether a frame of any size can be made and queued.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.queue.room() > 0 && self.pool.has_every_size()
+    }
+
+    /// A buffer to send from. Its lack counts as a drop.
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<Packet> {
+        let packet = self.pool.take(len);
+        if packet.is_none() {
+            self.drops.count(DropReason::TransmitFull);
+        }
+        packet
+    }
+
+    #[inline]
+    pub fn push(&mut self, frame: Packet) {
+        if !self.queue.push(frame) {
+            self.drops.count(DropReason::TransmitFull);
+        }
+    }
+
+    /// Queues a frame that lacks only its destination.
+    #[inline]
+    pub fn push_to(&mut self, mut frame: Packet, destination: Mac) {
+        frame[..6].copy_from_slice(&destination.0);
+        self.push(frame);
+    }
+
+    /// Makes a TCP segment or UDP datagram a frame that lacks only its destination.
+    #[inline]
+    pub fn frame_transport(&self, packet: &mut Packet, path: Path, protocol: IpProtocol) {
+        let offset: u16 = if protocol == IpProtocol::Tcp { 16 } else { 6 };
+        let sum = path.pseudo_sum(protocol, packet.len());
+        packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
+        self.frame_ip(packet, path, protocol, HOP_LIMIT);
+        let start = if path.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
+        packet.offload.checksum = Checksum::Partial { start, offset };
+        if let Some(segmentation) = &mut packet.offload.segmentation {
+            segmentation.header_len += start;
+            segmentation.ipv6 = path.source.is_ipv6();
+        }
+        if !self.link.checksum_offload {
+            complete_checksum(packet);
+        }
+    }
+
+    #[inline]
+    fn frame_ip(&self, packet: &mut Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
+        let (source, destination) = (path.source.into(), path.destination.into());
+        let header = IpRepr::new(source, destination, protocol, packet.len(), hop_limit);
+        header.emit(packet.prepend(header.header_len()), &ChecksumCapabilities::default());
+        let ipv6 = path.source.is_ipv6();
+        self.frame(packet, if ipv6 { EthernetProtocol::Ipv6 } else { EthernetProtocol::Ipv4 });
+    }
+
+    #[inline]
+    fn frame(&self, packet: &mut Packet, kind: EthernetProtocol) {
+        let mut header = EthernetFrame::new_unchecked(packet.prepend(ETHERNET_HEADER_LEN));
+        header.set_src_addr(EthernetAddress(self.link.mac.0));
+        header.set_ethertype(kind);
+    }
+
+    /// Asks the link who has `target`.
+    pub fn solicit(&mut self, source: IpAddr, target: IpAddr) {
+        let mac = EthernetAddress(self.link.mac.0);
+        match (source, target) {
+            (IpAddr::V4(source_protocol_addr), IpAddr::V4(target_protocol_addr)) => {
+                let request = ArpRepr::EthernetIpv4 {
+                    operation: ArpOperation::Request,
+                    source_hardware_addr: mac,
+                    source_protocol_addr,
+                    target_hardware_addr: EthernetAddress([0; 6]),
+                    target_protocol_addr,
+                };
+                let Some(mut packet) = self.take(request.buffer_len()) else { return };
+                request.emit(&mut ArpPacket::new_unchecked(&mut *packet));
+                self.frame(&mut packet, EthernetProtocol::Arp);
+                self.push_to(packet, Mac::BROADCAST);
+            }
+            (IpAddr::V6(source), IpAddr::V6(target_addr)) => {
+                let group = 0xff02 << 112 | 0x1_ff00_0000 | target_addr.to_bits() & 0xff_ffff;
+                let message = NdiscRepr::NeighborSolicit { target_addr, lladdr: Some(mac.into()) };
+                self.multicast(source, group.into(), message);
+            }
+            _ => {}
+        }
+    }
+
+    /// Tells the link that `address` is here, so that stale caches are corrected.
+    pub fn announce(&mut self, address: IpAddr) {
+        match address {
+            IpAddr::V4(_) => self.solicit(address, address),
+            IpAddr::V6(target_addr) => {
+                let lladdr = Some(EthernetAddress(self.link.mac.0).into());
+                let flags = NdiscNeighborFlags::OVERRIDE;
+                let message = NdiscRepr::NeighborAdvert { flags, target_addr, lladdr };
+                self.multicast(target_addr, ALL_NODES, message);
+            }
+        }
+    }
+
+    /// Sends a neighbour discovery message to a group.
+    pub fn multicast(&mut self, source: Ipv6Addr, group: Ipv6Addr, message: NdiscRepr<'_>) {
+        let message = Icmpv6Repr::Ndisc(message);
+        let Some(mut packet) = self.take(message.buffer_len()) else { return };
+        packet.fill(0);
+        let mut body = Icmpv6Packet::new_unchecked(&mut *packet);
+        message.emit(&source, &group, &mut body, &ChecksumCapabilities::default());
+        let path = Path { source: source.into(), destination: group.into() };
+        self.frame_ip(&mut packet, path, IpProtocol::Icmpv6, u8::MAX);
+        let [.., a, b, c, d] = group.octets();
+        self.push_to(packet, Mac([0x33, 0x33, a, b, c, d]));
+    }
+}
+
+/// Does a device's part of a partial checksum. Other frames are left alone.
+pub fn complete_checksum(frame: &mut Packet) {
+    let Checksum::Partial { start, offset } = frame.offload.checksum else { return };
+    frame.offload.checksum = Checksum::Unverified;
+    let Some(covered) = frame.get_mut(usize::from(start)..) else { return };
+    let sum = match !checksum::data(covered) {
+        // In UDP, whose field is at 6, zero would mean that there is no checksum.
+        0 if offset == 6 => u16::MAX,
+        sum => sum,
+    };
+    if let Some(field) = covered.get_mut(usize::from(offset)..usize::from(offset) + 2) {
+        field.copy_from_slice(&sum.to_be_bytes());
+    }
+}

@@ -1,0 +1,173 @@
+//! smoltcp's Ethernet interface, fed one frame at a time.
+
+use alloc::vec::Vec;
+use core::net::IpAddr;
+
+use pinnace_dma::Mac;
+use pinnace_time::Instant;
+use smoltcp::{
+    iface::{self, PollResult, SocketSet, SocketStorage},
+    phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium},
+    socket::raw,
+    time,
+    wire::{ETHERNET_HEADER_LEN, EthernetAddress, IpCidr, IpProtocol, IpRepr},
+};
+
+use crate::{
+    addresses::Addresses,
+    egress::{Egress, Path},
+    ingress::{self, Kind},
+};
+
+/// An experimental protocol number (RFC 3692). Such packets never leave.
+const PROBE: IpProtocol = IpProtocol::Unknown(253);
+
+#[inline]
+pub fn to_smoltcp(now: Instant) -> time::Instant {
+    time::Instant::from_micros(i64::try_from(now.micros()).unwrap_or(i64::MAX))
+}
+
+#[inline]
+pub fn from_smoltcp(deadline: Option<time::Instant>) -> Instant {
+    deadline.map_or(Instant::NEVER, |at| Instant::from_micros(at.total_micros().unsigned_abs()))
+}
+
+pub struct Interface {
+    inner: iface::Interface,
+    pub sockets: SocketSet<'static>,
+}
+
+impl Interface {
+    pub fn new(egress: &mut Egress, seed: u64, now: Instant) -> Self {
+        let mut config = iface::Config::new(EthernetAddress(egress.link.mac.0).into());
+        config.random_seed = seed;
+        let inner = iface::Interface::new(config, &mut Port::new(egress), to_smoltcp(now));
+        Self { inner, sockets: SocketSet::new(Vec::new()) }
+    }
+
+    pub fn configure(&mut self, addresses: &Addresses) {
+        self.inner.update_ip_addrs(|list| {
+            list.clear();
+            let nets = addresses.nets().iter();
+            list.extend(nets.map(|net| IpCidr::new(net.addr().into(), net.prefix_len())));
+        });
+        self.inner.routes_mut().update(|routes| {
+            routes.clear();
+            let gateways = [false, true].into_iter().filter_map(|ipv6| addresses.gateway(ipv6));
+            routes.extend(gateways.map(|gateway| match gateway {
+                IpAddr::V4(v4) => iface::Route::new_ipv4_gateway(v4),
+                IpAddr::V6(v6) => iface::Route::new_ipv6_gateway(v6),
+            }));
+        });
+    }
+
+    pub fn input(&mut self, frame: &[u8], egress: &mut Egress, now: Instant) {
+        let mut port = Port { frame: Some(frame), ..Port::new(egress) };
+        self.inner.poll_maintenance(to_smoltcp(now));
+        self.inner.poll_ingress_single(to_smoltcp(now), &mut port, &mut self.sockets);
+        // There is one buffer for fragments, which the next reply would overwrite.
+        self.output(egress, now);
+    }
+
+    /// Sends what is due, and returns when to do so again.
+    pub fn output(&mut self, egress: &mut Egress, now: Instant) -> Instant {
+        let now = to_smoltcp(now);
+        loop {
+            let room = egress.queue.room();
+            let changed = self.inner.poll_egress(now, &mut Port::new(egress), &mut self.sockets);
+            if changed == PollResult::None && egress.queue.room() == room {
+                return from_smoltcp(self.inner.poll_at(now, &self.sockets));
+            }
+        }
+    }
+
+    /// The Ethernet address that smoltcp has for a neighbour. It offers no lookup, so
+    /// this has it address a packet, and keeps that packet from the link.
+    pub fn neighbour(&mut self, path: Path, egress: &mut Egress, now: Instant) -> Option<Mac> {
+        let header = IpRepr::new(path.source.into(), path.destination.into(), PROBE, 0, 1);
+        let (mut slots, mut bytes) = ([raw::PacketMetadata::EMPTY], [0; 40]);
+        let outgoing = raw::PacketBuffer::new(&mut slots[..], &mut bytes[..]);
+        let incoming = raw::PacketBuffer::new(&mut [][..], &mut [][..]);
+        let mut socket = raw::Socket::new(None, None, incoming, outgoing);
+        header.emit(socket.send(header.header_len()).ok()?, &ChecksumCapabilities::default());
+        let mut storage = [SocketStorage::EMPTY];
+        let mut sockets = SocketSet::new(&mut storage[..]);
+        sockets.add(socket);
+        let mut found = None;
+        let mut port = Port { probe: Some(&mut found), ..Port::new(egress) };
+        self.inner.poll_egress(to_smoltcp(now), &mut port, &mut sockets);
+        found.filter(|mac| !mac.is_multicast())
+    }
+}
+
+/// The device that smoltcp sees.
+struct Port<'a> {
+    frame: Option<&'a [u8]>,
+    egress: &'a mut Egress,
+    probe: Option<&'a mut Option<Mac>>,
+}
+
+impl<'a> Port<'a> {
+    fn new(egress: &'a mut Egress) -> Self {
+        Self { frame: None, egress, probe: None }
+    }
+
+    fn reborrow(&mut self) -> Port<'_> {
+        Port { frame: None, egress: self.egress, probe: self.probe.as_deref_mut() }
+    }
+}
+
+/// Bytes for smoltcp to take in.
+pub struct Incoming<'a>(pub &'a [u8]);
+
+impl phy::RxToken for Incoming<'_> {
+    #[inline]
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::Device for Port<'_> {
+    type RxToken<'a>
+        = Incoming<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = Port<'a>
+    where
+        Self: 'a;
+
+    fn receive(&mut self, _: time::Instant) -> Option<(Incoming<'_>, Port<'_>)> {
+        Some((Incoming(self.frame.take()?), self.reborrow()))
+    }
+
+    fn transmit(&mut self, _: time::Instant) -> Option<Port<'_>> {
+        (self.probe.is_some() || self.egress.queue.room() > 0).then(|| self.reborrow())
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ethernet;
+        capabilities.max_transmission_unit =
+            usize::from(self.egress.link.mtu) + ETHERNET_HEADER_LEN;
+        capabilities
+    }
+}
+
+impl phy::TxToken for Port<'_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        let Some(mut frame) = self.egress.take(len) else { return write(&mut alloc::vec![0; len]) };
+        // smoltcp leaves reserved fields as it finds them.
+        frame.fill(0);
+        let result = write(&mut frame);
+        match (self.probe, ingress::parse(&frame).map(|parsed| parsed.kind)) {
+            (Some(found), Ok(Kind::Other(Some(PROBE)))) => {
+                *found = frame.first_chunk().copied().map(Mac)
+            }
+            // The cache sends requests of its own.
+            (Some(_), Ok(Kind::Neighbour(_))) => {}
+            _ => self.egress.push(frame),
+        }
+        result
+    }
+}

@@ -1,0 +1,133 @@
+//! IPv6 addresses and a router from router advertisements (RFC 4861 and 4862).
+//!
+//! smoltcp reads only one prefix of an advertisement, so this walks the options itself.
+
+use alloc::vec::Vec;
+use core::{net::Ipv6Addr, time::Duration};
+
+use ipnet::{IpNet, Ipv6Net};
+use pinnace_dma::Mac;
+use pinnace_time::Instant;
+use smoltcp::wire::{
+    ETHERNET_HEADER_LEN, EthernetAddress, Icmpv6Packet, Ipv6Packet, NdiscOption, NdiscOptionType,
+    NdiscPrefixInfoFlags, NdiscRepr,
+};
+
+use crate::{DropReason, network::Network};
+
+const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0);
+const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
+const SOLICITATIONS: u8 = 3;
+const SOLICIT_INTERVAL: Duration = Duration::from_secs(4);
+const MAX_PREFIXES: usize = 4;
+/// An advertisement cannot cut an address's life below this (RFC 4862, 5.5.3 e).
+const TWO_HOURS: Duration = Duration::from_secs(7200);
+
+pub fn link_local(mac: Mac) -> IpNet {
+    Ipv6Net::new_assert(address(LINK_LOCAL, mac), 64).into()
+}
+
+/// A 64-bit prefix followed by the modified EUI-64 of `mac`.
+fn address(prefix: Ipv6Addr, Mac([a, b, c, d, e, f]): Mac) -> Ipv6Addr {
+    let mut octets = prefix.octets();
+    octets[8..].copy_from_slice(&[a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
+    octets.into()
+}
+
+#[derive(Default)]
+pub struct Slaac {
+    /// Each address, and when it ends.
+    addresses: Vec<(IpNet, Instant)>,
+    router: Option<(Ipv6Addr, Instant)>,
+    solicited: u8,
+    solicit_at: Instant,
+}
+
+impl Slaac {
+    /// Asks for routers afresh.
+    pub fn restart(&mut self) {
+        (self.solicited, self.solicit_at) = (0, Instant::default());
+    }
+
+    pub fn advertisement(&mut self, frame: &[u8], network: &mut Network) -> Result<(), DropReason> {
+        let packet = Ipv6Packet::new_checked(frame.get(ETHERNET_HEADER_LEN..).unwrap_or_default())?;
+        let (router, message) = (packet.src_addr(), Icmpv6Packet::new_checked(packet.payload())?);
+        if !message.verify_checksum(&router, &packet.dst_addr()) {
+            return Err(DropReason::BadChecksum);
+        }
+        if packet.hop_limit() != u8::MAX || !router.is_unicast_link_local() {
+            return Err(DropReason::BadSource);
+        }
+        let mut changed = false;
+        let mut options = message.payload();
+        while let Ok(option) = NdiscOption::new_checked(options) {
+            let len = usize::from(option.data_len()) * 8;
+            let Some(rest) = options.get(len..).filter(|_| len > 0) else { break };
+            if option.option_type() == NdiscOptionType::PrefixInformation {
+                changed |= self.prefix(&option, network);
+            }
+            options = rest;
+        }
+        let lifetime = Duration::from_secs(message.router_lifetime().secs());
+        if self.router.map_or(!lifetime.is_zero(), |(current, _)| current == router) {
+            changed |= self.router.replace((router, network.now + lifetime)).is_none();
+            network.addresses.set_gateway(true, Some(router.into()));
+            self.solicit_at = Instant::NEVER;
+        }
+        if changed {
+            network.reconfigure();
+        }
+        Ok(())
+    }
+
+    /// Takes in one prefix. True if it gave a new address.
+    fn prefix(&mut self, option: &NdiscOption<&[u8]>, network: &mut Network) -> bool {
+        let flags = option.prefix_flags();
+        if !flags.contains(NdiscPrefixInfoFlags::ADDRCONF)
+            || option.prefix_len() != 64
+            || option.prefix().is_unicast_link_local()
+            || option.preferred_lifetime() > option.valid_lifetime()
+        {
+            return false;
+        }
+        let ours = address(option.prefix(), network.egress.link.mac);
+        let end = network.now + Duration::from_secs(option.valid_lifetime().secs());
+        if let Some((_, until)) = self.addresses.iter_mut().find(|(net, _)| net.addr() == ours) {
+            *until = end.max((*until).min(network.now + TWO_HOURS));
+            return false;
+        }
+        let on_link = flags.contains(NdiscPrefixInfoFlags::ON_LINK);
+        let net = Ipv6Net::new_assert(ours, if on_link { 64 } else { 128 }).into();
+        let added =
+            end > network.now && self.addresses.len() < MAX_PREFIXES && network.addresses.add(net);
+        if added {
+            self.addresses.push((net, end));
+        }
+        added
+    }
+
+    /// Solicits and expires what is due, and returns when to do so again.
+    pub fn update(&mut self, network: &mut Network) -> Instant {
+        let (now, mac) = (network.now, network.egress.link.mac);
+        if self.solicit_at <= now {
+            let message = NdiscRepr::RouterSolicit { lladdr: Some(EthernetAddress(mac.0).into()) };
+            network.egress.multicast(address(LINK_LOCAL, mac), ALL_ROUTERS, message);
+            self.solicited += 1;
+            let more = self.solicited < SOLICITATIONS;
+            self.solicit_at = if more { now + SOLICIT_INTERVAL } else { Instant::NEVER };
+        }
+        let mut changed = self.router.take_if(|(_, until)| *until <= now).is_some();
+        if changed {
+            network.addresses.set_gateway(true, None);
+        }
+        for (net, _) in self.addresses.extract_if(.., |(_, until)| *until <= now) {
+            network.addresses.remove(net);
+            changed = true;
+        }
+        if changed {
+            network.reconfigure();
+        }
+        let ends = self.addresses.iter().map(|&(_, until)| until);
+        ends.chain(self.router.map(|(_, until)| until)).fold(self.solicit_at, Instant::min)
+    }
+}

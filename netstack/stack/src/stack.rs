@@ -1,0 +1,263 @@
+//! The stack as a whole: frames and time go in, frames come out.
+
+use alloc::vec;
+use core::{net::IpAddr, ops::Range, time::Duration};
+
+use ipnet::IpNet;
+use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Packet, Pool};
+use pinnace_time::Instant;
+use rand_chacha::{
+    ChaCha20Rng,
+    rand_core::{Rng, SeedableRng},
+};
+use siphasher::sip::SipHasher13;
+use slab::Slab;
+use smoltcp::{
+    iface::SocketHandle,
+    socket::raw,
+    wire::{IpProtocol, IpVersion, checksum},
+};
+
+use crate::{
+    Config, DropReason, Drops, Tcp,
+    addresses::Addresses,
+    dhcp::Dhcp,
+    egress::{self, Egress, Path},
+    hops::Hops,
+    ingress::{self, Kind},
+    interface::Interface,
+    network::Network,
+    slaac::{self, Slaac},
+    tcp::{self, Table},
+    udp,
+};
+
+const BATCH_LEN: usize = 64;
+const LARGE_BUFFERS: usize = 4;
+/// The longest TCP segment that may arrive in fragments.
+const REASSEMBLED_LEN: usize = 16 << 10;
+/// How long to leave smoltcp alone when it wants to send and the link is full.
+const BACK_OFF: Duration = Duration::from_millis(10);
+
+/// One network interface with its sockets.
+///
+/// Call [`receive`](Self::receive), use the sockets, call [`transmit`](Self::transmit),
+/// and then sleep until the link has news or the [`deadline`](Self::deadline) comes.
+pub struct Stack {
+    pub(crate) network: Network,
+    pub(crate) udp: Slab<udp::Binding>,
+    pub(crate) random: ChaCha20Rng,
+    table: Table,
+    dhcp: Option<Dhcp>,
+    slaac: Option<Slaac>,
+    /// Takes TCP that came in IPv4 fragments, which smoltcp would answer with a reset.
+    reassembled: SocketHandle,
+    /// When smoltcp, DHCP or SLAAC has work.
+    housekeeping: Instant,
+    /// Apart from the pool for sending, so that a full link never stops reception.
+    pool: Pool,
+    arrived: Batch,
+}
+
+impl Stack {
+    /// The most memory that a stack takes, apart from its sockets.
+    pub const FOOTPRINT: usize =
+        egress::FOOTPRINT + Pool::footprint(BATCH_LEN + 1, LARGE_BUFFERS) + (512 << 10);
+
+    /// The most memory that each TCP connection takes.
+    pub const CONNECTION_FOOTPRINT: usize = tcp::FOOTPRINT;
+
+    /// A stack for a link with these abilities.
+    pub fn new(config: &Config, link: LinkInfo, now: Instant) -> Self {
+        let mut random = ChaCha20Rng::from_seed(config.seed);
+        let hasher = SipHasher13::new_with_keys(random.next_u64(), random.next_u64());
+        let mut addresses = Addresses::default();
+        for &net in config.addresses.iter().take(Config::MAX_ADDRESSES) {
+            addresses.add(net);
+        }
+        addresses.add(slaac::link_local(link.mac));
+        for &gateway in &config.gateways {
+            addresses.set_gateway(gateway.is_ipv6(), Some(gateway));
+        }
+        let mut egress = Egress::new(link);
+        let mut interface = Interface::new(&mut egress, random.next_u64(), now);
+        let queue = |slots, len| {
+            raw::PacketBuffer::new(vec![raw::PacketMetadata::EMPTY; slots], vec![0; len])
+        };
+        let reassembled = interface.sockets.add(raw::Socket::new(
+            Some(IpVersion::Ipv4),
+            Some(IpProtocol::Tcp),
+            queue(1, REASSEMBLED_LEN),
+            queue(0, 0),
+        ));
+        let mut network = Network {
+            now,
+            addresses,
+            addresses_changed: false,
+            egress,
+            interface,
+            hops: Hops::new(hasher),
+            hops_deadline: Instant::NEVER,
+        };
+        network.reconfigure();
+        Self {
+            table: Table::new(config.max_connections, hasher, random.next_u64(), &mut network),
+            dhcp: config.dhcp.then(|| Dhcp::new(&mut network)),
+            slaac: config.slaac.then(Slaac::default),
+            network,
+            udp: Slab::new(),
+            random,
+            reassembled,
+            housekeeping: now,
+            pool: Pool::new(BATCH_LEN + 1, LARGE_BUFFERS),
+            arrived: Batch::new(BATCH_LEN),
+        }
+    }
+
+    /// The TCP sockets.
+    #[inline]
+    pub fn tcp(&mut self) -> Tcp<'_> {
+        Tcp::new(&mut self.table, &self.network, &mut self.random)
+    }
+
+    /// Takes in one batch of frames, fires timers, and wakes the sockets concerned.
+    pub fn receive(&mut self, link: &mut dyn Link, now: Instant) -> Result<(), LinkError> {
+        self.network.now = now;
+        link.receive(&self.pool, &mut self.arrived)?;
+        while let Some(frame) = self.arrived.pop() {
+            if let Err(reason) = self.frame(frame) {
+                self.network.count(reason);
+            }
+        }
+        self.table.expire(&mut self.network);
+        if self.network.hops_deadline <= now {
+            self.network.tend_hops();
+        }
+        if self.housekeeping <= now {
+            self.keep_house();
+        }
+        Ok(())
+    }
+
+    /// Sends all that there is to send, or as much as the link has room for.
+    pub fn transmit(&mut self, link: &mut dyn Link) -> Result<(), LinkError> {
+        loop {
+            let finished = self.table.flush(&mut self.network);
+            link.transmit(&mut self.network.egress.queue)?;
+            if finished || !self.network.egress.queue.is_empty() || !self.network.egress.has_room()
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// When [`receive`](Self::receive) is due even if no frame arrives.
+    pub fn deadline(&self) -> Instant {
+        self.table.deadline().min(self.housekeeping).min(self.network.hops_deadline)
+    }
+
+    /// Whether all data that was written has been acknowledged or given up on.
+    /// This looks at every connection.
+    pub fn is_settled(&self) -> bool {
+        self.network.egress.queue.is_empty() && self.table.is_settled()
+    }
+
+    /// Says that the link has come back, so that neighbours and routers are told.
+    pub fn link_restored(&mut self) {
+        self.network.announce();
+        if let Some(slaac) = &mut self.slaac {
+            slaac.restart();
+        }
+        self.housekeeping = self.network.now;
+    }
+
+    /// Our addresses.
+    pub fn addresses(&self) -> &[IpNet] {
+        self.network.addresses.nets()
+    }
+
+    /// Whether the addresses may have changed since this was last asked.
+    pub fn take_address_change(&mut self) -> bool {
+        core::mem::take(&mut self.network.addresses_changed)
+    }
+
+    /// What has been dropped, by reason.
+    pub fn drops(&self) -> &Drops {
+        &self.network.egress.drops
+    }
+
+    #[inline]
+    fn frame(&mut self, mut frame: Packet) -> Result<(), DropReason> {
+        let parsed = ingress::parse(&frame)?;
+        let unicast = parsed.destination == self.network.egress.link.mac;
+        let neighbour: Option<IpAddr> = match parsed.kind {
+            Kind::Tcp(path, segment) if unicast => return self.segment(frame, path, segment),
+            Kind::Tcp(..) => return Err(DropReason::NotForUs),
+            _ if !unicast && !parsed.destination.is_multicast() => {
+                return Err(DropReason::NotForUs);
+            }
+            Kind::RouterAdvert => {
+                let slaac = self.slaac.as_mut().ok_or(DropReason::NotForUs)?;
+                self.housekeeping = self.network.now;
+                egress::complete_checksum(&mut frame);
+                return slaac.advertisement(&frame, &mut self.network);
+            }
+            Kind::Neighbour(address) => Some(address),
+            Kind::Other(_) => None,
+        };
+        egress::complete_checksum(&mut frame);
+        let network = &mut self.network;
+        network.interface.input(&frame, &mut network.egress, network.now);
+        self.housekeeping = network.now;
+        drop(frame);
+        match neighbour {
+            Some(address) => network.learn(address),
+            None => return self.reassembled_segment(),
+        }
+        Ok(())
+    }
+
+    fn reassembled_segment(&mut self) -> Result<(), DropReason> {
+        let socket = self.network.interface.sockets.get_mut::<raw::Socket>(self.reassembled);
+        let Ok(bytes) = socket.recv() else { return Ok(()) };
+        let Kind::Tcp(path, segment) = ingress::ipv4(bytes, 0)? else { return Ok(()) };
+        let mut packet = self.pool.take(bytes.len()).ok_or(DropReason::ReceiveFull)?;
+        packet.copy_from_slice(bytes);
+        self.segment(packet, path, segment)
+    }
+
+    #[inline]
+    fn segment(
+        &mut self,
+        mut packet: Packet,
+        path: Path,
+        range: Range<usize>,
+    ) -> Result<(), DropReason> {
+        if !self.network.addresses.is_ours(path.destination) {
+            return Err(DropReason::NotForUs);
+        }
+        if !self.network.addresses.is_peer(path.source) {
+            return Err(DropReason::BadSource);
+        }
+        packet.truncate(range.end);
+        packet.strip(range.start);
+        if packet.offload.checksum == Checksum::Unverified {
+            let sums = [path.pseudo_sum(IpProtocol::Tcp, packet.len()), checksum::data(&packet)];
+            if checksum::combine(&sums) != u16::MAX {
+                return Err(DropReason::BadChecksum);
+            }
+        }
+        self.table.input(packet, path, &mut self.network)
+    }
+
+    fn keep_house(&mut self) {
+        let network = &mut self.network;
+        udp::wake_readers(&mut self.udp, network);
+        let slaac = self.slaac.as_mut().map_or(Instant::NEVER, |slaac| slaac.update(network));
+        let interface = network.interface.output(&mut network.egress, network.now);
+        if let Some(dhcp) = &mut self.dhcp {
+            dhcp.update(network);
+        }
+        self.housekeeping = slaac.min(interface.max(network.now + BACK_OFF));
+    }
+}
