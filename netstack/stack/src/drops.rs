@@ -4,32 +4,32 @@ pinnace_dma::counters! {
     /// Why a frame or a connection was dropped.
     pub enum DropReason counted by Drops {
         /// A header is cut short or contradicts itself.
-        Malformed = "malformed",
+        Malformed = "dropped_malformed",
         /// A checksum is wrong.
-        BadChecksum = "bad_checksum",
+        BadChecksum = "dropped_bad_checksum",
         /// It is addressed to another machine.
-        NotForUs = "not_for_us",
+        NotForUs = "dropped_not_for_us",
         /// Its source cannot be another machine's address.
-        BadSource = "bad_source",
+        BadSource = "dropped_bad_source",
         /// It is not ARP, IPv4 or IPv6.
-        UnknownProtocol = "unknown_protocol",
+        UnknownProtocol = "dropped_unknown_protocol",
         /// Nothing uses its TCP port. It was answered with a reset.
-        ClosedPort = "closed_port",
+        ClosedPort = "dropped_closed_port",
         /// A SYN found the listener's backlog full.
-        BacklogFull = "backlog_full",
+        BacklogFull = "dropped_backlog_full",
         /// A SYN found the connection table full.
-        ConnectionLimit = "connection_limit",
+        ConnectionLimit = "dropped_connection_limit",
         /// A handshake or a peer's acknowledgement took too long.
-        ConnectionTimedOut = "connection_timed_out",
+        ConnectionTimedOut = "dropped_connection_timed_out",
         /// An idle connection was reset to make room for new ones.
-        ConnectionShed = "connection_shed",
+        ConnectionShed = "dropped_connection_shed",
         /// No route leads to its destination.
-        NoRoute = "no_route",
+        NoRoute = "dropped_no_route",
         /// Its next hop did not answer ARP or neighbour discovery.
-        NoNeighbour = "no_neighbour",
+        NoNeighbour = "dropped_no_neighbour",
         /// No buffer was free for a reassembled packet.
-        ReceiveFull = "receive_full",
+        ReceiveFull = "dropped_receive_full",
         /// The link is slower than the replies are made.
-        TransmitFull = "transmit_full",
+        TransmitFull = "dropped_transmit_full",
     }
 }

@@ -1,0 +1,153 @@
+//! The archive of files and settings inside an image, read in place.
+//!
+//! A [`Header`] comes first, then one [`Entry`] for each file and folder, sorted by
+//! path. Everything else is bytes that a [`Span`] points to. Numbers are little-endian.
+//! Opening reads only the header, so a large site costs nothing until it is asked for.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
+
+/// The first bytes of an archive. The digit is its version.
+pub const MAGIC: [u8; 8] = *b"PNCSITE1";
+
+/// A range of the archive.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Span {
+    /// Where it starts.
+    pub offset: U64,
+    /// Its length in bytes.
+    pub len: U64,
+}
+
+/// The start of an archive.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Header {
+    /// [`MAGIC`].
+    pub magic: [u8; 8],
+    /// The length of the whole archive.
+    pub len: U64,
+    /// How many entries follow.
+    pub entries: U64,
+    /// The service's settings, in a form that only the service knows.
+    pub settings: Span,
+}
+
+/// The forms in which a file may be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// As it is.
+    Identity = 0,
+    /// Compressed by gzip.
+    Gzip = 1,
+    /// Compressed by brotli.
+    Brotli = 2,
+}
+
+/// A file or a folder.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Entry {
+    /// Its names from the root down, joined by `/`. They need not be UTF-8. The root's is empty.
+    pub path: Span,
+    /// Its media type. Only a folder has none.
+    pub media_type: Span,
+    /// The first half of its SHA-256, in hexadecimal.
+    pub digest: [u8; 32],
+    /// Its bytes in each [`Encoding`]. A compressed form that is empty is absent.
+    pub contents: [Span; 3],
+}
+
+/// Some bytes are not an archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the image's archive is damaged; build the image again")]
+pub struct Damaged;
+
+/// An open archive. A span that points outside it reads as empty.
+#[derive(Clone, Copy)]
+pub struct Archive<'a> {
+    bytes: &'a [u8],
+    settings: Span,
+    entries: &'a [Entry],
+}
+
+impl<'a> Archive<'a> {
+    /// Opens the archive that is exactly `bytes`.
+    pub fn open(bytes: &'a [u8]) -> Result<Self, Damaged> {
+        let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Damaged)?;
+        if header.magic != MAGIC || header.len.get() != bytes.len() as u64 {
+            return Err(Damaged);
+        }
+        let count = usize::try_from(header.entries.get()).map_err(|_| Damaged)?;
+        let (entries, _) =
+            <[Entry]>::ref_from_prefix_with_elems(rest, count).map_err(|_| Damaged)?;
+        Ok(Self { bytes, settings: header.settings, entries })
+    }
+
+    /// The service's settings.
+    pub fn settings(&self) -> &'a [u8] {
+        self.read(self.settings)
+    }
+
+    /// Every file and folder, sorted by path.
+    pub fn files(&self) -> impl Iterator<Item = File<'a>> {
+        self.entries.iter().map(|entry| self.file(entry))
+    }
+
+    /// The file or folder at exactly this path.
+    #[inline]
+    pub fn find(&self, path: &[u8]) -> Option<File<'a>> {
+        let index = self.entries.binary_search_by(|entry| self.read(entry.path).cmp(path)).ok()?;
+        Some(self.file(&self.entries[index]))
+    }
+
+    #[inline]
+    fn file(&self, entry: &'a Entry) -> File<'a> {
+        File {
+            path: self.read(entry.path),
+            media_type: self.read(entry.media_type),
+            digest: &entry.digest,
+            contents: entry.contents.map(|span| self.read(span)),
+        }
+    }
+
+    #[inline]
+    fn read(&self, span: Span) -> &'a [u8] {
+        let [offset, len] =
+            [span.offset, span.len].map(|n| usize::try_from(n.get()).unwrap_or(usize::MAX));
+        self.bytes.get(offset..).and_then(|rest| rest.get(..len)).unwrap_or_default()
+    }
+}
+
+/// An [`Entry`] with its spans looked up.
+#[derive(Clone, Copy, Debug)]
+pub struct File<'a> {
+    /// See [`Entry::path`].
+    pub path: &'a [u8],
+    /// See [`Entry::media_type`].
+    pub media_type: &'a [u8],
+    /// See [`Entry::digest`].
+    pub digest: &'a [u8; 32],
+    contents: [&'a [u8]; 3],
+}
+
+impl<'a> File<'a> {
+    /// Whether it is a folder.
+    pub fn is_folder(&self) -> bool {
+        self.media_type.is_empty()
+    }
+
+    /// Its bytes, as they are.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.contents[Encoding::Identity as usize]
+    }
+
+    /// Its bytes in `encoding`, if it is stored so.
+    pub fn encoded(&self, encoding: Encoding) -> Option<&'a [u8]> {
+        Some(self.contents[encoding as usize])
+            .filter(|bytes| encoding == Encoding::Identity || !bytes.is_empty())
+    }
+}

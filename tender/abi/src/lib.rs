@@ -1,0 +1,188 @@
+//! The whole contract between a guest and its tender.
+//!
+//! **Entry.** The tender maps the image's segments at their addresses, and jumps to the
+//! ELF entry as if calling `extern "C" fn(&BootInfo) -> !`, on a guarded stack of
+//! [`STACK_LEN`] bytes. No page is both writable and executable. There is one thread.
+//!
+//! **Channels.** Frames, console text and control messages each have a channel in the
+//! format of `pinnace-ring`, of which the guest is the `Guest` side. A console record
+//! is UTF-8 text, cut anywhere. A control record is one [`ToGuest`] or [`ToHost`] in
+//! postcard encoding.
+//!
+//! **System calls**, on [`PLATFORM_PROCESS`]. Any other call ends the guest.
+//!
+//! | Call | Allowed on | For |
+//! |---|---|---|
+//! | `write` | each [`ChannelInfo::doorbell`], 8 bytes | waking the other end |
+//! | `epoll_pwait2` | [`BootInfo::wait`], no signal mask | sleeping until woken |
+//! | `clock_gettime` | the monotonic and real-time clocks | time |
+//! | `exit_group` | | ending |
+//!
+//! **Versions.** Within a [`VERSION`], fields are only appended to [`BootInfo`], whose
+//! page is otherwise zero, and variants are only appended to the messages. A message
+//! that the reader does not know is ignored.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+use core::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The version of this contract.
+pub const VERSION: u32 = 1;
+
+/// The owner's name on Pinnace's ELF notes.
+pub const NOTE_NAME: [u8; 8] = *b"Pinnace\0";
+/// The type of the note in which a guest program states its [`VERSION`], as a `u32`.
+pub const NOTE_ABI: u32 = 1;
+
+/// No segment of an image lies below this address.
+pub const LOAD_ADDRESS: u64 = 2 << 20;
+/// The size of the guest's stack.
+pub const STACK_LEN: u64 = 512 << 10;
+/// The smallest heap that a guest is started with.
+pub const MIN_HEAP: u64 = 4 << 20;
+/// The exit status of a guest that panicked.
+pub const PANIC_STATUS: u8 = 101;
+
+/// [`BootInfo::platform`] for a guest that is a Linux process.
+pub const PLATFORM_PROCESS: u32 = 1;
+
+/// In [`BootInfo::offloads`]: the link completes partial checksums.
+pub const OFFLOAD_CHECKSUM: u32 = 1;
+/// In [`BootInfo::offloads`]: the link cuts large TCP frames into segments.
+pub const OFFLOAD_SEGMENTATION: u32 = 2;
+
+/// What a guest is given. It is read-only, and stays in place.
+#[derive(Clone, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct BootInfo {
+    /// The [`VERSION`] that the guest asked for.
+    pub version: u32,
+    /// What the guest runs on.
+    pub platform: u32,
+    /// Zeroed memory that is the guest's alone.
+    pub heap: Region,
+    /// The image's archive, read-only.
+    pub site: Region,
+    /// Fresh secret entropy.
+    pub seed: [u8; 32],
+    /// Carries [`ToGuest`] and [`ToHost`].
+    pub control: ChannelInfo,
+    /// Carries the guest's text.
+    pub console: ChannelInfo,
+    /// Carries Ethernet frames.
+    pub network: ChannelInfo,
+    /// The guest's Ethernet address.
+    pub mac: [u8; 6],
+    /// The largest IP packet that the network carries.
+    pub mtu: u16,
+    /// `OFFLOAD_` flags.
+    pub offloads: u32,
+    /// The epoll descriptor on which every channel wakes the guest, edge-triggered.
+    pub wait: u32,
+    /// Words such as `ip=CIDR`, `ip=dhcp` and `gateway=IP`, with spaces between them,
+    /// padded with zeroes. Unknown words are ignored.
+    pub arguments: [u8; 1024],
+}
+
+/// A range of the guest's memory. It starts on a page.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Region {
+    /// Where it starts.
+    pub address: u64,
+    /// Its length in bytes.
+    pub len: u64,
+}
+
+/// Where a channel is.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ChannelInfo {
+    /// The address of its control page.
+    pub address: u64,
+    /// The size of each of its two rings.
+    pub capacity: u32,
+    /// The descriptor that wakes its other end.
+    pub doorbell: u32,
+}
+
+/// The longest control message.
+pub const MAX_MESSAGE: usize = 256;
+
+/// What the tender tells a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToGuest {
+    /// Take no new work, finish what is under way, and exit.
+    Drain,
+    /// The network has gone or come back.
+    Link {
+        /// Whether it carries frames now.
+        up: bool,
+    },
+    /// Send every [`ToHost::Counter`].
+    Report,
+}
+
+/// What a guest tells the tender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToHost<'a> {
+    /// It accepts TCP connections on this port.
+    Listening(u16),
+    /// It has this address now.
+    AddressAdded(IpAddr),
+    /// It no longer has this address.
+    AddressRemoved(IpAddr),
+    /// One counter, by name.
+    Counter(&'a str, u64),
+}
+
+/// Encodes a control message. `None` if it is over [`MAX_MESSAGE`].
+pub fn encode<'a>(message: &impl Serialize, buffer: &'a mut [u8; MAX_MESSAGE]) -> Option<&'a [u8]> {
+    postcard::to_slice(message, buffer).ok().map(|bytes| &*bytes)
+}
+
+/// Decodes a control message. `None` if it is not one of this version's.
+pub fn decode<'a, T: Deserialize<'a>>(record: &'a [u8]) -> Option<T> {
+    postcard::from_bytes(record).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use core::mem::offset_of;
+
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_layout() {
+        let offsets = [
+            offset_of!(BootInfo, heap),
+            offset_of!(BootInfo, site),
+            offset_of!(BootInfo, seed),
+            offset_of!(BootInfo, control),
+            offset_of!(BootInfo, console),
+            offset_of!(BootInfo, network),
+            offset_of!(BootInfo, mac),
+            offset_of!(BootInfo, offloads),
+            offset_of!(BootInfo, wait),
+            offset_of!(BootInfo, arguments),
+        ];
+        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136]);
+    }
+
+    #[test]
+    fn version_1_keeps_its_messages() {
+        let address = IpAddr::from([10, 0, 0, 2]);
+        assert_eq!(decode(&[0]), Some(ToGuest::Drain));
+        assert_eq!(decode(&[1, 1]), Some(ToGuest::Link { up: true }));
+        assert_eq!(decode(&[2]), Some(ToGuest::Report));
+        assert_eq!(decode(&[0, 80]), Some(ToHost::Listening(80)));
+        assert_eq!(decode(&[1, 0, 10, 0, 0, 2]), Some(ToHost::AddressAdded(address)));
+        assert_eq!(decode(&[2, 0, 10, 0, 0, 2]), Some(ToHost::AddressRemoved(address)));
+        assert_eq!(decode(&[3, 1, b'n', 7]), Some(ToHost::Counter("n", 7)));
+        assert_eq!(decode::<ToGuest>(&[99]), None);
+    }
+}

@@ -1,0 +1,64 @@
+//! Text for the operator. Printing never allocates, and never holds up the service.
+
+use core::{
+    cell::{Cell, RefCell},
+    fmt::{self, Write},
+};
+
+use pinnace_ring::Tag;
+
+use crate::platform::Channel;
+
+pub struct Console {
+    channel: RefCell<Channel>,
+    pub dropped_lines: Cell<u64>,
+}
+
+impl Console {
+    pub fn new(channel: Channel) -> Self {
+        Self { channel: RefCell::new(channel), dropped_lines: Cell::new(0) }
+    }
+
+    /// While the ring is full, `wait` is asked whether to try again.
+    pub fn print_line(&self, text: fmt::Arguments<'_>, wait: impl FnMut() -> bool) {
+        let mut line = Line { console: self, wait, bytes: [0; 512], len: 0 };
+        if writeln!(line, "{text}").and_then(|()| line.send()).is_err() {
+            self.dropped_lines.set(self.dropped_lines.get() + 1);
+        }
+    }
+}
+
+/// Gathers the pieces of a line, so that a short one is sent whole or not at all.
+struct Line<'a, W> {
+    console: &'a Console,
+    wait: W,
+    bytes: [u8; 512],
+    len: usize,
+}
+
+impl<W: FnMut() -> bool> Line<'_, W> {
+    fn send(&mut self) -> fmt::Result {
+        let mut channel = self.console.channel.try_borrow_mut().map_err(|_| fmt::Error)?;
+        while channel.send(Tag::default(), &self.bytes[..self.len]) != Ok(true) {
+            if !(self.wait)() {
+                return Err(fmt::Error);
+            }
+        }
+        self.len = 0;
+        channel.flush();
+        Ok(())
+    }
+}
+
+impl<W: FnMut() -> bool> Write for Line<'_, W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for byte in text.bytes() {
+            if self.len == self.bytes.len() {
+                self.send()?;
+            }
+            self.bytes[self.len] = byte;
+            self.len += 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Tasks, and the queue of those that can run. A waker is a task's number.
+
+use alloc::{boxed::Box, collections::VecDeque};
+use core::{cell::RefCell, pin::Pin, task::Context};
+
+use slab::Slab;
+
+use crate::platform;
+
+type Work = Pin<Box<dyn Future<Output = ()>>>;
+
+struct Task {
+    /// Taken out while it is polled, since it may spawn and wake.
+    future: Option<Work>,
+    queued: bool,
+}
+
+#[derive(Default)]
+pub struct Executor {
+    tasks: RefCell<Slab<Task>>,
+    ready: RefCell<VecDeque<usize>>,
+}
+
+impl Executor {
+    pub fn spawn(&self, future: impl Future<Output = ()> + 'static) {
+        let task = Task { future: Some(Box::pin(future)), queued: false };
+        let id = self.tasks.borrow_mut().insert(task);
+        self.wake(id);
+    }
+
+    /// A waker that has outlived its task costs whichever task has its number one poll.
+    #[inline]
+    pub fn wake(&self, id: usize) {
+        if let Some(task) = self.tasks.borrow_mut().get_mut(id).filter(|task| !task.queued) {
+            task.queued = true;
+            self.ready.borrow_mut().push_back(id);
+        }
+    }
+
+    pub fn wake_all(&self) {
+        let ids = 0..self.tasks.borrow().capacity();
+        ids.for_each(|id| self.wake(id));
+    }
+
+    /// Polls the tasks that are ready now. Those that they wake wait until the network
+    /// has had a turn, so that a busy task cannot starve it.
+    pub fn run_round(&self) {
+        let round = self.ready.borrow().len();
+        for _ in 0..round {
+            let Some((id, mut future)) = self.take_next() else { continue };
+            if future.as_mut().poll(&mut Context::from_waker(&platform::waker(id))).is_ready() {
+                self.tasks.borrow_mut().remove(id);
+            } else {
+                self.tasks.borrow_mut()[id].future = Some(future);
+            }
+        }
+    }
+
+    fn take_next(&self) -> Option<(usize, Work)> {
+        let id = self.ready.borrow_mut().pop_front()?;
+        let mut tasks = self.tasks.borrow_mut();
+        let task = tasks.get_mut(id)?;
+        task.queued = false;
+        Some((id, task.future.take()?))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ready.borrow().is_empty()
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.tasks.borrow().len()
+    }
+}

@@ -1,0 +1,85 @@
+//! What a service stands on inside an image: a heap, clocks, entropy, a console,
+//! sockets, and an executor for ordinary `async` Rust. There is one thread.
+//!
+//! A guest names its first task with [`main!`]. It exits when every task has finished
+//! and all that they wrote has been delivered. `images/examples` has whole guests.
+//!
+//! Outside a guest this crate compiles, for tests and documentation, and its functions panic.
+
+#![no_std]
+#![deny(unsafe_code)]
+#![cfg_attr(not(feature = "guest"), allow(dead_code))]
+
+extern crate alloc;
+
+mod arguments;
+mod console;
+mod control;
+mod executor;
+pub mod net;
+#[allow(unsafe_code)]
+mod platform;
+mod system;
+pub mod time;
+
+use rand_chacha::rand_core::Rng;
+
+use crate::platform::system;
+
+/// Starts a task. It first runs when the caller next waits.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    system().executor.spawn(task);
+}
+
+/// Whether the guest has been asked to finish its work and exit.
+///
+/// Every task is polled once when this becomes true.
+#[inline]
+pub fn is_draining() -> bool {
+    system().draining.get()
+}
+
+/// Fills `bytes` from a cryptographic generator.
+pub fn random(bytes: &mut [u8]) {
+    system().random.borrow_mut().fill_bytes(bytes);
+}
+
+/// The image's archive of files and settings.
+pub fn archive() -> &'static [u8] {
+    system().platform.site
+}
+
+/// Ends the guest at once, with data that is still on its way undelivered.
+pub fn exit(status: u8) -> ! {
+    platform::exit(status)
+}
+
+/// Names the guest's first task: an `async fn() -> Result<(), impl Display>`.
+/// An error is printed, and ends the guest with status 1.
+#[macro_export]
+macro_rules! main {
+    ($task:path) => {
+        #[unsafe(no_mangle)]
+        fn pinnace_main() {
+            $crate::spawn(async {
+                if let Err(error) = $task().await {
+                    $crate::println!("error: {error}");
+                    $crate::exit(1);
+                }
+            });
+        }
+    };
+}
+
+/// Prints a line on the console. If nobody reads it, text is dropped and counted.
+#[macro_export]
+macro_rules! println {
+    ($($argument:tt)*) => {
+        $crate::print_line(format_args!($($argument)*))
+    };
+}
+
+#[doc(hidden)]
+pub fn print_line(text: core::fmt::Arguments<'_>) {
+    system().console.print_line(text, || false);
+}
