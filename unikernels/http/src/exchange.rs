@@ -1,0 +1,91 @@
+//! A request whose head has been read, and which has not been answered yet.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::{Error, Response, Server, Status, Transport, body::Decoder};
+
+/// How far an exchange has come. The server looks at it after the handler.
+pub struct Progress {
+    /// The bytes of the input buffer that have not been used.
+    pub unread: Range<usize>,
+    pub body: Decoder,
+    /// The client holds its body back until it is told to go on.
+    pub awaits_continue: bool,
+    pub http_10: bool,
+    pub head_only: bool,
+    pub keep_alive: bool,
+    pub responded: bool,
+}
+
+/// The rest of a request: its body can be read, and it must be answered once.
+pub struct Exchange<'a, T> {
+    pub(crate) server: &'a Server,
+    pub(crate) transport: &'a mut T,
+    pub(crate) progress: &'a mut Progress,
+    pub(crate) input: &'a mut [u8],
+    pub(crate) output: &'a mut Vec<u8>,
+}
+
+impl<'a, T: Transport> Exchange<'a, T> {
+    /// Reads some of the request's body. Zero is its end. What is not read is discarded.
+    pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        let bytes = self.next_bytes(buffer.len()).await?;
+        buffer[..bytes.len()].copy_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    /// Begins the answer. Nothing is sent until its body is chosen.
+    #[inline]
+    pub fn respond(self, status: Status) -> Response<'a, T> {
+        Response::new(self, status)
+    }
+
+    pub(crate) async fn next_bytes(&mut self, most: usize) -> Result<&[u8], Error> {
+        self.release_body().await?;
+        self.transport.set_timeout(self.server.limits.body_timeout);
+        // A body that went wrong leaves no way to find the next request.
+        let keep_alive = core::mem::take(&mut self.progress.keep_alive);
+        let Progress { unread, body, .. } = self.progress;
+        let mut len = 0;
+        while len == 0 && most > 0 && !body.is_done() {
+            if Range::is_empty(unread) {
+                *unread = match self.transport.read(self.input).await {
+                    Ok(0) => return Err(Status::BAD_REQUEST.into()),
+                    Err(Error::TimedOut) => return Err(Status::REQUEST_TIMEOUT.into()),
+                    read => 0..read?,
+                };
+            }
+            let framing;
+            (framing, len) = body.decode(&self.input[unread.clone()], most)?;
+            unread.start += framing + len;
+        }
+        let end = unread.start;
+        self.progress.keep_alive = keep_alive;
+        Ok(&self.input[end - len..end])
+    }
+
+    /// Tells a client that waits for it to send its body.
+    pub(crate) async fn release_body(&mut self) -> Result<(), Error> {
+        if core::mem::take(&mut self.progress.awaits_continue) && !self.progress.responded {
+            self.write(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        write_all(self.server, self.transport, bytes).await
+    }
+}
+
+pub async fn write_all(
+    server: &Server,
+    transport: &mut impl Transport,
+    mut bytes: &[u8],
+) -> Result<(), Error> {
+    while !bytes.is_empty() {
+        transport.set_timeout(server.limits.send_timeout);
+        bytes = &bytes[transport.write(bytes).await?..];
+    }
+    Ok(())
+}

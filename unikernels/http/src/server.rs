@@ -1,0 +1,252 @@
+//! A connection's life: wait, read a head, call the handler, and go round again.
+
+use alloc::{boxed::Box, vec, vec::Vec};
+use core::{
+    cell::{Cell, RefCell},
+    ops::Range,
+    time::Duration,
+};
+
+use jiff::{Timestamp, fmt::rfc2822::DateTimePrinter};
+
+use crate::{
+    Error, Exchange, Handler, Request, Status, Transport,
+    body::Decoder,
+    exchange::Progress,
+    head::{self, Field, Head, MAX_FIELDS, MAX_HEAD},
+    response,
+};
+
+/// A head stays in place while its body passes through the rest.
+const INPUT_LEN: usize = MAX_HEAD + (2 << 10);
+
+type Date = [u8; 29];
+
+/// How much a client may send, and how long it may take.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The longest request body. Longer is 413. By default 1 MiB.
+    pub max_body: u64,
+    /// For a whole head, and for a new connection's first byte. By default 10 seconds.
+    pub header_timeout: Duration,
+    /// Between two pieces of a request body. By default 30 seconds.
+    pub body_timeout: Duration,
+    /// For the client to take any more of a response. By default 30 seconds.
+    pub send_timeout: Duration,
+    /// Between a response and the next request. By default 60 seconds.
+    pub keep_alive_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_body: 1 << 20,
+            header_timeout: Duration::from_secs(10),
+            body_timeout: Duration::from_secs(30),
+            send_timeout: Duration::from_secs(30),
+            keep_alive_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// The memory of a connection that is in the middle of a request.
+struct Workspace {
+    input: Box<[u8]>,
+    /// The bytes of `input` that have been read and not used.
+    unread: Range<usize>,
+    fields: Vec<Field>,
+    output: Vec<u8>,
+}
+
+/// What all connections share.
+pub struct Server {
+    pub(crate) limits: Limits,
+    spare: RefCell<Vec<Workspace>>,
+    date: Cell<Option<(u64, Date)>>,
+}
+
+impl Server {
+    /// The most memory that the server takes for one connection.
+    pub const CONNECTION_FOOTPRINT: usize =
+        INPUT_LEN + response::MAX_HEAD + MAX_FIELDS * size_of::<Field>();
+
+    /// A server with these limits.
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, spare: RefCell::default(), date: Cell::new(None) }
+    }
+
+    /// Serves one connection. After `Ok` it should be closed, and after an error reset,
+    /// since a response may have been cut short.
+    pub async fn serve(
+        &self,
+        transport: &mut impl Transport,
+        handler: &impl Handler,
+    ) -> Result<(), Error> {
+        transport.set_timeout(self.limits.header_timeout);
+        transport.set_idle(true);
+        while transport.readable().await == Ok(true) {
+            let mut workspace = self.spare.borrow_mut().pop().unwrap_or_else(|| Workspace {
+                input: vec![0; INPUT_LEN].into(),
+                unread: 0..0,
+                fields: Vec::with_capacity(MAX_FIELDS),
+                output: Vec::with_capacity(1 << 10),
+            });
+            workspace.unread = 0..0;
+            let mut outcome = Ok(true);
+            while outcome == Ok(true) {
+                outcome = self.exchange(transport, handler, &mut workspace).await;
+                transport.set_idle(true);
+                if workspace.unread.is_empty() {
+                    break;
+                }
+            }
+            self.spare.borrow_mut().push(workspace);
+            if !outcome? {
+                break;
+            }
+            transport.set_timeout(self.limits.keep_alive_timeout);
+        }
+        Ok(())
+    }
+
+    /// Answers one request. False if it is the connection's last.
+    async fn exchange(
+        &self,
+        transport: &mut impl Transport,
+        handler: &impl Handler,
+        workspace: &mut Workspace,
+    ) -> Result<bool, Error> {
+        let head = self.read_head(transport, workspace).await;
+        transport.set_idle(false);
+        let Workspace { input, unread, fields, output } = workspace;
+        let split =
+            unread.start + head.as_ref().map_or(0, |head| head.as_ref().map_or(0, |head| head.len));
+        let (front, input) = input.split_at_mut(split);
+        let mut progress = Progress {
+            unread: 0..unread.end - split,
+            body: Decoder::sized(0),
+            awaits_continue: false,
+            http_10: false,
+            head_only: if head.is_ok() { &front[unread.start..] } else { &input[..unread.len()] }
+                .starts_with(b"HEAD "),
+            keep_alive: false,
+            responded: false,
+        };
+        let handled = match head {
+            Ok(None) => return Ok(false),
+            Ok(Some(head)) => {
+                (progress.body, progress.awaits_continue) = (head.body, head.expects_continue);
+                (progress.http_10, progress.keep_alive) = (head.http_10, head.keep_alive);
+                let request = Request::new(&front[unread.start..], &head, fields);
+                handler
+                    .handle(
+                        &request,
+                        Exchange {
+                            server: self,
+                            transport,
+                            progress: &mut progress,
+                            input,
+                            output,
+                        },
+                    )
+                    .await
+            }
+            Err(error) => Err(error),
+        };
+        let mut exchange =
+            Exchange { server: self, transport, progress: &mut progress, input, output };
+        if let Err(error) = handled {
+            let status = match error {
+                Error::Refused(status) if !exchange.progress.responded => status,
+                Error::BadField if !exchange.progress.responded => Status::INTERNAL_SERVER_ERROR,
+                _ => return Err(error),
+            };
+            exchange.progress.keep_alive = false;
+            return exchange.respond(status).send_reason().await.map(|_| false);
+        }
+        while exchange.progress.keep_alive && !exchange.progress.body.is_done() {
+            // A failure clears `keep_alive`, and the response that was sent stands.
+            let _ = exchange.next_bytes(usize::MAX).await;
+        }
+        *unread = split + progress.unread.start..split + progress.unread.end;
+        Ok(progress.keep_alive)
+    }
+
+    /// `None` if the client went away without starting a request.
+    async fn read_head(
+        &self,
+        transport: &mut impl Transport,
+        workspace: &mut Workspace,
+    ) -> Result<Option<Head>, Error> {
+        let Workspace { input, unread, fields, .. } = workspace;
+        transport.set_timeout(self.limits.header_timeout);
+        let mut worth_parsing = true;
+        loop {
+            // Some clients end a body with a spare line end (RFC 9112, 2.2).
+            unread.start += input[unread.clone()]
+                .iter()
+                .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+                .count();
+            let head = if worth_parsing && !Range::is_empty(unread) {
+                head::parse(&input[unread.clone()], fields, self.limits.max_body)?
+            } else {
+                None
+            };
+            if head.as_ref().is_none_or(|head| unread.start + head.len > MAX_HEAD)
+                && unread.start > 0
+            {
+                input.copy_within(unread.clone(), 0);
+                *unread = 0..unread.len();
+            }
+            if head.is_some() {
+                return Ok(head);
+            }
+            let old = unread.end;
+            unread.end += match transport.read(&mut input[old..]).await {
+                Ok(0) | Err(Error::TimedOut) if old == 0 => return Ok(None),
+                Ok(0) => return Err(Status::BAD_REQUEST.into()),
+                Err(Error::TimedOut) => return Err(Status::REQUEST_TIMEOUT.into()),
+                read => read?,
+            };
+            // A head that trickles in is parsed once for each line, not for each byte.
+            worth_parsing = old == 0
+                || input[old..unread.end].contains(&b'\n')
+                || [head::MAX_LINE, MAX_HEAD]
+                    .iter()
+                    .any(|limit| (old + 1..=unread.end).contains(limit));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn date(&self, now: Duration) -> Date {
+        match self.date.get() {
+            Some((second, date)) if second == now.as_secs() => date,
+            _ => self.format_date(now.as_secs()),
+        }
+    }
+
+    #[cold]
+    fn format_date(&self, second: u64) -> Date {
+        let time =
+            i64::try_from(second).ok().and_then(|second| Timestamp::from_second(second).ok());
+        let mut text = DateText(*b"Thu, 01 Jan 1970 00:00:00 GMT", 0);
+        // Only a year past 9999 fails, and that leaves the date above.
+        let _ = DateTimePrinter::new()
+            .print_timestamp_rfc9110(&time.unwrap_or_default(), jiff::fmt::StdFmtWrite(&mut text));
+        self.date.set(Some((second, text.0)));
+        text.0
+    }
+}
+
+/// A date, and how much of it has been written.
+struct DateText(Date, usize);
+
+impl core::fmt::Write for DateText {
+    fn write_str(&mut self, text: &str) -> core::fmt::Result {
+        let room = self.0.get_mut(self.1..self.1 + text.len()).ok_or(core::fmt::Error)?;
+        room.copy_from_slice(text.as_bytes());
+        self.1 += text.len();
+        Ok(())
+    }
+}

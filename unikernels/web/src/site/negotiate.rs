@@ -1,0 +1,82 @@
+//! Which form of a file a client gets, and whether it has it (RFC 9110, 12.5.3 and 13).
+
+use pinnace_archive::{Encoding, File};
+use pinnace_http::{Request, Status};
+
+/// The stored form that the client likes best. Of equals, brotli wins and then gzip.
+pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u8]) {
+    let (mut named, mut others) = ([None; 3], None);
+    for item in request.items("accept-encoding") {
+        let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+        let (name, weight) =
+            (parts.next().unwrap_or_default(), parts.next().map_or(Some(1000), weight));
+        let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        match name {
+            b"*" => others = weight,
+            _ if is("br") => named[Encoding::Brotli as usize] = weight,
+            _ if is("gzip") || is("x-gzip") => named[Encoding::Gzip as usize] = weight,
+            _ if is("identity") => named[Encoding::Identity as usize] = weight,
+            _ => {}
+        }
+    }
+    let weight = |encoding: Encoding| named[encoding as usize].or(others).unwrap_or(0);
+    let mut best = (Encoding::Identity, file.bytes());
+    for encoding in [Encoding::Gzip, Encoding::Brotli] {
+        if let Some(bytes) =
+            file.encoded(encoding).filter(|_| weight(encoding) >= weight(best.0).max(1))
+        {
+            best = (encoding, bytes);
+        }
+    }
+    best
+}
+
+/// `q=0.5` in thousandths.
+fn weight(parameter: &[u8]) -> Option<u16> {
+    let [b'q' | b'Q', b'=', whole @ (b'0' | b'1'), rest @ ..] = parameter else { return None };
+    let decimals = rest.strip_prefix(b".").unwrap_or(rest).iter().chain(b"000").take(3);
+    [whole].into_iter().chain(decimals).try_fold(0, |sum, digit| {
+        digit.is_ascii_digit().then(|| sum * 10 + u16::from(digit - b'0'))
+    })
+}
+
+/// A strong entity tag, with its quotes. Each encoding has its own.
+pub struct Tag {
+    bytes: [u8; 37],
+    len: usize,
+}
+
+impl Tag {
+    pub fn new(file: &File<'_>, encoding: Encoding) -> Self {
+        let mut bytes = [b'"'; 37];
+        bytes[1..33].copy_from_slice(file.digest);
+        match encoding {
+            Encoding::Identity => return Self { bytes, len: 34 },
+            Encoding::Gzip => bytes[33..36].copy_from_slice(b"-gz"),
+            Encoding::Brotli => bytes[33..36].copy_from_slice(b"-br"),
+        }
+        Self { bytes, len: bytes.len() }
+    }
+}
+
+impl AsRef<[u8]> for Tag {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// 200, 304 or 412. Files have no dates, which would make builds differ, so conditions
+/// on dates are ignored as RFC 9110 asks.
+pub fn precondition(request: &Request<'_>, tag: &Tag) -> Status {
+    let matches = |theirs: &[u8]| theirs == b"*" || theirs == tag.as_ref();
+    if request.header("if-match").is_some() && !request.items("if-match").any(matches) {
+        Status::PRECONDITION_FAILED
+    } else if request
+        .items("if-none-match")
+        .any(|theirs| matches(theirs.strip_prefix(b"W/").unwrap_or(theirs)))
+    {
+        Status::NOT_MODIFIED
+    } else {
+        Status::OK
+    }
+}

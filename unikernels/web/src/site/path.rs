@@ -1,0 +1,81 @@
+//! Between the paths of URLs and those of the archive.
+
+use alloc::vec::Vec;
+use core::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+
+/// Decodes `target` into `path`, with dot segments and repeated slashes resolved. It has
+/// no slash in front, and ends in one if a folder is meant. `None` if it climbs out of
+/// the root or holds a NUL.
+pub fn resolve(target: &str, path: &mut Vec<u8>) -> Option<()> {
+    path.clear();
+    let mut name = 0;
+    for byte in percent_decode_str(target) {
+        match byte {
+            0 => return None,
+            b'/' => {
+                if settle(path, name)? {
+                    path.push(b'/');
+                }
+                name = path.len();
+            }
+            _ => path.push(byte),
+        }
+    }
+    settle(path, name).map(drop)
+}
+
+/// Acts on the last name of `path`, which starts at `name`. True if it is an ordinary one.
+fn settle(path: &mut Vec<u8>, name: usize) -> Option<bool> {
+    let end = match &path[name..] {
+        b"" | b"." => name,
+        b".." => path[..name.checked_sub(1)?]
+            .iter()
+            .rposition(|&byte| byte == b'/')
+            .map_or(0, |slash| slash + 1),
+        _ => return Some(true),
+    };
+    path.truncate(end);
+    Some(false)
+}
+
+/// The URL of a folder, with its slash.
+pub struct Location<'a> {
+    pub folder: &'a [u8],
+    pub query: Option<&'a str>,
+}
+
+impl fmt::Display for Location<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ESCAPED: &AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+        write!(out, "/{}/", percent_encode(self.folder, ESCAPED))?;
+        self.query.map_or(Ok(()), |query| write!(out, "?{query}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_resolve_inside_the_root_or_not_at_all() {
+        for (target, expected) in [
+            ("/", Some("")),
+            ("//a///b", Some("a/b")),
+            ("/a/./b/../c/", Some("a/c/")),
+            ("/a/b/..", Some("a/")),
+            ("/a/%2e%2E", Some("")),
+            ("/.../..a", Some(".../..a")),
+            ("/100%25+%zz", Some("100%+%zz")),
+            ("/..", None),
+            ("/a/..%2f..%2fb", None),
+            ("/a%00", None),
+        ] {
+            let mut path = Vec::new();
+            let resolved = resolve(target, &mut path).map(|()| &path[..]);
+            assert_eq!(resolved, expected.map(str::as_bytes), "{target}");
+        }
+    }
+}
