@@ -22,6 +22,7 @@ const MAX_REQUESTS: u8 = 3;
 const HOLD: Duration = Duration::from_secs(3);
 pub const MAX_HELD: usize = 128;
 const MAX_HELD_PER_HOP: usize = 16;
+const MAX_HELD_LEN: usize = 1514;
 
 #[derive(Clone, Copy)]
 pub struct Hop {
@@ -109,7 +110,7 @@ impl Hops {
     /// Keeps a frame until its hop answers. False if some frame was dropped for it.
     pub fn hold(&mut self, hop: IpAddr, frame: Packet, now: Instant) -> bool {
         // Large buffers are few, and live flows need them.
-        if frame.offload.segmentation.is_some()
+        if frame.len() > MAX_HELD_LEN
             || self.held.iter().filter(|held| held.hop == hop).count() == MAX_HELD_PER_HOP
         {
             return false;

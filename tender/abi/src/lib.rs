@@ -40,6 +40,8 @@ pub const NOTE_ABI: u32 = 1;
 
 /// No segment of an image lies below this address.
 pub const LOAD_ADDRESS: u64 = 2 << 20;
+/// No segment of an image reaches above this address.
+pub const LOAD_LIMIT: u64 = 1 << 42;
 /// The size of the guest's stack.
 pub const STACK_LEN: u64 = 512 << 10;
 /// The smallest heap that a guest is started with.

@@ -132,10 +132,8 @@ mod tests {
                 let base = ours.as_mut_ptr();
                 theirs.copy_within(100..100 + len, to);
                 // SAFETY: `copy_within` has just checked the same ranges.
-                assert_eq!(
-                    unsafe { pinnace_copy(base.add(to), base.add(100), len) },
-                    base.wrapping_add(to)
-                );
+                let returned = unsafe { pinnace_copy(base.add(to), base.add(100), len) };
+                assert_eq!(returned, base.wrapping_add(to));
                 assert!(ours == theirs, "{len} bytes to {to}");
                 theirs[to..to + len].fill(7);
                 // SAFETY: as above.

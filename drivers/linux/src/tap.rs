@@ -1,0 +1,158 @@
+//! A TAP interface that the operator has made, opened with virtio headers.
+
+use std::{
+    fs::{File, OpenOptions},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
+};
+
+use pinnace_dma::{Mac, VIRTIO_HEADER_LEN};
+use pinnace_ring::{Span, Tag};
+
+use crate::Interface;
+
+const DEVICE: &str = "/dev/net/tun";
+
+/// Why a TAP cannot be opened. Each holds the interface's name.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TapError {
+    /// There is no such interface.
+    #[error(
+        "there is no network interface {0:?}; make it with \
+         `sudo ip tuntap add {0} mode tap user $USER && sudo ip link set {0} up`"
+    )]
+    Missing(String),
+    /// It is another kind of interface.
+    #[error(
+        "{0:?} is not a single-queue TAP interface; make one with `sudo ip tuntap add NAME mode tap user $USER`"
+    )]
+    WrongKind(String),
+    /// Another program has it open.
+    #[error("the TAP {0:?} is in use by another program; stop that program, or use another TAP")]
+    Busy(String),
+    /// It belongs to another user.
+    #[error(
+        "the TAP {0:?} belongs to another user; make it again with `user $USER`, or run as root"
+    )]
+    NotOurs(String),
+    /// The driver's device cannot be opened.
+    #[error(
+        "cannot open {DEVICE}: {0}; load the tun module and give this user access to it, or use --publish"
+    )]
+    Device(io::Error),
+    /// Anything else.
+    #[error("cannot set up the TAP {0:?}: {1}")]
+    Other(String, io::Error),
+}
+
+/// `ifreq`, as `TUNSETIFF` reads it.
+#[repr(C, align(8))]
+struct Request {
+    name: [u8; libc::IFNAMSIZ],
+    flags: i32,
+    unused: [u8; 20],
+}
+
+/// An open TAP. Dropping it turns the offloads off again, for whoever opens it next.
+#[derive(Debug)]
+pub struct Tap {
+    file: File,
+    /// The interface when it was opened.
+    pub interface: Interface,
+    /// The host's own address on it.
+    pub host_mac: Mac,
+}
+
+impl Tap {
+    /// Opens an existing TAP. The driver would make a missing one, with no address and
+    /// no route, and a mistyped name would then fail in silence.
+    pub fn open(name: &str) -> Result<Self, TapError> {
+        let other = |error| TapError::Other(name.into(), error);
+        let interface =
+            Interface::find(name).map_err(other)?.ok_or_else(|| TapError::Missing(name.into()))?;
+        let host_mac = interface
+            .mac
+            .filter(|_| interface.is_tun)
+            .ok_or_else(|| TapError::WrongKind(name.into()))?;
+        let mut options = OpenOptions::new();
+        let file = options
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(DEVICE)
+            .map_err(TapError::Device)?;
+        // The flags are a short, and the machine is little-endian.
+        let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
+        let mut request = Request { name: [0; _], flags, unused: [0; _] };
+        request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
+        // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
+        let attached =
+            result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) }
+                as isize);
+        attached.map_err(|error| match error.raw_os_error() {
+            Some(libc::EBUSY) => TapError::Busy(name.into()),
+            Some(libc::EINVAL) => TapError::WrongKind(name.into()),
+            Some(libc::EPERM) => TapError::NotOurs(name.into()),
+            _ => other(error),
+        })?;
+        // An earlier user, such as QEMU, may have left a longer header.
+        let header_len = VIRTIO_HEADER_LEN;
+        // SAFETY: it reads one int, the low half of `header_len`.
+        result(unsafe {
+            libc::ioctl(file.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_len)
+        } as isize)
+        .map_err(other)?;
+        let tap = Self { file, interface, host_mac };
+        tap.set_offloads(libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6).map_err(other)?;
+        Ok(tap)
+    }
+
+    fn set_offloads(&self, offloads: u32) -> io::Result<usize> {
+        // SAFETY: it takes a number, not an address.
+        result(unsafe {
+            libc::ioctl(self.file.as_raw_fd(), libc::TUNSETOFFLOAD, libc::c_ulong::from(offloads))
+        } as isize)
+    }
+
+    /// Reads one frame straight into a ring, and returns its header and length.
+    pub(crate) fn read(&self, frame: Span<'_>) -> io::Result<(Tag, usize)> {
+        let mut header = Tag::default();
+        let parts = parts(&mut header, frame);
+        // SAFETY: both parts are valid for writing, and no reference points into the span.
+        let len = result(unsafe { libc::readv(self.file.as_raw_fd(), parts.as_ptr(), 2) })?;
+        Ok((header, len.saturating_sub(header.len())))
+    }
+
+    /// Writes one frame straight from a ring.
+    pub(crate) fn write(&self, mut header: Tag, frame: Span<'_>) -> io::Result<()> {
+        let parts = parts(&mut header, frame);
+        // SAFETY: both parts are valid for reading.
+        result(unsafe { libc::writev(self.file.as_raw_fd(), parts.as_ptr(), 2) }).map(drop)
+    }
+}
+
+fn parts(header: &mut Tag, frame: Span<'_>) -> [libc::iovec; 2] {
+    [(header.as_mut_ptr(), header.len()), (frame.as_ptr(), frame.len())]
+        .map(|(base, iov_len)| libc::iovec { iov_base: base.cast(), iov_len })
+}
+
+fn result(returned: isize) -> io::Result<usize> {
+    usize::try_from(returned).map_err(|_| io::Error::last_os_error())
+}
+
+impl AsFd for Tap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        // It fails only if the interface has been deleted.
+        let _ = self.set_offloads(0);
+    }
+}

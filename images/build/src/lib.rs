@@ -1,0 +1,97 @@
+//! The build pipeline: `walk` chooses the files of a folder, `pack` makes them an
+//! archive, and [`Build`] joins that to a prebuilt unikernel. No compiler is involved.
+
+#![forbid(unsafe_code)]
+
+mod pack;
+mod walk;
+
+use std::{
+    fs::{File, Permissions},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+pub use pack::Effort;
+use pinnace_image::{Description, Program};
+pub use walk::{Reason, Tree};
+
+/// Why an image cannot be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A part of the site cannot be read.
+    #[error("cannot read {0:?}: {1}")]
+    Read(PathBuf, io::Error),
+    /// The image cannot be written.
+    #[error("cannot write {0:?}: {1}")]
+    Write(PathBuf, io::Error),
+    /// The output exists, and is a folder or a device.
+    #[error("{0:?} is not a regular file; name a file to write, such as site.img")]
+    NotAFile(PathBuf),
+    /// A link leads to something that is not part of the site.
+    #[error(
+        "{link:?} is a symbolic link to {target:?}, which is {why}; copy it into the site or remove the link"
+    )]
+    Link {
+        /// The link.
+        link: PathBuf,
+        /// Where it leads.
+        target: PathBuf,
+        /// What is wrong with that.
+        why: &'static str,
+    },
+    /// The site is over the limit.
+    #[error("{0:?} holds more than {limit} files and folders; split the site", limit = walk::MAX_ENTRIES)]
+    TooMany(PathBuf),
+}
+
+/// Everything that goes into an image.
+pub struct Build<'a> {
+    /// The unikernel.
+    pub program: &'a Program,
+    /// What the manifest says.
+    pub description: Description,
+    /// The service's settings, in its own form.
+    pub settings: Vec<u8>,
+    /// The files.
+    pub tree: &'a Tree,
+    /// How hard to compress them.
+    pub effort: Effort,
+}
+
+impl Build<'_> {
+    /// Writes the image to `path`. Until it is whole, what was there stays.
+    pub fn to_path(self, path: &Path) -> Result<(), Error> {
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(Error::NotAFile(path.into()));
+        }
+        let failed = |error| Error::Write(path.into(), error);
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let archive = tempfile::tempfile_in(folder).map_err(failed)?;
+        pack::pack(self.tree, &self.settings, self.effort, &archive, path)?;
+        // Only now is there a name on disk that an interruption could leave behind.
+        let mut builder = tempfile::Builder::new();
+        let out = builder
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+            .map_err(failed)?;
+        pinnace_image::write(self.program, self.description, &archive, out.as_file())
+            .map_err(failed)?;
+        out.as_file().sync_all().map_err(failed)?;
+        out.persist(path).map(drop).map_err(|error| failed(error.error))
+    }
+
+    /// Writes the image to a file with no name, which is gone once it is closed.
+    pub fn to_temporary(self) -> Result<File, Error> {
+        let folder = std::env::temp_dir();
+        let failed = |error| Error::Write(folder.clone(), error);
+        let (archive, out) =
+            (tempfile::tempfile().map_err(failed)?, tempfile::tempfile().map_err(failed)?);
+        pack::pack(self.tree, &self.settings, self.effort, &archive, &folder)?;
+        pinnace_image::write(self.program, self.description, &archive, &out).map_err(failed)?;
+        Ok(out)
+    }
+}

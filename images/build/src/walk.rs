@@ -1,0 +1,159 @@
+//! Chooses the files of a site. Whatever is left out is reported, and whatever could
+//! publish something from elsewhere is an error.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fmt, fs,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use crate::Error;
+
+pub const MAX_ENTRIES: usize = 1_000_000;
+
+/// Why something in the folder is not in the site.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// Its name starts with a dot, and is not `.well-known`.
+    Hidden,
+    /// It is a socket, a pipe or a device.
+    Special,
+    /// It is the image being written.
+    Output,
+    /// It holds the image's settings.
+    Settings,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Hidden => "hidden",
+            Self::Special => "not a regular file",
+            Self::Output => "the image being written",
+            Self::Settings => "settings",
+        })
+    }
+}
+
+pub enum Node {
+    Folder,
+    File(PathBuf),
+    Bytes(&'static [u8]),
+}
+
+/// The files and folders of a site, by their paths in it.
+pub struct Tree {
+    pub(crate) nodes: BTreeMap<Vec<u8>, Node>,
+    /// What was left out, by its path in the folder.
+    pub skipped: Vec<(PathBuf, Reason)>,
+}
+
+impl Tree {
+    /// A site of files that are in memory, all at its top.
+    pub fn of(files: &[(&str, &'static [u8])]) -> Self {
+        let files = files.iter().map(|&(name, bytes)| (name.into(), Node::Bytes(bytes)));
+        Self { nodes: files.chain([(Vec::new(), Node::Folder)]).collect(), skipped: Vec::new() }
+    }
+
+    /// The site in `folder`, without the files in `excluded`.
+    pub fn walk(folder: &Path, excluded: &[(&Path, Reason)]) -> Result<Self, Error> {
+        let root = folder.canonicalize().map_err(|error| Error::Read(folder.into(), error))?;
+        let excluded = excluded
+            .iter()
+            .filter_map(|(path, why)| Some((path.canonicalize().ok()?, *why)))
+            .collect();
+        let mut walk =
+            Walk { folder, open: vec![root.clone()], root, excluded, tree: Self::of(&[]) };
+        walk.folder(Path::new(""))?;
+        walk.tree.skipped.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(walk.tree)
+    }
+
+    /// Whether the site has a file at `path`.
+    pub fn has_file(&self, path: &str) -> bool {
+        self.nodes.get(path.as_bytes()).is_some_and(|node| !matches!(node, Node::Folder))
+    }
+
+    /// How many files the site has.
+    pub fn files(&self) -> usize {
+        self.nodes.values().filter(|node| !matches!(node, Node::Folder)).count()
+    }
+}
+
+struct Walk<'a> {
+    /// The root as the user wrote it, for messages.
+    folder: &'a Path,
+    root: PathBuf,
+    /// The real paths of the folders being walked, outermost first.
+    open: Vec<PathBuf>,
+    excluded: Vec<(PathBuf, Reason)>,
+    tree: Tree,
+}
+
+impl Walk<'_> {
+    /// Walks the innermost open folder, which is at `path` in the site.
+    fn folder(&mut self, path: &Path) -> Result<(), Error> {
+        let real = self.open.last().cloned().unwrap_or_default();
+        let entries = fs::read_dir(real).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        for entry in entries.map_err(|error| Error::Read(self.folder.join(path), error))? {
+            self.entry(&path.join(entry.file_name()), entry.path())?;
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, path: &Path, mut real: PathBuf) -> Result<(), Error> {
+        if path.file_name().is_some_and(is_hidden) {
+            self.tree.skipped.push((path.into(), Reason::Hidden));
+            return Ok(());
+        }
+        if real.is_symlink() {
+            real = self.follow(path, &real)?;
+        }
+        let kind = real
+            .metadata()
+            .map_err(|error| Error::Read(self.folder.join(path), error))?
+            .file_type();
+        let excluded =
+            self.excluded.iter().find(|(excluded, _)| *excluded == real).map(|&(_, why)| why);
+        if let Some(why) =
+            excluded.or((!kind.is_dir() && !kind.is_file()).then_some(Reason::Special))
+        {
+            self.tree.skipped.push((path.into(), why));
+            return Ok(());
+        }
+        if self.tree.nodes.len() > MAX_ENTRIES {
+            return Err(Error::TooMany(self.folder.into()));
+        }
+        let key = path.as_os_str().as_bytes().to_vec();
+        if kind.is_file() {
+            self.tree.nodes.insert(key, Node::File(real));
+        } else {
+            self.tree.nodes.insert(key, Node::Folder);
+            self.open.push(real);
+            self.folder(path)?;
+            self.open.pop();
+        }
+        Ok(())
+    }
+
+    fn follow(&self, path: &Path, link: &Path) -> Result<PathBuf, Error> {
+        let refuse = |target, why| Err(Error::Link { link: self.folder.join(path), target, why });
+        let Ok(target) = link.canonicalize() else {
+            return refuse(link.read_link().unwrap_or_default(), "missing or out of reach");
+        };
+        match target.strip_prefix(&self.root) {
+            Err(_) => refuse(target, "outside the site folder"),
+            Ok(inside) if inside.iter().any(is_hidden) => refuse(target, "hidden"),
+            Ok(_) if self.open.iter().any(|open| open.starts_with(&target)) => {
+                refuse(target, "a folder that holds the link")
+            }
+            Ok(_) => Ok(target),
+        }
+    }
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(b".") && name != ".well-known"
+}

@@ -1,0 +1,67 @@
+//! What an image says about itself.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// The version of the image format. Within one, the manifest only gains optional keys.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The type of the note that holds the manifest.
+pub(crate) const NOTE_MANIFEST: u32 = 2;
+
+/// The facts about an image.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The [`FORMAT_VERSION`] that it was written in.
+    pub format: u32,
+    /// The version of the guest ABI that its program needs.
+    pub abi: u32,
+    /// What its builder said.
+    #[serde(flatten)]
+    pub description: Description,
+    /// The CRC-32 of the program's entry, layout and bytes. It finds damage, not forgery.
+    pub program_crc32: u32,
+    /// The CRC-32 of the archive.
+    pub archive_crc32: u32,
+}
+
+/// The part of a manifest that a builder chooses.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    /// A name for people.
+    pub name: String,
+    /// The program, and the version of Pinnace that it came from.
+    pub unikernel: String,
+    /// The memory to run it with, unless the command line says otherwise.
+    pub memory_mib: Option<u32>,
+    /// The TCP ports that it listens on.
+    pub ports: Vec<Port>,
+    /// A copy of the service's settings, for people. The service reads the archive's.
+    pub settings: serde_json::Value,
+}
+
+/// A TCP port that an image listens on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Port {
+    /// Its number.
+    pub number: u16,
+    /// The URL scheme that it speaks, such as `http`.
+    pub scheme: String,
+}
+
+impl Manifest {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let damaged = |_| Error::Damaged("its manifest cannot be read");
+        match serde_json::from_slice(json).map_err(damaged)? {
+            Versioned { format: FORMAT_VERSION } => serde_json::from_slice(json).map_err(damaged),
+            Versioned { format } => {
+                Err(Error::Version { what: "image format", found: format, known: FORMAT_VERSION })
+            }
+        }
+    }
+}

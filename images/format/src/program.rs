@@ -1,0 +1,85 @@
+//! A guest program: the code and data of an image, without its archive.
+
+use std::ops::Range;
+
+use pinnace_abi::{NOTE_ABI, VERSION};
+
+use crate::{
+    Access, Error, Segment,
+    elf::{Elf, Source},
+};
+
+/// A program ends below this, so that reading one takes bounded memory.
+const MAX_END: u64 = 512 << 20;
+
+/// A guest program that has been checked and read into memory.
+#[derive(Debug)]
+pub struct Program {
+    pub(crate) entry: u64,
+    pub(crate) segments: Vec<(Segment, Vec<u8>)>,
+    pub(crate) notes: Vec<u8>,
+}
+
+impl Source for &[u8] {
+    fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        let [start, end] =
+            [range.start, range.end].map(|at| usize::try_from(at).unwrap_or(usize::MAX));
+        Ok(self.get(start..end).unwrap_or_default().to_vec())
+    }
+}
+
+impl Program {
+    /// Reads a guest as the linker wrote it.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        Self::load(Elf::parse(&bytes, bytes.len() as u64, NOTE_ABI)?, &bytes)
+    }
+
+    pub(crate) fn load(elf: Elf, source: &impl Source) -> Result<Self, Error> {
+        let abi = elf.note(NOTE_ABI).and_then(|note| note.try_into().ok()).map(u32::from_le_bytes);
+        match abi.ok_or(Error::Damaged("its program names no guest ABI"))? {
+            VERSION => {}
+            found => return Err(Error::Version { what: "guest ABI", found, known: VERSION }),
+        }
+        let runs = |segment: &Segment| {
+            segment.access == Access::Execute
+                && (segment.address..segment.end()).contains(&elf.entry)
+        };
+        if !elf.segments.iter().any(runs) {
+            return Err(Error::Damaged("its entry point is outside its code"));
+        }
+        if elf.segments.iter().any(|segment| segment.end() > MAX_END) {
+            return Err(Error::Damaged("its program is over 510 MiB"));
+        }
+        let read =
+            |segment: Segment| source.read(segment.file.clone()).map(|bytes| (segment, bytes));
+        let segments = elf.segments.into_iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Self { entry: elf.entry, segments, notes: elf.notes })
+    }
+
+    /// The address of its first instruction.
+    pub fn entry(&self) -> u64 {
+        self.entry
+    }
+
+    /// Its segments in address order, each with its bytes.
+    pub fn segments(&self) -> &[(Segment, Vec<u8>)] {
+        &self.segments
+    }
+
+    /// The memory that its segments take.
+    pub fn memory_len(&self) -> u64 {
+        self.segments.iter().map(|(segment, _)| segment.end() - segment.address).sum()
+    }
+
+    pub(crate) fn crc32(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(&self.entry.to_le_bytes());
+        for (segment, bytes) in &self.segments {
+            for number in [segment.address, segment.memory_len, segment.access as u64] {
+                crc.update(&number.to_le_bytes());
+            }
+            crc.update(bytes);
+        }
+        crc.finalize()
+    }
+}

@@ -1,0 +1,122 @@
+//! One client's socket joined to one connection to the guest.
+
+use std::{
+    io::{self, ErrorKind, Read, Write},
+    net::{Shutdown, TcpStream},
+    sync::{Arc, mpsc::Sender},
+    task::{Poll, Wake, Waker},
+    time::Duration,
+};
+
+use pinnace_stack::{ConnectionId, Tcp};
+
+pub enum State {
+    Open,
+    /// All that the guest sent has been passed on, and the client may still send.
+    GuestClosed,
+    Over,
+}
+
+struct News {
+    flow: usize,
+    queue: Sender<usize>,
+}
+
+impl Wake for News {
+    fn wake(self: Arc<Self>) {
+        // The queue is gone only when the relay is.
+        let _ = self.queue.send(self.flow);
+    }
+}
+
+pub struct Flow {
+    socket: TcpStream,
+    connection: ConnectionId,
+    waker: Waker,
+    client_closed: bool,
+    guest_closed: bool,
+}
+
+impl Flow {
+    pub fn new(
+        socket: TcpStream,
+        connection: ConnectionId,
+        flow: usize,
+        queue: Sender<usize>,
+    ) -> Self {
+        // Failing here only costs speed.
+        let _ = socket.set_nodelay(true);
+        let waker = Arc::new(News { flow, queue }).into();
+        Self { socket, connection, waker, client_closed: false, guest_closed: false }
+    }
+
+    pub fn wake(&self) {
+        self.waker.wake_by_ref();
+    }
+
+    /// Copies both ways as far as it can. A failure on one side resets the other.
+    pub fn advance(&mut self, tcp: &mut Tcp<'_>, guest_gone: bool) -> State {
+        if self.copy_to_guest(tcp).and_then(|()| self.copy_to_client(tcp, guest_gone)).is_err() {
+            tcp.abort(self.connection);
+            // Failing here turns the reset into an ordinary close.
+            let _ = rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO));
+            return State::Over;
+        }
+        match (self.guest_closed, self.client_closed) {
+            (true, true) => State::Over,
+            (true, false) => State::GuestClosed,
+            (false, _) => State::Open,
+        }
+    }
+
+    pub fn close(self, tcp: &mut Tcp<'_>) {
+        tcp.close(self.connection);
+    }
+
+    fn copy_to_guest(&mut self, tcp: &mut Tcp<'_>) -> io::Result<()> {
+        while !self.client_closed {
+            let mut read = Ok(0);
+            let sent = tcp.send(self.connection, &self.waker, |room| {
+                read = self.socket.read(room);
+                read.as_ref().map_or(0, |&len| len)
+            });
+            match (sent, read) {
+                (Poll::Pending, _) => break,
+                // What the guest sent before it reset is still worth delivering.
+                (Poll::Ready(Err(_)), _) => self.client_closed = true,
+                (_, Err(error)) if error.kind() == ErrorKind::WouldBlock => break,
+                (_, Err(error)) => return Err(error),
+                (_, Ok(0)) => {
+                    self.client_closed = true;
+                    tcp.shut_down(self.connection);
+                }
+                (_, Ok(_)) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn copy_to_client(&mut self, tcp: &mut Tcp<'_>, guest_gone: bool) -> io::Result<()> {
+        while !self.guest_closed {
+            let mut written = Ok(0);
+            let received = tcp.receive(self.connection, &self.waker, |bytes| {
+                written = if bytes.is_empty() { Ok(0) } else { self.socket.write(bytes) };
+                written.as_ref().map_or(0, |&len| len)
+            });
+            match (received, written) {
+                (Poll::Pending, _) if !guest_gone => break,
+                (Poll::Pending | Poll::Ready(Err(_)), _) => {
+                    return Err(ErrorKind::ConnectionReset.into());
+                }
+                (_, Err(error)) if error.kind() == ErrorKind::WouldBlock => break,
+                (_, Err(error)) => return Err(error),
+                (_, Ok(0)) => {
+                    self.guest_closed = true;
+                    self.socket.shutdown(Shutdown::Write)?;
+                }
+                (_, Ok(_)) => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! The network behind `--publish`: a router with a TCP/IP stack of its own, which opens
+//! a connection to the guest for each one that a host socket accepts.
+//!
+//! It needs no privileges. It never connects outwards, so the guest cannot either.
+
+#![forbid(unsafe_code)]
+
+mod flow;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener},
+    sync::mpsc::{self, Receiver, Sender},
+    time::{self, Duration},
+};
+
+use pinnace_dma::{LinkError, LinkInfo, Mac};
+use pinnace_linux::{Bell, Waiter, Woken};
+use pinnace_ring::{Channel, RingLink};
+use pinnace_stack::{Config, IpNet, Stack};
+use pinnace_time::{Instant, Timers};
+use rustix::{io::Errno, net::SocketFlags};
+use slab::Slab;
+
+use crate::flow::{Flow, State};
+
+/// The guest's address on this network.
+pub const GUEST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 15));
+/// The relay's own, which is where the guest sees every client come from.
+pub const ROUTER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2));
+/// The length of the network's prefix.
+pub const PREFIX_LEN: u8 = 24;
+/// What either end of the ring may rely on. Nothing here touches a wire.
+pub const LINK: LinkInfo = LinkInfo {
+    mac: Mac([0x02, 0, 10, 0, 2, 2]),
+    mtu: 1500,
+    checksum_offload: true,
+    segmentation_offload: true,
+};
+
+/// Further clients wait in the host's backlog.
+const MAX_FLOWS: usize = 4096;
+/// How long a silent client may stay once the guest has closed.
+const LINGER: Duration = Duration::from_secs(30);
+const LISTENERS: u64 = 1;
+const FIRST_FLOW: u64 = 2;
+
+/// Why a relay stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The guest broke the ring's rules.
+    #[error("the guest corrupted its network ring: {0}")]
+    Corrupt(#[from] LinkError),
+    /// Anything else.
+    #[error("the relay cannot wait for its sockets: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// Host sockets joined to the host's end of a channel.
+pub struct Relay<'a> {
+    stack: Stack,
+    link: RingLink<Bell>,
+    waiter: &'a Waiter,
+    /// Each with the guest's port that it leads to.
+    listeners: Vec<(TcpListener, u16)>,
+    may_accept: bool,
+    flows: Slab<Flow>,
+    /// The flows that have news.
+    news: (Sender<usize>, Receiver<usize>),
+    lingering: Timers,
+    started: time::Instant,
+    guest_gone: bool,
+}
+
+impl<'a> Relay<'a> {
+    /// `waiter` already watches the channel's doorbell, with token 0.
+    pub fn new(
+        listeners: Vec<(TcpListener, u16)>,
+        channel: Channel<Bell>,
+        waiter: &'a Waiter,
+        seed: [u8; 32],
+    ) -> io::Result<Self> {
+        for (listener, _) in &listeners {
+            listener.set_nonblocking(true)?;
+            waiter.watch(listener, LISTENERS)?;
+        }
+        let config = Config {
+            addresses: vec![IpNet::new_assert(ROUTER, PREFIX_LEN)],
+            gateways: Vec::new(),
+            dhcp: false,
+            slaac: false,
+            // Closed flows keep their connections for a moment.
+            max_connections: 2 * MAX_FLOWS,
+            seed,
+        };
+        Ok(Self {
+            stack: Stack::new(&config, LINK, Instant::default()),
+            link: RingLink::new(channel, LINK),
+            waiter,
+            listeners,
+            may_accept: true,
+            flows: Slab::new(),
+            news: mpsc::channel(),
+            lingering: Timers::default(),
+            started: time::Instant::now(),
+            guest_gone: false,
+        })
+    }
+
+    /// Relays until the waiter is interrupted.
+    pub fn run(&mut self) -> Result<(), Error> {
+        loop {
+            self.work()?;
+            if self.wait()? == Woken::Interrupted {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Closes the host's ports.
+    pub fn stop_accepting(&mut self) {
+        self.listeners.clear();
+    }
+
+    /// Delivers what a guest that has exited sent, and resets the connections it left open.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.stop_accepting();
+        while !self.link.channel.may_sleep() {
+            self.work()?;
+        }
+        self.guest_gone = true;
+        self.flows.iter().for_each(|(_, flow)| flow.wake());
+        self.work()?;
+        while !self.flows.is_empty() {
+            self.wait()?;
+            self.work()?;
+        }
+        Ok(())
+    }
+
+    /// Each counter with its name.
+    pub fn counters(&self) -> impl Iterator<Item = (String, u64)> {
+        let all =
+            [("connections", self.flows.len() as u64)].into_iter().chain(self.stack.drops().iter());
+        all.map(|(name, value)| (format!("relay_{name}"), value))
+    }
+
+    fn now(&self) -> Instant {
+        Instant::default() + self.started.elapsed()
+    }
+
+    fn work(&mut self) -> Result<(), Error> {
+        let now = self.now();
+        self.stack.receive(&mut self.link, now)?;
+        while let Some(id) = self.lingering.pop(now) {
+            self.end(id);
+        }
+        loop {
+            if let Ok(id) = self.news.1.try_recv() {
+                self.advance(id, now);
+            } else if !self.accept() {
+                return Ok(self.stack.transmit(&mut self.link)?);
+            }
+        }
+    }
+
+    fn advance(&mut self, id: usize, now: Instant) {
+        let Some(flow) = self.flows.get_mut(id) else { return };
+        match flow.advance(&mut self.stack.tcp(), self.guest_gone) {
+            State::Open => {}
+            State::GuestClosed if !self.guest_gone => self.lingering.set(id, now + LINGER),
+            State::GuestClosed | State::Over => self.end(id),
+        }
+    }
+
+    fn end(&mut self, id: usize) {
+        self.lingering.set(id, Instant::NEVER);
+        self.flows.remove(id).close(&mut self.stack.tcp());
+        // There may have been no descriptor or no slot for a client that waits.
+        self.may_accept = true;
+    }
+
+    /// Takes at most one client from each listener. True if there may be more.
+    fn accept(&mut self) -> bool {
+        if !std::mem::take(&mut self.may_accept) || self.flows.len() >= MAX_FLOWS {
+            return false;
+        }
+        for (listener, port) in &self.listeners {
+            let accepted =
+                rustix::net::accept_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
+            self.may_accept |= matches!(accepted, Ok(_) | Err(Errno::CONNABORTED));
+            let slot = self.flows.vacant_entry();
+            if let Ok(socket) = accepted
+                && self.waiter.watch_both_ways(&socket, FIRST_FLOW + slot.key() as u64).is_ok()
+                && let Ok(connection) = self.stack.tcp().connect(SocketAddr::new(GUEST, *port))
+            {
+                let flow = Flow::new(socket.into(), connection, slot.key(), self.news.0.clone());
+                slot.insert(flow).wake();
+            }
+        }
+        self.may_accept
+    }
+
+    fn wait(&mut self) -> io::Result<Woken> {
+        let deadline = self.stack.deadline().min(self.lingering.next());
+        let limit =
+            if self.link.channel.may_sleep() { deadline.since(self.now()) } else { Duration::ZERO };
+        let woken = self.waiter.wait(Some(limit), |token| {
+            self.may_accept |= token == LISTENERS;
+            let id = token.checked_sub(FIRST_FLOW).and_then(|id| usize::try_from(id).ok());
+            id.and_then(|id| self.flows.get(id)).into_iter().for_each(Flow::wake);
+        });
+        self.link.channel.awake();
+        woken
+    }
+}
