@@ -1,7 +1,8 @@
 //! The archive of files and settings inside an image, read in place.
 //!
 //! A [`Header`] comes first, then one [`Entry`] for each file and folder, sorted by
-//! path. Everything else is bytes that a [`Span`] points to. Numbers are little-endian.
+//! path, then the paths, media types and settings. That much is the index. The files'
+//! contents follow. Numbers are little-endian.
 //! Opening reads only the header, so a large site costs nothing until it is asked for.
 
 #![no_std]
@@ -11,6 +12,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 
 /// The first bytes of an archive. The digit is its version.
 pub const MAGIC: [u8; 8] = *b"PNCSITE1";
+
+/// The length of a [`Header`].
+pub const HEADER_LEN: u64 = size_of::<Header>() as u64;
 
 /// A range of the archive.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -32,7 +36,7 @@ pub struct Header {
     pub len: U64,
     /// How many entries follow.
     pub entries: U64,
-    /// The service's settings, in a form that only the service knows.
+    /// The service's settings, in a form that only the service knows. They end the index.
     pub settings: Span,
 }
 
@@ -77,8 +81,22 @@ pub struct Archive<'a> {
 impl<'a> Archive<'a> {
     /// Opens the archive that is exactly `bytes`.
     pub fn open(bytes: &'a [u8]) -> Result<Self, Damaged> {
+        let whole = Header::ref_from_prefix(bytes)
+            .is_ok_and(|(header, _)| header.len.get() == bytes.len() as u64);
+        if whole { Self::open_index(bytes) } else { Err(Damaged) }
+    }
+
+    /// The length of the index of the archive that starts with `header`.
+    pub fn index_len(header: &[u8]) -> u64 {
+        let settings =
+            Header::ref_from_prefix(header).map_or(Span::default(), |(header, _)| header.settings);
+        settings.offset.get().saturating_add(settings.len.get())
+    }
+
+    /// Opens an archive from its index alone, to list it. Contents read as empty.
+    pub fn open_index(bytes: &'a [u8]) -> Result<Self, Damaged> {
         let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| Damaged)?;
-        if header.magic != MAGIC || header.len.get() != bytes.len() as u64 {
+        if header.magic != MAGIC {
             return Err(Damaged);
         }
         let count = usize::try_from(header.entries.get()).map_err(|_| Damaged)?;
@@ -111,6 +129,7 @@ impl<'a> Archive<'a> {
             media_type: self.read(entry.media_type),
             digest: &entry.digest,
             contents: entry.contents.map(|span| self.read(span)),
+            entry,
         }
     }
 
@@ -132,12 +151,18 @@ pub struct File<'a> {
     /// See [`Entry::digest`].
     pub digest: &'a [u8; 32],
     contents: [&'a [u8]; 3],
+    entry: &'a Entry,
 }
 
 impl<'a> File<'a> {
     /// Whether it is a folder.
     pub fn is_folder(&self) -> bool {
         self.media_type.is_empty()
+    }
+
+    /// Its length in `encoding` by the index, or zero if it is not stored so.
+    pub fn stored_len(&self, encoding: Encoding) -> u64 {
+        self.entry.contents[encoding as usize].len.get()
     }
 
     /// Its bytes, as they are.

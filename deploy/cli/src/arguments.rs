@@ -1,0 +1,131 @@
+//! The command line.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::NonZeroU16,
+    path::PathBuf,
+};
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use pinnace_tender::{Address, IpNet, Mac, Publish};
+
+pub const MAX_MEMORY_MIB: u32 = 1 << 20;
+
+/// Builds and runs memory-safe network appliances
+#[derive(Parser)]
+#[command(name = "pinnace", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Pack a site and the web unikernel into one image
+    Build {
+        /// A folder of files, or a folder with pinnace.toml
+        #[arg(value_name = "SRC")]
+        source: PathBuf,
+        /// The image to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        /// The kind of file to write
+        #[arg(long, default_value = "elf")]
+        format: Format,
+    },
+    /// Check an image, and show its manifest, files and sizes
+    Inspect {
+        /// The image
+        file: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Run an image, a folder or the welcome site in a sandbox
+    Run(Run),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Elf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Mode {
+    Process,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// An image, or a folder to pack first [default: the welcome site]
+    #[arg(value_name = "FILE|SRC")]
+    pub source: Option<PathBuf>,
+    /// How to isolate the guest
+    #[arg(long, default_value = "process")]
+    pub mode: Mode,
+    /// The guest's memory, of which it takes only what it uses [default: the image's, or 256]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
+    pub mem: Option<u32>,
+    /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80]
+    #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
+    pub publish: Vec<Publish>,
+    /// Attach the guest to an existing TAP interface
+    #[arg(long, value_name = "tap:IFACE", value_parser = tap)]
+    pub net: Option<String>,
+    /// An address for the guest, up to three times [default: dhcp]
+    #[arg(long, value_name = "CIDR|dhcp", value_parser = address, requires = "net")]
+    pub ip: Vec<Address>,
+    /// The guest's default router, once for IPv4 and once for IPv6
+    #[arg(long, value_name = "IP", requires = "net")]
+    pub gateway: Vec<IpAddr>,
+    /// The guest's Ethernet address [default: derived from the TAP's]
+    #[arg(long, requires = "net")]
+    pub mac: Option<Mac>,
+    /// How long open connections may take after SIGTERM or Ctrl-C
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    pub grace: u32,
+}
+
+fn publish(text: &str) -> Result<Publish, &'static str> {
+    let parse = || {
+        let (host, guest) = text.rsplit_once(':')?;
+        let host = match host.parse() {
+            Ok(port) => SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port),
+            Err(_) => host.parse().ok()?,
+        };
+        Some(Publish { host, guest: guest.parse::<NonZeroU16>().ok()?.get() })
+    };
+    parse().ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80")
+}
+
+fn tap(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("tap:").ok_or("write it as tap:IFACE")?;
+    // It goes into messages that suggest commands.
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+".contains(&byte));
+    if plain && (1..16).contains(&name.len()) {
+        Ok(name.into())
+    } else {
+        Err("an interface's name is 1 to 15 letters, digits and -_.@+")
+    }
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    if text == "dhcp" {
+        return Ok(Address::Dhcp);
+    }
+    let net: IpNet = text
+        .parse()
+        .map_err(|_| "write an address with its prefix length, such as 10.0.0.2/24, or dhcp")?;
+    let ip = net.addr();
+    let whole_network =
+        ip.is_ipv4() && net.prefix_len() < 31 && [net.network(), net.broadcast()].contains(&ip);
+    if whole_network
+        || ip.is_multicast()
+        || ip.is_unspecified()
+        || ip.is_loopback()
+        || ip == Ipv4Addr::BROADCAST
+    {
+        return Err("that cannot be one machine's address; choose a free one on the TAP's network");
+    }
+    Ok(Address::Fixed(net))
+}

@@ -1,0 +1,34 @@
+//! Why a command failed.
+
+use std::{io, path::PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The flags contradict each other, which clap cannot see.
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot open {0:?}: {1}; check the path")]
+    Open(PathBuf, io::Error),
+    #[error("{0:?} is not a folder; name the folder that holds the site")]
+    NotAFolder(PathBuf),
+    #[error("{0:?} {1}")]
+    Image(PathBuf, pinnace_image::Error),
+    #[error("cannot read {0:?}: {1}; it must be a file of UTF-8 text, at most 64 KiB")]
+    SettingsUnreadable(PathBuf, io::Error),
+    #[error("in {0:?}: {1}")]
+    Settings(PathBuf, String),
+    #[error(
+        "the image does not listen on port {asked}; publish its port {port}, as in --publish {host}:{port}"
+    )]
+    NotListening { asked: u16, port: u16, host: u16 },
+    #[error(transparent)]
+    Build(#[from] pinnace_build::Error),
+    #[error(transparent)]
+    Run(#[from] pinnace_tender::Error),
+}
+
+impl Error {
+    pub fn status(&self) -> u8 {
+        if matches!(self, Self::Usage(_)) { 2 } else { 1 }
+    }
+}

@@ -1,0 +1,125 @@
+//! `pinnace inspect`.
+
+use std::{fmt, path::Path};
+
+use pinnace_archive::{Archive, Encoding};
+use pinnace_image::Manifest;
+use pinnace_tender::printable;
+use serde::Serialize;
+
+use crate::{Error, open_image, say};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    manifest: &'a Manifest,
+    sizes: Sizes,
+    files: Vec<File>,
+}
+
+#[derive(Serialize)]
+struct Sizes {
+    image: u64,
+    unikernel: u64,
+    site: u64,
+}
+
+#[derive(Serialize)]
+struct File {
+    path: String,
+    #[serde(rename = "type")]
+    media_type: String,
+    size: u64,
+    gzip: Option<u64>,
+    brotli: Option<u64>,
+}
+
+pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
+    let image = open_image(path)?;
+    let failed = |error| Error::Image(path.into(), error);
+    image.check_archive().map_err(failed)?;
+    let index = image
+        .read_archive(pinnace_archive::HEADER_LEN)
+        .and_then(|header| image.read_archive(Archive::index_len(&header)));
+    let index = index.map_err(failed)?;
+    let archive = Archive::open_index(&index)
+        .map_err(|_| failed(pinnace_image::Error::Damaged("its archive cannot be read")))?;
+    let files = archive.files().filter(|file| !file.is_folder()).map(|file| {
+        let len = |encoding| Some(file.stored_len(encoding)).filter(|&len| len > 0);
+        File {
+            path: format!("/{}", String::from_utf8_lossy(file.path)),
+            media_type: printable(file.media_type),
+            size: file.stored_len(Encoding::Identity),
+            gzip: len(Encoding::Gzip),
+            brotli: len(Encoding::Brotli),
+        }
+    });
+    let extent = &image.archive.file;
+    let sizes =
+        Sizes { image: extent.end, unikernel: extent.start, site: extent.end - extent.start };
+    let report = Report { manifest: &image.manifest, sizes, files: files.collect() };
+    if json {
+        say!(stdout, "{:#}", serde_json::json!(report));
+    } else {
+        show(&report);
+    }
+    Ok(())
+}
+
+fn show(Report { manifest, sizes, files }: &Report<'_>) {
+    let description = &manifest.description;
+    let row = |name: &str, value: String| {
+        say!(
+            stdout,
+            "{} {}",
+            format_args!("{:24}", printable(name.as_bytes())),
+            printable(value.as_bytes())
+        )
+    };
+    row("name", description.name.clone());
+    row("unikernel", description.unikernel.clone());
+    row("versions", format!("image format {}, guest ABI {}", manifest.format, manifest.abi));
+    row(
+        "size",
+        format!(
+            "{} (unikernel {}, site {})",
+            Size(sizes.image),
+            Size(sizes.unikernel),
+            Size(sizes.site)
+        ),
+    );
+    if let Some(memory) = description.memory_mib {
+        row("memory", format!("{memory} MiB"));
+    }
+    for (table, keys) in description.settings.as_object().into_iter().flatten() {
+        for (key, value) in
+            keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
+        {
+            row(&format!("{table}.{key}"), value.to_string());
+        }
+    }
+    say!(stdout, "\n{:>12} {:>10} {:>10}  {:32} path", "bytes", "gzip", "brotli", "type");
+    for File { path, media_type, size, gzip, brotli } in files {
+        let [gzip, brotli] =
+            [gzip, brotli].map(|len| len.map_or("-".into(), |len| len.to_string()));
+        say!(
+            stdout,
+            "{size:>12} {gzip:>10} {brotli:>10}  {media_type:32} {}",
+            printable(path.as_bytes())
+        );
+    }
+}
+
+/// A number of bytes, for people.
+pub struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((shift, unit)) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
+            .into_iter()
+            .find(|(shift, _)| self.0 >> shift > 0)
+        else {
+            return write!(out, "{} bytes", self.0);
+        };
+        write!(out, "{:.1} {unit}", self.0 as f64 / f64::from(1 << shift))
+    }
+}

@@ -1,0 +1,61 @@
+//! The `pinnace` command. It reads flags and settings, calls the libraries, and prints.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod error;
+mod inspect;
+mod project;
+mod run;
+
+use std::{fs::File, path::Path, process::ExitCode};
+
+use clap::Parser;
+use pinnace_build::Effort;
+use pinnace_image::Image;
+
+use crate::{
+    arguments::{Arguments, Command},
+    error::Error,
+    project::Project,
+};
+
+/// Prints a line. Unlike `println!` it survives a closed pipe, as a server must.
+#[macro_export]
+macro_rules! say {
+    ($stream:ident, $($argument:tt)*) => {{
+        let line = format!("{}\n", format_args!($($argument)*));
+        let _ = std::io::Write::write_all(&mut std::io::$stream(), line.as_bytes());
+    }};
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Build { source, output, format: _ } => build(&source, &output).map(|()| 0),
+        Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
+        Command::Run(arguments) => run::run(&arguments),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        say!(stderr, "error: {error}");
+        error.status()
+    }))
+}
+
+fn build(source: &Path, output: &Path) -> Result<(), Error> {
+    let project = Project::load(source, Some(output))?;
+    project.build(Effort::Best, |build| build.to_path(output))?;
+    let (files, len) =
+        (project.tree.files(), output.metadata().map_or(0, |metadata| metadata.len()));
+    let plural = if files == 1 { "" } else { "s" };
+    say!(stdout, "Built {} with {files} file{plural}, {}", output.display(), inspect::Size(len));
+    Ok(())
+}
+
+fn open_image(path: &Path) -> Result<Image, Error> {
+    let failed = |error| Error::Image(path.into(), error);
+    // Opening a pipe would wait for a writer.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(failed(pinnace_image::Error::Foreign("it is not a regular file")));
+    }
+    Image::open(File::open(path).map_err(|error| Error::Open(path.into(), error))?).map_err(failed)
+}

@@ -1,0 +1,111 @@
+//! `pinnace run`.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use pinnace_build::Effort;
+use pinnace_image::{Image, Port};
+use pinnace_tender::{Address, Event, Network, Options, Publish, TapOptions, printable};
+
+use crate::{Error, arguments::Run, open_image, project::Project, say};
+
+const DEFAULT_MEMORY_MIB: u32 = 256;
+const DEFAULT_HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+const MAX_ADDRESSES: usize = 3;
+
+pub fn run(arguments: &Run) -> Result<u8, Error> {
+    let tap = arguments.net.as_ref().map(|name| tap_options(name, arguments)).transpose()?;
+    let image = match &arguments.source {
+        None => pack(&Project::welcome())?,
+        Some(folder) if folder.is_dir() => pack(&Project::load(folder, None)?)?,
+        Some(file) => open_image(file)?,
+    };
+    let ports = image.manifest.description.ports.clone();
+    let options = Options {
+        memory_mib: arguments
+            .mem
+            .or(image.manifest.description.memory_mib)
+            .unwrap_or(DEFAULT_MEMORY_MIB),
+        network: match tap {
+            Some(tap) => Network::Tap(tap),
+            None => Network::Published(published(&arguments.publish, &ports)?),
+        },
+        grace: Duration::from_secs(arguments.grace.into()),
+    };
+    Ok(pinnace_tender::run(image, &options, |event| show(event, &ports))?)
+}
+
+fn pack(project: &Project) -> Result<Image, Error> {
+    let file = project.build(Effort::Quick, |build| build.to_temporary())?;
+    Image::open(file).map_err(|error| Error::Image("the packed site".into(), error))
+}
+
+fn published(asked: &[Publish], ports: &[Port]) -> Result<Vec<Publish>, Error> {
+    let first = ports.first().map(|port| port.number);
+    let stray = asked.iter().find(|publish| ports.iter().all(|port| port.number != publish.guest));
+    match (stray, first) {
+        (Some(stray), Some(port)) => {
+            Err(Error::NotListening { asked: stray.guest, port, host: stray.host.port() })
+        }
+        _ if asked.is_empty() => {
+            Ok(vec![Publish { host: DEFAULT_HOST, guest: first.unwrap_or(80) }])
+        }
+        _ => Ok(asked.into()),
+    }
+}
+
+fn tap_options(name: &str, Run { ip, gateway, mac, .. }: &Run) -> Result<TapOptions, Error> {
+    let fixed = || {
+        ip.iter()
+            .filter_map(|address| if let Address::Fixed(net) = address { Some(net) } else { None })
+    };
+    if fixed().count() > MAX_ADDRESSES {
+        return Err(Error::Usage(format!("give --ip at most {MAX_ADDRESSES} addresses")));
+    }
+    for (index, router) in gateway.iter().enumerate() {
+        let link_local = matches!(router, std::net::IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let problem =
+            if gateway[..index].iter().any(|earlier| earlier.is_ipv4() == router.is_ipv4()) {
+                "is a second router for its IP version; give one"
+            } else if fixed().any(|net| net.addr() == *router) {
+                "is the guest's own address; name the router"
+            } else if link_local || fixed().any(|net| net.contains(router)) {
+                continue;
+            } else {
+                "is not on the network of any --ip; give an address and prefix that include it"
+            };
+        return Err(Error::Usage(format!("--gateway {router} {problem}")));
+    }
+    Ok(TapOptions {
+        name: name.into(),
+        addresses: ip.clone(),
+        gateways: gateway.clone(),
+        mac: *mac,
+    })
+}
+
+/// What the guest says and where it serves go to standard output, the rest to standard error.
+fn show(event: Event<'_>, ports: &[Port]) {
+    match event {
+        Event::Console(line) => say!(stdout, "{line}"),
+        Event::Serving(port, address) => {
+            let scheme = ports.iter().find(|it| it.number == port).map_or("tcp", |it| &it.scheme);
+            say!(stdout, "Serving on {}://{address}", printable(scheme.as_bytes()));
+        }
+        Event::Counter(name, value) => say!(stdout, "counter {name} {value}"),
+        Event::AwaitingDhcp(name) => {
+            say!(stderr, "Asking for an address by DHCP on {name}; for a fixed one, use --ip")
+        }
+        Event::AddressLost(address) => {
+            say!(stderr, "warning: the guest no longer has the address {address}")
+        }
+        Event::LinkDown(name) => say!(
+            stderr,
+            "warning: {name} is down, so nothing is served; bring it up with `sudo ip link set {name} up`"
+        ),
+        Event::LinkUp(name) => say!(stderr, "{name} is up"),
+        Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
+    }
+}

@@ -1,0 +1,66 @@
+//! Why a run failed.
+
+use std::{io, net::SocketAddr};
+
+use pinnace_linux::TapError;
+use pinnace_ring::Corrupt;
+
+use crate::Fault;
+
+/// Why a run failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The guest does not fit.
+    #[error(
+        "{given} MiB is too little memory for this image; give it at least {needed} with --mem"
+    )]
+    TooLittleMemory {
+        /// What it was given.
+        given: u32,
+        /// The least that it starts with.
+        needed: u64,
+    },
+    /// A published port cannot be opened.
+    #[error("cannot listen on {address}: {cause}; {remedy}", remedy = listen_remedy(.cause))]
+    Listen {
+        /// The host's address.
+        address: SocketAddr,
+        /// What the host said.
+        cause: io::Error,
+    },
+    /// The TAP cannot be opened.
+    #[error(transparent)]
+    Tap(#[from] TapError),
+    /// The guest would have the address of the host's own end of the TAP.
+    #[error("{0} is the host's own address on the TAP; give the guest another with --mac")]
+    SameMac(pinnace_dma::Mac),
+    /// The host would not do a step of the set-up.
+    #[error("cannot {0}: {1}")]
+    Setup(&'static str, #[source] io::Error),
+    /// The guest did something that it must not.
+    #[error("the guest {0}")]
+    Fault(#[from] Fault),
+    /// The guest broke the rules of the named ring.
+    #[error("the guest corrupted its {0} ring: {1}")]
+    Corrupt(&'static str, #[source] Corrupt),
+    /// The carrier failed, and said this.
+    #[error("{0}")]
+    Network(String),
+    /// The guest had not finished when its time was up.
+    #[error("connections were still open after {0} s, and were cut; allow longer with --grace")]
+    GraceOver(u64),
+    /// A second signal cut the drain short.
+    #[error("stopped by a second signal; open connections were cut")]
+    Interrupted,
+}
+
+fn listen_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => {
+            "stop the program that has the port, or choose another with --publish PORT:80"
+        }
+        io::ErrorKind::PermissionDenied => "choose a port from 1024 up with --publish PORT:80",
+        _ => "name one of this machine's addresses with --publish ADDRESS:PORT:80",
+    }
+}

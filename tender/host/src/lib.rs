@@ -1,0 +1,136 @@
+//! The tender: runs an image in a sandbox, and watches over it.
+//!
+//! [`run`] makes three processes. The caller becomes the supervisor. The guest is a
+//! fresh exec with four system calls. The carrier moves the guest's frames, to a TAP
+//! or through the relay. All three end up without privileges and under seccomp, by
+//! the lists in `policy.rs`, and none outlives the supervisor.
+
+#![deny(unsafe_code)]
+
+mod carrier;
+mod error;
+mod fault;
+mod network;
+mod plan;
+mod policy;
+mod privileges;
+mod process;
+mod reach;
+mod supervisor;
+#[allow(unsafe_code)]
+mod sys;
+mod text;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    os::fd::AsFd,
+    time::Duration,
+};
+
+pub use error::Error;
+pub use fault::Fault;
+pub use ipnet::IpNet;
+pub use network::{Address, Network, Publish, TapOptions};
+pub use pinnace_dma::Mac;
+use pinnace_image::Image;
+use pinnace_linux::{Bell, SharedRing, Waiter};
+use pinnace_ring::{Capacity, Channel, Side};
+pub use text::printable;
+
+use crate::{
+    carrier::Carrier,
+    plan::{Devices, Plan, Port},
+    supervisor::Supervisor,
+};
+
+const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
+const CONSOLE_RING: Capacity = Capacity::new(64 << 10).unwrap();
+const CONTROL_RING: Capacity = Capacity::new(16 << 10).unwrap();
+
+/// How to run an image.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The guest's memory: its program, stack and heap. Its site is mapped besides.
+    pub memory_mib: u32,
+    /// What it is connected to.
+    pub network: Network,
+    /// How long it may take to finish its work after SIGTERM or SIGINT.
+    pub grace: Duration,
+}
+
+/// Something that the operator may want to know. Its text is [`printable`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    /// The guest printed a line.
+    Console(&'a str),
+    /// The guest's TCP port can now be reached at this address.
+    Serving(u16, SocketAddr),
+    /// The guest is about to ask for an address on the TAP of this name.
+    AwaitingDhcp(&'a str),
+    /// The guest no longer has this address.
+    AddressLost(IpAddr),
+    /// The TAP of this name is down.
+    LinkDown(&'a str),
+    /// It is up again.
+    LinkUp(&'a str),
+    /// The guest has been asked to finish.
+    Draining,
+    /// One counter, in answer to SIGUSR1.
+    Counter(&'a str, u64),
+}
+
+/// Runs `image` until it ends, and returns its exit status.
+///
+/// This forks, takes over the signals and confines the caller for good. Call it from a
+/// program with one thread, which has only to print and exit afterwards.
+pub fn run(
+    image: Image,
+    options: &Options,
+    mut observer: impl FnMut(Event<'_>),
+) -> Result<u8, Error> {
+    let setup = |step| move |error| Error::Setup(step, error);
+    let heap_len = plan::heap_len(&image, options.memory_mib)?;
+    let signals = sys::Signals::take().map_err(setup("take over the signals"))?;
+    let mut opened = network::open(&options.network)?;
+    privileges::give_up().map_err(setup("give up privileges"))?;
+
+    let port = |name, capacity, bell: &Bell| {
+        SharedRing::new(name, capacity).map(|ring| Port { ring, bell: bell.clone() })
+    };
+    let bell = || Bell::new().map_err(setup("make a doorbell"));
+    let (guest_bell, supervisor_bell, carrier_bell) = (bell()?, bell()?, bell()?);
+    let devices = (|| {
+        let wait = Waiter::new()?;
+        wait.watch(&guest_bell, 0)?;
+        Ok(Devices {
+            control: port("pinnace-control", CONTROL_RING, &supervisor_bell)?,
+            console: port("pinnace-console", CONSOLE_RING, &supervisor_bell)?,
+            network: port("pinnace-network", NETWORK_RING, &carrier_bell)?,
+            link: opened.link,
+            wait,
+        })
+    })()
+    .map_err(setup("make the guest's rings"))?;
+
+    let carrier = Carrier::start(&mut opened, &devices.network, &guest_bell)
+        .map_err(setup("start the network"))?;
+    let plan = Plan::new(&image, heap_len, &devices, &opened.arguments)
+        .map_err(setup("lay out the guest"))?;
+    let guest = process::Guest::start(&plan, &devices).map_err(setup("start the guest"))?;
+
+    let channel = |port: &Port| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
+    let control = channel(&devices.control).map_err(setup("map the control ring"))?;
+    let console = channel(&devices.console).map_err(setup("map the console ring"))?;
+    let mut supervisor =
+        Supervisor::new(guest, carrier, opened, [control, console], signals, &supervisor_bell)
+            .map_err(setup("watch the guest"))?;
+    drop(plan);
+    drop((image, devices, carrier_bell));
+    supervisor.confine(guest_bell.as_fd()).map_err(setup("confine the supervisor"))?;
+    if let Network::Tap(tap) = &options.network
+        && (tap.addresses.is_empty() || tap.addresses.contains(&Address::Dhcp))
+    {
+        observer(Event::AwaitingDhcp(&tap.name));
+    }
+    supervisor.run(options.grace, &mut observer)
+}

@@ -1,0 +1,119 @@
+//! What a guest is connected to, and the part of setting that up which needs privileges.
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+
+use ipnet::IpNet;
+use pinnace_dma::{LinkInfo, Mac};
+use pinnace_linux::{Tap, TapError, Watch};
+
+use crate::Error;
+
+const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
+const BACKLOG: i32 = 4096;
+
+/// What a guest is connected to.
+#[derive(Clone, Debug)]
+pub enum Network {
+    /// A private network, into which some of the host's TCP ports lead.
+    Published(Vec<Publish>),
+    /// A TAP interface.
+    Tap(TapOptions),
+}
+
+/// One of the host's ports that leads to one of the guest's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Publish {
+    /// Where the host listens. Port 0 picks a free one.
+    pub host: SocketAddr,
+    /// The guest's port.
+    pub guest: u16,
+}
+
+/// A guest's place on a TAP.
+#[derive(Clone, Debug)]
+pub struct TapOptions {
+    /// The interface, which must exist.
+    pub name: String,
+    /// The guest's addresses. None means DHCP.
+    pub addresses: Vec<Address>,
+    /// Its default routers.
+    pub gateways: Vec<IpAddr>,
+    /// Its Ethernet address. By default one that follows from the TAP's own, so that
+    /// it is the same on each run and differs between TAPs.
+    pub mac: Option<Mac>,
+}
+
+/// Where one of a guest's addresses comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// It is this one.
+    Fixed(IpNet),
+    /// From a DHCP server.
+    Dhcp,
+}
+
+pub struct OpenTap {
+    pub name: String,
+    pub tap: Tap,
+    pub watch: Watch,
+}
+
+pub struct Opened {
+    pub link: LinkInfo,
+    pub arguments: String,
+    pub tap: Option<OpenTap>,
+    /// The carrier takes these.
+    pub listeners: Vec<(TcpListener, u16)>,
+    /// What they are bound to.
+    pub published: Vec<Publish>,
+}
+
+pub fn open(network: &Network) -> Result<Opened, Error> {
+    match network {
+        Network::Published(ports) => publish(ports),
+        Network::Tap(options) => tap(options),
+    }
+}
+
+fn publish(ports: &[Publish]) -> Result<Opened, Error> {
+    let (mut listeners, mut published) = (Vec::new(), Vec::new());
+    for &Publish { host, guest } in ports {
+        let failed = |cause| Error::Listen { address: host, cause };
+        let listener = TcpListener::bind(host).map_err(failed)?;
+        rustix::net::listen(&listener, BACKLOG).map_err(|error| failed(error.into()))?;
+        published.push(Publish { host: listener.local_addr().map_err(failed)?, guest });
+        listeners.push((listener, guest));
+    }
+    Ok(Opened {
+        link: LinkInfo { mac: PUBLISHED_MAC, ..pinnace_relay::LINK },
+        arguments: format!("ip={}/{}", pinnace_relay::GUEST, pinnace_relay::PREFIX_LEN),
+        tap: None,
+        listeners,
+        published,
+    })
+}
+
+fn tap(options: &TapOptions) -> Result<Opened, Error> {
+    let name = options.name.clone();
+    let tap = Tap::open(&name)?;
+    let watch = Watch::new(&tap.interface).map_err(|error| TapError::Other(name.clone(), error))?;
+    let Mac([a, b, c, d, e, f]) = tap.host_mac;
+    let mac = options.mac.unwrap_or(Mac::local([a, !b, c, d, e, f]));
+    if mac == tap.host_mac {
+        return Err(Error::SameMac(mac));
+    }
+    let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
+    let addresses = options.addresses.iter().map(|address| match address {
+        Address::Fixed(net) => format!("ip={net}"),
+        Address::Dhcp => "ip=dhcp".into(),
+    });
+    let words: Vec<_> =
+        addresses.chain(options.gateways.iter().map(|ip| format!("gateway={ip}"))).collect();
+    Ok(Opened {
+        link: LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true },
+        arguments: words.join(" "),
+        tap: Some(OpenTap { name, tap, watch }),
+        listeners: Vec::new(),
+        published: Vec::new(),
+    })
+}

@@ -1,0 +1,163 @@
+//! What a guest's memory holds, and where. Nothing else is in it.
+
+use std::{
+    borrow::Cow,
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+};
+
+use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
+use pinnace_dma::LinkInfo;
+use pinnace_image::{Access, Image, PAGE};
+use pinnace_linux::{Bell, SharedRing, Waiter};
+use zerocopy::IntoBytes;
+
+use crate::{Error, sys};
+
+const MIB: u64 = 1 << 20;
+/// Unmapped space before each region that the tender places, which guards the stack too.
+pub const GAP: u64 = MIB;
+/// Those regions start at a random page in the 2^44 bytes from here.
+const PLACED_FROM: u64 = 1 << 45;
+
+/// A channel's memory, and the doorbell of the host's end.
+pub struct Port {
+    pub ring: SharedRing,
+    pub bell: Bell,
+}
+
+pub struct Devices {
+    pub control: Port,
+    pub console: Port,
+    pub network: Port,
+    pub link: LinkInfo,
+    /// What the guest sleeps on.
+    pub wait: Waiter,
+}
+
+pub enum Contents<'a> {
+    /// These bytes, then zeroes.
+    Bytes(Cow<'a, [u8]>),
+    /// Part of a file, from this offset, read when it is touched.
+    File(BorrowedFd<'a>, u64),
+    /// Memory that the host uses too.
+    Shared(BorrowedFd<'a>),
+}
+
+pub struct Region<'a> {
+    /// What to call it in a message.
+    pub name: &'static str,
+    pub address: u64,
+    pub len: u64,
+    pub access: Access,
+    pub contents: Contents<'a>,
+}
+
+pub struct Plan<'a> {
+    pub regions: Vec<Region<'a>>,
+    pub entry: u64,
+    pub stack: abi::Region,
+    pub boot_info: u64,
+    next: u64,
+}
+
+/// What is left of the guest's memory for its heap.
+pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
+    let fixed = image.program.memory_len() + abi::STACK_LEN;
+    (u64::from(memory_mib) * MIB).checked_sub(fixed).filter(|&heap| heap >= abi::MIN_HEAP).ok_or(
+        Error::TooLittleMemory { given: memory_mib, needed: (fixed + abi::MIN_HEAP).div_ceil(MIB) },
+    )
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(
+        image: &'a Image,
+        heap_len: u64,
+        devices: &'a Devices,
+        arguments: &str,
+    ) -> io::Result<Self> {
+        let mut regions = Vec::new();
+        for (segment, bytes) in image.program.segments() {
+            let name = match segment.access {
+                Access::Execute => "its code",
+                Access::Read => "its constants",
+                Access::Write => "its data",
+            };
+            let (address, len, access) = (segment.address, segment.memory_len, segment.access);
+            regions.push(Region {
+                name,
+                address,
+                len,
+                access,
+                contents: Contents::Bytes(bytes.into()),
+            });
+        }
+        let site = abi::Region { address: image.archive.address, len: image.archive.memory_len };
+        let contents = Contents::File(image.file.as_fd(), image.archive.file.start);
+        regions.push(Region {
+            name: "its site",
+            address: site.address,
+            len: site.len,
+            access: Access::Read,
+            contents,
+        });
+
+        let next = PLACED_FROM + u64::from(u32::from_ne_bytes(sys::random()?)) * PAGE;
+        let mut plan =
+            Self { regions, entry: image.program.entry(), stack: site, boot_info: 0, next };
+        let zeroes = || Contents::Bytes(Cow::Borrowed(&[]));
+        plan.stack = plan.place("its stack", abi::STACK_LEN, Access::Write, zeroes());
+        let link = devices.link;
+        let mut boot = BootInfo {
+            version: abi::VERSION,
+            platform: abi::PLATFORM_PROCESS,
+            heap: plan.place("its heap", heap_len, Access::Write, zeroes()),
+            site,
+            seed: sys::random()?,
+            control: plan.place_channel(&devices.control),
+            console: plan.place_channel(&devices.console),
+            network: plan.place_channel(&devices.network),
+            mac: link.mac.0,
+            mtu: link.mtu,
+            offloads: (u32::from(link.checksum_offload) * abi::OFFLOAD_CHECKSUM)
+                | (u32::from(link.segmentation_offload) * abi::OFFLOAD_SEGMENTATION),
+            wait: devices.wait.as_fd().as_raw_fd().unsigned_abs(),
+            arguments: [0; _],
+        };
+        if arguments.len() >= boot.arguments.len() {
+            return Err(io::ErrorKind::ArgumentListTooLong.into());
+        }
+        boot.arguments[..arguments.len()].copy_from_slice(arguments.as_bytes());
+        let boot = Contents::Bytes(boot.as_bytes().to_vec().into());
+        plan.boot_info = plan.place("its boot info", PAGE, Access::Read, boot).address;
+        Ok(plan)
+    }
+
+    fn place(
+        &mut self,
+        name: &'static str,
+        len: u64,
+        access: Access,
+        contents: Contents<'a>,
+    ) -> abi::Region {
+        let address = self.next + GAP;
+        self.next = (address + len).next_multiple_of(PAGE);
+        self.regions.push(Region { name, address, len, access, contents });
+        abi::Region { address, len }
+    }
+
+    fn place_channel(&mut self, Port { ring, bell }: &'a Port) -> ChannelInfo {
+        let capacity = ring.capacity();
+        let region = self.place(
+            "a ring",
+            capacity.memory_len() as u64,
+            Access::Write,
+            Contents::Shared(ring.as_fd()),
+        );
+        ChannelInfo {
+            address: region.address,
+            capacity: capacity.bytes(),
+            doorbell: bell.as_fd().as_raw_fd().unsigned_abs(),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Works out where a guest can be reached from what it says about itself.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::{Event, Publish};
+
+/// A guest that names more ports or addresses than this is not listened to.
+const LIMIT: usize = 256;
+
+pub struct Reach {
+    /// Empty when the guest's own addresses are the ones to use.
+    published: Vec<Publish>,
+    ports: Vec<u16>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Reach {
+    pub fn new(published: Vec<Publish>) -> Self {
+        Self { published, ports: Vec::new(), addresses: Vec::new() }
+    }
+
+    pub fn listening(&mut self, port: u16, observer: &mut dyn FnMut(Event<'_>)) {
+        if self.ports.len() < LIMIT && !self.ports.contains(&port) {
+            self.ports.push(port);
+            let published = self.published.iter().filter(|it| it.guest == port).map(|it| it.host);
+            let own = self.addresses.iter().map(|&address| SocketAddr::new(address, port));
+            published.chain(own).for_each(|address| observer(Event::Serving(port, address)));
+        }
+    }
+
+    pub fn address_added(&mut self, address: IpAddr, observer: &mut dyn FnMut(Event<'_>)) {
+        // A URL cannot name a link-local address without the client's interface.
+        let link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        if self.published.is_empty()
+            && !link_local
+            && self.addresses.len() < LIMIT
+            && !self.addresses.contains(&address)
+        {
+            self.addresses.push(address);
+            self.ports
+                .iter()
+                .for_each(|&port| observer(Event::Serving(port, SocketAddr::new(address, port))));
+        }
+    }
+
+    pub fn address_removed(&mut self, address: IpAddr, observer: &mut dyn FnMut(Event<'_>)) {
+        self.addresses
+            .extract_if(.., |known| *known == address)
+            .for_each(|lost| observer(Event::AddressLost(lost)));
+    }
+}

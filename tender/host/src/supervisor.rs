@@ -1,0 +1,231 @@
+//! The supervisor's loop: passes on the guest's text and the operator's signals, and
+//! sees the other two processes out. It never touches a frame.
+
+use std::{
+    io, mem,
+    os::fd::{AsFd, BorrowedFd},
+    time::{Duration, Instant},
+};
+
+use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost, decode, encode};
+use pinnace_linux::{Bell, Waiter};
+use pinnace_ring::{Channel, Tag};
+
+use crate::{
+    Error, Event,
+    carrier::{Carrier, News, Order},
+    network::{OpenTap, Opened},
+    policy, printable,
+    process::Guest,
+    reach::Reach,
+    sys::{Ending, Signals},
+    text::Lines,
+};
+
+/// Records taken from a ring in one turn, so that a guest cannot keep signals waiting.
+/// It is as many as the console's ring holds, so one turn empties an exited guest's.
+const TURN: usize = 4096;
+
+type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
+
+pub struct Supervisor {
+    guest: Guest,
+    carrier: Carrier,
+    tap: Option<OpenTap>,
+    control: Channel<Bell>,
+    console: Channel<Bell>,
+    signals: Signals,
+    waiter: Waiter,
+    lines: Lines,
+    reach: Reach,
+    link_up: bool,
+    link_losses: u64,
+    /// When the drain must be over.
+    deadline: Option<Instant>,
+    /// The guest's exit status, once it has one.
+    status: Option<u8>,
+}
+
+fn lost(error: io::Error) -> Error {
+    Error::Setup("watch the guest", error)
+}
+
+impl Supervisor {
+    pub fn new(
+        guest: Guest,
+        carrier: Carrier,
+        opened: Opened,
+        [control, console]: [Channel<Bell>; 2],
+        signals: Signals,
+        bell: &Bell,
+    ) -> io::Result<Self> {
+        let waiter = Waiter::new()?;
+        let sources = [
+            bell.as_fd(),
+            signals.as_fd(),
+            guest.child.as_fd(),
+            carrier.child.as_fd(),
+            carrier.line.as_fd(),
+        ];
+        for source in sources.into_iter().chain(opened.tap.iter().map(|open| open.watch.as_fd())) {
+            waiter.watch(source, 0)?;
+        }
+        Ok(Self {
+            guest,
+            carrier,
+            tap: opened.tap,
+            control,
+            console,
+            signals,
+            waiter,
+            lines: Lines::default(),
+            reach: Reach::new(opened.published),
+            link_up: true,
+            link_losses: 0,
+            deadline: None,
+            status: None,
+        })
+    }
+
+    pub fn confine(&self, guest_bell: BorrowedFd<'_>) -> io::Result<()> {
+        policy::confine([
+            policy::host(self.waiter.as_fd(), guest_bell, self.carrier.line.as_fd()),
+            policy::supervisor(
+                self.signals.as_fd(),
+                self.guest.child.as_fd(),
+                self.carrier.child.as_fd(),
+            ),
+            self.tap
+                .as_ref()
+                .map(|open| policy::tap_keeper(open.tap.as_fd(), open.watch.as_fd()))
+                .unwrap_or_default(),
+        ])
+    }
+
+    pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<u8, Error> {
+        loop {
+            // Asked first, so that whatever they said before they ended is heard below.
+            let guest =
+                if self.status.is_none() { self.guest.child.ending().map_err(lost)? } else { None };
+            let carrier = self.carrier.child.ending().map_err(lost)?;
+            self.follow_link(observer).map_err(lost)?;
+            self.hear_guest(observer)?;
+            self.hear_carrier(observer)?;
+            if let Some(ending) = guest {
+                self.lines.finish(|line| observer(Event::Console(line)));
+                self.status = Some(self.guest.outcome(ending)?);
+                self.carrier.line.send(&Order::Finish);
+                self.deadline.get_or_insert(Instant::now() + grace);
+            }
+            match (carrier, self.status) {
+                (None, _) => {}
+                (Some(Ending::Exited(0)), Some(status)) => return Ok(status),
+                (Some(Ending::Exited(status)), _) => {
+                    return Err(Error::Network(format!(
+                        "the network process exited with status {status}"
+                    )));
+                }
+                (Some(Ending::Killed(signal)), _) => {
+                    return Err(Error::Network(format!(
+                        "the network process was killed by signal {signal}"
+                    )));
+                }
+            }
+            self.hear_signals(grace, observer)?;
+            let left =
+                self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return self
+                    .status
+                    .filter(|&status| status != 0)
+                    .ok_or(Error::GraceOver(grace.as_secs()));
+            }
+            let idle = self.control.may_sleep() & self.console.may_sleep();
+            self.waiter.wait(if idle { left } else { Some(Duration::ZERO) }, drop).map_err(lost)?;
+        }
+    }
+
+    /// A guest that leaves its control ring full misses the message, and has only itself to blame.
+    fn tell(&mut self, message: ToGuest) -> Result<(), Error> {
+        let mut buffer = [0; MAX_MESSAGE];
+        let record = encode(&message, &mut buffer).unwrap_or_default();
+        self.control
+            .send(Tag::default(), record)
+            .map(drop)
+            .map_err(|why| Error::Corrupt("control", why))
+    }
+
+    fn hear_guest(&mut self, observer: Observer<'_>) -> Result<(), Error> {
+        let mut buffer = vec![0; self.console.max_record()];
+        for _ in 0..TURN {
+            let record =
+                self.console.receive(&mut buffer).map_err(|why| Error::Corrupt("console", why))?;
+            let Some(text) = record else { break };
+            self.lines.add(text, |line| observer(Event::Console(line)));
+        }
+        for _ in 0..TURN {
+            let record = self
+                .control
+                .receive(&mut buffer[..MAX_MESSAGE])
+                .map_err(|why| Error::Corrupt("control", why))?;
+            let Some(record) = record else { break };
+            match decode(record) {
+                Some(ToHost::Listening(port)) => self.reach.listening(port, observer),
+                Some(ToHost::AddressAdded(address)) => self.reach.address_added(address, observer),
+                Some(ToHost::AddressRemoved(address)) => {
+                    self.reach.address_removed(address, observer)
+                }
+                Some(ToHost::Counter(name, value)) => {
+                    observer(Event::Counter(&printable(name.as_bytes()), value))
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_carrier(&mut self, observer: Observer<'_>) -> Result<(), Error> {
+        loop {
+            match self.carrier.line.receive(&mut [0; MAX_MESSAGE]) {
+                Some(News::Counter(name, value)) => {
+                    observer(Event::Counter(&printable(name.as_bytes()), value))
+                }
+                Some(News::Failed(why)) => return Err(Error::Network(printable(why.as_bytes()))),
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn hear_signals(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
+        while let Some(signal) = self.signals.next() {
+            if signal == libc::SIGUSR1 {
+                self.tell(ToGuest::Report)?;
+                if self.status.is_none() {
+                    self.carrier.line.send(&Order::Report);
+                }
+                observer(Event::Counter("link_losses", self.link_losses));
+            } else if self.deadline.is_some() {
+                return Err(Error::Interrupted);
+            } else {
+                self.deadline = Some(Instant::now() + grace);
+                self.carrier.line.send(&Order::Drain);
+                self.tell(ToGuest::Drain)?;
+                observer(Event::Draining);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_link(&mut self, observer: Observer<'_>) -> io::Result<()> {
+        while let Some(open) = &self.tap
+            && let Some(up) = open.watch.next_state()?
+        {
+            if mem::replace(&mut self.link_up, up) != up {
+                self.link_losses += u64::from(!up);
+                observer(if up { Event::LinkUp(&open.name) } else { Event::LinkDown(&open.name) });
+                self.tell(ToGuest::Link { up }).map_err(io::Error::other)?;
+            }
+        }
+        Ok(())
+    }
+}
