@@ -32,6 +32,9 @@ pub enum Command {
         /// The kind of file to write
         #[arg(long, default_value = "elf")]
         format: Format,
+        /// A guest program of your own, in place of the web unikernel
+        #[arg(long, value_name = "ELF")]
+        unikernel: Option<PathBuf>,
     },
     /// Check an image, and show its manifest, files and sizes
     Inspect {

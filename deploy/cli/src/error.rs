@@ -13,6 +13,10 @@ pub enum Error {
     NotAFolder(PathBuf),
     #[error("{0:?} {1}")]
     Image(PathBuf, pinnace_image::Error),
+    #[error(
+        "{0:?} is not a guest program; compile one with pinnace-compile, and name the file that it prints"
+    )]
+    Unikernel(PathBuf, #[source] pinnace_image::Error),
     #[error("cannot read {0:?}: {1}; it must be a file of UTF-8 text, at most 64 KiB")]
     SettingsUnreadable(PathBuf, io::Error),
     #[error("in {0:?}: {1}")]

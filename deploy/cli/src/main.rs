@@ -31,7 +31,9 @@ macro_rules! say {
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Build { source, output, format: _ } => build(&source, &output).map(|()| 0),
+        Command::Build { source, output, format: _, unikernel } => {
+            build(&source, &output, unikernel.as_deref()).map(|()| 0)
+        }
         Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
     };
@@ -41,8 +43,8 @@ fn main() -> ExitCode {
     }))
 }
 
-fn build(source: &Path, output: &Path) -> Result<(), Error> {
-    let project = Project::load(source, Some(output))?;
+fn build(source: &Path, output: &Path, unikernel: Option<&Path>) -> Result<(), Error> {
+    let project = Project::load(source, Some(output), unikernel)?;
     project.build(Effort::Best, |build| build.to_path(output))?;
     let (files, len) =
         (project.tree.files(), output.metadata().map_or(0, |metadata| metadata.len()));
@@ -51,11 +53,17 @@ fn build(source: &Path, output: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-fn open_image(path: &Path) -> Result<Image, Error> {
-    let failed = |error| Error::Image(path.into(), error);
+fn open(path: &Path) -> Result<File, Error> {
     // Opening a pipe would wait for a writer.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return Err(failed(pinnace_image::Error::Foreign("it is not a regular file")));
+        return Err(Error::Image(
+            path.into(),
+            pinnace_image::Error::Foreign("it is not a regular file"),
+        ));
     }
-    Image::open(File::open(path).map_err(|error| Error::Open(path.into(), error))?).map_err(failed)
+    File::open(path).map_err(|error| Error::Open(path.into(), error))
+}
+
+fn open_image(path: &Path) -> Result<Image, Error> {
+    Image::open(open(path)?).map_err(|error| Error::Image(path.into(), error))
 }

@@ -37,6 +37,8 @@ struct Settings {
 pub struct Project {
     settings: Settings,
     pub tree: Tree,
+    /// The user's own program, if the stock one is not wanted.
+    unikernel: Option<PathBuf>,
 }
 
 impl Project {
@@ -44,11 +46,16 @@ impl Project {
         Self {
             settings: Settings { name: Some("welcome".into()), ..Settings::default() },
             tree: Tree::of(&WELCOME),
+            unikernel: None,
         }
     }
 
     /// Reads a folder, and says on standard error what it leaves out.
-    pub fn load(folder: &Path, output: Option<&Path>) -> Result<Self, Error> {
+    pub fn load(
+        folder: &Path,
+        output: Option<&Path>,
+        unikernel: Option<&Path>,
+    ) -> Result<Self, Error> {
         if !folder.metadata().map_err(|error| Error::Open(folder.into(), error))?.is_dir() {
             return Err(Error::NotAFolder(folder.into()));
         }
@@ -70,10 +77,8 @@ impl Project {
         }
         let excluded =
             [Some((&*path, Reason::Settings)), output.map(|output| (output, Reason::Output))];
-        let project = Self {
-            tree: Tree::walk(&site, &Vec::from_iter(excluded.into_iter().flatten()))?,
-            settings,
-        };
+        let tree = Tree::walk(&site, &Vec::from_iter(excluded.into_iter().flatten()))?;
+        let project = Self { tree, settings, unikernel: unikernel.map(Into::into) };
         project.check().map_err(wrong)?;
         project.report_omissions(&site);
         Ok(project)
@@ -106,7 +111,9 @@ impl Project {
         if skipped.len() > MAX_NAMED {
             say!(stderr, "note: left out {} more", skipped.len() - MAX_NAMED);
         }
-        if !self.settings.http.index.iter().any(|name| self.tree.has_file(name)) {
+        if self.unikernel.is_none()
+            && !self.settings.http.index.iter().any(|name| self.tree.has_file(name))
+        {
             say!(stderr, "note: {site:?} has no index page, so / will answer 403");
         }
     }
@@ -117,15 +124,23 @@ impl Project {
         effort: Effort,
         write: impl FnOnce(Build<'_>) -> Result<T, pinnace_build::Error>,
     ) -> Result<T, Error> {
-        let program = Program::parse(UNIKERNEL)
-            .map_err(|error| Error::Image("the built-in unikernel".into(), error))?;
         let Settings { name, memory, http, .. } = &self.settings;
+        let (program, unikernel, ports) = match &self.unikernel {
+            None => {
+                let port = Port { number: http.port.get(), scheme: "http".into() };
+                (Program::parse(UNIKERNEL), concat!("web ", env!("CARGO_PKG_VERSION")), vec![port])
+            }
+            // Only its author knows which ports it opens.
+            Some(path) => (Program::read(&crate::open(path)?), "custom", Vec::new()),
+        };
+        let program = program
+            .map_err(|error| Error::Unikernel(self.unikernel.clone().unwrap_or_default(), error))?;
         let description = Description {
             // Not the folder's name, which would make two checkouts build different images.
             name: name.clone().unwrap_or_else(|| "site".into()),
-            unikernel: concat!("web ", env!("CARGO_PKG_VERSION")).into(),
+            unikernel: unikernel.into(),
             memory_mib: *memory,
-            ports: vec![Port { number: http.port.get(), scheme: "http".into() }],
+            ports,
             settings: serde_json::json!({ "http": http }),
         };
         Ok(write(Build {

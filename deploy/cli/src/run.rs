@@ -19,7 +19,7 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     let tap = arguments.net.as_ref().map(|name| tap_options(name, arguments)).transpose()?;
     let image = match &arguments.source {
         None => pack(&Project::welcome())?,
-        Some(folder) if folder.is_dir() => pack(&Project::load(folder, None)?)?,
+        Some(folder) if folder.is_dir() => pack(&Project::load(folder, None, None)?)?,
         Some(file) => open_image(file)?,
     };
     let ports = image.manifest.description.ports.clone();

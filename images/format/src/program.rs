@@ -1,12 +1,13 @@
 //! A guest program: the code and data of an image, without its archive.
 
-use std::ops::Range;
+use std::{fs::File, ops::Range};
 
 use pinnace_abi::{NOTE_ABI, VERSION};
 
 use crate::{
     Access, Error, Segment,
     elf::{Elf, Source},
+    manifest::NOTE_MANIFEST,
 };
 
 /// A program ends below this, so that reading one takes bounded memory.
@@ -32,6 +33,15 @@ impl Program {
     /// Reads a guest as the linker wrote it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         Self::load(Elf::parse(&bytes, bytes.len() as u64, NOTE_ABI)?, &bytes)
+    }
+
+    /// The same, from a file.
+    pub fn read(file: &File) -> Result<Self, Error> {
+        let elf = Elf::parse(file, file.metadata()?.len(), NOTE_ABI)?;
+        if elf.note(NOTE_MANIFEST).is_some() {
+            return Err(Error::Damaged("it has a manifest already"));
+        }
+        Self::load(elf, file)
     }
 
     pub(crate) fn load(elf: Elf, source: &impl Source) -> Result<Self, Error> {

@@ -67,7 +67,8 @@ pub fn host<'a>(
         SYS_recvfrom(Fd(0, orders));
         SYS_clock_gettime();
         SYS_brk();
-        SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(3, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS));
+        SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(4, -1));
+        SYS_mprotect(Lacks(2, libc::PROT_EXEC));
         SYS_mremap();
         SYS_munmap();
         SYS_write(Int(0, libc::STDERR_FILENO));

@@ -83,3 +83,15 @@ macro_rules! println {
 pub fn print_line(text: core::fmt::Arguments<'_>) {
     system().console.print_line(text, || false);
 }
+
+/// For guests that test the tender.
+#[doc(hidden)]
+pub fn boot_info() -> &'static pinnace_abi::BootInfo {
+    system().platform.boot
+}
+
+/// For guests that test the tender.
+#[doc(hidden)]
+pub fn ring_doorbell(channel: pinnace_abi::ChannelInfo) {
+    pinnace_ring::Doorbell::ring(&platform::Bell(channel.doorbell));
+}

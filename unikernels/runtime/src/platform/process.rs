@@ -56,7 +56,7 @@ fn clock(id: usize) -> Duration {
 }
 
 /// An eventfd.
-pub struct Bell(u32);
+pub struct Bell(pub u32);
 
 impl Doorbell for Bell {
     fn ring(&self) {
@@ -74,7 +74,7 @@ pub fn region(region: Region) -> (*mut u8, usize) {
 pub struct Platform {
     pub site: &'static [u8],
     pub heap_len: usize,
-    wait: u32,
+    pub boot: &'static BootInfo,
 }
 
 impl Platform {
@@ -108,7 +108,7 @@ impl Platform {
         let (site, site_len) = region(boot.site);
         // SAFETY: the site is mapped read-only for good.
         let site = unsafe { slice::from_raw_parts(site, site_len) };
-        Some((Self { site, heap_len: region(boot.heap).1, wait: boot.wait }, devices))
+        Some((Self { site, heap_len: region(boot.heap).1, boot }, devices))
     }
 
     #[inline]
@@ -128,6 +128,8 @@ impl Platform {
         let mut event = [0u32; 3];
         let event = (&raw mut event).expose_provenance();
         // SAFETY: it writes one 12-byte event, and reads one timespec or none.
-        unsafe { syscall(EPOLL_PWAIT2, [self.wait as usize, event, 1, limit.expose_provenance()]) };
+        unsafe {
+            syscall(EPOLL_PWAIT2, [self.boot.wait as usize, event, 1, limit.expose_provenance()])
+        };
     }
 }

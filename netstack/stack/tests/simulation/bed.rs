@@ -1,0 +1,189 @@
+//! Stacks, the wire between them, and their clock.
+
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    task::{Poll, Waker},
+    time::Duration,
+};
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};
+use pinnace_stack::{Config, ConnectionId, Error, IpNet, ListenerId, Stack};
+use pinnace_time::Instant;
+
+pub const NOOP: &Waker = Waker::noop();
+pub const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(ip(1)), 80);
+
+pub const fn ip(host: u8) -> Ipv4Addr {
+    Ipv4Addr::new(10, 0, 0, host)
+}
+
+pub fn mac(host: u8) -> Mac {
+    Mac([2, 0, 0, 0, 0, host])
+}
+
+pub fn ready<T>(poll: Poll<T>) -> Option<T> {
+    match poll {
+        Poll::Ready(value) => Some(value),
+        Poll::Pending => None,
+    }
+}
+
+/// A link with no offloads, so that every checksum is made and checked.
+pub struct Wire {
+    mac: Mac,
+    pub inbox: VecDeque<Vec<u8>>,
+    pub outbox: Vec<Vec<u8>>,
+}
+
+impl Link for Wire {
+    fn info(&self) -> LinkInfo {
+        LinkInfo { mac: self.mac, mtu: 1500, checksum_offload: false, segmentation_offload: false }
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        while batch.room() > 0
+            && let Some(bytes) = self.inbox.pop_front()
+        {
+            let mut frame = pool.take(bytes.len()).unwrap();
+            frame.copy_from_slice(&bytes);
+            batch.push(frame);
+        }
+        Ok(())
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        while let Some(frame) = batch.pop() {
+            assert!(frame.len() <= 1514);
+            self.outbox.push(frame.to_vec());
+        }
+        Ok(())
+    }
+}
+
+pub struct Node {
+    pub stack: Stack,
+    pub wire: Wire,
+    pub now: Instant,
+}
+
+impl Node {
+    /// The machine at 10.0.0.`host` and fd00::`host`.
+    pub fn new(host: u8, max_connections: usize) -> Self {
+        let addresses = vec![
+            IpNet::new_assert(ip(host).into(), 24),
+            format!("fd00::{host}/64").parse().unwrap(),
+        ];
+        let config = Config {
+            addresses,
+            gateways: vec![],
+            dhcp: false,
+            slaac: true,
+            max_connections,
+            seed: [host; 32],
+        };
+        let wire = Wire { mac: mac(host), inbox: VecDeque::new(), outbox: Vec::new() };
+        let now = Instant::from_micros(1_000_000);
+        Self { stack: Stack::new(&config, wire.info(), now), wire, now }
+    }
+
+    /// Lets `span` pass, and then takes in all that has arrived.
+    pub fn step(&mut self, span: Duration) {
+        self.now = self.now + span;
+        loop {
+            self.stack.receive(&mut self.wire, self.now).unwrap();
+            self.stack.transmit(&mut self.wire).unwrap();
+            if self.wire.inbox.is_empty() {
+                break;
+            }
+        }
+    }
+
+    /// Lets `seconds` pass, waking only at the stack's deadlines. Returns how often it woke.
+    pub fn sleep(&mut self, seconds: u64) -> usize {
+        let (until, mut wakes) = (self.now + Duration::from_secs(seconds), 0);
+        self.step(Duration::ZERO);
+        while self.now < until {
+            self.step(self.stack.deadline().min(until).since(self.now));
+            wakes += 1;
+            assert!(wakes < 100_000, "the stack spins");
+        }
+        wakes
+    }
+
+    pub fn accept(&mut self, listener: ListenerId) -> Option<ConnectionId> {
+        ready(self.stack.tcp().accept(listener, NOOP))
+    }
+
+    /// Writes as much as fits.
+    pub fn write(&mut self, id: ConnectionId, bytes: &[u8]) -> usize {
+        let sent = self.stack.tcp().send(id, NOOP, |room| {
+            let len = room.len().min(bytes.len());
+            room[..len].copy_from_slice(&bytes[..len]);
+            len
+        });
+        ready(sent).map_or(0, |sent| sent.unwrap_or(0))
+    }
+
+    /// Appends what has arrived. True at the end of the stream.
+    pub fn read(&mut self, id: ConnectionId, into: &mut Vec<u8>) -> Result<bool, Error> {
+        loop {
+            let take = |bytes: &[u8]| {
+                into.extend(bytes);
+                bytes.len()
+            };
+            match self.stack.tcp().receive(id, NOOP, take)? {
+                Poll::Pending => return Ok(false),
+                Poll::Ready(0) => return Ok(true),
+                Poll::Ready(_) => {}
+            }
+        }
+    }
+}
+
+/// Two stacks on one wire.
+pub struct Pair {
+    pub server: Node,
+    pub client: Node,
+    pub listener: ListenerId,
+}
+
+impl Pair {
+    pub fn new(limit: usize, backlog: usize) -> Self {
+        let mut server = Node::new(1, limit);
+        let listener = server.stack.tcp().listen(SERVER.port(), backlog).unwrap();
+        Self { server, client: Node::new(2, 1000), listener }
+    }
+
+    /// Each millisecond, both send at once, and the frames cross.
+    pub fn run(&mut self, millis: u32) {
+        for _ in 0..millis {
+            self.server.step(Duration::from_millis(1));
+            self.client.step(Duration::from_millis(1));
+            self.server.wire.inbox.extend(self.client.wire.outbox.drain(..));
+            self.client.wire.inbox.extend(self.server.wire.outbox.drain(..));
+        }
+    }
+
+    /// The client's end and the server's.
+    pub fn connect(&mut self, to: SocketAddr) -> (ConnectionId, ConnectionId) {
+        let client = self.client.stack.tcp().connect(to).unwrap();
+        self.run(8);
+        (client, self.server.accept(self.listener).unwrap())
+    }
+}
+
+pub fn pattern(len: usize) -> Vec<u8> {
+    (0..=250).cycle().take(len).collect()
+}
+
+/// A seeded generator, so that a failure repeats.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        usize::try_from(self.0 >> 33).unwrap() % limit
+    }
+}

@@ -1,0 +1,146 @@
+//! A scratch folder and a network namespace.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use rustix::thread::UnshareFlags;
+use tempfile::TempDir;
+
+use crate::{Ended, Process, Reply, built};
+
+/// The host's address on the TAP.
+pub const HOST: &str = "10.0.0.1";
+/// The guest's.
+pub const GUEST: &str = "10.0.0.2";
+/// The Ethernet address that [`TAP`] gives the guest.
+pub const GUEST_MAC: &str = "02:00:00:00:00:02";
+/// The flags that put a guest on the TAP, which also has fd00::/64.
+pub const TAP: &str = "--net tap:tap0 --ip 10.0.0.2/24 --ip fd00::2/64 --mac 02:00:00:00:00:02";
+
+/// A scratch folder, in a thread that has a network namespace with a TAP to itself.
+pub struct Bed(TempDir);
+
+impl Bed {
+    /// Makes one, with a site of one page in `site/`.
+    pub fn new() -> Self {
+        // SAFETY: only the network is unshared, not the table of descriptors.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
+            .expect("this suite cannot run: it needs root or user namespaces");
+        let bed = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(bed.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+        bed.write("site/index.html", "home\n");
+        for command in [
+            "ip link set lo up",
+            "ip tuntap add tap0 mode tap",
+            "ip address add 10.0.0.1/24 dev tap0",
+            "ip address add fd00::1/64 dev tap0 nodad",
+            "ip link set tap0 up",
+        ] {
+            bed.ok(command);
+        }
+        bed
+    }
+
+    /// A path in the folder.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Writes a file, and the folders above it.
+    pub fn write(&self, name: impl AsRef<OsStr>, contents: impl AsRef<[u8]>) {
+        let path = self.path(name.as_ref());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    /// Reads a file.
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    /// A command of words with spaces between them, to run in the folder.
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let mut command = match words.next().unwrap() {
+            "pinnace" => Command::new(built("release/pinnace")),
+            "pinnace-debug" => Command::new(built("debug/pinnace")),
+            program => Command::new(program),
+        };
+        command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
+        command
+    }
+
+    /// Starts a command.
+    pub fn start(&self, line: &str) -> Process {
+        Process::start(&mut self.command(line))
+    }
+
+    /// Runs a command to its end.
+    pub fn run(&self, line: &str) -> Ended {
+        self.start(line).wait()
+    }
+
+    /// Runs a command that must succeed, and returns all that it printed.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let ended = self.run(line);
+        assert_eq!(ended.status, Some(0), "`{line}` failed:\n{}", ended.text);
+        ended.text
+    }
+
+    /// Runs a command that must exit with `status` and print one line, which has all of `words`.
+    #[track_caller]
+    pub fn fails(&self, line: &str, status: i32, words: &[&str]) {
+        let ended = self.run(line);
+        ended.assert(status, words);
+        assert_eq!(ended.text.lines().count(), 1, "{}", ended.text);
+    }
+
+    /// Starts `pinnace run`, and waits until it serves.
+    #[track_caller]
+    pub fn serve(&self, arguments: &str) -> Process {
+        let process = self.start(&format!("pinnace run {arguments}"));
+        process.wait_for("Serving on ");
+        process
+    }
+
+    /// Packs one of the guests that `tests/run` compiled as `NAME.img`.
+    pub fn pack_guest(&self, name: &str) {
+        fs::copy(built("guests/x86_64-unknown-linux-gnu/guest").join(name), self.path(name))
+            .unwrap();
+        self.ok(&format!("pinnace build site -o {name}.img --unikernel {name}"));
+    }
+
+    /// Makes one request with curl.
+    #[track_caller]
+    pub fn curl(&self, arguments: &str) -> Reply {
+        self.write("curl.body", "");
+        let head = self.ok(&format!(
+            "curl -qsS --globoff --path-as-is --max-time 50 -D - -o curl.body {arguments}"
+        ));
+        Reply::new(&head, self.read("curl.body"))
+    }
+}
+
+impl Default for Bed {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Bytes that neither repeat nor compress.
+pub fn noise(len: usize) -> Vec<u8> {
+    let mut state = 1u64;
+    let words = std::iter::repeat_with(|| {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        state.to_le_bytes()
+    });
+    words.flatten().take(len).collect()
+}

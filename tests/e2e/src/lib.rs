@@ -1,0 +1,43 @@
+//! What the end-to-end suites and the benchmark share. `tests/run` builds what they run.
+//!
+//! Every [`Bed`] moves its thread into a new network namespace, which the thread's
+//! sockets and children then use, so tests run side by side and touch no real interface.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bed;
+mod client;
+mod process;
+
+use std::{
+    env,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use bed::{Bed, GUEST, GUEST_MAC, HOST, TAP, noise};
+pub use client::{Client, Reply};
+pub use process::{Ended, Process, cpu_seconds, status_field};
+
+/// How long anything may take before a test gives up. No test passes for being quick.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Something that `tests/run` built, by its path in the target folder.
+pub fn built(path: &str) -> PathBuf {
+    let target = env::var_os("PINNACE_TARGET").expect("run this through tests/run or tests/bench");
+    PathBuf::from(target).join(path)
+}
+
+/// Tries until `attempt` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}

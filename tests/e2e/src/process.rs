@@ -1,0 +1,159 @@
+//! A child process and what it prints.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::Write,
+    process::{Child, Command, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::eventually;
+
+/// A running command, which is killed when this is dropped.
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ended {
+    /// Its exit status, unless a signal ended it.
+    pub status: Option<i32>,
+    /// Its output and its errors together.
+    pub text: String,
+}
+
+impl Ended {
+    /// Checks the status, and that each of `words` was printed.
+    #[track_caller]
+    pub fn assert(&self, status: i32, words: &[&str]) {
+        assert_eq!(self.status, Some(status), "{}", self.text);
+        for word in words {
+            assert!(self.text.contains(word), "{word:?} is not in:\n{}", self.text);
+        }
+    }
+}
+
+impl Process {
+    /// Starts it.
+    pub fn start(command: &mut Command) -> Self {
+        let log = tempfile::Builder::new().append(true).tempfile().unwrap();
+        let stream = || log.as_file().try_clone().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(stream()).stderr(stream()).spawn();
+        let child =
+            child.unwrap_or_else(|error| panic!("this suite cannot run {command:?}: {error}"));
+        Self { child, log }
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The ids of its children.
+    pub fn children(&self) -> Vec<u32> {
+        let list = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
+        list.split_whitespace().map(|id| id.parse().unwrap()).collect()
+    }
+
+    /// Its id and those of its children.
+    pub fn family(&self) -> Vec<u32> {
+        [vec![self.id()], self.children()].concat()
+    }
+
+    /// The id of the child of this name.
+    pub fn child(&self, name: &str) -> u32 {
+        eventually(name, || {
+            self.children()
+                .into_iter()
+                .find(|&id| status_field(id, "Name").as_deref() == Some(name))
+        })
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// What it has printed so far.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
+    }
+
+    /// Waits until it prints `words`, and returns the rest of that line.
+    #[track_caller]
+    pub fn wait_for(&self, words: &str) -> String {
+        eventually(words, || {
+            let alive =
+                status_field(self.id(), "State").is_some_and(|state| !state.starts_with('Z'));
+            let text = self.text();
+            let rest = text.split_once(words).and_then(|(_, rest)| rest.split_once('\n'));
+            assert!(alive || rest.is_some(), "it ended without printing {words:?}:\n{text}");
+            rest.map(|(line, _)| line.to_owned())
+        })
+    }
+
+    /// Asks a running `pinnace` for its counters.
+    pub fn counters(&self) -> BTreeMap<String, u64> {
+        self.log.as_file().write_all(b"--- counters\n").unwrap();
+        self.signal(Signal::USR1);
+        eventually("the counters", || {
+            let text = self.text();
+            let lines = text.rsplit_once("--- counters\n")?.1.lines();
+            let pairs = lines.filter_map(|line| line.strip_prefix("counter ")?.split_once(' '));
+            let counters: BTreeMap<_, _> =
+                pairs.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect();
+            // The last of the guest's, and the last of either carrier's.
+            let has = |name| counters.contains_key(name);
+            (has("dropped_transmit_full")
+                && (has("tap_dropped_bad_offload") || has("relay_dropped_transmit_full")))
+            .then_some(counters)
+        })
+    }
+
+    /// Waits for it to end.
+    #[track_caller]
+    pub fn wait(mut self) -> Ended {
+        let status = eventually("the command to end", || self.child.try_wait().unwrap());
+        Ended { status: status.code(), text: self.text() }
+    }
+
+    /// Sends SIGTERM, and waits.
+    #[track_caller]
+    pub fn stop(self) -> Ended {
+        self.signal(Signal::TERM);
+        self.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("process {} printed:\n{}", self.id(), self.text());
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A line of a process's status, or `None` if the process is gone.
+pub fn status_field(id: u32, name: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// The time that these processes have spent on a CPU, in user and kernel code.
+pub fn cpu_seconds(ids: &[u32]) -> f64 {
+    let threads = ids.iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap());
+    let nanos = threads.map(|thread| {
+        let line = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
+        line.split(' ').next().unwrap().parse::<f64>().unwrap()
+    });
+    nanos.sum::<f64>() / 1e9
+}

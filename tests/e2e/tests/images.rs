@@ -1,0 +1,235 @@
+//! Building and inspecting images, and what bad input gets.
+
+#![cfg(test)]
+
+use std::{fs, os::unix::fs::symlink};
+
+use pinnace_e2e::{Bed, built, noise};
+use serde_json::{Value, json};
+
+fn inspect(bed: &Bed, image: &str) -> Value {
+    serde_json::from_str(&bed.ok(&format!("pinnace inspect {image} --json"))).unwrap()
+}
+
+fn paths(bed: &Bed, image: &str) -> Vec<String> {
+    let report = inspect(bed, image);
+    report["files"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|file| file["path"].as_str().unwrap().into())
+        .collect()
+}
+
+#[test]
+fn the_same_files_give_the_same_image_anywhere_with_no_compiler() {
+    let bed = Bed::new();
+    let files = ["index.html", "b/c.css", "a.js"];
+    files.iter().for_each(|name| bed.write(format!("one/{name}"), name.repeat(100)));
+    files.iter().rev().for_each(|name| bed.write(format!("else/where/{name}"), name.repeat(100)));
+    bed.ok("touch -d 2001-01-01 one/a.js");
+    bed.ok("chmod 600 one/index.html");
+    assert!(
+        bed.command("pinnace build one -o one.img").env_clear().output().unwrap().status.success()
+    );
+    bed.ok("pinnace-debug build else/where -o two.img");
+    assert!(bed.read("one.img") == bed.read("two.img"));
+}
+
+#[test]
+fn an_image_is_a_small_elf_file_with_no_path_of_its_builder() {
+    let bed = Bed::new();
+    bed.ok("pinnace build site -o site.img");
+    let listing = bed.ok("readelf --wide --segments --notes site.img");
+    assert!(
+        listing.contains("EXEC") && listing.contains("Pinnace") && !listing.contains("RWE"),
+        "{listing}"
+    );
+    assert!(!listing.contains("Warning") && !listing.contains("Error"), "{listing}");
+    assert!(inspect(&bed, "site.img")["sizes"]["unikernel"].as_u64().unwrap() < 1 << 20);
+    let text = String::from_utf8_lossy(&bed.read("site.img")).into_owned();
+    for leak in ["/registry/src/", built("").parent().unwrap().to_str().unwrap()] {
+        assert!(!text.contains(leak), "{leak}");
+    }
+}
+
+#[test]
+fn inspect_shows_the_settings_files_and_sizes() {
+    let bed = Bed::new();
+    bed.write(
+        "pinnace.toml",
+        "name = \"docs\"\nsite = \"site\"\nmemory = 64\n\n[http]\nport = 8000\n",
+    );
+    bed.write("site/a b/long.css", "p { margin: 0 }\n".repeat(500));
+    bed.ok("pinnace build . -o site.img");
+    let report = inspect(&bed, "site.img");
+    for (key, value) in [
+        ("format", json!(1)),
+        ("abi", json!(1)),
+        ("name", json!("docs")),
+        ("memory_mib", json!(64)),
+    ] {
+        assert_eq!(report["manifest"][key], value);
+    }
+    assert_eq!(report["sizes"]["image"], bed.read("site.img").len());
+    let file = &report["files"][0];
+    assert_eq!((&file["path"], &file["size"]), (&json!("/a b/long.css"), &json!(8000)));
+    assert!(file["gzip"].as_u64().unwrap() < 200 && file["brotli"].as_u64().unwrap() < 200);
+    bed.run("pinnace inspect site.img")
+        .assert(0, &["docs", "http.port", "8000", "text/css", "/a b/long.css"]);
+    let _server = bed.serve("site.img");
+    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+}
+
+#[test]
+fn hidden_and_special_files_are_left_out_and_named() {
+    let bed = Bed::new();
+    for name in [".env", ".git/config", "a/.secret", ".well-known/security.txt", "pinnace.toml"] {
+        bed.write(format!("site/{name}"), "");
+    }
+    bed.ok("mkfifo site/pipe");
+    symlink("index.html", bed.path("site/alias.html")).unwrap();
+    symlink("../.well-known", bed.path("site/a/known")).unwrap();
+    bed.ok("pinnace build site -o site/site.img");
+    bed.run("pinnace build site -o site/site.img")
+        .assert(0, &["\".env\"", "\".git\"", "\"a/.secret\"", "\"pipe\"", "\"site.img\""]);
+    assert_eq!(
+        paths(&bed, "site/site.img"),
+        ["/.well-known/security.txt", "/a/known/security.txt", "/alias.html", "/index.html"]
+    );
+}
+
+#[test]
+fn a_bad_link_fails_the_build_and_leaves_the_old_image() {
+    let bed = Bed::new();
+    bed.write("secret", "key");
+    bed.write("site/.env", "key");
+    bed.ok("pinnace build site -o site.img");
+    let (before, entries) = (bed.read("site.img"), fs::read_dir(bed.path("")).unwrap().count());
+    for (target, why) in [
+        ("../secret", "outside the site"),
+        (".env", "hidden"),
+        ("gone", "missing"),
+        (".", "holds the link"),
+    ] {
+        symlink(target, bed.path("site/link")).unwrap();
+        bed.fails("pinnace build site -o site.img", 1, &["site/link", why, "remove the link"]);
+        fs::remove_file(bed.path("site/link")).unwrap();
+    }
+    assert!(bed.read("site.img") == before);
+    assert_eq!(fs::read_dir(bed.path("")).unwrap().count(), entries);
+}
+
+#[test]
+fn a_full_disk_fails_the_build_and_leaves_the_old_image() {
+    let bed = Bed::new();
+    let script = "mount -t tmpfs -o size=2m none out && \"$0\" build site -o out/site.img && cp out/site.img old \
+                  && mv large site/ && { \"$0\" build site -o out/site.img; ls -A out; cmp old out/site.img; }";
+    fs::create_dir(bed.path("out")).unwrap();
+    bed.write("large", noise(1 << 20));
+    let mut command = bed.command("unshare --mount sh -c");
+    let ended =
+        pinnace_e2e::Process::start(command.arg(script).arg(built("release/pinnace"))).wait();
+    ended.assert(0, &["cannot write \"out/site.img\": No space left"]);
+    assert!(ended.text.ends_with(")\nsite.img\n"), "{}", ended.text);
+}
+
+#[test]
+fn each_mistake_in_the_settings_is_named_with_its_place() {
+    let bed = Bed::new();
+    for (text, words) in [
+        (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "expected one of `port`"][..]),
+        (b"port = 80\n", &["line 1", "port", "`http`"]),
+        (b"[http]\nport = 70000\n", &["line 2", "70000"]),
+        (b"[http]\nsend_timeout = 0\n", &["line 2", "nonzero"]),
+        (b"memory = \"64M\"\n", &["line 1", "memory"]),
+        (b"memory = 0\n", &["memory", "MiB"]),
+        (b"site = \"pubilc\"\n", &["pubilc", "not a folder"]),
+        (b"[http]\nnot_found = \"oops.html\"\n", &["oops.html", "not a file in the site"]),
+        (b"[http]\nindex = [\"a/b\"]\n", &["a/b", "without a folder"]),
+        (b"\xff\xfen\0", &["UTF-8"]),
+        (&[b'#'; 65_537], &["64 KiB"]),
+    ] {
+        bed.write("site/pinnace.toml", text);
+        bed.fails("pinnace build site -o site.img", 1, &[&["site/pinnace.toml"], words].concat());
+    }
+    assert!(!bed.path("site.img").exists());
+}
+
+#[test]
+fn settings_saved_on_windows_give_the_same_image() {
+    let bed = Bed::new();
+    let text = "name = \"café\"\n[http]\nport = 81\n";
+    bed.write("site/pinnace.toml", text);
+    bed.ok("pinnace build site -o plain.img");
+    bed.write("site/pinnace.toml", format!("\u{feff}{}", text.replace('\n', " \r\n")));
+    bed.ok("pinnace build site -o windows.img");
+    assert!(bed.read("plain.img") == bed.read("windows.img"));
+}
+
+#[test]
+fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
+    let bed = Bed::new();
+    bed.ok("pinnace build site -o site.img");
+    let good = bed.read("site.img");
+    let find = |text: &[u8]| good.windows(text.len()).rposition(|window| window == text).unwrap();
+    let with = |at: usize, byte: u8| [&good[..at], &[byte], &good[at + 1..]].concat();
+    for (bytes, words) in [
+        (good[..20].to_vec(), ["cut short", "build it again"]),
+        (good[..good.len() / 2].to_vec(), ["cut short", "build it again"]),
+        (good[..good.len() - 1].to_vec(), ["cut short", "build it again"]),
+        (Vec::new(), ["empty", "pinnace build"]),
+        (b"<html>".to_vec(), ["not an ELF file", "pinnace build"]),
+        (fs::read("/bin/sh").unwrap(), ["not a Pinnace image", "pinnace build"]),
+        (with(5000, !good[5000]), ["checksum", "build it again"]),
+        (with(68, 7), ["writable and executable", "build it again"]),
+        (with(82, 0), ["outside a guest's memory", "build it again"]),
+        (with(find(b"{\"format\":1") + 10, b'9'), ["image format version 9", "newer pinnace"]),
+        (with(find(b"Pinnace\0\x01\0\0\0") + 8, 9), ["guest ABI version 9", "newer pinnace"]),
+    ] {
+        bed.write("bad.img", bytes);
+        for command in ["run", "inspect"] {
+            bed.fails(
+                &format!("pinnace {command} bad.img"),
+                1,
+                &[&["bad.img"], &words[..]].concat(),
+            );
+        }
+    }
+    bed.write("bad.img", with(good.len() - 1, 0));
+    bed.fails("pinnace inspect bad.img", 1, &["archive does not match its checksum"]);
+    bed.fails("pinnace run missing.img", 1, &["missing.img", "No such file"]);
+    bed.fails("pinnace build site -o x.img --unikernel site.img", 1, &["not a guest program"]);
+}
+
+#[test]
+fn no_byte_of_the_headers_can_crash_the_loader() {
+    let bed = Bed::new();
+    bed.ok("pinnace build site -o site.img");
+    let mut image = bed.read("site.img");
+    for at in 0..64 + 5 * 56 {
+        image[at] ^= 0xff;
+        bed.write("bad.img", &image);
+        let status = bed.command("pinnace inspect bad.img").output().unwrap().status.code();
+        assert!(matches!(status, Some(0 | 1)), "byte {at}: {status:?}");
+        image[at] ^= 0xff;
+    }
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let bed = Bed::new();
+    for (arguments, words) in [
+        ("build site", "--output"),
+        ("run --publish 8080", "8080:80"),
+        ("run --net eth0", "tap:IFACE"),
+        ("run --ip 10.0.0.2/24", "--net"),
+        ("run --net tap:tap0 --ip 10.0.0.2", "10.0.0.2/24"),
+        ("run --net tap:tap0 --ip 10.0.0.0/24", "one machine's address"),
+        ("run --net tap:tap0 --ip 10.0.0.2/24 --gateway 10.9.9.9", "not on the network"),
+        ("run --net tap:tap0 --mac ff:ff:ff:ff:ff:ff", "multicast"),
+        ("run --net tap:tap0 --publish 1:80", "cannot be used with"),
+    ] {
+        bed.run(&format!("pinnace {arguments}")).assert(2, &[words]);
+    }
+}

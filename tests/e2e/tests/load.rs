@@ -1,0 +1,129 @@
+//! Memory, limits and timeouts with many, slow and stalled clients.
+
+#![cfg(test)]
+
+use pinnace_e2e::{Bed, Client, GUEST, TAP, eventually, noise, status_field};
+
+#[test]
+fn a_steady_state_request_allocates_nothing() {
+    let bed = Bed::new();
+    bed.write("site/docs/large.txt", "words ".repeat(50_000));
+    let server = bed.serve(&format!("site {TAP}"));
+    let mut client = Client::connect((GUEST, 80));
+    let mut round = |count| {
+        for _ in 0..count {
+            for (path, fields, status) in [
+                ("/", "", 200),
+                ("/docs", "", 301),
+                ("/missing", "", 404),
+                ("/docs/large.txt", "", 200),
+                ("/docs/large.txt", "Accept-Encoding: br\r\n", 200),
+                ("/docs/large.txt", "Range: bytes=0-9,20-29\r\n", 206),
+            ] {
+                client.send(&format!("GET {path} HTTP/1.1\r\nHost: a\r\n{fields}\r\n"));
+                assert_eq!(client.reply().status, status);
+            }
+        }
+        server.counters()["heap_allocations"]
+    };
+    let warm = round(100);
+    assert!(warm > 0);
+    assert_eq!(round(300), warm);
+}
+
+#[test]
+fn an_idle_image_stays_small_and_asleep() {
+    let bed = Bed::new();
+    bed.write("site/large", noise(30 << 20));
+    bed.ok("pinnace build site -o site.img");
+    let server = bed.serve(&format!("site.img {TAP}"));
+    assert_eq!(bed.curl(GUEST).status, 200);
+    let sum = |field| -> u64 {
+        let number =
+            |id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap();
+        server.family().into_iter().map(number).sum()
+    };
+    assert!(sum("VmRSS") < 8 << 10, "{} KiB", sum("VmRSS"));
+    eventually("a whole second of sleep", || {
+        let before = (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family()));
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        (before == (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family())))
+            .then_some(())
+    });
+}
+
+#[test]
+fn idle_and_half_sent_requests_time_out_while_others_are_served() {
+    let bed = Bed::new();
+    bed.write("site/pinnace.toml", "[http]\nheader_timeout = 2\nkeep_alive_timeout = 2\n");
+    let server = bed.serve(&format!("site {TAP}"));
+    let mut clients: Vec<_> = (0..300).map(|_| Client::connect((GUEST, 80))).collect();
+    let (half_sent, rest) = clients.split_at_mut(100);
+    half_sent.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHo"));
+    assert_eq!(rest[199].get("/").status, 200);
+    assert_eq!(bed.curl(GUEST).status, 200);
+    half_sent.iter_mut().for_each(|client| assert_eq!(client.reply().status, 408));
+    clients.drain(..).for_each(|mut client| assert_eq!(client.rest().unwrap(), b""));
+    eventually("an empty table", || (server.counters()["tcp_connections"] == 0).then_some(()));
+}
+
+#[test]
+fn idle_connections_at_the_limit_make_way_for_a_new_client() {
+    let bed = Bed::new();
+    bed.write("site/pinnace.toml", "[http]\nmax_connections = 32\nheader_timeout = 600\n");
+    let server = bed.serve(&format!("site {TAP}"));
+    let _idle: Vec<_> = (0..100).map(|_| Client::connect((GUEST, 80))).collect();
+    assert_eq!(bed.curl(GUEST).status, 200);
+    let counters = server.counters();
+    assert!(
+        counters["dropped_connection_shed"] > 0 && counters["tcp_connections"] <= 32,
+        "{counters:?}"
+    );
+}
+
+#[test]
+fn stalled_downloads_fill_the_least_memory_without_harm_and_then_give_way() {
+    let bed = Bed::new();
+    bed.write("site/large", noise(20 << 20));
+    bed.write("site/pinnace.toml", "[http]\nsend_timeout = 2\n");
+    let server = bed.serve(&format!("site {TAP} --mem 5"));
+    let stall = |_| {
+        let mut client = Client::connect((GUEST, 80));
+        client.ask("/large");
+        client
+    };
+    let mut stalled: Vec<_> = (0..40).map(stall).collect();
+    assert_eq!(bed.curl(GUEST).status, 200);
+    assert!(server.counters()["dropped_connection_limit"] > 0);
+    assert!(stalled[0].rest().is_err(), "a cut download must end in a reset");
+}
+
+#[test]
+fn a_refusal_reaches_a_client_that_is_still_sending() {
+    let bed = Bed::new();
+    let _server = bed.serve(&format!("site {TAP}"));
+    for (fields, status) in [
+        (format!("X: {}", "a".repeat(20_000)), 431),
+        ("Content-Length: 2000000".into(), 413),
+        ("Content-Length: 5\r\nTransfer-Encoding: chunked".into(), 400),
+    ] {
+        let mut client = Client::connect((GUEST, 80));
+        client.send(&format!(
+            "POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n{}",
+            "b".repeat(2_000_000)
+        ));
+        assert_eq!(client.reply().status, status);
+        assert_eq!(client.rest().unwrap(), b"");
+    }
+}
+
+#[test]
+fn too_little_memory_is_refused_with_the_amount_that_works() {
+    let bed = Bed::new();
+    bed.fails("pinnace run site --mem 2", 1, &["2 MiB is too little", "at least 5", "--mem"]);
+    bed.write("site/pinnace.toml", "memory = 16\n[http]\nmax_connections = 1000\n");
+    let ended = bed.run("pinnace run site");
+    ended.assert(1, &["1000 connections need", "fewer connections"]);
+    let enough = ended.text.split("--mem ").nth(1).unwrap().split(',').next().unwrap();
+    bed.serve(&format!("site --mem {enough}")).stop().assert(0, &[]);
+}

@@ -1,0 +1,272 @@
+//! What a guest can and cannot do, and how a run ends.
+
+#![cfg(test)]
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::process::CommandExt,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use pinnace_e2e::{Bed, Client, GUEST, Process, TAP, eventually, noise, status_field};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+fn pid(id: u32) -> Pid {
+    Pid::from_raw(id.cast_signed()).unwrap()
+}
+
+#[track_caller]
+fn guest_ends(name: &str, status: i32, words: &[&str]) {
+    let bed = Bed::new();
+    bed.pack_guest(name);
+    // A debug build makes calls that a release build does not.
+    for (program, flags) in
+        [("pinnace", ""), ("pinnace", TAP), ("pinnace-debug", ""), ("pinnace-debug", TAP)]
+    {
+        let ended = bed.run(&format!("{program} run {name}.img {flags}"));
+        ended.assert(status, words);
+        assert!(
+            !ended.text.contains(['\x1b']) && !ended.text.contains("escaped"),
+            "{}",
+            ended.text
+        );
+    }
+}
+
+#[test]
+fn a_forbidden_call_is_reported_by_name() {
+    guest_ends("forbidden-call", 1, &["forbidden system call, socket (41), at 0x2"]);
+}
+
+#[test]
+fn an_allowed_call_is_pinned_to_its_descriptors() {
+    guest_ends("wrong-descriptor", 1, &["forbidden system call, write (1)"]);
+}
+
+#[test]
+fn the_32_bit_entry_is_shut() {
+    // A kernel without that entry faults the instruction instead.
+    guest_ends("foreign-call", 1, &["error: the guest "]);
+}
+
+#[test]
+fn code_and_site_cannot_be_written() {
+    guest_ends("write-text", 1, &["tried to write to its code"]);
+    guest_ends("write-site", 1, &["tried to write to its site"]);
+}
+
+#[test]
+fn the_heap_cannot_be_executed() {
+    guest_ends("execute-heap", 1, &["tried to execute its heap"]);
+}
+
+#[test]
+fn the_stack_is_guarded() {
+    guest_ends("overflow-stack", 1, &["overflowed its stack"]);
+}
+
+#[test]
+fn corrupt_ring_indices_end_the_guest_and_not_the_tender() {
+    guest_ends("corrupt-network", 1, &["error: the guest corrupted its network ring"]);
+    guest_ends(
+        "corrupt-console",
+        1,
+        &["error: the guest corrupted its console ring", "0x7ffffff0"],
+    );
+}
+
+#[test]
+fn a_panic_prints_its_message_and_place() {
+    guest_ends(
+        "panic",
+        101,
+        &["the guest panicked at tests/guests/src/bin/panic.rs", "the answer was 41"],
+    );
+}
+
+#[test]
+fn the_runtime_gives_clocks_entropy_and_tasks_and_the_status_passes_through() {
+    let bed = Bed::new();
+    bed.pack_guest("facilities");
+    let [first, second] = [(); 2].map(|()| {
+        let ended = bed.run("pinnace run facilities.img");
+        ended.assert(7, &["order [10, 20, 30], timeout None"]);
+        let number = |name| {
+            ended
+                .text
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .unwrap()
+                .parse::<u128>()
+                .unwrap()
+        };
+        assert!(number("waited ") >= 300);
+        assert!(
+            number("unix ")
+                .abs_diff(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().into())
+                < 100
+        );
+        number("random ")
+    });
+    assert_ne!(first, second);
+}
+
+#[test]
+fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
+    let bed = Bed::new();
+    bed.ok("pinnace build site -o site.img");
+    // A descriptor that the tender inherits must not reach the guest.
+    let mut command = bed.command("sh -c");
+    let line = format!("exec 9<site/index.html \"$0\" run site.img --mem 32 {TAP}");
+    let server = Process::start(command.arg(line).arg(pinnace_e2e::built("release/pinnace")));
+    server.wait_for("Serving on ");
+    let guest = server.child("pinnace-guest");
+
+    let descriptors = |id| {
+        let links = fs::read_dir(format!("/proc/{id}/fd"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path().read_link().unwrap());
+        let mut names: Vec<_> = links.map(|link| link.display().to_string()).collect();
+        names.sort();
+        names
+    };
+    assert_eq!(
+        descriptors(guest),
+        ["anon_inode:[eventfd]", "anon_inode:[eventfd]", "anon_inode:[eventpoll]"]
+    );
+    assert!(!descriptors(server.child("pinnace-carrier")).iter().any(|name| name.contains("site")));
+    assert_eq!(fs::read(format!("/proc/{guest}/environ")).unwrap(), b"");
+
+    let (mut found, mut anonymous) = (BTreeSet::new(), 0);
+    for line in fs::read_to_string(format!("/proc/{guest}/maps")).unwrap().lines() {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let name = fields.get(5).map_or("", |path| path.rsplit('/').next().unwrap());
+        if name.is_empty() {
+            let (start, end) = fields[0].split_once('-').unwrap();
+            anonymous +=
+                u64::from_str_radix(end, 16).unwrap() - u64::from_str_radix(start, 16).unwrap();
+        }
+        found.insert(format!("{} {name}", fields[1]));
+    }
+    // The first is the same in every process, and the second is there if the program has data.
+    for optional in ["--xp [vsyscall]", "rw-p memfd:pinnace-guest"] {
+        found.remove(optional);
+    }
+    let granted = [
+        "r--p memfd:pinnace-guest",
+        "r--p site.img",
+        "r-xp memfd:pinnace-guest",
+        "rw-p ",
+        "rw-s memfd:pinnace-console",
+        "rw-s memfd:pinnace-control",
+        "rw-s memfd:pinnace-network",
+        "rw-s memfd:pinnace-report",
+    ];
+    assert_eq!(Vec::from_iter(found), granted);
+    assert!(anonymous <= 32 << 20);
+}
+
+#[test]
+fn every_process_is_confined_and_has_no_privileges() {
+    let bed = Bed::new();
+    let has_other_users =
+        fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().last() != Some("1");
+    let filters = |id| status_field(id, "Seccomp_filters").unwrap().parse::<u32>().unwrap();
+    for flags in ["", TAP] {
+        let server = bed.serve(flags);
+        server.counters();
+        assert_eq!(server.family().len(), 3);
+        for id in server.family() {
+            let field = |name| status_field(id, name).unwrap();
+            assert_eq!(filters(id), filters(std::process::id()) + 1);
+            assert_eq!(
+                [field("NoNewPrivs"), field("CapPrm"), field("CapEff")],
+                ["1", "0000000000000000", "0000000000000000"]
+            );
+            assert!(field("Uid").split('\t').all(|uid| uid == "65534") || !has_other_users);
+        }
+    }
+}
+
+#[test]
+fn no_process_outlives_another() {
+    let bed = Bed::new();
+    for (victim, words) in [
+        ("", ""),
+        ("pinnace-guest", "the guest was killed by signal 9"),
+        ("pinnace-carrier", "killed by signal 9"),
+    ] {
+        let server = bed.serve(TAP);
+        let family = server.family();
+        kill_process(
+            pid(if victim.is_empty() { server.id() } else { server.child(victim) }),
+            Signal::KILL,
+        )
+        .unwrap();
+        let ended = server.wait();
+        assert!(
+            ended.text.contains(words) && ended.status == (!victim.is_empty()).then_some(1),
+            "{ended:?}"
+        );
+        let gone = |&id| status_field(id, "State").is_none_or(|state| state.starts_with('Z'));
+        eventually("the others to end", || family.iter().all(gone).then_some(()));
+    }
+}
+
+#[test]
+fn a_download_under_way_survives_sigterm_and_ctrl_c() {
+    let (bed, large) = (Bed::new(), noise(30 << 20));
+    bed.write("site/large", &large);
+    bed.ok("pinnace build site -o site.img");
+    for (program, flags, address, signal) in [
+        ("pinnace", TAP, (GUEST, 80), Signal::TERM),
+        ("pinnace", "", ("127.0.0.1", 8080), Signal::INT),
+        ("pinnace-debug", TAP, (GUEST, 80), Signal::INT),
+        ("pinnace-debug", "", ("127.0.0.1", 8080), Signal::TERM),
+    ] {
+        let server = Process::start(
+            bed.command(&format!("{program} run site.img {flags}")).process_group(0),
+        );
+        server.wait_for("Serving on ");
+        let (mut idle, mut download) = (Client::connect(address), Client::connect(address));
+        assert_eq!(idle.get("/").status, 200);
+        download.ask("/large");
+        assert_eq!(download.head().status, 200);
+        // As a terminal and systemd do, to all three processes.
+        kill_process_group(pid(server.id()), signal).unwrap();
+        assert_eq!(idle.rest().unwrap(), b"");
+        eventually("the port to close", || std::net::TcpStream::connect(address).err());
+        assert!(download.rest().unwrap() == large);
+        server.wait().assert(0, &[]);
+    }
+}
+
+#[test]
+fn a_guest_that_will_not_finish_is_ended_by_the_grace_or_a_second_signal() {
+    let bed = Bed::new();
+    bed.pack_guest("ignore-drain");
+    let server = bed.start("pinnace run ignore-drain.img --grace 1");
+    server.wait_for("spinning");
+    server.stop().assert(1, &["after 1 s", "--grace"]);
+    let server = bed.start("pinnace run ignore-drain.img --grace 600");
+    server.wait_for("spinning");
+    server.signal(Signal::TERM);
+    server.wait_for("Finishing");
+    server.stop().assert(1, &["second signal"]);
+}
+
+#[test]
+fn an_image_can_be_rebuilt_while_it_runs_and_cutting_it_short_is_explained() {
+    let bed = Bed::new();
+    bed.write("site/large", noise(1 << 20));
+    bed.ok("pinnace build site -o site.img");
+    bed.ok("ln site.img running.img");
+    let server = bed.serve("site.img");
+    bed.write("site/index.html", "new\n");
+    bed.ok("pinnace build site -o site.img");
+    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+    bed.write("running.img", "");
+    Client::connect("127.0.0.1:8080").ask("/large");
+    server.wait().assert(1, &["image file was cut short"]);
+}
