@@ -86,7 +86,8 @@ impl<'a> Relay<'a> {
         }
         let config = Config {
             addresses: vec![IpNet::new_assert(ROUTER, PREFIX_LEN)],
-            gateways: Vec::new(),
+            // Routers are looked up ahead of need, so the first burst of clients finds the guest.
+            gateways: vec![GUEST],
             dhcp: false,
             slaac: false,
             // Closed flows keep their connections for a moment.

@@ -150,14 +150,16 @@ fn a_tap_that_goes_down_is_reported_counted_and_used_again() {
 fn a_tap_that_starts_down_counts_its_drops_and_is_left_as_it_was() {
     let bed = Bed::new();
     bed.ok("ip link set tap0 down");
-    let features = bed.ok("ethtool -k tap0");
+    let features = || bed.ok("ethtool -k tap0").replace(" [requested on]", "");
+    let before = features();
     let server = bed.serve(&format!("site {TAP}"));
     server.wait_for("ip link set tap0 up");
     eventually("a drop", || (server.counters()["tap_dropped_down"] > 0).then_some(()));
     bed.ok("ip link set tap0 up");
     assert_eq!(bed.curl(GUEST).status, 200);
+    assert_ne!(features(), before);
     server.stop().assert(0, &[]);
-    assert_eq!(bed.ok("ethtool -k tap0"), features);
+    assert_eq!(features(), before);
 }
 
 #[test]

@@ -39,7 +39,7 @@ const HERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const THERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 /// Leaves room in a 64 KiB frame for real headers in place of the made-up one.
 const LARGEST_PACKET: Option<NonZeroUsize> = NonZeroUsize::new(65_535 - 64);
-/// Long enough for the delayed last ACK, or to stop a timer that sends nothing spinning.
+/// Longer than an ACK is delayed, and enough to stop a timer that sends nothing spinning.
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// As much of a connection's state as the table needs.
@@ -55,8 +55,9 @@ pub enum Phase {
 pub struct Machine {
     set: SocketSet<'static>,
     handle: SocketHandle,
-    /// smoltcp wipes unread data when TIME-WAIT ends, so its timers stop here.
-    quiet_at: Instant,
+    /// It has sent its last ACK. smoltcp wipes unread data when TIME-WAIT ends, so its
+    /// timers stop here.
+    quiet: bool,
 }
 
 impl Machine {
@@ -64,7 +65,7 @@ impl Machine {
         let buffer = |len| tcp::SocketBuffer::new(vec![0; len]);
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(tcp::Socket::new(buffer(RECEIVE_BUFFER), buffer(SEND_BUFFER)));
-        Self { set, handle, quiet_at: Instant::NEVER }
+        Self { set, handle, quiet: false }
     }
 
     #[inline]
@@ -78,7 +79,7 @@ impl Machine {
     }
 
     fn fresh(&mut self) -> &mut tcp::Socket<'static> {
-        self.quiet_at = Instant::NEVER;
+        self.quiet = false;
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(false);
@@ -234,17 +235,18 @@ impl Engine {
         ends: &Ends,
         network: &mut Network,
     ) -> Option<Instant> {
-        let (interface, now) = (self.interface(ends), network.now);
-        if machine.phase() == Phase::TimeWait {
-            machine.quiet_at = machine.quiet_at.min(now + PAUSE + PAUSE);
-            if machine.quiet_at <= now {
-                return Some(Instant::NEVER);
-            }
+        if machine.quiet {
+            return Some(Instant::NEVER);
         }
+        // The table may end TIME-WAIT early, so the last ACK must not be delayed.
+        let last = machine.phase() == Phase::TimeWait;
+        let (interface, now) =
+            (self.interface(ends), if last { network.now + PAUSE } else { network.now });
         let mut idle = false;
         loop {
             let due = from_smoltcp(interface.poll_at(to_smoltcp(now), &machine.set));
             if due > now {
+                machine.quiet = last;
                 return Some(due);
             } else if idle {
                 return Some(now + PAUSE);

@@ -142,3 +142,17 @@ fn closing_a_listener_resets_those_that_wait_and_frees_its_port() {
     assert_eq!(pair.server.stack.tcp().connections(), 0);
     assert!(pair.server.stack.tcp().listen(80, 1).is_ok());
 }
+
+#[test]
+fn the_last_ack_is_sent_even_when_time_wait_is_cut_short() {
+    let mut pair = Pair::new(300, 10);
+    let connections: Vec<_> = (0..200).map(|_| pair.connect(SERVER)).collect();
+    connections.iter().for_each(|&(client, _)| pair.client.stack.tcp().close(client));
+    pair.run(5);
+    for &(_, server) in &connections {
+        pair.server.write(server, b"with the FIN");
+        pair.server.stack.tcp().close(server);
+    }
+    pair.run(5);
+    assert_eq!(pair.server.stack.tcp().connections(), 0);
+}

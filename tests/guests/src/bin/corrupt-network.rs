@@ -6,7 +6,5 @@
 pinnace_runtime::main!(run);
 
 async fn run() -> Result<(), &'static str> {
-    pinnace_test_guests::corrupt(|boot| boot.network);
-    pinnace_runtime::time::sleep(core::time::Duration::from_secs(20)).await;
-    Err("it was allowed")
+    pinnace_test_guests::corrupt(|boot| boot.network)
 }

@@ -1,0 +1,60 @@
+//! The figures of `docs/performance.md`, measured beside nginx in the same run.
+
+#![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
+
+mod instructions;
+mod throughput;
+
+use std::{fs, thread, time::Duration};
+
+use pinnace_e2e::{Bed, GUEST, TAP, cpu_seconds, status_field};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The size of the page that nginx ships with.
+const PAGE_LEN: usize = 612;
+
+fn main() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let bed = Bed::new();
+    bed.write("site/index.html", "x".repeat(PAGE_LEN));
+    bed.write("site/pinnace.toml", "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n");
+    bed.ok("pinnace build site -o site.img");
+
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap();
+    let model =
+        cpus.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("unknown");
+    let (cores, kernel) = (thread::available_parallelism().unwrap(), bed.ok("uname -r"));
+    println!("{model}, {cores} cores, Linux {}, {}", kernel.trim(), bed.ok("nginx -v").trim());
+
+    footprint(&bed);
+    throughput::compare(&bed);
+    let [one, many] = [1, 10_000].map(|connections| instructions::per_request(&bed, connections));
+    println!(
+        "guest instructions per request: {one} at 1 connection, {many} at 10000, ratio {:.2}",
+        f64::from(many) / f64::from(one)
+    );
+}
+
+fn footprint(bed: &Bed) {
+    let report: serde_json::Value =
+        serde_json::from_str(&bed.ok("pinnace inspect site.img --json")).unwrap();
+    println!(
+        "image without its site: {} KiB",
+        report["sizes"]["unikernel"].as_u64().unwrap() >> 10
+    );
+
+    let server = bed.serve(&format!("site.img {TAP}"));
+    assert_eq!(bed.curl(GUEST).body.len(), PAGE_LEN);
+    let (family, idle) = (server.family(), Duration::from_secs(10));
+    let before = cpu_seconds(&family);
+    thread::sleep(idle);
+    let share = (cpu_seconds(&family) - before) / idle.as_secs_f64();
+    let resident =
+        |&id| status_field(id, "VmRSS").unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
+    let resident = family.iter().map(resident).sum::<f64>() / 1024.0;
+    println!(
+        "idle, all three processes: {resident:.1} MiB resident, {:.3}% of a CPU",
+        share * 100.0
+    );
+}
