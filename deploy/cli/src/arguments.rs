@@ -123,6 +123,7 @@ fn address(text: &str) -> Result<Address, &'static str> {
     let whole_network =
         ip.is_ipv4() && net.prefix_len() < 31 && [net.network(), net.broadcast()].contains(&ip);
     if whole_network
+        || ip.to_canonical() != ip
         || ip.is_multicast()
         || ip.is_unspecified()
         || ip.is_loopback()

@@ -20,6 +20,8 @@ const WELCOME: [(&str, &[u8]); 3] = [
     ("style.css", include_bytes!("../welcome/style.css")),
 ];
 
+/// The stock unikernel starts with this much.
+const MIN_MEMORY_MIB: u32 = 8;
 const MAX_SETTINGS_LEN: u64 = 64 << 10;
 /// Of what is left out of a site, this many things are named.
 const MAX_NAMED: usize = 20;
@@ -75,6 +77,24 @@ impl Project {
                 "`site` leads to {site:?}, which is not a folder; name the one that holds the files"
             )));
         }
+        let real =
+            |path: &Path| path.canonicalize().map_err(|error| Error::Open(path.into(), error));
+        let (real_site, real_folder) = (real(&site)?, real(folder)?);
+        let Ok(inside) = real_site.strip_prefix(&real_folder) else {
+            return Err(wrong(format!(
+                "`site` leads to {real_site:?}, outside this folder; move pinnace.toml above the site"
+            )));
+        };
+        if inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")) {
+            say!(stderr, "note: packing the hidden folder {inside:?}, which `site` leads to");
+        }
+        if output.is_some_and(|output| {
+            real(output).is_ok_and(|output| output == real_folder.join("pinnace.toml"))
+        }) {
+            return Err(Error::Usage(
+                "-o names the project's settings; name the image, such as site.img".into(),
+            ));
+        }
         let excluded =
             [Some((&*path, Reason::Settings)), output.map(|output| (output, Reason::Output))];
         let tree = Tree::walk(&site, &Vec::from_iter(excluded.into_iter().flatten()))?;
@@ -86,9 +106,11 @@ impl Project {
 
     fn check(&self) -> Result<(), String> {
         let Settings { memory, http, .. } = &self.settings;
-        if let Some(memory) = memory.filter(|memory| !(1..=MAX_MEMORY_MIB).contains(memory)) {
+        if let Some(memory) =
+            memory.filter(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(memory))
+        {
             return Err(format!(
-                "`memory` is {memory}; give it in MiB, from 1 to {MAX_MEMORY_MIB}"
+                "`memory` is {memory}; give it in MiB, from {MIN_MEMORY_MIB} to {MAX_MEMORY_MIB}"
             ));
         }
         if let Some(name) = http.index.iter().find(|name| name.is_empty() || name.contains('/')) {

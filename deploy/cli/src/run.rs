@@ -43,6 +43,15 @@ fn pack(project: &Project) -> Result<Image, Error> {
 }
 
 fn published(asked: &[Publish], ports: &[Port]) -> Result<Vec<Publish>, Error> {
+    let repeats = |(index, it): &(usize, &Publish)| {
+        it.host.port() != 0 && asked[..*index].iter().any(|earlier| earlier.host == it.host)
+    };
+    if let Some((_, twice)) = asked.iter().enumerate().find(repeats) {
+        return Err(Error::Usage(format!(
+            "--publish names {} twice; give each host port once",
+            twice.host
+        )));
+    }
     let first = ports.first().map(|port| port.number);
     let stray = asked.iter().find(|publish| ports.iter().all(|port| port.number != publish.guest));
     match (stray, first) {

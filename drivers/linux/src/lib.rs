@@ -8,11 +8,14 @@ mod pump;
 #[allow(unsafe_code)]
 mod shared;
 #[allow(unsafe_code)]
+mod socket;
+#[allow(unsafe_code)]
 mod tap;
 mod waiter;
 
 pub use netlink::{Interface, Watch};
 pub use pump::{Pump, PumpError};
 pub use shared::{Bell, SharedRing, sealed_memory};
+pub use socket::unacknowledged;
 pub use tap::{Tap, TapError};
 pub use waiter::{Waiter, Woken};

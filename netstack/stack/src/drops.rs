@@ -15,6 +15,8 @@ pinnace_dma::counters! {
         UnknownProtocol = "dropped_unknown_protocol",
         /// Nothing uses its TCP port. It was answered with a reset.
         ClosedPort = "dropped_closed_port",
+        /// Its sequence number is nowhere near the window.
+        WildSequence = "dropped_wild_sequence",
         /// A SYN found the listener's backlog full.
         BacklogFull = "dropped_backlog_full",
         /// A SYN found the connection table full.

@@ -22,7 +22,7 @@ pub enum Kind {
     Neighbour(IpAddr),
     RouterAdvert,
     /// Anything else in IP, with its protocol unless it is a fragment.
-    Other(Option<IpProtocol>),
+    Other(Path, Option<IpProtocol>),
 }
 
 impl From<smoltcp::wire::Error> for DropReason {
@@ -58,13 +58,14 @@ pub fn ipv4(bytes: &[u8], offset: usize) -> Result<Kind, DropReason> {
     if !packet.verify_checksum() {
         return Err(DropReason::BadChecksum);
     }
+    let path = Path { source: packet.src_addr().into(), destination: packet.dst_addr().into() };
     Ok(match packet.next_header() {
-        _ if packet.more_frags() || packet.frag_offset() != 0 => Kind::Other(None),
+        _ if packet.more_frags() || packet.frag_offset() != 0 => Kind::Other(path, None),
         IpProtocol::Tcp => Kind::Tcp(
-            Path { source: packet.src_addr().into(), destination: packet.dst_addr().into() },
+            path,
             offset + usize::from(packet.header_len())..offset + usize::from(packet.total_len()),
         ),
-        protocol => Kind::Other(Some(protocol)),
+        protocol => Kind::Other(path, Some(protocol)),
     })
 }
 
@@ -86,9 +87,12 @@ fn ipv6(bytes: &[u8], offset: usize) -> Result<Kind, DropReason> {
             Some(Icmpv6Message::NeighborSolicit | Icmpv6Message::NeighborAdvert),
         ) => Kind::Neighbour(path.source),
         // Hosts put hop-by-hop options only on multicast listener messages, which go to groups.
-        (IpProtocol::HopByHop, _) if !path.destination.is_multicast() => {
+        // smoltcp would take one that is sent to an address for a query about a group, and panic.
+        (IpProtocol::HopByHop, _) | (IpProtocol::Icmpv6, Some(Icmpv6Message::MldQuery))
+            if !path.destination.is_multicast() =>
+        {
             return Err(DropReason::UnknownProtocol);
         }
-        (protocol, _) => Kind::Other(Some(protocol)),
+        (protocol, _) => Kind::Other(path, Some(protocol)),
     })
 }

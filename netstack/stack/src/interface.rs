@@ -161,7 +161,7 @@ impl phy::TxToken for Port<'_> {
         frame.fill(0);
         let result = write(&mut frame);
         match (self.probe, ingress::parse(&frame).map(|parsed| parsed.kind)) {
-            (Some(found), Ok(Kind::Other(Some(PROBE)))) => {
+            (Some(found), Ok(Kind::Other(_, Some(PROBE)))) => {
                 *found = frame.first_chunk().copied().map(Mac)
             }
             // The cache sends requests of its own.

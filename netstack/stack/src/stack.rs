@@ -203,7 +203,11 @@ impl Stack {
                 return slaac.advertisement(&frame, &mut self.network);
             }
             Kind::Neighbour(address) => Some(address),
-            Kind::Other(_) => None,
+            // smoltcp would answer such a source, or renew a lease with it, and panic.
+            Kind::Other(path, _) if !self.network.addresses.is_peer(path.source) => {
+                return Err(DropReason::BadSource);
+            }
+            Kind::Other(..) => None,
         };
         egress::complete_checksum(&mut frame);
         let network = &mut self.network;

@@ -48,7 +48,9 @@ pub enum Error {
     #[error("{0}")]
     Network(String),
     /// The guest had not finished when its time was up.
-    #[error("connections were still open after {0} s, and were cut; allow longer with --grace")]
+    #[error(
+        "the guest had not finished after {0} s, so any open connections were cut; allow longer with --grace"
+    )]
     GraceOver(u64),
     /// A second signal cut the drain short.
     #[error("stopped by a second signal; open connections were cut")]

@@ -1,10 +1,14 @@
 //! What a guest is connected to, and the part of setting that up which needs privileges.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr, TcpListener},
+};
 
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::{Tap, TapError, Watch};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use crate::Error;
 
@@ -79,8 +83,7 @@ fn publish(ports: &[Publish]) -> Result<Opened, Error> {
     let (mut listeners, mut published) = (Vec::new(), Vec::new());
     for &Publish { host, guest } in ports {
         let failed = |cause| Error::Listen { address: host, cause };
-        let listener = TcpListener::bind(host).map_err(failed)?;
-        rustix::net::listen(&listener, BACKLOG).map_err(|error| failed(error.into()))?;
+        let listener = listen(host).map_err(failed)?;
         published.push(Publish { host: listener.local_addr().map_err(failed)?, guest });
         listeners.push((listener, guest));
     }
@@ -91,6 +94,19 @@ fn publish(ports: &[Publish]) -> Result<Opened, Error> {
         listeners,
         published,
     })
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if address.is_ipv6() {
+        // So that `[::]` means what it says, and `0.0.0.0` can be published beside it.
+        sockopt::set_ipv6_v6only(&socket, true)?;
+    }
+    net::bind(&socket, &address)?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket.into())
 }
 
 fn tap(options: &TapOptions) -> Result<Opened, Error> {

@@ -70,6 +70,8 @@ pub fn host<'a>(
         SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(4, -1));
         SYS_mprotect(Lacks(2, libc::PROT_EXEC));
         SYS_mremap();
+        // The unwinder sets itself up with this, and the C library aborts if it fails.
+        SYS_futex();
         SYS_munmap();
         SYS_write(Int(0, libc::STDERR_FILENO));
         // Debug builds check a descriptor before they close it.
@@ -117,6 +119,8 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
         SYS_recvfrom();
         SYS_sendto(Is(4, 0));
         SYS_shutdown();
+        SYS_getsockopt(Int(1, libc::SOL_SOCKET), Int(2, libc::SO_ERROR));
+        SYS_ioctl(Is(1, libc::TIOCOUTQ));
         SYS_setsockopt(Int(1, libc::IPPROTO_TCP), Int(2, libc::TCP_NODELAY));
         SYS_setsockopt(Int(1, libc::SOL_SOCKET), Int(2, libc::SO_LINGER));
         SYS_epoll_ctl(Fd(0, waiter));

@@ -137,6 +137,8 @@ impl Signals {
                 libc::sigaddset(&raw mut set, signal);
             }
             libc::sigprocmask(libc::SIG_BLOCK, &raw const set, ptr::null_mut());
+            // As for any server, losing its terminal is no reason to stop.
+            libc::signal(libc::SIGHUP, libc::SIG_IGN);
             // If our parent ignored this, the kernel would reap our children for us.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {

@@ -69,6 +69,13 @@ impl Flow {
         }
     }
 
+    /// Whether the client has all that was written. Until then the socket must stay open,
+    /// since one more byte from the client would reset a closed one, with its data.
+    pub fn is_delivered(&self) -> bool {
+        !matches!(self.socket.take_error(), Ok(None))
+            || !pinnace_linux::unacknowledged(&self.socket).is_ok_and(|bytes| bytes > 0)
+    }
+
     pub fn close(self, tcp: &mut Tcp<'_>) {
         tcp.close(self.connection);
     }

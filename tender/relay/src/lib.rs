@@ -42,6 +42,8 @@ pub const LINK: LinkInfo = LinkInfo {
 const MAX_FLOWS: usize = 4096;
 /// How long a silent client may stay once the guest has closed.
 const LINGER: Duration = Duration::from_secs(30);
+/// No event says that a client has acknowledged everything, so it is asked this often.
+const RECHECK: Duration = Duration::from_millis(20);
 const LISTENERS: u64 = 1;
 const FIRST_FLOW: u64 = 2;
 
@@ -154,7 +156,7 @@ impl<'a> Relay<'a> {
         let now = self.now();
         self.stack.receive(&mut self.link, now)?;
         while let Some(id) = self.lingering.pop(now) {
-            self.end(id);
+            if self.guest_gone { self.advance(id, now) } else { self.end(id) }
         }
         loop {
             if let Ok(id) = self.news.1.try_recv() {
@@ -170,6 +172,7 @@ impl<'a> Relay<'a> {
         match flow.advance(&mut self.stack.tcp(), self.guest_gone) {
             State::Open => {}
             State::GuestClosed if !self.guest_gone => self.lingering.set(id, now + LINGER),
+            State::GuestClosed if !flow.is_delivered() => self.lingering.set(id, now + RECHECK),
             State::GuestClosed | State::Over => self.end(id),
         }
     }

@@ -144,6 +144,7 @@ fn each_mistake_in_the_settings_is_named_with_its_place() {
         (b"[http]\nsend_timeout = 0\n", &["line 2", "nonzero"]),
         (b"memory = \"64M\"\n", &["line 1", "memory"]),
         (b"memory = 0\n", &["memory", "MiB"]),
+        (b"site = \"..\"\n", &["outside this folder"]),
         (b"site = \"pubilc\"\n", &["pubilc", "not a folder"]),
         (b"[http]\nnot_found = \"oops.html\"\n", &["oops.html", "not a file in the site"]),
         (b"[http]\nindex = [\"a/b\"]\n", &["a/b", "without a folder"]),

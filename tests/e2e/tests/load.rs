@@ -70,9 +70,19 @@ fn idle_and_half_sent_requests_time_out_while_others_are_served() {
 #[test]
 fn idle_connections_at_the_limit_make_way_for_a_new_client() {
     let bed = Bed::new();
-    bed.write("site/pinnace.toml", "[http]\nmax_connections = 32\nheader_timeout = 600\n");
+    bed.write(
+        "site/pinnace.toml",
+        "[http]\nmax_connections = 32\nheader_timeout = 600\nbody_timeout = 600\n",
+    );
     let server = bed.serve(&format!("site {TAP}"));
-    let _idle: Vec<_> = (0..100).map(|_| Client::connect((GUEST, 80))).collect();
+    let connect = |index: usize| {
+        let mut client = Client::connect((GUEST, 80));
+        client.send(
+            ["POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n", "GET / HT", ""][index / 40],
+        );
+        client
+    };
+    let _idle: Vec<_> = (0..120).map(connect).collect();
     assert_eq!(bed.curl(GUEST).status, 200);
     let counters = server.counters();
     assert!(

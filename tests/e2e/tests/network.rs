@@ -188,7 +188,7 @@ fn a_network_that_cannot_be_had_gets_its_cause_and_remedy() {
 #[test]
 fn several_ports_can_be_published() {
     let bed = Bed::new();
-    let server = bed.serve("site --publish 0:80 --publish [::1]:9000:80");
+    let server = bed.serve("site --publish 0:80 --publish [::]:9000:80 --publish 0.0.0.0:9000:80");
     for url in [server.wait_for("Serving on "), "http://[::1]:9000".into()] {
         assert_eq!(bed.curl(&url).said(), (200, "home\n"));
     }

@@ -5,8 +5,9 @@
 use std::{
     collections::BTreeSet,
     fs,
+    io::Read,
     os::unix::process::CommandExt,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use pinnace_e2e::{Bed, Client, GUEST, Process, TAP, eventually, noise, status_field};
@@ -226,18 +227,29 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         ("pinnace-debug", "", ("127.0.0.1", 8080), Signal::TERM),
     ] {
         let server = Process::start(
-            bed.command(&format!("{program} run site.img {flags}")).process_group(0),
+            bed.command(&format!("{program} run site.img --grace 9 {flags}")).process_group(0),
         );
         server.wait_for("Serving on ");
         let (mut idle, mut download) = (Client::connect(address), Client::connect(address));
-        assert_eq!(idle.get("/").status, 200);
+        // Neither a spare line end nor the rest of a body that nobody wants is work under way.
+        idle.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx\r\n");
+        let mut unwanted = Client::connect(address);
+        unwanted.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx");
+        assert_eq!([idle.reply().status, unwanted.reply().status], [405; 2]);
         download.ask("/large");
         assert_eq!(download.head().status, 200);
         // As a terminal and systemd do, to all three processes.
         kill_process_group(pid(server.id()), signal).unwrap();
         assert_eq!(idle.rest().unwrap(), b"");
         eventually("the port to close", || std::net::TcpStream::connect(address).err());
-        assert!(download.rest().unwrap() == large);
+        let mut received = vec![0; large.len() - 100_000];
+        download.0.read_exact(&mut received).unwrap();
+        // By now the rest is in the host's buffers, which a late request must not reset.
+        std::thread::sleep(Duration::from_millis(200));
+        download.ask("/");
+        received.extend(download.0.by_ref().take(100_000).bytes().map(Result::unwrap));
+        assert!(received == large);
+        drop(download);
         server.wait().assert(0, &[]);
     }
 }

@@ -41,7 +41,28 @@ impl<'a, T: Transport> Exchange<'a, T> {
         Response::new(self, status)
     }
 
-    pub(crate) async fn next_bytes(&mut self, most: usize) -> Result<&[u8], Error> {
+    /// Skips what the handler left of the body. Nobody wants it, so it gets one timeout
+    /// in all, and the connection counts as idle. False if the end was not reached.
+    pub(crate) async fn discard_body(&mut self) -> Result<bool, Error> {
+        let Progress { unread, body, .. } = self.progress;
+        if !body.is_done() {
+            self.transport.set_timeout(self.server.limits.body_timeout);
+            self.transport.set_idle(true);
+        }
+        while !body.is_done() {
+            if Range::is_empty(unread) && self.transport.readable().await? {
+                *unread = 0..self.transport.read(self.input).await?;
+            }
+            if Range::is_empty(unread) {
+                return Ok(false);
+            }
+            let (framing, len) = body.decode(&self.input[unread.clone()], usize::MAX)?;
+            unread.start += framing + len;
+        }
+        Ok(true)
+    }
+
+    async fn next_bytes(&mut self, most: usize) -> Result<&[u8], Error> {
         self.release_body().await?;
         self.transport.set_timeout(self.server.limits.body_timeout);
         // A body that went wrong leaves no way to find the next request.

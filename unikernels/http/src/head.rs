@@ -77,7 +77,10 @@ pub fn parse(input: &[u8], fields: &mut Vec<Field>, max_body: u64) -> Result<Opt
 
 fn version_status(input: &[u8]) -> Status {
     match input.splitn(3, |&byte| byte == b' ').nth(2) {
-        Some([b'H', b'T', b'T', b'P', b'/', b'2'..=b'9', ..]) => Status::HTTP_VERSION_NOT_SUPPORTED,
+        Some(
+            [b'H', b'T', b'T', b'P', b'/', b'2'..=b'9', ..]
+            | [b'H', b'T', b'T', b'P', b'/', b'1', b'.', b'2'..=b'9', ..],
+        ) => Status::HTTP_VERSION_NOT_SUPPORTED,
         _ => Status::BAD_REQUEST,
     }
 }
@@ -101,11 +104,21 @@ pub fn split_absolute(target: &str) -> Option<(&str, &str)> {
         .then(|| rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
 }
 
-fn is_host(host: &[u8]) -> bool {
-    host.iter().all(|byte| {
+/// A name or an address in brackets, and perhaps a port (RFC 3986, 3.2.2).
+fn is_host(text: &[u8]) -> bool {
+    let plain = |byte: &u8| {
         byte.is_ascii_alphanumeric()
-            || matches!(byte, b'!' | b'$'..=b'.' | b':' | b';' | b'=' | b'[' | b']' | b'_' | b'~')
-    })
+            || matches!(byte, b'!' | b'$'..=b'.' | b';' | b'=' | b'_' | b'~')
+    };
+    let rest = match text {
+        [b'[', inside @ ..] => {
+            let len = inside.iter().take_while(|byte| plain(byte) || **byte == b':').count();
+            inside[len..].strip_prefix(b"]")
+        }
+        _ => Some(&text[text.iter().take_while(|byte| plain(byte)).count()..]),
+    };
+    matches!(rest, Some([]))
+        || matches!(rest, Some([b':', port @ ..]) if port.iter().all(u8::is_ascii_digit))
 }
 
 /// The fields that the server itself acts on.

@@ -59,6 +59,14 @@ struct Workspace {
     output: Vec<u8>,
 }
 
+impl Workspace {
+    /// Some clients end a body with a spare line end (RFC 9112, 2.2).
+    fn skip_blank_lines(&mut self) {
+        let bytes = self.input[self.unread.clone()].iter();
+        self.unread.start += bytes.take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    }
+}
+
 /// What all connections share.
 pub struct Server {
     pub(crate) limits: Limits,
@@ -97,6 +105,7 @@ impl Server {
             while outcome == Ok(true) {
                 outcome = self.exchange(transport, handler, &mut workspace).await;
                 transport.set_idle(true);
+                workspace.skip_blank_lines();
                 if workspace.unread.is_empty() {
                     break;
                 }
@@ -165,12 +174,9 @@ impl Server {
             exchange.progress.keep_alive = false;
             return exchange.respond(status).send_reason().await.map(|_| false);
         }
-        while exchange.progress.keep_alive && !exchange.progress.body.is_done() {
-            // A failure clears `keep_alive`, and the response that was sent stands.
-            let _ = exchange.next_bytes(usize::MAX).await;
-        }
+        let reusable = exchange.progress.keep_alive && exchange.discard_body().await == Ok(true);
         *unread = split + progress.unread.start..split + progress.unread.end;
-        Ok(progress.keep_alive)
+        Ok(reusable)
     }
 
     /// `None` if the client went away without starting a request.
@@ -179,15 +185,16 @@ impl Server {
         transport: &mut impl Transport,
         workspace: &mut Workspace,
     ) -> Result<Option<Head>, Error> {
-        let Workspace { input, unread, fields, .. } = workspace;
         transport.set_timeout(self.limits.header_timeout);
         let mut worth_parsing = true;
         loop {
-            // Some clients end a body with a spare line end (RFC 9112, 2.2).
-            unread.start += input[unread.clone()]
-                .iter()
-                .take_while(|byte| matches!(byte, b'\r' | b'\n'))
-                .count();
+            workspace.skip_blank_lines();
+            let Workspace { input, unread, fields, .. } = workspace;
+            // Blank lines alone start no request, and so must not hold up a drain.
+            if unread.start > 0 && Range::is_empty(unread) && transport.readable().await != Ok(true)
+            {
+                return Ok(None);
+            }
             let head = if worth_parsing && !Range::is_empty(unread) {
                 head::parse(&input[unread.clone()], fields, self.limits.max_body)?
             } else {

@@ -19,7 +19,10 @@ use smoltcp::{
     phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium, PacketMeta},
     socket::tcp::{self, CongestionControl, RecvError, State},
     time,
-    wire::{HardwareAddress, IPV4_HEADER_LEN, IpCidr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket},
+    wire::{
+        HardwareAddress, IPV4_HEADER_LEN, IpCidr, IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket,
+        TcpSeqNumber,
+    },
 };
 
 use super::connection::Ends;
@@ -58,6 +61,8 @@ pub struct Machine {
     /// It has sent its last ACK. smoltcp wipes unread data when TIME-WAIT ends, so its
     /// timers stop here.
     quiet: bool,
+    /// The last sequence number that it acknowledged.
+    acknowledged: Option<TcpSeqNumber>,
 }
 
 impl Machine {
@@ -65,7 +70,7 @@ impl Machine {
         let buffer = |len| tcp::SocketBuffer::new(vec![0; len]);
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(tcp::Socket::new(buffer(RECEIVE_BUFFER), buffer(SEND_BUFFER)));
-        Self { set, handle, quiet: false }
+        Self { set, handle, quiet: false, acknowledged: None }
     }
 
     #[inline]
@@ -79,7 +84,7 @@ impl Machine {
     }
 
     fn fresh(&mut self) -> &mut tcp::Socket<'static> {
-        self.quiet = false;
+        (self.quiet, self.acknowledged) = (false, None);
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(false);
@@ -96,6 +101,14 @@ impl Machine {
             State::TimeWait => Phase::TimeWait,
             _ => Phase::Open,
         }
+    }
+
+    /// Whether a segment is so far from the window that smoltcp's comparisons would wrap,
+    /// which can make it panic.
+    #[inline]
+    pub fn is_wild(&self, sequence: TcpSeqNumber) -> bool {
+        self.acknowledged
+            .is_some_and(|ours| sequence.0.wrapping_sub(ours.0).unsigned_abs() > 1 << 30)
     }
 
     /// Bytes that were written and not yet acknowledged.
@@ -172,7 +185,9 @@ impl Engine {
             let mut config = iface::Config::new(HardwareAddress::Ip);
             config.random_seed = seed.rotate_left(if address == HERE { 0 } else { 32 });
             let now = to_smoltcp(network.now);
-            let mut wire = Wire::new(Path { source: address, destination: address }, network);
+            let mut unused = None;
+            let mut wire =
+                Wire::new(Path { source: address, destination: address }, network, &mut unused);
             let mut interface = iface::Interface::new(config, &mut wire, now);
             interface.update_ip_addrs(|list| list.extend([IpCidr::new(HERE.into(), 24)]));
             interface
@@ -221,9 +236,11 @@ impl Engine {
         let mut front = Ipv4Packet::new_unchecked(segment.prepend(IPV4_HEADER_LEN));
         header.emit(&mut front, &ChecksumCapabilities::ignored());
         let now = to_smoltcp(network.now);
-        let mut wire = Wire { packet: Some(&segment), ..Wire::new(ends.path(), network) };
-        let mut none = SocketSet::new(&mut [][..]);
-        let set = machine.map_or(&mut none, |machine| &mut machine.set);
+        let mut none = (SocketSet::new(&mut [][..]), None);
+        let (set, acknowledged) =
+            machine.map_or((&mut none.0, &mut none.1), |it| (&mut it.set, &mut it.acknowledged));
+        let mut wire =
+            Wire { packet: Some(&segment), ..Wire::new(ends.path(), network, acknowledged) };
         self.interface(ends).poll_ingress_single(now, &mut wire, set);
     }
 
@@ -253,7 +270,7 @@ impl Engine {
             } else if !network.egress.has_room() {
                 return None;
             }
-            let mut wire = Wire::new(ends.path(), network);
+            let mut wire = Wire::new(ends.path(), network, &mut machine.acknowledged);
             idle = interface.poll_egress(to_smoltcp(now), &mut wire, &mut machine.set)
                 == PollResult::None;
         }
@@ -265,13 +282,18 @@ struct Wire<'a> {
     packet: Option<&'a [u8]>,
     path: Path,
     network: &'a mut Network,
+    acknowledged: &'a mut Option<TcpSeqNumber>,
     segment_size: Option<NonZeroU16>,
 }
 
 impl<'a> Wire<'a> {
     #[inline]
-    fn new(path: Path, network: &'a mut Network) -> Self {
-        Self { packet: None, path, network, segment_size: None }
+    fn new(
+        path: Path,
+        network: &'a mut Network,
+        acknowledged: &'a mut Option<TcpSeqNumber>,
+    ) -> Self {
+        Self { packet: None, path, network, acknowledged, segment_size: None }
     }
 }
 
@@ -287,12 +309,12 @@ impl phy::Device for Wire<'_> {
 
     #[inline]
     fn receive(&mut self, _: time::Instant) -> Option<(Incoming<'_>, Wire<'_>)> {
-        Some((Incoming(self.packet.take()?), Wire::new(self.path, self.network)))
+        Some((Incoming(self.packet.take()?), Wire::new(self.path, self.network, self.acknowledged)))
     }
 
     #[inline]
     fn transmit(&mut self, _: time::Instant) -> Option<Wire<'_>> {
-        Some(Wire::new(self.path, self.network))
+        Some(Wire::new(self.path, self.network, self.acknowledged))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -320,7 +342,11 @@ impl phy::TxToken for Wire<'_> {
         };
         let result = write(&mut packet);
         packet.strip(IPV4_HEADER_LEN);
-        let header_len = TcpPacket::new_unchecked(&*packet).header_len().into();
+        let header = TcpPacket::new_unchecked(&*packet);
+        if header.ack() && !header.rst() {
+            *self.acknowledged = Some(header.ack_number());
+        }
+        let header_len = header.header_len().into();
         packet.offload.segmentation =
             self.segment_size.map(|size| Segmentation { size, header_len, ipv6: false });
         self.network.send(packet, self.path, IpProtocol::Tcp);

@@ -84,6 +84,7 @@ impl Table {
             remote: SocketAddr::new(path.source, header.src_port()),
         };
         let opens = header.syn() && !(header.ack() || header.rst() || header.fin());
+        let sequence = header.seq_number();
         let mut found = self.by_ends.get(&ends).copied();
         // A SYN ends TIME-WAIT, and so does the leftover of a connection that was reset.
         if opens && let Some(id) = found.take_if(|&mut id| self.is_over(id)) {
@@ -101,6 +102,9 @@ impl Table {
             },
         };
         let connection = &mut self.connections[id];
+        if connection.machine.is_wild(sequence) {
+            return Err(DropReason::WildSequence);
+        }
         let unacknowledged = connection.machine.unacknowledged();
         self.engine.input(Some(&mut connection.machine), segment, &ends, network);
         if connection.machine.unacknowledged() < unacknowledged {

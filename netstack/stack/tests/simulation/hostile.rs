@@ -1,12 +1,12 @@
 //! Peers that break the rules.
 
-use std::time::Duration;
+use std::{net::Ipv6Addr, time::Duration};
 
 use pinnace_stack::{DropReason, ListenerId};
-use smoltcp::wire::{IpProtocol, TcpControl, TcpSeqNumber};
+use smoltcp::wire::{Icmpv6Packet, IpProtocol, TcpControl, TcpSeqNumber};
 
 use crate::{
-    bed::{Dice, NOOP, Node, Pair, SERVER, ip, pattern},
+    bed::{Dice, NOOP, Node, Pair, SERVER, ip, mac, pattern},
     peer::{Peer, ipv4, segments},
 };
 
@@ -171,4 +171,43 @@ fn mangled_frames_of_every_kind_cause_no_panic() {
     pair.client.stack.udp_send(udp, b"alive", (ip(1), 80).into()).unwrap();
     pair.run(5);
     assert!(pair.server.stack.udp_receive(listening, &mut [], NOOP).is_ready());
+}
+
+#[test]
+fn a_segment_half_the_sequence_space_away_from_a_full_window_is_dropped() {
+    let (mut node, listener) = server(1);
+    let mut peer = Peer::new(&mut node, 2, 1000, 5);
+    peer.connect(&mut node, listener);
+    for index in 0..16 {
+        let control = if index == 15 { TcpControl::Fin } else { TcpControl::None };
+        node.wire.inbox.push_back(ipv4(
+            2,
+            IpProtocol::Tcp,
+            &peer.segment(control, &[0; 1024]),
+            None,
+        ));
+        peer.seq += 1024;
+    }
+    peer.seq = TcpSeqNumber((peer.seq + 1).0.wrapping_add(i32::MIN));
+    peer.send(&mut node, TcpControl::None, b"x");
+    assert_eq!(node.stack.drops()[DropReason::WildSequence], 1);
+}
+
+#[test]
+fn a_listener_query_to_an_address_and_a_datagram_from_nowhere_are_dropped() {
+    let (mut node, _) = server(1);
+    let [from, to] = ["fe80::9", "fe80::ff:fe00:1"].map(|text| text.parse::<Ipv6Addr>().unwrap());
+    let mut query = [&[130, 0, 0, 0, 0, 1, 0, 0][..], &to.octets(), &[0; 4]].concat();
+    Icmpv6Packet::new_unchecked(&mut query[..]).fill_checksum(&from, &to);
+    let header =
+        [&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 28, 58, 1][..], &from.octets(), &to.octets()].concat();
+    node.wire.inbox.push_back([&mac(1).0[..], &mac(9).0, &header, &query].concat());
+
+    let mut offer = ipv4(2, IpProtocol::Udp, &[0, 67, 0, 68, 0, 8, 0, 0], None);
+    offer[26..30].fill(0);
+    smoltcp::wire::Ipv4Packet::new_unchecked(&mut offer[14..]).fill_checksum();
+    node.wire.inbox.push_back(offer);
+    node.sleep(5);
+    let drops = node.stack.drops();
+    assert_eq!([drops[DropReason::UnknownProtocol], drops[DropReason::BadSource]], [1, 1]);
 }

@@ -80,6 +80,7 @@ fn each_malformed_request_gets_its_own_status() {
     for (request, status) in [
         ("GET / HTTP/1.1\r\n\r\n", 400),
         ("GET / HTTP/1.1\r\nHost: a/b\r\n\r\n", 400),
+        ("GET / HTTP/1.1\r\nHost: a:b:c[,\r\n\r\n", 400),
         ("GET index HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ("GET * HTTP/1.1\r\nHost: a\r\n\r\n", 400),
         ("GET http://user@a/ HTTP/1.1\r\nHost: a\r\n\r\n", 400),
