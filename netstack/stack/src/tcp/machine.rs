@@ -42,7 +42,7 @@ const HERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const THERE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 /// Leaves room in a 64 KiB frame for real headers in place of the made-up one.
 const LARGEST_PACKET: Option<NonZeroUsize> = NonZeroUsize::new(65_535 - 64);
-/// Longer than an ACK is delayed, and enough to stop a timer that sends nothing spinning.
+/// Longer than an ACK is delayed, and enough to stop a machine that is stuck from spinning.
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// As much of a connection's state as the table needs.
@@ -61,8 +61,15 @@ pub struct Machine {
     /// It has sent its last ACK. smoltcp wipes unread data when TIME-WAIT ends, so its
     /// timers stop here.
     quiet: bool,
-    /// The last sequence number that it acknowledged.
-    acknowledged: Option<TcpSeqNumber>,
+    last: Option<Sent>,
+}
+
+/// The numbers of a segment that a machine sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Sent {
+    sequence: TcpSeqNumber,
+    acknowledged: TcpSeqNumber,
+    len: usize,
 }
 
 impl Machine {
@@ -70,7 +77,7 @@ impl Machine {
         let buffer = |len| tcp::SocketBuffer::new(vec![0; len]);
         let mut set = SocketSet::new(vec![SocketStorage::EMPTY]);
         let handle = set.add(tcp::Socket::new(buffer(RECEIVE_BUFFER), buffer(SEND_BUFFER)));
-        Self { set, handle, quiet: false, acknowledged: None }
+        Self { set, handle, quiet: false, last: None }
     }
 
     #[inline]
@@ -84,7 +91,7 @@ impl Machine {
     }
 
     fn fresh(&mut self) -> &mut tcp::Socket<'static> {
-        (self.quiet, self.acknowledged) = (false, None);
+        (self.quiet, self.last) = (false, None);
         let socket = self.socket_mut();
         socket.abort();
         socket.set_nagle_enabled(false);
@@ -107,8 +114,9 @@ impl Machine {
     /// which can make it panic.
     #[inline]
     pub fn is_wild(&self, sequence: TcpSeqNumber) -> bool {
-        self.acknowledged
-            .is_some_and(|ours| sequence.0.wrapping_sub(ours.0).unsigned_abs() > 1 << 30)
+        self.last.is_some_and(|last| {
+            sequence.0.wrapping_sub(last.acknowledged.0).unsigned_abs() > 1 << 30
+        })
     }
 
     /// Bytes that were written and not yet acknowledged.
@@ -237,10 +245,9 @@ impl Engine {
         header.emit(&mut front, &ChecksumCapabilities::ignored());
         let now = to_smoltcp(network.now);
         let mut none = (SocketSet::new(&mut [][..]), None);
-        let (set, acknowledged) =
-            machine.map_or((&mut none.0, &mut none.1), |it| (&mut it.set, &mut it.acknowledged));
-        let mut wire =
-            Wire { packet: Some(&segment), ..Wire::new(ends.path(), network, acknowledged) };
+        let (set, last) =
+            machine.map_or((&mut none.0, &mut none.1), |it| (&mut it.set, &mut it.last));
+        let mut wire = Wire { packet: Some(&segment), ..Wire::new(ends.path(), network, last) };
         self.interface(ends).poll_ingress_single(now, &mut wire, set);
     }
 
@@ -259,20 +266,22 @@ impl Engine {
         let last = machine.phase() == Phase::TimeWait;
         let (interface, now) =
             (self.interface(ends), if last { network.now + PAUSE } else { network.now });
-        let mut idle = false;
+        let (mut stuck, mut previous) = (false, None);
         loop {
             let due = from_smoltcp(interface.poll_at(to_smoltcp(now), &machine.set));
             if due > now {
                 machine.quiet = last;
                 return Some(due);
-            } else if idle {
+            } else if stuck {
                 return Some(now + PAUSE);
             } else if !network.egress.has_room() {
                 return None;
             }
-            let mut wire = Wire::new(ends.path(), network, &mut machine.acknowledged);
-            idle = interface.poll_egress(to_smoltcp(now), &mut wire, &mut machine.set)
-                == PollResult::None;
+            let mut wire = Wire::new(ends.path(), network, &mut machine.last);
+            let polled = interface.poll_egress(to_smoltcp(now), &mut wire, &mut machine.set);
+            // A hostile peer can leave smoltcp sending one segment over and over.
+            stuck =
+                polled == PollResult::None || previous.replace(machine.last) == Some(machine.last);
         }
     }
 }
@@ -282,18 +291,14 @@ struct Wire<'a> {
     packet: Option<&'a [u8]>,
     path: Path,
     network: &'a mut Network,
-    acknowledged: &'a mut Option<TcpSeqNumber>,
+    last: &'a mut Option<Sent>,
     segment_size: Option<NonZeroU16>,
 }
 
 impl<'a> Wire<'a> {
     #[inline]
-    fn new(
-        path: Path,
-        network: &'a mut Network,
-        acknowledged: &'a mut Option<TcpSeqNumber>,
-    ) -> Self {
-        Self { packet: None, path, network, acknowledged, segment_size: None }
+    fn new(path: Path, network: &'a mut Network, last: &'a mut Option<Sent>) -> Self {
+        Self { packet: None, path, network, last, segment_size: None }
     }
 }
 
@@ -309,12 +314,12 @@ impl phy::Device for Wire<'_> {
 
     #[inline]
     fn receive(&mut self, _: time::Instant) -> Option<(Incoming<'_>, Wire<'_>)> {
-        Some((Incoming(self.packet.take()?), Wire::new(self.path, self.network, self.acknowledged)))
+        Some((Incoming(self.packet.take()?), Wire::new(self.path, self.network, self.last)))
     }
 
     #[inline]
     fn transmit(&mut self, _: time::Instant) -> Option<Wire<'_>> {
-        Some(Wire::new(self.path, self.network, self.acknowledged))
+        Some(Wire::new(self.path, self.network, self.last))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -344,7 +349,11 @@ impl phy::TxToken for Wire<'_> {
         packet.strip(IPV4_HEADER_LEN);
         let header = TcpPacket::new_unchecked(&*packet);
         if header.ack() && !header.rst() {
-            *self.acknowledged = Some(header.ack_number());
+            *self.last = Some(Sent {
+                sequence: header.seq_number(),
+                acknowledged: header.ack_number(),
+                len,
+            });
         }
         let header_len = header.header_len().into();
         packet.offload.segmentation =

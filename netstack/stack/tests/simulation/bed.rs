@@ -55,6 +55,7 @@ impl Link for Wire {
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(frame) = batch.pop() {
             assert!(frame.len() <= 1514);
+            assert!(self.outbox.len() < 100_000, "the stack sends without end");
             self.outbox.push(frame.to_vec());
         }
         Ok(())

@@ -104,7 +104,7 @@ fn a_segment_in_fragments_is_reassembled_and_a_corrupt_one_is_counted() {
 #[test]
 fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
     let controls = [TcpControl::Syn, TcpControl::Fin, TcpControl::Rst];
-    for seed in 0..400 {
+    for seed in 0..std::env::var("PINNACE_SEEDS").map_or(2000, |count| count.parse().unwrap()) {
         let ((mut node, listener), mut dice) = (server(4), Dice(seed));
         let mut peer = Peer::new(&mut node, 2, 1000, -100);
         let connection = peer.connect(&mut node, listener);
