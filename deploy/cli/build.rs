@@ -3,14 +3,16 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// What the unikernel is made from, relative to the workspace.
-const SOURCES: [&str; 8] = [
+const SOURCES: [&str; 10] = [
     "Cargo.lock",
     "Cargo.toml",
     "drivers/dma",
     "drivers/ring",
+    "drivers/virtio",
     "images/archive",
     "netstack",
     "tender/abi",
+    "tender/x86",
     "unikernels",
 ];
 

@@ -9,6 +9,10 @@ use std::{
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use pinnace_tender::{Address, IpNet, Mac, Publish};
 
+use crate::Error;
+
+const MAX_ADDRESSES: usize = 3;
+
 pub const MAX_MEMORY_MIB: u32 = 1 << 20;
 
 /// Builds and runs memory-safe network appliances
@@ -22,20 +26,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Pack a site and the web unikernel into one image
-    Build {
-        /// A folder of files, or a folder with pinnace.toml
-        #[arg(value_name = "SRC")]
-        source: PathBuf,
-        /// The image to write
-        #[arg(short, long, value_name = "FILE")]
-        output: PathBuf,
-        /// The kind of file to write
-        #[arg(long, default_value = "elf")]
-        format: Format,
-        /// A guest program of your own, in place of the web unikernel
-        #[arg(long, value_name = "ELF")]
-        unikernel: Option<PathBuf>,
-    },
+    Build(Build),
     /// Check an image, and show its manifest, files and sizes
     Inspect {
         /// The image
@@ -48,14 +39,42 @@ pub enum Command {
     Run(Run),
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
+    /// The image, for `pinnace run`, PVH and multiboot2
     Elf,
+    /// The image and GRUB, for BIOS and UEFI, as a CD or a disk
+    Iso,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Mode {
+    /// A process with four system calls
     Process,
+    /// A virtual machine, which needs /dev/kvm
+    Kvm,
+}
+
+#[derive(Args)]
+pub struct Build {
+    /// A folder of files, or a folder with pinnace.toml
+    #[arg(value_name = "SRC")]
+    pub source: PathBuf,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The kind of file to write
+    #[arg(long, default_value = "elf")]
+    pub format: Format,
+    /// A guest program of your own, in place of the web unikernel
+    #[arg(long, value_name = "ELF")]
+    pub unikernel: Option<PathBuf>,
+    /// For an ISO: an address for the machine, up to three times [default: dhcp]
+    #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
+    pub ip: Vec<Address>,
+    /// For an ISO: its default router, once for IPv4 and once for IPv6
+    #[arg(long, value_name = "IP")]
+    pub gateway: Vec<IpAddr>,
 }
 
 #[derive(Args)]
@@ -132,4 +151,30 @@ fn address(text: &str) -> Result<Address, &'static str> {
         return Err("that cannot be one machine's address; choose a free one on the TAP's network");
     }
     Ok(Address::Fixed(net))
+}
+
+/// Checks `--ip` and `--gateway` against each other.
+pub fn check_addresses(ip: &[Address], gateway: &[IpAddr]) -> Result<(), Error> {
+    let fixed = || {
+        ip.iter()
+            .filter_map(|address| if let Address::Fixed(net) = address { Some(net) } else { None })
+    };
+    if fixed().count() > MAX_ADDRESSES {
+        return Err(Error::Usage(format!("give --ip at most {MAX_ADDRESSES} addresses")));
+    }
+    for (index, router) in gateway.iter().enumerate() {
+        let link_local = matches!(router, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let problem =
+            if gateway[..index].iter().any(|earlier| earlier.is_ipv4() == router.is_ipv4()) {
+                "is a second router for its IP version; give one"
+            } else if fixed().any(|net| net.addr() == *router) {
+                "is the guest's own address; name the router"
+            } else if link_local || fixed().any(|net| net.contains(router)) {
+                continue;
+            } else {
+                "is not on the network of any --ip; give an address and prefix that include it"
+            };
+        return Err(Error::Usage(format!("--gateway {router} {problem}")));
+    }
+    Ok(())
 }

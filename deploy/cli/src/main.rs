@@ -15,7 +15,7 @@ use pinnace_build::Effort;
 use pinnace_image::Image;
 
 use crate::{
-    arguments::{Arguments, Command},
+    arguments::{Arguments, Build, Command, Format, check_addresses},
     error::Error,
     project::Project,
 };
@@ -31,9 +31,7 @@ macro_rules! say {
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Build { source, output, format: _, unikernel } => {
-            build(&source, &output, unikernel.as_deref()).map(|()| 0)
-        }
+        Command::Build(arguments) => build(&arguments).map(|()| 0),
         Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
     };
@@ -43,9 +41,17 @@ fn main() -> ExitCode {
     }))
 }
 
-fn build(source: &Path, output: &Path, unikernel: Option<&Path>) -> Result<(), Error> {
-    let project = Project::load(source, Some(output), unikernel)?;
-    project.build(Effort::Best, |build| build.to_path(output))?;
+fn build(Build { source, output, format, unikernel, ip, gateway }: &Build) -> Result<(), Error> {
+    check_addresses(ip, gateway)?;
+    let words = pinnace_tender::guest_arguments(ip, gateway);
+    if *format != Format::Iso && !words.is_empty() {
+        return Err(Error::Usage("--ip and --gateway are for --format iso; an image gets them from pinnace run or its boot loader".into()));
+    }
+    let project = Project::load(source, Some(output), unikernel.as_deref())?;
+    project.build(Effort::Best, |build| match format {
+        Format::Elf => build.to_path(output),
+        Format::Iso => build.to_iso(output, &words),
+    })?;
     let (files, len) =
         (project.tree.files(), output.metadata().map_or(0, |metadata| metadata.len()));
     let plural = if files == 1 { "" } else { "s" };

@@ -7,16 +7,28 @@ use std::{
 
 use pinnace_build::Effort;
 use pinnace_image::{Image, Port};
-use pinnace_tender::{Address, Event, Network, Options, Publish, TapOptions, printable};
+use pinnace_tender::{Event, Network, Options, Publish, TapOptions, printable};
 
-use crate::{Error, arguments::Run, open_image, project::Project, say};
+use crate::{
+    Error,
+    arguments::{Mode, Run, check_addresses},
+    open_image,
+    project::Project,
+    say,
+};
 
 const DEFAULT_MEMORY_MIB: u32 = 256;
 const DEFAULT_HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
-const MAX_ADDRESSES: usize = 3;
 
 pub fn run(arguments: &Run) -> Result<u8, Error> {
-    let tap = arguments.net.as_ref().map(|name| tap_options(name, arguments)).transpose()?;
+    let Run { ip, gateway, mac, .. } = arguments;
+    check_addresses(ip, gateway)?;
+    let tap = arguments.net.clone().map(|name| TapOptions {
+        name,
+        addresses: ip.clone(),
+        gateways: gateway.clone(),
+        mac: *mac,
+    });
     let image = match &arguments.source {
         None => pack(&Project::welcome())?,
         Some(folder) if folder.is_dir() => pack(&Project::load(folder, None, None)?)?,
@@ -24,6 +36,10 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     };
     let ports = image.manifest.description.ports.clone();
     let options = Options {
+        mode: match arguments.mode {
+            Mode::Process => pinnace_tender::Mode::Process,
+            Mode::Kvm => pinnace_tender::Mode::Kvm,
+        },
         memory_mib: arguments
             .mem
             .or(image.manifest.description.memory_mib)
@@ -63,36 +79,6 @@ fn published(asked: &[Publish], ports: &[Port]) -> Result<Vec<Publish>, Error> {
         }
         _ => Ok(asked.into()),
     }
-}
-
-fn tap_options(name: &str, Run { ip, gateway, mac, .. }: &Run) -> Result<TapOptions, Error> {
-    let fixed = || {
-        ip.iter()
-            .filter_map(|address| if let Address::Fixed(net) = address { Some(net) } else { None })
-    };
-    if fixed().count() > MAX_ADDRESSES {
-        return Err(Error::Usage(format!("give --ip at most {MAX_ADDRESSES} addresses")));
-    }
-    for (index, router) in gateway.iter().enumerate() {
-        let link_local = matches!(router, std::net::IpAddr::V6(v6) if v6.is_unicast_link_local());
-        let problem =
-            if gateway[..index].iter().any(|earlier| earlier.is_ipv4() == router.is_ipv4()) {
-                "is a second router for its IP version; give one"
-            } else if fixed().any(|net| net.addr() == *router) {
-                "is the guest's own address; name the router"
-            } else if link_local || fixed().any(|net| net.contains(router)) {
-                continue;
-            } else {
-                "is not on the network of any --ip; give an address and prefix that include it"
-            };
-        return Err(Error::Usage(format!("--gateway {router} {problem}")));
-    }
-    Ok(TapOptions {
-        name: name.into(),
-        addresses: ip.clone(),
-        gateways: gateway.clone(),
-        mac: *mac,
-    })
 }
 
 /// What the guest says and where it serves go to standard output, the rest to standard error.

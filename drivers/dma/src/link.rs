@@ -14,6 +14,15 @@ pub trait Link {
 
     /// Sends frames from the front of `batch`, and leaves those it has no room for.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError>;
+
+    /// Asks to be woken for a frame, and for room if some were left unsent. False if
+    /// that has already happened, or if the link can only be polled.
+    fn may_sleep(&mut self) -> bool {
+        false
+    }
+
+    /// Withdraws that wish, so that a busy link causes no wake-ups.
+    fn awake(&mut self) {}
 }
 
 /// A link's address and abilities.

@@ -6,8 +6,7 @@ use crate::{Channel, Corrupt, Doorbell};
 
 /// One end of a channel that carries Ethernet frames.
 pub struct RingLink<D> {
-    /// The channel, for going to sleep on.
-    pub channel: Channel<D>,
+    channel: Channel<D>,
     info: LinkInfo,
 }
 
@@ -58,5 +57,13 @@ impl<D: Doorbell> Link for RingLink<D> {
         }
         self.channel.flush();
         Ok(())
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        self.channel.may_sleep()
+    }
+
+    fn awake(&mut self) {
+        self.channel.awake();
     }
 }

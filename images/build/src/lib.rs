@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod iso;
 mod pack;
 mod walk;
 
@@ -42,6 +43,16 @@ pub enum Error {
         /// What is wrong with that.
         why: &'static str,
     },
+    /// GRUB's tools did not make a whole ISO.
+    #[error(
+        "cannot make an ISO: {0}; on Debian, install grub-common grub-pc-bin grub-efi-amd64-bin xorriso mtools"
+    )]
+    Iso(String),
+    /// The image, of this many bytes, is too large to be loaded whole.
+    #[error(
+        "the image has {0} bytes, and one that boots by itself may have 1 GiB; use pinnace run, or split the site"
+    )]
+    TooLargeToBoot(u64),
     /// The site is over the limit.
     #[error("{0:?} holds more than {limit} files and folders; split the site", limit = walk::MAX_ENTRIES)]
     TooMany(PathBuf),
@@ -64,24 +75,21 @@ pub struct Build<'a> {
 impl Build<'_> {
     /// Writes the image to `path`. Until it is whole, what was there stays.
     pub fn to_path(self, path: &Path) -> Result<(), Error> {
-        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
-            return Err(Error::NotAFile(path.into()));
-        }
         let failed = |error| Error::Write(path.into(), error);
-        let folder =
-            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let archive = tempfile::tempfile_in(folder).map_err(failed)?;
+        let archive = tempfile::tempfile_in(folder_of(path)?).map_err(failed)?;
         pack::pack(self.tree, &self.settings, self.effort, &archive, path)?;
-        // Only now is there a name on disk that an interruption could leave behind.
-        let mut builder = tempfile::Builder::new();
-        let out = builder
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
-            .map_err(failed)?;
-        pinnace_image::write(self.program, self.description, &archive, out.as_file())
-            .map_err(failed)?;
-        out.as_file().sync_all().map_err(failed)?;
-        out.persist(path).map(drop).map_err(|error| failed(error.error))
+        replace(path, |out| {
+            pinnace_image::write(self.program, self.description, &archive, out.as_file())
+                .map_err(failed)
+        })
+    }
+
+    /// Writes an ISO that boots the image on BIOS and UEFI, from a CD or a disk, with
+    /// these words as its command line. Until it is whole, what was at `path` stays.
+    pub fn to_iso(self, path: &Path, arguments: &[String]) -> Result<(), Error> {
+        folder_of(path)?;
+        let image = self.to_temporary()?;
+        replace(path, |out| iso::write(image, arguments, out.path(), path))
     }
 
     /// Writes the image to a file with no name, which is gone once it is closed.
@@ -94,4 +102,28 @@ impl Build<'_> {
         pinnace_image::write(self.program, self.description, &archive, &out).map_err(failed)?;
         Ok(out)
     }
+}
+
+/// The folder in which the output `path` goes.
+fn folder_of(path: &Path) -> Result<&Path, Error> {
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+        return Err(Error::NotAFile(path.into()));
+    }
+    Ok(path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+/// Has `write` fill a new file, which then takes the place of `path`. It is called last,
+/// since from here on there is a name on disk that an interruption could leave behind.
+fn replace(
+    path: &Path,
+    write: impl FnOnce(&tempfile::NamedTempFile) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let failed = |error| Error::Write(path.into(), error);
+    let out = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder_of(path)?)
+        .map_err(failed)?;
+    write(&out)?;
+    File::open(out.path()).and_then(|written| written.sync_all()).map_err(failed)?;
+    out.persist(path).map(drop).map_err(|error| failed(error.error))
 }

@@ -1,6 +1,6 @@
 //! smoltcp's Ethernet interface, fed one frame at a time.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::net::IpAddr;
 
 use pinnace_dma::Mac;
@@ -33,7 +33,8 @@ pub fn from_smoltcp(deadline: Option<time::Instant>) -> Instant {
 }
 
 pub struct Interface {
-    inner: iface::Interface,
+    /// Some 30 KiB, which would otherwise be copied from frame to frame of a small stack.
+    inner: Box<iface::Interface>,
     pub sockets: SocketSet<'static>,
 }
 
@@ -42,7 +43,7 @@ impl Interface {
         let mut config = iface::Config::new(EthernetAddress(egress.link.mac.0).into());
         config.random_seed = seed;
         let inner = iface::Interface::new(config, &mut Port::new(egress), to_smoltcp(now));
-        Self { inner, sockets: SocketSet::new(Vec::new()) }
+        Self { inner: Box::new(inner), sockets: SocketSet::new(Vec::new()) }
     }
 
     pub fn configure(&mut self, addresses: &Addresses) {

@@ -18,6 +18,15 @@
 //! | `clock_gettime` | the monotonic and real-time clocks | time |
 //! | `exit_group` | | ending |
 //!
+//! **Ports**, on [`PLATFORM_KVM`], where the guest runs in ring 3 with interrupts off.
+//! Each takes a 32-bit `out`. Any other port, and any exception, ends the guest.
+//!
+//! | Port | Value | For |
+//! |---|---|---|
+//! | each [`ChannelInfo::doorbell`] | any | waking the other end |
+//! | [`PORT_WAIT`] | microseconds, or [`WAIT_FOREVER`] | sleeping until woken; renews the [`ClockPage`] |
+//! | [`PORT_EXIT`] | the status | ending |
+//!
 //! **Versions.** Within a [`VERSION`], fields are only appended to [`BootInfo`], whose
 //! page is otherwise zero, and variants are only appended to the messages. A message
 //! that the reader does not know is ignored.
@@ -51,6 +60,15 @@ pub const PANIC_STATUS: u8 = 101;
 
 /// [`BootInfo::platform`] for a guest that is a Linux process.
 pub const PLATFORM_PROCESS: u32 = 1;
+/// [`BootInfo::platform`] for a guest under the tender's KVM monitor.
+pub const PLATFORM_KVM: u32 = 2;
+
+/// The port on which a KVM guest sleeps.
+pub const PORT_WAIT: u16 = 0x510;
+/// On [`PORT_WAIT`]: no time limit.
+pub const WAIT_FOREVER: u32 = u32::MAX;
+/// The port on which a KVM guest ends.
+pub const PORT_EXIT: u16 = 0x518;
 
 /// In [`BootInfo::offloads`]: the link completes partial checksums.
 pub const OFFLOAD_CHECKSUM: u32 = 1;
@@ -83,11 +101,26 @@ pub struct BootInfo {
     pub mtu: u16,
     /// `OFFLOAD_` flags.
     pub offloads: u32,
-    /// The epoll descriptor on which every channel wakes the guest, edge-triggered.
+    /// For a process, the epoll descriptor on which every channel wakes it, edge-triggered.
     pub wait: u32,
     /// Words such as `ip=CIDR`, `ip=dhcp` and `gateway=IP`, with spaces between them,
     /// padded with zeroes. Unknown words are ignored.
     pub arguments: [u8; 1024],
+    /// For a KVM guest, the address of its [`ClockPage`].
+    pub clock: u64,
+}
+
+/// The time at which a KVM guest started, or last came back from [`PORT_WAIT`]. The
+/// guest adds what its time-stamp counter has counted since.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ClockPage {
+    /// On a clock that never goes back.
+    pub monotonic_micros: u64,
+    /// Since 1970 began, in UTC.
+    pub unix_micros: u64,
+    /// The rate of the time-stamp counter.
+    pub tsc_khz: u64,
 }
 
 /// A range of the guest's memory. It starts on a page.
@@ -108,7 +141,7 @@ pub struct ChannelInfo {
     pub address: u64,
     /// The size of each of its two rings.
     pub capacity: u32,
-    /// The descriptor that wakes its other end.
+    /// The descriptor or port that wakes its other end.
     pub doorbell: u32,
 }
 
@@ -171,8 +204,9 @@ mod tests {
             offset_of!(BootInfo, offloads),
             offset_of!(BootInfo, wait),
             offset_of!(BootInfo, arguments),
+            offset_of!(BootInfo, clock),
         ];
-        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136]);
+        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160]);
     }
 
     #[test]

@@ -41,6 +41,28 @@ pub enum Error {
     /// The guest did something that it must not.
     #[error("the guest {0}")]
     Fault(#[from] Fault),
+    /// It used another architecture's system calls.
+    #[error("the guest made a forbidden system call of another architecture")]
+    ForeignCall,
+    /// It used a port, or left KVM in another way, near this instruction.
+    #[error("the guest used a port or an instruction that the monitor does not offer, at {0:#x}")]
+    StrayExit(u64),
+    /// Part of its site has gone from the file.
+    #[error(
+        "the guest lost its site, because the image file was cut short while it ran; replace an image by renaming"
+    )]
+    ImageChanged,
+    /// Something else ended it, with this signal.
+    #[error(
+        "the guest was killed by signal {0}; if nobody sent it, check that the host has the memory that --mem promises"
+    )]
+    Killed(i32),
+    /// KVM's device cannot be used.
+    #[error("cannot use /dev/kvm: {0}; {remedy}, or use --mode process, which needs no KVM", remedy = kvm_remedy(.0))]
+    NoKvm(#[source] io::Error),
+    /// KVM refused this step.
+    #[error("KVM would not {0}: {1}; use --mode process, which needs no KVM")]
+    Kvm(&'static str, #[source] io::Error),
     /// The guest broke the rules of the named ring.
     #[error("the guest corrupted its {0} ring: {1}")]
     Corrupt(&'static str, #[source] Corrupt),
@@ -64,5 +86,12 @@ fn listen_remedy(cause: &io::Error) -> &'static str {
         }
         io::ErrorKind::PermissionDenied => "choose a port from 1024 up with --publish PORT:80",
         _ => "name one of this machine's addresses with --publish ADDRESS:PORT:80",
+    }
+}
+
+fn kvm_remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => "join the group that owns it",
+        _ => "turn on virtualisation in the firmware and load the kvm module",
     }
 }

@@ -1,15 +1,16 @@
 //! The tender: runs an image in a sandbox, and watches over it.
 //!
 //! [`run`] makes three processes. The caller becomes the supervisor. The guest is a
-//! fresh exec with four system calls. The carrier moves the guest's frames, to a TAP
-//! or through the relay. All three end up without privileges and under seccomp, by
-//! the lists in `policy.rs`, and none outlives the supervisor.
+//! fresh exec with four system calls, or a KVM monitor. The carrier moves the guest's
+//! frames, to a TAP or through the relay. All three end up without privileges and under
+//! seccomp, by the lists in `policy.rs`, and none outlives the supervisor.
 
 #![deny(unsafe_code)]
 
 mod carrier;
 mod error;
-mod fault;
+mod guest;
+mod kvm;
 mod network;
 mod plan;
 mod policy;
@@ -28,13 +29,13 @@ use std::{
 };
 
 pub use error::Error;
-pub use fault::Fault;
 pub use ipnet::IpNet;
-pub use network::{Address, Network, Publish, TapOptions};
+pub use network::{Address, Network, Publish, TapOptions, guest_arguments};
 pub use pinnace_dma::Mac;
 use pinnace_image::Image;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, Side};
+pub use pinnace_x86::Fault;
 pub use text::printable;
 
 use crate::{
@@ -47,9 +48,20 @@ const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
 const CONSOLE_RING: Capacity = Capacity::new(64 << 10).unwrap();
 const CONTROL_RING: Capacity = Capacity::new(16 << 10).unwrap();
 
+/// How a guest is isolated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// As a process under seccomp.
+    Process,
+    /// In ring 3 of a virtual machine.
+    Kvm,
+}
+
 /// How to run an image.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// How the guest is isolated.
+    pub mode: Mode,
     /// The guest's memory: its program, stack and heap. Its site is mapped besides.
     pub memory_mib: u32,
     /// What it is connected to.
@@ -91,11 +103,12 @@ pub fn run(
     let setup = |step| move |error| Error::Setup(step, error);
     let heap_len = plan::heap_len(&image, options.memory_mib)?;
     let signals = sys::Signals::take().map_err(setup("take over the signals"))?;
+    let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
     let mut opened = network::open(&options.network)?;
     privileges::give_up().map_err(setup("give up privileges"))?;
 
-    let port = |name, capacity, bell: &Bell| {
-        SharedRing::new(name, capacity).map(|ring| Port { ring, bell: bell.clone() })
+    let port = |name, capacity, bell: &Bell, number| {
+        SharedRing::new(name, capacity).map(|ring| Port { ring, bell: bell.clone(), number })
     };
     let bell = || Bell::new().map_err(setup("make a doorbell"));
     let (guest_bell, supervisor_bell, carrier_bell) = (bell()?, bell()?, bell()?);
@@ -103,9 +116,9 @@ pub fn run(
         let wait = Waiter::new()?;
         wait.watch(&guest_bell, 0)?;
         Ok(Devices {
-            control: port("pinnace-control", CONTROL_RING, &supervisor_bell)?,
-            console: port("pinnace-console", CONSOLE_RING, &supervisor_bell)?,
-            network: port("pinnace-network", NETWORK_RING, &carrier_bell)?,
+            control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
+            console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
+            network: port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530)?,
             link: opened.link,
             wait,
         })
@@ -114,9 +127,13 @@ pub fn run(
 
     let carrier = Carrier::start(&mut opened, &devices.network, &guest_bell)
         .map_err(setup("start the network"))?;
-    let plan = Plan::new(&image, heap_len, &devices, &opened.arguments)
+    let plan = Plan::new(&image, options.mode, heap_len, &devices, &opened.arguments)
         .map_err(setup("lay out the guest"))?;
-    let guest = process::Guest::start(&plan, &devices).map_err(setup("start the guest"))?;
+    let guest = match kvm {
+        Some(kvm) => kvm::start(&kvm, &plan, &devices),
+        None => process::start(&plan, &devices),
+    };
+    let guest = guest.map_err(setup("start the guest"))?;
 
     let channel = |port: &Port| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
     let control = channel(&devices.control).map_err(setup("map the control ring"))?;

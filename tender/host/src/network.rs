@@ -56,6 +56,15 @@ pub enum Address {
     Dhcp,
 }
 
+/// The words that tell a guest its addresses and routers.
+pub fn guest_arguments(addresses: &[Address], gateways: &[IpAddr]) -> Vec<String> {
+    let addresses = addresses.iter().map(|address| match address {
+        Address::Fixed(net) => format!("ip={net}"),
+        Address::Dhcp => "ip=dhcp".into(),
+    });
+    addresses.chain(gateways.iter().map(|ip| format!("gateway={ip}"))).collect()
+}
+
 pub struct OpenTap {
     pub name: String,
     pub tap: Tap,
@@ -119,15 +128,9 @@ fn tap(options: &TapOptions) -> Result<Opened, Error> {
         return Err(Error::SameMac(mac));
     }
     let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
-    let addresses = options.addresses.iter().map(|address| match address {
-        Address::Fixed(net) => format!("ip={net}"),
-        Address::Dhcp => "ip=dhcp".into(),
-    });
-    let words: Vec<_> =
-        addresses.chain(options.gateways.iter().map(|ip| format!("gateway={ip}"))).collect();
     Ok(Opened {
         link: LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true },
-        arguments: words.join(" "),
+        arguments: guest_arguments(&options.addresses, &options.gateways).join(" "),
         tap: Some(OpenTap { name, tap, watch }),
         listeners: Vec::new(),
         published: Vec::new(),

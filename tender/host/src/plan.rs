@@ -12,7 +12,7 @@ use pinnace_image::{Access, Image, PAGE};
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use zerocopy::IntoBytes;
 
-use crate::{Error, sys};
+use crate::{Error, Mode, sys};
 
 const MIB: u64 = 1 << 20;
 /// Unmapped space before each region that the tender places, which guards the stack too.
@@ -24,6 +24,8 @@ const PLACED_FROM: u64 = 1 << 45;
 pub struct Port {
     pub ring: SharedRing,
     pub bell: Bell,
+    /// The I/O port by which a KVM guest rings it.
+    pub number: u16,
 }
 
 pub struct Devices {
@@ -58,6 +60,10 @@ pub struct Plan<'a> {
     pub entry: u64,
     pub stack: abi::Region,
     pub boot_info: u64,
+    pub site: u64,
+    /// Zero for a process, which asks the kernel for the time.
+    pub clock: u64,
+    mode: Mode,
     next: u64,
 }
 
@@ -72,6 +78,7 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
 impl<'a> Plan<'a> {
     pub fn new(
         image: &'a Image,
+        mode: Mode,
         heap_len: u64,
         devices: &'a Devices,
         arguments: &str,
@@ -103,14 +110,25 @@ impl<'a> Plan<'a> {
         });
 
         let next = PLACED_FROM + u64::from(u32::from_ne_bytes(sys::random()?)) * PAGE;
-        let mut plan =
-            Self { regions, entry: image.program.entry(), stack: site, boot_info: 0, next };
+        let mut plan = Self {
+            regions,
+            entry: image.program.entry(),
+            stack: site,
+            boot_info: 0,
+            site: site.address,
+            clock: 0,
+            mode,
+            next,
+        };
         let zeroes = || Contents::Bytes(Cow::Borrowed(&[]));
         plan.stack = plan.place("its stack", abi::STACK_LEN, Access::Write, zeroes());
+        if mode == Mode::Kvm {
+            plan.clock = plan.place("its clock page", PAGE, Access::Read, zeroes()).address;
+        }
         let link = devices.link;
         let mut boot = BootInfo {
             version: abi::VERSION,
-            platform: abi::PLATFORM_PROCESS,
+            platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
             heap: plan.place("its heap", heap_len, Access::Write, zeroes()),
             site,
             seed: sys::random()?,
@@ -123,6 +141,7 @@ impl<'a> Plan<'a> {
                 | (u32::from(link.segmentation_offload) * abi::OFFLOAD_SEGMENTATION),
             wait: devices.wait.as_fd().as_raw_fd().unsigned_abs(),
             arguments: [0; _],
+            clock: plan.clock,
         };
         if arguments.len() >= boot.arguments.len() {
             return Err(io::ErrorKind::ArgumentListTooLong.into());
@@ -131,6 +150,11 @@ impl<'a> Plan<'a> {
         let boot = Contents::Bytes(boot.as_bytes().to_vec().into());
         plan.boot_info = plan.place("its boot info", PAGE, Access::Read, boot).address;
         Ok(plan)
+    }
+
+    /// As if a call had pushed its return address.
+    pub fn stack_pointer(&self) -> u64 {
+        self.stack.address + self.stack.len - 8
     }
 
     fn place(
@@ -146,7 +170,7 @@ impl<'a> Plan<'a> {
         abi::Region { address, len }
     }
 
-    fn place_channel(&mut self, Port { ring, bell }: &'a Port) -> ChannelInfo {
+    fn place_channel(&mut self, Port { ring, bell, number }: &'a Port) -> ChannelInfo {
         let capacity = ring.capacity();
         let region = self.place(
             "a ring",
@@ -157,7 +181,10 @@ impl<'a> Plan<'a> {
         ChannelInfo {
             address: region.address,
             capacity: capacity.bytes(),
-            doorbell: bell.as_fd().as_raw_fd().unsigned_abs(),
+            doorbell: match self.mode {
+                Mode::Process => bell.as_fd().as_raw_fd().unsigned_abs(),
+                Mode::Kvm => (*number).into(),
+            },
         }
     }
 }

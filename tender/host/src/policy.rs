@@ -127,6 +127,21 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// A KVM monitor, once its machine is made. It can no longer change that machine.
+pub fn monitor<'a>(processor: BorrowedFd<'a>, wait: BorrowedFd<'a>) -> Policy<'a> {
+    const KVM_RUN: u64 = 0xae80;
+    const KVM_GET_REGS: u64 = 0x8090_ae81;
+    const KVM_GET_SREGS: u64 = 0x8138_ae83;
+    allow! {
+        SYS_ioctl(Fd(0, processor), Is(1, KVM_RUN));
+        SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_REGS));
+        SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_SREGS));
+        SYS_epoll_pwait(Fd(0, wait));
+        SYS_clock_gettime();
+        SYS_exit_group();
+    }
+}
+
 /// A filter that traps what `policy` does not allow.
 pub fn guest_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
     compile(policy, SeccompAction::Trap).map_err(io::Error::other)

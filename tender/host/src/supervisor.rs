@@ -14,9 +14,9 @@ use pinnace_ring::{Channel, Tag};
 use crate::{
     Error, Event,
     carrier::{Carrier, News, Order},
+    guest::Guest,
     network::{OpenTap, Opened},
     policy, printable,
-    process::Guest,
     reach::Reach,
     sys::{Ending, Signals},
     text::Lines,

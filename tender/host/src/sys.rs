@@ -1,20 +1,24 @@
-//! The tender's unsafe code: forking, executing, signals, and the launcher's machine code.
+//! The tender's unsafe code: forking, executing, signals, KVM's memory, and the launcher's code.
 
 use std::{
     ffi::CStr,
     io, mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
     panic::{self, AssertUnwindSafe},
     ptr::{self, NonNull},
     slice,
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use kvm_bindings::{KVM_MEM_READONLY, kvm_userspace_memory_region};
+use kvm_ioctls::{VcpuFd, VmFd};
 use rustix::{
     io::Errno,
     mm::{self, MapFlags, ProtFlags},
     process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
 };
+use vm_memory::MmapRegion;
+use vmm_sys_util::eventfd::EventFd;
 
 use crate::process::launcher;
 
@@ -175,6 +179,36 @@ pub fn shared_words<const N: usize>(file: BorrowedFd<'_>) -> io::Result<&'static
 /// A copy of such words.
 pub fn snapshot<const N: usize>(words: &[AtomicU64; N]) -> [u64; N] {
     words.each_ref().map(|word| word.load(Ordering::Acquire))
+}
+
+/// Gives a virtual machine the pages of `mapping`, at the guest-physical address `physical`.
+pub fn add_memory(
+    vm: &VmFd,
+    slot: u32,
+    physical: u64,
+    mapping: &'static MmapRegion,
+    writable: bool,
+) -> io::Result<()> {
+    let region = kvm_userspace_memory_region {
+        slot,
+        flags: if writable { 0 } else { KVM_MEM_READONLY },
+        guest_phys_addr: physical,
+        memory_size: (mapping.size() as u64).next_multiple_of(pinnace_image::PAGE),
+        userspace_addr: mapping.as_ptr().expose_provenance() as u64,
+    };
+    // SAFETY: the mapping lasts for good, covers whole pages, and is only used as volatile memory.
+    Ok(unsafe { vm.set_user_memory_region(region) }?)
+}
+
+/// A copy of an eventfd, in the type that KVM's crate takes.
+pub fn event(bell: BorrowedFd<'_>) -> io::Result<EventFd> {
+    // SAFETY: the copy is new, and nothing else owns it.
+    Ok(unsafe { EventFd::from_raw_fd(bell.try_clone_to_owned()?.into_raw_fd()) })
+}
+
+pub fn borrow(vcpu: &VcpuFd) -> BorrowedFd<'_> {
+    // SAFETY: it is open for as long as `vcpu` lives.
+    unsafe { BorrowedFd::borrow_raw(vcpu.as_raw_fd()) }
 }
 
 std::arch::global_asm!(

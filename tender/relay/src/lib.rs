@@ -14,7 +14,7 @@ use std::{
     time::{self, Duration},
 };
 
-use pinnace_dma::{LinkError, LinkInfo, Mac};
+use pinnace_dma::{Link, LinkError, LinkInfo, Mac};
 use pinnace_linux::{Bell, Waiter, Woken};
 use pinnace_ring::{Channel, RingLink};
 use pinnace_stack::{Config, IpNet, Stack};
@@ -128,7 +128,7 @@ impl<'a> Relay<'a> {
     /// Delivers what a guest that has exited sent, and resets the connections it left open.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.stop_accepting();
-        while !self.link.channel.may_sleep() {
+        while !self.link.may_sleep() {
             self.work()?;
         }
         self.guest_gone = true;
@@ -207,14 +207,13 @@ impl<'a> Relay<'a> {
 
     fn wait(&mut self) -> io::Result<Woken> {
         let deadline = self.stack.deadline().min(self.lingering.next());
-        let limit =
-            if self.link.channel.may_sleep() { deadline.since(self.now()) } else { Duration::ZERO };
+        let limit = if self.link.may_sleep() { deadline.since(self.now()) } else { Duration::ZERO };
         let woken = self.waiter.wait(Some(limit), |token| {
             self.may_accept |= token == LISTENERS;
             let id = token.checked_sub(FIRST_FLOW).and_then(|id| usize::try_from(id).ok());
             id.and_then(|id| self.flows.get(id)).into_iter().for_each(Flow::wake);
         });
-        self.link.channel.awake();
+        self.link.awake();
         woken
     }
 }

@@ -72,6 +72,9 @@ impl Bed {
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
+        if line.starts_with("pinnace") && line.contains(" run") && !line.contains("--mode") {
+            command.args(["--mode", &crate::mode()]);
+        }
         command
     }
 

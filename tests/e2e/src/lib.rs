@@ -5,6 +5,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod backend;
 mod bed;
 mod client;
 mod process;
@@ -16,6 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use backend::Backend;
 pub use bed::{Bed, GUEST, GUEST_MAC, HOST, TAP, noise};
 pub use client::{Client, Reply};
 pub use process::{Ended, Process, cpu_seconds, status_field};
@@ -27,6 +29,11 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub fn built(path: &str) -> PathBuf {
     let target = env::var_os("PINNACE_TARGET").expect("run this through tests/run or tests/bench");
     PathBuf::from(target).join(path)
+}
+
+/// The mode that `pinnace run` gets where a test names none.
+pub fn mode() -> String {
+    env::var("PINNACE_MODE").unwrap_or_else(|_| "process".into())
 }
 
 /// Tries until `attempt` gives something.

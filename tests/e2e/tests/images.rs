@@ -184,7 +184,7 @@ fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
         (fs::read("/bin/sh").unwrap(), ["not a Pinnace image", "pinnace build"]),
         (with(5000, !good[5000]), ["checksum", "build it again"]),
         (with(68, 7), ["writable and executable", "build it again"]),
-        (with(82, 0), ["outside a guest's memory", "build it again"]),
+        (with(83, 0), ["outside a guest's memory", "build it again"]),
         (with(find(b"{\"format\":1") + 10, b'9'), ["image format version 9", "newer pinnace"]),
         (with(find(b"Pinnace\0\x01\0\0\0") + 8, 9), ["guest ABI version 9", "newer pinnace"]),
     ] {

@@ -2,13 +2,7 @@
 
 #![cfg(test)]
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    io::Read,
-    os::unix::process::CommandExt,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt, time::Duration};
 
 use pinnace_e2e::{Bed, Client, GUEST, Process, TAP, eventually, noise, status_field};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -35,50 +29,20 @@ fn guest_ends(name: &str, status: i32, words: &[&str]) {
     }
 }
 
+/// The `backends` suite has every isolation guest. This is about the tender's own ending.
 #[test]
-fn a_forbidden_call_is_reported_by_name() {
-    guest_ends("forbidden-call", 1, &["forbidden system call, socket (41), at 0x2"]);
-}
-
-#[test]
-fn an_allowed_call_is_pinned_to_its_descriptors() {
-    guest_ends("wrong-descriptor", 1, &["forbidden system call, write (1)"]);
-}
-
-#[test]
-fn the_32_bit_entry_is_shut() {
-    // A kernel without that entry faults the instruction instead.
-    guest_ends("foreign-call", 1, &["error: the guest "]);
-}
-
-#[test]
-fn code_and_site_cannot_be_written() {
-    guest_ends("write-text", 1, &["tried to write to its code"]);
-    guest_ends("write-site", 1, &["tried to write to its site"]);
-}
-
-#[test]
-fn the_heap_cannot_be_executed() {
-    guest_ends("execute-heap", 1, &["tried to execute its heap"]);
-}
-
-#[test]
-fn the_stack_is_guarded() {
-    guest_ends("overflow-stack", 1, &["overflowed its stack"]);
-}
-
-#[test]
-fn corrupt_ring_indices_end_the_guest_and_not_the_tender() {
+fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_network() {
+    guest_ends(
+        "forbidden-call",
+        1,
+        &["error: the guest made a forbidden system call, socket (41)"],
+    );
     guest_ends("corrupt-network", 1, &["error: the guest corrupted its network ring"]);
     guest_ends(
         "corrupt-console",
         1,
         &["error: the guest corrupted its console ring", "0x7ffffff0"],
     );
-}
-
-#[test]
-fn a_panic_prints_its_message_and_place() {
     guest_ends(
         "panic",
         101,
@@ -87,39 +51,15 @@ fn a_panic_prints_its_message_and_place() {
 }
 
 #[test]
-fn the_runtime_gives_clocks_entropy_and_tasks_and_the_status_passes_through() {
-    let bed = Bed::new();
-    bed.pack_guest("facilities");
-    let [first, second] = [(); 2].map(|()| {
-        let ended = bed.run("pinnace run facilities.img");
-        ended.assert(7, &["order [10, 20, 30], timeout None"]);
-        let number = |name| {
-            ended
-                .text
-                .lines()
-                .find_map(|line| line.strip_prefix(name))
-                .unwrap()
-                .parse::<u128>()
-                .unwrap()
-        };
-        assert!(number("waited ") >= 300);
-        assert!(
-            number("unix ")
-                .abs_diff(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().into())
-                < 100
-        );
-        number("random ")
-    });
-    assert_ne!(first, second);
-}
-
-#[test]
 fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
     let bed = Bed::new();
     bed.ok("pinnace build site -o site.img");
     // A descriptor that the tender inherits must not reach the guest.
     let mut command = bed.command("sh -c");
-    let line = format!("exec 9<site/index.html \"$0\" run site.img --mem 32 {TAP}");
+    let line = format!(
+        "exec 9<site/index.html \"$0\" run site.img --mem 32 {TAP} --mode {}",
+        pinnace_e2e::mode()
+    );
     let server = Process::start(command.arg(line).arg(pinnace_e2e::built("release/pinnace")));
     server.wait_for("Serving on ");
     let guest = server.child("pinnace-guest");
@@ -132,6 +72,10 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
         names.sort();
         names
     };
+    if pinnace_e2e::mode() == "kvm" {
+        // What the guest itself can reach is shown by the isolation guests.
+        return assert_eq!(descriptors(guest), ["anon_inode:[eventpoll]", "anon_inode:kvm-vcpu:0"]);
+    }
     assert_eq!(
         descriptors(guest),
         ["anon_inode:[eventfd]", "anon_inode:[eventfd]", "anon_inode:[eventpoll]"]

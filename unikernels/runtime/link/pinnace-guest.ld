@@ -1,4 +1,4 @@
-/* A guest: code, constants and data, each on pages of its own, from LOAD_ADDRESS. */
+/* A guest: code, constants and data, each on pages of its own. */
 
 ENTRY(pinnace_entry)
 
@@ -10,17 +10,25 @@ PHDRS {
 }
 
 SECTIONS {
-    . = 2M;
-    .text : { *(.text .text.*) } :text
+    /* UEFI firmware keeps memory of its own in the first 24 MiB. */
+    . = 32M;
+    pinnace_code = .;
+    /* Multiboot2 looks for its header in the first 32 KiB of the file. */
+    .text : { KEEP(*(.text.pinnace_boot)) *(.text .text.*) } :text
 
     . = ALIGN(4K);
+    pinnace_constants = .;
     .note.pinnace : { KEEP(*(.note.pinnace)) } :rodata :note
     .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) } :rodata
     .got : { *(.got .got.*) } :rodata
 
     . = ALIGN(4K);
+    pinnace_data = .;
     .data : { *(.data .data.*) } :data
     .bss : { *(.bss .bss.* COMMON) } :data
+
+    /* Where an image puts its archive. */
+    pinnace_site = ALIGN(4K);
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.GNU-stack .comment) }
 }

@@ -1,4 +1,4 @@
-//! Text for the operator. Printing never allocates, and never holds up the service.
+//! Text for the operator. Printing never allocates, and never waits for a tender.
 
 use core::{
     cell::{Cell, RefCell},
@@ -7,22 +7,29 @@ use core::{
 
 use pinnace_ring::Tag;
 
-use crate::platform::Channel;
+use crate::platform::{self, Channel};
 
 pub struct Console {
-    channel: RefCell<Channel>,
+    /// With no tender, text goes to the serial port.
+    channel: Option<RefCell<Channel>>,
     pub dropped_lines: Cell<u64>,
 }
 
 impl Console {
-    pub fn new(channel: Channel) -> Self {
-        Self { channel: RefCell::new(channel), dropped_lines: Cell::new(0) }
+    pub fn new(channel: Option<Channel>) -> Self {
+        Self { channel: channel.map(RefCell::new), dropped_lines: Cell::new(0) }
     }
 
     /// While the ring is full, `wait` is asked whether to try again.
     pub fn print_line(&self, text: fmt::Arguments<'_>, wait: impl FnMut() -> bool) {
-        let mut line = Line { console: self, wait, bytes: [0; 512], len: 0 };
-        if writeln!(line, "{text}").and_then(|()| line.send()).is_err() {
+        let printed = match &self.channel {
+            None => platform::print_serial(text),
+            Some(channel) => {
+                let mut line = Line { channel, wait, bytes: [0; 512], len: 0 };
+                writeln!(line, "{text}").and_then(|()| line.send()).is_ok()
+            }
+        };
+        if !printed {
             self.dropped_lines.set(self.dropped_lines.get() + 1);
         }
     }
@@ -30,7 +37,7 @@ impl Console {
 
 /// Gathers the pieces of a line, so that a short one is sent whole or not at all.
 struct Line<'a, W> {
-    console: &'a Console,
+    channel: &'a RefCell<Channel>,
     wait: W,
     bytes: [u8; 512],
     len: usize,
@@ -38,7 +45,7 @@ struct Line<'a, W> {
 
 impl<W: FnMut() -> bool> Line<'_, W> {
     fn send(&mut self) -> fmt::Result {
-        let mut channel = self.console.channel.try_borrow_mut().map_err(|_| fmt::Error)?;
+        let mut channel = self.channel.try_borrow_mut().map_err(|_| fmt::Error)?;
         while channel.send(Tag::default(), &self.bytes[..self.len]) != Ok(true) {
             if !(self.wait)() {
                 return Err(fmt::Error);

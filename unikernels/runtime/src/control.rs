@@ -1,4 +1,4 @@
-//! The guest's end of the control channel.
+//! The guest's end of the control channel. With no tender, its news goes to the console.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -7,23 +7,24 @@ use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
 use pinnace_stack::IpNet;
 
-use crate::platform::Channel;
+use crate::platform::{Channel, print_serial};
 
 pub struct Control {
-    pub channel: Channel,
+    pub channel: Option<Channel>,
     /// The addresses that the tender has been told of.
     reported: Vec<IpAddr>,
 }
 
 impl Control {
-    pub fn new(channel: Channel) -> Self {
+    pub fn new(channel: Option<Channel>) -> Self {
         Self { channel, reported: Vec::new() }
     }
 
     #[inline]
     pub fn receive(&mut self) -> Result<Option<ToGuest>, Corrupt> {
+        let Some(channel) = &mut self.channel else { return Ok(None) };
         loop {
-            let record = self.channel.receive_with(|record| {
+            let record = channel.receive_with(|record| {
                 Some(pinnace_abi::decode(record.payload.copy_to(&mut [0; MAX_MESSAGE])))
             })?;
             if record != Some(None) {
@@ -34,8 +35,23 @@ impl Control {
 
     /// Every message is only news, so one that the tender has no room for is left out.
     pub fn send(&mut self, message: ToHost<'_>) {
+        let Some(channel) = &mut self.channel else {
+            match message {
+                ToHost::Listening(port) => {
+                    print_serial(format_args!("Listening on TCP port {port}"))
+                }
+                ToHost::AddressAdded(address) => print_serial(format_args!("Address {address}")),
+                ToHost::AddressRemoved(address) => {
+                    print_serial(format_args!("No longer at {address}"))
+                }
+                ToHost::Counter(name, value) => {
+                    print_serial(format_args!("counter {name} {value}"))
+                }
+            };
+            return;
+        };
         if let Some(record) = pinnace_abi::encode(&message, &mut [0; MAX_MESSAGE]) {
-            let _ = self.channel.send(Tag::default(), record);
+            let _ = channel.send(Tag::default(), record);
         }
     }
 

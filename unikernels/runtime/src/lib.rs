@@ -8,7 +8,7 @@
 
 #![no_std]
 #![deny(unsafe_code)]
-#![cfg_attr(not(feature = "guest"), allow(dead_code))]
+#![cfg_attr(not(feature = "guest"), allow(dead_code, unused_imports))]
 
 extern crate alloc;
 
@@ -16,6 +16,7 @@ mod arguments;
 mod console;
 mod control;
 mod executor;
+mod firmware;
 pub mod net;
 #[allow(unsafe_code)]
 mod platform;
@@ -87,11 +88,11 @@ pub fn print_line(text: core::fmt::Arguments<'_>) {
 /// For guests that test the tender.
 #[doc(hidden)]
 pub fn boot_info() -> &'static pinnace_abi::BootInfo {
-    system().platform.boot
+    system().platform.boot.expect("there is a tender")
 }
 
 /// For guests that test the tender.
 #[doc(hidden)]
 pub fn ring_doorbell(channel: pinnace_abi::ChannelInfo) {
-    pinnace_ring::Doorbell::ring(&platform::Bell(channel.doorbell));
+    pinnace_ring::Doorbell::ring(&platform::Bell::of(boot_info(), channel));
 }

@@ -14,7 +14,7 @@ use crate::platform::system;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "{connections} connections need {needed_mib} MiB of memory; \
-     run with --mem {needed_mib}, or allow fewer connections"
+     give the guest that much, as with --mem {needed_mib}, or allow fewer connections"
 )]
 pub struct TooLittleMemory {
     connections: usize,

@@ -1,40 +1,111 @@
 //! The only code in a guest that knows what it runs on, and the only unsafe code.
 //!
-//! Its soundness rests on two promises of the guest ABI: there is one thread, and the
-//! boot info tells the truth about memory.
+//! Its soundness rests on two promises: there is one thread, and the tender or the boot
+//! loader tells the truth about memory.
 
 #[cfg(feature = "guest")]
 mod entry;
+mod kvm;
 mod memory;
+mod metal;
+#[cfg(feature = "guest")]
+mod metal_entry;
+mod port;
 mod process;
+mod tended;
 
+use alloc::{boxed::Box, string::String};
 use core::{
     cell::OnceCell,
     ptr,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     task::{RawWaker, RawWakerVTable, Waker},
+    time::Duration,
 };
 
-use pinnace_ring::RingLink;
-pub use process::{Bell, Platform, exit};
+pub use metal::serial::print_line as print_serial;
+use pinnace_abi::{BootInfo, PLATFORM_KVM};
+use pinnace_dma::Link;
+use pinnace_time::Instant;
+pub use tended::Bell;
 
 use crate::system::System;
 
+/// Beside the ABI's `PLATFORM_` numbers: there is no tender.
+const METAL: u32 = u32::MAX;
+
 pub type Channel = pinnace_ring::Channel<Bell>;
 
-/// What the platform hands over at the start.
+/// What the platform hands over at the start. With no tender there are no channels.
 pub struct Devices {
-    pub console: Channel,
-    pub control: Channel,
-    pub link: RingLink<Bell>,
+    pub console: Option<Channel>,
+    pub control: Option<Channel>,
+    pub link: Box<dyn Link>,
     pub seed: [u8; 32],
-    pub arguments: &'static str,
+    pub arguments: String,
+}
+
+pub struct Platform {
+    pub site: &'static [u8],
+    pub heap_len: usize,
+    pub boot: Option<&'static BootInfo>,
+    machine: Machine,
+}
+
+enum Machine {
+    Process { wait: u32 },
+    Kvm(kvm::Kvm),
+    Metal(metal::Metal),
+}
+
+impl Platform {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        match &self.machine {
+            Machine::Process { .. } => process::now(),
+            Machine::Kvm(kvm) => kvm.now(),
+            Machine::Metal(metal) => metal.now(),
+        }
+    }
+
+    pub fn unix_time(&self) -> Duration {
+        match &self.machine {
+            Machine::Process { .. } => process::unix_time(),
+            Machine::Kvm(kvm) => kvm.unix_time(),
+            Machine::Metal(metal) => metal.unix_time(),
+        }
+    }
+
+    /// Sleeps until a link or the tender has news, or `deadline` comes. `now` is a recent time.
+    pub fn sleep(&self, now: Instant, deadline: Instant) {
+        match &self.machine {
+            Machine::Process { wait } => process::sleep(*wait, now, deadline),
+            Machine::Kvm(kvm) => kvm.sleep(now, deadline),
+            Machine::Metal(metal) => metal.sleep(deadline),
+        }
+    }
+}
+
+/// Which platform this is. It is known before all else, so that any failure can end the guest.
+static KIND: AtomicU32 = AtomicU32::new(0);
+
+pub fn exit(status: u8) -> ! {
+    match KIND.load(Relaxed) {
+        PLATFORM_KVM => kvm::exit(status),
+        METAL => metal::exit(status),
+        _ => process::exit(status),
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "guests are 64-bit")]
+fn address(number: u64) -> usize {
+    number as usize
 }
 
 struct OneThread<T>(T);
 
-// SAFETY: a guest has one thread. Elsewhere there is no entry point to set the one
-// such value that exists, so threads only ever read that it is unset.
+// SAFETY: a guest has one thread. Elsewhere there is no entry point, and the only such
+// value that threads can reach is `SYSTEM`, of which they read that it is unset.
 unsafe impl<T> Sync for OneThread<T> {}
 
 static SYSTEM: OneThread<OnceCell<System>> = OneThread(OnceCell::new());

@@ -1,5 +1,6 @@
 //! The guest's state, and the loop that turns frames and time into running tasks.
 
+use alloc::boxed::Box;
 use core::{
     cell::{Cell, RefCell},
     time::Duration,
@@ -7,7 +8,6 @@ use core::{
 
 use pinnace_abi::{ToGuest, ToHost};
 use pinnace_dma::{Link, LinkError};
-use pinnace_ring::RingLink;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
 use rand_chacha::{
@@ -20,7 +20,7 @@ use crate::{
     console::Console,
     control::Control,
     executor::Executor,
-    platform::{self, Bell, Devices, Platform},
+    platform::{self, Channel, Devices, Platform},
     time::Sleepers,
 };
 
@@ -36,7 +36,7 @@ pub struct System {
     /// The time of day, and when it was read.
     pub wall_clock: Cell<(Instant, Duration)>,
     pub draining: Cell<bool>,
-    link: RefCell<RingLink<Bell>>,
+    link: RefCell<Box<dyn Link>>,
 }
 
 impl System {
@@ -48,7 +48,7 @@ impl System {
         random.fill_bytes(&mut seed);
         let complain =
             |error: &BadArgument<'_>| console.print_line(format_args!("error: {error}"), || false);
-        let mut config = arguments::network(devices.arguments, seed).inspect_err(complain).ok()?;
+        let mut config = arguments::network(&devices.arguments, seed).inspect_err(complain).ok()?;
         config.max_connections = platform.heap_len / 2 / Stack::CONNECTION_FOOTPRINT;
         let now = platform.now();
         Some(Self {
@@ -68,7 +68,7 @@ impl System {
 
     /// Runs until every task has finished and its data has been delivered.
     pub fn run(&self) -> Result<(), LinkError> {
-        let link = &mut *self.link.borrow_mut();
+        let link = &mut **self.link.borrow_mut();
         // The first task gets to listen before the first frame is looked at.
         self.executor.run_round();
         loop {
@@ -84,15 +84,18 @@ impl System {
             if stack.take_address_change() {
                 control.report_addresses(stack.addresses());
             }
-            control.channel.flush();
+            control.channel.iter_mut().for_each(Channel::flush);
             if self.executor.tasks() == 0 && stack.is_settled() {
                 return Ok(());
             }
-            if self.executor.is_idle() && link.channel.may_sleep() && control.channel.may_sleep() {
+            if self.executor.is_idle()
+                && link.may_sleep()
+                && control.channel.as_mut().is_none_or(Channel::may_sleep)
+            {
                 self.platform
                     .sleep(now, stack.deadline().min(self.sleepers.borrow().timers.next()));
             }
-            link.channel.awake();
+            link.awake();
         }
     }
 

@@ -4,7 +4,7 @@
 //! through an interface, so each segment gets a made-up IPv4 header on the way in, and
 //! loses it on the way out. Addresses, routes and checksums stay on the near side.
 
-use alloc::vec;
+use alloc::{boxed::Box, vec};
 use core::{
     net::Ipv4Addr,
     num::{NonZeroU16, NonZeroUsize},
@@ -184,7 +184,7 @@ fn twice(len: usize) -> (usize, usize) {
 }
 
 /// What all machines share. IPv4 and IPv6 differ in the size of their segments.
-pub struct Engine([iface::Interface; 2]);
+pub struct Engine([Box<iface::Interface>; 2]);
 
 impl Engine {
     pub fn new(seed: u64, network: &mut Network) -> Self {
@@ -196,7 +196,7 @@ impl Engine {
             let mut unused = None;
             let mut wire =
                 Wire::new(Path { source: address, destination: address }, network, &mut unused);
-            let mut interface = iface::Interface::new(config, &mut wire, now);
+            let mut interface = Box::new(iface::Interface::new(config, &mut wire, now));
             interface.update_ip_addrs(|list| list.extend([IpCidr::new(HERE.into(), 24)]));
             interface
         }))

@@ -194,9 +194,7 @@ impl Script {
     }
 
     fn finish(self, plan: &Plan<'_>) -> io::Result<File> {
-        // As if a call had pushed its return address.
-        let stack_pointer = plan.stack.address + plan.stack.len - 8;
-        let head = [plan.entry, stack_pointer, plan.boot_info, self.steps.len() as u64];
+        let head = [plan.entry, plan.stack_pointer(), plan.boot_info, self.steps.len() as u64];
         let script = [head.as_bytes(), self.steps.as_bytes()].concat();
         let offset = |address| PAGE + address - CODE;
         let segment = |address, end, access| Segment {

@@ -39,7 +39,7 @@ pinnace_launcher:
     jmp 5f
 
     # The handler of every fault, with the signal, its siginfo_t and the ucontext_t.
-    # The report: the signal, si_addr, si_syscall, and the saved RIP and error code.
+    # The report: the signal, si_addr, si_syscall, and the saved RIP, error code and vector.
 .org pinnace_launcher + {handler}
     movabs rcx, {report}
     mov rax, [rsi + 16]
@@ -50,6 +50,8 @@ pinnace_launcher:
     mov [rcx + 24], rax
     mov rax, [rdx + 192]
     mov [rcx + 32], rax
+    mov rax, [rdx + 200]
+    mov [rcx + 40], rax
 5:  mov [rcx], rdi
     mov edi, 1
     mov eax, 231 # exit_group

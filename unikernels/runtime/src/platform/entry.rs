@@ -10,7 +10,10 @@ use core::{
 use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_NAME, PANIC_STATUS, VERSION};
 use talc::{TalcCell, source::Manual};
 
-use super::{ALLOCATIONS, OneThread, Platform, SYSTEM, exit};
+use super::{
+    ALLOCATIONS, Devices, KIND, METAL, OneThread, Platform, SYSTEM, address, exit, print_serial,
+    tended,
+};
 use crate::system::System;
 
 #[repr(C)]
@@ -59,14 +62,32 @@ unsafe extern "Rust" {
 /// Only the tender calls this, once, as the guest ABI says.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
-    let (heap, heap_len) = super::process::region(boot.heap);
+    set_kind(boot.platform);
     // SAFETY: the heap is ours alone, and nothing else is given it.
-    unsafe { HEAP.0.claim(heap, heap_len) };
-    // SAFETY: the boot info is the tender's, and this is its only use.
-    let opened = unsafe { Platform::open(boot) };
-    let Some(system) = opened.and_then(|(platform, devices)| System::new(platform, devices)) else {
-        exit(1)
+    unsafe {
+        add_heap(
+            core::ptr::with_exposed_provenance_mut(address(boot.heap.address)),
+            address(boot.heap.len),
+        )
     };
+    // SAFETY: the boot info is the tender's, and this is its only use.
+    let Some((platform, devices)) = (unsafe { tended::open(boot) }) else { exit(1) };
+    run(platform, devices)
+}
+
+pub fn set_kind(kind: u32) {
+    KIND.store(kind, Relaxed);
+}
+
+/// # Safety
+/// The memory is mapped for good, and nothing else uses it.
+pub unsafe fn add_heap(start: *mut u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { HEAP.0.claim(start, len) };
+}
+
+pub fn run(platform: Platform, devices: Devices) -> ! {
+    let Some(system) = System::new(platform, devices) else { exit(1) };
     let system = SYSTEM.0.get_or_init(|| system);
     pinnace_main();
     if let Err(error) = system.run() {
@@ -79,7 +100,10 @@ unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
 #[panic_handler]
 fn panic(panic: &PanicInfo<'_>) -> ! {
     static PANICKING: AtomicBool = AtomicBool::new(false);
-    if let Some(system) = SYSTEM.0.get().filter(|_| !PANICKING.swap(true, Relaxed)) {
+    let first = !PANICKING.swap(true, Relaxed);
+    if first && KIND.load(Relaxed) == METAL {
+        print_serial(format_args!("the guest {panic}"));
+    } else if first && let Some(system) = SYSTEM.0.get() {
         // Nothing is being served any more, so this text may wait a second for room.
         let give_up = system.platform.now() + Duration::from_secs(1);
         system

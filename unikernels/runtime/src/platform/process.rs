@@ -1,15 +1,8 @@
 //! The platform of a guest that is a Linux process: four system calls.
 
-use core::{arch::asm, ffi::CStr, ptr, slice, time::Duration};
+use core::{arch::asm, ptr, time::Duration};
 
-use pinnace_abi::{
-    BootInfo, ChannelInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_PROCESS, Region,
-};
-use pinnace_dma::{LinkInfo, Mac};
-use pinnace_ring::{Capacity, Doorbell, Memory, RingLink, Side};
 use pinnace_time::Instant;
-
-use super::{Channel, Devices};
 
 const WRITE: usize = 1;
 const CLOCK_GETTIME: usize = 228;
@@ -55,81 +48,28 @@ fn clock(id: usize) -> Duration {
     Duration::new(time[0], u32::try_from(time[1]).unwrap_or(0))
 }
 
-/// An eventfd.
-pub struct Bell(pub u32);
-
-impl Doorbell for Bell {
-    fn ring(&self) {
-        static ONE: u64 = 1;
-        // SAFETY: it reads eight bytes.
-        unsafe { syscall(WRITE, [self.0 as usize, (&raw const ONE).expose_provenance(), 8, 0]) };
-    }
+/// Writes to an eventfd.
+pub fn ring(descriptor: u32) {
+    static ONE: u64 = 1;
+    // SAFETY: it reads eight bytes.
+    unsafe { syscall(WRITE, [descriptor as usize, (&raw const ONE).expose_provenance(), 8, 0]) };
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "guests are 64-bit")]
-pub fn region(region: Region) -> (*mut u8, usize) {
-    (ptr::with_exposed_provenance_mut(region.address as usize), region.len as usize)
+#[inline]
+pub fn now() -> Instant {
+    Instant::default() + clock(CLOCK_MONOTONIC)
 }
 
-pub struct Platform {
-    pub site: &'static [u8],
-    pub heap_len: usize,
-    pub boot: &'static BootInfo,
+pub fn unix_time() -> Duration {
+    clock(CLOCK_REALTIME)
 }
 
-impl Platform {
-    /// `None` if the boot info is for another platform, or makes no sense.
-    ///
-    /// # Safety
-    /// `boot` is what the tender passed, and this is called once.
-    pub unsafe fn open(boot: &'static BootInfo) -> Option<(Self, Devices)> {
-        if boot.platform != PLATFORM_PROCESS {
-            return None;
-        }
-        let channel = |info: ChannelInfo| {
-            let base = ptr::NonNull::new(region(Region { address: info.address, len: 0 }).0)?;
-            // SAFETY: the tender maps each channel for good, and nothing else refers to it.
-            let memory = unsafe { Memory::new(base, Capacity::new(info.capacity)?, ()) };
-            Some(Channel::new(memory, Side::Guest, Bell(info.doorbell)))
-        };
-        let link = LinkInfo {
-            mac: Mac(boot.mac),
-            mtu: boot.mtu,
-            checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
-            segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
-        };
-        let devices = Devices {
-            console: channel(boot.console)?,
-            control: channel(boot.control)?,
-            link: RingLink::new(channel(boot.network)?, link),
-            seed: boot.seed,
-            arguments: CStr::from_bytes_until_nul(&boot.arguments).ok()?.to_str().ok()?,
-        };
-        let (site, site_len) = region(boot.site);
-        // SAFETY: the site is mapped read-only for good.
-        let site = unsafe { slice::from_raw_parts(site, site_len) };
-        Some((Self { site, heap_len: region(boot.heap).1, boot }, devices))
-    }
-
-    #[inline]
-    pub fn now(&self) -> Instant {
-        Instant::default() + clock(CLOCK_MONOTONIC)
-    }
-
-    pub fn unix_time(&self) -> Duration {
-        clock(CLOCK_REALTIME)
-    }
-
-    /// Sleeps until a doorbell rings or `deadline` comes. `now` is a recent time.
-    pub fn sleep(&self, now: Instant, deadline: Instant) {
-        let span = deadline.since(now);
-        let span: Timespec = [span.as_secs(), span.subsec_nanos().into()];
-        let limit = if deadline == Instant::NEVER { ptr::null() } else { &raw const span };
-        let mut event = [0u32; 3];
-        let event = (&raw mut event).expose_provenance();
-        // SAFETY: it writes one 12-byte event, and reads one timespec or none.
-        unsafe {
-            syscall(EPOLL_PWAIT2, [self.boot.wait as usize, event, 1, limit.expose_provenance()])
-        };
-    }
+pub fn sleep(wait: u32, now: Instant, deadline: Instant) {
+    let span = deadline.since(now);
+    let span: Timespec = [span.as_secs(), span.subsec_nanos().into()];
+    let limit = if deadline == Instant::NEVER { ptr::null() } else { &raw const span };
+    let mut event = [0u32; 3];
+    let event = (&raw mut event).expose_provenance();
+    // SAFETY: it writes one 12-byte event, and reads one timespec or none.
+    unsafe { syscall(EPOLL_PWAIT2, [wait as usize, event, 1, limit.expose_provenance()]) };
 }

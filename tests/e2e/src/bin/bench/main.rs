@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 mod instructions;
+mod start;
 mod throughput;
 
 use std::{fs, thread, time::Duration};
@@ -27,8 +28,20 @@ fn main() {
     let (cores, kernel) = (thread::available_parallelism().unwrap(), bed.ok("uname -r"));
     println!("{model}, {cores} cores, Linux {}, {}", kernel.trim(), bed.ok("nginx -v").trim());
 
-    footprint(&bed);
-    throughput::compare(&bed);
+    let modes: Vec<String> = std::env::args().skip(1).collect();
+    let modes: Vec<&str> = modes.iter().map(String::as_str).collect();
+    let report: serde_json::Value =
+        serde_json::from_str(&bed.ok("pinnace inspect site.img --json")).unwrap();
+    println!(
+        "image without its site: {} KiB",
+        report["sizes"]["unikernel"].as_u64().unwrap() >> 10
+    );
+    modes.iter().for_each(|mode| footprint(&bed, mode));
+    start::compare(&bed, &modes);
+    throughput::against_nginx(&bed);
+    if modes.contains(&"kvm") {
+        throughput::kvm_against_process(&bed);
+    }
     let [one, many] = [1, 10_000].map(|connections| instructions::per_request(&bed, connections));
     println!(
         "guest instructions per request: {one} at 1 connection, {many} at 10000, ratio {:.2}",
@@ -36,15 +49,16 @@ fn main() {
     );
 }
 
-fn footprint(bed: &Bed) {
-    let report: serde_json::Value =
-        serde_json::from_str(&bed.ok("pinnace inspect site.img --json")).unwrap();
-    println!(
-        "image without its site: {} KiB",
-        report["sizes"]["unikernel"].as_u64().unwrap() >> 10
-    );
+/// The median and the range.
+fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    let (least, middle, most) = (values[0], values[values.len() / 2], values[values.len() - 1]);
+    format!("{middle:.decimals$} ({least:.decimals$} to {most:.decimals$})")
+}
 
-    let server = bed.serve(&format!("site.img {TAP}"));
+fn footprint(bed: &Bed, mode: &str) {
+    let server = bed.serve(&format!("site.img {TAP} --mode {mode}"));
     assert_eq!(bed.curl(GUEST).body.len(), PAGE_LEN);
     let (family, idle) = (server.family(), Duration::from_secs(10));
     let before = cpu_seconds(&family);
@@ -54,7 +68,7 @@ fn footprint(bed: &Bed) {
         |&id| status_field(id, "VmRSS").unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
     let resident = family.iter().map(resident).sum::<f64>() / 1024.0;
     println!(
-        "idle, all three processes: {resident:.1} MiB resident, {:.3}% of a CPU",
+        "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {:.3}% of a CPU",
         share * 100.0
     );
 }

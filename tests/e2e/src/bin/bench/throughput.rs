@@ -4,8 +4,9 @@ use std::net::TcpStream;
 
 use pinnace_e2e::{Bed, Process, TAP, cpu_seconds, eventually};
 
+use crate::spread;
+
 const ROUNDS: usize = 5;
-const LOAD: &str = "wrk -t 1 -c 64 -d 4";
 
 /// One process that is nginx's one worker. For a file this small it is faster without sendfile.
 const NGINX: &str = "
@@ -25,46 +26,67 @@ const NGINX: &str = "
         server { listen 127.0.0.1:8000; root site; }
     }";
 
-pub fn compare(bed: &Bed) {
+/// The command that starts nginx.
+pub fn nginx(bed: &Bed) -> String {
     bed.write("nginx.conf", NGINX);
-    let nginx = bed.start(&format!("nginx -e stderr -p {} -c nginx.conf", bed.path("").display()));
+    format!("nginx -e stderr -p {} -c nginx.conf", bed.path("").display())
+}
+
+pub fn against_nginx(bed: &Bed) {
+    let nginx = bed.start(&nginx(bed));
     eventually("nginx", || TcpStream::connect("127.0.0.1:8000").ok());
     let pinnace = bed.serve(&format!("site.img {TAP}"));
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        let theirs = round(bed, &nginx, "http://127.0.0.1:8000/index.html");
-        let ours = round(bed, &pinnace, "http://10.0.0.2/index.html");
-        rounds.push([theirs[0], theirs[1], ours[0], ours[1], ours[0] / theirs[0]]);
+    compare(
+        bed,
+        64,
+        [
+            ("nginx on loopback", &nginx, "127.0.0.1:8000"),
+            ("process mode on a TAP", &pinnace, "10.0.0.2"),
+        ],
+    );
+}
+
+pub fn kvm_against_process(bed: &Bed) {
+    for command in
+        ["tuntap add tap1 mode tap", "address add 10.0.1.1/24 dev tap1", "link set tap1 up"]
+    {
+        bed.ok(&format!("ip {command}"));
     }
-    let column = |index: usize, decimals: usize| {
-        let mut values: Vec<f64> = rounds.iter().map(|round| round[index]).collect();
-        values.sort_by(f64::total_cmp);
-        format!(
-            "{:.decimals$} ({:.decimals$} to {:.decimals$})",
-            values[ROUNDS / 2],
-            values[0],
-            values[ROUNDS - 1]
-        )
+    let process = bed.serve(&format!("site.img {TAP}"));
+    let kvm = bed.serve("site.img --mode kvm --net tap:tap1 --ip 10.0.1.2/24");
+    compare(
+        bed,
+        256,
+        [("process mode on a TAP", &process, "10.0.0.2"), ("KVM mode on a TAP", &kvm, "10.0.1.2")],
+    );
+}
+
+/// Each server has a name and an address. The ratio is the second's to the first's.
+fn compare(bed: &Bed, connections: u32, servers: [(&str, &Process, &str); 2]) {
+    let load = format!("wrk -t 1 -c {connections} -d 4");
+    let once = || {
+        servers.map(|(_, server, address)| {
+            round(bed, server, &format!("{load} http://{address}/index.html"))
+        })
     };
-    println!("keep-alive, `{LOAD}`, median and range of {ROUNDS} rounds:");
+    let rounds: Vec<_> = (0..ROUNDS).map(|_| once()).collect();
+    println!("keep-alive, `{load}`, median and range of {ROUNDS} rounds:");
+    for (index, (name, ..)) in servers.iter().enumerate() {
+        let [by_cpu, by_clock] =
+            [0, 1].map(|figure| spread(rounds.iter().map(|round| round[index][figure]), 0));
+        println!("  {name:22} {by_cpu} requests per CPU-second, {by_clock} per second");
+    }
     println!(
-        "  nginx on loopback  {} requests per CPU-second, {} per second",
-        column(0, 0),
-        column(1, 0)
+        "  ratio per CPU-second   {}",
+        spread(rounds.iter().map(|[first, second]| second[0] / first[0]), 2)
     );
-    println!(
-        "  pinnace on a TAP   {} requests per CPU-second, {} per second",
-        column(2, 0),
-        column(3, 0)
-    );
-    println!("  ratio per CPU-second {}", column(4, 2));
 }
 
 /// Requests per CPU-second, and per second.
-fn round(bed: &Bed, server: &Process, url: &str) -> [f64; 2] {
+fn round(bed: &Bed, server: &Process, load: &str) -> [f64; 2] {
     let family = server.family();
     let before = cpu_seconds(&family);
-    let report = bed.ok(&format!("{LOAD} {url}"));
+    let report = bed.ok(load);
     let cpu = cpu_seconds(&family) - before;
     assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
     let number = |word: Option<&str>| word.unwrap().parse::<f64>().unwrap();

@@ -1,0 +1,149 @@
+//! The network device (virtio 1.2, section 5.1).
+
+use pinnace_dma::{
+    Batch, Link, LinkError, LinkInfo, MAX_FRAME, Mac, Offload, Pool, VIRTIO_HEADER_LEN,
+};
+use virtio_drivers::transport::Transport;
+
+use crate::{
+    Error, Host,
+    device::{self, VERSION_1},
+    queue::{BUFFER_LEN, Queue},
+};
+
+const CSUM: u64 = 1;
+const GUEST_CSUM: u64 = 1 << 1;
+const MTU: u64 = 1 << 3;
+const MAC: u64 = 1 << 5;
+const HOST_TSO: u64 = 1 << 11 | 1 << 12;
+/// Before version 1, this lets the header share a descriptor with its frame.
+const ANY_LAYOUT: u64 = 1 << 27;
+
+const MAC_OFFSET: usize = 0;
+const MTU_OFFSET: usize = 10;
+const RECEIVE: u16 = 0;
+const TRANSMIT: u16 = 1;
+/// The shortest queue holds the longest frame.
+const QUEUE_SIZES: [u16; 2] = [64, 256];
+const _: () = assert!(MAX_FRAME + 12 <= QUEUE_SIZES[0] as usize * BUFFER_LEN);
+
+/// A virtio network card.
+pub struct Net<T> {
+    transport: T,
+    receive: Queue,
+    transmit: Queue,
+    info: LinkInfo,
+    /// Version 1 adds a count of buffers to the header.
+    header_len: usize,
+    /// Its interrupt is a line, which stays up until it is acknowledged.
+    has_line: bool,
+    /// Frames wait for room in the transmit queue.
+    blocked: bool,
+}
+
+impl From<Error> for LinkError {
+    fn from(_: Error) -> Self {
+        Self::Corrupt
+    }
+}
+
+impl<T: Transport> Net<T> {
+    /// Starts the card. `spare` is the address for one that has none of its own.
+    pub fn new(
+        mut transport: T,
+        host: &mut impl Host,
+        has_line: bool,
+        spare: Mac,
+    ) -> Result<Self, Error> {
+        let features = device::negotiate(&mut transport, host, |offered| {
+            let segments = offered & (CSUM | HOST_TSO) == CSUM | HOST_TSO;
+            CSUM | GUEST_CSUM | MTU | MAC | ANY_LAYOUT | if segments { HOST_TSO } else { 0 }
+        })?;
+        let has = |feature| features & feature != 0;
+        if !has(VERSION_1 | ANY_LAYOUT) {
+            return Err(Error::Lacks("virtio 1"));
+        }
+        let own = has(MAC).then(|| transport.read_config_space(MAC_OFFSET).ok()).flatten();
+        let mtu = has(MTU).then(|| transport.read_config_space::<u16>(MTU_OFFSET).ok()).flatten();
+        let info = LinkInfo {
+            mac: own.map(Mac).filter(|mac| !mac.is_multicast()).unwrap_or(spare),
+            // A frame must fit one receive buffer, and IPv4 promises 68.
+            mtu: mtu.unwrap_or(1500).clamp(68, 1500),
+            checksum_offload: has(CSUM),
+            segmentation_offload: has(HOST_TSO),
+        };
+        host.route_interrupt(RECEIVE);
+        host.route_interrupt(TRANSMIT);
+        let receive = device::add_queue(&mut transport, RECEIVE, QUEUE_SIZES)?;
+        let transmit = device::add_queue(&mut transport, TRANSMIT, QUEUE_SIZES)?;
+        transport.finish_init();
+        let header_len = VIRTIO_HEADER_LEN + if has(VERSION_1) { 2 } else { 0 };
+        let mut net =
+            Self { transport, receive, transmit, info, header_len, has_line, blocked: false };
+        net.refill();
+        Ok(net)
+    }
+
+    fn refill(&mut self) {
+        while self.receive.offer(BUFFER_LEN) {}
+        if self.receive.publish() {
+            self.transport.notify(RECEIVE);
+        }
+    }
+}
+
+impl<T: Transport> Link for Net<T> {
+    fn info(&self) -> LinkInfo {
+        self.info
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        while batch.room() > 0
+            && let Some(used) = self.receive.peek()?
+        {
+            // A runt becomes an empty frame, which the stack counts as malformed.
+            let Some(mut frame) = pool.take(used.len.saturating_sub(self.header_len)) else {
+                break;
+            };
+            let mut header = [0; VIRTIO_HEADER_LEN];
+            self.receive.read(&used, 0, &mut header);
+            self.receive.read(&used, self.header_len, &mut frame);
+            frame.offload = Offload::from_virtio(header, frame.len()).unwrap_or_default();
+            self.receive.release(used);
+            batch.push(frame);
+        }
+        self.refill();
+        Ok(())
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        while let Some(used) = self.transmit.peek()? {
+            self.transmit.release(used);
+        }
+        while let Some(frame) = batch.front() {
+            let mut header = [0; VIRTIO_HEADER_LEN + 2];
+            header[..VIRTIO_HEADER_LEN].copy_from_slice(&frame.offload.to_virtio());
+            if !self.transmit.send(&header[..self.header_len], frame) {
+                break;
+            }
+            batch.pop();
+        }
+        self.blocked = !batch.is_empty();
+        if self.transmit.publish() {
+            self.transport.notify(TRANSMIT);
+        }
+        Ok(())
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        if self.has_line {
+            self.transport.ack_interrupt();
+        }
+        self.receive.ask_for_interrupt() && (!self.blocked || self.transmit.ask_for_interrupt())
+    }
+
+    fn awake(&mut self) {
+        self.receive.decline_interrupts();
+        self.transmit.decline_interrupts();
+    }
+}

@@ -1,0 +1,121 @@
+//! A virtual machine's memory: the plan, ring 0's few pages, and the page tables for both.
+
+use std::{fs::File, io};
+
+use kvm_ioctls::VmFd;
+use pinnace_image::Access;
+use pinnace_x86::{LARGE_PAGE, PAGE, PageTables, Permission, Table};
+use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
+use zerocopy::IntoBytes;
+
+use super::processor;
+use crate::{
+    plan::{Contents, Plan},
+    sys,
+};
+
+/// Guest-physical memory starts above the addresses that mean something on a PC.
+const FIRST: u64 = 1 << 32;
+
+pub struct Memory {
+    /// Each by the address at which the guest sees it.
+    regions: Vec<(u64, &'static MmapRegion)>,
+    /// The physical address of the page tables, which the guest does not see.
+    pub tables: u64,
+}
+
+impl Memory {
+    pub fn new(vm: &VmFd, plan: &Plan<'_>) -> io::Result<Self> {
+        let mut wanted = Vec::new();
+        for region in &plan.regions {
+            let permission = match region.access {
+                Access::Read => Permission::Read,
+                Access::Write => Permission::Write,
+                Access::Execute => Permission::Execute,
+            };
+            wanted.push((region.address, map(region.len, &region.contents)?, permission));
+        }
+        for (address, bytes, permission) in processor::kernel_pages() {
+            wanted.push((
+                address,
+                map(bytes.len() as u64, &Contents::Bytes(bytes.into()))?,
+                permission,
+            ));
+        }
+
+        let count = PageTables::needed(
+            wanted.len(),
+            wanted.iter().map(|(_, mapping, _)| mapping.size() as u64).sum(),
+        );
+        let mut supply = vec![Table::EMPTY; count];
+        let (mut tables, mut next) =
+            (PageTables::new(&mut supply, FIRST), FIRST + count as u64 * PAGE);
+        for (slot, &(address, mapping, permission)) in (1..).zip(&wanted) {
+            // The same offset in a large page on both sides lets the tables use large pages.
+            let (physical, len) =
+                (next.next_multiple_of(LARGE_PAGE) + address % LARGE_PAGE, mapping.size() as u64);
+            tables.map(address, physical, len, permission).map_err(io::Error::other)?;
+            sys::add_memory(
+                vm,
+                slot,
+                physical,
+                mapping,
+                matches!(permission, Permission::Write | Permission::KernelWrite),
+            )?;
+            next = physical + len;
+        }
+        let bytes = tables.tables().as_bytes();
+        sys::add_memory(
+            vm,
+            0,
+            FIRST,
+            map(bytes.len() as u64, &Contents::Bytes(bytes.into()))?,
+            true,
+        )?;
+        Ok(Self {
+            regions: wanted.into_iter().map(|(address, mapping, _)| (address, mapping)).collect(),
+            tables: FIRST,
+        })
+    }
+
+    /// The `len` bytes at one of the guest's addresses, if they all lie in one region.
+    fn find(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        self.regions.iter().find_map(|(start, mapping)| {
+            mapping.get_slice(usize::try_from(address.checked_sub(*start)?).ok()?, len).ok()
+        })
+    }
+
+    pub fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.find(address, N)?.read_slice(&mut bytes, 0).ok().map(|()| bytes)
+    }
+
+    /// Only for an address of the tender's own choosing.
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        self.find(address, bytes.len()).inspect(|place| place.copy_from(bytes));
+    }
+}
+
+/// Maps a region into the monitor, for good. None of it is executable there.
+fn map(len: u64, contents: &Contents<'_>) -> io::Result<&'static MmapRegion> {
+    let len = usize::try_from(len).map_err(io::Error::other)?;
+    let both = libc::PROT_READ | libc::PROT_WRITE;
+    let (file, protection, flags) = match *contents {
+        Contents::Bytes(_) => {
+            (None, both, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE)
+        }
+        Contents::File(fd, offset) => (Some((fd, offset)), libc::PROT_READ, libc::MAP_PRIVATE),
+        Contents::Shared(fd) => (Some((fd, 0)), both, libc::MAP_SHARED),
+    };
+    let file = file
+        .map(|(fd, offset)| {
+            fd.try_clone_to_owned().map(|fd| FileOffset::new(File::from(fd), offset))
+        })
+        .transpose()?;
+    let mapping =
+        MmapRegion::build(file, len, protection, flags).map_err(|_| io::Error::last_os_error())?;
+    if let Contents::Bytes(bytes) = contents {
+        mapping.as_volatile_slice().copy_from(bytes);
+    }
+    Ok(Box::leak(Box::new(mapping)))
+}

@@ -1,0 +1,124 @@
+//! The virtual processor: how it starts in ring 3, and what it leaves after a fault.
+//!
+//! All of ring 0's code is one `hlt` for each exception. A triple fault would stop the
+//! guest too, but AMD's processors lose their registers in one.
+
+use std::io;
+
+use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_dtable, kvm_regs, kvm_segment, kvm_xcrs};
+use kvm_ioctls::{Kvm, VcpuFd, VmFd};
+use pinnace_x86::{Exception, PAGE, Permission, gate};
+use zerocopy::{IntoBytes, transmute};
+
+use super::memory::Memory;
+use crate::{guest::kind, plan::Plan};
+
+/// Above all that a plan places.
+const HANDLERS: u64 = 0x7e00_0000_0000;
+const GDT: u64 = HANDLERS + PAGE;
+const IDT: u64 = GDT + 64;
+const STACK_END: u64 = GDT + PAGE;
+const TSS: u64 = STACK_END;
+const TSS_LEN: u16 = 104;
+/// A bitmap of zeroes follows it, to allow every port: some hypervisors ignore IOPL.
+const TSS_LIMIT: u16 = TSS_LEN + 8192;
+
+const EXCEPTIONS: u16 = 32;
+const HLT: u8 = 0xf4;
+/// Null; ring 0's code and data; ring 3's data and code.
+const DESCRIPTORS: [u64; 5] =
+    [0, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff, 0x00cf_f300_0000_ffff, 0x00af_fb00_0000_ffff];
+
+/// Paging, write protection and the FPU.
+const CR0: u64 = 0x8001_0033;
+/// PAE, and SSE with its exceptions.
+const CR4: u64 = 0x620;
+const CR4_XSAVE: u64 = 1 << 18;
+/// Long mode and no-execute. `syscall` is off.
+const EFER: u64 = 0xd00;
+/// Interrupts off, and ports allowed in ring 3.
+const RFLAGS: u64 = 0x3002;
+/// x87, SSE and AVX.
+const VECTOR_STATE: u32 = 7;
+
+/// Ring 0's pages, each with its address.
+pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
+    let offset = |address: u64| usize::try_from(address - GDT).unwrap_or(0);
+    let gates: Vec<_> = (0..EXCEPTIONS).map(|vector| gate(HANDLERS + u64::from(vector))).collect();
+    let mut data = vec![0; offset(TSS) + usize::from(TSS_LIMIT) + 1];
+    for (address, bytes) in [
+        (GDT, DESCRIPTORS.as_bytes()),
+        (IDT, gates.as_bytes()),
+        (TSS + 4, STACK_END.as_bytes()),
+        (TSS + 102, TSS_LEN.as_bytes()),
+    ] {
+        data[offset(address)..][..bytes.len()].copy_from_slice(bytes);
+    }
+    [
+        (HANDLERS, vec![HLT; EXCEPTIONS.into()], Permission::KernelExecute),
+        (GDT, data, Permission::KernelWrite),
+    ]
+}
+
+pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<VcpuFd> {
+    let vcpu = vm.create_vcpu(0)?;
+    let cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
+    vcpu.set_cpuid2(&cpuid)?;
+    let saveable = cpuid
+        .as_slice()
+        .iter()
+        .find(|leaf| (leaf.function, leaf.index) == (0xd, 0))
+        .map_or(0, |leaf| leaf.eax);
+    let has_avx = saveable & VECTOR_STATE == VECTOR_STATE;
+
+    let flat =
+        kvm_segment { limit: u32::MAX, present: 1, dpl: 3, s: 1, g: 1, ..Default::default() };
+    let data = kvm_segment { selector: 0x1b, type_: 3, db: 1, ..flat };
+    let mut system = vcpu.get_sregs()?;
+    system.cs = kvm_segment { selector: 0x23, type_: 11, l: 1, ..flat };
+    [system.ss, system.ds, system.es, system.fs, system.gs] = [data; 5];
+    system.tr = kvm_segment {
+        selector: 0x28,
+        base: TSS,
+        limit: TSS_LIMIT.into(),
+        type_: 11,
+        present: 1,
+        ..Default::default()
+    };
+    system.ldt = kvm_segment { unusable: 1, ..Default::default() };
+    system.gdt = kvm_dtable { base: GDT, limit: 5 * 8 - 1, ..Default::default() };
+    system.idt = kvm_dtable { base: IDT, limit: EXCEPTIONS * 16 - 1, ..Default::default() };
+    (system.cr0, system.cr3, system.efer) = (CR0, tables, EFER);
+    system.cr4 = CR4 | if has_avx { CR4_XSAVE } else { 0 };
+    vcpu.set_sregs(&system)?;
+    if has_avx {
+        let mut extended = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
+        extended.xcrs[0].value = VECTOR_STATE.into();
+        vcpu.set_xcrs(&extended)?;
+    }
+    vcpu.set_regs(&kvm_regs {
+        rip: plan.entry,
+        rsp: plan.stack_pointer(),
+        rdi: plan.boot_info,
+        rflags: RFLAGS,
+        ..Default::default()
+    })?;
+    Ok(vcpu)
+}
+
+/// The report for a processor that has halted in an exception's handler.
+pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
+    let (registers, address) = (vcpu.get_regs()?, vcpu.get_sregs()?.cr2);
+    let vector = u8::try_from(registers.rip.wrapping_sub(HANDLERS + 1))
+        .ok()
+        .filter(|&vector| u16::from(vector) < EXCEPTIONS);
+    // Below the five words of every frame, some have an error code. The rest find zero.
+    let (Some(vector), Some(frame)) = (vector, memory.read::<16>(STACK_END - 6 * 8)) else {
+        return Ok([kind::STRAY_EXIT, 0, 0, registers.rip, 0, 0]);
+    };
+    let [code, instruction]: [u64; 2] = transmute!(frame);
+    let is_call = Exception { vector, code, address, instruction }
+        .is_system_call(|| memory.read(instruction));
+    let signal = if is_call { libc::SIGSYS } else { libc::SIGSEGV };
+    Ok([signal.unsigned_abs().into(), address, registers.rax, instruction, code, vector.into()])
+}

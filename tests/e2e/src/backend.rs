@@ -1,0 +1,88 @@
+//! Every way to boot an image, each on the bed's TAP.
+
+use sha2::{Digest, Sha256};
+
+use crate::{Bed, GUEST_MAC, Process, TAP};
+
+const QEMU: &str =
+    "qemu-system-x86_64 -accel tcg -nodefaults -no-reboot -display none -serial stdio";
+const OVMF: &str = "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
+/// The same addresses as [`TAP`] gives.
+const ADDRESSES: [&str; 2] = ["10.0.0.2/24", "fd00::2/64"];
+
+/// A way to boot an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// `pinnace run`.
+    Process,
+    /// `pinnace run --mode kvm`.
+    Kvm,
+    /// PVH on QEMU's q35, with a PCI card.
+    Q35,
+    /// PVH on QEMU's microvm, with an MMIO card.
+    Microvm,
+    /// The ISO as a CD, on SeaBIOS.
+    BiosCd,
+    /// The ISO as a disk, on SeaBIOS.
+    BiosDisk,
+    /// The ISO as a CD, on OVMF.
+    UefiCd,
+    /// The ISO as a disk, on OVMF.
+    UefiDisk,
+}
+
+impl Backend {
+    /// Whether a tender runs it.
+    pub fn is_tended(self) -> bool {
+        matches!(self, Self::Process | Self::Kvm)
+    }
+}
+
+impl Bed {
+    /// Starts QEMU with these flags, and `card` as a device on the TAP.
+    pub fn qemu(&self, flags: &str, card: &str, command_line: Option<&str>) -> Process {
+        let network = format!(
+            "-netdev tap,id=n,ifname=tap0,script=no,downscript=no -device {card},netdev=n,mac={GUEST_MAC}"
+        );
+        let mut command = self.command(&format!("{QEMU} {flags} {network}"));
+        Process::start(command.args(command_line.into_iter().flat_map(|line| ["-append", line])))
+    }
+
+    /// Boots `NAME.img`, which `pinnace build BUILT_FROM` made, and checks that what
+    /// boots has that file's hash.
+    pub fn boot(&self, backend: Backend, name: &str, built_from: &str) -> Process {
+        let hash = |file: &str| Sha256::digest(self.read(file));
+        let image = format!("{name}.img");
+        let (machine, card, pvh) = match backend {
+            Backend::Process => {
+                return self.start(&format!("pinnace run {image} --mode process {TAP}"));
+            }
+            Backend::Kvm => return self.start(&format!("pinnace run {image} --mode kvm {TAP}")),
+            Backend::Q35 => (format!("-M q35 -kernel {image}"), "virtio-net-pci", true),
+            Backend::Microvm => (format!("-M microvm -kernel {image}"), "virtio-net-device", true),
+            Backend::BiosCd => ("-M pc -cdrom boot.iso".into(), "virtio-net-pci", false),
+            Backend::BiosDisk => {
+                ("-M q35 -drive format=raw,file=boot.iso".into(), "virtio-net-pci", false)
+            }
+            Backend::UefiCd => (format!("-M q35 {OVMF} -cdrom boot.iso"), "virtio-net-pci", false),
+            Backend::UefiDisk => {
+                (format!("-M q35 {OVMF} -drive format=raw,file=boot.iso"), "virtio-net-pci", false)
+            }
+        };
+        let [v4, v6] = ADDRESSES;
+        if !pvh {
+            self.ok(&format!(
+                "pinnace build {built_from} --format iso -o boot.iso --ip {v4} --ip {v6}"
+            ));
+            self.ok(&format!(
+                "xorriso -osirrox on -indev boot.iso -extract /boot/pinnace.img {name}.inside"
+            ));
+            assert_eq!(hash(&format!("{name}.inside")), hash(&image));
+        }
+        self.qemu(
+            &format!("-cpu max -m 256 {machine}"),
+            card,
+            pvh.then_some(&format!("ip={v4} ip={v6}")),
+        )
+    }
+}

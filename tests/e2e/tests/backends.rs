@@ -1,0 +1,165 @@
+//! One image, and one set of checks, on every back end.
+
+#![cfg(test)]
+
+use std::{
+    net::UdpSocket,
+    thread,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use pinnace_e2e::{Backend, Bed, Client, GUEST, PATIENCE, Process, cpu_seconds, eventually, noise};
+use sha2::{Digest, Sha256};
+
+macro_rules! on_every_back_end {
+    ($($module:ident: $backend:ident,)+) => {$(
+        mod $module {
+            #[test]
+            fn the_same_image_serves_its_site() {
+                super::serves(super::Backend::$backend);
+            }
+
+            #[test]
+            fn the_runtime_has_clocks_entropy_tasks_and_sockets() {
+                super::has_facilities(super::Backend::$backend);
+            }
+
+            #[test]
+            fn each_isolation_guest_is_stopped_and_reported() {
+                super::isolates(super::Backend::$backend);
+            }
+        }
+    )+};
+}
+
+on_every_back_end! {
+    process: Process,
+    kvm: Kvm,
+    q35: Q35,
+    microvm: Microvm,
+    bios_cd: BiosCd,
+    bios_disk: BiosDisk,
+    uefi_cd: UefiCd,
+    uefi_disk: UefiDisk,
+}
+
+fn await_service(backend: Backend, guest: &Process) {
+    guest.wait_for(if backend.is_tended() { "Serving on " } else { "Listening on TCP port " });
+}
+
+fn boot_guest(bed: &Bed, backend: Backend, name: &str) -> Process {
+    bed.pack_guest(name);
+    bed.boot(backend, name, &format!("site --unikernel {name}"))
+}
+
+/// Its status and all that it printed. With no tender, the status is printed too.
+fn ending(backend: Backend, guest: Process) -> (i32, String) {
+    if backend.is_tended() {
+        let ended = guest.wait();
+        return (ended.status.unwrap(), ended.text);
+    }
+    let rest = guest.wait_for("ended with status ");
+    (rest.split(',').next().unwrap().parse().unwrap(), guest.text())
+}
+
+fn serves(backend: Backend) {
+    static HASH: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new();
+    let (bed, large, text) = (Bed::new(), noise(16 << 20), "words ".repeat(10_000));
+    bed.write("site/large", &large);
+    bed.write("site/docs/index.html", &text);
+    bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 1\n");
+    bed.ok("pinnace build site -o site.img");
+    let guest = bed.boot(backend, "site", "site");
+    await_service(backend, &guest);
+
+    assert!(bed.curl(&format!("{GUEST}/large")).body == large);
+    assert!(bed.curl("-r 9000000- [fd00::2]/large").body == large[9_000_000..]);
+    let page = bed.curl(&format!("--location --compressed {GUEST}/docs"));
+    assert_eq!((page.said(), page.header("content-encoding")), ((200, &*text), "br"));
+    assert_eq!(bed.curl(&format!("{GUEST}/missing")).status, 404);
+    bed.ok(&format!("ping -c 1 -w 30 {GUEST}"));
+    let report = bed.ok(&format!("ab -q -s 60 -n 500 -c 20 http://{GUEST}/")).replace(' ', "");
+    assert!(report.contains("Completerequests:500\nFailedrequests:0\n"), "{report}");
+
+    // Only a timer can wake it to close this.
+    let mut idle = Client::connect((GUEST, 80));
+    assert_eq!(idle.get("/").said(), (200, "home\n"));
+    assert_eq!(idle.rest().unwrap(), b"");
+    eventually("a second in which it mostly sleeps", || {
+        let before = cpu_seconds(&guest.family());
+        thread::sleep(Duration::from_secs(1));
+        (cpu_seconds(&guest.family()) - before < 0.02).then_some(())
+    });
+    let hash = Sha256::digest(bed.read("site.img")).to_vec();
+    assert_eq!(HASH.get_or_init(|| hash.clone()), &hash);
+}
+
+fn has_facilities(backend: Backend) {
+    let bed = Bed::new();
+    let [first, second] = [(); 2].map(|()| {
+        let (status, text) = ending(backend, boot_guest(&bed, backend, "facilities"));
+        assert!(status == 7 && text.contains("order [10, 20, 30], timeout None"), "{text}");
+        let number = |name| {
+            text.lines()
+                .find_map(|line| line.strip_prefix(name))
+                .unwrap()
+                .trim()
+                .parse::<u128>()
+                .unwrap()
+        };
+        assert!(number("waited ") >= 300);
+        assert!(
+            number("unix ")
+                .abs_diff(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().into())
+                < 100
+        );
+        number("random ")
+    });
+    assert_ne!(first, second);
+
+    let (guest, upload) = (boot_guest(&bed, backend, "echo"), noise(1_000_000));
+    await_service(backend, &guest);
+    bed.write("upload", &upload);
+    assert!(bed.curl(&format!("--data-binary @upload {GUEST}/echo")).body == upload);
+    let (socket, start) = (UdpSocket::bind("10.0.0.1:0").unwrap(), Instant::now());
+    assert_eq!(bed.curl(&format!("{GUEST}/ticks")).said(), (200, "tick\ntick\ntick\n"));
+    assert!(start.elapsed() >= Duration::from_millis(290), "the guest's clock runs fast");
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.send_to(b"hello", (GUEST, 7)).unwrap();
+    assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
+}
+
+fn isolates(backend: Backend) {
+    let bed = Bed::new();
+    let everywhere = [
+        ("forbidden-call", 1, "made a forbidden system call, socket (41), at 0x2"),
+        ("wrong-descriptor", 1, "made a forbidden system call, write (1), at 0x2"),
+        ("foreign-call", 1, "error: the guest "),
+        (
+            "privileged-instruction",
+            1,
+            "caused a general-protection fault (vector 13, code 0x0) at 0x2",
+        ),
+        ("write-text", 1, "tried to write to its code (address 0x2"),
+        ("write-site", 1, "tried to write to its site (address 0x2"),
+        ("execute-heap", 1, "tried to execute its heap (address "),
+        ("read-null", 1, "tried to read memory that it does not have (address 0x0) at 0x2"),
+        ("overflow-stack", 1, "overflowed its stack at 0x2"),
+        ("panic", 101, "the answer was 41\\u{1b}[2J"),
+    ];
+    // With no tender there are no rings, and the ports are the guest's own.
+    let tended = [
+        ("corrupt-network", 1, "corrupted its network ring"),
+        ("corrupt-console", 1, "corrupted its console ring"),
+        ("stray-port", 1, " at 0x2"),
+    ];
+    for (name, expected, words) in
+        everywhere.into_iter().chain(tended.into_iter().filter(|_| backend.is_tended()))
+    {
+        let (status, text) = ending(backend, boot_guest(&bed, backend, name));
+        assert!(
+            status == expected && text.contains(words) && !text.contains("escaped"),
+            "{name} gave {status}:\n{text}"
+        );
+    }
+}

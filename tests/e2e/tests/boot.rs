@@ -1,0 +1,196 @@
+//! Booting with no tender, on machines that are unusual or lack something.
+
+#![cfg(test)]
+
+use std::os::unix::fs::PermissionsExt;
+
+use pinnace_e2e::{Bed, GUEST, GUEST_MAC, Process, noise};
+
+const FIXED: Option<&str> = Some("ip=10.0.0.2/24");
+
+fn bed() -> Bed {
+    let bed = Bed::new();
+    bed.write("site/large", noise(4 << 20));
+    bed.ok("pinnace build site -o site.img");
+    bed
+}
+
+#[track_caller]
+fn assert_serves(bed: &Bed, guest: &Process) {
+    guest.wait_for("Listening on TCP port 80");
+    assert!(bed.curl(&format!("{GUEST}/large")).body == bed.read("site/large"));
+}
+
+#[track_caller]
+fn assert_refuses(guest: &Process, words: &[&str]) {
+    guest.wait_for("ended with status 1");
+    assert!(words.iter().all(|word| guest.text().contains(word)), "{}", guest.text());
+}
+
+#[test]
+fn dhcp_is_the_default_and_the_command_line_names_a_router() {
+    let bed = bed();
+    bed.ok("ip address add 192.0.2.9 dev lo");
+    bed.write("dnsmasq.conf", "");
+    let _dhcp = bed.start(&format!(
+        "dnsmasq --no-daemon --conf-file=dnsmasq.conf --port=0 --no-ping --leasefile-ro --interface=tap0 \
+         --dhcp-range=10.0.0.77,10.0.0.77 --dhcp-host={GUEST_MAC},10.0.0.77"
+    ));
+    for (line, address) in
+        [(None, "10.0.0.77"), (Some("quiet ip=10.0.0.2/24 gateway=10.0.0.1"), GUEST)]
+    {
+        let guest = bed.qemu("-M q35 -cpu max -kernel site.img", "virtio-net-pci", line);
+        guest.wait_for(&format!("Address {address}"));
+        assert_eq!(bed.curl(&format!("--interface 192.0.2.9 {address}")).said(), (200, "home\n"));
+    }
+}
+
+#[test]
+fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
+    let bed = bed();
+    let bridges =
+        "-device pcie-root-port,id=port,chassis=1 -device pcie-pci-bridge,id=bridge,bus=port";
+    // A BAR too large for the low hole makes the firmware put every 64-bit one above 4 GiB.
+    let crowd =
+        "-object memory-backend-ram,id=big,size=8G,reserve=off -device ivshmem-plain,memdev=big";
+    let ram = "-object memory-backend-ram,id=ram,size=5G,reserve=off";
+    for card in ["virtio-net-pci,bus=bridge,addr=3", "virtio-net-pci"] {
+        let monitor = "-monitor unix:monitor,server,nowait";
+        let guest = bed.qemu(&format!("-M q35,memory-backend=ram -m 5G {ram} -cpu max -kernel site.img {bridges} {crowd} {monitor}"), card, FIXED);
+        assert_serves(&bed, &guest);
+        let mebibytes: u32 = guest
+            .text()
+            .split(" MiB of memory")
+            .next()
+            .unwrap()
+            .lines()
+            .last()
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert!(mebibytes > 5000);
+        let listing = ask_monitor(&bed, "info pci");
+        let bar = listing
+            .split("1af4:1000")
+            .nth(1)
+            .unwrap()
+            .split("BAR4: 64 bit prefetchable memory at 0x")
+            .nth(1)
+            .unwrap();
+        assert!(
+            u64::from_str_radix(bar.split(' ').next().unwrap(), 16).unwrap() >= 1 << 32,
+            "{listing}"
+        );
+    }
+}
+
+fn ask_monitor(bed: &Bed, question: &str) -> String {
+    use std::io::Write;
+    let mut monitor = std::os::unix::net::UnixStream::connect(bed.path("monitor")).unwrap();
+    monitor.write_all(format!("{question}\nquit\n").as_bytes()).unwrap();
+    std::io::read_to_string(monitor).unwrap()
+}
+
+#[test]
+fn every_kind_of_virtio_card_carries_a_large_file() {
+    let bed = bed();
+    for (machine, card, offloads) in [
+        ("-M pc", "virtio-net-pci,disable-legacy=on", "checksum offload on, TSO on"),
+        (
+            "-M q35",
+            "virtio-net-pci,csum=off,guest_csum=off,host_tso4=off",
+            "checksum offload off, TSO off",
+        ),
+        ("-M q35", "virtio-net-pci,host_tso6=off,host_mtu=1300", "checksum offload on, TSO off"),
+        ("-M microvm,acpi=off", "virtio-net-device", "checksum offload on, TSO on"),
+        (
+            "-M microvm -global virtio-mmio.force-legacy=false",
+            "virtio-net-device",
+            "checksum offload on, TSO on",
+        ),
+    ] {
+        let guest = bed.qemu(&format!("{machine} -cpu max -kernel site.img"), card, FIXED);
+        assert_serves(&bed, &guest);
+        assert!(guest.text().contains(offloads), "{}", guest.text());
+    }
+}
+
+#[test]
+fn without_entropy_it_refuses_and_virtio_rng_is_a_remedy() {
+    let bed = bed();
+    assert_refuses(
+        &bed.qemu("-M q35 -kernel site.img", "virtio-net-pci", FIXED),
+        &["no source of entropy", "-cpu max", "virtio-rng-pci"],
+    );
+    for (machine, card) in [
+        ("-M q35 -device virtio-rng-pci", "virtio-net-pci"),
+        ("-M microvm -device virtio-rng-device", "virtio-net-device"),
+    ] {
+        assert_serves(&bed, &bed.qemu(&format!("{machine} -kernel site.img"), card, FIXED));
+    }
+}
+
+#[test]
+fn what_a_machine_lacks_is_named_with_its_remedy() {
+    let bed = bed();
+    for (machine, card, line, words) in [
+        (
+            "-M q35",
+            "e1000",
+            FIXED,
+            &[
+                "no supported network card",
+                "8086:100e class 0200, a network card",
+                "00:00.0 8086:29c0",
+            ][..],
+        ),
+        ("-M q35", "virtio-net-pci,disable-modern=on", FIXED, &["disable-modern"]),
+        ("-M q35", "virtio-net-pci,vectors=0", FIXED, &["MSI-X", "vectors"]),
+        ("-M q35 -m 34", "virtio-net-pci", FIXED, &["does not fit", "at least 44 MiB"]),
+        ("-M q35", "virtio-net-pci", Some("ip=10.0.0.2"), &["ip=10.0.0.2", "ADDRESS/PREFIX"]),
+        ("-M microvm,pit=off", "virtio-net-device", FIXED, &["pit=on"]),
+    ] {
+        assert_refuses(
+            &bed.qemu(&format!("{machine} -cpu max -kernel site.img"), card, line),
+            words,
+        );
+    }
+    let guest =
+        bed.qemu("-M microvm,rtc=off -m 44 -cpu max -kernel site.img", "virtio-net-device", FIXED);
+    assert_serves(&bed, &guest);
+    assert!(guest.text().contains("rtc=on"));
+}
+
+#[test]
+fn an_iso_that_cannot_be_made_says_what_to_install_and_leaves_the_old_one() {
+    let bed = bed();
+    bed.write("site.iso", "old");
+    bed.write("broken/grub-mkrescue", "#!/bin/sh\necho 'no mformat' >&2; exit 1\n");
+    std::fs::set_permissions(bed.path("broken/grub-mkrescue"), PermissionsExt::from_mode(0o755))
+        .unwrap();
+    for (path, cause) in [("nowhere", "cannot run grub-mkrescue"), ("broken", "no mformat")] {
+        let mut command = bed.command("pinnace build site --format iso -o site.iso");
+        Process::start(command.env("PATH", bed.path(path)))
+            .wait()
+            .assert(1, &[cause, "grub-efi-amd64-bin"]);
+    }
+    assert_eq!(bed.read("site.iso"), b"old");
+    bed.fails(
+        "pinnace build site -o site.img --ip 10.0.0.2/24",
+        2,
+        &["--format iso", "pinnace run"],
+    );
+}
+
+#[test]
+fn without_a_usable_dev_kvm_the_message_names_the_cause_and_process_mode() {
+    let bed = bed();
+    for (script, cause) in [("true", "No such file"), ("touch /dev/kvm", "not KVM's device")] {
+        let mut command = bed.command("unshare --mount sh -c");
+        command.arg(format!(
+            "mount -t tmpfs none /dev && {script} && exec \"$0\" run site.img --mode kvm"
+        ));
+        let ended = Process::start(command.arg(pinnace_e2e::built("release/pinnace"))).wait();
+        ended.assert(1, &["/dev/kvm", cause, "--mode process"]);
+    }
+}

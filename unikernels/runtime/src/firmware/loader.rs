@@ -1,0 +1,87 @@
+//! The boot information of PVH (`hvm_start_info`) and of multiboot2 (its section 3.6).
+
+use core::ffi::CStr;
+
+use super::{Error, Machine, Reader, u32_at, u64_at};
+
+pub const PVH: u32 = 0x336e_c578;
+pub const MULTIBOOT2: u32 = 0x36d7_6289;
+
+/// Both protocols describe memory as a start, a length and a type, in this many bytes.
+const MAP_ENTRY_LEN: usize = 24;
+const USABLE: u32 = 1;
+
+const TAG_COMMAND_LINE: u32 = 1;
+const TAG_MEMORY_MAP: u32 = 6;
+const TAG_OLD_ACPI: u32 = 14;
+const TAG_NEW_ACPI: u32 = 15;
+
+/// Fills in the memory and the command line, and returns ACPI's root pointer.
+pub fn parse<'a>(
+    machine: &mut Machine,
+    magic: u32,
+    info: u64,
+    read: Reader<'a>,
+) -> Result<Option<&'a [u8]>, Error> {
+    let found = match magic {
+        PVH => pvh(info, read),
+        MULTIBOOT2 => multiboot2(info, read),
+        _ => None,
+    };
+    let Found { map, entry_len, command_line, acpi } = found.ok_or(Error::NoMemoryMap)?;
+    for entry in map.chunks_exact(entry_len.max(MAP_ENTRY_LEN)) {
+        if let (Some(start), Some(len), Some(USABLE)) =
+            (u64_at(entry, 0), u64_at(entry, 8), u32_at(entry, 16))
+        {
+            let end = start.saturating_add(len);
+            match machine.ram.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => drop(machine.ram.push(start..end)),
+            }
+        }
+    }
+    if let Some(bytes) = command_line {
+        let text = CStr::from_bytes_until_nul(bytes).ok().and_then(|text| text.to_str().ok());
+        machine.command_line =
+            text.and_then(|text| text.try_into().ok()).ok_or(Error::CommandLine)?;
+    }
+    if machine.ram.is_empty() { Err(Error::NoMemoryMap) } else { Ok(acpi) }
+}
+
+#[derive(Default)]
+struct Found<'a> {
+    map: &'a [u8],
+    entry_len: usize,
+    command_line: Option<&'a [u8]>,
+    acpi: Option<&'a [u8]>,
+}
+
+fn pvh(info: u64, read: Reader<'_>) -> Option<Found<'_>> {
+    // The memory map came with version 1.
+    let info = read(info, 56).filter(|info| u32_at(info, 4) >= Some(1))?;
+    let pointed = |offset, len| read(u64_at(info, offset).filter(|&address| address != 0)?, len);
+    Some(Found {
+        map: pointed(40, u32_at(info, 48)? as usize * MAP_ENTRY_LEN)?,
+        entry_len: MAP_ENTRY_LEN,
+        command_line: pointed(24, 4096),
+        acpi: pointed(32, 36),
+    })
+}
+
+fn multiboot2(info: u64, read: Reader<'_>) -> Option<Found<'_>> {
+    let mut tags = read(info, u32_at(read(info, 4)?, 0)? as usize)?.get(8..)?;
+    let mut found = Found::default();
+    while let (Some(kind @ 1..), Some(len)) = (u32_at(tags, 0), u32_at(tags, 4)) {
+        let body = tags.get(8..len as usize)?;
+        match kind {
+            TAG_COMMAND_LINE => found.command_line = Some(body),
+            TAG_MEMORY_MAP => {
+                (found.entry_len, found.map) = (u32_at(body, 0)? as usize, body.get(8..)?)
+            }
+            TAG_OLD_ACPI | TAG_NEW_ACPI => found.acpi = Some(body),
+            _ => {}
+        }
+        tags = tags.get((len as usize).next_multiple_of(8)..)?;
+    }
+    Some(found)
+}

@@ -1,0 +1,102 @@
+//! The platform of a guest with no tender, on bare metal or under any monitor.
+//!
+//! `boot.s` is all that runs in ring 0. The rest runs in ring 3 with interrupts off:
+//! they are taken only inside [`halt`], and do nothing but end it.
+
+mod apic;
+mod clock;
+mod devices;
+mod entropy;
+mod pci;
+pub mod serial;
+pub mod space;
+
+use alloc::string::ToString;
+use core::{fmt::Display, time::Duration};
+
+use pinnace_time::Instant;
+
+use self::{apic::Apic, clock::Clock};
+use super::{Devices, Machine, Platform};
+use crate::firmware;
+
+unsafe extern "C" {
+    /// Traps into ring 0, to load these page tables or, given zero, to halt.
+    fn pinnace_call(tables: u64);
+}
+
+/// Waits for an interrupt.
+fn halt() {
+    // SAFETY: it changes no register and no memory.
+    unsafe { pinnace_call(0) };
+}
+
+/// There is nobody to give a status to, so it is printed, and the machine stays as it is.
+pub fn exit(status: u8) -> ! {
+    serial::print_line(format_args!(
+        "The guest has ended with status {status}, and the machine is halted."
+    ));
+    apic::silence();
+    loop {
+        halt();
+    }
+}
+
+pub fn fail(why: impl Display) -> ! {
+    serial::print_line(format_args!("error: {why}"));
+    exit(1)
+}
+
+pub struct Metal {
+    clock: Clock,
+    apic: Apic,
+}
+
+/// Starts the clocks and the devices. Whatever is missing ends the guest, with its remedy.
+pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, Devices) {
+    let clock = Clock::calibrate().unwrap_or_else(|why| fail(why));
+    let apic = Apic::start(&clock).unwrap_or_else(|why| fail(why));
+    let bus = pci::Bus::scan();
+    let found = devices::Inventory { machine, bus: &bus, clock: &clock, apic: &apic };
+    let seed = entropy::seed(|bytes| found.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
+    let link = found.open_card().unwrap_or_else(|why| fail(why));
+    let info = link.info();
+    serial::print_line(format_args!(
+        "{} MiB of memory, {} MHz; virtio-net {}, checksum offload {}, TSO {}",
+        layout.heap_len >> 20,
+        clock.khz() / 1000,
+        info.mac,
+        if info.checksum_offload { "on" } else { "off" },
+        if info.segmentation_offload { "on" } else { "off" },
+    ));
+    if clock.unix_time().is_none() {
+        serial::print_line(format_args!(
+            "warning: there is no real-time clock, so dates start at 1970; on microvm add rtc=on"
+        ));
+    }
+    let devices = Devices {
+        console: None,
+        control: None,
+        link,
+        seed,
+        arguments: machine.command_line.to_string(),
+    };
+    let machine = Machine::Metal(Metal { clock, apic });
+    (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, machine }, devices)
+}
+
+impl Metal {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        Instant::default() + self.clock.uptime()
+    }
+
+    pub fn unix_time(&self) -> Duration {
+        self.clock.unix_time().unwrap_or_else(|| self.clock.uptime())
+    }
+
+    pub fn sleep(&self, deadline: Instant) {
+        self.apic.set_timer(deadline.since(self.now()));
+        halt();
+    }
+}

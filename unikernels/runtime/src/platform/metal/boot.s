@@ -1,0 +1,185 @@
+# All of ring 0 on bare metal: from either boot protocol to ring 3, and the way back
+# for halting, for new page tables, for interrupts and for exceptions.
+
+.pushsection .note.pinnace, "a", @note
+.balign 4
+    .long 4, 8, 18                      # XEN_ELFNOTE_PHYS32_ENTRY
+    .asciz "Xen"
+    .quad .Lpvh
+.popsection
+
+.pushsection .text.pinnace_boot, "ax", @progbits
+.balign 8
+    .long 0xe85250d6, 0, 40, 0x100000000 - 0xe85250d6 - 40
+    .long 3, 12, .Lmultiboot2, 0        # the entry address
+    .long 0, 8                          # the end
+
+# Both arrive in 32-bit protected mode without paging, with their information at ebx.
+.code32
+.Lpvh:
+    mov eax, 0x336ec578
+.Lmultiboot2:
+    cli
+    cld
+    mov edi, eax
+    mov esi, ebx
+
+    # Until Rust has made the real tables: the first 4 GiB, open to all, in large pages.
+    mov dword ptr [.Ltables], offset .Ltables + 0x1007
+    xor ecx, ecx
+2:  mov eax, ecx
+    shl eax, 21
+    or eax, 0x87
+    mov [.Ltables + 0x2000 + ecx * 8], eax
+    mov eax, ecx
+    shr eax, 9
+    mov edx, eax
+    shl eax, 12
+    add eax, offset .Ltables + 0x2007
+    mov [.Ltables + 0x1000 + edx * 8], eax
+    inc ecx
+    cmp ecx, 2048
+    jne 2b
+
+    # Ring 3 can reach the local APIC only as memory, so x2APIC mode is left.
+    mov ecx, 0x1b
+    rdmsr
+    btr eax, 10
+    jnc 3f
+    btr eax, 11
+    wrmsr
+3:  bts eax, 11
+    wrmsr
+    and eax, -4096
+    mov [pinnace_apic], eax
+
+    mov eax, 0x620                      # PAE, and SSE with its exceptions
+    mov cr4, eax
+    mov eax, offset .Ltables
+    mov cr3, eax
+    mov ecx, 0xc0000080
+    mov eax, 0x900                      # long mode and no-execute; no syscall
+    xor edx, edx
+    wrmsr
+    mov eax, 0x80010033                 # paging, write protection, the FPU
+    mov cr0, eax
+    lgdt [.Lgdt_pointer]
+    .byte 0xea                          # a far jump
+    .long .Llong_mode
+    .word 0x08
+
+.code64
+.Llong_mode:
+    mov eax, 0x10
+    mov ss, eax
+    mov esp, offset .Lkernel_stack_end
+    mov edi, edi
+    mov esi, esi
+    mov eax, offset .Ltss
+    mov [rax + 4], rsp
+    mov word ptr [rax + 102], 104       # a bitmap of zeroes allows every port
+    mov [.Lgdt + 0x2a], ax
+    shr eax, 16
+    mov [.Lgdt + 0x2c], al
+    mov [.Lgdt + 0x2f], ah
+    mov eax, 0x28
+    ltr ax
+    lidt [.Lidt_pointer]
+    mov eax, offset {start}
+
+# Calls rax in ring 3, on the boot stack, with interrupts off and every port allowed.
+.Lto_ring_3:
+    push 0x1b
+    mov ebx, offset .Lboot_stack_end - 8
+    push rbx
+    push 0x3002
+    push 0x23
+    push rax
+    iretq
+
+# `int` from ring 3 hangs some hypervisors, so the way in is an invalid opcode.
+.globl pinnace_call
+pinnace_call:
+    ud2
+    ret
+
+.globl pinnace_invalid_opcode
+pinnace_invalid_opcode:
+    cmp qword ptr [rsp], offset pinnace_call
+    jne pinnace_exceptions + 6 * 8
+    add qword ptr [rsp], 2
+    test rdi, rdi
+    jz 2f
+    mov cr3, rdi
+    iretq
+2:  sti
+    hlt
+    iretq
+
+.globl pinnace_interrupt, pinnace_spurious
+pinnace_interrupt:
+    push rax
+    mov rax, [pinnace_apic]
+    mov dword ptr [rax + 0xb0], 0       # end of interrupt
+    pop rax
+pinnace_spurious:
+    # A line that is still up must wait until its driver has run.
+    btr qword ptr [rsp + 16], 9
+    iretq
+
+.balign 8
+.globl pinnace_exceptions
+pinnace_exceptions:
+.set .Lvector, 0
+.rept 32
+    .byte 0x6a, .Lvector                # push
+    jmp .Lexception
+    .balign 8
+    .set .Lvector, .Lvector + 1
+.endr
+.Lexception:
+    pop rdi
+    # The frame starts on 16 bytes, so its alignment tells whether it has an error code.
+    xor esi, esi
+    test spl, 8
+    jnz 2f
+    pop rsi
+2:  mov rdx, cr2
+    mov rcx, [rsp]
+    mov r8, rax
+    mov r9, [rsp + 24]
+    mov eax, offset {report}
+    jmp .Lto_ring_3
+.popsection
+
+.pushsection .data.pinnace_boot, "aw", @progbits
+.balign 8
+.Lgdt:
+    .quad 0
+    .quad 0x00af9b000000ffff, 0x00cf93000000ffff    # ring 0: code, data
+    .quad 0x00cff3000000ffff, 0x00affb000000ffff    # ring 3: data, code
+    .quad 0x0000890000002068, 0                     # the TSS, without its address
+.Lgdt_pointer:
+    .word 7 * 8 - 1
+    .quad .Lgdt
+.Lidt_pointer:
+    .word 256 * 16 - 1
+    .quad pinnace_gates
+.popsection
+
+.pushsection .bss.pinnace_boot, "aw", @nobits
+.balign 4096
+.Ltables:
+    .skip 6 * 4096
+.globl pinnace_gates, pinnace_apic
+pinnace_gates:
+    .skip 4096
+    .skip 1024
+.Lkernel_stack_end:
+    .skip 64 * 1024
+.Lboot_stack_end:
+pinnace_apic:
+    .skip 8
+.Ltss:
+    .skip 104 + 8193
+.popsection

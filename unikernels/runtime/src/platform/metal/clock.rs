@@ -1,0 +1,150 @@
+//! The time-stamp counter, measured against the PIT, and the time of day from the CMOS clock.
+
+use core::{arch::x86_64::__cpuid, time::Duration};
+
+use jiff::civil::DateTime;
+
+use crate::platform::port;
+
+const PIT_HZ: u64 = 1_193_182;
+const PIT_COUNTER: u16 = 0x40;
+const PIT_COMMAND: u16 = 0x43;
+/// Counter 0 counts down once, from a value given in two bytes.
+const PIT_ONE_SHOT: u8 = 0x30;
+/// Latches counter 0's status and count.
+const PIT_READ_BACK: u8 = 0xc2;
+const PIT_RAN_OUT: u8 = 0x80;
+/// 20 ms.
+const PIT_WINDOW: u64 = PIT_HZ / 50;
+/// Longer than any of these measurements, on a processor of any speed.
+const PATIENCE_TICKS: u64 = 1 << 30;
+
+const CMOS_INDEX: u16 = 0x70;
+const CMOS_DATA: u16 = 0x71;
+/// Year, month, day, hour, minute, second.
+const CMOS_TIME: [u8; 6] = [9, 8, 7, 4, 2, 0];
+const CMOS_A: u8 = 10;
+const CMOS_UPDATING: u8 = 0x80;
+const CMOS_B: u8 = 11;
+const CMOS_24_HOURS: u8 = 2;
+const CMOS_BINARY: u8 = 4;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot measure the processor's clock; turn on the 8254 timer in the firmware, or add pit=on"
+)]
+pub struct NoTimer;
+
+pub struct Clock {
+    khz: u64,
+    start: u64,
+}
+
+impl Clock {
+    pub fn calibrate() -> Result<Self, NoTimer> {
+        // A busy host may stop a virtual machine for longer than the PIT runs.
+        let khz = stated_khz().or_else(|| (0..20).find_map(|_| measured_khz())).ok_or(NoTimer)?;
+        Ok(Self { khz, start: port::ticks() })
+    }
+
+    pub fn khz(&self) -> u64 {
+        self.khz
+    }
+
+    #[inline]
+    pub fn uptime(&self) -> Duration {
+        port::span(port::ticks().saturating_sub(self.start), self.khz)
+    }
+
+    /// The CMOS clock, taken for UTC. It is read afresh each time, so nothing drifts.
+    pub fn unix_time(&self) -> Option<Duration> {
+        let deadline = self.uptime() + Duration::from_millis(10);
+        loop {
+            let late = self.uptime() > deadline;
+            let (status, first) = (cmos(CMOS_A), CMOS_TIME.map(cmos));
+            if status & CMOS_UPDATING == 0 && first == CMOS_TIME.map(cmos) {
+                return date(first, cmos(CMOS_B));
+            } else if late || status == u8::MAX {
+                return None;
+            }
+        }
+    }
+}
+
+/// Intel's newer processors state the rate, and their boards may have no PIT.
+fn stated_khz() -> Option<u64> {
+    let leaf = (__cpuid(0).eax >= 0x15).then(|| __cpuid(0x15))?;
+    (u64::from(leaf.ecx) * u64::from(leaf.ebx))
+        .checked_div(u64::from(leaf.eax) * 1000)
+        .filter(|&khz| khz > 0)
+}
+
+fn measured_khz() -> Option<u64> {
+    port::write8(PIT_COMMAND, PIT_ONE_SHOT);
+    port::write8(PIT_COUNTER, u8::MAX);
+    port::write8(PIT_COUNTER, u8::MAX);
+    let read = || {
+        port::write8(PIT_COMMAND, PIT_READ_BACK);
+        let [status, low, high] = [PIT_COUNTER; 3].map(port::read8);
+        (status & PIT_RAN_OUT == 0).then_some(u16::from_le_bytes([low, high]).into())
+    };
+    let (ticks, counts) = race(read, PIT_WINDOW)?;
+    Some(ticks * PIT_HZ / counts / 1000).filter(|&khz| khz > 0)
+}
+
+/// Lets a falling counter fall by `window`, and returns the ticks that passed and how far it fell.
+pub fn race(read: impl Fn() -> Option<u64>, window: u64) -> Option<(u64, u64)> {
+    // Of several readings, the quickest was least disturbed.
+    let sample = || {
+        let readings = (0..8).map(|_| {
+            let (before, count) = (port::ticks(), read());
+            let took = port::ticks().saturating_sub(before);
+            (took, before + took / 2, count)
+        });
+        readings.min().and_then(|(_, at, count)| Some((at, count?)))
+    };
+    let (start, first) = sample()?;
+    loop {
+        let (end, last) = sample()?;
+        let (ticks, counts) = (end.checked_sub(start)?, first.checked_sub(last)?);
+        if counts >= window {
+            return Some((ticks, counts));
+        } else if ticks > PATIENCE_TICKS {
+            return None;
+        }
+    }
+}
+
+fn cmos(register: u8) -> u8 {
+    port::write8(CMOS_INDEX, register);
+    port::read8(CMOS_DATA)
+}
+
+fn date(mut fields: [u8; 6], format: u8) -> Option<Duration> {
+    let afternoon = fields[3] & 0x80 != 0;
+    fields[3] &= 0x7f;
+    let decode = |byte: u8| {
+        (if format & CMOS_BINARY == 0 { (byte >> 4) * 10 + (byte & 15) } else { byte })
+            .cast_signed()
+    };
+    let [year, month, day, hour, minute, second] = fields.map(decode);
+    let hour =
+        if format & CMOS_24_HOURS == 0 { hour % 12 + 12 * i8::from(afternoon) } else { hour };
+    let time = DateTime::new(2000 + i16::from(year), month, day, hour, minute, second, 0).ok()?;
+    time.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0)).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_format_of_the_cmos_clock_gives_the_same_time() {
+        // 2024-02-29 13:05:59 UTC.
+        let expected = Some(Duration::from_secs(1_709_211_959));
+        assert_eq!(date([0x24, 2, 0x29, 0x13, 5, 0x59], CMOS_24_HOURS), expected);
+        assert_eq!(date([0x24, 2, 0x29, 0x81, 5, 0x59], 0), expected);
+        assert_eq!(date([24, 2, 29, 13, 5, 59], CMOS_24_HOURS | CMOS_BINARY), expected);
+        assert_eq!(date([0xff; 6], 0xff), None);
+    }
+}

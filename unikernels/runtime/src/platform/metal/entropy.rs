@@ -1,0 +1,44 @@
+//! The seed of the guest's generator, from every source that the machine has.
+
+use core::arch::x86_64::{__cpuid, __cpuid_count, _rdrand64_step, _rdseed64_step};
+
+/// Either instruction may find its pool empty for a moment.
+const TRIES: usize = 100_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "there is no source of entropy: no RDSEED, no RDRAND and no virtio-rng; \
+     in QEMU add `-cpu max`, or `-device virtio-rng-pci` (on microvm, virtio-rng-device)"
+)]
+pub struct NoEntropy;
+
+/// `device` fills its argument from virtio-rng, if there is one. One good source is enough.
+pub fn seed(device: impl FnOnce(&mut [u8]) -> bool) -> Result<[u8; 32], NoEntropy> {
+    let has_rdseed = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ebx & 1 << 18 != 0;
+    let has_rdrand = __cpuid(1).ecx & 1 << 30 != 0;
+    let mut from_device = [0; 32];
+    let sources = [
+        // SAFETY: the processor has the instruction.
+        has_rdseed.then(|| draw(|word| unsafe { _rdseed64_step(word) })).flatten(),
+        // SAFETY: likewise.
+        has_rdrand.then(|| draw(|word| unsafe { _rdrand64_step(word) })).flatten(),
+        device(&mut from_device).then_some(from_device),
+    ];
+    let mix = |a: [u8; 32], b: [u8; 32]| core::array::from_fn(|index| a[index] ^ b[index]);
+    sources.into_iter().flatten().filter(varies).reduce(mix).ok_or(NoEntropy)
+}
+
+fn draw(step: impl Fn(&mut u64) -> i32) -> Option<[u8; 32]> {
+    let mut bytes = [0; 32];
+    for chunk in bytes.chunks_exact_mut(8) {
+        let mut word = 0;
+        (0..TRIES).find(|_| step(&mut word) == 1)?;
+        chunk.copy_from_slice(&word.to_ne_bytes());
+    }
+    Some(bytes)
+}
+
+/// Some processors report success and give the same word every time.
+fn varies(bytes: &[u8; 32]) -> bool {
+    bytes[..8] != bytes[8..16] && bytes[16..24] != bytes[24..]
+}

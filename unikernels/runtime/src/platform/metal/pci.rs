@@ -1,0 +1,140 @@
+//! PCI, through the configuration ports. The firmware has numbered the buses and placed the BARs.
+
+use alloc::vec::Vec;
+use core::fmt;
+
+use pinnace_x86::Unmappable;
+use virtio_drivers::transport::pci::bus::{
+    Command, ConfigurationAccess, DeviceFunction, DeviceFunctionInfo, HeaderType, PciRoot,
+};
+
+use super::space::Registers;
+use crate::platform::port;
+
+const ADDRESS: u16 = 0xcf8;
+const DATA: u16 = 0xcfc;
+const BUS_NUMBERS: u8 = 0x18;
+const MSI_X: u8 = 0x11;
+const MSI_X_ENABLE: u32 = 1 << 31;
+const MSI_X_MASK_ALL: u32 = 1 << 30;
+/// A list of capabilities that is longer than this has a loop.
+pub const MAX_CAPABILITIES: usize = 48;
+
+#[derive(Clone, Copy)]
+pub struct Ports;
+
+impl Ports {
+    fn select(at: DeviceFunction, register: u8) {
+        let [bus, device, function, register] =
+            [at.bus, at.device, at.function, register].map(u32::from);
+        port::write32(ADDRESS, 1 << 31 | bus << 16 | device << 11 | function << 8 | register & !3);
+    }
+}
+
+impl ConfigurationAccess for Ports {
+    fn read_word(&self, at: DeviceFunction, register: u8) -> u32 {
+        Self::select(at, register);
+        port::read32(DATA)
+    }
+
+    fn write_word(&mut self, at: DeviceFunction, register: u8, value: u32) {
+        Self::select(at, register);
+        port::write32(DATA, value);
+    }
+
+    unsafe fn unsafe_clone(&self) -> Self {
+        Self
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it has no MSI-X; in QEMU, leave its `vectors` alone")]
+    NoMsiX,
+    #[error("the firmware gave its registers no address")]
+    NoBar,
+    #[error(transparent)]
+    Map(#[from] Unmappable),
+}
+
+/// Every function of the machine.
+#[derive(Debug)]
+pub struct Bus(pub Vec<(DeviceFunction, DeviceFunctionInfo)>);
+
+impl Bus {
+    pub fn scan() -> Self {
+        // Trying every bus also finds those of a second host bridge, to which no bridge leads.
+        // Each try is slow in a virtual machine, so a bus with no function 0 is passed over.
+        let in_use = |&bus: &u8| {
+            (0..32).any(|device| {
+                Ports.read_word(DeviceFunction { bus, device, function: 0 }, 0) != u32::MAX
+            })
+        };
+        port::write32(ADDRESS, 1 << 31);
+        let buses = (0..=u8::MAX).take(if port::read32(ADDRESS) == 1 << 31 { 256 } else { 0 });
+        Self(buses.filter(in_use).flat_map(|bus| PciRoot::new(Ports).enumerate_bus(bus)).collect())
+    }
+
+    /// Lets a function, and each bridge above it, answer and reach memory.
+    pub fn enable(&self, at: DeviceFunction) {
+        let above = self.0.iter().filter(|(bridge, info)| {
+            let [_, first, last, _] = Ports.read_word(*bridge, BUS_NUMBERS).to_le_bytes();
+            info.header_type == HeaderType::PciPciBridge
+                && first != 0
+                && (first..=last).contains(&at.bus)
+        });
+        let mut root = PciRoot::new(Ports);
+        for function in above.map(|(bridge, _)| *bridge).chain([at]) {
+            let (_, command) = root.get_status_command(function);
+            root.set_command(function, command | Command::MEMORY_SPACE | Command::BUS_MASTER);
+        }
+    }
+}
+
+impl fmt::Display for Bus {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return out.write_str("There are no PCI devices.");
+        }
+        out.write_str("The PCI devices are:")?;
+        self.0.iter().try_for_each(
+            |(at, DeviceFunctionInfo { vendor_id, device_id, class, subclass, .. })| {
+                let note = if *class == 2 { ", a network card" } else { "" };
+                write!(
+                    out,
+                    "\n  {at} {vendor_id:04x}:{device_id:04x} class {class:02x}{subclass:02x}{note}"
+                )
+            },
+        )
+    }
+}
+
+/// Maps `len` bytes at `offset` in one of a function's BARs.
+pub fn map_bar(at: DeviceFunction, bar: u32, offset: u32, len: u64) -> Result<Registers, Error> {
+    let bar = u8::try_from(bar).ok().filter(|&bar| bar < 6).ok_or(Error::NoBar)?;
+    let info = PciRoot::new(Ports).bar_info(at, bar).ok().flatten();
+    let (address, _) = info
+        .and_then(|info| info.memory_address_size())
+        .filter(|&(address, size)| address != 0 && u64::from(offset) + len <= size)
+        .ok_or(Error::NoBar)?;
+    Ok(Registers::map(address + u64::from(offset), len)?)
+}
+
+/// Makes a function's MSI-X entry 0 send this address and data.
+pub fn route_msi_x(at: DeviceFunction, (address, data): (u32, u32)) -> Result<(), Error> {
+    let root = PciRoot::new(Ports);
+    let found =
+        root.capabilities(at).take(MAX_CAPABILITIES).find(|it| it.id == MSI_X && it.offset <= 0xf4);
+    let capability = found.ok_or(Error::NoMsiX)?.offset;
+    let table = Ports.read_word(at, capability + 4);
+    let entry = map_bar(at, table & 7, table & !7, 16)?;
+    Ports.write_word(
+        at,
+        capability,
+        Ports.read_word(at, capability) & !MSI_X_MASK_ALL | MSI_X_ENABLE,
+    );
+    for (offset, value) in [(0, address), (4, 0), (8, data), (12, 0)] {
+        entry.write(offset, value);
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! The console: a 16550 on the first serial port, at 115200 baud, 8N1.
+
+use core::fmt::{self, Write};
+
+use crate::platform::port;
+
+const DATA: u16 = 0x3f8;
+const INTERRUPTS: u16 = DATA + 1;
+const FIFO: u16 = DATA + 2;
+const LINE: u16 = DATA + 3;
+const MODEM: u16 = DATA + 4;
+const STATUS: u16 = DATA + 5;
+const DIVISOR_LATCH: u8 = 0x80;
+const READY: u8 = 0x20;
+/// A read takes about a microsecond, and a byte 87.
+const PATIENCE: usize = 10_000;
+
+pub fn start() {
+    for (register, value) in [
+        (INTERRUPTS, 0),
+        (LINE, DIVISOR_LATCH),
+        (DATA, 1),
+        (DATA + 1, 0),
+        (LINE, 3),
+        (FIFO, 7),
+        (MODEM, 3),
+    ] {
+        port::write8(register, value);
+    }
+}
+
+/// False if the port stopped taking bytes.
+pub fn print_line(text: fmt::Arguments<'_>) -> bool {
+    writeln!(Escaped, "{text}").is_ok()
+}
+
+fn send(text: &str) -> fmt::Result {
+    for byte in text.bytes() {
+        (0..PATIENCE).find(|_| port::read8(STATUS) & READY != 0).ok_or(fmt::Error)?;
+        port::write8(DATA, byte);
+    }
+    Ok(())
+}
+
+/// There is no tender to keep a client's text from steering the terminal.
+struct Escaped;
+
+impl Write for Escaped {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|character| match character {
+            '\n' => send("\r\n"),
+            _ if character.is_control() && character != '\t' => {
+                write!(self, "{}", character.escape_default())
+            }
+            _ => send(character.encode_utf8(&mut [0; 4])),
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! The first Rust on bare metal, and the last after an exception.
+
+use core::{arch::asm, ptr};
+
+use pinnace_x86::{Call, Exception, Fault, gate};
+
+use super::metal::{self, fail, serial, space};
+use super::{METAL, entry};
+use crate::firmware::Machine;
+
+const INVALID_OPCODE: usize = 6;
+
+core::arch::global_asm!(include_str!("metal/boot.s"), start = sym start, report = sym report);
+
+unsafe extern "C" {
+    static mut pinnace_gates: [[u64; 2]; 256];
+    safe static pinnace_exceptions: [u64; 32];
+    safe static pinnace_invalid_opcode: u8;
+    safe static pinnace_interrupt: u8;
+    safe static pinnace_spurious: u8;
+}
+
+/// # Safety
+/// Only `boot.s` calls this, once, with the first 4 GiB mapped.
+unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
+    entry::set_kind(METAL);
+    for vector in 0..256 {
+        let handler = match vector {
+            INVALID_OPCODE => &raw const pinnace_invalid_opcode,
+            0..32 => (&raw const pinnace_exceptions[vector]).cast(),
+            255 => &raw const pinnace_spurious,
+            _ => &raw const pinnace_interrupt,
+        };
+        // SAFETY: nothing else refers to the table.
+        unsafe { (&raw mut pinnace_gates[vector]).write_volatile(gate(handler.addr() as u64)) };
+    }
+    serial::start();
+    serial::print_line(format_args!("\nPinnace {}", env!("CARGO_PKG_VERSION")));
+
+    let read = |address: u64, len: usize| {
+        let start = usize::try_from(address)
+            .ok()
+            .filter(|start| (1..=(1usize << 32).saturating_sub(len)).contains(start))?;
+        // SAFETY: it is mapped, and nothing writes to what the firmware left until the heap is made.
+        Some(unsafe { core::slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(start), len) })
+    };
+    let mut machine = Machine::default();
+    machine.describe(magic, info.into(), &read).unwrap_or_else(|why| fail(why));
+    // SAFETY: this is the one call, and nothing that `read` gave is still in use.
+    let layout =
+        unsafe { space::arrange(&machine.ram, entry::add_heap) }.unwrap_or_else(|why| fail(why));
+    // SAFETY: the new stack is mapped and unused, and the old one stays as it is.
+    unsafe {
+        asm!("mov rsp, {}", "call {}", in(reg) space::STACK.end, sym on_own_stack, in("rdi") &machine, in("rsi") &layout, options(noreturn))
+    }
+}
+
+extern "C" fn on_own_stack(machine: &Machine, layout: &space::Layout) -> ! {
+    let (platform, devices) = metal::open(machine, layout);
+    entry::run(platform, devices)
+}
+
+extern "C" fn report(
+    vector: u8,
+    code: u64,
+    address: u64,
+    instruction: u64,
+    rax: u64,
+    rsp: u64,
+) -> ! {
+    let exception = Exception { vector, code, address, instruction };
+    let opcode = || {
+        let in_code = [instruction, instruction.wrapping_add(1)]
+            .iter()
+            .all(|byte| space::code().contains(byte));
+        // SAFETY: the code is mapped, and never changes.
+        in_code.then(|| unsafe {
+            ptr::with_exposed_provenance::<[u8; 2]>(super::address(instruction)).read()
+        })
+    };
+    let fault = if exception.is_system_call(opcode) {
+        Fault::ForbiddenCall { call: Call(rax), instruction }
+    } else {
+        exception.explain(space::name(address), space::GUARD.contains(&address))
+    };
+    fail(format_args!("the guest {fault}, with its stack at {rsp:#x}"))
+}

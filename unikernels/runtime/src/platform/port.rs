@@ -1,0 +1,48 @@
+//! I/O ports, and the time-stamp counter. Ring 3 may use both in a KVM guest and on bare metal.
+//!
+//! Only the platform can call these, and it names no port that makes a device write to memory.
+
+use core::arch::asm;
+
+pub fn read8(port: u16) -> u8 {
+    let value;
+    // SAFETY: see above.
+    unsafe { asm!("in al, dx", in("dx") port, out("al") value, options(nostack, preserves_flags)) };
+    value
+}
+
+pub fn write8(port: u16, value: u8) {
+    // SAFETY: see above.
+    unsafe { asm!("out dx, al", in("dx") port, in("al") value, options(nostack, preserves_flags)) };
+}
+
+pub fn read32(port: u16) -> u32 {
+    let value;
+    // SAFETY: see above.
+    unsafe {
+        asm!("in eax, dx", in("dx") port, out("eax") value, options(nostack, preserves_flags))
+    };
+    value
+}
+
+#[inline]
+pub fn write32(port: u16, value: u32) {
+    // SAFETY: see above.
+    unsafe {
+        asm!("out dx, eax", in("dx") port, in("eax") value, options(nostack, preserves_flags))
+    };
+}
+
+#[inline]
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The time in which a counter of `khz` counts `ticks`.
+#[inline]
+pub fn span(ticks: u64, khz: u64) -> core::time::Duration {
+    let khz = khz.max(1);
+    core::time::Duration::from_millis(ticks / khz)
+        + core::time::Duration::from_nanos(ticks % khz * 1_000_000 / khz)
+}

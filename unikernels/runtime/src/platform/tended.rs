@@ -1,0 +1,76 @@
+//! What a guest gets from a tender, whether it is a process or runs under KVM.
+
+use alloc::boxed::Box;
+use core::{ffi::CStr, ptr, slice};
+
+use pinnace_abi::{
+    BootInfo, ChannelInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM, PLATFORM_PROCESS,
+};
+use pinnace_dma::{LinkInfo, Mac};
+use pinnace_ring::{Capacity, Doorbell, Memory, RingLink, Side};
+
+use super::{Channel, Devices, Machine, Platform, address, kvm::Kvm, port, process};
+
+/// The way to wake the other end of a channel.
+pub enum Bell {
+    Descriptor(u32),
+    Port(u16),
+}
+
+impl Bell {
+    pub fn of(boot: &BootInfo, channel: ChannelInfo) -> Self {
+        match u16::try_from(channel.doorbell) {
+            Ok(port) if boot.platform == PLATFORM_KVM => Self::Port(port),
+            _ => Self::Descriptor(channel.doorbell),
+        }
+    }
+}
+
+impl Doorbell for Bell {
+    fn ring(&self) {
+        match *self {
+            Self::Descriptor(descriptor) => process::ring(descriptor),
+            Self::Port(number) => port::write32(number, 0),
+        }
+    }
+}
+
+/// `None` if the boot info makes no sense.
+///
+/// # Safety
+/// `boot` is what the tender passed, and this is called once.
+pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
+    let machine = match boot.platform {
+        PLATFORM_PROCESS => Machine::Process { wait: boot.wait },
+        // SAFETY: the caller's promise.
+        PLATFORM_KVM => Machine::Kvm(unsafe { Kvm::new(boot) }),
+        _ => return None,
+    };
+    let channel = |info: ChannelInfo| {
+        let base = ptr::NonNull::new(ptr::with_exposed_provenance_mut(address(info.address)))?;
+        // SAFETY: the tender maps each channel for good, and nothing else refers to it.
+        let memory = unsafe { Memory::new(base, Capacity::new(info.capacity)?, ()) };
+        Some(Channel::new(memory, Side::Guest, Bell::of(boot, info)))
+    };
+    let link = LinkInfo {
+        mac: Mac(boot.mac),
+        mtu: boot.mtu,
+        checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
+        segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
+    };
+    let devices = Devices {
+        console: Some(channel(boot.console)?),
+        control: Some(channel(boot.control)?),
+        link: Box::new(RingLink::new(channel(boot.network)?, link)),
+        seed: boot.seed,
+        arguments: CStr::from_bytes_until_nul(&boot.arguments).ok()?.to_str().ok()?.into(),
+    };
+    // SAFETY: the site is mapped read-only for good.
+    let site = unsafe {
+        slice::from_raw_parts(
+            ptr::with_exposed_provenance(address(boot.site.address)),
+            address(boot.site.len),
+        )
+    };
+    Some((Platform { site, heap_len: address(boot.heap.len), boot: Some(boot), machine }, devices))
+}
