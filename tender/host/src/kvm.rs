@@ -1,8 +1,8 @@
 //! KVM mode: a monitor with one processor, and no device but a few ports.
 //!
 //! The guest starts in ring 3 on page tables that it cannot reach, and has no way into
-//! ring 0 but a fault, which ends it. It gives the monitor no address. The only one that
-//! the monitor takes from its state is a faulting instruction's, and that is checked.
+//! ring 0 but a fault or `syscall`, and both end it. The monitor uses no address that
+//! the guest supplies, and still checks the bounds of those of its own.
 
 mod memory;
 mod processor;

@@ -48,8 +48,7 @@ fn dhcp_is_the_default_and_the_command_line_names_a_router() {
 #[test]
 fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
     let bed = bed();
-    let bridges =
-        "-device pcie-root-port,id=port,chassis=1 -device pcie-pci-bridge,id=bridge,bus=port";
+    let bridges = "-device pcie-root-port,id=rp,chassis=1 -device pcie-pci-bridge,id=bridge,bus=rp";
     // A BAR too large for the low hole makes the firmware put every 64-bit one above 4 GiB.
     let crowd =
         "-object memory-backend-ram,id=big,size=8G,reserve=off -device ivshmem-plain,memdev=big";

@@ -1,13 +1,16 @@
 //! The virtual processor: how it starts in ring 3, and what it leaves after a fault.
 //!
-//! All of ring 0's code is one `hlt` for each exception. A triple fault would stop the
-//! guest too, but AMD's processors lose their registers in one.
+//! All of ring 0's code is one `hlt` for each exception, and one for `syscall`, which some
+//! hypervisors cannot turn off. A triple fault would stop the guest too, but AMD's
+//! processors lose their registers in one.
 
 use std::io;
 
-use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_dtable, kvm_regs, kvm_segment, kvm_xcrs};
+use kvm_bindings::{
+    KVM_MAX_CPUID_ENTRIES, Msrs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_xcrs,
+};
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
-use pinnace_x86::{Exception, PAGE, Permission, gate};
+use pinnace_x86::{KERNEL_CODE, PAGE, Permission, gate};
 use zerocopy::{IntoBytes, transmute};
 
 use super::memory::Memory;
@@ -24,6 +27,7 @@ const TSS_LEN: u16 = 104;
 const TSS_LIMIT: u16 = TSS_LEN + 8192;
 
 const EXCEPTIONS: u16 = 32;
+const CALL_HANDLER: u64 = HANDLERS + EXCEPTIONS as u64;
 const HLT: u8 = 0xf4;
 /// Null; ring 0's code and data; ring 3's data and code.
 const DESCRIPTORS: [u64; 5] =
@@ -34,8 +38,10 @@ const CR0: u64 = 0x8001_0033;
 /// PAE, and SSE with its exceptions.
 const CR4: u64 = 0x620;
 const CR4_XSAVE: u64 = 1 << 18;
-/// Long mode and no-execute. `syscall` is off.
-const EFER: u64 = 0xd00;
+/// Long mode, no-execute and `syscall`.
+const EFER: u64 = 0xd01;
+const MSR_STAR: u32 = 0xc000_0081;
+const MSR_LSTAR: u32 = 0xc000_0082;
 /// Interrupts off, and ports allowed in ring 3.
 const RFLAGS: u64 = 0x3002;
 /// x87, SSE and AVX.
@@ -55,7 +61,7 @@ pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
         data[offset(address)..][..bytes.len()].copy_from_slice(bytes);
     }
     [
-        (HANDLERS, vec![HLT; EXCEPTIONS.into()], Permission::KernelExecute),
+        (HANDLERS, vec![HLT; usize::from(EXCEPTIONS) + 1], Permission::KernelExecute),
         (GDT, data, Permission::KernelWrite),
     ]
 }
@@ -91,6 +97,12 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<Vcp
     (system.cr0, system.cr3, system.efer) = (CR0, tables, EFER);
     system.cr4 = CR4 | if has_avx { CR4_XSAVE } else { 0 };
     vcpu.set_sregs(&system)?;
+    let entries =
+        [(MSR_STAR, 0x13 << 48 | u64::from(KERNEL_CODE) << 32), (MSR_LSTAR, CALL_HANDLER)];
+    let entries = entries.map(|(index, data)| kvm_msr_entry { index, data, ..Default::default() });
+    if vcpu.set_msrs(&Msrs::from_entries(&entries).map_err(io::Error::other)?)? != entries.len() {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     if has_avx {
         let mut extended = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
         extended.xcrs[0].value = VECTOR_STATE.into();
@@ -109,6 +121,17 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<Vcp
 /// The report for a processor that has halted in an exception's handler.
 pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
     let (registers, address) = (vcpu.get_regs()?, vcpu.get_sregs()?.cr2);
+    if registers.rip == CALL_HANDLER + 1 {
+        // The instruction has two bytes, and leaves the address after it in RCX.
+        return Ok([
+            libc::SIGSYS.unsigned_abs().into(),
+            0,
+            registers.rax,
+            registers.rcx.wrapping_sub(2),
+            0,
+            0,
+        ]);
+    }
     let vector = u8::try_from(registers.rip.wrapping_sub(HANDLERS + 1))
         .ok()
         .filter(|&vector| u16::from(vector) < EXCEPTIONS);
@@ -117,8 +140,5 @@ pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
         return Ok([kind::STRAY_EXIT, 0, 0, registers.rip, 0, 0]);
     };
     let [code, instruction]: [u64; 2] = transmute!(frame);
-    let is_call = Exception { vector, code, address, instruction }
-        .is_system_call(|| memory.read(instruction));
-    let signal = if is_call { libc::SIGSYS } else { libc::SIGSEGV };
-    Ok([signal.unsigned_abs().into(), address, registers.rax, instruction, code, vector.into()])
+    Ok([libc::SIGSEGV.unsigned_abs().into(), address, 0, instruction, code, vector.into()])
 }

@@ -13,8 +13,10 @@ use crate::{
     platform::port,
 };
 
-/// Every interrupt only ends a halt, so they share a vector.
+/// Every interrupt only ends a halt. The timer still needs a vector of its own: the APIC
+/// remembers for each whether it is level-triggered, and only then frees the line after it.
 const VECTOR: u32 = 0x40;
+const TIMER_VECTOR: u32 = 0x41;
 
 const ID: u64 = 0x20;
 const PRIORITY: u64 = 0x80;
@@ -74,7 +76,7 @@ impl Apic {
             (PRIORITY, 0),
             (LINE_0, MASKED),
             (TIMER_DIVIDER, BY_16),
-            (TIMER, VECTOR),
+            (TIMER, TIMER_VECTOR),
             (TIMER_START, u32::MAX),
         ] {
             registers.write(register, value);
