@@ -43,7 +43,9 @@ fn an_idle_image_stays_small_and_asleep() {
             |id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap();
         server.family().into_iter().map(number).sum()
     };
-    assert!(sum("VmRSS") < 8 << 10, "{} KiB", sum("VmRSS"));
+    // A monitor has the tender's own code in it, which a guest that is a process has not.
+    let limit = if pinnace_e2e::mode() == "kvm" { 12 << 10 } else { 8 << 10 };
+    assert!(sum("VmRSS") < limit, "{} KiB", sum("VmRSS"));
     eventually("a whole second of sleep", || {
         let before = (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family()));
         std::thread::sleep(std::time::Duration::from_secs(1));
@@ -96,7 +98,7 @@ fn stalled_downloads_fill_the_least_memory_without_harm_and_then_give_way() {
     let bed = Bed::new();
     bed.write("site/large", noise(20 << 20));
     bed.write("site/pinnace.toml", "[http]\nsend_timeout = 2\n");
-    let server = bed.serve(&format!("site {TAP} --mem 5"));
+    let server = bed.serve(&format!("site {TAP} --mem 6"));
     let stall = |_| {
         let mut client = Client::connect((GUEST, 80));
         client.ask("/large");
@@ -130,7 +132,7 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
 #[test]
 fn too_little_memory_is_refused_with_the_amount_that_works() {
     let bed = Bed::new();
-    bed.fails("pinnace run site --mem 2", 1, &["2 MiB is too little", "at least 5", "--mem"]);
+    bed.fails("pinnace run site --mem 2", 1, &["2 MiB is too little", "at least 6", "--mem"]);
     bed.write("site/pinnace.toml", "memory = 16\n[http]\nmax_connections = 1000\n");
     let ended = bed.run("pinnace run site");
     ended.assert(1, &["1000 connections need", "fewer connections"]);

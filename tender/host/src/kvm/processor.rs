@@ -121,24 +121,20 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<Vcp
 /// The report for a processor that has halted in an exception's handler.
 pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
     let (registers, address) = (vcpu.get_regs()?, vcpu.get_sregs()?.cr2);
-    if registers.rip == CALL_HANDLER + 1 {
-        // The instruction has two bytes, and leaves the address after it in RCX.
-        return Ok([
-            libc::SIGSYS.unsigned_abs().into(),
-            0,
-            registers.rax,
-            registers.rcx.wrapping_sub(2),
-            0,
-            0,
-        ]);
-    }
     let vector = u8::try_from(registers.rip.wrapping_sub(HANDLERS + 1))
         .ok()
         .filter(|&vector| u16::from(vector) < EXCEPTIONS);
     // Below the five words of every frame, some have an error code. The rest find zero.
-    let (Some(vector), Some(frame)) = (vector, memory.read::<16>(STACK_END - 6 * 8)) else {
-        return Ok([kind::STRAY_EXIT, 0, 0, registers.rip, 0, 0]);
-    };
-    let [code, instruction]: [u64; 2] = transmute!(frame);
-    Ok([libc::SIGSEGV.unsigned_abs().into(), address, 0, instruction, code, vector.into()])
+    let [code, instruction]: [u64; 2] =
+        transmute!(memory.read(STACK_END - 6 * 8).unwrap_or([0; 16]));
+    let signal = |number: i32| number.unsigned_abs().into();
+    Ok(match vector {
+        // PVM goes to the handler without leaving ring 3, and faults there. `syscall` has
+        // two bytes, and leaves the address after it in RCX.
+        _ if registers.rip == CALL_HANDLER + 1 || instruction == CALL_HANDLER => {
+            [signal(libc::SIGSYS), 0, registers.rax, registers.rcx.wrapping_sub(2), 0, 0]
+        }
+        Some(vector) => [signal(libc::SIGSEGV), address, 0, instruction, code, vector.into()],
+        None => [kind::STRAY_EXIT, 0, 0, registers.rip, 0, 0],
+    })
 }
