@@ -148,7 +148,9 @@ fn address(text: &str) -> Result<Address, &'static str> {
         || ip.is_loopback()
         || ip == Ipv4Addr::BROADCAST
     {
-        return Err("that cannot be one machine's address; choose a free one on the TAP's network");
+        return Err(
+            "that cannot be one machine's address; choose a free one on the guest's network",
+        );
     }
     Ok(Address::Fixed(net))
 }

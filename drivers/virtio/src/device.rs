@@ -17,7 +17,8 @@ pub trait Host {
     fn uptime(&self) -> Duration;
 
     /// Leads a queue's interrupt to the processor. A reset undoes this, so it is asked for.
-    fn route_interrupt(&mut self, queue: u16);
+    /// False if the device refused.
+    fn route_interrupt(&mut self, queue: u16) -> bool;
 }
 
 pub fn wait_for<T>(

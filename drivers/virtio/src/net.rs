@@ -72,8 +72,9 @@ impl<T: Transport> Net<T> {
             checksum_offload: has(CSUM),
             segmentation_offload: has(HOST_TSO),
         };
-        host.route_interrupt(RECEIVE);
-        host.route_interrupt(TRANSMIT);
+        if !(host.route_interrupt(RECEIVE) && host.route_interrupt(TRANSMIT)) {
+            return Err(Error::Lacks("an interrupt for its queues"));
+        }
         let receive = device::add_queue(&mut transport, RECEIVE, QUEUE_SIZES)?;
         let transmit = device::add_queue(&mut transport, TRANSMIT, QUEUE_SIZES)?;
         transport.finish_init();

@@ -24,9 +24,12 @@ pub fn write(mut image: File, arguments: &[String], out: &Path, name: &Path) -> 
         "serial --unit=0 --speed=115200\n\
          terminal_output --append serial\n\
          echo 'Starting Pinnace. Its console is the first serial port.'\n\
-         multiboot2 /boot/pinnace.img {}\n\
-         boot\n",
-        arguments.join(" ")
+         if multiboot2 /boot/pinnace.img {}; then boot; fi\n\
+         echo 'error: the image could not be loaded; give the machine at least {} MiB of memory'\n\
+         sleep --interruptible 86400\n",
+        arguments.join(" "),
+        // Room for the image twice, and for UEFI firmware.
+        2 * (len >> 20) + 128,
     );
     let mut lay_out = || -> io::Result<u64> {
         fs::create_dir_all(root.path().join("boot/grub"))?;

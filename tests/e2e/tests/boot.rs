@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
-use std::os::unix::fs::PermissionsExt;
+use std::{
+    io::{BufRead, BufReader, Write},
+    os::unix::fs::PermissionsExt,
+};
 
 use pinnace_e2e::{Bed, GUEST, GUEST_MAC, Process, noise};
 
@@ -84,10 +87,10 @@ fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
 }
 
 fn ask_monitor(bed: &Bed, question: &str) -> String {
-    use std::io::Write;
     let mut monitor = std::os::unix::net::UnixStream::connect(bed.path("monitor")).unwrap();
-    monitor.write_all(format!("{question}\nquit\n").as_bytes()).unwrap();
-    std::io::read_to_string(monitor).unwrap()
+    monitor.write_all(format!("{question}\ninfo status\n").as_bytes()).unwrap();
+    let lines = BufReader::new(monitor).lines().map(Result::unwrap);
+    lines.take_while(|line| !line.contains("VM status")).collect::<Vec<_>>().join("\n")
 }
 
 #[test]
@@ -147,6 +150,12 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
         ("-M q35", "virtio-net-pci,vectors=0", FIXED, &["MSI-X", "vectors"]),
         ("-M q35 -m 34", "virtio-net-pci", FIXED, &["does not fit", "at least 44 MiB"]),
         ("-M q35", "virtio-net-pci", Some("ip=10.0.0.2"), &["ip=10.0.0.2", "ADDRESS/PREFIX"]),
+        (
+            "-M microvm,acpi=off,auto-kernel-cmdline=off",
+            "virtio-net-device",
+            Some("virtio_mmio.device=512@0xfeb00e00:100"),
+            &["interrupt line 100"],
+        ),
         ("-M microvm,pit=off", "virtio-net-device", FIXED, &["pit=on"]),
     ] {
         assert_refuses(
@@ -158,6 +167,32 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
         bed.qemu("-M microvm,rtc=off -m 44 -cpu max -kernel site.img", "virtio-net-device", FIXED);
     assert_serves(&bed, &guest);
     assert!(guest.text().contains("rtc=on"));
+}
+
+#[test]
+fn an_unfit_processor_and_too_little_memory_for_grub_are_explained() {
+    let bed = bed();
+    for cpu in ["qemu32", "max,-nx", "max,-apic"] {
+        let guest =
+            bed.qemu(&format!("-M q35 -cpu {cpu} -kernel site.img"), "virtio-net-pci", FIXED);
+        assert!(guest.wait_for("error: the processor lacks").contains("-cpu max"));
+    }
+    bed.ok("pinnace build site --format iso -o site.iso");
+    let guest = bed.qemu("-M pc -cpu max -m 32 -cdrom site.iso", "virtio-net-pci", None);
+    guest.wait_for("the image could not be loaded");
+}
+
+#[test]
+fn it_needs_no_pit_beside_acpi_and_outlasts_a_non_maskable_interrupt() {
+    let bed = bed();
+    let guest = bed.qemu(
+        "-M q35,pit=off -cpu max -kernel site.img -monitor unix:monitor,server,nowait",
+        "virtio-net-pci",
+        FIXED,
+    );
+    assert_serves(&bed, &guest);
+    ask_monitor(&bed, "nmi");
+    assert_serves(&bed, &guest);
 }
 
 #[test]

@@ -1,32 +1,63 @@
 //! The guest's arguments: `ip=CIDR`, `ip=dhcp` and `gateway=IP`.
 
 use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr};
 
-use pinnace_stack::Config;
+use pinnace_stack::{Config, IpNet};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot use the argument {0:?}; write ip=ADDRESS/PREFIX, ip=dhcp or gateway=ADDRESS")]
-pub struct BadArgument<'a>(&'a str);
+#[error("cannot use the argument {0:?}; {1}")]
+pub struct BadArgument<'a>(&'a str, &'static str);
+
+const SYNTAX: &str = "write ip=ADDRESS/PREFIX, ip=dhcp or gateway=ADDRESS";
 
 /// DHCP is on unless addresses are given, and SLAAC unless an IPv6 one is.
 pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_>> {
-    let (mut addresses, mut gateways, mut dhcp) = (Vec::new(), Vec::new(), false);
-    for word in arguments.split_ascii_whitespace() {
-        match word.split_once('=') {
-            Some(("ip", "dhcp")) => dhcp = true,
-            Some(("ip", net)) => addresses.push(net.parse().map_err(|_| BadArgument(word))?),
-            Some(("gateway", ip)) => gateways.push(ip.parse().map_err(|_| BadArgument(word))?),
-            _ => {}
+    let (mut addresses, mut gateways, mut dhcp) =
+        (Vec::<IpNet>::new(), Vec::<IpAddr>::new(), false);
+    let words = |key| {
+        arguments
+            .split_ascii_whitespace()
+            .filter_map(move |word| Some((word, word.strip_prefix(key)?)))
+    };
+    for (word, value) in words("ip=") {
+        match value.parse::<IpNet>() {
+            _ if value == "dhcp" => dhcp = true,
+            Err(_) => return Err(BadArgument(word, SYNTAX)),
+            Ok(net) if !is_unicast(net.addr()) => {
+                return Err(BadArgument(word, "give one machine's address"));
+            }
+            Ok(_) if addresses.len() == Config::MAX_ADDRESSES => {
+                return Err(BadArgument(word, "give at most three addresses"));
+            }
+            Ok(net) => addresses.push(net),
         }
+    }
+    for (word, value) in words("gateway=") {
+        let gateway: IpAddr = value.parse().map_err(|_| BadArgument(word, SYNTAX))?;
+        let link_local = matches!(gateway, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        if gateways.iter().any(|earlier| earlier.is_ipv4() == gateway.is_ipv4()) {
+            return Err(BadArgument(word, "give one router for each IP version"));
+        } else if !link_local
+            && !addresses.iter().any(|net| net.contains(&gateway) && net.addr() != gateway)
+        {
+            return Err(BadArgument(word, "name another machine on the network of an ip= address"));
+        }
+        gateways.push(gateway);
     }
     Ok(Config {
         dhcp: dhcp || addresses.is_empty(),
-        slaac: !addresses.iter().any(|net| matches!(net, pinnace_stack::IpNet::V6(_))),
+        slaac: !addresses.iter().any(|net| matches!(net, IpNet::V6(_))),
         addresses,
         gateways,
         max_connections: 0,
         seed,
     })
+}
+
+fn is_unicast(address: IpAddr) -> bool {
+    let special = address.is_multicast() || address.is_unspecified() || address.is_loopback();
+    !special && address != Ipv4Addr::BROADCAST && address.to_canonical() == address
 }
 
 #[cfg(test)]
@@ -40,6 +71,19 @@ mod tests {
         assert_eq!(automatic("ip=10.0.0.2/24 gateway=10.0.0.1"), Ok((false, true)));
         assert_eq!(automatic("ip=fd00::2/64"), Ok((false, false)));
         assert_eq!(automatic("ip=fd00::2/64 ip=dhcp"), Ok((true, false)));
-        assert_eq!(automatic("ip=10.0.0.2"), Err(BadArgument("ip=10.0.0.2")));
+        assert_eq!(automatic("ip=10.0.0.2"), Err(BadArgument("ip=10.0.0.2", SYNTAX)));
+    }
+
+    #[test]
+    fn an_argument_that_would_have_no_effect_is_refused_by_name() {
+        for text in [
+            "ip=224.0.0.1/24",
+            "ip=0.0.0.0/0",
+            "ip=fd00::1/64 ip=fd00::2/64 ip=fd00::3/64 ip=fd00::4/64",
+            "ip=10.0.0.2/24 gateway=10.9.9.9",
+            "ip=10.0.0.2/24 gateway=10.0.0.1 gateway=10.0.0.3",
+        ] {
+            assert_eq!(network(text, [0; 32]).err().map(|bad| bad.0), text.split(' ').next_back());
+        }
     }
 }

@@ -41,13 +41,17 @@ pub struct MmioDevice {
 pub struct Machine {
     pub ram: Vec<Range<u64>, 128>,
     pub command_line: heapless::String<4096>,
+    /// The port of ACPI's power-management timer.
+    pub timer_port: Option<u16>,
     pub io_apics: Vec<IoApic, 8>,
     pub mmio_devices: Vec<MmioDevice, 32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    #[error("the boot loader gave no memory map; boot by PVH or multiboot2")]
+    #[error(
+        "the boot loader gave no memory map; boot by PVH or multiboot2, with a command line under 4 KiB"
+    )]
     NoMemoryMap,
     #[error("the command line is not UTF-8 text of at most 4095 bytes; shorten it")]
     CommandLine,

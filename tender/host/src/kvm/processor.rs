@@ -42,6 +42,8 @@ const CR4_XSAVE: u64 = 1 << 18;
 const EFER: u64 = 0xd01;
 const MSR_STAR: u32 = 0xc000_0081;
 const MSR_LSTAR: u32 = 0xc000_0082;
+/// The flags that `syscall` clears. A trap flag would raise an exception on the guest's own stack.
+const MSR_FMASK: u32 = 0xc000_0084;
 /// Interrupts off, and ports allowed in ring 3.
 const RFLAGS: u64 = 0x3002;
 /// x87, SSE and AVX.
@@ -97,8 +99,11 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<Vcp
     (system.cr0, system.cr3, system.efer) = (CR0, tables, EFER);
     system.cr4 = CR4 | if has_avx { CR4_XSAVE } else { 0 };
     vcpu.set_sregs(&system)?;
-    let entries =
-        [(MSR_STAR, 0x13 << 48 | u64::from(KERNEL_CODE) << 32), (MSR_LSTAR, CALL_HANDLER)];
+    let entries = [
+        (MSR_STAR, 0x13 << 48 | u64::from(KERNEL_CODE) << 32),
+        (MSR_LSTAR, CALL_HANDLER),
+        (MSR_FMASK, 0x4_7700),
+    ];
     let entries = entries.map(|(index, data)| kvm_msr_entry { index, data, ..Default::default() });
     if vcpu.set_msrs(&Msrs::from_entries(&entries).map_err(io::Error::other)?)? != entries.len() {
         return Err(io::ErrorKind::Unsupported.into());

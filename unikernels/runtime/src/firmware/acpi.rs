@@ -1,4 +1,4 @@
-//! As much ACPI as finds the I/O APICs and the virtio devices of a machine without PCI.
+//! As much ACPI as finds the I/O APICs, a timer, and the virtio devices of a machine without PCI.
 
 use super::{IoApic, Line, Machine, MmioDevice, Reader, u32_at, u64_at};
 
@@ -24,6 +24,8 @@ pub fn parse(machine: &mut Machine, root: &[u8], read: Reader<'_>) -> Option<()>
         if found.starts_with(b"APIC") {
             io_apics(machine, found);
         } else if found.starts_with(b"FACP") {
+            machine.timer_port =
+                u32_at(found, 76).and_then(|port| port.try_into().ok()).filter(|&port| port != 0);
             let definitions = u64_at(found, 140)
                 .filter(|&address| address != 0)
                 .or(u32_at(found, 40).map(u64::from));

@@ -54,7 +54,7 @@ pub struct Metal {
 
 /// Starts the clocks and the devices. Whatever is missing ends the guest, with its remedy.
 pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, Devices) {
-    let clock = Clock::calibrate().unwrap_or_else(|why| fail(why));
+    let clock = Clock::calibrate(machine.timer_port).unwrap_or_else(|why| fail(why));
     let apic = Apic::start(&clock).unwrap_or_else(|why| fail(why));
     let bus = pci::Bus::scan();
     let found = devices::Inventory { machine, bus: &bus, clock: &clock, apic: &apic };

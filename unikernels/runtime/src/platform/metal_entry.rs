@@ -8,6 +8,8 @@ use super::metal::{self, fail, serial, space};
 use super::{METAL, entry};
 use crate::firmware::Machine;
 
+/// Watchdogs and management controllers send these, and the service is not at fault.
+const NON_MASKABLE: usize = 2;
 const INVALID_OPCODE: usize = 6;
 
 core::arch::global_asm!(include_str!("metal/boot.s"), start = sym start, report = sym report);
@@ -18,6 +20,7 @@ unsafe extern "C" {
     safe static pinnace_invalid_opcode: u8;
     safe static pinnace_interrupt: u8;
     safe static pinnace_spurious: u8;
+    safe static pinnace_ignore: u8;
 }
 
 /// # Safety
@@ -26,6 +29,7 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
     entry::set_kind(METAL);
     for vector in 0..256 {
         let handler = match vector {
+            NON_MASKABLE => &raw const pinnace_ignore,
             INVALID_OPCODE => &raw const pinnace_invalid_opcode,
             0..32 => (&raw const pinnace_exceptions[vector]).cast(),
             255 => &raw const pinnace_spurious,

@@ -33,6 +33,7 @@ const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
 
 const IO_SELECT: u64 = 0;
 const IO_WINDOW: u64 = 0x10;
+const IO_VERSION: u32 = 1;
 const IO_FIRST_ROUTE: u32 = 0x10;
 
 unsafe extern "C" {
@@ -108,13 +109,14 @@ impl Apic {
             .iter()
             .filter(|it| it.first_line <= line.number)
             .max_by_key(|it| it.first_line);
-        let owner = owner
-            .filter(|it| line.number - it.first_line < 120)
-            .ok_or(Error::NoLine(line.number))?;
-        let (registers, route) = (
-            Registers::map(owner.address, 0x20)?,
-            IO_FIRST_ROUTE + 2 * (line.number - owner.first_line),
-        );
+        let owner = owner.ok_or(Error::NoLine(line.number))?;
+        let (registers, input) =
+            (Registers::map(owner.address, 0x20)?, line.number - owner.first_line);
+        registers.write(IO_SELECT, IO_VERSION);
+        if input > registers.read(IO_WINDOW) >> 16 & 0xff {
+            return Err(Error::NoLine(line.number));
+        }
+        let route = IO_FIRST_ROUTE + 2 * input;
         let low = VECTOR | u32::from(line.active_low) << 13 | u32::from(line.level_triggered) << 15;
         for (register, value) in [(route + 1, self.id() << 24), (route, low)] {
             registers.write(IO_SELECT, register);

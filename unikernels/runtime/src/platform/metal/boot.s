@@ -24,6 +24,16 @@
     mov edi, eax
     mov esi, ebx
 
+    mov eax, 1
+    cpuid
+    bt edx, 9                           # a local APIC
+    jnc .Lunfit
+    mov eax, 0x80000001
+    cpuid
+    not edx
+    test edx, 1 << 29 | 1 << 20         # long mode and no-execute
+    jnz .Lunfit
+
     # Until Rust has made the real tables: the first 4 GiB, open to all, in large pages.
     mov dword ptr [.Ltables], offset .Ltables + 0x1007
     xor ecx, ecx
@@ -53,7 +63,7 @@
     and eax, -4096
     mov [pinnace_apic], eax
 
-    mov eax, 0x620                      # PAE, and SSE with its exceptions
+    mov eax, 0x660                      # PAE, machine checks, and SSE with its exceptions
     mov cr4, eax
     mov eax, offset .Ltables
     mov cr3, eax
@@ -67,6 +77,23 @@
     .byte 0xea                          # a far jump
     .long .Llong_mode
     .word 0x08
+
+.Lunfit:
+    mov esi, offset .Lunfit_text
+2:  mov dx, 0x3fd
+    mov ecx, 10000
+3:  in al, dx
+    test al, 0x20
+    loopz 3b
+    mov dl, 0xf8
+    outsb
+    cmp byte ptr [esi], 0
+    jne 2b
+4:  hlt
+    jmp 4b
+.Lunfit_text:
+    .ascii "\r\nerror: the processor lacks 64-bit mode, no-execute or a local APIC; "
+    .asciz "turn them on in the firmware, or use -cpu max\r\n"
 
 .code64
 .Llong_mode:
@@ -116,7 +143,7 @@ pinnace_invalid_opcode:
     hlt
     iretq
 
-.globl pinnace_interrupt, pinnace_spurious
+.globl pinnace_interrupt, pinnace_spurious, pinnace_ignore
 pinnace_interrupt:
     push rax
     mov rax, [pinnace_apic]
@@ -125,6 +152,7 @@ pinnace_interrupt:
 pinnace_spurious:
     # A line that is still up must wait until its driver has run.
     btr qword ptr [rsp + 16], 9
+pinnace_ignore:
     iretq
 
 .balign 8

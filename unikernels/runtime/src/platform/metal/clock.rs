@@ -1,4 +1,4 @@
-//! The time-stamp counter, measured against the PIT, and the time of day from the CMOS clock.
+//! The time-stamp counter, measured against the PIT or ACPI's timer, and the time of day from the CMOS clock.
 
 use core::{arch::x86_64::__cpuid, time::Duration};
 
@@ -41,9 +41,11 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn calibrate() -> Result<Self, NoTimer> {
+    pub fn calibrate(timer_port: Option<u16>) -> Result<Self, NoTimer> {
         // A busy host may stop a virtual machine for longer than the PIT runs.
-        let khz = stated_khz().or_else(|| (0..20).find_map(|_| measured_khz())).ok_or(NoTimer)?;
+        let measured =
+            || (0..20).find_map(|_| timer_port.and_then(khz_by_acpi).or_else(khz_by_pit));
+        let khz = stated_khz().or_else(measured).ok_or(NoTimer)?;
         Ok(Self { khz, start: port::ticks() })
     }
 
@@ -79,7 +81,17 @@ fn stated_khz() -> Option<u64> {
         .filter(|&khz| khz > 0)
 }
 
-fn measured_khz() -> Option<u64> {
+fn khz_by_acpi(timer: u16) -> Option<u64> {
+    const HZ: u64 = 3_579_545;
+    const MASK: u32 = 0xff_ffff;
+    // It rises, and may have only 24 bits.
+    let start = port::read32(timer);
+    let (ticks, counts) =
+        race(|| Some((MASK - (port::read32(timer).wrapping_sub(start) & MASK)).into()), HZ / 50)?;
+    Some(ticks * HZ / counts / 1000).filter(|&khz| khz > 0)
+}
+
+fn khz_by_pit() -> Option<u64> {
     port::write8(PIT_COMMAND, PIT_ONE_SHOT);
     port::write8(PIT_COUNTER, u8::MAX);
     port::write8(PIT_COUNTER, u8::MAX);

@@ -48,7 +48,7 @@ pub enum Error<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
-    #[error("{0}; in QEMU, leave its `disable-modern` off")]
+    #[error("{0} In QEMU, leave its `disable-modern` off")]
     VirtioPci(#[from] VirtioPciError),
     #[error(transparent)]
     Mmio(#[from] MmioError),
@@ -174,11 +174,12 @@ impl Host for Wiring<'_> {
         self.clock.uptime()
     }
 
-    fn route_interrupt(&mut self, queue: u16) {
-        if let Some(common) = self.common {
+    fn route_interrupt(&mut self, queue: u16) -> bool {
+        self.common.is_none_or(|common| {
             common.write(QUEUE_SELECT, queue);
             common.write(QUEUE_VECTOR, 0u16);
-        }
+            common.read_16(QUEUE_VECTOR) == 0
+        })
     }
 }
 

@@ -196,6 +196,11 @@ impl Registers {
         unsafe { self.at::<u32>(offset).read_volatile() }
     }
 
+    pub fn read_16(self, offset: u64) -> u16 {
+        // SAFETY: as above.
+        unsafe { self.at::<u16>(offset).read_volatile() }
+    }
+
     pub fn write<T: Into<u32>>(self, offset: u64, value: T) {
         // SAFETY: as above.
         unsafe { self.at::<T>(offset).write_volatile(value) }
