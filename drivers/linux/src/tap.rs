@@ -111,6 +111,11 @@ impl Tap {
         Ok(tap)
     }
 
+    /// Makes the host finish and cut up its frames, as for a wire.
+    pub fn turn_offloads_off(&self) -> io::Result<()> {
+        self.set_offloads(0).map(drop)
+    }
+
     fn set_offloads(&self, offloads: u32) -> io::Result<usize> {
         // SAFETY: it takes a number, not an address.
         result(unsafe {
@@ -153,6 +158,6 @@ impl AsFd for Tap {
 impl Drop for Tap {
     fn drop(&mut self) {
         // It fails only if the interface has been deleted.
-        let _ = self.set_offloads(0);
+        let _ = self.turn_offloads_off();
     }
 }

@@ -69,6 +69,7 @@ impl Bed {
         let mut command = match words.next().unwrap() {
             "pinnace" => Command::new(built("release/pinnace")),
             "pinnace-debug" => Command::new(built("debug/pinnace")),
+            "model-82599" => Command::new(built("debug/model-82599")),
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");

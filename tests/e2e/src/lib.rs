@@ -23,7 +23,7 @@ pub use client::{Client, Reply};
 pub use process::{Ended, Process, cpu_seconds, status_field};
 
 /// How long anything may take before a test gives up. No test passes for being quick.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Something that `tests/run` built, by its path in the target folder.
 pub fn built(path: &str) -> PathBuf {

@@ -1,0 +1,81 @@
+//! The 82599 model, against a driver that we did not write.
+
+#![cfg(test)]
+
+use std::{fs, io::Write, net::Shutdown, path::Path, thread};
+
+use pinnace_e2e::{Bed, Client, GUEST, Process, noise};
+
+/// What Linux does in ordinary use that the card does not allow.
+const IN_USE: [&str; 1] = [
+    // It works out a water mark for packet buffers of no size, and the subtraction wraps.
+    "ReservedBits: FCRTH 0x7ff80000",
+];
+
+/// Its register test writes patterns, whatever they mean.
+const IN_SELF_TEST: [&str; 7] = [
+    "ReservedBits: STATUS",
+    "ReservedBits: RDLEN",
+    "ReservedBits: TDBAL",
+    "ReservedBits: RAH",
+    "is enabled with no ring",
+    "its tail is outside its ring",
+    "reception enabled without draining the security block",
+];
+
+#[track_caller]
+fn assert_only(printed: &str, allowed: &[&str]) {
+    let violations = printed.lines().filter(|line| line.starts_with("violation "));
+    let others: Vec<_> =
+        violations.filter(|line| !allowed.iter().any(|words| line.contains(words))).collect();
+    assert!(others.is_empty(), "{others:#?}");
+}
+
+fn linux_drives(kind: &str) {
+    let (bed, data) = (Bed::new(), noise(2 << 20));
+    let model = bed.start(&format!("model-82599 {kind} card.socket tap0 unplugged"));
+    model.wait_for("listening on ");
+    let nested = Path::new(env!("CARGO_MANIFEST_DIR")).join("../nested");
+    let machine = Process::start(
+        bed.command("bash")
+            .arg(nested)
+            .arg("--card")
+            .arg(bed.path("card.socket"))
+            .arg("tests/lab/linux"),
+    );
+
+    machine.wait_for("\nstep: echoing");
+    for address in [(GUEST, 4), ("fd00::2", 6)] {
+        let mut client = Client::connect(address);
+        let mut sender = client.0.get_ref().try_clone().unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
+            });
+            assert!(client.rest().unwrap() == data);
+        });
+    }
+    machine.wait_for("\nstep: unplug");
+    bed.write("unplugged", "");
+    machine.wait_for("\nstep: plug in");
+    fs::remove_file(bed.path("unplugged")).unwrap();
+    machine.wait_for("\nstep: self-test");
+    assert_only(&model.text(), &IN_USE);
+    // A connection says that the self-test may begin.
+    Client::connect((GUEST, 7));
+
+    machine.wait().assert(0, &["driver: ixgbe", "The test result is PASS"]);
+    let ended = model.wait();
+    ended.assert(0, &["frames sent"]);
+    assert_only(&ended.text, &[&IN_USE[..], &IN_SELF_TEST].concat());
+}
+
+#[test]
+fn linux_drives_the_backplane_card() {
+    linux_drives("backplane");
+}
+
+#[test]
+fn linux_drives_the_card_with_an_sfp_cable() {
+    linux_drives("sfp");
+}
