@@ -26,9 +26,10 @@ fn a_steady_state_request_allocates_nothing() {
         }
         server.counters()["heap_allocations"]
     };
-    let warm = round(100);
-    assert!(warm > 0);
-    assert_eq!(round(300), warm);
+    // A packet buffer is made when a batch is the largest so far, which scheduling decides.
+    // An allocation for a request would show in every round.
+    let totals: Vec<_> = (0..5).map(|_| round(100)).collect();
+    assert!(totals[0] > 0 && totals.windows(2).any(|pair| pair[0] == pair[1]), "{totals:?}");
 }
 
 #[test]

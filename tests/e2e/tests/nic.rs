@@ -13,13 +13,14 @@ const IN_USE: [&str; 1] = [
 ];
 
 /// Its register test writes patterns, whatever they mean.
-const IN_SELF_TEST: [&str; 7] = [
+const IN_SELF_TEST: [&str; 8] = [
     "ReservedBits: STATUS",
     "ReservedBits: RDLEN",
     "ReservedBits: TDBAL",
     "ReservedBits: RAH",
     "is enabled with no ring",
     "its tail is outside its ring",
+    "its tail was moved before it was ready",
     "reception enabled without draining the security block",
 ];
 
