@@ -1,4 +1,4 @@
-//! The 82599 model, against a driver that we did not write.
+//! The 82599 model, against drivers that we did not write.
 
 #![cfg(test)]
 
@@ -6,13 +6,13 @@ use std::{fs, io::Write, net::Shutdown, path::Path, thread};
 
 use pinnace_e2e::{Bed, Client, GUEST, Process, noise};
 
-/// What Linux does in ordinary use that the card does not allow.
+/// What Linux and DPDK do in ordinary use that the card does not allow.
 const IN_USE: [&str; 1] = [
-    // It works out a water mark for packet buffers of no size, and the subtraction wraps.
+    // They work out a water mark for packet buffers of no size, and the subtraction wraps.
     "ReservedBits: FCRTH 0x7ff80000",
 ];
 
-/// Its register test writes patterns, whatever they mean.
+/// Linux's register test writes patterns, whatever they mean.
 const IN_SELF_TEST: [&str; 8] = [
     "ReservedBits: STATUS",
     "ReservedBits: RDLEN",
@@ -32,19 +32,18 @@ fn assert_only(printed: &str, allowed: &[&str]) {
     assert!(others.is_empty(), "{others:#?}");
 }
 
-fn linux_drives(kind: &str) {
-    let (bed, data) = (Bed::new(), noise(2 << 20));
+/// The model, and a machine that runs `script` with it.
+fn lab(bed: &Bed, kind: &str, script: &str) -> [Process; 2] {
     let model = bed.start(&format!("model-82599 {kind} card.socket tap0 unplugged"));
     model.wait_for("listening on ");
-    let nested = Path::new(env!("CARGO_MANIFEST_DIR")).join("../nested");
-    let machine = Process::start(
-        bed.command("bash")
-            .arg(nested)
-            .arg("--card")
-            .arg(bed.path("card.socket"))
-            .arg("tests/lab/linux"),
-    );
+    let mut command = bed.command("bash");
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../nested"));
+    [model, Process::start(command.arg("--card").arg(bed.path("card.socket")).arg(script))]
+}
 
+fn linux_drives(kind: &str) {
+    let (bed, data) = (Bed::new(), noise(2 << 20));
+    let [model, machine] = lab(&bed, kind, "tests/lab/linux");
     machine.wait_for("\nstep: echoing");
     for address in [(GUEST, 4), ("fd00::2", 6)] {
         let mut client = Client::connect(address);
@@ -79,4 +78,16 @@ fn linux_drives_the_backplane_card() {
 #[test]
 fn linux_drives_the_card_with_an_sfp_cable() {
     linux_drives("sfp");
+}
+
+#[test]
+fn dpdk_answers_pings_through_vfio_and_hears_the_cable_go() {
+    let bed = Bed::new();
+    let [model, machine] = lab(&bed, "backplane", "tests/lab/dpdk");
+    machine.wait_for("\nstep: echoing");
+    // More than its rings hold, so that they wrap.
+    bed.ok(&format!("ping -q -c 600 -i 0.005 -w 100 -s 1400 {GUEST}"));
+    bed.write("unplugged", "");
+    machine.wait().assert(0, &["net_ixgbe", "Bye"]);
+    assert_only(&model.wait().text, &IN_USE);
 }

@@ -85,16 +85,18 @@ impl Card {
         state.queues &= !(vectors & auto_clear);
         state.queues_mask &=
             !(vectors & if general & AUTO_MASK == 0 { 0 } else { state.auto_mask });
-        if others & !state.signalled.0 != 0 && misc & VALID != 0 {
+        let other = others & !state.signalled.0 != 0;
+        if general & MSI_X_MODE == 0 {
+            // Every cause shares the first vector.
+            vectors = u64::from(other || vectors != 0);
+        } else if other && misc & VALID != 0 {
             vectors |= 1 << (misc & 0x3f);
         }
         state.signalled = (others, state.queues & state.queues_mask);
         if vectors != 0 {
-            require(
-                general & MSI_X_MODE != 0 && self.config.has_msi_x(),
-                Rule::NotModelled,
-                || "an interrupt without MSI-X".into(),
-            )?;
+            require(self.config.has_msi_x(), Rule::NotModelled, || {
+                "an interrupt without MSI-X".into()
+            })?;
             self.may_master()?;
             self.signalled.extend((0..64).filter(|vector| vectors >> vector & 1 != 0));
         }

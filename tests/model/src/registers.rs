@@ -161,6 +161,7 @@ const TABLE: &[(&str, usize, usize, usize, Access)] = &[
     ("a flow director register", FDIRCTRL, 32, 4, ANY), ("PFVLVF", 0xf100, 192, 4, ANY), ("PFUTA", 0xf400, 128, 4, ANY),
 
     ("SECTXCTRL", 0x8800, 1, 4, Bits(7)), ("SECTXSTAT", SECTXSTAT, 1, 4, ReadOnly), ("SECTXBUFFAF", 0x8808, 2, 8, ANY),
+    ("a MACsec counter", 0x8a3c, 5, 4, Counter), ("a MACsec counter", 0x8f40, 17, 4, Counter),
     ("SECRXCTRL", SECRXCTRL, 1, 4, Bits(3)), ("SECRXSTAT", SECRXSTAT, 1, 4, ReadOnly),
 
     ("EEC", EEC, 1, 4, Mixed(0x77)), ("EERD", EERD, 1, 4, Bits(0xfffd)), ("SWSM", SWSM, 1, 4, Bits(3)),
