@@ -20,8 +20,8 @@ impl Addresses {
         &self.nets
     }
 
-    pub fn gateway(&self, ipv6: bool) -> Option<IpAddr> {
-        self.gateways[usize::from(ipv6)]
+    pub fn gateways(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        self.gateways.into_iter().flatten()
     }
 
     /// False if the address is unusable, already there, or one too many.
@@ -49,15 +49,7 @@ impl Addresses {
     /// Whether `address` can belong to one other machine.
     #[inline]
     pub fn is_peer(&self, address: IpAddr) -> bool {
-        let special = match address {
-            IpAddr::V4(v4) => v4.is_broadcast(),
-            IpAddr::V6(v6) => v6.to_ipv4_mapped().is_some(),
-        };
-        !(special
-            || address.is_multicast()
-            || address.is_unspecified()
-            || address.is_loopback()
-            || self.is_ours(address))
+        is_unicast(address) && !self.is_ours(address)
     }
 
     /// The neighbour that takes packets for `destination`.
@@ -65,7 +57,7 @@ impl Addresses {
     pub fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
         match self.on_link(destination) {
             Some(_) => Some(destination),
-            None => self.gateway(destination.is_ipv6()),
+            None => self.gateways[usize::from(destination.is_ipv6())],
         }
     }
 
@@ -82,4 +74,14 @@ impl Addresses {
     fn on_link(&self, address: IpAddr) -> Option<&IpNet> {
         self.nets.iter().find(|net| net.contains(&address))
     }
+}
+
+/// Whether `address` can be one machine's on a network.
+#[inline]
+pub fn is_unicast(address: IpAddr) -> bool {
+    let special = match address {
+        IpAddr::V4(v4) => v4.is_broadcast(),
+        IpAddr::V6(v6) => v6.to_ipv4_mapped().is_some(),
+    };
+    !(special || address.is_multicast() || address.is_unspecified() || address.is_loopback())
 }

@@ -54,8 +54,7 @@ impl Interface {
         });
         self.inner.routes_mut().update(|routes| {
             routes.clear();
-            let gateways = [false, true].into_iter().filter_map(|ipv6| addresses.gateway(ipv6));
-            routes.extend(gateways.map(|gateway| match gateway {
+            routes.extend(addresses.gateways().map(|gateway| match gateway {
                 IpAddr::V4(v4) => iface::Route::new_ipv4_gateway(v4),
                 IpAddr::V6(v6) => iface::Route::new_ipv6_gateway(v6),
             }));

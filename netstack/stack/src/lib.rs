@@ -25,6 +25,7 @@ mod udp;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
+pub use addresses::is_unicast;
 pub use drops::{DropReason, Drops};
 pub use ipnet::IpNet;
 pub use stack::Stack;

@@ -43,8 +43,7 @@ impl Network {
         for net in self.addresses.nets() {
             self.egress.announce(net.addr());
         }
-        for gateway in [false, true].map(|ipv6| self.addresses.gateway(ipv6)).into_iter().flatten()
-        {
+        for gateway in self.addresses.gateways() {
             self.solicit(gateway);
             self.hops_deadline = self.hops_deadline.min(self.now + hops::FRESH);
         }
@@ -123,8 +122,7 @@ impl Network {
         }
         let mut deadline = Instant::NEVER;
         // smoltcp drops its reply to a ping if it has forgotten the router meanwhile.
-        for gateway in [false, true].map(|ipv6| self.addresses.gateway(ipv6)).into_iter().flatten()
-        {
+        for gateway in self.addresses.gateways() {
             if self.hops.entry(gateway).should_ask(self.now) {
                 self.solicit(gateway);
             }

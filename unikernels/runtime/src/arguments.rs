@@ -1,9 +1,9 @@
 //! The guest's arguments: `ip=CIDR`, `ip=dhcp` and `gateway=IP`.
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::IpAddr;
 
-use pinnace_stack::{Config, IpNet};
+use pinnace_stack::{Config, IpNet, is_unicast};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot use the argument {0:?}; {1}")]
@@ -53,11 +53,6 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
         max_connections: 0,
         seed,
     })
-}
-
-fn is_unicast(address: IpAddr) -> bool {
-    let special = address.is_multicast() || address.is_unspecified() || address.is_loopback();
-    !special && address != Ipv4Addr::BROADCAST && address.to_canonical() == address
 }
 
 #[cfg(test)]
