@@ -19,7 +19,8 @@ impl Card {
     /// Takes a frame, without its CRC, from the wire.
     pub fn arrive(&mut self, frame: &[u8]) {
         self.tick();
-        if self.link_is_up() {
+        // A port that is looped back hears only itself.
+        if self.link_is_up() && self.get(HLREG0) & LOOPBACK == 0 {
             let outcome = self.receive(frame);
             self.note(outcome);
             self.tick();

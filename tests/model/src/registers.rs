@@ -28,6 +28,7 @@ pub const GORC: usize = 0x4088;
 pub const GOTC: usize = 0x4090;
 pub const ROC: usize = 0x40ac;
 pub const HLREG0: usize = 0x4240;
+pub const LOOPBACK: u32 = 1 << 15;
 pub const MSCA: usize = 0x425c;
 pub const MSRWD: usize = 0x4260;
 pub const MAXFRS: usize = 0x4268;

@@ -20,7 +20,6 @@ const CONTEXT: usize = 2;
 const DATA: usize = 3;
 
 const MAX_DESCRIPTORS: usize = 40;
-const LOOPBACK: u32 = 1 << 15;
 const PAD: u32 = 1 << 10;
 
 /// Where a packet's headers are.
