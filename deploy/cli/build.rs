@@ -3,10 +3,11 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// What the unikernel is made from, relative to the workspace.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 11] = [
     "Cargo.lock",
     "Cargo.toml",
     "drivers/dma",
+    "drivers/ixgbe",
     "drivers/ring",
     "drivers/virtio",
     "images/archive",

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use pinnace_tender::{Address, IpNet, Mac, Publish};
+use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish};
 
 use crate::Error;
 
@@ -37,6 +37,45 @@ pub enum Command {
     },
     /// Run an image, a folder or the welcome site in a sandbox
     Run(Run),
+    /// Show network cards, and lend them to images
+    #[command(subcommand)]
+    Nic(Nic),
+}
+
+#[derive(Subcommand)]
+pub enum Nic {
+    /// Show each PCI network card with its driver and its IOMMU group
+    List,
+    /// Take a card from the kernel, so that a user can run images on it; needs root
+    Bind {
+        /// The card
+        #[arg(value_name = "PCIADDR")]
+        address: PciAddress,
+        /// Who may use it [default: whoever ran sudo, or root]
+        #[arg(long, value_name = "NAME|UID")]
+        user: Option<String>,
+        /// Take it even if the host has routes through it
+        #[arg(long)]
+        force: bool,
+    },
+    /// Give a card back to the driver that had it; needs root
+    Unbind {
+        /// The card
+        #[arg(value_name = "PCIADDR")]
+        address: PciAddress,
+    },
+    /// Test the driver on a bound card, in loopback, sending nothing on its wire
+    Check {
+        /// The card
+        #[arg(value_name = "PCIADDR")]
+        address: PciAddress,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Net {
+    Tap(String),
+    Vfio(PciAddress),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -91,16 +130,16 @@ pub struct Run {
     /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80]
     #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
     pub publish: Vec<Publish>,
-    /// Attach the guest to an existing TAP interface
-    #[arg(long, value_name = "tap:IFACE", value_parser = tap)]
-    pub net: Option<String>,
+    /// Attach the guest to an existing TAP interface, or give it one or two bound cards
+    #[arg(long, value_name = "tap:IFACE|vfio:PCIADDR", value_parser = net)]
+    pub net: Vec<Net>,
     /// An address for the guest, up to three times [default: dhcp]
     #[arg(long, value_name = "CIDR|dhcp", value_parser = address, requires = "net")]
     pub ip: Vec<Address>,
     /// The guest's default router, once for IPv4 and once for IPv6
     #[arg(long, value_name = "IP", requires = "net")]
     pub gateway: Vec<IpAddr>,
-    /// The guest's Ethernet address [default: derived from the TAP's]
+    /// The guest's Ethernet address [default: the card's, or derived from the TAP's]
     #[arg(long, requires = "net")]
     pub mac: Option<Mac>,
     /// How long open connections may take after SIGTERM or Ctrl-C
@@ -120,8 +159,15 @@ fn publish(text: &str) -> Result<Publish, &'static str> {
     parse().ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80")
 }
 
-fn tap(text: &str) -> Result<String, &'static str> {
-    let name = text.strip_prefix("tap:").ok_or("write it as tap:IFACE")?;
+fn net(text: &str) -> Result<Net, String> {
+    match text.split_once(':') {
+        Some(("tap", name)) => Ok(Net::Tap(interface(name)?)),
+        Some(("vfio", address)) => address.parse().map(Net::Vfio).map_err(|why| why.to_string()),
+        _ => Err("write it as tap:IFACE or vfio:PCIADDR".into()),
+    }
+}
+
+fn interface(name: &str) -> Result<String, &'static str> {
     // It goes into messages that suggest commands.
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+".contains(&byte));
     if plain && (1..16).contains(&name.len()) {

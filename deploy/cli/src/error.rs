@@ -28,6 +28,8 @@ pub enum Error {
     #[error(transparent)]
     Build(#[from] pinnace_build::Error),
     #[error(transparent)]
+    Nic(#[from] pinnace_nic::Error),
+    #[error(transparent)]
     Run(#[from] pinnace_tender::Error),
 }
 

@@ -5,6 +5,7 @@
 mod arguments;
 mod error;
 mod inspect;
+mod nic;
 mod project;
 mod run;
 
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Build(arguments) => build(&arguments).map(|()| 0),
         Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
+        Command::Nic(command) => nic::run(&command).map(|()| 0).map_err(Error::from),
         Command::Run(arguments) => run::run(&arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -7,11 +7,11 @@ use std::{
 
 use pinnace_build::Effort;
 use pinnace_image::{Image, Port};
-use pinnace_tender::{Event, Network, Options, Publish, TapOptions, printable};
+use pinnace_tender::{Event, Network, Options, Publish, Station, printable};
 
 use crate::{
     Error,
-    arguments::{Mode, Run, check_addresses},
+    arguments::{Mode, Net, Run, check_addresses},
     open_image,
     project::Project,
     say,
@@ -23,12 +23,16 @@ const DEFAULT_HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::
 pub fn run(arguments: &Run) -> Result<u8, Error> {
     let Run { ip, gateway, mac, .. } = arguments;
     check_addresses(ip, gateway)?;
-    let tap = arguments.net.clone().map(|name| TapOptions {
-        name,
-        addresses: ip.clone(),
-        gateways: gateway.clone(),
-        mac: *mac,
-    });
+    let station = Station { addresses: ip.clone(), gateways: gateway.clone(), mac: *mac };
+    let attached = match &arguments.net[..] {
+        [] => None,
+        [Net::Tap(name)] => Some(Network::Tap(name.clone(), station)),
+        [Net::Vfio(card)] => Some(Network::Vfio(vec![*card], station)),
+        [Net::Vfio(one), Net::Vfio(other)] if one != other => {
+            Some(Network::Vfio(vec![*one, *other], station))
+        }
+        _ => return Err(Error::Usage("give --net once, or twice with two different cards".into())),
+    };
     let image = match &arguments.source {
         None => pack(&Project::welcome())?,
         Some(folder) if folder.is_dir() => pack(&Project::load(folder, None, None)?)?,
@@ -44,8 +48,8 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
             .mem
             .or(image.manifest.description.memory_mib)
             .unwrap_or(DEFAULT_MEMORY_MIB),
-        network: match tap {
-            Some(tap) => Network::Tap(tap),
+        network: match attached {
+            Some(network) => network,
             None => Network::Published(published(&arguments.publish, &ports)?),
         },
         grace: Duration::from_secs(arguments.grace.into()),
@@ -93,6 +97,10 @@ fn show(event: Event<'_>, ports: &[Port]) {
         Event::AwaitingDhcp(name) => {
             say!(stderr, "Asking for an address by DHCP on {name}; for a fixed one, use --ip")
         }
+        Event::NoHugePages(count) => say!(
+            stderr,
+            "warning: there are too few huge pages, so the card's memory is in 4 KiB pages, which is slower; add {count} to the sysctl vm.nr_hugepages"
+        ),
         Event::AddressLost(address) => {
             say!(stderr, "warning: the guest no longer has the address {address}")
         }

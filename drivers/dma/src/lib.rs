@@ -1,22 +1,34 @@
 //! What every driver shares with the network stack: packet buffers, the pool
 //! that they return to, and the [`Link`] trait that moves them in batches.
-//! [`DmaMemory`] is the one unsafe part, on which drivers of devices are safe code.
+//!
+//! Buffers, [`DmaMemory`] and the [`Bar`] are its unsafe core, on which drivers of
+//! devices are safe code.
 
 #![no_std]
 #![deny(unsafe_code)]
 
 extern crate alloc;
 
+mod batch;
 mod counters;
+mod index;
 mod link;
 mod mac;
 #[allow(unsafe_code)]
 mod memory;
 mod offload;
+#[allow(unsafe_code)]
 mod packet;
+mod pool;
+#[allow(unsafe_code)]
+mod registers;
 
-pub use link::{Batch, Link, LinkError, LinkInfo};
+pub use batch::Batch;
+pub use index::Index;
+pub use link::{Link, LinkError, LinkInfo, LinkState};
 pub use mac::{Mac, MacError};
-pub use memory::DmaMemory;
+pub use memory::{Buffers, Descriptors, DmaMemory, Mapping};
 pub use offload::{Checksum, Offload, Segmentation, VIRTIO_HEADER_LEN};
-pub use packet::{HEADROOM, MAX_FRAME, Packet, Pool};
+pub use packet::{BUFFER_LEN, HEADROOM, MAX_FRAME, Packet};
+pub use pool::Pool;
+pub use registers::{Bar, Register, RegisterArray, Registers};

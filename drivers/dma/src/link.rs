@@ -1,15 +1,16 @@
 //! The one interface between a driver and whatever uses it.
 
-use alloc::collections::VecDeque;
+use core::fmt;
 
-use crate::{Mac, Packet, Pool};
+use crate::{Batch, Mac, Pool};
 
 /// Something that carries Ethernet frames. No method blocks.
 pub trait Link {
     /// The link's address and abilities. They do not change.
     fn info(&self) -> LinkInfo;
 
-    /// Appends waiting frames to `batch`, until it is full or `pool` is empty.
+    /// Appends waiting frames to `batch`, until it is full or `pool` is empty. A device
+    /// that writes straight into buffers uses a pool of its own instead.
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError>;
 
     /// Sends frames from the front of `batch`, and leaves those it has no room for.
@@ -23,6 +24,28 @@ pub trait Link {
 
     /// Withdraws that wish, so that a busy link causes no wake-ups.
     fn awake(&mut self) {}
+
+    /// A pool whose packets it sends without a copy, if not every pool's are alike to it.
+    fn send_pool(&self) -> Option<Pool> {
+        None
+    }
+
+    /// Says which multicast groups are wanted. A link may deliver others too.
+    fn join(&mut self, _groups: &[Mac]) {}
+
+    /// Does a device's slow work, which may take milliseconds. Call it a few times a
+    /// second, unless it returns `None`: then there is never any.
+    fn tend(&mut self) -> Result<Option<LinkState>, LinkError> {
+        Ok(None)
+    }
+
+    /// Waits, for a bounded time, until dropping it would lose no frame that it has taken.
+    fn finish(&mut self) -> Result<(), LinkError> {
+        Ok(())
+    }
+
+    /// Passes on each of its own counters, by name.
+    fn counters(&self, _report: &mut dyn FnMut(&'static str, u64)) {}
 }
 
 /// A link's address and abilities.
@@ -45,49 +68,38 @@ pub enum LinkError {
     /// The other side wrote something impossible into shared memory.
     #[error("the other end of the link wrote an impossible index, length or header")]
     Corrupt,
+    /// The device reads as all ones.
+    #[error("the network card has vanished from its bus; check its slot and its power")]
+    Vanished,
+    /// The device did not do this by its deadline.
+    #[error("the network card did not {0} in time; power it off and on, or replace it")]
+    TimedOut(&'static str),
 }
 
-/// A bounded queue of frames, which allocates only when it is made.
-#[derive(Debug)]
-pub struct Batch {
-    frames: VecDeque<Packet>,
-    limit: usize,
+/// Whether a device is connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkState {
+    /// It is.
+    Up {
+        /// Its speed, per second.
+        megabits: u32,
+    },
+    /// It is not, and this is the remedy.
+    Down(&'static str),
 }
 
-impl Batch {
-    /// An empty batch with room for `limit` frames.
-    pub fn new(limit: usize) -> Self {
-        Self { frames: VecDeque::with_capacity(limit), limit }
+impl LinkState {
+    /// Whether it carries frames.
+    pub fn is_up(self) -> bool {
+        matches!(self, Self::Up { .. })
     }
+}
 
-    /// How many more frames fit.
-    pub fn room(&self) -> usize {
-        self.limit - self.frames.len()
-    }
-
-    /// Whether it holds no frame.
-    pub fn is_empty(&self) -> bool {
-        self.frames.is_empty()
-    }
-
-    /// Appends a frame. A full batch drops it and returns false.
-    #[inline]
-    pub fn push(&mut self, frame: Packet) -> bool {
-        let fits = self.room() > 0;
-        if fits {
-            self.frames.push_back(frame);
+impl fmt::Display for LinkState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Up { megabits } => write!(out, "up at {megabits} Mbit/s"),
+            Self::Down(remedy) => write!(out, "down; {remedy}"),
         }
-        fits
-    }
-
-    /// The oldest frame.
-    pub fn front(&self) -> Option<&Packet> {
-        self.frames.front()
-    }
-
-    /// Removes the oldest frame.
-    #[inline]
-    pub fn pop(&mut self) -> Option<Packet> {
-        self.frames.pop_front()
     }
 }

@@ -1,34 +1,134 @@
 //! Memory that a device reads and writes while the driver runs.
 
-use alloc::alloc::{Layout, alloc_zeroed, handle_alloc_error};
-use core::ptr::{self, NonNull};
+use alloc::{
+    alloc::{Layout, alloc_zeroed, handle_alloc_error},
+    boxed::Box,
+    rc::Rc,
+};
+use core::{
+    any::Any,
+    ptr::{self, NonNull},
+};
 
 use zerocopy::{FromBytes, IntoBytes};
 
-/// Memory shared with a device. It is only ever copied from and to, since the device
-/// may change it at any moment. Clones refer to the same bytes.
-///
-/// Every method panics if it would reach outside, so a driver checks what the device
-/// wrote before it uses that as an offset.
+use crate::{BUFFER_LEN, Index};
+
+const PAGE: usize = 4096;
+
+/// Memory that a device can reach. It stays mapped while any clone of this exists.
 #[derive(Clone, Debug)]
+pub struct Mapping {
+    start: usize,
+    len: usize,
+    bus: u64,
+    _owner: Rc<dyn Any>,
+}
+
+impl Mapping {
+    /// Whether `bytes` lie in it.
+    #[inline]
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        // No slice reaches across the edge of an allocation.
+        bytes.as_ptr().addr().wrapping_sub(self.start) < self.len
+    }
+
+    /// The address by which the device knows bytes that it [`holds`](Self::holds).
+    #[inline]
+    pub fn bus_address(&self, bytes: *const u8) -> u64 {
+        self.bus.wrapping_add(bytes.expose_provenance().wrapping_sub(self.start) as u64)
+    }
+}
+
+/// A part of a [`Mapping`] with one owner, which starts on a page. It is only ever copied
+/// from and to, since the device may change it at any moment.
+///
+/// A method that takes an offset panics if it would reach outside. Fast paths use
+/// [`Descriptors`], [`Buffers`] or a [`Pool`](crate::Pool), whose types carry the bounds.
+///
+/// Memory is unmapped when its last part is dropped, and not before:
+///
+/// ```
+/// # fn show(mut memory: pinnace_dma::DmaMemory) -> Option<()> {
+/// let mut buffers = memory.take_buffers::<8>()?;
+/// let bytes = buffers.get_mut(Default::default());
+/// drop(memory);
+/// bytes[0] = 1;
+/// drop(buffers);
+/// # None }
+/// ```
+///
+/// ```compile_fail,E0505
+/// # fn show(mut memory: pinnace_dma::DmaMemory) -> Option<()> {
+/// let mut buffers = memory.take_buffers::<8>()?;
+/// let bytes = buffers.get_mut(Default::default());
+/// drop(memory);
+/// drop(buffers);
+/// bytes[0] = 1; // It is unmapped.
+/// # None }
+/// ```
+#[derive(Debug)]
 pub struct DmaMemory {
     base: NonNull<u8>,
     len: usize,
+    mapping: Mapping,
 }
 
 impl DmaMemory {
     /// Zeroed pages from the heap, for a machine whose heap is at its physical addresses.
     /// They are never freed, so no device can outlive them.
     pub fn new(len: usize) -> Self {
-        let layout = Layout::from_size_align(len.max(1), 4096).expect("a driver's rings are small");
+        let layout = Layout::from_size_align(len.max(1), PAGE).expect("a driver's rings are small");
         // SAFETY: the layout is not empty.
         let base = NonNull::new(unsafe { alloc_zeroed(layout) });
-        Self { base: base.unwrap_or_else(|| handle_alloc_error(layout)), len }
+        let base = base.unwrap_or_else(|| handle_alloc_error(layout));
+        // SAFETY: it is new, aligned and never freed.
+        unsafe { Self::mapped(base, len, base.addr().get() as u64, ()) }
+    }
+
+    /// Takes memory that a device knows by the address `bus`.
+    ///
+    /// # Safety
+    /// `len` initialised bytes are at the page-aligned address `base` until `owner` is
+    /// dropped, and nothing but the device uses them.
+    pub unsafe fn mapped(base: NonNull<u8>, len: usize, bus: u64, owner: impl Any) -> Self {
+        let mapping = Mapping { start: base.addr().get(), len, bus, _owner: Rc::new(owner) };
+        Self { base, len, mapping }
+    }
+
+    /// What it is a part of.
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+
+    /// Splits off the pages that hold `len` bytes. `None` if there are too few.
+    pub fn take(&mut self, len: usize) -> Option<Self> {
+        let len = len.checked_next_multiple_of(PAGE)?;
+        self.len = self.len.checked_sub(len)?;
+        let part = Self { base: self.base, len, mapping: self.mapping.clone() };
+        // SAFETY: this is within the memory, or at its end.
+        self.base = unsafe { self.base.add(len) };
+        Some(part)
+    }
+
+    /// Splits off a ring of descriptors.
+    pub fn take_descriptors<const N: usize>(&mut self) -> Option<Descriptors<N>> {
+        self.take(size_of::<[[u64; 2]; N]>()).map(Descriptors)
+    }
+
+    /// Splits off a ring of buffers.
+    pub fn take_buffers<const N: usize>(&mut self) -> Option<Buffers<N>> {
+        self.take(size_of::<[[u8; BUFFER_LEN]; N]>()).map(Buffers)
+    }
+
+    /// Its first byte, and what keeps it mapped.
+    pub(crate) fn into_raw(self) -> (NonNull<u8>, Box<dyn Any>) {
+        (self.base, Box::new(self.mapping))
     }
 
     /// The address by which the device knows the byte at `offset`.
     pub fn bus_address(&self, offset: usize) -> u64 {
-        self.at(offset, 0).expose_provenance() as u64
+        self.mapping.bus_address(self.at(offset, 0))
     }
 
     #[inline]
@@ -74,5 +174,68 @@ impl DmaMemory {
         unsafe {
             ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
         }
+    }
+}
+
+/// A ring of `N` descriptors of two words each.
+#[derive(Debug)]
+pub struct Descriptors<const N: usize>(DmaMemory);
+
+impl<const N: usize> Descriptors<N> {
+    /// Where the device finds the first.
+    pub fn bus_address(&self) -> u64 {
+        self.0.bus_address(0)
+    }
+
+    #[inline]
+    fn words(&self, index: Index<N>) -> [*mut u64; 2] {
+        let first = self.0.base.as_ptr().cast::<u64>().wrapping_add(2 * index.get() as usize);
+        [first, first.wrapping_add(1)]
+    }
+
+    /// Reads a descriptor's second word, once.
+    #[inline]
+    pub fn status(&self, index: Index<N>) -> u64 {
+        // SAFETY: the memory is aligned and holds `N` of them.
+        unsafe { self.words(index)[1].read_volatile() }
+    }
+
+    /// Writes a descriptor.
+    #[inline]
+    pub fn write(&mut self, index: Index<N>, first: u64, second: u64) {
+        // SAFETY: as above.
+        unsafe { self.words(index)[0].write_volatile(first) };
+        self.set_status(index, second);
+    }
+
+    /// Writes a descriptor's second word.
+    #[inline]
+    pub fn set_status(&mut self, index: Index<N>, word: u64) {
+        // SAFETY: as above.
+        unsafe { self.words(index)[1].write_volatile(word) }
+    }
+}
+
+/// A ring of `N` packet buffers. Its driver looks only into one that the device has returned.
+#[derive(Debug)]
+pub struct Buffers<const N: usize>(DmaMemory);
+
+impl<const N: usize> Buffers<N> {
+    #[inline]
+    fn start(&self, index: Index<N>) -> *mut u8 {
+        self.0.base.as_ptr().wrapping_add(BUFFER_LEN * index.get() as usize)
+    }
+
+    /// Where the device finds one.
+    #[inline]
+    pub fn bus_address(&self, index: Index<N>) -> u64 {
+        self.0.mapping.bus_address(self.start(index))
+    }
+
+    /// One of them.
+    #[inline]
+    pub fn get_mut(&mut self, index: Index<N>) -> &mut [u8; BUFFER_LEN] {
+        // SAFETY: the memory is ours alone, is initialised, and holds `N` of them.
+        unsafe { &mut *self.start(index).cast() }
     }
 }

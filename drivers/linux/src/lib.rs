@@ -3,8 +3,10 @@
 
 #![deny(unsafe_code)]
 
+mod interface;
 mod netlink;
 mod pump;
+mod route;
 #[allow(unsafe_code)]
 mod shared;
 #[allow(unsafe_code)]
@@ -13,8 +15,9 @@ mod socket;
 mod tap;
 mod waiter;
 
-pub use netlink::{Interface, Watch};
+pub use interface::{Interface, Watch};
 pub use pump::{Pump, PumpError};
+pub use route::Route;
 pub use shared::{Bell, SharedRing, sealed_memory};
 pub use socket::unacknowledged;
 pub use tap::{Tap, TapError};

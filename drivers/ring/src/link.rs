@@ -39,7 +39,7 @@ impl<D: Doorbell> Link for RingLink<D> {
                 };
                 let mut frame = pool.take(len)?;
                 record.payload.copy_to(&mut frame);
-                frame.offload = offload;
+                *frame.offload_mut() = offload;
                 Some(Ok(frame))
             })?;
             let Some(frame) = frame else { break };
@@ -51,7 +51,7 @@ impl<D: Doorbell> Link for RingLink<D> {
     /// This also publishes the room that [`receive`](Self::receive) made, with one fence for both.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(frame) = batch.front()
-            && self.channel.send(frame.offload.to_virtio(), frame)?
+            && self.channel.send(frame.offload().to_virtio(), frame)?
         {
             batch.pop();
         }

@@ -109,7 +109,7 @@ impl<T: Transport> Link for Net<T> {
             let mut header = [0; VIRTIO_HEADER_LEN];
             self.receive.read(&used, 0, &mut header);
             self.receive.read(&used, self.header_len, &mut frame);
-            frame.offload = Offload::from_virtio(header, frame.len()).unwrap_or_default();
+            *frame.offload_mut() = Offload::from_virtio(header, frame.len()).unwrap_or_default();
             self.receive.release(used);
             batch.push(frame);
         }
@@ -123,7 +123,7 @@ impl<T: Transport> Link for Net<T> {
         }
         while let Some(frame) = batch.front() {
             let mut header = [0; VIRTIO_HEADER_LEN + 2];
-            header[..VIRTIO_HEADER_LEN].copy_from_slice(&frame.offload.to_virtio());
+            header[..VIRTIO_HEADER_LEN].copy_from_slice(&frame.offload().to_virtio());
             if !self.transmit.send(&header[..self.header_len], frame) {
                 break;
             }

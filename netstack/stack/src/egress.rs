@@ -39,14 +39,14 @@ impl Path {
 
 pub struct Egress {
     pub link: LinkInfo,
-    pub pool: Pool,
     pub queue: Batch,
     pub drops: Drops,
+    pub pool: Pool,
 }
 
 impl Egress {
-    pub fn new(link: LinkInfo) -> Self {
-        let pool = Pool::new(SMALL_BUFFERS, LARGE_BUFFERS);
+    pub fn new(link: LinkInfo, pool: Option<Pool>) -> Self {
+        let pool = pool.unwrap_or_else(|| Pool::new(SMALL_BUFFERS, LARGE_BUFFERS));
         Self { link, pool, queue: Batch::new(QUEUE_LEN), drops: Drops::default() }
     }
 
@@ -88,8 +88,8 @@ impl Egress {
         packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
         self.frame_ip(packet, path, protocol, HOP_LIMIT);
         let start = if path.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
-        packet.offload.checksum = Checksum::Partial { start, offset };
-        if let Some(segmentation) = &mut packet.offload.segmentation {
+        packet.offload_mut().checksum = Checksum::Partial { start, offset };
+        if let Some(segmentation) = &mut packet.offload_mut().segmentation {
             segmentation.header_len += start;
             segmentation.ipv6 = path.source.is_ipv6();
         }
@@ -169,8 +169,8 @@ impl Egress {
 
 /// Does a device's part of a partial checksum. Other frames are left alone.
 pub fn complete_checksum(frame: &mut Packet) {
-    let Checksum::Partial { start, offset } = frame.offload.checksum else { return };
-    frame.offload.checksum = Checksum::Unverified;
+    let Checksum::Partial { start, offset } = frame.offload().checksum else { return };
+    frame.offload_mut().checksum = Checksum::Unverified;
     let Some(covered) = frame.get_mut(usize::from(start)..) else { return };
     let sum = match !checksum::data(covered) {
         // In UDP, whose field is at 6, zero would mean that there is no checksum.

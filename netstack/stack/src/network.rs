@@ -18,9 +18,10 @@ pub struct Network {
     pub now: Instant,
     pub addresses: Addresses,
     pub addresses_changed: bool,
-    pub egress: Egress,
     pub interface: Interface,
     pub hops: Hops,
+    /// Dropped after `hops`, which holds packets of its pool.
+    pub egress: Egress,
     /// When [`tend_hops`](Self::tend_hops) has work.
     pub hops_deadline: Instant,
 }

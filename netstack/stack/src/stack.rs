@@ -1,10 +1,10 @@
 //! The stack as a whole: frames and time go in, frames come out.
 
-use alloc::vec;
+use alloc::{vec, vec::Vec};
 use core::{net::IpAddr, ops::Range, time::Duration};
 
 use ipnet::IpNet;
-use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Packet, Pool};
+use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool};
 use pinnace_time::Instant;
 use rand_chacha::{
     ChaCha20Rng,
@@ -32,6 +32,8 @@ use crate::{
     udp,
 };
 
+/// 224.0.0.1 and ff02::1.
+const ALL_HOSTS: [Mac; 2] = [Mac([1, 0, 0x5e, 0, 0, 1]), Mac([0x33, 0x33, 0, 0, 0, 1])];
 const BATCH_LEN: usize = 64;
 const LARGE_BUFFERS: usize = 4;
 /// The longest TCP segment that may arrive in fragments.
@@ -54,9 +56,9 @@ pub struct Stack {
     reassembled: SocketHandle,
     /// When smoltcp, DHCP or SLAAC has work.
     housekeeping: Instant,
+    arrived: Batch,
     /// Apart from the pool for sending, so that a full link never stops reception.
     pool: Pool,
-    arrived: Batch,
 }
 
 impl Stack {
@@ -69,17 +71,25 @@ impl Stack {
 
     /// A stack for a link with these abilities.
     pub fn new(config: &Config, link: LinkInfo, now: Instant) -> Self {
+        Self::with_egress(config, Egress::new(link, None), now)
+    }
+
+    /// A stack that makes its frames where `link` can send them without a copy.
+    pub fn for_link(config: &Config, link: &dyn Link, now: Instant) -> Self {
+        Self::with_egress(config, Egress::new(link.info(), link.send_pool()), now)
+    }
+
+    fn with_egress(config: &Config, mut egress: Egress, now: Instant) -> Self {
         let mut random = ChaCha20Rng::from_seed(config.seed);
         let hasher = SipHasher13::new_with_keys(random.next_u64(), random.next_u64());
         let mut addresses = Addresses::default();
         for &net in config.addresses.iter().take(Config::MAX_ADDRESSES) {
             addresses.add(net);
         }
-        addresses.add(slaac::link_local(link.mac));
+        addresses.add(slaac::link_local(egress.link.mac));
         for &gateway in &config.gateways {
             addresses.set_gateway(gateway.is_ipv6(), Some(gateway));
         }
-        let mut egress = Egress::new(link);
         let mut interface = Interface::new(&mut egress, random.next_u64(), now);
         let queue = |slots, len| {
             raw::PacketBuffer::new(vec![raw::PacketMetadata::EMPTY; slots], vec![0; len])
@@ -112,6 +122,18 @@ impl Stack {
             pool: Pool::new(BATCH_LEN + 1, LARGE_BUFFERS),
             arrived: Batch::new(BATCH_LEN),
         }
+    }
+
+    /// The multicast groups that it needs the link to [`join`](Link::join). They follow
+    /// from its addresses.
+    pub fn groups(&self) -> Vec<Mac> {
+        let solicited = self.addresses().iter().filter_map(|net| match net.addr() {
+            IpAddr::V4(_) => None,
+            IpAddr::V6(v6) => {
+                v6.octets().last_chunk().map(|&[a, b, c]| Mac([0x33, 0x33, 0xff, a, b, c]))
+            }
+        });
+        solicited.chain(ALL_HOSTS).collect()
     }
 
     /// The TCP sockets.
@@ -245,7 +267,7 @@ impl Stack {
         }
         packet.truncate(range.end);
         packet.strip(range.start);
-        if packet.offload.checksum == Checksum::Unverified {
+        if packet.offload().checksum == Checksum::Unverified {
             let sums = [path.pseudo_sum(IpProtocol::Tcp, packet.len()), checksum::data(&packet)];
             if checksum::combine(&sums) != u16::MAX {
                 return Err(DropReason::BadChecksum);

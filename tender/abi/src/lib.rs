@@ -27,6 +27,10 @@
 //! | [`PORT_WAIT`] | microseconds, or [`WAIT_FOREVER`] | sleeping until woken; renews the [`ClockPage`] |
 //! | [`PORT_EXIT`] | the status | ending |
 //!
+//! **Cards.** A guest may be given network cards in place of the network channel: their
+//! registers, and memory that they all reach. Each is a bus master, and its MSI-X
+//! vector 0 wakes the guest as a doorbell does.
+//!
 //! **Versions.** Within a [`VERSION`], fields are only appended to [`BootInfo`], whose
 //! page is otherwise zero, and variants are only appended to the messages. A message
 //! that the reader does not know is ignored.
@@ -93,9 +97,9 @@ pub struct BootInfo {
     pub control: ChannelInfo,
     /// Carries the guest's text.
     pub console: ChannelInfo,
-    /// Carries Ethernet frames.
+    /// Carries Ethernet frames. All zero if there are cards.
     pub network: ChannelInfo,
-    /// The guest's Ethernet address.
+    /// The guest's Ethernet address. All zero if that is for the card to say.
     pub mac: [u8; 6],
     /// The largest IP packet that the network carries.
     pub mtu: u16,
@@ -108,6 +112,31 @@ pub struct BootInfo {
     pub arguments: [u8; 1024],
     /// For a KVM guest, the address of its [`ClockPage`].
     pub clock: u64,
+    /// Zeroed memory that the cards reach, and the only memory that they reach.
+    pub dma: Region,
+    /// The address by which they know its start.
+    pub dma_bus_address: u64,
+    /// The cards. Places that are left over are all zero.
+    pub cards: [CardInfo; MAX_CARDS],
+}
+
+/// The most cards that a guest is given.
+pub const MAX_CARDS: usize = 2;
+/// The bytes of [`BootInfo::dma`] for each card.
+pub const DMA_PER_CARD: usize = 4 << 20;
+
+/// A PCI network card.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct CardInfo {
+    /// The start of its BAR 0.
+    pub registers: Region,
+    /// Its maker's number.
+    pub vendor: u16,
+    /// Its own.
+    pub device: u16,
+    /// Zero.
+    pub reserved: u32,
 }
 
 /// The time at which a KVM guest started, or last came back from [`PORT_WAIT`]. The
@@ -124,7 +153,7 @@ pub struct ClockPage {
 }
 
 /// A range of the guest's memory. It starts on a page.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Region {
     /// Where it starts.
@@ -134,7 +163,7 @@ pub struct Region {
 }
 
 /// Where a channel is.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct ChannelInfo {
     /// The address of its control page.
@@ -205,8 +234,11 @@ mod tests {
             offset_of!(BootInfo, wait),
             offset_of!(BootInfo, arguments),
             offset_of!(BootInfo, clock),
+            offset_of!(BootInfo, dma),
+            offset_of!(BootInfo, cards),
+            size_of::<CardInfo>(),
         ];
-        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160]);
+        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160, 1168, 1192, 24]);
     }
 
     #[test]

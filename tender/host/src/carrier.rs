@@ -102,7 +102,7 @@ fn carry(
     kept.extend(opened.tap.iter().map(|open| open.tap.as_fd()));
     kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
     sys::close_all_except(&kept)?;
-    let common = policy::host(waiter.as_fd(), guest.as_fd(), line.as_fd());
+    let common = [policy::host(waiter.as_fd(), guest.as_fd()), policy::line(line.as_fd())].concat();
     let next_order = || line.receive(&mut [0; MAX_MESSAGE]);
 
     if let Some(open) = &opened.tap {

@@ -32,6 +32,12 @@ pub enum Error {
     /// The TAP cannot be opened.
     #[error(transparent)]
     Tap(#[from] TapError),
+    /// A card cannot be opened.
+    #[error(transparent)]
+    Vfio(#[from] pinnace_vfio::Error),
+    /// The guest ABI has no place for so many.
+    #[error("a guest takes at most {} cards", pinnace_abi::MAX_CARDS)]
+    TooManyCards,
     /// The guest would have the address of the host's own end of the TAP.
     #[error("{0} is the host's own address on the TAP; give the guest another with --mac")]
     SameMac(pinnace_dma::Mac),

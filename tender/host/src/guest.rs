@@ -12,7 +12,7 @@ use pinnace_x86::{Call, Exception, Fault};
 
 use crate::{
     Error, kvm,
-    plan::{GAP, Plan},
+    plan::{GAP, Plan, SITE},
     sys::{self, Child, Ending},
 };
 
@@ -105,7 +105,7 @@ impl Guest {
             _ if is(libc::SIGSYS) => {
                 Fault::ForbiddenCall { call: Call(number), instruction }.into()
             }
-            _ if is(libc::SIGBUS) && region.is_some() => Error::ImageChanged,
+            _ if is(libc::SIGBUS) && region == Some(SITE) => Error::ImageChanged,
             _ => {
                 let exception = Exception {
                     vector: u8::try_from(vector).unwrap_or(u8::MAX),

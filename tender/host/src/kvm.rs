@@ -87,7 +87,7 @@ fn monitor(
     rustix::thread::set_name(c"pinnace-guest").map_err(Step::Machine.failed())?;
     let vm = kvm.create_vm().map_err(Step::Machine.failed())?;
     vm.set_tss_address(SPARE_PAGES).map_err(Step::Machine.failed())?;
-    for port in [&devices.control, &devices.console, &devices.network] {
+    for port in devices.ports() {
         let (event, at) = (
             sys::event(port.bell.as_fd()).map_err(Step::Machine.failed())?,
             IoEventAddress::Pio(port.number.into()),

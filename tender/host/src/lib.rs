@@ -2,8 +2,9 @@
 //!
 //! [`run`] makes three processes. The caller becomes the supervisor. The guest is a
 //! fresh exec with four system calls, or a KVM monitor. The carrier moves the guest's
-//! frames, to a TAP or through the relay. All three end up without privileges and under
-//! seccomp, by the lists in `policy.rs`, and none outlives the supervisor.
+//! frames, to a TAP or through the relay, and is left out if the guest drives a card
+//! itself. All of them end up without privileges and under seccomp,
+//! by the lists in `policy.rs`, and none outlives the supervisor.
 
 #![deny(unsafe_code)]
 
@@ -30,11 +31,12 @@ use std::{
 
 pub use error::Error;
 pub use ipnet::IpNet;
-pub use network::{Address, Network, Publish, TapOptions, guest_arguments};
+pub use network::{Address, Network, Publish, Station, guest_arguments};
 pub use pinnace_dma::Mac;
 use pinnace_image::Image;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, Side};
+pub use pinnace_vfio::PciAddress;
 pub use pinnace_x86::Fault;
 pub use text::printable;
 
@@ -77,8 +79,10 @@ pub enum Event<'a> {
     Console(&'a str),
     /// The guest's TCP port can now be reached at this address.
     Serving(u16, SocketAddr),
-    /// The guest is about to ask for an address on the TAP of this name.
+    /// The guest is about to ask for an address on the network of this name.
     AwaitingDhcp(&'a str),
+    /// There were too few huge pages for the cards' memory, which would take this many.
+    NoHugePages(usize),
     /// The guest no longer has this address.
     AddressLost(IpAddr),
     /// The TAP of this name is down.
@@ -102,6 +106,7 @@ pub fn run(
 ) -> Result<u8, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
     let heap_len = plan::heap_len(&image, options.memory_mib)?;
+    let serves = !image.manifest.description.ports.is_empty();
     let signals = sys::Signals::take().map_err(setup("take over the signals"))?;
     let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
     let mut opened = network::open(&options.network)?;
@@ -118,22 +123,29 @@ pub fn run(
         Ok(Devices {
             control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
             console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
-            network: port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530)?,
-            link: opened.link,
+            network: (opened.cards.is_none())
+                .then(|| port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530))
+                .transpose()?,
             wait,
         })
     })()
     .map_err(setup("make the guest's rings"))?;
+    if let Some(cards) = &opened.cards {
+        cards.interrupt_on(guest_bell.as_fd())?;
+        cards.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
+    }
 
-    let carrier = Carrier::start(&mut opened, &devices.network, &guest_bell)
-        .map_err(setup("start the network"))?;
-    let plan = Plan::new(&image, options.mode, heap_len, &devices, &opened.arguments)
+    let carrier =
+        devices.network.as_ref().map(|port| Carrier::start(&mut opened, port, &guest_bell));
+    let carrier = carrier.transpose().map_err(setup("start the network"))?;
+    let plan = Plan::new(&image, options.mode, heap_len, &devices, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
         Some(kvm) => kvm::start(&kvm, &plan, &devices),
         None => process::start(&plan, &devices),
     };
     let guest = guest.map_err(setup("start the guest"))?;
+    drop(plan);
 
     let channel = |port: &Port| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
     let control = channel(&devices.control).map_err(setup("map the control ring"))?;
@@ -141,13 +153,15 @@ pub fn run(
     let mut supervisor =
         Supervisor::new(guest, carrier, opened, [control, console], signals, &supervisor_bell)
             .map_err(setup("watch the guest"))?;
-    drop(plan);
     drop((image, devices, carrier_bell));
     supervisor.confine(guest_bell.as_fd()).map_err(setup("confine the supervisor"))?;
-    if let Network::Tap(tap) = &options.network
-        && (tap.addresses.is_empty() || tap.addresses.contains(&Address::Dhcp))
-    {
-        observer(Event::AwaitingDhcp(&tap.name));
+    match &options.network {
+        Network::Tap(name, station) if station.asks_dhcp() => observer(Event::AwaitingDhcp(name)),
+        // An image that forwards frames has no port, and wants no address.
+        Network::Vfio(_, station) if station.asks_dhcp() && serves => {
+            observer(Event::AwaitingDhcp("the card"))
+        }
+        _ => {}
     }
     supervisor.run(options.grace, &mut observer)
 }

@@ -8,6 +8,7 @@ use std::{
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::{Tap, TapError, Watch};
+use pinnace_vfio::{Passthrough, PciAddress};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use crate::Error;
@@ -20,8 +21,10 @@ const BACKLOG: i32 = 4096;
 pub enum Network {
     /// A private network, into which some of the host's TCP ports lead.
     Published(Vec<Publish>),
-    /// A TAP interface.
-    Tap(TapOptions),
+    /// The TAP interface of this name, which must exist.
+    Tap(String, Station),
+    /// One or two cards that are bound to vfio-pci, which the guest drives itself.
+    Vfio(Vec<PciAddress>, Station),
 }
 
 /// One of the host's ports that leads to one of the guest's.
@@ -33,18 +36,26 @@ pub struct Publish {
     pub guest: u16,
 }
 
-/// A guest's place on a TAP.
+/// A guest's place on a real network.
 #[derive(Clone, Debug)]
-pub struct TapOptions {
-    /// The interface, which must exist.
-    pub name: String,
+pub struct Station {
     /// The guest's addresses. None means DHCP.
     pub addresses: Vec<Address>,
     /// Its default routers.
     pub gateways: Vec<IpAddr>,
-    /// Its Ethernet address. By default one that follows from the TAP's own, so that
-    /// it is the same on each run and differs between TAPs.
+    /// Its Ethernet address. By default a card's own, or one that follows from a TAP's
+    /// own, so that it is the same on each run and differs between TAPs.
     pub mac: Option<Mac>,
+}
+
+impl Station {
+    fn arguments(&self) -> String {
+        guest_arguments(&self.addresses, &self.gateways).join(" ")
+    }
+
+    pub(crate) fn asks_dhcp(&self) -> bool {
+        self.addresses.is_empty() || self.addresses.contains(&Address::Dhcp)
+    }
 }
 
 /// Where one of a guest's addresses comes from.
@@ -75,6 +86,7 @@ pub struct Opened {
     pub link: LinkInfo,
     pub arguments: String,
     pub tap: Option<OpenTap>,
+    pub cards: Option<Passthrough>,
     /// The carrier takes these.
     pub listeners: Vec<(TcpListener, u16)>,
     /// What they are bound to.
@@ -84,7 +96,8 @@ pub struct Opened {
 pub fn open(network: &Network) -> Result<Opened, Error> {
     match network {
         Network::Published(ports) => publish(ports),
-        Network::Tap(options) => tap(options),
+        Network::Tap(name, station) => tap(name.clone(), station),
+        Network::Vfio(addresses, station) => cards(addresses, station),
     }
 }
 
@@ -100,6 +113,7 @@ fn publish(ports: &[Publish]) -> Result<Opened, Error> {
         link: LinkInfo { mac: PUBLISHED_MAC, ..pinnace_relay::LINK },
         arguments: format!("ip={}/{}", pinnace_relay::GUEST, pinnace_relay::PREFIX_LEN),
         tap: None,
+        cards: None,
         listeners,
         published,
     })
@@ -118,20 +132,35 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-fn tap(options: &TapOptions) -> Result<Opened, Error> {
-    let name = options.name.clone();
+fn tap(name: String, station: &Station) -> Result<Opened, Error> {
     let tap = Tap::open(&name)?;
     let watch = Watch::new(&tap.interface).map_err(|error| TapError::Other(name.clone(), error))?;
     let Mac([a, b, c, d, e, f]) = tap.host_mac;
-    let mac = options.mac.unwrap_or(Mac::local([a, !b, c, d, e, f]));
+    let mac = station.mac.unwrap_or(Mac::local([a, !b, c, d, e, f]));
     if mac == tap.host_mac {
         return Err(Error::SameMac(mac));
     }
     let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
     Ok(Opened {
         link: LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true },
-        arguments: guest_arguments(&options.addresses, &options.gateways).join(" "),
+        arguments: station.arguments(),
+        cards: None,
         tap: Some(OpenTap { name, tap, watch }),
+        listeners: Vec::new(),
+        published: Vec::new(),
+    })
+}
+
+fn cards(addresses: &[PciAddress], station: &Station) -> Result<Opened, Error> {
+    if addresses.len() > pinnace_abi::MAX_CARDS {
+        return Err(Error::TooManyCards);
+    }
+    let mac = station.mac.unwrap_or(Mac([0; 6]));
+    Ok(Opened {
+        link: LinkInfo { mac, mtu: 0, checksum_offload: false, segmentation_offload: false },
+        arguments: station.arguments(),
+        tap: None,
+        cards: Some(Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_CARD)?),
         listeners: Vec::new(),
         published: Vec::new(),
     })

@@ -7,13 +7,15 @@ use std::{
 };
 
 use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
-use pinnace_dma::LinkInfo;
 use pinnace_image::{Access, Image, PAGE};
 use pinnace_linux::{Bell, SharedRing, Waiter};
+use pinnace_vfio::Passthrough;
+use pinnace_x86::LARGE_PAGE;
 use zerocopy::IntoBytes;
 
-use crate::{Error, Mode, sys};
+use crate::{Error, Mode, network::Opened, sys};
 
+pub const SITE: &str = "its site";
 const MIB: u64 = 1 << 20;
 /// Unmapped space before each region that the tender places, which guards the stack too.
 pub const GAP: u64 = MIB;
@@ -31,10 +33,16 @@ pub struct Port {
 pub struct Devices {
     pub control: Port,
     pub console: Port,
-    pub network: Port,
-    pub link: LinkInfo,
+    /// A guest has this or cards.
+    pub network: Option<Port>,
     /// What the guest sleeps on.
     pub wait: Waiter,
+}
+
+impl Devices {
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        [&self.control, &self.console].into_iter().chain(&self.network)
+    }
 }
 
 pub enum Contents<'a> {
@@ -44,6 +52,8 @@ pub enum Contents<'a> {
     File(BorrowedFd<'a>, u64),
     /// Memory that the host uses too.
     Shared(BorrowedFd<'a>),
+    /// A card's registers, from this offset in its descriptor.
+    Registers(BorrowedFd<'a>, u64),
 }
 
 pub struct Region<'a> {
@@ -81,7 +91,7 @@ impl<'a> Plan<'a> {
         mode: Mode,
         heap_len: u64,
         devices: &'a Devices,
-        arguments: &str,
+        opened: &'a Opened,
     ) -> io::Result<Self> {
         let mut regions = Vec::new();
         for (segment, bytes) in image.program.segments() {
@@ -102,7 +112,7 @@ impl<'a> Plan<'a> {
         let site = abi::Region { address: image.archive.address, len: image.archive.memory_len };
         let contents = Contents::File(image.file.as_fd(), image.archive.file.start);
         regions.push(Region {
-            name: "its site",
+            name: SITE,
             address: site.address,
             len: site.len,
             access: Access::Read,
@@ -125,7 +135,7 @@ impl<'a> Plan<'a> {
         if mode == Mode::Kvm {
             plan.clock = plan.place("its clock page", PAGE, Access::Read, zeroes()).address;
         }
-        let link = devices.link;
+        let Opened { link, arguments, .. } = opened;
         let mut boot = BootInfo {
             version: abi::VERSION,
             platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
@@ -134,7 +144,11 @@ impl<'a> Plan<'a> {
             seed: sys::random()?,
             control: plan.place_channel(&devices.control),
             console: plan.place_channel(&devices.console),
-            network: plan.place_channel(&devices.network),
+            network: devices
+                .network
+                .as_ref()
+                .map(|port| plan.place_channel(port))
+                .unwrap_or_default(),
             mac: link.mac.0,
             mtu: link.mtu,
             offloads: (u32::from(link.checksum_offload) * abi::OFFLOAD_CHECKSUM)
@@ -142,7 +156,13 @@ impl<'a> Plan<'a> {
             wait: devices.wait.as_fd().as_raw_fd().unsigned_abs(),
             arguments: [0; _],
             clock: plan.clock,
+            dma: abi::Region::default(),
+            dma_bus_address: 0,
+            cards: Default::default(),
         };
+        if let Some(cards) = &opened.cards {
+            plan.place_cards(cards, &mut boot);
+        }
         if arguments.len() >= boot.arguments.len() {
             return Err(io::ErrorKind::ArgumentListTooLong.into());
         }
@@ -168,6 +188,23 @@ impl<'a> Plan<'a> {
         self.next = (address + len).next_multiple_of(PAGE);
         self.regions.push(Region { name, address, len, access, contents });
         abi::Region { address, len }
+    }
+
+    fn place_cards(&mut self, cards: &'a Passthrough, boot: &mut BootInfo) {
+        // Huge pages can only be mapped at their own size.
+        self.next = (self.next + GAP).next_multiple_of(LARGE_PAGE) - GAP;
+        let (memory, len) = cards.memory_file();
+        boot.dma =
+            self.place("its DMA memory", len as u64, Access::Write, Contents::Shared(memory));
+        boot.dma_bus_address = Passthrough::BUS_ADDRESS;
+        for (info, card) in boot.cards.iter_mut().zip(cards.cards()) {
+            let (len, contents) = (
+                pinnace_ixgbe::REGISTERS_LEN as u64,
+                Contents::Registers(card.as_fd(), card.registers_offset()),
+            );
+            info.registers = self.place("its card's registers", len, Access::Write, contents);
+            (info.vendor, info.device) = (card.function.vendor, card.function.device);
+        }
     }
 
     fn place_channel(&mut self, Port { ring, bell, number }: &'a Port) -> ChannelInfo {

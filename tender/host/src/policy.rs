@@ -38,33 +38,23 @@ macro_rules! allow {
     };
 }
 
-pub fn guest<'a>(
-    wait: BorrowedFd<'a>,
-    supervisor: BorrowedFd<'a>,
-    carrier: BorrowedFd<'a>,
-) -> Policy<'a> {
-    allow! {
-        SYS_write(Fd(0, carrier), Is(2, 8));
-        SYS_write(Fd(0, supervisor), Is(2, 8));
+pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
+    let rings = bells.iter().flat_map(|&bell| allow! { SYS_write(Fd(0, bell), Is(2, 8)); });
+    let rest = allow! {
         SYS_epoll_pwait2(Fd(0, wait), Is(4, 0));
         SYS_clock_gettime(Int(0, libc::CLOCK_MONOTONIC));
         SYS_clock_gettime(Int(0, libc::CLOCK_REALTIME));
         SYS_exit_group();
-    }
+    };
+    rings.chain(rest).collect()
 }
 
-/// What any process of ours needs: to wait, to ring the guest, to talk between the
-/// supervisor and the carrier, to allocate, to report a panic, and to exit.
-pub fn host<'a>(
-    waiter: BorrowedFd<'a>,
-    guest: BorrowedFd<'a>,
-    orders: BorrowedFd<'a>,
-) -> Policy<'a> {
+/// What any process of ours needs: to wait, to ring the guest, to allocate, to report a
+/// panic, and to exit.
+pub fn host<'a>(waiter: BorrowedFd<'a>, guest: BorrowedFd<'a>) -> Policy<'a> {
     allow! {
         SYS_epoll_pwait(Fd(0, waiter));
         SYS_write(Fd(0, guest));
-        SYS_sendto(Fd(0, orders));
-        SYS_recvfrom(Fd(0, orders));
         SYS_clock_gettime();
         SYS_brk();
         SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(4, -1));
@@ -82,17 +72,33 @@ pub fn host<'a>(
     }
 }
 
-pub fn supervisor<'a>(
-    signals: BorrowedFd<'a>,
-    guest: BorrowedFd<'a>,
-    carrier: BorrowedFd<'a>,
-) -> Policy<'a> {
+/// Either end of the line between the supervisor and the carrier.
+pub fn line(socket: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
+        SYS_sendto(Fd(0, socket));
+        SYS_recvfrom(Fd(0, socket));
+    }
+}
+
+pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_write(Int(0, libc::STDOUT_FILENO));
         SYS_read(Fd(0, signals));
+    }
+}
+
+pub fn parent(child: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
         SYS_waitid();
-        SYS_pidfd_send_signal(Fd(0, guest));
-        SYS_pidfd_send_signal(Fd(0, carrier));
+        SYS_pidfd_send_signal(Fd(0, child));
+    }
+}
+
+/// The supervisor can reset a card, and do nothing else to it.
+pub fn card_keeper(card: BorrowedFd<'_>) -> Policy<'_> {
+    const VFIO_DEVICE_RESET: u64 = 0x3b6f;
+    allow! {
+        SYS_ioctl(Fd(0, card), Is(1, VFIO_DEVICE_RESET));
     }
 }
 
@@ -148,9 +154,10 @@ pub fn guest_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
 }
 
 /// Confines this process to the sum of `policies`, for good.
-pub fn confine<const N: usize>(policies: [Policy<'_>; N]) -> io::Result<()> {
+pub fn confine<'a>(policies: impl IntoIterator<Item = Policy<'a>>) -> io::Result<()> {
     let refusal = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
-    let filter = compile(policies.concat(), refusal).map_err(io::Error::other)?;
+    let filter =
+        compile(policies.into_iter().flatten().collect(), refusal).map_err(io::Error::other)?;
     seccompiler::apply_filter_all_threads(&filter).map_err(io::Error::other)
 }
 
@@ -201,7 +208,7 @@ mod tests {
     fn a_confined_host_process_can_allocate_and_panic_but_not_reach_out() {
         let stderr = io::stderr();
         let child = Child::fork(|| {
-            confine([host(stderr.as_fd(), stderr.as_fd(), stderr.as_fd())]).unwrap();
+            confine([host(stderr.as_fd(), stderr.as_fd())]).unwrap();
             let refused = |error: io::Error| error.raw_os_error() == Some(libc::ENOSYS);
             let mut large = vec![1u8; 8 << 20];
             large.resize(64 << 20, 2);

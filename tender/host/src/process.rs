@@ -18,11 +18,12 @@ use crate::{
 
 pub fn start(plan: &Plan<'_>, devices: &Devices) -> io::Result<Guest> {
     let report = Report::new()?;
-    let kept = [devices.wait.as_fd(), devices.control.bell.as_fd(), devices.network.bell.as_fd()];
-    let filter = policy::guest_filter(policy::guest(kept[0], kept[1], kept[2]))?;
+    let bells: Vec<_> = devices.ports().map(|port| port.bell.as_fd()).collect();
+    let kept = [&bells[..], &[devices.wait.as_fd()]].concat();
+    let filter = policy::guest_filter(policy::guest(devices.wait.as_fd(), &bells))?;
     let launcher = launcher::write(plan, report.file.as_fd(), &kept, &filter)?;
     let mapped = plan.regions.iter().filter_map(|region| match region.contents {
-        Contents::File(fd, _) | Contents::Shared(fd) => Some(fd),
+        Contents::File(fd, _) | Contents::Registers(fd, _) | Contents::Shared(fd) => Some(fd),
         Contents::Bytes(_) => None,
     });
     let inherited: Vec<BorrowedFd<'_>> =

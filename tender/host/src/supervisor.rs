@@ -10,6 +10,7 @@ use std::{
 use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost, decode, encode};
 use pinnace_linux::{Bell, Waiter};
 use pinnace_ring::{Channel, Tag};
+use pinnace_vfio::Passthrough;
 
 use crate::{
     Error, Event,
@@ -30,8 +31,11 @@ type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
 pub struct Supervisor {
     guest: Guest,
-    carrier: Carrier,
+    /// A guest that has cards needs none.
+    carrier: Option<Carrier>,
     tap: Option<OpenTap>,
+    /// Dropped after `guest`, so that they are reset when nothing can start them again.
+    cards: Option<Passthrough>,
     control: Channel<Bell>,
     console: Channel<Bell>,
     signals: Signals,
@@ -53,27 +57,24 @@ fn lost(error: io::Error) -> Error {
 impl Supervisor {
     pub fn new(
         guest: Guest,
-        carrier: Carrier,
+        carrier: Option<Carrier>,
         opened: Opened,
         [control, console]: [Channel<Bell>; 2],
         signals: Signals,
         bell: &Bell,
     ) -> io::Result<Self> {
         let waiter = Waiter::new()?;
-        let sources = [
-            bell.as_fd(),
-            signals.as_fd(),
-            guest.child.as_fd(),
-            carrier.child.as_fd(),
-            carrier.line.as_fd(),
-        ];
-        for source in sources.into_iter().chain(opened.tap.iter().map(|open| open.watch.as_fd())) {
+        let sources = [bell.as_fd(), signals.as_fd(), guest.child.as_fd()]
+            .into_iter()
+            .chain(carrier.iter().flat_map(|it| [it.child.as_fd(), it.line.as_fd()]));
+        for source in sources.chain(opened.tap.iter().map(|open| open.watch.as_fd())) {
             waiter.watch(source, 0)?;
         }
         Ok(Self {
             guest,
             carrier,
             tap: opened.tap,
+            cards: opened.cards,
             control,
             console,
             signals,
@@ -88,18 +89,23 @@ impl Supervisor {
     }
 
     pub fn confine(&self, guest_bell: BorrowedFd<'_>) -> io::Result<()> {
-        policy::confine([
-            policy::host(self.waiter.as_fd(), guest_bell, self.carrier.line.as_fd()),
-            policy::supervisor(
-                self.signals.as_fd(),
-                self.guest.child.as_fd(),
-                self.carrier.child.as_fd(),
-            ),
-            self.tap
-                .as_ref()
-                .map(|open| policy::tap_keeper(open.tap.as_fd(), open.watch.as_fd()))
-                .unwrap_or_default(),
-        ])
+        let always = [
+            policy::host(self.waiter.as_fd(), guest_bell),
+            policy::supervisor(self.signals.as_fd()),
+            policy::parent(self.guest.child.as_fd()),
+        ];
+        let carrier = self
+            .carrier
+            .iter()
+            .flat_map(|it| [policy::parent(it.child.as_fd()), policy::line(it.line.as_fd())]);
+        let tap =
+            self.tap.iter().map(|open| policy::tap_keeper(open.tap.as_fd(), open.watch.as_fd()));
+        let cards = self
+            .cards
+            .iter()
+            .flat_map(Passthrough::cards)
+            .map(|it| policy::card_keeper(it.as_fd()));
+        policy::confine(always.into_iter().chain(carrier).chain(tap).chain(cards))
     }
 
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<u8, Error> {
@@ -107,14 +113,17 @@ impl Supervisor {
             // Asked first, so that whatever they said before they ended is heard below.
             let guest =
                 if self.status.is_none() { self.guest.child.ending().map_err(lost)? } else { None };
-            let carrier = self.carrier.child.ending().map_err(lost)?;
+            let carrier = match &self.carrier {
+                Some(carrier) => carrier.child.ending().map_err(lost)?,
+                None => guest.map(|_| Ending::Exited(0)),
+            };
             self.follow_link(observer).map_err(lost)?;
             self.hear_guest(observer)?;
             self.hear_carrier(observer)?;
             if let Some(ending) = guest {
                 self.lines.finish(|line| observer(Event::Console(line)));
                 self.status = Some(self.guest.outcome(ending)?);
-                self.carrier.line.send(&Order::Finish);
+                self.order(&Order::Finish);
                 self.deadline.get_or_insert(Instant::now() + grace);
             }
             match (carrier, self.status) {
@@ -143,6 +152,10 @@ impl Supervisor {
             let idle = self.control.may_sleep() & self.console.may_sleep();
             self.waiter.wait(if idle { left } else { Some(Duration::ZERO) }, drop).map_err(lost)?;
         }
+    }
+
+    fn order(&self, order: &Order) {
+        self.carrier.iter().for_each(|carrier| carrier.line.send(order));
     }
 
     /// A guest that leaves its control ring full misses the message, and has only itself to blame.
@@ -185,8 +198,9 @@ impl Supervisor {
     }
 
     fn hear_carrier(&mut self, observer: Observer<'_>) -> Result<(), Error> {
+        let Some(carrier) = &self.carrier else { return Ok(()) };
         loop {
-            match self.carrier.line.receive(&mut [0; MAX_MESSAGE]) {
+            match carrier.line.receive(&mut [0; MAX_MESSAGE]) {
                 Some(News::Counter(name, value)) => {
                     observer(Event::Counter(&printable(name.as_bytes()), value))
                 }
@@ -201,14 +215,16 @@ impl Supervisor {
             if signal == libc::SIGUSR1 {
                 self.tell(ToGuest::Report)?;
                 if self.status.is_none() {
-                    self.carrier.line.send(&Order::Report);
+                    self.order(&Order::Report);
                 }
-                observer(Event::Counter("link_losses", self.link_losses));
+                if self.cards.is_none() {
+                    observer(Event::Counter("link_losses", self.link_losses));
+                }
             } else if self.deadline.is_some() {
                 return Err(Error::Interrupted);
             } else {
                 self.deadline = Some(Instant::now() + grace);
-                self.carrier.line.send(&Order::Drain);
+                self.order(&Order::Drain);
                 self.tell(ToGuest::Drain)?;
                 observer(Event::Draining);
             }

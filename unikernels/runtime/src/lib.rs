@@ -13,6 +13,7 @@
 extern crate alloc;
 
 mod arguments;
+pub mod cards;
 mod console;
 mod control;
 mod executor;
@@ -22,6 +23,7 @@ pub mod net;
 mod platform;
 mod system;
 pub mod time;
+mod wire;
 
 use rand_chacha::rand_core::Rng;
 
@@ -57,13 +59,27 @@ pub fn exit(status: u8) -> ! {
 
 /// Names the guest's first task: an `async fn() -> Result<(), impl Display>`.
 /// An error is printed, and ends the guest with status 1.
+///
+/// With `main!(cards: task)` the task takes the [`Cards`](cards::Cards) as its argument
+/// and drives them itself, and sockets lead nowhere.
 #[macro_export]
 macro_rules! main {
+    (cards: $task:path) => {
+        $crate::main!(@ true, $task($crate::cards::take()));
+    };
     ($task:path) => {
+        $crate::main!(@ false, $task());
+    };
+    (@ $drives_cards:literal, $future:expr) => {
+        #[unsafe(no_mangle)]
+        fn pinnace_drives_cards() -> bool {
+            $drives_cards
+        }
+
         #[unsafe(no_mangle)]
         fn pinnace_main() {
             $crate::spawn(async {
-                if let Err(error) = $task().await {
+                if let Err(error) = $future.await {
                     $crate::println!("error: {error}");
                     $crate::exit(1);
                 }

@@ -14,7 +14,7 @@ mod port;
 mod process;
 mod tended;
 
-use alloc::{boxed::Box, string::String};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::{
     cell::OnceCell,
     ptr,
@@ -25,7 +25,8 @@ use core::{
 
 pub use metal::serial::print_line as print_serial;
 use pinnace_abi::{BootInfo, PLATFORM_KVM};
-use pinnace_dma::Link;
+use pinnace_dma::{DmaMemory, Link, Mac};
+use pinnace_ixgbe::{Bar, Medium};
 use pinnace_time::Instant;
 pub use tended::Bell;
 
@@ -40,9 +41,15 @@ pub type Channel = pinnace_ring::Channel<Bell>;
 pub struct Devices {
     pub console: Option<Channel>,
     pub control: Option<Channel>,
-    pub link: Box<dyn Link>,
+    pub network: Network,
     pub seed: [u8; 32],
     pub arguments: String,
+}
+
+pub enum Network {
+    Link(Box<dyn Link>),
+    /// One or more 82599s that have not been touched yet, and an address to give them.
+    Cards(Vec<(Bar, Medium)>, DmaMemory, Option<Mac>),
 }
 
 pub struct Platform {

@@ -3,11 +3,13 @@
 use alloc::boxed::Box;
 use core::{
     cell::{Cell, RefCell},
+    fmt::Display,
+    task::Waker,
     time::Duration,
 };
 
 use pinnace_abi::{ToGuest, ToHost};
-use pinnace_dma::{Link, LinkError};
+use pinnace_dma::LinkError;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
 use rand_chacha::{
@@ -16,16 +18,18 @@ use rand_chacha::{
 };
 
 use crate::{
-    arguments::{self, BadArgument},
+    arguments,
+    cards::Cards,
     console::Console,
     control::Control,
     executor::Executor,
     platform::{self, Channel, Devices, Platform},
     time::Sleepers,
+    wire::{self, Wire},
 };
 
 pub struct System {
-    pub platform: Platform,
+    pub platform: &'static Platform,
     pub console: Console,
     pub control: RefCell<Control>,
     pub executor: Executor,
@@ -36,70 +40,101 @@ pub struct System {
     /// The time of day, and when it was read.
     pub wall_clock: Cell<(Instant, Duration)>,
     pub draining: Cell<bool>,
-    link: RefCell<Box<dyn Link>>,
+    /// For a guest that drives them itself, until it takes them.
+    pub cards: Cell<Option<Cards>>,
+    /// The task that waits for a card's interrupt.
+    pub interruptible: Cell<Option<Waker>>,
+    wire: Cell<Option<Wire>>,
 }
 
 impl System {
     /// `None` once the reason has been printed.
-    pub fn new(platform: Platform, devices: Devices) -> Option<Self> {
-        let console = Console::new(devices.console);
+    pub fn new(platform: Platform, devices: Devices, drives_cards: bool) -> Option<Self> {
+        let (platform, console) = (&*Box::leak(Box::new(platform)), Console::new(devices.console));
         let mut random = ChaCha20Rng::from_seed(devices.seed);
         let mut seed = [0; 32];
         random.fill_bytes(&mut seed);
         let complain =
-            |error: &BadArgument<'_>| console.print_line(format_args!("error: {error}"), || false);
-        let mut config = arguments::network(&devices.arguments, seed).inspect_err(complain).ok()?;
+            |error: &dyn Display| console.print_line(format_args!("error: {error}"), || false);
+        let mut config =
+            arguments::network(&devices.arguments, seed).map_err(|why| complain(&why)).ok()?;
+        let (wire, cards) = wire::open(devices.network, drives_cards, platform, &console)
+            .map_err(|why| complain(&why))
+            .ok()?;
         config.max_connections = platform.heap_len / 2 / Stack::CONNECTION_FOOTPRINT;
         let now = platform.now();
+        let mut stack = Stack::for_link(&config, &*wire.link, now);
+        if cards.is_some() {
+            // Its link-local address leads nowhere, and is no news.
+            stack.take_address_change();
+        }
         Some(Self {
             platform,
             console,
             control: RefCell::new(Control::new(devices.control)),
             executor: Executor::default(),
             sleepers: RefCell::default(),
-            stack: RefCell::new(Stack::new(&config, devices.link.info(), now)),
+            stack: RefCell::new(stack),
             random: RefCell::new(random),
             now: Cell::new(now),
             wall_clock: Cell::default(),
             draining: Cell::new(false),
-            link: RefCell::new(devices.link),
+            cards: Cell::new(cards),
+            interruptible: Cell::new(None),
+            wire: Cell::new(Some(wire)),
         })
     }
 
     /// Runs until every task has finished and its data has been delivered.
     pub fn run(&self) -> Result<(), LinkError> {
-        let link = &mut **self.link.borrow_mut();
+        let Some(mut wire) = self.wire.take() else { return Ok(()) };
         // The first task gets to listen before the first frame is looked at.
         self.executor.run_round();
         loop {
             let now = self.platform.now();
             self.now.set(now);
-            self.stack.borrow_mut().receive(link, now)?;
+            if wire.due <= now {
+                self.tend(&mut wire)?;
+            }
+            self.stack.borrow_mut().receive(&mut *wire.link, now)?;
             self.sleepers.borrow_mut().wake_due(now);
-            self.obey()?;
+            self.obey(&mut wire)?;
             self.executor.run_round();
 
             let (mut stack, mut control) = (self.stack.borrow_mut(), self.control.borrow_mut());
+            let link = &mut *wire.link;
             stack.transmit(link)?;
             if stack.take_address_change() {
+                link.join(&stack.groups());
                 control.report_addresses(stack.addresses());
             }
             control.channel.iter_mut().for_each(Channel::flush);
             if self.executor.tasks() == 0 && stack.is_settled() {
-                return Ok(());
+                return link.finish();
             }
             if self.executor.is_idle()
                 && link.may_sleep()
                 && control.channel.as_mut().is_none_or(Channel::may_sleep)
             {
-                self.platform
-                    .sleep(now, stack.deadline().min(self.sleepers.borrow().timers.next()));
+                let timers = self.sleepers.borrow().timers.next();
+                self.platform.sleep(now, stack.deadline().min(timers).min(wire.due));
+                self.interruptible.take().into_iter().for_each(Waker::wake);
             }
             link.awake();
         }
     }
 
-    fn obey(&self) -> Result<(), LinkError> {
+    fn tend(&self, wire: &mut Wire) -> Result<(), LinkError> {
+        if let Some(state) = wire.tend(self.now.get())? {
+            self.console.print_line(format_args!("The link is {state}"), || false);
+            if state.is_up() {
+                self.stack.borrow_mut().link_restored();
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(&self, wire: &mut Wire) -> Result<(), LinkError> {
         let mut control = self.control.borrow_mut();
         while let Some(order) = control.receive()? {
             match order {
@@ -109,7 +144,12 @@ impl System {
                 }
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
                 ToGuest::Link { up: false } => {}
-                ToGuest::Report => self.report(&mut control),
+                ToGuest::Report => {
+                    self.tend(wire)?;
+                    wire.link
+                        .counters(&mut |name, value| control.send(ToHost::Counter(name, value)));
+                    self.report(&mut control);
+                }
             }
         }
         Ok(())

@@ -356,7 +356,7 @@ impl phy::TxToken for Wire<'_> {
             });
         }
         let header_len = header.header_len().into();
-        packet.offload.segmentation =
+        packet.offload_mut().segmentation =
             self.segment_size.map(|size| Segmentation { size, header_len, ipv6: false });
         self.network.send(packet, self.path, IpProtocol::Tcp);
         result

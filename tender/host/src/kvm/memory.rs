@@ -29,6 +29,7 @@ impl Memory {
         let mut wanted = Vec::new();
         for region in &plan.regions {
             let permission = match region.access {
+                _ if matches!(region.contents, Contents::Registers(..)) => Permission::Device,
                 Access::Read => Permission::Read,
                 Access::Write => Permission::Write,
                 Access::Execute => Permission::Execute,
@@ -60,7 +61,10 @@ impl Memory {
                 slot,
                 physical,
                 mapping,
-                matches!(permission, Permission::Write | Permission::KernelWrite),
+                matches!(
+                    permission,
+                    Permission::Write | Permission::Device | Permission::KernelWrite
+                ),
             )?;
             next = physical + len;
         }
@@ -105,6 +109,7 @@ fn map(len: u64, contents: &Contents<'_>) -> io::Result<&'static MmapRegion> {
             (None, both, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE)
         }
         Contents::File(fd, offset) => (Some((fd, offset)), libc::PROT_READ, libc::MAP_PRIVATE),
+        Contents::Registers(fd, offset) => (Some((fd, offset)), both, libc::MAP_SHARED),
         Contents::Shared(fd) => (Some((fd, 0)), both, libc::MAP_SHARED),
     };
     let file = file

@@ -141,6 +141,9 @@ impl Script {
             Contents::Shared(fd) => {
                 self.map(address, len, access, libc::MAP_SHARED, Some((fd.as_raw_fd(), 0)))
             }
+            Contents::Registers(fd, offset) => {
+                self.map(address, len, access, libc::MAP_SHARED, Some((fd.as_raw_fd(), *offset)))
+            }
             Contents::File(fd, offset) => {
                 self.map(address, len, access, libc::MAP_PRIVATE, Some((fd.as_raw_fd(), *offset)))
             }

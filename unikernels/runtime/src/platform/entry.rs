@@ -56,6 +56,7 @@ unsafe impl GlobalAlloc for OneThread<TalcCell<Manual>> {
 unsafe extern "Rust" {
     /// Made by the `main!` macro.
     safe fn pinnace_main();
+    safe fn pinnace_drives_cards() -> bool;
 }
 
 /// # Safety
@@ -87,7 +88,7 @@ pub unsafe fn add_heap(start: *mut u8, len: usize) {
 }
 
 pub fn run(platform: Platform, devices: Devices) -> ! {
-    let Some(system) = System::new(platform, devices) else { exit(1) };
+    let Some(system) = System::new(platform, devices, pinnace_drives_cards()) else { exit(1) };
     let system = SYSTEM.0.get_or_init(|| system);
     pinnace_main();
     if let Err(error) = system.run() {

@@ -4,6 +4,7 @@
 //! they are taken only inside [`halt`], and do nothing but end it.
 
 mod apic;
+mod cards;
 mod clock;
 mod devices;
 mod entropy;
@@ -17,7 +18,7 @@ use core::{fmt::Display, time::Duration};
 use pinnace_time::Instant;
 
 use self::{apic::Apic, clock::Clock};
-use super::{Devices, Machine, Platform};
+use super::{Devices, Machine, Network, Platform};
 use crate::firmware;
 
 unsafe extern "C" {
@@ -59,16 +60,15 @@ pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, D
     let bus = pci::Bus::scan();
     let found = devices::Inventory { machine, bus: &bus, clock: &clock, apic: &apic };
     let seed = entropy::seed(|bytes| found.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
-    let link = found.open_card().unwrap_or_else(|why| fail(why));
-    let info = link.info();
     serial::print_line(format_args!(
-        "{} MiB of memory, {} MHz; virtio-net {}, checksum offload {}, TSO {}",
+        "{} MiB of memory, {} MHz",
         layout.heap_len >> 20,
-        clock.khz() / 1000,
-        info.mac,
-        if info.checksum_offload { "on" } else { "off" },
-        if info.segmentation_offload { "on" } else { "off" },
+        clock.khz() / 1000
     ));
+    let network = match cards::find(&bus, &apic) {
+        Some(cards) => cards,
+        None => Network::Link(found.open_card().unwrap_or_else(|why| fail(why))),
+    };
     if clock.unix_time().is_none() {
         serial::print_line(format_args!(
             "warning: there is no real-time clock, so dates start at 1970; on microvm add rtc=on"
@@ -77,7 +77,7 @@ pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, D
     let devices = Devices {
         console: None,
         control: None,
-        link,
+        network,
         seed,
         arguments: machine.command_line.to_string(),
     };

@@ -4,12 +4,14 @@ use alloc::boxed::Box;
 use core::{ffi::CStr, ptr, slice};
 
 use pinnace_abi::{
-    BootInfo, ChannelInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM, PLATFORM_PROCESS,
+    BootInfo, CardInfo, ChannelInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM,
+    PLATFORM_PROCESS,
 };
-use pinnace_dma::{LinkInfo, Mac};
+use pinnace_dma::{DmaMemory, LinkInfo, Mac};
+use pinnace_ixgbe::{Bar, Medium, REGISTERS_LEN};
 use pinnace_ring::{Capacity, Doorbell, Memory, RingLink, Side};
 
-use super::{Channel, Devices, Machine, Platform, address, kvm::Kvm, port, process};
+use super::{Channel, Devices, Machine, Network, Platform, address, kvm::Kvm, port, process};
 
 /// The way to wake the other end of a channel.
 pub enum Bell {
@@ -47,7 +49,7 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
         _ => return None,
     };
     let channel = |info: ChannelInfo| {
-        let base = ptr::NonNull::new(ptr::with_exposed_provenance_mut(address(info.address)))?;
+        let base = pointer(info.address)?;
         // SAFETY: the tender maps each channel for good, and nothing else refers to it.
         let memory = unsafe { Memory::new(base, Capacity::new(info.capacity)?, ()) };
         Some(Channel::new(memory, Side::Guest, Bell::of(boot, info)))
@@ -61,7 +63,11 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
     let devices = Devices {
         console: Some(channel(boot.console)?),
         control: Some(channel(boot.control)?),
-        link: Box::new(RingLink::new(channel(boot.network)?, link)),
+        network: match boot.dma.len {
+            0 => Network::Link(Box::new(RingLink::new(channel(boot.network)?, link))),
+            // SAFETY: the caller's promise.
+            _ => unsafe { cards(boot) }?,
+        },
         seed: boot.seed,
         arguments: CStr::from_bytes_until_nul(&boot.arguments).ok()?.to_str().ok()?.into(),
     };
@@ -73,4 +79,24 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
         )
     };
     Some((Platform { site, heap_len: address(boot.heap.len), boot: Some(boot), machine }, devices))
+}
+
+fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
+    ptr::NonNull::new(ptr::with_exposed_provenance_mut(address(number)))
+}
+
+/// # Safety
+/// As for [`open`].
+unsafe fn cards(boot: &BootInfo) -> Option<Network> {
+    let card = |info: &CardInfo| {
+        let base = pointer(info.registers.address)
+            .filter(|_| address(info.registers.len) >= REGISTERS_LEN)?;
+        // SAFETY: the tender maps the registers for good.
+        Some((unsafe { Bar::new(base, ()) }, Medium::of(info.vendor, info.device)?))
+    };
+    let (base, len) = (pointer(boot.dma.address)?, address(boot.dma.len));
+    // SAFETY: the tender maps it for good, and nothing else refers to it.
+    let memory = unsafe { DmaMemory::mapped(base, len, boot.dma_bus_address, ()) };
+    let mac = Some(Mac(boot.mac)).filter(|mac| mac.0 != [0; 6]);
+    Some(Network::Cards(boot.cards.iter().map_while(card).collect(), memory, mac))
 }

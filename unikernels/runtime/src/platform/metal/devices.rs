@@ -39,7 +39,7 @@ const SPARE_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 #[derive(Debug, thiserror::Error)]
 pub enum Error<'a> {
     #[error(
-        "there is no supported network card; add a virtio one, in QEMU with `-device virtio-net-pci` (on microvm, virtio-net-device). {0}"
+        "there is no supported network card; add an Intel 82599 or a virtio one, in QEMU with `-device virtio-net-pci` (on microvm, virtio-net-device). {0}"
     )]
     NoCard(&'a Bus),
     #[error("cannot use the virtio network card: {0}")]
@@ -78,8 +78,16 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// Starts the first network card.
     pub fn open_card(&self) -> Result<Box<dyn Link>, Error<'a>> {
-        self.card(self.find(DeviceType::Network).ok_or(Error::NoCard(self.bus))?)
-            .map_err(Error::Card)
+        let place = self.find(DeviceType::Network).ok_or(Error::NoCard(self.bus))?;
+        let link = self.card(place).map_err(Error::Card)?;
+        let (info, said) = (link.info(), |on| if on { "on" } else { "off" });
+        serial::print_line(format_args!(
+            "virtio-net {}, checksum offload {}, TSO {}",
+            info.mac,
+            said(info.checksum_offload),
+            said(info.segmentation_offload),
+        ));
+        Ok(link)
     }
 
     /// False if there is no entropy device that works.

@@ -1,0 +1,72 @@
+//! `pinnace nic`.
+
+use std::env;
+
+use pinnace_nic::{Error, Function, VfioError};
+use pinnace_tender::printable;
+
+use crate::{arguments::Nic, say};
+
+pub fn run(command: &Nic) -> Result<(), Error> {
+    match *command {
+        Nic::List => list()?,
+        Nic::Bind { address, ref user, force } => {
+            let user = user
+                .clone()
+                .or_else(|| env::var("SUDO_USER").ok())
+                .unwrap_or_else(|| "root".into());
+            pinnace_nic::bind(address, &user, force)?;
+            say!(
+                stdout,
+                "Bound {address} to vfio-pci for {user}; use it with --net vfio:{address}"
+            );
+            // The other port of the same card is often next in line, so this is no error.
+            if let Err(why) = Function::at(address)?.isolated_group() {
+                say!(stderr, "warning: {why}");
+            }
+        }
+        Nic::Unbind { address } => match pinnace_nic::unbind(address)? {
+            Some(driver) => say!(stdout, "Gave {address} back to {driver}"),
+            None => say!(stdout, "Left {address} without a driver"),
+        },
+        Nic::Check { address } => {
+            pinnace_nic::check(address, |line| say!(stdout, "{line}"))?;
+            say!(stdout, "The driver works on {address}");
+        }
+    }
+    Ok(())
+}
+
+fn list() -> Result<(), Error> {
+    let cards: Vec<_> = Function::all()?.into_iter().filter(|it| it.is_network).collect();
+    if cards.is_empty() {
+        say!(stdout, "There is no PCI network card");
+        return Ok(());
+    }
+    let row = |[address, id, driver, group, names, state]: [&str; 6]| {
+        say!(stdout, "{address:12}  {id:9}  {driver:10}  {group:5}  {names:15}  {state}");
+    };
+    row(["ADDRESS", "ID", "DRIVER", "GROUP", "INTERFACE", "STATE"]);
+    for card in cards {
+        let state = match card.medium().and_then(|_| card.isolated_group()) {
+            Ok(_) if card.is_bound() => "ready".into(),
+            Ok(_) => "can be bound".into(),
+            Err(VfioError::NotViable(_, others)) => {
+                format!("shares its group with {}", Function::describe(&others))
+            }
+            Err(VfioError::NoIommu(_)) => "no IOMMU".into(),
+            Err(VfioError::Unsupported(_)) => "not supported".into(),
+            Err(other) => return Err(other.into()),
+        };
+        let names = printable(pinnace_nic::interfaces(card.address)?.join(",").as_bytes());
+        row([
+            &card.address.to_string(),
+            &format!("{:04x}:{:04x}", card.vendor, card.device),
+            card.driver.as_deref().unwrap_or("-"),
+            &card.group.map_or("-".into(), |group| group.to_string()),
+            if names.is_empty() { "-" } else { &names },
+            &state,
+        ]);
+    }
+    Ok(())
+}

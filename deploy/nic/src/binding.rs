@@ -1,0 +1,109 @@
+//! Moves a card between its kernel driver and vfio-pci.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::chown,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use nix::unistd::{Uid, User};
+use pinnace_vfio::{Function, PciAddress, VFIO_DRIVER};
+
+use crate::{Error, usage};
+
+/// Each bound card's earlier driver. Like the binding itself, this ends with a reboot.
+const RECORDS: &str = "/run/pinnace/nic";
+const DRIVERS: &str = "/sys/bus/pci/drivers";
+
+/// Binds a card to vfio-pci, and gives it to `user`. On failure it is left as it was.
+pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
+    let function = Function::at(address)?;
+    function.medium()?;
+    let group = function.group.ok_or(pinnace_vfio::Error::NoIommu(address))?;
+    let owner = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
+    let owner = owner.filter(|&id| id != u32::MAX).ok_or_else(|| Error::NoUser(user.into()))?;
+    require_root()?;
+    if !function.is_bound() {
+        if !force {
+            usage::check_unused(address)?;
+        }
+        load(VFIO_DRIVER).ok_or(Error::NoModule)?;
+        fs::create_dir_all(RECORDS).map_err(|error| Error::Write(RECORDS.into(), error))?;
+        write(record(address), function.driver.as_deref().unwrap_or_default())?;
+        if let Err(error) = give(address, Some(VFIO_DRIVER)) {
+            // The first failure is the one to report.
+            let _ = restore(address);
+            return Err(error);
+        }
+    }
+    let file = group_file(group);
+    chown(&file, Some(owner), None).map_err(|error| Error::Write(file, error))
+}
+
+/// Gives a card back, and returns the driver that has it now.
+pub fn unbind(address: PciAddress) -> Result<Option<String>, Error> {
+    let function = Function::at(address)?;
+    // A record without a binding is left by a `bind` that was killed halfway.
+    if !function.is_bound() && !record(address).exists() {
+        return Err(Error::NotBound(address));
+    }
+    require_root()?;
+    // The kernel would make the unbinding wait, for ever if need be, until the card is closed.
+    let probe = function
+        .group
+        .filter(|_| function.is_bound())
+        .map(|group| File::open(group_file(group)).map(drop));
+    if matches!(probe, Some(Err(error)) if error.kind() == io::ErrorKind::ResourceBusy) {
+        return Err(pinnace_vfio::Error::Busy(address).into());
+    }
+    restore(address)?;
+    Ok(Function::at(address)?.driver)
+}
+
+fn restore(address: PciAddress) -> Result<(), Error> {
+    let Ok(driver) = fs::read_to_string(record(address)) else {
+        // Another tool bound it, so the kernel chooses.
+        give(address, None)?;
+        return write("/sys/bus/pci/drivers_probe".into(), &address.to_string());
+    };
+    load(&driver);
+    give(address, Some(driver.as_str()).filter(|name| !name.is_empty()))?;
+    write(Function::at(address)?.folder().join("driver_override"), "\n")?;
+    fs::remove_file(record(address)).map_err(|error| Error::Write(record(address), error))
+}
+
+/// Takes the card from whichever driver has it, and gives it to this one.
+fn give(address: PciAddress, driver: Option<&str>) -> Result<(), Error> {
+    let (function, name) = (Function::at(address)?, address.to_string());
+    write(function.folder().join("driver_override"), driver.unwrap_or("\n"))?;
+    if function.driver.is_some() {
+        write(function.folder().join("driver/unbind"), &name)?;
+    }
+    let Some(driver) = driver else { return Ok(()) };
+    write(Path::new(DRIVERS).join(driver).join("bind"), &name)
+        .map_err(|_| Error::Refused(address, driver.into()))
+}
+
+fn load(driver: &str) -> Option<()> {
+    let loaded = || Path::new(DRIVERS).join(driver).exists();
+    (loaded() || Command::new("modprobe").args(["--", driver]).output().is_ok() && loaded())
+        .then_some(())
+}
+
+fn require_root() -> Result<(), Error> {
+    if Uid::effective().is_root() { Ok(()) } else { Err(Error::NotRoot) }
+}
+
+fn record(address: PciAddress) -> PathBuf {
+    Path::new(RECORDS).join(address.to_string())
+}
+
+fn group_file(group: u32) -> PathBuf {
+    format!("/dev/vfio/{group}").into()
+}
+
+fn write(file: PathBuf, text: &str) -> Result<(), Error> {
+    fs::write(&file, text).map_err(|error| Error::Write(file, error))
+}

@@ -1,0 +1,37 @@
+//! What the host is using a card for.
+
+use pinnace_linux::{Interface, Route};
+use pinnace_vfio::PciAddress;
+
+use crate::Error;
+
+fn all() -> Result<Vec<Interface>, Error> {
+    Interface::all().map_err(|error| Error::Host("list the network interfaces", error))
+}
+
+/// The names of a card's interfaces in this network namespace.
+pub fn interfaces(card: PciAddress) -> Result<Vec<String>, Error> {
+    let own = all()?.into_iter().filter(|it| it.device == Some(card.to_string()));
+    Ok(own.map(|it| it.name).collect())
+}
+
+/// Fails if a route leads through the card, or through a VLAN, bond or bridge on it.
+pub fn check_unused(card: PciAddress) -> Result<(), Error> {
+    let (mut resting, mut others): (Vec<_>, Vec<_>) =
+        all()?.into_iter().partition(|it| it.device == Some(card.to_string()));
+    let mut routes = Route::all().map_err(|error| Error::Host("list the routes", error))?;
+    // The widest says most about what would be lost.
+    routes.sort_by_key(|route| route.destination.prefix_len());
+    while let Some(below) = resting.pop() {
+        if let Some(route) = routes.iter().find(|route| route.interfaces.contains(&below.index)) {
+            return Err(Error::InUse {
+                network: route.destination.to_string(),
+                interface: below.name,
+            });
+        }
+        resting.extend(others.extract_if(.., |it| {
+            it.lower == Some(below.index) || below.controller == Some(it.index)
+        }));
+    }
+    Ok(())
+}

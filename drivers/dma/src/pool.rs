@@ -1,0 +1,111 @@
+//! The pool that owns packet buffers while nobody else does.
+
+use alloc::rc::Rc;
+
+use crate::{
+    DmaMemory, Packet,
+    packet::{BUFFER_LEN, MAX_FRAME, Shelf},
+};
+
+/// A bounded supply of packet buffers in two sizes. Clones share it.
+///
+/// It allocates only when it is made, and a buffer takes no memory until it is first
+/// used. Drop it after its packets: one that is dropped before them is never freed.
+#[derive(Clone)]
+pub struct Pool(Rc<[Shelf; 2]>);
+
+impl Pool {
+    /// A pool of `small` buffers for ordinary frames and `large` for any frame.
+    pub fn new(small: usize, large: usize) -> Self {
+        Self(Rc::new([Shelf::on_heap(small, BUFFER_LEN), Shelf::on_heap(large, MAX_FRAME)]))
+    }
+
+    /// The same in memory that a device can reach. `None` if there is too little.
+    pub fn in_memory(memory: &mut DmaMemory, small: usize, large: usize) -> Option<Self> {
+        let small = Shelf::in_memory(memory, small, BUFFER_LEN)?;
+        Some(Self(Rc::new([small, Shelf::in_memory(memory, large, MAX_FRAME)?])))
+    }
+
+    /// The bytes that such a pool's buffers take.
+    pub const fn footprint(small: usize, large: usize) -> usize {
+        Shelf::footprint(small, BUFFER_LEN) + Shelf::footprint(large, MAX_FRAME)
+    }
+
+    /// A packet of `len` bytes, which the caller must overwrite: they are left from
+    /// an earlier packet. `None` if no buffer that large is free.
+    #[inline]
+    pub fn take(&self, len: usize) -> Option<Packet> {
+        self.0[usize::from(len > BUFFER_LEN)].take(len)
+    }
+
+    /// Whether a packet of any length can be taken.
+    #[inline]
+    pub fn has_every_size(&self) -> bool {
+        self.0.iter().all(Shelf::has_any)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn a_dropped_packet_returns_to_a_pool_that_ran_dry() {
+        let pool = Pool::new(1, 1);
+        let packet = pool.take(1514).unwrap();
+        assert!(pool.take(60).is_none());
+        assert!(!pool.has_every_size());
+        drop(packet);
+        assert!(pool.take(60).is_some());
+    }
+
+    #[test]
+    fn the_longest_frame_fits_and_a_longer_one_does_not() {
+        let pool = Pool::new(1, 1);
+        assert!(pool.take(MAX_FRAME + 1).is_none());
+        assert_eq!(pool.take(MAX_FRAME).unwrap().len(), MAX_FRAME);
+    }
+
+    #[test]
+    fn headers_go_in_front_without_moving_the_payload() {
+        let pool = Pool::new(1, 0);
+        let mut packet = pool.take(4).unwrap();
+        packet.copy_from_slice(b"body");
+        let payload = packet.as_ptr();
+        packet.prepend(5).copy_from_slice(b"head ");
+        assert_eq!(&*packet, b"head body");
+        packet.strip(5);
+        assert_eq!(packet.as_ptr(), payload);
+    }
+
+    #[test]
+    fn buffers_do_not_overlap_and_stay_in_their_memory() {
+        let mut memory = DmaMemory::new(Pool::footprint(3, 2));
+        let pool = Pool::in_memory(&mut memory, 3, 2).unwrap();
+        assert!(memory.take(1).is_none());
+        let lengths = [BUFFER_LEN, BUFFER_LEN, BUFFER_LEN, MAX_FRAME, MAX_FRAME];
+        let mut packets: Vec<_> = lengths.map(|len| pool.take(len).unwrap()).into();
+        for (packet, byte) in packets.iter_mut().zip(1..) {
+            packet.prepend(crate::HEADROOM);
+            packet.fill(byte);
+        }
+        for (packet, byte) in packets.iter().zip(1..) {
+            assert!(packet.iter().all(|&it| it == byte));
+            assert!(
+                memory.mapping().holds(packet)
+                    && memory.mapping().holds(&packet[packet.len() - 1..])
+            );
+        }
+    }
+
+    #[test]
+    fn a_packet_may_outlive_its_pool() {
+        let mut packet = Pool::new(1, 0).take(4).unwrap();
+        let other = Pool::new(1, 0);
+        packet.copy_from_slice(b"mine");
+        other.take(4).unwrap().fill(0);
+        assert_eq!(&*packet, b"mine");
+    }
+}

@@ -1,0 +1,91 @@
+//! A device's registers, at offsets that are in range by construction.
+
+use alloc::rc::Rc;
+use core::{any::Any, ptr::NonNull};
+
+use crate::Index;
+
+/// A 32-bit register among the first `LEN` bytes of a device's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register<const LEN: usize>(usize);
+
+impl<const LEN: usize> Register<LEN> {
+    /// The one at `offset`. As a constant, one that is out of range does not compile.
+    pub const fn at(offset: usize) -> Self {
+        assert!(offset.is_multiple_of(4) && offset + 4 <= LEN);
+        Self(offset)
+    }
+
+    /// This and others like it, `stride` bytes apart. They are checked likewise.
+    pub const fn repeated<const N: usize>(self, stride: usize) -> RegisterArray<LEN, N> {
+        Self::at(self.0 + stride);
+        Self::at(self.0 + (N - 1) * stride);
+        RegisterArray { first: self.0, stride }
+    }
+
+    /// Its offset in bytes.
+    pub const fn offset(self) -> usize {
+        self.0
+    }
+}
+
+/// `N` registers of one kind.
+#[derive(Clone, Copy, Debug)]
+pub struct RegisterArray<const LEN: usize, const N: usize> {
+    first: usize,
+    stride: usize,
+}
+
+impl<const LEN: usize, const N: usize> RegisterArray<LEN, N> {
+    /// One of them.
+    #[inline]
+    pub const fn nth(self, index: Index<N>) -> Register<LEN> {
+        Register(self.first.wrapping_add(self.stride.wrapping_mul(index.get() as usize)))
+    }
+
+    /// All of them, in order.
+    pub fn all(self) -> impl Iterator<Item = Register<LEN>> {
+        Index::all().map(move |index| self.nth(index))
+    }
+}
+
+/// The way to a device's registers: a [`Bar`], or in a test a model.
+pub trait Registers<const LEN: usize> {
+    /// Reads one. A device that has gone reads as all ones.
+    fn read(&self, register: Register<LEN>) -> u32;
+
+    /// Writes one. The write may still be on its way until the next read.
+    fn write(&self, register: Register<LEN>, value: u32);
+}
+
+/// `LEN` bytes of registers that are mapped into memory.
+#[derive(Debug)]
+pub struct Bar<const LEN: usize> {
+    base: NonNull<u32>,
+    _owner: Rc<dyn Any>,
+}
+
+impl<const LEN: usize> Bar<LEN> {
+    /// Takes registers that stay mapped until `owner` is dropped.
+    ///
+    /// # Safety
+    /// `LEN` bytes of them are at the aligned address `base`, and are no memory of Rust's.
+    /// Whoever gets this can start DMA, so it is given only to the device's driver.
+    pub unsafe fn new(base: NonNull<u8>, owner: impl Any) -> Self {
+        Self { base: base.cast(), _owner: Rc::new(owner) }
+    }
+}
+
+impl<const LEN: usize> Registers<LEN> for Bar<LEN> {
+    #[inline]
+    fn read(&self, register: Register<LEN>) -> u32 {
+        // SAFETY: a `Register` is aligned and within `LEN`.
+        unsafe { self.base.byte_add(register.0).read_volatile() }
+    }
+
+    #[inline]
+    fn write(&self, register: Register<LEN>, value: u32) {
+        // SAFETY: as above.
+        unsafe { self.base.byte_add(register.0).write_volatile(value) }
+    }
+}

@@ -1,0 +1,105 @@
+//! Gives a card its rings, and starts them (4.6.7, 4.6.8).
+
+use pinnace_dma::{Descriptors, Index};
+
+use crate::{
+    Card, Registers,
+    hardware::{Hardware, Result},
+    registers::*,
+};
+
+/// Descriptors in each ring.
+pub const RING: usize = 512;
+pub const RING_BYTES: usize = RING * 16;
+pub type Place = Index<RING>;
+
+/// With no traffic classes, the first packet buffer of each direction gets all the memory.
+const RECEIVE_KIB: u32 = 512;
+const TRANSMIT_KIB: u32 = 160;
+/// Room that is kept there for one more frame.
+const TRANSMIT_RESERVE_KIB: u32 = 10;
+
+impl<R: Registers> Card<R> {
+    /// The rings are in the memory that it was lent. Each receive ring is full of empty buffers. With several, `key` spreads flows over them.
+    pub(crate) fn start_queues(
+        &self,
+        receive: &[&Descriptors<RING>],
+        key: &[u8; 40],
+        transmit: &Descriptors<RING>,
+    ) -> Result<()> {
+        let hardware = &self.hardware;
+        hardware.change(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
+        hardware.start_transmitting(transmit)?;
+        if receive.len() > 1 {
+            hardware.spread(receive.len(), key);
+        }
+        hardware.start_receiving(receive)
+    }
+}
+
+impl<R: Registers> Hardware<R> {
+    fn start_transmitting(&self, ring: &Descriptors<RING>) -> Result<()> {
+        self.change(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
+        self.give_all_to_first(TXPBSIZE, TRANSMIT_KIB << 10);
+        self.give_all_to_first(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
+        self.write(DTXMXSZRQ, DTXMXSZRQ_UNLIMITED);
+        self.change(RTTDCS, RTTDCS_ARBITER_OFF, 0)?;
+        self.change(DMATXCTL, 0, DMATXCTL_ENABLE)?;
+        self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
+    }
+
+    fn start_receiving(&self, rings: &[&Descriptors<RING>]) -> Result<()> {
+        self.give_all_to_first(RXPBSIZE, RECEIVE_KIB << 10);
+        self.change(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
+        for (queue, ring) in Queue::all().zip(rings) {
+            // A full queue must not hold up the others.
+            self.write(SRRCTL.nth(queue), SRRCTL_2_KIB | SRRCTL_ONE_BUFFER | SRRCTL_DROP_WHEN_FULL);
+            self.change(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
+            self.start_ring(&RECEIVE, queue, ring, 0)?;
+            self.write(RECEIVE.tail.nth(queue), Place::default().previous().get());
+        }
+        // Reception must not start in the middle of a frame.
+        self.change(SECRXCTRL, 0, SECRXCTRL_HOLD)?;
+        self.wait_set("empty its receive path", SECRXSTAT, SECRXSTAT_EMPTY)?;
+        self.change(RXCTRL, 0, RXCTRL_ENABLE)?;
+        self.change(SECRXCTRL, SECRXCTRL_HOLD, 0)
+    }
+
+    fn start_ring(
+        &self,
+        direction: &Ring,
+        queue: Queue,
+        ring: &Descriptors<RING>,
+        control: u32,
+    ) -> Result<()> {
+        let [low, high, len] = [ring.bus_address(), ring.bus_address() >> 32, RING_BYTES as u64];
+        for (register, value) in [
+            (direction.base_low, low),
+            (direction.base_high, high),
+            (direction.len, len),
+            (direction.head, 0),
+            (direction.tail, 0),
+        ] {
+            self.write(register.nth(queue), (value & 0xffff_ffff) as u32);
+        }
+        self.write(direction.control.nth(queue), control | QUEUE_ENABLE);
+        self.wait_set("start a queue", direction.control.nth(queue), QUEUE_ENABLE).map(drop)
+    }
+
+    /// Receive-side scaling (7.1.2.8).
+    fn spread(&self, queues: usize, key: &[u8; 40]) {
+        for (register, &word) in RSSRK.all().zip(key.as_chunks().0) {
+            self.write(register, u32::from_le_bytes(word));
+        }
+        let mut turns = (0..).zip(0..queues).map(|(queue, _)| queue).cycle();
+        for register in RETA.all() {
+            self.write(register, u32::from_le_bytes([(); 4].map(|()| turns.next().unwrap_or(0))));
+        }
+        self.write(RXCSUM, RXCSUM_REPORT_HASH);
+        self.write(MRQC, MRQC_RSS | MRQC_HASH_FLOWS);
+    }
+
+    fn give_all_to_first(&self, buffers: Array<8>, mut amount: u32) {
+        buffers.all().for_each(|register| self.write(register, core::mem::take(&mut amount)));
+    }
+}

@@ -1,0 +1,113 @@
+//! A receive ring of pool buffers (7.1.6).
+
+use alloc::{boxed::Box, vec::Vec};
+use core::{
+    mem,
+    sync::atomic::{Ordering, fence},
+};
+
+use pinnace_dma::{
+    BUFFER_LEN, Batch, Checksum, Descriptors, DmaMemory, LinkError, Mapping, Packet, Pool,
+};
+
+use crate::{
+    Registers,
+    queues::{Place, RING},
+    registers::{Queue, RECEIVE, Register},
+    transmit::MIN_LEN,
+};
+
+/// Bits of the second word of a descriptor that the card has written back.
+const DONE: u64 = 1;
+const END_OF_PACKET: u64 = 1 << 1;
+const TRANSPORT_CHECKED: u64 = 1 << 5;
+const TRANSPORT_ERROR: u64 = 1 << 30;
+const LEN_SHIFT: u32 = 32;
+
+/// What the card wrote about a frame, read once.
+#[derive(Clone, Copy)]
+pub struct Report(u64);
+
+impl Report {
+    /// `None` while the card has the descriptor.
+    #[inline]
+    pub fn read(ring: &Descriptors<RING>, place: Place) -> Option<Self> {
+        let word = ring.status(place);
+        // The frame is looked at only after this.
+        fence(Ordering::Acquire);
+        (word & DONE != 0).then_some(Self(word))
+    }
+
+    /// `None` if it is nonsense. Every frame fits one buffer, since jumbo frames are off.
+    #[inline]
+    pub fn len(self) -> Option<usize> {
+        let len = (self.0 >> LEN_SHIFT & 0xffff) as usize;
+        (self.0 & END_OF_PACKET != 0 && (MIN_LEN..=BUFFER_LEN).contains(&len)).then_some(len)
+    }
+
+    /// The card takes UDP without a checksum for an error, so software judges those.
+    #[inline]
+    fn is_verified(self) -> bool {
+        self.0 & (TRANSPORT_CHECKED | TRANSPORT_ERROR) == TRANSPORT_CHECKED
+    }
+}
+
+pub struct Receiver {
+    pub ring: Descriptors<RING>,
+    /// The buffer of each descriptor.
+    posted: Box<[Packet; RING]>,
+    next: Place,
+    tail: Register,
+}
+
+impl Receiver {
+    /// `pool` is in `memory`'s mapping.
+    pub fn new(queue: Queue, memory: &mut DmaMemory, pool: &Pool) -> Option<Self> {
+        let mut ring = memory.take_descriptors()?;
+        let post = |place| {
+            let buffer = pool.take(BUFFER_LEN)?;
+            ring.write(place, memory.mapping().bus_address(buffer.as_ptr()), 0);
+            Some(buffer)
+        };
+        let posted = Place::all().map(post).collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        Some(Self { ring, posted, next: Place::default(), tail: RECEIVE.tail.nth(queue) })
+    }
+
+    pub fn has_frame(&self) -> bool {
+        Report::read(&self.ring, self.next).is_some()
+    }
+
+    /// Swaps each filled buffer for an empty one from `pool`.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        registers: &impl Registers,
+        memory: &Mapping,
+        pool: &Pool,
+        batch: &mut Batch,
+    ) -> Result<(), LinkError> {
+        let (mut next, mut outcome) = (self.next, Ok(()));
+        batch.fill(|| {
+            let report = Report::read(&self.ring, next)?;
+            let Some(len) = report.len() else {
+                outcome = Err(LinkError::Corrupt);
+                return None;
+            };
+            let empty = pool.take(BUFFER_LEN)?;
+            self.ring.write(next, memory.bus_address(empty.as_ptr()), 0);
+            let mut frame = mem::replace(&mut self.posted[next], empty);
+            next = next.next();
+            frame.truncate(len);
+            if report.is_verified() {
+                frame.offload_mut().checksum = Checksum::Verified;
+            }
+            Some(frame)
+        });
+        if mem::replace(&mut self.next, next) != next {
+            fence(Ordering::Release);
+            // One descriptor stays with the driver, or a full ring would look empty.
+            registers.write(self.tail, next.previous().get());
+        }
+        outcome
+    }
+}

@@ -1,0 +1,37 @@
+//! Passes every frame from each of two cards to the other, unchanged. With one card it
+//! sends every frame back.
+
+#![no_std]
+#![no_main]
+
+use pinnace_forward::{Meter, PERIOD, show_totals};
+use pinnace_ixgbe::{Error, Forwarder};
+use pinnace_runtime::{
+    cards::{self, Cards},
+    is_draining,
+    time::{self, Instant},
+};
+
+/// Bursts between looks at the clock and the tender.
+const ROUNDS: usize = 64;
+
+pinnace_runtime::main!(cards: forward);
+
+async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
+    let mut forwarder = Forwarder::start(cards, &mut memory)?;
+    let (mut meters, mut due) = (<[Meter; 2]>::default(), Instant::default());
+    while !is_draining() {
+        for _ in 0..ROUNDS {
+            if forwarder.run(|_, _| true)? == 0 {
+                break;
+            }
+        }
+        if due <= time::now() {
+            forwarder
+                .tend(|card, link, counted| meters[card].show(card, link, counted, time::now()))?;
+            due = time::now() + PERIOD;
+        }
+        time::timeout(due.since(time::now()), cards::pause(forwarder.may_sleep())).await;
+    }
+    Ok(forwarder.tend(|card, _, counted| show_totals(card, counted))?)
+}

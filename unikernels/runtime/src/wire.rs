@@ -1,0 +1,120 @@
+//! The guest's link: starts it if it is a card, and follows its state.
+
+use alloc::{boxed::Box, vec::Vec};
+use core::time::Duration;
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, LinkState, Mac, Pool};
+use pinnace_ixgbe::{Card, Port, Spread};
+use pinnace_time::Instant;
+
+use crate::{
+    cards::Cards,
+    console::Console,
+    platform::{Network, Platform},
+};
+
+const TEND_EVERY: Duration = Duration::from_millis(250);
+/// How long a link may take to come up before the guest starts without it.
+const NEGOTIATION: Duration = Duration::from_secs(5);
+const _: () = assert!(Port::memory_needed(1) <= pinnace_abi::DMA_PER_CARD);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this image drives an Intel 82599 itself, and there is none; give it one with --net vfio:PCIADDR"
+    )]
+    NoCard,
+    #[error("the image has no driver for this card; build it again with this version of pinnace")]
+    UnknownCard,
+    #[error(transparent)]
+    Driver(#[from] pinnace_ixgbe::Error),
+    #[error(transparent)]
+    Link(#[from] LinkError),
+}
+
+pub struct Wire {
+    pub link: Box<dyn Link>,
+    /// When to call [`tend`](Self::tend).
+    pub due: Instant,
+    state: Option<LinkState>,
+}
+
+impl Wire {
+    /// Returns the link's state if that is news.
+    pub fn tend(&mut self, now: Instant) -> Result<Option<LinkState>, LinkError> {
+        let state = self.link.tend()?;
+        self.due = if state.is_some() { now + TEND_EVERY } else { Instant::NEVER };
+        Ok(state.filter(|&state| self.state.replace(state) != Some(state)))
+    }
+}
+
+/// The cards come back apart if the guest drives them itself.
+pub fn open(
+    network: Network,
+    drives_cards: bool,
+    platform: &'static Platform,
+    console: &Console,
+) -> Result<(Wire, Option<Cards>), Error> {
+    let wire = |link| Wire { link, due: Instant::default(), state: None };
+    let (found, mut memory, mac) = match network {
+        Network::Link(_) if drives_cards => return Err(Error::NoCard),
+        Network::Link(link) => return Ok((wire(link), None)),
+        Network::Cards(found, ..) if found.is_empty() => return Err(Error::UnknownCard),
+        Network::Cards(found, memory, mac) => (found, memory, mac),
+    };
+    let clock = move || platform.now().since(Instant::default());
+    let cards = found.into_iter().map(|(registers, medium)| Card::open(registers, medium, clock));
+    let mut cards = cards.collect::<Result<Vec<_>, _>>()?;
+    if drives_cards {
+        cards.iter_mut().zip(mac).for_each(|(card, mac)| card.set_mac(mac));
+        return Ok((wire(Box::new(Nowhere)), Some(Cards { cards, memory })));
+    }
+    let chosen = first_connected(&mut cards, platform)?;
+    let mut card = cards.swap_remove(chosen);
+    mac.inspect(|&mac| card.set_mac(mac));
+    console.print_line(format_args!("Intel 82599 {}", card.mac()), || false);
+    Ok((wire(Box::new(Port::start(card, &mut memory, &Spread::NONE)?)), None))
+}
+
+/// The first card to have a link, or failing that the first of all.
+fn first_connected(cards: &mut [Card], platform: &Platform) -> Result<usize, LinkError> {
+    let deadline = platform.now() + NEGOTIATION;
+    while let now = platform.now()
+        && now < deadline
+    {
+        for (index, card) in cards.iter_mut().enumerate() {
+            if card.tend()?.is_up() {
+                return Ok(index);
+            }
+        }
+        platform.sleep(now, now + Duration::from_millis(20));
+    }
+    Ok(0)
+}
+
+/// The link of a guest that drives its cards itself.
+struct Nowhere;
+
+impl Link for Nowhere {
+    fn info(&self) -> LinkInfo {
+        LinkInfo {
+            mac: Mac::local([0; 6]),
+            mtu: 1500,
+            checksum_offload: true,
+            segmentation_offload: false,
+        }
+    }
+
+    fn receive(&mut self, _: &Pool, _: &mut Batch) -> Result<(), LinkError> {
+        Ok(())
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        while batch.pop().is_some() {}
+        Ok(())
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        true
+    }
+}
