@@ -65,6 +65,7 @@ pub fn check_card<R: Registers>(
     bench.segmentation()?;
     report(format_args!("segmentation: ok"));
 
+    bench.port.finish()?;
     (0..1000)
         .find(|_| bench.port.may_sleep())
         .ok_or(Error::Check("the driver would never sleep"))?;

@@ -9,7 +9,6 @@
 
 extern crate alloc;
 
-mod batch;
 mod counters;
 mod index;
 mod link;
@@ -23,12 +22,11 @@ mod pool;
 #[allow(unsafe_code)]
 mod registers;
 
-pub use batch::Batch;
 pub use index::Index;
 pub use link::{Link, LinkError, LinkInfo, LinkState};
 pub use mac::{Mac, MacError};
 pub use memory::{Buffers, Descriptors, DmaMemory, Mapping};
 pub use offload::{Checksum, Offload, Segmentation, VIRTIO_HEADER_LEN};
-pub use packet::{BUFFER_LEN, HEADROOM, MAX_FRAME, Packet};
+pub use packet::{BUFFER_LEN, Batch, Buffer, HEADROOM, MAX_FRAME, Packet};
 pub use pool::Pool;
 pub use registers::{Bar, Register, RegisterArray, Registers};

@@ -21,7 +21,8 @@ const PAGE: usize = 4096;
 pub struct Mapping {
     start: usize,
     len: usize,
-    bus: u64,
+    /// From an address of ours to the device's.
+    shift: u64,
     _owner: Rc<dyn Any>,
 }
 
@@ -36,7 +37,7 @@ impl Mapping {
     /// The address by which the device knows bytes that it [`holds`](Self::holds).
     #[inline]
     pub fn bus_address(&self, bytes: *const u8) -> u64 {
-        self.bus.wrapping_add(bytes.expose_provenance().wrapping_sub(self.start) as u64)
+        self.shift.wrapping_add(bytes.expose_provenance() as u64)
     }
 }
 
@@ -92,7 +93,9 @@ impl DmaMemory {
     /// `len` initialised bytes are at the page-aligned address `base` until `owner` is
     /// dropped, and nothing but the device uses them.
     pub unsafe fn mapped(base: NonNull<u8>, len: usize, bus: u64, owner: impl Any) -> Self {
-        let mapping = Mapping { start: base.addr().get(), len, bus, _owner: Rc::new(owner) };
+        let start = base.addr().get();
+        let mapping =
+            Mapping { start, len, shift: bus.wrapping_sub(start as u64), _owner: Rc::new(owner) };
         Self { base, len, mapping }
     }
 

@@ -2,18 +2,21 @@
 //!
 //! What describes a buffer is kept on the heap, where no device can change it.
 
-use alloc::{boxed::Box, rc::Rc, vec::Vec};
+mod batch;
+mod shelf;
+
 use core::{
-    any::Any,
     cell::Cell,
-    fmt, iter,
-    mem::{ManuallyDrop, MaybeUninit},
+    fmt,
     ops::{Deref, DerefMut},
     ptr::NonNull,
     slice,
 };
 
-use crate::{DmaMemory, Offload};
+pub use batch::Batch;
+pub(crate) use shelf::Shelf;
+
+use crate::{Checksum, Offload};
 
 /// Bytes in front of a new packet, for headers to be prepended into.
 pub const HEADROOM: usize = 64;
@@ -24,9 +27,10 @@ pub const BUFFER_LEN: usize = 2048;
 /// The longest frame: an Ethernet header, an IPv6 header and the largest payload.
 pub const MAX_FRAME: usize = 14 + 40 + 65_535;
 
-type FreeList = Cell<Option<NonNull<Slot>>>;
+/// The first free slot of a shelf. A dangling pointer ends the list.
+type FreeList = Cell<NonNull<Slot>>;
 
-/// One buffer. It belongs to one [`Packet`], or is on its shelf's free list.
+/// One buffer. It belongs to one [`Packet`] or [`Batch`], or is on its shelf's free list.
 struct Slot {
     /// The packet, which lies within the buffer and its headroom.
     data: NonNull<u8>,
@@ -35,99 +39,7 @@ struct Slot {
     /// Where the headroom ends.
     buffer: NonNull<u8>,
     home: NonNull<FreeList>,
-    next: Option<NonNull<Slot>>,
-}
-
-/// The buffers of one size. It does not move while it has packets, nor is it freed.
-struct Stock {
-    free: FreeList,
-    /// So many buffers have been zeroed, and their slots written.
-    made: Cell<usize>,
-    slots: NonNull<MaybeUninit<Slot>>,
-    count: usize,
-    bytes: NonNull<u8>,
-    capacity: usize,
-    _owners: [Box<dyn Any>; 2],
-}
-
-pub(crate) struct Shelf(ManuallyDrop<Rc<Stock>>);
-
-/// Room for `count` values, which lasts as long as the owner that comes with it.
-fn allocate<T: 'static>(count: usize) -> (NonNull<MaybeUninit<T>>, Box<dyn Any>) {
-    let mut room = Vec::<MaybeUninit<T>>::with_capacity(count);
-    (NonNull::new(room.as_mut_ptr()).unwrap_or(NonNull::dangling()), Box::new(room))
-}
-
-const fn stride(capacity: usize) -> usize {
-    HEADROOM.wrapping_add(capacity).wrapping_add(63) & !63
-}
-
-impl Shelf {
-    pub const fn footprint(count: usize, capacity: usize) -> usize {
-        (count * stride(capacity)).next_multiple_of(4096)
-    }
-
-    pub fn on_heap(count: usize, capacity: usize) -> Self {
-        let (bytes, owner) = allocate::<u8>(Self::footprint(count, capacity));
-        Self::new((bytes.cast(), owner), count, capacity)
-    }
-
-    pub fn in_memory(memory: &mut DmaMemory, count: usize, capacity: usize) -> Option<Self> {
-        Some(Self::new(memory.take(Self::footprint(count, capacity))?.into_raw(), count, capacity))
-    }
-
-    fn new((bytes, owner): (NonNull<u8>, Box<dyn Any>), count: usize, capacity: usize) -> Self {
-        let (slots, slots_owner) = allocate(count);
-        let (free, made, _owners) = (Cell::new(None), Cell::new(0), [owner, slots_owner]);
-        Self(ManuallyDrop::new(Stock { free, made, slots, count, bytes, capacity, _owners }.into()))
-    }
-
-    #[inline]
-    pub fn has_any(&self) -> bool {
-        self.0.free.get().is_some() || self.0.made.get() < self.0.count
-    }
-
-    #[inline]
-    pub fn take(&self, len: usize) -> Option<Packet> {
-        if len > self.0.capacity {
-            return None;
-        }
-        let mut packet = Packet(self.0.free.get().or_else(|| self.make())?);
-        let slot = packet.slot_mut();
-        self.0.free.set(slot.next);
-        (slot.data, slot.len, slot.offload) = (slot.buffer, len, Offload::default());
-        Some(packet)
-    }
-
-    #[cold]
-    fn make(&self) -> Option<NonNull<Slot>> {
-        let stock = &**self.0;
-        let (index, stride) = (stock.made.get(), stride(stock.capacity));
-        stock.made.set(index.checked_add(1).filter(|&made| made <= stock.count)?);
-        // SAFETY: there is room for `count` buffers and slots, and this pair is unused.
-        unsafe {
-            let (start, slot) =
-                (stock.bytes.add(index.wrapping_mul(stride)), stock.slots.add(index).cast());
-            start.write_bytes(0, stride);
-            let (buffer, home, offload) =
-                (start.add(HEADROOM), NonNull::from(&stock.free), Offload::default());
-            slot.write(Slot { data: buffer, len: 0, offload, buffer, home, next: None });
-            Some(slot)
-        }
-    }
-}
-
-impl Drop for Shelf {
-    /// Packets hold no count on their shelf, so that returning one can never call the
-    /// allocator. The price is that a shelf which still has packets out is leaked.
-    fn drop(&mut self) {
-        // SAFETY: no packet has a slot that is on the free list.
-        let free = iter::successors(self.0.free.get(), |slot| unsafe { slot.as_ref() }.next);
-        if free.count() == self.0.made.get() {
-            // SAFETY: nothing points into it any more, and it is dropped once.
-            unsafe { ManuallyDrop::drop(&mut self.0) }
-        }
-    }
+    next: NonNull<Slot>,
 }
 
 /// A frame in a buffer of its own, which returns to its pool when dropped.
@@ -171,6 +83,7 @@ impl Drop for Shelf {
 /// let first = bytes[0]; // It may be another packet's by now.
 /// # Some(first) }
 /// ```
+#[repr(transparent)]
 pub struct Packet(NonNull<Slot>);
 
 impl Packet {
@@ -228,6 +141,28 @@ impl Packet {
     }
 }
 
+/// A buffer of [`BUFFER_LEN`] bytes, for a device to fill. Until then it cannot be read.
+#[derive(Debug)]
+pub struct Buffer(Packet);
+
+impl Buffer {
+    /// Where the frame goes.
+    #[inline]
+    pub fn as_ptr(&self) -> *const u8 {
+        self.0.slot().buffer.as_ptr()
+    }
+
+    /// The frame that the device has put there.
+    #[inline]
+    pub fn into_packet(mut self, len: usize, verified: bool) -> Packet {
+        let checksum = if verified { Checksum::Verified } else { Checksum::Unverified };
+        let slot = self.0.slot_mut();
+        (slot.data, slot.len) = (slot.buffer, len.min(BUFFER_LEN));
+        slot.offload = Offload { checksum, segmentation: None };
+        self.0
+    }
+}
+
 impl Deref for Packet {
     type Target = [u8];
 
@@ -251,7 +186,7 @@ impl Drop for Packet {
     fn drop(&mut self) {
         // SAFETY: the shelf outlasts its packets, and neither leaves its thread.
         let home = unsafe { self.slot().home.as_ref() };
-        self.slot_mut().next = home.replace(Some(self.0));
+        self.slot_mut().next = home.replace(self.0);
     }
 }
 

@@ -1,9 +1,7 @@
 //! The pool that owns packet buffers while nobody else does.
 
-use alloc::rc::Rc;
-
 use crate::{
-    DmaMemory, Packet,
+    Buffer, DmaMemory, Packet,
     packet::{BUFFER_LEN, MAX_FRAME, Shelf},
 };
 
@@ -12,36 +10,50 @@ use crate::{
 /// It allocates only when it is made, and a buffer takes no memory until it is first
 /// used. Drop it after its packets: one that is dropped before them is never freed.
 #[derive(Clone)]
-pub struct Pool(Rc<[Shelf; 2]>);
+pub struct Pool {
+    small: Small,
+    large: Large,
+}
+
+type Small = Shelf<BUFFER_LEN>;
+type Large = Shelf<MAX_FRAME>;
 
 impl Pool {
     /// A pool of `small` buffers for ordinary frames and `large` for any frame.
     pub fn new(small: usize, large: usize) -> Self {
-        Self(Rc::new([Shelf::on_heap(small, BUFFER_LEN), Shelf::on_heap(large, MAX_FRAME)]))
+        Self { small: Small::on_heap(small), large: Large::on_heap(large) }
     }
 
     /// The same in memory that a device can reach. `None` if there is too little.
     pub fn in_memory(memory: &mut DmaMemory, small: usize, large: usize) -> Option<Self> {
-        let small = Shelf::in_memory(memory, small, BUFFER_LEN)?;
-        Some(Self(Rc::new([small, Shelf::in_memory(memory, large, MAX_FRAME)?])))
+        Some(Self {
+            small: Small::in_memory(memory, small)?,
+            large: Large::in_memory(memory, large)?,
+        })
     }
 
     /// The bytes that such a pool's buffers take.
     pub const fn footprint(small: usize, large: usize) -> usize {
-        Shelf::footprint(small, BUFFER_LEN) + Shelf::footprint(large, MAX_FRAME)
+        Small::footprint(small) + Large::footprint(large)
     }
 
     /// A packet of `len` bytes, which the caller must overwrite: they are left from
     /// an earlier packet. `None` if no buffer that large is free.
     #[inline]
     pub fn take(&self, len: usize) -> Option<Packet> {
-        self.0[usize::from(len > BUFFER_LEN)].take(len)
+        if len <= BUFFER_LEN { self.small.take(len) } else { self.large.take(len) }
+    }
+
+    /// A buffer for a device to receive into.
+    #[inline]
+    pub fn take_buffer(&self) -> Option<Buffer> {
+        self.small.take_buffer()
     }
 
     /// Whether a packet of any length can be taken.
     #[inline]
     pub fn has_every_size(&self) -> bool {
-        self.0.iter().all(Shelf::has_any)
+        self.small.has_any() && self.large.has_any()
     }
 }
 

@@ -168,7 +168,7 @@ impl Lane {
         self.next = next;
 
         let mut free = self.returned;
-        while let Some((_, last)) = self.departures.take_finished()? {
+        while let Some(last) = self.departures.take_finished()? {
             free = self.frees[last];
         }
         if out != self.departures.next {

@@ -22,6 +22,7 @@ mod port;
 mod queues;
 mod receive;
 mod registers;
+mod sender;
 mod sfp;
 mod statistics;
 mod transmit;

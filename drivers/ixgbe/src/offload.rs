@@ -22,14 +22,34 @@ const SEGMENT_LEN_SHIFT: u32 = 48;
 /// Fields of a data descriptor.
 const SEGMENT: u64 = 1 << 31;
 const SUM_IP: u64 = 1 << 40;
-const SUM_TRANSPORT: u64 = 1 << 41;
+pub const SUM_TRANSPORT: u64 = 1 << 41;
 
 /// How to send one frame.
 pub struct Work {
     /// The context descriptor that must be in force.
     pub context: Option<[u64; 2]>,
+    /// Other frames for which that context and a checksum are all the work.
+    pub shape: Option<Shape>,
     /// What each of its data descriptors says, apart from the length and the end.
     pub command: u64,
+}
+
+/// Where the headers of an untagged frame are.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    ethertype: [u8; 2],
+    checksum: (u16, u16),
+    /// The end of the headers.
+    least_len: usize,
+}
+
+impl Shape {
+    #[inline]
+    pub fn suits(self, frame: &[u8], start: u16, offset: u16) -> bool {
+        (start, offset) == self.checksum
+            && frame.len() >= self.least_len
+            && frame.get(12..14) == Some(&self.ethertype)
+    }
 }
 
 /// Works out the descriptors, and puts the headers into the form that segmentation
@@ -38,8 +58,9 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
     let fits = |len: usize| (MIN_LEN..=MAX_LEN).contains(&len).then_some(());
     let Checksum::Partial { start, offset } = offload.checksum else {
         fits(frame.len()).filter(|()| offload.segmentation.is_none())?;
-        return Some(Work { context: None, command: transmit::command(frame.len()) });
+        return Some(Work { context: None, shape: None, command: transmit::command(frame.len()) });
     };
+    let checksum = (start, offset);
     let (start, tagged) = (usize::from(start), *frame.get(12..14)? == VLAN);
     let (mac_len, kind) = if tagged { (18, frame.get(16..18)?) } else { (14, frame.get(12..14)?) };
     let ipv4 = kind == IPV4;
@@ -58,7 +79,9 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
     let Some(cut) = offload.segmentation else {
         fits(whole_len)?;
         let command = transmit::command(whole_len) | SUM_TRANSPORT;
-        return Some(Work { context: Some([lengths, kinds]), command });
+        let ethertype = if ipv4 { IPV4 } else { IPV6 };
+        let shape = (!tagged).then_some(Shape { ethertype, checksum, least_len: start + least });
+        return Some(Work { context: Some([lengths, kinds]), shape, command });
     };
 
     let transport_len = u16::try_from(transport.len()).ok().filter(|_| protocol == IS_TCP)?;
@@ -80,6 +103,7 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
     let sums = SUM_TRANSPORT | if ipv4 { SUM_IP } else { 0 };
     Some(Work {
         context: Some([lengths, kinds | sizes]),
+        shape: None,
         command: transmit::command(payload_len) | SEGMENT | sums,
     })
 }

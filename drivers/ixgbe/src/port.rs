@@ -9,7 +9,7 @@ use crate::{
     queues::{RING, RING_BYTES},
     receive::Receiver,
     registers::{QUEUES, Queue},
-    transmit::Sender,
+    sender::Sender,
 };
 
 /// Received frames that the caller may hold at once.

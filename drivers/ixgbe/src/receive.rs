@@ -6,9 +6,7 @@ use core::{
     sync::atomic::{Ordering, fence},
 };
 
-use pinnace_dma::{
-    BUFFER_LEN, Batch, Checksum, Descriptors, DmaMemory, LinkError, Mapping, Packet, Pool,
-};
+use pinnace_dma::{BUFFER_LEN, Batch, Buffer, Descriptors, DmaMemory, LinkError, Mapping, Pool};
 
 use crate::{
     Registers,
@@ -55,7 +53,7 @@ impl Report {
 pub struct Receiver {
     pub ring: Descriptors<RING>,
     /// The buffer of each descriptor.
-    posted: Box<[Packet; RING]>,
+    posted: Box<[Buffer; RING]>,
     next: Place,
     tail: Register,
 }
@@ -65,7 +63,7 @@ impl Receiver {
     pub fn new(queue: Queue, memory: &mut DmaMemory, pool: &Pool) -> Option<Self> {
         let mut ring = memory.take_descriptors()?;
         let post = |place| {
-            let buffer = pool.take(BUFFER_LEN)?;
+            let buffer = pool.take_buffer()?;
             ring.write(place, memory.mapping().bus_address(buffer.as_ptr()), 0);
             Some(buffer)
         };
@@ -78,7 +76,7 @@ impl Receiver {
     }
 
     /// Swaps each filled buffer for an empty one from `pool`.
-    #[inline]
+    #[inline(never)]
     pub fn receive(
         &mut self,
         registers: &impl Registers,
@@ -93,15 +91,11 @@ impl Receiver {
                 outcome = Err(LinkError::Corrupt);
                 return None;
             };
-            let empty = pool.take(BUFFER_LEN)?;
+            let empty = pool.take_buffer()?;
             self.ring.write(next, memory.bus_address(empty.as_ptr()), 0);
-            let mut frame = mem::replace(&mut self.posted[next], empty);
+            let filled = mem::replace(&mut self.posted[next], empty);
             next = next.next();
-            frame.truncate(len);
-            if report.is_verified() {
-                frame.offload_mut().checksum = Checksum::Verified;
-            }
-            Some(frame)
+            Some(filled.into_packet(len, report.is_verified()))
         });
         if mem::replace(&mut self.next, next) != next {
             fence(Ordering::Release);

@@ -1,4 +1,4 @@
-//! A transmit ring, which holds each pool buffer until the card has read it (7.2.3).
+//! A transmit ring's descriptors, and which of them the card has read (7.2.3).
 
 use alloc::boxed::Box;
 use core::{
@@ -6,12 +6,10 @@ use core::{
     time::Duration,
 };
 
-use pinnace_dma::{
-    Batch, Checksum, Descriptors, DmaMemory, LinkError, MAX_FRAME, Mapping, Packet, Pool,
-};
+use pinnace_dma::{Descriptors, DmaMemory, LinkError};
 
 use crate::{
-    Registers, offload,
+    Registers,
     queues::{Place, RING},
     registers::{Queue, TRANSMIT},
 };
@@ -20,16 +18,12 @@ use crate::{
 pub const MIN_LEN: usize = 17;
 /// With a VLAN tag, and without the CRC.
 pub const MAX_LEN: usize = 1518;
-/// One descriptor takes 15.5 KiB at most.
-const PIECE_LEN: usize = 15 << 10;
-/// A context, and the pieces of the longest frame.
-const MOST_DESCRIPTORS: usize = 1 + MAX_FRAME.div_ceil(PIECE_LEN);
 /// A card that sends nothing for this long while its link is up has hung.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Fields of the second word of a data descriptor.
 const DATA: u64 = 3 << 20;
-const END_OF_PACKET: u64 = 1 << 24;
+pub const END_OF_PACKET: u64 = 1 << 24;
 const ADD_CRC: u64 = 1 << 25;
 const REPORT: u64 = 1 << 27;
 pub const ADVANCED: u64 = 1 << 29;
@@ -73,6 +67,12 @@ impl Bursts {
         self.oldest == self.next
     }
 
+    /// The place that must stay unwritten, or a full ring would look empty.
+    #[inline]
+    pub fn limit(&self) -> Place {
+        self.oldest.previous()
+    }
+
     /// Hands over the descriptors from `next` up to `end`. `word` is the last one's second.
     #[inline]
     pub fn send(&mut self, registers: &impl Registers, end: Place, word: u64) {
@@ -86,17 +86,17 @@ impl Bursts {
         !self.is_empty() && self.ring.status(self.ends[self.oldest]) & DONE != 0
     }
 
-    /// The first and the last descriptor of the oldest burst, if the card has finished it.
+    /// The last descriptor of the oldest burst, if the card has finished it.
     #[inline]
-    pub fn take_finished(&mut self) -> Result<Option<(Place, Place)>, LinkError> {
-        let (first, last) = (self.oldest, self.ends[self.oldest]);
+    pub fn take_finished(&mut self) -> Result<Option<Place>, LinkError> {
+        let last = self.ends[self.oldest];
         match self.ring.status(last) {
             word if self.is_empty() || word & DONE == 0 => Ok(None),
             u64::MAX => Err(LinkError::Corrupt),
             _ => {
                 fence(Ordering::Acquire);
                 (self.oldest, self.moved) = (last.next(), true);
-                Ok(Some((first, last)))
+                Ok(Some(last))
             }
         }
     }
@@ -113,118 +113,4 @@ impl Bursts {
             Ok(())
         }
     }
-}
-
-pub struct Sender {
-    pub bursts: Bursts,
-    /// Each frame, at its last descriptor.
-    held: Box<[Option<Packet>; RING]>,
-    /// The context descriptor in force.
-    context: [u64; 2],
-    /// Frames that asked for what the card cannot do.
-    pub refused: u64,
-}
-
-impl Sender {
-    pub fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let held = Box::new([const { None }; _]);
-        Some(Self { bursts: Bursts::new(memory)?, held, context: [0; 2], refused: 0 })
-    }
-
-    /// Returns the buffers that the card has read to their pools.
-    #[inline]
-    pub fn reclaim(&mut self) -> Result<(), LinkError> {
-        while let Some((mut place, last)) = self.bursts.take_finished()? {
-            loop {
-                self.held[place] = None;
-                if place == last {
-                    break;
-                }
-                place = place.next();
-            }
-        }
-        Ok(())
-    }
-
-    /// A frame that is not in `memory` is copied into a buffer of `pool`, which is.
-    #[inline]
-    pub fn transmit(
-        &mut self,
-        registers: &impl Registers,
-        memory: &Mapping,
-        pool: &Pool,
-        batch: &mut Batch,
-    ) {
-        let (mut next, mut word) = (self.bursts.next, 0);
-        let limit = self.bursts.oldest.previous();
-        while limit.since(next) >= MOST_DESCRIPTORS
-            && let Some(frame) = batch.front()
-        {
-            let offload = frame.offload();
-            let plain = !matches!(offload.checksum, Checksum::Partial { .. })
-                && offload.segmentation.is_none();
-            if plain && (MIN_LEN..=MAX_LEN).contains(&frame.len()) && memory.holds(frame) {
-                word = whole(frame.len());
-                self.bursts.ring.write(next, memory.bus_address(frame.as_ptr()), word);
-                self.held[next] = batch.pop();
-                next = next.next();
-                continue;
-            }
-            let Some(frame) = pop_within_reach(batch, memory, pool) else { break };
-            match self.describe(frame, memory, next) {
-                Some(written) => (next, word) = written,
-                None => self.refused = self.refused.wrapping_add(1),
-            }
-        }
-        if next != self.bursts.next {
-            self.bursts.send(registers, next, word);
-        }
-    }
-
-    /// Writes any frame's descriptors from `next` on. Returns the place after them, and
-    /// the last one's second word.
-    #[inline(never)]
-    fn describe(
-        &mut self,
-        mut frame: Packet,
-        memory: &Mapping,
-        mut next: Place,
-    ) -> Option<(Place, u64)> {
-        let (offload, ring, mut word) = (*frame.offload(), &mut self.bursts.ring, 0);
-        let work = offload::prepare(&mut frame, offload)?;
-        if let Some(context) = work.context.filter(|&context| context != self.context) {
-            ring.write(next, context[0], context[1]);
-            (self.context, next) = (context, next.next());
-        }
-        for piece in frame.chunks(PIECE_LEN) {
-            word = work.command | piece.len() as u64;
-            ring.write(next, memory.bus_address(piece.as_ptr()), word);
-            next = next.next();
-        }
-        ring.set_status(next.previous(), word | END_OF_PACKET);
-        self.held[next.previous()] = Some(frame);
-        Some((next, word | END_OF_PACKET))
-    }
-}
-
-/// `None` leaves the frame in the batch until a buffer is free.
-#[inline]
-fn pop_within_reach(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option<Packet> {
-    let frame = batch.front()?;
-    if memory.holds(frame) {
-        return batch.pop();
-    }
-    let copy = copy(frame, pool)?;
-    batch.pop().map(|_| copy)
-}
-
-/// Headers can make a packet longer than any frame. Its empty copy is then refused.
-#[inline(never)]
-fn copy(frame: &Packet, pool: &Pool) -> Option<Packet> {
-    let mut copy = pool.take(if frame.len() > MAX_FRAME { 0 } else { frame.len() })?;
-    if copy.len() == frame.len() {
-        copy.copy_from_slice(frame);
-    }
-    *copy.offload_mut() = *frame.offload();
-    Some(copy)
 }

@@ -8,6 +8,7 @@
 mod backend;
 mod bed;
 mod client;
+pub mod lab;
 mod process;
 
 use std::{

@@ -41,9 +41,23 @@ impl Ended {
 impl Process {
     /// Starts it.
     pub fn start(command: &mut Command) -> Self {
+        Self::with_input(command, Stdio::null())
+    }
+
+    /// Starts it, for lines to be typed to.
+    pub fn interactive(command: &mut Command) -> Self {
+        Self::with_input(command, Stdio::piped())
+    }
+
+    /// Types a line to it. If it has ended, whoever waits for its answer says so.
+    pub fn type_line(&self, line: &str) {
+        let _ = writeln!(self.child.stdin.as_ref().unwrap(), "{line}");
+    }
+
+    fn with_input(command: &mut Command, input: Stdio) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         let stream = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stdout(stream()).stderr(stream()).spawn();
+        let child = command.stdin(input).stdout(stream()).stderr(stream()).spawn();
         let child =
             child.unwrap_or_else(|error| panic!("this suite cannot run {command:?}: {error}"));
         Self { child, log }
@@ -79,6 +93,11 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Whether it still runs.
+    pub fn is_alive(&self) -> bool {
+        status_field(self.id(), "State").is_some_and(|state| !state.starts_with('Z'))
+    }
+
     /// What it has printed so far.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
@@ -88,13 +107,18 @@ impl Process {
     #[track_caller]
     pub fn wait_for(&self, words: &str) -> String {
         eventually(words, || {
-            let alive =
-                status_field(self.id(), "State").is_some_and(|state| !state.starts_with('Z'));
+            let alive = self.is_alive();
             let text = self.text();
             let rest = text.split_once(words).and_then(|(_, rest)| rest.split_once('\n'));
             assert!(alive || rest.is_some(), "it ended without printing {words:?}:\n{text}");
             rest.map(|(line, _)| line.to_owned())
         })
+    }
+
+    /// Waits until it has printed `words` so many times.
+    #[track_caller]
+    pub fn wait_for_count(&self, words: &str, count: usize) {
+        eventually(words, || (self.text().matches(words).count() >= count).then_some(()));
     }
 
     /// Asks a running `pinnace` for its counters.

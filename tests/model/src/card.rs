@@ -24,7 +24,7 @@ const LINK_UP_10G: u32 = 0xf000_0000;
 const MDI_COMMAND: u32 = 1 << 30;
 const PHY_0_SEMAPHORE: u32 = 1 << 1;
 
-/// A ready bit shows on the third look, or after this long: no driver sees it at once.
+/// No driver sees a ready bit at once.
 const SETTLING: Duration = Duration::from_millis(1);
 const NEGOTIATION: Duration = Duration::from_millis(30);
 
@@ -33,6 +33,12 @@ const NEGOTIATION: Duration = Duration::from_millis(30);
 pub enum Fault {
     /// The cable is out.
     Unplugged,
+    /// The SFP+ cage is empty, and has lost its set-up.
+    EmptyCage,
+    /// The firmware holds every semaphore.
+    BusyFirmware,
+    /// One bit of the EEPROM is wrong.
+    DamagedEeprom,
     /// The card has dropped off the bus, and reads as all ones.
     Vanished,
     /// The ready bits of the register at this offset never come.
@@ -61,7 +67,8 @@ pub struct Card {
     pub(crate) config: Config,
     pub(crate) interrupts: Interrupts,
     pub(crate) contexts: Vec<[Option<Context>; 2]>,
-    pub(crate) settling: Duration,
+    /// A ready bit shows on the third look, or after this long.
+    pub settling: Duration,
     kind: Kind,
     fault: Option<Fault>,
     values: Vec<u32>,
@@ -143,6 +150,9 @@ impl Card {
     /// Starts a fault, or ends it.
     pub fn inject(&mut self, fault: Option<Fault>) {
         self.fault = fault;
+        if fault == Some(Fault::EmptyCage) {
+            self.analog_setup.clear();
+        }
         self.tick();
     }
 
@@ -168,6 +178,11 @@ impl Card {
         }
         let delivered = self.deliver_interrupts();
         self.note(delivered);
+    }
+
+    /// Whether it would write a frame that arrived into memory.
+    pub fn is_receiving(&self) -> bool {
+        self.get(RXCTRL) & 1 != 0
     }
 
     pub(crate) fn link_is_up(&self) -> bool {
@@ -233,6 +248,11 @@ impl Card {
             _ if access == Access::Counter => self.set(offset, 0),
             // Reading it takes it.
             SWSM => self.set(SWSM, value | 1),
+            SW_FW_SYNC if self.fault == Some(Fault::BusyFirmware) => return value | 0x3e0,
+            EERD if self.fault == Some(Fault::DamagedEeprom) && value & 0xfffc == 4 => {
+                return value ^ 1 << 16;
+            }
+            ESDP if self.fault == Some(Fault::EmptyCage) => {}
             ESDP if self.kind == Kind::Sfp => return value | MODULE_PRESENT,
             I2CCTL => {
                 return value & 0xa
@@ -294,7 +314,9 @@ impl Card {
                 "SW_FW_SYNC without SWESMBI".into()
             })?,
             I2CCTL if self.kind == Kind::Sfp => {
-                self.module.step(value & 2 != 0, value & 8 != 0);
+                if self.fault != Some(Fault::EmptyCage) {
+                    self.module.step(value & 2 != 0, value & 8 != 0);
+                }
                 require(self.get(SW_FW_SYNC) & PHY_0_SEMAPHORE != 0, Rule::Semaphore, || {
                     "I2C without the PHY's semaphore".into()
                 })?;

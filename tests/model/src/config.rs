@@ -3,6 +3,7 @@
 use crate::{Card, Kind, VECTORS};
 
 const COMMAND: usize = 4;
+const FUNCTION_RESET: usize = 0xa9;
 const MSI_X_CONTROL: usize = 0x72;
 
 pub struct Config {
@@ -41,9 +42,9 @@ impl Config {
             (0x70, (VECTORS - 1) << 16 | 0xa011),
             (0x74, 4),
             (0x78, 0x2004),
-            // A PCI Express endpoint with eight lanes at 5 GT/s.
+            // A PCI Express endpoint with a function-level reset, and eight lanes at 5 GT/s.
             (0xa0, 0x0002_0010),
-            (0xa4, 0x0000_8002),
+            (0xa4, 0x1000_8002),
             (0xa8, 0x0000_2810),
             (0xac, 0x82),
             (0xb0, 0x82 << 16),
@@ -78,6 +79,13 @@ impl Card {
     pub fn write_config(&mut self, offset: usize, bytes: &[u8]) {
         for ((at, old), new) in self.config.bytes.iter_mut().enumerate().skip(offset).zip(bytes) {
             *old = *old & !writable(at) | new & writable(at);
+        }
+        if FUNCTION_RESET
+            .checked_sub(offset)
+            .and_then(|at| bytes.get(at))
+            .is_some_and(|byte| byte & 0x80 != 0)
+        {
+            self.power_on();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Serves the model to QEMU over vfio-user, with a TAP as the other end of its cable.
 //!
-//! It prints each different violation once, and a summary when QEMU hangs up.
+//! It prints each different violation once, each start and stop, and a summary when QEMU hangs up.
 
 #![forbid(unsafe_code)]
 
@@ -58,7 +58,15 @@ impl Shared {
     /// Does something to the card, and passes on all that comes of it.
     fn with(&self, act: impl FnOnce(&mut Card)) {
         let Bench { card, vectors, seen, totals } = &mut *self.lock();
+        let was_receiving = card.is_receiving();
         act(card);
+        match (was_receiving, card.is_receiving()) {
+            (false, true) => {
+                println!("receiving, with {} KiB in reach", card.memory.mapped_len() >> 10)
+            }
+            (true, false) => println!("stopped"),
+            _ => {}
+        }
         for frame in card.sent.drain(..) {
             totals[0] +=
                 usize::from(rustix::io::write(&self.tap, &[&HEADER[..], &frame].concat()).is_ok());

@@ -45,6 +45,11 @@ impl Memory {
         Ok(())
     }
 
+    /// How many bytes the card can reach.
+    pub fn mapped_len(&self) -> u64 {
+        self.mappings.iter().map(|(start, mapping)| mapping.end - start).sum()
+    }
+
     /// Takes these addresses away.
     pub fn unmap(&mut self, Range { start, end }: Range<u64>) {
         while let Some((&first, mapping)) =

@@ -1,13 +1,13 @@
 //! The 82599 model, against drivers that we did not write.
 
-#![cfg(test)]
+use std::{fs, io::Write, net::Shutdown, thread};
 
-use std::{fs, io::Write, net::Shutdown, path::Path, thread};
+use pinnace_e2e::{Bed, Client, GUEST, Process, lab, noise};
 
-use pinnace_e2e::{Bed, Client, GUEST, Process, noise};
+use crate::assert_only;
 
 /// What Linux and DPDK do in ordinary use that the card does not allow.
-const IN_USE: [&str; 1] = [
+pub const IN_USE: [&str; 1] = [
     // They work out a water mark for packet buffers of no size, and the subtraction wraps.
     "ReservedBits: FCRTH 0x7ff80000",
 ];
@@ -24,26 +24,14 @@ const IN_SELF_TEST: [&str; 8] = [
     "reception enabled without draining the security block",
 ];
 
-#[track_caller]
-fn assert_only(printed: &str, allowed: &[&str]) {
-    let violations = printed.lines().filter(|line| line.starts_with("violation "));
-    let others: Vec<_> =
-        violations.filter(|line| !allowed.iter().any(|words| line.contains(words))).collect();
-    assert!(others.is_empty(), "{others:#?}");
-}
-
 /// The model, and a machine that runs `script` with it.
 fn lab(bed: &Bed, kind: &str, script: &str) -> [Process; 2] {
-    let model = bed.start(&format!("model-82599 {kind} card.socket tap0 unplugged"));
-    model.wait_for("listening on ");
-    let mut command = bed.command("bash");
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../nested"));
-    [model, Process::start(command.arg("--card").arg(bed.path("card.socket")).arg(script))]
+    [bed.card(kind), Process::start(&mut lab::linux(&[bed], script))]
 }
 
 fn linux_drives(kind: &str) {
     let (bed, data) = (Bed::new(), noise(2 << 20));
-    let [model, machine] = lab(&bed, kind, "tests/lab/linux");
+    let [model, machine] = lab(&bed, kind, "linux");
     machine.wait_for("\nstep: echoing");
     for address in [(GUEST, 4), ("fd00::2", 6)] {
         let mut client = Client::connect(address);
@@ -83,7 +71,7 @@ fn linux_drives_the_card_with_an_sfp_cable() {
 #[test]
 fn dpdk_answers_pings_through_vfio_and_hears_the_cable_go() {
     let bed = Bed::new();
-    let [model, machine] = lab(&bed, "backplane", "tests/lab/dpdk");
+    let [model, machine] = lab(&bed, "backplane", "dpdk");
     machine.wait_for("\nstep: echoing");
     // More than its rings hold, so that they wrap.
     bed.ok(&format!("ping -q -c 600 -i 0.005 -w 100 -s 1400 {GUEST}"));

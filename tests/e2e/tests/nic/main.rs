@@ -1,0 +1,44 @@
+//! The 82599 model under other people's drivers, and our images on that model.
+
+#![cfg(test)]
+
+mod bare_metal;
+mod no_panic;
+mod others;
+mod passthrough;
+
+use std::fs;
+
+use pinnace_e2e::{Bed, GUEST, noise};
+
+/// Enough for every ring to wrap several times.
+const LARGE_LEN: usize = 4 << 20;
+
+#[track_caller]
+fn assert_only(printed: &str, allowed: &[&str]) {
+    let violations = printed.lines().filter(|line| line.starts_with("violation "));
+    let others: Vec<_> =
+        violations.filter(|line| !allowed.iter().any(|words| line.contains(words))).collect();
+    assert!(others.is_empty(), "{others:#?}");
+}
+
+/// Packs `site.img`, with a large file.
+fn pack_site(bed: &Bed) {
+    bed.write("site/large.bin", noise(LARGE_LEN));
+    bed.ok("pinnace build site -o site.img");
+}
+
+/// Fetches that file with Linux's TCP, which checks each checksum that the card made.
+#[track_caller]
+fn download(bed: &Bed, host: &str) {
+    assert!(bed.curl(&format!("http://{host}/large.bin")).body == noise(LARGE_LEN));
+}
+
+/// Pulls the cable and puts it back. `wait_for` waits for the guest to print something.
+fn flap(bed: &Bed, wait_for: impl Fn(&str)) {
+    bed.write("unplugged", "");
+    wait_for("The link is down; check the cable");
+    assert_ne!(bed.run(&format!("ping -c 1 -W 0.2 {GUEST}")).status, Some(0));
+    fs::remove_file(bed.path("unplugged")).unwrap();
+    bed.ok(&format!("ping -c 1 -i 0.2 -w 60 {GUEST}"));
+}

@@ -1,0 +1,262 @@
+//! Our images on the model, through Linux's vfio-pci and an emulated IOMMU.
+//!
+//! Booting the machine is dear, so one test goes through a card's whole life on it.
+
+use std::{
+    fs,
+    io::{self, Write},
+    net::{Shutdown, TcpListener},
+    thread,
+};
+
+use pinnace_e2e::{Bed, Client, GUEST, Process, built, lab::Shell, noise};
+
+use crate::{assert_only, download, flap, others::IN_USE, pack_site};
+
+const FIRST: &str = "0000:01:00.0";
+const SECOND: &str = "0000:02:00.0";
+/// The virtio device in the second card's group.
+const NEIGHBOUR: &str = "0000:02:00.1";
+const AS_USER: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
+const ADDRESSES: &str = "--ip 10.0.0.2/24 --ip fd00::2/64";
+
+struct Lab {
+    shell: Shell,
+    bed: Bed,
+    model: Process,
+}
+
+#[test]
+fn a_card_is_bound_used_in_every_way_and_given_back() {
+    // The far end of the second card's wire is a machine that echoes.
+    let far = Bed::new();
+    far.ok("ip address add 10.0.0.9/24 dev tap0");
+    far.ok("ip address delete fd00::1/64 dev tap0");
+    far.ok("sysctl -w net.ipv4.conf.tap0.promote_secondaries=1");
+    far.ok("ip address delete 10.0.0.1/24 dev tap0");
+    let (far_model, echo) = (far.card("backplane"), TcpListener::bind("10.0.0.9:7").unwrap());
+
+    let bed = Bed::new();
+    pack_site(&bed);
+    // The machine has a /tmp of its own.
+    let shared = tempfile::tempdir_in(built("")).unwrap();
+    for name in ["forward", "stray-dma", "site"] {
+        if name != "site" {
+            bed.pack_guest(name);
+        }
+        fs::copy(bed.path(format!("{name}.img")), shared.path().join(format!("{name}.img")))
+            .unwrap();
+    }
+    let model = bed.card("backplane");
+    let lab = Lab { shell: Shell::boot(&[&bed, &far], ""), bed, model };
+    let pinnace = built("release/pinnace");
+    lab.shell.ok(
+        &format!(
+            "cp {:?}/* {pinnace:?} /tmp && cd /tmp && chmod a+r *.img && PATH=/tmp:$PATH",
+            shared.path()
+        ),
+        &[],
+    );
+
+    lab.binding();
+    lab.refusals();
+    lab.shell.ok(
+        &format!("{AS_USER} pinnace nic check {FIRST}"),
+        &["link: up at 10000", "The driver works"],
+    );
+    lab.serving_as_a_process();
+    lab.serving_under_kvm();
+    lab.forwarding(&echo);
+    assert_only(&lab.model.text(), &IN_USE);
+    lab.stray_dma();
+    lab.unbinding();
+    assert_only(&far_model.text(), &IN_USE);
+}
+
+#[test]
+fn a_machine_that_does_not_remap_interrupts_is_refused() {
+    let bed = Bed::new();
+    let _model = bed.card("backplane");
+    let (shell, pinnace) = (Shell::boot(&[&bed], "intremap=off"), built("release/pinnace"));
+    shell.ok(&format!("{pinnace:?} nic bind {FIRST}"), &[]);
+    let run = format!("{pinnace:?} run --net vfio:{FIRST}");
+    shell.run(&run).assert(1, &["does not remap interrupts"]);
+    shell.ok("echo Y >/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts", &[]);
+    shell.run(&run).assert(1, &["write N to", "allow_unsafe_interrupts"]);
+}
+
+impl Lab {
+    #[track_caller]
+    fn refused(&self, line: &str, words: &[&str]) {
+        self.shell.run(line).assert(1, words);
+    }
+
+    /// Starts `pinnace run` as an ordinary user, and waits until it prints `words`.
+    fn start(&self, arguments: &str, words: &str) {
+        self.shell.ok(
+            &format!("rm -f log; {AS_USER} pinnace run {arguments} >log 2>&1 & tender=$!"),
+            &[],
+        );
+        self.shell.wait_for("log", words);
+    }
+
+    /// Ends it with a signal, and checks that the card stops. Returns its status and output.
+    fn end(&self, kill: &str) -> pinnace_e2e::Ended {
+        let stops = self.model.text().matches("stopped").count();
+        let ended =
+            self.shell.run(&format!("{kill}; wait $tender; status=$?; cat log; (exit $status)"));
+        self.model.wait_for_count("stopped", stops + 1);
+        ended
+    }
+
+    fn binding(&self) {
+        let shell = &self.shell;
+        let listed = shell.ok("pinnace nic list", &[]);
+        let row = |card| {
+            Vec::from_iter(
+                listed.lines().find(|it| it.starts_with(card)).unwrap().split_whitespace(),
+            )
+        };
+        assert_eq!(
+            [&row(FIRST)[1..3], &row(FIRST)[4..]].concat(),
+            ["8086:10f8", "ixgbe", "eth0", "can", "be", "bound"]
+        );
+        assert!(
+            row(SECOND)
+                .join(" ")
+                .ends_with(&format!("shares its group with {NEIGHBOUR} (driver virtio-pci)"))
+        );
+
+        self.refused(
+            &format!("pinnace run --net vfio:{FIRST}"),
+            &["not bound", "pinnace nic bind"],
+        );
+        self.refused(&format!("{AS_USER} pinnace nic bind {FIRST}"), &["sudo"]);
+        self.refused(&format!("pinnace nic bind {FIRST} --user no-such-user"), &["no user"]);
+        self.refused(&format!("pinnace nic bind {NEIGHBOUR}"), &["1af4:", "not an Intel 82599"]);
+        self.refused("pinnace nic bind 7f:00.0", &["no PCI device 0000:7f:00.0"]);
+        // The model inserts no tags.
+        shell.ok("ethtool -K eth0 txvlan off", &[]);
+        shell.ok("ip link set eth0 up && ip link add link eth0 name lan up type vlan id 7", &[]);
+        shell.ok("ip route add 192.0.2.0/24 dev lan", &[]);
+        self.refused(&format!("pinnace nic bind {FIRST}"), &["192.0.2.0/24", "\"lan\"", "--force"]);
+        shell.ok(&format!("pinnace nic bind {FIRST} --force"), &["for root"]);
+        self.refused(
+            &format!("{AS_USER} pinnace run --net vfio:{FIRST}"),
+            &["may not open", "--user"],
+        );
+        shell.ok(
+            &format!("SUDO_USER=nobody pinnace nic bind {FIRST} && pinnace nic list"),
+            &["for nobody", "ready"],
+        );
+    }
+
+    fn refusals(&self) {
+        let shell = &self.shell;
+        shell.ok(&format!("pinnace nic bind {SECOND} --user nobody"), &["warning", NEIGHBOUR]);
+        let ended = shell.run(&format!("{AS_USER} pinnace run --net vfio:{SECOND}"));
+        ended.assert(1, &[&format!("with {NEIGHBOUR} (driver virtio-pci);")]);
+        // Its bridge stays in the group, with its driver.
+        shell.ok(&format!("echo {NEIGHBOUR} >/sys/bus/pci/drivers/virtio-pci/unbind"), &[]);
+        shell.ok(
+            &format!("readlink /sys/bus/pci/devices/{SECOND}/iommu_group/devices/*/driver"),
+            &["pcieport"],
+        );
+
+        let limited = format!("prlimit --memlock=65536 {AS_USER} pinnace run --net vfio:{FIRST}");
+        self.refused(&limited, &["needs 4194304 bytes", "allowed 65536", "ulimit -l 4096"]);
+    }
+
+    fn serving_as_a_process(&self) {
+        let (shell, bed) = (&self.shell, &self.bed);
+        self.start(&format!("site.img --net vfio:{FIRST} {ADDRESSES}"), "Serving on");
+        assert!(
+            self.model.text().ends_with("receiving, with 4096 KiB in reach\n"),
+            "{}",
+            self.model.text()
+        );
+        download(bed, GUEST);
+        flap(bed, |words| shell.wait_for("log", words));
+        download(bed, "[fd00::2]");
+
+        // One child, with the card's registers and no descriptor that leads to it.
+        shell.ok("guest=$(echo $(cat /proc/$tender/task/*/children))", &[]);
+        let held = shell.ok(
+            "ls -l /proc/$guest/fd | grep -o 'anon_inode.*' | sort; ls /proc/$guest/fd | wc -l",
+            &[],
+        );
+        assert_eq!(held, "anon_inode:[eventfd]\nanon_inode:[eventpoll]\n2\n");
+        shell.ok(
+            "cat /proc/$guest/maps /proc/$guest/status",
+            &["vfio-device", "pinnace-dma", "Seccomp:\t2"],
+        );
+        self.refused(
+            &format!("{AS_USER} pinnace run --net vfio:{FIRST}"),
+            &["in use by another program"],
+        );
+        self.refused(&format!("pinnace nic unbind {FIRST}"), &["in use by another program"]);
+        shell.ok("kill -USR1 $tender", &[]);
+        shell.wait_for("log", "counter card_dropped_bad_frame 0");
+        let warning = "warning: there are too few huge pages";
+        self.end("kill $tender")
+            .assert(0, &[warning, "Intel 82599 00:1b:21:12:34:56", "The link is up at 10000"]);
+
+        // However it ends, the card is reset.
+        self.start(
+            &format!("site.img --net vfio:{FIRST} {ADDRESSES} --mac 02:00:00:00:00:02"),
+            "Serving on",
+        );
+        assert_eq!(bed.curl(GUEST).said(), (200, "home\n"));
+        assert!(bed.ok("ip -4 neighbour").contains("02:00:00:00:00:02"));
+        self.end("kill -KILL $(cat /proc/$tender/task/*/children)")
+            .assert(1, &["killed by signal 9"]);
+    }
+
+    fn serving_under_kvm(&self) {
+        self.shell.ok("chmod a+rw /dev/kvm && echo 4 >/proc/sys/vm/nr_hugepages", &[]);
+        self.start(&format!("site.img --net vfio:{FIRST} {ADDRESSES} --mode kvm"), "Serving on");
+        self.shell.ok("grep HugePages_Free /proc/meminfo", &[" 2\n"]);
+        download(&self.bed, GUEST);
+        let ended = self.end("kill -KILL $tender");
+        assert!(!ended.text.contains("warning"), "{}", ended.text);
+    }
+
+    fn forwarding(&self, echo: &TcpListener) {
+        self.start(
+            &format!("forward.img --net vfio:{FIRST} --net vfio:{SECOND}"),
+            "card 1: the link is up",
+        );
+        self.shell.wait_for("log", "card 0: the link is up");
+        let (data, mut client) = (noise(1 << 20), Client::connect("10.0.0.9:7"));
+        let (mut sender, (server, _)) =
+            (client.0.get_ref().try_clone().unwrap(), echo.accept().unwrap());
+        thread::scope(|scope| {
+            scope.spawn(move || io::copy(&mut &server, &mut &server).unwrap());
+            scope.spawn(|| {
+                sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
+            });
+            assert!(client.rest().unwrap() == data);
+        });
+        self.shell.wait_for("log", "card 1: in .* frames/s .* Mbit/s");
+        self.end("kill $tender").assert(0, &["frames in"]);
+    }
+
+    fn stray_dma(&self) {
+        self.start(&format!("stray-dma.img --net vfio:{FIRST}"), "aimed at 0x100400000");
+        pinnace_e2e::eventually("the IOMMU to refuse", || {
+            self.bed.run("ping -b -c 1 -W 0.1 10.0.0.255");
+            self.model.text().contains("violation Iommu: a read at 0x1005").then_some(())
+        });
+        self.end("kill $tender").assert(0, &["0 frames arrived"]);
+        assert_only(&self.model.text(), &[IN_USE[0], "Iommu: a read at 0x1005"]);
+    }
+
+    fn unbinding(&self) {
+        self.shell.ok(
+            &format!("pinnace nic unbind {FIRST} && pinnace nic list"),
+            &["back to ixgbe", "eth0"],
+        );
+        self.shell.ok(&format!("cat /sys/bus/pci/devices/{FIRST}/driver_override"), &["(null)"]);
+        self.refused(&format!("pinnace nic unbind {FIRST}"), &["nothing to undo"]);
+    }
+}

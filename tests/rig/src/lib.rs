@@ -1,0 +1,149 @@
+//! The ixgbe driver joined to the 82599 model in one process, with a place between the
+//! two to make the driver's mistakes for it.
+
+#![forbid(unsafe_code)]
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::{
+    cell::{Cell, RefCell, RefMut},
+    fs::File,
+    rc::Rc,
+    thread,
+    time::Duration,
+};
+
+use pinnace_dma::{DmaMemory, Register, Registers};
+use pinnace_ixgbe::{Card, Error, Medium, Port, REGISTERS_LEN, Spread};
+use pinnace_model::Kind;
+
+/// The bus address of the memory.
+pub const BUS: u64 = 3 << 32;
+const MEMORY_LEN: usize = 8 << 20;
+
+/// A mistake with the register at an offset.
+#[derive(Clone, Copy, Debug)]
+pub enum Mistake {
+    /// It is never written.
+    Skip(usize),
+    /// It is not waited for: it seems to have this value.
+    Assume(usize, u32),
+    /// These bits of it are written wrong.
+    Flip(usize, u32),
+    /// It is written one too high.
+    OneMore(usize),
+}
+
+/// A model, as its driver and a test see it.
+#[derive(Clone)]
+pub struct Rig {
+    model: Rc<RefCell<pinnace_model::Card>>,
+    kind: Kind,
+    mistake: Option<Mistake>,
+    /// The driver's time, which passes whenever it looks.
+    pub clock: Rc<Cell<Duration>>,
+    /// Set by the benchmark while it runs the fast paths.
+    pub counting: Rc<Cell<bool>>,
+}
+
+/// Memory for rigs, and the file through which their models reach it.
+pub fn memory() -> (DmaMemory, File) {
+    let (memory, file) = pinnace_vfio::memory_for_model(MEMORY_LEN, BUS).unwrap();
+    (memory, file.into())
+}
+
+impl Rig {
+    /// A card as a tender leaves it: a bus master that reaches `file`, with MSI-X on.
+    pub fn new(kind: Kind, file: &File, mistake: Option<Mistake>) -> Self {
+        let mut model = pinnace_model::Card::new(kind);
+        model.memory.map(BUS..BUS + MEMORY_LEN as u64, file.try_clone().unwrap(), 0, true).unwrap();
+        model.write_config(4, &[6]);
+        model.write_config(0x73, &[0x80]);
+        Self {
+            model: Rc::new(model.into()),
+            kind,
+            mistake,
+            clock: Rc::default(),
+            counting: Rc::default(),
+        }
+    }
+
+    /// The model.
+    pub fn model(&self) -> RefMut<'_, pinnace_model::Card> {
+        self.model.borrow_mut()
+    }
+
+    /// Has the driver open it.
+    pub fn open(&self) -> Result<Card<Self>, Error> {
+        let medium = if self.kind == Kind::Sfp { Medium::Sfp } else { Medium::Backplane };
+        let clock = Rc::clone(&self.clock);
+        Card::open(self.clone(), medium, move || {
+            clock.replace(clock.get() + Duration::from_micros(100))
+        })
+    }
+
+    /// The same, and waits for its link.
+    pub fn connect(&self) -> Card<Self> {
+        let mut card = self.open().unwrap();
+        await_link(&mut card);
+        card
+    }
+
+    /// The same, as a link of one queue.
+    pub fn port(&self, memory: &mut DmaMemory) -> Port<Self> {
+        Port::start(self.connect(), memory, &Spread::NONE).unwrap()
+    }
+
+    /// The benchmark leaves this function, by its name, out of its count. Outside the
+    /// fast paths nothing is counted, and entering it would start the count.
+    #[inline(never)]
+    fn model_takes_tail(&self, offset: usize, value: u32) {
+        self.pass_on(offset, value);
+    }
+
+    fn pass_on(&self, offset: usize, value: u32) {
+        let value = match self.mistake {
+            Some(Mistake::Skip(at)) if at == offset => return,
+            Some(Mistake::Flip(at, bits)) if at == offset => value ^ bits,
+            Some(Mistake::OneMore(at)) if at == offset && value != 0 => value + 1,
+            _ => value,
+        };
+        self.model().write(offset, &value.to_le_bytes());
+    }
+}
+
+/// Waits until the link is up.
+pub fn await_link(card: &mut Card<Rig>) {
+    for _ in 0..10_000 {
+        if card.tend().unwrap().is_up() {
+            return;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    panic!("the link never came up");
+}
+
+impl Registers<REGISTERS_LEN> for Rig {
+    fn read(&self, register: Register<REGISTERS_LEN>) -> u32 {
+        let mut bytes = [0; 4];
+        match self.mistake {
+            Some(Mistake::Assume(at, value)) if at == register.offset() => return value,
+            _ => self.model().read(register.offset(), &mut bytes),
+        }
+        u32::from_le_bytes(bytes)
+    }
+
+    #[inline]
+    fn write(&self, register: Register<REGISTERS_LEN>, value: u32) {
+        if self.counting.get() {
+            self.model_takes_tail(register.offset(), value);
+        } else {
+            self.pass_on(register.offset(), value);
+        }
+    }
+}
+
+/// A frame of `len` bytes that is no IP, and can be told by its `number`.
+pub fn frame(to: [u8; 6], number: u16, len: usize) -> Vec<u8> {
+    let head = [&to[..], &[2; 6], &[0x88, 0xb5]].concat();
+    head.into_iter().chain(number.to_be_bytes().into_iter().cycle()).take(len).collect()
+}

@@ -1,0 +1,130 @@
+//! The driver's figures: its instructions per packet by callgrind, and its unsafe lines.
+
+#![forbid(unsafe_code)]
+#![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
+
+use std::{env, fs, hint::black_box, path::Path, process::Command};
+
+use pinnace_dma::{Batch, Link, Pool};
+use pinnace_ixgbe::{Forwarder, Port};
+use pinnace_model::{Kind, MAC};
+use pinnace_nic::Flow;
+use pinnace_rig::{Rig, frame, memory};
+
+const BATCH: u16 = 32;
+const BATCHES: u16 = 1000;
+
+fn main() {
+    match env::args().nth(1).as_deref() {
+        Some("forwarding") => forwarding(),
+        Some(path) => general(path == "offloaded"),
+        None => {
+            for path in ["general", "offloaded", "forwarding"] {
+                println!("ixgbe, {path} path: {:.1} instructions a packet", count(path));
+            }
+            unsafe_lines();
+        }
+    }
+}
+
+/// Counting starts on entry to `measured_*`, and stops while the model works.
+fn count(path: &str) -> f64 {
+    let output = tempfile::NamedTempFile::new().unwrap();
+    let status = Command::new("valgrind")
+        .args([
+            "--quiet",
+            "--tool=callgrind",
+            "--toggle-collect=*measured_*",
+            "--toggle-collect=*model_takes_tail*",
+        ])
+        .arg(format!("--callgrind-out-file={}", output.path().display()))
+        .args([env::current_exe().unwrap(), path.into()])
+        .status();
+    assert!(status.unwrap().success());
+    let text = fs::read_to_string(output).unwrap();
+    let total: f64 =
+        text.lines().find_map(|line| line.strip_prefix("totals: ")).unwrap().parse().unwrap();
+    total / f64::from(BATCH) / f64::from(BATCHES)
+}
+
+fn general(offloaded: bool) {
+    let (mut memory, file) = memory();
+    let rig = Rig::new(Kind::Backplane, &file, None);
+    let (pool, mut port, mut batch) =
+        (Pool::new(1, 0), rig.port(&mut memory), Batch::new(BATCH.into()));
+    let tcp = Flow { mac: port.info().mac, port: 1 }.frame(&pool, b"packet").unwrap();
+    rig.counting.set(true);
+    for _ in 0..BATCHES {
+        (0..BATCH).for_each(|_| rig.model().arrive(&tcp));
+        measured_receive(&mut port, &pool, &mut batch);
+        for _ in 0..if offloaded { BATCH } else { 0 } {
+            let mut packet = batch.pop().unwrap();
+            *packet.offload_mut() = *tcp.offload();
+            batch.push(packet);
+        }
+        measured_transmit(&mut port, &mut batch);
+        assert_eq!(rig.model().sent.drain(..).count(), usize::from(BATCH));
+    }
+    rig.counting.set(false);
+    assert_eq!(rig.model().violations, []);
+}
+
+fn forwarding() {
+    let (mut memory, file) = memory();
+    let rig = Rig::new(Kind::Backplane, &file, None);
+    let mut forwarder = Forwarder::start(vec![rig.connect()], &mut memory).unwrap();
+    rig.counting.set(true);
+    for _ in 0..BATCHES {
+        (0..BATCH).for_each(|number| rig.model().arrive(&frame(MAC, number, 60)));
+        measured_forward(&mut forwarder);
+        assert_eq!(rig.model().sent.drain(..).count(), usize::from(BATCH));
+    }
+    rig.counting.set(false);
+    assert_eq!(rig.model().violations, []);
+}
+
+#[inline(never)]
+fn measured_receive(port: &mut Port<Rig>, pool: &Pool, batch: &mut Batch) {
+    black_box(port.receive(pool, batch).is_ok());
+}
+
+#[inline(never)]
+fn measured_transmit(port: &mut Port<Rig>, batch: &mut Batch) {
+    black_box(port.transmit(batch).is_ok());
+}
+
+#[inline(never)]
+fn measured_forward(forwarder: &mut Forwarder<Rig>) {
+    black_box(forwarder.run(|_, _| true).is_ok());
+}
+
+/// Lines of code, without comments and unit tests, and those within an `unsafe` block or header.
+fn unsafe_lines() {
+    for name in ["ixgbe", "dma"] {
+        let folder =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../drivers").join(name).join("src");
+        let (mut all, mut unsafe_lines, mut paths) = (0, 0, vec![folder]);
+        while let Some(path) = paths.pop() {
+            if let Ok(entries) = path.read_dir() {
+                paths.extend(entries.map(|entry| entry.unwrap().path()));
+                continue;
+            }
+            let (text, mut depth) = (fs::read_to_string(path).unwrap(), 0);
+            let code = text.lines().map(str::trim).take_while(|&line| line != "#[cfg(test)]");
+            for line in code.filter(|line| !line.is_empty() && !line.starts_with("//")) {
+                let inside = if depth > 0 {
+                    Some(line)
+                } else {
+                    line.split_once("unsafe {").map(|(_, rest)| rest)
+                };
+                all += 1;
+                unsafe_lines += usize::from(inside.is_some() || line.contains("unsafe fn"));
+                if let Some(rest) = inside {
+                    depth = (depth.max(1) + rest.matches('{').count())
+                        .saturating_sub(rest.matches('}').count());
+                }
+            }
+        }
+        println!("drivers/{name}: {unsafe_lines} unsafe lines of {all}");
+    }
+}

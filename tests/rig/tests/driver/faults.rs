@@ -1,0 +1,153 @@
+//! A card, a cable or a firmware that fails.
+
+use std::{os::unix::fs::FileExt, thread, time::Duration};
+
+use pinnace_dma::{Link, LinkError, LinkState, Offload, Register, Registers};
+use pinnace_ixgbe::{Error, Port, Spread};
+use pinnace_model::{Fault, Kind, MAC};
+use pinnace_rig::{BUS, Mistake, Rig, await_link, frame, memory};
+
+use crate::{Bed, Strict};
+
+fn start_with(fault: Fault) -> Option<Error> {
+    let (mut memory, file) = memory();
+    let rig = Rig::new(Kind::Sfp, &file, None);
+    rig.model().inject(Some(fault));
+    rig.open().and_then(|card| Port::start(card, &mut memory, &Spread::NONE)).err()
+}
+
+#[test]
+fn every_wait_ends_and_says_what_it_was_for() {
+    for (fault, what) in [
+        (Fault::Stuck(0x0), "finish its reset"),
+        (Fault::Stuck(0x1_0010), "load its EEPROM"),
+        (Fault::Stuck(0x2f00), "prepare its DMA"),
+        (Fault::Stuck(0x1_0014), "read its EEPROM"),
+        (Fault::Stuck(0x42b0), "restart its link"),
+        (Fault::Stuck(0x6028), "start a queue"),
+        (Fault::Stuck(0x1028), "start a queue"),
+        (Fault::Stuck(0x8d04), "empty its receive path"),
+        (Fault::BusyFirmware, "give up a semaphore"),
+    ] {
+        assert_eq!(start_with(fault), Some(LinkError::TimedOut(what).into()), "{fault:x?}");
+    }
+}
+
+#[test]
+fn a_damaged_eeprom_is_refused() {
+    assert_eq!(start_with(Fault::DamagedEeprom), Some(Error::Eeprom));
+}
+
+#[test]
+fn a_vanished_card_is_an_error_at_any_time() {
+    assert_eq!(start_with(Fault::Vanished), Some(LinkError::Vanished.into()));
+    let mut bed = Bed::new();
+    bed.model().inject(Some(Fault::Vanished));
+    assert_eq!(bed.send(&frame(MAC, 0, 60), Offload::default()).len(), 0);
+    assert_eq!(bed.port.tend(), Err(LinkError::Vanished));
+    assert_eq!(bed.port.stop(), Err(LinkError::Vanished));
+}
+
+/// The offset in the memory of the ring whose address is in this register.
+fn ring(bed: &Bed, register: usize) -> u64 {
+    u64::from(bed.rig.0.read(Register::at(register)))
+        + (u64::from(bed.rig.0.read(Register::at(register + 4))) << 32)
+        - BUS
+}
+
+#[test]
+fn a_nonsense_descriptor_is_an_error() {
+    // All ones, no length, more than a buffer, and not the end of its frame.
+    for word in [u64::MAX, 3, 2049 << 32 | 3, 60 << 32 | 1] {
+        let mut bed = Bed::new();
+        bed.file.write_all_at(&word.to_le_bytes(), ring(&bed, 0x1000) + 8).unwrap();
+        assert_eq!(bed.receive(), Err(LinkError::Corrupt), "{word:#x}");
+    }
+    let mut bed = Bed::new();
+    bed.send(&frame(MAC, 0, 60), Offload::default());
+    bed.file.write_all_at(&[0xff; 16], ring(&bed, 0x6000)).unwrap();
+    assert_eq!(bed.port.transmit(&mut pinnace_dma::Batch::new(1)), Err(LinkError::Corrupt));
+}
+
+#[test]
+fn a_card_that_stops_sending_holds_frames_back_and_is_reported() {
+    let (mut memory, file) = memory();
+    let rig = Rig::new(Kind::Backplane, &file, Some(Mistake::Skip(0x6018)));
+    let (mut port, mut batch) = (rig.port(&mut memory), pinnace_dma::Batch::new(100));
+    let pool = port.send_pool().unwrap();
+    for _ in 0..10 {
+        batch.fill(|| pool.take(60));
+        port.transmit(&mut batch).unwrap();
+    }
+    assert!(!batch.is_empty() && port.tend().is_ok());
+    rig.clock.set(rig.clock.get() + Duration::from_secs(11));
+    assert_eq!(port.tend(), Err(LinkError::TimedOut("send")));
+}
+
+/// Whether this process still maps the file.
+fn is_mapped(file: &std::fs::File) -> bool {
+    let inode = std::os::unix::fs::MetadataExt::ino(&file.metadata().unwrap()).to_string();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    maps.lines()
+        .any(|line| line.contains("pinnace-dma") && line.split_whitespace().nth(4) == Some(&inode))
+}
+
+#[test]
+fn memory_is_freed_only_if_the_card_confirms_that_its_dma_has_ended() {
+    for (fault, outcome) in
+        [(None, Ok(())), (Some(Fault::Stuck(0x8)), Err(LinkError::TimedOut("end its DMA")))]
+    {
+        let Bed { port, rig, file } = Bed::new();
+        rig.0.model().inject(fault);
+        assert!(is_mapped(&file));
+        assert_eq!((port.stop(), is_mapped(&file)), (outcome, outcome.is_err()));
+    }
+}
+
+#[test]
+fn a_link_that_is_lost_comes_back() {
+    let mut bed = Bed::new();
+    bed.model().inject(Some(Fault::Unplugged));
+    assert!(
+        matches!(bed.port.tend(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
+    );
+    bed.model().inject(None);
+    assert_eq!(bed.port.tend(), Ok(Some(LinkState::Up { megabits: 10_000 })));
+    assert_eq!(bed.send(&frame(MAC, 0, 60), Offload::default()).len(), 1);
+}
+
+#[test]
+fn a_module_that_is_put_in_later_is_set_up() {
+    let rig = Strict(Rig::new(Kind::Sfp, &memory().1, None));
+    let wait = || rig.0.clock.set(rig.0.clock.get() + Duration::from_secs(3));
+    rig.0.model().inject(Some(Fault::EmptyCage));
+    let mut card = rig.0.open().unwrap();
+    for _ in 0..2 {
+        thread::sleep(Duration::from_millis(50));
+        wait();
+        assert!(matches!(card.tend(), Ok(LinkState::Down(remedy)) if remedy.contains("cage")));
+        rig.0.model().inject(None);
+        wait();
+        await_link(&mut card);
+        rig.0.model().inject(Some(Fault::EmptyCage));
+    }
+}
+
+#[test]
+fn semaphores_that_a_killed_driver_held_are_taken_over() {
+    let rig = Strict(Rig::new(Kind::Sfp, &memory().1, None));
+    let [swsm, sync] = [0x1_0140, 0x1_0160].map(Register::at);
+    rig.0.read(swsm);
+    rig.0.write(swsm, 3);
+    rig.0.write(sync, 0xa);
+    rig.0.connect();
+    assert_eq!([rig.0.read(sync), rig.0.read(swsm)], [0, 0]);
+}
+
+#[test]
+fn a_card_that_another_driver_left_running_is_stopped_first() {
+    let Bed { port, rig, .. } = Bed::new();
+    std::mem::forget(port);
+    let _card = rig.0.connect();
+    assert!(!rig.0.model().is_receiving());
+}

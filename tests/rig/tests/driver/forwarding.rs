@@ -1,0 +1,62 @@
+//! The forwarding path.
+
+use pinnace_ixgbe::Forwarder;
+use pinnace_model::Kind;
+use pinnace_rig::{Mistake, Rig, frame, memory};
+
+use crate::Strict;
+
+fn pair(second: Option<Mistake>) -> (Forwarder<Rig>, [Strict; 2]) {
+    let (mut memory, file) = memory();
+    let rigs = [(Kind::Backplane, None), (Kind::Sfp, second)]
+        .map(|(kind, it)| Strict(Rig::new(kind, &file, it)));
+    (Forwarder::start(rigs.iter().map(|rig| rig.0.connect()).collect(), &mut memory).unwrap(), rigs)
+}
+
+#[test]
+fn frames_cross_in_order_changed_or_dropped_as_the_caller_says() {
+    let (mut forwarder, rigs) = pair(None);
+    // Long runs of each verdict, and a mixture.
+    let keeps = |number: u16| number < 700 || number >= 1400 && !number.is_multiple_of(3);
+    let make = |number| frame([2; 6], number, 60 + usize::from(number) % 1455);
+    for number in 0..3000 {
+        rigs.iter().for_each(|rig| rig.0.model().arrive(&make(number)));
+        if number % 47 == 0 || number == 2999 {
+            let mut judge = |card: usize, frame: &mut [u8]| {
+                frame[0] = [0xa0, 0xb0][card];
+                keeps(u16::from_be_bytes([frame[14], frame[15]]))
+            };
+            while forwarder.run(&mut judge).unwrap() > 0 {}
+        }
+    }
+    for (rig, mark) in rigs.iter().zip([0xb0, 0xa0]) {
+        let expected =
+            (0..3000).filter(|&it| keeps(it)).map(|it| [&[mark], &make(it)[1..]].concat());
+        assert!(rig.0.model().sent.drain(..).eq(expected));
+    }
+}
+
+#[test]
+fn a_buffer_is_not_filled_again_until_it_has_been_sent() {
+    let (mut forwarder, rigs) = pair(Some(Mistake::Skip(0x6018)));
+    let mut arrived = 0;
+    for number in 0..1000 {
+        rigs[0].0.model().arrive(&frame([2; 6], number, 60));
+        arrived += forwarder.run(|_, _| true).unwrap();
+    }
+    let mut missed = Vec::new();
+    forwarder.tend(|_, _, counted| missed.push(counted.missed)).unwrap();
+    assert_eq!((arrived, missed), (511, vec![489, 0]));
+}
+
+#[test]
+fn either_card_ends_its_sleep() {
+    let (mut forwarder, rigs) = pair(None);
+    for rig in &rigs {
+        assert!((0..1000).any(|_| forwarder.run(|_, _| true) == Ok(0) && forwarder.may_sleep()));
+        rig.0.model().signalled.clear();
+        rig.0.model().arrive(&frame([2; 6], 0, 60));
+        assert_eq!(rig.0.model().signalled, [0]);
+        assert!(!forwarder.may_sleep());
+    }
+}
