@@ -30,8 +30,14 @@ pub fn run(command: &Nic) -> Result<(), Error> {
             None => say!(stdout, "Left {address} without a driver"),
         },
         Nic::Check { address } => {
-            pinnace_nic::check(address, |line| say!(stdout, "{line}"))?;
-            say!(stdout, "The driver works on {address}");
+            if pinnace_nic::check(address, |line| say!(stdout, "{line}"))? {
+                say!(stdout, "The driver works on {address}");
+            } else {
+                say!(
+                    stdout,
+                    "Loopback works on {address}, but the link is untested; connect the card and check again"
+                );
+            }
         }
     }
     Ok(())

@@ -23,7 +23,8 @@ const BURST: u16 = 32;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Checks the bound card at `address`, and passes a line to `report` for each step.
-pub fn check(address: PciAddress, report: impl FnMut(Arguments<'_>)) -> Result<(), Error> {
+/// False if it had no link, so that setting one up went untested.
+pub fn check(address: PciAddress, report: impl FnMut(Arguments<'_>)) -> Result<bool, Error> {
     let opened = Passthrough::open(&[address], Port::memory_needed(QUEUES))?;
     let failed = |error| Error::Host("wait for interrupts", error);
     let (bell, waiter) = (Bell::new().map_err(failed)?, Waiter::new().map_err(failed)?);
@@ -44,13 +45,14 @@ pub fn check_card<R: Registers>(
     memory: &mut DmaMemory,
     mut interrupted: impl FnMut(Duration) -> bool,
     mut report: impl FnMut(Arguments<'_>),
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     report(format_args!("reset and EEPROM: ok, address {}", card.mac()));
     let start = Instant::now();
     while !card.tend()?.is_up() && start.elapsed() < PATIENCE {
         thread::sleep(Duration::from_millis(20));
     }
-    report(format_args!("link: {}", card.tend()?));
+    let link = card.tend()?;
+    report(format_args!("link: {link}"));
 
     card.loop_back()?;
     let mut key = [0; 40];
@@ -83,7 +85,7 @@ pub fn check_card<R: Registers>(
     )?;
     bench.port.stop()?;
     report(format_args!("counters and stop: ok"));
-    Ok(())
+    Ok(link.is_up())
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), Error> {

@@ -11,6 +11,8 @@ use crate::{
 /// The words that point to the sections which the checksum covers.
 const SECTION_POINTERS: Range<u16> = 0x03..0x0f;
 const MODULE_LIST_POINTER: u16 = 0x2b;
+const CAPABILITIES: u16 = 0x2c;
+const NO_CROSSTALK: u16 = 1 << 7;
 const CHECKSUM: u16 = 0x3f;
 const SUM: u16 = 0xbaba;
 const END: u16 = 0xffff;
@@ -43,6 +45,10 @@ impl<R: Registers> Hardware<R> {
             }
         }
         Ok(sum == SUM)
+    }
+
+    pub fn has_crosstalk(&self) -> Result<bool> {
+        Ok(self.eeprom_word(CAPABILITIES)? & NO_CROSSTALK == 0)
     }
 
     /// Tunes the analogue side for a kind of module. False if the EEPROM does not say how.

@@ -11,11 +11,8 @@ use crate::{
     queues::{Place, RING, RING_BYTES},
     receive::Report,
     registers::{Queue, RECEIVE},
-    transmit::{self, Bursts},
+    transmit::{self, BURST, Bursts},
 };
-
-/// The most frames that one direction passes on before the other has a turn.
-const BURST: usize = 32;
 
 /// Passes what each of two cards receives to the other. One card alone sends it back.
 ///
@@ -107,7 +104,8 @@ impl<R: Registers> Forwarder<R> {
             self.cards.iter_mut().zip(self.lanes.iter_mut().rev()).enumerate()
         {
             let state = card.tend()?;
-            outward.departures.check(card.hardware.now(), state.is_up())?;
+            // The next run finds the ring empty, and gives its buffers back.
+            outward.departures.unstall(&card.hardware, state.is_up())?;
             report(number, state, card.statistics());
         }
         Ok(())
@@ -173,7 +171,8 @@ impl Lane {
         }
         if out != self.departures.next {
             self.frees[out.previous()] = next;
-            self.departures.send(to, out, word);
+            self.departures.close(out, word);
+            self.departures.publish(to);
         } else if self.departures.is_empty() {
             free = next;
         }

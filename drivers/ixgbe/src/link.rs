@@ -44,17 +44,28 @@ pub struct Wire {
     module: Module,
     looked_at: Duration,
     tuned: bool,
+    /// Its empty cage can pick up the other port's signal, and report a link.
+    crosstalk: bool,
 }
 
 impl Wire {
     pub fn new(medium: Medium) -> Self {
-        Self { medium, module: Module::Absent, looked_at: Duration::ZERO, tuned: false }
+        Self {
+            medium,
+            module: Module::Absent,
+            looked_at: Duration::ZERO,
+            tuned: false,
+            crosstalk: false,
+        }
     }
 
     pub fn start<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
         match self.medium {
             Medium::Backplane => hardware.restart_link(|autoc, autoc2| (autoc, autoc2)),
-            Medium::Sfp => self.look_into_cage(hardware),
+            Medium::Sfp => {
+                self.crosstalk = hardware.has_crosstalk()?;
+                self.look_into_cage(hardware)
+            }
         }
     }
 
@@ -85,7 +96,8 @@ impl Wire {
     /// The link's state. A module that has been put in meanwhile is set up.
     pub fn follow<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<LinkState> {
         let links = hardware.read(LINKS)?;
-        if links & LINKS_UP != 0 {
+        let empty = self.crosstalk && hardware.read(ESDP)? & ESDP_MODULE_PRESENT == 0;
+        if links & LINKS_UP != 0 && !empty {
             let megabits = [0, 100, 1000, 10_000][(links >> LINKS_SPEED_SHIFT & 3) as usize];
             return Ok(LinkState::Up { megabits });
         }

@@ -34,20 +34,26 @@ pub struct Work {
     pub command: u64,
 }
 
-/// Where the headers of an untagged frame are.
-#[derive(Clone, Copy)]
+/// Where the headers of an untagged frame are. The default suits no frame.
+#[derive(Clone, Copy, Default)]
 pub struct Shape {
     ethertype: [u8; 2],
-    checksum: (u16, u16),
-    /// The end of the headers.
-    least_len: usize,
+    checksum: u32,
+    /// So many lengths, from the longest down, leave room for the headers.
+    lengths: u16,
 }
 
 impl Shape {
+    /// A checksum's start and offset as one number, which takes one comparison.
     #[inline]
-    pub fn suits(self, frame: &[u8], start: u16, offset: u16) -> bool {
-        (start, offset) == self.checksum
-            && frame.len() >= self.least_len
+    fn key(start: u16, offset: u16) -> u32 {
+        u32::from(start) | u32::from(offset) << 16
+    }
+
+    #[inline]
+    pub fn suits(self, frame: &[u8], checksum: &Checksum) -> bool {
+        matches!(*checksum, Checksum::Partial { start, offset } if Self::key(start, offset) == self.checksum)
+            && MAX_LEN.wrapping_sub(frame.len()) < self.lengths.into()
             && frame.get(12..14) == Some(&self.ethertype)
     }
 }
@@ -60,7 +66,7 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
         fits(frame.len()).filter(|()| offload.segmentation.is_none())?;
         return Some(Work { context: None, shape: None, command: transmit::command(frame.len()) });
     };
-    let checksum = (start, offset);
+    let checksum = Shape::key(start, offset);
     let (start, tagged) = (usize::from(start), *frame.get(12..14)? == VLAN);
     let (mac_len, kind) = if tagged { (18, frame.get(16..18)?) } else { (14, frame.get(12..14)?) };
     let ipv4 = kind == IPV4;
@@ -80,7 +86,8 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
         fits(whole_len)?;
         let command = transmit::command(whole_len) | SUM_TRANSPORT;
         let ethertype = if ipv4 { IPV4 } else { IPV6 };
-        let shape = (!tagged).then_some(Shape { ethertype, checksum, least_len: start + least });
+        let lengths_that_fit = u16::try_from((MAX_LEN + 1).saturating_sub(start + least)).ok()?;
+        let shape = (!tagged).then_some(Shape { ethertype, checksum, lengths: lengths_that_fit });
         return Some(Work { context: Some([lengths, kinds]), shape, command });
     };
 

@@ -165,7 +165,7 @@ impl<R: Registers> Link for Port<R> {
 
     fn tend(&mut self) -> Result<Option<LinkState>, LinkError> {
         let state = self.card.tend()?;
-        self.sender.bursts.check(self.card.hardware.now(), state.is_up())?;
+        self.sender.unstall(&self.card.hardware, state.is_up())?;
         Ok(Some(state))
     }
 
@@ -181,5 +181,6 @@ impl<R: Registers> Link for Port<R> {
     fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
         self.card.statistics.iter().for_each(|(name, value)| report(name, value));
         report("card_dropped_bad_frame", self.sender.refused);
+        report("card_dropped_stalled", self.sender.lost);
     }
 }

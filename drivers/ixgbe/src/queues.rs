@@ -48,6 +48,14 @@ impl<R: Registers> Hardware<R> {
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
+    /// Makes the card let go of all that is in the ring (4.6.7.1).
+    pub fn restart_transmitting(&self, ring: &Descriptors<RING>) -> Result<()> {
+        let control = TRANSMIT.control.nth(Queue::default());
+        self.write(control, 0);
+        self.wait_clear("stop a queue", control, QUEUE_ENABLE)?;
+        self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
+    }
+
     fn start_receiving(&self, rings: &[&Descriptors<RING>]) -> Result<()> {
         self.give_all_to_first(RXPBSIZE, RECEIVE_KIB << 10);
         self.change(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;

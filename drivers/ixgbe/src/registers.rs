@@ -22,6 +22,7 @@ pub const CTRL_EXT: Register = at(0x0_0018);
 pub const CTRL_EXT_ALWAYS_SNOOP: u32 = 1 << 16;
 pub const CTRL_EXT_DRIVER_LOADED: u32 = 1 << 28;
 pub const ESDP: Register = at(0x0_0020);
+pub const ESDP_MODULE_PRESENT: u32 = 1 << 2;
 pub const ESDP_LASER_OFF: u32 = 1 << 3;
 /// Pin 5 as an output, and high.
 pub const ESDP_FULL_RATE: u32 = 1 << 5 | 1 << 13;

@@ -6,15 +6,17 @@ use pinnace_dma::{Batch, Checksum, DmaMemory, LinkError, MAX_FRAME, Mapping, Pac
 
 use crate::{
     Registers,
+    hardware::Hardware,
     offload::{self, Shape},
     queues::{Place, RING},
-    transmit::{self, Bursts, END_OF_PACKET, MAX_LEN, MIN_LEN},
+    transmit::{self, BURST, Bursts, END_OF_PACKET, MAX_LEN, MIN_LEN},
 };
 
 /// One descriptor takes 15.5 KiB at most.
 const PIECE_LEN: usize = 15 << 10;
 /// A context, and the pieces of the longest frame.
 const MOST_DESCRIPTORS: usize = 1 + MAX_FRAME.div_ceil(PIECE_LEN);
+const _: () = assert!(BURST + MOST_DESCRIPTORS <= 40);
 
 pub struct Sender {
     pub bursts: Bursts,
@@ -25,13 +27,15 @@ pub struct Sender {
     context: Context,
     /// Frames that asked for what the card cannot do.
     pub refused: u64,
+    /// Frames that were in the queue when it stalled.
+    pub lost: u64,
 }
 
 /// The context descriptor in force, and the frames that are known to suit it.
 #[derive(Default)]
 struct Context {
     descriptor: [u64; 2],
-    shape: Option<Shape>,
+    shape: Shape,
 }
 
 /// The burst that is being written.
@@ -51,6 +55,7 @@ impl Sender {
             counts,
             context: Context::default(),
             refused: 0,
+            lost: 0,
         })
     }
 
@@ -72,10 +77,53 @@ impl Sender {
         pool: &Pool,
         batch: &mut Batch,
     ) {
-        let (mut cursor, room) = (Cursor { next: self.bursts.next, word: 0 }, self.held.room());
-        loop {
-            cursor = self.write_usual(memory, batch, cursor);
-            if self.bursts.limit().since(cursor.next) < MOST_DESCRIPTORS {
+        let first = self.bursts.next;
+        while !batch.is_empty() && self.write_burst(memory, pool, batch) {}
+        if self.bursts.next != first {
+            self.bursts.publish(registers);
+        }
+    }
+
+    /// As [`Bursts::unstall`].
+    pub fn unstall<R: Registers>(
+        &mut self,
+        hardware: &Hardware<R>,
+        link_is_up: bool,
+    ) -> Result<(), LinkError> {
+        if self.bursts.unstall(hardware, link_is_up)? {
+            self.lost += (RING - self.held.room()) as u64;
+            self.held.discard(RING);
+            self.context = Context::default();
+        }
+        Ok(())
+    }
+
+    /// False if nothing was written.
+    #[inline]
+    fn write_burst(&mut self, memory: &Mapping, pool: &Pool, batch: &mut Batch) -> bool {
+        let (first, limit, room) = (self.bursts.next, self.bursts.limit(), self.held.room());
+        let mut cursor = Cursor { next: first, word: 0 };
+        while let most @ 1.. =
+            BURST.saturating_sub(cursor.next.since(first)).min(limit.since(cursor.next))
+            && let Some(frame) = batch.front()
+        {
+            let (before, shape) = (cursor.next, self.context.shape);
+            cursor = match frame.offload().checksum {
+                Checksum::Partial { .. } => self.write_run::<{ offload::SUM_TRANSPORT }>(
+                    memory,
+                    batch,
+                    cursor,
+                    most,
+                    move |frame, checksum| shape.suits(frame, checksum),
+                ),
+                _ => self.write_run::<0>(memory, batch, cursor, most, |frame, checksum| {
+                    !matches!(checksum, Checksum::Partial { .. })
+                        && (MIN_LEN..=MAX_LEN).contains(&frame.len())
+                }),
+            };
+            if cursor.next != before {
+                continue;
+            } else if limit.since(cursor.next) < MOST_DESCRIPTORS {
                 break;
             }
             let Some(frame) = pop_within_reach(batch, memory, pool) else { break };
@@ -84,33 +132,35 @@ impl Sender {
                 None => self.refused = self.refused.wrapping_add(1),
             }
         }
-        if cursor.next != self.bursts.next {
+        if cursor.next != first {
             self.counts[cursor.next.previous()] = room.wrapping_sub(self.held.room());
-            self.bursts.send(registers, cursor.next, cursor.word);
+            self.bursts.close(cursor.next, cursor.word);
         }
+        cursor.next != first
     }
 
-    /// Takes frames for as long as each needs one descriptor and no new context.
+    /// Takes up to `most` frames that are `alike`: each needs one descriptor with these
+    /// `FLAGS`, and no new context.
     #[inline(never)]
-    fn write_usual(&mut self, memory: &Mapping, batch: &mut Batch, mut cursor: Cursor) -> Cursor {
-        let (limit, ring, shape) = (self.bursts.limit(), &mut self.bursts.ring, self.context.shape);
-        batch.move_while(&mut self.held, |frame, offload| {
-            let fits = (MIN_LEN..=MAX_LEN).contains(&frame.len()) && offload.segmentation.is_none();
-            if !(fits && memory.holds(frame) && cursor.next != limit) {
-                return false;
+    fn write_run<const FLAGS: u64>(
+        &mut self,
+        memory: &Mapping,
+        batch: &mut Batch,
+        mut cursor: Cursor,
+        most: usize,
+        alike: impl Fn(&[u8], &Checksum) -> bool,
+    ) -> Cursor {
+        let ring = &mut self.bursts.ring;
+        batch.move_while(&mut self.held, most, |frame, offload| {
+            let taken = alike(frame, &offload.checksum)
+                && offload.segmentation.is_none()
+                && memory.holds(frame);
+            if taken {
+                cursor.word = transmit::whole(frame.len()) | FLAGS;
+                ring.write(cursor.next, memory.bus_address(frame.as_ptr()), cursor.word);
+                cursor.next = cursor.next.next();
             }
-            cursor.word = match offload.checksum {
-                Checksum::Unverified | Checksum::Verified => transmit::whole(frame.len()),
-                Checksum::Partial { start, offset }
-                    if shape.is_some_and(|it| it.suits(frame, start, offset)) =>
-                {
-                    transmit::whole(frame.len()) | offload::SUM_TRANSPORT
-                }
-                Checksum::Partial { .. } => return false,
-            };
-            ring.write(cursor.next, memory.bus_address(frame.as_ptr()), cursor.word);
-            cursor.next = cursor.next.next();
-            true
+            taken
         });
         cursor
     }
@@ -130,7 +180,7 @@ impl Sender {
                 ring.write(next, descriptor[0], descriptor[1]);
                 next = next.next();
             }
-            self.context = Context { descriptor, shape: work.shape };
+            self.context = Context { descriptor, shape: work.shape.unwrap_or_default() };
         }
         for piece in frame.chunks(PIECE_LEN) {
             word = work.command | piece.len() as u64;

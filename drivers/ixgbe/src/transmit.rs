@@ -10,6 +10,7 @@ use pinnace_dma::{Descriptors, DmaMemory, LinkError};
 
 use crate::{
     Registers,
+    hardware::Hardware,
     queues::{Place, RING},
     registers::{Queue, TRANSMIT},
 };
@@ -18,8 +19,13 @@ use crate::{
 pub const MIN_LEN: usize = 17;
 /// With a VLAN tag, and without the CRC.
 pub const MAX_LEN: usize = 1518;
-/// A card that sends nothing for this long while its link is up has hung.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A burst ends once it has this many descriptors. The card can hang if 40 pass without a report.
+pub const BURST: usize = 32;
+/// A queue that sends nothing for this long while the link is up is restarted. A lost
+/// link can leave it so.
+const STALLED: Duration = Duration::from_millis(500);
+/// After so many restarts in a row the card counts as hung.
+const MAX_RESTARTS: u8 = 10;
 
 /// Fields of the second word of a data descriptor.
 const DATA: u64 = 3 << 20;
@@ -38,7 +44,8 @@ pub fn command(payload_len: usize) -> u64 {
 /// The second word for a frame in one descriptor, with no offload.
 #[inline]
 pub fn whole(len: usize) -> u64 {
-    command(len) | END_OF_PACKET | len as u64
+    // It has the length twice, which one multiplication puts in.
+    (len as u64).wrapping_mul(1 << PAYLOAD_LEN_SHIFT | 1) | command(0) | END_OF_PACKET
 }
 
 /// The descriptors of a transmit ring. The card reports once for each burst of them.
@@ -53,13 +60,23 @@ pub struct Bursts {
     /// Whether a burst has finished since the last check, and when one last had.
     moved: bool,
     moved_at: Duration,
+    /// Since a burst last finished.
+    restarts: u8,
 }
 
 impl Bursts {
     pub fn new(memory: &mut DmaMemory) -> Option<Self> {
         let (ring, first) = (memory.take_descriptors()?, Place::default());
         let ends = Box::new([first; _]);
-        Some(Self { ring, next: first, oldest: first, ends, moved: true, moved_at: Duration::ZERO })
+        Some(Self {
+            ring,
+            next: first,
+            oldest: first,
+            ends,
+            moved: true,
+            moved_at: Duration::ZERO,
+            restarts: 0,
+        })
     }
 
     #[inline]
@@ -73,13 +90,18 @@ impl Bursts {
         self.oldest.previous()
     }
 
-    /// Hands over the descriptors from `next` up to `end`. `word` is the last one's second.
+    /// Makes the descriptors from `next` up to `end` a burst. `word` is the last one's second.
     #[inline]
-    pub fn send(&mut self, registers: &impl Registers, end: Place, word: u64) {
+    pub fn close(&mut self, end: Place, word: u64) {
         self.ring.set_status(end.previous(), word | REPORT);
         (self.ends[self.next], self.next) = (end.previous(), end);
+    }
+
+    /// Hands every burst to the card.
+    #[inline]
+    pub fn publish(&self, registers: &impl Registers) {
         fence(Ordering::Release);
-        registers.write(TRANSMIT.tail.nth(Queue::default()), end.get());
+        registers.write(TRANSMIT.tail.nth(Queue::default()), self.next.get());
     }
 
     pub fn has_finished(&self) -> bool {
@@ -101,16 +123,29 @@ impl Bursts {
         }
     }
 
-    /// Fails if the card has hung. Without a link it may rightly send nothing.
-    pub fn check(&mut self, now: Duration, link_is_up: bool) -> Result<(), LinkError> {
-        if core::mem::take(&mut self.moved) || self.is_empty() || self.has_finished() || !link_is_up
-        {
+    /// Restarts the queue if it has stalled, and then returns true: the ring is empty, and
+    /// its frames are lost. Without a link the card may rightly send nothing.
+    pub fn unstall<R: Registers>(
+        &mut self,
+        hardware: &Hardware<R>,
+        link_is_up: bool,
+    ) -> Result<bool, LinkError> {
+        let (now, moved) =
+            (hardware.now(), core::mem::take(&mut self.moved) || self.has_finished());
+        if moved {
+            self.restarts = 0;
+        }
+        if moved || self.is_empty() || !link_is_up {
             self.moved_at = now;
         }
-        if now.saturating_sub(self.moved_at) > PATIENCE {
-            Err(LinkError::TimedOut("send"))
-        } else {
-            Ok(())
+        if now.saturating_sub(self.moved_at) < STALLED {
+            return Ok(false);
+        } else if self.restarts == MAX_RESTARTS {
+            return Err(LinkError::TimedOut("send"));
         }
+        hardware.restart_transmitting(&self.ring)?;
+        (self.next, self.oldest) = Default::default();
+        (self.restarts, self.moved_at) = (self.restarts + 1, now);
+        Ok(true)
     }
 }

@@ -159,7 +159,9 @@ fn usable(address: PciAddress) -> Result<Function, Error> {
     function.isolated_group()?;
     if !function.is_bound() {
         Err(Error::NotBound(address))
-    } else if fs::read(function.folder().join("reset_method")).unwrap_or_default().is_empty() {
+    } else if !function.folder().join("reset").exists()
+        || fs::read(function.folder().join("reset_method")).is_ok_and(|ways| ways.is_empty())
+    {
         Err(Error::NoReset(address))
     } else {
         Ok(function)

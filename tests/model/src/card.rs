@@ -10,7 +10,7 @@ use crate::{
     registers::{self, *},
     require,
     sfp::Module,
-    transmit::Context,
+    transmit::Sender,
 };
 
 const MASTER_DISABLE: u32 = 1 << 2;
@@ -33,7 +33,7 @@ const NEGOTIATION: Duration = Duration::from_millis(30);
 pub enum Fault {
     /// The cable is out.
     Unplugged,
-    /// The SFP+ cage is empty, and has lost its set-up.
+    /// The SFP+ cage is empty. It has lost its set-up, and reports a link by crosstalk.
     EmptyCage,
     /// The firmware holds every semaphore.
     BusyFirmware,
@@ -66,7 +66,7 @@ pub struct Card {
     pub signalled: Vec<u32>,
     pub(crate) config: Config,
     pub(crate) interrupts: Interrupts,
-    pub(crate) contexts: Vec<[Option<Context>; 2]>,
+    pub(crate) senders: Vec<Sender>,
     /// A ready bit shows on the third look, or after this long.
     pub settling: Duration,
     kind: Kind,
@@ -90,7 +90,7 @@ impl Card {
             signalled: Vec::new(),
             config: Config::new(kind),
             interrupts: Interrupts::default(),
-            contexts: Vec::new(),
+            senders: Vec::new(),
             settling: SETTLING,
             kind,
             fault: None,
@@ -121,7 +121,7 @@ impl Card {
         let kept = [SWSM, SW_FW_SYNC, AUTOC, AUTOC2].map(|offset| (offset, self.get(offset)));
         self.values.fill(0);
         self.pending.clear();
-        (self.interrupts, self.contexts) = (Interrupts::default(), vec![[None; 2]; 128]);
+        (self.interrupts, self.senders) = (Interrupts::default(), vec![Sender::default(); 128]);
         let [a, b, c, d, e, f] = MAC;
         let defaults = [
             (STATUS, MASTER_ENABLED),
@@ -252,6 +252,7 @@ impl Card {
             EERD if self.fault == Some(Fault::DamagedEeprom) && value & 0xfffc == 4 => {
                 return value ^ 1 << 16;
             }
+            LINKS if self.fault == Some(Fault::EmptyCage) => return LINK_UP_10G,
             ESDP if self.fault == Some(Fault::EmptyCage) => {}
             ESDP if self.kind == Kind::Sfp => return value | MODULE_PRESENT,
             I2CCTL => {
@@ -360,6 +361,9 @@ impl Card {
             self.soon(offset, ENABLE, value & ENABLE);
             if value & ENABLE != 0 && !enabled {
                 self.set(queue.register(HEAD), 0);
+                if let Queue::Transmit(number) = queue {
+                    self.senders[number] = Sender::default();
+                }
                 require(self.ring_len(queue) > 0, Rule::Ring, || {
                     format!("{queue:?} is enabled with no ring")
                 })?;

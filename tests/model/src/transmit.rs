@@ -22,9 +22,17 @@ const DATA: usize = 3;
 const MAX_DESCRIPTORS: usize = 40;
 const PAD: u32 = 1 << 10;
 
+/// What a transmit queue remembers until it is turned off.
+#[derive(Clone, Copy, Default)]
+pub struct Sender {
+    contexts: [Option<Context>; 2],
+    unreported: usize,
+    stalled: bool,
+}
+
 /// Where a packet's headers are.
 #[derive(Clone, Copy)]
-pub struct Context {
+struct Context {
     ip: usize,
     transport: usize,
     payload: usize,
@@ -45,6 +53,12 @@ impl Card {
     /// Sends every packet up to the tail.
     pub(crate) fn transmit(&mut self, number: usize) -> Result<(), Violation> {
         let queue = Queue::Transmit(number);
+        // The worst that a card does: given work without a link, it stays stopped afterwards.
+        let has_work = self.get(queue.register(HEAD)) != self.get(queue.register(TAIL));
+        self.senders[number].stalled |= has_work && !self.link_is_up();
+        if self.senders[number].stalled {
+            return Ok(());
+        }
         let (mut packet, mut first, mut descriptors) = (Vec::new(), None, 0);
         while let head = self.get(queue.register(HEAD))
             && head != self.get(queue.register(TAIL))
@@ -52,6 +66,7 @@ impl Card {
             self.may_master()?;
             self.set(queue.register(HEAD), (head + 1) % self.ring_len(queue));
             let place = self.descriptor(queue, head);
+            self.senders[number].unreported += 1;
             let [address, command] = self.memory.read_descriptor(place)?;
             require(command & (ADVANCED | ADD_VLAN) == ADVANCED, Rule::NotModelled, || {
                 "a legacy or empty descriptor, or a VLAN tag".into()
@@ -59,7 +74,7 @@ impl Card {
             if field(command, 20, 4) == CONTEXT {
                 sound(first.is_none(), "a context in the middle of a packet")?;
                 let (ip, ip_len) = (field(address, 9, 7), field(address, 0, 9));
-                self.contexts[number][field(command, 36, 1)] = Some(Context {
+                self.senders[number].contexts[field(command, 36, 1)] = Some(Context {
                     ip,
                     transport: ip + ip_len,
                     payload: ip + ip_len + field(command, 40, 8),
@@ -87,7 +102,7 @@ impl Card {
                 for frame in frames(
                     std::mem::take(&mut packet),
                     opening,
-                    self.contexts[number][field(opening, 36, 1)],
+                    self.senders[number].contexts[field(opening, 36, 1)],
                 )? {
                     self.put_on_wire(frame)?;
                 }
@@ -98,6 +113,8 @@ impl Card {
                     command & END_OF_PACKET != 0,
                     "a report is asked for in the middle of a packet",
                 )?;
+                let unreported = std::mem::take(&mut self.senders[number].unreported);
+                sound(unreported <= MAX_DESCRIPTORS, "more than 40 descriptors without a report")?;
                 self.memory.write(place + 12, &1u32.to_le_bytes())?;
                 self.queue_event(queue);
             }

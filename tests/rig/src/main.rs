@@ -53,6 +53,12 @@ fn general(offloaded: bool) {
     let (pool, mut port, mut batch) =
         (Pool::new(1, 0), rig.port(&mut memory), Batch::new(BATCH.into()));
     let tcp = Flow { mac: port.info().mac, port: 1 }.frame(&pool, b"packet").unwrap();
+    // A buffer is zeroed when it is first used, which is no part of the steady state.
+    for _ in 0..3 {
+        (0..BATCH).for_each(|_| rig.model().arrive(&tcp));
+        port.receive(&pool, &mut batch).and_then(|()| port.transmit(&mut batch)).unwrap();
+        rig.model().sent.clear();
+    }
     rig.counting.set(true);
     for _ in 0..BATCHES {
         (0..BATCH).for_each(|_| rig.model().arrive(&tcp));

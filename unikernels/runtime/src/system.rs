@@ -58,9 +58,11 @@ impl System {
             |error: &dyn Display| console.print_line(format_args!("error: {error}"), || false);
         let mut config =
             arguments::network(&devices.arguments, seed).map_err(|why| complain(&why)).ok()?;
-        let (wire, cards) = wire::open(devices.network, drives_cards, platform, &console)
-            .map_err(|why| complain(&why))
-            .ok()?;
+        let mut control = Control::new(devices.control);
+        let (wire, cards) =
+            wire::open(devices.network, drives_cards, platform, &console, &mut control)
+                .map_err(|why| complain(&why))
+                .ok()?;
         config.max_connections = platform.heap_len / 2 / Stack::CONNECTION_FOOTPRINT;
         let now = platform.now();
         let mut stack = Stack::for_link(&config, &*wire.link, now);
@@ -71,7 +73,7 @@ impl System {
         Some(Self {
             platform,
             console,
-            control: RefCell::new(Control::new(devices.control)),
+            control: RefCell::new(control),
             executor: Executor::default(),
             sleepers: RefCell::default(),
             stack: RefCell::new(stack),

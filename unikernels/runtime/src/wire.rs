@@ -3,6 +3,7 @@
 use alloc::{boxed::Box, vec::Vec};
 use core::time::Duration;
 
+use pinnace_abi::ToGuest;
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, LinkState, Mac, Pool};
 use pinnace_ixgbe::{Card, Port, Spread};
 use pinnace_time::Instant;
@@ -10,7 +11,8 @@ use pinnace_time::Instant;
 use crate::{
     cards::Cards,
     console::Console,
-    platform::{Network, Platform},
+    control::Control,
+    platform::{self, Network, Platform},
 };
 
 const TEND_EVERY: Duration = Duration::from_millis(250);
@@ -54,6 +56,7 @@ pub fn open(
     drives_cards: bool,
     platform: &'static Platform,
     console: &Console,
+    control: &mut Control,
 ) -> Result<(Wire, Option<Cards>), Error> {
     let wire = |link| Wire { link, due: Instant::default(), state: None };
     let (found, mut memory, mac) = match network {
@@ -69,27 +72,44 @@ pub fn open(
         cards.iter_mut().zip(mac).for_each(|(card, mac)| card.set_mac(mac));
         return Ok((wire(Box::new(Nowhere)), Some(Cards { cards, memory })));
     }
-    let chosen = first_connected(&mut cards, platform)?;
+    let chosen = first_connected(&mut cards, platform, console, control)?;
     let mut card = cards.swap_remove(chosen);
     mac.inspect(|&mac| card.set_mac(mac));
-    console.print_line(format_args!("Intel 82599 {}", card.mac()), || false);
+    console.print_line(format_args!("Card {chosen} is the Intel 82599 {}", card.mac()), || false);
     Ok((wire(Box::new(Port::start(card, &mut memory, &Spread::NONE)?)), None))
 }
 
-/// The first card to have a link, or failing that the first of all.
-fn first_connected(cards: &mut [Card], platform: &Platform) -> Result<usize, LinkError> {
-    let deadline = platform.now() + NEGOTIATION;
-    while let now = platform.now()
-        && now < deadline
-    {
+/// The first card to have a link. A card that is the only one is taken without, after a while.
+fn first_connected(
+    cards: &mut [Card],
+    platform: &Platform,
+    console: &Console,
+    control: &mut Control,
+) -> Result<usize, LinkError> {
+    let mut deadline = platform.now() + NEGOTIATION;
+    loop {
         for (index, card) in cards.iter_mut().enumerate() {
             if card.tend()?.is_up() {
                 return Ok(index);
             }
         }
-        platform.sleep(now, now + Duration::from_millis(20));
+        let now = platform.now();
+        if now >= deadline && cards.len() == 1 {
+            return Ok(0);
+        } else if now >= deadline {
+            console.print_line(format_args!("Waiting for a link on either card"), || false);
+            deadline = Instant::NEVER;
+        }
+        while let Some(order) = control.receive()? {
+            if order == ToGuest::Drain {
+                platform::exit(0);
+            }
+        }
+        platform.sleep(
+            now,
+            now + if deadline == Instant::NEVER { TEND_EVERY } else { TEND_EVERY / 10 },
+        );
     }
-    Ok(0)
 }
 
 /// The link of a guest that drives its cards itself.

@@ -101,14 +101,15 @@ impl Batch {
     }
 
     /// Shows `take` the frames from the oldest on, and moves them to `to` until it says
-    /// false or `to` is full. Returns how many were moved.
+    /// false, `to` is full or `most` have moved. Returns how many were moved.
     #[inline]
     pub fn move_while(
         &mut self,
         to: &mut Self,
+        most: usize,
         mut take: impl FnMut(&mut [u8], &Offload) -> bool,
     ) -> usize {
-        let (most, mut count) = (self.len.min(to.room()), 0);
+        let (most, mut count) = (most.min(self.len).min(to.room()), 0);
         let (mut last, mut next) = (self.first, self.first);
         while count < most {
             // SAFETY: the batch owns the slot and its bytes, and nothing else refers to them.
@@ -170,7 +171,7 @@ mod tests {
                 3 => assert_eq!(one.pop().map(|frame| frame[0]), ones.pop_front()),
                 4 | 5 => {
                     let mut seen = Vec::new();
-                    let moved = one.move_while(&mut other, |bytes, _| {
+                    let moved = one.move_while(&mut other, 4, |bytes, _| {
                         more().then(|| seen.push(bytes[0])).is_some()
                     });
                     others.extend(ones.drain(..moved));

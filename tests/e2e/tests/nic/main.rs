@@ -9,7 +9,7 @@ mod passthrough;
 
 use std::fs;
 
-use pinnace_e2e::{Bed, GUEST, noise};
+use pinnace_e2e::{Bed, Client, GUEST, noise};
 
 /// Enough for every ring to wrap several times.
 const LARGE_LEN: usize = 4 << 20;
@@ -34,11 +34,16 @@ fn download(bed: &Bed, host: &str) {
     assert!(bed.curl(&format!("http://{host}/large.bin")).body == noise(LARGE_LEN));
 }
 
-/// Pulls the cable and puts it back. `wait_for` waits for the guest to print something.
+/// Pulls the cable in the middle of a download, and puts it back. `wait_for` waits for
+/// the guest to print something.
 fn flap(bed: &Bed, wait_for: impl Fn(&str)) {
+    let mut client = Client::connect((GUEST, 80));
+    client.send("GET /large.bin HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n");
+    client.head();
     bed.write("unplugged", "");
     wait_for("The link is down; check the cable");
-    assert_ne!(bed.run(&format!("ping -c 1 -W 0.2 {GUEST}")).status, Some(0));
+    // The guest sends again meanwhile, which stalls the card's queue.
+    assert_ne!(bed.run(&format!("ping -c 1 -W 1.5 {GUEST}")).status, Some(0));
     fs::remove_file(bed.path("unplugged")).unwrap();
-    bed.ok(&format!("ping -c 1 -i 0.2 -w 60 {GUEST}"));
+    assert!(client.rest().unwrap() == noise(LARGE_LEN));
 }

@@ -80,8 +80,16 @@ fn a_card_that_stops_sending_holds_frames_back_and_is_reported() {
         port.transmit(&mut batch).unwrap();
     }
     assert!(!batch.is_empty() && port.tend().is_ok());
-    rig.clock.set(rig.clock.get() + Duration::from_secs(11));
-    assert_eq!(port.tend(), Err(LinkError::TimedOut("send")));
+    let mut tend = || {
+        batch.fill(|| pool.take(60));
+        port.transmit(&mut batch).unwrap();
+        rig.clock.set(rig.clock.get() + Duration::from_secs(1));
+        port.tend().err()
+    };
+    assert_eq!(
+        (1..100).find_map(|round| Some((round, tend()?))),
+        Some((11, LinkError::TimedOut("send")))
+    );
 }
 
 /// Whether this process still maps the file.
@@ -111,9 +119,19 @@ fn a_link_that_is_lost_comes_back() {
     assert!(
         matches!(bed.port.tend(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
     );
+    let pool = pinnace_dma::Pool::new(1, 0);
+    let tcp = pinnace_nic::Flow { mac: bed.port.info().mac, port: 1 }.frame(&pool, b"").unwrap();
+    assert_eq!(bed.send(&tcp, *tcp.offload()).len(), 0);
     bed.model().inject(None);
-    assert_eq!(bed.port.tend(), Ok(Some(LinkState::Up { megabits: 10_000 })));
-    assert_eq!(bed.send(&frame(MAC, 0, 60), Offload::default()).len(), 1);
+    for _ in 0..2 {
+        assert_eq!(bed.port.tend(), Ok(Some(LinkState::Up { megabits: 10_000 })));
+        bed.rig.0.clock.set(bed.rig.0.clock.get() + Duration::from_secs(1));
+    }
+    let mut lost = 0;
+    bed.port.counters(&mut |name, value| {
+        lost += if name == "card_dropped_stalled" { value } else { 0 }
+    });
+    assert_eq!((lost, bed.send(&tcp, *tcp.offload()).len()), (1, 1));
 }
 
 #[test]

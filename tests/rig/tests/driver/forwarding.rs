@@ -50,6 +50,25 @@ fn a_buffer_is_not_filled_again_until_it_has_been_sent() {
 }
 
 #[test]
+fn forwarding_resumes_after_a_lost_link_has_stalled_it() {
+    let (mut forwarder, [from, to]) = pair(None);
+    let mut forward = |count| {
+        to.0.clock.set(to.0.clock.get() + std::time::Duration::from_secs(1));
+        forwarder.tend(|_, _, _| ()).unwrap();
+        for number in 0..count {
+            forwarder.run(|_, _| true).unwrap();
+            from.0.model().arrive(&frame([2; 6], number, 60));
+            forwarder.run(|_, _| true).unwrap();
+        }
+        to.0.model().sent.drain(..).count()
+    };
+    to.0.model().inject(Some(pinnace_model::Fault::Unplugged));
+    assert_eq!(forward(600), 0);
+    to.0.model().inject(None);
+    assert_eq!(forward(600), 600);
+}
+
+#[test]
 fn either_card_ends_its_sleep() {
     let (mut forwarder, rigs) = pair(None);
     for rig in &rigs {

@@ -21,17 +21,16 @@ use Verdict::{Broke, Failed, Passed};
 
 fn verdict(kind: Kind, mistake: Option<Mistake>) -> Verdict {
     let (mut memory, file) = memory();
-    let (rig, mut linked) = (Rig::new(kind, &file, mistake), false);
+    let rig = Rig::new(kind, &file, mistake);
     // Ready bits then come only by looking, however slow this machine is.
     rig.model().settling = std::time::Duration::from_secs(3600);
     let interrupted = |_| rig.model().signalled.drain(..).count() > 0;
-    let outcome = rig.open().map_err(Into::into).and_then(|card| {
-        pinnace_nic::check_card(card, &mut memory, interrupted, |line| {
-            linked |= line.to_string().contains("link: up")
-        })
-    });
+    let outcome = rig
+        .open()
+        .map_err(Into::into)
+        .and_then(|card| pinnace_nic::check_card(card, &mut memory, interrupted, |_| ()));
     let broken = rig.model().violations.first().map(|violation| Broke(violation.0));
-    broken.unwrap_or(if outcome.is_ok() && linked { Passed } else { Failed })
+    broken.unwrap_or(if matches!(outcome, Ok(true)) { Passed } else { Failed })
 }
 
 #[test]

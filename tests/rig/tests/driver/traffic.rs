@@ -28,6 +28,26 @@ fn frames_of_every_length_pass_both_ways_as_the_rings_wrap() {
 }
 
 #[test]
+fn a_long_batch_of_mixed_frames_leaves_in_order() {
+    let (mut bed, mut batch) = (Bed::new(), Batch::new(300));
+    let (pool, mut ports) = (bed.port.send_pool().unwrap(), 0..300);
+    batch.fill(|| {
+        let port = ports.next()?;
+        let len = if port % 31 == 30 { 50_000 } else { 10 };
+        let mut frame = Flow { mac: Mac(MAC), port }.frame(&pool, &vec![0; len])?;
+        if port > 200 && port % 2 == 1 && len == 10 {
+            *frame.offload_mut() = Offload::default();
+        }
+        Some(frame)
+    });
+    bed.port.transmit(&mut batch).unwrap();
+    let mut ports =
+        Vec::from_iter(bed.model().sent.iter().map(|it| u16::from_be_bytes([it[34], it[35]])));
+    ports.dedup();
+    assert_eq!(ports, Vec::from_iter(0..300));
+}
+
+#[test]
 fn a_full_ring_drops_and_counts_and_then_recovers() {
     let mut bed = Bed::new();
     (0..600).for_each(|number| bed.model().arrive(&frame(MAC, number, 60)));
