@@ -3,7 +3,7 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// What the unikernel is made from, relative to the workspace.
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 14] = [
     "Cargo.lock",
     "Cargo.toml",
     "drivers/dma",
@@ -11,10 +11,13 @@ const SOURCES: [&str; 11] = [
     "drivers/ring",
     "drivers/virtio",
     "images/archive",
-    "netstack",
+    "netstack/stack",
+    "netstack/time",
     "tender/abi",
     "tender/x86",
-    "unikernels",
+    "unikernels/http",
+    "unikernels/runtime",
+    "unikernels/web",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use pinnace_attach::{DEFAULT_SOCKET, Rule};
 use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish};
 
 use crate::Error;
@@ -37,6 +38,17 @@ pub enum Command {
     },
     /// Run an image, a folder or the welcome site in a sandbox
     Run(Run),
+    /// Share a network card and its address between images, VMs and the host; needs root
+    Switch(crate::switch::Switch),
+    /// Show a switch's endpoints, rules and counters
+    Status {
+        /// The switch's socket
+        #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+        socket: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Show network cards, and lend them to images
     #[command(subcommand)]
     Nic(Nic),
@@ -76,6 +88,7 @@ pub enum Nic {
 pub enum Net {
     Tap(String),
     Vfio(PciAddress),
+    Switch(PathBuf),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -130,10 +143,10 @@ pub struct Run {
     /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80]
     #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
     pub publish: Vec<Publish>,
-    /// Attach the guest to an existing TAP interface, or give it one or two bound cards
-    #[arg(long, value_name = "tap:IFACE|vfio:PCIADDR", value_parser = net)]
+    /// Attach the guest to an existing TAP interface or a switch, or give it one or two bound cards
+    #[arg(long, value_name = "tap:IFACE|switch[:SOCKET]|vfio:PCIADDR", value_parser = net)]
     pub net: Vec<Net>,
-    /// An address for the guest, up to three times [default: dhcp]
+    /// An address for the guest, up to three times [default: dhcp, or behind a switch the host's]
     #[arg(long, value_name = "CIDR|dhcp", value_parser = address, requires = "net")]
     pub ip: Vec<Address>,
     /// The guest's default router, once for IPv4 and once for IPv6
@@ -145,6 +158,28 @@ pub struct Run {
     /// How long open connections may take after SIGTERM or Ctrl-C
     #[arg(long, value_name = "SECONDS", default_value_t = 30)]
     pub grace: u32,
+    #[command(flatten)]
+    pub behind_switch: BehindSwitch,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Behind a switch")]
+pub struct BehindSwitch {
+    /// A port for the guest, besides those in its manifest
+    #[arg(long, value_name = "tcp:PORT[:REMOTE]")]
+    pub port: Vec<Rule>,
+    /// A port on the host's loopback that the guest may reach, at the switch's alias address
+    #[arg(long, value_name = "tcp:PORT")]
+    pub grant: Vec<Rule>,
+    /// Share the ports with this user's other guests of the same group
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
+    /// Run so many guests, which share the ports
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=32))]
+    pub replicas: Option<u8>,
+    /// Which of the switch's uplinks [default: its first]
+    #[arg(long, value_name = "IFACE|PCIADDR")]
+    pub uplink: Option<String>,
 }
 
 fn publish(text: &str) -> Result<Publish, &'static str> {
@@ -161,19 +196,11 @@ fn publish(text: &str) -> Result<Publish, &'static str> {
 
 fn net(text: &str) -> Result<Net, String> {
     match text.split_once(':') {
-        Some(("tap", name)) => Ok(Net::Tap(interface(name)?)),
+        Some(("tap", name)) => Ok(Net::Tap(pinnace_switchd::interface_name(name)?)),
         Some(("vfio", address)) => address.parse().map(Net::Vfio).map_err(|why| why.to_string()),
-        _ => Err("write it as tap:IFACE or vfio:PCIADDR".into()),
-    }
-}
-
-fn interface(name: &str) -> Result<String, &'static str> {
-    // It goes into messages that suggest commands.
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+".contains(&byte));
-    if plain && (1..16).contains(&name.len()) {
-        Ok(name.into())
-    } else {
-        Err("an interface's name is 1 to 15 letters, digits and -_.@+")
+        Some(("switch", socket)) if !socket.is_empty() => Ok(Net::Switch(socket.into())),
+        None if text == "switch" => Ok(Net::Switch(DEFAULT_SOCKET.into())),
+        _ => Err("write it as tap:IFACE, switch, switch:SOCKET or vfio:PCIADDR".into()),
     }
 }
 

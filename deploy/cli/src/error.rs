@@ -30,11 +30,21 @@ pub enum Error {
     #[error(transparent)]
     Nic(#[from] pinnace_nic::Error),
     #[error(transparent)]
+    Switch(#[from] pinnace_switchd::Error),
+    #[error(transparent)]
+    Status(#[from] pinnace_attach::Error),
+    #[error(transparent)]
     Run(#[from] pinnace_tender::Error),
 }
 
 impl Error {
-    pub fn status(&self) -> u8 {
-        if matches!(self, Self::Usage(_)) { 2 } else { 1 }
+    /// Prints it, and returns the status to exit with.
+    pub fn report(self) -> u8 {
+        crate::say!(stderr, "error: {self}");
+        if matches!(self, Self::Usage(_) | Self::Switch(pinnace_switchd::Error::Usage(_))) {
+            2
+        } else {
+            1
+        }
     }
 }

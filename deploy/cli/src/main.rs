@@ -8,6 +8,8 @@ mod inspect;
 mod nic;
 mod project;
 mod run;
+mod status;
+mod switch;
 
 use std::{fs::File, path::Path, process::ExitCode};
 
@@ -35,12 +37,11 @@ fn main() -> ExitCode {
         Command::Build(arguments) => build(&arguments).map(|()| 0),
         Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
         Command::Nic(command) => nic::run(&command).map(|()| 0).map_err(Error::from),
+        Command::Switch(arguments) => switch::run(arguments).map(|()| 0),
+        Command::Status { socket, json } => status::run(&socket, json).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
     };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        say!(stderr, "error: {error}");
-        error.status()
-    }))
+    ExitCode::from(outcome.unwrap_or_else(Error::report))
 }
 
 fn build(Build { source, output, format, unikernel, ip, gateway }: &Build) -> Result<(), Error> {

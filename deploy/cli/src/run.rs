@@ -5,13 +5,16 @@ use std::{
     time::Duration,
 };
 
+use pinnace_attach::{Protocol, Rule};
 use pinnace_build::Effort;
 use pinnace_image::{Image, Port};
-use pinnace_tender::{Event, Network, Options, Publish, Station, printable};
+use pinnace_tender::{
+    Address, Event, Network, Options, Publish, Station, SwitchOptions, printable,
+};
 
 use crate::{
     Error,
-    arguments::{Mode, Net, Run, check_addresses},
+    arguments::{BehindSwitch, Mode, Net, Run, check_addresses},
     open_image,
     project::Project,
     say,
@@ -24,7 +27,32 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     let Run { ip, gateway, mac, .. } = arguments;
     check_addresses(ip, gateway)?;
     let station = Station { addresses: ip.clone(), gateways: gateway.clone(), mac: *mac };
-    let attached = match &arguments.net[..] {
+    let BehindSwitch { port, grant, group, replicas, uplink } = &arguments.behind_switch;
+    if !matches!(arguments.net[..], [Net::Switch(_)])
+        && arguments.behind_switch != BehindSwitch::default()
+    {
+        return Err(Error::Usage(
+            "--port, --grant, --group, --replicas and --uplink are for --net switch".into(),
+        ));
+    } else if grant.iter().any(|it| !it.protocol.has_ports() || it.remote.is_some()) {
+        return Err(Error::Usage("write --grant as tcp:PORT or udp:PORT".into()));
+    } else if replicas.is_some_and(|count| count > 1) && ip.contains(&Address::Dhcp) {
+        return Err(Error::Usage(
+            "replicas share their addresses, so they cannot each use --ip dhcp".into(),
+        ));
+    }
+    let mut attached = match &arguments.net[..] {
+        [Net::Switch(socket)] => {
+            let group = group
+                .clone()
+                .or_else(|| replicas.map(|_| format!("replicas-{}", std::process::id())));
+            let (socket, uplink, rules, grants) =
+                (socket.clone(), uplink.clone(), port.clone(), grant.clone());
+            Some(Network::Switch(
+                SwitchOptions { socket, uplink, name: String::new(), rules, group, grants },
+                station,
+            ))
+        }
         [] => None,
         [Net::Tap(name)] => Some(Network::Tap(name.clone(), station)),
         [Net::Vfio(card)] => Some(Network::Vfio(vec![*card], station)),
@@ -39,6 +67,14 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
         Some(file) => open_image(file)?,
     };
     let ports = image.manifest.description.ports.clone();
+    if let Some(Network::Switch(switch, _)) = &mut attached {
+        switch.name.clone_from(&image.manifest.description.name);
+        // A flag for one of the manifest's ports narrows it.
+        let listed = ports.iter().map(|it| Rule::new(Protocol::TCP, it.number));
+        switch.rules.extend(listed.filter(|rule| {
+            port.iter().all(|it| (it.protocol, it.port) != (rule.protocol, rule.port))
+        }));
+    }
     let options = Options {
         mode: match arguments.mode {
             Mode::Process => pinnace_tender::Mode::Process,
@@ -54,7 +90,23 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
         },
         grace: Duration::from_secs(arguments.grace.into()),
     };
-    Ok(pinnace_tender::run(image, &options, |event| show(event, &ports))?)
+    let Some(count @ 2..) = *replicas else {
+        return Ok(pinnace_tender::run(image, &options, |event| show(event, &ports))?);
+    };
+    // Each replica has a copy of its own.
+    let mut image = Some(image);
+    Ok(pinnace_tender::run_replicas(count.into(), |number| {
+        // What all of them would say alike is said by the first.
+        let observer = |event: Event<'_>| match event {
+            Event::Console(_) | Event::Counter(..) => show(event, &ports),
+            _ if number == 0 => show(event, &ports),
+            _ => {}
+        };
+        image.take().map_or(1, |image| {
+            pinnace_tender::run(image, &options, observer)
+                .unwrap_or_else(|error| Error::from(error).report())
+        })
+    })?)
 }
 
 fn pack(project: &Project) -> Result<Image, Error> {
@@ -109,6 +161,15 @@ fn show(event: Event<'_>, ports: &[Port]) {
             "warning: {name} is down, so nothing is served; bring it up with `sudo ip link set {name} up`"
         ),
         Event::LinkUp(name) => say!(stderr, "{name} is up"),
+        Event::SwitchLost => {
+            say!(stderr, "warning: the switch has gone, so nothing is served until it is back")
+        }
+        Event::SwitchRefused(why) => say!(stderr, "warning: {why}"),
+        Event::SwitchBack => say!(stderr, "The switch is back"),
+        Event::Unclaimed(port) => say!(
+            stderr,
+            "warning: the guest listens on port {port}, which is not led to it; add --port tcp:{port}"
+        ),
         Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
     }
 }

@@ -23,7 +23,9 @@ pub fn check_unused(card: PciAddress) -> Result<(), Error> {
     // The widest says most about what would be lost.
     routes.sort_by_key(|route| route.destination.prefix_len());
     while let Some(below) = resting.pop() {
-        if let Some(route) = routes.iter().find(|route| route.interfaces.contains(&below.index)) {
+        if let Some(route) =
+            routes.iter().find(|route| route.hops.iter().any(|hop| hop.interface == below.index))
+        {
             return Err(Error::InUse {
                 network: route.destination.to_string(),
                 interface: below.name,

@@ -68,6 +68,9 @@ pub enum LinkError {
     /// The other side wrote something impossible into shared memory.
     #[error("the other end of the link wrote an impossible index, length or header")]
     Corrupt,
+    /// The interface or the socket has gone.
+    #[error("the link was closed, or its interface deleted")]
+    Closed,
     /// The device reads as all ones.
     #[error("the network card has vanished from its bus; check its slot and its power")]
     Vanished,

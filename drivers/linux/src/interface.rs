@@ -1,13 +1,16 @@
-//! Asks the kernel about network interfaces, and hears when one changes.
+//! Network interfaces: their state, changes to it, and news of it.
 
 use std::{
-    io,
+    fs, io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    path::Path,
 };
 
-use netlink_packet_core::{NLM_F_DUMP, NetlinkPayload};
+use ipnet::IpNet;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NetlinkPayload};
 use netlink_packet_route::{
     RouteNetlinkMessage as Message,
+    address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage},
     link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
 };
 use pinnace_dma::Mac;
@@ -59,6 +62,71 @@ impl Interface {
     pub fn all() -> io::Result<Vec<Self>> {
         let answers = netlink::ask(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
         Ok(answers.into_iter().filter_map(Self::parse).collect())
+    }
+
+    /// Its addresses, apart from those that have failed their check for duplicates.
+    pub fn addresses(&self) -> io::Result<Vec<IpNet>> {
+        let parse = |message| {
+            let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else {
+                return None;
+            };
+            // On a point-to-point link the first of these is the other end's.
+            let address = attributes
+                .iter()
+                .filter_map(|it| match it {
+                    AddressAttribute::Address(ip) | AddressAttribute::Local(ip) => Some(*ip),
+                    _ => None,
+                })
+                .next_back()?;
+            let usable =
+                header.index == self.index && !header.flags.contains(AddressHeaderFlags::Dadfailed);
+            IpNet::new(address, header.prefix_len).ok().filter(|_| usable)
+        };
+        Ok(netlink::ask(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?
+            .into_iter()
+            .filter_map(parse)
+            .collect())
+    }
+
+    /// Gives it an address at once, and with no route.
+    pub fn add_address(&self, net: IpNet) -> io::Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family = netlink::family(net.addr());
+        (message.header.index, message.header.prefix_len) = (self.index, net.prefix_len());
+        message.attributes = vec![
+            AddressAttribute::Local(net.addr()),
+            AddressAttribute::Flags(AddressFlags::Noprefixroute | AddressFlags::Nodad),
+        ];
+        netlink::ask(Message::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+    }
+
+    /// Switches it on, and if they are given with this address and MTU.
+    pub fn bring_up(&self, identity: Option<(Mac, u32)>) -> io::Result<()> {
+        let mut message = LinkMessage::default();
+        message.header.index = self.index;
+        (message.header.flags, message.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        if let Some((mac, mtu)) = identity {
+            message.attributes =
+                vec![LinkAttribute::Address(mac.0.into()), LinkAttribute::Mtu(mtu)];
+        }
+        netlink::ask(Message::SetLink(message), 0).map(drop)
+    }
+
+    /// Sets one of its sysctls, under `ipv4` or `ipv6`. A kernel that lacks that family needs none.
+    pub fn configure(&self, family: &str, setting: &str, value: &str) -> io::Result<()> {
+        let folder = Path::new("/proc/sys/net").join(family);
+        if folder.exists() {
+            fs::write(folder.join("conf").join(&self.name).join(setting), value)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Deletes it.
+    pub fn delete(&self) -> io::Result<()> {
+        let mut message = LinkMessage::default();
+        message.header.index = self.index;
+        netlink::ask(Message::DelLink(message), 0).map(drop)
     }
 
     fn parse(message: Message) -> Option<Self> {

@@ -1,9 +1,11 @@
-//! The Linux host's side of a link: TAP interfaces, the shared memory and doorbells
-//! of a ring, and the [`Pump`] that moves frames between the two without parsing them.
+//! The Linux host's side of a link: TAP, macvtap and AF_XDP interfaces, sockets that carry
+//! frames, and the shared memory and doorbells of a ring. Nothing here parses a frame.
 
 #![deny(unsafe_code)]
 
+mod frames;
 mod interface;
+mod macvtap;
 mod netlink;
 mod pump;
 mod route;
@@ -14,11 +16,15 @@ mod socket;
 #[allow(unsafe_code)]
 mod tap;
 mod waiter;
+#[allow(unsafe_code)]
+pub mod xdp;
 
+pub use frames::{FrameLink, Framing};
 pub use interface::{Interface, Watch};
+pub use macvtap::Macvtap;
 pub use pump::{Pump, PumpError};
-pub use route::Route;
+pub use route::{Hop, Route};
 pub use shared::{Bell, SharedRing, sealed_memory};
-pub use socket::unacknowledged;
+pub use socket::{hear_every_group, unacknowledged};
 pub use tap::{Tap, TapError};
 pub use waiter::{Waiter, Woken};

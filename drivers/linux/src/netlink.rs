@@ -20,6 +20,11 @@ pub fn socket(groups: u32) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+pub fn family(address: std::net::IpAddr) -> netlink_packet_route::AddressFamily {
+    use netlink_packet_route::AddressFamily::{Inet, Inet6};
+    if address.is_ipv4() { Inet } else { Inet6 }
+}
+
 pub fn send(socket: &OwnedFd, message: Message, flags: u16) -> io::Result<()> {
     let mut request = NetlinkMessage::from(message);
     request.header.flags = NLM_F_REQUEST | flags;

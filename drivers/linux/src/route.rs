@@ -6,25 +6,68 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::NLM_F_DUMP;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage as Message,
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteType},
+    route::{
+        RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope,
+        RouteType,
+    },
 };
 
 use crate::netlink;
 
 /// A way to other machines.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Route {
     /// Their addresses.
     pub destination: IpNet,
-    /// The index of each interface that it leads out of.
-    pub interfaces: Vec<u32>,
+    /// Where it leads. Most routes have one.
+    pub hops: Vec<Hop>,
+    /// Among routes to one destination, the lowest wins.
+    pub metric: u32,
+    /// The table that it is in.
+    pub table: u32,
+    /// The address to send from.
+    pub source: Option<IpAddr>,
+}
+
+/// The next step of a route.
+#[derive(Clone, Copy, Debug)]
+pub struct Hop {
+    /// The index of the interface.
+    pub interface: u32,
+    /// The router, unless the destination is on the link.
+    pub gateway: Option<IpAddr>,
 }
 
 impl Route {
+    /// The table that is used unless a rule names another.
+    pub const MAIN_TABLE: u32 = 254;
+
+    /// Adds it with its first hop. In IPv4 it goes in front of others of its metric.
+    pub fn add(&self) -> io::Result<()> {
+        let (mut message, hop) =
+            (RouteMessage::default(), self.hops.first().ok_or(io::ErrorKind::InvalidInput)?);
+        let header = &mut message.header;
+        (header.address_family, header.destination_prefix_length) =
+            (netlink::family(self.destination.addr()), self.destination.prefix_len());
+        (header.kind, header.protocol) = (RouteType::Unicast, RouteProtocol::Static);
+        match hop.gateway {
+            Some(_) => header.flags = RouteFlags::Onlink,
+            None => header.scope = RouteScope::Link,
+        }
+        message.attributes = vec![
+            RouteAttribute::Destination(self.destination.network().into()),
+            RouteAttribute::Oif(hop.interface),
+            RouteAttribute::Priority(self.metric),
+            RouteAttribute::Table(self.table),
+        ];
+        message.attributes.extend(hop.gateway.map(|it| RouteAttribute::Gateway(it.into())));
+        message.attributes.extend(self.source.map(|it| RouteAttribute::PrefSource(it.into())));
+        netlink::ask(Message::NewRoute(message), NLM_F_CREATE).map(drop)
+    }
+
     /// Those of every table, apart from IPv6's link-local ones, which every interface has.
     pub fn all() -> io::Result<Vec<Self>> {
         let answers = netlink::ask(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
@@ -40,26 +83,51 @@ impl Route {
             (AddressFamily::Inet6, RouteType::Unicast) => Ipv6Addr::UNSPECIFIED.into(),
             _ => return None,
         };
-        let mut interfaces = Vec::new();
-        for attribute in attributes {
+        let (mut hops, mut metric, mut table, mut source) =
+            (Vec::new(), 0, header.table.into(), None);
+        for attribute in &attributes {
             match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet(v4)) => address = v4.into(),
                 RouteAttribute::Destination(RouteAddress::Inet6(v6))
                     if v6.is_unicast_link_local() =>
                 {
                     return None;
                 }
-                RouteAttribute::Destination(RouteAddress::Inet6(v6)) => address = v6.into(),
-                RouteAttribute::Oif(index) => interfaces.push(index),
-                RouteAttribute::MultiPath(hops) => {
-                    interfaces.extend(hops.iter().map(|hop| hop.interface_index))
+                RouteAttribute::Destination(destination) => address = ip(destination)?,
+                &RouteAttribute::Oif(interface) => {
+                    hops.push(Hop { interface, gateway: gateway(&attributes) })
                 }
+                RouteAttribute::MultiPath(all) => {
+                    hops.extend(all.iter().map(|it| Hop {
+                        interface: it.interface_index,
+                        gateway: gateway(&it.attributes),
+                    }));
+                }
+                RouteAttribute::Priority(number) => metric = *number,
+                RouteAttribute::Table(number) => table = *number,
+                RouteAttribute::PrefSource(address) => source = ip(address),
                 _ => {}
             }
         }
         Some(Self {
             destination: IpNet::new(address, header.destination_prefix_length).ok()?,
-            interfaces,
+            hops,
+            metric,
+            table,
+            source,
         })
     }
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match *address {
+        RouteAddress::Inet(v4) => Some(v4.into()),
+        RouteAddress::Inet6(v6) => Some(v6.into()),
+        _ => None,
+    }
+}
+
+fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
+    attributes
+        .iter()
+        .find_map(|it| if let RouteAttribute::Gateway(address) = it { ip(address) } else { None })
 }

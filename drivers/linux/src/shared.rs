@@ -9,7 +9,7 @@ use std::{
 
 use pinnace_ring::{Capacity, Doorbell, Memory};
 use rustix::{
-    event::{EventfdFlags, eventfd},
+    event::{EventfdFlags, epoll, eventfd},
     fs::{self, MemfdFlags, SealFlags},
     mm::{self, MapFlags, ProtFlags},
 };
@@ -36,6 +36,19 @@ impl SharedRing {
         Ok(Self { file: sealed_memory(name, capacity.memory_len() as u64)?, capacity })
     }
 
+    /// Takes one that a stranger has made. It is refused unless touching it can never
+    /// fault, and its rings have at most `largest`.
+    pub fn adopt(file: OwnedFd, largest: Capacity) -> io::Result<Self> {
+        const TMPFS: fs::FsWord = 0x0102_1994;
+        // Huge pages can be taken away even from a sealed file.
+        let safe = fs::fcntl_get_seals(&file)?.contains(SealFlags::SHRINK)
+            && fs::fstatfs(&file)?.f_type == TMPFS;
+        let len = usize::try_from(fs::fstat(&file)?.st_size).ok().filter(|_| safe);
+        let sizes = (0..=largest.bytes().ilog2()).filter_map(|power| Capacity::new(1 << power));
+        let capacity = sizes.into_iter().find(|it| Some(it.memory_len()) == len);
+        Ok(Self { file, capacity: capacity.ok_or(io::ErrorKind::InvalidInput)? })
+    }
+
     /// The size of each of its rings.
     pub fn capacity(&self) -> Capacity {
         self.capacity
@@ -43,13 +56,9 @@ impl SharedRing {
 
     /// Maps it into this process.
     pub fn map(&self) -> io::Result<Memory> {
-        let (len, access) = (self.capacity.memory_len(), ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let base =
-            unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &self.file, 0) }?;
-        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mapping = Mapping::new(Some(self.file.as_fd()), 0, self.capacity.memory_len())?;
         // SAFETY: the mapping is new, page-aligned and cannot shrink, and its owner goes with it.
-        Ok(unsafe { Memory::new(base, self.capacity, Mapping { base, len }) })
+        Ok(unsafe { Memory::new(mapping.base, self.capacity, mapping) })
     }
 }
 
@@ -59,14 +68,30 @@ impl AsFd for SharedRing {
     }
 }
 
-struct Mapping {
-    base: NonNull<u8>,
+/// Shared memory, of a file or of none.
+pub(crate) struct Mapping {
+    pub base: NonNull<u8>,
     len: usize,
+}
+
+impl Mapping {
+    pub fn new(file: Option<BorrowedFd<'_>>, offset: u64, len: usize) -> io::Result<Self> {
+        let (anywhere, access) = (ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
+        let base = match file {
+            // SAFETY: the kernel picks the address, so nothing is replaced.
+            Some(file) => unsafe {
+                mm::mmap(anywhere, len, access, MapFlags::SHARED, file, offset)
+            },
+            // SAFETY: as above.
+            None => unsafe { mm::mmap_anonymous(anywhere, len, access, MapFlags::SHARED) },
+        };
+        Ok(Self { base: NonNull::new(base?.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: the last `Memory` that could reach it is gone.
+        // SAFETY: whatever could reach it owned this, and is gone.
         let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };
     }
 }
@@ -79,6 +104,14 @@ impl Bell {
     /// Makes one.
     pub fn new() -> io::Result<Self> {
         Ok(Self(Rc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+    }
+
+    /// A descriptor that a stranger can wait on in place of the bell. With the bell itself,
+    /// the stranger could fill its count and so block whoever rings it.
+    pub fn echo(&self) -> io::Result<OwnedFd> {
+        let echo = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&echo, self, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        Ok(echo)
     }
 }
 

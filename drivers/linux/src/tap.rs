@@ -1,4 +1,4 @@
-//! A TAP interface that the operator has made, opened with virtio headers.
+//! A TAP interface, opened with virtio headers.
 
 use std::{
     fs::{File, OpenOptions},
@@ -78,6 +78,21 @@ impl Tap {
             .mac
             .filter(|_| interface.is_tun)
             .ok_or_else(|| TapError::WrongKind(name.into()))?;
+        Ok(Self { file: Self::attach(name)?.0, interface, host_mac })
+    }
+
+    /// Makes a TAP that ends with this process, named by a pattern such as `tap%d`.
+    pub fn create(pattern: &str) -> Result<Self, TapError> {
+        let (file, name) = Self::attach(pattern)?;
+        let interface =
+            Interface::find(&name).map_err(|error| TapError::Other(name.clone(), error))?;
+        let (host_mac, interface) =
+            interface.and_then(|it| Some((it.mac?, it))).ok_or(TapError::Missing(name))?;
+        Ok(Self { file, interface, host_mac })
+    }
+
+    /// Its descriptor and its name.
+    fn attach(name: &str) -> Result<(File, String), TapError> {
         let mut options = OpenOptions::new();
         let file = options
             .read(true)
@@ -85,42 +100,24 @@ impl Tap {
             .custom_flags(libc::O_NONBLOCK)
             .open(DEVICE)
             .map_err(TapError::Device)?;
-        // The flags are a short, and the machine is little-endian.
-        let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
-        let mut request = Request { name: [0; _], flags, unused: [0; _] };
-        request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
-        // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
-        let attached =
-            result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) }
-                as isize);
-        attached.map_err(|error| match error.raw_os_error() {
+        let given = set_up(&file, name).map_err(|error| match error.raw_os_error() {
             Some(libc::EBUSY) => TapError::Busy(name.into()),
             Some(libc::EINVAL) => TapError::WrongKind(name.into()),
             Some(libc::EPERM) => TapError::NotOurs(name.into()),
-            _ => other(error),
+            _ => TapError::Other(name.into(), error),
         })?;
-        // An earlier user, such as QEMU, may have left a longer header.
-        let header_len = VIRTIO_HEADER_LEN;
-        // SAFETY: it reads one int, the low half of `header_len`.
-        result(unsafe {
-            libc::ioctl(file.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_len)
-        } as isize)
-        .map_err(other)?;
-        let tap = Self { file, interface, host_mac };
-        tap.set_offloads(libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6).map_err(other)?;
-        Ok(tap)
+        Ok((file, given))
+    }
+
+    /// An address for whoever has the TAP open. It is the same each time, and differs between TAPs.
+    pub fn peer_mac(&self) -> Mac {
+        let Mac([a, b, c, d, e, f]) = self.host_mac;
+        Mac::local([a, !b, c, d, e, f])
     }
 
     /// Makes the host finish and cut up its frames, as for a wire.
     pub fn turn_offloads_off(&self) -> io::Result<()> {
-        self.set_offloads(0).map(drop)
-    }
-
-    fn set_offloads(&self, offloads: u32) -> io::Result<usize> {
-        // SAFETY: it takes a number, not an address.
-        result(unsafe {
-            libc::ioctl(self.file.as_raw_fd(), libc::TUNSETOFFLOAD, libc::c_ulong::from(offloads))
-        } as isize)
+        set_offloads(&self.file, 0)
     }
 
     /// Reads one frame straight into a ring, and returns its header and length.
@@ -138,6 +135,32 @@ impl Tap {
         // SAFETY: both parts are valid for reading.
         result(unsafe { libc::writev(self.file.as_raw_fd(), parts.as_ptr(), 2) }).map(drop)
     }
+}
+
+/// Joins a TAP's or a macvtap's descriptor to its interface, with virtio headers and
+/// offloads, and returns the interface's name.
+pub(crate) fn set_up(file: &File, name: &str) -> io::Result<String> {
+    // The flags are a short, and the machine is little-endian.
+    let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
+    let mut request = Request { name: [0; _], flags, unused: [0; _] };
+    request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
+    // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
+    result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } as isize)?;
+    // An earlier user, such as QEMU, may have left a longer header.
+    let header_len = VIRTIO_HEADER_LEN;
+    // SAFETY: it reads one int, the low half of `header_len`.
+    result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_len) }
+        as isize)?;
+    set_offloads(file, libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6)?;
+    Ok(String::from_utf8_lossy(&request.name).trim_end_matches('\0').into())
+}
+
+fn set_offloads(file: &File, offloads: u32) -> io::Result<()> {
+    // SAFETY: it takes a number, not an address.
+    result(unsafe {
+        libc::ioctl(file.as_raw_fd(), libc::TUNSETOFFLOAD, libc::c_ulong::from(offloads))
+    } as isize)
+    .map(drop)
 }
 
 fn parts(header: &mut Tag, frame: Span<'_>) -> [libc::iovec; 2] {

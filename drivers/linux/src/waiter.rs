@@ -51,6 +51,11 @@ impl Waiter {
         self.add(source, INTERRUPT, EventFlags::IN)
     }
 
+    /// Stops watching `source`. Closing it is not enough while another process has it too.
+    pub fn forget(&self, source: impl AsFd) {
+        let _ = epoll::delete(&self.0, source);
+    }
+
     fn add(&self, source: impl AsFd, token: u64, flags: EventFlags) -> io::Result<()> {
         Ok(epoll::add(&self.0, source, EventData::new_u64(token), flags)?)
     }

@@ -74,6 +74,23 @@ impl<D: Doorbell> Channel<D> {
         }
     }
 
+    /// Takes over an end where its last holder left off, without the other end's help.
+    /// The other end can have changed those positions, and would only spoil its own records.
+    pub fn resume(memory: Memory, side: Side, doorbell: D) -> Self {
+        let [written, read] = [Word::Written, Word::Read]
+            .map(|word| memory.word(side, word).load(Acquire) & !(HEADER_LEN - 1));
+        Self {
+            written,
+            read,
+            published_written: written,
+            published_read: read,
+            peer_written: read,
+            // The ring counts as full until the other end has been asked.
+            peer_read: written.wrapping_sub(memory.capacity().bytes()),
+            ..Self::new(memory, side, doorbell)
+        }
+    }
+
     /// The longest record that this channel carries.
     pub fn max_record(&self) -> usize {
         self.memory.capacity().max_record()

@@ -27,7 +27,9 @@ use core::net::IpAddr;
 
 pub use addresses::is_unicast;
 pub use drops::{DropReason, Drops};
+pub use egress::complete_checksum;
 pub use ipnet::IpNet;
+pub use slaac::link_local;
 pub use stack::Stack;
 pub use tcp::{ConnectionId, ListenerId, Tcp};
 pub use udp::UdpId;

@@ -23,6 +23,7 @@ const MAX_PREFIXES: usize = 4;
 /// An advertisement cannot cut an address's life below this (RFC 4862, 5.5.3 e).
 const TWO_HOURS: Duration = Duration::from_secs(7200);
 
+/// The IPv6 link-local address that follows from an Ethernet address.
 pub fn link_local(mac: Mac) -> IpNet {
     Ipv6Net::new_assert(address(LINK_LOCAL, mac), 64).into()
 }

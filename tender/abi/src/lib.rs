@@ -107,8 +107,8 @@ pub struct BootInfo {
     pub offloads: u32,
     /// For a process, the epoll descriptor on which every channel wakes it, edge-triggered.
     pub wait: u32,
-    /// Words such as `ip=CIDR`, `ip=dhcp` and `gateway=IP`, with spaces between them,
-    /// padded with zeroes. Unknown words are ignored.
+    /// Words such as `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off`, with spaces between
+    /// them, padded with zeroes. Unknown words are ignored.
     pub arguments: [u8; 1024],
     /// For a KVM guest, the address of its [`ClockPage`].
     pub clock: u64,
@@ -189,6 +189,9 @@ pub enum ToGuest {
     },
     /// Send every [`ToHost::Counter`].
     Report,
+    /// New clients go elsewhere, and a [`Drain`](Self::Drain) will follow. Close each
+    /// connection when that loses no request, but keep accepting.
+    Leave,
 }
 
 /// What a guest tells the tender.
@@ -247,6 +250,7 @@ mod tests {
         assert_eq!(decode(&[0]), Some(ToGuest::Drain));
         assert_eq!(decode(&[1, 1]), Some(ToGuest::Link { up: true }));
         assert_eq!(decode(&[2]), Some(ToGuest::Report));
+        assert_eq!(decode(&[3]), Some(ToGuest::Leave));
         assert_eq!(decode(&[0, 80]), Some(ToHost::Listening(80)));
         assert_eq!(decode(&[1, 0, 10, 0, 0, 2]), Some(ToHost::AddressAdded(address)));
         assert_eq!(decode(&[2, 0, 10, 0, 0, 2]), Some(ToHost::AddressRemoved(address)));

@@ -2,7 +2,7 @@
 
 use std::{
     error, io, mem,
-    net::TcpListener,
+    net::{IpAddr, TcpListener},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
@@ -10,15 +10,11 @@ use pinnace_abi::{MAX_MESSAGE, decode, encode};
 use pinnace_linux::{Bell, Pump, Waiter};
 use pinnace_relay::Relay;
 use pinnace_ring::{Channel, Side};
+use pinnace_sandbox::Child;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    network::Opened,
-    plan::Port,
-    policy,
-    sys::{self, Child},
-};
+use crate::{network::Opened, plan::Port, policy};
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -28,12 +24,18 @@ pub enum Order {
     Report,
     /// The guest has exited: deliver what it left, and exit.
     Finish,
+    /// The guest has this address now.
+    Address(IpAddr),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum News<'a> {
     Counter(&'a str, u64),
     Failed(&'a str),
+    /// Whether the guest has its place at the switch.
+    Switch(bool),
+    /// Why it does not get that back.
+    Refused(&'a str),
 }
 
 /// One end of a socket pair. Neither side ever waits for the other.
@@ -62,10 +64,17 @@ impl AsFd for Line {
 pub struct Carrier {
     pub child: Child,
     pub line: Line,
+    /// Whether others take over the guest's ports when it drains.
+    pub has_successors: bool,
 }
 
 impl Carrier {
-    pub fn start(opened: &mut Opened, port: &Port, guest: &Bell) -> io::Result<Self> {
+    pub fn start(
+        opened: &mut Opened,
+        port: &Port,
+        guest: &Bell,
+        wait: &Waiter,
+    ) -> io::Result<Self> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
@@ -73,14 +82,20 @@ impl Carrier {
             None,
         )?;
         let (listeners, theirs) = (mem::take(&mut opened.listeners), Line(theirs));
-        let child = Child::fork(|| match carry(opened, listeners, port, guest, &theirs) {
+        let place = opened.place.take();
+        let has_successors = place.as_ref().is_some_and(|it| it.request.group.is_some());
+        let life = || match place {
+            Some(place) => place.keep(port, wait, &theirs),
+            None => carry(opened, listeners, port, guest, &theirs),
+        };
+        let child = Child::fork(|| match life() {
             Ok(()) => 0,
             Err(error) => {
                 theirs.send(&News::Failed(&error.to_string()));
                 1
             }
         })?;
-        Ok(Self { child, line: Line(ours) })
+        Ok(Self { child, line: Line(ours), has_successors })
     }
 }
 
@@ -93,6 +108,7 @@ fn carry(
     line: &Line,
 ) -> Result<(), Box<dyn error::Error>> {
     rustix::thread::set_name(c"pinnace-carrier")?;
+    pinnace_sandbox::privileges::give_up()?;
     let channel = Channel::new(port.ring.map()?, Side::Host, guest.clone());
     let (waiter, stderr) = (Waiter::new()?, io::stderr());
     waiter.watch(&port.bell, 0)?;
@@ -101,13 +117,13 @@ fn carry(
         vec![stderr.as_fd(), waiter.as_fd(), port.bell.as_fd(), guest.as_fd(), line.as_fd()];
     kept.extend(opened.tap.iter().map(|open| open.tap.as_fd()));
     kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
-    sys::close_all_except(&kept)?;
+    pinnace_sandbox::close_all_except(&kept)?;
     let common = [policy::host(waiter.as_fd(), guest.as_fd()), policy::line(line.as_fd())].concat();
     let next_order = || line.receive(&mut [0; MAX_MESSAGE]);
 
     if let Some(open) = &opened.tap {
         let mut pump = Pump::new(&open.tap, channel, &waiter)?;
-        policy::confine([common, policy::pump(open.tap.as_fd())])?;
+        pinnace_sandbox::confine([common, policy::pump(open.tap.as_fd())])?;
         loop {
             pump.run()?;
             match next_order() {
@@ -115,12 +131,12 @@ fn carry(
                     pump.counters().for_each(|(name, value)| line.send(&News::Counter(name, value)))
                 }
                 Some(Order::Finish) => return Ok(pump.finish()?),
-                Some(Order::Drain) | None => {}
+                Some(Order::Drain | Order::Address(_)) | None => {}
             }
         }
     }
-    let mut relay = Relay::new(listeners, channel, &waiter, sys::random()?)?;
-    policy::confine([common, policy::relay(waiter.as_fd())])?;
+    let mut relay = Relay::new(listeners, channel, &waiter, pinnace_sandbox::random()?)?;
+    pinnace_sandbox::confine([common, policy::relay(waiter.as_fd())])?;
     loop {
         relay.run()?;
         match next_order() {
@@ -129,7 +145,7 @@ fn carry(
             }
             Some(Order::Finish) => return Ok(relay.finish()?),
             Some(Order::Drain) => relay.stop_accepting(),
-            None => {}
+            Some(Order::Address(_)) | None => {}
         }
     }
 }

@@ -32,6 +32,9 @@ pub enum Error {
     /// The TAP cannot be opened.
     #[error(transparent)]
     Tap(#[from] TapError),
+    /// The switch cannot be joined.
+    #[error(transparent)]
+    Switch(#[from] pinnace_attach::Error),
     /// A card cannot be opened.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),

@@ -8,12 +8,13 @@ use std::{
 };
 
 use pinnace_image::PAGE;
+use pinnace_sandbox::{Child, Ending};
 use pinnace_x86::{Call, Exception, Fault};
 
 use crate::{
     Error, kvm,
     plan::{GAP, Plan, SITE},
-    sys::{self, Child, Ending},
+    sys,
 };
 
 /// The first word of a report. `launcher.s` writes a signal's number, or `CALL_FAILED`.

@@ -16,6 +16,7 @@ use std::{
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VcpuExit, VcpuFd};
 use pinnace_abi::{ClockPage, PORT_EXIT, PORT_WAIT, WAIT_FOREVER};
 use pinnace_linux::Waiter;
+use pinnace_sandbox::Child;
 use zerocopy::IntoBytes;
 
 use self::memory::Memory;
@@ -23,8 +24,7 @@ use crate::{
     Error,
     guest::{Guest, Report, kind},
     plan::{Devices, Plan},
-    policy,
-    sys::{self, Child},
+    policy, sys,
 };
 
 const API_VERSION: i32 = 12;
@@ -100,8 +100,9 @@ fn monitor(
 
     // The processor's descriptor keeps the machine alive, and KVM keeps the doorbells.
     let vcpu_fd = sys::borrow(&vcpu);
-    sys::close_all_except(&[vcpu_fd, devices.wait.as_fd()]).map_err(Step::Confine.failed())?;
-    policy::confine([policy::monitor(vcpu_fd, devices.wait.as_fd())])
+    pinnace_sandbox::close_all_except(&[vcpu_fd, devices.wait.as_fd()])
+        .map_err(Step::Confine.failed())?;
+    pinnace_sandbox::confine([policy::monitor(vcpu_fd, devices.wait.as_fd())])
         .map_err(Step::Confine.failed())?;
     let mut machine = Machine { vcpu, memory, plan, tsc_khz, started: Instant::now() };
     let status = machine.run(&devices.wait, report).map_err(Step::Run.failed());

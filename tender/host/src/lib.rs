@@ -8,6 +8,7 @@
 
 #![deny(unsafe_code)]
 
+mod agent;
 mod carrier;
 mod error;
 mod guest;
@@ -15,9 +16,9 @@ mod kvm;
 mod network;
 mod plan;
 mod policy;
-mod privileges;
 mod process;
 mod reach;
+mod replicas;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
@@ -29,6 +30,7 @@ use std::{
     time::Duration,
 };
 
+pub use agent::SwitchOptions;
 pub use error::Error;
 pub use ipnet::IpNet;
 pub use network::{Address, Network, Publish, Station, guest_arguments};
@@ -38,11 +40,13 @@ use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, Side};
 pub use pinnace_vfio::PciAddress;
 pub use pinnace_x86::Fault;
+pub use replicas::run_replicas;
 pub use text::printable;
 
 use crate::{
     carrier::Carrier,
     plan::{Devices, Plan, Port},
+    reach::Reach,
     supervisor::Supervisor,
 };
 
@@ -89,6 +93,14 @@ pub enum Event<'a> {
     LinkDown(&'a str),
     /// It is up again.
     LinkUp(&'a str),
+    /// The switch has gone.
+    SwitchLost,
+    /// It is there, but refuses the guest for this reason.
+    SwitchRefused(&'a str),
+    /// The guest has its place again.
+    SwitchBack,
+    /// The guest listens on a port that the switch does not lead to it.
+    Unclaimed(u16),
     /// The guest has been asked to finish.
     Draining,
     /// One counter, in answer to SIGUSR1.
@@ -107,10 +119,8 @@ pub fn run(
     let setup = |step| move |error| Error::Setup(step, error);
     let heap_len = plan::heap_len(&image, options.memory_mib)?;
     let serves = !image.manifest.description.ports.is_empty();
-    let signals = sys::Signals::take().map_err(setup("take over the signals"))?;
+    let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
     let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
-    let mut opened = network::open(&options.network)?;
-    privileges::give_up().map_err(setup("give up privileges"))?;
 
     let port = |name, capacity, bell: &Bell, number| {
         SharedRing::new(name, capacity).map(|ring| Port { ring, bell: bell.clone(), number })
@@ -123,21 +133,39 @@ pub fn run(
         Ok(Devices {
             control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
             console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
-            network: (opened.cards.is_none())
+            network: (!matches!(options.network, Network::Vfio(..)))
                 .then(|| port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530))
                 .transpose()?,
             wait,
         })
     })()
     .map_err(setup("make the guest's rings"))?;
+    let mut opened = network::open(&options.network, devices.network.as_ref())?;
+    let mut claimed = None;
+    if let Some(place) = &opened.place {
+        devices.wait.watch(&place.connection.doorbell, 0).map_err(setup("wait for the switch"))?;
+        claimed = Some(
+            place
+                .request
+                .rules
+                .iter()
+                .filter(|it| it.protocol == pinnace_attach::Protocol::TCP)
+                .map(|it| it.port)
+                .collect(),
+        );
+    }
+    let reach = Reach::new(std::mem::take(&mut opened.published), claimed);
     if let Some(cards) = &opened.cards {
         cards.interrupt_on(guest_bell.as_fd())?;
         cards.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
     }
 
-    let carrier =
-        devices.network.as_ref().map(|port| Carrier::start(&mut opened, port, &guest_bell));
+    let carrier = devices
+        .network
+        .as_ref()
+        .map(|port| Carrier::start(&mut opened, port, &guest_bell, &devices.wait));
     let carrier = carrier.transpose().map_err(setup("start the network"))?;
+    pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
     let plan = Plan::new(&image, options.mode, heap_len, &devices, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
@@ -150,9 +178,16 @@ pub fn run(
     let channel = |port: &Port| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
     let control = channel(&devices.control).map_err(setup("map the control ring"))?;
     let console = channel(&devices.console).map_err(setup("map the console ring"))?;
-    let mut supervisor =
-        Supervisor::new(guest, carrier, opened, [control, console], signals, &supervisor_bell)
-            .map_err(setup("watch the guest"))?;
+    let mut supervisor = Supervisor::new(
+        guest,
+        carrier,
+        opened,
+        [control, console],
+        reach,
+        signals,
+        &supervisor_bell,
+    )
+    .map_err(setup("watch the guest"))?;
     drop((image, devices, carrier_bell));
     supervisor.confine(guest_bell.as_fd()).map_err(setup("confine the supervisor"))?;
     match &options.network {
@@ -160,6 +195,9 @@ pub fn run(
         // An image that forwards frames has no port, and wants no address.
         Network::Vfio(_, station) if station.asks_dhcp() && serves => {
             observer(Event::AwaitingDhcp("the card"))
+        }
+        Network::Switch(_, station) if station.addresses.contains(&Address::Dhcp) => {
+            observer(Event::AwaitingDhcp("the switch"))
         }
         _ => {}
     }

@@ -11,7 +11,7 @@ use pinnace_linux::{Tap, TapError, Watch};
 use pinnace_vfio::{Passthrough, PciAddress};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::Error;
+use crate::{Error, SwitchOptions, agent::Place, plan::Port};
 
 const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
 const BACKLOG: i32 = 4096;
@@ -25,6 +25,8 @@ pub enum Network {
     Tap(String, Station),
     /// One or two cards that are bound to vfio-pci, which the guest drives itself.
     Vfio(Vec<PciAddress>, Station),
+    /// A switch. A station with no address takes the shared ones.
+    Switch(SwitchOptions, Station),
 }
 
 /// One of the host's ports that leads to one of the guest's.
@@ -51,6 +53,12 @@ pub struct Station {
 impl Station {
     fn arguments(&self) -> String {
         guest_arguments(&self.addresses, &self.gateways).join(" ")
+    }
+
+    pub(crate) fn fixed(&self) -> impl Iterator<Item = IpNet> {
+        self.addresses
+            .iter()
+            .filter_map(|it| if let Address::Fixed(net) = it { Some(*net) } else { None })
     }
 
     pub(crate) fn asks_dhcp(&self) -> bool {
@@ -87,17 +95,44 @@ pub struct Opened {
     pub arguments: String,
     pub tap: Option<OpenTap>,
     pub cards: Option<Passthrough>,
-    /// The carrier takes these.
+    /// The carrier takes this and the listeners.
+    pub place: Option<Place>,
     pub listeners: Vec<(TcpListener, u16)>,
     /// What they are bound to.
     pub published: Vec<Publish>,
 }
 
-pub fn open(network: &Network) -> Result<Opened, Error> {
-    match network {
-        Network::Published(ports) => publish(ports),
-        Network::Tap(name, station) => tap(name.clone(), station),
-        Network::Vfio(addresses, station) => cards(addresses, station),
+impl Opened {
+    fn new(link: LinkInfo, arguments: String) -> Self {
+        Self {
+            link,
+            arguments,
+            tap: None,
+            cards: None,
+            place: None,
+            listeners: Vec::new(),
+            published: Vec::new(),
+        }
+    }
+}
+
+/// A guest has a `ring` unless it has cards.
+pub fn open(network: &Network, ring: Option<&Port>) -> Result<Opened, Error> {
+    match (network, ring) {
+        (Network::Published(ports), _) => publish(ports),
+        (Network::Tap(name, station), _) => tap(name.clone(), station),
+        (Network::Vfio(addresses, station), _) => cards(addresses, station),
+        (Network::Switch(options, station), ring) => {
+            let failed = |error| Error::Setup("join the switch", error);
+            let place = Place::take(
+                options,
+                station,
+                ring.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?,
+            )?;
+            let (link, arguments) =
+                place.describe(station, Mac::local(pinnace_sandbox::random().map_err(failed)?));
+            Ok(Opened { place: Some(place), ..Opened::new(link, arguments) })
+        }
     }
 }
 
@@ -109,13 +144,11 @@ fn publish(ports: &[Publish]) -> Result<Opened, Error> {
         published.push(Publish { host: listener.local_addr().map_err(failed)?, guest });
         listeners.push((listener, guest));
     }
+    let arguments = format!("ip={}/{}", pinnace_relay::GUEST, pinnace_relay::PREFIX_LEN);
     Ok(Opened {
-        link: LinkInfo { mac: PUBLISHED_MAC, ..pinnace_relay::LINK },
-        arguments: format!("ip={}/{}", pinnace_relay::GUEST, pinnace_relay::PREFIX_LEN),
-        tap: None,
-        cards: None,
         listeners,
         published,
+        ..Opened::new(LinkInfo { mac: PUBLISHED_MAC, ..pinnace_relay::LINK }, arguments)
     })
 }
 
@@ -135,20 +168,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 fn tap(name: String, station: &Station) -> Result<Opened, Error> {
     let tap = Tap::open(&name)?;
     let watch = Watch::new(&tap.interface).map_err(|error| TapError::Other(name.clone(), error))?;
-    let Mac([a, b, c, d, e, f]) = tap.host_mac;
-    let mac = station.mac.unwrap_or(Mac::local([a, !b, c, d, e, f]));
+    let mac = station.mac.unwrap_or(tap.peer_mac());
     if mac == tap.host_mac {
         return Err(Error::SameMac(mac));
     }
     let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
-    Ok(Opened {
-        link: LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true },
-        arguments: station.arguments(),
-        cards: None,
-        tap: Some(OpenTap { name, tap, watch }),
-        listeners: Vec::new(),
-        published: Vec::new(),
-    })
+    let link = LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true };
+    Ok(Opened { tap: Some(OpenTap { name, tap, watch }), ..Opened::new(link, station.arguments()) })
 }
 
 fn cards(addresses: &[PciAddress], station: &Station) -> Result<Opened, Error> {
@@ -156,12 +182,7 @@ fn cards(addresses: &[PciAddress], station: &Station) -> Result<Opened, Error> {
         return Err(Error::TooManyCards);
     }
     let mac = station.mac.unwrap_or(Mac([0; 6]));
-    Ok(Opened {
-        link: LinkInfo { mac, mtu: 0, checksum_offload: false, segmentation_offload: false },
-        arguments: station.arguments(),
-        tap: None,
-        cards: Some(Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_CARD)?),
-        listeners: Vec::new(),
-        published: Vec::new(),
-    })
+    let link = LinkInfo { mac, mtu: 0, checksum_offload: false, segmentation_offload: false };
+    let cards = Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_CARD)?;
+    Ok(Opened { cards: Some(cards), ..Opened::new(link, station.arguments()) })
 }

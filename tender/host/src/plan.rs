@@ -13,7 +13,7 @@ use pinnace_vfio::Passthrough;
 use pinnace_x86::LARGE_PAGE;
 use zerocopy::IntoBytes;
 
-use crate::{Error, Mode, network::Opened, sys};
+use crate::{Error, Mode, network::Opened};
 
 pub const SITE: &str = "its site";
 const MIB: u64 = 1 << 20;
@@ -119,7 +119,7 @@ impl<'a> Plan<'a> {
             contents,
         });
 
-        let next = PLACED_FROM + u64::from(u32::from_ne_bytes(sys::random()?)) * PAGE;
+        let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
         let mut plan = Self {
             regions,
             entry: image.program.entry(),
@@ -141,7 +141,7 @@ impl<'a> Plan<'a> {
             platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
             heap: plan.place("its heap", heap_len, Access::Write, zeroes()),
             site,
-            seed: sys::random()?,
+            seed: pinnace_sandbox::random()?,
             control: plan.place_channel(&devices.control),
             console: plan.place_channel(&devices.console),
             network: devices

@@ -1,42 +1,12 @@
 //! Every system call that each of the tender's processes may make.
-//!
-//! A guest that makes any other is ended and reported. In the host's processes any
-//! other fails with `ENOSYS`: they hold a C library, which may try a new call after
-//! an upgrade and can do without it, but cannot survive being killed for it.
+//! A guest that makes any other is ended and reported.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::fd::{AsRawFd, BorrowedFd},
+use std::os::fd::BorrowedFd;
+
+use pinnace_sandbox::{
+    Argument::{Fd, Int, Is},
+    Policy, allow,
 };
-
-use libc::c_long;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
-};
-
-use self::Argument::{Fd, Int, Is, Lacks};
-
-/// What one argument must be, by its position.
-#[derive(Clone, Copy)]
-pub enum Argument<'a> {
-    Fd(u8, BorrowedFd<'a>),
-    /// A C `int`, of which the kernel ignores the upper half.
-    Int(u8, i32),
-    Is(u8, u64),
-    /// None of these bits.
-    Lacks(u8, i32),
-}
-
-/// A call is allowed if all the conditions of any one of its lines hold.
-pub type Policy<'a> = Vec<(c_long, Vec<Argument<'a>>)>;
-
-macro_rules! allow {
-    ($($call:ident($($argument:expr),*);)*) => {
-        vec![$((libc::$call, vec![$($argument),*])),*]
-    };
-}
 
 pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     let rings = bells.iter().flat_map(|&bell| allow! { SYS_write(Fd(0, bell), Is(2, 8)); });
@@ -49,27 +19,9 @@ pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     rings.chain(rest).collect()
 }
 
-/// What any process of ours needs: to wait, to ring the guest, to allocate, to report a
-/// panic, and to exit.
+/// What the supervisor and the carrier both need.
 pub fn host<'a>(waiter: BorrowedFd<'a>, guest: BorrowedFd<'a>) -> Policy<'a> {
-    allow! {
-        SYS_epoll_pwait(Fd(0, waiter));
-        SYS_write(Fd(0, guest));
-        SYS_clock_gettime();
-        SYS_brk();
-        SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(4, -1));
-        SYS_mprotect(Lacks(2, libc::PROT_EXEC));
-        SYS_mremap();
-        // The unwinder sets itself up with this, and the C library aborts if it fails.
-        SYS_futex();
-        SYS_munmap();
-        SYS_write(Int(0, libc::STDERR_FILENO));
-        // Debug builds check a descriptor before they close it.
-        SYS_fcntl(Int(1, libc::F_GETFD));
-        SYS_close();
-        SYS_restart_syscall();
-        SYS_exit_group();
-    }
+    [pinnace_sandbox::basics(waiter), allow! { SYS_write(Fd(0, guest)); }].concat()
 }
 
 /// Either end of the line between the supervisor and the carrier.
@@ -133,6 +85,20 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// The agent can talk to any local datagram socket that its user can, since a filter
+/// cannot read a path. It sees no frame.
+pub fn agent() -> Policy<'static> {
+    allow! {
+        SYS_socket(Int(0, libc::AF_UNIX), Int(1, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC));
+        SYS_socketpair(Int(0, libc::AF_UNIX));
+        SYS_setsockopt(Int(1, libc::SOL_SOCKET));
+        SYS_sendmsg();
+        SYS_recvmsg();
+        SYS_ppoll();
+        SYS_epoll_ctl();
+    }
+}
+
 /// A KVM monitor, once its machine is made. It can no longer change that machine.
 pub fn monitor<'a>(processor: BorrowedFd<'a>, wait: BorrowedFd<'a>) -> Policy<'a> {
     const KVM_RUN: u64 = 0xae80;
@@ -145,81 +111,5 @@ pub fn monitor<'a>(processor: BorrowedFd<'a>, wait: BorrowedFd<'a>) -> Policy<'a
         SYS_epoll_pwait(Fd(0, wait));
         SYS_clock_gettime();
         SYS_exit_group();
-    }
-}
-
-/// A filter that traps what `policy` does not allow.
-pub fn guest_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
-    compile(policy, SeccompAction::Trap).map_err(io::Error::other)
-}
-
-/// Confines this process to the sum of `policies`, for good.
-pub fn confine<'a>(policies: impl IntoIterator<Item = Policy<'a>>) -> io::Result<()> {
-    let refusal = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
-    let filter =
-        compile(policies.into_iter().flatten().collect(), refusal).map_err(io::Error::other)?;
-    seccompiler::apply_filter_all_threads(&filter).map_err(io::Error::other)
-}
-
-fn compile(
-    policy: Policy<'_>,
-    otherwise: SeccompAction,
-) -> Result<BpfProgram, seccompiler::BackendError> {
-    let mut rules = BTreeMap::<c_long, Vec<SeccompRule>>::new();
-    for (call, arguments) in policy.iter().filter(|(_, arguments)| !arguments.is_empty()) {
-        let conditions = arguments.iter().map(condition).collect::<Result<_, _>>()?;
-        rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
-    }
-    // An empty list allows any arguments, and so replaces narrower lines.
-    rules.extend(
-        policy
-            .iter()
-            .filter(|(_, arguments)| arguments.is_empty())
-            .map(|(call, _)| (*call, Vec::new())),
-    );
-    SeccompFilter::new(rules, otherwise, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
-}
-
-fn condition(argument: &Argument<'_>) -> Result<SeccompCondition, seccompiler::BackendError> {
-    use SeccompCmpArgLen::{Dword, Qword};
-    match *argument {
-        Fd(position, fd) => condition(&Int(position, fd.as_raw_fd())),
-        Int(position, value) => {
-            SeccompCondition::new(position, Dword, SeccompCmpOp::Eq, value.cast_unsigned().into())
-        }
-        Is(position, value) => SeccompCondition::new(position, Qword, SeccompCmpOp::Eq, value),
-        Lacks(position, bits) => SeccompCondition::new(
-            position,
-            Dword,
-            SeccompCmpOp::MaskedEq(bits.cast_unsigned().into()),
-            0,
-        ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::{fs::File, net::UdpSocket, os::fd::AsFd, panic};
-
-    use super::*;
-    use crate::sys::{Child, Ending};
-
-    #[test]
-    fn a_confined_host_process_can_allocate_and_panic_but_not_reach_out() {
-        let stderr = io::stderr();
-        let child = Child::fork(|| {
-            confine([host(stderr.as_fd(), stderr.as_fd())]).unwrap();
-            let refused = |error: io::Error| error.raw_os_error() == Some(libc::ENOSYS);
-            let mut large = vec![1u8; 8 << 20];
-            large.resize(64 << 20, 2);
-            let checks = [
-                File::open("/").is_err_and(refused),
-                UdpSocket::bind("127.0.0.1:0").is_err_and(refused),
-                panic::catch_unwind(|| panic!("on purpose")).is_err(),
-                std::hint::black_box(large).len() == 64 << 20,
-            ];
-            checks.into_iter().map(u8::from).sum()
-        });
-        assert_eq!(child.unwrap().wait().unwrap(), Ending::Exited(4));
     }
 }

@@ -7,20 +7,20 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
+use pinnace_sandbox::Child;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::{
     guest::{Guest, Report, kind},
     plan::{Contents, Devices, Plan},
-    policy,
-    sys::{self, Child},
+    policy, sys,
 };
 
 pub fn start(plan: &Plan<'_>, devices: &Devices) -> io::Result<Guest> {
     let report = Report::new()?;
     let bells: Vec<_> = devices.ports().map(|port| port.bell.as_fd()).collect();
     let kept = [&bells[..], &[devices.wait.as_fd()]].concat();
-    let filter = policy::guest_filter(policy::guest(devices.wait.as_fd(), &bells))?;
+    let filter = pinnace_sandbox::trapping_filter(policy::guest(devices.wait.as_fd(), &bells))?;
     let launcher = launcher::write(plan, report.file.as_fd(), &kept, &filter)?;
     let mapped = plan.regions.iter().filter_map(|region| match region.contents {
         Contents::File(fd, _) | Contents::Registers(fd, _) | Contents::Shared(fd) => Some(fd),

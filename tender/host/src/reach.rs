@@ -10,17 +10,22 @@ const LIMIT: usize = 256;
 pub struct Reach {
     /// Empty when the guest's own addresses are the ones to use.
     published: Vec<Publish>,
+    /// The only ports that lead to the guest, if a switch decides that.
+    claimed: Option<Vec<u16>>,
     ports: Vec<u16>,
     addresses: Vec<IpAddr>,
 }
 
 impl Reach {
-    pub fn new(published: Vec<Publish>) -> Self {
-        Self { published, ports: Vec::new(), addresses: Vec::new() }
+    pub fn new(published: Vec<Publish>, claimed: Option<Vec<u16>>) -> Self {
+        Self { published, claimed, ports: Vec::new(), addresses: Vec::new() }
     }
 
     pub fn listening(&mut self, port: u16, observer: &mut dyn FnMut(Event<'_>)) {
         if self.ports.len() < LIMIT && !self.ports.contains(&port) {
+            if self.claimed.as_ref().is_some_and(|claimed| !claimed.contains(&port)) {
+                return observer(Event::Unclaimed(port));
+            }
             self.ports.push(port);
             let published = self.published.iter().filter(|it| it.guest == port).map(|it| it.host);
             let own = self.addresses.iter().map(|&address| SocketAddr::new(address, port));

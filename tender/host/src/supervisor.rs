@@ -10,6 +10,7 @@ use std::{
 use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost, decode, encode};
 use pinnace_linux::{Bell, Waiter};
 use pinnace_ring::{Channel, Tag};
+use pinnace_sandbox::{Ending, Signals};
 use pinnace_vfio::Passthrough;
 
 use crate::{
@@ -19,13 +20,16 @@ use crate::{
     network::{OpenTap, Opened},
     policy, printable,
     reach::Reach,
-    sys::{Ending, Signals},
     text::Lines,
 };
 
 /// Records taken from a ring in one turn, so that a guest cannot keep signals waiting.
 /// It is as many as the console's ring holds, so one turn empties an exited guest's.
 const TURN: usize = 4096;
+
+/// Before a guest that shares its ports is asked to drain, clients that are on their way
+/// get this long to arrive, and busy ones to move.
+const HANDOVER: Duration = Duration::from_secs(1);
 
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
@@ -44,6 +48,8 @@ pub struct Supervisor {
     reach: Reach,
     link_up: bool,
     link_losses: u64,
+    /// When the guest is to be asked to drain.
+    drain_at: Option<Instant>,
     /// When the drain must be over.
     deadline: Option<Instant>,
     /// The guest's exit status, once it has one.
@@ -60,6 +66,7 @@ impl Supervisor {
         carrier: Option<Carrier>,
         opened: Opened,
         [control, console]: [Channel<Bell>; 2],
+        reach: Reach,
         signals: Signals,
         bell: &Bell,
     ) -> io::Result<Self> {
@@ -80,9 +87,10 @@ impl Supervisor {
             signals,
             waiter,
             lines: Lines::default(),
-            reach: Reach::new(opened.published),
+            reach,
             link_up: true,
             link_losses: 0,
+            drain_at: None,
             deadline: None,
             status: None,
         })
@@ -105,7 +113,7 @@ impl Supervisor {
             .iter()
             .flat_map(Passthrough::cards)
             .map(|it| policy::card_keeper(it.as_fd()));
-        policy::confine(always.into_iter().chain(carrier).chain(tap).chain(cards))
+        pinnace_sandbox::confine(always.into_iter().chain(carrier).chain(tap).chain(cards))
     }
 
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<u8, Error> {
@@ -141,6 +149,9 @@ impl Supervisor {
                 }
             }
             self.hear_signals(grace, observer)?;
+            if self.drain_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.tell(ToGuest::Drain)?;
+            }
             let left =
                 self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
@@ -149,6 +160,8 @@ impl Supervisor {
                     .filter(|&status| status != 0)
                     .ok_or(Error::GraceOver(grace.as_secs()));
             }
+            let left =
+                self.drain_at.map(|at| at.saturating_duration_since(Instant::now())).or(left);
             let idle = self.control.may_sleep() & self.console.may_sleep();
             self.waiter.wait(if idle { left } else { Some(Duration::ZERO) }, drop).map_err(lost)?;
         }
@@ -184,7 +197,10 @@ impl Supervisor {
             let Some(record) = record else { break };
             match decode(record) {
                 Some(ToHost::Listening(port)) => self.reach.listening(port, observer),
-                Some(ToHost::AddressAdded(address)) => self.reach.address_added(address, observer),
+                Some(ToHost::AddressAdded(address)) => {
+                    self.order(&Order::Address(address));
+                    self.reach.address_added(address, observer)
+                }
                 Some(ToHost::AddressRemoved(address)) => {
                     self.reach.address_removed(address, observer)
                 }
@@ -198,9 +214,17 @@ impl Supervisor {
     }
 
     fn hear_carrier(&mut self, observer: Observer<'_>) -> Result<(), Error> {
-        let Some(carrier) = &self.carrier else { return Ok(()) };
         loop {
-            match carrier.line.receive(&mut [0; MAX_MESSAGE]) {
+            let mut buffer = [0; MAX_MESSAGE];
+            match self.carrier.as_ref().and_then(|it| it.line.receive(&mut buffer)) {
+                Some(News::Switch(up)) => {
+                    self.link_losses += u64::from(!up);
+                    observer(if up { Event::SwitchBack } else { Event::SwitchLost });
+                    self.tell(ToGuest::Link { up })?;
+                }
+                Some(News::Refused(why)) => {
+                    observer(Event::SwitchRefused(&printable(why.as_bytes())))
+                }
                 Some(News::Counter(name, value)) => {
                     observer(Event::Counter(&printable(name.as_bytes()), value))
                 }
@@ -223,9 +247,11 @@ impl Supervisor {
             } else if self.deadline.is_some() {
                 return Err(Error::Interrupted);
             } else {
-                self.deadline = Some(Instant::now() + grace);
+                let hands_over = self.carrier.as_ref().is_some_and(|it| it.has_successors);
+                let drain_at = Instant::now() + if hands_over { HANDOVER } else { Duration::ZERO };
+                (self.drain_at, self.deadline) = (Some(drain_at), Some(drain_at + grace));
                 self.order(&Order::Drain);
-                self.tell(ToGuest::Drain)?;
+                self.tell(ToGuest::Leave)?;
                 observer(Event::Draining);
             }
         }

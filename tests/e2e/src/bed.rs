@@ -3,12 +3,15 @@
 use std::{
     ffi::OsStr,
     fs,
-    os::unix::fs::PermissionsExt,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::PermissionsExt,
+    },
     path::{Path, PathBuf},
     process::Command,
 };
 
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use tempfile::TempDir;
 
 use crate::{Ended, Process, Reply, built};
@@ -23,7 +26,7 @@ pub const GUEST_MAC: &str = "02:00:00:00:00:02";
 pub const TAP: &str = "--net tap:tap0 --ip 10.0.0.2/24 --ip fd00::2/64 --mac 02:00:00:00:00:02";
 
 /// A scratch folder, in a thread that has a network namespace with a TAP to itself.
-pub struct Bed(TempDir);
+pub struct Bed(TempDir, fs::File);
 
 impl Bed {
     /// Makes one, with a site of one page in `site/`.
@@ -31,7 +34,8 @@ impl Bed {
         // SAFETY: only the network is unshared, not the table of descriptors.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
             .expect("this suite cannot run: it needs root or user namespaces");
-        let bed = Self(tempfile::tempdir().unwrap());
+        let bed =
+            Self(tempfile::tempdir().unwrap(), fs::File::open("/proc/thread-self/ns/net").unwrap());
         fs::set_permissions(bed.path(""), fs::Permissions::from_mode(0o755)).unwrap();
         bed.write("site/index.html", "home\n");
         for command in [
@@ -44,6 +48,32 @@ impl Bed {
             bed.ok(command);
         }
         bed
+    }
+
+    /// Moves this thread into its namespace, as running a command also does.
+    pub fn enter(&self) -> &Self {
+        rustix::thread::move_into_link_name_space(self.1.as_fd(), Some(LinkNameSpaceType::Network))
+            .unwrap();
+        self
+    }
+
+    /// Joins it to another by a veth pair with two queues. Each end gets a name and addresses.
+    pub fn wire(&self, ours: (&str, &[&str]), other: &Self, theirs: (&str, &[&str])) {
+        let (queues, there) = (
+            "numtxqueues 2 numrxqueues 2",
+            format!("/proc/{}/fd/{}", std::process::id(), other.1.as_raw_fd()),
+        );
+        self.ok(&format!(
+            "ip link add {} {queues} type veth peer name {} {queues} netns {there}",
+            ours.0, theirs.0
+        ));
+        for (bed, (name, addresses)) in [(self, ours), (other, theirs)] {
+            bed.ok(&format!("sysctl -w net.ipv6.conf.{name}.accept_dad=0"));
+            addresses
+                .iter()
+                .for_each(|address| drop(bed.ok(&format!("ip address add {address} dev {name}"))));
+            bed.ok(&format!("ip link set {name} up"));
+        }
     }
 
     /// A path in the folder.
@@ -65,6 +95,7 @@ impl Bed {
 
     /// A command of words with spaces between them, to run in the folder.
     pub fn command(&self, line: &str) -> Command {
+        self.enter();
         let mut words = line.split_whitespace();
         let mut command = match words.next().unwrap() {
             "pinnace" => Command::new(built("release/pinnace")),
@@ -73,7 +104,10 @@ impl Bed {
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
-        if line.starts_with("pinnace") && line.contains(" run") && !line.contains("--mode") {
+        if line.starts_with("pinnace")
+            && line.split(' ').nth(1) == Some("run")
+            && !line.contains("--mode")
+        {
             command.args(["--mode", &crate::mode()]);
         }
         command

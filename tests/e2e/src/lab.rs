@@ -53,9 +53,9 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Boots it, with these words for its kernel.
-    pub fn boot(beds: &[&Bed], kernel: &str) -> Self {
-        let machine = Process::interactive(linux(beds, "shell").env("NESTED_ARGUMENTS", kernel));
+    /// Boots it, with these variables for `tests/nested`.
+    pub fn boot(beds: &[&Bed], variables: &[(&str, &str)]) -> Self {
+        let machine = Process::interactive(linux(beds, "shell").envs(variables.iter().copied()));
         let shell = Self { machine, read: Cell::new(0) };
         shell.finish();
         shell

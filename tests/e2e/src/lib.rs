@@ -10,6 +10,7 @@ mod bed;
 mod client;
 pub mod lab;
 mod process;
+pub mod switch;
 
 use std::{
     env,

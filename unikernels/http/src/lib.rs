@@ -60,7 +60,7 @@ pub trait Transport {
     /// Makes whatever still waits after `timeout` fail with [`Error::TimedOut`].
     fn set_timeout(&mut self, timeout: Duration);
 
-    /// Waits until a read would not wait, or [`is_draining`](Self::is_draining).
+    /// Waits until a read would not wait, or the server wants idle connections closed.
     /// False in the second case.
     async fn readable(&mut self) -> Result<bool, Error>;
 

@@ -1,4 +1,4 @@
-//! The guest's arguments: `ip=CIDR`, `ip=dhcp` and `gateway=IP`.
+//! The guest's arguments: `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off`.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -47,7 +47,8 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
     }
     Ok(Config {
         dhcp: dhcp || addresses.is_empty(),
-        slaac: !addresses.iter().any(|net| matches!(net, IpNet::V6(_))),
+        slaac: words("slaac=off").next().is_none()
+            && !addresses.iter().any(|net| matches!(net, IpNet::V6(_))),
         addresses,
         gateways,
         max_connections: 0,

@@ -42,6 +42,13 @@ pub fn is_draining() -> bool {
     system().draining.get()
 }
 
+/// Whether the guest [is draining](is_draining), or soon will be because others are taking
+/// over its port. A service then asks each client to connect anew for its next request.
+#[inline]
+pub fn is_leaving() -> bool {
+    system().leaving.get()
+}
+
 /// Fills `bytes` from a cryptographic generator.
 pub fn random(bytes: &mut [u8]) {
     system().random.borrow_mut().fill_bytes(bytes);

@@ -40,6 +40,7 @@ pub struct System {
     /// The time of day, and when it was read.
     pub wall_clock: Cell<(Instant, Duration)>,
     pub draining: Cell<bool>,
+    pub leaving: Cell<bool>,
     /// For a guest that drives them itself, until it takes them.
     pub cards: Cell<Option<Cards>>,
     /// The task that waits for a card's interrupt.
@@ -81,6 +82,7 @@ impl System {
             now: Cell::new(now),
             wall_clock: Cell::default(),
             draining: Cell::new(false),
+            leaving: Cell::new(false),
             cards: Cell::new(cards),
             interruptible: Cell::new(None),
             wire: Cell::new(Some(wire)),
@@ -140,7 +142,9 @@ impl System {
         let mut control = self.control.borrow_mut();
         while let Some(order) = control.receive()? {
             match order {
+                ToGuest::Leave => self.leaving.set(true),
                 ToGuest::Drain => {
+                    self.leaving.set(true);
                     self.draining.set(true);
                     self.executor.wake_all();
                 }

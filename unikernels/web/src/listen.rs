@@ -73,7 +73,7 @@ impl Transport for Connection {
 
     fn readable(&mut self) -> impl Future<Output = Result<bool, http::Error>> {
         poll_fn(|context| match self.stream.poll_read(context, &mut []) {
-            Poll::Pending if self.is_draining() => Poll::Ready(Ok(false)),
+            Poll::Pending if pinnace_runtime::is_draining() => Poll::Ready(Ok(false)),
             poll => self.limited(context, poll.map_ok(|_| true)),
         })
     }
@@ -99,7 +99,7 @@ impl Transport for Connection {
 
     #[inline]
     fn is_draining(&self) -> bool {
-        pinnace_runtime::is_draining()
+        pinnace_runtime::is_leaving()
     }
 
     #[inline]

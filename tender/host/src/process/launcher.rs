@@ -14,11 +14,11 @@ use std::{
 
 use libc::c_long;
 use pinnace_image::{Access, PAGE, Segment, executable_headers};
+use pinnace_sandbox::BpfProgram;
 use rustix::{
     fs::{self, MemfdFlags, SealFlags},
     io::Errno,
 };
-use seccompiler::BpfProgram;
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -79,7 +79,7 @@ pub fn write(
         script.region(region)?;
     }
     script.catch_faults();
-    for [first, last] in sys::descriptors_except(kept) {
+    for [first, last] in pinnace_sandbox::descriptors_except(kept) {
         script.call(libc::SYS_close_range, [first.into(), last.into(), 0]);
     }
     script.confine(filter);

@@ -48,7 +48,7 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
             .unwrap();
     }
     let model = bed.card("backplane");
-    let lab = Lab { shell: Shell::boot(&[&bed, &far], ""), bed, model };
+    let lab = Lab { shell: Shell::boot(&[&bed, &far], &[]), bed, model };
     let pinnace = built("release/pinnace");
     lab.shell.ok(
         &format!(
@@ -66,6 +66,7 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
     );
     lab.serving_as_a_process();
     lab.serving_under_kvm();
+    lab.switching();
     lab.forwarding(&echo);
     assert_only(&lab.model.text(), &IN_USE);
     lab.stray_dma();
@@ -77,7 +78,8 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
 fn a_machine_that_does_not_remap_interrupts_is_refused() {
     let bed = Bed::new();
     let _model = bed.card("backplane");
-    let (shell, pinnace) = (Shell::boot(&[&bed], "intremap=off"), built("release/pinnace"));
+    let (shell, pinnace) =
+        (Shell::boot(&[&bed], &[("NESTED_ARGUMENTS", "intremap=off")]), built("release/pinnace"));
     shell.ok(&format!("{pinnace:?} nic bind {FIRST}"), &[]);
     let run = format!("{pinnace:?} run --net vfio:{FIRST}");
     shell.run(&run).assert(1, &["does not remap interrupts"]);
@@ -219,6 +221,29 @@ impl Lab {
         download(&self.bed, GUEST);
         let ended = self.end("kill -KILL $tender");
         assert!(!ended.text.contains("warning"), "{}", ended.text);
+    }
+
+    fn switching(&self) {
+        let (shell, bed) = (&self.shell, &self.bed);
+        let flags = "--ip 10.0.0.2/24 --allow tcp:2222 --allow-group nogroup";
+        shell.ok(
+            &format!("pinnace switch --uplink vfio:{FIRST} {flags} >switch.log 2>&1 & switch=$!"),
+            &[],
+        );
+        shell.wait_for("switch.log", "the link is up");
+        shell.ok("for port in 2222 2223; do ./busybox nc -l -p $port -e echo host & done", &[]);
+        self.start("site.img --net switch", "Serving on http://10.0.0.2:80");
+        download(bed, GUEST);
+        assert_eq!(Client::connect((GUEST, 2222)).rest().unwrap(), b"host\n");
+        assert_ne!(
+            bed.run(&format!("curl -qs --max-time 0.5 telnet://{GUEST}:2223")).status,
+            Some(0)
+        );
+        shell.ok(
+            "ping -c 1 -w 60 10.0.0.1 && pinnace status",
+            &["card_received", "unsolicited", "tcp:80"],
+        );
+        self.end("kill $tender; wait $tender; kill $switch; tender=$switch").assert(0, &[]);
     }
 
     fn forwarding(&self, echo: &TcpListener) {

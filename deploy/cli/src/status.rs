@@ -1,0 +1,66 @@
+//! `pinnace status`.
+
+use std::{collections::BTreeMap, fmt::Display, path::Path};
+
+use pinnace_attach::{EndpointStatus, UplinkStatus};
+use pinnace_tender::{Mac, printable};
+
+use crate::{Error, say};
+
+pub fn run(socket: &Path, json: bool) -> Result<(), Error> {
+    let status = pinnace_attach::status(socket)?;
+    if json {
+        say!(stdout, "{:#}", serde_json::json!(status));
+    } else {
+        status.uplinks.iter().for_each(uplink);
+    }
+    Ok(())
+}
+
+fn list(items: impl IntoIterator<Item: Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// Those that are not zero.
+fn counts(counters: &BTreeMap<String, u64>) -> String {
+    list(
+        counters
+            .iter()
+            .filter(|&(_, &value)| value > 0)
+            .map(|(name, value)| format!("{name} {value}")),
+    )
+}
+
+fn uplink(UplinkStatus { name, network, counters, drops, endpoints }: &UplinkStatus) {
+    say!(stdout, "Uplink {name}, {}, MTU {}", Mac(network.mac), network.mtu);
+    say!(stdout, "  addresses  {}", list(&network.addresses));
+    say!(stdout, "  gateways   {}", list(&network.gateways));
+    say!(stdout, "  counters   {}", counts(counters));
+    say!(stdout, "  dropped    {}", counts(drops));
+    for EndpointStatus { name, kind, uid, pid, report } in endpoints {
+        let pid = pid.map(|pid| format!(", process {pid}")).unwrap_or_default();
+        let group =
+            report.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
+        let leaving = if report.leaving { ", leaving" } else { "" };
+        say!(
+            stdout,
+            "  {}",
+            printable(
+                format!("Endpoint {name} ({kind}, user {uid}{pid}{group}{leaving})").as_bytes()
+            )
+        );
+        say!(stdout, "    addresses  {}", list(&report.addresses));
+        say!(stdout, "    rules      {}", list(&report.rules));
+        if !report.grants.is_empty() {
+            say!(stdout, "    granted    {} at {}", list(&report.grants), network.alias);
+        }
+        say!(
+            stdout,
+            "    traffic    {} flows, {} frames from it, {} to it",
+            report.flows,
+            report.frames_from,
+            report.frames_to
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! AF_XDP: all that an interface receives comes here, before the kernel's stack sees it.
+
+mod program;
+mod socket;
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    thread,
+    time::Duration,
+};
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
+pub use program::Hook;
+use rustix::io::Errno;
+
+use self::socket::Socket;
+use crate::Interface;
+
+/// What fits a page, after the room that the kernel keeps, an Ethernet header and a tag.
+pub const MAX_MTU: u32 = 3498;
+const MAX_QUEUES: u32 = 1024;
+
+/// An interface, with a socket on each of its queues. Frames leave by the first.
+pub struct XdpLink {
+    sockets: Vec<Socket>,
+    /// The queue that is served first next time, so that none starves.
+    turn: usize,
+    info: LinkInfo,
+    hook: Hook,
+    _multicast: OwnedFd,
+}
+
+impl XdpLink {
+    /// Takes over an Ethernet interface of at most [`MAX_MTU`]. An `earlier` hook on it
+    /// is reused, so that no frame slips through meanwhile.
+    pub fn open(interface: &Interface, earlier: Option<Hook>) -> io::Result<Self> {
+        let (mac, mtu) = (
+            interface.mac.ok_or(Errno::INVAL)?,
+            u16::try_from(interface.mtu).map_err(|_| Errno::INVAL)?,
+        );
+        let (mut sockets, mut patience) = (Vec::new(), 0..100);
+        while let Ok(queue @ ..MAX_QUEUES) = u32::try_from(sockets.len()) {
+            match Socket::bind(interface, queue) {
+                Ok(socket) => sockets.push(socket),
+                // The kernel lets go of a dead process's queues a little later.
+                Err(error)
+                    if error.kind() == io::ErrorKind::ResourceBusy && patience.next().is_some() =>
+                {
+                    thread::sleep(Duration::from_millis(50));
+                }
+                // There is no such queue.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput && queue > 0 => break,
+                Err(error) => return Err(error),
+            }
+        }
+        let descriptors: Vec<_> = sockets.iter().map(Socket::as_fd).collect();
+        let hook = Hook::redirect(interface.index, &descriptors, earlier)?;
+        let info = LinkInfo { mac, mtu, checksum_offload: false, segmentation_offload: false };
+        Ok(Self {
+            sockets,
+            turn: 0,
+            info,
+            hook,
+            _multicast: crate::hear_every_group(interface.index)?,
+        })
+    }
+
+    /// What to sleep on, edge-triggered.
+    pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.iter().map(Socket::as_fd)
+    }
+
+    /// What leads the frames here. Without a socket to lead them to, it drops them.
+    pub fn hook(&self) -> &Hook {
+        &self.hook
+    }
+}
+
+impl Link for XdpLink {
+    fn info(&self) -> LinkInfo {
+        self.info
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        self.turn = (self.turn + 1) % self.sockets.len();
+        let (later, sooner) = self.sockets.split_at_mut(self.turn);
+        sooner.iter_mut().chain(later).try_for_each(|socket| socket.receive(pool, batch))
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        self.sockets[0].transmit(batch)
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        self.sockets.iter().all(Socket::is_idle)
+    }
+
+    fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
+        report("link_queues", self.sockets.len() as u64);
+        report("link_dropped_missed", self.sockets.iter().map(Socket::missed).sum());
+    }
+}

@@ -1,0 +1,184 @@
+//! The two XDP programs, which are a few instructions each, and the calls that attach them.
+
+use std::{
+    ffi::CString,
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use pinnace_dma::Mac;
+
+/// Commands of `bpf`.
+const MAP_CREATE: i32 = 0;
+const MAP_UPDATE: i32 = 2;
+const PROGRAM_LOAD: i32 = 5;
+const PIN: i32 = 6;
+const OPEN_PINNED: i32 = 7;
+const LINK_CREATE: i32 = 28;
+const LINK_UPDATE: i32 = 29;
+
+const SOCKET_MAP: u32 = 17;
+const XDP_PROGRAM: u32 = 6;
+const XDP_ATTACHMENT: u32 = 37;
+/// The driver runs the program if it can, or else the kernel's common code does.
+const BEST_MODE: u32 = 0;
+const GENERIC_MODE: u32 = 2;
+const DROP: i32 = 1;
+const PASS: i32 = 2;
+const REDIRECT_MAP: i32 = 51;
+
+/// Offsets in a program's context.
+const DATA: i16 = 0;
+const DATA_END: i16 = 4;
+const QUEUE: i16 = 16;
+
+/// Operations.
+const ADD: u8 = 0x07;
+const LOAD_64: u8 = 0x18;
+const JUMP_IF_ABOVE: u8 = 0x2d;
+const JUMP_IF_EQUAL: u8 = 0x15;
+const AND: u8 = 0x57;
+const LOAD_32: u8 = 0x61;
+const STORE_32: u8 = 0x62;
+const STORE_16: u8 = 0x6a;
+const LOAD_8: u8 = 0x71;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+const SET: u8 = 0xb7;
+const COPY: u8 = 0xbf;
+/// As the source of `LOAD_64`: the number is a map's descriptor.
+const A_MAP: u8 = 1;
+
+fn op(code: u8, to: u8, from: u8, offset: i16, number: i32) -> u64 {
+    pair(
+        u32::from(code) | u32::from(from << 4 | to) << 8 | u32::from(offset.cast_unsigned()) << 16,
+        number.cast_unsigned(),
+    )
+}
+
+/// Two 32-bit fields as they lie in memory.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+fn number(descriptor: impl AsFd) -> u32 {
+    descriptor.as_fd().as_raw_fd().cast_unsigned()
+}
+
+fn address<T: ?Sized>(value: &T) -> u64 {
+    std::ptr::from_ref(value).expose_provenance() as u64
+}
+
+/// # Safety
+/// Each address among `fields` is of as much as the command reads there.
+unsafe fn bpf(command: i32, fields: &[u64]) -> io::Result<i32> {
+    // SAFETY: the caller's promise. None of these commands writes to memory of ours.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command, fields.as_ptr(), size_of_val(fields)) };
+    i32::try_from(result).ok().filter(|&it| it >= 0).ok_or_else(io::Error::last_os_error)
+}
+
+/// # Safety
+/// As for [`bpf`], and the command returns a new descriptor.
+unsafe fn make(command: i32, fields: &[u64]) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    unsafe { bpf(command, fields).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+}
+
+fn load(code: &[u64]) -> io::Result<OwnedFd> {
+    let len = u32::try_from(code.len()).map_err(io::Error::other)?;
+    // SAFETY: it reads `len` instructions and a C string.
+    unsafe {
+        make(PROGRAM_LOAD, &[pair(XDP_PROGRAM, len), address(code), address(c"Dual MIT/GPL")])
+    }
+}
+
+/// A program on an interface. It goes when this is closed, unless it is pinned.
+#[derive(Debug)]
+pub struct Hook(OwnedFd);
+
+impl Hook {
+    /// Leads each queue's frames to its socket, and drops those of a queue that has none.
+    pub(super) fn redirect(
+        interface: u32,
+        sockets: &[BorrowedFd<'_>],
+        earlier: Option<Self>,
+    ) -> io::Result<Self> {
+        let count = u32::try_from(sockets.len()).map_err(io::Error::other)?;
+        // SAFETY: it takes no address.
+        let map = unsafe { make(MAP_CREATE, &[pair(SOCKET_MAP, 4), pair(4, count)]) }?;
+        for (queue, socket) in (0u32..).zip(sockets.iter().map(number)) {
+            // SAFETY: it reads a key and a value of 4 bytes each.
+            unsafe { bpf(MAP_UPDATE, &[number(&map).into(), address(&queue), address(&socket)]) }?;
+        }
+        let program = load(&[
+            op(LOAD_32, 2, 1, QUEUE, 0),
+            op(LOAD_64, 1, A_MAP, 0, map.as_raw_fd()),
+            0,
+            op(SET, 3, 0, 0, DROP),
+            op(CALL, 0, 0, 0, REDIRECT_MAP),
+            op(EXIT, 0, 0, 0, 0),
+        ])?;
+        let updated = |hook: &Self| {
+            // SAFETY: it takes no address.
+            unsafe { bpf(LINK_UPDATE, &[pair(number(&hook.0), number(&program))]) }.is_ok()
+        };
+        match earlier.filter(updated) {
+            Some(hook) => Ok(hook),
+            // Some drivers refuse for their settings, such as LRO or the MTU.
+            None => Self::attach(interface, &program, BEST_MODE)
+                .or_else(|_| Self::attach(interface, &program, GENERIC_MODE)),
+        }
+    }
+
+    /// Addresses each broadcast and multicast frame to `mac` instead.
+    pub(crate) fn make_unicast(interface: u32, Mac([a, b, c, d, e, f]): Mac) -> io::Result<Self> {
+        let program = load(&[
+            op(LOAD_32, 2, 1, DATA, 0),
+            op(LOAD_32, 3, 1, DATA_END, 0),
+            op(COPY, 4, 2, 0, 0),
+            op(ADD, 4, 0, 0, 6),
+            op(JUMP_IF_ABOVE, 4, 3, 5, 0),
+            op(LOAD_8, 4, 2, 0, 0),
+            op(AND, 4, 0, 0, 1),
+            op(JUMP_IF_EQUAL, 4, 0, 2, 0),
+            op(STORE_32, 2, 0, 0, i32::from_ne_bytes([a, b, c, d])),
+            op(STORE_16, 2, 0, 4, i32::from_ne_bytes([e, f, 0, 0])),
+            op(SET, 0, 0, 0, PASS),
+            op(EXIT, 0, 0, 0, 0),
+        ])?;
+        Self::attach(interface, &program, GENERIC_MODE)
+    }
+
+    fn attach(interface: u32, program: &OwnedFd, mode: u32) -> io::Result<Self> {
+        // SAFETY: it takes no address.
+        unsafe {
+            make(LINK_CREATE, &[pair(number(program), interface), pair(XDP_ATTACHMENT, mode)])
+        }
+        .map(Self)
+    }
+
+    /// Keeps it in place for as long as `path`, in a BPF file system, exists.
+    pub fn pin(&self, path: &Path) -> io::Result<()> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: it reads a C string.
+        unsafe { bpf(PIN, &[address(&*path), number(&self.0).into()]) }.map(drop)
+    }
+
+    /// The one that is pinned at `path`.
+    pub fn pinned(path: &Path) -> io::Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        // SAFETY: it reads a C string.
+        unsafe { make(OPEN_PINNED, &[address(&*path)]) }.map(Self)
+    }
+}
+
+impl AsFd for Hook {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,68 @@
+//! The listening rules of every endpoint, by port.
+
+use slab::Slab;
+
+use crate::{
+    PortId, Rule,
+    endpoint::Endpoints,
+    wire::{Address, SERVICES, Tuple, service},
+};
+
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub port: PortId,
+    pub rule: Rule,
+}
+
+impl Claim {
+    /// Whether it holds its port at this address, for whichever senders.
+    #[inline]
+    pub fn covers(&self, address: Address, endpoints: &Endpoints) -> bool {
+        match self.rule.address {
+            Some(only) => Address::from(only) == address,
+            None => endpoints[self.port].has(address),
+        }
+    }
+
+    /// Whether it wants a packet that arrives.
+    #[inline]
+    pub fn takes(&self, arriving: &Tuple, endpoints: &Endpoints) -> bool {
+        self.covers(arriving.destination, endpoints)
+            && self.rule.admits(|| arriving.source.ip(), arriving.source_port)
+    }
+}
+
+pub struct Claims {
+    /// For each service, one more than the key of its list, or 0. No hash is needed.
+    places: Vec<u32>,
+    lists: Slab<Vec<Claim>>,
+}
+
+impl Claims {
+    pub fn new() -> Self {
+        Self { places: vec![0; SERVICES], lists: Slab::new() }
+    }
+
+    #[inline]
+    pub fn on(&self, service: usize) -> &[Claim] {
+        (self.places[service] as usize).checked_sub(1).map_or(&[], |key| &self.lists[key])
+    }
+
+    pub fn add(&mut self, port: PortId, rule: Rule) {
+        let place = &mut self.places[service(rule.protocol, rule.port)];
+        if *place == 0 {
+            *place = u32::try_from(self.lists.insert(Vec::new()) + 1).unwrap_or(0);
+        }
+        self.lists[*place as usize - 1].push(Claim { port, rule });
+    }
+
+    pub fn remove(&mut self, port: PortId, rule: &Rule) {
+        let place = &mut self.places[service(rule.protocol, rule.port)];
+        let Some(key) = (*place as usize).checked_sub(1) else { return };
+        self.lists[key].retain(|claim| (claim.port, &claim.rule) != (port, rule));
+        if self.lists[key].is_empty() {
+            self.lists.remove(key);
+            *place = 0;
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! One stack behind the switch.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use pinnace_dma::Mac;
+use pinnace_time::Instant;
+use serde::{Deserialize, Serialize};
+
+use crate::{PortId, Rule, wire::Address};
+
+/// What is known of an endpoint when it joins.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Joiner {
+    /// The user that it belongs to. Root may take any address.
+    pub owner: u32,
+    /// Whether it is the host's kernel, which is given only what has been checked in full.
+    pub is_host: bool,
+    /// Its addresses. `None` means the shared ones.
+    pub addresses: Option<Vec<IpAddr>>,
+    /// Endpoints of one owner that name the same group may share a port.
+    pub group: Option<String>,
+    /// The host's ports that it may reach at the alias address.
+    pub grants: Vec<Rule>,
+}
+
+/// Why an endpoint does not get what it asks for. Nothing has then changed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Another endpoint has the port.
+    #[error(
+        "{0} is taken by another endpoint; choose another port, or share it by running both as one user with the same --group"
+    )]
+    Taken(Rule),
+    /// The rule contradicts itself.
+    #[error("{0} is no rule: TCP and UDP need a port, and other protocols have none")]
+    BadRule(Rule),
+    /// The address is not for this endpoint.
+    #[error(
+        "the address {0} is not for this user; use the shared one, or start the switch with a --pool that holds it"
+    )]
+    NotInPool(IpAddr),
+    /// It is a router's, another user's, or nobody's.
+    #[error("the address {0} is a router's, another user's or not a machine's; choose another")]
+    AddressTaken(IpAddr),
+    /// The endpoint's addresses are in different VLANs.
+    #[error("the address {0} is in another VLAN than the endpoint's others")]
+    OtherVlan(IpAddr),
+    /// A table is full.
+    #[error("there may be at most {0} {1}")]
+    Limit(usize, String),
+}
+
+/// An endpoint's state, for people.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Its addresses.
+    pub addresses: Vec<IpAddr>,
+    /// Its VLAN, or 0.
+    pub vlan: u16,
+    /// The group in which it shares ports.
+    pub group: Option<String>,
+    /// Whether it has stopped taking new connections.
+    pub leaving: bool,
+    /// Its rules, or the first 512.
+    pub rules: Vec<Rule>,
+    /// The other ports that it has flows from, likewise.
+    pub ports_in_use: Vec<Rule>,
+    /// The host's ports that it may reach.
+    pub grants: Vec<Rule>,
+    /// How many flows it has.
+    pub flows: usize,
+    /// Frames that came from it.
+    pub frames_from: u64,
+    /// Frames that it was given.
+    pub frames_to: u64,
+}
+
+pub struct Endpoint {
+    pub joiner: Joiner,
+    pub addresses: Vec<Address>,
+    pub vlan: u16,
+    /// What it last sent from.
+    pub mac: Option<Mac>,
+    pub rules: Vec<Rule>,
+    pub leaving: bool,
+    /// It has asked for routers, and so hears them.
+    pub hears_routers: bool,
+    /// Its DHCP transaction, and the Ethernet address in it.
+    pub dhcp: Option<([u8; 4], Mac)>,
+    /// The address that it has leased.
+    pub lease: Option<Address>,
+    /// The neighbours that it has asked for.
+    pub asked: HashMap<Address, Asked>,
+}
+
+pub struct Asked {
+    /// The address that it asked from.
+    pub from: Address,
+    /// What it was told, unless it is waiting.
+    pub told: Option<Mac>,
+    pub until: Instant,
+}
+
+impl Endpoint {
+    pub fn new(joiner: Joiner, vlan: u16) -> Self {
+        Self {
+            joiner,
+            addresses: Vec::new(),
+            vlan,
+            mac: None,
+            rules: Vec::new(),
+            leaving: false,
+            hears_routers: false,
+            dhcp: None,
+            lease: None,
+            asked: HashMap::new(),
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, address: Address) -> bool {
+        self.addresses.contains(&address)
+    }
+
+    pub fn shares_with(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.joiner, &other.joiner);
+        ours.group.is_some() && (ours.owner, &ours.group) == (theirs.owner, &theirs.group)
+    }
+}
+
+/// Every endpoint, by its port.
+#[derive(Default)]
+pub struct Endpoints(pub Vec<Option<Endpoint>>);
+
+impl Endpoints {
+    pub fn iter(&self) -> impl Iterator<Item = (PortId, &Endpoint)> {
+        (0..).zip(&self.0).filter_map(|(port, it)| Some((PortId(port), it.as_ref()?)))
+    }
+}
+
+impl std::ops::Index<PortId> for Endpoints {
+    type Output = Endpoint;
+
+    #[inline]
+    fn index(&self, port: PortId) -> &Endpoint {
+        self.0[port.index()].as_ref().expect("the port is an attached endpoint's")
+    }
+}
+
+impl std::ops::IndexMut<PortId> for Endpoints {
+    #[inline]
+    fn index_mut(&mut self, port: PortId) -> &mut Endpoint {
+        self.0[port.index()].as_mut().expect("the port is an attached endpoint's")
+    }
+}

@@ -1,0 +1,304 @@
+//! The 5-tuple rules that the switch learns, and when they end.
+
+use std::{collections::HashMap, hash::Hasher, time::Duration};
+
+use hashbrown::HashTable;
+use pinnace_time::Instant;
+use siphasher::sip::SipHasher13;
+use slab::Slab;
+
+use crate::{
+    PortId, Protocol,
+    switch::MAX_PORTS,
+    wire::{
+        Address, SERVICES, Tuple, service,
+        transport::{FIN, Kind, RST, SYN},
+    },
+};
+
+/// TCP's are those of RFC 5382, but for the closed one: a packet that the endpoint sends
+/// later makes the flow again.
+const UNANSWERED: Duration = Duration::from_secs(30);
+const ESTABLISHED: Duration = Duration::from_secs(7440);
+const HALF_CLOSED: Duration = Duration::from_secs(900);
+const CLOSED: Duration = Duration::from_secs(5);
+const DATAGRAMS: Duration = Duration::from_secs(180);
+/// Each endpoint's table is swept in so many steps.
+const SWEEP_STEPS: usize = 8;
+
+/// What has been seen of a flow.
+const SENT: u8 = 1;
+const HEARD: u8 = 1 << 1;
+const SENT_FIN: u8 = 1 << 2;
+const HEARD_FIN: u8 = 1 << 3;
+const RESET: u8 = 1 << 4;
+/// A TCP packet after the handshake's first.
+const SYNCHRONISED: u8 = 1 << 5;
+
+pub struct Flow {
+    /// An outgoing packet's ends, as the rest of the world sees them.
+    pub outside: Tuple,
+    /// The same as its endpoint sees them, if they are translated.
+    pub inside: Option<Box<Tuple>>,
+    /// It came in by a rule that several endpoints share.
+    pub accepted: bool,
+    /// Of the last TCP segment sent.
+    pub sequence: u32,
+    seen: u8,
+    hash: u64,
+    expires: Instant,
+}
+
+impl Flow {
+    pub fn is_closed(&self) -> bool {
+        self.seen & RESET != 0 || self.seen & (SENT_FIN | HEARD_FIN) == SENT_FIN | HEARD_FIN
+    }
+
+    /// Notes a packet, and renews the flow.
+    #[inline]
+    pub fn see(&mut self, kind: Kind, outgoing: bool, now: Instant) {
+        let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (HEARD, HEARD_FIN) };
+        let span = if let Kind::Tcp { flags, sequence } = kind {
+            // A stranger can forge a reset. An endpoint that goes on sending has not believed it.
+            if outgoing {
+                (self.sequence, self.seen) = (sequence, self.seen & !RESET);
+            }
+            if kind.is_syn() && self.is_closed() {
+                self.seen = 0;
+            }
+            let has = |flag, bit| if flags & flag != 0 { bit } else { 0 };
+            let synchronised = if outgoing { SYNCHRONISED ^ has(SYN, SYNCHRONISED) } else { 0 };
+            self.seen |= passed | has(FIN, finished) | has(RST, RESET) | synchronised;
+            match self.seen {
+                _ if self.is_closed() => CLOSED,
+                seen if seen & (HEARD | SYNCHRONISED) != HEARD | SYNCHRONISED => UNANSWERED,
+                seen if seen & (SENT_FIN | HEARD_FIN) != 0 => HALF_CLOSED,
+                _ => ESTABLISHED,
+            }
+        } else {
+            self.seen |= passed;
+            if self.seen == SENT | HEARD && self.outside.protocol != Protocol::ICMP {
+                DATAGRAMS
+            } else {
+                UNANSWERED
+            }
+        };
+        self.expires = now + span;
+    }
+}
+
+/// Where a flow is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle {
+    pub port: PortId,
+    key: u32,
+}
+
+/// One endpoint's flows.
+#[derive(Default)]
+struct Owned {
+    flows: Slab<Flow>,
+    /// By their inside ends.
+    translated: HashMap<Tuple, u32>,
+    /// How many that it opened there are from each address and service.
+    sources: HashMap<(Address, usize), u32>,
+    swept: usize,
+}
+
+pub struct Flows {
+    index: HashTable<Handle>,
+    owned: Vec<Owned>,
+    /// How many flows each service has. Most packets for a listener need no lookup.
+    counts: Vec<u32>,
+    /// The last that was found for a packet coming in, and for one going out.
+    recent: [Option<Handle>; 2],
+    hasher: SipHasher13,
+    limit: usize,
+}
+
+impl Flows {
+    pub fn new(seed: &[u8; 16], limit: usize) -> Self {
+        let (hasher, owned) =
+            (SipHasher13::new_with_key(seed), (0..MAX_PORTS).map(|_| Owned::default()).collect());
+        Self {
+            index: HashTable::new(),
+            owned,
+            counts: vec![0; SERVICES],
+            recent: [None; 2],
+            hasher,
+            limit,
+        }
+    }
+
+    #[inline]
+    pub fn hash(&self, tuple: &Tuple) -> u64 {
+        let mut hasher = self.hasher;
+        let [(source_high, source), (destination_high, destination)] =
+            [tuple.source, tuple.destination]
+                .map(|it| ((it.0 >> 64) as u64, (it.0 & 0xffff_ffff_ffff_ffff) as u64));
+        if tuple.source.is_v4() {
+            hasher.write_u64(source << 32 | destination & 0xffff_ffff);
+        } else {
+            [source_high, source, destination_high, destination]
+                .into_iter()
+                .for_each(|it| hasher.write_u64(it));
+        }
+        let ports = u64::from(tuple.source_port) << 16 | u64::from(tuple.destination_port);
+        hasher.write_u64(ports << 8 | u64::from(tuple.protocol.0));
+        hasher.finish()
+    }
+
+    /// The live flow with these outside ends. `outgoing` only helps to guess.
+    #[inline]
+    pub fn find(&mut self, outside: &Tuple, outgoing: bool, now: Instant) -> Option<Handle> {
+        if self.counts[service(outside.protocol, outside.source_port)] == 0 {
+            return None;
+        }
+        let is_it = |handle: &Handle| {
+            self.owned[handle.port.index()]
+                .flows
+                .get(handle.key as usize)
+                .is_some_and(|it| it.outside == *outside)
+        };
+        let recent = self.recent[usize::from(outgoing)].filter(is_it);
+        let handle = recent.or_else(|| self.index.find(self.hash(outside), is_it).copied())?;
+        self.recent[usize::from(outgoing)] = Some(handle);
+        self.alive(handle, now)
+    }
+
+    /// An endpoint's live flow that is translated from these ends.
+    #[inline]
+    pub fn find_translated(
+        &mut self,
+        port: PortId,
+        inside: &Tuple,
+        now: Instant,
+    ) -> Option<Handle> {
+        let translated = Some(&self.owned[port.index()].translated).filter(|it| !it.is_empty())?;
+        self.alive(Handle { port, key: *translated.get(inside)? }, now)
+    }
+
+    #[inline]
+    fn alive(&mut self, handle: Handle, now: Instant) -> Option<Handle> {
+        if self.get(handle).expires > now {
+            return Some(handle);
+        }
+        self.remove(handle);
+        None
+    }
+
+    #[inline]
+    pub fn get(&mut self, handle: Handle) -> &mut Flow {
+        &mut self.owned[handle.port.index()].flows[handle.key as usize]
+    }
+
+    pub fn count(&self, port: PortId) -> usize {
+        self.owned[port.index()].flows.len()
+    }
+
+    /// An endpoint may have a quarter of the table. The last quarter is kept in equal
+    /// shares, so that several together cannot shut another out. Strangers can start
+    /// `accepted` flows, so those stop at half of what the endpoint may have.
+    fn has_room(&self, port: PortId, accepted: bool) -> bool {
+        let (quarter, count) = (self.limit / 4, self.count(port) << u8::from(accepted));
+        count < quarter / MAX_PORTS || count < quarter && self.index.len() < 3 * quarter
+    }
+
+    /// Adds a flow whose outside ends are free. It lives once it has [seen](Flow::see) a packet.
+    pub fn insert(
+        &mut self,
+        port: PortId,
+        inside: &Tuple,
+        outside: &Tuple,
+        accepted: bool,
+    ) -> Option<Handle> {
+        if !self.has_room(port, accepted) {
+            return None;
+        }
+        let (hash, service) = (self.hash(outside), service(outside.protocol, outside.source_port));
+        let owned = &mut self.owned[port.index()];
+        let handle = Handle { port, key: u32::try_from(owned.flows.vacant_key()).ok()? };
+        let inside = (inside != outside).then(|| Box::new(*inside));
+        owned.translated.extend(inside.as_deref().map(|&inside| (inside, handle.key)));
+        if !accepted {
+            *owned.sources.entry((outside.source, service)).or_default() += 1;
+        }
+        owned.flows.insert(Flow {
+            outside: *outside,
+            inside,
+            accepted,
+            sequence: 0,
+            seen: 0,
+            hash,
+            expires: Instant::default(),
+        });
+        self.counts[service] += 1;
+        self.index.insert_unique(hash, handle, |it| {
+            self.owned[it.port.index()].flows[it.key as usize].hash
+        });
+        Some(handle)
+    }
+
+    pub fn remove(&mut self, handle: Handle) {
+        let owned = &mut self.owned[handle.port.index()];
+        let Flow { outside, inside, accepted, hash, .. } = owned.flows.remove(handle.key as usize);
+        let source = (outside.source, service(outside.protocol, outside.source_port));
+        self.counts[source.1] -= 1;
+        inside.and_then(|inside| owned.translated.remove(&inside));
+        match owned.sources.get_mut(&source).filter(|_| !accepted) {
+            Some(1) => drop(owned.sources.remove(&source)),
+            Some(count) => *count -= 1,
+            None => {}
+        }
+        if let Ok(entry) = self.index.find_entry(hash, |it| *it == handle) {
+            entry.remove();
+        }
+    }
+
+    /// Whether an endpoint has opened flows from this address and service.
+    pub fn uses(&self, port: PortId, address: Address, service: usize) -> bool {
+        self.owned[port.index()].sources.contains_key(&(address, service))
+    }
+
+    /// The outside ends of an endpoint's flows.
+    pub fn opened(&self, port: PortId) -> impl Iterator<Item = &Tuple> {
+        self.owned[port.index()]
+            .flows
+            .iter()
+            .filter(|(_, it)| !it.accepted)
+            .map(|(_, it)| &it.outside)
+    }
+
+    /// Removes those of an endpoint's flows that `ends` picks.
+    pub fn remove_where(&mut self, port: PortId, ends: impl Fn(&Flow) -> bool) {
+        self.remove_among(port, 0..self.owned[port.index()].flows.capacity(), ends);
+    }
+
+    fn remove_among(
+        &mut self,
+        port: PortId,
+        keys: std::ops::Range<usize>,
+        ends: impl Fn(&Flow) -> bool,
+    ) {
+        for key in keys {
+            if let (Some(flow), Ok(key)) =
+                (self.owned[port.index()].flows.get(key), u32::try_from(key))
+                && ends(flow)
+            {
+                self.remove(Handle { port, key });
+            }
+        }
+        if self.count(port) == 0 {
+            self.owned[port.index()] = Owned::default();
+        }
+    }
+
+    /// Frees some of an endpoint's flows that have expired.
+    pub fn sweep(&mut self, port: PortId, now: Instant) {
+        let owned = &mut self.owned[port.index()];
+        let (capacity, start) = (owned.flows.capacity(), owned.swept);
+        let end = start + capacity.div_ceil(SWEEP_STEPS).max(1024);
+        owned.swept = if end < capacity { end } else { 0 };
+        self.remove_among(port, start..end.min(capacity), |flow| flow.expires <= now);
+    }
+}

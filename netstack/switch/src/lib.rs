@@ -1,0 +1,24 @@
+//! The logic of the L4 switch: which of many stacks on one address gets each packet.
+//! It does no I/O, and is handed its links and its clock.
+//!
+//! Port 0 is the uplink, and every other is an endpoint that is not trusted. A packet for
+//! an endpoint goes by its flow, or else by a [`Rule`], or else nowhere.
+
+#![forbid(unsafe_code)]
+
+mod claims;
+mod config;
+mod drops;
+mod endpoint;
+mod flows;
+mod fragments;
+mod outbox;
+mod rule;
+mod switch;
+mod wire;
+
+pub use config::{AddressPool, Config};
+pub use drops::{DropReason, Drops};
+pub use endpoint::{Joiner, Refusal, Report};
+pub use rule::{Protocol, Rule, RuleError};
+pub use switch::{PortId, Switch};

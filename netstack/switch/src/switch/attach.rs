@@ -1,0 +1,225 @@
+//! Endpoints coming and going, and what each may claim.
+
+use std::{collections::HashSet, net::IpAddr};
+
+use super::{MAX_PORTS, Port, PortId, Switch};
+use crate::{
+    Joiner, Protocol, Refusal, Report, Rule,
+    claims::Claim,
+    endpoint::Endpoint,
+    fragments::Fragments,
+    outbox::Outbox,
+    wire::{Address, service},
+};
+
+const MAX_PER_OWNER: usize = 64;
+const MAX_ADDRESSES: usize = 8;
+const MAX_GRANTS: usize = 64;
+const MAX_RULES: usize = 4096;
+const MAX_RULES_PER_PORT: usize = 16;
+const MAX_REPORTED: usize = 512;
+const ROOT: u32 = 0;
+
+fn within(count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
+    if count <= limit { Ok(()) } else { Err(Refusal::Limit(limit, what.into())) }
+}
+
+impl Switch {
+    /// Adds an endpoint with its first rules, or changes nothing.
+    pub fn attach(&mut self, joiner: Joiner, rules: &[Rule]) -> Result<PortId, Refusal> {
+        let owned = self.endpoints.iter().filter(|(_, it)| it.joiner.owner == joiner.owner).count();
+        within(owned + 1, MAX_PER_OWNER, "endpoints of one user")?;
+        within(self.endpoints.iter().count() + 1, MAX_PORTS - 1, "endpoints")?;
+        within(joiner.grants.len(), MAX_GRANTS, "grants")?;
+        let free = (1..).zip(&self.endpoints.0[1..]).find(|(_, it)| it.is_none());
+        let port = PortId(free.map_or(0, |(number, _)| number));
+
+        let (asked, is_host) = (joiner.addresses.clone(), joiner.is_host);
+        let vlan = asked.iter().flatten().next().map_or(self.config.vlan, |&it| self.vlan_for(it));
+        let mut endpoint = Endpoint::new(joiner, vlan);
+        if asked.is_none() {
+            endpoint.addresses = self.shared.clone();
+        }
+        self.endpoints.0[port.index()] = Some(endpoint);
+        let granted = asked.iter().flatten().try_for_each(|&address| self.grant(port, address));
+        if let Err(refusal) =
+            granted.and_then(|()| rules.iter().try_for_each(|&rule| self.add_rule(port, rule)))
+        {
+            self.detach(port);
+            return Err(refusal);
+        }
+        self.host = if is_host { Some(port) } else { self.host };
+        self.list_addresses();
+        asked.into_iter().flatten().for_each(|address| self.announce(address.into(), vlan));
+        Ok(port)
+    }
+
+    /// Removes an endpoint. Its ports and addresses are free at once.
+    pub fn detach(&mut self, port: PortId) {
+        let Some(endpoint) = self.endpoints.0[port.index()].take() else { return };
+        endpoint.rules.iter().for_each(|rule| self.claims.remove(port, rule));
+        self.flows.remove_where(port, |_| true);
+        self.ports.iter_mut().for_each(|it| it.fragments.cut_off(|route| route.to == port));
+        self.ports[port.index()] =
+            Port { outbox: Outbox::new(), fragments: Fragments::default(), frames_from: 0 };
+        self.due.retain(|&it| it != port);
+        self.host = self.host.filter(|&it| it != port);
+        self.list_addresses();
+    }
+
+    /// Gives an endpoint what comes to a port. If the rule names an address that the
+    /// endpoint lacks, it gets that too.
+    pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), Refusal> {
+        let had = self.endpoints[port].addresses.len();
+        let address = rule.address.filter(|&it| !self.is_group(it.into()));
+        address.map_or(Ok(()), |address| self.grant(port, address))?;
+        self.add_rule(port, rule).inspect_err(|_| self.endpoints[port].addresses.truncate(had))?;
+        if let Some(&new) = self.endpoints[port].addresses.get(had) {
+            self.list_addresses();
+            self.announce(new, self.endpoints[port].vlan);
+        }
+        Ok(())
+    }
+
+    /// Withdraws one of an endpoint's own rules, if it has it.
+    pub fn release(&mut self, port: PortId, rule: &Rule) {
+        self.endpoints[port].rules.retain(|it| it != rule);
+        self.claims.remove(port, rule);
+    }
+
+    /// Leads new connections to the other members of an endpoint's group, if there are any.
+    pub fn leave(&mut self, port: PortId) {
+        self.endpoints[port].leaving = true;
+    }
+
+    /// An endpoint's state.
+    pub fn report(&self, port: PortId) -> Report {
+        let (endpoint, [frames_from, frames_to], mut seen) =
+            (&self.endpoints[port], self.frames(port), HashSet::new());
+        let sources = self
+            .flows
+            .opened(port)
+            .take(8 * MAX_REPORTED)
+            .filter(|it| it.protocol.has_ports() && it.source != self.alias());
+        let in_use = sources.filter(|it| seen.insert((it.source, it.protocol, it.source_port)));
+        let in_use = in_use.map(|it| Rule {
+            address: Some(it.source.ip()),
+            ..Rule::new(it.protocol, it.source_port)
+        });
+        Report {
+            addresses: endpoint.addresses.iter().map(|it| it.ip()).collect(),
+            vlan: endpoint.vlan,
+            group: endpoint.joiner.group.clone(),
+            leaving: endpoint.leaving,
+            rules: endpoint.rules.iter().take(MAX_REPORTED).copied().collect(),
+            ports_in_use: in_use.take(MAX_REPORTED).collect(),
+            grants: endpoint.joiner.grants.clone(),
+            flows: self.flows.count(port),
+            frames_from,
+            frames_to,
+        }
+    }
+
+    fn add_rule(&mut self, port: PortId, rule: Rule) -> Result<(), Refusal> {
+        let (endpoint, service) = (&self.endpoints[port], service(rule.protocol, rule.port));
+        let foreign =
+            rule.address.is_some_and(|it| !endpoint.has(it.into()) && !self.is_group(it.into()));
+        if rule.protocol.has_ports() != (rule.port != 0)
+            || rule.protocol == Protocol::ICMPV6
+            || foreign
+        {
+            return Err(Refusal::BadRule(rule));
+        } else if endpoint.rules.contains(&rule) {
+            return Ok(());
+        }
+        within(endpoint.rules.len() + 1, MAX_RULES, "rules of one endpoint")?;
+        let own = self.claims.on(service).iter().filter(|claim| claim.port == port).count();
+        within(own + 1, MAX_RULES_PER_PORT, "rules of one endpoint for one port")?;
+        let new = Claim { port, rule };
+        let mut addresses =
+            endpoint.addresses.iter().filter(|&&it| new.covers(it, &self.endpoints));
+        if addresses.any(|&address| self.is_held(port, address, service)) {
+            return Err(Refusal::Taken(rule));
+        }
+        self.claims.add(port, rule);
+        self.endpoints[port].rules.push(rule);
+        Ok(())
+    }
+
+    /// Whether an endpoint that is not of this one's group has a service at an address.
+    /// A port is held whole, however narrow the rule, and also by flows opened from it.
+    fn is_held(&self, port: PortId, address: Address, service: usize) -> bool {
+        let is_rival = |other: PortId| {
+            other != port && !self.endpoints[port].shares_with(&self.endpoints[other])
+        };
+        let claimed = self
+            .claims
+            .on(service)
+            .iter()
+            .any(|it| is_rival(it.port) && it.covers(address, &self.endpoints));
+        let has_flows = service != crate::wire::service(Protocol::ICMP, 0)
+            && self
+                .endpoints
+                .iter()
+                .any(|(other, _)| is_rival(other) && self.flows.uses(other, address, service));
+        claimed || has_flows
+    }
+
+    fn vlan_for(&self, address: IpAddr) -> u16 {
+        let pool = self
+            .config
+            .pools
+            .iter()
+            .find(|pool| pool.net.contains(&address) && !self.shared.contains(&address.into()));
+        pool.and_then(|pool| pool.vlan).unwrap_or(self.config.vlan)
+    }
+
+    /// Lets an endpoint use an address. The caller then lists the addresses afresh.
+    pub(super) fn grant(&mut self, port: PortId, ip: IpAddr) -> Result<(), Refusal> {
+        let (endpoint, address) = (&self.endpoints[port], Address::from(ip));
+        if endpoint.has(address) {
+            return Ok(());
+        }
+        within(
+            endpoint.addresses.len() + 1,
+            self.shared.len() + MAX_ADDRESSES,
+            "addresses of one endpoint",
+        )?;
+        let owner = endpoint.joiner.owner;
+        if !self.shared.contains(&address) {
+            let used =
+                self.endpoints.iter().any(|(_, it)| it.has(address) && it.joiner.owner != owner);
+            let special =
+                !address.is_unicast() || self.is_group(address) || address == self.alias();
+            if used || special || self.config.gateways.contains(&address.ip()) {
+                return Err(Refusal::AddressTaken(ip));
+            } else if owner != ROOT && !self.config.pools.iter().any(|pool| pool.net.contains(&ip))
+            {
+                return Err(Refusal::NotInPool(ip));
+            }
+        }
+        if self.vlan_for(ip) != endpoint.vlan {
+            return Err(Refusal::OtherVlan(ip));
+        }
+        // Its rules that name no address will cover this one too.
+        let mut widened = endpoint.rules.iter().filter(|rule| rule.address.is_none());
+        if let Some(&rule) =
+            widened.find(|rule| self.is_held(port, address, service(rule.protocol, rule.port)))
+        {
+            return Err(Refusal::Taken(rule));
+        }
+        self.endpoints[port].addresses.push(address);
+        Ok(())
+    }
+
+    pub(super) fn list_addresses(&mut self) {
+        let own = self
+            .endpoints
+            .iter()
+            .flat_map(|(_, it)| it.addresses.iter().map(|&address| (address, it.vlan)));
+        self.local =
+            own.chain(self.shared.iter().map(|&address| (address, self.config.vlan))).collect();
+        self.local.sort_unstable();
+        self.local.dedup();
+    }
+}

@@ -1,0 +1,193 @@
+//! Serves usnetd's protocol. A client is known by its socket's address and its user.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixDatagram,
+    },
+};
+
+use pinnace_attach::send_to;
+use pinnace_switch::{Joiner, Protocol, Rule};
+use rustix::{
+    net::{SendFlags, SocketAddrUnix, sockopt},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use super::{Client, Control, Key, Kind};
+use crate::{Error, packets::messages::Order};
+
+const OK: &[u8] = b"OK";
+const ERROR: &[u8] = b"ER";
+const HERE_IT_IS: &[u8] = b"$";
+/// So many ports of each kind fit the answer's datagram.
+const MAX_LISTED: usize = 4096;
+const CHANNEL_BUFFER: usize = 1 << 20;
+
+#[derive(Deserialize)]
+enum Request {
+    /// The id that it claims is not believed.
+    #[serde(rename = "RequestUDS")]
+    Channel(String, IgnoredAny),
+    AddMatch(Match),
+    RemoveMatch(Match),
+    QueryUsedPorts,
+    DeleteClient,
+}
+
+#[derive(Deserialize)]
+struct Match {
+    dst_addr: Ip,
+    dst_port: Option<u16>,
+    src_addr: Option<Ip>,
+    src_port: Option<u16>,
+    protocol: u8,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Ip {
+    Ipv4(Ipv4Addr),
+    Ipv6(Ipv6Addr),
+}
+
+#[derive(Serialize)]
+enum Answer {
+    QueryUsedPortsAnswer { listening: Vec<(u8, Ip, u16)>, connected: Vec<(u8, Ip, u16)> },
+}
+
+impl From<Ip> for IpAddr {
+    fn from(ip: Ip) -> Self {
+        match ip {
+            Ip::Ipv4(v4) => v4.into(),
+            Ip::Ipv6(v6) => v6.into(),
+        }
+    }
+}
+
+impl From<IpAddr> for Ip {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self::Ipv4(v4),
+            IpAddr::V6(v6) => Self::Ipv6(v6),
+        }
+    }
+}
+
+impl From<Match> for Rule {
+    fn from(it: Match) -> Self {
+        const ICMPV6: u8 = 58;
+        Self {
+            protocol: if it.protocol == ICMPV6 { Protocol::ICMP } else { Protocol(it.protocol) },
+            port: it.dst_port.unwrap_or(0),
+            address: Some(it.dst_addr.into()),
+            remote: it.src_addr.map(|ip| IpAddr::from(ip).into()),
+            remote_port: it.src_port,
+        }
+    }
+}
+
+impl Control {
+    pub(super) fn usnetd_request(
+        &mut self,
+        bytes: &[u8],
+        from: SocketAddrUnix,
+        uid: u32,
+        pid: Option<i32>,
+    ) -> Result<(), Error> {
+        let is_it = |it: &Client| {
+            it.uid == uid && matches!(&it.kind, Kind::Usnetd(address, _) if *address == from)
+        };
+        let known = self.clients.iter().find(|(_, it)| is_it(it)).map(|(&key, _)| key);
+        let (answer, channel) = match (serde_json::from_slice(bytes), known) {
+            (Ok(Request::Channel(uplink, _)), _) => {
+                match self.open_channel(&uplink, known, &from, uid, pid)? {
+                    Some(channel) => (HERE_IT_IS.into(), Some(channel)),
+                    None => (ERROR.into(), None),
+                }
+            }
+            (Ok(Request::AddMatch(wanted)), Some((lane, id))) => (
+                if self.lanes[lane].ask(&Order::Claim(id, wanted.into()), &[])?.is_ok() {
+                    OK
+                } else {
+                    ERROR
+                }
+                .into(),
+                None,
+            ),
+            (Ok(Request::RemoveMatch(wanted)), Some((lane, id))) => {
+                return self.lanes[lane].ask(&Order::Release(id, wanted.into()), &[]).map(drop);
+            }
+            (Ok(Request::DeleteClient), Some(key)) => return self.detach(key),
+            // A client expects no answer to these, and would take one for that of its next request.
+            (Ok(Request::RemoveMatch(_) | Request::DeleteClient), None) => return Ok(()),
+            (Ok(Request::QueryUsedPorts), _) => (self.used_ports()?, None),
+            // That includes the request for a netmap pipe.
+            (Ok(Request::AddMatch(_)), None) | (Err(_), _) => (ERROR.into(), None),
+        };
+        // A client that does not read its answers goes without.
+        let _ = send_to(
+            &self.socket,
+            Some(&from),
+            &answer,
+            channel.as_ref().map(AsFd::as_fd).as_slice(),
+            SendFlags::DONTWAIT,
+        );
+        Ok(())
+    }
+
+    /// A new channel replaces any that the client had.
+    fn open_channel(
+        &mut self,
+        uplink: &str,
+        earlier: Option<Key>,
+        from: &SocketAddrUnix,
+        uid: u32,
+        pid: Option<i32>,
+    ) -> Result<Option<OwnedFd>, Error> {
+        let pair = UnixDatagram::pair()
+            .and_then(|(ours, theirs)| ours.set_nonblocking(true).map(|()| (ours, theirs)));
+        let (Some(key), Ok((ours, theirs))) = (self.new_key(Some(uplink)), pair) else {
+            return Ok(None);
+        };
+        let Ok(process) =
+            pid.and_then(Pid::from_raw).map(|pid| pidfd_open(pid, PidfdFlags::empty())).transpose()
+        else {
+            return Ok(None);
+        };
+        let _ = sockopt::set_socket_send_buffer_size_force(&ours, CHANNEL_BUFFER);
+        let order = Order::AttachDatagrams(key.1, Joiner { owner: uid, ..Joiner::default() });
+        if self.lanes[key.0].ask(&order, &[ours.as_fd()])?.is_err() {
+            return Ok(None);
+        }
+        earlier.into_iter().try_for_each(|earlier| self.detach(earlier))?;
+        let name =
+            String::from_utf8_lossy(from.path_bytes().or(from.abstract_name()).unwrap_or_default())
+                .into();
+        self.clients
+            .insert(key, Client { name, uid, pid, kind: Kind::Usnetd(from.clone(), process) });
+        Ok(Some(theirs.into()))
+    }
+
+    fn used_ports(&mut self) -> Result<Vec<u8>, Error> {
+        let (mut listening, mut connected) = (Vec::new(), Vec::new());
+        for endpoint in self.status()?.uplinks.into_iter().flat_map(|it| it.endpoints) {
+            let report = endpoint.report;
+            for (rules, list) in
+                [(&report.rules, &mut listening), (&report.ports_in_use, &mut connected)]
+            {
+                for rule in rules {
+                    let addresses =
+                        rule.address.as_ref().map_or(&report.addresses[..], std::slice::from_ref);
+                    list.extend(
+                        addresses.iter().map(|&it| (rule.protocol.0, it.into(), rule.port)),
+                    );
+                }
+                list.truncate(MAX_LISTED);
+            }
+        }
+        Ok(serde_json::to_vec(&Answer::QueryUsedPortsAnswer { listening, connected })
+            .unwrap_or_else(|_| ERROR.into()))
+    }
+}

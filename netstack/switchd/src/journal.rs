@@ -1,0 +1,119 @@
+//! The changes to the host that would outlive a crash. Each is written down before it is made.
+
+use std::{
+    fs::{self, File, OpenOptions, TryLockError},
+    io::{self, Seek, Write},
+    os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use pinnace_linux::{Interface, Tap, xdp::Hook};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, error::failed};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// A macvtap was made.
+    Interface(String),
+    /// An XDP program was pinned there.
+    Pin(PathBuf),
+    /// This TAP's offloads were turned on.
+    Offloads(String),
+    /// A socket was bound there.
+    Socket(PathBuf),
+}
+
+/// A file beside the socket. Its lock says that a switch is running.
+pub struct Journal {
+    file: File,
+    path: PathBuf,
+    changes: Vec<Change>,
+}
+
+impl Journal {
+    pub fn open(socket: &Path) -> Result<Self, Error> {
+        let path = socket.with_added_extension("journal");
+        let unusable = |error| Error::File("use the journal", path.clone(), error);
+        let mut options = OpenOptions::new();
+        let file = options
+            .read(true)
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(&path)
+            .map_err(unusable)?;
+        // It says what to delete.
+        if file.metadata().map_err(unusable)?.uid() != rustix::process::geteuid().as_raw() {
+            return Err(unusable(io::Error::other("it belongs to another user")));
+        }
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Running(socket.into()),
+            TryLockError::Error(error) => unusable(error),
+        })?;
+        // A line that a crash cut short was never acted on.
+        let changes = io::read_to_string(&file)
+            .map_err(unusable)?
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
+        Ok(Self { file, path, changes })
+    }
+
+    pub fn note(&mut self, change: Change) -> Result<(), Error> {
+        let line = serde_json::to_string(&change).map_err(io::Error::from);
+        line.and_then(|line| writeln!(self.file, "{line}"))
+            .map_err(|error| Error::File("write", self.path.clone(), error))?;
+        self.changes.push(change);
+        Ok(())
+    }
+
+    pub fn has_pins(&self) -> bool {
+        self.changes.iter().any(|it| matches!(it, Change::Pin(path) if path.exists()))
+    }
+
+    /// Returns whether there was any change, and the hooks that were pinned. Those stay
+    /// in force until they are dropped.
+    pub fn undo(&mut self) -> Result<(bool, Vec<(PathBuf, Hook)>), Error> {
+        let mut hooks = Vec::new();
+        for change in self.changes.iter().rev() {
+            match change {
+                Change::Interface(name) => {
+                    let deleted = Interface::find(name)
+                        .and_then(|found| found.iter().try_for_each(Interface::delete));
+                    deleted.map_err(failed("delete a macvtap"))?;
+                }
+                Change::Pin(path) if path.exists() => {
+                    hooks.extend(Hook::pinned(path).map(|hook| (path.clone(), hook)));
+                    remove(path)?;
+                }
+                // Closing it turns them off. If it is gone or in use, they are no longer ours.
+                Change::Offloads(name) => drop(Tap::open(name)),
+                Change::Socket(path)
+                    if path.metadata().is_ok_and(|it| it.file_type().is_socket()) =>
+                {
+                    remove(path)?
+                }
+                Change::Pin(_) | Change::Socket(_) => {}
+            }
+        }
+        self.file
+            .set_len(0)
+            .and_then(|()| self.file.rewind())
+            .map_err(|error| Error::File("write", self.path.clone(), error))?;
+        Ok((!std::mem::take(&mut self.changes).is_empty(), hooks))
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if self.changes.is_empty() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn remove(path: &Path) -> Result<(), Error> {
+    fs::remove_file(path).map_err(|error| Error::File("remove", path.into(), error))
+}

@@ -1,0 +1,260 @@
+//! All that a packet process does while it has privileges.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    rc::Rc,
+    time,
+};
+
+use ipnet::IpNet;
+use pinnace_attach::{Line, Network};
+use pinnace_dma::{Link, LinkInfo, Mac};
+use pinnace_ixgbe::{Filter, Port, Spread};
+use pinnace_linux::{
+    Bell, FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter,
+    xdp::{Hook, XdpLink},
+};
+use pinnace_sandbox::{
+    Argument::{Fd, Int, Is, Lacks},
+    Policy, allow, privileges,
+};
+use pinnace_switch::{Config, Joiner, PortId, Switch};
+use pinnace_vfio::Passthrough;
+
+use super::{
+    Packets,
+    messages::{HOST, News},
+    pcap::Pcap,
+};
+use crate::{
+    Error, Options,
+    error::failed,
+    options::Device,
+    plan::{Plan, macvtap_name},
+};
+
+/// About 120 MiB when they are all in use.
+const MAX_FLOWS: usize = 1 << 20;
+
+/// The life of a packet process. Its errors become a message to the control process.
+pub fn life(
+    options: &Options,
+    plan: &Plan,
+    line: Line,
+    hook: Option<Hook>,
+    pcap: Option<File>,
+) -> u8 {
+    let stderr = io::stderr();
+    let kept = [
+        Some(line.as_fd()),
+        Some(stderr.as_fd()),
+        hook.as_ref().map(AsFd::as_fd),
+        pcap.as_ref().map(AsFd::as_fd),
+    ];
+    let closed = pinnace_sandbox::close_all_except(&Vec::from_iter(kept.into_iter().flatten()));
+    let line = Rc::new(line);
+    let started = closed
+        .map_err(failed("close descriptors"))
+        .and_then(|()| start(options, plan, Rc::clone(&line), hook, pcap));
+    let Err(error) = started.and_then(|mut packets| packets.run()) else { return 0 };
+    let _ = line.send(&News::Failed(error.to_string()), &[]);
+    1
+}
+
+fn start(
+    options: &Options,
+    plan: &Plan,
+    line: Rc<Line>,
+    hook: Option<Hook>,
+    pcap: Option<File>,
+) -> Result<Packets, Error> {
+    rustix::thread::set_name(c"pinnace-packets").map_err(failed("name the process"))?;
+    let waiter = Waiter::new().map_err(failed("wait for frames"))?;
+    waiter.interrupt_on(&line).map_err(failed("wait for orders"))?;
+    let (link, polled) = open_uplink(options, plan, &waiter, hook)?;
+    let (uplink, addresses, gateways) =
+        (link.info(), plan.uplink.addresses.clone(), plan.uplink.gateways.clone());
+    let config = Config {
+        mac: uplink.mac,
+        addresses: addresses.clone(),
+        gateways: gateways.clone(),
+        vlan: plan.uplink.vlan,
+        pools: options.pools.clone(),
+        alias: options.alias,
+        reject_closed: options.reject_closed,
+        max_flows: MAX_FLOWS,
+        seed: pinnace_sandbox::random().map_err(failed("make a secret"))?,
+    };
+    let mut packets = Packets {
+        switch: Switch::new(config, Default::default()),
+        uplink,
+        wires: (0..=u8::MAX).map(|_| None).collect(),
+        wired: Vec::new(),
+        ports: BTreeMap::new(),
+        waiter,
+        line,
+        pcap: pcap.map(Pcap::new),
+        started: time::Instant::now(),
+        link_state: None,
+    };
+    packets.plug(PortId::UPLINK, link, polled, None).map_err(failed("wait for frames"))?;
+    if let Some(pcap) = packets.pcap.clone() {
+        packets.switch.capture(move |frame| pcap.add(frame));
+    }
+    let host_tap = (!options.no_host).then(|| packets.add_host(options, plan)).transpose()?;
+    packets.add_vms(plan)?;
+
+    privileges::give_up().map_err(failed("give up privileges"))?;
+    let policies = [pinnace_sandbox::basics(packets.waiter.as_fd()), policy(packets.line.as_fd())];
+    pinnace_sandbox::confine(policies).map_err(failed("confine the packet process"))?;
+    let network =
+        Network { mac: uplink.mac.0, mtu: uplink.mtu, addresses, gateways, alias: options.alias };
+    packets.tell(&News::Ready(network, host_tap));
+    Ok(packets)
+}
+
+/// Every system call of a packet process, besides the basics. It can open nothing, and
+/// name no address, so it has only the descriptors that it is given.
+fn policy(line: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
+        SYS_read();
+        SYS_write();
+        SYS_writev();
+        SYS_sendto(Is(4, 0));
+        SYS_getsockopt(Int(1, libc::SOL_XDP));
+        SYS_recvmsg(Fd(0, line));
+        SYS_sendmsg(Fd(0, line));
+        // For an endpoint's ring and its bells.
+        SYS_fcntl(Int(1, libc::F_GET_SEALS));
+        SYS_fcntl(Int(1, libc::F_DUPFD_CLOEXEC));
+        SYS_fstat();
+        SYS_fstatfs();
+        SYS_mmap(Lacks(2, libc::PROT_EXEC));
+        SYS_eventfd2();
+        SYS_epoll_create1();
+        SYS_epoll_ctl();
+        // For leaving a TAP as it was found.
+        SYS_ioctl(Is(1, libc::TUNSETOFFLOAD), Is(2, 0));
+    }
+}
+
+/// Also whether its frames are in memory.
+fn open_uplink(
+    options: &Options,
+    plan: &Plan,
+    waiter: &Waiter,
+    hook: Option<Hook>,
+) -> Result<(Box<dyn Link>, bool), Error> {
+    let watch = |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(failed("wait for frames"));
+    let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
+    match (&plan.uplink.device, &plan.interface) {
+        (Device::Xdp(_), Some(interface)) => {
+            let link = XdpLink::open(interface, hook).map_err(failed("set up AF_XDP"))?;
+            link.sockets().try_for_each(watch)?;
+            if options.fail_closed {
+                link.hook().pin(&plan.pin()).map_err(failed("pin the XDP program"))?;
+            }
+            Ok((Box::new(link), true))
+        }
+        (Device::Macvtap(_), Some(interface @ Interface { mac: Some(mac), .. })) => {
+            let macvtap = Macvtap::create(&macvtap_name(interface), interface)
+                .map_err(failed("make a macvtap"))?;
+            watch(macvtap.as_fd())?;
+            Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
+        }
+        (&Device::Vfio(address), _) => {
+            let (opened, bell) = (
+                Passthrough::open(&[address], Port::memory_needed(1))?,
+                Bell::new().map_err(failed("make a bell"))?,
+            );
+            opened.interrupt_on(bell.as_fd())?;
+            watch(bell.as_fd())?;
+            // The waiter forgets it when it is closed.
+            std::mem::forget(bell);
+            let (mut cards, mut memory) = opened.drive()?;
+            let mut card = cards.remove(0);
+            plan.uplink.mac.inspect(|&mac| card.set_mac(mac));
+            // Endpoints may want any multicast group.
+            card.set_filter(&Filter { promiscuous: true, ..Filter::default() })?;
+            Ok((Box::new(Port::start(card, &mut memory, &Spread::NONE)?), true))
+        }
+        _ => {
+            let tap = Tap::open(&plan.uplink.name())?;
+            watch(tap.as_fd())?;
+            let (mac, mtu) = (plan.uplink.mac.unwrap_or(tap.peer_mac()), mtu(&tap.interface));
+            Ok((Box::new(FrameLink::new(tap, Framing::Virtio, mac, mtu)), false))
+        }
+    }
+}
+
+impl Packets {
+    /// Returns the name of the host's TAP.
+    fn add_host(&mut self, options: &Options, plan: &Plan) -> Result<String, Error> {
+        let (port, tap) = (
+            self.switch.attach(Joiner { is_host: true, ..Joiner::default() }, &plan.allowed)?,
+            Tap::create("pinnace%d")?,
+        );
+        let (interface, LinkInfo { mac, mtu, .. }) = (tap.interface.clone(), self.uplink);
+        configure_host(
+            &interface,
+            mac,
+            mtu,
+            IpNet::from(std::net::IpAddr::from(options.alias)),
+            plan,
+        )
+        .map_err(failed("set up the host's TAP"))?;
+        self.plug_descriptor(port, tap, Framing::Virtio)
+            .map_err(failed("wait for the host's frames"))?;
+        self.ports.insert(HOST, port);
+        Ok(interface.name)
+    }
+
+    fn add_vms(&mut self, plan: &Plan) -> Result<(), Error> {
+        for (id, (vm, tap)) in (HOST + 1..).zip(&plan.vms) {
+            let addresses = Some(vm.addresses.clone()).filter(|it| !it.is_empty());
+            let port = self.switch.attach(
+                Joiner { addresses, grants: vm.grants.clone(), ..Joiner::default() },
+                &vm.rules,
+            )?;
+            // The VM's monitor has the TAP's own descriptor.
+            if let Some(tap) = tap {
+                let macvtap = Macvtap::create(&macvtap_name(tap), tap)
+                    .map_err(failed("take over a VM's TAP"))?;
+                self.plug_descriptor(port, macvtap, Framing::Virtio)
+                    .map_err(failed("wait for a VM's frames"))?;
+            }
+            self.ports.insert(id, port);
+        }
+        Ok(())
+    }
+}
+
+/// All of this ends with the TAP.
+fn configure_host(
+    tap: &Interface,
+    mac: Mac,
+    mtu: u16,
+    alias: IpNet,
+    plan: &Plan,
+) -> io::Result<()> {
+    tap.configure("ipv6", "accept_ra", "0")?;
+    tap.configure("ipv6", "accept_dad", "0")?;
+    // Only the switch can put a packet for the loopback here, and only for a granted port.
+    tap.configure("ipv4", "route_localnet", "1")?;
+    tap.bring_up(Some((mac, mtu.into())))?;
+    plan.uplink.addresses.iter().try_for_each(|&net| tap.add_address(net))?;
+    let hops = vec![Hop { interface: tap.index, gateway: None }];
+    Route { destination: alias, hops, metric: 0, table: Route::MAIN_TABLE, source: None }.add()?;
+    for route in &plan.routes {
+        match (Route { hops: vec![Hop { interface: tap.index, ..route.hops[0] }], ..route.clone() })
+            .add()
+        {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}

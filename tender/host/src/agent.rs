@@ -1,0 +1,180 @@
+//! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
+//! place and takes it again after the switch has restarted. No frame passes through it.
+
+use std::{error, net::IpAddr, os::fd::AsFd, path::PathBuf, time::Duration};
+
+use ipnet::IpNet;
+use pinnace_abi::MAX_MESSAGE;
+use pinnace_attach::{self as attach, Attach, Connection, Rule};
+use pinnace_dma::{LinkInfo, Mac};
+use pinnace_linux::Waiter;
+use pinnace_sandbox::privileges;
+
+use crate::{
+    Address, Error, Station,
+    carrier::{Line, News, Order},
+    guest_arguments,
+    plan::Port,
+    policy,
+};
+
+const RETRY: Duration = Duration::from_millis(100);
+/// As many as a guest takes.
+const MAX_ADDRESSES: usize = 3;
+
+/// A guest's place at a switch.
+#[derive(Clone, Debug)]
+pub struct SwitchOptions {
+    /// The switch's socket.
+    pub socket: PathBuf,
+    /// Which of its uplinks. By default the first.
+    pub uplink: Option<String>,
+    /// What the switch calls the guest.
+    pub name: String,
+    /// The guest's ports.
+    pub rules: Vec<Rule>,
+    /// The group in which it shares them.
+    pub group: Option<String>,
+    /// The host's ports that it may reach.
+    pub grants: Vec<Rule>,
+}
+
+pub struct Place {
+    socket: PathBuf,
+    pub request: Attach,
+    pub connection: Connection,
+    /// Whether the guest leases an address.
+    leases: bool,
+}
+
+impl Place {
+    pub fn take(options: &SwitchOptions, station: &Station, port: &Port) -> Result<Self, Error> {
+        let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
+        let addresses = (!station.addresses.is_empty())
+            .then(|| station.fixed().map(|net| net.addr()).collect());
+        let request =
+            Attach { version: attach::VERSION, name, uplink, addresses, rules, group, grants };
+        let connection =
+            Connection::attach(&socket, &request, port.ring.as_fd(), port.bell.as_fd())?;
+        Ok(Self { socket, request, connection, leases: station.addresses.contains(&Address::Dhcp) })
+    }
+
+    /// The guest's link and its arguments. Whatever the `station` leaves out is the switch's.
+    pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, String) {
+        let (network, mut station) = (&self.connection.network, station.clone());
+        if station.addresses.is_empty() {
+            let mut usable: Vec<_> = network
+                .addresses
+                .iter()
+                .filter(|net| !is_link_local(net.addr()))
+                .copied()
+                .collect();
+            // One of each version comes before a second of either.
+            let firsts = [false, true]
+                .map(|v6| usable.iter().copied().find(|net: &IpNet| net.addr().is_ipv6() == v6));
+            usable.sort_by_key(|net| !firsts.contains(&Some(*net)));
+            station.addresses =
+                usable.into_iter().take(MAX_ADDRESSES).map(Address::Fixed).collect();
+        }
+        for &gateway in &network.gateways {
+            let is_near = |net: IpNet| {
+                net.contains(&gateway) || is_link_local(gateway) && net.addr().is_ipv6()
+            };
+            if station.fixed().any(is_near)
+                && station.gateways.iter().all(|it| it.is_ipv6() != gateway.is_ipv6())
+            {
+                station.gateways.push(gateway);
+            }
+        }
+        // A DHCP server must be able to tell it from the host.
+        let mac = station.mac.unwrap_or(if self.leases { spare_mac } else { Mac(network.mac) });
+        let link =
+            LinkInfo { mac, mtu: network.mtu, checksum_offload: true, segmentation_offload: true };
+        (link, guest_arguments(&station.addresses, &station.gateways).join(" ") + " slaac=off")
+    }
+
+    /// The life of the agent. `guest` is what the guest sleeps on.
+    pub fn keep(
+        mut self,
+        port: &Port,
+        guest: &Waiter,
+        line: &Line,
+    ) -> Result<(), Box<dyn error::Error>> {
+        rustix::thread::set_name(c"pinnace-agent")?;
+        let (waiter, stderr) = (Waiter::new()?, std::io::stderr());
+        waiter.interrupt_on(line)?;
+        waiter.watch(&self.connection, 0)?;
+        let held = [
+            self.connection.as_fd(),
+            self.connection.doorbell.as_fd(),
+            port.ring.as_fd(),
+            port.bell.as_fd(),
+        ];
+        pinnace_sandbox::close_all_except(
+            &[&held[..], &[stderr.as_fd(), waiter.as_fd(), guest.as_fd(), line.as_fd()]].concat(),
+        )?;
+        // The switch must know it as the same user each time.
+        privileges::give_up_but_identity()?;
+        pinnace_sandbox::confine([
+            pinnace_sandbox::basics(waiter.as_fd()),
+            policy::line(line.as_fd()),
+            policy::agent(),
+        ])?;
+
+        let (fixed, mut attached, mut leaving, mut refusal) =
+            (self.request.addresses.clone(), true, false, String::new());
+        loop {
+            waiter.wait((!attached && !leaving).then_some(RETRY), drop)?;
+            match line.receive(&mut [0; MAX_MESSAGE]) {
+                Some(Order::Finish) => return Ok(()),
+                Some(Order::Drain) => {
+                    leaving = true;
+                    // A switch that has gone sends nothing either.
+                    let _ = self.connection.order(&attach::Order::Leave);
+                }
+                Some(Order::Address(lease)) if self.leases && lease.is_ipv4() => {
+                    self.request.addresses =
+                        fixed.clone().map(|fixed| [fixed, vec![lease]].concat());
+                }
+                _ => {}
+            }
+            match self.connection.check() {
+                Ok(()) => continue,
+                Err(error @ attach::Error::Evicted(_)) => return Err(error.into()),
+                Err(_) if std::mem::take(&mut attached) => line.send(&News::Switch(false)),
+                Err(_) => {}
+            }
+            // One that is leaving would only be given new clients again.
+            match (!leaving).then(|| {
+                Connection::attach(
+                    &self.socket,
+                    &self.request,
+                    port.ring.as_fd(),
+                    port.bell.as_fd(),
+                )
+            }) {
+                Some(Ok(connection)) => {
+                    guest.forget(&self.connection.doorbell);
+                    guest.watch(&connection.doorbell, 0)?;
+                    waiter.watch(&connection, 0)?;
+                    (self.connection, attached) = (connection, true);
+                    refusal.clear();
+                    line.send(&News::Switch(true));
+                }
+                Some(Err(error @ (attach::Error::Refused(_) | attach::Error::Denied(_))))
+                    if error.to_string() != refusal =>
+                {
+                    refusal = error.to_string();
+                    line.send(&News::Refused(
+                        &refusal[..refusal.floor_char_boundary(MAX_MESSAGE - 8)],
+                    ));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+}

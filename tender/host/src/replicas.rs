@@ -1,0 +1,52 @@
+//! Runs several tenders as one.
+
+use std::os::fd::AsFd;
+
+use pinnace_linux::Waiter;
+use pinnace_sandbox::{Child, Ending, Signals, privileges};
+
+use crate::{Error, policy};
+
+/// Calls `replica` with its number in each of `count` processes, passes signals on to them,
+/// and waits for them all. Returns the first status that is not 0.
+///
+/// Like [`run`](crate::run), this confines the caller for good.
+pub fn run_replicas(count: usize, mut replica: impl FnMut(usize) -> u8) -> Result<u8, Error> {
+    let failed = |error| Error::Setup("run the replicas", error);
+    let (signals, waiter) = (Signals::take().map_err(failed)?, Waiter::new().map_err(failed)?);
+    let start = |number| {
+        Child::fork(|| {
+            // Otherwise Ctrl-C would reach it twice, and so cut its connections.
+            let _ = rustix::process::setpgid(None, None);
+            replica(number)
+        })
+    };
+    let mut children = (0..count).map(start).collect::<Result<Vec<_>, _>>().map_err(failed)?;
+    children
+        .iter()
+        .map(AsFd::as_fd)
+        .chain([signals.as_fd()])
+        .try_for_each(|it| waiter.watch(it, 0))
+        .map_err(failed)?;
+    privileges::give_up().map_err(failed)?;
+    let own = [pinnace_sandbox::basics(waiter.as_fd()), policy::supervisor(signals.as_fd())];
+    pinnace_sandbox::confine(
+        own.into_iter().chain(children.iter().map(|it| policy::parent(it.as_fd()))),
+    )
+    .map_err(failed)?;
+    let mut status = 0;
+    while !children.is_empty() {
+        waiter.wait(None, drop).map_err(failed)?;
+        while let Some(signal) = signals.next() {
+            children.iter().for_each(|child| child.signal(signal));
+        }
+        children.retain(|child| {
+            let ending = child.ending().unwrap_or(Some(Ending::Exited(1)));
+            if let (0, Some(ending)) = (status, ending) {
+                status = if let Ending::Exited(status) = ending { status } else { 1 };
+            }
+            ending.is_none()
+        });
+    }
+    Ok(status)
+}

@@ -1,0 +1,141 @@
+//! Seccomp filters from lists of calls.
+//!
+//! In a process that is [confined](confine), any other call fails with `ENOSYS`. It holds
+//! a C library, which may try a new call after an upgrade and can do without it, but
+//! cannot survive being killed for it.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+use libc::c_long;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch,
+};
+
+use self::Argument::{Fd, Int, Is, Lacks};
+
+/// What one argument must be, by its position.
+#[derive(Clone, Copy)]
+pub enum Argument<'a> {
+    /// This descriptor.
+    Fd(u8, BorrowedFd<'a>),
+    /// A C `int`, of which the kernel ignores the upper half.
+    Int(u8, i32),
+    /// This number.
+    Is(u8, u64),
+    /// None of these bits.
+    Lacks(u8, i32),
+}
+
+/// A call is allowed if all the conditions of any one of its lines hold.
+pub type Policy<'a> = Vec<(c_long, Vec<Argument<'a>>)>;
+
+/// Writes a [`Policy`], a call on each line.
+#[macro_export]
+macro_rules! allow {
+    ($($call:ident($($argument:expr),*);)*) => {
+        vec![$((libc::$call, vec![$($argument),*])),*]
+    };
+}
+
+/// What any process of ours needs: to wait, to allocate, to report a
+/// panic, and to exit.
+pub fn basics(waiter: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
+        SYS_epoll_pwait(Fd(0, waiter));
+        SYS_clock_gettime();
+        SYS_brk();
+        SYS_mmap(Lacks(2, libc::PROT_EXEC), Int(4, -1));
+        SYS_mprotect(Lacks(2, libc::PROT_EXEC));
+        SYS_mremap();
+        // The unwinder sets itself up with this, and the C library aborts if it fails.
+        SYS_futex();
+        SYS_munmap();
+        SYS_write(Int(0, libc::STDERR_FILENO));
+        // Debug builds check a descriptor before they close it.
+        SYS_fcntl(Int(1, libc::F_GETFD));
+        SYS_close();
+        SYS_restart_syscall();
+        SYS_exit_group();
+    }
+}
+
+/// A filter that traps what `policy` does not allow.
+pub fn trapping_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
+    compile(policy, SeccompAction::Trap).map_err(io::Error::other)
+}
+
+/// Confines this process to the sum of `policies`, for good.
+pub fn confine<'a>(policies: impl IntoIterator<Item = Policy<'a>>) -> io::Result<()> {
+    let refusal = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
+    let filter =
+        compile(policies.into_iter().flatten().collect(), refusal).map_err(io::Error::other)?;
+    seccompiler::apply_filter_all_threads(&filter).map_err(io::Error::other)
+}
+
+fn compile(
+    policy: Policy<'_>,
+    otherwise: SeccompAction,
+) -> Result<BpfProgram, seccompiler::BackendError> {
+    let mut rules = BTreeMap::<c_long, Vec<SeccompRule>>::new();
+    for (call, arguments) in policy.iter().filter(|(_, arguments)| !arguments.is_empty()) {
+        let conditions = arguments.iter().map(condition).collect::<Result<_, _>>()?;
+        rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
+    }
+    // An empty list allows any arguments, and so replaces narrower lines.
+    rules.extend(
+        policy
+            .iter()
+            .filter(|(_, arguments)| arguments.is_empty())
+            .map(|(call, _)| (*call, Vec::new())),
+    );
+    SeccompFilter::new(rules, otherwise, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+}
+
+fn condition(argument: &Argument<'_>) -> Result<SeccompCondition, seccompiler::BackendError> {
+    use SeccompCmpArgLen::{Dword, Qword};
+    match *argument {
+        Fd(position, fd) => condition(&Int(position, fd.as_raw_fd())),
+        Int(position, value) => {
+            SeccompCondition::new(position, Dword, SeccompCmpOp::Eq, value.cast_unsigned().into())
+        }
+        Is(position, value) => SeccompCondition::new(position, Qword, SeccompCmpOp::Eq, value),
+        Lacks(position, bits) => SeccompCondition::new(
+            position,
+            Dword,
+            SeccompCmpOp::MaskedEq(bits.cast_unsigned().into()),
+            0,
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs::File, net::UdpSocket, os::fd::AsFd, panic};
+
+    use super::*;
+    use crate::{Child, Ending};
+
+    #[test]
+    fn a_confined_host_process_can_allocate_and_panic_but_not_reach_out() {
+        let stderr = io::stderr();
+        let child = Child::fork(|| {
+            confine([basics(stderr.as_fd())]).unwrap();
+            let refused = |error: io::Error| error.raw_os_error() == Some(libc::ENOSYS);
+            let mut large = vec![1u8; 8 << 20];
+            large.resize(64 << 20, 2);
+            let checks = [
+                File::open("/").is_err_and(refused),
+                UdpSocket::bind("127.0.0.1:0").is_err_and(refused),
+                panic::catch_unwind(|| panic!("on purpose")).is_err(),
+                std::hint::black_box(large).len() == 64 << 20,
+            ];
+            checks.into_iter().map(u8::from).sum()
+        });
+        assert_eq!(child.unwrap().wait().unwrap(), Ending::Exited(4));
+    }
+}

@@ -1,0 +1,12 @@
+//! What the tender and the switch confine their processes with.
+
+#![deny(unsafe_code)]
+
+mod filter;
+pub mod privileges;
+#[allow(unsafe_code)]
+mod process;
+
+pub use filter::{Argument, Policy, basics, confine, trapping_filter};
+pub use process::{Child, Ending, Signals, close_all_except, descriptors_except, random};
+pub use seccompiler::BpfProgram;

@@ -1,0 +1,181 @@
+//! What the switch does to the host, and how it leaves it.
+
+use std::fs;
+
+use pinnace_e2e::{
+    Client, Process, cpu_seconds, eventually, status_field,
+    switch::{BEHIND, FAR, Pair, SHARED},
+};
+use rustix::{mount, process::Signal, thread::UnshareFlags};
+
+use crate::{echo, exchange, is_silent, still_echoes};
+
+fn state(pair: &Pair) -> String {
+    ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
+        .map(|it| pair.host.ok(it))
+        .concat()
+}
+
+/// The state, once the kernel has noticed that the wire is up.
+fn settled(pair: &Pair) -> String {
+    eventually("the link", || {
+        Some(state(pair)).filter(|it| {
+            it.contains("fe80::") && pair.host.ok("ip link show eth0").contains("state UP")
+        })
+    })
+}
+
+fn kill(switch: Process) {
+    let packets = switch.child("pinnace-packets");
+    switch.signal(Signal::KILL);
+    switch.wait();
+    eventually("the packet process to end", || {
+        status_field(packets, "State").is_none_or(|it| it.starts_with('Z')).then_some(())
+    });
+}
+
+#[track_caller]
+fn assert_restored(pair: &Pair, before: &str) {
+    eventually("the host to be as it was", || (state(pair) == before).then_some(()));
+    exchange(&pair.far, &format!("{SHARED}:2223"));
+}
+
+#[test]
+fn af_xdp_leaves_nothing_behind_even_when_killed() {
+    let pair = Pair::new();
+    echo(&pair.host, "[::]:2223");
+    let before = settled(&pair);
+    pair.switch("--uplink xdp:eth0")
+        .stop()
+        .assert(0, &["Sharing 192.0.2.2/24 2001:db8::2/64", "the host is on pinnace0"]);
+    assert_eq!(state(&pair), before);
+    assert!(
+        !pair.host.path("switch.socket").exists()
+            && !pair.host.path("switch.socket.journal").exists()
+    );
+    kill(pair.switch("--uplink xdp:eth0"));
+    assert_restored(&pair, &before);
+}
+
+#[test]
+fn a_macvtap_is_undone_on_exit_at_the_next_start_or_on_request() {
+    let pair = Pair::new();
+    echo(&pair.host, "[::]:2223");
+    let before = settled(&pair);
+    kill(pair.switch("--uplink macvtap:eth0"));
+    assert_ne!(state(&pair), before);
+    pair.host.run("pinnace switch --socket switch.socket --clean-up").assert(0, &["as it was"]);
+    assert_restored(&pair, &before);
+    kill(pair.switch("--uplink macvtap:eth0"));
+    pair.switch("--uplink macvtap:eth0")
+        .stop()
+        .assert(0, &["Undid what an earlier switch had left"]);
+    assert_restored(&pair, &before);
+}
+
+#[test]
+fn with_fail_closed_a_dead_switch_lets_nothing_through() {
+    let pair = Pair::new();
+    // SAFETY: the table of descriptors stays shared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }.unwrap();
+    mount::mount_change(
+        "/",
+        mount::MountPropagationFlags::PRIVATE | mount::MountPropagationFlags::REC,
+    )
+    .unwrap();
+    mount::mount("bpf", "/sys/fs/bpf", "bpf", mount::MountFlags::empty(), None).unwrap();
+    echo(&pair.host, "[::]:2223");
+    let before = settled(&pair);
+    exchange(&pair.far, &format!("{SHARED}:2223"));
+    for _ in 0..2 {
+        let switch = pair.switch("--uplink xdp:eth0 --fail-closed");
+        pair.host.ok(&format!("ping -c 1 -w 60 {FAR}"));
+        kill(switch);
+        assert!(is_silent(&pair.far, &format!("{SHARED}:2223")));
+    }
+    pair.host.ok("pinnace switch --socket switch.socket --clean-up");
+    assert_restored(&pair, &before);
+    pair.switch("--uplink xdp:eth0 --fail-closed").stop().assert(0, &[]);
+    assert_restored(&pair, &before);
+}
+
+#[test]
+fn a_live_ssh_login_is_not_cut_off_unasked() {
+    let pair = Pair::new();
+    echo(&pair.host, "[::]:22");
+    pair.far.enter();
+    let mut login = Client::connect((SHARED, 22));
+    still_echoes(&mut login);
+    for flags in ["", "--allow tcp:22:203.0.113.0/24", "--no-host"] {
+        let line = format!("pinnace switch --socket switch.socket --uplink xdp:eth0 {flags}");
+        pair.host.fails(&line, 1, &["SSH login from 192.0.2.1:", "--allow tcp:22", "--force"]);
+    }
+    let switch = pair.switch("--uplink xdp:eth0 --allow tcp:22");
+    still_echoes(&mut login);
+    switch.stop().assert(0, &[]);
+    still_echoes(&mut login);
+    pair.switch("--uplink xdp:eth0 --force").stop().assert(0, &[]);
+}
+
+#[test]
+fn whatever_touches_packets_is_confined_and_sleeps_when_idle() {
+    let pair = Pair::new();
+    pair.pack("one", 80);
+    let switch = pair.switch("--uplink xdp:eth0");
+    let guest = pair.host.serve(&format!("one.img {BEHIND}"));
+    assert_eq!(pair.page(SHARED), "one");
+    let (packets, field) =
+        (switch.child("pinnace-packets"), |id, name| status_field(id, name).unwrap());
+    assert_eq!(field(packets, "Uid"), "65534\t65534\t65534\t65534");
+    for id in [packets, guest.child("pinnace-agent")] {
+        assert_eq!(
+            ["CapPrm", "Seccomp", "NoNewPrivs"].map(|name| field(id, name)),
+            ["0000000000000000", "2", "1"]
+        );
+    }
+    // To answer any socket, to end its children, and to undo.
+    assert_eq!(field(switch.id(), "CapPrm"), "0000000000001022");
+    let held = fs::read_dir(format!("/proc/{}/fd", switch.id()))
+        .unwrap()
+        .map(|it| it.unwrap().path().read_link().unwrap());
+    assert!(
+        held.map(|it| it.display().to_string())
+            .all(|it| !it.contains("/dev/net/tun") && !it.contains("bpf") && !it.contains("memfd"))
+    );
+    eventually("half a second in which nothing runs", || {
+        let before = cpu_seconds(&switch.family());
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        (cpu_seconds(&switch.family()) == before).then_some(())
+    });
+}
+
+#[test]
+fn mistakes_are_named_and_change_nothing() {
+    let pair = Pair::new();
+    let (before, host) = (settled(&pair), &pair.host);
+    for (flags, status, words) in [
+        ("", 2, "--uplink xdp:eth0"),
+        ("--uplink xdp:eth9", 1, "does not exist"),
+        ("--uplink xdp:lo", 1, "not Ethernet"),
+        ("--uplink tap:tap0", 2, "give one with --ip"),
+        ("--uplink xdp:eth0 --uplink macvtap:eth0", 2, "twice"),
+        ("--uplink xdp:eth0 --gateway 203.0.113.1", 2, "not another machine on the network"),
+        ("--uplink macvtap:eth0 --fail-closed", 2, "is for xdp:"),
+        ("--uplink macvtap:eth0 --allow tcp:80 --vm tap:tap0,tcp:80", 1, "tcp:80 is taken"),
+        ("--uplink xdp:eth0 --pcap missing/all.pcap", 1, "cannot write"),
+    ] {
+        host.fails(&format!("pinnace switch --socket switch.socket {flags}"), status, &[words]);
+    }
+    assert_eq!(state(&pair), before);
+    host.fails(
+        &format!("pinnace run {BEHIND}"),
+        1,
+        &["no switch is listening", "pinnace switch --uplink"],
+    );
+    host.fails("pinnace run --replicas 2", 2, &["--net switch"]);
+    let switch = pair.switch("--uplink xdp:eth0");
+    host.fails("pinnace switch --socket switch.socket --uplink xdp:eth0", 1, &["running at"]);
+    host.ok("ip link delete eth0");
+    host.run(&format!("ping -c 1 -W 0.1 {FAR}"));
+    switch.wait().assert(1, &["eth0: the link was closed, or its interface deleted"]);
+}

@@ -1,0 +1,61 @@
+//! `pinnace switch`, between network namespaces with real clients.
+
+#![cfg(test)]
+
+mod endpoints;
+mod firewall;
+mod host;
+mod replicas;
+mod sharing;
+mod usnetd;
+
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs},
+    thread,
+    time::Duration,
+};
+
+use pinnace_e2e::{Bed, Client, noise};
+
+/// Echoes for each client, until the test ends.
+fn echo(bed: &Bed, address: &str) {
+    bed.enter();
+    let listener = TcpListener::bind(address).unwrap();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            thread::spawn(move || io::copy(&mut &stream, &mut &stream));
+        }
+    });
+}
+
+/// Sends a megabyte to such a server, and checks what comes back.
+#[track_caller]
+fn exchange(bed: &Bed, address: &str) {
+    bed.enter();
+    let (data, mut client) = (noise(1 << 20), Client::connect(address));
+    let mut sender = client.0.get_ref().try_clone().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
+        });
+        assert!(client.rest().unwrap() == data);
+    });
+}
+
+/// Checks that a connection that is open still echoes.
+#[track_caller]
+fn still_echoes(client: &mut Client) {
+    let mut heard = [0; 4];
+    client.send("ping");
+    client.0.read_exact(&mut heard).unwrap();
+    assert_eq!(&heard, b"ping");
+}
+
+/// Whether a connection gets no answer of any kind for a moment.
+fn is_silent(bed: &Bed, address: &str) -> bool {
+    bed.enter();
+    let address = address.to_socket_addrs().unwrap().next().unwrap();
+    TcpStream::connect_timeout(&address, Duration::from_millis(300))
+        .is_err_and(|it| it.kind() == io::ErrorKind::TimedOut)
+}

@@ -1,0 +1,74 @@
+//! Guests that share a port.
+
+use std::collections::BTreeSet;
+
+use pinnace_e2e::{
+    Client, eventually,
+    switch::{BEHIND, Pair, SHARED},
+};
+use rustix::process::Signal;
+
+fn endpoints(pair: &Pair) -> Vec<serde_json::Value> {
+    pair.status()["endpoints"].as_array().unwrap()[1..].into()
+}
+
+#[test]
+fn replicas_each_take_a_share_and_end_together() {
+    let pair = Pair::new();
+    pair.pack("one", 80);
+    let _switch = pair.switch("--uplink xdp:eth0");
+    for signal in [Signal::TERM, Signal::KILL] {
+        let replicas = pair.host.serve(&format!("one.img {BEHIND} --replicas 3"));
+        eventually("every replica", || (endpoints(&pair).len() == 3).then_some(()));
+        assert!(
+            pair.far
+                .ok(&format!("ab -q -n 300 -c 8 http://{SHARED}/"))
+                .contains("Failed requests:        0")
+        );
+        assert!(endpoints(&pair).iter().all(|it| it["frames_to"].as_u64() > Some(100)));
+        pair.host.fails(
+            &format!("pinnace run one.img {BEHIND}"),
+            1,
+            &["tcp:80 is taken", "--group"],
+        );
+        replicas.signal(signal);
+        assert_eq!(replicas.wait().status, (signal == Signal::TERM).then_some(0));
+        eventually("their port to be free", || endpoints(&pair).is_empty().then_some(()));
+    }
+}
+
+#[test]
+fn an_image_is_replaced_with_no_failed_request() {
+    let pair = Pair::new();
+    ["old", "new"].iter().for_each(|name| pair.pack(name, 80));
+    let _switch = pair.switch("--uplink xdp:eth0");
+    let old = pair.host.serve(&format!("old.img {BEHIND} --group web"));
+    pair.far.enter();
+    let mut staying = Vec::from_iter((0..20).map(|_| Client::connect((SHARED, 80))));
+    let mut download = Client::connect((SHARED, 80));
+    download.ask("/large.bin");
+    let loads = ["", "-H Connection:close"].map(|flags| {
+        pair.far.start(&format!("wrk -t 1 -c 4 -d 100 --timeout 100 {flags} http://{SHARED}/"))
+    });
+
+    let _new = pair.host.serve(&format!("new.img {BEHIND} --group web"));
+    let pages = |count| BTreeSet::from_iter((0..count).map(|_| pair.page(SHARED)));
+    eventually("both to serve", || (pages(4).len() == 2).then_some(()));
+    assert!(staying.iter_mut().all(|client| client.get("/").said() == (200, "old")));
+    old.signal(Signal::TERM);
+    eventually("the old one to leave", || (endpoints(&pair)[0]["leaving"] == true).then_some(()));
+    assert_eq!(pages(10), BTreeSet::from(["new".into()]));
+    assert!(download.reply().body == pinnace_e2e::noise(4 << 20));
+    drop((staying, download));
+    old.wait().assert(0, &[]);
+    for load in loads {
+        load.signal(Signal::INT);
+        let text = load.wait().text;
+        assert!(
+            text.contains("Requests/sec")
+                && !text.contains("Socket errors")
+                && !text.contains("Non-2xx"),
+            "{text}"
+        );
+    }
+}
