@@ -84,7 +84,8 @@ fn nothing_unsolicited_arrives(uplink: &str) {
         .switch(&format!("--uplink {uplink}:eth0 --allow tcp:2222 --allow udp:9 --pcap all.pcap"));
     let mut tshark =
         host.command("tshark -l -n -i pinnace0 -T fields -e frame.protocols -e udp.dstport");
-    let tshark = Process::start(tshark.args(["-f", "inbound"]));
+    let own = host.ok("ip -brief link show pinnace0").split_whitespace().nth(2).unwrap().to_owned();
+    let tshark = Process::start(tshark.args(["-Y", &format!("eth.src != {own}")]));
     tshark.wait_for("Capture started");
     let received = || {
         Vec::from_iter(

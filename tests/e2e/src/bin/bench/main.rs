@@ -4,6 +4,7 @@
 
 mod instructions;
 mod start;
+mod switch;
 mod throughput;
 
 use std::{fs, thread, time::Duration};
@@ -17,6 +18,9 @@ const PAGE_LEN: usize = 612;
 fn main() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    if std::env::args().nth(1).as_deref() == Some("switch") {
+        return switch::run();
+    }
     let bed = Bed::new();
     bed.write("site/index.html", "x".repeat(PAGE_LEN));
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n");

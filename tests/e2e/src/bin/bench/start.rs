@@ -16,7 +16,7 @@ const ROUNDS: usize = 21;
 /// All three listen on loopback, where a client that comes early is refused at once.
 /// On a TAP it would get no answer, and wait a second to try again.
 pub fn compare(bed: &Bed, modes: &[&str]) {
-    let mut servers = vec![("nginx".to_owned(), throughput::nginx(bed))];
+    let mut servers = vec![("nginx".to_owned(), throughput::nginx(bed, "127.0.0.1:8000"))];
     servers.extend(modes.iter().map(|mode| {
         (format!("{mode} mode"), format!("pinnace run site.img --mode {mode} --publish 8000:80"))
     }));

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use pinnace_e2e::{Bed, Process, TAP, cpu_seconds, eventually};
+use pinnace_e2e::{Bed, TAP, cpu_seconds, eventually};
 
 use crate::spread;
 
@@ -23,25 +23,24 @@ const NGINX: &str = "
         fastcgi_temp_path .;
         uwsgi_temp_path .;
         scgi_temp_path .;
-        server { listen 127.0.0.1:8000; root site; }
+        server { listen ADDRESS; root site; }
     }";
 
 /// The command that starts nginx.
-pub fn nginx(bed: &Bed) -> String {
-    bed.write("nginx.conf", NGINX);
+pub fn nginx(bed: &Bed, address: &str) -> String {
+    bed.write("nginx.conf", NGINX.replace("ADDRESS", address));
     format!("nginx -e stderr -p {} -c nginx.conf", bed.path("").display())
 }
 
 pub fn against_nginx(bed: &Bed) {
-    let nginx = bed.start(&nginx(bed));
+    let nginx = bed.start(&nginx(bed, "127.0.0.1:8000"));
     eventually("nginx", || TcpStream::connect("127.0.0.1:8000").ok());
     let pinnace = bed.serve(&format!("site.img {TAP}"));
     compare(
-        bed,
         64,
         [
-            ("nginx on loopback", &nginx, "127.0.0.1:8000"),
-            ("process mode on a TAP", &pinnace, "10.0.0.2"),
+            ("nginx on loopback", bed, nginx.family(), "127.0.0.1:8000"),
+            ("process mode on a TAP", bed, pinnace.family(), "10.0.0.2"),
         ],
     );
 }
@@ -55,17 +54,20 @@ pub fn kvm_against_process(bed: &Bed) {
     let process = bed.serve(&format!("site.img {TAP}"));
     let kvm = bed.serve("site.img --mode kvm --net tap:tap1 --ip 10.0.1.2/24");
     compare(
-        bed,
         256,
-        [("process mode on a TAP", &process, "10.0.0.2"), ("KVM mode on a TAP", &kvm, "10.0.1.2")],
+        [
+            ("process mode on a TAP", bed, process.family(), "10.0.0.2"),
+            ("KVM mode on a TAP", bed, kvm.family(), "10.0.1.2"),
+        ],
     );
 }
 
-/// Each server has a name and an address. The ratio is the second's to the first's.
-fn compare(bed: &Bed, connections: u32, servers: [(&str, &Process, &str); 2]) {
+/// Each server has a name, its client's machine, its processes and its address. The ratio
+/// is the second's to the first's.
+pub fn compare(connections: u32, servers: [(&str, &Bed, Vec<u32>, &str); 2]) {
     let load = format!("wrk -t 1 -c {connections} -d 4");
     let once = || {
-        servers.map(|(_, server, address)| {
+        servers.each_ref().map(|(_, bed, server, address)| {
             round(bed, server, &format!("{load} http://{address}/index.html"))
         })
     };
@@ -74,20 +76,19 @@ fn compare(bed: &Bed, connections: u32, servers: [(&str, &Process, &str); 2]) {
     for (index, (name, ..)) in servers.iter().enumerate() {
         let [by_cpu, by_clock] =
             [0, 1].map(|figure| spread(rounds.iter().map(|round| round[index][figure]), 0));
-        println!("  {name:22} {by_cpu} requests per CPU-second, {by_clock} per second");
+        println!("  {name:32} {by_cpu} requests per CPU-second, {by_clock} per second");
     }
     println!(
-        "  ratio per CPU-second   {}",
+        "  ratio per CPU-second             {}",
         spread(rounds.iter().map(|[first, second]| second[0] / first[0]), 2)
     );
 }
 
 /// Requests per CPU-second, and per second.
-fn round(bed: &Bed, server: &Process, load: &str) -> [f64; 2] {
-    let family = server.family();
-    let before = cpu_seconds(&family);
+fn round(bed: &Bed, family: &[u32], load: &str) -> [f64; 2] {
+    let before = cpu_seconds(family);
     let report = bed.ok(load);
-    let cpu = cpu_seconds(&family) - before;
+    let cpu = cpu_seconds(family) - before;
     assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
     let number = |word: Option<&str>| word.unwrap().parse::<f64>().unwrap();
     let requests = number(report.split(" requests in ").next().unwrap().split_whitespace().last());

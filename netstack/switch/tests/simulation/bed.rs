@@ -1,0 +1,168 @@
+//! A switch whose links are lists.
+
+use std::time::Duration;
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Offload, Pool};
+use pinnace_switch::{AddressPool, Config, DropReason, Joiner, PortId, Rule, Switch};
+use pinnace_time::Instant;
+
+pub const UPLINK_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+pub const WIRE: PortId = PortId::UPLINK;
+
+/// It has no offloads, so the switch must finish every frame.
+#[derive(Default)]
+pub struct List {
+    pub arriving: Option<(Vec<u8>, Offload)>,
+    pub sent: Vec<Vec<u8>>,
+    pub full: bool,
+}
+
+impl Link for List {
+    fn info(&self) -> LinkInfo {
+        LinkInfo {
+            mac: UPLINK_MAC,
+            mtu: 1500,
+            checksum_offload: false,
+            segmentation_offload: false,
+        }
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        if let Some((bytes, offload)) = self.arriving.take() {
+            let mut frame = pool.take(bytes.len()).unwrap();
+            frame.copy_from_slice(&bytes);
+            *frame.offload_mut() = offload;
+            batch.push(frame);
+        }
+        Ok(())
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        self.sent.extend(std::iter::from_fn(|| {
+            (!self.full).then(|| batch.pop())?.map(|it| it.to_vec())
+        }));
+        Ok(())
+    }
+}
+
+pub struct Bed {
+    pub switch: Switch,
+    pub now: Instant,
+}
+
+pub fn rule(text: &str) -> Rule {
+    text.parse().unwrap()
+}
+
+impl Bed {
+    pub fn new() -> Self {
+        Self::with(|_| ())
+    }
+
+    pub fn with(change: impl FnOnce(&mut Config)) -> Self {
+        let pool = |net: &str, vlan| AddressPool { net: net.parse().unwrap(), vlan };
+        let mut config = Config {
+            mac: UPLINK_MAC,
+            addresses: vec!["10.0.0.2/24".parse().unwrap(), "fd00::2/64".parse().unwrap()],
+            gateways: vec!["10.0.0.1".parse().unwrap()],
+            vlan: 0,
+            pools: vec![pool("10.0.0.64/26", None), pool("10.7.0.0/24", Some(7))],
+            alias: [169, 254, 77, 1].into(),
+            reject_closed: false,
+            max_flows: 1 << 12,
+            seed: [7; 16],
+        };
+        change(&mut config);
+        let mut bed =
+            Self { switch: Switch::new(config, Instant::default()), now: Instant::default() };
+        bed.output();
+        bed
+    }
+
+    /// Adds an endpoint, which has made itself known by a frame.
+    pub fn join(&mut self, joiner: Joiner, rules: &[&str]) -> PortId {
+        let port =
+            self.switch.attach(joiner, &Vec::from_iter(rules.iter().map(|it| rule(it)))).unwrap();
+        self.output();
+        self.send(port, &[&[0xff; 6][..], &crate::frames::STATION, &[0x88, 0xb5]].concat());
+        port
+    }
+
+    /// The same for a user, on the shared addresses.
+    pub fn guest(&mut self, rules: &[&str]) -> PortId {
+        self.join(Joiner { owner: 1000, ..Joiner::default() }, rules)
+    }
+
+    pub fn host(&mut self, rules: &[&str]) -> PortId {
+        self.join(Joiner { is_host: true, ..Joiner::default() }, rules)
+    }
+
+    pub fn output(&mut self) -> Vec<(PortId, Vec<u8>)> {
+        let mut frames = Vec::new();
+        while let Some(port) = self.switch.next_due() {
+            let mut link = List::default();
+            self.switch.transmit(port, Some(&mut link)).unwrap();
+            frames.extend(link.sent.into_iter().map(|frame| (port, frame)));
+        }
+        frames
+    }
+
+    pub fn send_with(
+        &mut self,
+        from: PortId,
+        frame: &[u8],
+        offload: Offload,
+    ) -> Vec<(PortId, Vec<u8>)> {
+        self.switch
+            .receive(
+                from,
+                &mut List { arriving: Some((frame.into(), offload)), ..List::default() },
+                self.now,
+            )
+            .unwrap();
+        self.output()
+    }
+
+    pub fn send(&mut self, from: PortId, frame: &[u8]) -> Vec<(PortId, Vec<u8>)> {
+        self.send_with(from, frame, Offload::default())
+    }
+
+    /// Checks that a frame comes out at one port, and returns it.
+    #[track_caller]
+    pub fn passes(&mut self, from: PortId, frame: &[u8], to: PortId) -> Vec<u8> {
+        let mut output = self.send(from, frame);
+        assert_eq!(Vec::from_iter(output.iter().map(|it| it.0)), [to], "{:?}", self.switch.drops());
+        output.remove(0).1
+    }
+
+    #[track_caller]
+    pub fn drops(&mut self, from: PortId, frame: &[u8], reason: DropReason) {
+        let before = self.switch.drops()[reason];
+        assert_eq!(
+            (self.send(from, frame), self.switch.drops()[reason]),
+            (Vec::new(), before + 1),
+            "{:?}",
+            self.switch.drops()
+        );
+    }
+
+    pub fn wait(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        (0..8).for_each(|_| self.switch.tick(self.now));
+    }
+}
+
+/// Numbers that follow from a seed.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % limit
+    }
+
+    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())].clone()
+    }
+}

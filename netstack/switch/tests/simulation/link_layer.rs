@@ -1,0 +1,153 @@
+//! Neighbours, VLANs, groups, and an uplink that is full.
+
+use std::{net::Ipv6Addr, time::Duration};
+
+use pinnace_switch::{
+    DropReason::{BadSource, NotForUs, QueueFull, Spoofed, Unsolicited, WrongVlan},
+    Joiner, PortId, Refusal,
+};
+
+use crate::{
+    bed::{Bed, List, UPLINK_MAC, WIRE},
+    frames::*,
+};
+
+fn arp(operation: u8, mac: [u8; 6], from: [u8; 4], to: [u8; 4]) -> Vec<u8> {
+    [&[0xff; 6][..], &mac, &[8, 6, 0, 1, 8, 0, 6, 4, 0, operation], &mac, &from, &[0; 6], &to]
+        .concat()
+}
+
+fn own(bed: &mut Bed, address: &str, rules: &[&str]) -> PortId {
+    bed.join(
+        Joiner {
+            owner: 1000,
+            addresses: Some(vec![address.parse().unwrap()]),
+            ..Joiner::default()
+        },
+        rules,
+    )
+}
+
+fn with_hop_limit(mut frame: Vec<u8>, limit: u8) -> Vec<u8> {
+    frame[21] = limit;
+    frame
+}
+
+#[test]
+fn the_switch_answers_for_its_addresses_and_tells_only_those_who_asked() {
+    let mut bed = Bed::new();
+    let (host, guest) = (bed.host(&[]), own(&mut bed, "10.0.0.64", &[]));
+    for address in [[10, 0, 0, 2], [10, 0, 0, 64]] {
+        assert_eq!(
+            bed.passes(WIRE, &arp(1, STATION, [10, 0, 0, 1], address), WIRE)[21..32],
+            [&[2][..], &UPLINK_MAC.0, &address].concat()
+        );
+    }
+    bed.drops(WIRE, &arp(1, STATION, [10, 0, 0, 1], [10, 0, 0, 65]), NotForUs);
+    bed.drops(WIRE, &arp(2, [2; 6], [10, 0, 0, 1], [10, 0, 0, 2]), Unsolicited);
+    bed.drops(WIRE, &arp(2, [2; 6], [10, 0, 0, 64], [10, 0, 0, 2]), BadSource);
+    bed.drops(guest, &arp(1, STATION, [10, 0, 0, 9], [10, 0, 0, 1]), Spoofed);
+    assert_eq!(bed.send(guest, &arp(2, STATION, [10, 0, 0, 1], [10, 0, 0, 2])), []);
+
+    let question = bed.passes(guest, &arp(1, STATION, [10, 0, 0, 64], [10, 0, 0, 1]), WIRE);
+    assert_eq!(question, arp(1, UPLINK_MAC.0, [10, 0, 0, 64], [10, 0, 0, 1]));
+    assert_eq!(
+        bed.passes(WIRE, &arp(2, [2; 6], [10, 0, 0, 1], [10, 0, 0, 64]), guest)[22..28],
+        [2; 6]
+    );
+    // The router fails over.
+    assert_eq!(
+        bed.passes(WIRE, &arp(1, [4; 6], [10, 0, 0, 1], [10, 0, 0, 1]), guest)[22..28],
+        [4; 6]
+    );
+    bed.passes(host, &arp(1, STATION, [10, 0, 0, 2], [10, 0, 0, 64]), host);
+}
+
+#[test]
+fn routers_are_heard_by_those_who_ask_and_nobody_may_pose_as_one() {
+    let mut bed = Bed::new();
+    let (host, guest, _quiet) = (bed.host(&[]), bed.guest(&[]), bed.guest(&[]));
+    let advertisement = with_hop_limit(icmp("fe80::1", "ff02::1", 134, &[0; 12]), 255);
+    let solicitation = with_hop_limit(icmp("::", "ff02::2", 133, &[0; 4]), 255);
+    assert_eq!(bed.send(host, &solicitation), []);
+    bed.drops(WIRE, &advertisement, Unsolicited);
+    assert_eq!(bed.passes(guest, &solicitation, WIRE)[14..], solicitation[14..]);
+    bed.passes(WIRE, &advertisement, guest);
+    bed.drops(WIRE, &with_hop_limit(advertisement.clone(), 254), BadSource);
+    bed.drops(guest, &advertisement, Spoofed);
+
+    let target = "fd00::1".parse::<Ipv6Addr>().unwrap().octets();
+    let discovery = |from, to, kind, flags| {
+        with_hop_limit(icmp(from, to, kind, &[&[flags, 0, 0, 0], &target[..]].concat()), 255)
+    };
+    bed.passes(host, &discovery("fd00::2", "ff02::1:ff00:1", 135, 0), WIRE);
+    assert_eq!(
+        bed.passes(WIRE, &discovery("fd00::1", "fd00::2", 136, 0xc0), host)[58],
+        0xe0,
+        "it is still a router"
+    );
+}
+
+#[test]
+fn an_endpoint_sees_only_its_own_vlan_and_never_a_tag() {
+    let mut bed = Bed::new();
+    let (plain, tagged) = (bed.guest(&["udp:7"]), own(&mut bed, "10.7.0.2", &["udp:7"]));
+    let tag = |frame: &[u8], vlan| [&frame[..12], &[0x81, 0, 0xa0, vlan], &frame[12..]].concat();
+    let [for_plain, for_tagged] = ["10.0.0.2:7", "10.7.0.2:7"].map(|to| udp("9.9.9.9:1", to, b"x"));
+    assert_eq!(bed.passes(WIRE, &tag(&for_tagged, 7), tagged)[12..], for_tagged[12..]);
+    bed.passes(WIRE, &tag(&for_plain, 0), plain);
+    for wrong in [for_tagged.clone(), tag(&for_tagged, 8), tag(&for_plain, 7)] {
+        bed.drops(WIRE, &wrong, WrongVlan);
+    }
+    let answer = udp("10.7.0.2:7", "10.0.0.2:7", b"x");
+    assert_eq!(bed.passes(tagged, &answer, WIRE)[12..], [&[0x81, 0, 0, 7], &answer[12..]].concat());
+    bed.drops(plain, &tag(&udp("10.0.0.2:7", "10.7.0.2:7", b"x"), 7), WrongVlan);
+    let both = Joiner {
+        addresses: Some(["10.7.0.3", "10.0.0.2"].map(|it| it.parse().unwrap()).into()),
+        ..Joiner::default()
+    };
+    assert!(matches!(bed.switch.attach(both, &[]), Err(Refusal::OtherVlan(_))));
+}
+
+#[test]
+fn a_broadcast_goes_to_each_that_has_its_port() {
+    let mut bed = Bed::new();
+    let (_host, one, other) =
+        (bed.host(&[]), bed.guest(&["udp:5353"]), own(&mut bed, "10.0.0.64", &["udp:5353"]));
+    let mut ports = |from, frame: &[u8]| {
+        std::collections::BTreeSet::from_iter(
+            bed.send(from, frame).into_iter().map(|(to, it)| (to, it[0])),
+        )
+    };
+    for (group, first_byte) in [("255.255.255.255", 0xff), ("10.0.0.255", 0xff), ("224.0.0.251", 1)]
+    {
+        let [wanted, unwanted] =
+            [5353, 5354].map(|port| udp("10.0.0.9:1", &format!("{group}:{port}"), b""));
+        assert_eq!(
+            (ports(WIRE, &wanted), ports(WIRE, &unwanted)),
+            ([(one, first_byte), (other, first_byte)].into(), [].into())
+        );
+    }
+    assert_eq!(
+        ports(one, &udp("10.0.0.2:5353", "224.0.0.251:5353", b"")),
+        [(WIRE, 1), (other, 1)].into()
+    );
+    assert_eq!(ports(WIRE, &with_hop_limit(icmp("fe80::1", "ff02::1", 130, &[0; 20]), 1)).len(), 3);
+}
+
+#[test]
+fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
+    let mut bed = Bed::new();
+    let guest = bed.guest(&[]);
+    let (mut link, mut uplink) = (List::default(), List { full: true, ..List::default() });
+    let mut turn = |milliseconds| {
+        link.arriving = Some((udp("10.0.0.2:1", "9.9.9.9:1", b""), Default::default()));
+        let taken = bed
+            .switch
+            .receive(guest, &mut link, bed.now + Duration::from_millis(milliseconds))
+            .unwrap();
+        bed.switch.transmit(WIRE, Some(&mut uplink)).unwrap();
+        (taken, bed.switch.drops()[QueueFull])
+    };
+    assert_eq!([0, 50, 101, 102].map(&mut turn), [(1, 0), (0, 0), (0, 1), (1, 2)]);
+}

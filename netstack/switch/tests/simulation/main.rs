@@ -1,0 +1,11 @@
+//! The switch with frames in and frames out.
+
+#![cfg(test)]
+
+mod bed;
+mod flows;
+mod frames;
+mod hostile;
+mod link_layer;
+mod pieces;
+mod reference;

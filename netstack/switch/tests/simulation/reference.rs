@@ -1,0 +1,181 @@
+//! Holds the rule table against a list that is searched from the top, on random histories.
+
+use std::net::SocketAddr;
+
+use pinnace_switch::{Joiner, PortId, Rule};
+
+use crate::{
+    bed::{Bed, Dice, WIRE, rule},
+    frames::{end, read, udp},
+};
+
+struct Flow {
+    owner: PortId,
+    inside: SocketAddr,
+    outside: SocketAddr,
+    remote: SocketAddr,
+    answered: bool,
+    until: u64,
+}
+
+#[derive(Default)]
+struct Reference {
+    endpoints: Vec<(PortId, &'static str)>,
+    rules: Vec<(PortId, Rule)>,
+    flows: Vec<Flow>,
+    now: u64,
+}
+
+impl Reference {
+    fn address(&self, port: PortId) -> &'static str {
+        self.endpoints.iter().find(|it| it.0 == port).unwrap().1
+    }
+
+    /// The rules for a local port.
+    fn on(&self, local: SocketAddr) -> impl Iterator<Item = &(PortId, Rule)> {
+        self.rules.iter().filter(move |(port, rule)| {
+            rule.port == local.port() && self.address(*port) == local.ip().to_string()
+        })
+    }
+
+    fn listener(&self, local: SocketAddr, remote: SocketAddr) -> Option<PortId> {
+        self.on(local)
+            .find(|(_, rule)| rule.remote.is_none_or(|net| net.contains(&remote.ip())))
+            .map(|it| it.0)
+    }
+
+    fn may_claim(&self, port: PortId, local: SocketAddr) -> bool {
+        self.on(local).all(|it| it.0 == port)
+            && self.flows.iter().all(|it| it.owner == port || it.outside != local)
+    }
+
+    fn arrive(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<(PortId, SocketAddr)> {
+        let Some(flow) =
+            self.flows.iter_mut().find(|it| (it.outside, it.remote) == (local, remote))
+        else {
+            return self.listener(local, remote).map(|port| (port, local));
+        };
+        (flow.answered, flow.until) = (true, self.now + 180);
+        Some((flow.owner, flow.inside))
+    }
+
+    /// Checks the source that a datagram had on the wire.
+    fn depart(
+        &mut self,
+        owner: PortId,
+        inside: SocketAddr,
+        remote: SocketAddr,
+        outside: SocketAddr,
+    ) {
+        if let Some(flow) = self
+            .flows
+            .iter_mut()
+            .find(|it| (it.owner, it.inside, it.remote) == (owner, inside, remote))
+        {
+            flow.until = self.now + if flow.answered { 180 } else { 30 };
+            return assert_eq!(outside, flow.outside);
+        }
+        let is_free = |local| {
+            self.on(local).all(|it| it.0 == owner)
+                && self.flows.iter().all(|it| (it.outside, it.remote) != (local, remote))
+        };
+        assert!(
+            is_free(outside)
+                && outside.ip() == inside.ip()
+                && (outside == inside) == is_free(inside)
+        );
+        if outside != inside || self.listener(inside, remote) != Some(owner) {
+            self.flows.push(Flow {
+                owner,
+                inside,
+                outside,
+                remote,
+                answered: false,
+                until: self.now + 30,
+            });
+        }
+    }
+}
+
+#[test]
+fn the_table_agrees_with_the_reference() {
+    let seeds = std::env::var("PINNACE_SEEDS").map_or(40, |it| it.parse().unwrap());
+    let mut seen = [0; 4];
+    for seed in 0..seeds {
+        let (mut bed, mut reference, mut dice) = (Bed::new(), Reference::default(), Dice(seed));
+        for step in 0..1000 {
+            let address = dice.pick(&["10.0.0.2", "10.0.0.2", "10.0.0.64"]);
+            if reference.endpoints.len() < 4 {
+                let port = bed.join(
+                    Joiner { addresses: Some(vec![address.parse().unwrap()]), ..Joiner::default() },
+                    &[],
+                );
+                reference.endpoints.push((port, address));
+            }
+            let ((port, own), number) = (dice.pick(&reference.endpoints), dice.pick(&[1, 2, 3, 4]));
+            let (local, remote) = (
+                end(&format!("{own}:{number}")),
+                dice.pick(&["9.9.9.1:1", "9.9.9.1:2", "9.9.9.2:1"]),
+            );
+            let wanted =
+                rule(&format!("udp:{number}{}", dice.pick(&["", "", ":9.9.9.1", ":9.9.9.2"])));
+            match dice.below(20) {
+                0 => {
+                    bed.switch.detach(port);
+                    reference.endpoints.retain(|it| it.0 != port);
+                    reference.rules.retain(|it| it.0 != port);
+                    reference.flows.retain(|it| it.owner != port);
+                }
+                1 | 2 => {
+                    let seconds = dice.pick(&[1, 29, 150]);
+                    bed.wait(seconds);
+                    reference.now += seconds;
+                    reference.flows.retain(|it| it.until > reference.now);
+                }
+                3..=5 => {
+                    let allowed = reference.rules.contains(&(port, wanted))
+                        || reference.may_claim(port, local);
+                    assert_eq!(
+                        bed.switch.claim(port, wanted).is_ok(),
+                        allowed,
+                        "seed {seed}, step {step}"
+                    );
+                    reference.rules.extend(allowed.then_some((port, wanted)));
+                    seen[0] += usize::from(!allowed);
+                }
+                6 | 7 => {
+                    bed.switch.release(port, &wanted);
+                    reference.rules.retain(|it| *it != (port, wanted));
+                }
+                8..=12 => {
+                    let outside =
+                        read(&bed.passes(port, &udp(&local.to_string(), remote, b""), WIRE)).0;
+                    reference.depart(port, local, end(remote), outside);
+                    seen[1] += usize::from(outside != local);
+                }
+                _ => {
+                    let to = dice.pick(&Vec::from_iter(
+                        reference.flows.iter().map(|it| it.outside).chain([local; 2]),
+                    ));
+                    let output = bed.send(WIRE, &udp(remote, &to.to_string(), b""));
+                    let output =
+                        Vec::from_iter(output.iter().map(|(port, frame)| (*port, read(frame).1)));
+                    assert_eq!(
+                        output,
+                        Vec::from_iter(reference.arrive(to, end(remote))),
+                        "seed {seed}, step {step}"
+                    );
+                    seen[2 + output.len()] += 1;
+                }
+            }
+            assert!(reference.endpoints.iter().all(|&(port, _)| {
+                bed.switch.report(port).flows
+                    == reference.flows.iter().filter(|it| it.owner == port).count()
+            }));
+        }
+    }
+    assert!(
+        seen.iter().all(|&count| count > 100),
+        "refusals, translations, drops and deliveries: {seen:?}"
+    );
+}

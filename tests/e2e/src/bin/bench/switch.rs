@@ -1,0 +1,171 @@
+//! The switch: packets beside DPDK's testpmd, and requests beside nginx.
+
+use std::{
+    os::fd::AsFd,
+    thread,
+    time::{Duration, Instant},
+};
+
+use pinnace_attach::{Attach, Connection, VERSION};
+use pinnace_e2e::{
+    Bed, Process, cpu_seconds,
+    switch::{BEHIND, Pair, SHARED},
+};
+use pinnace_linux::{Bell, SharedRing};
+use pinnace_ring::{Capacity, Channel, Side};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::{PAGE_LEN, spread, throughput};
+
+const ROUNDS: usize = 5;
+const SPAN: Duration = Duration::from_secs(2);
+/// Frames that are on their way at once, so that the switch always has work and drops none.
+const WINDOW: u64 = 4096;
+
+pub fn run() {
+    let pair = Pair::new();
+    pair.host.write("site/index.html", "x".repeat(PAGE_LEN));
+    let switch = pair.switch("--uplink xdp:eth0");
+    requests(&pair, &switch);
+
+    pair.host.ok(&format!("taskset -p -c 1 {}", switch.child("pinnace-packets")));
+    let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
+        [testpmd(&pair.host), packets(&pair, &switch, 1), packets(&pair, &switch, 100_000)]
+    }));
+    println!("millions of 64-byte packets per CPU-second:");
+    for (place, name) in
+        ["testpmd over memif", "the switch, 1 flow", "the switch, 100,000 flows"].iter().enumerate()
+    {
+        let ratio = spread(rounds.iter().map(|it| it[place] / it[0]), 2);
+        println!("  {name}: {}, ratio {ratio}", spread(rounds.iter().map(|it| it[place] / 1e6), 1));
+    }
+}
+
+fn requests(pair: &Pair, switch: &Process) {
+    let (guest, plain) = (pair.host.serve(&format!("site {BEHIND}")), Pair::new());
+    plain.far.ok("ethtool -K eth0 tx on");
+    plain.host.write("site/index.html", "x".repeat(PAGE_LEN));
+    let nginx = plain.host.start(&throughput::nginx(&plain.host, "80"));
+    plain.far.ok(&format!("curl -qs --retry 20 --retry-connrefused {SHARED}"));
+    let ours = [switch.family(), guest.family()].concat();
+    throughput::compare(
+        64,
+        [
+            ("nginx on a veth", &plain.far, nginx.family(), SHARED),
+            ("the switch on AF_XDP and a guest", &pair.far, ours.clone(), SHARED),
+        ],
+    );
+    // By then the connections' timers have run out.
+    thread::sleep(3 * SPAN);
+    let before = cpu_seconds(&ours);
+    thread::sleep(5 * SPAN);
+    println!(
+        "idle, the switch and a guest: {:.3}% of a CPU",
+        (cpu_seconds(&ours) - before) * 100.0 / (5 * SPAN).as_secs_f64()
+    );
+}
+
+fn endpoint(pair: &Pair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Connection) {
+    let (ring, bell) = (
+        SharedRing::new("bench", Capacity::new(512 << 10).unwrap()).unwrap(),
+        Bell::new().unwrap(),
+    );
+    let rules = rules.iter().map(|it| it.parse().unwrap()).collect();
+    let request = Attach {
+        version: VERSION,
+        addresses: Some(vec![address.into()]),
+        rules,
+        ..Attach::default()
+    };
+    let connection =
+        Connection::attach(&pair.host.path("switch.socket"), &request, ring.as_fd(), bell.as_fd())
+            .unwrap();
+    (Channel::new(ring.map().unwrap(), Side::Guest, bell), connection)
+}
+
+/// From one endpoint's ring to another's. This thread is both endpoints.
+fn packets(pair: &Pair, switch: &Process, flows: u64) -> f64 {
+    let (mut sender, _sending) = endpoint(pair, [192, 0, 2, 10], &[]);
+    let (mut receiver, _receiving) = endpoint(pair, [192, 0, 2, 11], &["udp:8", "udp:9"]);
+    let header = [0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0xf6, 0xa5, 192, 0, 2, 10, 192, 0, 2, 11];
+    let mut frame = [&[2; 12][..], &[8, 0], &header, &[0, 0, 0, 8, 0, 30, 0, 0], &[0; 22]].concat();
+    receiver.send([0; _], &[2; 14]).unwrap();
+    receiver.flush();
+    thread::sleep(Duration::from_millis(50));
+
+    let (allowed, mut first) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    first.set(0);
+    sched_setaffinity(None, &first).unwrap();
+    let (mut sent, mut received, mut flow) = (0, 0, 0);
+    let mut pump = |span| {
+        let (start, before) = (Instant::now(), received);
+        while start.elapsed() < span {
+            for _ in 0..(WINDOW - (sent - received)).min(256) {
+                // A stride that shares no factor with their number visits the flows out of order.
+                flow = (flow + 7919) % flows;
+                frame[34..36].copy_from_slice(&u16::try_from(1 + flow / 2).unwrap().to_be_bytes());
+                frame[37] = 8 + u8::from(flow % 2 == 1);
+                sent += u64::from(sender.send([0; _], &frame).unwrap());
+            }
+            sender.flush();
+            while receiver.receive_with(|_| Some(())).unwrap().is_some() {
+                received += 1;
+            }
+            receiver.flush();
+        }
+        f64::from(u32::try_from(received - before).unwrap())
+    };
+    pump(SPAN / 4);
+    let before = cpu_seconds(&switch.family());
+    let rate = pump(SPAN) / (cpu_seconds(&switch.family()) - before);
+    sched_setaffinity(None, &allowed).unwrap();
+    assert_eq!(
+        pair.status()["endpoints"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|it| it["flows"].as_u64())
+            .max(),
+        Some(flows)
+    );
+    rate
+}
+
+/// One testpmd forwards between two memifs, which another keeps full and drains.
+fn testpmd(bed: &Bed) -> f64 {
+    let start = |core, role, mode| {
+        let ports = [0, 1].map(|id| {
+            format!(
+                "--vdev net_memif{id},id={id},role={role},socket-abstract=no,socket={}",
+                bed.path("memif").display()
+            )
+        });
+        let flags = format!(
+            "--no-huge -m 512 --no-pci --no-shconf --no-telemetry --lcores 0@{core},1@{core} {}",
+            ports.join(" ")
+        );
+        let mut command = bed.command(&format!(
+            "stdbuf -oL dpdk-testpmd {flags} -- -i --forward-mode={mode} --total-num-mbufs=16384"
+        ));
+        let process = Process::interactive(command.env("RUNTIME_DIRECTORY", bed.path(role)));
+        process.wait_for("Done");
+        process
+    };
+    let _ = std::fs::remove_file(bed.path("memif"));
+    ["server", "client"].iter().for_each(|role| std::fs::create_dir_all(bed.path(role)).unwrap());
+    let (forwarder, generator) = (start(1, "server", "io"), start(0, "client", "flowgen"));
+    [&forwarder, &generator].iter().for_each(|it| it.type_line("start"));
+    let sample = |number: usize| {
+        thread::sleep(SPAN);
+        forwarder.type_line("show port stats all");
+        forwarder.wait_for_count("Tx-pps", 2 * number);
+        let text = forwarder.text();
+        let counts = text
+            .rsplit("TX-packets:")
+            .take(2)
+            .map(|it| it.split_whitespace().next().unwrap().parse::<f64>().unwrap());
+        (counts.sum::<f64>(), cpu_seconds(&[forwarder.id()]))
+    };
+    let (before, after) = (sample(1), sample(2));
+    (after.0 - before.0) / (after.1 - before.1)
+}
