@@ -13,6 +13,9 @@ use crate::{
     layout::{HEADER_LEN, SKIP, Word, footprint},
 };
 
+/// How far in front of a record the ring is fetched, which is about ten short ones.
+const AHEAD: u32 = 1024;
+
 /// Wakes the other end of a channel.
 pub trait Doorbell {
     /// Rings it. This must not block.
@@ -125,6 +128,7 @@ impl<D: Doorbell> Channel<D> {
             return Ok(false);
         }
         let start = self.written.wrapping_add(skipped);
+        self.memory.prefetch(self.side, capacity.slot(start.wrapping_add(AHEAD)));
         let Some((tag, len)) =
             self.memory.payload(self.side, capacity.slot(start), limit).and_then(fill)
         else {

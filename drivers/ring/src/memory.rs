@@ -6,6 +6,7 @@
 use alloc::{boxed::Box, rc::Rc};
 use core::{
     any::Any,
+    arch::asm,
     marker::PhantomData,
     ptr::{self, NonNull},
     sync::atomic::AtomicU32,
@@ -76,6 +77,16 @@ impl Memory {
     pub(crate) fn write_header(&self, writer: Side, slot: Slot, header: Header) {
         // SAFETY: `at` is in bounds, and bytes need no alignment.
         unsafe { self.at(writer, slot).cast::<Header>().write(header) }
+    }
+
+    /// Asks for the two cache lines at `slot`, which the other side's processor has, in
+    /// time to write them.
+    #[inline]
+    pub(crate) fn prefetch(&self, writer: Side, slot: Slot) {
+        // SAFETY: a prefetch changes nothing and cannot fault.
+        unsafe {
+            asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", in(reg) self.at(writer, slot), options(nostack, readonly, preserves_flags));
+        }
     }
 
     /// The `len` bytes after the header at `slot`, if they end inside the ring.

@@ -16,7 +16,7 @@ pub struct Claim {
 
 impl Claim {
     /// Whether it holds its port at this address, for whichever senders.
-    #[inline]
+    #[inline(always)]
     pub fn covers(&self, address: Address, endpoints: &Endpoints) -> bool {
         match self.rule.address {
             Some(only) => Address::from(only) == address,
@@ -25,7 +25,7 @@ impl Claim {
     }
 
     /// Whether it wants a packet that arrives.
-    #[inline]
+    #[inline(always)]
     pub fn takes(&self, arriving: &Tuple, endpoints: &Endpoints) -> bool {
         self.covers(arriving.destination, endpoints)
             && self.rule.admits(|| arriving.source.ip(), arriving.source_port)

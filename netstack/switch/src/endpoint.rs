@@ -143,14 +143,14 @@ impl Endpoints {
 impl std::ops::Index<PortId> for Endpoints {
     type Output = Endpoint;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, port: PortId) -> &Endpoint {
         self.0[port.index()].as_ref().expect("the port is an attached endpoint's")
     }
 }
 
 impl std::ops::IndexMut<PortId> for Endpoints {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, port: PortId) -> &mut Endpoint {
         self.0[port.index()].as_mut().expect("the port is an attached endpoint's")
     }

@@ -55,7 +55,7 @@ impl Flow {
     }
 
     /// Notes a packet, and renews the flow.
-    #[inline]
+    #[inline(always)]
     pub fn see(&mut self, kind: Kind, outgoing: bool, now: Instant) {
         let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (HEARD, HEARD_FIN) };
         let span = if let Kind::Tcp { flags, sequence } = kind {
@@ -149,25 +149,31 @@ impl Flows {
     }
 
     /// The live flow with these outside ends. `outgoing` only helps to guess.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, outside: &Tuple, outgoing: bool, now: Instant) -> Option<Handle> {
         if self.counts[service(outside.protocol, outside.source_port)] == 0 {
             return None;
         }
-        let is_it = |handle: &Handle| {
-            self.owned[handle.port.index()]
-                .flows
-                .get(handle.key as usize)
-                .is_some_and(|it| it.outside == *outside)
+        let handle = match self.recent[usize::from(outgoing)] {
+            Some(recent) if self.has_ends(recent, outside) => recent,
+            _ => self.search(*outside)?,
         };
-        let recent = self.recent[usize::from(outgoing)].filter(is_it);
-        let handle = recent.or_else(|| self.index.find(self.hash(outside), is_it).copied())?;
         self.recent[usize::from(outgoing)] = Some(handle);
         self.alive(handle, now)
     }
 
+    #[inline(never)]
+    fn search(&self, outside: Tuple) -> Option<Handle> {
+        self.index.find(self.hash(&outside), |&it| self.has_ends(it, &outside)).copied()
+    }
+
+    #[inline(always)]
+    fn has_ends(&self, handle: Handle, outside: &Tuple) -> bool {
+        matches!(self.owned[handle.port.index()].flows.get(handle.key as usize), Some(flow) if flow.outside == *outside)
+    }
+
     /// An endpoint's live flow that is translated from these ends.
-    #[inline]
+    #[inline(always)]
     pub fn find_translated(
         &mut self,
         port: PortId,
@@ -178,7 +184,7 @@ impl Flows {
         self.alive(Handle { port, key: *translated.get(inside)? }, now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn alive(&mut self, handle: Handle, now: Instant) -> Option<Handle> {
         if self.get(handle).expires > now {
             return Some(handle);

@@ -63,7 +63,7 @@ impl Rule {
     }
 
     /// Whether it takes packets from this sender.
-    #[inline]
+    #[inline(always)]
     pub fn admits(&self, remote: impl FnOnce() -> IpAddr, port: u16) -> bool {
         self.remote_port.is_none_or(|it| it == port)
             && self.remote.is_none_or(|it| it.contains(&remote()))

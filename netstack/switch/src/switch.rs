@@ -1,4 +1,7 @@
 //! The switch as a whole: frames and time go in, frames come out.
+//!
+//! An ordinary packet's path is inlined whole. Passing its headers between functions
+//! through memory took a third of the time.
 
 mod answers;
 mod attach;
@@ -210,7 +213,7 @@ impl Switch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self, from: PortId, mut frame: Packet) -> Result<(), DropReason> {
         let tag = if from == PortId::UPLINK { rewrite::untag(&mut frame)? } else { 0 };
         let &[a, b, c, d, e, f, g, h, i, j, k, l, high, low] =
@@ -242,7 +245,7 @@ impl Switch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn packet(&mut self, origin: Origin, mut frame: Packet, v6: bool) -> Result<(), DropReason> {
         let ip = Ip::parse(&frame[ETHERNET..], v6)?;
         let mut offload = *frame.offload();
@@ -336,7 +339,7 @@ impl Switch {
         Ok(copy)
     }
 
-    #[inline]
+    #[inline(always)]
     fn forward(
         &mut self,
         origin: Origin,
@@ -358,7 +361,7 @@ impl Switch {
     }
 
     /// Passes a frame on, to a `group` of stations or to one.
-    #[inline]
+    #[inline(always)]
     fn pass(
         &mut self,
         origin: Origin,
@@ -395,7 +398,7 @@ impl Switch {
         self.enqueue(to, vlan, INNER_MAC, frame)
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(
         &mut self,
         to: PortId,
@@ -416,12 +419,15 @@ impl Switch {
     }
 
     /// The VLAN of an address that leads here.
-    #[inline]
+    #[inline(always)]
     fn local_vlan(&self, address: Address) -> Option<u16> {
-        self.local
-            .binary_search_by_key(&address, |&(it, _)| it)
-            .ok()
-            .map(|place| self.local[place].1)
+        // Most switches have a handful, and for those a scan is quicker.
+        let near = if self.local.len() > 8 {
+            self.local.partition_point(|&(it, _)| it < address)
+        } else {
+            0
+        };
+        self.local[near..].iter().take(8).find(|&&(it, _)| it == address).map(|&(_, vlan)| vlan)
     }
 
     fn link_local(&self) -> Address {

@@ -22,7 +22,7 @@ const MLD_QUERY: [u8; 28] =
 
 impl Switch {
     /// Whether an address names many machines. That includes a shared network's broadcast.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_group(&self, address: Address) -> bool {
         let broadcasts = |net: &IpNet| matches!(net, IpNet::V4(net) if net.prefix_len() < 31 && Address::v4(net.broadcast()) == address);
         address.is_group() || address.0 & 3 == 3 && self.config.addresses.iter().any(broadcasts)

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use super::{Origin, PortId, Switch};
 use crate::{
     DropReason, Protocol,
+    claims::Claim,
     flows::Handle,
     wire::{
         Address, Tuple, service,
@@ -25,7 +26,7 @@ pub struct Route {
 }
 
 impl Switch {
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(
         &mut self,
         origin: Origin,
@@ -41,7 +42,7 @@ impl Switch {
             let local = self.local_vlan(tuple.destination) == Some(origin.vlan);
             let outside = self.outbound(origin.port, tuple, kind)?;
             if local {
-                let (to, inside) = self.inbound(outside.as_ref().unwrap_or(tuple), kind)?;
+                let (to, inside) = self.inbound(&outside.unwrap_or(*tuple), kind)?;
                 (to, inside.or(outside))
             } else {
                 (PortId::UPLINK, outside)
@@ -56,7 +57,7 @@ impl Switch {
     }
 
     /// Checks the addresses of a packet from the wire.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_arrival(
         &self,
         origin: Origin,
@@ -79,7 +80,7 @@ impl Switch {
     }
 
     /// The endpoint that gets a packet for a local address, and its ends if they change.
-    #[inline]
+    #[inline(always)]
     fn inbound(
         &mut self,
         tuple: &Tuple,
@@ -113,27 +114,32 @@ impl Switch {
     }
 
     /// The endpoint whose rule takes a packet. Those that are leaving come last.
-    #[inline]
+    #[inline(always)]
     pub(super) fn listener(&self, tuple: &Tuple) -> Option<PortId> {
-        let claims = self.claims.on(service(tuple.protocol, tuple.destination_port));
-        let mut takers = claims
+        match self.claims.on(service(tuple.protocol, tuple.destination_port)) {
+            [only] => only.takes(tuple, &self.endpoints).then_some(only.port),
+            claims => self.draw(claims, *tuple),
+        }
+    }
+
+    #[inline(never)]
+    fn draw(&self, claims: &[Claim], tuple: Tuple) -> Option<PortId> {
+        let takers = claims
             .iter()
-            .filter(|claim| claim.takes(tuple, &self.endpoints))
+            .filter(|claim| claim.takes(&tuple, &self.endpoints))
             .map(|claim| claim.port);
-        let (first, second) = (takers.next()?, takers.next());
-        let Some(second) = second else { return Some(first) };
         // Each member draws a lot from the flow's hash, so one that comes or goes moves only its own share.
-        let hash = self.flows.hash(tuple);
+        let hash = self.flows.hash(&tuple);
         let lot = |port: PortId| {
             let mixed = (hash ^ u64::from(port.0).wrapping_mul(0x9e37_79b9_7f4a_7c15))
                 .wrapping_mul(0xd6e8_feb8_6659_fd93);
             (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
         };
-        takers.chain([first, second]).max_by_key(|&port| (!self.endpoints[port].leaving, lot(port)))
+        takers.max_by_key(|&port| (!self.endpoints[port].leaving, lot(port)))
     }
 
     /// Checks and notes a packet from an endpoint. Returns its ends if they change.
-    #[inline]
+    #[inline(always)]
     fn outbound(
         &mut self,
         from: PortId,
@@ -143,10 +149,10 @@ impl Switch {
         if !self.endpoints[from].has(tuple.source) || !tuple.destination.is_unicast() {
             return Err(DropReason::Spoofed);
         }
-        let found = self
-            .flows
-            .find_translated(from, tuple, self.now)
-            .or_else(|| self.flows.find(tuple, true, self.now));
+        let found = match self.flows.find_translated(from, tuple, self.now) {
+            None => self.flows.find(tuple, true, self.now),
+            translated => translated,
+        };
         // Another endpoint's translated flow may have these very ends on the outside. So may its own.
         let own = found.filter(|&it| {
             it.port == from && self.flows.get(it).inside.as_deref().is_none_or(|it| it == tuple)

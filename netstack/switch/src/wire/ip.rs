@@ -43,12 +43,12 @@ pub struct Fragment {
 
 impl Ip {
     /// Its `end` may lie beyond `bytes`, as it does for a packet that is quoted.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &[u8], v6: bool) -> Result<Self, DropReason> {
         if v6 { Self::v6(bytes) } else { Self::v4(bytes) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn v4(bytes: &[u8]) -> Result<Self, DropReason> {
         let header =
             Ipv4Packet::new_unchecked(bytes.first_chunk::<20>().ok_or(DropReason::Malformed)?);
@@ -83,7 +83,7 @@ impl Ip {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn v6(bytes: &[u8]) -> Result<Self, DropReason> {
         let (fixed, rest) = bytes.split_first_chunk::<40>().ok_or(DropReason::Malformed)?;
         let header = Ipv6Packet::new_unchecked(fixed);

@@ -45,7 +45,7 @@ impl Kind {
 }
 
 /// Reads the first eight bytes of a packet's payload, which is all that an ICMP error must quote.
-#[inline]
+#[inline(always)]
 pub fn identify(ip: &Ip, payload: &[u8]) -> Result<(Tuple, Kind), DropReason> {
     let tuple = |source_port, destination_port| Tuple {
         source: ip.source,
@@ -79,7 +79,7 @@ pub fn identify(ip: &Ip, payload: &[u8]) -> Result<(Tuple, Kind), DropReason> {
 }
 
 /// The same for a packet, or its first fragment, whose whole header must be there.
-#[inline]
+#[inline(always)]
 pub fn parse(ip: &Ip, payload: &[u8]) -> Result<(Tuple, Kind), DropReason> {
     let (tuple, kind) = identify(ip, payload)?;
     let sound = match kind {
@@ -147,7 +147,7 @@ pub fn check_options(segment: &[u8]) -> Result<(), DropReason> {
 
 /// Checks that an offload touches only the packet's own checksum. One that pointed
 /// elsewhere could change an address or a port after the switch has judged it.
-#[inline]
+#[inline(always)]
 pub fn check_offload(ip: &Ip, payload: &[u8], offload: &mut Offload) -> Result<(), DropReason> {
     let Checksum::Partial { start, offset } = offload.checksum else {
         return offload.segmentation.map_or(Ok(()), |_| Err(DropReason::BadOffload));

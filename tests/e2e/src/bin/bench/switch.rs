@@ -131,9 +131,10 @@ fn packets(pair: &Pair, switch: &Process, flows: u64) -> f64 {
     rate
 }
 
-/// One testpmd forwards between two memifs, which another keeps full and drains.
+/// Two testpmds pass a full ring of frames round, each way, so that neither waits for
+/// the other. A generator would be slower than the forwarder, and leave it polling.
 fn testpmd(bed: &Bed) -> f64 {
-    let start = |core, role, mode| {
+    let start = |core, role| {
         let ports = [0, 1].map(|id| {
             format!(
                 "--vdev net_memif{id},id={id},role={role},socket-abstract=no,socket={}",
@@ -145,7 +146,7 @@ fn testpmd(bed: &Bed) -> f64 {
             ports.join(" ")
         );
         let mut command = bed.command(&format!(
-            "stdbuf -oL dpdk-testpmd {flags} -- -i --forward-mode={mode} --total-num-mbufs=16384"
+            "stdbuf -oL dpdk-testpmd {flags} -- -i --forward-mode=io --total-num-mbufs=16384"
         ));
         let process = Process::interactive(command.env("RUNTIME_DIRECTORY", bed.path(role)));
         process.wait_for("Done");
@@ -153,8 +154,9 @@ fn testpmd(bed: &Bed) -> f64 {
     };
     let _ = std::fs::remove_file(bed.path("memif"));
     ["server", "client"].iter().for_each(|role| std::fs::create_dir_all(bed.path(role)).unwrap());
-    let (forwarder, generator) = (start(1, "server", "io"), start(0, "client", "flowgen"));
-    [&forwarder, &generator].iter().for_each(|it| it.type_line("start"));
+    let (forwarder, peer) = (start(1, "server"), start(0, "client"));
+    forwarder.type_line("start");
+    peer.type_line("start tx_first 32");
     let sample = |number: usize| {
         thread::sleep(SPAN);
         forwarder.type_line("show port stats all");
