@@ -25,6 +25,6 @@ pub use macvtap::Macvtap;
 pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};
 pub use shared::{Bell, SharedRing, sealed_memory};
-pub use socket::{hear_every_group, unacknowledged};
+pub use socket::{hear_every_group, namespace_of, refuse_descriptors, unacknowledged};
 pub use tap::{Tap, TapError};
 pub use waiter::{Waiter, Woken};

@@ -10,8 +10,8 @@ use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage as Message,
     route::{
-        RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteScope,
-        RouteType,
+        RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
+        RouteProtocol, RouteScope, RouteType, RouteVia,
     },
 };
 
@@ -30,6 +30,8 @@ pub struct Route {
     pub table: u32,
     /// The address to send from.
     pub source: Option<IpAddr>,
+    /// Its MTU, its first window and the like.
+    tuning: Vec<RouteMetric>,
 }
 
 /// The next step of a route.
@@ -42,8 +44,17 @@ pub struct Hop {
 }
 
 impl Route {
-    /// The table that is used unless a rule names another.
-    pub const MAIN_TABLE: u32 = 254;
+    /// A route in the main table.
+    pub fn new(destination: IpNet, hop: Hop, metric: u32) -> Self {
+        Self {
+            destination,
+            hops: vec![hop],
+            metric,
+            table: RouteHeader::RT_TABLE_MAIN.into(),
+            source: None,
+            tuning: Vec::new(),
+        }
+    }
 
     /// Adds it with its first hop. In IPv4 it goes in front of others of its metric.
     pub fn add(&self) -> io::Result<()> {
@@ -62,8 +73,12 @@ impl Route {
             RouteAttribute::Oif(hop.interface),
             RouteAttribute::Priority(self.metric),
             RouteAttribute::Table(self.table),
+            RouteAttribute::Metrics(self.tuning.clone()),
         ];
-        message.attributes.extend(hop.gateway.map(|it| RouteAttribute::Gateway(it.into())));
+        message.attributes.extend(hop.gateway.map(|gateway| match (gateway, self.destination) {
+            (IpAddr::V6(v6), IpNet::V4(_)) => RouteAttribute::Via(RouteVia::Inet6(v6)),
+            _ => RouteAttribute::Gateway(gateway.into()),
+        }));
         message.attributes.extend(self.source.map(|it| RouteAttribute::PrefSource(it.into())));
         netlink::ask(Message::NewRoute(message), NLM_F_CREATE).map(drop)
     }
@@ -85,6 +100,7 @@ impl Route {
         };
         let (mut hops, mut metric, mut table, mut source) =
             (Vec::new(), 0, header.table.into(), None);
+        let mut tuning = Vec::new();
         for attribute in &attributes {
             match attribute {
                 RouteAttribute::Destination(RouteAddress::Inet6(v6))
@@ -102,6 +118,7 @@ impl Route {
                         gateway: gateway(&it.attributes),
                     }));
                 }
+                RouteAttribute::Metrics(all) => tuning.clone_from(all),
                 RouteAttribute::Priority(number) => metric = *number,
                 RouteAttribute::Table(number) => table = *number,
                 RouteAttribute::PrefSource(address) => source = ip(address),
@@ -114,6 +131,7 @@ impl Route {
             metric,
             table,
             source,
+            tuning,
         })
     }
 }
@@ -127,7 +145,9 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
 }
 
 fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
-    attributes
-        .iter()
-        .find_map(|it| if let RouteAttribute::Gateway(address) = it { ip(address) } else { None })
+    attributes.iter().find_map(|attribute| match attribute {
+        RouteAttribute::Gateway(address) => ip(address),
+        RouteAttribute::Via(RouteVia::Inet6(v6)) => Some((*v6).into()),
+        _ => None,
+    })
 }

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::TcpStream,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
@@ -41,4 +41,43 @@ pub fn hear_every_group(interface: u32) -> io::Result<OwnedFd> {
         )
     };
     if failed == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Makes a Unix socket refuse descriptors. Closing one that a stranger has sent can take
+/// as long as the stranger likes. This fails before Linux 6.16.
+pub fn refuse_descriptors(socket: BorrowedFd<'_>) -> io::Result<()> {
+    const SO_PASSRIGHTS: i32 = 83;
+    let off = 0i32;
+    // SAFETY: it reads one int.
+    match unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_PASSRIGHTS,
+            (&raw const off).cast(),
+            4,
+        )
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// A number for the network namespace that a socket was made in. This fails before Linux 5.14.
+pub fn namespace_of(socket: BorrowedFd<'_>) -> io::Result<u64> {
+    const SO_NETNS_COOKIE: i32 = 71;
+    let (mut cookie, mut len) = (0u64, 8);
+    // SAFETY: it writes at most `len` bytes, and the length.
+    match unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            SO_NETNS_COOKIE,
+            (&raw mut cookie).cast(),
+            &raw mut len,
+        )
+    } {
+        0 => Ok(cookie),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

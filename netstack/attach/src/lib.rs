@@ -12,5 +12,5 @@ mod protocol;
 
 pub use client::{Connection, Error, status};
 pub use line::{Line, Received, receive_from, send_to};
-pub use pinnace_switch::{Protocol, Report, Rule};
+pub use pinnace_switch::{Protocol, Report, Rule, stand_in_router};
 pub use protocol::*;

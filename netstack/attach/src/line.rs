@@ -4,7 +4,7 @@ use std::{
     io::{self, IoSlice, IoSliceMut},
     mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -123,8 +123,9 @@ impl Line {
 
     /// The same, after waiting for at most `patience`.
     pub fn wait<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<(T, Vec<OwnedFd>)> {
-        let limit = Timespec::try_from(patience).map_err(io::Error::other)?;
-        match retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&limit)))? {
+        let start = Instant::now();
+        let left = || Timespec::try_from(patience.saturating_sub(start.elapsed())).ok();
+        match retry_on_intr(|| poll(&mut [PollFd::new(self, PollFlags::IN)], left().as_ref()))? {
             0 => Err(io::ErrorKind::TimedOut.into()),
             _ => self.receive(),
         }

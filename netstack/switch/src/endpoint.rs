@@ -98,6 +98,8 @@ pub struct Endpoint {
 pub struct Asked {
     /// The address that it asked from.
     pub from: Address,
+    /// The address that it knows the neighbour by.
+    pub known_as: Address,
     /// What it was told, unless it is waiting.
     pub told: Option<Mac>,
     pub until: Instant,
@@ -122,6 +124,13 @@ impl Endpoint {
     #[inline]
     pub fn has(&self, address: Address) -> bool {
         self.addresses.contains(&address)
+    }
+
+    /// Whether each connection to its listeners gets a flow. In a group that keeps it where
+    /// it began. For the host it lets ICMP errors be checked.
+    #[inline]
+    pub fn is_tracked(&self) -> bool {
+        self.joiner.group.is_some() || self.joiner.is_host
     }
 
     pub fn shares_with(&self, other: &Self) -> bool {

@@ -40,7 +40,7 @@ pub struct Flow {
     pub outside: Tuple,
     /// The same as its endpoint sees them, if they are translated.
     pub inside: Option<Box<Tuple>>,
-    /// It came in by a rule that several endpoints share.
+    /// It came in by a listening rule.
     pub accepted: bool,
     /// Of the last TCP segment sent.
     pub sequence: u32,
@@ -112,6 +112,9 @@ pub struct Flows {
     counts: Vec<u32>,
     /// The last that was found for a packet coming in, and for one going out.
     recent: [Option<Handle>; 2],
+    /// Each port's account, and how many flows each account has.
+    accounts: Vec<Option<u32>>,
+    charged: HashMap<Option<u32>, usize>,
     hasher: SipHasher13,
     limit: usize,
 }
@@ -125,6 +128,8 @@ impl Flows {
             owned,
             counts: vec![0; SERVICES],
             recent: [None; 2],
+            accounts: vec![None; MAX_PORTS],
+            charged: HashMap::new(),
             hasher,
             limit,
         }
@@ -202,12 +207,20 @@ impl Flows {
         self.owned[port.index()].flows.len()
     }
 
-    /// An endpoint may have a quarter of the table. The last quarter is kept in equal
-    /// shares, so that several together cannot shut another out. Strangers can start
-    /// `accepted` flows, so those stop at half of what the endpoint may have.
+    /// Charges a new endpoint's flows to a user, or with `None` to the host.
+    pub fn open_account(&mut self, port: PortId, user: Option<u32>) {
+        self.accounts[port.index()] = user;
+        self.charged.retain(|_, count| *count > 0);
+    }
+
+    /// A user may have a quarter of the table. The last quarter is kept in equal shares
+    /// for the endpoints, so that several users together cannot shut one out. Strangers
+    /// can start `accepted` flows, so those stop at half of each.
     fn has_room(&self, port: PortId, accepted: bool) -> bool {
-        let (quarter, count) = (self.limit / 4, self.count(port) << u8::from(accepted));
-        count < quarter / MAX_PORTS || count < quarter && self.index.len() < 3 * quarter
+        let charged = self.charged.get(&self.accounts[port.index()]).copied().unwrap_or(0);
+        let (quarter, [own, charged]) =
+            (self.limit / 4, [self.count(port), charged].map(|it| it << u8::from(accepted)));
+        own < quarter / MAX_PORTS || charged < quarter && self.index.len() < 3 * quarter
     }
 
     /// Adds a flow whose outside ends are free. It lives once it has [seen](Flow::see) a packet.
@@ -239,6 +252,7 @@ impl Flows {
             expires: Instant::default(),
         });
         self.counts[service] += 1;
+        *self.charged.entry(self.accounts[port.index()]).or_default() += 1;
         self.index.insert_unique(hash, handle, |it| {
             self.owned[it.port.index()].flows[it.key as usize].hash
         });
@@ -250,6 +264,7 @@ impl Flows {
         let Flow { outside, inside, accepted, hash, .. } = owned.flows.remove(handle.key as usize);
         let source = (outside.source, service(outside.protocol, outside.source_port));
         self.counts[source.1] -= 1;
+        self.charged.entry(self.accounts[handle.port.index()]).and_modify(|count| *count -= 1);
         inside.and_then(|inside| owned.translated.remove(&inside));
         match owned.sources.get_mut(&source).filter(|_| !accepted) {
             Some(1) => drop(owned.sources.remove(&source)),

@@ -17,7 +17,7 @@ mod rule;
 mod switch;
 mod wire;
 
-pub use config::{AddressPool, Config};
+pub use config::{AddressPool, Config, stand_in_router};
 pub use drops::{DropReason, Drops};
 pub use endpoint::{Joiner, Refusal, Report};
 pub use rule::{Protocol, Rule, RuleError};

@@ -292,8 +292,8 @@ impl Switch {
         let mut fragments = std::mem::take(&mut self.ports[origin.port.index()].fragments);
         let datagram = fragments.admit(ip, fragment, self.now);
         if datagram.route.is_none() && fragment.offset == 0 {
-            let header =
-                transport::parse(ip, &frame[ETHERNET + ip.payload..]).ok().filter(|(_, kind)| {
+            let header = transport::parse(ip, &frame[ETHERNET + ip.payload..]).ok().filter(
+                |(tuple, kind)| {
                     let plain = matches!(
                         kind,
                         Kind::Tcp { .. }
@@ -302,8 +302,12 @@ impl Switch {
                             | Kind::EchoReply
                             | Kind::Other
                     );
-                    plain && !ip.router_alert && !self.is_group(ip.destination)
-                });
+                    plain
+                        && !dhcp::is_dhcp(origin, tuple)
+                        && !ip.router_alert
+                        && !self.is_group(ip.destination)
+                },
+            );
             let header = header.ok_or(DropReason::BadFragment);
             datagram.route =
                 Some(header.and_then(|(tuple, kind)| self.route(origin, &tuple, kind)));

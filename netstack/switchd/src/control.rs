@@ -15,13 +15,12 @@ use std::{
             net::{UnixDatagram, UnixListener},
         },
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use pinnace_attach::{Line, Received, Reply, receive_from};
-use pinnace_linux::xdp::Hook;
 use pinnace_sandbox::{
-    Signals,
+    Impatience, Signals,
     privileges::{self, CapabilitySet},
 };
 use rustix::{
@@ -93,7 +92,6 @@ impl Control {
     pub fn start(
         options: &Options,
         plans: Vec<Plan>,
-        mut hooks: Vec<(PathBuf, Hook)>,
         journal: &mut Journal,
         observer: Observer<'_>,
     ) -> Result<Self, Error> {
@@ -123,28 +121,37 @@ impl Control {
                     Plug::Tap(name) => add(id, name.clone(), Kind::Vm(None)),
                     Plug::Socket(path) => {
                         let listener = bind(path, options, journal, UnixListener::bind)?;
+                        // Each stream that it accepts inherits this.
+                        let _ = pinnace_linux::refuse_descriptors(listener.as_fd());
                         listener.set_nonblocking(true).map_err(failed("listen for a VM"))?;
                         add(id, path.display().to_string(), Kind::Vm(Some(listener)))
                     }
                 };
             }
-            let hook =
-                hooks.extract_if(.., |(path, _)| *path == plan.pin()).next().map(|(_, hook)| hook);
-            let (lane, host_tap) = Lane::start(options, plan, hook, pcap.as_ref(), journal)?;
-            observer(Event::Serving(&lane.uplink.name(), &lane.network, host_tap.as_deref()));
-            host_tap.and_then(|name| add(HOST, name, Kind::Host));
+            let lane = Lane::start(options, plan, pcap.as_ref(), journal)?;
+            observer(Event::Serving(&lane.uplink.name(), &lane.network, lane.host_tap.as_deref()));
+            lane.host_tap.clone().and_then(|name| add(HOST, name, Kind::Host));
+            if plan.interface.is_some()
+                && Path::new("/run/systemd/resolve").exists()
+                && let Some(tap) = &lane.host_tap
+            {
+                let advice = format!(
+                    "systemd-resolved cannot use its DNS servers now; give them to the host's TAP with `resolvectl dns {tap} SERVER`"
+                );
+                observer(Event::Notice(&lane.uplink.name(), &advice));
+            }
             control.lanes.push(lane);
         }
         // To answer a client's socket, to end the packet processes, and to undo.
         let kept = CapabilitySet::DAC_OVERRIDE | CapabilitySet::KILL | CapabilitySet::NET_ADMIN;
         privileges::keep_only(kept).map_err(failed("give up privileges"))?;
-        observer(Event::Ready);
         Ok(control)
     }
 
     /// Runs until a signal comes, or an uplink fails.
     pub fn run(&mut self, signals: &Signals, observer: Observer<'_>) -> Result<(), Error> {
         loop {
+            let impatience = Impatience::start();
             for number in 0..self.lanes.len() {
                 while let Some(news) = self.lanes[number].next_news()? {
                     self.hear(number, news, observer)?;
@@ -159,7 +166,9 @@ impl Control {
             );
             let mut waits: Vec<_> =
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+            drop(impatience);
             retry_on_intr(|| poll(&mut waits, None)).map_err(failed("wait for clients"))?;
+            let _impatience = Impatience::start();
             let has_request = !waits[keys.len() + 1].revents().is_empty();
             let stirred: Vec<_> = keys
                 .into_iter()
@@ -244,9 +253,7 @@ impl Control {
     fn new_key(&mut self, uplink: Option<&str>) -> Option<Key> {
         self.next_id += 1;
         Some((
-            self.lanes
-                .iter()
-                .position(|lane| uplink.is_none_or(|name| lane.uplink.is_called(name)))?,
+            self.lanes.iter().position(|lane| uplink.is_none_or(|name| lane.is_called(name)))?,
             self.next_id,
         ))
     }

@@ -2,12 +2,12 @@
 
 use std::{
     fs::{self, File, OpenOptions, TryLockError},
-    io::{self, Seek, Write},
+    io::{self, Write},
     os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use pinnace_linux::{Interface, Tap, xdp::Hook};
+use pinnace_linux::{Interface, Tap};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, error::failed};
@@ -69,25 +69,20 @@ impl Journal {
         Ok(())
     }
 
-    pub fn has_pins(&self) -> bool {
-        self.changes.iter().any(|it| matches!(it, Change::Pin(path) if path.exists()))
+    pub fn has_pin(&self, pin: &Path) -> bool {
+        self.changes.iter().any(|it| matches!(it, Change::Pin(path) if path == pin))
     }
 
-    /// Returns whether there was any change, and the hooks that were pinned. Those stay
-    /// in force until they are dropped.
-    pub fn undo(&mut self) -> Result<(bool, Vec<(PathBuf, Hook)>), Error> {
-        let mut hooks = Vec::new();
-        for change in self.changes.iter().rev() {
+    /// Undoes every change but those to `keep`. False if there was none.
+    pub fn undo(&mut self, keep: impl Fn(&Change) -> bool) -> Result<bool, Error> {
+        for change in self.changes.iter().rev().filter(|it| !keep(it)) {
             match change {
                 Change::Interface(name) => {
                     let deleted = Interface::find(name)
                         .and_then(|found| found.iter().try_for_each(Interface::delete));
                     deleted.map_err(failed("delete a macvtap"))?;
                 }
-                Change::Pin(path) if path.exists() => {
-                    hooks.extend(Hook::pinned(path).map(|hook| (path.clone(), hook)));
-                    remove(path)?;
-                }
+                Change::Pin(path) if path.exists() => remove(path)?,
                 // Closing it turns them off. If it is gone or in use, they are no longer ours.
                 Change::Offloads(name) => drop(Tap::open(name)),
                 Change::Socket(path)
@@ -98,11 +93,11 @@ impl Journal {
                 Change::Pin(_) | Change::Socket(_) => {}
             }
         }
-        self.file
-            .set_len(0)
-            .and_then(|()| self.file.rewind())
-            .map_err(|error| Error::File("write", self.path.clone(), error))?;
-        Ok((!std::mem::take(&mut self.changes).is_empty(), hooks))
+        self.file.set_len(0).map_err(|error| Error::File("write", self.path.clone(), error))?;
+        let (kept, undone): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.changes).into_iter().partition(keep);
+        kept.into_iter().try_for_each(|change| self.note(change))?;
+        Ok(!undone.is_empty())
     }
 }
 

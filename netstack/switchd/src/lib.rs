@@ -23,7 +23,11 @@ use pinnace_attach::Network;
 use pinnace_sandbox::Signals;
 pub use pinnace_switch::AddressPool;
 
-use crate::{control::Control, error::failed, journal::Journal};
+use crate::{
+    control::Control,
+    error::failed,
+    journal::{Change, Journal},
+};
 
 /// Something that the operator may want to know.
 #[derive(Clone, Copy, Debug)]
@@ -44,22 +48,26 @@ pub enum Event<'a> {
 pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(), Error> {
     let signals = Signals::take().map_err(failed("take over the signals"))?;
     let mut journal = Journal::open(&options.socket)?;
-    // Checked first, so that a mistake in the options leaves a closed uplink closed.
-    let plans = plan::make(options)?;
-    let (recovered, hooks) = journal.undo()?;
-    if recovered {
+    // An uplink that was left shut stays so through any failure.
+    let is_pin = |change: &Change| matches!(change, Change::Pin(path) if path.exists());
+    if journal.undo(is_pin)? {
         observer(Event::Recovered);
     }
-    let started = Control::start(options, plans, hooks, &mut journal, &mut observer);
-    let outcome = started.and_then(|mut control| control.run(&signals, &mut observer));
-    if outcome.is_err() && options.fail_closed && journal.has_pins() {
-        return outcome;
-    }
-    let undone = journal.undo().map(drop);
-    outcome.and(undone)
+    let plans = plan::make(options)?;
+    let wanted: Vec<_> =
+        plans.iter().filter(|_| options.fail_closed).map(plan::Plan::pin).collect();
+    let outcome =
+        Control::start(options, plans, &mut journal, &mut observer).and_then(|mut control| {
+            journal
+                .undo(|change| !matches!(change, Change::Pin(path) if !wanted.contains(path)))?;
+            observer(Event::Ready);
+            control.run(&signals, &mut observer)
+        });
+    let undone = journal.undo(|change| outcome.is_err() && is_pin(change));
+    outcome.and(undone.map(drop))
 }
 
 /// Undoes what a switch with this socket has left on the host. False if there was nothing.
 pub fn clean_up(socket: &Path) -> Result<bool, Error> {
-    Journal::open(socket)?.undo().map(|(recovered, _)| recovered)
+    Journal::open(socket)?.undo(|_| false)
 }

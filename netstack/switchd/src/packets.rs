@@ -102,6 +102,8 @@ impl Packets {
             });
             if woken == Woken::Interrupted && !self.obey()? {
                 self.pcap.iter().for_each(Pcap::flush);
+                let _ = self.switch.solicit_routers(0);
+                self.transmit(PortId::UPLINK)?;
                 return self.wires[0].iter_mut().try_for_each(|it| Ok(it.link.finish()?));
             }
         }

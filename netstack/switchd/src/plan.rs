@@ -103,19 +103,18 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
     }
     let near = |gateway: &&IpAddr| {
         is_link_local(**gateway)
-            || addresses.iter().any(|net| net.contains(*gateway) && net.addr() != **gateway)
+            || addresses.iter().any(|net| {
+                (net.contains(*gateway) || net.prefix_len() == net.max_prefix_len())
+                    && net.addr() != **gateway
+            })
     };
     if let Some(stray) = uplink.gateways.iter().find(|it| !near(it)) {
         return Err(Error::Usage(format!(
             "the gateway {stray} is not another machine on the network of any address"
         )));
     }
-    let route = |destination, gateway, metric| Route {
-        destination,
-        hops: vec![Hop { interface: 0, gateway }],
-        metric,
-        table: Route::MAIN_TABLE,
-        source: None,
+    let route = |destination, gateway, metric| {
+        Route::new(destination, Hop { interface: 0, gateway }, metric)
     };
     plan.routes.extend(
         uplink
@@ -214,7 +213,7 @@ fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Resul
         let Some(hop) = route.hops.first() else { continue };
         let (ipv6, gateways) = (route.destination.addr().is_ipv6(), &mut plan.uplink.gateways);
         if route.destination.prefix_len() == 0 && !gateways.iter().any(|it| it.is_ipv6() == ipv6) {
-            gateways.extend(hop.gateway);
+            gateways.extend(hop.gateway.filter(|it| it.is_ipv6() == ipv6));
         }
         // IPv6 would share the load between equal routes.
         route.metric = if ipv6 { route.metric.saturating_sub(1).max(1) } else { route.metric };

@@ -76,7 +76,19 @@ impl Place {
             station.addresses =
                 usable.into_iter().take(MAX_ADDRESSES).map(Address::Fixed).collect();
         }
-        for &gateway in &network.gateways {
+        for &(mut gateway) in &network.gateways {
+            let is_served = |it: &IpAddr| it.is_ipv6() == gateway.is_ipv6();
+            if !is_link_local(gateway)
+                && !station.gateways.iter().any(is_served)
+                && !station.fixed().any(|net| net.contains(&gateway))
+                && let Some(Address::Fixed(net)) = station
+                    .addresses
+                    .iter_mut()
+                    .find(|it| matches!(it, Address::Fixed(net) if is_served(&net.addr())))
+                && let Some(stand_in) = attach::stand_in_router(*net)
+            {
+                (*net, gateway) = stand_in;
+            }
             let is_near = |net: IpNet| {
                 net.contains(&gateway) || is_link_local(gateway) && net.addr().is_ipv6()
             };

@@ -8,5 +8,7 @@ pub mod privileges;
 mod process;
 
 pub use filter::{Argument, Policy, basics, confine, trapping_filter};
-pub use process::{Child, Ending, Signals, close_all_except, descriptors_except, random};
+pub use process::{
+    Child, Ending, Impatience, Signals, close_all_except, descriptors_except, random,
+};
 pub use seccompiler::BpfProgram;

@@ -157,3 +157,31 @@ impl AsFd for Signals {
         self.0.as_fd()
     }
 }
+
+/// While this lives, a signal that does nothing comes every few milliseconds. That ends the
+/// wait of closing a socket which a stranger has set to linger.
+pub struct Impatience(());
+
+impl Impatience {
+    /// Starts the signals. Calls that can be restarted are.
+    pub fn start() -> Self {
+        extern "C" fn ignore(_: i32) {}
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGALRM, ignore as extern "C" fn(i32) as usize) };
+        Self::repeat(5000);
+        Self(())
+    }
+
+    fn repeat(micros: i64) {
+        let every = libc::timeval { tv_sec: 0, tv_usec: micros };
+        let timer = libc::itimerval { it_interval: every, it_value: every };
+        // SAFETY: it reads one `itimerval`.
+        unsafe { libc::setitimer(libc::ITIMER_REAL, &raw const timer, ptr::null_mut()) };
+    }
+}
+
+impl Drop for Impatience {
+    fn drop(&mut self) {
+        Self::repeat(0);
+    }
+}

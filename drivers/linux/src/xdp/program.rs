@@ -99,7 +99,11 @@ fn load(code: &[u64]) -> io::Result<OwnedFd> {
 
 /// A program on an interface. It goes when this is closed, unless it is pinned.
 #[derive(Debug)]
-pub struct Hook(OwnedFd);
+pub struct Hook {
+    link: OwnedFd,
+    /// Whether it was attached by this process, and so is not pinned.
+    pub is_new: bool,
+}
 
 impl Hook {
     /// Leads each queue's frames to its socket, and drops those of a queue that has none.
@@ -125,7 +129,7 @@ impl Hook {
         ])?;
         let updated = |hook: &Self| {
             // SAFETY: it takes no address.
-            unsafe { bpf(LINK_UPDATE, &[pair(number(&hook.0), number(&program))]) }.is_ok()
+            unsafe { bpf(LINK_UPDATE, &[pair(number(&hook.link), number(&program))]) }.is_ok()
         };
         match earlier.filter(updated) {
             Some(hook) => Ok(hook),
@@ -159,26 +163,20 @@ impl Hook {
         unsafe {
             make(LINK_CREATE, &[pair(number(program), interface), pair(XDP_ATTACHMENT, mode)])
         }
-        .map(Self)
+        .map(|link| Self { link, is_new: true })
     }
 
     /// Keeps it in place for as long as `path`, in a BPF file system, exists.
     pub fn pin(&self, path: &Path) -> io::Result<()> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: it reads a C string.
-        unsafe { bpf(PIN, &[address(&*path), number(&self.0).into()]) }.map(drop)
+        unsafe { bpf(PIN, &[address(&*path), number(&self.link).into()]) }.map(drop)
     }
 
     /// The one that is pinned at `path`.
     pub fn pinned(path: &Path) -> io::Result<Self> {
         let path = CString::new(path.as_os_str().as_bytes())?;
         // SAFETY: it reads a C string.
-        unsafe { make(OPEN_PINNED, &[address(&*path)]) }.map(Self)
-    }
-}
-
-impl AsFd for Hook {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        unsafe { make(OPEN_PINNED, &[address(&*path)]) }.map(|link| Self { link, is_new: false })
     }
 }

@@ -36,6 +36,7 @@ impl Switch {
 
         let (asked, is_host) = (joiner.addresses.clone(), joiner.is_host);
         let vlan = asked.iter().flatten().next().map_or(self.config.vlan, |&it| self.vlan_for(it));
+        self.flows.open_account(port, (!is_host).then_some(joiner.owner));
         let mut endpoint = Endpoint::new(joiner, vlan);
         if asked.is_none() {
             endpoint.addresses = self.shared.clone();

@@ -7,7 +7,7 @@ use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr};
 
 use super::{Origin, PortId, Switch, inspect};
 use crate::{
-    DropReason,
+    DropReason, Protocol,
     wire::{Address, ETHERNET, Tuple, ip::Ip},
 };
 
@@ -18,11 +18,11 @@ const UDP_HEADER: usize = 8;
 const FLAGS: usize = 10;
 const BROADCAST_FLAG: u8 = 0x80;
 
-/// Whether a datagram is a client's from an endpoint, or for a client from the wire.
+/// Whether a packet is for a server from an endpoint, or for a client from the wire.
 #[inline]
 pub fn is_dhcp(origin: Origin, tuple: &Tuple) -> bool {
-    let ports = if origin.port == PortId::UPLINK { (SERVER, CLIENT) } else { (CLIENT, SERVER) };
-    (tuple.source_port, tuple.destination_port) == ports && tuple.source.is_v4()
+    let port = if origin.port == PortId::UPLINK { CLIENT } else { SERVER };
+    (tuple.protocol, tuple.destination_port) == (Protocol::UDP, port) && tuple.source.is_v4()
 }
 
 impl Switch {

@@ -57,7 +57,10 @@ impl Switch {
     /// The endpoint that can have sent a packet, and the ends that it used if they were translated.
     fn sender_of(&mut self, tuple: &Tuple, kind: Kind) -> Option<(PortId, Option<Tuple>)> {
         let Some(handle) = self.flows.find(tuple, true, self.now) else {
-            return self.listener(&tuple.reversed()).map(|port| (port, None));
+            return self
+                .listener(&tuple.reversed())
+                .filter(|&it| Some(it) != self.host)
+                .map(|port| (port, None));
         };
         let flow = self.flows.get(handle);
         match kind {

@@ -20,6 +20,10 @@ const IGMP_QUERY: [u8; 12] = [0x11, 10, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
 const MLD_QUERY: [u8; 28] =
     [130, 0, 0, 0, 3, 0xe8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
 
+fn to_anybody(tuple: Tuple) -> Tuple {
+    Tuple { destination: Address(0), destination_port: 0, ..tuple }
+}
+
 impl Switch {
     /// Whether an address names many machines. That includes a shared network's broadcast.
     #[inline(always)]
@@ -43,6 +47,8 @@ impl Switch {
             || self.is_anothers(origin.port, tuple)
         {
             return Err(DropReason::Spoofed);
+        } else {
+            self.expect_answers(origin.port, tuple);
         }
         let claims =
             self.claims.on(service(Protocol::UDP, tuple.destination_port)).iter().filter(|claim| {
@@ -62,6 +68,24 @@ impl Switch {
             inspect(&mut frame, ip)?;
         }
         self.pass_to_each(origin, takers, &frame, tuple.destination.group_mac())
+    }
+
+    /// Anybody may answer a call to a group, so its flow has no other end. Answers do not renew it.
+    fn expect_answers(&mut self, from: PortId, tuple: &Tuple) {
+        let ends = to_anybody(*tuple);
+        let handle = self
+            .flows
+            .find(&ends, true, self.now)
+            .or_else(|| self.flows.insert(from, &ends, &ends, false));
+        if let Some(handle) = handle.filter(|it| it.port == from) {
+            self.flows.get(handle).see(Kind::Udp, true, self.now);
+        }
+    }
+
+    /// The endpoint that has lately called a group from the source of `outside`.
+    #[inline(never)]
+    pub(super) fn caller(&mut self, outside: Tuple) -> Option<PortId> {
+        self.flows.find(&to_anybody(outside), false, self.now).map(|it| it.port)
     }
 
     pub(super) fn pass_to_each(

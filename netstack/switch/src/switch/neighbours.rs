@@ -10,6 +10,7 @@ use super::{INNER_MAC, Origin, PortId, Switch};
 use crate::{
     DropReason, Protocol,
     endpoint::Asked,
+    stand_in_router,
     wire::{
         ARP, Address, ETHERNET,
         build::{self, Envelope},
@@ -115,7 +116,8 @@ impl Switch {
                 )
             };
         }
-        let (alias, link_local) = (self.alias(), self.link_local());
+        let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
+        let real = self.stood_in_for(target).unwrap_or(target);
         let endpoint = &mut self.endpoints[origin.port];
         // It announces or probes an address, which is the switch's business.
         if endpoint.has(target)
@@ -132,6 +134,7 @@ impl Switch {
                 0,
             );
         }
+        let target = real;
         let source = match endpoint.addresses.iter().find(|it| it.is_v4() == target.is_v4()) {
             _ if endpoint.has(asker.address) => asker.address,
             // An endpoint with an Ethernet address of its own has a link-local one to match.
@@ -151,9 +154,23 @@ impl Switch {
         }
         endpoint.asked.insert(
             target,
-            Asked { from: asker.address, told: None, until: self.now + UNANSWERED },
+            Asked { from: asker.address, known_as, told: None, until: self.now + UNANSWERED },
         );
         self.ask(PortId::UPLINK, origin.vlan, source, target)
+    }
+
+    /// The router that an address [stands in](stand_in_router) for.
+    fn stood_in_for(&self, target: Address) -> Option<Address> {
+        self.config
+            .addresses
+            .iter()
+            .filter_map(|&net| stand_in_router(net))
+            .find(|(_, it)| *it == target.ip())?;
+        self.config
+            .gateways
+            .iter()
+            .map(|&it| Address::from(it))
+            .find(|it| it.is_v4() == target.is_v4())
     }
 
     /// A station on the wire says where it is. Those who have asked are told.
@@ -173,15 +190,16 @@ impl Switch {
                 askers.push((
                     PortId(number),
                     Station { address: asked.from, mac: endpoint.mac.unwrap_or(Mac::BROADCAST) },
+                    Station { address: asked.known_as, ..station },
                 ));
             }
         }
         if askers.is_empty() {
             return Err(DropReason::Unsolicited);
         }
-        askers
-            .into_iter()
-            .try_for_each(|(port, asker)| self.tell(port, origin.vlan, asker, station, router))
+        askers.into_iter().try_for_each(|(port, asker, station)| {
+            self.tell(port, origin.vlan, asker, station, router)
+        })
     }
 
     fn ask(
@@ -329,21 +347,24 @@ impl Switch {
             (_, port) if Some(port) == self.host => Ok(()),
             (_, port) => {
                 self.endpoints[port].hears_routers = true;
-                // From no address, so that the answer goes to every node.
-                let envelope = Envelope {
-                    source: Address(0),
-                    destination: ALL_ROUTERS,
-                    protocol: Protocol::ICMP,
-                    hop_limit: u8::MAX,
-                };
-                let frame = envelope.around(
-                    &self.pool,
-                    &[ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0],
-                    &[],
-                )?;
-                self.emit(PortId::UPLINK, origin.vlan, ALL_ROUTERS.group_mac(), frame)
+                self.solicit_routers(origin.vlan)
             }
         }
+    }
+
+    /// Asks the routers to advertise themselves. A host that is about to get its interface
+    /// back has not heard them meanwhile.
+    pub fn solicit_routers(&mut self, vlan: u16) -> Result<(), DropReason> {
+        // From no address, so that the answer goes to every node.
+        let envelope = Envelope {
+            source: Address(0),
+            destination: ALL_ROUTERS,
+            protocol: Protocol::ICMP,
+            hop_limit: u8::MAX,
+        };
+        let frame =
+            envelope.around(&self.pool, &[ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &[])?;
+        self.emit(PortId::UPLINK, vlan, ALL_ROUTERS.group_mac(), frame)
     }
 }
 

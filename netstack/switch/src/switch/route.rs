@@ -98,13 +98,11 @@ impl Switch {
             }
             self.flows.remove(handle);
         }
-        let to = self
-            .listener(tuple)
-            .filter(|_| kind != Kind::EchoReply)
-            .ok_or(DropReason::Unsolicited)?;
-        // In a group a connection must stay where it began. With no room for that, the
-        // hash still keeps it there until the members change.
-        if self.endpoints[to].joiner.group.is_some()
+        let Some(to) = self.listener(tuple).filter(|_| kind != Kind::EchoReply) else {
+            return self.caller(outside).map(|port| (port, None)).ok_or(DropReason::Unsolicited);
+        };
+        // With no room for a flow, a group's hash still keeps it there until the members change.
+        if self.endpoints[to].is_tracked()
             && (kind.is_syn() || kind == Kind::Udp)
             && let Some(handle) = self.flows.insert(to, &outside, &outside, true)
         {
@@ -183,14 +181,14 @@ impl Switch {
         let claims = self.claims.on(service(tuple.protocol, tuple.source_port));
         let listens =
             claims.iter().any(|claim| claim.port == from && claim.takes(&answer, endpoints));
-        let (shared, resets) = (
-            endpoints[from].joiner.group.is_some(),
+        let (tracked, resets) = (
+            endpoints[from].is_tracked(),
             matches!(kind, Kind::Tcp { flags, .. } if flags & RST != 0),
         );
         match kind {
             Kind::EchoReply => return if listens { Ok(None) } else { Err(DropReason::Spoofed) },
             Kind::EchoRequest => {}
-            _ if listens && !taken && (!shared || resets) => return Ok(None),
+            _ if listens && !taken && (!tracked || resets) => return Ok(None),
             _ if listens && !taken => return Ok(self.flows.insert(from, tuple, tuple, true)),
             _ => {}
         }

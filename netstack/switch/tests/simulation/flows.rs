@@ -119,6 +119,13 @@ fn an_icmp_error_goes_to_whoever_sent_what_it_quotes() {
             assert_eq!(bed.passes(WIRE, &error(&outside), port)[14..], error(&sent)[14..]);
         }
         bed.passes(WIRE, &error(&tcp(&near.replace("40000", "80"), far, ACK, b"")), guest);
+        bed.switch.claim(host, rule("tcp:22")).unwrap();
+        let login = near.replace("40000", "22");
+        let answer = tcp(&login, far, SYN_ACK, b"");
+        bed.drops(WIRE, &error(&answer), BadQuote);
+        bed.passes(WIRE, &tcp(far, &login, SYN, b""), host);
+        bed.passes(host, &answer, WIRE);
+        bed.passes(WIRE, &error(&answer), host);
         let mut guessed = sent.clone();
         guessed[sent.len() - 16] = 0x80;
         for bad in [&guessed[..], &tcp(far, near, ACK, b""), &sent[..sent.len() - 13]] {
@@ -188,11 +195,14 @@ fn nobody_fills_the_table_for_the_others() {
             })
             .count()
     };
-    let greedy = [(); 4].map(|()| bed.guest(&[]));
+    let greedy = [1, 1, 2, 3, 4].map(|owner| bed.join(Joiner { owner, ..Joiner::default() }, &[]));
     let opened = Vec::from_iter(
         (1..).zip(greedy).map(|(round, port)| open(&mut bed, port, round * 2000, 1500)),
     );
-    assert_eq!((opened, bed.switch.drops()[FlowsFull]), (vec![1024, 1024, 1024, 4], 6000 - 3076));
+    assert_eq!(
+        (opened, bed.switch.drops()[FlowsFull]),
+        (vec![1024, 4, 1024, 1020, 4], 7500 - 3076)
+    );
     let modest = bed.guest(&[]);
     assert_eq!(open(&mut bed, modest, 100, 4), 4);
     greedy.into_iter().for_each(|port| bed.switch.detach(port));

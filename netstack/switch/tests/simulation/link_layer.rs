@@ -136,6 +136,39 @@ fn a_broadcast_goes_to_each_that_has_its_port() {
 }
 
 #[test]
+fn anybody_may_answer_a_call_to_a_group_for_a_while() {
+    let mut bed = Bed::new();
+    let (host, answer) = (bed.host(&[]), udp("[fe80::1]:547", "[fd00::2]:546", b""));
+    bed.drops(WIRE, &answer, Unsolicited);
+    bed.passes(host, &udp("[fd00::2]:546", "[ff02::1:2]:547", b""), WIRE);
+    bed.wait(29);
+    bed.passes(WIRE, &answer, host);
+    bed.wait(1);
+    bed.drops(WIRE, &answer, Unsolicited);
+}
+
+#[test]
+fn only_the_host_can_give_up_its_lease() {
+    let mut bed = Bed::new();
+    let (host, guest) = (bed.host(&[]), bed.guest(&[]));
+    let mut release = [0; 244];
+    for (at, bytes) in [
+        (0, &[1, 1, 6][..]),
+        (12, &[10, 0, 0, 2]),
+        (28, &UPLINK_MAC.0),
+        (236, &[99, 130, 83, 99, 53, 1, 7, 255]),
+    ] {
+        release[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+    for from in ["10.0.0.2:68", "10.0.0.2:5000"] {
+        let mut frame = udp(from, "10.0.0.1:67", &release);
+        frame[6..12].copy_from_slice(&UPLINK_MAC.0);
+        bed.drops(guest, &frame, Spoofed);
+        bed.passes(host, &frame, WIRE);
+    }
+}
+
+#[test]
 fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
     let mut bed = Bed::new();
     let guest = bed.guest(&[]);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_attach::{Line, Network};
-use pinnace_linux::{Interface, xdp::Hook};
+use pinnace_linux::Interface;
 use pinnace_sandbox::Child;
 use rustix::net::{Shutdown, shutdown};
 
@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Lane {
     pub uplink: Uplink,
     pub network: Network,
+    /// The name of the host's TAP.
+    pub host_tap: Option<String>,
     line: Line,
     /// What it said of itself while an answer was awaited.
     unheard: VecDeque<News>,
@@ -37,14 +39,13 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Also returns the name of the host's TAP.
     pub fn start(
         options: &Options,
         plan: &Plan,
-        hook: Option<Hook>,
+
         pcap: Option<&File>,
         journal: &mut Journal,
-    ) -> Result<(Self, Option<String>), Error> {
+    ) -> Result<Self, Error> {
         let is_macvtap = matches!(plan.uplink.device, Device::Macvtap(_));
         for lower in plan
             .interface
@@ -62,6 +63,7 @@ impl Lane {
             journal.note(Change::Interface(macvtap_name(lower)))?;
         }
         match &plan.uplink.device {
+            Device::Xdp(_) if journal.has_pin(&plan.pin()) => {}
             Device::Xdp(name) if plan.pin().exists() => {
                 return Err(Error::Interface(
                     name.clone(),
@@ -76,16 +78,25 @@ impl Lane {
         let (line, theirs) = Line::pair().map_err(failed("make a socket pair"))?;
         let pcap =
             pcap.map(File::try_clone).transpose().map_err(failed("share the capture file"))?;
-        let child = Child::fork(|| packets::life(options, plan, theirs, hook, pcap))
+        let child = Child::fork(|| packets::life(options, plan, theirs, pcap))
             .map_err(failed("start a packet process"))?;
         let uplink = plan.uplink.clone();
         match check(&uplink, line.wait(PATIENCE))? {
-            (News::Ready(network, host_tap), _) => Ok((
-                Self { uplink, network, line, unheard: VecDeque::new(), _child: child },
+            (News::Ready(network, host_tap), _) => Ok(Self {
+                uplink,
+                network,
                 host_tap,
-            )),
+                line,
+                unheard: VecDeque::new(),
+                _child: child,
+            }),
             _ => Err(Error::Uplink(uplink.name(), "its packet process spoke out of turn".into())),
         }
+    }
+
+    /// A client that asks which interface has the default route finds the host's TAP.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.uplink.is_called(name) || self.host_tap.as_deref() == Some(name)
     }
 
     /// Gives an order. The inner error is the reason why it was refused.

@@ -40,6 +40,9 @@ impl Control {
                 }
                 Err(error) => error.to_string(),
             },
+            Ok(Request::Attach(attach)) if !attach.grants.is_empty() && !self.is_neighbour(&line) => {
+                "only a client in the host's own network namespace may grant its ports, on Linux 5.14 or later".into()
+            }
             Ok(Request::Attach(attach)) => match self.attach(&attach, descriptors, uid)? {
                 Ok((key, bell)) => {
                     // If it has gone already, its line says so next.
@@ -56,6 +59,11 @@ impl Control {
         };
         let _ = line.send(&Reply::Refused(refusal), &[]);
         Ok(())
+    }
+
+    /// Whether a client can reach the host's loopback by itself.
+    fn is_neighbour(&self, line: &Line) -> bool {
+        matches!([line.as_fd(), self.socket.as_fd()].map(pinnace_linux::namespace_of), [Ok(theirs), Ok(ours)] if theirs == ours)
     }
 
     fn attach(

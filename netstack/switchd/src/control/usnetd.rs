@@ -157,6 +157,7 @@ impl Control {
             return Ok(None);
         };
         let _ = sockopt::set_socket_send_buffer_size_force(&ours, CHANNEL_BUFFER);
+        let _ = pinnace_linux::refuse_descriptors(ours.as_fd());
         let order = Order::AttachDatagrams(key.1, Joiner { owner: uid, ..Joiner::default() });
         if self.lanes[key.0].ask(&order, &[ours.as_fd()])?.is_err() {
             return Ok(None);

@@ -40,25 +40,14 @@ use crate::{
 const MAX_FLOWS: usize = 1 << 20;
 
 /// The life of a packet process. Its errors become a message to the control process.
-pub fn life(
-    options: &Options,
-    plan: &Plan,
-    line: Line,
-    hook: Option<Hook>,
-    pcap: Option<File>,
-) -> u8 {
+pub fn life(options: &Options, plan: &Plan, line: Line, pcap: Option<File>) -> u8 {
     let stderr = io::stderr();
-    let kept = [
-        Some(line.as_fd()),
-        Some(stderr.as_fd()),
-        hook.as_ref().map(AsFd::as_fd),
-        pcap.as_ref().map(AsFd::as_fd),
-    ];
+    let kept = [Some(line.as_fd()), Some(stderr.as_fd()), pcap.as_ref().map(AsFd::as_fd)];
     let closed = pinnace_sandbox::close_all_except(&Vec::from_iter(kept.into_iter().flatten()));
     let line = Rc::new(line);
     let started = closed
         .map_err(failed("close descriptors"))
-        .and_then(|()| start(options, plan, Rc::clone(&line), hook, pcap));
+        .and_then(|()| start(options, plan, Rc::clone(&line), pcap));
     let Err(error) = started.and_then(|mut packets| packets.run()) else { return 0 };
     let _ = line.send(&News::Failed(error.to_string()), &[]);
     1
@@ -68,13 +57,12 @@ fn start(
     options: &Options,
     plan: &Plan,
     line: Rc<Line>,
-    hook: Option<Hook>,
     pcap: Option<File>,
 ) -> Result<Packets, Error> {
     rustix::thread::set_name(c"pinnace-packets").map_err(failed("name the process"))?;
     let waiter = Waiter::new().map_err(failed("wait for frames"))?;
     waiter.interrupt_on(&line).map_err(failed("wait for orders"))?;
-    let (link, polled) = open_uplink(options, plan, &waiter, hook)?;
+    let (link, polled) = open_uplink(options, plan, &waiter)?;
     let (uplink, addresses, gateways) =
         (link.info(), plan.uplink.addresses.clone(), plan.uplink.gateways.clone());
     let config = Config {
@@ -146,15 +134,17 @@ fn open_uplink(
     options: &Options,
     plan: &Plan,
     waiter: &Waiter,
-    hook: Option<Hook>,
 ) -> Result<(Box<dyn Link>, bool), Error> {
     let watch = |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(failed("wait for frames"));
     let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
     match (&plan.uplink.device, &plan.interface) {
         (Device::Xdp(_), Some(interface)) => {
-            let link = XdpLink::open(interface, hook).map_err(failed("set up AF_XDP"))?;
+            let link = XdpLink::open(interface, Hook::pinned(&plan.pin()).ok())
+                .map_err(failed("set up AF_XDP"))?;
             link.sockets().try_for_each(watch)?;
-            if options.fail_closed {
+            if options.fail_closed && link.hook().is_new {
+                // An earlier one was of an interface that has gone.
+                let _ = std::fs::remove_file(plan.pin());
                 link.hook().pin(&plan.pin()).map_err(failed("pin the XDP program"))?;
             }
             Ok((Box::new(link), true))
@@ -246,12 +236,10 @@ fn configure_host(
     tap.configure("ipv4", "route_localnet", "1")?;
     tap.bring_up(Some((mac, mtu.into())))?;
     plan.uplink.addresses.iter().try_for_each(|&net| tap.add_address(net))?;
-    let hops = vec![Hop { interface: tap.index, gateway: None }];
-    Route { destination: alias, hops, metric: 0, table: Route::MAIN_TABLE, source: None }.add()?;
-    for route in &plan.routes {
-        match (Route { hops: vec![Hop { interface: tap.index, ..route.hops[0] }], ..route.clone() })
-            .add()
-        {
+    Route::new(alias, Hop { interface: tap.index, gateway: None }, 0).add()?;
+    for mut route in plan.routes.iter().cloned() {
+        route.hops[0].interface = tap.index;
+        match route.add() {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }

@@ -78,6 +78,11 @@ fn a_guest_reaches_the_ports_of_the_host_that_it_is_granted_and_no_others() {
     let ask = |port| pair.far.curl(&format!("http://{SHARED}/daytime?169.254.77.1:{port}"));
     assert_eq!((ask(3000).said(), ask(3001).status), ((200, "169.254.77.1"), 504));
     assert!(pair.dropped("not_granted") > 0);
+    let elsewhere = format!(
+        "pinnace run --net switch:{} --grant tcp:3001",
+        host.path("switch.socket").display()
+    );
+    pair.far.fails(&elsewhere, 1, &["own network namespace"]);
     assert_eq!((&*pair.page("192.0.2.60"), host.curl("192.0.2.60").said().1), ("one", "one"));
 
     pair.far.enter();

@@ -91,6 +91,10 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
         let switch = pair.switch("--uplink xdp:eth0 --fail-closed");
         pair.host.ok(&format!("ping -c 1 -w 60 {FAR}"));
         kill(switch);
+        pair.host.run("pinnace switch --socket switch.socket --uplink xdp:eth9").assert(1, &[]);
+        pair.host
+            .run("pinnace switch --socket switch.socket --uplink xdp:eth0 --pcap no/such")
+            .assert(1, &[]);
         assert!(is_silent(&pair.far, &format!("{SHARED}:2223")));
     }
     pair.host.ok("pinnace switch --socket switch.socket --clean-up");

@@ -86,6 +86,28 @@ fn on_a_tap() {
 }
 
 #[test]
+fn a_lone_address_with_a_distant_router_and_unusual_routes_works() {
+    let pair = Pair::new();
+    for command in [
+        "-4 address flush eth0",
+        "address add 198.51.100.7/32 dev eth0",
+        "route add default via 192.0.2.1 dev eth0 onlink",
+        "route add 203.0.113.0/24 via inet6 2001:db8::1 mtu 1300",
+    ] {
+        pair.host.ok(&format!("ip {command}"));
+    }
+    pair.far.ok("ip route add 198.51.100.7 dev eth0");
+    pair.pack("one", 80);
+    let _switch = pair.switch("--uplink xdp:eth0");
+    let _guest = pair.host.serve(&format!("one.img {BEHIND}"));
+    assert_eq!(pair.page("198.51.100.7"), "one");
+    pair.host.ok(&format!("ping -c 1 -w 60 {FAR}"));
+    pair.host
+        .run("ip route get 203.0.113.1")
+        .assert(0, &["via inet6 2001:db8::1 dev pinnace0", "mtu 1300"]);
+}
+
+#[test]
 fn each_of_several_uplinks_has_its_own_ports() {
     let (pair, second) = (Pair::new(), Bed::new());
     pair.host.wire(("eth1", &["198.51.100.2/24"]), &second, ("eth0", &["198.51.100.1/24"]));

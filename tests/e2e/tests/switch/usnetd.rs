@@ -1,10 +1,20 @@
 //! usnetd's protocol and settings, byte for byte as its clients use them.
 
-use std::{net::UdpSocket, os::unix::net::UnixDatagram, path::PathBuf};
+use std::{
+    io::Write,
+    net::{TcpListener, TcpStream, UdpSocket},
+    os::{fd::AsFd, unix::net::UnixDatagram},
+    path::PathBuf,
+    time::Duration,
+};
 
 use pinnace_e2e::{
     PATIENCE, Process, eventually,
     switch::{Pair, SHARED},
+};
+use rustix::{
+    net::{SendFlags, SocketAddrUnix, sockopt},
+    process::Signal,
 };
 
 use crate::{echo, exchange};
@@ -50,7 +60,7 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
     let channel = channel.unwrap();
     assert_eq!((&*answer, &*first.ask(&rule("AddMatch", 7, "null")).0), ("$", "OK"));
 
-    let _other = second.ask(CHANNEL).1.unwrap();
+    let _other = second.ask(&CHANNEL.replace("eth0", "pinnace0")).1.unwrap();
     let long = format!("{}{}", rule("AddMatch", 8, "null"), " ".repeat(4000));
     let narrower = rule("AddMatch", 7, r#"{"Ipv4":"192.0.2.1"}"#);
     for bad in [
@@ -92,6 +102,34 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
     assert_eq!(second.ask(&narrower).0, "OK");
     second.tell(r#""DeleteClient""#);
     assert_eq!(first.ask(&rule("AddMatch", 7, "null")).0, "OK");
+}
+
+#[test]
+fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
+    let pair = Pair::new();
+    let switch = pair.switch("--uplink xdp:eth0");
+    let (client, listener) =
+        (Client::new(&pair, "client"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = SocketAddrUnix::new(&client.1).unwrap();
+    for _ in 0..5 {
+        let mut slow = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        slow.set_nonblocking(true).unwrap();
+        while slow.write(&[0; 1 << 16]).is_ok() {}
+        sockopt::set_socket_linger(&slow, Some(Duration::from_secs(3600))).unwrap();
+        // Stopped meanwhile, the switch is sure to hold the last reference.
+        switch.signal(Signal::STOP);
+        pinnace_attach::send_to(
+            &client.0,
+            Some(&server),
+            b"x",
+            &[slow.as_fd()],
+            SendFlags::empty(),
+        )
+        .unwrap();
+        drop(slow);
+        switch.signal(Signal::CONT);
+        assert_eq!(client.0.recv(&mut [0; 9]).unwrap(), 2);
+    }
 }
 
 #[test]
