@@ -36,6 +36,7 @@ pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_write(Int(0, libc::STDOUT_FILENO));
         SYS_read(Fd(0, signals));
+        SYS_madvise(Int(2, libc::MADV_DONTNEED));
     }
 }
 

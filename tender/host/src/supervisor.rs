@@ -31,6 +31,9 @@ const TURN: usize = 4096;
 /// get this long to arrive, and busy ones to move.
 const HANDOVER: Duration = Duration::from_secs(1);
 
+/// By this time after its start, the supervisor has run all the code that it needs only once.
+const SETTLED: Duration = Duration::from_millis(250);
+
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
 pub struct Supervisor {
@@ -117,6 +120,7 @@ impl Supervisor {
     }
 
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<u8, Error> {
+        let mut settled_at = Some(Instant::now() + SETTLED);
         loop {
             // Asked first, so that whatever they said before they ended is heard below.
             let guest =
@@ -152,17 +156,19 @@ impl Supervisor {
             if self.drain_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.tell(ToGuest::Drain)?;
             }
-            let left =
-                self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
+            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 return self
                     .status
                     .filter(|&status| status != 0)
                     .ok_or(Error::GraceOver(grace.as_secs()));
             }
-            let left =
-                self.drain_at.map(|at| at.saturating_duration_since(Instant::now())).or(left);
+            let has_settled = settled_at.take_if(|at| *at <= Instant::now()).is_some();
+            let next = [self.drain_at, self.deadline, settled_at].into_iter().flatten().min();
+            let left = next.map(|at| at.saturating_duration_since(Instant::now()));
             let idle = self.control.may_sleep() & self.console.may_sleep();
+            if has_settled {
+                pinnace_sandbox::shed_setup_pages();
+            }
             self.waiter.wait(if idle { left } else { Some(Duration::ZERO) }, drop).map_err(lost)?;
         }
     }

@@ -10,5 +10,6 @@ mod process;
 pub use filter::{Argument, Policy, basics, confine, trapping_filter};
 pub use process::{
     Child, Ending, Impatience, Signals, close_all_except, descriptors_except, random,
+    shed_setup_pages,
 };
 pub use seccompiler::BpfProgram;

@@ -44,15 +44,15 @@ fn an_idle_image_stays_small_and_asleep() {
             |id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap();
         server.family().into_iter().map(number).sum()
     };
-    // A monitor has the tender's own code in it, which a guest that is a process has not.
-    let limit = if pinnace_e2e::mode() == "kvm" { 12 << 10 } else { 8 << 10 };
-    assert!(sum("VmRSS") < limit, "{} KiB", sum("VmRSS"));
     eventually("a whole second of sleep", || {
         let before = (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family()));
         std::thread::sleep(std::time::Duration::from_secs(1));
         (before == (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family())))
             .then_some(())
     });
+    // A monitor has the tender's own code in it, which a guest that is a process has not.
+    let limit = if pinnace_e2e::mode() == "kvm" { 12 << 10 } else { 8 << 10 };
+    assert!(sum("VmRSS") < limit, "{} KiB", sum("VmRSS"));
 }
 
 #[test]
