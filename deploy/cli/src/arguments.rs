@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::{
+    ffi::OsString,
     net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroU16,
     path::PathBuf,
@@ -8,13 +9,14 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use pinnace_attach::{DEFAULT_SOCKET, Rule};
-use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish};
+use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish, solo5::Setting};
 
-use crate::Error;
+use crate::{Error, solo5};
 
 const MAX_ADDRESSES: usize = 3;
 
 pub const MAX_MEMORY_MIB: u32 = 1 << 20;
+pub const DEFAULT_GRACE: u32 = 30;
 
 /// Builds and runs memory-safe network appliances
 #[derive(Parser)]
@@ -26,7 +28,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Pack a site and the web unikernel into one image
+    /// Pack a site and the web unikernel into one image, or build a MirageOS project
     Build(Build),
     /// Check an image, and show its manifest, files and sizes
     Inspect {
@@ -36,8 +38,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Run an image, a folder or the welcome site in a sandbox
-    Run(Run),
+    /// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
+    #[command(after_help = solo5::DEVICE_HELP)]
+    Run(Box<Run>),
     /// Share a network card and its address between images, VMs and the host; needs root
     Switch(crate::switch::Switch),
     /// Show a switch's endpoints, rules and counters
@@ -99,7 +102,7 @@ pub enum Format {
     Iso,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
     /// A process with four system calls
     Process,
@@ -109,10 +112,10 @@ pub enum Mode {
 
 #[derive(Args)]
 pub struct Build {
-    /// A folder of files, or a folder with pinnace.toml
+    /// A folder of files, one with pinnace.toml, or one with MirageOS's config.ml
     #[arg(value_name = "SRC")]
     pub source: PathBuf,
-    /// The file to write
+    /// The file to write. For MirageOS, a name that ends in .spt or .hvt
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     /// The kind of file to write
@@ -134,10 +137,15 @@ pub struct Run {
     /// An image, or a folder to pack first [default: the welcome site]
     #[arg(value_name = "FILE|SRC")]
     pub source: Option<PathBuf>,
-    /// How to isolate the guest
-    #[arg(long, default_value = "process")]
-    pub mode: Mode,
-    /// The guest's memory, of which it takes only what it uses [default: the image's, or 256]
+    /// For a Solo5 image: its arguments, after --
+    #[arg(value_name = "ARGUMENT")]
+    pub arguments: Vec<OsString>,
+    #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::device)]
+    pub device: Vec<(String, Setting)>,
+    /// How to isolate the guest [default: process, or kvm for an hvt image]
+    #[arg(long)]
+    pub mode: Option<Mode>,
+    /// The guest's memory, of which it takes only what it uses [default: the image's, or 256; Solo5: 512]
     #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
     pub mem: Option<u32>,
     /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80]
@@ -147,16 +155,16 @@ pub struct Run {
     #[arg(long, value_name = "tap:IFACE|switch[:SOCKET]|vfio:PCIADDR", value_parser = net)]
     pub net: Vec<Net>,
     /// An address for the guest, up to three times [default: dhcp, or behind a switch the host's]
-    #[arg(long, value_name = "CIDR|dhcp", value_parser = address, requires = "net")]
+    #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
     pub ip: Vec<Address>,
     /// The guest's default router, once for IPv4 and once for IPv6
-    #[arg(long, value_name = "IP", requires = "net")]
+    #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
     /// The guest's Ethernet address [default: the card's, or derived from the TAP's]
-    #[arg(long, requires = "net")]
+    #[arg(long)]
     pub mac: Option<Mac>,
     /// How long open connections may take after SIGTERM or Ctrl-C
-    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE)]
     pub grace: u32,
     #[command(flatten)]
     pub behind_switch: BehindSwitch,

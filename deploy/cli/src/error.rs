@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use pinnace_image::solo5::Target;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The flags contradict each other, which clap cannot see.
@@ -25,6 +27,16 @@ pub enum Error {
         "the image does not listen on port {asked}; publish its port {port}, as in --publish {host}:{port}"
     )]
     NotListening { asked: u16, port: u16, host: u16 },
+    #[error(
+        "{0:?} is a Solo5 image for {1}; run it with solo5-{1}, or with `pinnace run` and no --mode"
+    )]
+    OtherTender(PathBuf, Target),
+    #[error("{0:?} is not a Solo5 image for x86-64; name one that was built for this tender")]
+    NotSolo5(PathBuf),
+    #[error(
+        "{0:?} has a config.ml, so it is a MirageOS project; build it with `pinnace build FOLDER -o app.spt` and run that, or add a pinnace.toml to serve its files"
+    )]
+    Unbuilt(PathBuf),
     #[error(transparent)]
     Build(#[from] pinnace_build::Error),
     #[error(transparent)]

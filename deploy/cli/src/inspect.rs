@@ -3,11 +3,11 @@
 use std::{fmt, path::Path};
 
 use pinnace_archive::{Archive, Encoding};
-use pinnace_image::Manifest;
+use pinnace_image::{Manifest, solo5};
 use pinnace_tender::printable;
 use serde::Serialize;
 
-use crate::{Error, open_image, say};
+use crate::{Error, Opened, open_image, say};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -34,7 +34,13 @@ struct File {
 }
 
 pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
-    let image = open_image(path)?;
+    let image = match open_image(path)? {
+        Opened::Pinnace(image) => image,
+        Opened::Solo5(image) => {
+            show_solo5(&image, crate::size(path), json);
+            return Ok(());
+        }
+    };
     let failed = |error| Error::Image(path.into(), error);
     image.check_archive().map_err(failed)?;
     let index = image
@@ -63,6 +69,22 @@ pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
         show(&report);
     }
     Ok(())
+}
+
+fn show_solo5(solo5::Image { target, devices, .. }: &solo5::Image, size: Size, json: bool) {
+    let abi = solo5::ABI_VERSION;
+    if json {
+        let manifest = serde_json::json!({ "target": target, "abi": abi, "devices": devices });
+        return say!(
+            stdout,
+            "{:#}",
+            serde_json::json!({ "solo5": manifest, "sizes": { "image": size.0 } })
+        );
+    }
+    say!(stdout, "{:24} Solo5 {target}, ABI {abi}\n{:24} {size}", "target", "size");
+    for solo5::Device { name, kind, .. } in devices {
+        say!(stdout, "{:24} {name}", format!("{kind} device"));
+    }
 }
 
 fn show(Report { manifest, sizes, files }: &Report<'_>) {

@@ -8,14 +8,15 @@ mod inspect;
 mod nic;
 mod project;
 mod run;
+mod solo5;
 mod status;
 mod switch;
 
-use std::{fs::File, path::Path, process::ExitCode};
+use std::{env, fs::File, path::Path, process::ExitCode};
 
 use clap::Parser;
-use pinnace_build::Effort;
-use pinnace_image::Image;
+use pinnace_build::{Effort, mirage};
+use pinnace_image::{Image, solo5::Target};
 
 use crate::{
     arguments::{Arguments, Build, Command, Format, check_addresses},
@@ -33,7 +34,15 @@ macro_rules! say {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+    let mut words: Vec<_> = env::args_os().collect();
+    if let Some(target) = words.first().and_then(|program| solo5::impersonated(program.as_ref())) {
+        return solo5::impersonate(target, words).into();
+    }
+    if words.get(1).is_some_and(|command| command == "run") {
+        let flags = words.iter_mut().take_while(|word| *word != "--");
+        flags.for_each(|word| *word = solo5::wrap_device_flag(std::mem::take(word)));
+    }
+    let outcome = match Arguments::parse_from(words).command {
         Command::Build(arguments) => build(&arguments).map(|()| 0),
         Command::Inspect { file, json } => inspect::inspect(&file, json).map(|()| 0),
         Command::Nic(command) => nic::run(&command).map(|()| 0).map_err(Error::from),
@@ -50,16 +59,31 @@ fn build(Build { source, output, format, unikernel, ip, gateway }: &Build) -> Re
     if *format != Format::Iso && !words.is_empty() {
         return Err(Error::Usage("--ip and --gateway are for --format iso; an image gets them from pinnace run or its boot loader".into()));
     }
+    if mirage::is_project(source) {
+        let named =
+            |target: &Target| output.extension().is_some_and(|it| *it == *target.to_string());
+        let target = [Target::Spt, Target::Hvt].into_iter().find(named);
+        let Some(target) = target.filter(|_| *format == Format::Elf && unikernel.is_none()) else {
+            return Err(Error::Usage("the folder has a config.ml, so it is a MirageOS project; give it only -o NAME.spt or -o NAME.hvt, or add a pinnace.toml to pack its files".into()));
+        };
+        mirage::build(source, target, output)?;
+        open_image(output)?;
+        say!(stdout, "Built {} for {target}, {}", output.display(), size(output));
+        return Ok(());
+    }
     let project = Project::load(source, Some(output), unikernel.as_deref())?;
     project.build(Effort::Best, |build| match format {
         Format::Elf => build.to_path(output),
         Format::Iso => build.to_iso(output, &words),
     })?;
-    let (files, len) =
-        (project.tree.files(), output.metadata().map_or(0, |metadata| metadata.len()));
+    let files = project.tree.files();
     let plural = if files == 1 { "" } else { "s" };
-    say!(stdout, "Built {} with {files} file{plural}, {}", output.display(), inspect::Size(len));
+    say!(stdout, "Built {} with {files} file{plural}, {}", output.display(), size(output));
     Ok(())
+}
+
+fn size(path: &Path) -> inspect::Size {
+    inspect::Size(path.metadata().map_or(0, |metadata| metadata.len()))
 }
 
 fn open(path: &Path) -> Result<File, Error> {
@@ -73,6 +97,15 @@ fn open(path: &Path) -> Result<File, Error> {
     File::open(path).map_err(|error| Error::Open(path.into(), error))
 }
 
-fn open_image(path: &Path) -> Result<Image, Error> {
-    Image::open(open(path)?).map_err(|error| Error::Image(path.into(), error))
+enum Opened {
+    Pinnace(Box<Image>),
+    Solo5(pinnace_image::solo5::Image),
+}
+
+fn open_image(path: &Path) -> Result<Opened, Error> {
+    let (file, failed) = (open(path)?, |error| Error::Image(path.into(), error));
+    Ok(match pinnace_image::solo5::Image::open(&file).map_err(failed)? {
+        Some(image) => Opened::Solo5(image),
+        None => Opened::Pinnace(Image::open(file).map_err(failed)?.into()),
+    })
 }

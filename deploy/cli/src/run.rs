@@ -1,19 +1,24 @@
 //! `pinnace run`.
 
 use std::{
+    fmt::Display,
     net::{Ipv4Addr, SocketAddr},
+    path::Path,
     time::Duration,
 };
 
 use pinnace_attach::{Protocol, Rule};
-use pinnace_build::Effort;
-use pinnace_image::{Image, Port};
+use pinnace_build::{Effort, mirage};
+use pinnace_image::{
+    Image, Port,
+    solo5::{self as solo5_image, Target},
+};
 use pinnace_tender::{
-    Address, Event, Network, Options, Publish, Station, SwitchOptions, printable,
+    Address, Ended, Event, Network, Options, Publish, Station, SwitchOptions, printable, solo5,
 };
 
 use crate::{
-    Error,
+    Error, Opened,
     arguments::{BehindSwitch, Mode, Net, Run, check_addresses},
     open_image,
     project::Project,
@@ -41,7 +46,7 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
             "replicas share their addresses, so they cannot each use --ip dhcp".into(),
         ));
     }
-    let mut attached = match &arguments.net[..] {
+    let attached = match &arguments.net[..] {
         [Net::Switch(socket)] => {
             let group = group
                 .clone()
@@ -63,9 +68,29 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     };
     let image = match &arguments.source {
         None => pack(&Project::welcome())?,
+        Some(folder) if mirage::is_project(folder) => return Err(Error::Unbuilt(folder.clone())),
         Some(folder) if folder.is_dir() => pack(&Project::load(folder, None, None)?)?,
-        Some(file) => open_image(file)?,
+        Some(file) => match open_image(file)? {
+            Opened::Pinnace(image) => *image,
+            Opened::Solo5(image) => return run_solo5(arguments, file, image, attached),
+        },
     };
+    run_ours(arguments, image, attached)
+}
+
+fn run_ours(arguments: &Run, image: Image, mut attached: Option<Network>) -> Result<u8, Error> {
+    let port = &arguments.behind_switch.port;
+    if !arguments.device.is_empty() {
+        return Err(Error::Usage(
+            "--net:NAME= and its like are for a Solo5 image; use --net tap:IFACE".into(),
+        ));
+    } else if let Some(word) = arguments.arguments.first() {
+        return Err(Error::Usage(format!(
+            "{word:?} is one word too many; only a Solo5 image takes arguments"
+        )));
+    } else if attached.is_none() && has_station(arguments) {
+        return Err(Error::Usage("--ip, --gateway and --mac need --net".into()));
+    }
     let ports = image.manifest.description.ports.clone();
     if let Some(Network::Switch(switch, _)) = &mut attached {
         switch.name.clone_from(&image.manifest.description.name);
@@ -77,8 +102,8 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     }
     let options = Options {
         mode: match arguments.mode {
-            Mode::Process => pinnace_tender::Mode::Process,
-            Mode::Kvm => pinnace_tender::Mode::Kvm,
+            None | Some(Mode::Process) => pinnace_tender::Mode::Process,
+            Some(Mode::Kvm) => pinnace_tender::Mode::Kvm,
         },
         memory_mib: arguments
             .mem
@@ -90,22 +115,80 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
         },
         grace: Duration::from_secs(arguments.grace.into()),
     };
-    let Some(count @ 2..) = *replicas else {
-        return Ok(pinnace_tender::run(image, &options, |event| show(event, &ports))?);
+    replicate(arguments, &ports, |observer| pinnace_tender::run(image, &options, observer))
+}
+
+fn has_station(Run { ip, gateway, mac, .. }: &Run) -> bool {
+    !ip.is_empty() || !gateway.is_empty() || mac.is_some()
+}
+
+fn run_solo5(
+    arguments: &Run,
+    path: &Path,
+    image: solo5_image::Image,
+    mut attached: Option<Network>,
+) -> Result<u8, Error> {
+    let Run { ip, gateway, mac, publish, device, behind_switch, .. } = arguments;
+    let usage = |why: &str| Err(Error::Usage(why.into()));
+    if arguments.mode.is_some_and(|mode| (mode == Mode::Kvm) != (image.target == Target::Hvt)) {
+        return Err(Error::OtherTender(path.into(), image.target));
+    } else if behind_switch.replicas > Some(1) && !device.is_empty() {
+        return usage(
+            "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",
+        );
+    }
+    match &mut attached {
+        Some(Network::Switch(switch, _)) => {
+            switch.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+        }
+        None if !publish.is_empty() => {
+            attached = Some(Network::Published(published(publish, &[])?))
+        }
+        None if has_station(arguments) => {
+            return usage("--ip, --gateway and --mac need --net or --publish");
+        }
+        Some(Network::Tap(..)) if !ip.is_empty() || !gateway.is_empty() => {
+            return usage(
+                "a Solo5 guest takes its address from its own arguments, as in `-- --ipv4=10.0.0.2/24`; leave out --ip and --gateway",
+            );
+        }
+        _ => {}
+    }
+    let options = solo5::Options {
+        memory_mib: arguments.mem.unwrap_or(crate::solo5::DEFAULT_MEMORY_MIB),
+        arguments: arguments.arguments.clone(),
+        devices: device.clone(),
+        network: attached,
+        station: Station { addresses: ip.clone(), gateways: gateway.clone(), mac: *mac },
+        raw_console: false,
+        grace: Duration::from_secs(arguments.grace.into()),
+    };
+    replicate(arguments, &[], |observer| {
+        solo5::run(image, &options, observer)
+            .map(|it| if let Ended::Exited(status) = it { status } else { 0 })
+    })
+}
+
+/// Calls `run` once, or once in each replica's process.
+fn replicate(
+    arguments: &Run,
+    ports: &[Port],
+    run: impl FnOnce(&mut dyn FnMut(Event<'_>)) -> Result<u8, pinnace_tender::Error>,
+) -> Result<u8, Error> {
+    let Some(count @ 2..) = arguments.behind_switch.replicas else {
+        return Ok(run(&mut |event| show(event, ports))?);
     };
     // Each replica has a copy of its own.
-    let mut image = Some(image);
+    let mut run = Some(run);
     Ok(pinnace_tender::run_replicas(count.into(), |number| {
         // What all of them would say alike is said by the first.
-        let observer = |event: Event<'_>| match event {
-            Event::Console(_) | Event::Counter(..) => show(event, &ports),
-            _ if number == 0 => show(event, &ports),
+        let mut observer = |event: Event<'_>| match event {
+            Event::Console(_) | Event::Counter(..) => show(event, ports),
+            _ if number == 0 => show(event, ports),
             _ => {}
         };
-        image.take().map_or(1, |image| {
-            pinnace_tender::run(image, &options, observer)
-                .unwrap_or_else(|error| Error::from(error).report())
-        })
+        run.take()
+            .map_or(1, |run| run(&mut observer).unwrap_or_else(|error| Error::from(error).report()))
     })?)
 }
 
@@ -138,12 +221,33 @@ fn published(asked: &[Publish], ports: &[Port]) -> Result<Vec<Publish>, Error> {
 }
 
 /// What the guest says and where it serves go to standard output, the rest to standard error.
-fn show(event: Event<'_>, ports: &[Port]) {
+pub fn show(event: Event<'_>, ports: &[Port]) {
     match event {
         Event::Console(line) => say!(stdout, "{line}"),
         Event::Serving(port, address) => {
             let scheme = ports.iter().find(|it| it.number == port).map_or("tcp", |it| &it.scheme);
             say!(stdout, "Serving on {}://{address}", printable(scheme.as_bytes()));
+        }
+        Event::Leading(port, address) => {
+            say!(stdout, "Leading tcp://{address} to the guest's port {port}")
+        }
+        Event::Offers(device, address) => {
+            let how = if address.addr().is_ipv4() { ", by DHCP or from its arguments" } else { "" };
+            say!(stderr, "The guest must take {address} on {device}{how}")
+        }
+        Event::Expects(device, [], _) => {
+            say!(stderr, "The guest must ask for an address by DHCP on {device}")
+        }
+        Event::Expects(device, addresses, []) => {
+            say!(stderr, "The guest must take {} on {device}", list(addresses))
+        }
+        Event::Expects(device, addresses, routers) => {
+            say!(
+                stderr,
+                "The guest must take {} on {device}, and route through {}",
+                list(addresses),
+                list(routers)
+            )
         }
         Event::Counter(name, value) => say!(stdout, "counter {name} {value}"),
         Event::AwaitingDhcp(name) => {
@@ -172,4 +276,8 @@ fn show(event: Event<'_>, ports: &[Port]) {
         ),
         Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
     }
+}
+
+fn list(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
 }

@@ -1,4 +1,4 @@
-//! A TAP interface, opened with virtio headers.
+//! A TAP interface.
 
 use std::{
     fs::{File, OpenOptions},
@@ -57,6 +57,8 @@ struct Request {
     unused: [u8; 20],
 }
 
+type SetUp = fn(&File, &str) -> io::Result<String>;
+
 /// An open TAP. Dropping it turns the offloads off again, for whoever opens it next.
 #[derive(Debug)]
 pub struct Tap {
@@ -71,6 +73,17 @@ impl Tap {
     /// Opens an existing TAP. The driver would make a missing one, with no address and
     /// no route, and a mistyped name would then fail in silence.
     pub fn open(name: &str) -> Result<Self, TapError> {
+        Self::open_with(name, set_up)
+    }
+
+    /// The same for bare frames, with no virtio header and no offloads.
+    pub fn open_bare(name: &str) -> Result<Self, TapError> {
+        Self::open_with(name, |file, name| {
+            join(file, name, 0).and_then(|name| set_offloads(file, 0).map(|()| name))
+        })
+    }
+
+    fn open_with(name: &str, set_up: SetUp) -> Result<Self, TapError> {
         let other = |error| TapError::Other(name.into(), error);
         let interface =
             Interface::find(name).map_err(other)?.ok_or_else(|| TapError::Missing(name.into()))?;
@@ -78,12 +91,12 @@ impl Tap {
             .mac
             .filter(|_| interface.is_tun)
             .ok_or_else(|| TapError::WrongKind(name.into()))?;
-        Ok(Self { file: Self::attach(name)?.0, interface, host_mac })
+        Ok(Self { file: Self::attach(name, set_up)?.0, interface, host_mac })
     }
 
     /// Makes a TAP that ends with this process, named by a pattern such as `tap%d`.
     pub fn create(pattern: &str) -> Result<Self, TapError> {
-        let (file, name) = Self::attach(pattern)?;
+        let (file, name) = Self::attach(pattern, set_up)?;
         let interface =
             Interface::find(&name).map_err(|error| TapError::Other(name.clone(), error))?;
         let (host_mac, interface) =
@@ -92,7 +105,7 @@ impl Tap {
     }
 
     /// Its descriptor and its name.
-    fn attach(name: &str) -> Result<(File, String), TapError> {
+    fn attach(name: &str, set_up: SetUp) -> Result<(File, String), TapError> {
         let mut options = OpenOptions::new();
         let file = options
             .read(true)
@@ -140,18 +153,23 @@ impl Tap {
 /// Joins a TAP's or a macvtap's descriptor to its interface, with virtio headers and
 /// offloads, and returns the interface's name.
 pub(crate) fn set_up(file: &File, name: &str) -> io::Result<String> {
-    // The flags are a short, and the machine is little-endian.
-    let flags = libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR;
-    let mut request = Request { name: [0; _], flags, unused: [0; _] };
-    request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
-    // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
-    result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } as isize)?;
+    let name = join(file, name, libc::IFF_VNET_HDR)?;
     // An earlier user, such as QEMU, may have left a longer header.
     let header_len = VIRTIO_HEADER_LEN;
     // SAFETY: it reads one int, the low half of `header_len`.
     result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_len) }
         as isize)?;
     set_offloads(file, libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6)?;
+    Ok(name)
+}
+
+fn join(file: &File, name: &str, flags: i32) -> io::Result<String> {
+    // The flags are a short, and the machine is little-endian.
+    let flags = libc::IFF_TAP | libc::IFF_NO_PI | flags;
+    let mut request = Request { name: [0; _], flags, unused: [0; _] };
+    request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
+    // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
+    result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } as isize)?;
     Ok(String::from_utf8_lossy(&request.name).trim_end_matches('\0').into())
 }
 

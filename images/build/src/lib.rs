@@ -1,9 +1,11 @@
 //! The build pipeline: `walk` chooses the files of a folder, `pack` makes them an
-//! archive, and [`Build`] joins that to a prebuilt unikernel. No compiler is involved.
+//! archive, and [`Build`] joins that to a prebuilt unikernel. No compiler is involved,
+//! except for a [`mirage`] project.
 
 #![forbid(unsafe_code)]
 
 mod iso;
+pub mod mirage;
 mod pack;
 mod walk;
 
@@ -48,6 +50,17 @@ pub enum Error {
         "cannot make an ISO: {0}; on Debian, install grub-common grub-pc-bin grub-efi-amd64-bin xorriso mtools"
     )]
     Iso(String),
+    /// A tool is missing, and this is the remedy.
+    #[error(
+        "the folder has a config.ml, so it is a MirageOS project, and building that needs {0}; {1}"
+    )]
+    MirageLacks(&'static str, &'static str),
+    /// This command failed, and has said why.
+    #[error("`{0}` failed; what it printed is above")]
+    MirageStep(String),
+    /// The build's folder of results has not one image for the target, but this many.
+    #[error("{0:?} holds {1} images for the target, not one; delete that folder, and build again")]
+    MirageImages(PathBuf, usize),
     /// The image, of this many bytes, is too large to be loaded whole.
     #[error(
         "the image has {0} bytes, and one that boots by itself may have 1 GiB; use pinnace run, or split the site"

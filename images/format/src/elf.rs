@@ -55,6 +55,73 @@ pub(crate) trait Source {
     fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Error>;
 }
 
+/// The program headers of an x86-64 executable.
+pub(crate) struct Headers {
+    pub entry: u64,
+    all: Vec<ProgramHeader64<LE>>,
+    file_len: u64,
+}
+
+fn inside(offset: u64, size: u64, len: u64) -> Result<Range<u64>, Error> {
+    match offset.saturating_add(size) {
+        needed if needed > len => Err(Error::Truncated { len, needed }),
+        end => Ok(offset..end),
+    }
+}
+
+impl Headers {
+    /// Reads those of a file of `len` bytes.
+    pub fn read(source: &impl Source, len: u64) -> Result<Self, Error> {
+        if source.read(0..len.min(4))? != elf::ELFMAG {
+            return Err(Error::Foreign(if len == 0 {
+                "it is empty"
+            } else {
+                "it is not an ELF file"
+            }));
+        }
+        let unreadable = |()| Error::Damaged("its ELF headers cannot be read");
+        let bytes = source.read(inside(0, HEADER_LEN.into(), len)?)?;
+        let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).map_err(unreadable)?;
+        let count = usize::from(header.e_phnum.get(LE));
+        if (header.e_ident.class, header.e_ident.data) != (elf::ELFCLASS64, elf::ELFDATA2LSB)
+            || (header.e_machine.get(LE), header.e_type.get(LE)) != (elf::EM_X86_64, elf::ET_EXEC)
+            || header.e_phentsize.get(LE) != PROGRAM_HEADER_LEN
+            || count > MAX_PROGRAM_HEADERS
+        {
+            return Err(Error::Foreign("it is some other kind of ELF file"));
+        }
+        let size = count as u64 * u64::from(PROGRAM_HEADER_LEN);
+        let bytes = source.read(inside(header.e_phoff.get(LE), size, len)?)?;
+        let (all, _) = pod::slice_from_bytes(&bytes, count).map_err(unreadable)?;
+        Ok(Self { entry: header.e_entry.get(LE), all: all.to_vec(), file_len: len })
+    }
+
+    pub fn of_kind(&self, kind: elf::ProgramType) -> impl Iterator<Item = &ProgramHeader64<LE>> {
+        self.all.iter().filter(move |header| header.p_type.get(LE) == kind)
+    }
+
+    /// Where a segment is in the file.
+    pub fn extent(&self, header: &ProgramHeader64<LE>) -> Result<Range<u64>, Error> {
+        inside(header.p_offset.get(LE), header.p_filesz.get(LE), self.file_len)
+    }
+
+    /// The bytes of each segment of notes.
+    pub fn notes(&self, source: &impl Source) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
+        self.of_kind(elf::PT_NOTE)
+            .filter(|header| header.p_filesz.get(LE) <= MAX_NOTES_LEN)
+            .map(|header| source.read(self.extent(header)?))
+    }
+}
+
+/// The contents of the note with this name and type.
+pub(crate) fn find_note<'a>(notes: &'a [u8], name: &[u8], kind: u32) -> Option<&'a [u8]> {
+    NoteIterator::<FileHeader64<LE>>::new(LE, 4, notes)
+        .ok()?
+        .map_while(Result::ok)
+        .find(|note| note.name_bytes() == name && note.n_type(LE).0 == kind)
+        .map(|note| note.desc())
+}
+
 /// An executable whose segments are inside the file, aligned, in order and apart.
 pub(crate) struct Elf {
     pub entry: u64,
@@ -65,47 +132,15 @@ pub(crate) struct Elf {
 impl Elf {
     /// Parses a file of `len` bytes, which must have a Pinnace note of type `required`.
     pub fn parse(source: &impl Source, len: u64, required: u32) -> Result<Self, Error> {
-        let inside = |offset: u64, size: u64| match offset.saturating_add(size) {
-            needed if needed > len => Err(Error::Truncated { len, needed }),
-            end => Ok(offset..end),
-        };
-        if source.read(0..len.min(4))? != elf::ELFMAG {
-            return Err(Error::Foreign(if len == 0 {
-                "it is empty"
-            } else {
-                "it is not an ELF file"
-            }));
+        let headers = Headers::read(source, len)?;
+        if let Some(last) = headers.of_kind(elf::PT_LOAD).last() {
+            headers.extent(last)?;
         }
-        let unreadable = |()| Error::Damaged("its ELF headers cannot be read");
-        let bytes = source.read(inside(0, HEADER_LEN.into())?)?;
-        let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).map_err(unreadable)?;
-        let count = usize::from(header.e_phnum.get(LE));
-        if (header.e_ident.class, header.e_ident.data) != (elf::ELFCLASS64, elf::ELFDATA2LSB)
-            || (header.e_machine.get(LE), header.e_type.get(LE)) != (elf::EM_X86_64, elf::ET_EXEC)
-            || header.e_phentsize.get(LE) != PROGRAM_HEADER_LEN
-            || count > MAX_PROGRAM_HEADERS
-        {
-            return Err(Error::Foreign("it is some other kind of ELF file"));
-        }
-        let bytes = source
-            .read(inside(header.e_phoff.get(LE), count as u64 * u64::from(PROGRAM_HEADER_LEN))?)?;
-        let (headers, _) =
-            pod::slice_from_bytes::<ProgramHeader64<LE>>(&bytes, count).map_err(unreadable)?;
-        let of_kind = |kind| headers.iter().filter(move |header| header.p_type.get(LE) == kind);
-        let extent =
-            |header: &ProgramHeader64<LE>| inside(header.p_offset.get(LE), header.p_filesz.get(LE));
-        if let Some(last) = of_kind(elf::PT_LOAD).next_back() {
-            extent(last)?;
-        }
-        let notes =
-            match of_kind(elf::PT_NOTE).find(|header| header.p_filesz.get(LE) <= MAX_NOTES_LEN) {
-                Some(header) => source.read(extent(header)?)?,
-                None => Vec::new(),
-            };
-        let mut parsed = Self { entry: header.e_entry.get(LE), segments: Vec::new(), notes };
+        let notes = headers.notes(source).next().transpose()?.unwrap_or_default();
+        let mut parsed = Self { entry: headers.entry, segments: Vec::new(), notes };
         parsed.note(required).ok_or(Error::Foreign("it is an ELF file without Pinnace's note"))?;
-        for header in of_kind(elf::PT_LOAD).filter(|header| header.p_memsz.get(LE) > 0) {
-            parsed.add_segment(header, extent(header)?)?;
+        for header in headers.of_kind(elf::PT_LOAD).filter(|header| header.p_memsz.get(LE) > 0) {
+            parsed.add_segment(header, headers.extent(header)?)?;
         }
         Ok(parsed)
     }
@@ -131,11 +166,7 @@ impl Elf {
 
     /// The contents of Pinnace's note of this type.
     pub fn note(&self, kind: u32) -> Option<&[u8]> {
-        NoteIterator::<FileHeader64<LE>>::new(LE, 4, &self.notes)
-            .ok()?
-            .map_while(Result::ok)
-            .find(|note| note.name_bytes() == pinnace_abi::NOTE_NAME && note.n_type(LE).0 == kind)
-            .map(|note| note.desc())
+        find_note(&self.notes, &pinnace_abi::NOTE_NAME, kind)
     }
 }
 

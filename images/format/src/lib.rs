@@ -10,6 +10,7 @@ mod elf;
 mod manifest;
 mod program;
 mod read;
+pub mod solo5;
 mod write;
 
 use std::io;
@@ -41,6 +42,15 @@ pub enum Error {
     /// It contradicts itself or the format.
     #[error("is damaged: {0}; copy or build it again")]
     Damaged(&'static str),
+    /// It is Solo5's, for a target that is not a tender's.
+    #[error("is a Solo5 image for {0}; build it for spt or hvt")]
+    Solo5Target(&'static str),
+    /// It is Solo5's, with this version of the ABI.
+    #[error(
+        "needs version {0} of Solo5's ABI, and this pinnace has version {known}; build it with Solo5 0.8 to 0.12",
+        known = solo5::ABI_VERSION
+    )]
+    Solo5Version(u32),
     /// It was made for another version of Pinnace.
     #[error(
         "needs {what} version {found}, and this pinnace has version {known}; use a newer pinnace"

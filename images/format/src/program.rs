@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A program ends below this, so that reading one takes bounded memory.
-const MAX_END: u64 = 512 << 20;
+pub(crate) const MAX_END: u64 = 512 << 20;
 
 /// A guest program that has been checked and read into memory.
 #[derive(Debug)]
@@ -50,13 +50,7 @@ impl Program {
             VERSION => {}
             found => return Err(Error::Version { what: "guest ABI", found, known: VERSION }),
         }
-        let runs = |segment: &Segment| {
-            segment.access == Access::Execute
-                && (segment.address..segment.end()).contains(&elf.entry)
-        };
-        if !elf.segments.iter().any(runs) {
-            return Err(Error::Damaged("its entry point is outside its code"));
-        }
+        Self::check_entry(elf.entry, elf.segments.iter())?;
         if elf.segments.iter().any(|segment| segment.end() > MAX_END) {
             return Err(Error::Damaged("its program is over 510 MiB"));
         }
@@ -64,6 +58,18 @@ impl Program {
             |segment: Segment| source.read(segment.file.clone()).map(|bytes| (segment, bytes));
         let segments = elf.segments.into_iter().map(read).collect::<Result<_, _>>()?;
         Ok(Self { entry: elf.entry, segments, notes: elf.notes })
+    }
+
+    pub(crate) fn check_entry<'a>(
+        entry: u64,
+        mut segments: impl Iterator<Item = &'a Segment>,
+    ) -> Result<(), Error> {
+        let runs =
+            |it: &Segment| it.access == Access::Execute && (it.address..it.end()).contains(&entry);
+        segments
+            .any(runs)
+            .then_some(())
+            .ok_or(Error::Damaged("its entry point is outside its code"))
     }
 
     /// The address of its first instruction.

@@ -43,6 +43,8 @@ pub struct Attach {
     pub group: Option<String>,
     /// The host's ports that it may reach at the alias address.
     pub grants: Vec<Rule>,
+    /// Whether its frames must come as from a wire: cut to size, with finished checksums.
+    pub no_offloads: bool,
 }
 
 /// What an endpoint says on its line. Each is answered with `Done` or `Refused`.
@@ -72,7 +74,7 @@ pub enum Reply {
     Evicted(String),
 }
 
-/// An uplink's network. Its rings always take checksum and segmentation offload.
+/// An uplink's network. The switch always takes checksum and segmentation offload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
     /// The uplink's Ethernet address.

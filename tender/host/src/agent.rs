@@ -1,7 +1,7 @@
 //! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
 //! place and takes it again after the switch has restarted. No frame passes through it.
 
-use std::{error, net::IpAddr, os::fd::AsFd, path::PathBuf, time::Duration};
+use std::{io, net::IpAddr, os::fd::AsFd, path::PathBuf, time::Duration};
 
 use ipnet::IpNet;
 use pinnace_abi::MAX_MESSAGE;
@@ -12,9 +12,8 @@ use pinnace_sandbox::privileges;
 
 use crate::{
     Address, Error, Station,
-    carrier::{Line, News, Order},
-    guest_arguments,
-    plan::Port,
+    carrier::{Carrier, Line, News, Order, Outcome},
+    layout::Port,
     policy,
 };
 
@@ -48,19 +47,32 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn take(options: &SwitchOptions, station: &Station, port: &Port) -> Result<Self, Error> {
+    pub fn take(
+        options: &SwitchOptions,
+        station: &Station,
+        port: &Port,
+        no_offloads: bool,
+    ) -> Result<Self, Error> {
         let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
         let addresses = (!station.addresses.is_empty())
             .then(|| station.fixed().map(|net| net.addr()).collect());
-        let request =
-            Attach { version: attach::VERSION, name, uplink, addresses, rules, group, grants };
+        let request = Attach {
+            version: attach::VERSION,
+            name,
+            uplink,
+            addresses,
+            rules,
+            group,
+            grants,
+            no_offloads,
+        };
         let connection =
             Connection::attach(&socket, &request, port.ring.as_fd(), port.bell.as_fd())?;
         Ok(Self { socket, request, connection, leases: station.addresses.contains(&Address::Dhcp) })
     }
 
-    /// The guest's link and its arguments. Whatever the `station` leaves out is the switch's.
-    pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, String) {
+    /// The guest's link and its addresses. Whatever the `station` leaves out is the switch's.
+    pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, Station) {
         let (network, mut station) = (&self.connection.network, station.clone());
         if station.addresses.is_empty() {
             let mut usable: Vec<_> = network
@@ -102,18 +114,19 @@ impl Place {
         let mac = station.mac.unwrap_or(if self.leases { spare_mac } else { Mac(network.mac) });
         let link =
             LinkInfo { mac, mtu: network.mtu, checksum_offload: true, segmentation_offload: true };
-        (link, guest_arguments(&station.addresses, &station.gateways).join(" ") + " slaac=off")
+        (link, station)
     }
 
-    /// The life of the agent. `guest` is what the guest sleeps on.
-    pub fn keep(
-        mut self,
-        port: &Port,
-        guest: &Waiter,
-        line: &Line,
-    ) -> Result<(), Box<dyn error::Error>> {
+    /// Starts the agent. `guest` is what the ring's other end sleeps on.
+    pub fn start_agent(self, port: &Port, guest: &Waiter) -> io::Result<Carrier> {
+        guest.watch(&self.connection.doorbell, 0)?;
+        let has_successors = self.request.group.is_some();
+        Ok(Carrier { has_successors, ..Carrier::start(|line| self.keep(port, guest, line))? })
+    }
+
+    fn keep(mut self, port: &Port, guest: &Waiter, line: &Line) -> Outcome {
         rustix::thread::set_name(c"pinnace-agent")?;
-        let (waiter, stderr) = (Waiter::new()?, std::io::stderr());
+        let (waiter, stderr) = (Waiter::new()?, io::stderr());
         waiter.interrupt_on(line)?;
         waiter.watch(&self.connection, 0)?;
         let held = [
@@ -137,7 +150,7 @@ impl Place {
             (self.request.addresses.clone(), true, false, String::new());
         loop {
             waiter.wait((!attached && !leaving).then_some(RETRY), drop)?;
-            match line.receive(&mut [0; MAX_MESSAGE]) {
+            match line.next_order() {
                 Some(Order::Finish) => return Ok(()),
                 Some(Order::Drain) => {
                     leaving = true;

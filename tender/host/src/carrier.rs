@@ -7,14 +7,18 @@ use std::{
 };
 
 use pinnace_abi::{MAX_MESSAGE, decode, encode};
-use pinnace_linux::{Bell, Pump, Waiter};
-use pinnace_relay::Relay;
-use pinnace_ring::{Channel, Side};
-use pinnace_sandbox::Child;
+use pinnace_dma::Link;
+use pinnace_linux::{Bell, Pump, Tap, Waiter};
+use pinnace_relay::{Addresses, Relay};
+use pinnace_ring::{Channel, RingLink, Side};
+use pinnace_sandbox::{Child, Policy};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use crate::{network::Opened, plan::Port, policy};
+use crate::{layout::Port, network::Opened, policy};
+
+/// How a carrier's life ends. Its errors only ever become a message to the supervisor.
+pub type Outcome = Result<(), Box<dyn error::Error>>;
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -53,6 +57,25 @@ impl Line {
         let (len, _) = net::recv(&self.0, &mut *buffer, RecvFlags::DONTWAIT).ok()?;
         decode(&buffer[..len])
     }
+
+    pub fn next_order(&self) -> Option<Order> {
+        self.receive(&mut [0; MAX_MESSAGE])
+    }
+
+    /// Makes this process a carrier that has only `kept`, and hears orders through `waiter`.
+    /// Returns what any carrier may do.
+    pub fn settle<'a>(
+        &'a self,
+        waiter: &'a Waiter,
+        kept: &[BorrowedFd<'_>],
+    ) -> io::Result<Policy<'a>> {
+        rustix::thread::set_name(c"pinnace-carrier")?;
+        pinnace_sandbox::privileges::give_up()?;
+        waiter.interrupt_on(self)?;
+        let own = [rustix::stdio::stderr(), waiter.as_fd(), self.as_fd()];
+        pinnace_sandbox::close_all_except(&[kept, &own].concat())?;
+        Ok([pinnace_sandbox::basics(waiter.as_fd()), policy::line(self.as_fd())].concat())
+    }
 }
 
 impl AsFd for Line {
@@ -69,77 +92,88 @@ pub struct Carrier {
 }
 
 impl Carrier {
-    pub fn start(
-        opened: &mut Opened,
-        port: &Port,
-        guest: &Bell,
-        wait: &Waiter,
-    ) -> io::Result<Self> {
+    pub fn start(life: impl FnOnce(&Line) -> Outcome) -> io::Result<Self> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let (listeners, theirs) = (mem::take(&mut opened.listeners), Line(theirs));
-        let place = opened.place.take();
-        let has_successors = place.as_ref().is_some_and(|it| it.request.group.is_some());
-        let life = || match place {
-            Some(place) => place.keep(port, wait, &theirs),
-            None => carry(opened, listeners, port, guest, &theirs),
-        };
-        let child = Child::fork(|| match life() {
+        let theirs = Line(theirs);
+        let child = Child::fork(|| match life(&theirs) {
             Ok(()) => 0,
             Err(error) => {
                 theirs.send(&News::Failed(&error.to_string()));
                 1
             }
         })?;
-        Ok(Self { child, line: Line(ours), has_successors })
+        Ok(Self { child, line: Line(ours), has_successors: false })
+    }
+
+    /// Starts the one that serves a guest's ring. The guest sleeps on `wait`, and `guest` wakes it.
+    pub fn for_ring(
+        opened: &mut Opened,
+        port: &Port,
+        guest: &Bell,
+        wait: &Waiter,
+    ) -> io::Result<Self> {
+        if let Some(place) = opened.place.take() {
+            return place.start_agent(port, wait);
+        }
+        let listeners = mem::take(&mut opened.listeners);
+        Self::start(|line| {
+            let (channel, waiter) =
+                (Channel::new(port.ring.map()?, Side::Host, guest.clone()), Waiter::new()?);
+            waiter.watch(&port.bell, 0)?;
+            let mut kept = vec![port.bell.as_fd(), guest.as_fd()];
+            kept.extend(opened.tap.iter().map(|open| open.tap.as_fd()));
+            kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
+            let allowed = [line.settle(&waiter, &kept)?, policy::ringer(guest.as_fd())].concat();
+            match &opened.tap {
+                Some(open) => pump(&open.tap, channel, &waiter, allowed, line),
+                None => {
+                    let link = Box::new(RingLink::new(channel, pinnace_relay::LINK));
+                    relay(listeners, link, pinnace_relay::ADDRESSES, &waiter, allowed, line)
+                }
+            }
+        })
     }
 }
 
-/// The life of the carrier. Its errors only ever become a message to the supervisor.
-fn carry(
-    opened: &Opened,
-    listeners: Vec<(TcpListener, u16)>,
-    port: &Port,
-    guest: &Bell,
+fn pump<'a>(
+    tap: &'a Tap,
+    channel: Channel<Bell>,
+    waiter: &Waiter,
+    allowed: Policy<'a>,
     line: &Line,
-) -> Result<(), Box<dyn error::Error>> {
-    rustix::thread::set_name(c"pinnace-carrier")?;
-    pinnace_sandbox::privileges::give_up()?;
-    let channel = Channel::new(port.ring.map()?, Side::Host, guest.clone());
-    let (waiter, stderr) = (Waiter::new()?, io::stderr());
-    waiter.watch(&port.bell, 0)?;
-    waiter.interrupt_on(line)?;
-    let mut kept =
-        vec![stderr.as_fd(), waiter.as_fd(), port.bell.as_fd(), guest.as_fd(), line.as_fd()];
-    kept.extend(opened.tap.iter().map(|open| open.tap.as_fd()));
-    kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
-    pinnace_sandbox::close_all_except(&kept)?;
-    let common = [policy::host(waiter.as_fd(), guest.as_fd()), policy::line(line.as_fd())].concat();
-    let next_order = || line.receive(&mut [0; MAX_MESSAGE]);
-
-    if let Some(open) = &opened.tap {
-        let mut pump = Pump::new(&open.tap, channel, &waiter)?;
-        pinnace_sandbox::confine([common, policy::pump(open.tap.as_fd())])?;
-        loop {
-            pump.run()?;
-            match next_order() {
-                Some(Order::Report) => {
-                    pump.counters().for_each(|(name, value)| line.send(&News::Counter(name, value)))
-                }
-                Some(Order::Finish) => return Ok(pump.finish()?),
-                Some(Order::Drain | Order::Address(_)) | None => {}
+) -> Outcome {
+    let mut pump = Pump::new(tap, channel, waiter)?;
+    pinnace_sandbox::confine([allowed, policy::pump(tap.as_fd())])?;
+    loop {
+        pump.run()?;
+        match line.next_order() {
+            Some(Order::Report) => {
+                pump.counters().for_each(|(name, value)| line.send(&News::Counter(name, value)))
             }
+            Some(Order::Finish) => return Ok(pump.finish()?),
+            Some(Order::Drain | Order::Address(_)) | None => {}
         }
     }
-    let mut relay = Relay::new(listeners, channel, &waiter, pinnace_sandbox::random()?)?;
-    pinnace_sandbox::confine([common, policy::relay(waiter.as_fd())])?;
+}
+
+pub fn relay<'a>(
+    listeners: Vec<(TcpListener, u16)>,
+    link: Box<dyn Link + 'a>,
+    addresses: Addresses,
+    waiter: &'a Waiter,
+    allowed: Policy<'a>,
+    line: &Line,
+) -> Outcome {
+    let mut relay = Relay::new(listeners, link, addresses, waiter, pinnace_sandbox::random()?)?;
+    pinnace_sandbox::confine([allowed, policy::relay(waiter.as_fd())])?;
     loop {
         relay.run()?;
-        match next_order() {
+        match line.next_order() {
             Some(Order::Report) => {
                 relay.counters().for_each(|(name, value)| line.send(&News::Counter(&name, value)))
             }

@@ -35,6 +35,9 @@ pub enum Error {
     /// The switch cannot be joined.
     #[error(transparent)]
     Switch(#[from] pinnace_attach::Error),
+    /// A Solo5 guest cannot start, or has broken its ABI.
+    #[error(transparent)]
+    Solo5(#[from] crate::solo5::Error),
     /// A card cannot be opened.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),

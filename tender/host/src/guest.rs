@@ -13,8 +13,8 @@ use pinnace_x86::{Call, Exception, Fault};
 
 use crate::{
     Error, kvm,
-    plan::{GAP, Plan, SITE},
-    sys,
+    plan::{Plan, SITE},
+    solo5, sys,
 };
 
 /// The first word of a report. `launcher.s` writes a signal's number, or `CALL_FAILED`.
@@ -25,6 +25,12 @@ pub mod kind {
     pub const KVM_FAILED: u64 = 1 << 8;
     /// The guest left KVM in a way that the ABI has no place for.
     pub const STRAY_EXIT: u64 = 2 << 8;
+    /// Then an address that is not the guest's, the hypercall that named it, and a length.
+    pub const STRAY_POINTER: u64 = 3 << 8;
+    /// KVM had to emulate an instruction, and could not.
+    pub const UNEMULATED: u64 = 4 << 8;
+    /// The guest faulted while it could not handle a fault.
+    pub const TRIPLE_FAULT: u64 = 5 << 8;
 }
 
 /// A page on which the guest's process says why it ended: a [`kind`], an address, a
@@ -70,12 +76,7 @@ impl Guest {
             .regions
             .iter()
             .map(|region| (region.name, region.address..region.address + region.len));
-        Self {
-            child,
-            report,
-            regions: regions.collect(),
-            stack_guard: plan.stack.address - GAP..plan.stack.address,
-        }
+        Self { child, report, regions: regions.collect(), stack_guard: plan.stack_guard.clone() }
     }
 
     /// The guest's own exit status, or what went wrong.
@@ -103,6 +104,14 @@ impl Guest {
             }
             (_, kind::KVM_FAILED) => Error::Kvm(kvm::Step::describe(number), cause()),
             (_, kind::STRAY_EXIT) => Error::StrayExit(instruction),
+            (_, kind::STRAY_POINTER) => solo5::Error::StrayPointer {
+                call: solo5::hypercall_name(number),
+                address,
+                len: instruction,
+            }
+            .into(),
+            (_, kind::UNEMULATED) => solo5::Error::Unemulated(instruction).into(),
+            (_, kind::TRIPLE_FAULT) => solo5::Error::TripleFault.into(),
             _ if is(libc::SIGSYS) => {
                 Fault::ForbiddenCall { call: Call(number), instruction }.into()
             }

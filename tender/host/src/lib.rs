@@ -4,7 +4,8 @@
 //! fresh exec with four system calls, or a KVM monitor. The carrier moves the guest's
 //! frames, to a TAP or through the relay, and is left out if the guest drives a card
 //! itself. All of them end up without privileges and under seccomp,
-//! by the lists in `policy.rs`, and none outlives the supervisor.
+//! by the lists in `policy.rs`, and none outlives the supervisor. [`solo5::run`] does the
+//! same for Solo5's guests.
 
 #![deny(unsafe_code)]
 
@@ -13,16 +14,19 @@ mod carrier;
 mod error;
 mod guest;
 mod kvm;
+mod layout;
 mod network;
 mod plan;
 mod policy;
 mod process;
 mod reach;
 mod replicas;
+pub mod solo5;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 mod text;
+mod voice;
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -41,13 +45,15 @@ use pinnace_ring::{Capacity, Channel, Side};
 pub use pinnace_vfio::PciAddress;
 pub use pinnace_x86::Fault;
 pub use replicas::run_replicas;
+pub use supervisor::Ended;
 pub use text::printable;
 
 use crate::{
     carrier::Carrier,
-    plan::{Devices, Plan, Port},
+    layout::{Devices, Port},
     reach::Reach,
-    supervisor::Supervisor,
+    supervisor::{Charges, Supervisor},
+    voice::Voice,
 };
 
 const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
@@ -83,6 +89,12 @@ pub enum Event<'a> {
     Console(&'a str),
     /// The guest's TCP port can now be reached at this address.
     Serving(u16, SocketAddr),
+    /// The Solo5 guest's device of this name needs these addresses and routers.
+    Expects(&'a str, &'a [IpNet], &'a [IpAddr]),
+    /// Or it needs this address, which DHCP offers it.
+    Offers(&'a str, IpNet),
+    /// This address leads to the Solo5 guest's TCP port, whether or not it listens.
+    Leading(u16, SocketAddr),
     /// The guest is about to ask for an address on the network of this name.
     AwaitingDhcp(&'a str),
     /// There were too few huge pages for the cards' memory, which would take this many.
@@ -117,7 +129,7 @@ pub fn run(
     mut observer: impl FnMut(Event<'_>),
 ) -> Result<u8, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
-    let heap_len = plan::heap_len(&image, options.memory_mib)?;
+    let heap_len = layout::heap_len(&image, options.memory_mib)?;
     let serves = !image.manifest.description.ports.is_empty();
     let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
     let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
@@ -143,7 +155,6 @@ pub fn run(
     let mut opened = network::open(&options.network, devices.network.as_ref())?;
     let mut claimed = None;
     if let Some(place) = &opened.place {
-        devices.wait.watch(&place.connection.doorbell, 0).map_err(setup("wait for the switch"))?;
         claimed = Some(
             place
                 .request
@@ -163,14 +174,18 @@ pub fn run(
     let carrier = devices
         .network
         .as_ref()
-        .map(|port| Carrier::start(&mut opened, port, &guest_bell, &devices.wait));
+        .map(|port| Carrier::for_ring(&mut opened, port, &guest_bell, &devices.wait));
     let carrier = carrier.transpose().map_err(setup("start the network"))?;
     pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
-    let plan = Plan::new(&image, options.mode, heap_len, &devices, &opened)
+    let plan = layout::plan(&image, options.mode, heap_len, &devices, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
-        Some(kvm) => kvm::start(&kvm, &plan, &devices),
-        None => process::start(&plan, &devices),
+        Some(kvm) => kvm::native::start(&kvm, &plan, &devices),
+        None => {
+            let bells: Vec<_> = devices.ports().map(|port| port.bell.as_fd()).collect();
+            let kept = [&bells[..], &[devices.wait.as_fd()]].concat();
+            process::start(&plan, &kept, None, policy::guest(devices.wait.as_fd(), &bells))
+        }
     };
     let guest = guest.map_err(setup("start the guest"))?;
     drop(plan);
@@ -178,18 +193,15 @@ pub fn run(
     let channel = |port: &Port| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
     let control = channel(&devices.control).map_err(setup("map the control ring"))?;
     let console = channel(&devices.console).map_err(setup("map the console ring"))?;
-    let mut supervisor = Supervisor::new(
+    let charges = Charges {
         guest,
-        carrier,
-        opened,
-        [control, console],
-        reach,
-        signals,
-        &supervisor_bell,
-    )
-    .map_err(setup("watch the guest"))?;
+        voice: Voice::Rings { control, console, bell: supervisor_bell, guest: guest_bell, reach },
+        carriers: carrier.into_iter().collect(),
+        taps: opened.tap.into_iter().collect(),
+        cards: opened.cards,
+    };
     drop((image, devices, carrier_bell));
-    supervisor.confine(guest_bell.as_fd()).map_err(setup("confine the supervisor"))?;
+    let mut supervisor = Supervisor::new(charges, signals)?;
     match &options.network {
         Network::Tap(name, station) if station.asks_dhcp() => observer(Event::AwaitingDhcp(name)),
         // An image that forwards frames has no port, and wants no address.
@@ -201,5 +213,8 @@ pub fn run(
         }
         _ => {}
     }
-    supervisor.run(options.grace, &mut observer)
+    supervisor.run(options.grace, &mut observer).map(|ended| match ended {
+        Ended::Exited(status) => status,
+        Ended::Stopped(_) => 0,
+    })
 }

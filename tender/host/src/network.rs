@@ -11,9 +11,9 @@ use pinnace_linux::{Tap, TapError, Watch};
 use pinnace_vfio::{Passthrough, PciAddress};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::{Error, SwitchOptions, agent::Place, plan::Port};
+use crate::{Error, SwitchOptions, agent::Place, layout::Port};
 
-const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
+pub const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
 const BACKLOG: i32 = 4096;
 
 /// What a guest is connected to.
@@ -39,7 +39,7 @@ pub struct Publish {
 }
 
 /// A guest's place on a real network.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Station {
     /// The guest's addresses. None means DHCP.
     pub addresses: Vec<Address>,
@@ -88,6 +88,22 @@ pub struct OpenTap {
     pub name: String,
     pub tap: Tap,
     pub watch: Watch,
+    pub is_up: bool,
+}
+
+impl OpenTap {
+    /// With the guest's link, whose address is `mac` if that is given.
+    pub fn new(name: &str, tap: Tap, mac: Option<Mac>) -> Result<(Self, LinkInfo), Error> {
+        let watch =
+            Watch::new(&tap.interface).map_err(|error| TapError::Other(name.into(), error))?;
+        let mac = mac.unwrap_or(tap.peer_mac());
+        if mac == tap.host_mac {
+            return Err(Error::SameMac(mac));
+        }
+        let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
+        let link = LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true };
+        Ok((Self { name: name.into(), tap, watch, is_up: true }, link))
+    }
 }
 
 pub struct Opened {
@@ -120,7 +136,10 @@ impl Opened {
 pub fn open(network: &Network, ring: Option<&Port>) -> Result<Opened, Error> {
     match (network, ring) {
         (Network::Published(ports), _) => publish(ports),
-        (Network::Tap(name, station), _) => tap(name.clone(), station),
+        (Network::Tap(name, station), _) => {
+            let (tap, link) = OpenTap::new(name, Tap::open(name)?, station.mac)?;
+            Ok(Opened { tap: Some(tap), ..Opened::new(link, station.arguments()) })
+        }
         (Network::Vfio(addresses, station), _) => cards(addresses, station),
         (Network::Switch(options, station), ring) => {
             let failed = |error| Error::Setup("join the switch", error);
@@ -128,15 +147,19 @@ pub fn open(network: &Network, ring: Option<&Port>) -> Result<Opened, Error> {
                 options,
                 station,
                 ring.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?,
+                false,
             )?;
-            let (link, arguments) =
+            let (link, station) =
                 place.describe(station, Mac::local(pinnace_sandbox::random().map_err(failed)?));
-            Ok(Opened { place: Some(place), ..Opened::new(link, arguments) })
+            Ok(Opened {
+                place: Some(place),
+                ..Opened::new(link, station.arguments() + " slaac=off")
+            })
         }
     }
 }
 
-fn publish(ports: &[Publish]) -> Result<Opened, Error> {
+pub fn publish(ports: &[Publish]) -> Result<Opened, Error> {
     let (mut listeners, mut published) = (Vec::new(), Vec::new());
     for &Publish { host, guest } in ports {
         let failed = |cause| Error::Listen { address: host, cause };
@@ -144,7 +167,8 @@ fn publish(ports: &[Publish]) -> Result<Opened, Error> {
         published.push(Publish { host: listener.local_addr().map_err(failed)?, guest });
         listeners.push((listener, guest));
     }
-    let arguments = format!("ip={}/{}", pinnace_relay::GUEST, pinnace_relay::PREFIX_LEN);
+    let pinnace_relay::Addresses { guest, router } = pinnace_relay::ADDRESSES;
+    let arguments = format!("ip={guest}/{}", router.prefix_len());
     Ok(Opened {
         listeners,
         published,
@@ -163,18 +187,6 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     net::bind(&socket, &address)?;
     net::listen(&socket, BACKLOG)?;
     Ok(socket.into())
-}
-
-fn tap(name: String, station: &Station) -> Result<Opened, Error> {
-    let tap = Tap::open(&name)?;
-    let watch = Watch::new(&tap.interface).map_err(|error| TapError::Other(name.clone(), error))?;
-    let mac = station.mac.unwrap_or(tap.peer_mac());
-    if mac == tap.host_mac {
-        return Err(Error::SameMac(mac));
-    }
-    let mtu = u16::try_from(tap.interface.mtu).unwrap_or(u16::MAX);
-    let link = LinkInfo { mac, mtu, checksum_offload: true, segmentation_offload: true };
-    Ok(Opened { tap: Some(OpenTap { name, tap, watch }), ..Opened::new(link, station.arguments()) })
 }
 
 fn cards(addresses: &[PciAddress], station: &Station) -> Result<Opened, Error> {

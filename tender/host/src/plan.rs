@@ -1,49 +1,11 @@
 //! What a guest's memory holds, and where. Nothing else is in it.
 
-use std::{
-    borrow::Cow,
-    io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
-};
+use std::{borrow::Cow, ops::Range, os::fd::BorrowedFd};
 
-use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
-use pinnace_image::{Access, Image, PAGE};
-use pinnace_linux::{Bell, SharedRing, Waiter};
-use pinnace_vfio::Passthrough;
-use pinnace_x86::LARGE_PAGE;
-use zerocopy::IntoBytes;
-
-use crate::{Error, Mode, network::Opened};
+use pinnace_image::{Access, Program};
 
 pub const SITE: &str = "its site";
-const MIB: u64 = 1 << 20;
-/// Unmapped space before each region that the tender places, which guards the stack too.
-pub const GAP: u64 = MIB;
-/// Those regions start at a random page in the 2^44 bytes from here.
-const PLACED_FROM: u64 = 1 << 45;
-
-/// A channel's memory, and the doorbell of the host's end.
-pub struct Port {
-    pub ring: SharedRing,
-    pub bell: Bell,
-    /// The I/O port by which a KVM guest rings it.
-    pub number: u16,
-}
-
-pub struct Devices {
-    pub control: Port,
-    pub console: Port,
-    /// A guest has this or cards.
-    pub network: Option<Port>,
-    /// What the guest sleeps on.
-    pub wait: Waiter,
-}
-
-impl Devices {
-    pub fn ports(&self) -> impl Iterator<Item = &Port> {
-        [&self.control, &self.console].into_iter().chain(&self.network)
-    }
-}
+pub const MIB: u64 = 1 << 20;
 
 pub enum Contents<'a> {
     /// These bytes, then zeroes.
@@ -65,163 +27,36 @@ pub struct Region<'a> {
     pub contents: Contents<'a>,
 }
 
+#[derive(Default)]
 pub struct Plan<'a> {
     pub regions: Vec<Region<'a>>,
     pub entry: u64,
-    pub stack: abi::Region,
+    /// The guest starts just below this, as if a call had pushed its return address.
+    pub stack_end: u64,
+    /// A fault in here is an overflow of the stack.
+    pub stack_guard: Range<u64>,
     pub boot_info: u64,
     pub site: u64,
-    /// Zero for a process, which asks the kernel for the time.
+    /// Zero for a guest that has no clock page.
     pub clock: u64,
-    mode: Mode,
-    next: u64,
 }
 
-/// What is left of the guest's memory for its heap.
-pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
-    let fixed = image.program.memory_len() + abi::STACK_LEN;
-    (u64::from(memory_mib) * MIB).checked_sub(fixed).filter(|&heap| heap >= abi::MIN_HEAP).ok_or(
-        Error::TooLittleMemory { given: memory_mib, needed: (fixed + abi::MIN_HEAP).div_ceil(MIB) },
-    )
-}
-
-impl<'a> Plan<'a> {
-    pub fn new(
-        image: &'a Image,
-        mode: Mode,
-        heap_len: u64,
-        devices: &'a Devices,
-        opened: &'a Opened,
-    ) -> io::Result<Self> {
-        let mut regions = Vec::new();
-        for (segment, bytes) in image.program.segments() {
-            let name = match segment.access {
-                Access::Execute => "its code",
-                Access::Read => "its constants",
-                Access::Write => "its data",
-            };
-            let (address, len, access) = (segment.address, segment.memory_len, segment.access);
-            regions.push(Region {
-                name,
-                address,
-                len,
-                access,
-                contents: Contents::Bytes(bytes.into()),
-            });
-        }
-        let site = abi::Region { address: image.archive.address, len: image.archive.memory_len };
-        let contents = Contents::File(image.file.as_fd(), image.archive.file.start);
-        regions.push(Region {
-            name: SITE,
-            address: site.address,
-            len: site.len,
-            access: Access::Read,
-            contents,
-        });
-
-        let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
-        let mut plan = Self {
-            regions,
-            entry: image.program.entry(),
-            stack: site,
-            boot_info: 0,
-            site: site.address,
-            clock: 0,
-            mode,
-            next,
-        };
-        let zeroes = || Contents::Bytes(Cow::Borrowed(&[]));
-        plan.stack = plan.place("its stack", abi::STACK_LEN, Access::Write, zeroes());
-        if mode == Mode::Kvm {
-            plan.clock = plan.place("its clock page", PAGE, Access::Read, zeroes()).address;
-        }
-        let Opened { link, arguments, .. } = opened;
-        let mut boot = BootInfo {
-            version: abi::VERSION,
-            platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
-            heap: plan.place("its heap", heap_len, Access::Write, zeroes()),
-            site,
-            seed: pinnace_sandbox::random()?,
-            control: plan.place_channel(&devices.control),
-            console: plan.place_channel(&devices.console),
-            network: devices
-                .network
-                .as_ref()
-                .map(|port| plan.place_channel(port))
-                .unwrap_or_default(),
-            mac: link.mac.0,
-            mtu: link.mtu,
-            offloads: (u32::from(link.checksum_offload) * abi::OFFLOAD_CHECKSUM)
-                | (u32::from(link.segmentation_offload) * abi::OFFLOAD_SEGMENTATION),
-            wait: devices.wait.as_fd().as_raw_fd().unsigned_abs(),
-            arguments: [0; _],
-            clock: plan.clock,
-            dma: abi::Region::default(),
-            dma_bus_address: 0,
-            cards: Default::default(),
-        };
-        if let Some(cards) = &opened.cards {
-            plan.place_cards(cards, &mut boot);
-        }
-        if arguments.len() >= boot.arguments.len() {
-            return Err(io::ErrorKind::ArgumentListTooLong.into());
-        }
-        boot.arguments[..arguments.len()].copy_from_slice(arguments.as_bytes());
-        let boot = Contents::Bytes(boot.as_bytes().to_vec().into());
-        plan.boot_info = plan.place("its boot info", PAGE, Access::Read, boot).address;
-        Ok(plan)
-    }
-
-    /// As if a call had pushed its return address.
+impl Plan<'_> {
     pub fn stack_pointer(&self) -> u64 {
-        self.stack.address + self.stack.len - 8
+        self.stack_end - 8
     }
+}
 
-    fn place(
-        &mut self,
-        name: &'static str,
-        len: u64,
-        access: Access,
-        contents: Contents<'a>,
-    ) -> abi::Region {
-        let address = self.next + GAP;
-        self.next = (address + len).next_multiple_of(PAGE);
-        self.regions.push(Region { name, address, len, access, contents });
-        abi::Region { address, len }
-    }
-
-    fn place_cards(&mut self, cards: &'a Passthrough, boot: &mut BootInfo) {
-        // Huge pages can only be mapped at their own size.
-        self.next = (self.next + GAP).next_multiple_of(LARGE_PAGE) - GAP;
-        let (memory, len) = cards.memory_file();
-        boot.dma =
-            self.place("its DMA memory", len as u64, Access::Write, Contents::Shared(memory));
-        boot.dma_bus_address = Passthrough::BUS_ADDRESS;
-        for (info, card) in boot.cards.iter_mut().zip(cards.cards()) {
-            let (len, contents) = (
-                pinnace_ixgbe::REGISTERS_LEN as u64,
-                Contents::Registers(card.as_fd(), card.registers_offset()),
-            );
-            info.registers = self.place("its card's registers", len, Access::Write, contents);
-            (info.vendor, info.device) = (card.function.vendor, card.function.device);
-        }
-    }
-
-    fn place_channel(&mut self, Port { ring, bell, number }: &'a Port) -> ChannelInfo {
-        let capacity = ring.capacity();
-        let region = self.place(
-            "a ring",
-            capacity.memory_len() as u64,
-            Access::Write,
-            Contents::Shared(ring.as_fd()),
-        );
-        ChannelInfo {
-            address: region.address,
-            capacity: capacity.bytes(),
-            doorbell: match self.mode {
-                Mode::Process => bell.as_fd().as_raw_fd().unsigned_abs(),
-                Mode::Kvm => (*number).into(),
-            },
-        }
-    }
+pub fn program_regions(program: &Program) -> impl Iterator<Item = Region<'_>> {
+    program.segments().iter().map(|(segment, bytes)| Region {
+        name: match segment.access {
+            Access::Execute => "its code",
+            Access::Read => "its constants",
+            Access::Write => "its data",
+        },
+        address: segment.address,
+        len: segment.memory_len,
+        access: segment.access,
+        contents: Contents::Bytes(bytes.into()),
+    })
 }

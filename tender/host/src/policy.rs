@@ -3,8 +3,9 @@
 
 use std::os::fd::BorrowedFd;
 
+use pinnace_image::solo5::Properties;
 use pinnace_sandbox::{
-    Argument::{Fd, Int, Is},
+    Argument::{AtMost, Fd, Int, Is},
     Policy, allow,
 };
 
@@ -19,9 +20,8 @@ pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     rings.chain(rest).collect()
 }
 
-/// What the supervisor and the carrier both need.
-pub fn host<'a>(waiter: BorrowedFd<'a>, guest: BorrowedFd<'a>) -> Policy<'a> {
-    [pinnace_sandbox::basics(waiter), allow! { SYS_write(Fd(0, guest)); }].concat()
+pub fn ringer(bell: BorrowedFd<'_>) -> Policy<'_> {
+    allow! { SYS_write(Fd(0, bell)); }
 }
 
 /// Either end of the line between the supervisor and the carrier.
@@ -101,7 +101,7 @@ pub fn agent() -> Policy<'static> {
 }
 
 /// A KVM monitor, once its machine is made. It can no longer change that machine.
-pub fn monitor<'a>(processor: BorrowedFd<'a>, wait: BorrowedFd<'a>) -> Policy<'a> {
+pub fn monitor(processor: BorrowedFd<'_>) -> Policy<'_> {
     const KVM_RUN: u64 = 0xae80;
     const KVM_GET_REGS: u64 = 0x8090_ae81;
     const KVM_GET_SREGS: u64 = 0x8138_ae83;
@@ -109,8 +109,62 @@ pub fn monitor<'a>(processor: BorrowedFd<'a>, wait: BorrowedFd<'a>) -> Policy<'a
         SYS_ioctl(Fd(0, processor), Is(1, KVM_RUN));
         SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_REGS));
         SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_SREGS));
-        SYS_epoll_pwait(Fd(0, wait));
         SYS_clock_gettime();
         SYS_exit_group();
     }
+}
+
+pub fn native_monitor(wait: BorrowedFd<'_>) -> Policy<'_> {
+    allow! { SYS_epoll_pwait(Fd(0, wait)); }
+}
+
+/// A Solo5 guest that is a process, apart from its devices.
+pub fn spt<'a>(wait: BorrowedFd<'a>, timer: BorrowedFd<'a>) -> Policy<'a> {
+    const ARCH_SET_FS: u64 = 0x1002;
+    allow! {
+        SYS_write(Int(0, libc::STDOUT_FILENO));
+        SYS_timerfd_settime(Fd(0, timer));
+        SYS_epoll_pwait(Fd(0, wait), Is(4, 0));
+        SYS_clock_gettime(Int(0, libc::CLOCK_MONOTONIC));
+        SYS_clock_gettime(Int(0, libc::CLOCK_REALTIME));
+        SYS_arch_prctl(Is(0, ARCH_SET_FS));
+        SYS_exit_group();
+    }
+}
+
+/// The monitor of one that is a virtual machine, likewise.
+pub fn hvt_monitor() -> Policy<'static> {
+    allow! {
+        SYS_write(Int(0, libc::STDOUT_FILENO));
+        SYS_ppoll();
+    }
+}
+
+/// What either needs for one device. A disk's file cannot be made to grow.
+pub fn solo5_device(file: BorrowedFd<'_>, properties: Properties) -> Policy<'_> {
+    match properties {
+        Properties::Net { .. } => allow! {
+            SYS_read(Fd(0, file));
+            SYS_write(Fd(0, file));
+        },
+        Properties::Block { capacity, sector } => {
+            let (sector, last) = (sector.into(), capacity - u64::from(sector));
+            allow! {
+                SYS_pread64(Fd(0, file), Is(2, sector), AtMost(3, last));
+                SYS_pwrite64(Fd(0, file), Is(2, sector), AtMost(3, last));
+            }
+        }
+    }
+}
+
+/// The other end of a Solo5 guest's socket.
+pub fn frames(socket: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
+        SYS_read(Fd(0, socket));
+        SYS_writev(Fd(0, socket));
+    }
+}
+
+pub fn reader(pipe: BorrowedFd<'_>) -> Policy<'_> {
+    allow! { SYS_read(Fd(0, pipe)); }
 }

@@ -3,7 +3,7 @@
 use std::{
     ffi::CStr,
     io,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
     ptr::{self, NonNull},
     slice,
     sync::atomic::{AtomicU64, Ordering},
@@ -67,6 +67,17 @@ pub fn add_memory(
 pub fn event(bell: BorrowedFd<'_>) -> io::Result<EventFd> {
     // SAFETY: the copy is new, and nothing else owns it.
     Ok(unsafe { EventFd::from_raw_fd(bell.try_clone_to_owned()?.into_raw_fd()) })
+}
+
+/// A copy of a descriptor that this process was started with.
+pub fn inherited(number: i32) -> io::Result<OwnedFd> {
+    // SAFETY: this only asks about the number. Those that we open are closed on exec,
+    // so one that is not belongs to no value, and stays open.
+    match unsafe { libc::fcntl(number, libc::F_GETFD) } {
+        // SAFETY: as above.
+        0 => unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned(),
+        _ => Err(Errno::BADF.into()),
+    }
 }
 
 pub fn borrow(vcpu: &VcpuFd) -> BorrowedFd<'_> {

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod flow;
+mod lessor;
 
 use std::{
     io,
@@ -15,21 +16,29 @@ use std::{
 };
 
 use pinnace_dma::{Link, LinkError, LinkInfo, Mac};
-use pinnace_linux::{Bell, Waiter, Woken};
-use pinnace_ring::{Channel, RingLink};
+use pinnace_linux::{Waiter, Woken};
 use pinnace_stack::{Config, IpNet, Stack};
 use pinnace_time::{Instant, Timers};
 use rustix::{io::Errno, net::SocketFlags};
 use slab::Slab;
 
 use crate::flow::{Flow, State};
+pub use crate::lessor::Lessor;
 
-/// The guest's address on this network.
-pub const GUEST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 15));
-/// The relay's own, which is where the guest sees every client come from.
-pub const ROUTER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2));
-/// The length of the network's prefix.
-pub const PREFIX_LEN: u8 = 24;
+/// The two addresses on this network.
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    /// The guest's.
+    pub guest: IpAddr,
+    /// The relay's own, which is where the guest sees every client come from.
+    pub router: IpNet,
+}
+
+/// Those of a guest that is told its address.
+pub const ADDRESSES: Addresses = Addresses {
+    guest: IpAddr::V4(Ipv4Addr::new(10, 0, 2, 15)),
+    router: IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2)), 24),
+};
 /// What either end of the ring may rely on. Nothing here touches a wire.
 pub const LINK: LinkInfo = LinkInfo {
     mac: Mac([0x02, 0, 10, 0, 2, 2]),
@@ -58,10 +67,11 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// Host sockets joined to the host's end of a channel.
+/// Host sockets joined to a link to the guest.
 pub struct Relay<'a> {
     stack: Stack,
-    link: RingLink<Bell>,
+    link: Box<dyn Link + 'a>,
+    guest: IpAddr,
     waiter: &'a Waiter,
     /// Each with the guest's port that it leads to.
     listeners: Vec<(TcpListener, u16)>,
@@ -75,10 +85,11 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    /// `waiter` already watches the channel's doorbell, with token 0.
+    /// `waiter` already watches the link, with token 0.
     pub fn new(
         listeners: Vec<(TcpListener, u16)>,
-        channel: Channel<Bell>,
+        link: Box<dyn Link + 'a>,
+        Addresses { guest, router }: Addresses,
         waiter: &'a Waiter,
         seed: [u8; 32],
     ) -> io::Result<Self> {
@@ -87,9 +98,9 @@ impl<'a> Relay<'a> {
             waiter.watch(listener, LISTENERS)?;
         }
         let config = Config {
-            addresses: vec![IpNet::new_assert(ROUTER, PREFIX_LEN)],
+            addresses: vec![router],
             // Routers are looked up ahead of need, so the first burst of clients finds the guest.
-            gateways: vec![GUEST],
+            gateways: vec![guest],
             dhcp: false,
             slaac: false,
             // Closed flows keep their connections for a moment.
@@ -97,8 +108,9 @@ impl<'a> Relay<'a> {
             seed,
         };
         Ok(Self {
-            stack: Stack::new(&config, LINK, Instant::default()),
-            link: RingLink::new(channel, LINK),
+            stack: Stack::new(&config, link.info(), Instant::default()),
+            link,
+            guest,
             waiter,
             listeners,
             may_accept: true,
@@ -128,6 +140,7 @@ impl<'a> Relay<'a> {
     /// Delivers what a guest that has exited sent, and resets the connections it left open.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.stop_accepting();
+        self.work()?;
         while !self.link.may_sleep() {
             self.work()?;
         }
@@ -154,7 +167,7 @@ impl<'a> Relay<'a> {
 
     fn work(&mut self) -> Result<(), Error> {
         let now = self.now();
-        self.stack.receive(&mut self.link, now)?;
+        self.stack.receive(&mut *self.link, now)?;
         while let Some(id) = self.lingering.pop(now) {
             if self.guest_gone { self.advance(id, now) } else { self.end(id) }
         }
@@ -162,7 +175,7 @@ impl<'a> Relay<'a> {
             if let Ok(id) = self.news.1.try_recv() {
                 self.advance(id, now);
             } else if !self.accept() {
-                return Ok(self.stack.transmit(&mut self.link)?);
+                return Ok(self.stack.transmit(&mut *self.link)?);
             }
         }
     }
@@ -196,7 +209,7 @@ impl<'a> Relay<'a> {
             let slot = self.flows.vacant_entry();
             if let Ok(socket) = accepted
                 && self.waiter.watch_both_ways(&socket, FIRST_FLOW + slot.key() as u64).is_ok()
-                && let Ok(connection) = self.stack.tcp().connect(SocketAddr::new(GUEST, *port))
+                && let Ok(connection) = self.stack.tcp().connect(SocketAddr::new(self.guest, *port))
             {
                 let flow = Flow::new(socket.into(), connection, slot.key(), self.news.0.clone());
                 slot.insert(flow).wake();

@@ -16,7 +16,7 @@ use seccompiler::{
     SeccompRule, TargetArch,
 };
 
-use self::Argument::{Fd, Int, Is, Lacks};
+use self::Argument::{AtMost, Fd, Int, Is, Lacks};
 
 /// What one argument must be, by its position.
 #[derive(Clone, Copy)]
@@ -27,6 +27,8 @@ pub enum Argument<'a> {
     Int(u8, i32),
     /// This number.
     Is(u8, u64),
+    /// A number up to this.
+    AtMost(u8, u64),
     /// None of these bits.
     Lacks(u8, i32),
 }
@@ -104,6 +106,7 @@ fn condition(argument: &Argument<'_>) -> Result<SeccompCondition, seccompiler::B
             SeccompCondition::new(position, Dword, SeccompCmpOp::Eq, value.cast_unsigned().into())
         }
         Is(position, value) => SeccompCondition::new(position, Qword, SeccompCmpOp::Eq, value),
+        AtMost(position, most) => SeccompCondition::new(position, Qword, SeccompCmpOp::Le, most),
         Lacks(position, bits) => SeccompCondition::new(
             position,
             Dword,

@@ -106,7 +106,7 @@ impl Bed {
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
         if line.starts_with("pinnace")
             && line.split(' ').nth(1) == Some("run")
-            && !line.contains("--mode")
+            && !["--mode", ".spt", ".hvt"].iter().any(|it| line.contains(it))
         {
             command.args(["--mode", &crate::mode()]);
         }

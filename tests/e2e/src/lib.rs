@@ -10,6 +10,7 @@ mod bed;
 mod client;
 pub mod lab;
 mod process;
+pub mod solo5;
 pub mod switch;
 
 use std::{

@@ -54,7 +54,8 @@ impl Process {
         let _ = writeln!(self.child.stdin.as_ref().unwrap(), "{line}");
     }
 
-    fn with_input(command: &mut Command, input: Stdio) -> Self {
+    /// Starts it with this standard input.
+    pub fn with_input(command: &mut Command, input: Stdio) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         let stream = || log.as_file().try_clone().unwrap();
         let child = command.stdin(input).stdout(stream()).stderr(stream()).spawn();

@@ -99,11 +99,8 @@ impl Control {
         else {
             return refuse("after the line must come a sealed memfd with rings of at most 4 MiB, and an eventfd".into());
         };
-        let order = Order::AttachRing(
-            key.1,
-            Joiner { owner, is_host: false, addresses, group, grants },
-            rules,
-        );
+        let joiner = Joiner { owner, is_host: false, addresses, group, grants };
+        let order = Order::AttachRing { id: key.1, joiner, rules, offloads: !attach.no_offloads };
         Ok(self.lanes[key.0]
             .ask(&order, &[ring.as_fd(), bell.as_fd()])?
             .map(|(_, bell)| (key, bell)))

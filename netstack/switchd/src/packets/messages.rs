@@ -15,7 +15,12 @@ pub const HOST: Id = 0;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// With a ring and the bell that wakes the switch. `Done` comes with the endpoint's bell.
-    AttachRing(Id, Joiner, Vec<Rule>),
+    AttachRing {
+        id: Id,
+        joiner: Joiner,
+        rules: Vec<Rule>,
+        offloads: bool,
+    },
     /// With one end of a datagram socket pair.
     AttachDatagrams(Id, Joiner),
     /// With a VM's stream socket.

@@ -51,12 +51,15 @@ impl Packets {
         let port = |id| self.ports.get(&id).copied().ok_or("there is no such endpoint");
         let mut descriptor = || descriptors.pop().ok_or("the switch has run out of descriptors");
         match order {
-            Order::AttachRing(id, joiner, rules) => {
+            Order::AttachRing { id, joiner, rules, offloads } => {
                 let (woken_by, ring, bell) =
                     (descriptor()?, SharedRing::adopt(descriptor()?, LARGEST_RING)?, Bell::new()?);
                 let echo = bell.echo()?;
-                let info =
-                    LinkInfo { checksum_offload: true, segmentation_offload: true, ..self.uplink };
+                let info = LinkInfo {
+                    checksum_offload: offloads,
+                    segmentation_offload: offloads,
+                    ..self.uplink
+                };
                 let link = RingLink::new(Channel::resume(ring.map()?, Side::Host, bell), info);
                 self.join(id, joiner, &rules, |it, port| {
                     it.plug(port, Box::new(link), true, Some(woken_by))

@@ -8,24 +8,25 @@ use pinnace_x86::{LARGE_PAGE, PAGE, PageTables, Permission, Table};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::IntoBytes;
 
-use super::processor;
+use super::{Ring, processor};
 use crate::{
     plan::{Contents, Plan},
     sys,
 };
 
 /// Guest-physical memory starts above the addresses that mean something on a PC.
+/// A kernel's lies below, and only its page tables are here.
 const FIRST: u64 = 1 << 32;
 
 pub struct Memory {
     /// Each by the address at which the guest sees it.
-    regions: Vec<(u64, &'static MmapRegion)>,
+    regions: Vec<(u64, &'static MmapRegion, Permission)>,
     /// The physical address of the page tables, which the guest does not see.
     pub tables: u64,
 }
 
 impl Memory {
-    pub fn new(vm: &VmFd, plan: &Plan<'_>) -> io::Result<Self> {
+    pub fn new(vm: &VmFd, plan: &Plan<'_>, ring: Ring) -> io::Result<Self> {
         let mut wanted = Vec::new();
         for region in &plan.regions {
             let permission = match region.access {
@@ -36,7 +37,9 @@ impl Memory {
             };
             wanted.push((region.address, map(region.len, &region.contents)?, permission));
         }
-        for (address, bytes, permission) in processor::kernel_pages() {
+        for (address, bytes, permission) in
+            (ring == Ring::Three).then(processor::kernel_pages).into_iter().flatten()
+        {
             wanted.push((
                 address,
                 map(bytes.len() as u64, &Contents::Bytes(bytes.into()))?,
@@ -53,8 +56,9 @@ impl Memory {
             (PageTables::new(&mut supply, FIRST), FIRST + count as u64 * PAGE);
         for (slot, &(address, mapping, permission)) in (1..).zip(&wanted) {
             // The same offset in a large page on both sides lets the tables use large pages.
+            let placed = next.next_multiple_of(LARGE_PAGE) + address % LARGE_PAGE;
             let (physical, len) =
-                (next.next_multiple_of(LARGE_PAGE) + address % LARGE_PAGE, mapping.size() as u64);
+                (if ring == Ring::Zero { address } else { placed }, mapping.size() as u64);
             tables.map(address, physical, len, permission).map_err(io::Error::other)?;
             sys::add_memory(
                 vm,
@@ -76,15 +80,26 @@ impl Memory {
             map(bytes.len() as u64, &Contents::Bytes(bytes.into()))?,
             true,
         )?;
-        Ok(Self {
-            regions: wanted.into_iter().map(|(address, mapping, _)| (address, mapping)).collect(),
-            tables: FIRST,
-        })
+        Ok(Self { regions: wanted, tables: FIRST })
     }
 
     /// The `len` bytes at one of the guest's addresses, if they all lie in one region.
-    fn find(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
-        self.regions.iter().find_map(|(start, mapping)| {
+    pub fn find(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        self.find_where(address, len, |_| true)
+    }
+
+    /// The same, if the guest may write to them.
+    pub fn find_writable(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        self.find_where(address, len, |permission| permission == Permission::Write)
+    }
+
+    fn find_where(
+        &self,
+        address: u64,
+        len: usize,
+        allowed: fn(Permission) -> bool,
+    ) -> Option<VolatileSlice<'_>> {
+        self.regions.iter().filter(|it| allowed(it.2)).find_map(|(start, mapping, _)| {
             mapping.get_slice(usize::try_from(address.checked_sub(*start)?).ok()?, len).ok()
         })
     }

@@ -1,19 +1,20 @@
-//! The virtual processor: how it starts in ring 3, and what it leaves after a fault.
+//! The virtual processor: how it starts, and what it leaves after a fault.
 //!
-//! All of ring 0's code is one `hlt` for each exception, and one for `syscall`, which some
+//! For a guest in ring 3, all of ring 0's code is one `hlt` for each exception, and one for `syscall`, which some
 //! hypervisors cannot turn off. A triple fault would stop the guest too, but AMD's
 //! processors lose their registers in one.
 
 use std::io;
 
 use kvm_bindings::{
-    KVM_MAX_CPUID_ENTRIES, Msrs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment, kvm_xcrs,
+    CpuId, KVM_MAX_CPUID_ENTRIES, Msrs, kvm_dtable, kvm_msr_entry, kvm_regs, kvm_segment,
+    kvm_sregs, kvm_xcrs,
 };
 use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use pinnace_x86::{KERNEL_CODE, PAGE, Permission, gate};
 use zerocopy::{IntoBytes, transmute};
 
-use super::memory::Memory;
+use super::{Ring, memory::Memory};
 use crate::{guest::kind, plan::Plan};
 
 /// Above all that a plan places.
@@ -68,36 +69,49 @@ pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
     ]
 }
 
-pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<VcpuFd> {
+pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64, ring: Ring) -> io::Result<VcpuFd> {
     let vcpu = vm.create_vcpu(0)?;
     let cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
     vcpu.set_cpuid2(&cpuid)?;
+    let (dpl, code, data, rflags) = match ring {
+        Ring::Zero => (0, KERNEL_CODE, 0x10, 2),
+        Ring::Three => (3, 0x23, 0x1b, RFLAGS),
+    };
+    let flat = kvm_segment { limit: u32::MAX, present: 1, dpl, s: 1, g: 1, ..Default::default() };
+    let data = kvm_segment { selector: data, type_: 3, db: 1, ..flat };
+    let mut system = vcpu.get_sregs()?;
+    system.cs = kvm_segment { selector: code, type_: 11, l: 1, ..flat };
+    [system.ss, system.ds, system.es, system.fs, system.gs] = [data; 5];
+    system.tr = kvm_segment { type_: 11, present: 1, ..Default::default() };
+    system.ldt = kvm_segment { unusable: 1, ..Default::default() };
+    (system.cr0, system.cr3, system.cr4, system.efer) = (CR0, tables, CR4, EFER);
+    match ring {
+        // It brings descriptor tables of its own.
+        Ring::Zero => vcpu.set_sregs(&system)?,
+        Ring::Three => supply_ring_zero(&vcpu, system, &cpuid)?,
+    }
+    vcpu.set_regs(&kvm_regs {
+        rip: plan.entry,
+        rsp: plan.stack_pointer(),
+        rdi: plan.boot_info,
+        rflags,
+        ..Default::default()
+    })?;
+    Ok(vcpu)
+}
+
+/// Does for a guest in ring 3 what a kernel would.
+fn supply_ring_zero(vcpu: &VcpuFd, mut system: kvm_sregs, cpuid: &CpuId) -> io::Result<()> {
     let saveable = cpuid
         .as_slice()
         .iter()
         .find(|leaf| (leaf.function, leaf.index) == (0xd, 0))
         .map_or(0, |leaf| leaf.eax);
     let has_avx = saveable & VECTOR_STATE == VECTOR_STATE;
-
-    let flat =
-        kvm_segment { limit: u32::MAX, present: 1, dpl: 3, s: 1, g: 1, ..Default::default() };
-    let data = kvm_segment { selector: 0x1b, type_: 3, db: 1, ..flat };
-    let mut system = vcpu.get_sregs()?;
-    system.cs = kvm_segment { selector: 0x23, type_: 11, l: 1, ..flat };
-    [system.ss, system.ds, system.es, system.fs, system.gs] = [data; 5];
-    system.tr = kvm_segment {
-        selector: 0x28,
-        base: TSS,
-        limit: TSS_LIMIT.into(),
-        type_: 11,
-        present: 1,
-        ..Default::default()
-    };
-    system.ldt = kvm_segment { unusable: 1, ..Default::default() };
+    system.tr = kvm_segment { selector: 0x28, base: TSS, limit: TSS_LIMIT.into(), ..system.tr };
     system.gdt = kvm_dtable { base: GDT, limit: 5 * 8 - 1, ..Default::default() };
     system.idt = kvm_dtable { base: IDT, limit: EXCEPTIONS * 16 - 1, ..Default::default() };
-    (system.cr0, system.cr3, system.efer) = (CR0, tables, EFER);
-    system.cr4 = CR4 | if has_avx { CR4_XSAVE } else { 0 };
+    system.cr4 |= if has_avx { CR4_XSAVE } else { 0 };
     vcpu.set_sregs(&system)?;
     let entries = [
         (MSR_STAR, 0x13 << 48 | u64::from(KERNEL_CODE) << 32),
@@ -113,14 +127,7 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64) -> io::Result<Vcp
         extended.xcrs[0].value = VECTOR_STATE.into();
         vcpu.set_xcrs(&extended)?;
     }
-    vcpu.set_regs(&kvm_regs {
-        rip: plan.entry,
-        rsp: plan.stack_pointer(),
-        rdi: plan.boot_info,
-        rflags: RFLAGS,
-        ..Default::default()
-    })?;
-    Ok(vcpu)
+    Ok(())
 }
 
 /// The report for a processor that has halted in an exception's handler.

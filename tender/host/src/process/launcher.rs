@@ -32,8 +32,9 @@ pub const HANDLER_OFFSET: u64 = 256;
 pub const CODE_LEN: usize = 512;
 pub const SCRIPT: u64 = CODE + PAGE;
 /// What the script's calls point to.
-const DATA: u64 = SCRIPT + 2 * PAGE;
-const END: u64 = DATA + PAGE;
+const DATA: u64 = SCRIPT + 4 * PAGE;
+/// The longest filter takes eight pages.
+const END: u64 = DATA + 9 * PAGE;
 pub const REPORT: u64 = END + PAGE;
 const SIGNAL_STACK: u64 = REPORT + 2 * PAGE;
 const SIGNAL_STACK_LEN: u64 = 64 << 10;

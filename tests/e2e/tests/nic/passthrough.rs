@@ -231,7 +231,10 @@ impl Lab {
             &[],
         );
         shell.wait_for("switch.log", "the link is up");
-        shell.ok("for port in 2222 2223; do ./busybox nc -l -p $port -e echo host & done", &[]);
+        shell.ok(
+            "for port in 2222 2223; do ./busybox nc -l -p $port -e echo host & done; unreached=$!",
+            &[],
+        );
         self.start("site.img --net switch", "Serving on http://10.0.0.2:80");
         download(bed, GUEST);
         assert_eq!(Client::connect((GUEST, 2222)).rest().unwrap(), b"host\n");
@@ -243,7 +246,8 @@ impl Lab {
             "ping -c 1 -w 60 10.0.0.1 && pinnace status",
             &["card_received", "unsolicited", "tcp:80"],
         );
-        self.end("kill $tender; wait $tender; kill $switch; tender=$switch").assert(0, &[]);
+        self.end("kill $tender; wait $tender; kill $switch $unreached; tender=$switch")
+            .assert(0, &[]);
     }
 
     fn forwarding(&self, echo: &TcpListener) {

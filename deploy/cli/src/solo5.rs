@@ -1,0 +1,153 @@
+//! Solo5's command line: its flags for `pinnace run`, and all of it under its tenders' names.
+
+use std::{ffi::OsString, path::Path, time::Duration};
+
+use clap::Parser;
+use pinnace_image::solo5::Target;
+use pinnace_tender::{
+    Ended, Event, Fault, Station,
+    solo5::{self, Options, Setting},
+};
+
+use crate::{
+    Error, Opened,
+    arguments::{DEFAULT_GRACE, MAX_MEMORY_MIB},
+    open_image,
+    run::show,
+    say,
+};
+
+pub const DEFAULT_MEMORY_MIB: u32 = 512;
+
+pub const DEVICE_HELP: &str = "\
+Devices of a Solo5 image:
+      --net:NAME=IFACE|@FD        Attach a TAP interface, or an inherited descriptor
+      --net-mac:NAME=MAC          Give that device this Ethernet address
+      --block:NAME=FILE           Attach a file or a block device
+      --block-sector-size:NAME=N  Give it sectors of N bytes [default: 512]";
+
+const FLAGS: [&str; 4] = ["--net:", "--net-mac:", "--block:", "--block-sector-size:"];
+
+/// These flags have a name of the user's in them, which clap cannot describe. So each
+/// becomes the value of one that it can.
+pub fn wrap_device_flag(word: OsString) -> OsString {
+    match word.to_str() {
+        Some(flag) if FLAGS.iter().any(|it| flag.starts_with(it)) => {
+            format!("--device={flag}").into()
+        }
+        _ => word,
+    }
+}
+
+pub fn device(flag: &str) -> Result<(String, Setting), String> {
+    let (kind, (name, value)) = flag
+        .split_once(':')
+        .and_then(|(kind, rest)| Some((kind, rest.split_once('=')?)))
+        .filter(|(_, (name, value))| !name.is_empty() && !value.is_empty())
+        .ok_or("write the device's name and a value, as in --net:service=tap0 or --block:storage=disk.img")?;
+    let setting = match (kind, value.strip_prefix('@')) {
+        ("--net", Some(number)) => Setting::Descriptor(
+            number.parse().map_err(|_| "write a descriptor's number after the @")?,
+        ),
+        ("--net", None) => Setting::Tap(pinnace_switchd::interface_name(value)?),
+        ("--net-mac", _) => {
+            Setting::Mac(value.parse::<pinnace_tender::Mac>().map_err(|why| why.to_string())?)
+        }
+        ("--block", _) => Setting::Disk(value.into()),
+        _ => {
+            Setting::SectorSize(value.parse().map_err(|_| "give a power of two from 512 to 32768")?)
+        }
+    };
+    Ok((name.into(), setting))
+}
+
+/// Runs a Solo5 image, as Solo5's tender of this name does
+#[derive(Parser)]
+#[command(version, after_help = DEVICE_HELP)]
+struct Tender {
+    /// The guest's memory
+    #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_MIB, overrides_with = "mem",
+        value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
+    mem: u32,
+    #[arg(long, hide = true, value_name = "FLAG", value_parser = device)]
+    device: Vec<(String, Setting)>,
+    /// The image, and then the guest's arguments
+    #[arg(value_name = "IMAGE")]
+    image: OsString,
+}
+
+/// The target whose tender has this program's name.
+pub fn impersonated(program: &Path) -> Option<Target> {
+    [Target::Spt, Target::Hvt]
+        .into_iter()
+        .find(|it| program.file_name().is_some_and(|name| *name == *format!("solo5-{it}")))
+}
+
+/// Acts as that tender, with its exit statuses.
+pub fn impersonate(target: Target, mut words: Vec<OsString>) -> u8 {
+    // Its flags are one word each, so the image is the first word that is no flag.
+    let image = (1..words.len())
+        .find(|&at| words[at - 1] == "--" || !words[at].as_encoded_bytes().starts_with(b"-"));
+    let arguments = words.split_off(image.map_or(words.len(), |at| at + 1));
+    let tender = match Tender::try_parse_from(words.into_iter().map(wrap_device_flag)) {
+        Ok(tender) => tender,
+        Err(error) => {
+            let _ = error.print();
+            return (error.kind() != clap::error::ErrorKind::DisplayVersion).into();
+        }
+    };
+    let by = |signal: i32| {
+        if target == Target::Spt { u8::try_from(128 + signal).unwrap_or(1) } else { 1 }
+    };
+    match run_as(target, tender, arguments) {
+        Ok(Ended::Exited(status)) => status,
+        Ok(Ended::Stopped(signal)) => by(signal),
+        Err(error) => {
+            say!(stderr, "solo5-{target}: {error}");
+            fatal_signal(&error).map_or(1, by)
+        }
+    }
+}
+
+fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<Ended, Error> {
+    let path = Path::new(&tender.image);
+    let image = match open_image(path) {
+        Ok(Opened::Solo5(image)) if image.target == target => image,
+        Ok(Opened::Solo5(image)) => return Err(Error::OtherTender(path.into(), image.target)),
+        Ok(Opened::Pinnace(_)) | Err(Error::Image(_, pinnace_image::Error::Foreign(_))) => {
+            return Err(Error::NotSolo5(path.into()));
+        }
+        Err(error) => return Err(error),
+    };
+    let options = Options {
+        memory_mib: tender.mem,
+        arguments,
+        devices: tender.device,
+        network: None,
+        station: Station::default(),
+        raw_console: true,
+        grace: Duration::from_secs(DEFAULT_GRACE.into()),
+    };
+    // Standard output is the guest's alone.
+    Ok(solo5::run(image, &options, |event| {
+        if !matches!(event, Event::Counter(..)) {
+            show(event, &[]);
+        }
+    })?)
+}
+
+/// The signal that Solo5's own spt tender would have died of.
+fn fatal_signal(error: &Error) -> Option<i32> {
+    use nix::libc::{SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    use pinnace_tender::Error::{Fault as Did, ForeignCall, Killed};
+    let Error::Run(error) = error else { return None };
+    Some(match *error {
+        Killed(signal) => signal,
+        ForeignCall | Did(Fault::ForbiddenCall { .. }) => SIGSYS,
+        Did(Fault::Exception { vector: 0 | 16 | 19, .. }) => SIGFPE,
+        Did(Fault::Exception { vector: 1 | 3, .. }) => SIGTRAP,
+        Did(Fault::Exception { vector: 6, .. }) => SIGILL,
+        Did(_) => SIGSEGV,
+        _ => return None,
+    })
+}

@@ -1,0 +1,103 @@
+//! Runs Solo5's guests, such as MirageOS unikernels: `spt` as a process, `hvt` under KVM.
+//!
+//! The launcher, the machine, the filters and the supervisor are those of our own guests.
+//! What differs is the layout, and that each device is a descriptor.
+
+mod devices;
+mod error;
+mod hvt;
+mod layout;
+mod network;
+mod spt;
+
+use std::{ffi::OsString, os::fd::AsFd, path::PathBuf, time::Duration};
+
+pub use error::Error;
+pub(crate) use hvt::hypercall_name;
+use pinnace_image::solo5::{Image, Target};
+use rustix::{
+    fs::{OFlags, fcntl_setfl},
+    pipe::{PipeFlags, pipe_with},
+};
+
+use crate::{
+    Ended, Event, Mac, Network, Station, kvm,
+    supervisor::{Charges, Supervisor},
+    voice::Voice,
+};
+
+/// How to run a Solo5 image.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// All of the guest's memory.
+    pub memory_mib: u32,
+    /// Its command line.
+    pub arguments: Vec<OsString>,
+    /// What is said of each device, by its name.
+    pub devices: Vec<(String, Setting)>,
+    /// The network of the one device that `devices` does not attach.
+    pub network: Option<Network>,
+    /// With published ports, what the guest is known to take as its address.
+    pub station: Station,
+    /// Whether its text goes to standard output as it is, and not through the observer.
+    pub raw_console: bool,
+    /// How long what it has sent may take to be delivered after its end.
+    pub grace: Duration,
+}
+
+/// One thing about one device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Setting {
+    /// It is the TAP of this name.
+    Tap(String),
+    /// It is this inherited descriptor, on which each read or write is one frame.
+    Descriptor(i32),
+    /// It has this address.
+    Mac(Mac),
+    /// It is this file or block device.
+    Disk(PathBuf),
+    /// Its sectors have this many bytes.
+    SectorSize(u16),
+}
+
+/// Runs `image` until it ends. Like [`run`](crate::run), this confines the caller for good.
+pub fn run(
+    image: Image,
+    options: &Options,
+    mut observer: impl FnMut(Event<'_>),
+) -> Result<Ended, crate::Error> {
+    let setup = |step| move |error| crate::Error::Setup(step, error);
+    let memory = layout::memory_len(&image, options.memory_mib)?;
+    let command_line = layout::command_line(&options.arguments)?;
+    let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
+    let kvm = (image.target == Target::Hvt).then(kvm::open).transpose().map_err(Error::of_hvt)?;
+    let attached = devices::attach(&image, options, &mut observer)?;
+    pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
+
+    let pipe = (!options.raw_console).then(|| {
+        let (text, console) = pipe_with(PipeFlags::CLOEXEC)?;
+        fcntl_setfl(&text, OFlags::NONBLOCK).map(|()| (text, console))
+    });
+    let (text, console) =
+        pipe.transpose().map_err(|it| setup("make the console")(it.into()))?.unzip();
+    let start = layout::Start {
+        image: &image,
+        memory,
+        command_line,
+        devices: &attached.devices,
+        console: console.as_ref().map(AsFd::as_fd),
+    };
+    let guest = match &kvm {
+        Some(kvm) => hvt::start(kvm, &start),
+        None => spt::start(&start),
+    };
+    let guest = guest.map_err(setup("start the guest"))?;
+    let is_hvt = kvm.is_some();
+    drop((image, console, attached.devices, kvm));
+
+    let voice = text.map_or(Voice::Direct, |text| Voice::Pipe { text, has_more: false });
+    let charges =
+        Charges { guest, voice, carriers: attached.carriers, taps: attached.taps, cards: None };
+    let ended = Supervisor::new(charges, signals)?.run(options.grace, &mut observer);
+    if is_hvt { ended.map_err(Error::of_hvt) } else { ended }
+}

@@ -1,0 +1,163 @@
+//! Matches flags to a manifest's devices, and opens each of them.
+
+use std::{
+    fs::File,
+    io::{self, Seek, SeekFrom},
+    mem,
+    os::fd::{AsFd, OwnedFd},
+    path::Path,
+};
+
+use pinnace_dma::{LinkInfo, Mac};
+use pinnace_image::solo5::{Device, Image, Kind, Properties};
+use pinnace_linux::Tap;
+
+use super::{Error, Options, Setting, network};
+use crate::{Event, Network, carrier::Carrier, network::OpenTap, sys};
+
+const DEFAULT_SECTOR: u16 = 512;
+/// A descriptor does not say.
+const DEFAULT_MTU: u16 = 1500;
+
+pub struct OpenDevice {
+    pub declared: Device,
+    pub properties: Properties,
+    pub file: OwnedFd,
+}
+
+#[derive(Default)]
+pub struct Attached {
+    pub devices: Vec<OpenDevice>,
+    pub taps: Vec<OpenTap>,
+    pub carriers: Vec<Carrier>,
+}
+
+impl Setting {
+    fn kind(&self) -> Kind {
+        if matches!(self, Self::Disk(_) | Self::SectorSize(_)) { Kind::Block } else { Kind::Net }
+    }
+
+    fn attaches(&self) -> bool {
+        matches!(self, Self::Tap(_) | Self::Descriptor(_) | Self::Disk(_))
+    }
+}
+
+/// What the flags say of one device.
+struct Wanted<'a> {
+    declared: &'a Device,
+    backing: Option<&'a Setting>,
+    detail: Option<&'a Setting>,
+}
+
+/// Checks everything that can be before it opens anything.
+fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>, Error> {
+    let mut all: Vec<_> = image
+        .devices
+        .iter()
+        .map(|declared| Wanted { declared, backing: None, detail: None })
+        .collect();
+    for (name, setting) in &options.devices {
+        let named =
+            |it: &&mut Wanted<'_>| (&it.declared.name, it.declared.kind) == (name, setting.kind());
+        let device = all
+            .iter_mut()
+            .find(named)
+            .ok_or_else(|| Error::Undeclared(setting.kind(), name.clone()))?;
+        let place = if setting.attaches() { &mut device.backing } else { &mut device.detail };
+        if place.replace(setting).is_some() {
+            return Err(Error::Twice(name.clone()));
+        }
+    }
+    let lacking = |kind| {
+        all.iter()
+            .filter(move |it| it.backing.is_none() && it.declared.kind == kind)
+            .map(|it| it.declared.name.clone())
+    };
+    let mut nets: Vec<_> = lacking(Kind::Net).collect();
+    match (lacking(Kind::Block).next(), &options.network) {
+        (Some(name), _) => Err(Error::NoDisk(name)),
+        (_, Some(_)) if nets.len() != 1 => Err(Error::NotOneNet(nets.len())),
+        (_, None) if !nets.is_empty() => Err(Error::NoNet(mem::take(&mut nets[0]))),
+        _ => Ok(all),
+    }
+}
+
+pub fn attach(
+    image: &Image,
+    options: &Options,
+    observer: &mut dyn FnMut(Event<'_>),
+) -> Result<Attached, crate::Error> {
+    let (mut attached, mut wanted) = (Attached::default(), wanted(image, options)?);
+    // A network is announced, so it waits until the rest has opened.
+    wanted.sort_by_key(|it| it.backing.is_none());
+    for Wanted { declared, backing, detail } in wanted {
+        let mac = if let Some(&Setting::Mac(mac)) = detail { Some(mac) } else { None };
+        let (file, properties) = match (backing, &options.network) {
+            (Some(Setting::Disk(path)), _) => disk(
+                path,
+                if let Some(&Setting::SectorSize(size)) = detail { size } else { DEFAULT_SECTOR },
+            )?,
+            (Some(&Setting::Descriptor(number)), _) => {
+                descriptor(number, mac).map_err(|error| Error::Descriptor(number, error))?
+            }
+            (Some(Setting::Tap(name)), _) => attached.tap(name, mac)?,
+            (_, Some(Network::Tap(name, station))) => attached.tap(name, mac.or(station.mac))?,
+            (_, Some(Network::Published(ports))) => {
+                let mac = mac.or(options.station.mac);
+                network::publish(
+                    &declared.name,
+                    ports,
+                    &options.station,
+                    mac,
+                    &mut attached.carriers,
+                    observer,
+                )
+                .map(net)?
+            }
+            (_, Some(Network::Switch(switch, station))) => {
+                let station = crate::Station { mac: mac.or(station.mac), ..station.clone() };
+                network::join(&declared.name, switch, &station, &mut attached.carriers, observer)
+                    .map(net)?
+            }
+            (_, Some(Network::Vfio(..))) => return Err(Error::Card.into()),
+            (_, None) => return Err(Error::NoNet(declared.name.clone()).into()),
+        };
+        attached.devices.push(OpenDevice { declared: declared.clone(), properties, file });
+    }
+    Ok(attached)
+}
+
+fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, Properties) {
+    (file, Properties::Net { mac: link.mac.0, mtu: link.mtu })
+}
+
+impl Attached {
+    /// The guest reads and writes the TAP itself.
+    fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, Properties), crate::Error> {
+        let (open, link) = OpenTap::new(name, Tap::open_bare(name)?, mac)?;
+        let file = open.tap.as_fd().try_clone_to_owned();
+        self.taps.push(open);
+        Ok(net((file.map_err(|error| crate::Error::Setup("open the TAP", error))?, link)))
+    }
+}
+
+fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, Properties)> {
+    let file = sys::inherited(number)?;
+    rustix::io::ioctl_fionbio(&file, true)?;
+    let mac = mac.unwrap_or(Mac::local(pinnace_sandbox::random()?));
+    Ok((file, Properties::Net { mac: mac.0, mtu: DEFAULT_MTU }))
+}
+
+fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, Properties), Error> {
+    if sector < DEFAULT_SECTOR || !sector.is_power_of_two() {
+        return Err(Error::SectorSize(sector));
+    }
+    let failed = |error| Error::Disk(path.into(), error);
+    let mut file = File::options().read(true).write(true).open(path).map_err(failed)?;
+    // A block device has no length but this.
+    let capacity = file.seek(SeekFrom::End(0)).map_err(failed)?;
+    if capacity == 0 || !capacity.is_multiple_of(sector.into()) {
+        return Err(Error::DiskSize(path.into(), capacity, sector));
+    }
+    Ok((file.into(), Properties::Block { capacity, sector }))
+}

@@ -1,0 +1,94 @@
+//! What can go wrong with a Solo5 guest alone.
+
+use std::{io, path::PathBuf};
+
+use pinnace_image::solo5::Kind;
+
+/// Why a Solo5 guest did not start, or was ended.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A hypercall cannot name addresses beyond 4 GiB.
+    #[error("an hvt guest can have at most 4096 MiB; give a smaller --mem, or build it for spt")]
+    TooMuchMemory,
+    /// The command line has this many bytes.
+    #[error("the guest's arguments have {0} bytes, and Solo5 takes at most 8191")]
+    LongArguments(usize),
+    /// A flag names a device that is not in the manifest.
+    #[error("the image declares no {0} device {1:?}; `pinnace inspect` lists its devices")]
+    Undeclared(Kind, String),
+    /// Two flags say the same kind of thing about this device.
+    #[error("the device {0} is given twice; keep one of its flags")]
+    Twice(String),
+    /// This disk is not attached.
+    #[error("the image's block device {0} is not attached; add --block:{0}=FILE")]
+    NoDisk(String),
+    /// This interface is not attached.
+    #[error("the image's net device {0} is not attached; add --net:{0}=IFACE")]
+    NoNet(String),
+    /// There is a network, and this many devices that lack one.
+    #[error(
+        "--net and --publish attach the one net device that no --net:NAME= names, and the image has {0} such; `pinnace inspect` lists its devices"
+    )]
+    NotOneNet(usize),
+    /// It was given a card.
+    #[error(
+        "a Solo5 guest has no driver for a card; give the card to `pinnace switch --uplink vfio:`, and use --net switch"
+    )]
+    Card,
+    /// Published ports were asked for with addresses that do not suit them.
+    #[error(
+        "with --publish, give --ip once at most, as the address that the guest takes, on a network with room for two"
+    )]
+    PublishedAddress,
+    /// A descriptor cannot be used.
+    #[error("cannot use descriptor {0} as a net device: {1}; start the tender with it open")]
+    Descriptor(i32, io::Error),
+    /// A disk cannot be opened.
+    #[error("cannot open {0:?} to read and write it: {1}; make a disk with `truncate -s 1G FILE`")]
+    Disk(PathBuf, io::Error),
+    /// A disk of the first size has sectors of the second.
+    #[error(
+        "{0:?} has {1} bytes, which is not one or more whole sectors of {2}; resize it with `truncate`"
+    )]
+    DiskSize(PathBuf, u64, u16),
+    /// A sector size is not one that the ABI can carry.
+    #[error("{0} is no sector size; give a power of two from 512 to 32768")]
+    SectorSize(u16),
+    /// A hypercall named memory that the guest does not have, or may not write.
+    #[error(
+        "the guest's {call} hypercall points outside the memory that it may use ({len} bytes at {address:#x})"
+    )]
+    StrayPointer {
+        /// Its name.
+        call: &'static str,
+        /// Where it pointed.
+        address: u64,
+        /// For how long.
+        len: u64,
+    },
+    /// KVM gave up on the instruction at this address.
+    #[error(
+        "KVM could not run the guest's instruction at {0:#x}, as happens to SSE code where KVM emulates ring 0; build the unikernel for spt"
+    )]
+    Unemulated(u64),
+    /// The processor shut down.
+    #[error("the guest caused an exception that it could not handle (a triple fault)")]
+    TripleFault,
+    /// KVM cannot be opened, or refused this step.
+    #[error(
+        "an hvt image needs KVM, and the tender cannot {0}: {1}; build the unikernel for spt, which needs no KVM"
+    )]
+    Kvm(&'static str, #[source] io::Error),
+}
+
+impl Error {
+    /// For such a guest, another mode is no remedy.
+    pub(super) fn of_hvt(error: crate::Error) -> crate::Error {
+        match error {
+            crate::Error::NoKvm(cause) => Self::Kvm("use /dev/kvm", cause).into(),
+            crate::Error::Kvm(step, cause) => Self::Kvm(step, cause).into(),
+            other => other,
+        }
+    }
+}

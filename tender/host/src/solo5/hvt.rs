@@ -1,0 +1,279 @@
+//! The `hvt` target: a kernel in a virtual machine, whose hypercalls are writes to ports.
+//!
+//! Each names a block of words. The monitor copies that once, and checks every address in it.
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    time::{Duration, SystemTime},
+};
+
+use kvm_ioctls::{Kvm, VcpuExit};
+use pinnace_dma::MAX_FRAME;
+use pinnace_image::solo5::{Kind, Properties};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::{Errno, pread, pwrite, read, write},
+};
+use vm_memory::VolatileSlice;
+use zerocopy::IntoBytes;
+
+use super::{devices::OpenDevice, layout::Start};
+use crate::{
+    guest::{Guest, kind},
+    kvm::{self, Exit, Machine, Memory, Ring, Step},
+    policy,
+};
+
+const BOOT_INFO: u64 = 0x10000;
+const TSC_HZ: u64 = BOOT_INFO + 16;
+
+/// A hypercall's port is this plus its number.
+const PORTS: u16 = 0x500;
+const WALL_TIME: u16 = 1;
+const CONSOLE: u16 = 2;
+const POLL: u16 = 3;
+const BLOCK_WRITE: u16 = 4;
+const BLOCK_READ: u16 = 5;
+const NET_WRITE: u16 = 6;
+const NET_READ: u16 = 7;
+const HALT: u16 = 8;
+
+pub fn hypercall_name(number: u64) -> &'static str {
+    let names = [
+        "wall-time",
+        "console",
+        "poll",
+        "block-write",
+        "block-read",
+        "net-write",
+        "net-read",
+        "halt",
+    ];
+    (1..).zip(names).find(|&(it, _)| it == number).map_or("unknown", |(_, name)| name)
+}
+
+/// What a device's call answers.
+#[derive(Clone, Copy)]
+enum Answer {
+    Done = 0,
+    Again = 1,
+    Invalid = 2,
+    Failed = 3,
+}
+
+/// An address and a length that the guest had no right to name.
+struct Stray(u64, u64);
+
+pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<Guest> {
+    // With no features offered in the last two words, the guest keeps to hypercalls.
+    let plan = start
+        .plan(BOOT_INFO, |it| [it.memory, it.image_end, 0, it.command_line, it.manifest, 0, 0]);
+    kvm::start(kvm, &plan, Ring::Zero, |machine| {
+        machine.memory.write(TSC_HZ, (machine.tsc_khz * 1000).as_bytes());
+        start.console.map_or(Ok(()), rustix::stdio::dup2_stdout).map_err(Step::Confine.failed())?;
+        let (mut monitor, (kept, allowed)) = (Monitor::new(start.devices), start.grants());
+        machine.confine(&kept, [allowed, policy::hvt_monitor()].concat())?;
+        let exit = monitor.run(machine).map_err(Step::Run.failed());
+        // It may no longer ask the kernel to take memory back.
+        std::mem::forget((monitor, kept));
+        exit
+    })
+}
+
+struct Monitor<'a> {
+    devices: &'a [OpenDevice],
+    /// The net devices, and the bit of each in a set of ready ones.
+    polled: (Vec<PollFd<'a>>, Vec<u64>),
+    /// All that the kernel reads or writes passes through here.
+    buffer: Vec<u8>,
+}
+
+impl<'a> Monitor<'a> {
+    fn new(devices: &'a [OpenDevice]) -> Self {
+        let nets = devices.iter().filter(|it| it.declared.kind == Kind::Net);
+        let polled = nets.map(|it| (PollFd::new(&it.file, PollFlags::IN), 1 << it.declared.handle));
+        Self { devices, polled: polled.unzip(), buffer: vec![0; MAX_FRAME] }
+    }
+
+    fn run(&mut self, Machine { vcpu, memory, .. }: &mut Machine) -> io::Result<Exit> {
+        let kind = loop {
+            match vcpu.run() {
+                Ok(VcpuExit::IoOut(port, &[a, b, c, d]))
+                    if (PORTS + 1..=PORTS + HALT).contains(&port) =>
+                {
+                    let block = Block { memory, address: u32::from_le_bytes([a, b, c, d]).into() };
+                    match self.call(port - PORTS, &block) {
+                        Ok(None) => {}
+                        Ok(Some(status)) => return Ok(Exit::Status(status)),
+                        Err(Stray(address, len)) => {
+                            return Ok(Exit::Report([
+                                kind::STRAY_POINTER,
+                                address,
+                                (port - PORTS).into(),
+                                len,
+                                0,
+                                0,
+                            ]));
+                        }
+                    }
+                }
+                Ok(VcpuExit::InternalError) => break kind::UNEMULATED,
+                Ok(VcpuExit::Shutdown) => break kind::TRIPLE_FAULT,
+                Ok(_) => break kind::STRAY_EXIT,
+                Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
+                Err(error) => return Err(error.into()),
+            }
+        };
+        Ok(Exit::Report([kind, 0, 0, vcpu.get_regs()?.rip, 0, 0]))
+    }
+
+    /// Gives a status if the guest has ended.
+    fn call(&mut self, number: u16, block: &Block<'_>) -> Result<Option<u8>, Stray> {
+        match number {
+            WALL_TIME => {
+                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+                block.set(0, u64::try_from(now).unwrap_or(u64::MAX))?;
+            }
+            CONSOLE => {
+                let [data, len] = block.words()?;
+                self.print(block.bytes(data, len, false)?);
+            }
+            POLL => {
+                let [nanos] = block.words()?;
+                let ready = self.wait(Duration::from_nanos(nanos));
+                block.set(1, ready)?;
+                block.set(2, ready.count_ones())?;
+            }
+            BLOCK_WRITE | BLOCK_READ => {
+                let ([handle, offset, data, len], reads) = (block.words()?, number == BLOCK_READ);
+                let answer = self.transfer(handle, offset, block.bytes(data, len, reads)?, reads);
+                block.set(4, answer as u32)?;
+            }
+            NET_WRITE => {
+                let [handle, data, len] = block.words()?;
+                block.set(3, self.send(handle, block.bytes(data, len, false)?) as u32)?;
+            }
+            NET_READ => {
+                let [handle, data, room] = block.words()?;
+                let received = self.receive(handle, block.bytes(data, room, true)?);
+                block.set(2, received.unwrap_or(room))?;
+                block.set(3, received.err().unwrap_or(Answer::Done) as u32)?;
+            }
+            // The first word leads to registers for a core dump, which is not made.
+            _ => return block.words().map(|[_, status]| Some(status.to_le_bytes()[0])),
+        }
+        Ok(None)
+    }
+
+    fn device(&self, handle: u64, kind: Kind) -> Option<(BorrowedFd<'a>, Properties)> {
+        let named =
+            |it: &&OpenDevice| (it.declared.handle.into(), it.declared.kind) == (handle, kind);
+        self.devices.iter().find(named).map(|it| (it.file.as_fd(), it.properties))
+    }
+
+    /// Text that nobody takes is lost.
+    fn print(&mut self, mut text: VolatileSlice<'_>) {
+        while let len @ 1.. = text.copy_to(&mut self.buffer)
+            && let Ok(written) = write(rustix::stdio::stdout(), &self.buffer[..len])
+            && let Ok(rest) = text.offset(written)
+        {
+            text = rest;
+        }
+    }
+
+    fn wait(&mut self, limit: Duration) -> u64 {
+        let (files, bits) = &mut self.polled;
+        if poll(files, Timespec::try_from(limit).ok().as_ref()).is_err() {
+            return 0;
+        }
+        files
+            .iter()
+            .zip(bits)
+            .filter(|(file, _)| !file.revents().is_empty())
+            .map(|(_, bit)| *bit)
+            .sum()
+    }
+
+    fn transfer(
+        &mut self,
+        handle: u64,
+        offset: u64,
+        data: VolatileSlice<'_>,
+        reads: bool,
+    ) -> Answer {
+        let Some((file, Properties::Block { capacity, sector })) = self.device(handle, Kind::Block)
+        else {
+            return Answer::Invalid;
+        };
+        let buffer = &mut self.buffer[..sector.into()];
+        if offset.saturating_add(data.len() as u64) > capacity
+            || !data.len().is_multiple_of(buffer.len())
+        {
+            return Answer::Invalid;
+        }
+        for done in (0..data.len()).step_by(buffer.len()) {
+            let Ok(piece) = data.subslice(done, buffer.len()) else { return Answer::Invalid };
+            let moved = if reads {
+                pread(file, &mut *buffer, offset + done as u64).inspect(|_| piece.copy_from(buffer))
+            } else {
+                piece.copy_to(buffer);
+                pwrite(file, buffer, offset + done as u64)
+            };
+            if moved != Ok(buffer.len()) {
+                return Answer::Failed;
+            }
+        }
+        Answer::Done
+    }
+
+    fn send(&mut self, handle: u64, frame: VolatileSlice<'_>) -> Answer {
+        let Some((file, _)) = self.device(handle, Kind::Net).filter(|_| frame.len() <= MAX_FRAME)
+        else {
+            return Answer::Invalid;
+        };
+        let len = frame.copy_to(&mut self.buffer);
+        if write(file, &self.buffer[..len]) == Ok(len) { Answer::Done } else { Answer::Failed }
+    }
+
+    fn receive(&mut self, handle: u64, room: VolatileSlice<'_>) -> Result<u64, Answer> {
+        let (file, _) = self.device(handle, Kind::Net).ok_or(Answer::Invalid)?;
+        let buffer = &mut self.buffer[..room.len().min(MAX_FRAME)];
+        match read(file, &mut *buffer).map(|len| len.min(room.len())) {
+            Ok(0) | Err(Errno::AGAIN) => Err(Answer::Again),
+            Ok(len) => {
+                room.copy_from(&buffer[..len]);
+                Ok(len as u64)
+            }
+            Err(_) => Err(Answer::Failed),
+        }
+    }
+}
+
+/// A hypercall's words, in the guest's memory.
+struct Block<'a> {
+    memory: &'a Memory,
+    address: u64,
+}
+
+impl Block<'_> {
+    fn bytes(&self, address: u64, len: u64, writable: bool) -> Result<VolatileSlice<'_>, Stray> {
+        let find = if writable { Memory::find_writable } else { Memory::find };
+        usize::try_from(len)
+            .ok()
+            .and_then(|len| find(self.memory, address, len))
+            .ok_or(Stray(address, len))
+    }
+
+    fn words<const N: usize>(&self) -> Result<[u64; N], Stray> {
+        let mut words = [0; N];
+        self.bytes(self.address, 8 * N as u64, false)?.copy_to(words.as_mut_bytes());
+        Ok(words)
+    }
+
+    /// Writes a result at the start of one word.
+    fn set(&self, word: u64, value: impl IntoBytes + zerocopy::Immutable) -> Result<(), Stray> {
+        let bytes = value.as_bytes();
+        self.bytes(self.address + 8 * word, bytes.len() as u64, true).map(|it| it.copy_from(bytes))
+    }
+}

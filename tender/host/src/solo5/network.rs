@@ -1,0 +1,164 @@
+//! Published ports and the switch, for a guest that knows only a TAP. It gets a datagram
+//! socket in place of one, and a carrier has the other end.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use pinnace_attach::Protocol;
+use pinnace_dma::{Batch, Link, LinkInfo, Mac, Pool};
+use pinnace_linux::{Bell, FrameLink, Framing, SharedRing, Waiter, Woken};
+use pinnace_relay::{Addresses, Lessor};
+use pinnace_ring::{Channel, RingLink, Side};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use super::Error;
+use crate::{
+    Address, Event, NETWORK_RING, Publish, Station, SwitchOptions,
+    agent::Place,
+    carrier::{self, Carrier, Line, News, Order, Outcome},
+    layout::Port,
+    network, policy,
+};
+
+/// What MirageOS takes if it is built without DHCP and given no address.
+const DEFAULT_ADDRESS: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2)), 24);
+/// A guest takes a full socket for a fault, since a TAP is never full.
+const SOCKET_BUFFER: usize = 2 << 20;
+const BATCH: usize = 64;
+
+fn failed(error: io::Error) -> crate::Error {
+    crate::Error::Setup("start the network", error)
+}
+
+/// The guest's end and the carrier's. A carrier keeps both, so that neither ever sees the other close.
+fn sockets() -> io::Result<[OwnedFd; 2]> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let pair: [OwnedFd; 2] =
+        net::socketpair(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?.into();
+    for socket in &pair {
+        // Without privileges it is cut to `net.core.wmem_max`.
+        sockopt::set_socket_send_buffer_size_force(socket, SOCKET_BUFFER)
+            .or_else(|_| sockopt::set_socket_send_buffer_size(socket, SOCKET_BUFFER))?;
+    }
+    Ok(pair)
+}
+
+pub fn publish(
+    device: &str,
+    ports: &[Publish],
+    station: &Station,
+    mac: Option<Mac>,
+    carriers: &mut Vec<Carrier>,
+    observer: &mut dyn FnMut(Event<'_>),
+) -> Result<(OwnedFd, LinkInfo), crate::Error> {
+    let guest = match station.addresses[..] {
+        [] => DEFAULT_ADDRESS,
+        [Address::Dhcp] => DEFAULT_ADDRESS,
+        [Address::Fixed(net)] => net,
+        _ => return Err(Error::PublishedAddress.into()),
+    };
+    let is_free = |it: &IpAddr| *it != guest.addr() && *it != guest.network();
+    let router = station.gateways.iter().copied().chain(guest.hosts()).find(is_free);
+    let router = IpNet::new_assert(router.ok_or(Error::PublishedAddress)?, guest.prefix_len());
+    let (opened, [theirs, ours]) = (network::publish(ports)?, sockets().map_err(failed)?);
+    let listeners = opened.listeners;
+    let carrier = Carrier::start(|line| {
+        let waiter = Waiter::new()?;
+        waiter.watch_both_ways(&ours, 0)?;
+        let mut kept = vec![ours.as_fd(), theirs.as_fd()];
+        kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
+        let allowed = [line.settle(&waiter, &kept)?, policy::frames(ours.as_fd())].concat();
+        let LinkInfo { mac, mtu, .. } = pinnace_relay::LINK;
+        let addresses = Addresses { guest: guest.addr(), router };
+        let link = Box::new(Lessor::new(
+            FrameLink::new(ours.as_fd(), Framing::Datagram, mac, mtu),
+            addresses,
+        ));
+        carrier::relay(listeners, link, addresses, &waiter, allowed, line)
+    });
+    carriers.push(carrier.map_err(failed)?);
+    observer(Event::Offers(device, guest));
+    opened.published.iter().for_each(|it| observer(Event::Leading(it.guest, it.host)));
+    Ok((theirs, LinkInfo { mac: mac.unwrap_or(opened.link.mac), ..opened.link }))
+}
+
+pub fn join(
+    device: &str,
+    options: &SwitchOptions,
+    station: &Station,
+    carriers: &mut Vec<Carrier>,
+    observer: &mut dyn FnMut(Event<'_>),
+) -> Result<(OwnedFd, LinkInfo), crate::Error> {
+    let ring = SharedRing::new("pinnace-network", NETWORK_RING).map_err(failed)?;
+    let port = Port { ring, bell: Bell::new().map_err(failed)?, number: 0 };
+    let place = Place::take(options, station, &port, true)?;
+    let (link, station) =
+        place.describe(station, Mac::local(pinnace_sandbox::random().map_err(failed)?));
+    let (waiter, pair) = (Waiter::new().map_err(failed)?, sockets().map_err(failed)?);
+    carriers.push(place.start_agent(&port, &waiter).map_err(failed)?);
+    carriers
+        .push(Carrier::start(|line| bridge(&pair, &port, link, &waiter, line)).map_err(failed)?);
+
+    let addresses: Vec<_> = station.fixed().collect();
+    observer(Event::Expects(device, &addresses, &station.gateways));
+    for port in options.rules.iter().filter(|it| it.protocol == Protocol::TCP).map(|it| it.port) {
+        addresses
+            .iter()
+            .for_each(|net| observer(Event::Leading(port, SocketAddr::new(net.addr(), port))));
+    }
+    let [theirs, _] = pair;
+    Ok((theirs, link))
+}
+
+/// Moves frames between the guest's socket and a ring to the switch. The switch is not given
+/// the socket, since whoever else holds one can make it block.
+fn bridge(
+    [theirs, ours]: &[OwnedFd; 2],
+    port: &Port,
+    link: LinkInfo,
+    waiter: &Waiter,
+    line: &Line,
+) -> Outcome {
+    let mut ring =
+        RingLink::new(Channel::new(port.ring.map()?, Side::Guest, port.bell.clone()), link);
+    let mut socket = FrameLink::new(ours, Framing::Datagram, link.mac, link.mtu);
+    waiter.watch(ours, 0)?;
+    let common = line.settle(waiter, &[ours.as_fd(), theirs.as_fd(), port.bell.as_fd()])?;
+    pinnace_sandbox::confine([
+        common,
+        policy::frames(ours.as_fd()),
+        policy::ringer(port.bell.as_fd()),
+    ])?;
+    let [(in_pool, mut inward), (out_pool, mut outward)] =
+        [(); 2].map(|()| (Pool::new(BATCH, BATCH), Batch::new(BATCH)));
+    let (mut dropped, mut finishing) = (0, false);
+    loop {
+        socket.receive(&out_pool, &mut outward)?;
+        ring.receive(&in_pool, &mut inward)?;
+        ring.transmit(&mut outward)?;
+        socket.transmit(&mut inward)?;
+        // As on a TAP, a guest that does not read loses frames, and can still send.
+        dropped += std::iter::from_fn(|| inward.pop()).count() as u64;
+        let has_sent_all = socket.may_sleep() || !outward.is_empty();
+        if finishing && has_sent_all {
+            return Ok(());
+        }
+        let limit = (!has_sent_all || !ring.may_sleep()).then_some(Duration::ZERO);
+        if waiter.wait(limit, drop)? == Woken::Interrupted {
+            match line.next_order() {
+                Some(Order::Finish) => finishing = true,
+                Some(Order::Report) => {
+                    socket.counters(&mut |name, value| line.send(&News::Counter(name, value)));
+                    line.send(&News::Counter("link_dropped_guest_full", dropped));
+                }
+                Some(Order::Drain | Order::Address(_)) | None => {}
+            }
+        }
+        ring.awake();
+    }
+}

@@ -1,0 +1,143 @@
+//! A DHCP server with one address to give, for a guest that cannot be told it.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Packet, Pool};
+use smoltcp::{
+    phy::ChecksumCapabilities,
+    wire::{
+        DHCP_CLIENT_PORT, DHCP_SERVER_PORT, DhcpMessageType, DhcpPacket, DhcpRepr, EthernetAddress,
+        EthernetFrame, EthernetProtocol, EthernetRepr, IpProtocol, Ipv4Packet, Ipv4Repr, UdpPacket,
+        UdpRepr,
+    },
+};
+
+use crate::Addresses;
+
+/// The least that a BOOTP client must accept, and more than an answer needs.
+const MESSAGE_LEN: usize = 300;
+const LEASE_SECONDS: u32 = 86_400;
+const BATCH: usize = 64;
+
+/// A link that answers DHCP itself, and passes on everything else.
+pub struct Lessor<L> {
+    link: L,
+    addresses: Addresses,
+}
+
+impl<L: Link> Lessor<L> {
+    /// It offers the guest's address, if that is IPv4.
+    pub fn new(link: L, addresses: Addresses) -> Self {
+        Self { link, addresses }
+    }
+
+    fn answer(&self, frame: &[u8], pool: &Pool) -> Option<Packet> {
+        let Addresses { guest: IpAddr::V4(guest), router: pinnace_stack::IpNet::V4(router) } =
+            self.addresses
+        else {
+            return None;
+        };
+        let frame = EthernetFrame::new_checked(frame)
+            .ok()
+            .filter(|it| it.ethertype() == EthernetProtocol::Ipv4)?;
+        let ip = Ipv4Packet::new_checked(frame.payload())
+            .ok()
+            .filter(|it| it.next_header() == IpProtocol::Udp)?;
+        let udp = UdpPacket::new_checked(ip.payload())
+            .ok()
+            .filter(|it| it.dst_port() == DHCP_SERVER_PORT)?;
+        let message = DhcpPacket::new_checked(udp.payload()).ok()?;
+        let asked = DhcpRepr::parse(&message).ok()?;
+        let message_type = match asked.message_type {
+            DhcpMessageType::Discover => DhcpMessageType::Offer,
+            DhcpMessageType::Request if asked.requested_ip.unwrap_or(asked.client_ip) == guest => {
+                DhcpMessageType::Ack
+            }
+            DhcpMessageType::Request => DhcpMessageType::Nak,
+            _ => return None,
+        };
+        let reply = DhcpRepr {
+            message_type,
+            your_ip: guest,
+            server_identifier: Some(router.addr()),
+            router: Some(router.addr()),
+            subnet_mask: Some(router.netmask()),
+            lease_duration: Some(LEASE_SECONDS),
+            requested_ip: None,
+            client_identifier: None,
+            parameter_request_list: None,
+            dns_servers: None,
+            max_size: None,
+            ..asked
+        };
+        let mut bytes = [0; MESSAGE_LEN];
+        reply.emit(&mut DhcpPacket::new_unchecked(&mut bytes[..])).ok()?;
+        self.broadcast(router.addr(), &bytes, pool)
+    }
+
+    fn broadcast(&self, src_addr: Ipv4Addr, message: &[u8], pool: &Pool) -> Option<Packet> {
+        let udp = UdpRepr { src_port: DHCP_SERVER_PORT, dst_port: DHCP_CLIENT_PORT };
+        let (dst_addr, payload_len) = (Ipv4Addr::BROADCAST, udp.header_len() + message.len());
+        let ip = Ipv4Repr {
+            src_addr,
+            dst_addr,
+            next_header: IpProtocol::Udp,
+            payload_len,
+            hop_limit: 64,
+        };
+        let ethernet = EthernetRepr {
+            src_addr: EthernetAddress(self.info().mac.0),
+            dst_addr: EthernetAddress::BROADCAST,
+            ethertype: EthernetProtocol::Ipv4,
+        };
+        let (mut packet, sums) = (
+            pool.take(ethernet.buffer_len() + ip.buffer_len() + payload_len)?,
+            ChecksumCapabilities::default(),
+        );
+        let mut frame = EthernetFrame::new_unchecked(&mut packet[..]);
+        ethernet.emit(&mut frame);
+        let mut inner = Ipv4Packet::new_unchecked(frame.payload_mut());
+        ip.emit(&mut inner, &sums);
+        let fill = |payload: &mut [u8]| payload.copy_from_slice(message);
+        udp.emit(
+            &mut UdpPacket::new_unchecked(inner.payload_mut()),
+            &src_addr.into(),
+            &dst_addr.into(),
+            message.len(),
+            fill,
+            &sums,
+        );
+        Some(packet)
+    }
+}
+
+impl<L: Link> Link for Lessor<L> {
+    fn info(&self) -> LinkInfo {
+        self.link.info()
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        let (mut arrived, mut answers) = (Batch::new(batch.room().min(BATCH)), Batch::new(BATCH));
+        self.link.receive(pool, &mut arrived)?;
+        while let Some(frame) = arrived.pop() {
+            match self.answer(&frame, pool) {
+                Some(answer) => answers.push(answer),
+                None => batch.push(frame),
+            };
+        }
+        // A guest that has no room for its answer asks again.
+        self.link.transmit(&mut answers)
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        self.link.transmit(batch)
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        self.link.may_sleep()
+    }
+
+    fn awake(&mut self) {
+        self.link.awake();
+    }
+}

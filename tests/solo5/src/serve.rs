@@ -1,0 +1,114 @@
+//! A TCP echo service on each net device, with a stack that checks every checksum.
+
+use alloc::{vec, vec::Vec};
+use core::task::{Poll, Waker};
+
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};
+use pinnace_stack::{Config, ConnectionId, Stack, Tcp};
+use pinnace_time::Instant;
+
+use crate::abi::{Host, NET};
+
+const PORT: u16 = 7;
+
+struct Device<'a> {
+    host: &'a Host,
+    handle: usize,
+    /// It is read only when the tender has said that it is ready.
+    is_ready: bool,
+}
+
+impl Link for Device<'_> {
+    fn info(&self) -> LinkInfo {
+        let [mac @ .., a, b, _, _, _, _, _, _, _, _] = self.host.entries[self.handle].properties;
+        LinkInfo {
+            mac: Mac(mac),
+            mtu: u16::from_le_bytes([a, b]),
+            checksum_offload: false,
+            segmentation_offload: false,
+        }
+    }
+
+    fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        while self.is_ready
+            && batch.room() > 0
+            && let Some(mut frame) = pool.take(usize::from(self.info().mtu) + 14)
+            && let Some(len) = self.host.receive(self.handle, &mut frame)
+        {
+            frame.truncate(len);
+            batch.push(frame);
+        }
+        Ok(())
+    }
+
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        while let Some(frame) = batch.pop() {
+            self.host.send(self.handle, &frame);
+        }
+        Ok(())
+    }
+}
+
+/// Each device takes the next of `addresses`.
+pub fn serve(host: &Host, addresses: &[&str]) -> ! {
+    let now = || Instant::from_micros(host.nanos() / 1000);
+    let start = |((handle, _), address): ((usize, _), &&str)| {
+        let (device, addresses) =
+            (Device { host, handle, is_ready: false }, Vec::from_iter(address.parse()));
+        let config = Config {
+            addresses,
+            gateways: vec![],
+            dhcp: *address == "dhcp",
+            slaac: false,
+            max_connections: 64,
+            seed: [1; 32],
+        };
+        let mut stack = Stack::new(&config, device.info(), now());
+        let listener = stack.tcp().listen(PORT, 16).expect("a free port");
+        (device, stack, listener, Vec::new())
+    };
+    let (mut services, mut ready): (Vec<_>, u64) =
+        (host.devices(NET).zip(addresses).map(start).collect(), 0);
+    say!("echoing");
+    loop {
+        let mut deadline = Instant::NEVER;
+        for (device, stack, listener, clients) in &mut services {
+            device.is_ready = ready >> device.handle & 1 == 1;
+            stack.receive(device, now()).expect("a sound link");
+            while let Poll::Ready(id) = stack.tcp().accept(*listener, Waker::noop()) {
+                clients.push((id, Vec::new()));
+            }
+            clients.retain_mut(|(id, held)| echo(&mut stack.tcp(), *id, held));
+            stack.transmit(device).expect("a sound link");
+            deadline = deadline.min(stack.deadline());
+        }
+        ready = host
+            .wait(u64::try_from(deadline.since(now()).as_nanos()).unwrap_or(u64::MAX).min(1 << 40));
+    }
+}
+
+/// False once the connection is closed.
+fn echo(tcp: &mut Tcp<'_>, id: ConnectionId, held: &mut Vec<u8>) -> bool {
+    loop {
+        let moved = if held.is_empty() {
+            tcp.receive(id, Waker::noop(), |bytes| {
+                held.extend(bytes);
+                bytes.len()
+            })
+        } else {
+            tcp.send(id, Waker::noop(), |room| {
+                let len = room.len().min(held.len());
+                room[..len].copy_from_slice(held.drain(..len).as_slice());
+                len
+            })
+        };
+        match moved {
+            Poll::Pending => return true,
+            Poll::Ready(Ok(1..)) => {}
+            Poll::Ready(_) => {
+                tcp.close(id);
+                return false;
+            }
+        }
+    }
+}
