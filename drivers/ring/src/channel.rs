@@ -80,6 +80,8 @@ impl<D: Doorbell> Channel<D> {
     /// Takes over an end where its last holder left off, without the other end's help.
     /// The other end can have changed those positions, and would only spoil its own records.
     pub fn resume(memory: Memory, side: Side, doorbell: D) -> Self {
+        // The last holder may have taken a wish to be woken, and gone before its ring was heard.
+        doorbell.ring();
         let [written, read] = [Word::Written, Word::Read]
             .map(|word| memory.word(side, word).load(Acquire) & !(HEADER_LEN - 1));
         Self {

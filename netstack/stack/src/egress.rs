@@ -1,6 +1,6 @@
 //! Frames on their way out: their IP and Ethernet headers, and the queue for the link.
 
-use core::net::{IpAddr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool};
 use smoltcp::{
@@ -114,22 +114,37 @@ impl Egress {
         header.set_ethertype(kind);
     }
 
+    fn arp(
+        &mut self,
+        operation: ArpOperation,
+        source: Ipv4Addr,
+        target: Ipv4Addr,
+        to: Option<Mac>,
+    ) {
+        let message = ArpRepr::EthernetIpv4 {
+            operation,
+            source_hardware_addr: EthernetAddress(self.link.mac.0),
+            source_protocol_addr: source,
+            target_hardware_addr: EthernetAddress(to.map_or([0; 6], |mac| mac.0)),
+            target_protocol_addr: target,
+        };
+        let Some(mut packet) = self.take(message.buffer_len()) else { return };
+        message.emit(&mut ArpPacket::new_unchecked(&mut *packet));
+        self.frame(&mut packet, EthernetProtocol::Arp);
+        self.push_to(packet, to.unwrap_or(Mac::BROADCAST));
+    }
+
+    /// Tells a station without an address that `address` is ours.
+    pub fn defend(&mut self, address: Ipv4Addr, asker: Mac) {
+        self.arp(ArpOperation::Reply, address, Ipv4Addr::UNSPECIFIED, Some(asker));
+    }
+
     /// Asks the link who has `target`.
     pub fn solicit(&mut self, source: IpAddr, target: IpAddr) {
         let mac = EthernetAddress(self.link.mac.0);
         match (source, target) {
-            (IpAddr::V4(source_protocol_addr), IpAddr::V4(target_protocol_addr)) => {
-                let request = ArpRepr::EthernetIpv4 {
-                    operation: ArpOperation::Request,
-                    source_hardware_addr: mac,
-                    source_protocol_addr,
-                    target_hardware_addr: EthernetAddress([0; 6]),
-                    target_protocol_addr,
-                };
-                let Some(mut packet) = self.take(request.buffer_len()) else { return };
-                request.emit(&mut ArpPacket::new_unchecked(&mut *packet));
-                self.frame(&mut packet, EthernetProtocol::Arp);
-                self.push_to(packet, Mac::BROADCAST);
+            (IpAddr::V4(source), IpAddr::V4(target)) => {
+                self.arp(ArpOperation::Request, source, target, None)
             }
             (IpAddr::V6(source), IpAddr::V6(target_addr)) => {
                 let group = 0xff02 << 112 | 0x1_ff00_0000 | target_addr.to_bits() & 0xff_ffff;

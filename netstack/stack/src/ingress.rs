@@ -1,11 +1,14 @@
 //! Sorts a received frame by which part of the stack wants it.
 
-use core::{net::IpAddr, ops::Range};
+use core::{
+    net::{IpAddr, Ipv4Addr},
+    ops::Range,
+};
 
 use pinnace_dma::Mac;
 use smoltcp::wire::{
-    ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol, Icmpv6Message,
-    IpProtocol, Ipv4Packet, Ipv6Packet,
+    ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol,
+    Icmpv6Message, IpProtocol, Ipv4Packet, Ipv6Packet,
 };
 
 use crate::{DropReason, egress::Path};
@@ -20,6 +23,8 @@ pub enum Kind {
     Tcp(Path, Range<usize>),
     /// ARP or neighbour discovery, from this address.
     Neighbour(IpAddr),
+    /// This station asks whether an address is taken (RFC 5227). smoltcp ignores that.
+    Probe(Mac, Ipv4Addr),
     RouterAdvert,
     /// Anything else in IP, with its protocol unless it is a fragment.
     Other(Path, Option<IpProtocol>),
@@ -38,6 +43,13 @@ pub fn parse(frame: &[u8]) -> Result<Parsed, DropReason> {
         EthernetProtocol::Ipv4 => ipv4(frame.payload(), ETHERNET_HEADER_LEN)?,
         EthernetProtocol::Ipv6 => ipv6(frame.payload(), ETHERNET_HEADER_LEN)?,
         EthernetProtocol::Arp => match ArpRepr::parse(&ArpPacket::new_checked(frame.payload())?)? {
+            ArpRepr::EthernetIpv4 {
+                operation: ArpOperation::Request,
+                source_hardware_addr,
+                source_protocol_addr: Ipv4Addr::UNSPECIFIED,
+                target_protocol_addr,
+                ..
+            } => Kind::Probe(Mac(source_hardware_addr.0), target_protocol_addr),
             ArpRepr::EthernetIpv4 { source_protocol_addr, .. } => {
                 Kind::Neighbour(source_protocol_addr.into())
             }

@@ -224,6 +224,11 @@ impl Stack {
                 egress::complete_checksum(&mut frame);
                 return slaac.advertisement(&frame, &mut self.network);
             }
+            Kind::Probe(asker, address) if self.network.addresses.is_ours(address.into()) => {
+                self.network.egress.defend(address, asker);
+                return Ok(());
+            }
+            Kind::Probe(..) => return Err(DropReason::NotForUs),
             Kind::Neighbour(address) => Some(address),
             // smoltcp would answer such a source, or renew a lease with it, and panic.
             Kind::Other(path, _) if !self.network.addresses.is_peer(path.source) => {

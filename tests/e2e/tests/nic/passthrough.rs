@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Bed, Client, GUEST, Process, built, lab::Shell, noise};
+use pinnace_e2e::{Bed, Client, GUEST, Process, built, lab::Shell, noise, solo5};
 
 use crate::{assert_only, download, flap, others::IN_USE, pack_site};
 
@@ -47,6 +47,8 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
         fs::copy(bed.path(format!("{name}.img")), shared.path().join(format!("{name}.img")))
             .unwrap();
     }
+    solo5::write(&bed, "app.spt", &[("service", solo5::NET)]);
+    fs::copy(bed.path("app.spt"), shared.path().join("app.spt")).unwrap();
     let model = bed.card("backplane");
     let lab = Lab { shell: Shell::boot(&[&bed, &far], &[]), bed, model };
     let pinnace = built("release/pinnace");
@@ -237,6 +239,15 @@ impl Lab {
         );
         self.start("site.img --net switch", "Serving on http://10.0.0.2:80");
         download(bed, GUEST);
+        shell.ok(
+            "pinnace run app.spt --net switch --port tcp:7 serve 10.0.0.2/24 >solo5.log 2>&1 & solo5=$!",
+            &[],
+        );
+        shell.wait_for("solo5.log", "echoing");
+        let mut client = Client::connect((GUEST, 7));
+        client.send("beside it");
+        client.0.get_ref().shutdown(Shutdown::Write).unwrap();
+        assert_eq!(client.rest().unwrap(), b"beside it");
         assert_eq!(Client::connect((GUEST, 2222)).rest().unwrap(), b"host\n");
         assert_ne!(
             bed.run(&format!("curl -qs --max-time 0.5 telnet://{GUEST}:2223")).status,
@@ -246,8 +257,10 @@ impl Lab {
             "ping -c 1 -w 60 10.0.0.1 && pinnace status",
             &["card_received", "unsolicited", "tcp:80"],
         );
-        self.end("kill $tender; wait $tender; kill $switch $unreached; tender=$switch")
-            .assert(0, &[]);
+        self.end(
+            "kill $tender $solo5; wait $tender $solo5; kill $switch $unreached; tender=$switch",
+        )
+        .assert(0, &[]);
     }
 
     fn forwarding(&self, echo: &TcpListener) {
