@@ -19,7 +19,7 @@ const MESSAGE_LEN: usize = 300;
 const LEASE_SECONDS: u32 = 86_400;
 const BATCH: usize = 64;
 
-/// A link that answers DHCP itself, and passes on everything else.
+/// A link that answers DHCP itself, and keeps IPv6 from a guest whose address is IPv4.
 pub struct Lessor<L> {
     link: L,
     addresses: Addresses,
@@ -130,6 +130,14 @@ impl<L: Link> Link for Lessor<L> {
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        // mirage-tcpip takes news of any link-local address for a clash with its own, and exits.
+        let is_wanted = |frame: &Packet| {
+            self.addresses.guest.is_ipv6()
+                || EthernetFrame::new_unchecked(&**frame).ethertype() != EthernetProtocol::Ipv6
+        };
+        let mut wanted = Batch::new(usize::MAX);
+        wanted.fill(|| std::iter::from_fn(|| batch.pop()).find(is_wanted));
+        batch.fill(|| wanted.pop());
         self.link.transmit(batch)
     }
 
