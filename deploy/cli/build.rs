@@ -3,7 +3,7 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 /// What the unikernel is made from, relative to the workspace.
-const SOURCES: [&str; 14] = [
+const SOURCES: [&str; 15] = [
     "Cargo.lock",
     "Cargo.toml",
     "drivers/dma",
@@ -12,6 +12,7 @@ const SOURCES: [&str; 14] = [
     "drivers/virtio",
     "images/archive",
     "netstack/stack",
+    "netstack/tcp",
     "netstack/time",
     "tender/abi",
     "tender/x86",

@@ -140,7 +140,7 @@ pub struct Run {
     /// For a Solo5 image: its arguments, after --
     #[arg(value_name = "ARGUMENT")]
     pub arguments: Vec<OsString>,
-    #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::device)]
+    #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::DeviceFlag)]
     pub device: Vec<(String, Setting)>,
     /// How to isolate the guest [default: process, or kvm for an hvt image]
     #[arg(long)]

@@ -140,6 +140,12 @@ fn run_solo5(
     match &mut attached {
         Some(Network::Switch(switch, _)) => {
             switch.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            if switch.rules.is_empty() {
+                say!(
+                    stderr,
+                    "warning: no port leads to this guest; name each with --port tcp:PORT"
+                );
+            }
         }
         None if !publish.is_empty() => {
             attached = Some(Network::Published(published(publish, &[])?))

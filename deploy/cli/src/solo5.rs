@@ -39,7 +39,26 @@ pub fn wrap_device_flag(word: OsString) -> OsString {
     }
 }
 
-pub fn device(flag: &str) -> Result<(String, Setting), String> {
+/// Its errors name the flag that was typed, and not the one around it.
+#[derive(Clone)]
+pub struct DeviceFlag;
+
+impl clap::builder::TypedValueParser for DeviceFlag {
+    type Value = (String, Setting);
+
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        _: Option<&clap::Arg>,
+        flag: &std::ffi::OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        device(&flag.to_string_lossy()).map_err(|why| {
+            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{flag:?}: {why}\n"))
+        })
+    }
+}
+
+fn device(flag: &str) -> Result<(String, Setting), String> {
     let (kind, (name, value)) = flag
         .split_once(':')
         .and_then(|(kind, rest)| Some((kind, rest.split_once('=')?)))
@@ -67,13 +86,20 @@ pub fn device(flag: &str) -> Result<(String, Setting), String> {
 struct Tender {
     /// The guest's memory
     #[arg(long, value_name = "MIB", default_value_t = DEFAULT_MEMORY_MIB, overrides_with = "mem",
-        value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
+        require_equals = true, value_parser = memory)]
     mem: u32,
-    #[arg(long, hide = true, value_name = "FLAG", value_parser = device)]
+    #[arg(long, hide = true, value_name = "FLAG", value_parser = DeviceFlag)]
     device: Vec<(String, Setting)>,
     /// The image, and then the guest's arguments
     #[arg(value_name = "IMAGE")]
     image: OsString,
+}
+
+/// Solo5 reads the digits and ignores the rest, so scripts have `--mem=64M`.
+fn memory(text: &str) -> Result<u32, String> {
+    let mib = text.trim_end_matches(['M', 'm', 'i', 'B', 'b']).parse().ok();
+    mib.filter(|it| (1..=MAX_MEMORY_MIB).contains(it))
+        .ok_or(format!("give 1 to {MAX_MEMORY_MIB} MiB"))
 }
 
 /// The target whose tender has this program's name.

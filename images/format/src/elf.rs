@@ -83,8 +83,10 @@ impl Headers {
         let bytes = source.read(inside(0, HEADER_LEN.into(), len)?)?;
         let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).map_err(unreadable)?;
         let count = usize::from(header.e_phnum.get(LE));
-        if (header.e_ident.class, header.e_ident.data) != (elf::ELFCLASS64, elf::ELFDATA2LSB)
-            || (header.e_machine.get(LE), header.e_type.get(LE)) != (elf::EM_X86_64, elf::ET_EXEC)
+        if header.e_machine.get(LE) != elf::EM_X86_64 {
+            return Err(Error::Foreign("it is an ELF file for another processor than x86-64"));
+        } else if (header.e_ident.class, header.e_ident.data) != (elf::ELFCLASS64, elf::ELFDATA2LSB)
+            || header.e_type.get(LE) != elf::ET_EXEC
             || header.e_phentsize.get(LE) != PROGRAM_HEADER_LEN
             || count > MAX_PROGRAM_HEADERS
         {

@@ -1,5 +1,7 @@
 //! Every reason for which the stack drops a frame or a connection.
 
+use pinnace_tcp::Discard;
+
 pinnace_dma::counters! {
     /// Why a frame or a connection was dropped.
     pub enum DropReason counted by Drops {
@@ -13,13 +15,29 @@ pinnace_dma::counters! {
         BadSource = "dropped_bad_source",
         /// It is not ARP, IPv4 or IPv6.
         UnknownProtocol = "dropped_unknown_protocol",
-        /// Nothing uses its TCP port. It was answered with a reset.
+        /// No TCP connection or listener wants it. It was answered with a reset.
         ClosedPort = "dropped_closed_port",
-        /// Its sequence number is nowhere near the window.
-        WildSequence = "dropped_wild_sequence",
-        /// A SYN found the listener's backlog full.
+        /// Its connection is in TIME-WAIT.
+        TimeWait = "dropped_time_wait",
+        /// Its sequence number, or some of its data, is outside the window.
+        OutsideWindow = "dropped_outside_window",
+        /// It acknowledges nothing that can be in flight.
+        BadAck = "dropped_bad_ack",
+        /// Its timestamp is older than one that came before.
+        Stale = "dropped_stale",
+        /// It is a SYN or a reset that may be forged. The peer was asked to confirm it.
+        Challenged = "dropped_challenged",
+        /// It has no connection, and brings no cookie while those are in use.
+        BadCookie = "dropped_bad_cookie",
+        /// The memory for TCP's buffers has run out.
+        NoMemory = "dropped_no_memory",
+        /// Its data would leave one gap too many.
+        TooManyGaps = "dropped_too_many_gaps",
+        /// An ICMP error is about no segment in flight, or is not one to act on.
+        BadIcmp = "dropped_bad_icmp",
+        /// Too many connections wait to be accepted.
         BacklogFull = "dropped_backlog_full",
-        /// A SYN found the connection table full.
+        /// A new client found the connection table full.
         ConnectionLimit = "dropped_connection_limit",
         /// A handshake or a peer's acknowledgement took too long.
         ConnectionTimedOut = "dropped_connection_timed_out",
@@ -33,5 +51,18 @@ pinnace_dma::counters! {
         ReceiveFull = "dropped_receive_full",
         /// The link is slower than the replies are made.
         TransmitFull = "dropped_transmit_full",
+    }
+}
+
+impl From<Discard> for DropReason {
+    fn from(discard: Discard) -> Self {
+        match discard {
+            Discard::OutsideWindow => Self::OutsideWindow,
+            Discard::BadAck => Self::BadAck,
+            Discard::Stale => Self::Stale,
+            Discard::Challenged => Self::Challenged,
+            Discard::NoMemory => Self::NoMemory,
+            Discard::TooManyGaps => Self::TooManyGaps,
+        }
     }
 }

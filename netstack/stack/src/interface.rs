@@ -22,13 +22,11 @@ use crate::{
 /// An experimental protocol number (RFC 3692). Such packets never leave.
 const PROBE: IpProtocol = IpProtocol::Unknown(253);
 
-#[inline]
-pub fn to_smoltcp(now: Instant) -> time::Instant {
+fn to_smoltcp(now: Instant) -> time::Instant {
     time::Instant::from_micros(i64::try_from(now.micros()).unwrap_or(i64::MAX))
 }
 
-#[inline]
-pub fn from_smoltcp(deadline: Option<time::Instant>) -> Instant {
+fn from_smoltcp(deadline: Option<time::Instant>) -> Instant {
     deadline.map_or(Instant::NEVER, |at| Instant::from_micros(at.total_micros().unsigned_abs()))
 }
 
@@ -118,7 +116,7 @@ impl<'a> Port<'a> {
 }
 
 /// Bytes for smoltcp to take in.
-pub struct Incoming<'a>(pub &'a [u8]);
+struct Incoming<'a>(&'a [u8]);
 
 impl phy::RxToken for Incoming<'_> {
     #[inline]

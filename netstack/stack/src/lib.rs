@@ -1,8 +1,7 @@
 //! A TCP/IP stack that does no I/O: it is handed a [`Link`](pinnace_dma::Link) and the time.
 //!
-//! smoltcp does the wire formats, neighbours, ICMP, reassembly, UDP input and DHCP.
-//! It looks through all of its sockets for each packet, so TCP goes around it: a hash
-//! table finds the connection, and only connections with work to do are visited.
+//! smoltcp does the wire formats, neighbours, ICMP, reassembly, UDP input and DHCP. TCP is
+//! `pinnace-tcp`'s: a hash table finds the connection, and only those with work to do are visited.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -29,6 +28,7 @@ pub use addresses::is_unicast;
 pub use drops::{DropReason, Drops};
 pub use egress::complete_checksum;
 pub use ipnet::IpNet;
+pub use pinnace_tcp::{KeepAlive, Options};
 pub use slaac::link_local;
 pub use stack::Stack;
 pub use tcp::{ConnectionId, ListenerId, Tcp};
@@ -45,9 +45,11 @@ pub struct Config {
     pub dhcp: bool,
     /// Whether to take IPv6 addresses and a router from router advertisements.
     pub slaac: bool,
-    /// The most TCP connections, in any state.
+    /// The most TCP connections. As many again may be in TIME-WAIT.
     pub max_connections: usize,
-    /// A secret that keys the hash tables and picks ports.
+    /// The most bytes that their buffers take together.
+    pub buffer_memory: usize,
+    /// A secret that keys the hash tables, and picks ports and sequence numbers.
     pub seed: [u8; 32],
 }
 
@@ -89,4 +91,16 @@ pub enum Error {
         /// The most that fits.
         limit: usize,
     },
+}
+
+impl From<pinnace_tcp::Error> for Error {
+    fn from(error: pinnace_tcp::Error) -> Self {
+        match error {
+            pinnace_tcp::Error::Refused => Self::Refused,
+            pinnace_tcp::Error::Unreachable => Self::Unreachable,
+            pinnace_tcp::Error::Reset => Self::Reset,
+            pinnace_tcp::Error::TimedOut => Self::TimedOut,
+            pinnace_tcp::Error::ShutDown => Self::ShutDown,
+        }
+    }
 }

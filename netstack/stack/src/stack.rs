@@ -5,6 +5,7 @@ use core::{net::IpAddr, ops::Range, time::Duration};
 
 use ipnet::IpNet;
 use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool};
+use pinnace_tcp::Secret;
 use pinnace_time::Instant;
 use rand_chacha::{
     ChaCha20Rng,
@@ -28,7 +29,7 @@ use crate::{
     interface::Interface,
     network::Network,
     slaac::{self, Slaac},
-    tcp::{self, Table},
+    tcp::{self, Complaint, Table},
     udp,
 };
 
@@ -62,11 +63,11 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// The most memory that a stack takes, apart from its sockets.
+    /// The most memory that a stack takes, apart from its sockets and their buffers.
     pub const FOOTPRINT: usize =
         egress::FOOTPRINT + Pool::footprint(BATCH_LEN + 1, LARGE_BUFFERS) + (512 << 10);
 
-    /// The most memory that each TCP connection takes.
+    /// The most memory that each TCP connection takes, apart from its buffers.
     pub const CONNECTION_FOOTPRINT: usize = tcp::FOOTPRINT;
 
     /// A stack for a link with these abilities.
@@ -110,8 +111,10 @@ impl Stack {
             hops_deadline: Instant::NEVER,
         };
         network.reconfigure();
+        let mut key = [0; 16];
+        random.fill_bytes(&mut key);
         Self {
-            table: Table::new(config.max_connections, hasher, random.next_u64(), &mut network),
+            table: Table::new(config, hasher, Secret::new(&key)),
             dhcp: config.dhcp.then(|| Dhcp::new(&mut network)),
             slaac: config.slaac.then(Slaac::default),
             network,
@@ -234,6 +237,13 @@ impl Stack {
             Kind::Other(path, _) if !self.network.addresses.is_peer(path.source) => {
                 return Err(DropReason::BadSource);
             }
+            Kind::Other(path, Some(IpProtocol::Icmp | IpProtocol::Icmpv6)) => {
+                egress::complete_checksum(&mut frame);
+                if let Some(complaint) = Complaint::parse(&frame, path.source.is_ipv6()) {
+                    return self.table.complain(complaint, self.network.now);
+                }
+                None
+            }
             Kind::Other(..) => None,
         };
         egress::complete_checksum(&mut frame);
@@ -278,7 +288,7 @@ impl Stack {
                 return Err(DropReason::BadChecksum);
             }
         }
-        self.table.input(packet, path, &mut self.network)
+        self.table.input(&packet, path, &mut self.network)
     }
 
     fn keep_house(&mut self) {

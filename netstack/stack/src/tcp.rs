@@ -1,21 +1,22 @@
 //! TCP, in three layers: [`Tcp`] is what programs call, `table` finds connections and
-//! decides when each starts and ends, and `machine` is one connection's protocol.
+//! decides when each starts and ends, and `pinnace-tcp` is one connection's protocol.
 
+mod admission;
 mod connection;
-mod machine;
+mod icmp;
 mod sockets;
 mod table;
+mod wire;
 
-use rand_chacha::{ChaCha20Rng, rand_core::Rng};
-
-pub use machine::FOOTPRINT;
+pub use connection::FOOTPRINT;
+pub use icmp::Complaint;
 pub use sockets::{ConnectionId, ListenerId, Tcp};
 pub use table::Table;
 
-/// The dynamic ports (RFC 6335), from a random one on and round.
-pub fn ephemeral_ports(random: &mut ChaCha20Rng) -> impl Iterator<Item = u16> + use<> {
-    const FIRST: u16 = 49_152;
-    let [low, high, ..] = random.next_u32().to_le_bytes();
+/// The upper half of the ports, from any on and round.
+pub fn ephemeral_ports(start: u64) -> impl Iterator<Item = u16> {
+    const FIRST: u16 = 1 << 15;
+    let [low, high, ..] = start.to_le_bytes();
     let start = u16::from_le_bytes([low, high]) | FIRST;
     (start..=u16::MAX).chain(FIRST..start)
 }

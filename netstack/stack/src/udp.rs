@@ -7,6 +7,7 @@ use core::{
     task::{Poll, Waker},
 };
 
+use rand_chacha::rand_core::Rng;
 use slab::Slab;
 use smoltcp::{
     iface::SocketHandle,
@@ -45,7 +46,7 @@ impl Stack {
         let free = |port: &u16| self.udp.iter().all(|(_, binding)| binding.port != *port);
         let port = match port {
             _ if self.udp.len() == MAX_SOCKETS => return Err(Error::Exhausted),
-            0 => ephemeral_ports(&mut self.random).find(free).ok_or(Error::Exhausted)?,
+            0 => ephemeral_ports(self.random.next_u64()).find(free).ok_or(Error::Exhausted)?,
             _ => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
         };
         let queue = |datagrams, bytes| {

@@ -18,8 +18,9 @@ use crate::Addresses;
 const MESSAGE_LEN: usize = 300;
 const LEASE_SECONDS: u32 = 86_400;
 const BATCH: usize = 64;
+const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 
-/// A link that answers DHCP itself, and keeps IPv6 from a guest whose address is IPv4.
+/// A link that answers DHCP itself, and keeps the relay's IPv6 announcements from the guest.
 pub struct Lessor<L> {
     link: L,
     addresses: Addresses,
@@ -130,11 +131,8 @@ impl<L: Link> Link for Lessor<L> {
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
-        // mirage-tcpip takes news of any link-local address for a clash with its own, and exits.
-        let is_wanted = |frame: &Packet| {
-            self.addresses.guest.is_ipv6()
-                || EthernetFrame::new_unchecked(&**frame).ethertype() != EthernetProtocol::Ipv6
-        };
+        // mirage-tcpip takes the announcement of any address on its network for a clash, and exits.
+        let is_wanted = |frame: &Packet| !frame.starts_with(&ALL_NODES);
         let mut wanted = Batch::new(usize::MAX);
         wanted.fill(|| std::iter::from_fn(|| batch.pop()).find(is_wanted));
         batch.fill(|| wanted.pop());

@@ -49,6 +49,7 @@ pub const LINK: LinkInfo = LinkInfo {
 
 /// Further clients wait in the host's backlog.
 const MAX_FLOWS: usize = 4096;
+const BUFFER_MEMORY: usize = 256 << 20;
 /// How long a silent client may stay once the guest has closed.
 const LINGER: Duration = Duration::from_secs(30);
 /// No event says that a client has acknowledged everything, so it is asked this often.
@@ -105,6 +106,7 @@ impl<'a> Relay<'a> {
             slaac: false,
             // Closed flows keep their connections for a moment.
             max_connections: 2 * MAX_FLOWS,
+            buffer_memory: BUFFER_MEMORY,
             seed,
         };
         Ok(Self {

@@ -61,6 +61,7 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
             dhcp: *address == "dhcp",
             slaac: false,
             max_connections: 64,
+            buffer_memory: 1 << 20,
             seed: [1; 32],
         };
         let mut stack = Stack::new(&config, device.info(), now());

@@ -95,18 +95,37 @@ impl<'a, T: Transport> Exchange<'a, T> {
     }
 
     pub(crate) async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        write_all(self.server, self.transport, bytes).await
+        write_all(self.server, self.transport, Bytes::Borrowed(bytes)).await
+    }
+}
+
+/// Bytes to write, and whether they live for ever.
+#[derive(Clone, Copy)]
+pub enum Bytes<'a> {
+    Borrowed(&'a [u8]),
+    Static(&'static [u8]),
+}
+
+impl Bytes<'_> {
+    #[inline]
+    pub fn len(self) -> usize {
+        let (Self::Borrowed(bytes) | Self::Static(bytes)) = self;
+        bytes.len()
     }
 }
 
 pub async fn write_all(
     server: &Server,
     transport: &mut impl Transport,
-    mut bytes: &[u8],
+    bytes: Bytes<'_>,
 ) -> Result<(), Error> {
-    while !bytes.is_empty() {
+    let mut done = 0;
+    while done < bytes.len() {
         transport.set_timeout(server.limits.send_timeout);
-        bytes = &bytes[transport.write(bytes).await?..];
+        done += match bytes {
+            Bytes::Borrowed(bytes) => transport.write(&bytes[done..]).await?,
+            Bytes::Static(bytes) => transport.write_static(&bytes[done..]).await?,
+        };
     }
     Ok(())
 }

@@ -70,6 +70,11 @@ pub trait Transport {
     /// Writes some bytes, and says how many.
     async fn write(&mut self, bytes: &[u8]) -> Result<usize, Error>;
 
+    /// The same for bytes that it may point to until they are delivered.
+    async fn write_static(&mut self, bytes: &'static [u8]) -> Result<usize, Error> {
+        self.write(bytes).await
+    }
+
     /// Says whether the connection is between requests, so that little is lost with it.
     fn set_idle(&mut self, idle: bool);
 

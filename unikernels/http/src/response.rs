@@ -3,7 +3,10 @@
 use alloc::vec::Vec;
 use core::fmt::{self, Display, Write};
 
-use crate::{Error, Exchange, Status, Transport, exchange::write_all};
+use crate::{
+    Error, Exchange, Status, Transport,
+    exchange::{Bytes, write_all},
+};
 
 /// The longest response head.
 pub const MAX_HEAD: usize = 16 << 10;
@@ -70,10 +73,19 @@ impl<'a, T: Transport> Response<'a, T> {
     }
 
     /// Sends the response with this body.
-    pub async fn send(mut self, body: &[u8]) -> Result<Sent, Error> {
+    pub fn send(self, body: &[u8]) -> impl Future<Output = Result<Sent, Error>> {
+        self.send_bytes(Bytes::Borrowed(body))
+    }
+
+    /// The same for a body that lives for ever, as an image's files do. It is not copied.
+    pub fn send_static(self, body: &'static [u8]) -> impl Future<Output = Result<Sent, Error>> {
+        self.send_bytes(Bytes::Static(body))
+    }
+
+    async fn send_bytes(mut self, body: Bytes<'_>) -> Result<Sent, Error> {
         let framing = self.end_head(Some(body.len() as u64))?;
         let Exchange { server, transport, output, .. } = self.exchange;
-        write_all(server, transport, output).await?;
+        write_all(server, transport, Bytes::Borrowed(output)).await?;
         if framing != Framing::Omitted {
             write_all(server, transport, body).await?;
         }
@@ -101,7 +113,12 @@ impl<'a, T: Transport> Response<'a, T> {
 
     async fn start(mut self, len: Option<u64>) -> Result<Body<'a, T>, Error> {
         let framing = self.end_head(len)?;
-        write_all(self.exchange.server, self.exchange.transport, self.exchange.output).await?;
+        write_all(
+            self.exchange.server,
+            self.exchange.transport,
+            Bytes::Borrowed(self.exchange.output),
+        )
+        .await?;
         Ok(Body { exchange: self.exchange, framing })
     }
 
@@ -164,21 +181,30 @@ impl<T: Transport> Body<'_, T> {
 
     /// Sends the next piece. This waits while the client is behind.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.write_bytes(Bytes::Borrowed(bytes)).await
+    }
+
+    /// The same for a piece that lives for ever. It is not copied.
+    pub async fn write_static(&mut self, bytes: &'static [u8]) -> Result<(), Error> {
+        self.write_bytes(Bytes::Static(bytes)).await
+    }
+
+    async fn write_bytes(&mut self, bytes: Bytes<'_>) -> Result<(), Error> {
         let Exchange { server, transport, output, .. } = &mut self.exchange;
         match &mut self.framing {
             Framing::Omitted => return Ok(()),
-            Framing::Chunked if bytes.is_empty() => return Ok(()),
+            Framing::Chunked if bytes.len() == 0 => return Ok(()),
             Framing::Sized(owed) => {
                 *owed = owed.checked_sub(bytes.len() as u64).ok_or(Error::WrongLength)?
             }
             Framing::Chunked => {
                 output.clear();
                 write!(Text(output), "{:x}\r\n", bytes.len()).map_err(|_| Error::WrongLength)?;
-                write_all(server, *transport, output).await?;
+                write_all(server, *transport, Bytes::Borrowed(output)).await?;
             }
             Framing::UntilClose => {}
         }
-        self.exchange.write(bytes).await?;
+        write_all(server, *transport, bytes).await?;
         self.exchange.write(if self.framing == Framing::Chunked { b"\r\n" } else { b"" }).await
     }
 

@@ -75,8 +75,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The most memory that the server takes for one connection.
-    pub const CONNECTION_FOOTPRINT: usize =
+    /// The most memory that the server takes for each [`answer`](Self::answer) that is under way.
+    pub const ANSWER_FOOTPRINT: usize =
         INPUT_LEN + response::MAX_HEAD + MAX_FIELDS * size_of::<Field>();
 
     /// A server with these limits.
@@ -84,39 +84,39 @@ impl Server {
         Self { limits, spare: RefCell::default(), date: Cell::new(None) }
     }
 
-    /// Serves one connection. After `Ok` it should be closed, and after an error reset,
-    /// since a response may have been cut short.
-    pub async fn serve(
+    /// Prepares a new connection. Call [`answer`](Self::answer) each time that it is
+    /// [`readable`](Transport::readable).
+    pub fn greet(&self, transport: &mut impl Transport) {
+        transport.set_timeout(self.limits.header_timeout);
+        transport.set_idle(true);
+    }
+
+    /// Answers the requests that have begun to arrive. After false the connection should be
+    /// closed, and after an error reset, since a response may have been cut short.
+    pub async fn answer(
         &self,
         transport: &mut impl Transport,
         handler: &impl Handler,
-    ) -> Result<(), Error> {
-        transport.set_timeout(self.limits.header_timeout);
-        transport.set_idle(true);
-        while transport.readable().await == Ok(true) {
-            let mut workspace = self.spare.borrow_mut().pop().unwrap_or_else(|| Workspace {
-                input: vec![0; INPUT_LEN].into(),
-                unread: 0..0,
-                fields: Vec::with_capacity(MAX_FIELDS),
-                output: Vec::with_capacity(1 << 10),
-            });
-            workspace.unread = 0..0;
-            let mut outcome = Ok(true);
-            while outcome == Ok(true) {
-                outcome = self.exchange(transport, handler, &mut workspace).await;
-                transport.set_idle(true);
-                workspace.skip_blank_lines();
-                if workspace.unread.is_empty() {
-                    break;
-                }
-            }
-            self.spare.borrow_mut().push(workspace);
-            if !outcome? {
+    ) -> Result<bool, Error> {
+        let mut workspace = self.spare.borrow_mut().pop().unwrap_or_else(|| Workspace {
+            input: vec![0; INPUT_LEN].into(),
+            unread: 0..0,
+            fields: Vec::with_capacity(MAX_FIELDS),
+            output: Vec::with_capacity(1 << 10),
+        });
+        workspace.unread = 0..0;
+        let mut outcome = Ok(true);
+        while outcome == Ok(true) {
+            outcome = self.exchange(transport, handler, &mut workspace).await;
+            transport.set_idle(true);
+            workspace.skip_blank_lines();
+            if workspace.unread.is_empty() {
                 break;
             }
-            transport.set_timeout(self.limits.keep_alive_timeout);
         }
-        Ok(())
+        self.spare.borrow_mut().push(workspace);
+        transport.set_timeout(self.limits.keep_alive_timeout);
+        outcome
     }
 
     /// Answers one request. False if it is the connection's last.

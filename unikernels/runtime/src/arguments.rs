@@ -52,6 +52,7 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
         addresses,
         gateways,
         max_connections: 0,
+        buffer_memory: 0,
         seed,
     })
 }

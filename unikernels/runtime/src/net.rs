@@ -3,8 +3,8 @@
 mod tcp;
 mod udp;
 
-pub use pinnace_stack::Error;
 use pinnace_stack::Stack;
+pub use pinnace_stack::{Error, KeepAlive};
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 
@@ -21,25 +21,31 @@ pub struct TooLittleMemory {
     needed_mib: usize,
 }
 
-/// Sets how many TCP connections may be open, so that they can never exhaust the heap.
+/// Divides the heap, so that TCP connections can never exhaust it. Returns the bytes that are
+/// left for the service, which are as many as the stack's buffers get.
 ///
-/// Each needs the stack's buffers and `bytes_each` for the service. `None` allows as
-/// many as fit. Until this is called, connections may take half of the heap.
+/// `count` connections may be open, or with `None` as many as fit in half of the heap. Each has a
+/// task of `bytes_each`. Until this is called, connections and buffers may take a quarter each.
 pub fn limit_connections(
     count: Option<usize>,
     bytes_each: usize,
 ) -> Result<usize, TooLittleMemory> {
     const RESERVE: usize = Stack::FOOTPRINT + (1 << 20);
-    let (system, each) = (system(), Stack::CONNECTION_FOOTPRINT.saturating_add(bytes_each));
-    let fit = system.platform.heap_len.saturating_sub(RESERVE) / each;
-    let connections = count.unwrap_or(fit.max(1));
-    if connections > fit {
+    const LEAST_REST: usize = 512 << 10;
+    /// A task's entries and its timer's, in tables that have just doubled in size.
+    const TASK: usize = 224;
+    let (system, each) =
+        (system(), (Stack::CONNECTION_FOOTPRINT + TASK).saturating_add(bytes_each));
+    let available = system.platform.heap_len.saturating_sub(RESERVE);
+    let connections = count.unwrap_or((available / 2 / each).max(1));
+    let taken = connections.saturating_mul(each);
+    let Some(rest) = available.checked_sub(taken).filter(|&rest| rest >= LEAST_REST) else {
         // The program and its stack come out of the same memory.
-        let needed = connections.saturating_mul(each).saturating_add(RESERVE + (2 << 20));
+        let needed = taken.saturating_add(RESERVE + LEAST_REST + (2 << 20));
         return Err(TooLittleMemory { connections, needed_mib: needed.div_ceil(1 << 20) });
-    }
-    system.stack.borrow_mut().tcp().set_limit(connections);
-    Ok(connections)
+    };
+    system.stack.borrow_mut().tcp().set_limits(connections, rest / 2);
+    Ok(rest / 2)
 }
 
 #[inline]

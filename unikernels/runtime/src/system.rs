@@ -64,7 +64,8 @@ impl System {
             wire::open(devices.network, drives_cards, platform, &console, &mut control)
                 .map_err(|why| complain(&why))
                 .ok()?;
-        config.max_connections = platform.heap_len / 2 / Stack::CONNECTION_FOOTPRINT;
+        config.buffer_memory = platform.heap_len / 4;
+        config.max_connections = platform.heap_len / 4 / Stack::CONNECTION_FOOTPRINT;
         let now = platform.now();
         let mut stack = Stack::for_link(&config, &*wire.link, now);
         if cards.is_some() {
@@ -167,6 +168,8 @@ impl System {
             ("heap_allocations", platform::allocations()),
             ("tasks", self.executor.tasks() as u64),
             ("tcp_connections", stack.tcp().connections() as u64),
+            ("tcp_buffer_bytes", stack.tcp().buffered() as u64),
+            ("tcp_syn_cookies", stack.tcp().cookies()),
             ("console_lines_dropped", self.console.dropped_lines.get()),
         ] {
             control.send(ToHost::Counter(name, value));

@@ -6,6 +6,8 @@
 
 extern crate alloc;
 
+mod connection;
+mod desks;
 mod listen;
 mod settings;
 mod site;

@@ -96,7 +96,7 @@ impl Handler for Site {
             (Found::Nothing(Status::NOT_FOUND), Some(page)) => {
                 let (encoding, bytes) = negotiate::encoding(request, page);
                 describe(vary(exchange.respond(Status::NOT_FOUND), page), page, encoding)
-                    .send(bytes)
+                    .send_static(bytes)
                     .await
             }
             (Found::Nothing(status), _) => exchange.respond(status).send_reason().await,
@@ -105,7 +105,7 @@ impl Handler for Site {
 }
 
 async fn send_file(
-    file: &File<'_>,
+    file: &File<'static>,
     request: &Request<'_>,
     exchange: Exchange<'_, impl Transport>,
 ) -> Result<Sent, Error> {
@@ -130,7 +130,7 @@ async fn send_file(
         None => {
             describe(respond(exchange, status), file, encoding)
                 .header("Accept-Ranges", "bytes")
-                .send(bytes)
+                .send_static(bytes)
                 .await
         }
         Some(ranges) if ranges.is_empty() => {

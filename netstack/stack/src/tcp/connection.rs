@@ -2,24 +2,24 @@
 
 use alloc::collections::VecDeque;
 use core::{
-    hash::{BuildHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     net::SocketAddr,
     task::Waker,
-    time::Duration,
 };
 
+use pinnace_tcp::{Machine, TimeWait};
 use pinnace_time::Instant;
-use siphasher::sip::SipHasher13;
 
-use super::machine::{Machine, Phase};
-use crate::{Error, egress::Path, hops::bits};
+use crate::{egress::Path, hops::bits};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(20);
-/// How long written data may go without any of it being acknowledged.
-const STALL_LIMIT: Duration = Duration::from_secs(120);
-/// The same once the program has let go, and also the wait for the peer's FIN.
-const ORPHAN_LIMIT: Duration = Duration::from_secs(30);
-const TIME_WAIT: Duration = Duration::from_secs(10);
+/// Its entries in the table's slab, index, timers and queues.
+const ENTRIES: usize = 16 + 11 + 32 + 8 + 8;
+/// An idle connection on the heap, with those tables just after they have doubled in size.
+const IDLE: usize = size_of::<Connection>() + 16 + 2 * ENTRIES;
+/// For each, another may be in TIME-WAIT.
+pub const FOOTPRINT: usize = IDLE + 2 * TimeWait::FOOTPRINT;
+
+const _: () = assert!(IDLE < 1024);
 
 /// The two ends of a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,23 +36,17 @@ impl Ends {
 }
 
 impl Hash for Ends {
-    /// We have few addresses, so ours is left out.
     #[inline]
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "its last bits tell our few addresses apart"
+    )]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u128(bits(self.remote.ip()));
-        hasher.write_u32(u32::from(self.remote.port()) << 16 | u32::from(self.local.port()));
-    }
-}
-
-/// A secret hash, so that peers cannot pick ports that collide.
-pub struct Keyed(pub SipHasher13);
-
-impl BuildHasher for Keyed {
-    type Hasher = SipHasher13;
-
-    #[inline]
-    fn build_hasher(&self) -> SipHasher13 {
-        self.0
+        let ports = u64::from(self.remote.port()) << 16 | u64::from(self.local.port());
+        let remote = bits(self.remote.ip());
+        hasher.write_u64(remote as u64);
+        hasher.write_u64((remote >> 64) as u64);
+        hasher.write_u64((bits(self.local.ip()) as u64) << 32 | ports);
     }
 }
 
@@ -69,36 +63,17 @@ pub enum Owner {
 pub struct Connection {
     pub machine: Machine,
     pub ends: Ends,
-    /// Tells this connection from an earlier one in the same slot.
-    pub serial: u64,
+    /// A secret hash of its ends, so that peers cannot pick ports that collide.
+    pub key: u64,
     pub owner: Owner,
-    /// The phase that the table last acted on.
-    pub phase: Phase,
-    /// What to report in place of a plain reset.
-    pub failure: Option<Error>,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
     /// Whether it is in the queue for output.
     pub dirty: bool,
-    /// When its peer last moved it on, or when it began to wait for that.
-    pub progress: Instant,
     pub expendable_since: Instant,
 }
 
 impl Connection {
-    /// When to stop waiting for the peer.
-    #[inline]
-    pub fn give_up_at(&self) -> Instant {
-        self.progress
-            + match (self.phase, self.owner) {
-                (Phase::Opening, _) => HANDSHAKE_LIMIT,
-                (Phase::Open, Owner::Nobody) => ORPHAN_LIMIT,
-                (Phase::Open, _) if self.machine.unacknowledged() > 0 => STALL_LIMIT,
-                (Phase::TimeWait, Owner::Nobody) => TIME_WAIT,
-                _ => return Instant::NEVER,
-            }
-    }
-
     #[inline]
     pub fn wake(&mut self) {
         if let Some(reader) = self.reader.take_if(|_| self.machine.is_readable()) {
@@ -112,9 +87,11 @@ impl Connection {
 
 pub struct Listener {
     pub port: u16,
-    /// The most connections that are shaking hands or waiting to be accepted.
+    /// The most connections that are shaking hands, and the most that wait to be accepted.
     pub backlog: usize,
     pub handshakes: usize,
     pub ready: VecDeque<usize>,
     pub acceptor: Option<Waker>,
+    /// Until then an ACK may bring back a cookie. At other times none can be guessed.
+    pub cookies_until: Instant,
 }

@@ -6,18 +6,20 @@ use core::{
     task::{Poll, Waker},
 };
 
+use pinnace_tcp::{Machine, Options, Pool};
 use pinnace_time::Instant;
-use rand_chacha::ChaCha20Rng;
+use rand_chacha::{ChaCha20Rng, rand_core::Rng};
 
 use super::{
     Table,
     connection::{Ends, Listener, Owner},
     ephemeral_ports,
-    machine::Phase,
 };
 use crate::{Error, network::Network};
 
 const MAX_LISTENERS: usize = 256;
+/// How many ports are passed over for being in TIME-WAIT, before such a one is used again.
+const FRESH_PORT_SEARCH: usize = 8;
 
 /// A connection, until it is given to [`Tcp::close`]. After that it may name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,27 +46,45 @@ impl<'a> Tcp<'a> {
         Self { table, network, random }
     }
 
-    /// How many connections there are, in any state.
+    /// How many connections there are, apart from those in TIME-WAIT.
     pub fn connections(&self) -> usize {
         self.table.connections.len()
     }
 
-    /// Changes the most connections that there may be. None is closed for it.
-    pub fn set_limit(&mut self, limit: usize) {
-        self.table.limit = limit;
+    /// The bytes that their buffers take now.
+    pub fn buffered(&self) -> usize {
+        self.table.pool.lent()
     }
 
-    /// Listens on every address. Port 0 picks a free port. Once `backlog` connections
-    /// are shaking hands or waiting, further clients are ignored and so try again.
+    /// How many SYNs have been answered with a cookie.
+    pub fn cookies(&self) -> u64 {
+        self.table.cookies
+    }
+
+    /// Changes the most connections that there may be, and the most bytes for their buffers.
+    /// None is closed for it.
+    pub fn set_limits(&mut self, connections: usize, buffer_memory: usize) {
+        self.table.limit = connections;
+        self.table.pool.set_budget(buffer_memory);
+    }
+
+    /// Listens on every address. Port 0 picks a free port. Once `backlog` connections are shaking
+    /// hands, further clients get cookies. Once as many wait, they are ignored and so try again.
     pub fn listen(&mut self, port: u16, backlog: usize) -> Result<ListenerId, Error> {
         let free = |port: &u16| !self.table.by_port.contains_key(port);
         let port = match port {
             _ if self.table.listeners.len() == MAX_LISTENERS => return Err(Error::Exhausted),
-            0 => ephemeral_ports(self.random).find(free).ok_or(Error::Exhausted)?,
+            0 => ephemeral_ports(self.random.next_u64()).find(free).ok_or(Error::Exhausted)?,
             _ => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
         };
-        let listener =
-            Listener { port, backlog, handshakes: 0, ready: VecDeque::new(), acceptor: None };
+        let listener = Listener {
+            port,
+            backlog,
+            handshakes: 0,
+            ready: VecDeque::new(),
+            acceptor: None,
+            cookies_until: Instant::default(),
+        };
         let id = self.table.listeners.insert(listener);
         self.table.by_port.insert(port, id);
         Ok(ListenerId(id))
@@ -108,13 +128,21 @@ impl<'a> Tcp<'a> {
     pub fn connect(&mut self, remote: SocketAddr) -> Result<ConnectionId, Error> {
         let source = self.network.source_for(remote)?;
         let remote = SocketAddr::new(remote.ip(), remote.port());
-        let table = &mut *self.table;
-        let ends = ephemeral_ports(self.random)
+        let (table, now) = (&mut *self.table, self.network.now);
+        // A secret start for each peer, and random steps from there (RFC 6056, 3.3.3 and 3.3.5).
+        // Ports that were simply random would soon repeat, and find the peer in TIME-WAIT.
+        table.port_steps += 1 + self.random.next_u64() % 4;
+        let start = table.key(&Ends { local: SocketAddr::new(source, 0), remote });
+        let (_, ends) = ephemeral_ports(start.wrapping_add(table.port_steps))
             .map(|port| Ends { local: SocketAddr::new(source, port), remote })
-            .find(|ends| !table.by_ends.contains_key(ends))
+            .filter(|ends| table.find(ends, table.key(ends)).is_none())
+            .enumerate()
+            .find(|(tried, ends)| *tried == FRESH_PORT_SEARCH || !table.is_in_time_wait(ends, now))
+            .filter(|_| table.connections.len() < table.limit)
             .ok_or(Error::Exhausted)?;
-        let id = table.open(ends, Owner::Program, self.network.now).ok_or(Error::Exhausted)?;
-        table.engine.connect(&mut table.connections[id].machine, &ends);
+        let key = table.key(&ends);
+        let machine = Machine::connect(table.start(&ends, key, self.network), now);
+        let id = table.open(machine, ends, key, Owner::Program);
         table.touch(id);
         Ok(ConnectionId(id))
     }
@@ -122,11 +150,22 @@ impl<'a> Tcp<'a> {
     /// Waits for the handshake.
     pub fn connected(&mut self, id: ConnectionId, waker: &Waker) -> Poll<Result<(), Error>> {
         let connection = &mut self.table.connections[id.0];
-        if connection.phase == Phase::Opening {
+        if connection.machine.is_opening() {
             connection.writer = Some(waker.clone());
             return Poll::Pending;
         }
-        Poll::Ready(connection.failure.map_or(Ok(()), Err))
+        Poll::Ready(connection.machine.failure().map_or(Ok(()), |failure| Err(failure.into())))
+    }
+
+    /// A connection's settings, to read or to change.
+    pub fn options(&mut self, id: ConnectionId) -> &mut Options {
+        self.table.touch(id.0);
+        &mut self.table.connections[id.0].machine.options
+    }
+
+    /// The bytes that were written to a connection and not yet acknowledged.
+    pub fn unacknowledged(&self, id: ConnectionId) -> usize {
+        self.table.connections[id.0].machine.unacknowledged()
     }
 
     /// The local and the remote address of a connection.
@@ -145,8 +184,10 @@ impl<'a> Tcp<'a> {
         read: impl FnOnce(&[u8]) -> usize,
     ) -> Poll<Result<usize, Error>> {
         let connection = &mut self.table.connections[id.0];
-        let result =
-            connection.machine.receive(read).map_err(|error| connection.failure.unwrap_or(error));
+        let result = connection
+            .machine
+            .receive(read, &mut self.table.pool, self.network.now)
+            .map_err(Error::from);
         match result {
             Poll::Pending => connection.reader = Some(waker.clone()),
             // The window may have opened.
@@ -165,18 +206,34 @@ impl<'a> Tcp<'a> {
         waker: &Waker,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Poll<Result<usize, Error>> {
+        self.write(id, waker, |machine, pool, now| machine.send(write, pool, now))
+    }
+
+    /// Sends all of `bytes` from where they are. However many they are, no copy is kept.
+    #[inline]
+    pub fn send_static(
+        &mut self,
+        id: ConnectionId,
+        waker: &Waker,
+        bytes: &'static [u8],
+    ) -> Poll<Result<usize, Error>> {
+        self.write(id, waker, |machine, pool, now| machine.send_static(bytes, pool, now))
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        id: ConnectionId,
+        waker: &Waker,
+        write: impl FnOnce(&mut Machine, &mut Pool, Instant) -> Poll<Result<usize, pinnace_tcp::Error>>,
+    ) -> Poll<Result<usize, Error>> {
         let connection = &mut self.table.connections[id.0];
-        if connection.phase == Phase::Open && connection.machine.unacknowledged() == 0 {
-            connection.progress = self.network.now;
+        let result = write(&mut connection.machine, &mut self.table.pool, self.network.now);
+        if result.is_pending() {
+            connection.writer = Some(waker.clone());
         }
-        let result =
-            connection.machine.send(write).map_err(|error| connection.failure.unwrap_or(error));
-        match result {
-            Poll::Pending => connection.writer = Some(waker.clone()),
-            Poll::Ready(Ok(1..)) => self.table.touch(id.0),
-            Poll::Ready(_) => {}
-        }
-        result
+        self.table.touch(id.0);
+        result.map_err(Error::from)
     }
 
     /// Says whether a connection may be reset when the table is nearly full.
@@ -188,13 +245,13 @@ impl<'a> Tcp<'a> {
 
     /// Ends the stream after what was written. Reading goes on.
     pub fn shut_down(&mut self, id: ConnectionId) {
-        self.table.connections[id.0].machine.shut_down();
+        self.table.connections[id.0].machine.shut_down(&mut self.table.pool, self.network.now);
         self.table.changed(id.0, self.network.now);
     }
 
     /// Resets a connection. It must still be closed.
     pub fn abort(&mut self, id: ConnectionId) {
-        self.table.abort(id.0, Error::Reset, self.network.now);
+        self.table.abort(id.0, pinnace_tcp::Error::Reset, self.network.now);
     }
 
     /// Lets go of a connection. What was written is still delivered.
@@ -202,10 +259,8 @@ impl<'a> Tcp<'a> {
         let connection = &mut self.table.connections[id.0];
         connection.owner = Owner::Nobody;
         (connection.reader, connection.writer) = (None, None);
-        (connection.progress, connection.expendable_since) = (self.network.now, self.network.now);
-        if connection.phase == Phase::TimeWait {
-            self.table.enter_time_wait(id.0);
-        }
-        self.shut_down(id);
+        connection.expendable_since = self.network.now;
+        connection.machine.abandon(&mut self.table.pool, self.network.now);
+        self.table.touch(id.0);
     }
 }

@@ -1,62 +1,70 @@
-//! The table of connections: which one a segment is for, and when each starts and ends.
+//! The table of connections: which one a segment is for, and when each ends.
 //!
 //! No step here looks at more than a fixed number of connections.
 
-use alloc::{collections::VecDeque, vec::Vec};
-use core::{net::SocketAddr, time::Duration};
+use alloc::{
+    boxed::Box,
+    collections::{BTreeMap, VecDeque},
+};
+use core::{
+    hash::{Hash, Hasher},
+    net::SocketAddr,
+    task::Waker,
+    time::Duration,
+};
 
-use hashbrown::HashMap;
-use pinnace_dma::Packet;
+use hashbrown::HashTable;
+use pinnace_tcp::{Error, Header, Machine, Pool, Secret, State, TimeWait};
 use pinnace_time::{Instant, Timers};
 use siphasher::sip::SipHasher13;
 use slab::Slab;
-use smoltcp::wire::TcpPacket;
 
 use super::{
-    connection::{Connection, Ends, Keyed, Listener, Owner},
-    machine::{Engine, Machine, Phase},
+    Complaint,
+    connection::{Connection, Ends, Listener, Owner},
+    wire,
 };
-use crate::{DropReason, Error, egress::Path, network::Network};
+use crate::{Config, DropReason, egress::Path, network::Network};
 
-/// A connection in TIME-WAIT still holds its buffers, so only the newest are kept.
-const MAX_TIME_WAIT: usize = 64;
-/// How many slots one SYN searches for an idle connection to shed.
-const SHED_SEARCH: usize = 64;
-/// A client gets this long to send its request before it counts as idle.
-const SHED_AGE: Duration = Duration::from_secs(1);
+/// How soon a writer that found the pool empty tries again.
+const STARVED: Duration = Duration::from_millis(50);
 
 pub struct Table {
-    pub(super) connections: Slab<Connection>,
+    /// Boxed, so that the slab's doubling copies and wastes little.
+    pub(super) connections: Slab<Box<Connection>>,
     pub(super) listeners: Slab<Listener>,
-    pub(super) by_ends: HashMap<Ends, usize, Keyed>,
-    pub(super) by_port: HashMap<u16, usize, Keyed>,
-    pub(super) engine: Engine,
+    pub(super) by_port: BTreeMap<u16, usize>,
     pub(super) limit: usize,
-    /// Machines of closed connections, kept for their buffers.
-    spare: Vec<Machine>,
+    pub(super) pool: Pool,
+    pub(super) secret: Secret,
+    pub(super) time_wait: TimeWait,
+    pub(super) shed_cursor: usize,
+    pub(super) port_steps: u64,
+    /// How many SYNs have been answered with a cookie.
+    pub(super) cookies: u64,
+    by_ends: HashTable<usize>,
+    hasher: SipHasher13,
     dirty: VecDeque<usize>,
     timers: Timers,
-    /// Slots and serials, oldest first. Some may have ended already.
-    time_wait: VecDeque<(usize, u64)>,
-    serial: u64,
-    shed_cursor: usize,
 }
 
 impl Table {
-    pub fn new(limit: usize, hasher: SipHasher13, seed: u64, network: &mut Network) -> Self {
+    pub fn new(config: &Config, hasher: SipHasher13, secret: Secret) -> Self {
         Self {
             connections: Slab::new(),
             listeners: Slab::new(),
-            by_ends: HashMap::with_hasher(Keyed(hasher)),
-            by_port: HashMap::with_hasher(Keyed(hasher)),
-            engine: Engine::new(seed, network),
-            limit,
-            spare: Vec::new(),
+            by_port: BTreeMap::new(),
+            limit: config.max_connections,
+            pool: Pool::new(config.buffer_memory),
+            secret,
+            time_wait: TimeWait::default(),
+            shed_cursor: 0,
+            port_steps: 0,
+            cookies: 0,
+            by_ends: HashTable::new(),
+            hasher,
             dirty: VecDeque::new(),
             timers: Timers::default(),
-            time_wait: VecDeque::with_capacity(MAX_TIME_WAIT),
-            serial: 0,
-            shed_cursor: 0,
         }
     }
 
@@ -65,135 +73,98 @@ impl Table {
     }
 
     pub fn is_settled(&self) -> bool {
-        let settled =
-            |it: &Connection| it.phase == Phase::Closed || it.machine.unacknowledged() == 0;
-        self.dirty.is_empty() && self.connections.iter().all(|(_, connection)| settled(connection))
+        self.dirty.is_empty()
+            && self.connections.iter().all(|(_, it)| it.machine.unacknowledged() == 0)
+    }
+
+    #[inline]
+    pub(super) fn key(&self, ends: &Ends) -> u64 {
+        let mut hasher = self.hasher;
+        ends.hash(&mut hasher);
+        hasher.finish()
+    }
+
+    #[inline]
+    pub(super) fn find(&self, ends: &Ends, key: u64) -> Option<usize> {
+        self.by_ends.find(key, |&id| self.connections[id].ends == *ends).copied()
     }
 
     /// Takes in a segment whose addresses and checksum are good.
     #[inline]
     pub fn input(
         &mut self,
-        segment: Packet,
+        segment: &[u8],
         path: Path,
         network: &mut Network,
     ) -> Result<(), DropReason> {
-        let header = TcpPacket::new_checked(&*segment)?;
+        let ([remote, local], header, data) =
+            Header::parse(segment).ok_or(DropReason::Malformed)?;
         let ends = Ends {
-            local: SocketAddr::new(path.destination, header.dst_port()),
-            remote: SocketAddr::new(path.source, header.src_port()),
+            local: SocketAddr::new(path.destination, local),
+            remote: SocketAddr::new(path.source, remote),
         };
-        let opens = header.syn() && !(header.ack() || header.rst() || header.fin());
-        let sequence = header.seq_number();
-        let mut found = self.by_ends.get(&ends).copied();
-        // A SYN ends TIME-WAIT, and so does the leftover of a connection that was reset.
-        if opens && let Some(id) = found.take_if(|&mut id| self.is_over(id)) {
-            self.by_ends.remove(&ends);
-            self.release_if_unowned(id);
+        let key = self.key(&ends);
+        let mut found = self.find(&ends, key);
+        // One that has ended in this very batch still has its last segment to send.
+        if let Some(id) = found.take_if(|&mut id| self.connections[id].machine.has_ended())
+            && !self.output(id, network)
+        {
+            return Err(DropReason::TransmitFull);
         }
-        let id = match (found, || self.by_port.get(&ends.local.port()).copied()) {
-            (Some(id), _) => id,
-            (None, listener) => match listener().filter(|_| opens) {
-                Some(listener) => self.admit(listener, ends, network)?,
-                None => {
-                    self.engine.input(None, segment, &ends, network);
-                    return Err(DropReason::ClosedPort);
-                }
+        let id = match found {
+            Some(id) => id,
+            None => match self.stranger(&header, data.len(), ends, key, network)? {
+                Some(id) => id,
+                None => return Ok(()),
             },
         };
-        let connection = &mut self.connections[id];
-        if connection.machine.is_wild(sequence) {
-            return Err(DropReason::WildSequence);
-        }
-        let unacknowledged = connection.machine.unacknowledged();
-        self.engine.input(Some(&mut connection.machine), segment, &ends, network);
-        if connection.machine.unacknowledged() < unacknowledged {
-            connection.progress = network.now;
+        let Connection { machine, ends, .. } = &mut *self.connections[id];
+        let outcome = machine.input(&header, data, &mut self.pool, network.now);
+        if machine.is_urgent() {
+            wire::drain(machine, ends, &mut self.pool, network);
         }
         self.changed(id, network.now);
-        Ok(())
+        Ok(outcome?)
     }
 
-    fn is_over(&self, id: usize) -> bool {
-        matches!(self.connections[id].phase, Phase::TimeWait | Phase::Closed)
-    }
-
-    fn admit(
+    /// Takes in an ICMP error.
+    pub fn complain(
         &mut self,
-        listener: usize,
-        ends: Ends,
-        network: &mut Network,
-    ) -> Result<usize, DropReason> {
-        let Listener { backlog, handshakes, ready, .. } = &self.listeners[listener];
-        if handshakes + ready.len() >= *backlog {
-            return Err(DropReason::BacklogFull);
-        }
-        // Shedding starts early because a slot comes free only when its program lets go.
-        if self.connections.len() + self.limit / 16 + 1 >= self.limit
-            && !self.end_oldest_time_wait()
-        {
-            self.shed(network);
-        }
-        let id = self
-            .open(ends, Owner::Backlog(listener), network.now)
-            .ok_or(DropReason::ConnectionLimit)?;
-        self.engine.accept(&mut self.connections[id].machine, &ends);
-        self.listeners[listener].handshakes += 1;
-        Ok(id)
+        Complaint { ends, seq, mtu }: Complaint,
+        now: Instant,
+    ) -> Result<(), DropReason> {
+        let id = self.find(&ends, self.key(&ends)).ok_or(DropReason::BadIcmp)?;
+        let machine = &mut self.connections[id].machine;
+        let is_believed = match mtu {
+            Some(mtu) => machine.too_long(seq, mtu, now),
+            None => machine.unreachable(seq, &mut self.pool),
+        };
+        self.changed(id, now);
+        if is_believed { Ok(()) } else { Err(DropReason::BadIcmp) }
     }
 
-    /// Gives a new connection a slot, unless the table is full.
-    pub(super) fn open(&mut self, ends: Ends, owner: Owner, now: Instant) -> Option<usize> {
-        if self.connections.len() >= self.limit && !self.end_oldest_time_wait() {
-            return None;
-        }
-        self.serial += 1;
-        let id = self.connections.insert(Connection {
-            machine: self.spare.pop().unwrap_or_else(Machine::new),
+    /// Gives a new connection a slot.
+    pub(super) fn open(&mut self, machine: Machine, ends: Ends, key: u64, owner: Owner) -> usize {
+        let id = self.connections.insert(Box::new(Connection {
+            machine,
             ends,
-            serial: self.serial,
+            key,
             owner,
-            phase: Phase::Opening,
-            failure: None,
             reader: None,
             writer: None,
             dirty: false,
-            progress: now,
             expendable_since: Instant::NEVER,
-        });
-        self.by_ends.insert(ends, id);
-        Some(id)
-    }
-
-    fn end_oldest_time_wait(&mut self) -> bool {
-        while let Some((id, serial)) = self.time_wait.pop_front() {
-            if self.connections.get(id).is_some_and(|connection| connection.serial == serial) {
-                self.release_if_unowned(id);
-                return true;
-            }
+        }));
+        self.by_ends.insert_unique(key, id, |&id| self.connections[id].key);
+        self.time_wait.remove(key);
+        if let Owner::Backlog(listener) = owner {
+            self.listeners[listener].handshakes += 1;
         }
-        false
-    }
-
-    /// Resets one connection that has been expendable for a while, if one is found.
-    fn shed(&mut self, network: &mut Network) {
-        for _ in 0..SHED_SEARCH {
-            self.shed_cursor = (self.shed_cursor + 1) % self.limit.max(1);
-            if let Some(connection) = self.connections.get(self.shed_cursor)
-                && connection.phase == Phase::Open
-                && connection.expendable_since + SHED_AGE <= network.now
-                && connection.machine.unacknowledged() == 0
-            {
-                network.count(DropReason::ConnectionShed);
-                return self.abort(self.shed_cursor, Error::Reset, network.now);
-            }
-        }
+        id
     }
 
     pub(super) fn abort(&mut self, id: usize, why: Error, now: Instant) {
-        let connection = &mut self.connections[id];
-        connection.failure.get_or_insert(why);
-        connection.machine.abort();
+        self.connections[id].machine.abort(why, &mut self.pool);
         self.changed(id, now);
     }
 
@@ -201,44 +172,22 @@ impl Table {
     #[inline]
     pub(super) fn changed(&mut self, id: usize, now: Instant) {
         let connection = &mut self.connections[id];
-        let phase = connection.machine.phase();
-        if phase != connection.phase {
-            if (connection.phase, phase) == (Phase::Opening, Phase::Closed) {
-                connection.failure.get_or_insert(Error::Refused);
+        if let Owner::Backlog(listener) = connection.owner
+            && !connection.machine.is_opening()
+        {
+            let listener = &mut self.listeners[listener];
+            listener.handshakes -= 1;
+            if connection.machine.state() == State::Closed {
+                connection.owner = Owner::Nobody;
+                connection.machine.abandon(&mut self.pool, now);
+            } else {
+                connection.owner = Owner::Program;
+                listener.ready.push_back(id);
+                listener.acceptor.take().into_iter().for_each(Waker::wake);
             }
-            (connection.phase, connection.progress) = (phase, now);
-            if let Owner::Backlog(listener) = connection.owner {
-                let listener = &mut self.listeners[listener];
-                listener.handshakes -= 1;
-                connection.owner =
-                    if phase == Phase::Open { Owner::Program } else { Owner::Nobody };
-                if phase == Phase::Open {
-                    listener.ready.push_back(id);
-                    listener.acceptor.take().into_iter().for_each(core::task::Waker::wake);
-                }
-            }
-            if phase == Phase::TimeWait && connection.owner == Owner::Nobody {
-                self.enter_time_wait(id);
-            }
-        }
-        let connection = &mut self.connections[id];
-        if connection.owner == Owner::Nobody {
-            // Unread input is discarded. A reset could cost the peer our last bytes.
-            while let core::task::Poll::Ready(Ok(1..)) = connection.machine.receive(<[u8]>::len) {}
         }
         connection.wake();
         self.touch(id);
-    }
-
-    pub(super) fn enter_time_wait(&mut self, id: usize) {
-        if self.time_wait.len() == MAX_TIME_WAIT
-            && let Some((oldest, serial)) = self.time_wait.pop_front()
-            // One that still owes its last ACK is left to its timer.
-            && self.connections.get(oldest).is_some_and(|it| it.serial == serial && !it.dirty)
-        {
-            self.release_if_unowned(oldest);
-        }
-        self.time_wait.push_back((id, self.connections[id].serial));
     }
 
     /// Queues a connection for output.
@@ -249,34 +198,18 @@ impl Table {
         }
     }
 
-    fn unmap(&mut self, id: usize) {
-        let ends = self.connections[id].ends;
-        if self.by_ends.get(&ends) == Some(&id) {
-            self.by_ends.remove(&ends);
-        }
-    }
-
-    fn release_if_unowned(&mut self, id: usize) {
-        if self.connections[id].owner == Owner::Nobody {
-            self.unmap(id);
-            self.timers.set(id, Instant::NEVER);
-            self.spare.push(self.connections.remove(id).machine);
-        }
-    }
-
     /// Fires the timers that are due.
     #[inline]
     pub fn expire(&mut self, network: &mut Network) {
         while let Some(id) = self.timers.pop(network.now) {
-            let connection = &self.connections[id];
-            if network.now < connection.give_up_at() {
-                self.touch(id);
-            } else if connection.phase == Phase::TimeWait {
-                self.release_if_unowned(id);
-            } else {
-                network.count(DropReason::ConnectionTimedOut);
-                self.abort(id, Error::TimedOut, network.now);
+            let machine = &mut self.connections[id].machine;
+            if !machine.has_ended() {
+                machine.expire(&mut self.pool, network.now);
+                if machine.has_ended() {
+                    network.count(DropReason::ConnectionTimedOut);
+                }
             }
+            self.changed(id, network.now);
         }
     }
 
@@ -284,19 +217,36 @@ impl Table {
     #[inline]
     pub fn flush(&mut self, network: &mut Network) -> bool {
         while let Some(id) = self.dirty.pop_front() {
-            let Some(connection) = self.connections.get_mut(id).filter(|it| it.dirty) else {
-                continue;
-            };
-            let Some(due) = self.engine.output(&mut connection.machine, &connection.ends, network)
-            else {
+            if self.connections.get(id).is_some_and(|it| it.dirty) && !self.output(id, network) {
                 self.dirty.push_back(id);
                 return false;
-            };
-            connection.dirty = false;
-            self.timers.set(id, due.min(connection.give_up_at()));
-            if connection.phase == Phase::Closed {
-                self.unmap(id);
-                self.release_if_unowned(id);
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn output(&mut self, id: usize, network: &mut Network) -> bool {
+        let Connection { machine, ends, key, owner, writer, dirty, .. } =
+            &mut *self.connections[id];
+        if !wire::drain(machine, ends, &mut self.pool, network) {
+            return false;
+        }
+        *dirty = false;
+        let is_starved = writer.is_some() && machine.is_writable();
+        self.timers.set(
+            id,
+            machine.deadline().min(if is_starved { network.now + STARVED } else { Instant::NEVER }),
+        );
+        if machine.has_ended() {
+            if let Some(remains) = machine.retire() {
+                self.time_wait.insert(*key, remains, self.limit, network.now);
+            }
+            if let Ok(entry) = self.by_ends.find_entry(*key, |&it| it == id) {
+                entry.remove();
+            }
+            if *owner == Owner::Nobody {
+                self.connections.remove(id);
             }
         }
         true

@@ -81,6 +81,7 @@ impl Node {
             dhcp: false,
             slaac: true,
             max_connections,
+            buffer_memory: 8 << 20,
             seed: [host; 32],
         };
         let wire = Wire { mac: mac(host), inbox: VecDeque::new(), outbox: Vec::new() };
@@ -118,12 +119,10 @@ impl Node {
 
     /// Writes as much as fits.
     pub fn write(&mut self, id: ConnectionId, bytes: &[u8]) -> usize {
-        let sent = self.stack.tcp().send(id, NOOP, |room| {
-            let len = room.len().min(bytes.len());
-            room[..len].copy_from_slice(&bytes[..len]);
-            len
-        });
-        ready(sent).map_or(0, |sent| sent.unwrap_or(0))
+        let mut rest = bytes;
+        let mut copy = |room: &mut [u8]| std::io::Read::read(&mut rest, room).unwrap();
+        while let Poll::Ready(Ok(1..)) = self.stack.tcp().send(id, NOOP, &mut copy) {}
+        bytes.len() - rest.len()
     }
 
     /// Appends what has arrived. True at the end of the stream.
@@ -156,14 +155,16 @@ impl Pair {
         Self { server, client: Node::new(2, 1000), listener }
     }
 
-    /// Each millisecond, both send at once, and the frames cross.
+    /// After `span` both send at once, and the frames cross.
+    pub fn cross(&mut self, span: Duration) {
+        self.server.step(span);
+        self.client.step(span);
+        self.server.wire.inbox.extend(self.client.wire.outbox.drain(..));
+        self.client.wire.inbox.extend(self.server.wire.outbox.drain(..));
+    }
+
     pub fn run(&mut self, millis: u32) {
-        for _ in 0..millis {
-            self.server.step(Duration::from_millis(1));
-            self.client.step(Duration::from_millis(1));
-            self.server.wire.inbox.extend(self.client.wire.outbox.drain(..));
-            self.client.wire.inbox.extend(self.server.wire.outbox.drain(..));
-        }
+        (0..millis).for_each(|_| self.cross(Duration::from_millis(1)));
     }
 
     /// The client's end and the server's.
@@ -187,4 +188,9 @@ impl Dice {
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         usize::try_from(self.0 >> 33).unwrap() % limit
     }
+}
+
+/// `PINNACE_SEEDS` asks for a longer run.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("PINNACE_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }

@@ -3,11 +3,11 @@
 use std::{net::Ipv6Addr, time::Duration};
 
 use pinnace_stack::{DropReason, ListenerId};
-use smoltcp::wire::{Icmpv6Packet, IpProtocol, TcpControl, TcpSeqNumber};
+use smoltcp::wire::{ArpOperation, Icmpv6Packet, IpProtocol, TcpControl, TcpSeqNumber};
 
 use crate::{
-    bed::{Dice, NOOP, Node, Pair, SERVER, ip, mac, pattern},
-    peer::{Peer, ipv4, segments},
+    bed::{Dice, NOOP, Node, Pair, SERVER, ip, mac, pattern, seeds},
+    peer::{Peer, arp, ipv4, segments},
 };
 
 fn server(backlog: usize) -> (Node, ListenerId) {
@@ -49,6 +49,7 @@ fn a_window_that_shrinks_and_reopens_loses_nothing() {
     let (mut received, mut dice) = (Vec::<u8>::new(), Dice(1));
     for _ in 0..3000 {
         peer.window = [0, 1, 300, 60_000][dice.below(4)];
+        node.wire.inbox.push_back(arp(2, ArpOperation::Request));
         node.sleep(1);
         for segment in peer.send(&mut node, TcpControl::None, &[]) {
             if Some(segment.seq) == peer.ack {
@@ -104,9 +105,10 @@ fn a_segment_in_fragments_is_reassembled_and_a_corrupt_one_is_counted() {
 #[test]
 fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
     let controls = [TcpControl::Syn, TcpControl::Fin, TcpControl::Rst];
-    for seed in 0..std::env::var("PINNACE_SEEDS").map_or(2000, |count| count.parse().unwrap()) {
+    for seed in seeds(2000) {
         let ((mut node, listener), mut dice) = (server(4), Dice(seed));
         let mut peer = Peer::new(&mut node, 2, 1000, -100);
+        peer.sack = seed % 2 == 0;
         let connection = peer.connect(&mut node, listener);
         let (mut seq, mut ack) = (peer.seq, peer.ack.unwrap());
         for _ in 0..150 {
@@ -116,6 +118,11 @@ fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
                 TcpSeqNumber(base.0.wrapping_add(far))
             };
             (peer.seq, peer.ack) = (near(seq), Some(near(ack)));
+            peer.blocks = [0, 1000, 3000].map(|gap| {
+                Some(
+                    [near(ack + gap), near(ack + gap + 1460)].map(|it| it.0.cast_unsigned()).into(),
+                )
+            });
             peer.window = [0, 1, 1000, u16::MAX][dice.below(4)];
             let control = controls.get(dice.below(80)).copied().unwrap_or(TcpControl::None);
             for answer in peer.send(&mut node, control, &[7; 1400][..[0, 1, 1400][dice.below(3)]]) {
@@ -132,7 +139,11 @@ fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
         node.stack.tcp().close(connection);
         node.stack.tcp().unlisten(listener);
         node.sleep(45);
-        assert_eq!(node.stack.tcp().connections(), 0, "seed {seed}");
+        assert_eq!(
+            [node.stack.tcp().connections(), node.stack.tcp().buffered()],
+            [0; 2],
+            "seed {seed}"
+        );
     }
 }
 
@@ -190,7 +201,7 @@ fn a_segment_half_the_sequence_space_away_from_a_full_window_is_dropped() {
     }
     peer.seq = TcpSeqNumber((peer.seq + 1).0.wrapping_add(i32::MIN));
     peer.send(&mut node, TcpControl::None, b"x");
-    assert_eq!(node.stack.drops()[DropReason::WildSequence], 1);
+    assert_eq!(node.stack.drops()[DropReason::OutsideWindow], 1);
 }
 
 #[test]

@@ -82,12 +82,22 @@ pub struct Peer {
     pub seq: TcpSeqNumber,
     pub ack: Option<TcpSeqNumber>,
     pub window: u16,
+    pub sack: bool,
+    pub blocks: [Option<(u32, u32)>; 3],
 }
 
 impl Peer {
     pub fn new(node: &mut Node, host: u8, port: u16, seq: i32) -> Self {
         node.wire.inbox.push_back(arp(host, ArpOperation::Request));
-        Self { host, port, seq: TcpSeqNumber(seq), ack: None, window: 60_000 }
+        Self {
+            host,
+            port,
+            seq: TcpSeqNumber(seq),
+            ack: None,
+            window: 60_000,
+            sack: false,
+            blocks: [None; 3],
+        }
     }
 
     pub fn segment(&self, control: TcpControl, payload: &[u8]) -> Vec<u8> {
@@ -100,8 +110,8 @@ impl Peer {
             window_len: self.window,
             window_scale: None,
             max_seg_size: (control == TcpControl::Syn).then_some(1460),
-            sack_permitted: false,
-            sack_ranges: [None; 3],
+            sack_permitted: self.sack && control == TcpControl::Syn,
+            sack_ranges: self.blocks,
             timestamp: None,
             payload,
         };

@@ -10,8 +10,11 @@ use crate::bed::{NOOP, Pair, SERVER, ip, pattern};
 fn clients_that_overflow_the_backlog_are_served_when_they_retry() {
     let mut pair = Pair::new(1000, 64);
     pair.connect(SERVER);
-    let clients: Vec<_> =
-        (0..256).map(|_| pair.client.stack.tcp().connect(SERVER).unwrap()).collect();
+    let mut clients = Vec::new();
+    for _ in 0..2 {
+        clients.extend((0..128).map(|_| pair.client.stack.tcp().connect(SERVER).unwrap()));
+        pair.run(5);
+    }
     let mut served = 0;
     for _ in 0..19_000 {
         pair.run(1);
@@ -20,7 +23,10 @@ fn clients_that_overflow_the_backlog_are_served_when_they_retry() {
             pair.server.stack.tcp().close(connection);
         }
     }
-    assert!(pair.server.stack.drops()[DropReason::BacklogFull] > 0);
+    assert!(
+        pair.server.stack.tcp().cookies() > 0
+            && pair.server.stack.drops()[DropReason::BacklogFull] > 0
+    );
     assert_eq!(served, 256);
     for client in clients {
         let mut answer = Vec::new();
@@ -36,7 +42,7 @@ fn a_closed_port_refuses_at_once_and_a_silent_host_times_out() {
     pair.run(6);
     assert_eq!(pair.client.stack.tcp().connected(closed, NOOP), Poll::Ready(Err(Error::Refused)));
     assert_eq!(pair.client.stack.tcp().connected(silent, NOOP), Poll::Pending);
-    pair.client.sleep(21);
+    pair.client.sleep(181);
     assert_eq!(pair.client.stack.tcp().connected(silent, NOOP), Poll::Ready(Err(Error::TimedOut)));
     assert_eq!(
         pair.client.stack.tcp().connect("192.0.2.1:80".parse().unwrap()),
@@ -144,7 +150,7 @@ fn closing_a_listener_resets_those_that_wait_and_frees_its_port() {
 }
 
 #[test]
-fn the_last_ack_is_sent_even_when_time_wait_is_cut_short() {
+fn the_last_ack_is_sent_before_a_connection_leaves_the_table() {
     let mut pair = Pair::new(300, 10);
     let connections: Vec<_> = (0..200).map(|_| pair.connect(SERVER)).collect();
     connections.iter().for_each(|&(client, _)| pair.client.stack.tcp().close(client));

@@ -143,6 +143,12 @@ impl Attached {
 
 fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, Properties)> {
     let file = sys::inherited(number)?;
+    if rustix::net::sockopt::socket_type(&file) == Ok(rustix::net::SocketType::STREAM) {
+        return Err(io::Error::other("a stream does not keep frames apart"));
+    }
+    pinnace_linux::Waiter::new()?
+        .watch(&file, 0)
+        .map_err(|_| io::Error::other("it cannot be waited on"))?;
     rustix::io::ioctl_fionbio(&file, true)?;
     let mac = mac.unwrap_or(Mac::local(pinnace_sandbox::random()?));
     Ok((file, Properties::Net { mac: mac.0, mtu: DEFAULT_MTU }))

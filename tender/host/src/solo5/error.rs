@@ -24,7 +24,9 @@ pub enum Error {
     #[error("the image's block device {0} is not attached; add --block:{0}=FILE")]
     NoDisk(String),
     /// This interface is not attached.
-    #[error("the image's net device {0} is not attached; add --net:{0}=IFACE")]
+    #[error(
+        "the image's net device {0} is not attached; add --net:{0}=IFACE, or to `pinnace run`, --publish HOSTPORT:GUESTPORT"
+    )]
     NoNet(String),
     /// There is a network, and this many devices that lack one.
     #[error(
@@ -42,7 +44,9 @@ pub enum Error {
     )]
     PublishedAddress,
     /// A descriptor cannot be used.
-    #[error("cannot use descriptor {0} as a net device: {1}; start the tender with it open")]
+    #[error(
+        "cannot use descriptor {0} as a net device: {1}; start the tender with a TAP or a datagram socket open there"
+    )]
     Descriptor(i32, io::Error),
     /// A disk cannot be opened.
     #[error("cannot open {0:?} to read and write it: {1}; make a disk with `truncate -s 1G FILE`")]

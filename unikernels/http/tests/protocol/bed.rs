@@ -93,6 +93,12 @@ impl Handler for Obedient {
     }
 }
 
+async fn serve(server: &Server, script: &mut Script<'_>) -> Result<(), Error> {
+    server.greet(script);
+    while script.readable().await == Ok(true) && server.answer(script, &Obedient).await? {}
+    Ok(())
+}
+
 /// All that the server answers, without its `Server` and `Date` fields, and how it ends.
 /// The answer must be the same however the bytes are cut up.
 pub fn play(input: &[u8], afterwards: Result<usize, Error>) -> (String, Result<(), Error>) {
@@ -101,8 +107,8 @@ pub fn play(input: &[u8], afterwards: Result<usize, Error>) -> (String, Result<(
     let server = Server::new(limits);
     let [whole, rest @ ..] = [usize::MAX, 1, 7, 5000].map(|piece| {
         let mut script = Script { input, piece, afterwards, output: Vec::new() };
-        let Poll::Ready(ending) = pin!(server.serve(&mut script, &Obedient))
-            .poll(&mut Context::from_waker(Waker::noop()))
+        let Poll::Ready(ending) =
+            pin!(serve(&server, &mut script)).poll(&mut Context::from_waker(Waker::noop()))
         else {
             panic!("a script never waits");
         };

@@ -4,12 +4,13 @@ use core::{
     future::poll_fn,
     net::SocketAddr,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use pinnace_abi::ToHost;
 use pinnace_stack::{ConnectionId, ListenerId};
 
-use super::{Error, stack};
+use super::{Error, KeepAlive, stack};
 use crate::platform::system;
 
 /// A port that accepts connections.
@@ -99,6 +100,37 @@ impl TcpStream {
         bytes: &[u8],
     ) -> Poll<Result<usize, Error>> {
         stack().tcp().send(self.0, context.waker(), |room| copy(room, bytes))
+    }
+
+    /// Writes all of `bytes` at once, which are sent from where they are and take no buffer.
+    #[inline]
+    pub fn poll_write_static(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &'static [u8],
+    ) -> Poll<Result<usize, Error>> {
+        stack().tcp().send_static(self.0, context.waker(), bytes)
+    }
+
+    /// The bytes that were written and not yet acknowledged.
+    pub fn unacknowledged(&self) -> usize {
+        stack().tcp().unacknowledged(self.0)
+    }
+
+    /// With `false`, a short segment waits while data is in flight. By default it does not,
+    /// since all that a task writes before it waits is sent together anyway.
+    pub fn set_nodelay(&mut self, nodelay: bool) {
+        stack().tcp().options(self.0).nagle = !nodelay;
+    }
+
+    /// Says whether and when a silent peer is asked if it is still there.
+    pub fn set_keep_alive(&mut self, keep_alive: Option<KeepAlive>) {
+        stack().tcp().options(self.0).keep_alive = keep_alive;
+    }
+
+    /// Resets the connection once the peer has taken no more of what was written for this long.
+    pub fn set_user_timeout(&mut self, timeout: Option<Duration>) {
+        stack().tcp().options(self.0).user_timeout = timeout;
     }
 
     /// Ends the stream after what was written. Reading goes on.

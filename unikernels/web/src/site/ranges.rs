@@ -38,7 +38,7 @@ impl<'a> Ranges<'a> {
 
     pub async fn send(
         &self,
-        file: &File<'_>,
+        file: &File<'static>,
         response: Response<'_, impl Transport>,
     ) -> Result<Sent, Error> {
         if let (Some(only), None) = (self.iter().next(), self.iter().nth(1)) {
@@ -47,7 +47,7 @@ impl<'a> Ranges<'a> {
                 .header_display("Content-Range", format_args!("bytes {first}-{last}/{}", self.len));
             return response
                 .header("Content-Type", file.media_type)
-                .send(&file.bytes()[only])
+                .send_static(&file.bytes()[only])
                 .await;
         }
         // No file holds its own digest, so that makes a safe boundary.
@@ -56,7 +56,8 @@ impl<'a> Ranges<'a> {
         let mut digits = [itoa::Buffer::new(); 3];
         let mut len = closing.iter().map(|piece| piece.len()).sum::<usize>();
         for range in self.iter() {
-            len += part(file, range, &mut digits).iter().map(|piece| piece.len()).sum::<usize>();
+            len += range.len()
+                + part(file, range, &mut digits).iter().map(|piece| piece.len()).sum::<usize>();
         }
         let response = response.header_display(
             "Content-Type",
@@ -64,9 +65,10 @@ impl<'a> Ranges<'a> {
         );
         let mut body = response.stream(Some(len as u64)).await?;
         for range in self.iter() {
-            for piece in &part(file, range, &mut digits) {
+            for piece in &part(file, range.clone(), &mut digits) {
                 body.write(piece).await?;
             }
+            body.write_static(&file.bytes()[range]).await?;
         }
         for piece in closing {
             body.write(piece).await?;
@@ -75,12 +77,12 @@ impl<'a> Ranges<'a> {
     }
 }
 
-/// The pieces of one part of a multipart body.
+/// The pieces of the head of one part of a multipart body.
 fn part<'a>(
     file: &File<'a>,
     range: Range<usize>,
     [a, b, c]: &'a mut [itoa::Buffer; 3],
-) -> [&'a [u8]; 12] {
+) -> [&'a [u8]; 11] {
     [
         b"\r\n--",
         file.digest,
@@ -93,7 +95,6 @@ fn part<'a>(
         b"/",
         c.format(file.bytes().len()).as_bytes(),
         b"\r\n\r\n",
-        &file.bytes()[range],
     ]
 }
 

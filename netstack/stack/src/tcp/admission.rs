@@ -1,0 +1,128 @@
+//! Which new connections get a slot. When handshakes crowd a listener or the table, a SYN
+//! gets a cookie and no slot, so a flood of forged ones displaces nobody.
+
+use core::time::Duration;
+
+use pinnace_tcp::{Error, Header, Machine, Secret, Start, Verdict};
+use pinnace_time::Instant;
+
+use super::{
+    Table,
+    connection::{Ends, Owner},
+    wire,
+};
+use crate::{DropReason, network::Network};
+
+/// How many slots one new client searches for an idle connection to shed.
+const SHED_SEARCH: usize = 64;
+/// A client gets this long to send its request before it counts as idle.
+const SHED_AGE: Duration = Duration::from_secs(1);
+
+impl Table {
+    /// Takes in a segment for which there is no connection. Returns one that it must go on to.
+    pub(super) fn stranger(
+        &mut self,
+        header: &Header,
+        len: usize,
+        ends: Ends,
+        key: u64,
+        network: &mut Network,
+    ) -> Result<Option<usize>, DropReason> {
+        let (now, listener) = (network.now, self.by_port.get(&ends.local.port()).copied());
+        // A cookie's handshake can follow a connection between the same ends.
+        let has_cookies = listener.filter(|&it| now < self.listeners[it].cookies_until);
+        if let Some(listener) = has_cookies
+            && let Some(syn) = self.secret.recall(ends, header, now)
+        {
+            self.make_room(network)?;
+            let sequence = header.ack.unwrap_or(0).wrapping_sub(1);
+            let start = Start { sequence, ..self.start(&ends, key, network) };
+            let machine = Machine::resume(start, &syn, &mut self.pool, now);
+            return Ok(Some(self.open(machine, ends, key, Owner::Backlog(listener))));
+        }
+        match self.time_wait.input(key, header, len, now) {
+            Some(Verdict::Answer(answer)) => wire::answer(&answer, &ends, network),
+            Some(Verdict::Ignore) => {}
+            Some(Verdict::Reopen) | None => {
+                if let Some(listener) = listener.filter(|_| header.opens()) {
+                    return self.admit(listener, header, ends, key, network).map(|()| None);
+                } else if has_cookies.is_some() {
+                    // It may follow a lost ACK with a cookie, and the client will send that again.
+                    return Err(DropReason::BadCookie);
+                } else if let Some(reset) = header.refusal(len) {
+                    wire::answer(&reset, &ends, network);
+                }
+                return Err(DropReason::ClosedPort);
+            }
+        }
+        Err(DropReason::TimeWait)
+    }
+
+    fn admit(
+        &mut self,
+        listener: usize,
+        syn: &Header,
+        ends: Ends,
+        key: u64,
+        network: &mut Network,
+    ) -> Result<(), DropReason> {
+        let (now, count) = (network.now, self.connections.len());
+        // Only a SYN is sure to be sent again, so a handshake that has begun may overfill the queue.
+        if self.listeners[listener].ready.len() >= self.listeners[listener].backlog {
+            return Err(DropReason::BacklogFull);
+        } else if count >= self.limit {
+            self.make_room(network)?;
+        }
+        let (start, entry) = (self.start(&ends, key, network), &mut self.listeners[listener]);
+        if entry.handshakes < entry.backlog.min(self.limit / 4)
+            && count < self.limit - self.limit / 4
+        {
+            let id =
+                self.open(Machine::accept(start, syn, now), ends, key, Owner::Backlog(listener));
+            self.touch(id);
+            return Ok(());
+        }
+        entry.cookies_until = now + Secret::COOKIE_LIFE;
+        self.cookies += 1;
+        let start = Start { sequence: self.secret.cookie(ends, syn, now), ..start };
+        match wire::drain(&mut Machine::accept(start, syn, now), &ends, &mut self.pool, network) {
+            true => Ok(()),
+            false => Err(DropReason::TransmitFull),
+        }
+    }
+
+    /// Fails unless another connection fits. The client then tries again.
+    fn make_room(&mut self, network: &mut Network) -> Result<(), DropReason> {
+        // Shedding starts early because a slot comes free only when its program lets go.
+        if self.connections.len() + self.limit / 16 + 1 >= self.limit {
+            self.shed(network);
+        }
+        if self.connections.len() < self.limit { Ok(()) } else { Err(DropReason::ConnectionLimit) }
+    }
+
+    /// Resets one connection that has been expendable for a while, if one is found.
+    fn shed(&mut self, network: &mut Network) {
+        for _ in 0..SHED_SEARCH {
+            self.shed_cursor = (self.shed_cursor + 1) % self.limit.max(1);
+            if let Some(connection) = self.connections.get(self.shed_cursor)
+                && !connection.machine.has_ended()
+                && connection.expendable_since + SHED_AGE <= network.now
+                && connection.machine.unacknowledged() == 0
+            {
+                network.count(DropReason::ConnectionShed);
+                return self.abort(self.shed_cursor, Error::Reset, network.now);
+            }
+        }
+    }
+
+    pub(super) fn start(&self, ends: &Ends, key: u64, network: &Network) -> Start {
+        let (sequence, clock) = self.secret.start(ends, network.now);
+        // A fast connection's numbers outrun the clock.
+        let sequence = self.time_wait.find(key, network.now).map_or(sequence, |it| it.successor());
+        Start { sequence, clock, mtu: network.egress.link.mtu, ipv6: ends.local.is_ipv6() }
+    }
+
+    pub(super) fn is_in_time_wait(&self, ends: &Ends, now: Instant) -> bool {
+        self.time_wait.find(self.key(ends), now).is_some()
+    }
+}

@@ -1,0 +1,154 @@
+//! A segment's header and options (RFC 9293, 3.1 and 3.2), in smoltcp's wire format.
+
+use smoltcp::wire::{TCP_HEADER_LEN, TcpOption, TcpPacket, TcpSeqNumber};
+
+/// The most blocks in a SACK option. No more fit beside timestamps.
+pub const MAX_BLOCKS: usize = 3;
+
+/// All of a header but its ports and its checksum. Urgent data stays in the stream (RFC 6093).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "these are the RFC's fields")]
+pub struct Header {
+    pub seq: u32,
+    pub ack: Option<u32>,
+    pub syn: bool,
+    pub fin: bool,
+    pub rst: bool,
+    pub psh: bool,
+    pub window: u16,
+    pub offer: Offer,
+    pub stamps: Option<Stamps>,
+    /// The SACK option's edges, with the absent ones last.
+    pub blocks: [Option<(u32, u32)>; MAX_BLOCKS],
+}
+
+/// The options that only a SYN has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Offer {
+    /// The longest segment that its sender takes.
+    pub mss: Option<u16>,
+    /// How far its sender's windows are shifted.
+    pub scale: Option<u8>,
+    /// Whether its sender understands SACK.
+    pub sack: bool,
+}
+
+/// The timestamps option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamps {
+    /// Its sender's clock.
+    pub value: u32,
+    /// A value that its sender has received.
+    pub echo: u32,
+}
+
+impl Header {
+    /// Splits a segment into its source and destination ports, its header and its data.
+    #[inline]
+    pub fn parse(segment: &[u8]) -> Option<([u16; 2], Self, &[u8])> {
+        let packet = TcpPacket::new_checked(segment).ok()?;
+        let mut header = Self {
+            seq: packet.seq_number().0.cast_unsigned(),
+            ack: packet.ack().then(|| packet.ack_number().0.cast_unsigned()),
+            syn: packet.syn(),
+            fin: packet.fin(),
+            rst: packet.rst(),
+            psh: packet.psh(),
+            window: packet.window_len(),
+            ..Self::default()
+        };
+        let mut options = packet.options();
+        loop {
+            let option;
+            (options, option) = match *options {
+                [] | [0, ..] => break,
+                // Nearly every segment has this layout (RFC 7323, appendix A).
+                [1, 1, 8, 10, a, b, c, d, e, f, g, h, ref rest @ ..] => {
+                    let [tsval, tsecr] = [[a, b, c, d], [e, f, g, h]].map(u32::from_be_bytes);
+                    (rest, TcpOption::TimeStamp { tsval, tsecr })
+                }
+                _ => TcpOption::parse(options).ok()?,
+            };
+            match option {
+                TcpOption::MaxSegmentSize(mss) => header.offer.mss = Some(mss),
+                TcpOption::WindowScale(scale) => header.offer.scale = Some(scale),
+                TcpOption::SackPermitted => header.offer.sack = true,
+                TcpOption::SackRange(blocks) => header.blocks = blocks,
+                TcpOption::TimeStamp { tsval, tsecr } => {
+                    header.stamps = Some(Stamps { value: tsval, echo: tsecr });
+                }
+                _ => {}
+            }
+        }
+        Some(([packet.src_port(), packet.dst_port()], header, packet.payload()))
+    }
+
+    /// Its length on the wire.
+    #[inline]
+    pub fn wire_len(&self) -> u8 {
+        let mut len = TCP_HEADER_LEN;
+        self.each_option(|option| len += option.buffer_len().next_multiple_of(4));
+        u8::try_from(len).unwrap_or(u8::MAX)
+    }
+
+    /// Fills `bytes`, which are [`wire_len`](Self::wire_len) long, apart from the checksum.
+    #[inline]
+    pub fn emit(&self, [source, destination]: [u16; 2], bytes: &mut [u8]) {
+        let mut packet = TcpPacket::new_unchecked(bytes);
+        packet.set_src_port(source);
+        packet.set_dst_port(destination);
+        packet.set_seq_number(TcpSeqNumber(self.seq.cast_signed()));
+        packet.set_ack_number(TcpSeqNumber(self.ack.unwrap_or(0).cast_signed()));
+        packet.clear_flags();
+        packet.set_header_len(self.wire_len());
+        packet.set_ack(self.ack.is_some());
+        packet.set_syn(self.syn);
+        packet.set_fin(self.fin);
+        packet.set_rst(self.rst);
+        packet.set_psh(self.psh);
+        packet.set_window_len(self.window);
+        packet.set_urgent_at(0);
+        let mut rest = packet.options_mut();
+        self.each_option(|option| {
+            for _ in option.buffer_len()..option.buffer_len().next_multiple_of(4) {
+                rest = TcpOption::NoOperation.emit(core::mem::take(&mut rest));
+            }
+            rest = option.emit(core::mem::take(&mut rest));
+        });
+    }
+
+    #[inline(always)]
+    fn each_option(&self, mut visit: impl FnMut(TcpOption<'_>)) {
+        if self.syn {
+            let Offer { mss, scale, sack } = self.offer;
+            let sack = sack.then_some(TcpOption::SackPermitted);
+            [mss.map(TcpOption::MaxSegmentSize), scale.map(TcpOption::WindowScale), sack]
+                .into_iter()
+                .flatten()
+                .for_each(&mut visit);
+        }
+        if let Some(Stamps { value, echo }) = self.stamps {
+            visit(TcpOption::TimeStamp { tsval: value, tsecr: echo });
+        }
+        if self.blocks[0].is_some() {
+            visit(TcpOption::SackRange(self.blocks));
+        }
+    }
+
+    /// Whether it asks for a new connection.
+    #[inline]
+    pub fn opens(&self) -> bool {
+        self.syn && self.ack.is_none() && !self.rst && !self.fin
+    }
+
+    /// The reset that answers it, with `len` bytes of data, where there is no connection (3.10.7.1).
+    pub fn refusal(&self, len: usize) -> Option<Self> {
+        let len = crate::sequence::narrow(len + usize::from(self.syn) + usize::from(self.fin));
+        (!self.rst).then(|| Self {
+            seq: self.ack.unwrap_or(0),
+            ack: self.ack.is_none().then(|| self.seq.wrapping_add(len)),
+            rst: true,
+            ..Self::default()
+        })
+    }
+}

@@ -1,0 +1,62 @@
+//! When to acknowledge (RFC 9293, 3.8.6.3, and RFC 5681, 4.2).
+
+use pinnace_time::Instant;
+
+use crate::{Micros, later, sequence::Position};
+
+const DELAY: Micros = 40_000;
+/// How many ACKs go undelayed at the start, after a loss, and after a delay was in vain.
+const QUICK: u8 = 16;
+
+pub struct Acks {
+    /// The last number that was acknowledged.
+    pub last: Position,
+    pub due: Instant,
+    /// The peer counts duplicate ACKs, so this one must not be merged with the next.
+    pub is_urgent: bool,
+    quick: u8,
+}
+
+impl Acks {
+    pub fn new(last: Position) -> Self {
+        Self { last, due: Instant::NEVER, is_urgent: false, quick: QUICK }
+    }
+
+    /// Only the first of two segments waits.
+    #[inline]
+    pub fn in_order(&mut self, now: Instant) {
+        let waits = self.due == Instant::NEVER && self.quick == 0;
+        self.due = if waits { later(now, DELAY) } else { Instant::default() };
+    }
+
+    pub fn demand(&mut self, is_out_of_order: bool) {
+        self.due = Instant::default();
+        if is_out_of_order {
+            (self.is_urgent, self.quick) = (true, QUICK);
+        }
+    }
+
+    /// One frame can hold many segments.
+    #[inline]
+    pub fn is_due(&self, next: Position, mss: usize, now: Instant) -> bool {
+        self.due <= now || next > self.last + mss
+    }
+
+    #[inline]
+    pub fn sent(&mut self, number: Position, has_data: bool) {
+        self.quick = match self.due {
+            Instant::NEVER => self.quick,
+            // The program answers, so ACKs can travel with its answers.
+            _ if has_data => 0,
+            _ => self.quick.saturating_sub(1),
+        };
+        (self.last, self.due, self.is_urgent) = (number, Instant::NEVER, false);
+    }
+
+    #[inline]
+    pub fn expire(&mut self, now: Instant) {
+        if self.due <= now && self.due != Instant::default() {
+            self.quick = QUICK;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What has come out of order, and the SACK blocks that tell of it (RFC 2018 and 2883).
+
+use alloc::collections::VecDeque;
+use core::ops::Range;
+
+use crate::{
+    Discard,
+    header::MAX_BLOCKS,
+    pool::Pool,
+    sequence::{Position, narrow},
+};
+
+/// This bounds both the memory and the work for a segment.
+const MAX_GAPS: usize = 128;
+
+#[derive(Default)]
+pub struct Gaps {
+    /// The runs of bytes that follow a gap, the latest to change first. None touches another.
+    runs: VecDeque<Range<Position>>,
+    /// Bytes that came twice. They are reported once.
+    pub repeated: Range<Position>,
+}
+
+impl Gaps {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    #[inline]
+    pub fn furthest(&self) -> Option<Position> {
+        self.runs.iter().map(|run| run.end).max()
+    }
+
+    pub fn add(&mut self, bytes: Range<Position>, pool: &mut Pool) -> Result<(), Discard> {
+        let mut joined = bytes.clone();
+        self.runs.retain(|run| {
+            let touches = run.start <= bytes.end && bytes.start <= run.end;
+            if touches {
+                joined = joined.start.min(run.start)..joined.end.max(run.end);
+            }
+            if run.start < bytes.end && bytes.start < run.end {
+                self.repeated = bytes.start.max(run.start)..bytes.end.min(run.end);
+            }
+            !touches
+        });
+        if !pool.extend(&mut self.runs, MAX_GAPS) {
+            return Err(if self.runs.len() < MAX_GAPS {
+                Discard::NoMemory
+            } else {
+                Discard::TooManyGaps
+            });
+        }
+        self.runs.push_front(joined);
+        Ok(())
+    }
+
+    /// Says that everything before `end` has come. Returns the first byte that has not.
+    #[inline]
+    pub fn close(&mut self, end: Position, pool: &mut Pool) -> Position {
+        let mut next = end;
+        if !self.runs.is_empty() {
+            self.runs.retain(|run| {
+                next = if run.start <= end { next.max(run.end) } else { next };
+                run.start > end
+            });
+            if self.runs.is_empty() {
+                self.clear(pool);
+            }
+        }
+        next
+    }
+
+    pub fn clear(&mut self, pool: &mut Pool) {
+        pool.free(&mut self.runs);
+    }
+
+    #[inline]
+    pub fn option_len(&self) -> usize {
+        match (self.runs.len() + usize::from(!self.repeated.is_empty())).min(MAX_BLOCKS) {
+            0 => 0,
+            blocks => 4 + 8 * blocks,
+        }
+    }
+
+    pub fn report(&mut self) -> [Option<(u32, u32)>; MAX_BLOCKS] {
+        let repeated = Some(core::mem::take(&mut self.repeated)).filter(|it| !it.is_empty());
+        let mut blocks = repeated.iter().chain(&self.runs);
+        core::array::from_fn(|_| blocks.next().map(|it| (narrow(it.start), narrow(it.end))))
+    }
+}

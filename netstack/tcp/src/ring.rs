@@ -1,0 +1,88 @@
+//! A window onto a stream of bytes, in a buffer that is borrowed while it holds any.
+
+use alloc::vec::Vec;
+
+use crate::pool::{Pool, SMALLEST};
+
+/// Offsets count from its front. Its owner knows which bytes have been written.
+#[derive(Default)]
+pub struct Ring {
+    bytes: Vec<u8>,
+    front: usize,
+    /// How far it has lately been filled. The next buffer starts that large.
+    pub peak: usize,
+}
+
+impl Ring {
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Grows towards `wanted` bytes and keeps the first `filled`. Returns its capacity.
+    #[inline]
+    pub fn reserve(&mut self, wanted: usize, filled: usize, pool: &mut Pool) -> usize {
+        if wanted > self.capacity() {
+            let len = wanted.max(self.peak).max(SMALLEST).next_power_of_two().min(pool.share());
+            if len > self.capacity()
+                && let Some(mut larger) = pool.take(len)
+            {
+                self.read(0, &mut larger[..filled]);
+                pool.give(core::mem::replace(&mut self.bytes, larger));
+                (self.front, self.peak) = (0, self.peak / 2);
+            }
+        }
+        self.capacity()
+    }
+
+    #[inline]
+    pub fn release(&mut self, pool: &mut Pool) {
+        pool.give(core::mem::take(&mut self.bytes));
+        self.front = 0;
+    }
+
+    #[inline]
+    pub fn advance(&mut self, len: usize) {
+        self.front = self.index(len);
+    }
+
+    #[inline]
+    fn index(&self, offset: usize) -> usize {
+        (self.front + offset) & self.capacity().saturating_sub(1)
+    }
+
+    /// As many of `len` bytes from `offset` on as lie in one piece.
+    #[inline]
+    pub fn piece(&self, offset: usize, len: usize) -> &[u8] {
+        let rest = &self.bytes[self.index(offset)..];
+        &rest[..len.min(rest.len())]
+    }
+
+    #[inline]
+    pub fn piece_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        let index = self.index(offset);
+        let len = len.min(self.capacity() - index);
+        &mut self.bytes[index..][..len]
+    }
+
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        let first = self.piece(offset, into.len());
+        let (front, back) = into.split_at_mut(first.len());
+        front.copy_from_slice(first);
+        if !back.is_empty() {
+            back.copy_from_slice(&self.bytes[..back.len()]);
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        self.peak = self.peak.max(offset + bytes.len());
+        let first = self.piece_mut(offset, bytes.len());
+        let (front, back) = bytes.split_at(first.len());
+        first.copy_from_slice(front);
+        if !back.is_empty() {
+            self.bytes[..back.len()].copy_from_slice(back);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The stream that goes out (RFC 9293, 3.8.6.2.1 and 3.10.7.4): its state, and what the
+//! program does to it. The rest is in `transmit`, `acknowledge` and `timers`.
+
+mod acknowledge;
+mod cubic;
+pub mod path;
+mod queue;
+mod rack;
+mod recovery;
+mod rtt;
+mod scoreboard;
+mod timers;
+mod transmit;
+
+use alloc::boxed::Box;
+
+pub use self::{acknowledge::Ack, transmit::Limits};
+use self::{
+    cubic::Cubic, path::Path, queue::Queue, rack::Rack, recovery::Recovery, rtt::Rtt,
+    scoreboard::Scoreboard, timers::Timers,
+};
+use crate::{
+    pool::{LARGEST, Pool},
+    sequence::Position,
+};
+
+/// A program may always copy this much ahead, if the pool has it.
+const MIN_BUFFER: usize = 64 << 10;
+
+/// What a connection needs only while some of its bytes are unacknowledged.
+pub struct Flight {
+    queue: Queue,
+    board: Scoreboard,
+}
+
+impl Flight {
+    pub fn new() -> Self {
+        Self { queue: Queue::new(), board: Scoreboard::new() }
+    }
+
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        size_of::<Self>() + self.queue.footprint() + self.board.footprint()
+    }
+
+    #[inline]
+    pub fn clear(&mut self, pool: &mut Pool) {
+        self.queue.clear(pool);
+        self.board.clear();
+    }
+}
+
+/// How far our FIN has come. It is no byte, so it is kept apart and needs no memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fin {
+    No,
+    Queued,
+    Sent,
+    Lost,
+    Acknowledged,
+}
+
+pub struct Sender {
+    /// SND.UNA and SND.NXT, without the FIN.
+    oldest: Position,
+    next: Position,
+    /// The end of what has been written.
+    end: Position,
+    pub fin: Fin,
+    window: Window,
+    /// Whether the peer sends SACK blocks.
+    pub sack: bool,
+    flight: Option<Box<Flight>>,
+    /// How far its buffer was last filled.
+    peak: usize,
+    pub rtt: Rtt,
+    pub path: Path,
+    cubic: Cubic,
+    rack: Rack,
+    recovery: Recovery,
+    timers: Timers,
+}
+
+/// What the peer has room for.
+struct Window {
+    edge: Position,
+    /// SND.WL1.
+    told_at: Position,
+    largest: usize,
+    /// A byte past the edge has been sent as a probe, and may be acknowledged.
+    is_probed: bool,
+}
+
+impl Sender {
+    /// `first` follows our SYN.
+    pub fn new(first: Position, path: Path) -> Self {
+        Self {
+            oldest: first,
+            next: first,
+            end: first,
+            fin: Fin::No,
+            window: Window { edge: first, told_at: 0, largest: 0, is_probed: false },
+            sack: false,
+            flight: None,
+            peak: 0,
+            rtt: Rtt::default(),
+            path,
+            cubic: Cubic::new(0),
+            rack: Rack::default(),
+            recovery: Recovery::default(),
+            timers: Timers::default(),
+        }
+    }
+
+    /// Ends the handshake. The first window is ten segments (RFC 6928), or one if more than
+    /// one SYN was lost.
+    pub fn start(&mut self, syns: u8) {
+        let mss = self.path.mss();
+        self.cubic = Cubic::new(if syns > 2 { mss } else { (10 * mss).min((2 * mss).max(14_600)) });
+    }
+
+    #[inline]
+    pub fn oldest(&self) -> Position {
+        self.oldest
+    }
+
+    /// SND.NXT.
+    #[inline]
+    pub fn next_number(&self) -> Position {
+        self.next + usize::from(!matches!(self.fin, Fin::No | Fin::Queued))
+    }
+
+    /// The number for a segment without data, which must not be past a window that has shrunk.
+    #[inline]
+    pub fn acceptable_number(&self) -> Position {
+        // Scaling rounds an edge down, without the window having shrunk (RFC 7323, 2.4).
+        let has_shrunk =
+            self.next >= self.window.edge + (1 << 14) || self.window.edge == self.oldest;
+        if has_shrunk && self.next > self.window.edge {
+            self.window.edge
+        } else {
+            self.next_number()
+        }
+    }
+
+    /// The bytes that were written and not acknowledged.
+    #[inline]
+    pub fn unacknowledged(&self) -> usize {
+        self.end - self.oldest
+    }
+
+    /// Whether the peer has nothing more to acknowledge.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.oldest == self.end && matches!(self.fin, Fin::No | Fin::Acknowledged)
+    }
+
+    #[inline]
+    pub fn is_window_shut(&self) -> bool {
+        self.window.edge <= self.oldest && self.oldest < self.end
+    }
+
+    /// One window in flight, and one to follow it.
+    #[inline]
+    fn buffer_limit(&self) -> usize {
+        (2 * self.cubic.window).clamp(MIN_BUFFER, LARGEST)
+    }
+
+    /// Whether it is worth waking a program that waits to write.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.flight.as_ref().is_none_or(|it| it.queue.copied() <= self.buffer_limit() / 4 * 3)
+    }
+
+    /// Shows `write` some room, and sends as many bytes as it says. `None` if there is none.
+    #[inline]
+    pub fn write(
+        &mut self,
+        write: impl FnOnce(&mut [u8]) -> usize,
+        pool: &mut Pool,
+    ) -> Option<usize> {
+        let limit = self.buffer_limit();
+        self.append(pool, |queue, pool| queue.write(limit, write, pool))
+    }
+
+    /// Sends `bytes` from where they are.
+    #[inline]
+    pub fn lend(&mut self, bytes: &'static [u8], pool: &mut Pool) -> Option<usize> {
+        self.append(pool, |queue, pool| queue.lend(bytes, pool).then_some(bytes.len()))
+    }
+
+    #[inline]
+    fn append(
+        &mut self,
+        pool: &mut Pool,
+        append: impl FnOnce(&mut Queue, &mut Pool) -> Option<usize>,
+    ) -> Option<usize> {
+        let flight = match &mut self.flight {
+            Some(flight) => flight,
+            none => {
+                let flight = none.insert(pool.take_flight()?);
+                flight.queue.start(self.end, self.peak);
+                flight
+            }
+        };
+        let len = append(&mut flight.queue, pool);
+        self.end += len.unwrap_or(0);
+        if self.oldest == self.end {
+            self.release(pool);
+        }
+        len
+    }
+
+    #[inline]
+    fn release(&mut self, pool: &mut Pool) {
+        if let Some(flight) = self.flight.take() {
+            self.peak = flight.queue.peak();
+            pool.give_flight(flight);
+        }
+    }
+
+    /// Gives up what is unacknowledged.
+    pub fn stop(&mut self, pool: &mut Pool) {
+        self.release(pool);
+        (self.oldest, self.end, self.timers) = (self.next, self.next, Timers::default());
+    }
+
+    /// Copies unacknowledged bytes.
+    #[inline]
+    pub fn copy(&self, from: Position, into: &mut [u8]) {
+        if let Some(flight) = &self.flight {
+            flight.queue.copy(from, into);
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Sequence numbers without the wrap (RFC 9293, 3.4).
+//!
+//! A number from the wire is widened once, to the position nearest to a known one.
+//! Everything else compares plain integers.
+
+/// A place in a stream. Its low 32 bits are its sequence number.
+pub type Position = usize;
+
+const _: () = assert!(Position::BITS == 64);
+
+/// The position of a stream's first number, which leaves room below it.
+pub fn origin(number: u32) -> Position {
+    (1 << 33) + number as Position
+}
+
+#[inline]
+pub fn widen(number: u32, near: Position) -> Position {
+    near.wrapping_add_signed(number.wrapping_sub(narrow(near)).cast_signed() as isize)
+}
+
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "that is the wrap")]
+pub fn narrow(position: Position) -> u32 {
+    position as u32
+}
+
+/// For numbers that have no position, such as timestamps.
+#[inline]
+pub fn is_before(number: u32, other: u32) -> bool {
+    number.wrapping_sub(other).cast_signed() < 0
+}

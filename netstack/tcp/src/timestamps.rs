@@ -1,0 +1,45 @@
+//! Timestamps, and protection against wrapped sequence numbers (RFC 7323, sections 3 to 5).
+
+use pinnace_time::Instant;
+
+use crate::{Micros, Stamps, between, sequence::is_before};
+
+/// After this long, the peer's clock may have gone half way round (5.5).
+const LIFETIME: Micros = 24 * 24 * 60 * 60 * 1_000_000;
+/// An echo that is older than this is taken for a false one.
+const MAX_ECHO_MILLIS: u32 = 120_000;
+
+#[derive(Clone, Copy)]
+pub struct Timestamps {
+    /// Hides our clock, which would tell the uptime (7.1).
+    pub offset: u32,
+    pub recent: u32,
+    pub recent_at: Instant,
+}
+
+/// A clock of milliseconds.
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "the clock wraps")]
+pub fn clock(offset: u32, now: Instant) -> u32 {
+    offset.wrapping_add((now.micros() / 1000) as u32)
+}
+
+impl Timestamps {
+    #[inline]
+    pub fn stamps(&self, now: Instant) -> Stamps {
+        Stamps { value: clock(self.offset, now), echo: self.recent }
+    }
+
+    #[inline]
+    pub fn is_stale(&self, stamps: Stamps, now: Instant) -> bool {
+        is_before(stamps.value, self.recent) && between(self.recent_at, now) < LIFETIME
+    }
+
+    /// The latest moment at which the segment that `stamps` answer can have been sent.
+    #[inline]
+    pub fn echoed(&self, stamps: Stamps, now: Instant) -> Option<Instant> {
+        let age = clock(self.offset, now).wrapping_sub(stamps.echo);
+        let millis = (now.micros() / 1000).checked_sub(age.into())?;
+        (age <= MAX_ECHO_MILLIS).then(|| Instant::from_micros(millis * 1000 + 999).min(now))
+    }
+}

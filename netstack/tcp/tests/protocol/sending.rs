@@ -1,0 +1,164 @@
+//! Windows, and the size of segments.
+
+use std::time::Duration;
+
+use pinnace_tcp::Machine;
+
+use crate::bed::{Bed, EPOCH, OURS, START, parse};
+
+#[test]
+fn the_first_window_is_ten_segments_and_doubles_each_round_trip() {
+    let mut bed = Bed::with("mss 1000 sackok ws 7");
+    bed.lend(1 << 20);
+    assert_eq!(bed.output().len(), 10);
+    for (acked, count) in [(10_001, 20), (30_001, 40), (70_001, 80)] {
+        bed.wait(100);
+        bed.input(&format!(". 1 ack {acked}")).unwrap();
+        assert_eq!(bed.output().len(), count);
+    }
+}
+
+#[test]
+fn a_window_that_is_not_used_does_not_grow_and_one_that_rests_shrinks() {
+    let mut bed = Bed::open();
+    for round in 1..=20 {
+        bed.write(1000);
+        bed.output();
+        bed.answers(&format!(". 1 ack {round}001"), []);
+    }
+    bed.write(10_000);
+    assert_eq!(bed.output().len(), 10);
+    bed.answers(". 1 ack 30001", []);
+    bed.wait(5000);
+    bed.write(30_000);
+    assert_eq!(bed.output().len(), 10);
+}
+
+#[test]
+fn a_link_that_cuts_frames_gets_whole_segments_in_one() {
+    let mut bed = Bed::open();
+    bed.frame_len = 4500;
+    bed.write(9500);
+    bed.gives([". 1:4001 ack 1", ". 4001:8001 ack 1", ". 8001:9501 ack 1"]);
+    assert!(bed.last.psh);
+}
+
+#[test]
+fn options_come_out_of_the_segment() {
+    let mut bed = Bed::with("mss 1000 sackok ts 1 0");
+    bed.write(988);
+    bed.gives([". 1:989 ack 1"]);
+    bed.write(988);
+    bed.answers(
+        ". 11:21 ack 1 ts 2 100",
+        [". 989:1965 ack 1 sack 11:21", ". 1965:1977 ack 1 sack 11:21"],
+    );
+}
+
+#[test]
+fn without_an_mss_option_each_ip_version_has_its_default() {
+    for (ipv6, first) in [(false, ". 1:537 ack 1"), (true, ". 1:1221 ack 1")] {
+        let mut bed =
+            Bed::new(Machine::accept(pinnace_tcp::Start { ipv6, ..START }, &parse("S 0").0, EPOCH));
+        bed.gives(["S. 0 ack 1"]);
+        bed.answers(". 1 ack 1", []);
+        bed.write(2000);
+        assert_eq!(bed.output()[0], first);
+    }
+}
+
+#[test]
+fn the_peers_window_is_scaled_and_an_old_update_is_ignored() {
+    let mut bed = Bed::with("mss 1000 ws 3");
+    bed.answers(". 1:11 ack 1 win 250", [". 1 ack 11"]);
+    bed.answers(". 11:21 ack 1 win 125", [". 1 ack 21"]);
+    bed.write(5000);
+    bed.gives([". 1:1001 ack 21"]);
+    bed.input(". 1:21 ack 1 win 500").unwrap();
+    bed.gives([". 1001 ack 21"]);
+    bed.answers(". 21 ack 1 win 250", [". 1001:2001 ack 21"]);
+}
+
+#[test]
+fn nagle_holds_a_short_segment_until_the_ack_or_the_close() {
+    let mut bed = Bed::open();
+    bed.machine.options.nagle = true;
+    bed.write(10);
+    bed.gives([". 1:11 ack 1"]);
+    bed.write(1020);
+    bed.gives([". 11:1011 ack 1"]);
+    bed.answers(". 1 ack 1011", [". 1011:1031 ack 1"]);
+    bed.write(5);
+    bed.gives([]);
+    bed.shut_down();
+    bed.gives(["F. 1031:1036 ack 1"]);
+}
+
+#[test]
+fn a_silly_window_is_used_only_after_a_wait() {
+    let mut bed = Bed::open();
+    bed.write(5000);
+    bed.answers(". 1 ack 1 win 1300", [". 1:1001 ack 1"]);
+    bed.wait(100);
+    bed.answers(". 1 ack 1001 win 300", []);
+    bed.after(300, [". 1001:1301 ack 1"]);
+
+    // It is not silly if the peer has never had more.
+    let mut bed = Bed::accepting("mss 1000");
+    bed.answers(". 1 ack 1 win 300", []);
+    bed.write(5000);
+    bed.gives([". 1:301 ack 1"]);
+}
+
+#[test]
+fn a_shut_window_is_probed_with_one_byte_ever_more_slowly() {
+    let mut bed = Bed::open();
+    bed.write(1500);
+    bed.answers(". 1 ack 1 win 0", []);
+    for millis in [300, 600, 1200] {
+        bed.after(millis, [". 1:2 ack 1"]);
+        bed.answers(". 1 ack 1 win 0", []);
+    }
+    bed.after(2400, [". 1:2 ack 1"]);
+    bed.answers(". 1 ack 2", [". 2:1002 ack 1", ". 1002:1501 ack 1"]);
+}
+
+#[test]
+fn a_window_that_shrinks_is_probed_and_its_acks_stay_inside() {
+    let mut bed = Bed::with("mss 1000");
+    bed.fly(10_000);
+    bed.answers(". 1:11 ack 1001 win 0", [". 1001 ack 11"]);
+    bed.after(300, [". 1001:1002 ack 11"]);
+    bed.answers(". 11 ack 1002", [". 1002:2002 ack 11"]);
+}
+
+#[test]
+fn a_routers_word_shortens_segments_for_ten_minutes_and_is_no_congestion() {
+    let mut bed = Bed::with("mss 1460 sackok");
+    bed.write(2920);
+    bed.output();
+    for forged in [OURS, OURS.wrapping_add(2921)] {
+        assert!(!bed.machine.too_long(forged, 1000, bed.now));
+    }
+    assert!(bed.machine.too_long(OURS + 1, 1040, bed.now));
+    bed.gives([". 1:1001 ack 1", ". 1001:2001 ack 1", ". 2001:2921 ack 1"]);
+    // It is never raised by a router, nor lowered past what every path carries.
+    bed.machine.too_long(OURS + 1, 1400, bed.now);
+    bed.gives([]);
+    bed.machine.too_long(OURS + 1, 68, bed.now);
+    assert_eq!(bed.output()[0], ". 1:537 ack 1");
+    bed.answers(". 1 ack 2921", []);
+    bed.now = bed.now + Duration::from_secs(600);
+    bed.write(1460);
+    bed.gives([". 2921:4381 ack 1"]);
+}
+
+#[test]
+fn long_segments_that_keep_timing_out_get_shorter() {
+    let mut bed = Bed::with("mss 1460");
+    bed.write(1460);
+    bed.output();
+    for (millis, end) in [(300, 1461), (600, 1461), (1200, 1241), (2400, 1241), (4800, 537)] {
+        bed.after(millis, [&format!(". 1:{end} ack 1")]);
+    }
+}
