@@ -8,8 +8,10 @@
 mod backend;
 mod bed;
 mod client;
+pub mod crowd;
 pub mod lab;
 mod process;
+pub mod route;
 pub mod solo5;
 pub mod switch;
 

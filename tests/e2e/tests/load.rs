@@ -95,7 +95,7 @@ fn idle_connections_at_the_limit_make_way_for_a_new_client() {
 }
 
 #[test]
-fn stalled_downloads_fill_the_least_memory_without_harm_and_then_give_way() {
+fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
     let bed = Bed::new();
     bed.write("site/large", noise(20 << 20));
     bed.write("site/pinnace.toml", "[http]\nsend_timeout = 2\n");
@@ -105,10 +105,23 @@ fn stalled_downloads_fill_the_least_memory_without_harm_and_then_give_way() {
         client.ask("/large");
         client
     };
-    let mut stalled: Vec<_> = (0..40).map(stall).collect();
+    let mut stalled: Vec<_> = (0..300).map(stall).collect();
     assert_eq!(bed.curl(GUEST).status, 200);
-    assert!(server.counters()["dropped_connection_limit"] > 0);
+    eventually("their timeouts", || {
+        (server.counters()["dropped_connection_timed_out"] == 300).then_some(())
+    });
     assert!(stalled[0].rest().is_err(), "a cut download must end in a reset");
+}
+
+#[test]
+fn half_sent_requests_that_fill_the_least_memory_make_way_for_whole_ones() {
+    let bed = Bed::new();
+    bed.write("site/pinnace.toml", "[http]\nheader_timeout = 600\n");
+    let _server = bed.serve(&format!("site {TAP} --mem 6"));
+    let mut slow: Vec<_> = (0..40).map(|_| Client::connect((GUEST, 80))).collect();
+    slow.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHo"));
+    assert_eq!(bed.curl(GUEST).status, 200);
+    assert_eq!(slow[0].reply().status, 408);
 }
 
 #[test]
@@ -134,9 +147,9 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
 fn too_little_memory_is_refused_with_the_amount_that_works() {
     let bed = Bed::new();
     bed.fails("pinnace run site --mem 2", 1, &["2 MiB is too little", "at least 6", "--mem"]);
-    bed.write("site/pinnace.toml", "memory = 16\n[http]\nmax_connections = 1000\n");
+    bed.write("site/pinnace.toml", "memory = 16\n[http]\nmax_connections = 100000\n");
     let ended = bed.run("pinnace run site");
-    ended.assert(1, &["1000 connections need", "fewer connections"]);
+    ended.assert(1, &["100000 connections need", "fewer connections"]);
     let enough = ended.text.split("--mem ").nth(1).unwrap().split(',').next().unwrap();
     bed.serve(&format!("site --mem {enough}")).stop().assert(0, &[]);
 }

@@ -5,6 +5,7 @@
 mod instructions;
 mod start;
 mod switch;
+mod tcp;
 mod throughput;
 
 use std::{fs, thread, time::Duration};
@@ -18,8 +19,10 @@ const PAGE_LEN: usize = 612;
 fn main() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-    if std::env::args().nth(1).as_deref() == Some("switch") {
-        return switch::run();
+    match std::env::args().nth(1).as_deref() {
+        Some("switch") => return switch::run(),
+        Some("tcp") => return tcp::run(),
+        _ => {}
     }
     let bed = Bed::new();
     bed.write("site/index.html", "x".repeat(PAGE_LEN));
@@ -61,6 +64,12 @@ fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
     format!("{middle:.decimals$} ({least:.decimals$} to {most:.decimals$})")
 }
 
+fn resident_mib(family: &[u32]) -> f64 {
+    let resident =
+        |&id| status_field(id, "VmRSS").unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
+    family.iter().map(resident).sum::<f64>() / 1024.0
+}
+
 fn footprint(bed: &Bed, mode: &str) {
     let server = bed.serve(&format!("site.img {TAP} --mode {mode}"));
     assert_eq!(bed.curl(GUEST).body.len(), PAGE_LEN);
@@ -68,9 +77,7 @@ fn footprint(bed: &Bed, mode: &str) {
     let before = cpu_seconds(&family);
     thread::sleep(idle);
     let share = (cpu_seconds(&family) - before) / idle.as_secs_f64();
-    let resident =
-        |&id| status_field(id, "VmRSS").unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
-    let resident = family.iter().map(resident).sum::<f64>() / 1024.0;
+    let resident = resident_mib(&family);
     println!(
         "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {:.3}% of a CPU",
         share * 100.0

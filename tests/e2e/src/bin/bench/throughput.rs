@@ -23,7 +23,7 @@ const NGINX: &str = "
         fastcgi_temp_path .;
         uwsgi_temp_path .;
         scgi_temp_path .;
-        server { listen ADDRESS; root site; }
+        server { listen ADDRESS; root site; location ~ bin$ { sendfile on; } }
     }";
 
 /// The command that starts nginx.

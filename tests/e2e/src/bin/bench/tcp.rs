@@ -1,0 +1,155 @@
+//! TCP on bad links and among bad clients, beside nginx on Linux's CUBIC.
+
+use std::{
+    io::Read,
+    net::{SocketAddrV4, TcpStream},
+    thread,
+    time::{Duration, Instant},
+};
+
+use pinnace_e2e::{
+    Bed, Client, GUEST, HOST, Process, TAP,
+    crowd::{FORGED, Flood, idle_clients},
+    eventually, noise,
+    route::{ROUTED, Route, Weather},
+};
+
+use crate::{resident_mib, spread, throughput};
+
+const ROUNDS: usize = 5;
+const LARGE: usize = 64 << 20;
+/// nginx, and then Pinnace.
+const SERVERS: [&str; 2] = [HOST, GUEST];
+
+pub fn run() {
+    let route = Route::new(Weather::default());
+    route.router.write("site/large.bin", noise(LARGE));
+    route.router.write("site/page.bin", noise(100_000));
+    for prefix in ["10.9.0.0/24 dev wire", "default dev wire"] {
+        route.router.ok(&format!("ip route replace {prefix} congctl cubic"));
+    }
+    let nginx = route.router.start(&throughput::nginx(&route.router, "10.0.0.1:80"));
+    eventually("nginx", || TcpStream::connect((HOST, 80)).ok());
+    let pinnace = route.router.serve(&format!("site {ROUTED}"));
+    route.client.enter();
+    println!("median and range of {ROUNDS} alternating rounds");
+    for (loss, millis, seconds) in
+        [(0.0, 0, 2), (0.01, 0, 2), (0.05, 0, 4), (0.0, 20, 3), (0.01, 20, 8)]
+    {
+        let weather =
+            Weather { loss, delay: Duration::from_millis(millis / 2), ..Weather::default() };
+        let once = |host| goodput(&route, host, weather, Duration::from_secs(seconds));
+        let rounds: Vec<_> = (0..ROUNDS).map(|_| SERVERS.map(once)).collect();
+        let [theirs, ours] = [0, 1].map(|index| spread(rounds.iter().map(|it| it[index]), 1));
+        let ratio = spread(rounds.iter().map(|it| it[1] / it[0]), 2);
+        println!(
+            "{}% loss, {millis} ms: nginx {theirs}, Pinnace {ours} Mbit/s, ratio {ratio}",
+            loss * 100.0
+        );
+    }
+    page(&route);
+    share(&route);
+    flood(&route, [&nginx, &pinnace]);
+    idle();
+}
+
+/// Mbit/s. The handshake is spared, since one lost SYN would be most of a round.
+fn goodput(route: &Route, host: &str, weather: Weather, span: Duration) -> f64 {
+    route.set(Weather { loss: 0.0, ..weather });
+    let client = Client::connect((host, 80));
+    route.set(weather);
+    let bytes = download(client, span);
+    route.set(Weather::default());
+    thread::sleep(Duration::from_millis(200));
+    8e-6 * bytes / span.as_secs_f64()
+}
+
+/// The bytes that come in `span`.
+fn download(mut client: Client, span: Duration) -> f64 {
+    let (end, mut buffer, mut total) = (Instant::now() + span, vec![0; 1 << 18], 0);
+    client.send(&"GET /large.bin HTTP/1.1\r\nHost: a\r\n\r\n".repeat(100));
+    while let Some(left) = end.checked_duration_since(Instant::now()).filter(|it| !it.is_zero()) {
+        client.0.get_ref().set_read_timeout(Some(left)).unwrap();
+        let Ok(len @ 1..) = client.0.read(&mut buffer) else { break };
+        total += len;
+    }
+    rustix::net::sockopt::set_socket_linger(client.0.get_ref(), Some(Duration::ZERO)).unwrap();
+    total as f64
+}
+
+fn page(route: &Route) {
+    let round_trip = Duration::from_millis(100);
+    route.set(Weather { delay: round_trip / 2, ..Weather::default() });
+    let [theirs, ours] = SERVERS.map(|host| {
+        let once = |_| {
+            let start = Instant::now();
+            assert_eq!(Client::connect((host, 80)).get("/page.bin").body.len(), 100_000);
+            start.elapsed().div_duration_f64(round_trip)
+        };
+        spread((0..ROUNDS).map(once), 1)
+    });
+    println!("round trips for 100 KB, with the handshake: nginx {theirs}, Pinnace {ours}");
+}
+
+fn share(route: &Route) {
+    let (delay, bottleneck) = (Duration::from_millis(10), Some((20e6, Duration::from_millis(20))));
+    route.set(Weather { delay, bottleneck, ..Weather::default() });
+    let once = |_| {
+        let clients = SERVERS.map(|host| Client::connect((host, 80)));
+        let [theirs, ours] = clients
+            .map(|client| thread::spawn(|| download(client, Duration::from_secs(20))))
+            .map(|it| it.join().unwrap());
+        100.0 * ours / (theirs + ours)
+    };
+    println!("Pinnace's share of 20 Mbit/s: {}%", spread((0..ROUNDS).map(once), 0));
+}
+
+/// 50,000 SYNs a second for ten seconds, while a client makes one connection after another.
+fn flood(route: &Route, servers: [&Process; 2]) {
+    route.set(Weather::default());
+    route.router.ok(&format!("ip route add blackhole {FORGED}"));
+    // They would fail the test of the way back.
+    route.router.ok("sysctl -w net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.wire.rp_filter=0");
+    route.client.enter();
+    for ((host, server), name) in SERVERS.into_iter().zip(servers).zip(["nginx", "Pinnace"]) {
+        let (to, mut flood, start) =
+            (SocketAddrV4::new(host.parse().unwrap(), 80), Flood::open(), Instant::now());
+        let family = server.family();
+        let attacker = thread::spawn(move || {
+            let mut resident = Vec::new();
+            for millis in 1..=10_000 {
+                flood.send(to, 50);
+                thread::sleep(Duration::from_millis(millis).saturating_sub(start.elapsed()));
+                resident.extend([1000, 10_000].contains(&millis).then(|| resident_mib(&family)));
+            }
+            resident
+        });
+        let mut waits = Vec::new();
+        while !attacker.is_finished() {
+            let start = Instant::now();
+            assert_eq!(Client::connect(to).get("/index.html").status, 200);
+            waits.push(start.elapsed().as_secs_f64() * 1000.0);
+            thread::sleep(Duration::from_millis(10));
+        }
+        let (resident, count, waits) =
+            (attacker.join().unwrap(), waits.len(), spread(waits.into_iter(), 1));
+        println!(
+            "{name} in a SYN flood: all {count} clients served, in {waits} ms; {resident:.1?} MiB after 1 s and 10 s"
+        );
+    }
+}
+
+fn idle() {
+    let bed = Bed::new();
+    bed.write("site/pinnace.toml", "[http]\nmax_connections = 110000\nkeep_alive_timeout = 3600\n");
+    bed.ok("ip address add 10.0.0.10/24 dev tap0");
+    bed.ok("ip address add 10.0.0.11/24 dev tap0");
+    let server = bed.serve(&format!("site {TAP}"));
+    let mut kept = idle_clients("10.0.0.2:80".parse().unwrap(), 100_000);
+    kept.iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
+    let count = server.counters()["tcp_connections"];
+    println!(
+        "{count} idle connections: {:.1} MiB resident in all processes",
+        resident_mib(&server.family())
+    );
+}

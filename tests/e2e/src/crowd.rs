@@ -1,0 +1,86 @@
+//! More clients than a process has descriptors: forged ones, and real ones that then say nothing.
+
+use std::{
+    io::BufReader,
+    net::{Ipv4Addr, SocketAddrV4, TcpStream},
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use rustix::net::{self, AddressFamily, SendFlags, SocketType, ipproto, sockopt};
+use smoltcp::{
+    phy::ChecksumCapabilities,
+    wire::{IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket},
+};
+
+use crate::{Client, PATIENCE};
+
+/// Where forged SYNs seem to come from. Route it to a black hole.
+pub const FORGED: &str = "10.77.0.0/16";
+
+/// Sends SYNs from this thread's namespace, each from another address or port.
+pub struct Flood(OwnedFd, u32);
+
+impl Flood {
+    /// Makes its socket.
+    pub fn open() -> Self {
+        Self(net::socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::RAW)).unwrap(), 0)
+    }
+
+    /// Sends `count` more.
+    pub fn send(&mut self, to: SocketAddrV4, count: u32) {
+        for _ in 0..count {
+            self.1 += 1;
+            let ([a, b, c, _], mut bytes) = (self.1.to_le_bytes(), [0; 40]);
+            let (src_addr, dst_addr) = (Ipv4Addr::new(10, 77, c, b), *to.ip());
+            let ip = Ipv4Repr {
+                src_addr,
+                dst_addr,
+                next_header: IpProtocol::Tcp,
+                payload_len: 20,
+                hop_limit: 64,
+            };
+            ip.emit(
+                &mut Ipv4Packet::new_unchecked(&mut bytes[..]),
+                &ChecksumCapabilities::default(),
+            );
+            let mut tcp = TcpPacket::new_unchecked(&mut bytes[20..]);
+            tcp.set_src_port(1024 + u16::from(a));
+            tcp.set_dst_port(to.port());
+            tcp.set_header_len(20);
+            tcp.set_syn(true);
+            tcp.set_window_len(60_000);
+            tcp.fill_checksum(&src_addr.into(), &dst_addr.into());
+            net::sendto(&self.0, &bytes, SendFlags::empty(), &to).unwrap();
+        }
+    }
+}
+
+/// Opens `count` connections from 10.0.0.10 onwards, which must be local, and makes a request on
+/// each. Every hundredth is returned. Linux forgets the others without telling the server.
+pub fn idle_clients(to: SocketAddrV4, count: u32) -> Vec<Client> {
+    let connect = |index: u32| {
+        let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        let [low, high, ..] = (index % 50_000).to_le_bytes();
+        let address = Ipv4Addr::from_bits(0x0a00_000a + index / 50_000);
+        net::bind(&socket, &SocketAddrV4::new(address, 1024 + u16::from_le_bytes([low, high])))
+            .unwrap();
+        net::connect(&socket, &to).unwrap();
+        let stream = TcpStream::from(socket);
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut client = Client(BufReader::new(stream));
+        assert_eq!(client.get("/index.html").status, 200);
+        // This sends the ACK that is owed.
+        sockopt::set_tcp_quickack(client.0.get_ref(), true).unwrap();
+        if index.is_multiple_of(100) {
+            return Some(client);
+        }
+        let (socket, on) = (client.0.get_ref().as_raw_fd(), 1i32);
+        // SAFETY: it reads one int.
+        let result = unsafe {
+            libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_REPAIR, (&raw const on).cast(), 4)
+        };
+        assert_eq!(result, 0);
+        None
+    };
+    (0..count).filter_map(connect).collect()
+}
