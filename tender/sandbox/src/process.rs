@@ -58,8 +58,13 @@ impl Child {
 
     /// Sends it a signal, unless it has ended.
     pub fn signal(&self, signal: i32) {
-        Signal::from_named_raw(signal)
-            .and_then(|signal| process::pidfd_send_signal(&self.0, signal).ok());
+        let Some(signal) = Signal::from_named_raw(signal) else { return };
+        // A parent that has become nobody must wait for a new child to do the same.
+        while process::pidfd_send_signal(&self.0, signal) == Err(Errno::PERM)
+            && matches!(self.reap(WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT), Ok(None))
+        {
+            std::thread::yield_now();
+        }
     }
 
     /// Waits for it to end.
@@ -88,7 +93,7 @@ impl AsFd for Child {
 impl Drop for Child {
     fn drop(&mut self) {
         // Both fail if it has been reaped already.
-        let _ = process::pidfd_send_signal(&self.0, Signal::KILL);
+        self.signal(libc::SIGKILL);
         let _ = self.wait();
     }
 }

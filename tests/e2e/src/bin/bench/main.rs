@@ -64,9 +64,9 @@ fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> String {
     format!("{middle:.decimals$} ({least:.decimals$} to {most:.decimals$})")
 }
 
-fn resident_mib(family: &[u32]) -> f64 {
+fn resident_mib(family: &[u32], field: &str) -> f64 {
     let resident =
-        |&id| status_field(id, "VmRSS").unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
+        |&id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
     family.iter().map(resident).sum::<f64>() / 1024.0
 }
 
@@ -77,7 +77,7 @@ fn footprint(bed: &Bed, mode: &str) {
     let before = cpu_seconds(&family);
     thread::sleep(idle);
     let share = (cpu_seconds(&family) - before) / idle.as_secs_f64();
-    let resident = resident_mib(&family);
+    let resident = resident_mib(&family, "VmRSS");
     println!(
         "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {:.3}% of a CPU",
         share * 100.0

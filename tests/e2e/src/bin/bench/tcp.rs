@@ -120,7 +120,9 @@ fn flood(route: &Route, servers: [&Process; 2]) {
             for millis in 1..=10_000 {
                 flood.send(to, 50);
                 thread::sleep(Duration::from_millis(millis).saturating_sub(start.elapsed()));
-                resident.extend([1000, 10_000].contains(&millis).then(|| resident_mib(&family)));
+                resident.extend(
+                    [1000, 10_000].contains(&millis).then(|| resident_mib(&family, "RssAnon")),
+                );
             }
             resident
         });
@@ -134,7 +136,7 @@ fn flood(route: &Route, servers: [&Process; 2]) {
         let (resident, count, waits) =
             (attacker.join().unwrap(), waits.len(), spread(waits.into_iter(), 1));
         println!(
-            "{name} in a SYN flood: all {count} clients served, in {waits} ms; {resident:.1?} MiB after 1 s and 10 s"
+            "{name} in a SYN flood: all {count} clients served, in {waits} ms; {resident:.1?} MiB of its own after 1 s and 10 s"
         );
     }
 }
@@ -150,6 +152,6 @@ fn idle() {
     let count = server.counters()["tcp_connections"];
     println!(
         "{count} idle connections: {:.1} MiB resident in all processes",
-        resident_mib(&server.family())
+        resident_mib(&server.family(), "VmRSS")
     );
 }
