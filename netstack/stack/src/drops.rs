@@ -41,7 +41,7 @@ pinnace_dma::counters! {
         ConnectionLimit = "dropped_connection_limit",
         /// A handshake or a peer's acknowledgement took too long.
         ConnectionTimedOut = "dropped_connection_timed_out",
-        /// An idle connection was reset to make room for new ones.
+        /// An idle or a stalled connection was reset to make room for others.
         ConnectionShed = "dropped_connection_shed",
         /// No route leads to its destination.
         NoRoute = "dropped_no_route",

@@ -1,7 +1,8 @@
 //! The memory that connections share, under one budget.
 //!
 //! No buffer may be more than a quarter of what is free. So buffers get smaller as more
-//! are wanted, and a few stalled connections cannot starve the rest.
+//! are wanted, and a few stalled connections cannot starve the rest. Data that is out of order
+//! gets none of the second half, and the last quarter is only for the smallest buffers.
 
 use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 
@@ -40,10 +41,25 @@ impl Pool {
         self.lent
     }
 
+    /// Whether it has been unable to lend even the least, or soon will be.
+    pub fn is_exhausted(&self) -> bool {
+        self.lent + self.budget / 16 + SMALLEST > self.budget
+    }
+
+    pub(crate) fn is_half_lent(&self) -> bool {
+        self.lent > self.budget / 2
+    }
+
+    /// What is free, apart from the last quarter.
+    #[inline]
+    fn plenty(&self) -> usize {
+        (self.budget - self.budget / 4).saturating_sub(self.lent)
+    }
+
     /// The largest buffer that may be asked for.
     #[inline]
     pub(crate) fn share(&self) -> usize {
-        1 << (self.budget.saturating_sub(self.lent) / 4).clamp(SMALLEST, LARGEST).ilog2()
+        1 << (self.plenty() / 4).clamp(SMALLEST, LARGEST).ilog2()
     }
 
     /// `len` is a power of two, from [`SMALLEST`] to the [`share`](Self::share).
@@ -94,7 +110,7 @@ impl Pool {
     pub(crate) fn extend<T>(&mut self, list: &mut VecDeque<T>, limit: usize) -> bool {
         let (len, more) = (list.len(), list.len().max(4));
         if len == list.capacity() {
-            if len >= limit || !self.make_room(more * size_of::<T>()) {
+            if len >= limit || self.plenty() == 0 || !self.make_room(more * size_of::<T>()) {
                 return false;
             }
             list.reserve_exact(more);

@@ -129,7 +129,9 @@ impl Receiver {
     #[inline]
     fn store(&mut self, at: Position, data: &[u8], pool: &mut Pool) -> Result<(), Discard> {
         let (offset, filled) = (at - self.read, self.furthest() - self.read);
-        let room = self.ring.reserve(offset + data.len(), filled, pool).saturating_sub(offset);
+        // One byte at the far edge would hold a whole window.
+        let wanted = if at > self.next && pool.is_half_lent() { 0 } else { offset + data.len() };
+        let room = self.ring.reserve(wanted, filled, pool).saturating_sub(offset);
         let kept = &data[..data.len().min(room)];
         let bytes = at..at + kept.len();
         let outcome = if kept.is_empty() {

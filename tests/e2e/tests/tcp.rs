@@ -162,3 +162,19 @@ fn a_slow_download_takes_no_buffer_and_outlasts_the_keep_alive_timeout() {
     client.0.read_exact(&mut body).unwrap();
     assert!(body == noise(30 << 20) && client.reply().status == 200);
 }
+
+#[test]
+fn clients_that_ask_for_much_and_take_nothing_make_way() {
+    let bed = Bed::new();
+    bed.write("site/large", noise(LARGE));
+    bed.write("site/pinnace.toml", "[http]\nsend_timeout = 600\n");
+    let server = bed.serve(&format!("site {TAP} --mem 6"));
+    let greedy = |_| {
+        let mut client = Client::connect((GUEST, 80));
+        client.send(&"GET /large HTTP/1.1\r\nHost: a\r\n\r\n".repeat(300));
+        client
+    };
+    let _clients: Vec<_> = (0..150).map(greedy).collect();
+    assert!(bed.curl(&format!("{GUEST}/large")).body == noise(LARGE));
+    assert_eq!(server.counters()["dropped_connection_timed_out"], 0);
+}

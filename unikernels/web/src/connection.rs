@@ -15,7 +15,7 @@ use pinnace_runtime::{
 
 use crate::desks::Queue;
 
-/// How long an idle client keeps a desk that another waits for, and how often it is looked at.
+/// How long an idle or a stalled client keeps a desk that another waits for, and how often it is looked at.
 const TICK: Duration = Duration::from_secs(1);
 
 pub struct Connection {
@@ -77,8 +77,9 @@ impl Connection {
             }
         }
         let mut until = self.since + timeout;
-        if self.is_idle && self.seated != Instant::NEVER {
-            let is_in_the_way = self.seated + TICK <= now && !self.queue.is_empty();
+        if self.seated != Instant::NEVER {
+            let is_in_the_way = if self.is_idle { self.seated } else { self.since } + TICK <= now
+                && !self.queue.is_empty();
             until = if is_in_the_way { now } else { until.min(now + TICK) };
         }
         self.timer.reset(until);

@@ -8,7 +8,7 @@ use pinnace_time::Instant;
 
 use super::{
     Table,
-    connection::{Ends, Owner},
+    connection::{Connection, Ends, Owner},
     wire,
 };
 use crate::{DropReason, network::Network};
@@ -29,10 +29,11 @@ impl Table {
         network: &mut Network,
     ) -> Result<Option<usize>, DropReason> {
         let (now, listener) = (network.now, self.by_port.get(&ends.local.port()).copied());
-        // A cookie's handshake can follow a connection between the same ends.
         let has_cookies = listener.filter(|&it| now < self.listeners[it].cookies_until);
         if let Some(listener) = has_cookies
             && let Some(syn) = self.secret.recall(ends, header, now)
+            // A late copy of a finished connection's first request has a good cookie too.
+            && self.time_wait.input(key, &syn, 0, now).is_none_or(|it| it == Verdict::Reopen)
         {
             self.make_room(network)?;
             let sequence = header.ack.unwrap_or(0).wrapping_sub(1);
@@ -102,12 +103,24 @@ impl Table {
 
     /// Resets one connection that has been expendable for a while, if one is found.
     fn shed(&mut self, network: &mut Network) {
+        self.reset_one(network, |it| match it.machine.unacknowledged() {
+            0 => it.expendable_since,
+            _ => Instant::NEVER,
+        });
+    }
+
+    /// With the pool empty, resets one whose peer has stopped taking its bytes (RFC 6429).
+    #[cold]
+    pub(super) fn relieve(&mut self, network: &mut Network) {
+        self.reset_one(network, |it| it.machine.stalled_since());
+    }
+
+    fn reset_one(&mut self, network: &mut Network, useless_since: impl Fn(&Connection) -> Instant) {
         for _ in 0..SHED_SEARCH {
-            self.shed_cursor = (self.shed_cursor + 1) % self.limit.max(1);
+            self.shed_cursor = (self.shed_cursor + 1) % self.connections.capacity().max(1);
             if let Some(connection) = self.connections.get(self.shed_cursor)
                 && !connection.machine.has_ended()
-                && connection.expendable_since + SHED_AGE <= network.now
-                && connection.machine.unacknowledged() == 0
+                && useless_since(connection) + SHED_AGE <= network.now
             {
                 network.count(DropReason::ConnectionShed);
                 return self.abort(self.shed_cursor, Error::Reset, network.now);

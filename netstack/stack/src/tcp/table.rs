@@ -124,6 +124,10 @@ impl Table {
             wire::drain(machine, ends, &mut self.pool, network);
         }
         self.changed(id, network.now);
+        // Early, so that there is room for this client's answer too.
+        if !data.is_empty() && self.pool.is_exhausted() {
+            self.relieve(network);
+        }
         Ok(outcome?)
     }
 

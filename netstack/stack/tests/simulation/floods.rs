@@ -53,7 +53,17 @@ fn an_ack_with_a_guessed_cookie_opens_nothing() {
     );
     peer.ack = Some(cookie);
     peer.send(&mut node, TcpControl::None, b"GET");
-    assert!(node.accept(listener).is_some());
+    let connection = node.accept(listener).unwrap();
+
+    // Nor does a late copy of the real one, once its connection has ended.
+    node.stack.tcp().close(connection);
+    let copy = peer.segment(TcpControl::None, b"GET");
+    node.step(Duration::ZERO);
+    (peer.seq, peer.ack) = (peer.seq + 3, Some(cookie + 1));
+    peer.send(&mut node, TcpControl::Fin, &[]);
+    node.wire.inbox.push_back(ipv4(2, IpProtocol::Tcp, &copy, None));
+    node.step(Duration::ZERO);
+    assert_eq!((node.stack.tcp().connections(), node.stack.drops()[DropReason::TimeWait]), (0, 1));
 }
 
 #[test]

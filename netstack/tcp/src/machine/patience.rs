@@ -42,6 +42,11 @@ impl Machine {
         ours.min(self.give_up_at()).min(self.probe_at())
     }
 
+    /// Since when it has held written bytes of which the peer has taken none.
+    pub fn stalled_since(&self) -> Instant {
+        if self.unacknowledged() > 0 { self.patience.progress } else { Instant::NEVER }
+    }
+
     /// Fires the timers that are due.
     pub fn expire(&mut self, pool: &mut Pool, now: Instant) {
         let allowed = self.options.keep_alive.map_or(0, |it| it.probes);

@@ -103,6 +103,7 @@ impl Cubic {
 
     /// Answers congestion with a new threshold (4.6), and with fast convergence (4.7).
     pub fn reduce(&mut self, mss: usize) {
+        self.window = self.window.min(MAX_WINDOW);
         self.plateau = if self.window < self.plateau { self.window * 17 / 20 } else { self.window };
         (self.prior, self.reno) = (self.window, 0);
         self.threshold = (self.window * 7 / 10).max(2 * mss);
@@ -115,7 +116,7 @@ impl Cubic {
 
     /// Takes back a reduction that had no cause (4.9).
     pub fn restore(&mut self, threshold: usize) {
-        (self.window, self.threshold) = (self.window.max(self.prior), threshold);
+        (self.window, self.threshold) = (self.prior, threshold);
         (self.plateau, self.reno) = (self.window, 0);
     }
 }

@@ -45,7 +45,9 @@ impl Recovery {
             (self.threshold, self.resent_at) = (cubic.threshold, Instant::NEVER);
             cubic.reduce(mss);
         }
-        (self.phase, self.until, self.in_flight) = (phase, flight.end, flight.len().max(1));
+        // With less in flight than the threshold, more would be sent than is delivered.
+        (self.phase, self.until, self.in_flight) =
+            (phase, flight.end, flight.len().max(cubic.threshold));
         (self.delivered, self.sent) = (0, 0);
     }
 

@@ -115,3 +115,30 @@ fn a_cookie_remembers_the_options_and_is_good_only_for_its_client_and_its_time()
     bed.machine.input(&ack, &[1], &mut bed.pool, EPOCH).unwrap();
     assert!(bed.machine.state() == State::Established && bed.read(9).0 == 1);
 }
+
+#[test]
+fn a_repair_that_begins_with_three_bytes_in_flight_sends_no_more_than_is_delivered() {
+    let mut bed = Bed::with("mss 1000 sackok ws 14");
+    bed.lend(100 << 20);
+    bed.output();
+    bed.wait(100);
+    bed.input(". 1 ack 9998 win 0 sack 10000:10001").unwrap();
+    bed.expire();
+    let mut sent = bed.output().len();
+    for end in (10_002..10_100).chain([14_001, 20_001]) {
+        bed.input(&format!(". 1 ack 9998 sack 10000:{end}")).unwrap();
+        sent += bed.output().len();
+    }
+    assert!(sent < 40, "{sent}");
+}
+
+#[test]
+fn a_byte_at_the_far_edge_gets_no_buffer_from_the_second_half_of_the_pool() {
+    let mut bed = Bed::open();
+    bed.write(64 << 10);
+    bed.pool.set_budget(100 << 10);
+    assert_eq!(
+        [". 1000:1001 ack 1", ". 1:2 ack 1"].map(|it| bed.input(it)),
+        [Err(Discard::NoMemory), Ok(())]
+    );
+}

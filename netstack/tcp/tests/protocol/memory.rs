@@ -41,7 +41,7 @@ fn buffers_and_windows_shrink_with_the_pool_and_an_empty_one_loses_nothing() {
     bed.pool.set_budget(0);
     bed.drops(". 1:11 ack 1", Discard::NoMemory, [". 1 ack 1"]);
     assert_eq!(bed.write(10), 0);
-    bed.pool.set_budget(40 << 10);
+    bed.pool.set_budget(56 << 10);
     assert_eq!(bed.write(1 << 20), 8 << 10);
     bed.output();
     bed.drops(". 1:60001 ack 8193", Discard::NoMemory, [". 8193 ack 8193"]);
