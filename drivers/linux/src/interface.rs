@@ -36,6 +36,8 @@ pub struct Interface {
     pub mac: Option<Mac>,
     /// Whether the TUN/TAP driver runs it.
     pub is_tun: bool,
+    /// Whether it is a macvtap.
+    pub is_macvtap: bool,
     /// The name of its device on its bus, such as a PCI address.
     pub device: Option<String>,
     /// The interface that it is stacked on, as a VLAN is.
@@ -144,7 +146,8 @@ impl Interface {
                 LinkAttribute::Mtu(mtu) => it.mtu = mtu,
                 LinkAttribute::Address(bytes) => it.mac = bytes.try_into().ok().map(Mac),
                 LinkAttribute::LinkInfo(info) => {
-                    it.is_tun = info.contains(&LinkInfo::Kind(InfoKind::Tun))
+                    it.is_tun = info.contains(&LinkInfo::Kind(InfoKind::Tun));
+                    it.is_macvtap = info.contains(&LinkInfo::Kind(InfoKind::MacVtap));
                 }
                 LinkAttribute::ParentDevName(name) => it.device = Some(name),
                 LinkAttribute::Link(index) if !stacked_elsewhere => it.lower = Some(index),

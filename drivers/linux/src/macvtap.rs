@@ -1,4 +1,4 @@
-//! A macvtap in passthrough mode, which takes all that an interface receives.
+//! A macvtap, which takes all that an interface receives, or all that is for one address.
 
 use std::{
     fs::File,
@@ -11,6 +11,7 @@ use netlink_packet_route::{
     RouteNetlinkMessage as Message,
     link::{InfoData, InfoKind, InfoMacVtap, LinkAttribute, LinkInfo, LinkMessage, MacVtapMode},
 };
+use pinnace_dma::Mac;
 use rustix::{
     fs::{self, FileType, Mode, OFlags},
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags},
@@ -22,30 +23,37 @@ use crate::{Interface, netlink, tap, xdp::Hook};
 #[derive(Debug)]
 pub struct Macvtap {
     file: File,
-    _hook: Hook,
+    _hook: Option<Hook>,
 }
 
 impl Macvtap {
-    /// Makes one called `name` on `lower`.
-    pub fn create(name: &str, lower: &Interface) -> io::Result<Self> {
+    /// Makes one called `name` on `lower`. Without a `mac` of its own, it is in passthrough mode.
+    pub fn create(name: &str, lower: &Interface, mac: Option<Mac>) -> io::Result<Self> {
         let mut message = LinkMessage::default();
-        let mode = InfoData::MacVtap(vec![InfoMacVtap::Mode(MacVtapMode::Passthrough)]);
+        let mode = if mac.is_some() { MacVtapMode::Bridge } else { MacVtapMode::Passthrough };
+        let mode = InfoData::MacVtap(vec![InfoMacVtap::Mode(mode)]);
         message.attributes = vec![
             LinkAttribute::IfName(name.into()),
             LinkAttribute::Link(lower.index),
             LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::MacVtap), LinkInfo::Data(mode)]),
         ];
+        message.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.0.into())));
         netlink::ask(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)?;
         let interface = Interface::find(name)?.ok_or(io::ErrorKind::NotFound)?;
         interface.configure("ipv6", "disable_ipv6", "1")?;
-        let file = open_device(&interface)?;
-        tap::set_up(&file, name)?;
+        let opened = Self::open(&interface)?;
         interface.bring_up(None)?;
         // Linux gives broadcasts to the lower interface's own stack as well.
-        Ok(Self {
-            file,
-            _hook: Hook::make_unicast(lower.index, lower.mac.ok_or(io::ErrorKind::InvalidInput)?)?,
-        })
+        let hook =
+            || Hook::make_unicast(lower.index, lower.mac.ok_or(io::ErrorKind::InvalidInput)?);
+        Ok(Self { _hook: mac.is_none().then(hook).transpose()?, ..opened })
+    }
+
+    /// Opens one that exists.
+    pub fn open(interface: &Interface) -> io::Result<Self> {
+        let file = open_device(interface)?;
+        tap::set_up(&file, &interface.name)?;
+        Ok(Self { file, _hook: None })
     }
 }
 

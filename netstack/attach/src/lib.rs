@@ -8,6 +8,7 @@
 
 mod client;
 mod line;
+mod network;
 mod protocol;
 
 pub use client::{Connection, Error, status};

@@ -1,9 +1,10 @@
 //! Our addresses and routers, and what follows from them for a destination.
 
 use alloc::vec::Vec;
-use core::net::IpAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
+use pinnace_dma::Mac;
 
 /// As many as smoltcp is built to hold.
 const MAX_ADDRESSES: usize = 8;
@@ -70,6 +71,25 @@ impl Addresses {
         self.on_link(destination).or_else(|| self.nets.iter().find(routable)).map(IpNet::addr)
     }
 
+    /// The same for a group, which a link-local address can send to as well.
+    pub fn any_source(&self, group: IpAddr) -> Option<IpAddr> {
+        self.source(group).or_else(|| {
+            self.nets.iter().map(IpNet::addr).find(|it| it.is_ipv6() == group.is_ipv6())
+        })
+    }
+
+    /// Where on the link a broadcast or a multicast goes. `None` for any other address.
+    pub fn group_mac(&self, address: IpAddr) -> Option<Mac> {
+        let ends = |net: &IpNet| net.prefix_len() < 31 && net.broadcast() == address;
+        match address {
+            _ if address.is_multicast() => Some(multicast_mac(address)),
+            IpAddr::V4(v4) if v4.is_broadcast() || self.nets.iter().any(ends) => {
+                Some(Mac::BROADCAST)
+            }
+            _ => None,
+        }
+    }
+
     #[inline]
     fn on_link(&self, address: IpAddr) -> Option<&IpNet> {
         self.nets.iter().find(|net| net.contains(&address))
@@ -84,4 +104,18 @@ pub fn is_unicast(address: IpAddr) -> bool {
         IpAddr::V6(v6) => v6.to_ipv4_mapped().is_some(),
     };
     !(special || address.is_multicast() || address.is_unspecified() || address.is_loopback())
+}
+
+/// The Ethernet address of a multicast group (RFC 1112 and 2464).
+pub fn multicast_mac(group: IpAddr) -> Mac {
+    let [.., a, b, c, d] = crate::hops::bits(group).to_be_bytes();
+    Mac(if group.is_ipv6() { [0x33, 0x33, a, b, c, d] } else { [1, 0, 0x5e, b & 0x7f, c, d] })
+}
+
+/// Whether sockets that are bound to these could want the same packet. `::` takes IPv4 too.
+pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let covers = |wide: IpAddr, it: IpAddr| {
+        wide == it || wide.is_unspecified() && (wide.is_ipv6() || it.is_ipv4())
+    };
+    one.port() == other.port() && (covers(one.ip(), other.ip()) || covers(other.ip(), one.ip()))
 }

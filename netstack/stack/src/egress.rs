@@ -12,12 +12,12 @@ use smoltcp::{
     },
 };
 
-use crate::{DropReason, Drops, hops::MAX_HELD};
+use crate::{DropReason, Drops, addresses::multicast_mac, hops::MAX_HELD};
 
 const QUEUE_LEN: usize = 128;
 const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_HELD + 1;
 const LARGE_BUFFERS: usize = 4;
-const HOP_LIMIT: u8 = 64;
+pub const HOP_LIMIT: u8 = 64;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
@@ -82,11 +82,17 @@ impl Egress {
 
     /// Makes a TCP segment or UDP datagram a frame that lacks only its destination.
     #[inline]
-    pub fn frame_transport(&self, packet: &mut Packet, path: Path, protocol: IpProtocol) {
+    pub fn frame_transport(
+        &self,
+        packet: &mut Packet,
+        path: Path,
+        protocol: IpProtocol,
+        hop_limit: u8,
+    ) {
         let offset: u16 = if protocol == IpProtocol::Tcp { 16 } else { 6 };
         let sum = path.pseudo_sum(protocol, packet.len());
         packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
-        self.frame_ip(packet, path, protocol, HOP_LIMIT);
+        self.frame_ip(packet, path, protocol, hop_limit);
         let start = if path.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
         packet.offload_mut().checksum = Checksum::Partial { start, offset };
         if let Some(segmentation) = &mut packet.offload_mut().segmentation {
@@ -177,8 +183,7 @@ impl Egress {
         message.emit(&source, &group, &mut body, &ChecksumCapabilities::default());
         let path = Path { source: source.into(), destination: group.into() };
         self.frame_ip(&mut packet, path, IpProtocol::Icmpv6, u8::MAX);
-        let [.., a, b, c, d] = group.octets();
-        self.push_to(packet, Mac([0x33, 0x33, a, b, c, d]));
+        self.push_to(packet, multicast_mac(group.into()));
     }
 }
 

@@ -14,6 +14,7 @@ use smoltcp::{
 };
 
 use crate::{
+    Error,
     addresses::Addresses,
     egress::{Egress, Path},
     ingress::{self, Kind},
@@ -57,6 +58,14 @@ impl Interface {
                 IpAddr::V6(v6) => iface::Route::new_ipv6_gateway(v6),
             }));
         });
+    }
+
+    pub fn set_member(&mut self, group: IpAddr, is_member: bool) -> Result<(), Error> {
+        match is_member {
+            true => self.inner.join_multicast_group(group),
+            false => self.inner.leave_multicast_group(group),
+        }
+        .map_err(|_| Error::Exhausted)
     }
 
     pub fn input(&mut self, frame: &[u8], egress: &mut Egress, now: Instant) {

@@ -13,6 +13,7 @@ mod dhcp;
 mod drops;
 mod egress;
 mod hops;
+mod icmp;
 mod ingress;
 mod interface;
 mod network;
@@ -32,7 +33,7 @@ pub use pinnace_tcp::{KeepAlive, Options};
 pub use slaac::link_local;
 pub use stack::Stack;
 pub use tcp::{ConnectionId, ListenerId, Tcp};
-pub use udp::UdpId;
+pub use udp::{Postage, UdpId};
 
 /// How a [`Stack`] starts.
 #[derive(Clone, Debug)]

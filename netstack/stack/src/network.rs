@@ -7,9 +7,9 @@ use pinnace_time::Instant;
 use smoltcp::wire::IpProtocol;
 
 use crate::{
-    DropReason, Error,
+    DropReason, Error, Postage,
     addresses::Addresses,
-    egress::{Egress, Path},
+    egress::{Egress, Path, complete_checksum},
     hops::{self, Hops},
     interface::Interface,
 };
@@ -61,11 +61,11 @@ impl Network {
 
     /// Sends a TCP segment or UDP datagram, whose checksum is filled in here.
     #[inline]
-    pub fn send(&mut self, mut packet: Packet, path: Path, protocol: IpProtocol) {
+    pub fn send(&mut self, mut packet: Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
         let Some(hop) = self.addresses.next_hop(path.destination) else {
             return self.count(DropReason::NoRoute);
         };
-        self.egress.frame_transport(&mut packet, path, protocol);
+        self.egress.frame_transport(&mut packet, path, protocol, hop_limit);
         if let Some(mac) = self.resolve(hop) {
             return self.egress.push_to(packet, mac);
         }
@@ -73,6 +73,17 @@ impl Network {
             self.count(DropReason::NoNeighbour);
         }
         self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY);
+    }
+
+    /// Sends a UDP datagram to all who listen for `mac`.
+    pub fn send_to_group(&mut self, mut packet: Packet, path: Path, mac: Mac, postage: Postage) {
+        self.egress.frame_transport(&mut packet, path, IpProtocol::Udp, postage.hop_limit);
+        packet[..6].copy_from_slice(&mac.0);
+        if postage.loops {
+            complete_checksum(&mut packet);
+            self.interface.input(&packet, &mut self.egress, self.now);
+        }
+        self.egress.push(packet);
     }
 
     #[inline]

@@ -1,7 +1,12 @@
 //! The stack as a whole: frames and time go in, frames come out.
 
 use alloc::{vec, vec::Vec};
-use core::{net::IpAddr, ops::Range, time::Duration};
+use core::{
+    net::{IpAddr, SocketAddr},
+    ops::Range,
+    task::Waker,
+    time::Duration,
+};
 
 use ipnet::IpNet;
 use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool};
@@ -20,16 +25,17 @@ use smoltcp::{
 };
 
 use crate::{
-    Config, DropReason, Drops, Tcp,
-    addresses::Addresses,
+    Config, DropReason, Drops, Error, Tcp,
+    addresses::{Addresses, multicast_mac},
     dhcp::Dhcp,
     egress::{self, Egress, Path},
     hops::Hops,
+    icmp::Complaint,
     ingress::{self, Kind},
     interface::Interface,
     network::Network,
     slaac::{self, Slaac},
-    tcp::{self, Complaint, Table},
+    tcp::{self, Table},
     udp,
 };
 
@@ -56,7 +62,8 @@ pub struct Stack {
     /// Takes TCP that came in IPv4 fragments, which smoltcp would answer with a reset.
     reassembled: SocketHandle,
     /// When smoltcp, DHCP or SLAAC has work.
-    housekeeping: Instant,
+    pub(crate) housekeeping: Instant,
+    pub(crate) has_udp_writers: bool,
     arrived: Batch,
     /// Apart from the pool for sending, so that a full link never stops reception.
     pool: Pool,
@@ -122,13 +129,14 @@ impl Stack {
             random,
             reassembled,
             housekeeping: now,
+            has_udp_writers: false,
             pool: Pool::new(BATCH_LEN + 1, LARGE_BUFFERS),
             arrived: Batch::new(BATCH_LEN),
         }
     }
 
     /// The multicast groups that it needs the link to [`join`](Link::join). They follow
-    /// from its addresses.
+    /// from its addresses, and from what its sockets have joined.
     pub fn groups(&self) -> Vec<Mac> {
         let solicited = self.addresses().iter().filter_map(|net| match net.addr() {
             IpAddr::V4(_) => None,
@@ -136,7 +144,9 @@ impl Stack {
                 v6.octets().last_chunk().map(|&[a, b, c]| Mac([0x33, 0x33, 0xff, a, b, c]))
             }
         });
-        solicited.chain(ALL_HOSTS).collect()
+        let joined =
+            self.udp.iter().flat_map(|(_, it)| it.groups.iter().copied().map(multicast_mac));
+        solicited.chain(ALL_HOSTS).chain(joined).collect()
     }
 
     /// The TCP sockets.
@@ -169,11 +179,45 @@ impl Stack {
         loop {
             let finished = self.table.flush(&mut self.network);
             link.transmit(&mut self.network.egress.queue)?;
+            if self.has_udp_writers && self.network.egress.has_room() {
+                self.has_udp_writers = false;
+                self.udp.iter_mut().filter_map(|(_, it)| it.writer.take()).for_each(Waker::wake);
+            }
             if finished || !self.network.egress.queue.is_empty() || !self.network.egress.has_room()
             {
                 return Ok(());
             }
         }
+    }
+
+    /// Whether the last [`transmit`](Self::transmit) found the link full.
+    pub fn has_unsent(&self) -> bool {
+        !self.network.egress.queue.is_empty() || self.table.has_unsent()
+    }
+
+    /// Tells it the time, for sockets that are used long after a [`receive`](Self::receive).
+    pub fn set_time(&mut self, now: Instant) {
+        self.network.now = now;
+    }
+
+    /// Wakes all that wait on any of its sockets.
+    pub fn wake_all(&mut self) {
+        self.table.wake_all();
+        self.udp
+            .iter_mut()
+            .flat_map(|(_, it)| [it.reader.take(), it.writer.take()])
+            .flatten()
+            .for_each(Waker::wake);
+    }
+
+    /// Our address for a conversation that we start with `remote`.
+    pub fn source_for(&self, remote: SocketAddr) -> Result<IpAddr, Error> {
+        self.network.source_for(remote)
+    }
+
+    /// Whether this is an IPv4 broadcast address here.
+    pub fn is_broadcast(&self, address: IpAddr) -> bool {
+        self.network.addresses.group_mac(address) == Some(Mac::BROADCAST)
     }
 
     /// When [`receive`](Self::receive) is due even if no frame arrives.
@@ -201,7 +245,7 @@ impl Stack {
         self.network.addresses.nets()
     }
 
-    /// Whether the addresses may have changed since this was last asked.
+    /// Whether the addresses or the groups may have changed since this was last asked.
     pub fn take_address_change(&mut self) -> bool {
         core::mem::take(&mut self.network.addresses_changed)
     }
@@ -240,7 +284,11 @@ impl Stack {
             Kind::Other(path, Some(IpProtocol::Icmp | IpProtocol::Icmpv6)) => {
                 egress::complete_checksum(&mut frame);
                 if let Some(complaint) = Complaint::parse(&frame, path.source.is_ipv6()) {
-                    return self.table.complain(complaint, self.network.now);
+                    return match complaint.protocol {
+                        IpProtocol::Tcp => self.table.complain(&complaint, self.network.now),
+                        IpProtocol::Udp => udp::complain(&mut self.udp, &complaint),
+                        _ => Err(DropReason::BadIcmp),
+                    };
                 }
                 None
             }

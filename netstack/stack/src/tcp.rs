@@ -3,13 +3,13 @@
 
 mod admission;
 mod connection;
-mod icmp;
+
 mod sockets;
 mod table;
 mod wire;
 
 pub use connection::FOOTPRINT;
-pub use icmp::Complaint;
+
 pub use sockets::{ConnectionId, ListenerId, Tcp};
 pub use table::Table;
 

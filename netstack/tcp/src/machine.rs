@@ -117,6 +117,26 @@ impl Machine {
         }
     }
 
+    /// Copies received bytes without using them. Zero is the end of the stream.
+    pub fn peek(&self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+        if self.receiver.unread() > 0 || self.receiver.has_ended() {
+            return Poll::Ready(Ok(self.receiver.peek(buffer)));
+        }
+        self.failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+    }
+
+    /// Has it send an ACK, though there is nothing new to acknowledge.
+    pub fn speak(&mut self) {
+        if !self.is_opening() {
+            self.receiver.acks.demand(false);
+        }
+    }
+
+    /// Whether every byte and its FIN, if there is one, has been acknowledged or given up on.
+    pub fn has_delivered_all(&self) -> bool {
+        self.has_ended() || self.sender.is_idle()
+    }
+
     /// Shows `write` some room, and sends as many bytes of it as it says.
     #[inline]
     pub fn send(

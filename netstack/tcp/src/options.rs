@@ -1,6 +1,6 @@
 //! What a program may choose for a connection (RFC 9293, 3.7.4, 3.8.3 and 3.8.4).
 
-use core::time::Duration;
+use core::{num::NonZeroU8, time::Duration};
 
 /// A connection's settings. By default all are off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Options {
     /// How long the peer may take to acknowledge any more of what was written. Without it,
     /// a peer gets two minutes, and any time for which it answers that it has no room.
     pub user_timeout: Option<Duration>,
+    /// The time to live, for whoever puts its segments into packets.
+    pub hop_limit: Option<NonZeroU8>,
 }
 
 /// When to probe an idle connection, and when to give it up.

@@ -149,6 +149,12 @@ impl Receiver {
         outcome.and(if kept.len() < data.len() { Err(Discard::NoMemory) } else { Ok(()) })
     }
 
+    pub fn peek(&self, buffer: &mut [u8]) -> usize {
+        let len = buffer.len().min(self.unread());
+        self.ring.read(0, &mut buffer[..len]);
+        len
+    }
+
     /// Shows `read` some unread bytes, and drops as many as it says.
     #[inline]
     pub fn read(&mut self, read: impl FnOnce(&[u8]) -> usize, pool: &mut Pool) -> usize {

@@ -1,9 +1,8 @@
 //! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
 //! place and takes it again after the switch has restarted. No frame passes through it.
 
-use std::{io, net::IpAddr, os::fd::AsFd, path::PathBuf, time::Duration};
+use std::{io, os::fd::AsFd, path::PathBuf, time::Duration};
 
-use ipnet::IpNet;
 use pinnace_abi::MAX_MESSAGE;
 use pinnace_attach::{self as attach, Attach, Connection, Rule};
 use pinnace_dma::{LinkInfo, Mac};
@@ -74,42 +73,16 @@ impl Place {
     /// The guest's link and its addresses. Whatever the `station` leaves out is the switch's.
     pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, Station) {
         let (network, mut station) = (&self.connection.network, station.clone());
-        if station.addresses.is_empty() {
-            let mut usable: Vec<_> = network
-                .addresses
-                .iter()
-                .filter(|net| !is_link_local(net.addr()))
-                .copied()
-                .collect();
-            // One of each version comes before a second of either.
-            let firsts = [false, true]
-                .map(|v6| usable.iter().copied().find(|net: &IpNet| net.addr().is_ipv6() == v6));
-            usable.sort_by_key(|net| !firsts.contains(&Some(*net)));
-            station.addresses =
-                usable.into_iter().take(MAX_ADDRESSES).map(Address::Fixed).collect();
-        }
-        for &(mut gateway) in &network.gateways {
-            let is_served = |it: &IpAddr| it.is_ipv6() == gateway.is_ipv6();
-            if !is_link_local(gateway)
-                && !station.gateways.iter().any(is_served)
-                && !station.fixed().any(|net| net.contains(&gateway))
-                && let Some(Address::Fixed(net)) = station
-                    .addresses
-                    .iter_mut()
-                    .find(|it| matches!(it, Address::Fixed(net) if is_served(&net.addr())))
-                && let Some(stand_in) = attach::stand_in_router(*net)
-            {
-                (*net, gateway) = stand_in;
-            }
-            let is_near = |net: IpNet| {
-                net.contains(&gateway) || is_link_local(gateway) && net.addr().is_ipv6()
-            };
-            if station.fixed().any(is_near)
-                && station.gateways.iter().all(|it| it.is_ipv6() != gateway.is_ipv6())
-            {
-                station.gateways.push(gateway);
-            }
-        }
+        let mut fixed = match station.addresses.is_empty() {
+            true => network.shared(MAX_ADDRESSES),
+            false => station.fixed().collect(),
+        };
+        network.route(&mut fixed, &mut station.gateways);
+        station.addresses = fixed
+            .into_iter()
+            .map(Address::Fixed)
+            .chain(self.leases.then_some(Address::Dhcp))
+            .collect();
         // A DHCP server must be able to tell it from the host.
         let mac = station.mac.unwrap_or(if self.leases { spare_mac } else { Mac(network.mac) });
         let link =
@@ -198,8 +171,4 @@ impl Place {
             }
         }
     }
-}
-
-fn is_link_local(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
 }

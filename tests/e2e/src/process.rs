@@ -173,12 +173,17 @@ pub fn status_field(id: u32, name: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
 }
 
-/// The time that these processes have spent on a CPU, in user and kernel code.
+/// The time that these processes have spent on a CPU, in user and kernel code, and in threads that have ended.
 pub fn cpu_seconds(ids: &[u32]) -> f64 {
-    let threads = ids.iter().flat_map(|id| fs::read_dir(format!("/proc/{id}/task")).unwrap());
-    let nanos = threads.map(|thread| {
-        let line = fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
-        line.split(' ').next().unwrap().parse::<f64>().unwrap()
-    });
-    nanos.sum::<f64>() / 1e9
+    let seconds = |id: &u32| {
+        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: each writes the one value that it is given.
+        let failed = unsafe {
+            libc::clock_getcpuclockid(id.cast_signed(), &raw mut clock)
+                | libc::clock_gettime(clock, &raw mut time)
+        };
+        assert_eq!(failed, 0);
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    };
+    ids.iter().map(seconds).sum()
 }

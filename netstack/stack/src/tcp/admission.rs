@@ -28,7 +28,7 @@ impl Table {
         key: u64,
         network: &mut Network,
     ) -> Result<Option<usize>, DropReason> {
-        let (now, listener) = (network.now, self.by_port.get(&ends.local.port()).copied());
+        let (now, listener) = (network.now, self.listener_for(ends.local));
         let has_cookies = listener.filter(|&it| now < self.listeners[it].cookies_until);
         if let Some(listener) = has_cookies
             && let Some(syn) = self.secret.recall(ends, header, now)

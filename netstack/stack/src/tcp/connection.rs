@@ -86,7 +86,7 @@ impl Connection {
 }
 
 pub struct Listener {
-    pub port: u16,
+    pub local: SocketAddr,
     /// The most connections that are shaking hands, and the most that wait to be accepted.
     pub backlog: usize,
     pub handshakes: usize,

@@ -2,7 +2,7 @@
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::{
-    net::SocketAddr,
+    net::{Ipv6Addr, SocketAddr},
     task::{Poll, Waker},
 };
 
@@ -15,7 +15,7 @@ use super::{
     connection::{Ends, Listener, Owner},
     ephemeral_ports,
 };
-use crate::{Error, network::Network};
+use crate::{Error, addresses::overlap, network::Network};
 
 const MAX_LISTENERS: usize = 256;
 /// How many ports are passed over for being in TIME-WAIT, before such a one is used again.
@@ -71,14 +71,21 @@ impl<'a> Tcp<'a> {
     /// Listens on every address. Port 0 picks a free port. Once `backlog` connections are shaking
     /// hands, further clients get cookies. Once as many wait, they are ignored and so try again.
     pub fn listen(&mut self, port: u16, backlog: usize) -> Result<ListenerId, Error> {
-        let free = |port: &u16| !self.table.by_port.contains_key(port);
-        let port = match port {
+        self.listen_at((Ipv6Addr::UNSPECIFIED, port).into(), backlog)
+    }
+
+    /// The same on one address, or with 0.0.0.0 on those of IPv4.
+    pub fn listen_at(&mut self, local: SocketAddr, backlog: usize) -> Result<ListenerId, Error> {
+        let free = |&port: &u16| {
+            self.table.listeners.iter().all(|(_, it)| !overlap(it.local, (local.ip(), port).into()))
+        };
+        let port = match local.port() {
             _ if self.table.listeners.len() == MAX_LISTENERS => return Err(Error::Exhausted),
             0 => ephemeral_ports(self.random.next_u64()).find(free).ok_or(Error::Exhausted)?,
-            _ => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
+            port => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
         };
         let listener = Listener {
-            port,
+            local: (local.ip(), port).into(),
             backlog,
             handshakes: 0,
             ready: VecDeque::new(),
@@ -86,13 +93,13 @@ impl<'a> Tcp<'a> {
             cookies_until: Instant::default(),
         };
         let id = self.table.listeners.insert(listener);
-        self.table.by_port.insert(port, id);
+        self.table.by_port.insert((port, local.ip()), id);
         Ok(ListenerId(id))
     }
 
     /// The port that a listener has.
     pub fn port(&self, id: ListenerId) -> u16 {
-        self.table.listeners[id.0].port
+        self.table.listeners[id.0].local.port()
     }
 
     /// Takes the connection that has waited longest.
@@ -121,7 +128,14 @@ impl<'a> Tcp<'a> {
             self.abort(ConnectionId(connection));
             self.close(ConnectionId(connection));
         }
-        self.table.by_port.remove(&self.table.listeners.remove(id.0).port);
+        let local = self.table.listeners.remove(id.0).local;
+        self.table.by_port.remove(&(local.port(), local.ip()));
+        // A switch that led the whole port here learns from these ACKs which flows still belong here.
+        let heirs = self.table.connections.iter().filter(|(_, it)| overlap(local, it.ends.local));
+        for id in Vec::from_iter(heirs.map(|(id, _)| id)) {
+            self.table.connections[id].machine.speak();
+            self.table.touch(id);
+        }
     }
 
     /// Starts to connect. [`connected`](Self::connected) tells how it ends.
@@ -197,6 +211,21 @@ impl<'a> Tcp<'a> {
         result
     }
 
+    /// Copies received bytes without using them. Zero is the end of the stream.
+    pub fn peek(
+        &mut self,
+        id: ConnectionId,
+        waker: &Waker,
+        buffer: &mut [u8],
+    ) -> Poll<Result<usize, Error>> {
+        let connection = &mut self.table.connections[id.0];
+        let result = connection.machine.peek(buffer).map_err(Error::from);
+        if result.is_pending() {
+            connection.reader = Some(waker.clone());
+        }
+        result
+    }
+
     /// Shows `write` some room in the send buffer. It returns how many bytes it has put
     /// there, and so does this.
     #[inline]
@@ -247,6 +276,19 @@ impl<'a> Tcp<'a> {
     pub fn shut_down(&mut self, id: ConnectionId) {
         self.table.connections[id.0].machine.shut_down(&mut self.table.pool, self.network.now);
         self.table.changed(id.0, self.network.now);
+    }
+
+    /// Does to every connection what the end of a process would, but leaves each to be closed.
+    pub fn shut_down_all(&mut self) {
+        for id in Vec::from_iter(self.table.connections.iter().map(|(id, _)| id)) {
+            self.table.connections[id].machine.abandon(&mut self.table.pool, self.network.now);
+            self.table.touch(id);
+        }
+    }
+
+    /// Whether every byte and every FIN has been acknowledged or given up on.
+    pub fn has_delivered_all(&self) -> bool {
+        self.table.connections.iter().all(|(_, it)| it.machine.has_delivered_all())
     }
 
     /// Resets a connection. It must still be closed.

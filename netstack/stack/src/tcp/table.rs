@@ -8,7 +8,7 @@ use alloc::{
 };
 use core::{
     hash::{Hash, Hasher},
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     task::Waker,
     time::Duration,
 };
@@ -20,11 +20,10 @@ use siphasher::sip::SipHasher13;
 use slab::Slab;
 
 use super::{
-    Complaint,
     connection::{Connection, Ends, Listener, Owner},
     wire,
 };
-use crate::{Config, DropReason, egress::Path, network::Network};
+use crate::{Config, DropReason, egress::Path, icmp::Complaint, network::Network};
 
 /// How soon a writer that found the pool empty tries again.
 const STARVED: Duration = Duration::from_millis(50);
@@ -33,7 +32,7 @@ pub struct Table {
     /// Boxed, so that the slab's doubling copies and wastes little.
     pub(super) connections: Slab<Box<Connection>>,
     pub(super) listeners: Slab<Listener>,
-    pub(super) by_port: BTreeMap<u16, usize>,
+    pub(super) by_port: BTreeMap<(u16, IpAddr), usize>,
     pub(super) limit: usize,
     pub(super) pool: Pool,
     pub(super) secret: Secret,
@@ -89,6 +88,28 @@ impl Table {
         self.by_ends.find(key, |&id| self.connections[id].ends == *ends).copied()
     }
 
+    /// The listener whose address takes in `local`.
+    pub(super) fn listener_for(&self, local: SocketAddr) -> Option<usize> {
+        let any_v4 = local.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
+        let mut addresses =
+            [Some(Ipv6Addr::UNSPECIFIED.into()), any_v4, Some(local.ip())].into_iter().flatten();
+        addresses.find_map(|address| self.by_port.get(&(local.port(), address)).copied())
+    }
+
+    /// Wakes all that wait.
+    pub fn wake_all(&mut self) {
+        let connections =
+            self.connections.iter_mut().flat_map(|(_, it)| [it.reader.take(), it.writer.take()]);
+        connections
+            .chain(self.listeners.iter_mut().map(|(_, it)| it.acceptor.take()))
+            .flatten()
+            .for_each(Waker::wake);
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
     /// Takes in a segment whose addresses and checksum are good.
     #[inline]
     pub fn input(
@@ -134,9 +155,10 @@ impl Table {
     /// Takes in an ICMP error.
     pub fn complain(
         &mut self,
-        Complaint { ends, seq, mtu }: Complaint,
+        &Complaint { local, remote, seq, mtu, .. }: &Complaint,
         now: Instant,
     ) -> Result<(), DropReason> {
+        let ends = Ends { local, remote };
         let id = self.find(&ends, self.key(&ends)).ok_or(DropReason::BadIcmp)?;
         let machine = &mut self.connections[id].machine;
         let is_believed = match mtu {

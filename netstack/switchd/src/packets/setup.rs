@@ -150,7 +150,7 @@ fn open_uplink(
             Ok((Box::new(link), true))
         }
         (Device::Macvtap(_), Some(interface @ Interface { mac: Some(mac), .. })) => {
-            let macvtap = Macvtap::create(&macvtap_name(interface), interface)
+            let macvtap = Macvtap::create(&macvtap_name(interface), interface, None)
                 .map_err(failed("make a macvtap"))?;
             watch(macvtap.as_fd())?;
             Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
@@ -211,7 +211,7 @@ impl Packets {
             )?;
             // The VM's monitor has the TAP's own descriptor.
             if let Some(tap) = tap {
-                let macvtap = Macvtap::create(&macvtap_name(tap), tap)
+                let macvtap = Macvtap::create(&macvtap_name(tap), tap, None)
                     .map_err(failed("take over a VM's TAP"))?;
                 self.plug_descriptor(port, macvtap, Framing::Virtio)
                     .map_err(failed("wait for a VM's frames"))?;

@@ -69,6 +69,7 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
     lab.serving_as_a_process();
     lab.serving_under_kvm();
     lab.switching();
+    lab.serving_from_the_library();
     lab.forwarding(&echo);
     assert_only(&lab.model.text(), &IN_USE);
     lab.stray_dma();
@@ -261,6 +262,18 @@ impl Lab {
             "kill $tender $solo5; wait $tender $solo5; kill $switch $unreached; tender=$switch",
         )
         .assert(0, &[]);
+    }
+
+    fn serving_from_the_library(&self) {
+        let (program, link) =
+            (built("debug/examples/threads"), format!("vfio:{FIRST},ip=10.0.0.2/24"));
+        self.shell.ok(
+            &format!("rm -f log; PINNACE_NET={link} {program:?} 0.0.0.0:80 >log 2>&1 & tender=$!"),
+            &[],
+        );
+        self.shell.wait_for("log", "Listening on");
+        assert_eq!(self.bed.curl(GUEST).said(), (200, "hello\n"));
+        self.end("kill $tender");
     }
 
     fn forwarding(&self, echo: &TcpListener) {

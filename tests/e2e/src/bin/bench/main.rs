@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 mod instructions;
+mod sockets;
 mod start;
 mod switch;
 mod tcp;
@@ -21,6 +22,7 @@ fn main() {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     match std::env::args().nth(1).as_deref() {
         Some("switch") => return switch::run(),
+        Some("sockets") => return sockets::run(),
         Some("tcp") => return tcp::run(),
         _ => {}
     }

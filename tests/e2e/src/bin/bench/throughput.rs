@@ -85,7 +85,7 @@ pub fn compare(connections: u32, servers: [(&str, &Bed, Vec<u32>, &str); 2]) {
 }
 
 /// Requests per CPU-second, and per second.
-fn round(bed: &Bed, family: &[u32], load: &str) -> [f64; 2] {
+pub fn round(bed: &Bed, family: &[u32], load: &str) -> [f64; 2] {
     let before = cpu_seconds(family);
     let report = bed.ok(load);
     let cpu = cpu_seconds(family) - before;

@@ -1,4 +1,4 @@
-//! Reads the ICMP errors that concern a TCP connection (RFC 792, 1191 and 4443).
+//! Reads the ICMP errors that concern a socket (RFC 792, 1191 and 4443).
 
 use core::net::{IpAddr, SocketAddr};
 
@@ -7,16 +7,21 @@ use smoltcp::wire::{
     Icmpv6Message, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet,
 };
 
-use super::connection::Ends;
-
+const PORT_UNREACHABLE: u8 = 3;
 const FRAGMENTATION_NEEDED: u8 = 4;
+const PORT_UNREACHABLE_V6: u8 = 4;
 
-/// A router's word about a segment that it could not deliver.
+/// Word of a segment or a datagram that could not be delivered.
 pub struct Complaint {
-    pub(super) ends: Ends,
-    pub(super) seq: u32,
-    /// What the path carries, if the segment was too long.
-    pub(super) mtu: Option<u16>,
+    pub protocol: IpProtocol,
+    pub local: SocketAddr,
+    pub remote: SocketAddr,
+    /// A segment's sequence number.
+    pub seq: u32,
+    /// What the path carries, if it was too long.
+    pub mtu: Option<u16>,
+    /// Whether its port is closed.
+    pub is_refusal: bool,
 }
 
 impl Complaint {
@@ -34,19 +39,20 @@ impl Complaint {
         let ip = Ipv4Packet::new_unchecked(quoted.get(..IPV4_HEADER_LEN)?);
         if message.msg_type() != Icmpv4Message::DstUnreachable
             || !message.verify_checksum()
-            || ip.next_header() != IpProtocol::Tcp
             || ip.frag_offset() != 0
         {
             return None;
         }
         let mtu =
             (message.msg_code() == FRAGMENTATION_NEEDED).then_some(u16::from_be_bytes([high, low]));
-        Self::new(
-            ip.src_addr().into(),
-            ip.dst_addr().into(),
+        let (source, destination) = (ip.src_addr().into(), ip.dst_addr().into());
+        let it = Self::new(
+            ip.next_header(),
+            source,
+            destination,
             quoted.get(ip.header_len().into()..)?,
-            mtu,
-        )
+        )?;
+        Some(Self { mtu, is_refusal: message.msg_code() == PORT_UNREACHABLE, ..it })
     }
 
     fn ipv6(packet: &[u8]) -> Option<Self> {
@@ -61,18 +67,33 @@ impl Complaint {
             Icmpv6Message::DstUnreachable => None,
             _ => return None,
         };
-        if ip.next_header() != IpProtocol::Tcp
-            || !message.verify_checksum(&packet.src_addr(), &packet.dst_addr())
-        {
+        if !message.verify_checksum(&packet.src_addr(), &packet.dst_addr()) {
             return None;
         }
-        Self::new(ip.src_addr().into(), ip.dst_addr().into(), segment, mtu)
+        let it = Self::new(ip.next_header(), ip.src_addr().into(), ip.dst_addr().into(), segment)?;
+        Some(Self {
+            mtu,
+            is_refusal: mtu.is_none() && message.msg_code() == PORT_UNREACHABLE_V6,
+            ..it
+        })
     }
 
-    fn new(source: IpAddr, destination: IpAddr, segment: &[u8], mtu: Option<u16>) -> Option<Self> {
-        let &[a, b, c, d, seq @ ..] = segment.first_chunk::<8>()?;
+    fn new(
+        protocol: IpProtocol,
+        source: IpAddr,
+        destination: IpAddr,
+        quoted: &[u8],
+    ) -> Option<Self> {
+        let &[a, b, c, d, seq @ ..] = quoted.first_chunk::<8>()?;
         let local = SocketAddr::new(source, u16::from_be_bytes([a, b]));
         let remote = SocketAddr::new(destination, u16::from_be_bytes([c, d]));
-        Some(Self { ends: Ends { local, remote }, seq: u32::from_be_bytes(seq), mtu })
+        Some(Self {
+            protocol,
+            local,
+            remote,
+            seq: u32::from_be_bytes(seq),
+            mtu: None,
+            is_refusal: false,
+        })
     }
 }

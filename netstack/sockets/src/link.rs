@@ -1,0 +1,141 @@
+//! Opens a stack's link, and works out the addresses that go with it.
+
+use std::{io, os::fd::AsFd};
+
+use pinnace_dma::{Link, Mac};
+use pinnace_ixgbe::{Port, Spread};
+use pinnace_linux::{Bell, FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter};
+use pinnace_vfio::Passthrough;
+
+use crate::{
+    engine::LINK,
+    error::StartError,
+    place::Place,
+    settings::{Device, Settings},
+};
+
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}
+
+/// `waiter` watches the link afterwards. What `settings` leave to the link is filled in.
+pub fn open(
+    settings: &mut Settings,
+    waiter: &Waiter,
+) -> Result<(Box<dyn Link>, Option<Place>), StartError> {
+    let link: Box<dyn Link> = match &settings.device {
+        Device::Switch(socket) => {
+            let (place, link) = Place::take(socket.clone(), settings, waiter)?;
+            return Ok((Box::new(link), Some(place)));
+        }
+        Device::Tap(name) => tap(Tap::open(name)?, settings, waiter)?,
+        &Device::NewTap(host) => {
+            let new = Tap::create("pinnace%d")?;
+            new.interface.bring_up(None)?;
+            new.interface.add_address(host)?;
+            Route::new(host.trunc(), Hop { interface: new.interface.index, gateway: None }, 0)
+                .add()?;
+            tap(new, settings, waiter)?
+        }
+        Device::Macvtap(name) => macvtap(find(name.as_deref())?, settings, waiter)?,
+        &Device::Vfio(address) => {
+            let (opened, bell) =
+                (Passthrough::open(&[address], Port::memory_needed(1))?, Bell::new()?);
+            opened.interrupt_on(bell.as_fd())?;
+            waiter.watch(&bell, LINK)?;
+            // The waiter forgets it when it is closed. A card is held until the process ends.
+            std::mem::forget(bell);
+            let (mut cards, mut memory) = opened.drive()?;
+            let mut card = cards.remove(0);
+            settings.mac.inspect(|&mac| card.set_mac(mac));
+            Box::new(Port::start(card, &mut memory, &Spread::NONE)?)
+        }
+    };
+    settings.dhcp |= settings.addresses.is_empty();
+    Ok((link, None))
+}
+
+fn frames(
+    file: impl AsFd + 'static,
+    mac: Mac,
+    interface: &Interface,
+    waiter: &Waiter,
+) -> io::Result<Box<dyn Link>> {
+    waiter.watch_both_ways(&file, LINK)?;
+    Ok(Box::new(FrameLink::new(
+        file,
+        Framing::Virtio,
+        mac,
+        u16::try_from(interface.mtu).unwrap_or(u16::MAX),
+    )))
+}
+
+fn tap(tap: Tap, settings: &Settings, waiter: &Waiter) -> io::Result<Box<dyn Link>> {
+    let (mac, interface) = (settings.mac.unwrap_or(tap.peer_mac()), tap.interface.clone());
+    frames(tap, mac, &interface, waiter)
+}
+
+/// The interface of this name, or that of the default route.
+fn find(name: Option<&str>) -> Result<Interface, StartError> {
+    let Some(name) = name else {
+        let route = Route::all()?
+            .into_iter()
+            .filter(|it| it.destination.prefix_len() == 0)
+            .min_by_key(|it| it.metric);
+        let index = route.and_then(|it| Some(it.hops.first()?.interface));
+        return Interface::all()?
+            .into_iter()
+            .find(|it| Some(it.index) == index)
+            .ok_or(StartError::NoDefaultRoute);
+    };
+    Interface::find(name)?.filter(|it| it.mac.is_some()).ok_or(StartError::NoInterface(name.into()))
+}
+
+/// Without a `mac`, a new macvtap takes the whole interface, and by default its addresses.
+fn macvtap(
+    interface: Interface,
+    settings: &mut Settings,
+    waiter: &Waiter,
+) -> Result<Box<dyn Link>, StartError> {
+    let own_mac = interface.mac.ok_or_else(|| StartError::NoInterface(interface.name.clone()))?;
+    if interface.is_macvtap {
+        return Ok(frames(
+            Macvtap::open(&interface).map_err(StartError::Macvtap)?,
+            own_mac,
+            &interface,
+            waiter,
+        )?);
+    }
+    if settings.mac.is_none() && settings.addresses.is_empty() && !settings.dhcp {
+        settings.addresses = interface.addresses()?;
+        let defaults = Route::all()?.into_iter().filter(|it| it.destination.prefix_len() == 0);
+        let ours = defaults.flat_map(|it| it.hops).filter(|hop| hop.interface == interface.index);
+        settings.gateways.splice(..0, ours.filter_map(|hop| hop.gateway));
+    }
+    let mac = settings.mac.unwrap_or(own_mac);
+    let name = format!("pn{}", mac.to_string().replace(':', ""));
+    let made =
+        Macvtap::create(&name, &interface, settings.mac).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => StartError::MacvtapExists(name.clone()),
+            _ => StartError::Macvtap(error),
+        })?;
+    Ok(frames(Temporary(made, Interface::find(&name)?), mac, &interface, waiter)?)
+}
+
+/// A macvtap whose interface is deleted with it.
+struct Temporary(Macvtap, Option<Interface>);
+
+impl AsFd for Temporary {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        // If it stays, the next start says how to delete it.
+        let _ = self.1.as_ref().map(Interface::delete);
+    }
+}

@@ -1,0 +1,146 @@
+//! Which link a stack has, and its addresses, as `PINNACE_NET` says them.
+
+use std::{
+    env,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    str::FromStr,
+};
+
+use ipnet::IpNet;
+use pinnace_dma::Mac;
+use pinnace_stack::Config;
+use pinnace_vfio::PciAddress;
+
+use crate::{error::StartError, usnet};
+
+pub const VARIABLE: &str = "PINNACE_NET";
+const USNET_VARIABLE: &str = "USNET_SOCKETS";
+
+#[derive(Debug, PartialEq)]
+pub enum Device {
+    Switch(PathBuf),
+    Tap(String),
+    /// One that is made for the stack, and on which the host has this address.
+    NewTap(IpNet),
+    /// A macvtap, or an interface to make one on. By default that of the default route.
+    Macvtap(Option<String>),
+    Vfio(PciAddress),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    pub device: Device,
+    pub addresses: Vec<IpNet>,
+    pub dhcp: bool,
+    pub gateways: Vec<IpAddr>,
+    pub mac: Option<Mac>,
+    pub uplink: Option<String>,
+    pub group: Option<String>,
+    pub name_servers: Vec<SocketAddr>,
+    pub offloads: bool,
+}
+
+impl Settings {
+    pub fn new(device: Device) -> Self {
+        Self {
+            device,
+            addresses: Vec::new(),
+            dhcp: false,
+            gateways: Vec::new(),
+            mac: None,
+            uplink: None,
+            group: None,
+            name_servers: Vec::new(),
+            offloads: true,
+        }
+    }
+
+    pub fn from_environment() -> Result<Self, StartError> {
+        let read = |name| {
+            Some(env::var_os(name)?.to_string_lossy().into_owned())
+                .filter(|it| !it.trim().is_empty())
+        };
+        match (read(VARIABLE), read(USNET_VARIABLE)) {
+            (None, Some(json)) => {
+                usnet::parse(&json).map_err(|why| StartError::Setting(USNET_VARIABLE, why))
+            }
+            (text, _) => text
+                .as_deref()
+                .unwrap_or("switch")
+                .parse()
+                .map_err(|why| StartError::Setting(VARIABLE, why)),
+        }
+    }
+}
+
+fn value<T: FromStr>(word: &str, text: &str, form: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("write {word:?} as {form}"))
+}
+
+impl FromStr for Settings {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut words = text.split(',').map(str::trim);
+        let first = words.next().unwrap_or_default();
+        let mut it = Self::new(match first.split_once(':').filter(|(_, name)| !name.is_empty()) {
+            None if first == "switch" => Device::Switch(pinnace_attach::DEFAULT_SOCKET.into()),
+            Some(("switch", socket)) => Device::Switch(socket.into()),
+            Some(("tap", name)) => Device::Tap(name.into()),
+            Some(("macvtap", name)) => Device::Macvtap(Some(name.into())),
+            Some(("vfio", address)) => Device::Vfio(value(first, address, "vfio:0000:01:00.0")?),
+            _ => {
+                return Err(format!(
+                    "{first:?} is not switch[:SOCKET], tap:IFACE, macvtap:IFACE or vfio:PCIADDR"
+                ));
+            }
+        });
+        let is_switch = matches!(it.device, Device::Switch(_));
+        for word in words.filter(|word| !word.is_empty()) {
+            match word.split_once('=').unwrap_or((word, "")) {
+                ("ip", "dhcp") => it.dhcp = true,
+                ("ip", text) => it.addresses.push(value(word, text, "ip=192.0.2.2/24 or ip=dhcp")?),
+                ("gateway", text) => it.gateways.push(value(word, text, "gateway=192.0.2.1")?),
+                ("mac", text) => it.mac = Some(value(word, text, "mac=02:00:00:00:00:01")?),
+                ("dns", text) => it.name_servers.push(match text.parse::<IpAddr>() {
+                    Ok(address) => (address, 53).into(),
+                    Err(_) => value(word, text, "dns=192.0.2.1")?,
+                }),
+                ("offloads", "on" | "off") => it.offloads = word.ends_with("on"),
+                ("uplink", name) if is_switch => it.uplink = Some(name.into()),
+                ("group", name) if is_switch => it.group = Some(name.into()),
+                _ => {
+                    return Err(format!(
+                        "{word:?} is not ip=, gateway=, mac=, dns= or offloads=off, nor for a switch uplink= or group="
+                    ));
+                }
+            }
+        }
+        if it.addresses.len() > Config::MAX_ADDRESSES {
+            return Err(format!("give at most {} addresses", Config::MAX_ADDRESSES));
+        }
+        Ok(it)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_are_read_as_people_type_them_and_mistakes_are_named() {
+        let it: Settings =
+            " tap:tap0, ip=10.0.0.2/24 ,gateway=10.0.0.1,dns=10.0.0.1,\n".parse().unwrap();
+        assert_eq!((it.device, it.name_servers[0].port()), (Device::Tap("tap0".into()), 53));
+        for (text, words) in [
+            ("eth0", "is not switch"),
+            ("tap:", "is not switch"),
+            ("tap:tap0,ip=10.0.0.2", "ip=192.0.2.2/24"),
+            ("tap:tap0,group=web", "for a switch"),
+            ("vfio:card", "vfio:0000"),
+        ] {
+            assert!(text.parse::<Settings>().unwrap_err().contains(words), "{text}");
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! An async listener and stream.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    io::{self, IoSlice},
+    net::{Shutdown, SocketAddr, ToSocketAddrs},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net,
+};
+
+use super::each;
+use crate::{
+    either::{
+        Either::{self, Kernel, Ours},
+        forward,
+    },
+    local::{Way, is_loopback},
+    tcp::{Acceptor, Connection},
+};
+
+/// As tokio's. On a loopback address it is one.
+pub struct TcpListener(Either<Acceptor, net::TcpListener>);
+
+/// As tokio's. To a local address it is one.
+pub struct TcpStream(Either<Connection, net::TcpStream>);
+
+impl TcpListener {
+    pub async fn bind<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
+        let bind = |address| async move {
+            match is_loopback(address) {
+                true => net::TcpListener::bind(address).await.map(Kernel),
+                false => Acceptor::bind(address).map(Ours),
+            }
+        };
+        each(addresses, bind).await.map(Self)
+    }
+
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        match &self.0 {
+            Ours(_) => poll_fn(|context| self.poll_accept(context)).await,
+            Kernel(it) => it.accept().await.map(|(stream, peer)| (TcpStream(Kernel(stream)), peer)),
+        }
+    }
+
+    pub fn poll_accept(
+        &self,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
+        let (stream, peer) = match &self.0 {
+            Ours(it) => match ready!(cooperate(context, |context| it.poll_accept(context)))? {
+                (Ours(connection), peer) => (Ours(connection), peer),
+                (Kernel(stream), peer) => {
+                    stream.set_nonblocking(true)?;
+                    (Kernel(net::TcpStream::from_std(stream)?), peer)
+                }
+            },
+            Kernel(it) => {
+                ready!(it.poll_accept(context)).map(|(stream, peer)| (Kernel(stream), peer))?
+            }
+        };
+        Poll::Ready(Ok((TcpStream(stream), peer)))
+    }
+
+    forward! {
+        fn local_addr() -> SocketAddr;
+        fn ttl() -> u32;
+        fn set_ttl(ttl: u32) -> ();
+    }
+}
+
+/// A socket that is always ready must not keep a worker from its other tasks.
+pub(super) fn cooperate<T>(
+    context: &mut Context<'_>,
+    poll: impl FnOnce(&Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    let budget = ready!(tokio::task::coop::poll_proceed(context));
+    let value = ready!(poll(context));
+    budget.made_progress();
+    Poll::Ready(value)
+}
+
+impl TcpStream {
+    pub async fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
+        let connect = |address| async move {
+            match Way::to(address)? {
+                Way::Kernel(addresses) => net::TcpStream::connect(&addresses[..]).await.map(Kernel),
+                Way::Stack(stack) => {
+                    let connection = Connection::start(&stack, address)?;
+                    poll_fn(|context| connection.poll_connected(context))
+                        .await
+                        .map(|()| Ours(connection))
+                }
+            }
+        };
+        each(addresses, connect).await.map(Self)
+    }
+
+    pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &self.0 {
+            Ours(it) => poll_fn(|context| it.poll_read(context, buffer, true)).await,
+            Kernel(it) => it.peek(buffer).await,
+        }
+    }
+
+    /// Two halves that different tasks can use.
+    pub fn into_split(self) -> (tokio::io::ReadHalf<Self>, tokio::io::WriteHalf<Self>) {
+        tokio::io::split(self)
+    }
+
+    forward! {
+        fn local_addr() -> SocketAddr;
+        fn peer_addr() -> SocketAddr;
+        fn nodelay() -> bool;
+        fn set_nodelay(nodelay: bool) -> ();
+        fn ttl() -> u32;
+        fn set_ttl(ttl: u32) -> ();
+        fn take_error() -> Option<io::Error>;
+    }
+}
+
+impl AsyncRead for TcpStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            // Appending spares the buffer from being zeroed first.
+            Ours(it) => {
+                let append = |bytes: &[u8]| {
+                    let len = bytes.len().min(buffer.remaining());
+                    buffer.put_slice(&bytes[..len]);
+                    len
+                };
+                cooperate(context, |context| it.poll_read_with(context, append)).map_ok(drop)
+            }
+            Kernel(it) => Pin::new(it).poll_read(context, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for TcpStream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.get_mut().0 {
+            Ours(it) => cooperate(context, |context| it.poll_write(context, pieces)),
+            Kernel(it) => Pin::new(it).poll_write_vectored(context, pieces),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Ours(it) => Poll::Ready(it.shutdown(Shutdown::Write)),
+            Kernel(it) => Pin::new(it).poll_shutdown(context),
+        }
+    }
+}
+
+#[cfg(feature = "axum")]
+impl axum::serve::Listener for TcpListener {
+    type Io = TcpStream;
+    type Addr = SocketAddr;
+
+    /// axum has no way to hear of an error, so this tries again each second, as its own does.
+    async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        loop {
+            match Self::accept(self).await {
+                Ok(accepted) => return accepted,
+                Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        Self::local_addr(self)
+    }
+}
+
+impl fmt::Debug for TcpListener {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("TcpListener").field(&self.local_addr()).finish()
+    }
+}
+
+impl fmt::Debug for TcpStream {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("TcpStream").field(&self.local_addr()).field(&self.peer_addr()).finish()
+    }
+}

@@ -1,0 +1,123 @@
+//! What the library has beyond std.
+
+use std::{
+    io::{ErrorKind::*, Read, Write},
+    net as kernel,
+    sync::mpsc,
+    thread,
+};
+
+use pinnace_e2e::{eventually, status_field};
+use pinnace_sockets::{TcpListener, TcpStream, UdpSocket, lookup_host};
+
+use crate::{World, at, kind};
+
+fn rules(world: &World) -> String {
+    let status = world.pair.status();
+    status["endpoints"].as_array().unwrap().iter().map(|it| it["rules"].to_string()).collect()
+}
+
+#[test]
+fn ports_are_the_switchs_to_give_and_strangers_never_meet_the_kernel() {
+    let world = World::new(true);
+    let bound =
+        (TcpListener::bind("0.0.0.0:8001").unwrap(), UdpSocket::bind("0.0.0.0:8002").unwrap());
+    assert!(rules(&world).contains("8001") && rules(&world).contains("8002"));
+    let _client = world.far(|| kernel::TcpStream::connect("192.0.2.2:8001"));
+    let accepted = bound.0.accept().unwrap();
+    let sockets = world.pair.host.ok("ss -Htuan");
+    assert!(sockets.lines().all(|line| line.contains("127.0.0.1:800")), "{sockets}");
+
+    // In a namespace of its own, only the switch can object.
+    let (other, elsewhere) = (world.join(), pinnace_e2e::Bed::new());
+    let _entered = other.enter();
+    assert_eq!(
+        [kind(TcpListener::bind("0.0.0.0:8001")), kind(UdpSocket::bind("0.0.0.0:8002"))],
+        [AddrInUse; 2]
+    );
+    drop(bound.1);
+    assert!(!rules(&world).contains("8002"));
+    elsewhere.enter();
+    UdpSocket::bind("0.0.0.0:8002").unwrap();
+    drop(accepted);
+}
+
+#[test]
+fn sockets_come_back_after_the_switch_has_restarted() {
+    let mut world = World::new(true);
+    let listener = TcpListener::bind("0.0.0.0:80").unwrap();
+    let (_entered, switch) = world.ours.take().unwrap();
+    switch.stop().assert(0, &[]);
+    let error = TcpListener::bind("0.0.0.0:81").unwrap_err();
+    assert!(error.to_string().contains("pinnace switch"), "{error}");
+    let _switch = world.pair.switch("--uplink xdp:eth0");
+    eventually("its port", || rules(&world).contains("80").then_some(()));
+    let mut client = world.far(|| kernel::TcpStream::connect("192.0.2.2:80"));
+    listener.accept().unwrap().0.write_all(b"!").unwrap();
+    assert_eq!(client.read(&mut [0; 2]).unwrap(), 1);
+}
+
+#[test]
+fn closures_read_and_write_in_place_on_either_kind_of_stream() {
+    let world = World::new(true);
+    let listener = TcpListener::bind("0.0.0.0:80").unwrap();
+    for is_local in [false, true] {
+        let mut client = match is_local {
+            true => kernel::TcpStream::connect("127.0.0.1:80").unwrap(),
+            false => world.far(|| kernel::TcpStream::connect("192.0.2.2:80")),
+        };
+        let (stream, mut seen) = (listener.accept().unwrap().0, Vec::new());
+        client.write_all(b"abc").and(client.shutdown(kernel::Shutdown::Write)).unwrap();
+        let mut take = |bytes: &[u8]| seen.push_mut(bytes.to_vec()).len().min(2);
+        assert_eq!([(); 3].map(|()| stream.read_with(&mut take).unwrap()), [2, 1, 0]);
+        assert_eq!(seen, [&b"abc"[..], b"c", b""]);
+        assert_eq!(stream.write_with(|mut room| room.write(b"xyz").unwrap()).unwrap(), 3);
+        assert_eq!(client.read(&mut [0; 9]).unwrap(), 3);
+    }
+}
+
+#[test]
+fn only_the_thread_whose_socket_is_ready_is_woken() {
+    let world = World::new(true);
+    let listener = world.far(|| kernel::TcpListener::bind("192.0.2.1:7"));
+    let pair = || (TcpStream::connect("192.0.2.1:7").unwrap(), listener.accept().unwrap().0);
+    let ((mut quiet, quiet_far), (mut busy, mut busy_far), (sender, id)) =
+        (pair(), pair(), mpsc::channel());
+    let sleeper = thread::spawn(move || {
+        sender.send(rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs()).unwrap();
+        quiet.read(&mut [0]).unwrap()
+    });
+    let id = id.recv().unwrap();
+    let wakes = || status_field(id, "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
+    for _ in 0..200 {
+        busy_far.write_all(b"x").and(busy.read_exact(&mut [0])).unwrap();
+    }
+    assert!(wakes() < 10, "{}", wakes());
+    drop(quiet_far);
+    assert_eq!(sleeper.join().unwrap(), 0);
+}
+
+#[test]
+fn names_are_looked_up_over_the_stack() {
+    let world = World::new(true);
+    let many: String = (1..=60).map(|host| format!("10.1.0.{host} many.test\n")).collect();
+    world.pair.far.write("hosts", many + "2001:db8::9 one.test\n192.0.2.9 one.test\n");
+    let server = world.pair.far.start(
+        "dnsmasq -d -C /dev/null -u root -R -h -H hosts --local=/#/ --cname=alias.test,one.test",
+    );
+    server.wait_for("read hosts");
+    world.pair.host.enter();
+    let _entered =
+        pinnace_sockets::Stack::open(&format!("{},dns=192.0.2.1", world.link())).unwrap().enter();
+    for name in ["one.test", "ALIAS.test."] {
+        assert_eq!(lookup_host(name, 80).unwrap(), [at("192.0.2.9", 80), at("[2001:db8::9]", 80)]);
+    }
+    // That is too long for a datagram.
+    assert_eq!(lookup_host("many.test", 80).unwrap().len(), 60);
+    assert_eq!(
+        [kind(lookup_host("none.test.", 80)), kind(lookup_host(&"a".repeat(64), 80))],
+        [NotFound, InvalidInput]
+    );
+    assert!(lookup_host("localhost", 80).unwrap()[0].ip().is_loopback());
+    assert!(world.pair.host.ok("nstat -asz UdpOutDatagrams").contains(" 0 "));
+}
