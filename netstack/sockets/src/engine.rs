@@ -1,6 +1,7 @@
 //! A stack behind a lock, and the thread that feeds it frames and time.
 //!
 //! A program's thread that writes sends its own frames, and wakes this one only for an earlier timer.
+//! But after a burst has woken many, their answers wait for the last of them, and leave together.
 
 use std::{
     io::{self, ErrorKind},
@@ -40,12 +41,18 @@ const TEND_EVERY: Duration = Duration::from_millis(100);
 /// How long a FIN is waited for at the end, once all data has been acknowledged.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
+/// How many waiters make a burst, and how long its answers wait for one that does not come.
+const BURST: usize = 4;
+const BURST_LIMIT: Duration = Duration::from_millis(1);
+
 pub struct Core {
     stack: Stack,
     /// Or why it has gone.
     link: Result<Box<dyn Link>, String>,
     /// Until when the engine's thread sleeps, if it does.
     asleep: Option<Instant>,
+    /// How many answers to a burst are still expected.
+    expected: usize,
     is_finishing: bool,
     watched: Slab<Waker>,
     /// Waits for a lease.
@@ -89,6 +96,7 @@ impl Engine {
             stack,
             link: Ok(link),
             asleep: None,
+            expected: 0,
             is_finishing: false,
             watched: Slab::new(),
             starter: None,
@@ -119,6 +127,8 @@ impl Engine {
                 return Poll::Ready(Err(io::Error::new(ErrorKind::NetworkDown, why.clone())));
             }
             let poll = work(&mut core.stack, &gate.waker);
+            core.expected =
+                core.expected.saturating_sub(usize::from(gate.is_for_writers && poll.is_ready()));
             if poll.is_pending() {
                 gate.join(context.waker());
             }
@@ -132,7 +142,10 @@ impl Engine {
         let outcome = work(&mut core);
         let mut is_needed = false;
         // While the thread is awake, it sends for everybody at once.
-        if let Core { stack, link: Ok(link), asleep: Some(until), is_finishing, .. } = &mut *core {
+        if let Core {
+            stack, link: Ok(link), asleep: Some(until), expected: 0, is_finishing, ..
+        } = &mut *core
+        {
             let has_sent = stack.transmit(&mut **link).is_ok() && !stack.has_unsent();
             is_needed = !has_sent || stack.deadline() < *until || *is_finishing;
         }
@@ -238,7 +251,8 @@ impl Engine {
         chores: &mut Chores,
     ) -> Result<Option<Duration>, LinkError> {
         let mut core = lock(&self.core);
-        let Core { stack, link: Ok(link), asleep, is_finishing, watched, starter } = &mut *core
+        let Core { stack, link: Ok(link), asleep, expected, is_finishing, watched, starter } =
+            &mut *core
         else {
             return Ok(None);
         };
@@ -271,6 +285,8 @@ impl Engine {
             }
         }
         let until = stack.deadline().min(chores.tend_at).min(chores.rejoin_at).min(chores.end_at);
+        *expected = Some(lock(&self.woken).len()).filter(|&woken| woken >= BURST).unwrap_or(0);
+        let until = if *expected > 0 { until.min(now + BURST_LIMIT) } else { until };
         *asleep = link.may_sleep().then_some(until);
         Ok(Some(asleep.map_or(Duration::ZERO, |until| until.since(now))))
     }

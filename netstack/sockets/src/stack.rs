@@ -18,7 +18,7 @@ use crate::{
     error::StartError,
     settings::{Settings, VARIABLE},
     sys,
-    wait::{Gate, block, lock},
+    wait::{Direction, Gate, block, lock},
 };
 
 const LEASE_LIMIT: Duration = Duration::from_secs(30);
@@ -97,7 +97,7 @@ impl Stack {
         running.push(Arc::downgrade(&stack.0));
         drop(running);
 
-        let gate = stack.gate();
+        let gate = stack.gate(Direction::Read);
         if settings.dhcp {
             block(Some(LEASE_LIMIT), |context| stack.engine().poll_lease(&gate, context))
                 .ok_or(StartError::NoLease)?;
@@ -109,8 +109,8 @@ impl Stack {
         &self.0.engine
     }
 
-    pub(crate) fn gate(&self) -> Gate {
-        Gate::new(&self.engine().woken)
+    pub(crate) fn gate(&self, direction: Direction) -> Gate {
+        Gate::new(&self.engine().woken, direction)
     }
 
     pub(crate) fn name_servers(&self) -> &[SocketAddr] {

@@ -38,12 +38,17 @@ impl Wake for Waiters {
 pub struct Gate {
     waiters: Arc<Waiters>,
     pub waker: Waker,
+    pub is_for_writers: bool,
 }
 
 impl Gate {
-    pub fn new(woken: &Woken) -> Self {
+    pub fn new(woken: &Woken, direction: Direction) -> Self {
         let waiters = Arc::new(Waiters { list: Mutex::default(), woken: Arc::clone(woken) });
-        Self { waker: Arc::clone(&waiters).into(), waiters }
+        Self {
+            waker: Arc::clone(&waiters).into(),
+            waiters,
+            is_for_writers: matches!(direction, Direction::Write),
+        }
     }
 
     pub fn join(&self, waker: &Waker) {

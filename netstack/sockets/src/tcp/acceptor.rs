@@ -18,7 +18,7 @@ use crate::{
     error::from_stack,
     local::{self, Twins, as_seen, canonical},
     stack::Claim,
-    wait::{Gate, Patience, lock},
+    wait::{Direction, Gate, Patience, lock},
 };
 
 const BACKLOG: usize = 4096;
@@ -47,7 +47,7 @@ impl Drop for Port {
 impl Acceptor {
     pub fn bind(asked: SocketAddr) -> io::Result<Self> {
         local::bind(asked, |stack| {
-            let (mut local, gate) = (asked, stack.gate());
+            let (mut local, gate) = (asked, stack.gate(Direction::Read));
             let id = stack.engine().with(|it| {
                 let id = it.tcp().listen_at(canonical(asked), BACKLOG);
                 id.inspect(|&id| local.set_port(it.tcp().port(id)))

@@ -15,7 +15,7 @@ use crate::{
     Stack,
     error::from_stack,
     local::{as_seen, canonical},
-    wait::{Gate, Patience},
+    wait::{Direction, Gate, Patience},
 };
 
 pub struct Connection {
@@ -41,8 +41,8 @@ impl Connection {
             local: as_seen(local, is_ipv6),
             peer: as_seen(peer, is_ipv6),
             patience: Patience::default(),
-            readers: stack.gate(),
-            writers: stack.gate(),
+            readers: stack.gate(Direction::Read),
+            writers: stack.gate(Direction::Write),
             is_read_shut: AtomicBool::new(false),
             has_reported: AtomicBool::new(false),
             stack: stack.clone(),

@@ -18,7 +18,7 @@ use crate::{
     local::{self, Twins, as_seen, canonical, is_loopback, loopback_for},
     stack::Claim,
     tcp::{DEFAULT_TTL, hop_limit},
-    wait::{Gate, Patience, lock},
+    wait::{Direction, Gate, Patience, lock},
 };
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,8 @@ impl Drop for Port {
 impl Endpoint {
     pub fn bind(asked: SocketAddr) -> io::Result<Self> {
         local::bind(asked, |stack| {
-            let (mut local, readers, writers) = (asked, stack.gate(), stack.gate());
+            let (mut local, readers, writers) =
+                (asked, stack.gate(Direction::Read), stack.gate(Direction::Write));
             let id = stack.engine().with(|it| {
                 it.udp_bind_at(canonical(asked)).inspect(|&id| local.set_port(it.udp_port(id)))
             });
