@@ -4,13 +4,16 @@ use std::{
     fs,
     io::{self, ErrorKind, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Condvar, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use resolv_conf::Config;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE, rdata::RData};
 
-use crate::{Stack, TcpStream, UdpSocket, link::random};
+use crate::{Stack, TcpStream, UdpSocket, link::random, wait::lock};
+
+const MAX_QUESTIONS: usize = 32;
 
 /// The addresses of a host, IPv4 first. Give them to `connect` or `bind` in place of its name,
 /// which those would leave to the C library and the kernel's stack.
@@ -65,13 +68,20 @@ fn search(host: &str, config: &Config) -> io::Result<Vec<IpAddr>> {
         for kind in [TYPE::A, TYPE::AAAA] {
             let mut tries =
                 servers.iter().cycle().take(servers.len() * config.attempts.clamp(1, 5) as usize);
-            match tries.find_map(|&server| ask(server, &name, kind, patience).ok()) {
-                Some(addresses) => found.extend(addresses),
-                None if !found.is_empty() => {}
-                None => {
+            let mut outcome = Err(ErrorKind::NotFound.into());
+            while let Some(&server) = tries.next().filter(|_| outcome.is_err()) {
+                outcome = ask(server, &name, kind, patience);
+            }
+            match outcome {
+                Ok(addresses) => found.extend(addresses),
+                Err(_) if !found.is_empty() => {}
+                Err(error) => {
+                    let kind = Some(error.kind())
+                        .filter(|&it| it != ErrorKind::WouldBlock)
+                        .unwrap_or(ErrorKind::TimedOut);
                     return Err(io::Error::new(
-                        ErrorKind::TimedOut,
-                        format!("no name server of {servers:?} has answered for {host:?}"),
+                        kind,
+                        format!("no name server of {servers:?} has answered for {host:?}: {error}"),
                     ));
                 }
             }
@@ -81,6 +91,26 @@ fn search(host: &str, config: &Config) -> io::Result<Vec<IpAddr>> {
         }
     }
     Err(io::Error::new(ErrorKind::NotFound, format!("no host is called {host:?}")))
+}
+
+/// Leave to ask a question. Each takes one of a stack's few UDP sockets.
+struct Turn;
+
+static ASKING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+impl Turn {
+    fn take() -> Self {
+        let asking = ASKING.1.wait_while(lock(&ASKING.0), |asking| *asking == MAX_QUESTIONS);
+        *asking.unwrap_or_else(PoisonError::into_inner) += 1;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *lock(&ASKING.0) -= 1;
+        ASKING.1.notify_one();
+    }
 }
 
 /// No address is an answer too.
@@ -93,8 +123,7 @@ fn ask(
     let mut query = Packet::new_query(u16::from_ne_bytes(random()?));
     query.set_flags(PacketFlag::RECURSION_DESIRED);
     query.questions.push(Question::new(name.clone(), kind.into(), CLASS::IN.into(), false));
-    let (bytes, deadline) =
-        (query.build_bytes_vec().map_err(io::Error::other)?, Instant::now() + patience);
+    let bytes = query.build_bytes_vec().map_err(io::Error::other)?;
     let answers = |reply: &Packet<'_>| {
         let is_ours = |it: &Question<'_>| {
             it.qtype == kind.into() && it.qname.to_string().eq_ignore_ascii_case(&name.to_string())
@@ -105,7 +134,8 @@ fn ask(
     };
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let (socket, mut buffer) = (UdpSocket::bind((any, 0))?, vec![0; 1 << 16]);
+    let (_turn, socket, mut buffer) = (Turn::take(), UdpSocket::bind((any, 0))?, vec![0; 1 << 16]);
+    let deadline = Instant::now() + patience;
     socket.connect(server).and_then(|()| socket.send(&bytes))?;
     loop {
         socket.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;

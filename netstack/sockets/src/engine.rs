@@ -8,8 +8,10 @@ use std::{
     mem,
     net::IpAddr,
     os::fd::{AsFd, OwnedFd},
+    panic::{self, AssertUnwindSafe},
     sync::Mutex,
     task::{Context, Poll, Waker},
+    thread::{self, ThreadId},
     time::{self, Duration},
 };
 
@@ -38,7 +40,7 @@ const MAX_CONNECTIONS: usize = 1 << 18;
 const BUFFER_MEMORY: usize = 256 << 20;
 /// How often to look at a card, or for a switch that has gone.
 const TEND_EVERY: Duration = Duration::from_millis(100);
-/// How long a FIN is waited for at the end, once all data has been acknowledged.
+/// How long a FIN or a neighbour is waited for at the end, once all data has been acknowledged.
 const LAST_WORD: Duration = Duration::from_secs(1);
 
 /// How many waiters make a burst, and how long its answers wait for one that does not come.
@@ -53,7 +55,8 @@ pub struct Core {
     asleep: Option<Instant>,
     /// How many answers to a burst are still expected.
     expected: usize,
-    is_finishing: bool,
+    /// The thread that has asked for the end.
+    finisher: Option<ThreadId>,
     watched: Slab<Waker>,
     /// Waits for a lease.
     starter: Option<Waker>,
@@ -97,7 +100,7 @@ impl Engine {
             link: Ok(link),
             asleep: None,
             expected: 0,
-            is_finishing: false,
+            finisher: None,
             watched: Slab::new(),
             starter: None,
         };
@@ -123,7 +126,10 @@ impl Engine {
         work: impl FnOnce(&mut Stack, &Waker) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         self.with_core(|core| {
-            if let Err(why) = &core.link {
+            // To the other threads the process has ended. They must not take that for the end of a stream.
+            if core.finisher.is_some_and(|it| it != thread::current().id()) {
+                return Poll::Pending;
+            } else if let Err(why) = &core.link {
                 return Poll::Ready(Err(io::Error::new(ErrorKind::NetworkDown, why.clone())));
             }
             let poll = work(&mut core.stack, &gate.waker);
@@ -142,21 +148,22 @@ impl Engine {
         let outcome = work(&mut core);
         let mut is_needed = false;
         // While the thread is awake, it sends for everybody at once.
-        if let Core {
-            stack, link: Ok(link), asleep: Some(until), expected: 0, is_finishing, ..
-        } = &mut *core
-        {
+        if let Core { stack, link: Ok(link), asleep: Some(until), expected: 0, .. } = &mut *core {
             let has_sent = stack.transmit(&mut **link).is_ok() && !stack.has_unsent();
-            is_needed = !has_sent || stack.deadline() < *until || *is_finishing;
+            is_needed = !has_sent || stack.deadline() < *until;
         }
         core.asleep = core.asleep.filter(|_| !is_needed);
         drop(core);
         if is_needed {
-            // Its count cannot fill.
-            let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+            self.ring();
         }
         self.wake();
         outcome
+    }
+
+    fn ring(&self) {
+        // Its count cannot fill.
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
 
     pub fn wake(&self) {
@@ -192,14 +199,19 @@ impl Engine {
     /// Ends every stream, and asks the thread to end once they have been delivered.
     pub fn finish(&self) {
         self.with_core(|core| {
-            core.is_finishing = true;
+            core.finisher = Some(thread::current().id());
             core.stack.tcp().shut_down_all();
         });
+        self.ring();
     }
 
     /// The life of the thread.
     pub fn run(&self) {
-        let why = self.drive().err().unwrap_or_else(|| "the network stack has ended".into());
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.drive()));
+        let why = outcome
+            .ok()
+            .and_then(Result::err)
+            .unwrap_or_else(|| "the network stack has ended".into());
         let mut core = lock(&self.core);
         core.link = Err(why);
         core.stack.wake_all();
@@ -251,7 +263,7 @@ impl Engine {
         chores: &mut Chores,
     ) -> Result<Option<Duration>, LinkError> {
         let mut core = lock(&self.core);
-        let Core { stack, link: Ok(link), asleep, expected, is_finishing, watched, starter } =
+        let Core { stack, link: Ok(link), asleep, expected, finisher, watched, starter } =
             &mut *core
         else {
             return Ok(None);
@@ -278,9 +290,10 @@ impl Engine {
             link.join(&stack.groups());
             starter.take().into_iter().for_each(Waker::wake);
         }
-        if *is_finishing && stack.is_settled() {
+        if finisher.is_some() && stack.is_settled() {
             chores.end_at = chores.end_at.min(now + LAST_WORD);
-            if chores.end_at <= now || stack.tcp().has_delivered_all() {
+            if chores.end_at <= now || stack.tcp().has_delivered_all() && !stack.awaits_neighbours()
+            {
                 return link.finish().map(|()| None);
             }
         }

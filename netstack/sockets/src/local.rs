@@ -68,12 +68,16 @@ impl Way {
 }
 
 /// Binds at an address of the current stack. Port 0 is tried until one is free everywhere.
-pub fn bind<T>(local: SocketAddr, attempt: impl Fn(&Stack) -> io::Result<T>) -> io::Result<T> {
+pub fn bind<T>(
+    address: IpAddr,
+    port: u16,
+    attempt: impl Fn(&Stack) -> io::Result<T>,
+) -> io::Result<T> {
     let stack = Stack::current()?;
-    if !local.ip().is_unspecified() && !stack.has(local.ip().to_canonical()) {
+    if !address.is_unspecified() && !stack.has(address.to_canonical()) {
         return Err(Errno::ADDRNOTAVAIL.into());
     }
-    for _ in 0..if local.port() == 0 { PORT_SEARCH } else { 0 } {
+    for _ in 0..if port == 0 { PORT_SEARCH } else { 0 } {
         match attempt(&stack) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
             outcome => return outcome,

@@ -98,17 +98,22 @@ impl Place {
         let _ = self.connection.order(&Order::Release(rule));
     }
 
-    /// Fails if the switch has put it out.
+    /// Fails if the switch has put it out, or a new one has given its ports away.
     pub fn keep(&mut self, waiter: &Waiter) -> Result<Standing, StartError> {
         match self.connection.check() {
             Ok(()) if self.is_attached => return Ok(Standing::Kept),
             Err(error @ Error::Evicted(_)) => return Err(error.into()),
             _ => self.is_attached = false,
         }
-        let Ok(connection) =
-            Connection::attach(&self.socket, &self.request, self.ring.as_fd(), self.bell.as_fd())
-        else {
-            return Ok(Standing::Lost);
+        let connection = match Connection::attach(
+            &self.socket,
+            &self.request,
+            self.ring.as_fd(),
+            self.bell.as_fd(),
+        ) {
+            Err(error @ Error::Refused(_)) => return Err(error.into()),
+            Err(_) => return Ok(Standing::Lost),
+            Ok(connection) => connection,
         };
         waiter.forget(&self.connection.doorbell);
         (self.connection, self.is_attached) = (connection, true);

@@ -5,6 +5,7 @@
 
 #![expect(missing_docs, reason = "these methods are documented in tokio")]
 
+mod halves;
 mod tcp;
 mod udp;
 
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use self::{
+    halves::{OwnedReadHalf, OwnedWriteHalf},
     tcp::{TcpListener, TcpStream},
     udp::UdpSocket,
 };

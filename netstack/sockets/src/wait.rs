@@ -3,11 +3,10 @@
 use std::{
     io,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::{Context, Poll, Wake, Waker},
-    thread::{self, Thread},
     time::{Duration, Instant},
 };
 
@@ -59,11 +58,14 @@ impl Gate {
     }
 }
 
-struct Unpark(Thread);
+/// What a thread sleeps on. Parking it would use up an `unpark` that is the program's.
+#[derive(Default)]
+struct Signal(Mutex<bool>, Condvar);
 
-impl Wake for Unpark {
+impl Wake for Signal {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        *lock(&self.0) = true;
+        self.1.notify_one();
     }
 }
 
@@ -72,22 +74,24 @@ pub fn block<T>(
     limit: Option<Duration>,
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
 ) -> Option<T> {
-    fn unpark() -> Waker {
-        Arc::new(Unpark(thread::current())).into()
-    }
-    thread_local!(static WAKER: Waker = unpark());
+    thread_local!(static SIGNAL: Arc<Signal> = Arc::default());
     // A socket may be used while its thread is ending.
-    let waker = WAKER.try_with(Waker::clone).unwrap_or_else(|_| unpark());
-    let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+    let signal = SIGNAL.try_with(Arc::clone).unwrap_or_default();
+    let (waker, deadline) =
+        (Arc::clone(&signal).into(), limit.and_then(|limit| Instant::now().checked_add(limit)));
     loop {
         if let Poll::Ready(value) = poll(&mut Context::from_waker(&waker)) {
             return Some(value);
         }
-        match deadline {
-            Some(deadline) => {
-                thread::park_timeout(deadline.checked_duration_since(Instant::now())?)
-            }
-            None => thread::park(),
+        let mut is_set = lock(&signal.0);
+        while !std::mem::take(&mut *is_set) {
+            is_set = match deadline {
+                Some(deadline) => {
+                    let left = deadline.checked_duration_since(Instant::now())?;
+                    signal.1.wait_timeout(is_set, left).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => signal.1.wait(is_set).unwrap_or_else(PoisonError::into_inner),
+            };
         }
     }
 }

@@ -195,6 +195,11 @@ impl Stack {
         !self.network.egress.queue.is_empty() || self.table.has_unsent()
     }
 
+    /// Whether frames wait for a neighbour to say its Ethernet address.
+    pub fn awaits_neighbours(&self) -> bool {
+        !self.network.hops.held.is_empty()
+    }
+
     /// Tells it the time, for sockets that are used long after a [`receive`](Self::receive).
     pub fn set_time(&mut self, now: Instant) {
         self.network.now = now;

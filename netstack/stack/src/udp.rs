@@ -169,7 +169,7 @@ impl Stack {
             None => network.source_for(to)?,
         };
         let source = match local.ip() {
-            bound if bound.is_unspecified() => source,
+            bound if !crate::is_unicast(bound) => source,
             bound => {
                 Some(bound).filter(|it| it.is_ipv6() == to.is_ipv6()).ok_or(Error::Unreachable)?
             }

@@ -46,7 +46,7 @@ impl Drop for Port {
 
 impl Acceptor {
     pub fn bind(asked: SocketAddr) -> io::Result<Self> {
-        local::bind(asked, |stack| {
+        local::bind(asked.ip(), asked.port(), |stack| {
             let (mut local, gate) = (asked, stack.gate(Direction::Read));
             let id = stack.engine().with(|it| {
                 let id = it.tcp().listen_at(canonical(asked), BACKLOG);

@@ -139,6 +139,13 @@ impl Connection {
         })
     }
 
+    /// For an error that a call has met, and cannot return.
+    pub fn keep_for_later(&self, error: &io::Error) {
+        if matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::TimedOut) {
+            self.has_reported.store(false, Relaxed);
+        }
+    }
+
     pub fn poll_write_with(
         &self,
         context: &Context<'_>,

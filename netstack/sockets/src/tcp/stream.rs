@@ -11,6 +11,12 @@ use std::{
     time::Duration,
 };
 
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{OFlags, fcntl_getfl},
+    io::retry_on_intr,
+};
+
 use super::connection::Connection;
 use crate::{
     either::{
@@ -23,7 +29,7 @@ use crate::{
 };
 
 /// The most that a closure is shown of a stream that is the kernel's.
-pub const KERNEL_PIECE: usize = 16 << 10;
+const KERNEL_PIECE: usize = 16 << 10;
 
 /// As [`std::net::TcpStream`]. To a local address it is one.
 pub struct TcpStream(Either<Arc<Connection>, net::TcpStream>);
@@ -113,13 +119,38 @@ impl TcpStream {
                 let mut once = |room: &mut [u8]| write.take().map_or(0, |write| write(room));
                 it.patience.wait(Direction::Write, |context| it.poll_write_with(context, &mut once))
             }
-            Kernel(it) => {
-                let mut buffer = [0; KERNEL_PIECE];
-                let len = write(&mut buffer).min(KERNEL_PIECE);
-                if len == 0 { Ok(0) } else { { it }.write(&buffer[..len]) }
-            }
+            Kernel(it) => kernel_write_with(it, write),
         }
     }
+}
+
+/// What the closure has given cannot be given back, so only the wait before it may time out.
+fn kernel_write_with(
+    mut stream: &net::TcpStream,
+    write: impl FnOnce(&mut [u8]) -> usize,
+) -> io::Result<usize> {
+    let has_room = |stream, limit: Option<Duration>| {
+        let limit = limit.and_then(|it| Timespec::try_from(it).ok());
+        retry_on_intr(|| poll(&mut [PollFd::new(stream, PollFlags::OUT)], limit.as_ref()))
+            .map(|count| count > 0)
+    };
+    let blocks = !fcntl_getfl(stream)?.contains(OFlags::NONBLOCK);
+    if !has_room(stream, if blocks { stream.write_timeout()? } else { Some(Duration::ZERO) })? {
+        return Err(ErrorKind::WouldBlock.into());
+    }
+    let (mut buffer, mut done) = ([0; KERNEL_PIECE], 0);
+    let len = write(&mut buffer).min(KERNEL_PIECE);
+    while done < len {
+        match stream.write(&buffer[done..len]) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                has_room(stream, None)?;
+            }
+            written => done += written?,
+        }
+    }
+    Ok(len)
 }
 
 impl Read for &TcpStream {
@@ -147,7 +178,12 @@ impl Write for &TcpStream {
             }
             Poll::Ready(Ok(()))
         });
-        if done > 0 { Ok(done) } else { outcome.map(|()| 0) }
+        match outcome {
+            Err(error) if done == 0 => return Err(error),
+            Err(error) => it.keep_for_later(&error),
+            Ok(()) => {}
+        }
+        Ok(done)
     }
 
     fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {

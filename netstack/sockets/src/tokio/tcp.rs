@@ -14,7 +14,7 @@ use tokio::{
     net,
 };
 
-use super::each;
+use super::{OwnedReadHalf, OwnedWriteHalf, each};
 use crate::{
     either::{
         Either::{self, Kernel, Ours},
@@ -108,9 +108,9 @@ impl TcpStream {
         }
     }
 
-    /// Two halves that different tasks can use.
-    pub fn into_split(self) -> (tokio::io::ReadHalf<Self>, tokio::io::WriteHalf<Self>) {
-        tokio::io::split(self)
+    pub fn into_split(self) -> (OwnedReadHalf, OwnedWriteHalf) {
+        let (reader, writer) = tokio::io::split(self);
+        (OwnedReadHalf(reader), OwnedWriteHalf(writer))
     }
 
     forward! {
@@ -175,7 +175,8 @@ impl AsyncWrite for TcpStream {
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.get_mut().0 {
-            Ours(it) => Poll::Ready(it.shutdown(Shutdown::Write)),
+            // It fails only if the stream has ended already.
+            Ours(it) => Poll::Ready(it.shutdown(Shutdown::Write).or(Ok(()))),
             Kernel(it) => Pin::new(it).poll_shutdown(context),
         }
     }
@@ -186,11 +187,15 @@ impl axum::serve::Listener for TcpListener {
     type Io = TcpStream;
     type Addr = SocketAddr;
 
-    /// axum has no way to hear of an error, so this tries again each second, as its own does.
+    /// axum has no way to hear of an error. So this prints the first, and tries again each second.
     async fn accept(&mut self) -> (TcpStream, SocketAddr) {
+        let mut has_warned = false;
         loop {
             match Self::accept(self).await {
                 Ok(accepted) => return accepted,
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    eprintln!("warning: cannot accept a client: {error}")
+                }
                 Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
             }
         }

@@ -53,34 +53,39 @@ impl Drop for Port {
 
 impl Endpoint {
     pub fn bind(asked: SocketAddr) -> io::Result<Self> {
-        local::bind(asked, |stack| {
-            let (mut local, readers, writers) =
-                (asked, stack.gate(Direction::Read), stack.gate(Direction::Write));
-            let id = stack.engine().with(|it| {
-                it.udp_bind_at(canonical(asked)).inspect(|&id| local.set_port(it.udp_port(id)))
-            });
-            let port = Port(stack.clone(), id.map_err(from_stack)?);
-            let gates = vec![readers.waker.clone(), writers.waker.clone()];
-            let twins = Twins::bind(stack, local, gates, net::UdpSocket::bind)?;
-            let choices = Choices {
-                peer: None,
-                ttl: DEFAULT_TTL,
-                multicast_ttl: 1,
-                broadcast: false,
-                loops: [true; 2],
-            };
-            let (_claim, choices) = (stack.claim(Protocol::UDP, local)?, Mutex::new(choices));
-            Ok(Self {
-                _claim,
-                port,
-                twins,
-                local,
-                readers,
-                writers,
-                choices,
-                patience: Patience::default(),
-            })
-        })
+        let is_group = asked.ip().is_multicast() || asked.ip() == Ipv4Addr::BROADCAST;
+        local::bind(
+            if is_group { Ipv4Addr::UNSPECIFIED.into() } else { asked.ip() },
+            asked.port(),
+            |stack| {
+                let (mut local, readers, writers) =
+                    (asked, stack.gate(Direction::Read), stack.gate(Direction::Write));
+                let id = stack.engine().with(|it| {
+                    it.udp_bind_at(canonical(asked)).inspect(|&id| local.set_port(it.udp_port(id)))
+                });
+                let port = Port(stack.clone(), id.map_err(from_stack)?);
+                let gates = vec![readers.waker.clone(), writers.waker.clone()];
+                let twins = Twins::bind(stack, local, gates, net::UdpSocket::bind)?;
+                let choices = Choices {
+                    peer: None,
+                    ttl: DEFAULT_TTL,
+                    multicast_ttl: 1,
+                    broadcast: false,
+                    loops: [true; 2],
+                };
+                let (_claim, choices) = (stack.claim(Protocol::UDP, local)?, Mutex::new(choices));
+                Ok(Self {
+                    _claim,
+                    port,
+                    twins,
+                    local,
+                    readers,
+                    writers,
+                    choices,
+                    patience: Patience::default(),
+                })
+            },
+        )
     }
 
     /// Where a datagram for `to` goes, and whether by the kernel.

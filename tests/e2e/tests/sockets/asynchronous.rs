@@ -26,9 +26,7 @@ async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
         let addresses = lookup_host(host, 7).await.unwrap();
         let (mut reader, mut writer) =
             TcpStream::connect(&addresses[..]).await.unwrap().into_split();
-        tokio::spawn(async move {
-            writer.write_all(&noise(4 << 20)).await.and(writer.shutdown().await)
-        });
+        tokio::spawn(async move { writer.write_all(&noise(4 << 20)).await });
         let mut echoed = Vec::new();
         reader.read_to_end(&mut echoed).await.unwrap();
         assert!(echoed == noise(4 << 20));

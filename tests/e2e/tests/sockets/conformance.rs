@@ -393,3 +393,33 @@ fn a_broadcast_must_be_allowed_and_a_group_joined() {
     world.far(|| kernel::UdpSocket::bind("[::]:0")?.send_to(b"xxxxx", (group, 8)));
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
 }
+
+#[test]
+fn a_reset_in_the_middle_of_a_write_is_left_for_the_next_call() {
+    let world = World::new(IS_OURS);
+    let (mut stream, far) = connected(&world);
+    thread::spawn(move || far.peek(&mut [0]).map(|_| reset(far)));
+    assert!(stream.write(&vec![0; 64 << 20]).unwrap() < 64 << 20);
+    assert_eq!(kind(stream.read(&mut [0])), ConnectionReset);
+}
+
+#[test]
+fn a_socket_can_be_bound_to_a_group() {
+    let world = World::new(IS_OURS);
+    let (socket, group) = (UdpSocket::bind("239.1.2.3:7").unwrap(), Ipv4Addr::new(239, 1, 2, 3));
+    socket.join_multicast_v4(&group, &Ipv4Addr::UNSPECIFIED).unwrap();
+    world.far(|| kernel::UdpSocket::bind(at(THERE, 0))?.send_to(b"xx", (group, 7)));
+    assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 2);
+}
+
+#[test]
+fn waiting_leaves_the_threads_own_unpark_alone() {
+    let _world = World::new(IS_OURS);
+    let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+    socket.set_read_timeout(Some(MOMENT)).unwrap();
+    thread::current().unpark();
+    assert_eq!(kind(socket.recv(&mut [0])), WouldBlock);
+    let start = Instant::now();
+    thread::park_timeout(pinnace_e2e::PATIENCE);
+    assert!(start.elapsed() < pinnace_e2e::PATIENCE);
+}

@@ -50,11 +50,15 @@ fn sockets_come_back_after_the_switch_has_restarted() {
     switch.stop().assert(0, &[]);
     let error = TcpListener::bind("0.0.0.0:81").unwrap_err();
     assert!(error.to_string().contains("pinnace switch"), "{error}");
-    let _switch = world.pair.switch("--uplink xdp:eth0");
+    let switch = world.pair.switch("--uplink xdp:eth0");
     eventually("its port", || rules(&world).contains("80").then_some(()));
     let mut client = world.far(|| kernel::TcpStream::connect("192.0.2.2:80"));
     listener.accept().unwrap().0.write_all(b"!").unwrap();
     assert_eq!(client.read(&mut [0; 2]).unwrap(), 1);
+
+    switch.stop().assert(0, &[]);
+    let _switch = world.pair.switch("--uplink xdp:eth0 --allow tcp:80");
+    assert!(listener.accept().unwrap_err().to_string().contains("tcp:80 is taken"));
 }
 
 #[test]
@@ -112,6 +116,9 @@ fn names_are_looked_up_over_the_stack() {
     for name in ["one.test", "ALIAS.test."] {
         assert_eq!(lookup_host(name, 80).unwrap(), [at("192.0.2.9", 80), at("[2001:db8::9]", 80)]);
     }
+    let stack = pinnace_sockets::Stack::current().unwrap();
+    let look_up = || (stack.enter(), lookup_host("one.test", 80)).1.unwrap();
+    thread::scope(|scope| (0..100).for_each(|_| drop(scope.spawn(look_up))));
     // That is too long for a datagram.
     assert_eq!(lookup_host("many.test", 80).unwrap().len(), 60);
     assert_eq!(

@@ -137,6 +137,9 @@ fn what_was_written_before_an_exit_is_delivered() {
     const NAME: &str = "programs::what_was_written_before_an_exit_is_delivered";
     if env::var_os("PINNACE_NET").is_some() {
         let mut stream = pinnace_sockets::TcpStream::connect("192.0.2.1:7").unwrap();
+        // The exit ends its stream too, which it must not take for the peer's doing.
+        let mut other = pinnace_sockets::TcpStream::connect("192.0.2.1:7").unwrap();
+        std::thread::spawn(move || println!("the other thread read {:?}", other.read(&mut [0])));
         stream.set_nonblocking(true).unwrap();
         let mut written = 0;
         while let Ok(len) = stream.write(&[7; 1 << 20]) {
@@ -152,9 +155,13 @@ fn what_was_written_before_an_exit_is_delivered() {
     let writer = Process::start(world.pair.host.command(&line).env("PINNACE_NET", world.link()));
     let written: usize = writer.wait_for("wrote ").split(' ').next().unwrap().parse().unwrap();
     let mut received = Vec::new();
-    listener.accept().unwrap().0.read_to_end(&mut received).unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| listener.accept().unwrap().0);
+    assert_eq!(second.read(&mut [0]).unwrap(), 0);
+    drop(second);
+    first.read_to_end(&mut received).unwrap();
     assert!(written > 32 << 10 && received == vec![7; written]);
-    writer.wait().assert(0, &[]);
+    let ended = writer.wait();
+    assert!(ended.status == Some(0) && !ended.text.contains("other thread"), "{}", ended.text);
     eventually("its place to be free", || {
         (world.pair.status()["endpoints"].as_array()?.len() == 2).then_some(())
     });
