@@ -2,10 +2,11 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
-    net::{TcpStream, ToSocketAddrs},
+    net::{Shutdown, TcpStream, ToSocketAddrs},
+    thread,
 };
 
-use crate::PATIENCE;
+use crate::{PATIENCE, noise};
 
 /// A response.
 #[derive(Debug)]
@@ -82,6 +83,18 @@ impl Client {
     pub fn get(&mut self, path: &str) -> Reply {
         self.ask(path);
         self.reply()
+    }
+
+    /// Sends a megabyte to a server that echoes, and checks what comes back.
+    #[track_caller]
+    pub fn assert_echoes(mut self) {
+        let (data, mut sender) = (noise(1 << 20), self.0.get_ref().try_clone().unwrap());
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
+            });
+            assert!(self.rest().unwrap() == data);
+        });
     }
 
     /// Reads until the server closes.

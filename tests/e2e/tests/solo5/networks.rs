@@ -1,27 +1,15 @@
 //! A guest's echo service, on each kind of network.
 
-use std::{io::Write, net::Shutdown, os::unix::net::UnixDatagram, thread};
+use std::os::unix::net::UnixDatagram;
 
 use pinnace_e2e::{
-    Client, PATIENCE, Process, noise,
+    Client, PATIENCE, Process,
     solo5::{self, NET},
     status_field,
     switch::{BEHIND, Pair, SHARED},
 };
 
 use crate::bed;
-
-#[track_caller]
-fn echoes(address: &str) {
-    let (data, mut client) = (noise(1 << 20), Client::connect(address));
-    let mut sender = client.0.get_ref().try_clone().unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
-        });
-        assert!(client.rest().unwrap() == data);
-    });
-}
 
 fn assert_confined(server: &Process) {
     for id in server.family() {
@@ -57,8 +45,8 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
     let server =
         Process::with_input(&mut bed.command(&line), std::os::fd::OwnedFd::from(theirs).into());
     server.wait_for("echoing");
-    echoes("10.0.0.2:7");
-    echoes("10.1.0.2:7");
+    Client::connect("10.0.0.2:7").assert_echoes();
+    Client::connect("10.1.0.2:7").assert_echoes();
     bed.ok("ping -c 1 -w 60 -M do -s 8900 10.1.0.2");
 
     let (asker, kind) = ([2, 0, 0, 0, 0, 1], [8, 6, 0, 1, 8, 0, 6, 4, 0]);
@@ -89,7 +77,8 @@ pub fn published_ports_lead_to_it(target: &str) {
         let server =
             bed.start(&format!("pinnace run app.{target} --publish 0:7 {flags} serve {taken}"));
         server.wait_for(&format!("must take {address} on service"));
-        echoes(server.wait_for("Leading tcp://").split(' ').next().unwrap());
+        Client::connect(server.wait_for("Leading tcp://").split(' ').next().unwrap())
+            .assert_echoes();
         assert_confined(&server);
         server.stop().assert(0, &[]);
     }
@@ -110,7 +99,7 @@ pub fn it_shares_an_address_with_a_rust_image_behind_the_switch(target: &str) {
     );
     server.wait_for("echoing");
     pair.far.enter();
-    echoes("192.0.2.2:7");
+    Client::connect("192.0.2.2:7").assert_echoes();
     assert_eq!(pair.page(SHARED), "rust");
     assert_confined(&server);
     pair.host.fails(&run, 1, &["tcp:7 is taken"]);
@@ -119,6 +108,6 @@ pub fn it_shares_an_address_with_a_rust_image_behind_the_switch(target: &str) {
     let _switch = pair.switch("--uplink macvtap:eth0");
     server.wait_for("The switch is back");
     pair.far.enter();
-    echoes("192.0.2.2:7");
+    Client::connect("192.0.2.2:7").assert_echoes();
     server.stop().assert(0, &[]);
 }

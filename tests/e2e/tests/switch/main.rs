@@ -10,13 +10,13 @@ mod sharing;
 mod usnetd;
 
 use std::{
-    io::{self, Read, Write},
-    net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs},
+    io::{self, Read},
+    net::{TcpListener, TcpStream, ToSocketAddrs},
     thread,
     time::Duration,
 };
 
-use pinnace_e2e::{Bed, Client, noise};
+use pinnace_e2e::{Bed, Client};
 
 /// Echoes for each client, until the test ends.
 fn echo(bed: &Bed, address: &str) {
@@ -33,14 +33,7 @@ fn echo(bed: &Bed, address: &str) {
 #[track_caller]
 fn exchange(bed: &Bed, address: &str) {
     bed.enter();
-    let (data, mut client) = (noise(1 << 20), Client::connect(address));
-    let mut sender = client.0.get_ref().try_clone().unwrap();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
-        });
-        assert!(client.rest().unwrap() == data);
-    });
+    Client::connect(address).assert_echoes();
 }
 
 /// Checks that a connection that is open still echoes.
