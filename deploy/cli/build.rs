@@ -1,11 +1,20 @@
-//! Compiles the stock unikernel, which the `pinnace` binary carries.
+//! Makes what the `pinnace` binary carries: the stock unikernels, the static tender, and the
+//! sources that a user's own unikernel is compiled with.
 
-use std::{env, error::Error, fs, path::PathBuf};
+use std::{
+    env,
+    error::Error,
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+};
 
-/// What the unikernel is made from, relative to the workspace.
-const SOURCES: [&str; 15] = [
+/// What a guest is made from, relative to the workspace.
+const GUEST_SOURCES: [&str; 19] = [
     "Cargo.lock",
     "Cargo.toml",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
     "drivers/dma",
     "drivers/ixgbe",
     "drivers/ring",
@@ -15,21 +24,65 @@ const SOURCES: [&str; 15] = [
     "netstack/tcp",
     "netstack/time",
     "tender/abi",
+    "tender/metrics",
     "tender/x86",
     "unikernels/http",
     "unikernels/runtime",
+    "unikernels/tls",
     "unikernels/web",
+];
+
+/// What the tender is made from besides.
+const TENDER_SOURCES: [&str; 7] = [
+    "deploy/launch",
+    "drivers/linux",
+    "drivers/vfio",
+    "images/format",
+    "netstack/attach",
+    "netstack/switch",
+    "tender",
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for source in SOURCES {
+    for source in GUEST_SOURCES.iter().chain(&TENDER_SOURCES) {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
     }
     // Cargo holds a lock on its own folder. One beside it serves every profile.
     let target = out.ancestors().nth(4).unwrap_or(&out).join("guests");
-    let binaries = pinnace_compile::compile(&workspace, &["pinnace-web"], &target)?;
-    fs::copy(binaries.join("web"), out.join("web"))?;
+    let (guests, tender) = thread::scope(|scope| {
+        let tender = scope.spawn(|| pinnace_compile::static_tender(&workspace, &target));
+        (pinnace_compile::guests(&workspace, &["pinnace-web"], &target), tender.join())
+    });
+    let guests = guests?;
+    for name in ["web", "web-tls"] {
+        fs::copy(guests.join(name), out.join(name))?;
+    }
+    let tender = tender.map_err(|_| "compiling the tender panicked")?.map_err(|error| {
+        format!(
+            "{error}; the tender needs the static C library, which is in libc6-dev or glibc-static"
+        )
+    });
+    fs::copy(tender?, out.join("tender"))?;
+
+    let mut entries = Vec::new();
+    GUEST_SOURCES
+        .iter()
+        .try_for_each(|source| list(&workspace, Path::new(source), &mut entries))?;
+    entries.sort();
+    Ok(fs::write(out.join("sources.rs"), format!("&[{}]", entries.concat()))?)
+}
+
+/// Adds a line of Rust for each file that a build needs.
+fn list(workspace: &Path, path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
+    let whole = workspace.join(path);
+    if !whole.is_dir() {
+        entries.push(format!("({path:?}, include_bytes!({whole:?})),\n"));
+    } else if !path.ends_with("tests") {
+        for entry in whole.read_dir()? {
+            list(workspace, &path.join(entry?.file_name()), entries)?;
+        }
+    }
     Ok(())
 }

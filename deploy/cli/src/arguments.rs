@@ -1,22 +1,11 @@
 //! The command line.
 
-use std::{
-    ffi::OsString,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    num::NonZeroU16,
-    path::PathBuf,
-};
+use std::{net::IpAddr, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use pinnace_attach::{DEFAULT_SOCKET, Rule};
-use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish, solo5::Setting};
-
-use crate::{Error, solo5};
-
-const MAX_ADDRESSES: usize = 3;
-
-pub const MAX_MEMORY_MIB: u32 = 1 << 20;
-pub const DEFAULT_GRACE: u32 = 30;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use pinnace_attach::DEFAULT_SOCKET;
+use pinnace_launch::{Run, address};
+use pinnace_tender::{Address, PciAddress};
 
 /// Builds and runs memory-safe network appliances
 #[derive(Parser)]
@@ -28,7 +17,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Pack a site and the web unikernel into one image, or build a MirageOS project
+    /// Pack a site and its unikernel into one image, or build a MirageOS project
     Build(Build),
     /// Check an image, and show its manifest, files and sizes
     Inspect {
@@ -38,8 +27,6 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
-    #[command(after_help = solo5::DEVICE_HELP)]
     Run(Box<Run>),
     /// Share a network card and its address between images, VMs and the host; needs root
     Switch(crate::switch::Switch),
@@ -55,6 +42,24 @@ pub enum Command {
     /// Show network cards, and lend them to images
     #[command(subcommand)]
     Nic(Nic),
+    /// Check what this machine can do, and say how to mend the rest
+    Doctor,
+    /// Make a project for a unikernel of your own, in Rust
+    New {
+        /// Its folder, and so its name
+        #[arg(value_name = "NAME")]
+        folder: PathBuf,
+    },
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder
+    Manual {
+        /// The folder
+        folder: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]
@@ -87,27 +92,14 @@ pub enum Nic {
     },
 }
 
-#[derive(Clone, PartialEq, Eq)]
-pub enum Net {
-    Tap(String),
-    Vfio(PciAddress),
-    Switch(PathBuf),
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     /// The image, for `pinnace run`, PVH and multiboot2
     Elf,
     /// The image and GRUB, for BIOS and UEFI, as a CD or a disk
     Iso,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Mode {
-    /// A process with four system calls
-    Process,
-    /// A virtual machine, which needs /dev/kvm
-    Kvm,
+    /// The image and a static tender, for container runtimes
+    Oci,
 }
 
 #[derive(Args)]
@@ -124,140 +116,13 @@ pub struct Build {
     /// A guest program of your own, in place of the web unikernel
     #[arg(long, value_name = "ELF")]
     pub unikernel: Option<PathBuf>,
+    /// Put the certificates of pinnace.toml and their private keys into the image, for bare metal
+    #[arg(long)]
+    pub bake_keys: bool,
     /// For an ISO: an address for the machine, up to three times [default: dhcp]
     #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
     pub ip: Vec<Address>,
     /// For an ISO: its default router, once for IPv4 and once for IPv6
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// An image, or a folder to pack first [default: the welcome site]
-    #[arg(value_name = "FILE|SRC")]
-    pub source: Option<PathBuf>,
-    /// For a Solo5 image: its arguments, after --
-    #[arg(value_name = "ARGUMENT")]
-    pub arguments: Vec<OsString>,
-    #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::DeviceFlag)]
-    pub device: Vec<(String, Setting)>,
-    /// How to isolate the guest [default: process, or kvm for an hvt image]
-    #[arg(long)]
-    pub mode: Option<Mode>,
-    /// The guest's memory, of which it takes only what it uses [default: the image's, or 256; Solo5: 512]
-    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
-    pub mem: Option<u32>,
-    /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80]
-    #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
-    pub publish: Vec<Publish>,
-    /// Attach the guest to an existing TAP interface or a switch, or give it one or two bound cards
-    #[arg(long, value_name = "tap:IFACE|switch[:SOCKET]|vfio:PCIADDR", value_parser = net)]
-    pub net: Vec<Net>,
-    /// An address for the guest, up to three times [default: dhcp, or behind a switch the host's]
-    #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
-    pub ip: Vec<Address>,
-    /// The guest's default router, once for IPv4 and once for IPv6
-    #[arg(long, value_name = "IP")]
-    pub gateway: Vec<IpAddr>,
-    /// The guest's Ethernet address [default: the card's, or derived from the TAP's]
-    #[arg(long)]
-    pub mac: Option<Mac>,
-    /// How long open connections may take after SIGTERM or Ctrl-C
-    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE)]
-    pub grace: u32,
-    #[command(flatten)]
-    pub behind_switch: BehindSwitch,
-}
-
-#[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "Behind a switch")]
-pub struct BehindSwitch {
-    /// A port for the guest, besides those in its manifest
-    #[arg(long, value_name = "tcp:PORT[:REMOTE]")]
-    pub port: Vec<Rule>,
-    /// A port on the host's loopback that the guest may reach, at the switch's alias address
-    #[arg(long, value_name = "tcp:PORT")]
-    pub grant: Vec<Rule>,
-    /// Share the ports with this user's other guests of the same group
-    #[arg(long, value_name = "NAME")]
-    pub group: Option<String>,
-    /// Run so many guests, which share the ports
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=32))]
-    pub replicas: Option<u8>,
-    /// Which of the switch's uplinks [default: its first]
-    #[arg(long, value_name = "IFACE|PCIADDR")]
-    pub uplink: Option<String>,
-}
-
-fn publish(text: &str) -> Result<Publish, &'static str> {
-    let parse = || {
-        let (host, guest) = text.rsplit_once(':')?;
-        let host = match host.parse() {
-            Ok(port) => SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port),
-            Err(_) => host.parse().ok()?,
-        };
-        Some(Publish { host, guest: guest.parse::<NonZeroU16>().ok()?.get() })
-    };
-    parse().ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80")
-}
-
-fn net(text: &str) -> Result<Net, String> {
-    match text.split_once(':') {
-        Some(("tap", name)) => Ok(Net::Tap(pinnace_switchd::interface_name(name)?)),
-        Some(("vfio", address)) => address.parse().map(Net::Vfio).map_err(|why| why.to_string()),
-        Some(("switch", socket)) if !socket.is_empty() => Ok(Net::Switch(socket.into())),
-        None if text == "switch" => Ok(Net::Switch(DEFAULT_SOCKET.into())),
-        _ => Err("write it as tap:IFACE, switch, switch:SOCKET or vfio:PCIADDR".into()),
-    }
-}
-
-fn address(text: &str) -> Result<Address, &'static str> {
-    if text == "dhcp" {
-        return Ok(Address::Dhcp);
-    }
-    let net: IpNet = text
-        .parse()
-        .map_err(|_| "write an address with its prefix length, such as 10.0.0.2/24, or dhcp")?;
-    let ip = net.addr();
-    let whole_network =
-        ip.is_ipv4() && net.prefix_len() < 31 && [net.network(), net.broadcast()].contains(&ip);
-    if whole_network
-        || ip.to_canonical() != ip
-        || ip.is_multicast()
-        || ip.is_unspecified()
-        || ip.is_loopback()
-        || ip == Ipv4Addr::BROADCAST
-    {
-        return Err(
-            "that cannot be one machine's address; choose a free one on the guest's network",
-        );
-    }
-    Ok(Address::Fixed(net))
-}
-
-/// Checks `--ip` and `--gateway` against each other.
-pub fn check_addresses(ip: &[Address], gateway: &[IpAddr]) -> Result<(), Error> {
-    let fixed = || {
-        ip.iter()
-            .filter_map(|address| if let Address::Fixed(net) = address { Some(net) } else { None })
-    };
-    if fixed().count() > MAX_ADDRESSES {
-        return Err(Error::Usage(format!("give --ip at most {MAX_ADDRESSES} addresses")));
-    }
-    for (index, router) in gateway.iter().enumerate() {
-        let link_local = matches!(router, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        let problem =
-            if gateway[..index].iter().any(|earlier| earlier.is_ipv4() == router.is_ipv4()) {
-                "is a second router for its IP version; give one"
-            } else if fixed().any(|net| net.addr() == *router) {
-                "is the guest's own address; name the router"
-            } else if link_local || fixed().any(|net| net.contains(router)) {
-                continue;
-            } else {
-                "is not on the network of any --ip; give an address and prefix that include it"
-            };
-        return Err(Error::Usage(format!("--gateway {router} {problem}")));
-    }
-    Ok(())
 }

@@ -4,10 +4,11 @@ use std::{fmt, path::Path};
 
 use pinnace_archive::{Archive, Encoding};
 use pinnace_image::{Manifest, solo5};
+use pinnace_launch::{Error, Opened, open_image};
 use pinnace_tender::printable;
 use serde::Serialize;
 
-use crate::{Error, Opened, open_image, say};
+use crate::say;
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -37,7 +38,7 @@ pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
     let image = match open_image(path)? {
         Opened::Pinnace(image) => image,
         Opened::Solo5(image) => {
-            show_solo5(&image, crate::size(path), json);
+            show_solo5(&image, Size::of(path), json);
             return Ok(());
         }
     };
@@ -112,11 +113,22 @@ fn show(Report { manifest, sizes, files }: &Report<'_>) {
     if let Some(memory) = description.memory_mib {
         row("memory", format!("{memory} MiB"));
     }
-    for (table, keys) in description.settings.as_object().into_iter().flatten() {
-        for (key, value) in
-            keys.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-        {
-            row(&format!("{table}.{key}"), value.to_string());
+    if description.has_keys {
+        row("keys", "baked in".into());
+    }
+    for (name, tables) in description.settings.as_object().into_iter().flatten() {
+        let numbered = tables
+            .as_array()
+            .into_iter()
+            .flatten()
+            .zip(1..)
+            .map(|(keys, place)| (format!("{name}.{place}"), keys));
+        for (table, keys) in numbered.chain([(name.clone(), tables)]) {
+            for (key, value) in keys.as_object().into_iter().flatten() {
+                if !matches!(&*value.to_string(), "null" | "[]" | "{}") {
+                    row(&format!("{table}.{key}"), value.to_string());
+                }
+            }
         }
     }
     say!(stdout, "\n{:>12} {:>10} {:>10}  {:32} path", "bytes", "gzip", "brotli", "type");
@@ -133,6 +145,12 @@ fn show(Report { manifest, sizes, files }: &Report<'_>) {
 
 /// A number of bytes, for people.
 pub struct Size(pub u64);
+
+impl Size {
+    pub fn of(path: &Path) -> Self {
+        Self(path.metadata().map_or(0, |metadata| metadata.len()))
+    }
+}
 
 impl fmt::Display for Size {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

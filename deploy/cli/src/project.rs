@@ -1,18 +1,16 @@
-//! A site with its settings, and `pinnace.toml`, which holds those.
+//! A folder's site, settings and program, gathered for an image.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use pinnace_build::{Build, Effort, Reason, Tree};
 use pinnace_image::{Description, Port, Program};
-use serde::Deserialize;
+use pinnace_launch::certificates::{Certificates, Source};
+use pinnace_web::config::{Action, Config};
 
-use crate::{Error, arguments::MAX_MEMORY_MIB, say};
+use crate::{Error, new, progress::Meter, say, settings::Settings};
 
-static UNIKERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
+static WEB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
+static WEB_TLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-tls"));
 
 const WELCOME: [(&str, &[u8]); 3] = [
     ("index.html", include_bytes!("../welcome/index.html")),
@@ -20,111 +18,109 @@ const WELCOME: [(&str, &[u8]); 3] = [
     ("style.css", include_bytes!("../welcome/style.css")),
 ];
 
-/// The stock unikernel starts with this much.
-const MIN_MEMORY_MIB: u32 = 8;
-const MAX_SETTINGS_LEN: u64 = 64 << 10;
 /// Of what is left out of a site, this many things are named.
 const MAX_NAMED: usize = 20;
-
-/// `pinnace.toml`.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Settings {
-    name: Option<String>,
-    site: Option<PathBuf>,
-    memory: Option<u32>,
-    http: pinnace_web::Settings,
-}
 
 pub struct Project {
     settings: Settings,
     pub tree: Tree,
-    /// The user's own program, if the stock one is not wanted.
+    /// The user's own program, if a stock one is not wanted.
     unikernel: Option<PathBuf>,
+    /// Those that the settings name.
+    pub certificates: Vec<Source>,
 }
 
 impl Project {
     pub fn welcome() -> Self {
-        Self {
-            settings: Settings { name: Some("welcome".into()), ..Settings::default() },
-            tree: Tree::of(&WELCOME),
-            unikernel: None,
-        }
+        let mut settings = Settings::default();
+        settings.name = Some("welcome".into());
+        Self { settings, tree: Tree::of(&WELCOME), unikernel: None, certificates: Vec::new() }
     }
 
-    /// Reads a folder, and says on standard error what it leaves out.
+    /// Reads a folder and compiles its crate. It says on standard error what it leaves out, which
+    /// includes the `output`, and the keys of the `other` certificates.
     pub fn load(
         folder: &Path,
         output: Option<&Path>,
         unikernel: Option<&Path>,
+        other: &[Source],
     ) -> Result<Self, Error> {
-        if !folder.metadata().map_err(|error| Error::Open(folder.into(), error))?.is_dir() {
+        if !folder.metadata().map_err(|error| Error::open(folder, error))?.is_dir() {
             return Err(Error::NotAFolder(folder.into()));
         }
-        let path = folder.join("pinnace.toml");
-        let wrong = |why: String| Error::Settings(path.clone(), why);
-        let settings: Settings = match path.symlink_metadata() {
-            Err(_) => Settings::default(),
-            Ok(_) => {
-                let text =
-                    read(&path).map_err(|error| Error::SettingsUnreadable(path.clone(), error))?;
-                toml::from_str(&text).map_err(|error| wrong(describe(&error, &text)))?
-            }
-        };
-        let site = settings.site.as_ref().map_or(folder.into(), |site| folder.join(site));
-        if !site.is_dir() {
-            return Err(wrong(format!(
-                "`site` leads to {site:?}, which is not a folder; name the one that holds the files"
-            )));
-        }
-        let real =
-            |path: &Path| path.canonicalize().map_err(|error| Error::Open(path.into(), error));
-        let (real_site, real_folder) = (real(&site)?, real(folder)?);
-        let Ok(inside) = real_site.strip_prefix(&real_folder) else {
-            return Err(wrong(format!(
-                "`site` leads to {real_site:?}, outside this folder; move pinnace.toml above the site"
-            )));
-        };
-        if inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")) {
-            say!(stderr, "note: packing the hidden folder {inside:?}, which `site` leads to");
-        }
+        let settings = Settings::load(folder)?;
         if output.is_some_and(|output| {
-            real(output).is_ok_and(|output| output == real_folder.join("pinnace.toml"))
+            real(output).is_ok_and(|it| Some(it) == real(&settings.path).ok())
         }) {
-            return Err(Error::Usage(
-                "-o names the project's settings; name the image, such as site.img".into(),
+            return Err(Error::usage(
+                "-o names the project's settings; name the image, such as site.img",
             ));
         }
-        let excluded =
-            [Some((&*path, Reason::Settings)), output.map(|output| (output, Reason::Output))];
-        let tree = Tree::walk(&site, &Vec::from_iter(excluded.into_iter().flatten()))?;
-        let project = Self { tree, settings, unikernel: unikernel.map(Into::into) };
-        project.check().map_err(wrong)?;
-        project.report_omissions(&site);
+        let named = settings.service.https.iter().flat_map(|https| &https.certificate);
+        let certificates: Vec<_> = named
+            .map(|it| Source {
+                chain: folder.join(&it.chain),
+                key: it.key.as_ref().map(|key| folder.join(key)),
+            })
+            .collect();
+        let keys =
+            certificates.iter().chain(other).map(|source| (source.files()[1].clone(), Reason::Key));
+        let own = [(settings.path.clone(), Reason::Settings)]
+            .into_iter()
+            .chain(output.map(|it| (it.into(), Reason::Output)));
+        let tree = match site(folder, &settings)? {
+            Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)))?,
+            None => Tree::of(&[]),
+        };
+        let mut project =
+            Self { tree, settings, unikernel: unikernel.map(Into::into), certificates };
+        project.check_files()?;
+        if let (None, Some(package)) = (unikernel, &project.settings.package) {
+            let package = folder.join(package);
+            if !package.join("Cargo.toml").is_file() {
+                return Err(project
+                    .settings
+                    .wrong("crate", "name the folder that holds Cargo.toml"));
+            }
+            new::supply(&package)?;
+            project.unikernel = Some(pinnace_compile::project(&package)?);
+        }
+        project.report_omissions();
         Ok(project)
     }
 
-    fn check(&self) -> Result<(), String> {
-        let Settings { memory, http, .. } = &self.settings;
-        if let Some(memory) =
-            memory.filter(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(memory))
+    fn check_files(&self) -> Result<(), Error> {
+        let (Config { http, routes, .. }, settings) = (&self.settings.service, &self.settings);
+        if http
+            .not_found
+            .as_ref()
+            .is_some_and(|page| !self.tree.has_file(page.trim_start_matches('/')))
         {
-            return Err(format!(
-                "`memory` is {memory}; give it in MiB, from {MIN_MEMORY_MIB} to {MAX_MEMORY_MIB}"
+            return Err(settings.wrong(
+                "http.not_found",
+                "that is not a file in the site; give its path from the site's top",
             ));
         }
-        if let Some(name) = http.index.iter().find(|name| name.is_empty() || name.contains('/')) {
-            return Err(format!("`http.index` has {name:?}; give a file's name, without a folder"));
+        for (number, route) in routes.iter().enumerate() {
+            let Ok(Some(Action::Files { root, fallback })) = route.action() else { continue };
+            if !self.tree.has_folder(root) {
+                return Err(settings.wrong(
+                    &format!("route.{number}.root"),
+                    "that is not a folder in the site; give its path from the site's top",
+                ));
+            } else if fallback.is_some_and(|page| {
+                !self.tree.has_file(format!("{root}/{page}").trim_start_matches('/'))
+            }) {
+                return Err(settings.wrong(
+                    &format!("route.{number}.fallback"),
+                    "that is not a file in the site; give its path from the route's `root`",
+                ));
+            }
         }
-        match &http.not_found {
-            Some(page) if !self.tree.has_file(page.trim_start_matches('/')) => Err(format!(
-                "`http.not_found` is {page:?}, which is not a file in the site; give its path from the site's top"
-            )),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 
-    fn report_omissions(&self, site: &Path) {
+    fn report_omissions(&self) {
         let skipped: Vec<_> =
             self.tree.skipped.iter().filter(|(_, why)| *why != Reason::Settings).collect();
         for (path, why) in skipped.iter().take(MAX_NAMED) {
@@ -133,11 +129,24 @@ impl Project {
         if skipped.len() > MAX_NAMED {
             say!(stderr, "note: left out {} more", skipped.len() - MAX_NAMED);
         }
+        let Config { http, routes, .. } = &self.settings.service;
         if self.unikernel.is_none()
-            && !self.settings.http.index.iter().any(|name| self.tree.has_file(name))
+            && routes.is_empty()
+            && !http.index.iter().any(|name| self.tree.has_file(name))
         {
-            say!(stderr, "note: {site:?} has no index page, so / will answer 403");
+            say!(stderr, "note: the site has no index page, so / will answer 403");
         }
+    }
+
+    /// Puts the certificates that the settings name into the image, with their keys.
+    pub fn bake_keys(&mut self) -> Result<(), Error> {
+        if self.certificates.is_empty() {
+            return Err(Error::usage("--bake-keys needs an [[https.certificate]] in pinnace.toml"));
+        }
+        let mut certificates = Certificates::new(self.certificates.clone(), false);
+        self.settings.service.baked =
+            certificates.load(&mut |warning| say!(stderr, "warning: {warning}"))?;
+        Ok(())
     }
 
     /// Gathers what goes into the image, for `write` to put somewhere.
@@ -146,53 +155,86 @@ impl Project {
         effort: Effort,
         write: impl FnOnce(Build<'_>) -> Result<T, pinnace_build::Error>,
     ) -> Result<T, Error> {
-        let Settings { name, memory, http, .. } = &self.settings;
-        let (program, unikernel, ports) = match &self.unikernel {
-            None => {
-                let port = Port { number: http.port.get(), scheme: "http".into() };
-                (Program::parse(UNIKERNEL), concat!("web ", env!("CARGO_PKG_VERSION")), vec![port])
+        let (service, version) = (&self.settings.service, env!("CARGO_PKG_VERSION"));
+        let (program, unikernel) = match &self.unikernel {
+            None if service.https.is_some() => {
+                (Program::parse(WEB_TLS), format!("web-tls {version}"))
             }
-            // Only its author knows which ports it opens.
-            Some(path) => (Program::read(&crate::open(path)?), "custom", Vec::new()),
+            None => (Program::parse(WEB), format!("web {version}")),
+            Some(path) => (Program::read(&pinnace_launch::open(path)?), "custom".into()),
         };
         let program = program
             .map_err(|error| Error::Unikernel(self.unikernel.clone().unwrap_or_default(), error))?;
-        let description = Description {
-            // Not the folder's name, which would make two checkouts build different images.
-            name: name.clone().unwrap_or_else(|| "site".into()),
-            unikernel: unikernel.into(),
-            memory_mib: *memory,
-            ports,
-            settings: serde_json::json!({ "http": http }),
-        };
+        let meter = Meter::new(&self.tree);
         Ok(write(Build {
             program: &program,
-            description,
-            settings: http.to_bytes(),
+            description: self.describe(unikernel),
+            settings: service.to_bytes(),
             tree: &self.tree,
             effort,
+            report: &|done| meter.show(done),
         })?)
     }
+
+    fn describe(&self, unikernel: String) -> Description {
+        let Settings { name, memory, package, service, .. } = &self.settings;
+        let Config { http, https, metrics, routes, baked } = service;
+        // Only the author of a program from elsewhere knows which ports it opens.
+        let is_known = self.unikernel.is_none() || package.is_some() || https.is_some();
+        let ports =
+            [(http.port, "http")].into_iter().chain(https.as_ref().map(|it| (it.port, "https")));
+        let mut host_ports =
+            Vec::from_iter(routes.iter().filter_map(|route| match route.action() {
+                Ok(Some(Action::Proxy(to))) if to.address.ip().is_loopback() => {
+                    Some(to.address.port())
+                }
+                _ => None,
+            }));
+        host_ports.sort_unstable();
+        host_ports.dedup();
+        Description {
+            // Not the folder's name, which would make two checkouts build different images.
+            name: name.clone().unwrap_or_else(|| "site".into()),
+            unikernel,
+            memory_mib: *memory,
+            ports: ports
+                .filter(|_| is_known)
+                .map(|(port, scheme)| Port { number: port.get(), scheme: scheme.into() })
+                .collect(),
+            metrics_port: metrics.as_ref().map(|it| it.port.get()),
+            host_ports,
+            has_keys: !baked.is_empty(),
+            settings: serde_json::json!({ "http": http, "https": https, "metrics": metrics, "route": routes }),
+        }
+    }
 }
 
-fn read(path: &Path) -> io::Result<String> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+/// The folder of files. A crate has none unless it names one, so that its sources stay private.
+fn site(folder: &Path, settings: &Settings) -> Result<Option<PathBuf>, Error> {
+    let site = match (&settings.site, &settings.package) {
+        (Some(site), _) => folder.join(site),
+        (None, Some(_)) => return Ok(None),
+        (None, None) => folder.into(),
+    };
+    if !site.is_dir() {
+        return Err(settings.wrong(
+            "site",
+            format!("{site:?} is not a folder; name the one that holds the files"),
+        ));
     }
-    if metadata.len() > MAX_SETTINGS_LEN {
-        return Err(io::ErrorKind::FileTooLarge.into());
+    let real_site = real(&site)?;
+    let Ok(inside) = real_site.strip_prefix(real(folder)?) else {
+        return Err(settings.wrong(
+            "site",
+            format!("{real_site:?} is outside this folder; move pinnace.toml above the site"),
+        ));
+    };
+    if inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")) {
+        say!(stderr, "note: packing the hidden folder {inside:?}, which `site` leads to");
     }
-    io::read_to_string(File::open(path)?.take(MAX_SETTINGS_LEN))
+    Ok(Some(site))
 }
 
-/// One line that says where the mistake is, shows it, and says what was expected.
-fn describe(error: &toml::de::Error, text: &str) -> String {
-    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-    let number = before.matches('\n').count();
-    let line: String =
-        text.lines().nth(number).unwrap_or_default().trim().chars().take(80).collect();
-    pinnace_tender::printable(
-        format!("line {} (`{line}`): {}", number + 1, error.message().trim()).as_bytes(),
-    )
+fn real(path: &Path) -> Result<PathBuf, Error> {
+    path.canonicalize().map_err(|error| Error::open(path, error))
 }

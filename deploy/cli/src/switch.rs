@@ -1,7 +1,7 @@
 //! `pinnace switch`.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
 };
 
@@ -56,6 +56,9 @@ pub struct Switch {
     /// Write every frame to this file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
+    /// Serve the switch's metrics for Prometheus on the host
+    #[arg(long, value_name = "[ADDR:]PORT", value_parser = pinnace_launch::local_address)]
+    metrics: Option<SocketAddr>,
     /// A dotenv file of usnetd's settings, which are also read from the environment
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
@@ -85,6 +88,7 @@ pub fn run(arguments: Switch) -> Result<(), Error> {
         fail_closed,
         force,
         pcap,
+        metrics,
         settings,
         clean_up,
     } = arguments;
@@ -111,6 +115,7 @@ pub fn run(arguments: Switch) -> Result<(), Error> {
         fail_closed,
         force,
         pcap,
+        metrics,
     };
     options.add_settings(settings.as_deref())?;
     match &mut options.uplinks[..] {
@@ -119,7 +124,9 @@ pub fn run(arguments: Switch) -> Result<(), Error> {
             only.gateways.extend(gateway);
         }
         [_, _, ..] if !ip.is_empty() || !gateway.is_empty() => {
-            return Err(Error::Usage("with several uplinks give each its own, as in --uplink tap:tap0,ip=CIDR,gateway=IP".into()));
+            return Err(Error::usage(
+                "with several uplinks give each its own, as in --uplink tap:tap0,ip=CIDR,gateway=IP",
+            ));
         }
         _ => {}
     }
@@ -134,6 +141,7 @@ pub fn run(arguments: Switch) -> Result<(), Error> {
                 host.map_or("left out".into(), |tap| format!("on {tap}"))
             );
         }
+        Event::Exporting(address) => say!(stdout, "Metrics at http://{address}/metrics"),
         Event::Ready => say!(
             stdout,
             "Listening at {}",

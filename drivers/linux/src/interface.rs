@@ -211,3 +211,13 @@ impl AsFd for Watch {
         self.socket.as_fd()
     }
 }
+
+/// Checks an interface's name, which goes into paths and into messages that suggest commands.
+pub fn interface_name(name: &str) -> Result<String, String> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+".contains(&byte));
+    if plain && (1..16).contains(&name.len()) {
+        Ok(name.into())
+    } else {
+        Err("an interface's name is 1 to 15 letters, digits and -_.@+".into())
+    }
+}

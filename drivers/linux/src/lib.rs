@@ -20,7 +20,7 @@ mod waiter;
 pub mod xdp;
 
 pub use frames::{FrameLink, Framing};
-pub use interface::{Interface, Watch};
+pub use interface::{Interface, Watch, interface_name};
 pub use macvtap::Macvtap;
 pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};

@@ -4,8 +4,10 @@
 
 #![forbid(unsafe_code)]
 
+mod compress;
 mod iso;
 pub mod mirage;
+mod oci;
 mod pack;
 mod walk;
 
@@ -16,7 +18,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use pack::Effort;
+pub use compress::Effort;
+pub use pack::Progress;
 use pinnace_image::{Description, Program};
 pub use walk::{Reason, Tree};
 
@@ -69,6 +72,14 @@ pub enum Error {
     /// The site is over the limit.
     #[error("{0:?} holds more than {limit} files and folders; split the site", limit = walk::MAX_ENTRIES)]
     TooMany(PathBuf),
+    /// Its files are.
+    #[error("{0:?} holds more than {limit} GiB; split the site", limit = walk::MAX_GIB)]
+    TooLarge(PathBuf),
+    /// An image that boots by itself has nobody to give it keys.
+    #[error(
+        "an ISO that serves HTTPS must hold its keys; name them in [[https.certificate]], and add --bake-keys"
+    )]
+    NoKeys,
 }
 
 /// Everything that goes into an image.
@@ -83,6 +94,8 @@ pub struct Build<'a> {
     pub tree: &'a Tree,
     /// How hard to compress them.
     pub effort: Effort,
+    /// Hears how far that has come.
+    pub report: &'a dyn Fn(Progress),
 }
 
 impl Build<'_> {
@@ -90,8 +103,8 @@ impl Build<'_> {
     pub fn to_path(self, path: &Path) -> Result<(), Error> {
         let failed = |error| Error::Write(path.into(), error);
         let archive = tempfile::tempfile_in(folder_of(path)?).map_err(failed)?;
-        pack::pack(self.tree, &self.settings, self.effort, &archive, path)?;
-        replace(path, |out| {
+        pack::pack(&self, &archive, path)?;
+        replace(path, self.description.has_keys, |out| {
             pinnace_image::write(self.program, self.description, &archive, out.as_file())
                 .map_err(failed)
         })
@@ -101,17 +114,35 @@ impl Build<'_> {
     /// these words as its command line. Until it is whole, what was at `path` stays.
     pub fn to_iso(self, path: &Path, arguments: &[String]) -> Result<(), Error> {
         folder_of(path)?;
+        let Description { has_keys, ref ports, .. } = self.description;
+        if !has_keys && ports.iter().any(|port| port.scheme == "https") {
+            return Err(Error::NoKeys);
+        }
         let image = self.to_temporary()?;
-        replace(path, |out| iso::write(image, arguments, out.path(), path))
+        replace(path, has_keys, |out| iso::write(image, arguments, out.path(), path))
+    }
+
+    /// Writes an OCI archive of `tender` and the image, in the same way.
+    pub fn to_oci(self, path: &Path, tender: &[u8]) -> Result<(), Error> {
+        let (folder, failed) = (folder_of(path)?, |error| Error::Write(path.into(), error));
+        let (settings, has_keys) = (oci::settings(&self.description), self.description.has_keys);
+        let (image, layer) =
+            (self.unnamed(folder)?, tempfile::tempfile_in(folder).map_err(failed)?);
+        replace(path, has_keys, |out| {
+            oci::write(tender, image, settings, layer, out.as_file()).map_err(failed)
+        })
     }
 
     /// Writes the image to a file with no name, which is gone once it is closed.
     pub fn to_temporary(self) -> Result<File, Error> {
-        let folder = std::env::temp_dir();
-        let failed = |error| Error::Write(folder.clone(), error);
-        let (archive, out) =
-            (tempfile::tempfile().map_err(failed)?, tempfile::tempfile().map_err(failed)?);
-        pack::pack(self.tree, &self.settings, self.effort, &archive, &folder)?;
+        self.unnamed(&std::env::temp_dir())
+    }
+
+    fn unnamed(self, folder: &Path) -> Result<File, Error> {
+        let failed = |error| Error::Write(folder.into(), error);
+        let file = || tempfile::tempfile_in(folder).map_err(failed);
+        let (archive, out) = (file()?, file()?);
+        pack::pack(&self, &archive, folder)?;
         pinnace_image::write(self.program, self.description, &archive, &out).map_err(failed)?;
         Ok(out)
     }
@@ -129,11 +160,12 @@ fn folder_of(path: &Path) -> Result<&Path, Error> {
 /// since from here on there is a name on disk that an interruption could leave behind.
 fn replace(
     path: &Path,
+    is_secret: bool,
     write: impl FnOnce(&tempfile::NamedTempFile) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let failed = |error| Error::Write(path.into(), error);
     let out = tempfile::Builder::new()
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(if is_secret { 0o600 } else { 0o666 }))
         .tempfile_in(folder_of(path)?)
         .map_err(failed)?;
     write(&out)?;

@@ -60,7 +60,7 @@ pub fn build(folder: &Path, target: Target, out: &Path) -> Result<(), Error> {
         .collect();
     let [image] = &images[..] else { return Err(Error::MirageImages(dist, images.len())) };
     let mut image = File::open(image).map_err(|error| Error::Read(image.clone(), error))?;
-    replace(out, |file| {
+    replace(out, false, |file| {
         io::copy(&mut image, &mut file.as_file())
             .map(drop)
             .map_err(|error| Error::Write(out.into(), error))

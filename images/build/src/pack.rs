@@ -2,42 +2,56 @@
 
 use std::{
     ffi::OsStr,
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter, Read, Seek, Write},
+    num::NonZero,
     os::unix::{ffi::OsStrExt, fs::FileExt},
     path::Path,
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
 };
 
-use brotli::enc::BrotliEncoderParams;
-use flate2::{Compression, write::GzEncoder};
 use mime_guess::{Mime, mime};
 use pinnace_archive::{Encoding, Entry, Header, MAGIC, Span};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
-use crate::{Error, Tree, walk::Node};
+use crate::{
+    Build, Effort, Error,
+    compress::{MAX_COMPRESSED, compress, compresses},
+    walk::Node,
+};
 
-/// A longer file is stored only as it is, and never held in memory whole.
-const MAX_COMPRESSED: usize = 32 << 20;
-/// Brotli's best setting takes seconds for each MiB, so longer files get a lesser one.
-const MAX_BEST: usize = 1 << 20;
-/// A compressed form must save at least the header fields that it costs.
-const MIN_SAVING: usize = 64;
+/// Files are read and compressed in batches of at most so many, and of `MAX_COMPRESSED` bytes.
+const BATCH: usize = 256;
+/// A batch of fewer bytes is not worth a thread.
+const MIN_SHARED: u64 = 64 << 10;
+const PIECE: u64 = 1 << 20;
 
-/// How hard to compress.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effort {
-    /// For an image that is run once.
-    Quick,
-    /// For an image that is kept.
-    Best,
+/// How much of a site has been packed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Its files.
+    pub files: usize,
+    /// Their bytes, before compression.
+    pub bytes: u64,
 }
+
+/// A file's digest and its forms.
+type Forms = (Sha256, Vec<(Encoding, Vec<u8>)>);
+/// A file's path in the site, where it comes from, and its entry.
+type Item<'a> = (&'a [u8], &'a Node, &'a mut Entry);
 
 struct Writer<'a> {
     out: BufWriter<&'a File>,
     len: u64,
     /// What to call the output in a message.
     name: &'a Path,
+    done: Progress,
+    report: &'a dyn Fn(Progress),
 }
 
 impl Writer<'_> {
@@ -52,56 +66,101 @@ impl Writer<'_> {
         Error::Write(self.name.into(), error)
     }
 
-    /// Stores a file, and fills in all of its entry but the path.
-    fn file(
-        &mut self,
-        entry: &mut Entry,
-        mut source: impl Read,
-        path: &Path,
-        kind: &Mime,
-        effort: Effort,
-    ) -> Result<(), Error> {
-        let (start, mut digest, mut piece) = (self.len, Sha256::new(), Vec::new());
-        loop {
-            piece.clear();
-            let read = source.by_ref().take(MAX_COMPRESSED as u64 + 1).read_to_end(&mut piece);
-            read.map_err(|error| Error::Read(path.into(), error))?;
+    fn advance(&mut self, files: usize, bytes: u64) {
+        self.done = Progress { files: self.done.files + files, bytes: self.done.bytes + bytes };
+        (self.report)(self.done);
+    }
+
+    fn large_file(&mut self, path: &Path, entry: &mut Entry) -> Result<(), Error> {
+        let unreadable = |error| Error::Read(path.into(), error);
+        let (source, start) = (File::open(path).map_err(unreadable)?, self.len);
+        let (mut digest, mut piece) = (Sha256::new(), Vec::new());
+        while (&source).take(PIECE).read_to_end(&mut piece).map_err(unreadable)? > 0 {
             digest.update(&piece);
             self.append(&piece)?;
-            if piece.len() <= MAX_COMPRESSED {
-                break;
-            }
+            self.advance(0, piece.len() as u64);
+            piece.clear();
         }
-        let len = self.len - start;
         entry.contents[Encoding::Identity as usize] =
-            Span { offset: start.into(), len: len.into() };
-        let half =
-            digest.finalize().iter().take(16).fold(0, |half, &byte| half << 8 | u128::from(byte));
-        entry.digest.copy_from_slice(format!("{half:032x}").as_bytes());
-        if len == piece.len() as u64 && compresses(kind) {
-            for (encoding, bytes) in compress(&piece, effort).map_err(|error| self.failed(error))? {
-                if bytes.len() + MIN_SAVING <= piece.len() {
-                    entry.contents[encoding as usize] = self.append(&bytes)?;
-                }
+            Span { offset: start.into(), len: (self.len - start).into() };
+        set_digest(entry, digest);
+        self.advance(1, 0);
+        Ok(())
+    }
+
+    /// Every core takes part, and the order of the archive does not depend on that.
+    fn batch(&mut self, items: &mut [Item<'_>], effort: Effort) -> Result<(), Error> {
+        let (next, results) =
+            (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
+        let work = || {
+            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for ((path, node, _), result) in
+                places.map_while(|place| items.get(place).zip(results.get(place)))
+            {
+                result.get_or_init(|| forms(path, node, effort));
             }
+        };
+        let is_shared =
+            items.len() > 1 && items.iter().map(|it| it.1.len()).sum::<u64>() >= MIN_SHARED;
+        let cores =
+            if is_shared { thread::available_parallelism().map_or(1, NonZero::get) } else { 1 };
+        thread::scope(|scope| {
+            // What a thread that cannot start would have done is done here.
+            (1..cores).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
+            work();
+        });
+        for ((_, node, entry), result) in
+            items.iter_mut().zip(results.into_iter().filter_map(OnceLock::into_inner))
+        {
+            let (digest, forms) = result?;
+            set_digest(entry, digest);
+            for (encoding, bytes) in forms {
+                entry.contents[encoding as usize] = self.append(&bytes)?;
+            }
+            self.advance(1, node.len());
         }
         Ok(())
     }
 }
 
+fn forms(path: &[u8], node: &Node, effort: Effort) -> Result<Forms, Error> {
+    let bytes = match node {
+        Node::File(source, _) => {
+            fs::read(source).map_err(|error| Error::Read(source.clone(), error))?
+        }
+        Node::Bytes(bytes) => bytes.to_vec(),
+        Node::Folder => Vec::new(),
+    };
+    let mut forms = match compresses(&media_type(path)) {
+        true => compress(&bytes, effort)
+            .map_err(|error| Error::Read(OsStr::from_bytes(path).into(), error))?,
+        false => Vec::new(),
+    };
+    let digest = Sha256::new_with_prefix(&bytes);
+    forms.insert(0, (Encoding::Identity, bytes));
+    Ok((digest, forms))
+}
+
+fn set_digest(entry: &mut Entry, digest: Sha256) {
+    let half =
+        digest.finalize().iter().take(16).fold(0, |half, &byte| half << 8 | u128::from(byte));
+    entry.digest.copy_from_slice(format!("{half:032x}").as_bytes());
+}
+
 /// Writes the archive into the empty file `out`, whose name in messages is `name`.
-pub fn pack(
-    tree: &Tree,
-    settings: &[u8],
-    effort: Effort,
-    out: &File,
-    name: &Path,
-) -> Result<(), Error> {
+pub fn pack(build: &Build<'_>, out: &File, name: &Path) -> Result<(), Error> {
+    let Build { tree, settings, effort, report, .. } = build;
     let index_len = (size_of::<Header>() + tree.nodes.len() * size_of::<Entry>()) as u64;
-    let mut writer = Writer { out: BufWriter::new(out), len: index_len, name };
+    let mut writer = Writer {
+        out: BufWriter::new(out),
+        len: index_len,
+        name,
+        done: Progress::default(),
+        report,
+    };
     writer.out.seek(io::SeekFrom::Start(index_len)).map_err(|error| writer.failed(error))?;
     // Names lie together ahead of the contents, so that a lookup touches few pages.
-    let mut entries = Vec::new();
+    let mut entries = Vec::with_capacity(tree.nodes.len());
     for (path, node) in &tree.nodes {
         let mut entry = Entry { path: writer.append(path)?, ..Entry::default() };
         if !matches!(node, Node::Folder) {
@@ -110,28 +169,33 @@ pub fn pack(
         entries.push(entry);
     }
     let settings = writer.append(settings)?;
+    let (mut batch, mut held) = (Vec::new(), 0);
     for ((path, node), entry) in tree.nodes.iter().zip(&mut entries) {
+        if batch.len() == BATCH || held + node.len() > MAX_COMPRESSED {
+            writer.batch(&mut batch, *effort)?;
+            (batch, held) = (Vec::new(), 0);
+        }
         match node {
             Node::Folder => {}
-            Node::Bytes(bytes) => writer.file(entry, *bytes, name, &media_type(path), effort)?,
-            Node::File(source) => {
-                let file =
-                    File::open(source).map_err(|error| Error::Read(source.clone(), error))?;
-                writer.file(entry, file, source, &media_type(path), effort)?;
+            Node::File(source, len) if *len > MAX_COMPRESSED => writer.large_file(source, entry)?,
+            _ => {
+                held += node.len();
+                batch.push((&path[..], node, entry));
             }
         }
     }
+    writer.batch(&mut batch, *effort)?;
     let header = Header {
         magic: MAGIC,
         len: writer.len.into(),
         entries: (entries.len() as u64).into(),
         settings,
     };
-    let index = [header.as_bytes(), entries.as_bytes()].concat();
     writer
         .out
         .flush()
-        .and_then(|()| out.write_all_at(&index, 0))
+        .and_then(|()| out.write_all_at(header.as_bytes(), 0))
+        .and_then(|()| out.write_all_at(entries.as_bytes(), pinnace_archive::HEADER_LEN))
         .map_err(|error| writer.failed(error))
 }
 
@@ -147,25 +211,4 @@ fn content_type(kind: &Mime) -> String {
     } else {
         kind.to_string()
     }
-}
-
-fn compresses(kind: &Mime) -> bool {
-    let subtypes =
-        ["javascript", "json", "xml", "wasm", "ttf", "otf", "font-sfnt", "x-icon", "bmp"];
-    kind.type_() == mime::TEXT
-        || matches!(kind.suffix(), Some(mime::XML | mime::JSON))
-        || subtypes.contains(&kind.subtype().as_str())
-}
-
-fn compress(mut bytes: &[u8], effort: Effort) -> io::Result<[(Encoding, Vec<u8>); 2]> {
-    let (level, quality) = match effort {
-        Effort::Quick => (Compression::fast(), 2),
-        Effort::Best => (Compression::best(), if bytes.len() <= MAX_BEST { 11 } else { 9 }),
-    };
-    let mut gzip = GzEncoder::new(Vec::new(), level);
-    gzip.write_all(bytes)?;
-    let mut brotli = Vec::new();
-    let parameters = BrotliEncoderParams { quality, size_hint: bytes.len(), ..Default::default() };
-    brotli::BrotliCompress(&mut bytes, &mut brotli, &parameters)?;
-    Ok([(Encoding::Gzip, gzip.finish()?), (Encoding::Brotli, brotli)])
 }

@@ -12,6 +12,9 @@ use std::{
 use crate::Error;
 
 pub const MAX_ENTRIES: usize = 1_000_000;
+pub const MAX_GIB: u64 = 16;
+/// A longer file is not looked into for a private key.
+const MAX_KEY_FILE: u64 = 1 << 20;
 
 /// Why something in the folder is not in the site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,8 @@ pub enum Reason {
     Output,
     /// It holds the image's settings.
     Settings,
+    /// It holds a private key.
+    Key,
 }
 
 impl fmt::Display for Reason {
@@ -33,14 +38,26 @@ impl fmt::Display for Reason {
             Self::Special => "not a regular file",
             Self::Output => "the image being written",
             Self::Settings => "settings",
+            Self::Key => "a private key",
         })
     }
 }
 
 pub enum Node {
     Folder,
-    File(PathBuf),
+    /// With its length.
+    File(PathBuf, u64),
     Bytes(&'static [u8]),
+}
+
+impl Node {
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::Folder => 0,
+            Self::File(_, len) => *len,
+            Self::Bytes(bytes) => bytes.len() as u64,
+        }
+    }
 }
 
 /// The files and folders of a site, by their paths in it.
@@ -58,14 +75,20 @@ impl Tree {
     }
 
     /// The site in `folder`, without the files in `excluded`.
-    pub fn walk(folder: &Path, excluded: &[(&Path, Reason)]) -> Result<Self, Error> {
+    pub fn walk(folder: &Path, excluded: &[(PathBuf, Reason)]) -> Result<Self, Error> {
         let root = folder.canonicalize().map_err(|error| Error::Read(folder.into(), error))?;
         let excluded = excluded
             .iter()
             .filter_map(|(path, why)| Some((path.canonicalize().ok()?, *why)))
             .collect();
-        let mut walk =
-            Walk { folder, open: vec![root.clone()], root, excluded, tree: Self::of(&[]) };
+        let mut walk = Walk {
+            folder,
+            open: vec![root.clone()],
+            root,
+            excluded,
+            tree: Self::of(&[]),
+            bytes: 0,
+        };
         walk.folder(Path::new(""))?;
         walk.tree.skipped.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(walk.tree)
@@ -74,6 +97,16 @@ impl Tree {
     /// Whether the site has a file at `path`.
     pub fn has_file(&self, path: &str) -> bool {
         self.nodes.get(path.as_bytes()).is_some_and(|node| !matches!(node, Node::Folder))
+    }
+
+    /// Whether it has a folder there.
+    pub fn has_folder(&self, path: &str) -> bool {
+        matches!(self.nodes.get(path.as_bytes()), Some(Node::Folder))
+    }
+
+    /// How many bytes its files have.
+    pub fn bytes(&self) -> u64 {
+        self.nodes.values().map(Node::len).sum()
     }
 
     /// How many files the site has.
@@ -90,6 +123,7 @@ struct Walk<'a> {
     open: Vec<PathBuf>,
     excluded: Vec<(PathBuf, Reason)>,
     tree: Tree,
+    bytes: u64,
 }
 
 impl Walk<'_> {
@@ -111,15 +145,15 @@ impl Walk<'_> {
         if real.is_symlink() {
             real = self.follow(path, &real)?;
         }
-        let kind = real
-            .metadata()
-            .map_err(|error| Error::Read(self.folder.join(path), error))?
-            .file_type();
+        let metadata =
+            real.metadata().map_err(|error| Error::Read(self.folder.join(path), error))?;
+        let (kind, len) = (metadata.file_type(), metadata.len());
+        let suspect = (!kind.is_dir() && !kind.is_file())
+            .then_some(Reason::Special)
+            .or_else(|| is_key(path, &real, len).then_some(Reason::Key));
         let excluded =
             self.excluded.iter().find(|(excluded, _)| *excluded == real).map(|&(_, why)| why);
-        if let Some(why) =
-            excluded.or((!kind.is_dir() && !kind.is_file()).then_some(Reason::Special))
-        {
+        if let Some(why) = excluded.or(suspect) {
             self.tree.skipped.push((path.into(), why));
             return Ok(());
         }
@@ -128,7 +162,11 @@ impl Walk<'_> {
         }
         let key = path.as_os_str().as_bytes().to_vec();
         if kind.is_file() {
-            self.tree.nodes.insert(key, Node::File(real));
+            self.bytes = self.bytes.saturating_add(len);
+            if self.bytes > MAX_GIB << 30 {
+                return Err(Error::TooLarge(self.folder.into()));
+            }
+            self.tree.nodes.insert(key, Node::File(real, len));
         } else {
             self.tree.nodes.insert(key, Node::Folder);
             self.open.push(real);
@@ -152,6 +190,14 @@ impl Walk<'_> {
             Ok(_) => Ok(target),
         }
     }
+}
+
+/// A key that lies beside the pages must not be published with them.
+fn is_key(path: &Path, real: &Path, len: u64) -> bool {
+    path.extension().is_some_and(|it| it == "pem" || it == "key")
+        && len <= MAX_KEY_FILE
+        && fs::read(real)
+            .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("PRIVATE KEY-----"))
 }
 
 fn is_hidden(name: &OsStr) -> bool {

@@ -13,7 +13,7 @@ fn main() -> ExitCode {
         eprintln!("usage: pinnace-compile PACKAGE...");
         return ExitCode::from(2);
     };
-    match pinnace_compile::compile(Path::new("."), &packages, Path::new("target/guests")) {
+    match pinnace_compile::guests(Path::new("."), &packages, Path::new("target/guests")) {
         Ok(folder) => println!("{}", folder.display()),
         Err(error) => {
             eprintln!("error: {error}");

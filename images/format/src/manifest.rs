@@ -37,6 +37,15 @@ pub struct Description {
     pub memory_mib: Option<u32>,
     /// The TCP ports that it listens on.
     pub ports: Vec<Port>,
+    /// One more, for its metrics, which is not for the public.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metrics_port: Option<u16>,
+    /// The ports of the host's loopback that it would connect to. This grants nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_ports: Vec<u16>,
+    /// Whether its archive holds private keys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_keys: bool,
     /// A copy of the service's settings, for people. The service reads the archive's.
     pub settings: serde_json::Value,
 }

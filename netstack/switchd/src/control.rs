@@ -176,7 +176,9 @@ impl Control {
                 .filter(|(_, it)| !it.revents().is_empty())
                 .map(|(key, _)| key)
                 .collect();
-            if std::iter::from_fn(|| signals.next()).any(|signal| signal != libc::SIGUSR1) {
+            if std::iter::from_fn(|| signals.next())
+                .any(|signal| matches!(signal, libc::SIGTERM | libc::SIGINT))
+            {
                 return Ok(());
             }
             // Those that have ended come first, so that their ports are free for a request.

@@ -9,18 +9,19 @@
 mod control;
 mod error;
 mod journal;
+mod metrics;
 mod options;
 mod packets;
 mod plan;
 mod settings;
 mod ssh;
 
-use std::path::Path;
+use std::{net::SocketAddr, path::Path};
 
 pub use error::Error;
-pub use options::{Options, Uplink, Vm, interface_name, parse_pool};
+pub use options::{Options, Uplink, Vm, parse_pool};
 use pinnace_attach::Network;
-use pinnace_sandbox::Signals;
+use pinnace_sandbox::{Notifier, Signals};
 pub use pinnace_switch::AddressPool;
 
 use crate::{
@@ -36,6 +37,8 @@ pub enum Event<'a> {
     Recovered,
     /// The uplink of this name is being served, with this interface for the host.
     Serving(&'a str, &'a Network, Option<&'a str>),
+    /// Its metrics can be had at this address.
+    Exporting(SocketAddr),
     /// Clients can join.
     Ready,
     /// Something has happened on the uplink of this name. The text may be a client's.
@@ -54,6 +57,9 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
         observer(Event::Recovered);
     }
     let plans = plan::make(options)?;
+    let exporter = options.metrics.map(|address| metrics::start(address, &options.socket));
+    let exporter = exporter.transpose().map_err(failed("listen at the address of --metrics"))?;
+    exporter.iter().for_each(|(_, address)| observer(Event::Exporting(*address)));
     let wanted: Vec<_> =
         plans.iter().filter(|_| options.fail_closed).map(plan::Plan::pin).collect();
     let outcome =
@@ -61,6 +67,7 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
             journal
                 .undo(|change| !matches!(change, Change::Pin(path) if !wanted.contains(path)))?;
             observer(Event::Ready);
+            Notifier::connect().into_iter().for_each(Notifier::ready);
             control.run(&signals, &mut observer)
         });
     let undone = journal.undo(|change| outcome.is_err() && is_pin(change));

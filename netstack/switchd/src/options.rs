@@ -1,13 +1,14 @@
 //! What the operator asks for, and how it is written.
 
 use std::{
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     str::FromStr,
 };
 
 use ipnet::IpNet;
 use pinnace_dma::Mac;
+use pinnace_linux::interface_name;
 use pinnace_switch::{AddressPool, Rule};
 use pinnace_vfio::PciAddress;
 
@@ -38,6 +39,8 @@ pub struct Options {
     pub force: bool,
     /// A file for every frame.
     pub pcap: Option<PathBuf>,
+    /// Where to serve its metrics.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// A way to the wire, written `KIND:NAME[,ip=CIDR][,gateway=IP][,mac=MAC][,vlan=ID]`.
@@ -73,16 +76,6 @@ impl Uplink {
     pub(crate) fn is_called(&self, name: &str) -> bool {
         self.name() == name
             || name.parse().is_ok_and(|address| self.device == Device::Vfio(address))
-    }
-}
-
-/// Checks an interface's name, which goes into paths and into messages that suggest commands.
-pub fn interface_name(name: &str) -> Result<String, String> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.@+".contains(&byte));
-    if plain && (1..16).contains(&name.len()) {
-        Ok(name.into())
-    } else {
-        Err("an interface's name is 1 to 15 letters, digits and -_.@+".into())
     }
 }
 

@@ -107,8 +107,12 @@ pub struct BootInfo {
     pub offloads: u32,
     /// For a process, the epoll descriptor on which every channel wakes it, edge-triggered.
     pub wait: u32,
-    /// Words such as `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off`, with spaces between
-    /// them, padded with zeroes. Unknown words are ignored.
+    /// Words with spaces between them, padded with zeroes. Unknown ones are ignored.
+    ///
+    /// - `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off` set up the network.
+    /// - `host=IP` leads to the host's loopback.
+    /// - `published=HOSTPORT:GUESTPORT` is a port as clients see it.
+    /// - `secrets=yes` says that [`ToGuest::Secrets`] are on their way.
     pub arguments: [u8; 1024],
     /// For a KVM guest, the address of its [`ClockPage`].
     pub clock: u64,
@@ -179,7 +183,7 @@ pub const MAX_MESSAGE: usize = 256;
 
 /// What the tender tells a guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ToGuest {
+pub enum ToGuest<'a> {
     /// Take no new work, finish what is under way, and exit.
     Drain,
     /// The network has gone or come back.
@@ -192,6 +196,11 @@ pub enum ToGuest {
     /// New clients go elsewhere, and a [`Drain`](Self::Drain) will follow. Close each
     /// connection when that loses no request, but keep accepting.
     Leave,
+    /// Keys, in place of any earlier ones, at most [`MAX_SECRETS`] bytes. The tender does not
+    /// look inside; `pinnace-tls` has the form of certificates.
+    Secrets(#[serde(borrow)] Piece<'a>),
+    /// Send [`ToHost::Metrics`].
+    Scrape,
 }
 
 /// What a guest tells the tender.
@@ -205,6 +214,30 @@ pub enum ToHost<'a> {
     AddressRemoved(IpAddr),
     /// One counter, by name.
     Counter(&'a str, u64),
+    /// It uses the last [`ToGuest::Secrets`] now.
+    SecretsTaken,
+    /// Its metrics, in Prometheus's text format.
+    Metrics(#[serde(borrow)] Piece<'a>),
+}
+
+/// The most bytes of [`ToGuest::Secrets`].
+pub const MAX_SECRETS: usize = 1 << 20;
+
+/// A part of something that is too long for one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Piece<'a> {
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Whether it ends the whole.
+    pub is_last: bool,
+}
+
+impl<'a> Piece<'a> {
+    /// The pieces of `whole`. The last is empty.
+    pub fn cut(whole: &'a [u8]) -> impl Iterator<Item = Self> {
+        let pieces = whole.chunks(MAX_MESSAGE - 16).map(|bytes| Self { bytes, is_last: false });
+        pieces.chain([Self { bytes: &[], is_last: true }])
+    }
 }
 
 /// Encodes a control message. `None` if it is over [`MAX_MESSAGE`].
@@ -255,6 +288,11 @@ mod tests {
         assert_eq!(decode(&[1, 0, 10, 0, 0, 2]), Some(ToHost::AddressAdded(address)));
         assert_eq!(decode(&[2, 0, 10, 0, 0, 2]), Some(ToHost::AddressRemoved(address)));
         assert_eq!(decode(&[3, 1, b'n', 7]), Some(ToHost::Counter("n", 7)));
+        let piece = Piece { bytes: b"k", is_last: true };
+        assert_eq!(decode(&[4, 1, b'k', 1]), Some(ToGuest::Secrets(piece)));
+        assert_eq!(decode(&[5]), Some(ToGuest::Scrape));
+        assert_eq!(decode(&[4]), Some(ToHost::SecretsTaken));
+        assert_eq!(decode(&[5, 1, b'k', 1]), Some(ToHost::Metrics(piece)));
         assert_eq!(decode::<ToGuest>(&[99]), None);
     }
 }

@@ -3,15 +3,14 @@
 
 use std::{io, os::fd::AsFd, path::PathBuf, time::Duration};
 
-use pinnace_abi::MAX_MESSAGE;
 use pinnace_attach::{self as attach, Attach, Connection, Rule};
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::Waiter;
-use pinnace_sandbox::privileges;
+use pinnace_sandbox::privileges::{self, CapabilitySet};
 
 use crate::{
     Address, Error, Station,
-    carrier::{Carrier, Line, News, Order, Outcome},
+    carrier::{Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
     layout::Port,
     policy,
 };
@@ -112,18 +111,18 @@ impl Place {
             &[&held[..], &[stderr.as_fd(), waiter.as_fd(), guest.as_fd(), line.as_fd()]].concat(),
         )?;
         // The switch must know it as the same user each time.
-        privileges::give_up_but_identity()?;
+        privileges::keep_identity_and(CapabilitySet::empty())?;
         pinnace_sandbox::confine([
             pinnace_sandbox::basics(waiter.as_fd()),
             policy::line(line.as_fd()),
-            policy::agent(),
+            pinnace_sandbox::local_client(),
         ])?;
 
         let (fixed, mut attached, mut leaving, mut refusal) =
             (self.request.addresses.clone(), true, false, String::new());
         loop {
             waiter.wait((!attached && !leaving).then_some(RETRY), drop)?;
-            match line.next_order() {
+            match line.next_order(&mut [0; LINE_MESSAGE]) {
                 Some(Order::Finish) => return Ok(()),
                 Some(Order::Drain) => {
                     leaving = true;
@@ -163,9 +162,7 @@ impl Place {
                     if error.to_string() != refusal =>
                 {
                     refusal = error.to_string();
-                    line.send(&News::Refused(
-                        &refusal[..refusal.floor_char_boundary(MAX_MESSAGE - 8)],
-                    ));
+                    line.send(&News::Refused(Line::fitted(&refusal)));
                 }
                 _ => {}
             }

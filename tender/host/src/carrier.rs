@@ -1,4 +1,5 @@
-//! The process that moves a guest's frames, and the supervisor's line to it.
+//! The process that moves a guest's frames, and the supervisor's line to it. The agent,
+//! the reader of keys and the exporter of metrics are started and ended in the same way.
 
 use std::{
     error, io, mem,
@@ -6,7 +7,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-use pinnace_abi::{MAX_MESSAGE, decode, encode};
+use pinnace_abi::{Piece, decode};
 use pinnace_dma::Link;
 use pinnace_linux::{Bell, Pump, Tap, Waiter};
 use pinnace_relay::{Addresses, Relay};
@@ -17,11 +18,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{layout::Port, network::Opened, policy};
 
+/// The longest message on a [`Line`].
+pub const LINE_MESSAGE: usize = 2048;
+
 /// How a carrier's life ends. Its errors only ever become a message to the supervisor.
 pub type Outcome = Result<(), Box<dyn error::Error>>;
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum Order<'a> {
     /// Take no new clients.
     Drain,
     /// Send every counter.
@@ -30,6 +34,10 @@ pub enum Order {
     Finish,
     /// The guest has this address now.
     Address(IpAddr),
+    /// Read the keys again.
+    Reload,
+    /// What the guest answers to [`News::Scrape`].
+    Metrics(#[serde(borrow)] Piece<'a>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,26 +48,53 @@ pub enum News<'a> {
     Switch(bool),
     /// Why it does not get that back.
     Refused(&'a str),
+    Warning(&'a str),
+    /// The keys are good enough to start with.
+    Checked,
+    Secrets(#[serde(borrow)] Piece<'a>),
+    /// A client wants the guest's metrics.
+    Scrape,
 }
 
-/// One end of a socket pair. Neither side ever waits for the other.
+/// One end of a socket pair. While the guest runs, the supervisor never waits for the other.
 pub struct Line(OwnedFd);
 
 impl Line {
+    /// As much of `text` as a message holds.
+    pub fn fitted(text: &str) -> &str {
+        &text[..text.floor_char_boundary(LINE_MESSAGE - 8)]
+    }
+
     /// A message that cannot be sent has nobody left to read it.
     pub fn send(&self, message: &impl Serialize) {
-        if let Some(bytes) = encode(message, &mut [0; MAX_MESSAGE]) {
-            let _ = net::send(&self.0, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.send_with(message, SendFlags::DONTWAIT);
+    }
+
+    pub fn send_waiting(&self, message: &impl Serialize) {
+        self.send_with(message, SendFlags::empty());
+    }
+
+    fn send_with(&self, message: &impl Serialize, flags: SendFlags) {
+        if let Ok(bytes) = postcard::to_slice(message, &mut [0; LINE_MESSAGE]) {
+            let _ = net::send(&self.0, bytes, flags | SendFlags::NOSIGNAL);
         }
     }
 
-    pub fn receive<'a, T: Deserialize<'a>>(&self, buffer: &'a mut [u8; MAX_MESSAGE]) -> Option<T> {
-        let (len, _) = net::recv(&self.0, &mut *buffer, RecvFlags::DONTWAIT).ok()?;
-        decode(&buffer[..len])
+    pub fn news<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<News<'a>> {
+        self.receive(buffer, RecvFlags::DONTWAIT)
     }
 
-    pub fn next_order(&self) -> Option<Order> {
-        self.receive(&mut [0; MAX_MESSAGE])
+    pub fn wait<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<News<'a>> {
+        self.receive(buffer, RecvFlags::empty())
+    }
+
+    pub fn next_order<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<Order<'a>> {
+        self.receive(buffer, RecvFlags::DONTWAIT)
+    }
+
+    fn receive<'a, T: Deserialize<'a>>(&self, buffer: &'a mut [u8], flags: RecvFlags) -> Option<T> {
+        let (len, _) = net::recv(&self.0, &mut *buffer, flags).ok()?;
+        decode(&buffer[..len])
     }
 
     /// Makes this process a carrier that has only `kept`, and hears orders through `waiter`.
@@ -87,6 +122,8 @@ impl AsFd for Line {
 pub struct Carrier {
     pub child: Child,
     pub line: Line,
+    /// What to call it in a message.
+    pub job: &'static str,
     /// Whether others take over the guest's ports when it drains.
     pub has_successors: bool,
 }
@@ -103,11 +140,11 @@ impl Carrier {
         let child = Child::fork(|| match life(&theirs) {
             Ok(()) => 0,
             Err(error) => {
-                theirs.send(&News::Failed(&error.to_string()));
+                theirs.send(&News::Failed(Line::fitted(&error.to_string())));
                 1
             }
         })?;
-        Ok(Self { child, line: Line(ours), has_successors: false })
+        Ok(Self { child, line: Line(ours), job: "network process", has_successors: false })
     }
 
     /// Starts the one that serves a guest's ring. The guest sleeps on `wait`, and `guest` wakes it.
@@ -151,12 +188,12 @@ fn pump<'a>(
     pinnace_sandbox::confine([allowed, policy::pump(tap.as_fd())])?;
     loop {
         pump.run()?;
-        match line.next_order() {
+        match line.next_order(&mut [0; LINE_MESSAGE]) {
             Some(Order::Report) => {
                 pump.counters().for_each(|(name, value)| line.send(&News::Counter(name, value)))
             }
             Some(Order::Finish) => return Ok(pump.finish()?),
-            Some(Order::Drain | Order::Address(_)) | None => {}
+            _ => {}
         }
     }
 }
@@ -173,13 +210,13 @@ pub fn relay<'a>(
     pinnace_sandbox::confine([allowed, policy::relay(waiter.as_fd())])?;
     loop {
         relay.run()?;
-        match line.next_order() {
+        match line.next_order(&mut [0; LINE_MESSAGE]) {
             Some(Order::Report) => {
                 relay.counters().for_each(|(name, value)| line.send(&News::Counter(&name, value)))
             }
             Some(Order::Finish) => return Ok(relay.finish()?),
             Some(Order::Drain) => relay.stop_accepting(),
-            Some(Order::Address(_)) | None => {}
+            _ => {}
         }
     }
 }

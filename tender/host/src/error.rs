@@ -78,9 +78,12 @@ pub enum Error {
     /// The guest broke the rules of the named ring.
     #[error("the guest corrupted its {0} ring: {1}")]
     Corrupt(&'static str, #[source] Corrupt),
-    /// The carrier failed, and said this.
+    /// The carrier or one of its like failed, and said this.
     #[error("{0}")]
-    Network(String),
+    Helper(String),
+    /// The exporter cannot be started.
+    #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
+    Metrics(SocketAddr, #[source] io::Error),
     /// The guest had not finished when its time was up.
     #[error(
         "the guest had not finished after {0} s, so any open connections were cut; allow longer with --grace"

@@ -3,7 +3,8 @@
 //! [`run`] makes three processes. The caller becomes the supervisor. The guest is a
 //! fresh exec with four system calls, or a KVM monitor. The carrier moves the guest's
 //! frames, to a TAP or through the relay, and is left out if the guest drives a card
-//! itself. All of them end up without privileges and under seccomp,
+//! itself. A reader of keys and an exporter of metrics join them if they are wanted.
+//! All of them end up without privileges and under seccomp,
 //! by the lists in `policy.rs`, and none outlives the supervisor. [`solo5::run`] does the
 //! same for Solo5's guests.
 
@@ -15,12 +16,14 @@ mod error;
 mod guest;
 mod kvm;
 mod layout;
+mod metrics;
 mod network;
 mod plan;
 mod policy;
 mod process;
 mod reach;
 mod replicas;
+mod secrets;
 pub mod solo5;
 mod supervisor;
 #[allow(unsafe_code)]
@@ -29,6 +32,7 @@ mod text;
 mod voice;
 
 use std::{
+    collections::VecDeque,
     net::{IpAddr, SocketAddr},
     os::fd::AsFd,
     time::Duration,
@@ -45,6 +49,7 @@ use pinnace_ring::{Capacity, Channel, Side};
 pub use pinnace_vfio::PciAddress;
 pub use pinnace_x86::Fault;
 pub use replicas::run_replicas;
+pub use secrets::Secrets;
 pub use supervisor::Ended;
 pub use text::printable;
 
@@ -57,8 +62,8 @@ use crate::{
 };
 
 const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
-const CONSOLE_RING: Capacity = Capacity::new(64 << 10).unwrap();
-const CONTROL_RING: Capacity = Capacity::new(16 << 10).unwrap();
+const CONSOLE_RING: Capacity = Capacity::new(256 << 10).unwrap();
+const CONTROL_RING: Capacity = Capacity::new(64 << 10).unwrap();
 
 /// How a guest is isolated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +85,8 @@ pub struct Options {
     pub network: Network,
     /// How long it may take to finish its work after SIGTERM or SIGINT.
     pub grace: Duration,
+    /// Where the host serves its metrics.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Something that the operator may want to know. Its text is [`printable`].
@@ -113,6 +120,12 @@ pub enum Event<'a> {
     SwitchBack,
     /// The guest listens on a port that the switch does not lead to it.
     Unclaimed(u16),
+    /// Its metrics can be had at this address of the host.
+    Exporting(SocketAddr),
+    /// It uses the keys that were read after SIGHUP.
+    Reloaded,
+    /// Something is wrong with its keys.
+    Warning(&'a str),
     /// The guest has been asked to finish.
     Draining,
     /// One counter, in answer to SIGUSR1.
@@ -126,6 +139,7 @@ pub enum Event<'a> {
 pub fn run(
     image: Image,
     options: &Options,
+    secrets: Option<&mut dyn Secrets>,
     mut observer: impl FnMut(Event<'_>),
 ) -> Result<u8, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
@@ -133,6 +147,10 @@ pub fn run(
     let serves = !image.manifest.description.ports.is_empty();
     let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
     let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
+
+    let reader = secrets.map(|secrets| secrets::start(secrets, &mut observer)).transpose()?;
+    let exporter =
+        options.metrics.map(|address| metrics::start(address, &mut observer)).transpose()?;
 
     let port = |name, capacity, bell: &Bell, number| {
         SharedRing::new(name, capacity).map(|ring| Port { ring, bell: bell.clone(), number })
@@ -153,6 +171,9 @@ pub fn run(
     })()
     .map_err(setup("make the guest's rings"))?;
     let mut opened = network::open(&options.network, devices.network.as_ref())?;
+    if reader.is_some() {
+        opened.arguments += " secrets=yes";
+    }
     let mut claimed = None;
     if let Some(place) = &opened.place {
         claimed = Some(
@@ -195,10 +216,18 @@ pub fn run(
     let console = channel(&devices.console).map_err(setup("map the console ring"))?;
     let charges = Charges {
         guest,
-        voice: Voice::Rings { control, console, bell: supervisor_bell, guest: guest_bell, reach },
-        carriers: carrier.into_iter().collect(),
+        voice: Voice::Rings {
+            control,
+            console,
+            bell: supervisor_bell,
+            guest: guest_bell,
+            reach,
+            unsent: VecDeque::new(),
+        },
+        carriers: [carrier, reader, exporter].into_iter().flatten().collect(),
         taps: opened.tap.into_iter().collect(),
         cards: opened.cards,
+        serves,
     };
     drop((image, devices, carrier_bell));
     let mut supervisor = Supervisor::new(charges, signals)?;

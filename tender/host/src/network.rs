@@ -14,6 +14,8 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use crate::{Error, SwitchOptions, agent::Place, layout::Port};
 
 pub const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
+/// So many published ports fit in the guest's arguments.
+const MAX_NAMED: usize = 32;
 const BACKLOG: i32 = 4096;
 
 /// What a guest is connected to.
@@ -151,10 +153,12 @@ pub fn open(network: &Network, ring: Option<&Port>) -> Result<Opened, Error> {
             )?;
             let (link, station) =
                 place.describe(station, Mac::local(pinnace_sandbox::random().map_err(failed)?));
-            Ok(Opened {
-                place: Some(place),
-                ..Opened::new(link, station.arguments() + " slaac=off")
-            })
+            let arguments = format!(
+                "{} slaac=off host={}",
+                station.arguments(),
+                place.connection.network.alias
+            );
+            Ok(Opened { place: Some(place), ..Opened::new(link, arguments) })
         }
     }
 }
@@ -168,7 +172,9 @@ pub fn publish(ports: &[Publish]) -> Result<Opened, Error> {
         listeners.push((listener, guest));
     }
     let pinnace_relay::Addresses { guest, router } = pinnace_relay::ADDRESSES;
-    let arguments = format!("ip={guest}/{}", router.prefix_len());
+    let mut arguments = format!("ip={guest}/{}", router.prefix_len());
+    let named = published.iter().take(MAX_NAMED);
+    arguments.extend(named.map(|it| format!(" published={}:{}", it.host.port(), it.guest)));
     Ok(Opened {
         listeners,
         published,

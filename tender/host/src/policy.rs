@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use pinnace_image::solo5::Properties;
 use pinnace_sandbox::{
-    Argument::{AtMost, Fd, Int, Is},
+    Argument::{AtMost, Fd, Int, Is, Lacks},
     Policy, allow,
 };
 
@@ -20,6 +20,7 @@ pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     rings.chain(rest).collect()
 }
 
+/// A doorbell, or the socket of a service manager.
 pub fn ringer(bell: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_write(Fd(0, bell)); }
 }
@@ -86,17 +87,14 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// The agent can talk to any local datagram socket that its user can, since a filter
-/// cannot read a path. It sees no frame.
-pub fn agent() -> Policy<'static> {
+/// The reader of keys can open a file only to read it.
+pub fn key_reader() -> Policy<'static> {
     allow! {
-        SYS_socket(Int(0, libc::AF_UNIX), Int(1, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC));
-        SYS_socketpair(Int(0, libc::AF_UNIX));
-        SYS_setsockopt(Int(1, libc::SOL_SOCKET));
-        SYS_sendmsg();
-        SYS_recvmsg();
-        SYS_ppoll();
-        SYS_epoll_ctl();
+        SYS_openat(Lacks(2, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC));
+        SYS_statx();
+        SYS_newfstatat();
+        SYS_fstat();
+        SYS_read();
     }
 }
 

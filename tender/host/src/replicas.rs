@@ -11,7 +11,7 @@ use crate::{Error, policy};
 /// and waits for them all. Returns the first status that is not 0.
 ///
 /// Like [`run`](crate::run), this confines the caller for good.
-pub fn run_replicas(count: usize, mut replica: impl FnMut(usize) -> u8) -> Result<u8, Error> {
+pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, Error> {
     let failed = |error| Error::Setup("run the replicas", error);
     let (signals, waiter) = (Signals::take().map_err(failed)?, Waiter::new().map_err(failed)?);
     let start = |number| {

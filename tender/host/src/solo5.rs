@@ -96,8 +96,14 @@ pub fn run(
     drop((image, console, attached.devices, kvm));
 
     let voice = text.map_or(Voice::Direct, |text| Voice::Pipe { text, has_more: false });
-    let charges =
-        Charges { guest, voice, carriers: attached.carriers, taps: attached.taps, cards: None };
+    let charges = Charges {
+        guest,
+        voice,
+        carriers: attached.carriers,
+        taps: attached.taps,
+        cards: None,
+        serves: false,
+    };
     let ended = Supervisor::new(charges, signals)?.run(options.grace, &mut observer);
     if is_hvt { ended.map_err(Error::of_hvt) } else { ended }
 }

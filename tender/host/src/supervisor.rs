@@ -7,14 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_abi::{MAX_MESSAGE, ToGuest};
+use pinnace_abi::ToGuest;
 use pinnace_linux::Waiter;
-use pinnace_sandbox::{Ending, Signals};
+use pinnace_sandbox::{Ending, Notifier, Signals};
 use pinnace_vfio::Passthrough;
 
 use crate::{
     Error, Event,
-    carrier::{Carrier, News, Order},
+    carrier::{Carrier, LINE_MESSAGE, News, Order},
     guest::Guest,
     network::OpenTap,
     policy, printable,
@@ -49,12 +49,16 @@ pub struct Charges {
     pub taps: Vec<OpenTap>,
     /// Dropped after `guest`, so that they are reset when nothing can start them again.
     pub cards: Option<Passthrough>,
+    /// Whether the guest has started only once it serves on a port.
+    pub serves: bool,
 }
 
 pub struct Supervisor {
     charges: Charges,
     signals: Signals,
     waiter: Waiter,
+    /// Until it has been told that the guest has started.
+    notifier: Option<Notifier>,
     lines: Lines,
     link_losses: u64,
     /// The signal that asked for the end.
@@ -70,15 +74,16 @@ fn lost(error: io::Error) -> Error {
     Error::Setup("watch the guest", error)
 }
 
-fn order_all(carriers: &[Carrier], order: &Order) {
+fn order_all(carriers: &[Carrier], order: &Order<'_>) {
     carriers.iter().for_each(|carrier| carrier.line.send(order));
 }
 
 impl Supervisor {
     /// Confines this process to supervising.
     pub fn new(charges: Charges, signals: Signals) -> Result<Self, Error> {
-        let (Charges { guest, voice, carriers, taps, cards }, waiter) =
+        let (Charges { guest, voice, carriers, taps, cards, .. }, waiter) =
             (&charges, Waiter::new().map_err(lost)?);
+        let notifier = Notifier::connect();
         let sources = [signals.as_fd(), guest.child.as_fd()]
             .into_iter()
             .chain(voice.source())
@@ -91,6 +96,7 @@ impl Supervisor {
             policy::supervisor(signals.as_fd()),
             policy::parent(guest.child.as_fd()),
             voice.policy(),
+            notifier.as_ref().map(|it| policy::ringer(it.as_fd())).unwrap_or_default(),
         ];
         let carriers = carriers
             .iter()
@@ -104,6 +110,7 @@ impl Supervisor {
             charges,
             signals,
             waiter,
+            notifier,
             lines: Lines::default(),
             link_losses: 0,
             stopped_by: None,
@@ -115,6 +122,15 @@ impl Supervisor {
 
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<Ended, Error> {
         let mut settled_at = Some(Instant::now() + SETTLED);
+        let mut notifier = self.notifier.take();
+        notifier.take_if(|_| !self.charges.serves).into_iter().for_each(Notifier::ready);
+        let observer = &mut |event: Event<'_>| {
+            observer(event);
+            notifier
+                .take_if(|_| matches!(event, Event::Serving(..)))
+                .into_iter()
+                .for_each(Notifier::ready);
+        };
         loop {
             self.follow_links(observer)?;
             self.hear_guest(grace, observer)?;
@@ -171,7 +187,7 @@ impl Supervisor {
         for carrier in mem::take(&mut self.charges.carriers) {
             // Likewise.
             let ending = carrier.child.ending().map_err(lost)?;
-            while let Some(news) = carrier.line.receive(&mut [0; MAX_MESSAGE]) {
+            while let Some(news) = carrier.line.news(&mut [0; LINE_MESSAGE]) {
                 self.hear_news(news, observer)?;
             }
             let how = match ending {
@@ -183,7 +199,7 @@ impl Supervisor {
                 Some(Ending::Exited(status)) => format!("exited with status {status}"),
                 Some(Ending::Killed(signal)) => format!("was killed by signal {signal}"),
             };
-            return Err(Error::Network(format!("the network process {how}")));
+            return Err(Error::Helper(format!("the {} {how}", carrier.job)));
         }
         Ok(())
     }
@@ -199,7 +215,13 @@ impl Supervisor {
             News::Counter(name, value) => {
                 observer(Event::Counter(&printable(name.as_bytes()), value))
             }
-            News::Failed(why) => return Err(Error::Network(printable(why.as_bytes()))),
+            News::Failed(why) => return Err(Error::Helper(printable(why.as_bytes()))),
+            News::Warning(text) => observer(Event::Warning(&printable(text.as_bytes()))),
+            News::Secrets(piece) => self.charges.voice.tell(ToGuest::Secrets(piece))?,
+            News::Scrape if !self.charges.voice.is_backed_up() => {
+                self.charges.voice.tell(ToGuest::Scrape)?
+            }
+            News::Scrape | News::Checked => {}
         }
         Ok(())
     }
@@ -207,7 +229,11 @@ impl Supervisor {
     fn hear_signals(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
         let Charges { voice, carriers, cards, .. } = &mut self.charges;
         while let Some(signal) = self.signals.next() {
-            if signal == libc::SIGUSR1 {
+            if signal == libc::SIGHUP {
+                if self.deadline.is_none() && !voice.is_backed_up() {
+                    order_all(carriers, &Order::Reload);
+                }
+            } else if signal == libc::SIGUSR1 {
                 voice.tell(ToGuest::Report)?;
                 if self.ended.is_none() {
                     order_all(carriers, &Order::Report);

@@ -1,8 +1,11 @@
 //! What a guest and its supervisor say to each other.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
 
-use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost, decode, encode};
+use pinnace_abi::{MAX_MESSAGE, MAX_SECRETS, ToGuest, ToHost, decode, encode};
 use pinnace_linux::Bell;
 use pinnace_ring::{Channel, Tag};
 use pinnace_sandbox::Policy;
@@ -11,14 +14,22 @@ use crate::{Error, Event, carrier::Order, policy, printable, reach::Reach, text:
 
 /// Records taken from a ring in one turn, so that a guest cannot keep signals waiting.
 /// It is as many as the console's ring holds, so one turn empties an exited guest's.
-const TURN: usize = 4096;
+const TURN: usize = crate::CONSOLE_RING.bytes() as usize / 16;
 /// The same for a pipe, in bytes.
 pub const PIPE_LEN: usize = 64 << 10;
 
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Voice {
-    /// One of our own guests rings `bell`, and is woken by `guest`.
-    Rings { control: Channel<Bell>, console: Channel<Bell>, bell: Bell, guest: Bell, reach: Reach },
+    /// One of our own guests rings `bell`, and is woken by `guest`. Messages are `unsent` while
+    /// its control ring is full.
+    Rings {
+        control: Channel<Bell>,
+        console: Channel<Bell>,
+        bell: Bell,
+        guest: Bell,
+        reach: Reach,
+        unsent: VecDeque<Vec<u8>>,
+    },
     /// A Solo5 guest hears nothing. Its text comes through this pipe, which may hold more.
     Pipe { text: OwnedFd, has_more: bool },
     /// Or its text goes straight to standard output.
@@ -47,12 +58,26 @@ impl Voice {
         matches!(self, Self::Rings { .. })
     }
 
-    /// A guest that leaves its control ring full misses the message, and has only itself to blame.
-    pub fn tell(&mut self, message: ToGuest) -> Result<(), Error> {
-        let Self::Rings { control, .. } = self else { return Ok(()) };
-        let mut buffer = [0; MAX_MESSAGE];
-        let record = encode(&message, &mut buffer).unwrap_or_default();
-        control.send(Tag::default(), record).map(drop).map_err(|why| Error::Corrupt("control", why))
+    /// Whether so much waits for the guest that no more should be asked for.
+    pub fn is_backed_up(&self) -> bool {
+        matches!(self, Self::Rings { unsent, .. } if unsent.len() > MAX_SECRETS / MAX_MESSAGE)
+    }
+
+    pub fn tell(&mut self, message: ToGuest<'_>) -> Result<(), Error> {
+        if let Self::Rings { unsent, .. } = self {
+            unsent.extend(encode(&message, &mut [0; MAX_MESSAGE]).map(Vec::from));
+        }
+        self.send()
+    }
+
+    fn send(&mut self) -> Result<(), Error> {
+        let Self::Rings { control, unsent, .. } = self else { return Ok(()) };
+        while let Some(record) = unsent.front()
+            && control.send(Tag::default(), record).map_err(|why| Error::Corrupt("control", why))?
+        {
+            unsent.pop_front();
+        }
+        Ok(())
     }
 
     /// Takes one turn's worth, and passes on to `order` what the carriers need to know.
@@ -60,8 +85,9 @@ impl Voice {
         &mut self,
         lines: &mut Lines,
         observer: &mut dyn FnMut(Event<'_>),
-        order: impl Fn(&Order),
+        order: impl Fn(&Order<'_>),
     ) -> Result<(), Error> {
+        self.send()?;
         let (control, console, reach) = match self {
             Self::Rings { control, console, reach, .. } => (control, console, reach),
             Self::Pipe { text, has_more } => {
@@ -73,7 +99,7 @@ impl Voice {
             }
             Self::Direct => return Ok(()),
         };
-        let mut buffer = vec![0; console.max_record()];
+        let mut buffer = [0; 8 << 10];
         for _ in 0..TURN {
             let record =
                 console.receive(&mut buffer).map_err(|why| Error::Corrupt("console", why))?;
@@ -95,6 +121,8 @@ impl Voice {
                 Some(ToHost::Counter(name, value)) => {
                     observer(Event::Counter(&printable(name.as_bytes()), value))
                 }
+                Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
+                Some(ToHost::Metrics(piece)) => order(&Order::Metrics(piece)),
                 None => {}
             }
         }

@@ -66,6 +66,20 @@ pub fn basics(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// What a client of the switch needs. It can talk to any local datagram socket that its user
+/// can, since a filter cannot read a path.
+pub fn local_client() -> Policy<'static> {
+    allow! {
+        SYS_socket(Int(0, libc::AF_UNIX), Int(1, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC));
+        SYS_socketpair(Int(0, libc::AF_UNIX));
+        SYS_setsockopt(Int(1, libc::SOL_SOCKET));
+        SYS_sendmsg();
+        SYS_recvmsg();
+        SYS_ppoll();
+        SYS_epoll_ctl();
+    }
+}
+
 /// A filter that traps what `policy` does not allow.
 pub fn trapping_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
     compile(policy, SeccompAction::Trap).map_err(io::Error::other)

@@ -27,13 +27,13 @@ pub fn give_up() -> io::Result<()> {
     if death.is_some() && process::getppid() != parent { Err(Errno::SRCH.into()) } else { Ok(()) }
 }
 
-/// Gives up every capability, but stays the user that it is. A parent that has become
+/// Gives up every other capability, but stays the user that it is. A parent that has become
 /// nobody can still end it.
-pub fn give_up_but_identity() -> io::Result<()> {
+pub fn keep_identity_and(wanted: CapabilitySet) -> io::Result<()> {
     if process::geteuid().is_root() {
         tolerate(thread::set_thread_res_uid(None, None, Uid::from_raw(NOBODY)))?;
     }
-    keep_only(CapabilitySet::empty())
+    keep_only(wanted)
 }
 
 /// Gives up every capability but these.

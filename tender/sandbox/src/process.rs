@@ -128,18 +128,16 @@ pub fn close_all_except(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
 pub struct Signals(OwnedFd);
 
 impl Signals {
-    /// Takes over SIGTERM, SIGINT and SIGUSR1.
+    /// Takes over SIGTERM, SIGINT, SIGHUP and SIGUSR1.
     pub fn take() -> io::Result<Self> {
         // SAFETY: zeroes are an empty set, and each call gets a valid pointer to it.
         // `signalfd` returns a descriptor that nothing else owns.
         unsafe {
             let mut set = mem::zeroed();
-            for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGUSR1] {
+            for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1] {
                 libc::sigaddset(&raw mut set, signal);
             }
             libc::sigprocmask(libc::SIG_BLOCK, &raw const set, ptr::null_mut());
-            // As for any server, losing its terminal is no reason to stop.
-            libc::signal(libc::SIGHUP, libc::SIG_IGN);
             // If our parent ignored this, the kernel would reap our children for us.
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {

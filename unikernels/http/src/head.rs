@@ -69,7 +69,7 @@ pub fn parse(input: &[u8], fields: &mut Vec<Field>, max_body: u64) -> Result<Opt
         method: place(method.as_bytes()),
         target: place(target.as_bytes()),
         http_10,
-        keep_alive: !seen.close && (seen.keep_alive || !http_10),
+        keep_alive: seen.keeps_alive(http_10),
         expects_continue: seen.expects_continue && !http_10 && !body.is_done(),
         body,
     }))
@@ -123,10 +123,10 @@ fn is_host(text: &[u8]) -> bool {
 
 /// The fields that the server itself acts on.
 #[derive(Default)]
-struct Seen {
+pub struct Seen {
     host: bool,
-    length: Option<u64>,
-    transfer_encoding: bool,
+    pub length: Option<u64>,
+    pub transfer_encoding: bool,
     ends_chunked: bool,
     other_coding: bool,
     close: bool,
@@ -135,7 +135,7 @@ struct Seen {
 }
 
 impl Seen {
-    fn note(&mut self, name: &str, value: &[u8]) -> Result<(), Status> {
+    pub fn note(&mut self, name: &str, value: &[u8]) -> Result<(), Status> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         if is("host") {
             if core::mem::replace(&mut self.host, true) || !is_host(value) {
@@ -170,7 +170,11 @@ impl Seen {
         Ok(())
     }
 
-    fn body(&self, http_10: bool, max_body: u64) -> Result<Decoder, Status> {
+    pub fn keeps_alive(&self, http_10: bool) -> bool {
+        !self.close && (self.keep_alive || !http_10)
+    }
+
+    pub fn body(&self, http_10: bool, max_body: u64) -> Result<Decoder, Status> {
         match (self.transfer_encoding, self.length) {
             (false, Some(length)) if length > max_body => Err(Status::CONTENT_TOO_LARGE),
             (false, length) => Ok(Decoder::sized(length.unwrap_or(0))),

@@ -17,11 +17,15 @@ mod request;
 mod response;
 mod server;
 mod status;
+#[doc(hidden)]
+pub mod upstream;
 
-use core::time::Duration;
+use core::{net::SocketAddr, time::Duration};
 
 pub use exchange::Exchange;
 pub use request::Request;
+#[doc(hidden)]
+pub use response::is_settable;
 pub use response::{Body, Response, Sent};
 pub use server::{Limits, Server};
 pub use status::Status;
@@ -53,6 +57,11 @@ pub trait Handler {
         request: &Request<'_>,
         exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error>;
+
+    /// Hears how each request ended, for a log: its status if a response began, and the bytes
+    /// of that body. There is no request if its head was refused.
+    #[inline]
+    fn answered(&self, _request: Option<&Request<'_>>, _status: Option<Status>, _bytes: u64) {}
 }
 
 /// A connection, with the clocks that go with it.
@@ -73,6 +82,21 @@ pub trait Transport {
     /// The same for bytes that it may point to until they are delivered.
     async fn write_static(&mut self, bytes: &'static [u8]) -> Result<usize, Error> {
         self.write(bytes).await
+    }
+
+    /// Sends what it has held back. This follows each response, and each piece of a stream.
+    async fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The client's address, if it has one.
+    fn peer(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    /// Whether it is encrypted.
+    fn is_secure(&self) -> bool {
+        false
     }
 
     /// Says whether the connection is between requests, so that little is lost with it.

@@ -10,6 +10,7 @@ pub struct Request<'a> {
     authority: Option<&'a str>,
     path: &'a str,
     query: Option<&'a str>,
+    http_10: bool,
 }
 
 impl<'a> Request<'a> {
@@ -22,7 +23,15 @@ impl<'a> Request<'a> {
         let (path, query) =
             rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query)));
         let path = if path.is_empty() { "/" } else { path };
-        Self { bytes, fields, method, authority: absolute.map(|(host, _)| host), path, query }
+        Self {
+            bytes,
+            fields,
+            method,
+            authority: absolute.map(|(host, _)| host),
+            path,
+            query,
+            http_10: head.http_10,
+        }
     }
 
     /// The method, such as `GET`. To `HEAD`, answer as to `GET`: the body is left out.
@@ -38,6 +47,11 @@ impl<'a> Request<'a> {
     /// What follows the `?`, still percent-encoded.
     pub fn query(&self) -> Option<&'a str> {
         self.query
+    }
+
+    /// `HTTP/1.1` or `HTTP/1.0`.
+    pub fn version(&self) -> &'static str {
+        if self.http_10 { "HTTP/1.0" } else { "HTTP/1.1" }
     }
 
     /// The host and port that the client asked for. HTTP/1.0 need not say.
@@ -71,6 +85,6 @@ impl<'a> Request<'a> {
     }
 }
 
-pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }

@@ -27,13 +27,16 @@ impl<'a, T: Transport> Response<'a, T> {
     #[inline]
     pub(crate) fn new(exchange: Exchange<'a, T>, status: Status) -> Self {
         let date = exchange.server.date(exchange.transport.unix_time());
-        exchange.output.clear();
+        exchange.output.truncate(exchange.progress.preset);
         let mut digits = itoa::Buffer::new();
         let (code, reason) = (digits.format(status.code()).as_bytes(), status.reason().as_bytes());
         append(
             exchange.output,
             [b"HTTP/1.1 ", code, b" ", reason, b"\r\nServer: pinnace\r\nDate: ", &date, b"\r\n"],
         );
+        if exchange.progress.preset > 0 {
+            exchange.output.extend_from_within(..exchange.progress.preset);
+        }
         Self { exchange, status, spoiled: false }
     }
 
@@ -47,28 +50,23 @@ impl<'a, T: Transport> Response<'a, T> {
     /// Adds a field whose value is formatted in place.
     pub fn header_display(self, name: &str, value: impl Display) -> Self {
         let mut written = Ok(());
-        let mut response = self.field(name, |output| written = write!(Text(output), "{value}"));
+        let mut response =
+            self.field(name, |output| written = write!(Text(output, MAX_HEAD), "{value}"));
         response.spoiled |= written.is_err();
         response
     }
 
     #[inline]
     fn field(mut self, name: &str, value: impl FnOnce(&mut Vec<u8>)) -> Self {
-        let output = &mut *self.exchange.output;
+        let (output, preset) = (&mut *self.exchange.output, self.exchange.progress.preset);
+        if preset > 0 && has_field(&output[..preset], name) {
+            return self;
+        }
         append(output, [name.as_bytes(), b": "]);
         let start = output.len();
         value(output);
-        // Folding, with no early exit, lets the compiler check many bytes at once.
-        let control = output[start..]
-            .iter()
-            .fold(false, |any, &byte| any | (byte.is_ascii_control() & (byte != b'\t')));
+        self.spoiled |= !is_settable(name, &output[start..]) || output.len() > MAX_HEAD;
         output.extend_from_slice(b"\r\n");
-        let ours = ["content-length", "transfer-encoding", "connection", "date"];
-        self.spoiled |= control
-            || name.is_empty()
-            || !name.bytes().all(|byte| TOKEN[usize::from(byte)])
-            || ours.iter().any(|ours| name.eq_ignore_ascii_case(ours))
-            || output.len() > MAX_HEAD;
         self
     }
 
@@ -84,41 +82,54 @@ impl<'a, T: Transport> Response<'a, T> {
 
     async fn send_bytes(mut self, body: Bytes<'_>) -> Result<Sent, Error> {
         let framing = self.end_head(Some(body.len() as u64))?;
-        let Exchange { server, transport, output, .. } = self.exchange;
-        write_all(server, transport, Bytes::Borrowed(output)).await?;
+        let Exchange { server, transport, output, progress, .. } = self.exchange;
+        write_all(server, transport, Bytes::Borrowed(&output[progress.preset..])).await?;
         if framing != Framing::Omitted {
             write_all(server, transport, body).await?;
+            progress.bytes_sent = body.len() as u64;
         }
-        Ok(Sent(()))
+        transport.flush().await.map(|()| Sent(()))
     }
 
     /// Sends the response with its status as a line of plain text.
     pub async fn send_reason(self) -> Result<Sent, Error> {
-        let (mut digits, status) = (itoa::Buffer::new(), self.status);
-        let parts = [digits.format(status.code()), " ", status.reason(), "\n"];
-        let len = parts.iter().map(|part| part.len() as u64).sum();
-        let mut body = self.header("Content-Type", "text/plain").start(Some(len)).await?;
-        for part in parts {
-            body.write(part.as_bytes()).await?;
+        let (mut line, mut len) = ([0; 40], 0);
+        for part in
+            [itoa::Buffer::new().format(self.status.code()), " ", self.status.reason(), "\n"]
+        {
+            line[len..len + part.len()].copy_from_slice(part.as_bytes());
+            len += part.len();
         }
-        body.finish().await
+        self.header("Content-Type", "text/plain").send(&line[..len]).await
+    }
+
+    /// Sends the head of a 101, and the first bytes of the new protocol. Returns those that the
+    /// client has sent of it. The server is then done with the connection.
+    #[doc(hidden)]
+    pub async fn hand_over(self, first: &[u8]) -> Result<(Sent, &'a [u8]), Error> {
+        let Self {
+            exchange: Exchange { server, transport, progress, input, output },
+            status,
+            spoiled: false,
+        } = self
+        else {
+            return Err(Error::BadField);
+        };
+        (progress.status, progress.keep_alive) = (Some(status), false);
+        for bytes in [&output[progress.preset..], b"Connection: upgrade\r\n\r\n", first] {
+            write_all(server, transport, Bytes::Borrowed(bytes)).await?;
+        }
+        transport.flush().await.map(|()| (Sent(()), &input[progress.unread.clone()]))
     }
 
     /// Sends the head, for a body that follows in pieces: `len` bytes, or any number.
     pub async fn stream(mut self, len: Option<u64>) -> Result<Body<'a, T>, Error> {
         // The handler may yet read the request's body, and after the head it is too late to ask.
         self.exchange.release_body().await?;
-        self.start(len).await
-    }
-
-    async fn start(mut self, len: Option<u64>) -> Result<Body<'a, T>, Error> {
         let framing = self.end_head(len)?;
-        write_all(
-            self.exchange.server,
-            self.exchange.transport,
-            Bytes::Borrowed(self.exchange.output),
-        )
-        .await?;
+        let Exchange { server, transport, output, progress, .. } = &mut self.exchange;
+        write_all(server, *transport, Bytes::Borrowed(&output[progress.preset..])).await?;
+        self.exchange.flush().await?;
         Ok(Body { exchange: self.exchange, framing })
     }
 
@@ -144,10 +155,10 @@ impl<'a, T: Transport> Response<'a, T> {
             }
         };
         // A client that was never told to go on may send its body or not.
-        progress.keep_alive &= !(progress.awaits_continue
+        progress.keep_alive &= !(progress.continued.is_some()
             || transport.is_draining()
             || framing == Framing::UntilClose);
-        progress.responded = true;
+        progress.status = Some(self.status);
         output.extend_from_slice(match (progress.keep_alive, progress.http_10) {
             (true, false) => b"\r\n",
             (true, true) => b"Connection: keep-alive\r\n\r\n",
@@ -199,13 +210,16 @@ impl<T: Transport> Body<'_, T> {
             }
             Framing::Chunked => {
                 output.clear();
-                write!(Text(output), "{:x}\r\n", bytes.len()).map_err(|_| Error::WrongLength)?;
+                write!(Text(output, MAX_HEAD), "{:x}\r\n", bytes.len())
+                    .map_err(|_| Error::WrongLength)?;
                 write_all(server, *transport, Bytes::Borrowed(output)).await?;
             }
             Framing::UntilClose => {}
         }
         write_all(server, *transport, bytes).await?;
-        self.exchange.write(if self.framing == Framing::Chunked { b"\r\n" } else { b"" }).await
+        self.exchange.progress.bytes_sent += bytes.len() as u64;
+        self.exchange.write(if self.framing == Framing::Chunked { b"\r\n" } else { b"" }).await?;
+        self.exchange.flush().await
     }
 
     /// Ends the body.
@@ -215,8 +229,28 @@ impl<T: Transport> Body<'_, T> {
             Framing::Chunked => self.exchange.write(b"0\r\n\r\n").await?,
             _ => {}
         }
-        Ok(Sent(()))
+        self.exchange.flush().await.map(|()| Sent(()))
     }
+}
+
+/// Whether a field is well formed, and not one that the server sets.
+#[inline]
+pub fn is_settable(name: &str, value: &[u8]) -> bool {
+    // Folding, with no early exit, lets the compiler check many bytes at once.
+    let control =
+        value.iter().fold(false, |any, &byte| any | (byte.is_ascii_control() & (byte != b'\t')));
+    let ours = ["content-length", "transfer-encoding", "connection", "date"];
+    !control
+        && !name.is_empty()
+        && name.bytes().all(|byte| TOKEN[usize::from(byte)])
+        && !ours.iter().any(|ours| name.eq_ignore_ascii_case(ours))
+}
+
+pub fn has_field(lines: &[u8], name: &str) -> bool {
+    let mut starts =
+        lines.split(|&byte| byte == b'\n').filter_map(|line| line.split_at_checked(name.len()));
+    starts
+        .any(|(start, rest)| rest.starts_with(b":") && start.eq_ignore_ascii_case(name.as_bytes()))
 }
 
 /// Which bytes may be in a field's name (RFC 9110, 5.6.2).
@@ -230,17 +264,18 @@ const TOKEN: [bool; 256] = {
 };
 
 #[inline]
-fn append<const N: usize>(output: &mut Vec<u8>, parts: [&[u8]; N]) {
+pub fn append<const N: usize>(output: &mut Vec<u8>, parts: [&[u8]; N]) {
     for part in parts {
         output.extend_from_slice(part);
     }
 }
 
-struct Text<'a>(&'a mut Vec<u8>);
+/// A buffer, and how long it may become.
+pub struct Text<'a>(pub &'a mut Vec<u8>, pub usize);
 
 impl Write for Text<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_HEAD {
+        if self.0.len() + text.len() > self.1 {
             return Err(fmt::Error);
         }
         self.0.extend_from_slice(text.as_bytes());

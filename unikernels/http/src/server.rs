@@ -135,45 +135,48 @@ impl Server {
         let mut progress = Progress {
             unread: 0..unread.end - split,
             body: Decoder::sized(0),
-            awaits_continue: false,
+            continued: None,
             http_10: false,
             head_only: if head.is_ok() { &front[unread.start..] } else { &input[..unread.len()] }
                 .starts_with(b"HEAD "),
             keep_alive: false,
-            responded: false,
+            is_reading: false,
+            status: None,
+            bytes_sent: 0,
+            preset: 0,
         };
-        let handled = match head {
+        let request = match head {
             Ok(None) => return Ok(false),
             Ok(Some(head)) => {
-                (progress.body, progress.awaits_continue) = (head.body, head.expects_continue);
+                (progress.body, progress.continued) =
+                    (head.body, head.expects_continue.then_some(0));
                 (progress.http_10, progress.keep_alive) = (head.http_10, head.keep_alive);
-                let request = Request::new(&front[unread.start..], &head, fields);
-                handler
-                    .handle(
-                        &request,
-                        Exchange {
-                            server: self,
-                            transport,
-                            progress: &mut progress,
-                            input,
-                            output,
-                        },
-                    )
-                    .await
+                Ok(Request::new(&front[unread.start..], &head, fields))
             }
             Err(error) => Err(error),
         };
+        let exchange = Exchange { server: self, transport, progress: &mut progress, input, output };
+        let mut handled = match &request {
+            Ok(request) => handler.handle(request, exchange).await,
+            Err(error) => Err(*error),
+        };
+        let refusal = match (&handled, progress.status) {
+            (Err(Error::Refused(status)), None) => Some(*status),
+            (Err(Error::BadField), None) => Some(Status::INTERNAL_SERVER_ERROR),
+            _ => None,
+        };
+        if let Some(status) = refusal {
+            progress.keep_alive = false;
+            let exchange =
+                Exchange { server: self, transport, progress: &mut progress, input, output };
+            handled = exchange.respond(status).send_reason().await;
+        }
+        if request.is_ok() || refusal.is_some() {
+            handler.answered(request.as_ref().ok(), progress.status, progress.bytes_sent);
+        }
+        handled?;
         let mut exchange =
             Exchange { server: self, transport, progress: &mut progress, input, output };
-        if let Err(error) = handled {
-            let status = match error {
-                Error::Refused(status) if !exchange.progress.responded => status,
-                Error::BadField if !exchange.progress.responded => Status::INTERNAL_SERVER_ERROR,
-                _ => return Err(error),
-            };
-            exchange.progress.keep_alive = false;
-            return exchange.respond(status).send_reason().await.map(|_| false);
-        }
         let reusable = exchange.progress.keep_alive && exchange.discard_body().await == Ok(true);
         *unread = split + progress.unread.start..split + progress.unread.end;
         Ok(reusable)

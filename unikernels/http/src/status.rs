@@ -17,6 +17,7 @@ macro_rules! statuses {
             /// The usual phrase for it, or an empty one.
             pub const fn reason(self) -> &'static str {
                 match self.0 {
+                    101 => "Switching Protocols",
                     $($code => $reason,)+
                     _ => "",
                 }
@@ -61,6 +62,8 @@ statuses! {
 }
 
 impl Status {
+    pub(crate) const SWITCHING_PROTOCOLS: Self = Self(101);
+
     /// The status with this code, if it is from 200 to 599.
     pub const fn new(code: u16) -> Option<Self> {
         if matches!(code, 200..=599) { Some(Self(code)) } else { None }

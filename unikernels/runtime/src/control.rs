@@ -7,25 +7,41 @@ use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
 use pinnace_stack::IpNet;
 
-use crate::platform::{Channel, print_serial};
+use crate::{
+    platform::{Channel, print_serial},
+    secrets::Inbox,
+};
 
 pub struct Control {
     pub channel: Option<Channel>,
     /// The addresses that the tender has been told of.
     reported: Vec<IpAddr>,
+    pub secrets: Inbox,
 }
 
 impl Control {
     pub fn new(channel: Option<Channel>) -> Self {
-        Self { channel, reported: Vec::new() }
+        Self { channel, reported: Vec::new(), secrets: Inbox::default() }
     }
 
+    /// Secrets are put aside, and not returned.
     #[inline]
-    pub fn receive(&mut self) -> Result<Option<ToGuest>, Corrupt> {
+    pub fn receive(&mut self) -> Result<Option<ToGuest<'static>>, Corrupt> {
         let Some(channel) = &mut self.channel else { return Ok(None) };
         loop {
             let record = channel.receive_with(|record| {
-                Some(pinnace_abi::decode(record.payload.copy_to(&mut [0; MAX_MESSAGE])))
+                Some(match pinnace_abi::decode(record.payload.copy_to(&mut [0; MAX_MESSAGE])) {
+                    Some(ToGuest::Drain) => Some(ToGuest::Drain),
+                    Some(ToGuest::Link { up }) => Some(ToGuest::Link { up }),
+                    Some(ToGuest::Report) => Some(ToGuest::Report),
+                    Some(ToGuest::Leave) => Some(ToGuest::Leave),
+                    Some(ToGuest::Scrape) => Some(ToGuest::Scrape),
+                    Some(ToGuest::Secrets(piece)) => {
+                        self.secrets.add(piece);
+                        None
+                    }
+                    None => None,
+                })
             })?;
             if record != Some(None) {
                 return Ok(record.flatten());
@@ -47,6 +63,7 @@ impl Control {
                 ToHost::Counter(name, value) => {
                     print_serial(format_args!("counter {name} {value}"))
                 }
+                ToHost::SecretsTaken | ToHost::Metrics(_) => true,
             };
             return;
         };

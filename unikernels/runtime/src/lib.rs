@@ -18,9 +18,13 @@ mod console;
 mod control;
 mod executor;
 mod firmware;
+#[doc(hidden)]
+pub mod metrics;
 pub mod net;
 #[allow(unsafe_code)]
 mod platform;
+#[doc(hidden)]
+pub mod secrets;
 mod system;
 pub mod time;
 mod wire;
@@ -57,6 +61,13 @@ pub fn random(bytes: &mut [u8]) {
 /// The image's archive of files and settings.
 pub fn archive() -> &'static [u8] {
     system().platform.site
+}
+
+/// The value of each `name=VALUE` among the guest's arguments.
+#[doc(hidden)]
+pub fn arguments(name: &str) -> impl Iterator<Item = &'static str> {
+    let words = system().arguments.split_ascii_whitespace();
+    words.filter_map(move |word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
 /// Ends the guest at once, with data that is still on its way undelivered.
@@ -106,6 +117,13 @@ macro_rules! println {
 #[doc(hidden)]
 pub fn print_line(text: core::fmt::Arguments<'_>) {
     system().console.print_line(text, || false);
+}
+
+/// Queues a line of printable ASCII, with its end. It is sent whole or dropped, and never waits.
+#[doc(hidden)]
+#[inline]
+pub fn log(line: &[u8]) {
+    system().console.log(line);
 }
 
 /// For guests that test the tender.

@@ -23,7 +23,7 @@ use core::{
     time::Duration,
 };
 
-pub use metal::serial::print_line as print_serial;
+pub use metal::serial::{offer as offer_serial, print_line as print_serial};
 use pinnace_abi::{BootInfo, PLATFORM_KVM};
 use pinnace_dma::{DmaMemory, Link, Mac};
 use pinnace_ixgbe::{Bar, Medium};

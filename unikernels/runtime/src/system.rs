@@ -1,6 +1,6 @@
 //! The guest's state, and the loop that turns frames and time into running tasks.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, string::String};
 use core::{
     cell::{Cell, RefCell},
     fmt::Display,
@@ -8,7 +8,7 @@ use core::{
     time::Duration,
 };
 
-use pinnace_abi::{ToGuest, ToHost};
+use pinnace_abi::{Piece, ToGuest, ToHost};
 use pinnace_dma::LinkError;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
@@ -23,10 +23,14 @@ use crate::{
     console::Console,
     control::Control,
     executor::Executor,
-    platform::{self, Channel, Devices, Platform},
+    metrics,
+    platform::{Channel, Devices, Platform},
     time::Sleepers,
     wire::{self, Wire},
 };
+
+/// The time that a serial port takes to empty its queue.
+const SERIAL_PACE: Duration = Duration::from_micros(1400);
 
 pub struct System {
     pub platform: &'static Platform,
@@ -45,7 +49,9 @@ pub struct System {
     pub cards: Cell<Option<Cards>>,
     /// The task that waits for a card's interrupt.
     pub interruptible: Cell<Option<Waker>>,
-    wire: Cell<Option<Wire>>,
+    pub arguments: String,
+    pub metrics: Cell<Option<metrics::Source>>,
+    pub wire: RefCell<Wire>,
 }
 
 impl System {
@@ -86,34 +92,37 @@ impl System {
             leaving: Cell::new(false),
             cards: Cell::new(cards),
             interruptible: Cell::new(None),
-            wire: Cell::new(Some(wire)),
+            arguments: devices.arguments,
+            metrics: Cell::new(None),
+            wire: RefCell::new(wire),
         })
     }
 
     /// Runs until every task has finished and its data has been delivered.
     pub fn run(&self) -> Result<(), LinkError> {
-        let Some(mut wire) = self.wire.take() else { return Ok(()) };
         // The first task gets to listen before the first frame is looked at.
         self.executor.run_round();
         loop {
             let now = self.platform.now();
             self.now.set(now);
-            if wire.due <= now {
-                self.tend(&mut wire)?;
+            if self.wire.borrow().due <= now {
+                self.tend()?;
             }
-            self.stack.borrow_mut().receive(&mut *wire.link, now)?;
+            self.stack.borrow_mut().receive(&mut *self.wire.borrow_mut().link, now)?;
             self.sleepers.borrow_mut().wake_due(now);
-            self.obey(&mut wire)?;
+            self.obey()?;
             self.executor.run_round();
 
             let (mut stack, mut control) = (self.stack.borrow_mut(), self.control.borrow_mut());
-            let link = &mut *wire.link;
+            let Wire { link, due, .. } = &mut *self.wire.borrow_mut();
+            let link = &mut **link;
             stack.transmit(link)?;
             if stack.take_address_change() {
                 link.join(&stack.groups());
                 control.report_addresses(stack.addresses());
             }
             control.channel.iter_mut().for_each(Channel::flush);
+            let has_logged_all = self.console.flush();
             if self.executor.tasks() == 0 && stack.is_settled() {
                 return link.finish();
             }
@@ -122,15 +131,16 @@ impl System {
                 && control.channel.as_mut().is_none_or(Channel::may_sleep)
             {
                 let timers = self.sleepers.borrow().timers.next();
-                self.platform.sleep(now, stack.deadline().min(timers).min(wire.due));
+                let serial = if has_logged_all { Instant::NEVER } else { now + SERIAL_PACE };
+                self.platform.sleep(now, stack.deadline().min(timers).min(*due).min(serial));
                 self.interruptible.take().into_iter().for_each(Waker::wake);
             }
             link.awake();
         }
     }
 
-    fn tend(&self, wire: &mut Wire) -> Result<(), LinkError> {
-        if let Some(state) = wire.tend(self.now.get())? {
+    fn tend(&self) -> Result<(), LinkError> {
+        if let Some(state) = self.wire.borrow_mut().tend(self.now.get())? {
             self.console.print_line(format_args!("The link is {state}"), || false);
             if state.is_up() {
                 self.stack.borrow_mut().link_restored();
@@ -139,7 +149,7 @@ impl System {
         Ok(())
     }
 
-    fn obey(&self, wire: &mut Wire) -> Result<(), LinkError> {
+    fn obey(&self) -> Result<(), LinkError> {
         let mut control = self.control.borrow_mut();
         while let Some(order) = control.receive()? {
             match order {
@@ -150,32 +160,21 @@ impl System {
                     self.executor.wake_all();
                 }
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
-                ToGuest::Link { up: false } => {}
+                ToGuest::Link { up: false } | ToGuest::Secrets(_) => {}
                 ToGuest::Report => {
-                    self.tend(wire)?;
-                    wire.link
-                        .counters(&mut |name, value| control.send(ToHost::Counter(name, value)));
-                    self.report(&mut control);
+                    self.tend()?;
+                    self.report(&mut |name, value| control.send(ToHost::Counter(name, value)));
                 }
+                ToGuest::Scrape => Piece::cut(metrics::text().as_bytes())
+                    .for_each(|piece| control.send(ToHost::Metrics(piece))),
             }
         }
         Ok(())
     }
 
-    fn report(&self, control: &mut Control) {
-        let mut stack = self.stack.borrow_mut();
-        for (name, value) in [
-            ("heap_allocations", platform::allocations()),
-            ("tasks", self.executor.tasks() as u64),
-            ("tcp_connections", stack.tcp().connections() as u64),
-            ("tcp_buffer_bytes", stack.tcp().buffered() as u64),
-            ("tcp_syn_cookies", stack.tcp().cookies()),
-            ("console_lines_dropped", self.console.dropped_lines.get()),
-        ] {
-            control.send(ToHost::Counter(name, value));
-        }
-        for (name, value) in stack.drops().iter() {
-            control.send(ToHost::Counter(name, value));
-        }
+    fn report(&self, tell: &mut dyn FnMut(&str, u64)) {
+        self.wire.borrow().link.counters(&mut |name, value| tell(name, value));
+        metrics::own(self).into_iter().for_each(|(name, _, _, value)| tell(name, value));
+        self.stack.borrow().drops().iter().for_each(|(name, value)| tell(name, value));
     }
 }

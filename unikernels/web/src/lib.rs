@@ -1,21 +1,64 @@
-//! HTTP services on the runtime. [`serve`] runs any [`Handler`](pinnace_http::Handler),
-//! and [`Site`] is the one that serves the files in an image.
+//! HTTP services on the runtime. [`serve_project`] runs any [`Handler`] with all that
+//! `pinnace.toml` asks for, and [`Site`] is the one that serves the files in an image.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod appliance;
+#[doc(hidden)]
+pub mod config;
 mod connection;
 mod desks;
 mod listen;
+mod log;
+mod proxy;
+mod routes;
+mod secure;
 mod settings;
 mod site;
+mod spares;
+mod tally;
 
-pub use listen::serve;
+use alloc::boxed::Box;
+
+use pinnace_archive::Archive;
+use pinnace_http::Handler;
 use pinnace_runtime::net;
-pub use settings::Settings;
+pub use settings::{LogFormat, Settings};
 pub use site::Site;
+
+use crate::{config::Config, routes::Routes};
+
+/// Serves as the image's `pinnace.toml` says, until the guest is asked to drain. Requests under
+/// way then finish. The handler, which is made from the site, gets those that no route answers.
+pub async fn serve_project<H: Handler + 'static>(
+    handler: impl FnOnce(Site) -> H,
+) -> Result<(), Error> {
+    serve_archive::<true, H>(handler).await
+}
+
+/// The same, where the stock program that has no TLS says so.
+#[doc(hidden)]
+pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
+    handler: impl FnOnce(Site) -> H,
+) -> Result<(), Error> {
+    let archive = Archive::open(pinnace_runtime::archive())?;
+    let config = &*Box::leak(Box::new(Config::from_bytes(archive.settings())?));
+    listen::listen::<TLS>(
+        config,
+        Routes::new(config, archive)?,
+        handler(Site::new(archive, &config.http)),
+    )
+    .await
+}
+
+/// Serves `handler` over plain HTTP with these settings, and reads nothing from the image.
+pub async fn serve(settings: &Settings, handler: impl Handler + 'static) -> Result<(), Error> {
+    let config = Box::leak(Box::new(Config { http: settings.clone(), ..Config::default() }));
+    listen::listen::<false>(config, Routes::default(), handler).await
+}
 
 /// Why a service cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -30,4 +73,13 @@ pub enum Error {
     /// The port cannot be opened.
     #[error("cannot listen: {0}")]
     Listen(#[from] net::Error),
+    /// A setting is wrong.
+    #[error(transparent)]
+    Setting(#[from] config::Mistake),
+    /// HTTPS is on, and there is no certificate.
+    #[error("HTTPS has no certificate; run the image with --cert, or build it with --bake-keys")]
+    NoKeys,
+    /// The certificates are of a kind that came after this image.
+    #[error("this image cannot use the certificates that it was given; build it again")]
+    BadKeys,
 }

@@ -33,6 +33,21 @@ pub struct Settings {
     pub send_timeout: NonZeroU32,
     /// Between requests.
     pub keep_alive_timeout: NonZeroU32,
+    /// A path that answers 200 while the service takes requests.
+    pub health: Option<String>,
+    /// How to log requests, if at all.
+    pub access_log: Option<LogFormat>,
+}
+
+/// The form of an access log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LogFormat {
+    /// That of Apache and nginx.
+    Combined,
+    /// An object on each line.
+    Json,
 }
 
 impl Default for Settings {
@@ -51,18 +66,14 @@ impl Default for Settings {
             body_timeout: seconds(limits.body_timeout),
             send_timeout: seconds(limits.send_timeout),
             keep_alive_timeout: seconds(limits.keep_alive_timeout),
+            health: None,
+            access_log: None,
         }
     }
 }
 
 impl Settings {
-    /// The form for an archive. It has no version, since it shares its image with the
-    /// program that reads it.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_allocvec(self).expect("plain data encodes into a growing buffer")
-    }
-
-    /// Reads what [`to_bytes`](Self::to_bytes) made.
+    /// Reads those in an archive.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Damaged> {
         postcard::from_bytes(bytes).map_err(|_| Damaged)
     }

@@ -1,10 +1,10 @@
 //! Serves the files of an archive.
 
 mod negotiate;
-mod path;
+pub mod path;
 mod ranges;
 
-use alloc::{string::String, vec::Vec};
+use alloc::{format, string::String, vec::Vec};
 use core::cell::RefCell;
 
 use pinnace_archive::{Archive, Encoding, File};
@@ -16,8 +16,12 @@ use crate::Settings;
 /// A handler that serves static files.
 pub struct Site {
     archive: Archive<'static>,
+    /// The folder that it serves, with its slash unless it is the top.
+    root: String,
     index: Vec<String>,
     not_found: Option<File<'static>>,
+    /// The page of an application that does its own routing.
+    fallback: Option<File<'static>>,
     /// The path being looked up. It is never held across a wait.
     scratch: RefCell<Vec<u8>>,
 }
@@ -32,23 +36,45 @@ enum Found {
 impl Site {
     /// A handler for the files in `archive`.
     pub fn new(archive: Archive<'static>, settings: &Settings) -> Self {
-        let page = settings.not_found.as_deref().unwrap_or("404.html").trim_start_matches('/');
-        Self {
-            archive,
-            index: settings.index.clone(),
-            not_found: archive.find(page.as_bytes()).filter(|file| !file.is_folder()),
-            scratch: RefCell::default(),
-        }
+        Self::below(archive, settings, "", None)
+    }
+
+    pub(crate) fn below(
+        archive: Archive<'static>,
+        settings: &Settings,
+        root: &str,
+        fallback: Option<&str>,
+    ) -> Self {
+        let root = if root.is_empty() { String::new() } else { format!("{root}/") };
+        let file = |page: &str| {
+            let path = format!("{root}{}", page.trim_start_matches('/'));
+            archive.find(path.as_bytes()).filter(|file| !file.is_folder())
+        };
+        let not_found = file(settings.not_found.as_deref().unwrap_or("404.html"));
+        let (fallback, index) = (fallback.and_then(file), settings.index.clone());
+        Self { archive, root, index, not_found, fallback, scratch: RefCell::default() }
     }
 
     fn find(&self, target: &str) -> Found {
+        match (self.look_up(target), self.fallback) {
+            (Found::Nothing(status), Some(page)) if status != Status::BAD_REQUEST => {
+                Found::File(page)
+            }
+            (found, _) => found,
+        }
+    }
+
+    fn look_up(&self, target: &str) -> Found {
         let path = &mut *self.scratch.borrow_mut();
         if path::resolve(target, path).is_none() {
             return Found::Nothing(Status::BAD_REQUEST);
+        } else if !self.root.is_empty() {
+            path.extend_from_slice(self.root.as_bytes());
+            path.rotate_right(self.root.len());
         }
         if path.last().is_some_and(|&last| last != b'/') {
             return match self.archive.find(path) {
-                Some(file) if file.is_folder() => Found::Folder(file.path),
+                Some(file) if file.is_folder() => Found::Folder(&file.path[self.root.len()..]),
                 Some(file) => Found::File(file),
                 None => Found::Nothing(Status::NOT_FOUND),
             };

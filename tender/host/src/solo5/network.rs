@@ -20,7 +20,7 @@ use super::Error;
 use crate::{
     Address, Event, NETWORK_RING, Publish, Station, SwitchOptions,
     agent::Place,
-    carrier::{self, Carrier, Line, News, Order, Outcome},
+    carrier::{self, Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
     layout::Port,
     network, policy,
 };
@@ -150,13 +150,13 @@ fn bridge(
         }
         let limit = (!has_sent_all || !ring.may_sleep()).then_some(Duration::ZERO);
         if waiter.wait(limit, drop)? == Woken::Interrupted {
-            match line.next_order() {
+            match line.next_order(&mut [0; LINE_MESSAGE]) {
                 Some(Order::Finish) => finishing = true,
                 Some(Order::Report) => {
                     socket.counters(&mut |name, value| line.send(&News::Counter(name, value)));
                     line.send(&News::Counter("link_dropped_guest_full", dropped));
                 }
-                Some(Order::Drain | Order::Address(_)) | None => {}
+                _ => {}
             }
         }
         ring.awake();

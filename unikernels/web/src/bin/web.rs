@@ -1,16 +1,11 @@
-//! The stock unikernel: serves the site in its image.
+//! The stock unikernel for a site without HTTPS.
 
 #![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 
-use pinnace_archive::Archive;
-use pinnace_web::{Error, Settings, Site};
-
 pinnace_runtime::main!(run);
 
-async fn run() -> Result<(), Error> {
-    let archive = Archive::open(pinnace_runtime::archive())?;
-    let settings = Settings::from_bytes(archive.settings())?;
-    pinnace_web::serve(&settings, Site::new(archive, &settings)).await
+async fn run() -> Result<(), pinnace_web::Error> {
+    pinnace_web::serve_archive::<false, _>(|site| site).await
 }

@@ -65,6 +65,21 @@
 
     mov eax, 0x660                      # PAE, machine checks, and SSE with its exceptions
     mov cr4, eax
+    # Cryptography looks for AES-NI and AVX only where XSAVE is on.
+    mov eax, 1
+    cpuid
+    bt ecx, 26
+    jnc 3f
+    mov eax, 0x40660
+    mov cr4, eax
+    mov eax, 13
+    xor ecx, ecx
+    cpuid
+    and eax, 7                          # the FPU, SSE and AVX, as far as there are
+    xor ecx, ecx
+    xor edx, edx
+    xsetbv
+3:
     mov eax, offset .Ltables
     mov cr3, eax
     mov ecx, 0xc0000080

@@ -12,6 +12,7 @@ const MODEM: u16 = DATA + 4;
 const STATUS: u16 = DATA + 5;
 const DIVISOR_LATCH: u8 = 0x80;
 const READY: u8 = 0x20;
+const FIFO_LEN: usize = 16;
 /// A read takes about a microsecond, and a byte 87.
 const PATIENCE: usize = 10_000;
 
@@ -32,6 +33,13 @@ pub fn start() {
 /// False if the port stopped taking bytes.
 pub fn print_line(text: fmt::Arguments<'_>) -> bool {
     writeln!(Escaped, "{text}").is_ok()
+}
+
+/// Takes as many bytes as the port does without a wait.
+pub fn offer(bytes: impl Iterator<Item = u8>) {
+    if port::read8(STATUS) & READY != 0 {
+        bytes.take(FIFO_LEN).for_each(|byte| port::write8(DATA, byte));
+    }
 }
 
 fn send(text: &str) -> fmt::Result {

@@ -11,15 +11,14 @@ use pinnace_tender::{
 
 use crate::{
     Error, Opened,
-    arguments::{DEFAULT_GRACE, MAX_MEMORY_MIB},
-    open_image,
-    run::show,
-    say,
+    events::show,
+    flags::{DEFAULT_GRACE, MAX_MEMORY_MIB},
+    open_image, say,
 };
 
-pub const DEFAULT_MEMORY_MIB: u32 = 512;
+pub(crate) const DEFAULT_MEMORY_MIB: u32 = 512;
 
-pub const DEVICE_HELP: &str = "\
+pub(crate) const DEVICE_HELP: &str = "\
 Devices of a Solo5 image:
       --net:NAME=IFACE|@FD        Attach a TAP interface, or an inherited descriptor
       --net-mac:NAME=MAC          Give that device this Ethernet address
@@ -30,18 +29,20 @@ const FLAGS: [&str; 4] = ["--net:", "--net-mac:", "--block:", "--block-sector-si
 
 /// These flags have a name of the user's in them, which clap cannot describe. So each
 /// becomes the value of one that it can.
-pub fn wrap_device_flag(word: OsString) -> OsString {
-    match word.to_str() {
-        Some(flag) if FLAGS.iter().any(|it| flag.starts_with(it)) => {
-            format!("--device={flag}").into()
+pub fn wrap_device_flags(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut words = Vec::from_iter(words);
+    for word in words.iter_mut().take_while(|word| *word != "--") {
+        if let Some(flag) = word.to_str().filter(|flag| FLAGS.iter().any(|it| flag.starts_with(it)))
+        {
+            *word = format!("--device={flag}").into();
         }
-        _ => word,
     }
+    words
 }
 
 /// Its errors name the flag that was typed, and not the one around it.
 #[derive(Clone)]
-pub struct DeviceFlag;
+pub(crate) struct DeviceFlag;
 
 impl clap::builder::TypedValueParser for DeviceFlag {
     type Value = (String, Setting);
@@ -68,7 +69,7 @@ fn device(flag: &str) -> Result<(String, Setting), String> {
         ("--net", Some(number)) => Setting::Descriptor(
             number.parse().map_err(|_| "write a descriptor's number after the @")?,
         ),
-        ("--net", None) => Setting::Tap(pinnace_switchd::interface_name(value)?),
+        ("--net", None) => Setting::Tap(pinnace_linux::interface_name(value)?),
         ("--net-mac", _) => {
             Setting::Mac(value.parse::<pinnace_tender::Mac>().map_err(|why| why.to_string())?)
         }
@@ -115,7 +116,7 @@ pub fn impersonate(target: Target, mut words: Vec<OsString>) -> u8 {
     let image = (1..words.len())
         .find(|&at| words[at - 1] == "--" || !words[at].as_encoded_bytes().starts_with(b"-"));
     let arguments = words.split_off(image.map_or(words.len(), |at| at + 1));
-    let tender = match Tender::try_parse_from(words.into_iter().map(wrap_device_flag)) {
+    let tender = match Tender::try_parse_from(wrap_device_flags(words)) {
         Ok(tender) => tender,
         Err(error) => {
             let _ = error.print();
@@ -157,14 +158,14 @@ fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<En
     // Standard output is the guest's alone.
     Ok(solo5::run(image, &options, |event| {
         if !matches!(event, Event::Counter(..)) {
-            show(event, &[]);
+            show(event, &Default::default());
         }
     })?)
 }
 
 /// The signal that Solo5's own spt tender would have died of.
 fn fatal_signal(error: &Error) -> Option<i32> {
-    use nix::libc::{SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    use libc::{SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
     use pinnace_tender::Error::{Fault as Did, ForeignCall, Killed};
     let Error::Run(error) = error else { return None };
     Some(match *error {

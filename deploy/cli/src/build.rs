@@ -1,0 +1,64 @@
+//! `pinnace build`.
+
+use std::path::Path;
+
+use pinnace_build::{Effort, mirage};
+use pinnace_image::solo5::Target;
+use pinnace_launch::{check_addresses, open_image};
+
+use crate::{
+    Error,
+    arguments::{Build, Format},
+    inspect::Size,
+    project::Project,
+    say,
+};
+
+static TENDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tender"));
+
+pub fn run(arguments: &Build) -> Result<(), Error> {
+    let Build { source, output, format, unikernel, bake_keys, ip, gateway } = arguments;
+    check_addresses(ip, gateway)?;
+    let words = pinnace_tender::guest_arguments(ip, gateway);
+    if *format != Format::Iso && !words.is_empty() {
+        return Err(Error::usage(
+            "--ip and --gateway are for --format iso; an image gets them from pinnace run or its boot loader",
+        ));
+    } else if mirage::is_project(source) {
+        return build_mirage(
+            source,
+            output,
+            *format == Format::Elf && unikernel.is_none() && !bake_keys,
+        );
+    }
+    let mut project = Project::load(source, Some(output), unikernel.as_deref(), &[])?;
+    if *bake_keys {
+        project.bake_keys()?;
+    }
+    project.build(Effort::Best, |build| match format {
+        Format::Elf => build.to_path(output),
+        Format::Iso => build.to_iso(output, &words),
+        Format::Oci => build.to_oci(output, TENDER),
+    })?;
+    let files = project.tree.files();
+    let plural = if files == 1 { "" } else { "s" };
+    say!(stdout, "Built {} with {files} file{plural}, {}", output.display(), Size::of(output));
+    if *bake_keys {
+        say!(stderr, "note: it holds private keys, so only you may read it");
+    }
+    Ok(())
+}
+
+fn build_mirage(source: &Path, output: &Path, has_no_flags: bool) -> Result<(), Error> {
+    let named = |target: &Target| output.extension().is_some_and(|it| *it == *target.to_string());
+    let Some(target) = [Target::Spt, Target::Hvt].into_iter().find(named).filter(|_| has_no_flags)
+    else {
+        return Err(Error::usage(
+            "the folder has a config.ml, so it is a MirageOS project; give it only -o NAME.spt or -o NAME.hvt, or add a pinnace.toml to pack its files",
+        ));
+    };
+    mirage::build(source, target, output)?;
+    open_image(output)?;
+    say!(stdout, "Built {} for {target}, {}", output.display(), Size::of(output));
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! `pinnace new`, and the sources of Pinnace that such a project is compiled with.
+
+use std::{fs, io, path::Path};
+
+use crate::{Error, say};
+
+/// Where in a project the sources go.
+const SOURCES_FOLDER: &str = ".pinnace";
+
+static SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+
+/// `NAME` in them stands for the project's.
+const TEMPLATE: [(&str, &str); 5] = [
+    (".gitignore", include_str!("../../../images/template/gitignore")),
+    ("Cargo.toml", include_str!("../../../images/template/Cargo.toml.in")),
+    ("pinnace.toml", include_str!("../../../images/template/pinnace.toml")),
+    ("site/index.html", include_str!("../../../images/template/site/index.html")),
+    ("src/main.rs", include_str!("../../../images/template/src/main.rs")),
+];
+
+/// Cargo keeps these for its own folders and crates.
+const RESERVED: [&str; 8] =
+    ["alloc", "build", "core", "deps", "examples", "incremental", "std", "test"];
+
+pub fn run(folder: &Path) -> Result<(), Error> {
+    let name = folder.file_name().and_then(|name| name.to_str()).filter(|name| {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    });
+    let Some(name) = name else {
+        return Err(Error::usage(
+            "a project's name is letters, digits, - and _, and starts with a letter",
+        ));
+    };
+    if RESERVED.contains(&name) || name.starts_with("pinnace-") {
+        return Err(Error::usage(format!(
+            "the name {name} is taken by Cargo or Pinnace; choose another"
+        )));
+    } else if folder.symlink_metadata().is_ok()
+        && !folder.read_dir().is_ok_and(|mut inside| inside.next().is_none())
+    {
+        return Err(Error::Exists(folder.into()));
+    }
+    TEMPLATE.iter().try_for_each(|(path, text)| {
+        write(&folder.join(path), text.replace("NAME", name).as_bytes())
+    })?;
+    supply(folder)?;
+    say!(
+        stdout,
+        "Made {folder:?}; its handlers are in src/main.rs, and `pinnace run {folder:?}` serves it"
+    );
+    Ok(())
+}
+
+/// Gives a crate this version's sources. One with no lock file gets the versions that we test with.
+pub fn supply(folder: &Path) -> Result<(), Error> {
+    SOURCES.iter().try_for_each(|&(path, bytes)| match path {
+        "Cargo.lock" if folder.join(path).exists() => Ok(()),
+        "Cargo.lock" => write(&folder.join(path), bytes),
+        _ => write(&folder.join(SOURCES_FOLDER).join(path), bytes),
+    })
+}
+
+/// A file that is right already keeps its date, so that cargo does not compile it again.
+fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    let attempt = || -> io::Result<()> {
+        if !fs::read(path).is_ok_and(|old| old == bytes) {
+            path.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(path, bytes)?;
+        }
+        Ok(())
+    };
+    attempt().map_err(|error| Error::Write(path.into(), error))
+}

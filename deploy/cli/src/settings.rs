@@ -1,0 +1,104 @@
+//! Reads `pinnace.toml`, and names the line of a mistake in it.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use pinnace_launch::MAX_MEMORY_MIB;
+use pinnace_web::config::{Config, Https, Metrics, Mistake, Route};
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
+
+use crate::Error;
+
+/// The stock unikernel starts with this much.
+const MIN_MEMORY_MIB: u32 = 8;
+const MAX_LEN: u64 = 64 << 10;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Tables {
+    name: Option<String>,
+    site: Option<PathBuf>,
+    #[serde(rename = "crate")]
+    package: Option<PathBuf>,
+    memory: Option<u32>,
+    http: pinnace_web::Settings,
+    https: Option<Https>,
+    metrics: Option<Metrics>,
+    route: Vec<Route>,
+}
+
+#[derive(Default)]
+pub struct Settings {
+    pub name: Option<String>,
+    pub site: Option<PathBuf>,
+    /// The folder of the user's own unikernel.
+    pub package: Option<PathBuf>,
+    pub memory: Option<u32>,
+    pub service: Config,
+    pub path: PathBuf,
+    text: String,
+}
+
+impl Settings {
+    /// The defaults, if the folder has no such file.
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        let path = folder.join("pinnace.toml");
+        let text = match path.symlink_metadata() {
+            Err(_) => String::new(),
+            Ok(_) => read(&path).map_err(|error| Error::SettingsUnreadable(path.clone(), error))?,
+        };
+        let Tables { name, site, package, memory, http, https, metrics, route } =
+            toml::from_str(&text).map_err(|error| {
+                at(&path, &text, error.span().map(|span| span.start), error.message().trim())
+            })?;
+        let service = Config { http, https, metrics, routes: route, baked: Vec::new() };
+        let settings = Self { name, site, package, memory, service, path, text };
+        if memory.is_some_and(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(&memory)) {
+            return Err(settings.wrong(
+                "memory",
+                format!("give it in MiB, from {MIN_MEMORY_MIB} to {MAX_MEMORY_MIB}"),
+            ));
+        }
+        settings.service.check().map_err(|Mistake { key, remedy }| settings.wrong(&key, remedy))?;
+        Ok(settings)
+    }
+
+    /// An error at the line of `key`, or of the nearest table above it that is written.
+    pub fn wrong(&self, key: &str, why: impl AsRef<str>) -> Error {
+        let root = DeTable::parse(&self.text).ok().map(|it| DeValue::Table(it.into_inner()));
+        let (mut value, mut offset) = (root.as_ref(), None);
+        for name in key.split('.') {
+            let inner = value.and_then(|it| {
+                name.parse::<usize>().map_or_else(|_| it.get(name), |place| it.get(place))
+            });
+            (value, offset) =
+                (inner.map(|it| it.get_ref()), inner.map(|it| it.span().start).or(offset));
+        }
+        at(&self.path, &self.text, offset, why.as_ref())
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_LEN {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    io::read_to_string(File::open(path)?.take(MAX_LEN))
+}
+
+/// One line that says where the mistake is, shows it, and says what was expected.
+fn at(path: &Path, text: &str, offset: Option<usize>, why: &str) -> Error {
+    let number =
+        offset.and_then(|offset| text.get(..offset)).unwrap_or_default().matches('\n').count();
+    let line = text.lines().nth(number).unwrap_or_default().trim_start_matches('\u{feff}');
+    let line: String = line.trim().chars().take(80).collect();
+    let message = format!("line {} (`{line}`): {why}", number + 1);
+    Error::Settings(path.into(), pinnace_tender::printable(message.as_bytes()))
+}

@@ -1,0 +1,167 @@
+//! The certificates of an image that serves HTTPS, from the files that the operator names.
+
+mod identity;
+mod pem;
+
+use std::{
+    fmt, io,
+    path::{self, Path, PathBuf},
+    time::SystemTime,
+};
+
+use jiff::Timestamp;
+use pinnace_abi::MAX_SECRETS;
+use pinnace_tender::Secrets;
+use pinnace_tls::{Identity, KeyError};
+
+/// The most that one image takes.
+const MAX_CERTIFICATES: usize = 100;
+
+/// Where one certificate and its key are.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// A file, or a folder as certbot or Kubernetes makes it.
+    pub chain: PathBuf,
+    /// The key's file, unless that is in the same place.
+    pub key: Option<PathBuf>,
+}
+
+impl Source {
+    /// The chain's file and the key's.
+    pub fn files(&self) -> [PathBuf; 2] {
+        let names = match self.chain.join("tls.crt").exists() {
+            true => ["tls.crt", "tls.key"],
+            false => ["fullchain.pem", "privkey.pem"],
+        };
+        let [chain, key] =
+            names.map(
+                |name| if self.chain.is_dir() { self.chain.join(name) } else { self.chain.clone() },
+            );
+        [chain, self.key.clone().unwrap_or(key)]
+    }
+
+    /// The folders in which those are, and in which their renewals will be.
+    fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        let named = self.files().into_iter().filter_map(|file| path::absolute(file).ok());
+        named.flat_map(|file| [file.canonicalize().ok(), Some(file)]).flatten().filter_map(|file| {
+            // certbot's live/NAME holds links into archive/NAME, which may not be there yet.
+            let certbots = file.ancestors().take(3).find(|it| it.ends_with("live"));
+            certbots.unwrap_or(&file).ancestors().skip(1).find(|it| it.is_dir()).map(Path::to_owned)
+        })
+    }
+}
+
+/// A file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub struct Error {
+    path: PathBuf,
+    line: Option<usize>,
+    problem: Problem,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        write!(out, "in {:?}{line}: {}", self.path, self.problem)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("it cannot be read: {0}; {remedy}", remedy = match .0.kind() {
+        io::ErrorKind::PermissionDenied => "start as a user who may, such as root, and keep renewals in the same folder",
+        _ => "check the path",
+    })]
+    Unreadable(io::Error),
+    #[error(
+        "there is no `-----BEGIN` line; give PEM, saved as ASCII or UTF-8, and not DER or PKCS #12"
+    )]
+    NotPem,
+    #[error("this block has no `-----END` line of its own; copy all of it")]
+    Unended,
+    #[error("the block is not base64; copy it again")]
+    NotBase64,
+    #[error(
+        "the key is encrypted; write it without its password, with `openssl pkey -in OLD -out NEW`"
+    )]
+    Encrypted,
+    #[error(
+        "there is no `CERTIFICATE` block; give the file that holds the chain, such as fullchain.pem"
+    )]
+    NoCertificate,
+    #[error("the certificate is damaged; copy it again")]
+    NotX509,
+    #[error("the chain is over 12 KiB; give only the certificate and its issuers")]
+    LongChain,
+    #[error(
+        "there is no `PRIVATE KEY` block; name the key's file with --key, or with `key` in pinnace.toml"
+    )]
+    NoKey,
+    #[error("this is a second private key; give each certificate a file with one")]
+    SecondKey,
+    #[error("the key cannot be used: {0}")]
+    Key(KeyError),
+    #[error("the key is this certificate's, which must come first; put its issuers after it")]
+    Order,
+    #[error(
+        "the certificate does not match the key in {0:?}; give the pair that was made together"
+    )]
+    Mismatch(PathBuf),
+    #[error("the certificate expired at {0}; renew it")]
+    Expired(Timestamp),
+    #[error("the certificate is not valid until {0}; check this machine's clock")]
+    Early(Timestamp),
+    #[error("the certificate has no subjectAltName, so browsers will refuse it")]
+    Nameless,
+    #[error("with it there are over {MAX_CERTIFICATES} certificates or 1 MiB; give fewer")]
+    TooMany,
+}
+
+/// All of an image's certificates, as they were last read well.
+pub struct Certificates {
+    sources: Vec<(Source, Option<Identity>)>,
+    /// Whether one that cannot be used is only warned of.
+    is_lenient: bool,
+}
+
+impl Certificates {
+    /// With `may_lack`, it does not matter if some cannot be used yet.
+    pub fn new(sources: Vec<Source>, may_lack: bool) -> Self {
+        Self { sources: sources.into_iter().map(|it| (it, None)).collect(), is_lenient: may_lack }
+    }
+
+    /// Reads them, in the form that a guest takes. After the first time, one that cannot be
+    /// used stays as it was.
+    pub fn load(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, Error> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let is_lenient = std::mem::replace(&mut self.is_lenient, true);
+        let (mut bytes, mut usable) = (Identity::encode(&[]), Vec::new());
+        for (number, (source, last)) in self.sources.iter_mut().enumerate() {
+            let [chain, key] = source.files();
+            match identity::read(&chain, &key, now, warn) {
+                Ok(identity) => *last = Some(identity),
+                Err(error) if !is_lenient => return Err(error),
+                Err(error) if last.is_some() => {
+                    warn(&format!("a certificate stays as it was: {error}"))
+                }
+                Err(error) => warn(&format!("a certificate is left out until SIGHUP: {error}")),
+            }
+            usable.extend(last.clone());
+            bytes = Identity::encode(&usable);
+            if number == MAX_CERTIFICATES || bytes.len() > MAX_SECRETS {
+                return Err(Error { path: chain, line: None, problem: Problem::TooMany });
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+impl Secrets for Certificates {
+    fn folders(&self) -> Vec<PathBuf> {
+        self.sources.iter().flat_map(|(source, _)| source.folders()).collect()
+    }
+
+    fn read(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, String> {
+        self.load(warn).map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,79 @@
+//! What is printed while an image runs.
+
+use std::fmt::Display;
+
+use pinnace_image::Description;
+use pinnace_tender::{Event, printable};
+
+use crate::say;
+
+/// What the guest says and where it serves go to standard output, the rest to standard error.
+pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Description) {
+    match event {
+        Event::Console(line) => say!(stdout, "{line}"),
+        Event::Serving(port, address) if Some(port) == *metrics_port => {
+            show(Event::Exporting(address), &Description::default())
+        }
+        Event::Exporting(address) => say!(stdout, "Metrics at http://{address}/metrics"),
+        Event::Reloaded => say!(stderr, "Reloaded the certificates"),
+        Event::Unclaimed(port) if Some(port) == *metrics_port => say!(
+            stderr,
+            "note: nothing leads to the metrics on port {port}; add --port tcp:{port}:ADDRESS for your Prometheus, or use --metrics"
+        ),
+        Event::Serving(port, address) => {
+            let scheme = ports.iter().find(|it| it.number == port).map_or("tcp", |it| &it.scheme);
+            say!(stdout, "Serving on {}://{address}", printable(scheme.as_bytes()));
+        }
+        Event::Leading(port, address) => {
+            say!(stdout, "Leading tcp://{address} to the guest's port {port}")
+        }
+        Event::Offers(device, address) => {
+            let how = if address.addr().is_ipv4() { ", by DHCP or from its arguments" } else { "" };
+            say!(stderr, "The guest must take {address} on {device}{how}")
+        }
+        Event::Expects(device, [], _) => {
+            say!(stderr, "The guest must ask for an address by DHCP on {device}")
+        }
+        Event::Expects(device, addresses, []) => {
+            say!(stderr, "The guest must take {} on {device}", list(addresses))
+        }
+        Event::Expects(device, addresses, routers) => {
+            say!(
+                stderr,
+                "The guest must take {} on {device}, and route through {}",
+                list(addresses),
+                list(routers)
+            )
+        }
+        Event::Counter(name, value) => say!(stdout, "counter {name} {value}"),
+        Event::AwaitingDhcp(name) => {
+            say!(stderr, "Asking for an address by DHCP on {name}; for a fixed one, use --ip")
+        }
+        Event::NoHugePages(count) => say!(
+            stderr,
+            "warning: there are too few huge pages, so the card's memory is in 4 KiB pages, which is slower; add {count} to the sysctl vm.nr_hugepages"
+        ),
+        Event::AddressLost(address) => {
+            say!(stderr, "warning: the guest no longer has the address {address}")
+        }
+        Event::LinkDown(name) => say!(
+            stderr,
+            "warning: {name} is down, so nothing is served; bring it up with `sudo ip link set {name} up`"
+        ),
+        Event::LinkUp(name) => say!(stderr, "{name} is up"),
+        Event::SwitchLost => {
+            say!(stderr, "warning: the switch has gone, so nothing is served until it is back")
+        }
+        Event::SwitchRefused(why) | Event::Warning(why) => say!(stderr, "warning: {why}"),
+        Event::SwitchBack => say!(stderr, "The switch is back"),
+        Event::Unclaimed(port) => say!(
+            stderr,
+            "warning: the guest listens on port {port}, which is not led to it; add --port tcp:{port}"
+        ),
+        Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
+    }
+}
+
+fn list(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
+}

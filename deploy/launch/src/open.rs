@@ -1,0 +1,36 @@
+//! Opens an image of either kind.
+
+use std::{fs::File, path::Path};
+
+use pinnace_image::{Image, solo5};
+
+use crate::Error;
+
+/// An image that has been checked.
+pub enum Opened {
+    /// One of ours.
+    Pinnace(Box<Image>),
+    /// One for Solo5.
+    Solo5(solo5::Image),
+}
+
+/// Opens a regular file.
+pub fn open(path: &Path) -> Result<File, Error> {
+    // Opening a pipe would wait for a writer.
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Err(Error::Image(
+            path.into(),
+            pinnace_image::Error::Foreign("it is not a regular file"),
+        ));
+    }
+    File::open(path).map_err(|error| Error::Open(path.into(), error))
+}
+
+/// Opens an image.
+pub fn open_image(path: &Path) -> Result<Opened, Error> {
+    let (file, failed) = (open(path)?, |error| Error::Image(path.into(), error));
+    Ok(match solo5::Image::open(&file).map_err(failed)? {
+        Some(image) => Opened::Solo5(image),
+        None => Opened::Pinnace(Image::open(file).map_err(failed)?.into()),
+    })
+}

@@ -1,0 +1,86 @@
+//! The process that serves the switch's status to Prometheus. To the switch it is a client.
+
+use std::{collections::BTreeSet, io, net::SocketAddr, os::fd::AsFd, path::Path};
+
+use pinnace_attach::{EndpointStatus, Status};
+use pinnace_exporter::Exporter;
+use pinnace_linux::Waiter;
+use pinnace_metrics::{Exposition, Kind};
+use pinnace_sandbox::{
+    Child, allow,
+    privileges::{self, CapabilitySet},
+};
+
+/// Returns where it listens too.
+pub fn start(address: SocketAddr, socket: &Path) -> io::Result<(Child, SocketAddr)> {
+    let exporter = Exporter::bind(address)?;
+    let child = Child::fork(|| export(&exporter, socket).map_or(1, |()| 0))?;
+    Ok((child, exporter.address()?))
+}
+
+fn export(exporter: &Exporter, socket: &Path) -> io::Result<()> {
+    rustix::thread::set_name(c"pinnace-metrics")?;
+    let (waiter, stderr) = (Waiter::new()?, io::stderr());
+    waiter.watch(exporter, 0)?;
+    pinnace_sandbox::close_all_except(&[stderr.as_fd(), waiter.as_fd(), exporter.as_fd()])?;
+    // The socket is root's.
+    privileges::keep_identity_and(CapabilitySet::empty())?;
+    let basics = pinnace_sandbox::basics(waiter.as_fd());
+    pinnace_sandbox::confine([
+        basics,
+        exporter.policy(),
+        pinnace_sandbox::local_client(),
+        allow! { SYS_read(); },
+    ])?;
+    loop {
+        while exporter.answer(|| pinnace_attach::status(socket).ok().map(|it| text(&it).into())) {}
+        waiter.wait(None, drop)?;
+    }
+}
+
+fn text(Status { uplinks }: &Status) -> String {
+    let mut text = Exposition::default();
+    let mut family = text.family(
+        "switch_uplink_events",
+        Kind::Counter,
+        "Frames of each uplink, and its link's drops.",
+    );
+    for uplink in uplinks {
+        uplink.counters.iter().for_each(|(event, &count)| {
+            family.sample(&[("uplink", &uplink.name), ("event", event)], count)
+        });
+    }
+    let mut family =
+        text.family("switch_dropped", Kind::Counter, "Frames that the switch dropped.");
+    for uplink in uplinks {
+        for (reason, &count) in &uplink.drops {
+            family.sample(
+                &[("uplink", &uplink.name), ("reason", reason.trim_start_matches("dropped_"))],
+                count,
+            );
+        }
+    }
+    let mut of_each = |name, kind, help, value: fn(&EndpointStatus) -> u64| {
+        let mut family = text.family(name, kind, help);
+        for uplink in uplinks {
+            // One process may have several of one name, and a series must not repeat.
+            let key = |it: &EndpointStatus| (it.name.clone(), it.pid);
+            for (name, pid) in uplink.endpoints.iter().map(key).collect::<BTreeSet<_>>() {
+                let alike = uplink.endpoints.iter().filter(|it| it.name == name && it.pid == pid);
+                let (sum, pid) =
+                    (alike.map(value).sum(), pid.map(|it| it.to_string()).unwrap_or_default());
+                family.sample(&[("uplink", &uplink.name), ("endpoint", &name), ("pid", &pid)], sum);
+            }
+        }
+    };
+    of_each("switch_endpoint_flows", Kind::Gauge, "Flows of each endpoint.", |it| {
+        it.report.flows as u64
+    });
+    of_each("switch_endpoint_sent_frames", Kind::Counter, "Frames from each endpoint.", |it| {
+        it.report.frames_from
+    });
+    of_each("switch_endpoint_received_frames", Kind::Counter, "Frames to each endpoint.", |it| {
+        it.report.frames_to
+    });
+    text.into()
+}

@@ -1,0 +1,107 @@
+//! Certificates with their keys, and the choice of one for a client.
+
+use alloc::{string::String, sync::Arc, vec::Vec};
+
+use rustls::{
+    SupportedCipherSuite,
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use serde::{Deserialize, Serialize};
+use spin::mutex::SpinMutex;
+
+use crate::{Key, KeyError, Platform, key::Signing, provider};
+
+/// A certificate and its key. The host has read and checked them, so a guest parses no X.509.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    /// The DNS names that it is for, in lower case. One may start with `*.`.
+    pub names: Vec<String>,
+    /// The certificate and then its issuers, each in DER.
+    pub chain: Vec<Vec<u8>>,
+    /// What [`Key::parse`] takes.
+    pub key: Vec<u8>,
+    /// The last second at which it is valid, since 1970 began.
+    pub expires: u64,
+}
+
+impl Identity {
+    /// The form in which a guest gets them. Any later `pinnace` gives this to today's
+    /// images, so it can only be appended to.
+    pub fn encode(identities: &[Self]) -> Vec<u8> {
+        postcard::to_allocvec(identities).expect("plain data encodes into a growing buffer")
+    }
+
+    /// The reverse.
+    pub fn decode(bytes: &[u8]) -> Option<Vec<Self>> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// Whether `pattern` is `name`, or is a `*.` that stands for its first label.
+pub fn is_named(pattern: &str, name: &str) -> bool {
+    match (pattern.strip_prefix("*."), name.split_once('.')) {
+        (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest),
+        _ => pattern.eq_ignore_ascii_case(name),
+    }
+}
+
+#[derive(Default)]
+pub struct Resolver(SpinMutex<Vec<(Vec<String>, Arc<CertifiedKey>)>>);
+
+impl Resolver {
+    pub fn replace(&self, identities: &[Identity], platform: Platform) -> Result<(), KeyError> {
+        let load = |Identity { names, chain, key, .. }: &Identity| {
+            let key = Arc::new(Signing::new(Key::parse(key)?, platform));
+            let chain = chain.iter().cloned().map(Into::into).collect();
+            Ok((names.clone(), Arc::new(CertifiedKey::new(chain, key))))
+        };
+        *self.0.lock() = identities.iter().map(load).collect::<Result<_, _>>()?;
+        Ok(())
+    }
+}
+
+impl ResolvesServerCert for Resolver {
+    /// An exact name comes before a wildcard, and that before no match at all. Among equals
+    /// it is the first that the client can use.
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let name = hello.server_name().unwrap_or_default();
+        let rank = |(names, certified): &&(Vec<String>, Arc<CertifiedKey>)| {
+            let suits = |suite: &SupportedCipherSuite| {
+                hello.cipher_suites().contains(&suite.suite())
+                    && suite.usable_for_signature_algorithm(certified.key.algorithm())
+            };
+            let usable = certified.key.choose_scheme(hello.signature_schemes()).is_some()
+                && provider::SUITES.iter().any(suits);
+            let matching = names.iter().filter(|pattern| is_named(pattern, name));
+            (!usable, matching.map(|pattern| u8::from(pattern.starts_with('*'))).min().unwrap_or(2))
+        };
+        self.0.lock().iter().min_by_key(rank).map(|(_, certified)| certified.clone())
+    }
+}
+
+impl core::fmt::Debug for Resolver {
+    fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        out.write_str("Resolver")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn identities_keep_their_form() {
+        let bytes = [1, 1, 1, b'a', 2, 1, 7, 1, 8, 1, 9, 5];
+        let identities = Identity::decode(&bytes).unwrap();
+        let Identity { names, chain, key, expires } = &identities[0];
+        assert!(*names == ["a"] && *chain == [[7], [8]] && *key == [9] && *expires == 5);
+        assert_eq!(Identity::encode(&identities), bytes);
+    }
+
+    #[test]
+    fn a_wildcard_stands_for_one_label() {
+        let names = ["www.Example.com", "example.com", "a.b.example.com", "wwwexample.com"];
+        assert_eq!(names.map(|name| is_named("*.example.com", name)), [true, false, false, false]);
+    }
+}

@@ -1,0 +1,11 @@
+//! The stock unikernel: serves the site in its image, over HTTPS too.
+
+#![no_std]
+#![no_main]
+#![forbid(unsafe_code)]
+
+pinnace_runtime::main!(run);
+
+async fn run() -> Result<(), pinnace_web::Error> {
+    pinnace_web::serve_project(|site| site).await
+}

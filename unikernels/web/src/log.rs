@@ -1,0 +1,165 @@
+//! The access log. A line is ASCII and under 4 KiB, whatever the client sent.
+
+use alloc::string::String;
+use core::{fmt::Write, net::IpAddr, time::Duration};
+
+use jiff::{Timestamp, tz::Offset};
+use pinnace_http::{Request, Status};
+
+use crate::settings::LogFormat;
+
+/// The most bytes that a target takes in a line, and any other text of the client's.
+const MAX_TARGET: usize = 2000;
+const MAX_TEXT: usize = 400;
+
+/// One request.
+pub struct Entry<'a> {
+    pub request: Option<&'a Request<'a>>,
+    pub client: Option<IpAddr>,
+    pub is_secure: bool,
+    pub status: Option<Status>,
+    pub bytes: u64,
+    pub duration: Duration,
+    pub unix_time: Duration,
+}
+
+pub struct Log {
+    format: LogFormat,
+    line: String,
+    /// A second, and how it is written.
+    time: (Option<u64>, String),
+}
+
+impl Log {
+    pub fn new(format: LogFormat) -> Self {
+        Self { format, line: String::new(), time: (None, String::new()) }
+    }
+
+    pub fn line(&mut self, entry: &Entry<'_>) -> &[u8] {
+        self.set_time(entry.unix_time.as_secs());
+        self.line.clear();
+        // As nginx has it: the client left before any response.
+        let status = entry.status.map_or(499, Status::code);
+        let header = |name| entry.request.and_then(|it| it.header(name));
+        let (referer, agent) = (header("referer"), header("user-agent"));
+        // Writing to a string cannot fail.
+        let _ = match self.format {
+            LogFormat::Combined => self.combined(entry, status, [referer, agent]),
+            LogFormat::Json => self.json(entry, status, [referer, agent]),
+        };
+        self.line.as_bytes()
+    }
+
+    fn combined(
+        &mut self,
+        entry: &Entry<'_>,
+        status: u16,
+        texts: [Option<&[u8]>; 2],
+    ) -> core::fmt::Result {
+        self.client(entry.client)?;
+        self.line.extend([" - - [", &self.time.1, "] \""]);
+        if let Some(request) = entry.request {
+            self.text(&[request.method().as_bytes()], MAX_TEXT)?;
+            self.line.push(' ');
+            self.target(request)?;
+            self.line.extend([" ", request.version()]);
+        } else {
+            self.line.push('-');
+        }
+        write!(self.line, "\" {status} {}", entry.bytes)?;
+        for text in texts {
+            self.line.push_str(" \"");
+            self.text(&[text.unwrap_or(b"-")], MAX_TEXT)?;
+            self.line.push('"');
+        }
+        self.line.write_char('\n')
+    }
+
+    fn json(
+        &mut self,
+        entry: &Entry<'_>,
+        status: u16,
+        [referer, agent]: [Option<&[u8]>; 2],
+    ) -> core::fmt::Result {
+        let Entry { request, bytes, duration, .. } = *entry;
+        self.line.extend(["{\"time\":\"", &self.time.1, "\",\"client\":\""]);
+        self.client(entry.client)?;
+        self.line.extend([
+            "\",\"scheme\":\"http",
+            if entry.is_secure { "s" } else { "" },
+            "\",\"target\":\"",
+        ]);
+        request.map_or(Ok(()), |request| self.target(request))?;
+        for (name, text) in [
+            ("method", request.map(|it| it.method().as_bytes())),
+            ("host", request.and_then(|it| it.host()).map(str::as_bytes)),
+            ("version", request.map(|it| it.version().as_bytes())),
+            ("referer", referer),
+            ("user_agent", agent),
+        ] {
+            self.line.extend(["\",\"", name, "\":\""]);
+            self.text(&[text.unwrap_or_default()], MAX_TEXT)?;
+        }
+        let (seconds, micros) = (duration.as_secs(), duration.subsec_micros());
+        writeln!(
+            self.line,
+            "\",\"status\":{status},\"bytes\":{bytes},\"seconds\":{seconds}.{micros:06}}}"
+        )
+    }
+
+    fn client(&mut self, client: Option<IpAddr>) -> core::fmt::Result {
+        match client {
+            Some(address) => write!(self.line, "{address}"),
+            None => self.line.write_char('-'),
+        }
+    }
+
+    fn target(&mut self, request: &Request<'_>) -> core::fmt::Result {
+        let (mark, query) = request.query().map_or(("", ""), |query| ("?", query));
+        self.text(&[request.path(), mark, query].map(str::as_bytes), MAX_TARGET)
+    }
+
+    /// Escapes the client's text, and cuts it off with `...` after about `limit` bytes.
+    fn text(&mut self, parts: &[&[u8]], limit: usize) -> core::fmt::Result {
+        let end = self.line.len() + limit;
+        for chunk in parts.iter().flat_map(|part| part.utf8_chunks()) {
+            let invalid = chunk.invalid().iter().map(|&byte| Err(byte));
+            for character in chunk.valid().chars().map(Ok).chain(invalid) {
+                match (character, self.format) {
+                    _ if self.line.len() >= end => return self.line.write_str("..."),
+                    (Ok(plain @ ' '..='~'), _) if !matches!(plain, '"' | '\\') => {
+                        self.line.push(plain)
+                    }
+                    (Ok(other), LogFormat::Json) => other
+                        .encode_utf16(&mut [0; 2])
+                        .iter()
+                        .try_for_each(|unit| write!(self.line, "\\u{unit:04x}"))?,
+                    (Ok(other), LogFormat::Combined) => other
+                        .encode_utf8(&mut [0; 4])
+                        .bytes()
+                        .try_for_each(|byte| write!(self.line, "\\x{byte:02X}"))?,
+                    (Err(_), LogFormat::Json) => self.line.push_str("\\ufffd"),
+                    (Err(byte), LogFormat::Combined) => write!(self.line, "\\x{byte:02X}")?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn set_time(&mut self, second: u64) {
+        if self.time.0.replace(second) == Some(second) {
+            return;
+        }
+        let stamp = i64::try_from(second).ok().and_then(|it| Timestamp::from_second(it).ok());
+        let (at, text) = (Offset::UTC.to_datetime(stamp.unwrap_or_default()), &mut self.time.1);
+        let (year, month, day) = (at.year(), at.month(), at.day());
+        let clock = format_args!("{:02}:{:02}:{:02}", at.hour(), at.minute(), at.second());
+        let name = &"   JanFebMarAprMayJunJulAugSepOctNovDec"
+            [3 * usize::from(month.unsigned_abs())..][..3];
+        text.clear();
+        let _ = match self.format {
+            LogFormat::Combined => write!(text, "{day:02}/{name}/{year}:{clock} +0000"),
+            LogFormat::Json => write!(text, "{year}-{month:02}-{day:02}T{clock}Z"),
+        };
+    }
+}
