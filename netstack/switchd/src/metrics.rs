@@ -46,7 +46,7 @@ fn text(Status { uplinks }: &Status) -> String {
         "Frames of each uplink, and its link's drops.",
     );
     for uplink in uplinks {
-        uplink.counters.iter().for_each(|(event, &count)| {
+        uplink.counters.iter().filter(|it| it.0 != "link_queues").for_each(|(event, &count)| {
             family.sample(&[("uplink", &uplink.name), ("event", event)], count)
         });
     }
@@ -55,7 +55,7 @@ fn text(Status { uplinks }: &Status) -> String {
     for uplink in uplinks {
         for (reason, &count) in &uplink.drops {
             family.sample(
-                &[("uplink", &uplink.name), ("reason", reason.trim_start_matches("dropped_"))],
+                &[("uplink", &uplink.name), ("reason", reason)],
                 count,
             );
         }

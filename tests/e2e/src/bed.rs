@@ -154,6 +154,28 @@ impl Bed {
         self.ok(&format!("pinnace build site -o {name}.img --unikernel {name}"));
     }
 
+    /// The command that has Chromium print a page.
+    pub fn chromium(&self, url: &str) -> Command {
+        self.command(&format!(
+            "chromium --headless --no-sandbox --disable-gpu --disable-quic --no-first-run --no-proxy-server \
+             --disable-background-networking --disable-component-update --disable-sync \
+             --user-data-dir=profile --dump-dom {url}"
+        ))
+    }
+
+    /// The command line of an nginx with these lines in its `http` block. Its one process is its one worker.
+    pub fn nginx(&self, lines: &str) -> String {
+        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|it| format!("{it}_temp_path .;"));
+        let name = format!("nginx-{}", fs::read_dir(self.path("")).unwrap().count());
+        self.write(&name, format!(
+            "daemon off; master_process off; pid {name}.pid; events {{ worker_connections 1024; }}
+             http {{ access_log off; open_file_cache max=16; keepalive_requests 1000000000; {} {lines} }}",
+            folders.concat()
+        ));
+        format!("nginx -e stderr -p {} -c {name}", self.path("").display())
+    }
+
     /// Makes one request with curl.
     #[track_caller]
     pub fn curl(&self, arguments: &str) -> Reply {

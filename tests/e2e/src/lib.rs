@@ -5,6 +5,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod authority;
 mod backend;
 mod bed;
 mod client;
@@ -22,6 +23,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use authority::P256;
 pub use backend::Backend;
 pub use bed::{Bed, GUEST, GUEST_MAC, HOST, TAP, noise};
 pub use client::{Client, Reply};

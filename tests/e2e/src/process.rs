@@ -56,9 +56,18 @@ impl Process {
 
     /// Starts it with this standard input.
     pub fn with_input(command: &mut Command, input: Stdio) -> Self {
+        Self::with_streams(command, input, None)
+    }
+
+    /// The same, with its standard output elsewhere if that is given.
+    pub fn with_streams(command: &mut Command, input: Stdio, output: Option<Stdio>) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         let stream = || log.as_file().try_clone().unwrap();
-        let child = command.stdin(input).stdout(stream()).stderr(stream()).spawn();
+        let child = command
+            .stdin(input)
+            .stdout(output.unwrap_or_else(|| stream().into()))
+            .stderr(stream())
+            .spawn();
         let child =
             child.unwrap_or_else(|error| panic!("this suite cannot run {command:?}: {error}"));
         Self { child, log }
@@ -145,6 +154,11 @@ impl Process {
     pub fn wait(mut self) -> Ended {
         let status = eventually("the command to end", || self.child.try_wait().unwrap());
         Ended { status: status.code(), text: self.text() }
+    }
+
+    /// The same with no limit, for a compiler.
+    pub fn wait_at_length(mut self) -> Ended {
+        Ended { status: self.child.wait().unwrap().code(), text: self.text() }
     }
 
     /// Sends SIGTERM, and waits.

@@ -20,12 +20,7 @@ fn an_ordinary_user_gets_the_welcome_page_in_chromium() {
     }
     let server = Process::start(&mut command);
     assert_eq!(server.wait_for("Serving on "), URL);
-    let page = bed.ok(&format!(
-        "chromium --headless --no-sandbox --disable-gpu --disable-quic --no-first-run --no-proxy-server \
-         --disable-background-networking --disable-component-update --disable-sync \
-         --user-data-dir=profile --dump-dom {URL}"
-    ));
-    assert!(page.contains("<h1>Pinnace is running</h1>"), "{page}");
+    Process::start(&mut bed.chromium(URL)).wait().assert(0, &["<h1>Pinnace is running</h1>"]);
     server.stop().assert(0, &[]);
 }
 

@@ -25,6 +25,12 @@ use crate::{
 /// Where a certificate authority looks for its challenge. It may do so before there is HTTPS.
 const ACME: &str = "/.well-known/acme-challenge/";
 
+fn is_challenge(path: &str) -> bool {
+    let is_token =
+        |text: &str| text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+    path.strip_prefix(ACME).is_some_and(is_token)
+}
+
 /// Which of the listeners a client came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Port {
@@ -129,7 +135,7 @@ impl<H: Handler> Handler for Visit<'_, H> {
                     .header("Content-Type", pinnace_metrics::MEDIA_TYPE);
                 return response.send(pinnace_runtime::metrics::text().as_bytes()).await;
             }
-            (Port::Http, Some(https)) if https.redirect && !request.path().starts_with(ACME) => {
+            (Port::Http, Some(https)) if https.redirect && !is_challenge(request.path()) => {
                 let (host, asked) = routes::split_host(request).ok_or(Status::BAD_REQUEST)?;
                 let (port, mut digits) =
                     (self.appliance.secure_port(asked, https.port.get()), itoa::Buffer::new());

@@ -87,7 +87,9 @@ impl Route {
             }
             (false, None, None, None) => return Ok(None),
             (true, None, None, None) => Action::Files {
-                root: root.as_deref().filter(|&root| root != ".")
+                root: root
+                    .as_deref()
+                    .filter(|&root| root != ".")
                     .unwrap_or_default()
                     .trim_start_matches("./")
                     .trim_matches('/'),

@@ -8,28 +8,11 @@ use crate::spread;
 
 const ROUNDS: usize = 5;
 
-/// One process that is nginx's one worker. For a file this small it is faster without sendfile.
-const NGINX: &str = "
-    daemon off;
-    master_process off;
-    pid nginx.pid;
-    events { worker_connections 1024; }
-    http {
-        access_log off;
-        open_file_cache max=16;
-        keepalive_requests 1000000000;
-        client_body_temp_path .;
-        proxy_temp_path .;
-        fastcgi_temp_path .;
-        uwsgi_temp_path .;
-        scgi_temp_path .;
-        server { listen ADDRESS; root site; location ~ bin$ { sendfile on; } }
-    }";
-
-/// The command that starts nginx.
+/// The command that starts nginx. For a small file it is faster without sendfile.
 pub fn nginx(bed: &Bed, address: &str) -> String {
-    bed.write("nginx.conf", NGINX.replace("ADDRESS", address));
-    format!("nginx -e stderr -p {} -c nginx.conf", bed.path("").display())
+    bed.nginx(&format!(
+        "server {{ listen {address}; root site; location ~ bin$ {{ sendfile on; }} }}"
+    ))
 }
 
 pub fn against_nginx(bed: &Bed) {

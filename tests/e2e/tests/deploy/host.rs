@@ -1,0 +1,146 @@
+//! The Debian package with its units, and `pinnace doctor`.
+
+use std::{
+    fs,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
+};
+
+use pinnace_e2e::{
+    Bed, PATIENCE, Process, built,
+    switch::{BEHIND, Pair, SHARED},
+};
+
+#[test]
+fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
+    let bed = Bed::new();
+    let mut build = bed.command(crate::source("deploy/debian/build").to_str().unwrap());
+    let output = Process::start(build.arg(".")).wait_at_length();
+    output.assert(0, &[]);
+    let package = output.text.lines().last().unwrap();
+    assert!(bed.ok(&format!("dpkg-deb --field {package} Depends")).starts_with("libc6 (>= "));
+    bed.ok(&format!("dpkg-deb --extract {package} root"));
+
+    let bare = "env -i PATH=/nowhere root/usr/bin/pinnace";
+    bed.ok(&format!("{bare} build site -o site.tar --format oci"));
+    bed.ok(&format!("{bare} build site -o site.img"));
+    let server = bed.start(&format!("{bare} run site.img"));
+    server.wait_for("Serving on ");
+    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+
+    for (page, words) in
+        [("pinnace", "doctor"), ("pinnace-run", "--await-certs"), ("pinnace-nic-bind", "--force")]
+    {
+        assert!(
+            bed.ok(&format!("env MANWIDTH=200 LC_ALL=C man -M root/usr/share/man {page}"))
+                .contains(words),
+            "{page}"
+        );
+    }
+    let script = ". root/usr/share/bash-completion/completions/pinnace; COMP_WORDS=(pinnace run --aw); COMP_CWORD=2; \
+                  _pinnace pinnace --aw run; echo \"${COMPREPLY[@]}\"";
+    assert_eq!(Process::start(bed.command("bash -c").arg(script)).wait().text, "--await-certs\n");
+    for name in ["zsh/vendor-completions/_pinnace", "fish/vendor_completions.d/pinnace.fish"] {
+        assert!(
+            String::from_utf8(bed.read(&format!("root/usr/share/{name}")))
+                .unwrap()
+                .contains("await-certs")
+        );
+    }
+
+    for (unit, most) in [("pinnace-switch", 40), ("pinnace@", 30)] {
+        let path = format!("root/lib/systemd/system/{unit}.service");
+        bed.ok(&format!("systemd-analyze security --offline=true --threshold={most} {path}"));
+        // It checks that the program is there.
+        let text = String::from_utf8(bed.read(&path)).unwrap();
+        bed.write(
+            &path,
+            text.replace("=/usr/bin/", &format!("={}", bed.path("root/usr/bin/").display())),
+        );
+        assert_eq!(
+            bed.ok(&format!("systemd-analyze verify --man=no --recursive-errors=no {path}")),
+            ""
+        );
+    }
+}
+
+#[test]
+fn the_service_manager_hears_of_a_start_only_when_clients_can_come() {
+    let pair = Pair::new();
+    let by_name =
+        UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("notify").unwrap()).unwrap();
+    let by_path = UnixDatagram::bind(pair.host.path("notify")).unwrap();
+    // systemd's is open to all.
+    pair.host.ok("chmod 777 notify");
+    let start = |line: &str, name: &str, socket: &UnixDatagram| {
+        let process = Process::start(pair.host.command(line).env("NOTIFY_SOCKET", name));
+        let mut message = [0; 64];
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let len = socket.recv(&mut message).unwrap();
+        assert_eq!(&message[..len], b"READY=1");
+        process
+    };
+    let _switch =
+        start("pinnace switch --socket switch.socket --uplink xdp:eth0", "@notify", &by_name);
+    let server = start(
+        &format!("pinnace run site {BEHIND}"),
+        pair.host.path("notify").to_str().unwrap(),
+        &by_path,
+    );
+    assert!(server.text().contains("Serving on "));
+    assert_eq!(pair.page(SHARED), "home\n");
+
+    let failed = Process::start(
+        pair.host.command(&format!("pinnace run site {BEHIND}")).env("NOTIFY_SOCKET", "@notify"),
+    );
+    failed.wait().assert(1, &["error: "]);
+    by_name.set_nonblocking(true).unwrap();
+    assert!(by_name.recv(&mut [0; 64]).is_err());
+}
+
+#[test]
+fn the_doctor_names_what_a_host_lacks_with_its_fix() {
+    let bed = Bed::new();
+    fs::copy(built("release/pinnace"), bed.path("pinnace")).unwrap();
+    let examine = |host: &str| {
+        let script = format!(
+            "mount -t tmpfs none /sys && mount -t tmpfs none /dev && {host} ./pinnace doctor"
+        );
+        let ended = Process::start(bed.command("unshare --mount sh -c").arg(script)).wait();
+        ended.assert(0, &[]);
+        ended.text
+    };
+    let names = ["KVM", "TAP", "AF_XDP", "IOMMU", "VFIO", "memlock", "huge pages"];
+    let poor = examine("ulimit -l 64 && setpriv --bounding-set -net_raw");
+    assert!(names.iter().all(|name| poor.contains(&format!("missing  {name} "))), "{poor}");
+    assert_eq!(poor.matches("fix: ").count(), names.len());
+    for fix in [
+        "modprobe tun",
+        "with sudo",
+        "intel_iommu=on",
+        "modprobe vfio-pci",
+        "64 KiB may be locked",
+        "LimitMEMLOCK",
+    ] {
+        assert!(poor.contains(fix), "{fix} is not in:\n{poor}");
+    }
+
+    // These stand in for the kernel's files.
+    let pages = "/sys/kernel/mm/hugepages/hugepages-2048kB";
+    let rich = |free| {
+        examine(&format!(
+            "mkdir -p /dev/net /dev/vfio /sys/kernel/iommu_groups/0 /sys/bus/pci/drivers/vfio-pci {pages} \
+             && touch /dev/kvm /dev/net/tun /dev/vfio/vfio && echo 5 >{pages}/nr_hugepages \
+             && echo {free} >{pages}/free_hugepages && ulimit -l 4096 &&"
+        ))
+    };
+    assert_eq!(
+        rich(2).lines().filter(|line| line.starts_with("ok ")).count(),
+        names.len() + 1,
+        "{}",
+        rich(2)
+    );
+    assert!(rich(1).contains("sysctl vm.nr_hugepages=6"));
+}

@@ -1,0 +1,221 @@
+//! Versions, suites, names, resumption, and what is refused.
+
+use std::io::Write;
+
+use pinnace_e2e::{Client, GUEST, P256, Process, noise};
+
+use crate::{assert_has, bed, get, handshake, serve};
+
+#[test]
+fn every_suite_carries_a_large_file_with_every_kind_of_key() {
+    let bed = bed();
+    bed.write("site/large", noise(1 << 20));
+    bed.certify("rsa", "rsa.test", "rsa:2048", 30);
+    bed.certify("p384", "p384.test", "ec -pkeyopt ec_paramgen_curve:P-384", 30);
+    let _server = serve(&bed, "--cert tls --cert rsa --cert p384");
+    for (name, kind) in [("example", "ECDSA"), ("rsa", "RSA"), ("p384", "ECDSA")] {
+        let new = ["AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305_SHA256"];
+        let old = ["AES128-GCM-SHA256", "AES256-GCM-SHA384", "CHACHA20-POLY1305"];
+        let new = new.map(|suite| format!("--tlsv1.3 --tls13-ciphers TLS_{suite}"));
+        let old = old.map(|suite| format!("--tls-max 1.2 --ciphers ECDHE-{kind}-{suite}"));
+        for flags in new.iter().chain(&old) {
+            assert!(
+                get(&bed, &format!("{flags} https://{name}.test/large")).body
+                    == bed.read("site/large"),
+                "{name} {flags}"
+            );
+        }
+    }
+    for (flags, words) in [
+        ("-groups P-256", "ECDH, prime256v1"),
+        ("-groups P-384 -tls1_2 -servername p384.test", "ECDH, secp384r1"),
+        // The client's first share is of no use, so it is asked again.
+        ("-groups X448:X25519", "Temp Key: X25519"),
+        ("-tls1_2 -servername rsa.test -sigalgs RSA+SHA256", "Peer signature type: RSA\n"),
+        ("-tls1_3 -servername rsa.test", "Peer signature type: RSA-PSS"),
+        ("-alpn h2,http/1.1", "ALPN protocol: http/1.1"),
+        // The client's hello takes ten records.
+        (
+            &format!("-max_send_frag 512 -alpn {}http/1.1", format!("{:x<250},", "").repeat(20)),
+            "ALPN protocol: http/1.1",
+        ),
+    ] {
+        assert_has(&handshake(&bed, flags), &[words, "200 OK", "home\n", "\nclosed\n"]);
+    }
+}
+
+#[test]
+fn the_name_chooses_the_certificate_and_the_client_its_kind() {
+    let bed = bed();
+    bed.certify("wild", "*.example.test", P256, 30);
+    bed.certify("exact", "other.test,WWW.example.test", P256, 30);
+    bed.certify("rsa", "example.test", "rsa:2048", 30);
+    let _server = serve(&bed, "--cert tls --cert wild --cert exact --cert rsa");
+    for (flags, chosen) in [
+        ("-servername example.test", "tls"),
+        ("-servername a.example.test", "wild"),
+        ("-servername www.EXAMPLE.test", "exact"),
+        ("-servername a.b.example.test", "tls"),
+        ("-noservername", "tls"),
+        ("-servername example.test -sigalgs rsa_pss_rsae_sha256", "rsa"),
+        ("-servername example.test -tls1_2 -cipher ECDHE-RSA-AES128-GCM-SHA256", "rsa"),
+    ] {
+        assert_has(&handshake(&bed, flags), &[&format!("subject=CN = {chosen}-cert"), "200 OK"]);
+    }
+}
+
+#[test]
+fn a_session_is_resumed_in_both_versions() {
+    let bed = bed();
+    let _server = serve(&bed, "--cert tls");
+    for version in ["-tls1_3", "-tls1_2"] {
+        assert_has(
+            &handshake(&bed, &format!("{version} -sess_out session")),
+            &["New, TLS", "200 OK"],
+        );
+        assert_has(
+            &handshake(&bed, &format!("{version} -sess_in session")),
+            &["Reused, TLS", "200 OK"],
+        );
+    }
+}
+
+#[test]
+fn a_client_that_cannot_be_served_is_told_why_and_the_next_is_served() {
+    let bed = bed();
+    let _server = serve(&bed, "--cert tls");
+    for (flags, alert) in [
+        ("-tls1_1 -cipher DEFAULT@SECLEVEL=0", "alert "),
+        ("-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA", "alert handshake failure"),
+        ("-alpn h2", "no application protocol"),
+    ] {
+        let text = handshake(&bed, flags);
+        assert!(text.contains(alert) && !text.contains("200 OK"), "{text}");
+    }
+    assert_eq!(bed.curl("http://10.0.0.2:443/").said(), (400, "This port takes HTTPS alone.\n"));
+    for start in [&[22, 3, 1, 0x40, 0][..], &[22, 3, 1, 0xff, 0xff], &[0]] {
+        let mut client = Client::connect((GUEST, 443));
+        let _ = client.0.get_mut().write_all(&[start, &noise(40_000)].concat());
+        // It is closed or reset, after an alert at most.
+        assert!(client.rest().unwrap_or_default().len() <= 7);
+    }
+    assert_eq!(get(&bed, "https://example.test/").said(), (200, "home\n"));
+}
+
+#[test]
+fn keys_are_updated_and_a_renegotiation_is_refused() {
+    let bed = bed();
+    let _server = serve(&bed, "--cert tls");
+    let start = |version| {
+        let command = &mut bed
+            .command(&format!("openssl s_client -connect 10.0.0.2:443 -crlf -msg {version}"));
+        let client = Process::interactive(command);
+        client.wait_for("Verify return code");
+        client
+    };
+    let client = start("-tls1_3");
+    for (round, command) in [(1, "K"), (2, "k"), (3, "K")] {
+        client.type_line(command);
+        client.wait_for_count("KEYUPDATE", round);
+        client.type_line("GET / HTTP/1.1\nHost: a\n");
+        client.wait_for_count("home\n", round);
+    }
+    assert_eq!(client.text().matches("<<< TLS 1.3, Handshake [length 0005], KeyUpdate").count(), 2);
+    let client = start("-tls1_2");
+    client.type_line("R");
+    client.wait().assert(1, &["RENEGOTIATING"]);
+}
+
+#[test]
+fn requests_are_pipelined_and_allocate_nothing() {
+    let bed = bed();
+    let server = serve(&bed, "--cert tls");
+    let (mut client, _openssl) = bed.secure_client("-connect 10.0.0.2:443");
+    client.send(&"GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(1000));
+    (0..1000).for_each(|_| assert_eq!(client.reply().said(), (200, "home\n")));
+    let mut allocations = || {
+        (0..100).for_each(|_| assert_eq!(client.get("/").status, 200));
+        server.counters()["heap_allocations"]
+    };
+    let before = allocations();
+    assert_eq!(allocations(), before);
+}
+
+#[test]
+fn plain_http_leads_to_https_except_for_health_and_challenges() {
+    let bed = bed();
+    bed.write("site/.well-known/acme-challenge/token", "proof");
+    let server = serve(&bed, "--cert tls");
+    for (request, status, location) in [
+        ("http://example.test/a%20b?c=d", 301, "https://example.test/a%20b?c=d"),
+        ("-d x http://example.test:80//a", 308, "https://example.test//a"),
+        ("http://example.test/healthz", 200, ""),
+        ("http://example.test/.well-known/acme-challenge/token", 200, ""),
+        (
+            "http://example.test/.well-known/acme-challenge/../../index.html",
+            301,
+            "https://example.test/.well-known/acme-challenge/../../index.html",
+        ),
+        ("--http1.0 -H Host: http://example.test/", 400, ""),
+    ] {
+        let reply = get(&bed, request);
+        assert_eq!((reply.status, reply.header("location")), (status, location), "{request}");
+    }
+    server.stop().assert(0, &[]);
+
+    let server = bed.serve("site --cert tls");
+    assert_eq!(server.wait_for("Serving on https://"), "127.0.0.1:8443");
+    let reply =
+        bed.curl("-L --cacert root.pem --connect-to ::127.0.0.1: http://example.test:8080/");
+    assert_eq!(reply.said(), (200, "home\n"));
+    server.stop().assert(0, &[]);
+
+    bed.write("site/pinnace.toml", "[https]\nredirect = false\n");
+    let _server = serve(&bed, "--cert tls");
+    assert_eq!(get(&bed, "http://example.test/").said(), (200, "home\n"));
+}
+
+#[test]
+fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
+    let bed = bed();
+    bed.write("site/index.html", "<script src=a.js></script>");
+    bed.write("site/a.js", "document.write(location.protocol + window.isSecureContext)");
+    bed.ok("mkdir -p .pki/nssdb");
+    bed.ok("certutil -d sql:.pki/nssdb -N --empty-password");
+    bed.ok("certutil -d sql:.pki/nssdb -A -t C,, -n root -i root.pem");
+    // A TAP that comes up is a change of network to Chromium, which then gives up.
+    let _server = bed.serve("site --cert tls");
+    let mut chromium = bed.chromium("http://example.test:8080/");
+    chromium.env("HOME", bed.path("")).arg("--host-resolver-rules=MAP example.test 127.0.0.1");
+    Process::start(&mut chromium).wait().assert(0, &["https:true"]);
+}
+
+#[test]
+fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
+    let bed = bed();
+    bed.write("site/pinnace.toml", "[http]\naccess_log = \"combined\"\n[https]\n");
+    bed.fails("pinnace build site -o site.img --bake-keys", 2, &["[[https.certificate]]"]);
+    bed.fails("pinnace build site -o site.iso --format iso", 1, &["--bake-keys"]);
+    bed.write(
+        "site/pinnace.toml",
+        "[http]\naccess_log = \"combined\"\n[[https.certificate]]\nchain = \"../tls\"\n",
+    );
+    bed.ok("pinnace build site -o bare.img");
+    bed.qemu("-M q35 -cpu max -kernel bare.img", "virtio-net-pci", None)
+        .wait_for("error: HTTPS has no certificate");
+
+    bed.ok("pinnace build site -o site.img --bake-keys");
+    assert_eq!(bed.ok("stat -c %a site.img"), "600\n");
+    assert!(bed.ok("pinnace inspect site.img").contains("baked in"));
+    // QEMU 7.2 gets the upper half of VAES wrong.
+ for cpu in ["max,-vaes", "qemu64"] {
+        let guest = bed.qemu(
+            &format!("-M q35 -cpu {cpu} -device virtio-rng-pci -kernel site.img"),
+            "virtio-net-pci",
+            Some("ip=10.0.0.2/24"),
+        );
+        guest.wait_for("Listening on TCP port 443");
+        assert_eq!(get(&bed, "https://example.test/").said(), (200, "home\n"));
+        assert!(guest.wait_for("10.0.0.1 - - [").contains("] \"GET / HTTP/1.1\" 200 5 "));
+    }
+}

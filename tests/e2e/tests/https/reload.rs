@@ -1,0 +1,89 @@
+//! SIGHUP, and the process that keeps the right to read keys.
+
+use std::{fs, thread, time::Duration};
+
+use pinnace_e2e::{Bed, P256, Process, status_field};
+use rustix::process::Signal;
+
+use crate::{assert_has, bed, get, handshake, serve};
+
+/// Renews as certbot does: new files for root alone in `archive`, and new links in `live`.
+fn renew(bed: &Bed, number: u32, days: i32) {
+    bed.certify(&format!("archive/{number}"), "example.test", P256, days);
+    bed.ok("mkdir -p live/example.test");
+    for name in ["fullchain", "privkey"] {
+        bed.ok(&format!("ln -sf ../../archive/{number}/{name}.pem live/example.test/"));
+    }
+    bed.ok("chmod -R go= archive live");
+}
+
+#[test]
+fn renewed_certificates_are_taken_with_no_failed_request() {
+    let bed = bed();
+    renew(&bed, 0, 30);
+    let server = serve(&bed, "--cert live/example.test");
+    let (mut early, _openssl) = bed.secure_client("-connect 10.0.0.2:443");
+    assert_eq!(early.get("/").status, 200);
+    assert_has(&handshake(&bed, "-sess_out session"), &["subject=CN = archive-0-cert"]);
+
+    let load = ["Connection: keep-alive", "Connection: close"].map(|field| {
+        Process::start(
+            bed.command("wrk -t 1 -c 4 -d 60 --timeout 60 https://10.0.0.2/ -H").arg(field),
+        )
+    });
+    for number in 1..=5 {
+        renew(&bed, number, 30);
+        server.signal(Signal::HUP);
+        server.wait_for_count("Reloaded the certificates", number as usize);
+        assert_has(
+            &handshake(&bed, ""),
+            &[&format!("subject=CN = archive-{number}-cert"), "200 OK"],
+        );
+        thread::sleep(Duration::from_millis(100));
+    }
+    for client in load {
+        client.signal(Signal::INT);
+        let report = client.wait().text;
+        assert!(report.contains("Requests/sec") && !report.contains(" 0 requests"), "{report}");
+        assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
+    }
+    assert_eq!(early.get("/").status, 200);
+    assert_has(&handshake(&bed, "-sess_in session"), &["Reused, TLS"]);
+
+    renew(&bed, 6, -1);
+    server.signal(Signal::HUP);
+    assert!(server.wait_for("warning: a certificate stays as it was").contains("expired"));
+    assert_has(&handshake(&bed, ""), &["subject=CN = archive-5-cert", "200 OK"]);
+    server.stop().assert(0, &[]);
+}
+
+#[test]
+fn the_reader_has_no_network_and_reads_only_its_folders() {
+    let bed = bed();
+    bed.certify("elsewhere", "example.test", P256, 30);
+    let server = serve(&bed, "--cert tls");
+    let reader = server.child("pinnace-keys");
+    let filters = |id| status_field(id, "Seccomp_filters").unwrap().parse::<u32>().unwrap();
+    assert_eq!(filters(reader), filters(std::process::id()) + 1);
+    // CAP_DAC_READ_SEARCH.
+    assert_eq!(status_field(reader, "CapPrm").unwrap(), "0000000000000004");
+    // Standard error, its waiter and its line.
+    assert_eq!(fs::read_dir(format!("/proc/{reader}/fd")).unwrap().count(), 3);
+
+    bed.ok("ln -sf ../elsewhere/fullchain.pem ../elsewhere/privkey.pem tls/");
+    server.signal(Signal::HUP);
+    assert!(
+        server.wait_for("warning: a certificate stays as it was").contains("Permission denied")
+    );
+    assert_eq!(get(&bed, "https://example.test/").status, 200);
+}
+
+#[test]
+fn sighup_does_nothing_to_an_image_without_certificates() {
+    let bed = Bed::new();
+    let server = bed.serve("site");
+    server.signal(Signal::HUP);
+    server.counters();
+    assert_eq!(bed.curl("127.0.0.1:8080").status, 200);
+    server.stop().assert(0, &[]);
+}

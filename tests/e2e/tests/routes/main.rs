@@ -1,0 +1,17 @@
+//! What `pinnace.toml` puts in front of a site: routes, the proxy, the log and metrics.
+
+#![cfg(test)]
+
+mod hosts;
+mod observing;
+mod proxy;
+mod websocket;
+
+use pinnace_e2e::{Bed, Process, TAP};
+
+/// Serves the bed's site on the TAP with these settings.
+#[track_caller]
+fn serve(bed: &Bed, settings: &str, flags: &str) -> Process {
+    bed.write("site/pinnace.toml", settings);
+    bed.serve(&format!("site {TAP} {flags}"))
+}

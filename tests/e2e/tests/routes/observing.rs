@@ -1,0 +1,177 @@
+//! Access logs, the health path and metrics.
+
+use std::{fs::File, io::Write, process::Stdio};
+
+use pinnace_e2e::{
+    Bed, Client, GUEST, Process, TAP, eventually,
+    switch::{BEHIND, Pair},
+};
+use serde_json::Value;
+
+use crate::serve;
+
+/// The value of a series, by its name after `pinnace_` and its labels.
+#[track_caller]
+pub fn sample(metrics: &str, series: &str) -> u64 {
+    let value = metrics.lines().find_map(|line| line.strip_prefix(&format!("pinnace_{series} ")));
+    value.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
+}
+
+/// Fetches them, and has promtool check them.
+#[track_caller]
+fn scrape(bed: &Bed, address: &str) -> String {
+    let reply = bed.curl(&format!("{address}/metrics"));
+    assert!(
+        reply.status == 200
+            && reply.header("content-type").starts_with("text/plain; version=0.0.4")
+    );
+    let input = File::open(bed.path("curl.body")).unwrap();
+    Process::with_input(&mut bed.command("promtool check metrics"), input.into())
+        .wait()
+        .assert(0, &[]);
+    reply.said().1.into()
+}
+
+/// The log of an awkward request, a long one and one that is refused.
+fn log(format: &str) -> Vec<String> {
+    let bed = Bed::new();
+    let server = serve(&bed, &format!("[http]\naccess_log = \"{format}\"\n"), "");
+    let mut client = Client::connect((GUEST, 80));
+    let awkward = b"GET /?q=\"\\\xc3\xa9 HTTP/1.1\r\nHost: a\r\nReferer: \xff\t\xe2\x80\xae\r\nUser-Agent: \" 200 \xf0\x9f\xa6\x80\r\n\r\n";
+    client.0.get_mut().write_all(awkward).unwrap();
+    assert_eq!(client.reply().status, 200);
+    let quotes = "\"".repeat(3000);
+    client.send(&format!(
+        "{} /{quotes} HTTP/1.0\r\nHost: {0}\r\nReferer: {quotes}\r\nUser-Agent: {quotes}\r\n\r\n",
+        "M".repeat(2000)
+    ));
+    assert_eq!(client.reply().status, 405);
+    assert_eq!(Client::connect((GUEST, 80)).get("/\x1b[2J").status, 400);
+    let lines: Vec<String> =
+        server.stop().text.lines().filter(|it| it.contains("10.0.0.1")).map(Into::into).collect();
+    assert!(lines.len() == 3 && lines.iter().all(|line| line.is_ascii()), "{lines:?}");
+    lines
+}
+
+#[test]
+fn a_clients_text_stays_text_in_the_combined_log() {
+    let lines = log("combined");
+    let (start, rest) = lines[0].split_once("] ").unwrap();
+    assert!(
+        start.starts_with("10.0.0.1 - - [") && start.ends_with(" +0000") && start.len() == 40,
+        "{start}"
+    );
+    assert_eq!(
+        rest,
+        r#""GET /?q=\x22\x5C\xC3\xA9 HTTP/1.1" 200 5 "\xFF\x09\xE2\x80\xAE" "\x22 200 \xF0\x9F\xA6\x80""#
+    );
+    assert!(lines[1].matches('"').count() == 6 && lines[1].contains("... HTTP/1.0\" 405 23 "));
+    assert!(lines[2].ends_with(r#"] "-" 400 16 "-" "-""#));
+}
+
+#[test]
+fn a_clients_text_stays_text_in_the_json_log() {
+    let entries: Vec<Value> =
+        log("json").iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    for (key, expected) in [
+        ("client", Value::from("10.0.0.1")),
+        ("scheme", "http".into()),
+        ("method", "GET".into()),
+        ("host", "a".into()),
+        ("target", "/?q=\"\\é".into()),
+        ("referer", "\u{fffd}\t\u{202e}".into()),
+        ("user_agent", "\" 200 🦀".into()),
+        ("status", 200.into()),
+        ("bytes", 5.into()),
+    ] {
+        assert_eq!(entries[0][key], expected);
+    }
+    assert!(entries[1]["target"].as_str().unwrap().ends_with("\"..."));
+    assert!(entries[2]["status"] == 400 && entries[2]["seconds"].is_f64());
+}
+
+#[test]
+fn a_log_that_nobody_reads_loses_whole_lines_and_no_request() {
+    let bed = Bed::new();
+    bed.write("site/pinnace.toml", "[http]\naccess_log = \"json\"\n[metrics]\n");
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    let server = Process::with_streams(
+        &mut bed.command(&format!("pinnace run site {TAP}")),
+        Stdio::null(),
+        Some(writer.into()),
+    );
+    eventually("the server", || std::net::TcpStream::connect((GUEST, 80)).ok());
+    let report = bed.ok("ab -k -n 20000 -c 8 http://10.0.0.2/");
+    assert!(
+        report.contains("Complete requests:      20000")
+            && report.contains("Failed requests:        0")
+    );
+    let lost = sample(&scrape(&bed, "10.0.0.2:9100"), "console_lines_dropped_total");
+    server.signal(rustix::process::Signal::TERM);
+    let text = std::io::read_to_string(&mut reader).unwrap();
+    let kept = text.lines().filter(|line| serde_json::from_str::<Value>(line).is_ok()).count();
+    assert!(lost > 0 && kept as u64 + lost == 20_000, "{kept} and {lost}");
+}
+
+#[test]
+fn metrics_are_off_the_public_port_and_only_for_those_who_are_allowed() {
+    let bed = Bed::new();
+    let server =
+        serve(&bed, "[http]\nhealth = \"/up\"\n[metrics]\nallow = [\"10.0.0.1\"]\n", "--metrics 0");
+    let on_host = server.wait_for("Metrics at http://127.0.0.1:").replace("/metrics", "");
+    assert_eq!(bed.curl("10.0.0.2/up").said(), (200, "200 OK\n"));
+    assert_eq!(bed.curl("10.0.0.2/metrics").status, 404);
+    assert_eq!(bed.curl("[fd00::2]:9100/metrics").status, 403);
+    assert_eq!(bed.curl("10.0.0.2:9100/").status, 404);
+    assert_eq!(bed.curl(&format!("127.0.0.1:{on_host}/")).status, 404);
+    for address in ["10.0.0.2:9100".into(), format!("127.0.0.1:{on_host}")] {
+        let metrics = scrape(&bed, &address);
+        let series = [
+            "http_responses_total{class=\"2xx\"}",
+            "http_responses_total{class=\"4xx\"}",
+            "http_request_duration_seconds_count",
+        ];
+        assert_eq!(series.map(|it| sample(&metrics, it)), [1, 1, 2]);
+    }
+    let exporter = server.child("pinnace-metrics");
+    assert_eq!(pinnace_e2e::status_field(exporter, "CapPrm").unwrap(), "0000000000000000");
+    bed.fails(
+        &format!("pinnace run site --metrics {on_host}"),
+        1,
+        &["cannot serve metrics", "in use"],
+    );
+    server.stop().assert(0, &[]);
+
+    let _server = bed.serve("site");
+    assert_eq!(bed.run("curl -qs 127.0.0.1:9100/metrics").status, Some(7));
+}
+
+#[test]
+fn the_switch_and_each_replica_have_metrics_on_the_host_and_none_on_the_wire() {
+    let pair = Pair::new();
+    let switch = pair.switch("--uplink xdp:eth0 --metrics 9200 --reject-closed");
+    pair.host.write(
+        "site/pinnace.toml",
+        "name = \"a \\\"site\\\"\"\n[metrics]\nallow = [\"0.0.0.0/0\"]\n",
+    );
+    let server = pair.host.serve(&format!("site {BEHIND} --replicas 2 --metrics 9300"));
+    eventually("both replicas", || {
+        (pair.status()["endpoints"].as_array().unwrap().len() == 3).then_some(())
+    });
+    assert!(pair.far.ok("ab -n 50 http://192.0.2.2/").contains("Failed requests:        0"));
+    for port in [9100, 9200, 9300] {
+        assert_eq!(pair.far.run(&format!("curl -qs 192.0.2.2:{port}/metrics")).status, Some(7));
+    }
+    let served = |port| {
+        sample(
+            &scrape(&pair.host, &format!("127.0.0.1:{port}")),
+            "http_responses_total{class=\"2xx\"}",
+        )
+    };
+    assert_eq!(served(9300) + served(9301), 50);
+    let metrics = scrape(&pair.host, "127.0.0.1:9200");
+assert!(sample(&metrics, "switch_dropped_total{uplink=\"eth0\",reason=\"unsolicited\"}") >= 3);
+assert_eq!(metrics.matches("flows{uplink=\"eth0\",endpoint=\"a \\\"site\\\"\"").count(), 2);
+    server.stop().assert(0, &[]);
+    switch.stop().assert(0, &[]);
+}
