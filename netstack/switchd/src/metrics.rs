@@ -54,10 +54,7 @@ fn text(Status { uplinks }: &Status) -> String {
         text.family("switch_dropped", Kind::Counter, "Frames that the switch dropped.");
     for uplink in uplinks {
         for (reason, &count) in &uplink.drops {
-            family.sample(
-                &[("uplink", &uplink.name), ("reason", reason)],
-                count,
-            );
+            family.sample(&[("uplink", &uplink.name), ("reason", reason)], count);
         }
     }
     let mut of_each = |name, kind, help, value: fn(&EndpointStatus) -> u64| {

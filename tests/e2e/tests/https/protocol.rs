@@ -208,7 +208,7 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
     assert_eq!(bed.ok("stat -c %a site.img"), "600\n");
     assert!(bed.ok("pinnace inspect site.img").contains("baked in"));
     // QEMU 7.2 gets the upper half of VAES wrong.
- for cpu in ["max,-vaes", "qemu64"] {
+    for cpu in ["max,-vaes", "qemu64"] {
         let guest = bed.qemu(
             &format!("-M q35 -cpu {cpu} -device virtio-rng-pci -kernel site.img"),
             "virtio-net-pci",

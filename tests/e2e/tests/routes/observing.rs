@@ -170,8 +170,8 @@ fn the_switch_and_each_replica_have_metrics_on_the_host_and_none_on_the_wire() {
     };
     assert_eq!(served(9300) + served(9301), 50);
     let metrics = scrape(&pair.host, "127.0.0.1:9200");
-assert!(sample(&metrics, "switch_dropped_total{uplink=\"eth0\",reason=\"unsolicited\"}") >= 3);
-assert_eq!(metrics.matches("flows{uplink=\"eth0\",endpoint=\"a \\\"site\\\"\"").count(), 2);
+    assert!(sample(&metrics, "switch_dropped_total{uplink=\"eth0\",reason=\"unsolicited\"}") >= 3);
+    assert_eq!(metrics.matches("flows{uplink=\"eth0\",endpoint=\"a \\\"site\\\"\"").count(), 2);
     server.stop().assert(0, &[]);
     switch.stop().assert(0, &[]);
 }

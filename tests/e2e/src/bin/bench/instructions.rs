@@ -5,12 +5,24 @@ use std::{ptr, thread, time::Duration};
 use pinnace_e2e::{Bed, Client, GUEST, TAP};
 use rustix::process::Signal;
 
-const REQUESTS: u32 = 40;
+const ROUNDS: usize = 20;
 
-/// The mean for requests made one at a time on one of the open connections, so that
-/// the traffic is the same however many there are. Every request pays for a whole
-/// wake-up, which a batch would share.
-pub fn per_request(bed: &Bed, connections: usize) -> u32 {
+pub fn run() {
+    let bed = crate::http::bed();
+    bed.write("site/pinnace.toml", "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n");
+    bed.ok("pinnace build site -o site.img");
+    println!("guest instructions per request");
+    for (at_once, open) in [(64, 64), (1, 1), (1, 10_000)] {
+        println!(
+            "  {at_once} at once, of {open} connections: {}",
+            per_request(&bed, at_once, open)
+        );
+    }
+}
+
+/// The mean for requests that are made on so many connections at once, while the rest stay open.
+/// Those of one round share the cost of waking the guest.
+fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
     // A stepped guest is slow, and Linux would otherwise send each request again.
     bed.ok("ip route replace 10.0.0.2 dev tap0 rto_min 30s");
     bed.ok("sysctl -w net.ipv4.tcp_early_retrans=0");
@@ -27,8 +39,10 @@ pub fn per_request(bed: &Bed, connections: usize) -> u32 {
     assert!(stopped(guest));
     thread::scope(|scope| {
         scope.spawn(|| {
-            for _ in 0..REQUESTS {
-                assert_eq!(clients[connections / 2].get("/index.html").status, 200);
+            let busy = &mut clients[(connections - at_once) / 2..][..at_once];
+            for _ in 0..ROUNDS {
+                busy.iter_mut().for_each(|client| client.ask("/index.html"));
+                busy.iter_mut().for_each(|client| assert_eq!(client.reply().status, 200));
             }
             server.signal(Signal::KILL);
         });
@@ -36,11 +50,11 @@ pub fn per_request(bed: &Bed, connections: usize) -> u32 {
         while trace(libc::PTRACE_SINGLESTEP, guest, 0) == 0 && stopped(guest) {
             // A repeated string instruction stops once for each repetition.
             let here = trace(libc::PTRACE_PEEKUSER, guest, libc::RIP.unsigned_abs() as usize * 8);
-            count += u32::from(here != last);
+            count += usize::from(here != last);
             last = here;
         }
         assert!(count > 0, "the guest could not be traced");
-        count / REQUESTS
+        count / (ROUNDS * at_once)
     })
 }
 

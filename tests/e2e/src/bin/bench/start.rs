@@ -9,14 +9,16 @@ use std::{
 
 use pinnace_e2e::{Bed, Client, PATIENCE};
 
-use crate::{spread, throughput};
+use crate::{Spread, http};
 
 const ROUNDS: usize = 21;
 
 /// All three listen on loopback, where a client that comes early is refused at once.
 /// On a TAP it would get no answer, and wait a second to try again.
-pub fn compare(bed: &Bed, modes: &[&str]) {
-    let mut servers = vec![("nginx".to_owned(), throughput::nginx(bed, "127.0.0.1:8000"))];
+pub fn run(modes: &[&str]) {
+    let bed = &http::bed();
+    bed.ok("pinnace build site -o site.img");
+    let mut servers = vec![("nginx".to_owned(), http::nginx(bed, "127.0.0.1:8000"))];
     servers.extend(modes.iter().map(|mode| {
         (format!("{mode} mode"), format!("pinnace run site.img --mode {mode} --publish 8000:80"))
     }));
@@ -24,7 +26,7 @@ pub fn compare(bed: &Bed, modes: &[&str]) {
         (0..ROUNDS).map(|_| servers.iter().map(|(_, line)| once(bed, line)).collect()).collect();
     println!("exec to first response, median and range of {ROUNDS} rounds:");
     for (index, (name, _)) in servers.iter().enumerate() {
-        println!("  {name:13} {} ms", spread(rounds.iter().map(|round| round[index]), 1));
+        println!("  {name:13} {} ms", Spread::of(rounds.iter().map(|round| round[index])));
     }
 }
 

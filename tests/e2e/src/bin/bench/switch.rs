@@ -9,15 +9,17 @@ use std::{
 use pinnace_attach::{Attach, Connection, VERSION};
 use pinnace_e2e::{
     Bed, Process, cpu_seconds,
-    switch::{BEHIND, Pair, SHARED},
+    switch::{BEHIND, Pair},
 };
 use pinnace_linux::{Bell, SharedRing};
-use pinnace_ring::{Capacity, Channel, Side};
+use pinnace_ring::{Capacity, Channel};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::{PAGE_LEN, spread, throughput};
-
-const ROUNDS: usize = 5;
+use crate::{
+    PAGE_LEN, Spread,
+    compare::{ROUNDS, Side, compare},
+    http, plots,
+};
 const SPAN: Duration = Duration::from_secs(2);
 /// Frames that are on their way at once, so that the switch always has work and drops none.
 const WINDOW: u64 = 4096;
@@ -36,8 +38,14 @@ pub fn run() {
     for (place, name) in
         ["testpmd over memif", "the switch, 1 flow", "the switch, 100,000 flows"].iter().enumerate()
     {
-        let ratio = spread(rounds.iter().map(|it| it[place] / it[0]), 2);
-        println!("  {name}: {}, ratio {ratio}", spread(rounds.iter().map(|it| it[place] / 1e6), 1));
+        let ratio = Spread::of(rounds.iter().map(|it| it[place] / it[0]));
+        if place > 0 {
+            plots::keep_ratio(&format!("packets: {name} / testpmd"), ratio);
+        }
+        println!(
+            "  {name}: {}, ratio {ratio}",
+            Spread::of(rounds.iter().map(|it| it[place] / 1e6))
+        );
     }
 }
 
@@ -45,23 +53,20 @@ fn requests(pair: &Pair, switch: &Process) {
     let (guest, plain) = (pair.host.serve(&format!("site {BEHIND}")), Pair::new());
     plain.far.ok("ethtool -K eth0 tx on");
     plain.host.write("site/index.html", "x".repeat(PAGE_LEN));
-    let nginx = plain.host.start(&throughput::nginx(&plain.host, "80"));
-    plain.far.ok(&format!("curl -qs --retry 20 --retry-connrefused {SHARED}"));
-    let ours = [switch.family(), guest.family()].concat();
-    throughput::compare(
-        64,
-        [
-            ("nginx on a veth", &plain.far, nginx.family(), SHARED),
-            ("the switch on AF_XDP and a guest", &pair.far, ours.clone(), SHARED),
-        ],
-    );
+    let nginx = plain.host.start(&http::nginx(&plain.host, "80"));
+    let sides = [
+        Side::new("nginx", &plain.far, &[&nginx], "192.0.2.2:80"),
+        Side::new("switch and guest", &pair.far, &[switch, &guest], "192.0.2.2:80"),
+    ];
+    compare("keep-alive over a veth", "requests", &sides, http::keep_alive);
+    let ours = &sides[1].family;
     // By then the connections' timers have run out.
     thread::sleep(3 * SPAN);
-    let before = cpu_seconds(&ours);
+    let before = cpu_seconds(ours);
     thread::sleep(5 * SPAN);
     println!(
         "idle, the switch and a guest: {:.3}% of a CPU",
-        (cpu_seconds(&ours) - before) * 100.0 / (5 * SPAN).as_secs_f64()
+        (cpu_seconds(ours) - before) * 100.0 / (5 * SPAN).as_secs_f64()
     );
 }
 
@@ -80,7 +85,7 @@ fn endpoint(pair: &Pair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Co
     let connection =
         Connection::attach(&pair.host.path("switch.socket"), &request, ring.as_fd(), bell.as_fd())
             .unwrap();
-    (Channel::new(ring.map().unwrap(), Side::Guest, bell), connection)
+    (Channel::new(ring.map().unwrap(), pinnace_ring::Side::Guest, bell), connection)
 }
 
 /// From one endpoint's ring to another's. This thread is both endpoints.

@@ -14,7 +14,7 @@ use pinnace_e2e::{
     route::{ROUTED, Route, Weather},
 };
 
-use crate::{resident_mib, spread, throughput};
+use crate::{Spread, footprint::resident_mib, http};
 
 const ROUNDS: usize = 5;
 const LARGE: usize = 64 << 20;
@@ -28,7 +28,7 @@ pub fn run() {
     for prefix in ["10.9.0.0/24 dev wire", "default dev wire"] {
         route.router.ok(&format!("ip route replace {prefix} congctl cubic"));
     }
-    let nginx = route.router.start(&throughput::nginx(&route.router, "10.0.0.1:80"));
+    let nginx = route.router.start(&http::nginx(&route.router, "10.0.0.1:80"));
     eventually("nginx", || TcpStream::connect((HOST, 80)).ok());
     let pinnace = route.router.serve(&format!("site {ROUTED}"));
     route.client.enter();
@@ -40,8 +40,8 @@ pub fn run() {
             Weather { loss, delay: Duration::from_millis(millis / 2), ..Weather::default() };
         let once = |host| goodput(&route, host, weather, Duration::from_secs(seconds));
         let rounds: Vec<_> = (0..ROUNDS).map(|_| SERVERS.map(once)).collect();
-        let [theirs, ours] = [0, 1].map(|index| spread(rounds.iter().map(|it| it[index]), 1));
-        let ratio = spread(rounds.iter().map(|it| it[1] / it[0]), 2);
+        let [theirs, ours] = [0, 1].map(|index| Spread::of(rounds.iter().map(|it| it[index])));
+        let ratio = Spread::of(rounds.iter().map(|it| it[1] / it[0]));
         println!(
             "{}% loss, {millis} ms: nginx {theirs}, Pinnace {ours} Mbit/s, ratio {ratio}",
             loss * 100.0
@@ -86,7 +86,7 @@ fn page(route: &Route) {
             assert_eq!(Client::connect((host, 80)).get("/page.bin").body.len(), 100_000);
             start.elapsed().div_duration_f64(round_trip)
         };
-        spread((0..ROUNDS).map(once), 1)
+        Spread::of((0..ROUNDS).map(once))
     });
     println!("round trips for 100 KB, with the handshake: nginx {theirs}, Pinnace {ours}");
 }
@@ -101,7 +101,7 @@ fn share(route: &Route) {
             .map(|it| it.join().unwrap());
         100.0 * ours / (theirs + ours)
     };
-    println!("Pinnace's share of 20 Mbit/s: {}%", spread((0..ROUNDS).map(once), 0));
+    println!("Pinnace's share of 20 Mbit/s: {}%", Spread::of((0..ROUNDS).map(once)));
 }
 
 /// 50,000 SYNs a second for ten seconds, while a client makes one connection after another.
@@ -134,7 +134,7 @@ fn flood(route: &Route, servers: [&Process; 2]) {
             thread::sleep(Duration::from_millis(10));
         }
         let (resident, count, waits) =
-            (attacker.join().unwrap(), waits.len(), spread(waits.into_iter(), 1));
+            (attacker.join().unwrap(), waits.len(), Spread::of(waits.into_iter()));
         println!(
             "{name} in a SYN flood: all {count} clients served, in {waits} ms; {resident:.1?} MiB of its own after 1 s and 10 s"
         );

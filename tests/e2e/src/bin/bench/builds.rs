@@ -1,0 +1,47 @@
+//! The time and memory of `pinnace build`, as a site grows.
+
+use std::time::Instant;
+
+use pinnace_e2e::{Bed, built, noise};
+
+pub fn run() {
+    println!("building a site, once each");
+    let words = Vec::from_iter(
+        noise(4000)
+            .chunks(4)
+            .map(|it| String::from_iter(it.iter().map(|byte| char::from(b'a' + byte % 26)))),
+    );
+    for count in [10_000, 100_000] {
+        let (bed, choices) = (Bed::new(), noise(count + 400));
+        for number in 1..count {
+            let text = choices[number..][..400]
+                .iter()
+                .zip(number..)
+                .map(|(&choice, place)| &words[usize::from(choice) * 3 + place % 3][..]);
+            bed.write(
+                format!("site/{}/{number}.html", number / 100),
+                Vec::from_iter(text).join(" "),
+            );
+        }
+        build(&bed, &format!("{count} pages of 2 KB"));
+    }
+    for mib in [256, 2048] {
+        let bed = Bed::new();
+        bed.ok(&format!("dd if=/dev/urandom of=site/large.bin bs=1M count={mib} conv=fsync"));
+        build(&bed, &format!("a file of {mib} MiB"));
+    }
+}
+
+fn build(bed: &Bed, what: &str) {
+    let start = Instant::now();
+    let mut time = bed.command("time -o peak -f %M");
+    let status = time
+        .arg(built("release/pinnace"))
+        .args(["build", "site", "-o", "site.img"])
+        .output()
+        .unwrap()
+        .status;
+    assert!(status.success());
+    let kib: f64 = String::from_utf8(bed.read("peak")).unwrap().trim().parse().unwrap();
+    println!("  {what:24} {:.1} s, {:.0} MiB at most", start.elapsed().as_secs_f64(), kib / 1024.0);
+}

@@ -1,0 +1,40 @@
+//! The size of an image, and what it takes while idle.
+
+use std::{thread, time::Duration};
+
+use pinnace_e2e::{Bed, GUEST, TAP, cpu_seconds, status_field};
+use serde_json::Value;
+
+const IDLE: Duration = Duration::from_secs(10);
+
+pub fn run(modes: &[&str]) {
+    let bed = Bed::new();
+    for (what, settings) in [("with TLS", "[https]"), ("without TLS", "")] {
+        bed.write("site/pinnace.toml", settings);
+        bed.ok("pinnace build site -o site.img");
+        let report: Value =
+            serde_json::from_str(&bed.ok("pinnace inspect site.img --json")).unwrap();
+        println!(
+            "image without its site, {what}: {} KiB",
+            report["sizes"]["unikernel"].as_u64().unwrap() >> 10
+        );
+    }
+    for mode in modes {
+        let server = bed.serve(&format!("site.img {TAP} --mode {mode}"));
+        assert_eq!(bed.curl(GUEST).status, 200);
+        let family = server.family();
+        let before = cpu_seconds(&family);
+        thread::sleep(IDLE);
+        let percent = 100.0 * (cpu_seconds(&family) - before) / IDLE.as_secs_f64();
+        let resident = resident_mib(&family, "VmRSS");
+        println!(
+            "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {percent:.3}% of a CPU"
+        );
+    }
+}
+
+pub fn resident_mib(family: &[u32], field: &str) -> f64 {
+    let resident =
+        |&id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
+    family.iter().map(resident).sum::<f64>() / 1024.0
+}

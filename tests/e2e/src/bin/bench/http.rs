@@ -1,0 +1,121 @@
+//! Requests beside nginx, plain, secure and proxied, and KVM mode beside process mode.
+
+use pinnace_e2e::{Bed, P256, TAP};
+
+use crate::{
+    PAGE_LEN,
+    compare::{Side, compare},
+};
+
+const PIPELINE: &str = r#"
+    init = function() batch = string.rep(wrk.format(), 16) end
+    request = function() return batch end"#;
+const LARGE: usize = 16 << 20;
+
+/// A bed with the site of all these comparisons.
+pub fn bed() -> Bed {
+    let bed = Bed::new();
+    bed.write("site/index.html", "x".repeat(PAGE_LEN));
+    bed.write("site/large.bin", pinnace_e2e::noise(LARGE));
+    bed
+}
+
+/// The command that starts nginx. For a small file it is faster without sendfile.
+pub fn nginx(bed: &Bed, address: &str) -> String {
+    bed.nginx(&format!(
+        "server {{ listen {address}; root site; location ~ bin$ {{ sendfile on; }} }}"
+    ))
+}
+
+pub fn keep_alive(side: &Side<'_>) -> f64 {
+    side.wrk(&["-c64", "http://ADDRESS/index.html"])
+}
+
+fn gigabytes(side: &Side<'_>, scheme: &str) -> f64 {
+    side.wrk(&["-c4", &format!("{scheme}://ADDRESS/large.bin")]) * LARGE as f64 / 1e9
+}
+
+pub fn plain() {
+    let bed = bed();
+    let (nginx, pinnace) =
+        (bed.start(&nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP}")));
+    let sides = [
+        Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
+        Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+    ];
+    compare("keep-alive", "requests", &sides, keep_alive);
+    compare("a connection for each", "requests", &sides, |it| {
+        it.wrk(&["-c64", "-HConnection: close", "http://ADDRESS/index.html"])
+    });
+    compare("16 MiB downloads", "GB", &sides, |it| gigabytes(it, "http"));
+    bed.write("pipeline.lua", PIPELINE);
+    compare("pipelined 16 deep", "requests", &sides, |it| {
+        it.wrk(&["-c64", "-spipeline.lua", "http://ADDRESS/index.html"])
+    });
+}
+
+pub fn secure() {
+    for (kind, key, count) in [("P-256", P256, 2000), ("RSA-2048", "rsa:2048", 1000)] {
+        let bed = bed();
+        bed.certify("tls", "localhost", key, 30);
+        bed.write("site/pinnace.toml", "[https]\n");
+        let nginx = bed.start(&bed.nginx(
+            "server { listen 127.0.0.1:8443 ssl; root site; ssl_protocols TLSv1.3;
+                      ssl_certificate tls/fullchain.pem; ssl_certificate_key tls/privkey.pem; }",
+        ));
+        let pinnace = bed.serve(&format!("site {TAP} --cert tls"));
+        let sides = [
+            Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8443"),
+            Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:443"),
+        ];
+        if key == P256 {
+            compare("HTTPS keep-alive", "requests", &sides, |it| {
+                it.wrk(&["-c64", "https://ADDRESS/index.html"])
+            });
+            compare("HTTPS downloads", "GB", &sides, |it| gigabytes(it, "https"));
+        }
+        compare(&format!("full handshakes, {kind}"), "requests", &sides, |it| {
+            it.ab(count, "-c 16 https://ADDRESS/index.html")
+        });
+    }
+}
+
+/// The upstream is another nginx, whose time is not counted.
+pub fn proxied() {
+    let bed = bed();
+    let _upstream = bed.start(&nginx(&bed, "10.0.0.1:3000"));
+    let nginx = bed.start(&bed.nginx(
+        "upstream app { server 10.0.0.1:3000; keepalive 256; keepalive_requests 1000000000; }
+         server { listen 127.0.0.1:8000; location / {
+             proxy_pass http://app; proxy_http_version 1.1; proxy_max_temp_file_size 0; proxy_buffers 8 16k;
+             proxy_set_header Connection ''; proxy_set_header X-Forwarded-For $remote_addr;
+             proxy_set_header X-Forwarded-Host $host; proxy_set_header X-Forwarded-Proto $scheme; } }",
+    ));
+    bed.write("front/pinnace.toml", "[[route]]\nproxy = \"http://10.0.0.1:3000\"\n");
+    let pinnace = bed.serve(&format!("front {TAP}"));
+    Side::new("the upstream", &bed, &[], "10.0.0.1:3000");
+    let sides = [
+        Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
+        Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+    ];
+    compare("proxied keep-alive", "requests", &sides, keep_alive);
+    compare("proxied downloads", "GB", &sides, |it| gigabytes(it, "http"));
+}
+
+pub fn kvm() {
+    let bed = bed();
+    for command in
+        ["tuntap add tap1 mode tap", "address add 10.0.1.1/24 dev tap1", "link set tap1 up"]
+    {
+        bed.ok(&format!("ip {command}"));
+    }
+    let process = bed.serve(&format!("site {TAP}"));
+    let kvm = bed.serve("site --mode kvm --net tap:tap1 --ip 10.0.1.2/24");
+    let sides = [
+        Side::new("process mode", &bed, &[&process], "10.0.0.2:80"),
+        Side::new("KVM mode", &bed, &[&kvm], "10.0.1.2:80"),
+    ];
+    compare("keep-alive, 256 connections", "requests", &sides, |it| {
+        it.wrk(&["-c256", "http://ADDRESS/index.html"])
+    });
+}
