@@ -10,7 +10,7 @@ use std::{
 };
 
 /// What a guest is made from, relative to the workspace.
-const GUEST_SOURCES: [&str; 19] = [
+const GUEST_SOURCES: [&str; 20] = [
     "Cargo.lock",
     "Cargo.toml",
     "LICENSE-APACHE",
@@ -26,6 +26,7 @@ const GUEST_SOURCES: [&str; 19] = [
     "tender/abi",
     "tender/metrics",
     "tender/x86",
+    "unikernels/aead",
     "unikernels/http",
     "unikernels/runtime",
     "unikernels/tls",

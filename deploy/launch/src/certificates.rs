@@ -43,11 +43,17 @@ impl Source {
     /// The folders in which those are, and in which their renewals will be.
     fn folders(&self) -> impl Iterator<Item = PathBuf> {
         let named = self.files().into_iter().filter_map(|file| path::absolute(file).ok());
-        named.flat_map(|file| [file.canonicalize().ok(), Some(file)]).flatten().filter_map(|file| {
-            // certbot's live/NAME holds links into archive/NAME, which may not be there yet.
-            let certbots = file.ancestors().take(3).find(|it| it.ends_with("live"));
-            certbots.unwrap_or(&file).ancestors().skip(1).find(|it| it.is_dir()).map(Path::to_owned)
-        })
+        // certbot's live/NAME holds links into archive/NAME, and neither may be there yet.
+        let archives = named.clone().filter_map(|file| {
+            let live = file
+                .ancestors()
+                .take(3)
+                .find(|it| it.ends_with("live") && it.with_file_name("renewal").is_dir());
+            live.map(|live| live.with_file_name("archive/NAME"))
+        });
+        let all =
+            named.flat_map(|file| [file.canonicalize().ok(), Some(file)]).flatten().chain(archives);
+        all.filter_map(|file| file.ancestors().skip(1).find(|it| it.is_dir()).map(Path::to_owned))
     }
 }
 

@@ -119,11 +119,37 @@ impl AsFd for Line {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Job {
+    Network,
+    Keys,
+    Metrics,
+}
+
+impl Job {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Network => "network process",
+            Self::Keys => "reader of keys",
+            Self::Metrics => "exporter of metrics",
+        }
+    }
+
+    /// Each hears only what is its business, so nothing of the guest's reaches the keys.
+    pub fn takes(self, order: &Order<'_>) -> bool {
+        match order {
+            Order::Finish => true,
+            Order::Reload => self == Self::Keys,
+            Order::Metrics(_) => self == Self::Metrics,
+            Order::Drain | Order::Report | Order::Address(_) => self == Self::Network,
+        }
+    }
+}
+
 pub struct Carrier {
     pub child: Child,
     pub line: Line,
-    /// What to call it in a message.
-    pub job: &'static str,
+    pub job: Job,
     /// Whether others take over the guest's ports when it drains.
     pub has_successors: bool,
 }
@@ -144,7 +170,7 @@ impl Carrier {
                 1
             }
         })?;
-        Ok(Self { child, line: Line(ours), job: "network process", has_successors: false })
+        Ok(Self { child, line: Line(ours), job: Job::Network, has_successors: false })
     }
 
     /// Starts the one that serves a guest's ring. The guest sleeps on `wait`, and `guest` wakes it.

@@ -14,7 +14,7 @@ use pinnace_linux::Waiter;
 
 use crate::{
     Error, Event,
-    carrier::{Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
+    carrier::{Carrier, Job, LINE_MESSAGE, Line, News, Order, Outcome},
 };
 
 /// A guest that says more has its text cut.
@@ -26,7 +26,7 @@ pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result
     let exporter = Exporter::bind(address).map_err(failed)?;
     observer(Event::Exporting(exporter.address().map_err(failed)?));
     Ok(Carrier {
-        job: "exporter of metrics",
+        job: Job::Metrics,
         ..Carrier::start(|line| export(&exporter, line)).map_err(failed)?
     })
 }

@@ -12,7 +12,7 @@ use pinnace_sandbox::privileges::{self, CapabilitySet};
 
 use crate::{
     Error, Event,
-    carrier::{Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
+    carrier::{Carrier, Job, LINE_MESSAGE, Line, News, Order, Outcome},
     policy, printable,
 };
 
@@ -34,7 +34,7 @@ pub fn start(
 ) -> Result<Carrier, Error> {
     let reader = Carrier::start(|line| read(secrets, line));
     let reader = Carrier {
-        job: "reader of keys",
+        job: Job::Keys,
         ..reader.map_err(|it| Error::Setup("start the reader of keys", it))?
     };
     loop {

@@ -75,7 +75,7 @@ fn lost(error: io::Error) -> Error {
 }
 
 fn order_all(carriers: &[Carrier], order: &Order<'_>) {
-    carriers.iter().for_each(|carrier| carrier.line.send(order));
+    carriers.iter().filter(|it| it.job.takes(order)).for_each(|it| it.line.send(order));
 }
 
 impl Supervisor {
@@ -199,7 +199,7 @@ impl Supervisor {
                 Some(Ending::Exited(status)) => format!("exited with status {status}"),
                 Some(Ending::Killed(signal)) => format!("was killed by signal {signal}"),
             };
-            return Err(Error::Helper(format!("the {} {how}", carrier.job)));
+            return Err(Error::Helper(format!("the {} {how}", carrier.job.name())));
         }
         Ok(())
     }

@@ -45,6 +45,11 @@ impl Decoder {
         self.state == State::Done
     }
 
+    /// Counts extras from here on. A reply may be of any length, and have some with each chunk.
+    pub fn forgive(&mut self) {
+        self.extras = 0;
+    }
+
     /// Returns how many bytes at the start of `input` are framing, and how many after
     /// them, up to `most`, are body.
     pub fn decode(&mut self, input: &[u8], most: usize) -> Result<(usize, usize), Status> {

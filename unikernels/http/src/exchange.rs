@@ -1,7 +1,11 @@
 //! A request whose head has been read, and which has not been answered yet.
 
 use alloc::vec::Vec;
-use core::{net::SocketAddr, ops::Range};
+use core::{
+    net::SocketAddr,
+    ops::Range,
+    task::{Context, Poll},
+};
 
 use crate::{Error, Response, Server, Status, Transport, body::Decoder, response};
 
@@ -42,6 +46,16 @@ impl<'a, T: Transport> Exchange<'a, T> {
         let bytes = self.next_bytes(buffer.len()).await?;
         buffer[..bytes.len()].copy_from_slice(bytes);
         Ok(bytes.len())
+    }
+
+    /// Ready once the client has closed, and has no other request waiting.
+    #[doc(hidden)]
+    pub fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if self.progress.unread.is_empty() {
+            self.transport.poll_gone(context)
+        } else {
+            Poll::Pending
+        }
     }
 
     /// The client's address, if it has one.

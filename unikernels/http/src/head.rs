@@ -88,6 +88,8 @@ fn version_status(input: &[u8]) -> Status {
 fn check_target(method: &str, target: &str) -> Result<(), Status> {
     match target.as_bytes() {
         _ if method == "CONNECT" => Err(Status::NOT_IMPLEMENTED),
+        // A server behind this one would take the rest for a fragment, and so see another path.
+        bytes if bytes.contains(&b'#') => Err(Status::BAD_REQUEST),
         [b'/', ..] => Ok(()),
         b"*" if method == "OPTIONS" => Ok(()),
         _ => match split_absolute(target) {

@@ -20,7 +20,11 @@ mod status;
 #[doc(hidden)]
 pub mod upstream;
 
-use core::{net::SocketAddr, time::Duration};
+use core::{
+    net::SocketAddr,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 pub use exchange::Exchange;
 pub use request::Request;
@@ -87,6 +91,11 @@ pub trait Transport {
     /// Sends what it has held back. This follows each response, and each piece of a stream.
     async fn flush(&mut self) -> Result<(), Error> {
         Ok(())
+    }
+
+    /// Ready once the client has closed with nothing left to read.
+    fn poll_gone(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
     }
 
     /// The client's address, if it has one.

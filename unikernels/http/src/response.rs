@@ -1,7 +1,10 @@
 //! Writes a response, and frames its body (RFC 9112, sections 4 to 7).
 
 use alloc::vec::Vec;
-use core::fmt::{self, Display, Write};
+use core::{
+    fmt::{self, Display, Write},
+    task::{Context, Poll},
+};
 
 use crate::{
     Error, Exchange, Status, Transport,
@@ -188,6 +191,12 @@ impl<T: Transport> Body<'_, T> {
     /// Reads some of the request's body, as [`Exchange::read`] does.
     pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         self.exchange.read(buffer).await
+    }
+
+    /// As [`Exchange::poll_gone`].
+    #[doc(hidden)]
+    pub fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.exchange.poll_gone(context)
     }
 
     /// Sends the next piece. This waits while the client is behind.

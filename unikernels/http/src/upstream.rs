@@ -72,6 +72,12 @@ pub fn upload(request: &Request<'_>) -> Upload {
     }
 }
 
+/// Whether the upstream's connection must end with this request. Many servers do not read a body
+/// where they expect none, and would take it for the next request.
+pub fn is_last(request: &Request<'_>) -> bool {
+    upload(request) != Upload::Nothing && !matches!(request.method(), "POST" | "PUT" | "PATCH")
+}
+
 /// Appends the head that passes `request` on.
 pub fn write_head(request: &Request<'_>, origin: &Origin<'_>, out: &mut Vec<u8>) {
     let (host, [start, rest]) = (request.host().unwrap_or(origin.host), origin.path);
@@ -97,6 +103,8 @@ pub fn write_head(request: &Request<'_>, origin: &Origin<'_>, out: &mut Vec<u8>)
     if wants_websocket(request) {
         field(b"Connection", b"upgrade");
         field(b"Upgrade", b"websocket");
+    } else if is_last(request) {
+        field(b"Connection", b"close");
     }
     field(b"X-Forwarded-Host", host.as_bytes());
     field(b"X-Forwarded-Proto", if origin.is_secure { b"https" } else { b"http" });
@@ -204,7 +212,13 @@ impl ReplyBody {
     /// How many bytes at the start of `input` are framing, and how many after them are body.
     pub fn decode(&mut self, input: &[u8]) -> Result<(usize, usize), BadReply> {
         match &mut self.0 {
-            Some(decoder) => decoder.decode(input, usize::MAX).map_err(|_| BadReply),
+            Some(decoder) => {
+                let (framing, len) = decoder.decode(input, usize::MAX).map_err(|_| BadReply)?;
+                if len > 0 {
+                    decoder.forgive();
+                }
+                Ok((framing, len))
+            }
             None => Ok((0, input.len())),
         }
     }

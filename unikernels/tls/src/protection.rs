@@ -3,8 +3,7 @@
 
 use core::ops::Range;
 
-use aes_gcm::{AeadInOut, Aes128Gcm, Aes256Gcm, KeyInit};
-use chacha20poly1305::ChaCha20Poly1305;
+use pinnace_aead::{Aead, Cipher, TAG_LEN};
 use rustls::{
     ConnectionTrafficSecrets as Secrets, ProtocolVersion,
     crypto::cipher::{Iv, Nonce, make_tls12_aad, make_tls13_aad},
@@ -13,49 +12,8 @@ use rustls::{
 use crate::{Error, buffers::MAX_DATA};
 
 pub const APPLICATION_DATA: u8 = 23;
-pub const TAG_LEN: usize = 16;
 /// The part of its nonce that a TLS 1.2 record with GCM carries.
 const EXPLICIT_LEN: usize = 8;
-
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a box would cost an allocation, and AES is the rule"
-)]
-pub enum Aead {
-    Aes128(Aes128Gcm),
-    Aes256(Aes256Gcm),
-    ChaCha(ChaCha20Poly1305),
-}
-
-macro_rules! each {
-    ($aead:expr, $it:ident => $call:expr) => {
-        match $aead {
-            Aead::Aes128($it) => $call,
-            Aead::Aes256($it) => $call,
-            Aead::ChaCha($it) => $call,
-        }
-    };
-}
-
-impl Aead {
-    /// Encrypts all of `bytes` but the end, where the tag goes.
-    #[inline(never)]
-    pub fn seal(&self, nonce: [u8; 12], context: &[u8], bytes: &mut [u8]) -> Option<()> {
-        let (text, tag) = bytes.split_last_chunk_mut::<TAG_LEN>()?;
-        let made =
-            each!(self, it => it.encrypt_inout_detached(&nonce.into(), context, text.into()));
-        *tag = made.ok()?.into();
-        Some(())
-    }
-
-    /// The reverse. `None` if they are not authentic.
-    #[inline(never)]
-    pub fn open(&self, nonce: [u8; 12], context: &[u8], bytes: &mut [u8]) -> Option<()> {
-        let (text, tag) = bytes.split_last_chunk_mut::<TAG_LEN>()?;
-        let (nonce, tag) = (&nonce.into(), &(*tag).into());
-        each!(self, it => it.decrypt_inout_detached(nonce, context, text.into(), tag)).ok()
-    }
-}
 
 /// One direction's key.
 pub struct Protection {
@@ -67,25 +25,19 @@ pub struct Protection {
 impl Protection {
     #[inline(never)]
     pub fn new(secrets: Secrets, tls_13: bool) -> Option<Self> {
-        let (aead, iv) = match secrets {
-            Secrets::Aes128Gcm { key, iv } => {
-                (KeyInit::new_from_slice(key.as_ref()).map(Aead::Aes128), iv)
-            }
-            Secrets::Aes256Gcm { key, iv } => {
-                (KeyInit::new_from_slice(key.as_ref()).map(Aead::Aes256), iv)
-            }
-            Secrets::Chacha20Poly1305 { key, iv } => {
-                (KeyInit::new_from_slice(key.as_ref()).map(Aead::ChaCha), iv)
-            }
+        let (cipher, key, iv) = match secrets {
+            Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128, key, iv),
+            Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256, key, iv),
+            Secrets::Chacha20Poly1305 { key, iv } => (Cipher::ChaCha, key, iv),
             _ => return None,
         };
-        Some(Self { aead: aead.ok()?, iv, tls_13 })
+        Some(Self { aead: Aead::new(cipher, key.as_ref())?, iv, tls_13 })
     }
 
     /// The bytes of a record's body that come before its data, and after.
     #[inline]
     pub fn margins(&self) -> (usize, usize) {
-        let explicit = !self.tls_13 && !matches!(self.aead, Aead::ChaCha(_));
+        let explicit = !self.tls_13 && self.aead.is_gcm();
         (if explicit { EXPLICIT_LEN } else { 0 }, usize::from(self.tls_13) + TAG_LEN)
     }
 

@@ -7,6 +7,7 @@ mod hashes;
 use alloc::{boxed::Box, sync::Arc};
 use core::convert::Infallible;
 
+use pinnace_aead::Cipher;
 use rand_core::{TryCryptoRng, TryRng, utils::next_word_via_fill};
 use rustls::{
     CipherSuite as Name, CipherSuiteCommon, SignatureScheme as Scheme, SupportedCipherSuite,
@@ -20,7 +21,7 @@ use rustls::{
 };
 
 use self::{
-    ciphers::Cipher::{Aes128, Aes256, ChaCha},
+    ciphers::Algorithm,
     hashes::{SHA_256, SHA_384},
 };
 use crate::{
@@ -45,7 +46,7 @@ macro_rules! suite {
         SupportedCipherSuite::Tls13(&Tls13CipherSuite {
             common: suite!($name, $hash),
             hkdf_provider: &HkdfUsingHmac(&$hash),
-            aead_alg: &$cipher,
+            aead_alg: &Algorithm(Cipher::$cipher),
             quic: None,
         })
     };
@@ -55,7 +56,7 @@ macro_rules! suite {
             prf_provider: &PrfUsingHmac(&$hash),
             kx: KeyExchangeAlgorithm::ECDHE,
             sign: $schemes,
-            aead_alg: &$cipher,
+            aead_alg: &Algorithm(Cipher::$cipher),
         })
     };
 }

@@ -3,14 +3,11 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use chacha20poly1305::KeyInit;
+use pinnace_aead::{Aead, Cipher, TAG_LEN};
 use rustls::server::ProducesTickets;
 use spin::mutex::SpinMutex;
 
-use crate::{
-    Platform,
-    protection::{Aead, TAG_LEN},
-};
+use crate::Platform;
 
 /// A key seals for this many seconds, opens for as many more, and is then forgotten.
 const PERIOD: u32 = 6 * 3600;
@@ -33,7 +30,7 @@ impl Tickets {
             let mut key = [0; 32];
             (self.platform.random)(&mut key);
             let earlier = keys[0].take().filter(|_| *period + 1 == now);
-            (*period, *keys) = (now, [Some(Aead::ChaCha(KeyInit::new(&key.into()))), earlier]);
+            (*period, *keys) = (now, [Aead::new(Cipher::ChaCha, &key), earlier]);
         }
         work(keys)
     }

@@ -48,6 +48,8 @@ pub struct Appliance<H> {
     log: Option<RefCell<Log>>,
     pub tally: Tally,
     pub pipes: Spares<Pipes>,
+    /// How many more requests may wait for upstreams. They must leave desks for the rest.
+    pub free_calls: Cell<usize>,
 }
 
 impl<H: Handler> Appliance<H> {
@@ -63,6 +65,7 @@ impl<H: Handler> Appliance<H> {
             log,
             tally: Tally::default(),
             pipes: Spares::default(),
+            free_calls: Cell::new(0),
         })
     }
 
@@ -105,7 +108,8 @@ impl<H: Handler> Handler for Visit<'_, H> {
         request: &Request<'_>,
         mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let Appliance { config, routes, handler, observers, tally, pipes, .. } = self.appliance;
+        let Appliance { config, routes, handler, observers, tally, pipes, free_calls, .. } =
+            self.appliance;
         self.began.set(time::now());
         if config.http.health.as_deref() == Some(request.path()) {
             let status = if pinnace_runtime::is_leaving() {
@@ -171,8 +175,10 @@ impl<H: Handler> Handler for Visit<'_, H> {
             }
             Some((Answer::Proxy(proxy), prefix)) => {
                 let rest = routes.below(prefix, request.path())?;
-                let (sent, tunnel) =
-                    proxy.pass(request, rest, exchange, &mut pipes.borrow(), tally).await?;
+                free_calls.set(free_calls.get().checked_sub(1).ok_or(Status::SERVICE_UNAVAILABLE)?);
+                let outcome = proxy.pass(request, rest, exchange, &mut pipes.borrow(), tally).await;
+                free_calls.update(|free| free + 1);
+                let (sent, tunnel) = outcome?;
                 self.tunnel.set(tunnel.map(Box::new));
                 Ok(sent)
             }

@@ -74,8 +74,13 @@ impl<const TLS: bool> Connection<TLS> {
         self.secure.iter_mut().filter(|_| TLS).for_each(|secure| secure.rest());
     }
 
-    pub fn abort(self) {
-        self.stream.abort();
+    /// Resets it, so that a response cannot look whole. A fatal alert says so too, and why.
+    pub fn abort(mut self) {
+        if TLS && self.secure.as_ref().is_some_and(|secure| secure.has_failed) {
+            let _ = self.poll_flush(&mut Context::from_waker(Waker::noop()));
+        } else {
+            self.stream.abort();
+        }
     }
 
     /// Whether TLS has taken bytes from the stream that have not been used.
@@ -229,6 +234,18 @@ impl<const TLS: bool> Transport for Connection<TLS> {
             let poll = self.poll_flush(context);
             self.limited(context, poll)
         })
+    }
+
+    fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let has_more = match self.secure.as_mut().filter(|_| TLS) {
+            None => self.stream.poll_peek(context, &mut [0]).map_ok(|len| len > 0).map_err(lost),
+            Some(secure) => secure.poll_data(&mut self.stream, context),
+        };
+        if matches!(has_more, Poll::Pending | Poll::Ready(Ok(true))) {
+            Poll::Pending
+        } else {
+            Poll::Ready(())
+        }
     }
 
     fn peer(&self) -> Option<SocketAddr> {

@@ -91,7 +91,9 @@ pub async fn listen<const TLS: bool>(
         } else {
             0
         };
-    shared.queue.open((memory / desk).max(1));
+    let count = (memory / desk).max(2);
+    shared.queue.open(count);
+    shared.appliance.free_calls.set(count * 3 / 4);
 
     let accept = move |mut listener: TcpListener, port| async move {
         while let Some(mut stream) = listener.accept().await {

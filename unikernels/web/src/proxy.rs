@@ -179,7 +179,9 @@ impl Proxy {
             }
             body.finish().await?
         };
-        if let Some(stream) = call.finish(pipes).filter(|_| keeps_alive) {
+        if let Some(stream) =
+            call.finish(pipes).filter(|_| keeps_alive && !upstream::is_last(request))
+        {
             self.pool.put(stream);
         }
         Ok((sent, None))

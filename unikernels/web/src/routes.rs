@@ -97,7 +97,9 @@ impl Routes {
         decoded.extend(percent_encoding::percent_decode_str(rest));
         // Some servers take a backslash for a slash, or end a name at a semicolon.
         let climbs = |name: &[u8]| name == b".." || name.starts_with(b"..;");
-        let is_plain = !decoded.split(|byte| b"/\\".contains(byte)).any(climbs) && rest != "*";
+        let is_plain = !decoded.split(|byte| b"/\\".contains(byte)).any(climbs)
+            && rest != "*"
+            && !rest.contains('\\');
         if is_plain { Ok(rest) } else { Err(Status::BAD_REQUEST) }
     }
 }
@@ -169,6 +171,7 @@ mod tests {
             ("/a/b/c/%2e%2e/d", None),
             ("/a/b/..;/admin", None),
             ("/a/b/..%5cadmin", None),
+            ("/a/b/admin\\x", None),
         ] {
             assert_eq!(Routes::default().below("a/b", target).ok(), expected, "{target}");
         }

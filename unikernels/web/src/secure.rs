@@ -84,8 +84,9 @@ impl Gate {
                 .and_then(|it| it.as_ref())
                 .map_or(Count::FailedHandshake, |it| it.1),
         );
-        let secure =
-            |(session, _)| Box::new(Secure { session, buffers: Some(buffers), gate: self });
+        let secure = |(session, _)| {
+            Box::new(Secure { session, buffers: Some(buffers), gate: self, has_failed: false })
+        };
         Ok(outcome?.map(secure))
     }
 
@@ -128,6 +129,8 @@ pub struct Secure {
     session: Session,
     buffers: Option<Loan<'static, Buffers>>,
     gate: &'static Gate,
+    /// The client broke the protocol.
+    pub has_failed: bool,
 }
 
 impl Secure {
@@ -155,26 +158,39 @@ impl Secure {
         self.buffers.take_if(|buffers| buffers.is_empty());
     }
 
+    /// Waits for data. False at the end of the stream.
+    pub fn poll_data(
+        &mut self,
+        stream: &mut TcpStream,
+        context: &mut Context<'_>,
+    ) -> Poll<Result<bool, Error>> {
+        let (session, buffers) = self.parts();
+        loop {
+            match session.receive(buffers) {
+                Ok(true) => return Poll::Ready(Ok(!buffers.data().is_empty())),
+                Ok(false) => {
+                    match ready!(stream.poll_read(context, buffers.room())).map_err(lost)? {
+                        // HTTP's framing tells a message that was cut short.
+                        0 => return Poll::Ready(Ok(false)),
+                        len => buffers.arrived(len),
+                    }
+                }
+                Err(error) => {
+                    self.has_failed = true;
+                    return Poll::Ready(Err(lost(error)));
+                }
+            }
+        }
+    }
+
     pub fn poll_read(
         &mut self,
         stream: &mut TcpStream,
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Error>> {
-        let (session, buffers) = self.parts();
-        loop {
-            match session.receive(buffers) {
-                Ok(true) => break,
-                Ok(false) => {
-                    match ready!(stream.poll_read(context, buffers.room())).map_err(lost)? {
-                        // HTTP's framing tells a message that was cut short.
-                        0 => return Poll::Ready(Ok(0)),
-                        len => buffers.arrived(len),
-                    }
-                }
-                Err(error) => return Poll::Ready(Err(lost(error))),
-            }
-        }
+        ready!(self.poll_data(stream, context))?;
+        let (_, buffers) = self.parts();
         let len = buffer.len().min(buffers.data().len());
         buffer[..len].copy_from_slice(&buffers.data()[..len]);
         buffers.taken(len);

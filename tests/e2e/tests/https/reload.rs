@@ -10,7 +10,7 @@ use crate::{assert_has, bed, get, handshake, serve};
 /// Renews as certbot does: new files for root alone in `archive`, and new links in `live`.
 fn renew(bed: &Bed, number: u32, days: i32) {
     bed.certify(&format!("archive/{number}"), "example.test", P256, days);
-    bed.ok("mkdir -p live/example.test");
+    bed.ok("mkdir -p live/example.test renewal");
     for name in ["fullchain", "privkey"] {
         bed.ok(&format!("ln -sf ../../archive/{number}/{name}.pem live/example.test/"));
     }

@@ -100,7 +100,7 @@ fn the_upstream_is_told_who_asked_and_the_client_cannot_say_otherwise() {
     client.ask("/v2/users?7");
     assert_eq!(lines(&mut proxied.accept())[0], "GET /users?7 HTTP/1.1");
     assert_eq!(client.reply().status, 502);
-    for path in ["/x/../api/a", "/api/a/%2e%2e/b", "/api%2fa"] {
+    for path in ["/x/../api/a", "/api/a/%2e%2e/b", "/api%2fa", "/api/..#", "/api/a\\b"] {
         assert_eq!(proxied.client(false).0.get(path).status, 400, "{path}");
     }
 }
@@ -235,6 +235,40 @@ fn bodies_far_larger_than_the_memory_pass_both_ways_at_once() {
             assert!(client.reply().body == data);
         });
     }
+}
+
+#[test]
+fn a_connection_that_carried_an_unexpected_body_is_not_used_again() {
+    let proxied = Proxied::new("");
+    let mut client = proxied.client(false).0;
+    client.send("GET /api HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\n\r\nGET /");
+    let mut upstream = proxied.accept();
+    assert!(lines(&mut upstream).contains(&"Connection: close".into()));
+    // These zeroes would be too many in a request.
+    let chunks = "00000001\r\nx\r\n".repeat(4000);
+    upstream
+        .send(&format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n"));
+    assert_eq!(client.head().status, 200);
+    assert_eq!(lines(&mut client).iter().filter(|line| *line == "x").count(), 4000);
+    client.ask("/api");
+    assert_eq!(lines(&mut proxied.accept())[0], "GET /api HTTP/1.1");
+}
+
+#[test]
+fn an_upstream_that_hangs_holds_up_no_other_request_and_is_let_go_with_its_clients() {
+    let proxied = Proxied::new("--mem 12");
+    for is_secure in [false, true] {
+        let (mut client, openssl) = proxied.client(is_secure);
+        client.ask("/api");
+        let mut upstream = proxied.accept();
+        lines(&mut upstream);
+        drop((client, openssl));
+        assert_eq!(upstream.rest().unwrap(), b"");
+    }
+    let mut waiting = Vec::from_iter((0..40).map(|_| proxied.client(false).0));
+    waiting.iter_mut().for_each(|client| client.ask("/api"));
+    assert_eq!(proxied.client(false).0.get("/api").status, 503);
+    assert_eq!(proxied.client(false).0.get("/").status, 200);
 }
 
 #[test]

@@ -92,6 +92,15 @@ impl TcpStream {
         stack().tcp().receive(self.0, context.waker(), |bytes| copy(buffer, bytes))
     }
 
+    /// The same, but the bytes stay to be read.
+    pub fn poll_peek(
+        &mut self,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<Result<usize, Error>> {
+        stack().tcp().peek(self.0, context.waker(), buffer)
+    }
+
     /// Writes as many bytes as there is room for.
     #[inline]
     pub fn poll_write(

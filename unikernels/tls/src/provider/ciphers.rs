@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 
+use pinnace_aead::Cipher;
 use rustls::{
     ConnectionTrafficSecrets as Secrets, Error, ProtocolVersion,
     crypto::cipher::{
@@ -13,19 +14,15 @@ use rustls::{
 
 use crate::protection::Protection;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cipher {
-    Aes128,
-    Aes256,
-    ChaCha,
-}
+#[derive(Clone, Copy)]
+pub struct Algorithm(pub Cipher);
 
-impl Cipher {
+impl Algorithm {
     fn secrets(self, key: AeadKey, iv: Iv) -> Secrets {
-        match self {
-            Self::Aes128 => Secrets::Aes128Gcm { key, iv },
-            Self::Aes256 => Secrets::Aes256Gcm { key, iv },
-            Self::ChaCha => Secrets::Chacha20Poly1305 { key, iv },
+        match self.0 {
+            Cipher::Aes128 => Secrets::Aes128Gcm { key, iv },
+            Cipher::Aes256 => Secrets::Aes256Gcm { key, iv },
+            Cipher::ChaCha => Secrets::Chacha20Poly1305 { key, iv },
         }
     }
 
@@ -42,7 +39,7 @@ fn joined(fixed: &[u8], explicit: &[u8]) -> Iv {
     iv.into()
 }
 
-impl Tls13AeadAlgorithm for Cipher {
+impl Tls13AeadAlgorithm for Algorithm {
     fn encrypter(&self, key: AeadKey, iv: Iv) -> Box<dyn MessageEncrypter> {
         self.protection(key, iv, true)
     }
@@ -52,7 +49,7 @@ impl Tls13AeadAlgorithm for Cipher {
     }
 
     fn key_len(&self) -> usize {
-        if *self == Self::Aes128 { 16 } else { 32 }
+        if self.0 == Cipher::Aes128 { 16 } else { 32 }
     }
 
     fn extract_keys(&self, key: AeadKey, iv: Iv) -> Result<Secrets, UnsupportedOperationError> {
@@ -60,7 +57,7 @@ impl Tls13AeadAlgorithm for Cipher {
     }
 }
 
-impl Tls12AeadAlgorithm for Cipher {
+impl Tls12AeadAlgorithm for Algorithm {
     fn encrypter(&self, key: AeadKey, fixed: &[u8], explicit: &[u8]) -> Box<dyn MessageEncrypter> {
         self.protection(key, joined(fixed, explicit), false)
     }
@@ -71,7 +68,7 @@ impl Tls12AeadAlgorithm for Cipher {
 
     fn key_block_shape(&self) -> KeyBlockShape {
         let (fixed_iv_len, explicit_nonce_len) =
-            if *self == Self::ChaCha { (12, 0) } else { (4, 8) };
+            if self.0 == Cipher::ChaCha { (12, 0) } else { (4, 8) };
         KeyBlockShape { enc_key_len: self.key_len(), fixed_iv_len, explicit_nonce_len }
     }
 

@@ -59,6 +59,7 @@ pub async fn connect(address: Option<SocketAddr>, timeout: Duration) -> Result<T
 
 /// Where a request's body comes from, before its response has begun and after.
 pub trait Source {
+    fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()>;
     fn poll_read(
         &mut self,
         context: &mut Context<'_>,
@@ -67,6 +68,10 @@ pub trait Source {
 }
 
 impl<T: Transport> Source for Exchange<'_, T> {
+    fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        Exchange::poll_gone(self, context)
+    }
+
     fn poll_read(
         &mut self,
         context: &mut Context<'_>,
@@ -77,6 +82,10 @@ impl<T: Transport> Source for Exchange<'_, T> {
 }
 
 impl<T: Transport> Source for Body<'_, T> {
+    fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        Body::poll_gone(self, context)
+    }
+
     fn poll_read(
         &mut self,
         context: &mut Context<'_>,
@@ -120,6 +129,11 @@ impl Call {
                     Poll::Ready(Ok(()))
                 }
                 Poll::Pending if waits_for_client => Poll::Pending,
+                Poll::Pending
+                    if self.upload == Upload::Nothing && client.poll_gone(context).is_ready() =>
+                {
+                    Poll::Ready(Err(Error::Disconnected.into()))
+                }
                 Poll::Pending => {
                     Pin::new(&mut self.timer).poll(context).map(|()| Err(Failure::Silent))
                 }

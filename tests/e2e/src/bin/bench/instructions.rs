@@ -5,7 +5,8 @@ use std::{ptr, thread, time::Duration};
 use pinnace_e2e::{Bed, Client, GUEST, TAP};
 use rustix::process::Signal;
 
-const ROUNDS: usize = 20;
+/// Stepping is slow.
+const REQUESTS: usize = 32;
 
 pub fn run() {
     let bed = crate::http::bed();
@@ -33,6 +34,7 @@ fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
     thread::sleep(Duration::from_secs(3));
     assert_eq!(server.counters()["tcp_connections"], connections as u64);
 
+    let rounds = (REQUESTS / at_once).max(2);
     let guest = server.child("pinnace-guest").cast_signed();
     trace(libc::PTRACE_SEIZE, guest, 0);
     trace(libc::PTRACE_INTERRUPT, guest, 0);
@@ -40,7 +42,7 @@ fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
     thread::scope(|scope| {
         scope.spawn(|| {
             let busy = &mut clients[(connections - at_once) / 2..][..at_once];
-            for _ in 0..ROUNDS {
+            for _ in 0..rounds {
                 busy.iter_mut().for_each(|client| client.ask("/index.html"));
                 busy.iter_mut().for_each(|client| assert_eq!(client.reply().status, 200));
             }
@@ -54,7 +56,7 @@ fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
             last = here;
         }
         assert!(count > 0, "the guest could not be traced");
-        count / (ROUNDS * at_once)
+        count / (rounds * at_once)
     })
 }
 
