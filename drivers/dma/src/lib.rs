@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+pub mod checksum;
 mod counters;
 mod index;
 mod link;

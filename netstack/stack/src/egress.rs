@@ -2,13 +2,13 @@
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool};
+use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool, checksum};
 use smoltcp::{
     phy::ChecksumCapabilities,
     wire::{
         ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame,
-        EthernetProtocol, Icmpv6Packet, Icmpv6Repr, IpProtocol, IpRepr, NdiscNeighborFlags,
-        NdiscRepr, checksum,
+        EthernetProtocol, IPV4_HEADER_LEN, Icmpv6Packet, Icmpv6Repr, IpProtocol, IpRepr,
+        Ipv4Packet, NdiscNeighborFlags, NdiscRepr,
     },
 };
 
@@ -32,8 +32,7 @@ pub struct Path {
 impl Path {
     #[inline]
     pub fn pseudo_sum(self, protocol: IpProtocol, len: usize) -> u16 {
-        let len = u32::try_from(len).unwrap_or(u32::MAX);
-        checksum::pseudo_header(&self.source.into(), &self.destination.into(), protocol, len)
+        checksum::pseudo_header([self.source, self.destination], protocol.into(), len)
     }
 }
 
@@ -108,8 +107,12 @@ impl Egress {
     fn frame_ip(&self, packet: &mut Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
         let (source, destination) = (path.source.into(), path.destination.into());
         let header = IpRepr::new(source, destination, protocol, packet.len(), hop_limit);
-        header.emit(packet.prepend(header.header_len()), &ChecksumCapabilities::default());
-        let ipv6 = path.source.is_ipv6();
+        let (front, ipv6) = (packet.prepend(header.header_len()), path.source.is_ipv6());
+        header.emit(&mut *front, &ChecksumCapabilities::ignored());
+        if !ipv6 {
+            let sum = !checksum::data(&front[..IPV4_HEADER_LEN]);
+            Ipv4Packet::new_unchecked(front).set_checksum(sum);
+        }
         self.frame(packet, if ipv6 { EthernetProtocol::Ipv6 } else { EthernetProtocol::Ipv4 });
     }
 

@@ -5,7 +5,7 @@ use core::{
     ops::Range,
 };
 
-use pinnace_dma::Mac;
+use pinnace_dma::{Mac, checksum};
 use smoltcp::wire::{
     ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetFrame, EthernetProtocol,
     Icmpv6Message, IpProtocol, Ipv4Packet, Ipv6Packet,
@@ -67,7 +67,7 @@ pub fn ipv4(bytes: &[u8], offset: usize) -> Result<Kind, DropReason> {
     if packet.version() != 4 || packet.header_len() < 20 {
         return Err(DropReason::Malformed);
     }
-    if !packet.verify_checksum() {
+    if checksum::data(&bytes[..packet.header_len().into()]) != u16::MAX {
         return Err(DropReason::BadChecksum);
     }
     let path = Path { source: packet.src_addr().into(), destination: packet.dst_addr().into() };

@@ -9,7 +9,7 @@ use core::{
 };
 
 use ipnet::IpNet;
-use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool};
+use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool, checksum};
 use pinnace_tcp::Secret;
 use pinnace_time::Instant;
 use rand_chacha::{
@@ -21,7 +21,7 @@ use slab::Slab;
 use smoltcp::{
     iface::SocketHandle,
     socket::raw,
-    wire::{IpProtocol, IpVersion, checksum},
+    wire::{IpProtocol, IpVersion},
 };
 
 use crate::{
@@ -323,7 +323,7 @@ impl Stack {
     #[inline]
     fn segment(
         &mut self,
-        mut packet: Packet,
+        packet: Packet,
         path: Path,
         range: Range<usize>,
     ) -> Result<(), DropReason> {
@@ -333,15 +333,14 @@ impl Stack {
         if !self.network.addresses.is_peer(path.source) {
             return Err(DropReason::BadSource);
         }
-        packet.truncate(range.end);
-        packet.strip(range.start);
+        let segment = &packet[range];
         if packet.offload().checksum == Checksum::Unverified {
-            let sums = [path.pseudo_sum(IpProtocol::Tcp, packet.len()), checksum::data(&packet)];
+            let sums = [path.pseudo_sum(IpProtocol::Tcp, segment.len()), checksum::data(segment)];
             if checksum::combine(&sums) != u16::MAX {
                 return Err(DropReason::BadChecksum);
             }
         }
-        self.table.input(&packet, path, &mut self.network)
+        self.table.input(segment, path, &mut self.network)
     }
 
     fn keep_house(&mut self) {

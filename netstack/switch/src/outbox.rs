@@ -1,10 +1,10 @@
 //! The frames that wait for one link, and the offloads that it cannot do itself.
 
 use pinnace_dma::{
-    Batch, Checksum, Link, LinkError, LinkInfo, Offload, Packet, Pool, Segmentation,
+    Batch, Checksum, Link, LinkError, LinkInfo, Offload, Packet, Pool, Segmentation, checksum,
 };
 use pinnace_stack::complete_checksum;
-use smoltcp::wire::{Ipv4Packet, checksum};
+use smoltcp::wire::Ipv4Packet;
 
 use crate::{DropReason, Drops, wire::ETHERNET};
 

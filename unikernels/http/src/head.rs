@@ -34,7 +34,7 @@ pub fn parse(input: &[u8], fields: &mut Vec<Field>, max_body: u64) -> Result<Opt
     if input.get(..MAX_LINE).is_some_and(|line| !line.contains(&b'\n')) {
         return Err(Status::URI_TOO_LONG);
     }
-    let mut slots = [MaybeUninit::uninit(); MAX_FIELDS];
+    let mut slots = [const { MaybeUninit::uninit() }; MAX_FIELDS];
     let mut request = httparse::Request::new(&mut []);
     let len = match request.parse_with_uninit_headers(input, &mut slots) {
         Ok(httparse::Status::Complete(len)) => len,

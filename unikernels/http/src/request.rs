@@ -15,9 +15,10 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(bytes: &'a [u8], head: &Head, fields: &'a [Field]) -> Self {
-        // httparse gave both as text.
-        let [method, target] = [&head.method, &head.target]
-            .map(|at| str::from_utf8(&bytes[at.clone()]).unwrap_or_default());
+        // httparse gave both as text, with a space between.
+        let line = str::from_utf8(&bytes[head.method.start..head.target.end]).unwrap_or_default();
+        let (method, target) =
+            (&line[..head.method.len()], &line[line.len() - head.target.len()..]);
         let absolute = if target.starts_with('/') { None } else { split_absolute(target) };
         let rest = absolute.map_or(target, |(_, rest)| rest);
         let (path, query) =

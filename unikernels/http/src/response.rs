@@ -45,7 +45,7 @@ impl<'a, T: Transport> Response<'a, T> {
 
     /// Adds a field. A malformed one, or one about framing, makes sending fail with
     /// [`Error::BadField`], so a client's text can never add fields of its own.
-    #[inline]
+    #[inline(always)]
     pub fn header(self, name: &str, value: impl AsRef<[u8]>) -> Self {
         self.field(name, |output| output.extend_from_slice(value.as_ref()))
     }
@@ -59,7 +59,7 @@ impl<'a, T: Transport> Response<'a, T> {
         response
     }
 
-    #[inline]
+    #[inline(always)]
     fn field(mut self, name: &str, value: impl FnOnce(&mut Vec<u8>)) -> Self {
         let (output, preset) = (&mut *self.exchange.output, self.exchange.progress.preset);
         if preset > 0 && has_field(&output[..preset], name) {
@@ -243,16 +243,27 @@ impl<T: Transport> Body<'_, T> {
 }
 
 /// Whether a field is well formed, and not one that the server sets.
-#[inline]
+#[inline(always)]
 pub fn is_settable(name: &str, value: &[u8]) -> bool {
-    // Folding, with no early exit, lets the compiler check many bytes at once.
-    let control =
-        value.iter().fold(false, |any, &byte| any | (byte.is_ascii_control() & (byte != b'\t')));
+    // Where a name is a constant, so is all that is asked of it.
     let ours = ["content-length", "transfer-encoding", "connection", "date"];
-    !control
+    !has_control(value)
         && !name.is_empty()
-        && name.bytes().all(|byte| TOKEN[usize::from(byte)])
+        && name.bytes().fold(true, |all, byte| all & TOKEN[usize::from(byte)])
         && !ours.iter().any(|ours| name.eq_ignore_ascii_case(ours))
+}
+
+/// Apart from a tab. Folding with no early exit lets the compiler look at 16 bytes at once.
+#[inline]
+fn has_control(value: &[u8]) -> bool {
+    fn any<const N: usize>(bytes: &[u8; N]) -> bool {
+        bytes.iter().fold(false, |any, &byte| any | (byte.is_ascii_control() & (byte != b'\t')))
+    }
+    match (value.last_chunk::<16>(), value.first_chunk::<8>().zip(value.last_chunk::<8>())) {
+        (Some(last), _) => value.as_chunks::<16>().0.iter().any(any) || any(last),
+        (None, Some((first, last))) => any(first) || any(last),
+        (None, None) => value.iter().any(|&byte| any(&[byte])),
+    }
 }
 
 pub fn has_field(lines: &[u8], name: &str) -> bool {

@@ -155,7 +155,7 @@ pub fn read_reply<T>(
     look: impl FnOnce(&Reply<'_>) -> T,
 ) -> Result<Option<T>, BadReply> {
     let (mut slots, mut head) =
-        ([MaybeUninit::uninit(); MAX_FIELDS], httparse::Response::new(&mut []));
+        ([const { MaybeUninit::uninit() }; MAX_FIELDS], httparse::Response::new(&mut []));
     let input = &input[..input.len().min(MAX_REPLY_HEAD)];
     let parser = httparse::ParserConfig::default();
     let len = match parser.parse_response_with_uninit_headers(&mut head, input, &mut slots) {

@@ -205,3 +205,6 @@ fn renewed(secrets: Option<(u64, rustls::ConnectionTrafficSecrets)>) -> Result<D
     let (number, secrets) = secrets.ok_or(Error::Exhausted)?;
     Ok(Direction { protection: Protection::new(secrets, true).ok_or(Error::Exhausted)?, number })
 }
+
+#[cfg(test)]
+mod tests;

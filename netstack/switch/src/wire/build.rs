@@ -1,9 +1,9 @@
 //! Makes the frames that the switch sends itself. They lack only their Ethernet addresses.
 
-use pinnace_dma::{Packet, Pool};
+use pinnace_dma::{Packet, Pool, checksum};
 use smoltcp::{
     phy::ChecksumCapabilities,
-    wire::{IpProtocol, IpRepr, checksum},
+    wire::{IpProtocol, IpRepr},
 };
 
 use super::{Address, ETHERNET, IPV4, IPV6, transport::pseudo_sum};

@@ -1,7 +1,7 @@
 //! Changes a packet's ends or its tag, and keeps its checksums right (RFC 1624).
 
-use pinnace_dma::{Checksum, Packet};
-use smoltcp::wire::{Ipv4Packet, checksum};
+use pinnace_dma::{Checksum, Packet, checksum};
+use smoltcp::wire::Ipv4Packet;
 
 use super::{ETHERNET, Tuple, VLAN, ip::Ip};
 use crate::{DropReason, Protocol};

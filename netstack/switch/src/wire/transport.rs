@@ -1,7 +1,7 @@
 //! Checks what follows an IP header.
 
-use pinnace_dma::{Checksum, Offload};
-use smoltcp::wire::{IpProtocol, TcpOption, checksum};
+use pinnace_dma::{Checksum, Offload, checksum};
+use smoltcp::wire::{IpProtocol, TcpOption};
 
 use super::{Address, ETHERNET, Tuple, ip::Ip};
 use crate::{DropReason, Protocol};
@@ -115,12 +115,7 @@ pub fn pseudo_sum(source: Address, destination: Address, protocol: Protocol, len
         Protocol::ICMP => IpProtocol::Icmpv6,
         Protocol(number) => number.into(),
     };
-    checksum::pseudo_header(
-        &source.ip().into(),
-        &destination.ip().into(),
-        protocol,
-        u32::try_from(len).unwrap_or(0),
-    )
+    checksum::pseudo_header([source.ip(), destination.ip()], protocol.into(), len)
 }
 
 /// Checks the checksum of a whole TCP, UDP or ICMP payload.

@@ -96,7 +96,8 @@ fn start(
     packets.add_vms(plan)?;
 
     privileges::give_up().map_err(failed("give up privileges"))?;
-    let policies = [pinnace_sandbox::basics(packets.waiter.as_fd()), policy(packets.line.as_fd())];
+    let policies =
+        [pinnace_sandbox::basics(packets.waiter.as_fd()), packet_policy(packets.line.as_fd())];
     pinnace_sandbox::confine(policies).map_err(failed("confine the packet process"))?;
     let network =
         Network { mac: uplink.mac.0, mtu: uplink.mtu, addresses, gateways, alias: options.alias };
@@ -106,7 +107,7 @@ fn start(
 
 /// Every system call of a packet process, besides the basics. It can open nothing, and
 /// name no address, so it has only the descriptors that it is given.
-fn policy(line: BorrowedFd<'_>) -> Policy<'_> {
+fn packet_policy(line: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_read();
         SYS_write();

@@ -53,6 +53,29 @@ core::arch::global_asm!(
     "    movups xmm2, [rsi + rdx - 32]",
     "    movups xmm3, [rsi + rdx - 16]",
     "    lea rcx, [rdi + rdx - 32]",
+    "    cmp rdx, 160",
+    "    jbe 6f",
+    "    lea rdx, [rcx - 128]",
+    "2:  movups xmm0, [rsi]",
+    "    movups xmm1, [rsi + 16]",
+    "    movups xmm4, [rsi + 32]",
+    "    movups xmm5, [rsi + 48]",
+    "    movups xmm6, [rsi + 64]",
+    "    movups xmm7, [rsi + 80]",
+    "    movups xmm8, [rsi + 96]",
+    "    movups xmm9, [rsi + 112]",
+    "    movups [rdi], xmm0",
+    "    movups [rdi + 16], xmm1",
+    "    movups [rdi + 32], xmm4",
+    "    movups [rdi + 48], xmm5",
+    "    movups [rdi + 64], xmm6",
+    "    movups [rdi + 80], xmm7",
+    "    movups [rdi + 96], xmm8",
+    "    movups [rdi + 112], xmm9",
+    "    sub rsi, -128",
+    "    sub rdi, -128",
+    "    cmp rdi, rdx",
+    "    jb 2b",
     "6:  movups xmm0, [rsi]",
     "    movups xmm1, [rsi + 16]",
     "    movups [rdi], xmm0",
@@ -126,7 +149,7 @@ mod tests {
     #[test]
     fn copies_and_fills_match_the_c_library_at_every_length_and_overlap() {
         let pattern = pattern();
-        for len in (0..140).chain([2047, 2048, 3000]) {
+        for len in (0..430).chain([2047, 2048, 3000]) {
             for to in (60..140).chain([4000]) {
                 let (mut ours, mut theirs) = (pattern.clone(), pattern.clone());
                 let base = ours.as_mut_ptr();

@@ -10,6 +10,14 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 /// the root or holds a NUL.
 pub fn resolve(target: &str, path: &mut Vec<u8>) -> Option<()> {
     path.clear();
+    // Most targets have nothing to decode or to resolve.
+    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | 0] | [b'/', b'/' | b'.']);
+    if let Some(plain) =
+        target.strip_prefix('/').filter(|_| !target.as_bytes().windows(2).any(is_odd))
+    {
+        path.extend_from_slice(plain.as_bytes());
+        return Some(());
+    }
     let mut name = 0;
     for byte in percent_decode_str(target) {
         match byte {

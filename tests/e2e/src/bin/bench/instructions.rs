@@ -1,6 +1,6 @@
 //! Counts a real guest's instructions by single-stepping it, which needs no hardware counters.
 
-use std::{ptr, thread, time::Duration};
+use std::{mem, thread, time::Duration};
 
 use pinnace_e2e::{Bed, Client, GUEST, TAP};
 use rustix::process::Signal;
@@ -25,7 +25,7 @@ pub fn run() {
 /// Those of one round share the cost of waking the guest.
 fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
     // A stepped guest is slow, and Linux would otherwise send each request again.
-    bed.ok("ip route replace 10.0.0.2 dev tap0 rto_min 30s");
+    bed.ok("ip route replace 10.0.0.2 dev tap0 rto_min 60s");
     bed.ok("sysctl -w net.ipv4.tcp_early_retrans=0");
     let server = bed.serve(&format!("site.img {TAP} --mem 2048"));
     let mut clients: Vec<_> = (0..connections).map(|_| Client::connect((GUEST, 80))).collect();
@@ -34,35 +34,51 @@ fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
     thread::sleep(Duration::from_secs(3));
     assert_eq!(server.counters()["tcp_connections"], connections as u64);
 
-    let rounds = (REQUESTS / at_once).max(2);
-    let guest = server.child("pinnace-guest").cast_signed();
-    trace(libc::PTRACE_SEIZE, guest, 0);
-    trace(libc::PTRACE_INTERRUPT, guest, 0);
+    let busy = &mut clients[(connections - at_once) / 2..][..at_once];
+    let mut round = || {
+        busy.iter_mut().for_each(|client| client.ask("/index.html"));
+        busy.iter_mut().for_each(|client| assert_eq!(client.reply().status, 200));
+    };
+    // After these, Linux acknowledges an answer with its next request, as it does under load.
+    (0..100).for_each(|_| round());
+    let (rounds, guest) =
+        ((REQUESTS / at_once).max(2), server.child("pinnace-guest").cast_signed());
+    trace(libc::PTRACE_SEIZE, guest, 0, 0);
+    trace(libc::PTRACE_INTERRUPT, guest, 0, 0);
     assert!(stopped(guest));
     thread::scope(|scope| {
         scope.spawn(|| {
-            let busy = &mut clients[(connections - at_once) / 2..][..at_once];
-            for _ in 0..rounds {
-                busy.iter_mut().for_each(|client| client.ask("/index.html"));
-                busy.iter_mut().for_each(|client| assert_eq!(client.reply().status, 200));
-            }
+            (0..rounds).for_each(|_| round());
             server.signal(Signal::KILL);
         });
-        let (mut count, mut last) = (0, 0);
-        while trace(libc::PTRACE_SINGLESTEP, guest, 0) == 0 && stopped(guest) {
-            // A repeated string instruction stops once for each repetition.
-            let here = trace(libc::PTRACE_PEEKUSER, guest, libc::RIP.unsigned_abs() as usize * 8);
-            count += usize::from(here != last);
-            last = here;
-        }
-        assert!(count > 0, "the guest could not be traced");
-        count / (rounds * at_once)
+        step_to_the_end(guest) / (rounds * at_once)
     })
 }
 
-fn trace(request: u32, id: i32, offset: usize) -> i64 {
-    // SAFETY: none of the requests made here touches this process's memory.
-    unsafe { libc::ptrace(request, id, offset, ptr::null_mut::<libc::c_void>()) }
+/// The guest's clock is made to advance a nanosecond with each instruction. By the true one it
+/// would be so slow that its timers sent every answer again.
+fn step_to_the_end(guest: i32) -> usize {
+    let start = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let (start, mut count, mut last) = (Duration::try_from(start).unwrap(), 0, 0);
+    while trace(libc::PTRACE_SINGLESTEP, guest, 0, 0) == 0 && stopped(guest) {
+        // SAFETY: it is plain numbers.
+        let mut registers: libc::user_regs_struct = unsafe { mem::zeroed() };
+        trace(libc::PTRACE_GETREGS, guest, 0, (&raw mut registers).expose_provenance() as u64);
+        // A repeated string instruction stops once for each repetition.
+        count += usize::from(mem::replace(&mut last, registers.rip) != registers.rip);
+        if (registers.orig_rax.cast_signed(), registers.rdi) == (libc::SYS_clock_gettime, 1) {
+            let now = start + Duration::from_nanos(count as u64);
+            trace(libc::PTRACE_POKEDATA, guest, registers.rsi, now.as_secs());
+            trace(libc::PTRACE_POKEDATA, guest, registers.rsi + 8, now.subsec_nanos().into());
+        }
+    }
+    assert!(count > 0, "the guest could not be traced");
+    count
+}
+
+fn trace(request: u32, id: i32, address: u64, data: u64) -> i64 {
+    // SAFETY: the only request that touches this process's memory is given a place for registers.
+    unsafe { libc::ptrace(request, id, address, data) }
 }
 
 /// Waits for the guest. False if it has ended.

@@ -1,0 +1,66 @@
+//! The system calls of each process.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proc_macro2::TokenTree;
+
+/// Each row of the page, with the functions that its filter is made of. All but a guest and a
+/// monitor have the first row too.
+const PROCESSES: [(&str, &[&str]); 12] = [
+    ("every host process below", &["basics"]),
+    (
+        "supervisor",
+        &["supervisor", "parent", "ringer", "line", "tap_keeper", "card_keeper", "reader"],
+    ),
+    ("pump", &["line", "ringer", "pump"]),
+    ("relay", &["line", "ringer", "relay", "frames"]),
+    ("agent", &["line", "local_client", "frames", "ringer"]),
+    ("reader of keys", &["line", "key_reader"]),
+    ("exporter of metrics", &["line", "policy"]),
+    ("the switch's packet process", &["packet_policy"]),
+    ("the switch's exporter", &["policy", "local_client", "export"]),
+    ("guest", &["guest"]),
+    ("Solo5 guest", &["spt", "solo5_device"]),
+    ("KVM monitor", &["monitor", "native_monitor", "hvt_monitor", "solo5_device"]),
+];
+
+/// The calls that each function of the product allows.
+fn lists() -> BTreeMap<String, BTreeSet<String>> {
+    let (mut lists, mut function) = (BTreeMap::<_, BTreeSet<_>>::new(), String::new());
+    for path in crate::sources().iter().filter(|path| path.extension().is_some_and(|it| it == "rs"))
+    {
+        crate::visit(crate::text(path).parse().unwrap(), &mut |tokens| match tokens {
+            [TokenTree::Ident(word), TokenTree::Ident(name), ..] if word == "fn" => {
+                function = name.to_string()
+            }
+            [TokenTree::Ident(word), TokenTree::Punct(_), TokenTree::Group(lines), ..]
+                if word == "allow" =>
+            {
+                let calls = lines
+                    .stream()
+                    .into_iter()
+                    .filter_map(|it| Some(it.to_string().strip_prefix("SYS_")?.into()));
+                lists.entry(function.clone()).or_default().extend(calls);
+            }
+            _ => {}
+        });
+    }
+    lists
+}
+
+#[test]
+fn the_page_has_every_call_that_a_filter_allows() {
+    let lists = lists();
+    let used: BTreeSet<_> =
+        PROCESSES.iter().flat_map(|(_, functions)| functions.iter().copied()).collect();
+    assert_eq!(BTreeSet::from_iter(lists.keys().map(String::as_str)), used);
+    let found = PROCESSES.map(|(process, functions)| {
+        let calls: BTreeSet<_> =
+            functions.iter().flat_map(|&it| &lists[it]).map(|call| format!("`{call}`")).collect();
+        format!("| {process} | {} |", Vec::from_iter(calls).join(" "))
+    });
+    let stated = Vec::from_iter(
+        crate::table("## System calls").iter().map(|row| format!("| {} |", row.join(" | "))),
+    );
+    assert!(found[..] == stated, "the rows should be:\n{}", found.join("\n"));
+}

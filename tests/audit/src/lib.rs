@@ -1,0 +1,67 @@
+//! Holds the tables of `docs/security.md` to the source. A test that fails prints the rows to put there.
+
+#![cfg(test)]
+
+mod calls;
+mod trusted;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use proc_macro2::{TokenStream, TokenTree};
+
+fn top() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+/// Every source file of the product, by its path from the top.
+fn sources() -> Vec<PathBuf> {
+    fn walk(path: PathBuf) -> Vec<PathBuf> {
+        match top().join(&path).read_dir() {
+            _ if path.file_stem().is_some_and(|name| name == "tests") => Vec::new(),
+            Ok(entries) => {
+                entries.flat_map(|entry| walk(path.join(entry.unwrap().file_name()))).collect()
+            }
+            Err(_) => Vec::from_iter(
+                path.extension().is_some_and(|it| it == "rs" || it == "s").then_some(path),
+            ),
+        }
+    }
+    ["deploy", "drivers", "images", "netstack", "tender", "unikernels"]
+        .into_iter()
+        .flat_map(|it| walk(it.into()))
+        .collect()
+}
+
+/// A file's text, without the unit tests at its end.
+fn text(path: &Path) -> String {
+    fs::read_to_string(top().join(path))
+        .unwrap()
+        .split("\n#[cfg(test)]\nmod tests")
+        .next()
+        .unwrap()
+        .into()
+}
+
+/// Shows `look` each token with those that follow it in its group.
+fn visit(tokens: TokenStream, look: &mut dyn FnMut(&[TokenTree])) {
+    let tokens = Vec::from_iter(tokens);
+    for (place, token) in tokens.iter().enumerate() {
+        look(&tokens[place..]);
+        if let TokenTree::Group(group) = token {
+            visit(group.stream(), look);
+        }
+    }
+}
+
+/// The cells of the table under a heading of the page.
+fn table(heading: &str) -> Vec<Vec<String>> {
+    let page = fs::read_to_string(top().join("docs/security.md")).unwrap();
+    let lines =
+        page.split_once(heading).unwrap().1.lines().skip_while(|line| !line.starts_with('|'));
+    let rows = lines.take_while(|line| line.starts_with('|')).skip(2);
+    rows.map(|row| row.trim_matches('|').split('|').map(|cell| cell.trim().into()).collect())
+        .collect()
+}
