@@ -1,0 +1,87 @@
+//! Fuzz targets. Each turns any bytes into what a stranger, a guest or a device could do, and
+//! panics if the product does, or breaks a promise.
+
+#![forbid(unsafe_code)]
+#![expect(clippy::unwrap_used, reason = "a target fails by panicking")]
+
+mod frames;
+mod input;
+mod targets {
+    pub mod card;
+    pub mod http;
+    pub mod image;
+    pub mod ring;
+    pub mod stack;
+    pub mod switch;
+    pub mod tcp;
+}
+
+pub use input::Input;
+use targets::{card, http, image, ring, stack, switch, tcp};
+
+/// One boundary.
+pub struct Target {
+    /// What `tests/fuzz/run` calls it.
+    pub name: &'static str,
+    /// Tries one input.
+    pub run: fn(&mut Input<'_>),
+    /// Inputs that get some way in.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// All of them.
+pub const TARGETS: &[Target] = &[
+    Target { name: "stack", run: stack::run, seeds: frames::seeds },
+    Target { name: "tcp", run: tcp::run, seeds: tcp::seeds },
+    Target { name: "requests", run: http::requests, seeds: http::request_seeds },
+    Target { name: "replies", run: http::replies, seeds: http::reply_seeds },
+    Target { name: "switch", run: switch::run, seeds: switch::seeds },
+    Target { name: "image", run: image::run, seeds: image::seeds },
+    Target { name: "ring", run: ring::run, seeds: ring::seeds },
+    Target { name: "card", run: card::run, seeds: card::seeds },
+];
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, panic, path::Path};
+
+    use rand_chacha::{
+        ChaCha8Rng,
+        rand_core::{Rng, SeedableRng},
+    };
+
+    use super::*;
+
+    #[test]
+    fn every_input_that_once_failed_passes() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("inputs");
+        let files: Vec<_> = folder.read_dir().unwrap().map(Result::unwrap).collect();
+        assert!(!files.is_empty());
+        for file in files {
+            let name = file.file_name().into_string().unwrap();
+            let target = TARGETS.iter().find(|it| name.split('-').next() == Some(it.name)).unwrap();
+            (target.run)(&mut Input::new(&fs::read(file.path()).unwrap()));
+        }
+    }
+
+    #[test]
+    fn damaged_seeds_break_no_target() {
+        let rounds = std::env::var("PINNACE_SEEDS").map_or(300, |it| it.parse().unwrap());
+        for (Target { name, run, seeds }, seed) in
+            TARGETS.iter().flat_map(|it| (0..rounds).map(move |seed| (it, seed)))
+        {
+            let (seeds, mut random) = (seeds(), ChaCha8Rng::seed_from_u64(seed));
+            let mut below = |limit: usize| random.next_u32() as usize % limit;
+            let mut bytes =
+                Vec::from_iter((0..=below(3)).flat_map(|_| seeds[below(seeds.len())].clone()));
+            for _ in 0..below(8) {
+                let (place, any) = (below(bytes.len()), u8::try_from(below(256)).unwrap());
+                bytes[place] = [any, any, 0, 0xff][below(4)];
+            }
+            assert!(
+                panic::catch_unwind(|| run(&mut Input::new(&bytes))).is_ok(),
+                "{name}, seed {seed}"
+            );
+        }
+    }
+}

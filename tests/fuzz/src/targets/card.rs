@@ -1,0 +1,63 @@
+//! An 82599 that writes anything into its descriptors.
+
+use std::os::unix::fs::FileExt;
+
+use pinnace_dma::{Batch, Link, Pool, Register, Registers};
+use pinnace_model::Kind;
+use pinnace_rig::{BUS, Rig, memory};
+
+use crate::{Input, input::step};
+
+/// The registers with the addresses of the first receive ring and the first transmit ring.
+const RINGS: [usize; 2] = [0x1000, 0x6000];
+
+pub fn run(input: &mut Input<'_>) {
+    let (mut memory, file) = memory();
+    let (rig, pool) = (Rig::new(Kind::Backplane, &file, None), Pool::new(64, 1));
+    // Its link is not waited for, so the card itself leaves the descriptors alone.
+    let mut port =
+        pinnace_ixgbe::Port::start(rig.open().unwrap(), &mut memory, &pinnace_ixgbe::Spread::NONE)
+            .unwrap();
+    let word = |offset| u64::from(rig.read(Register::at(offset)));
+    let rings = RINGS.map(|at| (word(at) + (word(at + 4) << 32) - BUS, word(at + 8)));
+    while let Some(step) = input.step() {
+        let (bytes, mut batch) = (input.piece(), Batch::new(64));
+        let outcome = match step % 4 {
+            kind @ (0 | 1) => {
+                let ((start, len), offset) =
+                    (rings[usize::from(kind)], u64::from(input.take::<u16>()) * 16);
+                let bytes = &bytes[..bytes.len().min((len - offset % len).try_into().unwrap())];
+                file.write_all_at(bytes, start + offset % len).unwrap();
+                Ok(())
+            }
+            2 => port.receive(&pool, &mut batch).and_then(|()| {
+                assert!(batch.front().is_none_or(|frame| frame.len() <= 2048));
+                port.transmit(&mut batch)
+            }),
+            _ => {
+                (0..step / 4).filter_map(|_| pool.take(60)).for_each(|frame| _ = batch.push(frame));
+                port.transmit(&mut batch)
+            }
+        };
+        if outcome.is_err() {
+            break;
+        }
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let received = [0, 0, 0, 0, 0, 0, 0, 0, 0x63, 0, 0, 0, 60, 0, 0, 0].repeat(40);
+    let done = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0].repeat(40);
+    vec![
+        [
+            step(0, &received),
+            vec![0, 0],
+            step(2, &[]),
+            step(255, &[]),
+            step(1, &done),
+            vec![0, 0],
+            step(7, &[]),
+        ]
+        .concat(),
+    ]
+}

@@ -1,0 +1,71 @@
+//! A guest that writes anything into the memory of a ring, while the host uses it.
+
+use std::{
+    fs::File,
+    os::{fd::AsFd, unix::fs::FileExt},
+};
+
+use pinnace_dma::{Batch, Link, Pool};
+use pinnace_linux::SharedRing;
+use pinnace_ring::{Capacity, Channel, Doorbell, RingLink, Side};
+
+use crate::{Input, frames::Wire, input::step};
+
+const CAPACITY: Capacity = Capacity::new(4096).unwrap();
+
+struct Silent;
+
+impl Doorbell for Silent {
+    fn ring(&self) {}
+}
+
+pub fn run(input: &mut Input<'_>) {
+    let ring = SharedRing::new("fuzz", CAPACITY).unwrap();
+    let (file, pool) = (File::from(ring.as_fd().try_clone_to_owned().unwrap()), Pool::new(8, 1));
+    let mut guest = Channel::new(ring.map().unwrap(), Side::Guest, Silent);
+    let mut host = RingLink::new(
+        Channel::new(ring.map().unwrap(), Side::Host, Silent),
+        Wire::default().info(),
+    );
+    while let Some(step) = input.step() {
+        let (bytes, mut batch) = (input.piece(), Batch::new(8));
+        match step % 6 {
+            0 => _ = guest.send(input.take(), bytes).map(|_| guest.flush()),
+            1 => {
+                let offset = usize::from(input.take::<u16>()) % CAPACITY.memory_len();
+                file.write_all_at(
+                    &bytes[..bytes.len().min(CAPACITY.memory_len() - offset)],
+                    offset as u64,
+                )
+                .unwrap();
+            }
+            2 => {
+                let _ = host.receive(&pool, &mut batch);
+                assert!(std::iter::from_fn(|| batch.pop()).all(|frame| frame.len() < 4096));
+            }
+            3 => {
+                batch.push(pool.take(bytes.len()).unwrap());
+                let _ = host.transmit(&mut batch);
+            }
+            4 => _ = host.may_sleep(),
+            _ => {
+                host = RingLink::new(
+                    Channel::resume(ring.map().unwrap(), Side::Host, Silent),
+                    host.info(),
+                )
+            }
+        }
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let (send, receive) = ([step(0, &[1; 900]), vec![0; 10]].concat(), step(2, &[]));
+    let scribble = |offset: u16| [step(1, &[16, 0, 0, 0]), offset.to_le_bytes().into()].concat();
+    [256, 320, 8192]
+        .map(|offset| {
+            [&send[..], &send, &scribble(offset), &receive, &step(3, &[1; 900]), &step(4, &[])]
+                .concat()
+                .repeat(3)
+        })
+        .into()
+}

@@ -1,0 +1,112 @@
+//! Frames into the switch from the wire, the host and endpoints, which come and go by the
+//! messages of its protocol.
+
+use std::time::Duration;
+
+use pinnace_attach::{Order, Request};
+use pinnace_dma::Offload;
+use pinnace_switch::{AddressPool, Config, Joiner, PortId, Switch};
+use pinnace_time::Instant;
+
+use crate::{
+    Input,
+    frames::{self, ADDRESSES, MAC, Wire, repaired},
+    input::step,
+};
+
+pub fn run(input: &mut Input<'_>) {
+    let config = Config {
+        mac: MAC,
+        addresses: ADDRESSES.map(|it| it.parse().unwrap()).into(),
+        gateways: vec![[10, 0, 0, 1].into()],
+        vlan: 0,
+        pools: vec![AddressPool { net: "10.0.0.64/26".parse().unwrap(), vlan: Some(7) }],
+        alias: [169, 254, 77, 1].into(),
+        reject_closed: true,
+        max_flows: 64,
+        seed: [7; 16],
+    };
+    let mut now = Instant::default();
+    let mut switch = Switch::new(config, now);
+    let host = switch
+        .attach(Joiner { is_host: true, ..Joiner::default() }, &["tcp:22".parse().unwrap()])
+        .unwrap();
+    let mut ports = vec![PortId::UPLINK, host];
+    while let Some(step) = input.step() {
+        let (bytes, place) = (input.piece(), usize::from(step / 8) % ports.len());
+        let from = ports[place];
+        let arriving = match step % 8 {
+            0 | 1 => Some((repaired(bytes), Offload::default())),
+            2 => Some((bytes.into(), Offload::default())),
+            3 => Offload::from_virtio(input.take(), bytes.len())
+                .map(|offload| (repaired(bytes), offload)),
+            4 => {
+                if let Ok(Request::Attach(it)) = serde_json::from_slice(bytes) {
+                    let joiner = Joiner {
+                        owner: 1 + u32::from(step / 128),
+                        is_host: false,
+                        addresses: it.addresses,
+                        group: it.group,
+                        grants: it.grants,
+                    };
+                    ports.extend(switch.attach(joiner, &it.rules));
+                }
+                None
+            }
+            5 if place > 1 => {
+                match serde_json::from_slice(bytes) {
+                    Ok(Order::Claim(rule)) => _ = switch.claim(from, rule),
+                    Ok(Order::Release(rule)) => switch.release(from, &rule),
+                    Ok(Order::Leave) => switch.leave(from),
+                    Err(_) => switch.detach(ports.remove(place)),
+                }
+                None
+            }
+            _ => {
+                now = now + Duration::from_millis(1 << (step / 12));
+                switch.tick(now);
+                None
+            }
+        };
+        let is_stranger = place > 1 && arriving.is_some();
+        if arriving.is_some() {
+            switch.receive(from, &mut Wire { arriving, ..Wire::default() }, now).unwrap();
+        }
+        while let Some(to) = switch.next_due() {
+            let mut wire = Wire::default();
+            switch.transmit(to, Some(&mut wire)).unwrap();
+            for frame in wire.sent.iter().filter(|_| is_stranger && to == PortId::UPLINK) {
+                let is_first_tcp = frame[12..].starts_with(&[8, 0, 0x45])
+                    && frame[23] == 6
+                    && frame[20] & 0x1f == 0
+                    && frame[21] == 0;
+                assert!(
+                    !is_first_tcp || frame[26..30] != [10, 0, 0, 2] || frame[34..36] != [0, 22],
+                    "an endpoint sent from the host's port"
+                );
+            }
+        }
+    }
+    ports.drain(2..).for_each(|port| switch.detach(port));
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let attach = step(
+        4,
+        br#"{"Attach":{"rules":["tcp:80","udp:7:10.0.0.0/8"],"group":"a","grants":["tcp:80"]}}"#,
+    );
+    let own = step(4, br#"{"Attach":{"addresses":["10.0.0.70"],"rules":["icmp"]}}"#);
+    let pairs = frames::samples([1, 2]).into_iter().zip(frames::samples([2, 1]));
+    let talk = |(inward, outward): (Vec<u8>, Vec<u8>)| {
+        [
+            attach.clone(),
+            own.clone(),
+            step(16, &outward),
+            step(0, &inward),
+            step(21, br#"{"Release":"tcp:80"}"#),
+            step(8, &outward),
+        ]
+        .concat()
+    };
+    pairs.map(talk).collect()
+}
