@@ -17,6 +17,18 @@ use crate::Error;
 const MIN_MEMORY_MIB: u32 = 8;
 const MAX_LEN: u64 = 64 << 10;
 
+/// The parser names a wrong type in its own words, so these show the right one.
+const EXAMPLES: [(&str, &str); 8] = [
+    ("[route]", "[[route]]"),
+    ("[https.certificate]", "[[https.certificate]]"),
+    ("access_log", "access_log = \"combined\", or \"json\""),
+    ("allow", "allow = [\"10.0.0.0/8\"]"),
+    ("hosts", "hosts = [\"example.com\"]"),
+    ("index", "index = [\"index.html\"]"),
+    ("memory", "memory = 256, in MiB"),
+    ("timeout", "a number of seconds, without quotes"),
+];
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Tables {
@@ -99,6 +111,10 @@ fn at(path: &Path, text: &str, offset: Option<usize>, why: &str) -> Error {
         offset.and_then(|offset| text.get(..offset)).unwrap_or_default().matches('\n').count();
     let line = text.lines().nth(number).unwrap_or_default().trim_start_matches('\u{feff}');
     let line: String = line.trim().chars().take(80).collect();
-    let message = format!("line {} (`{line}`): {why}", number + 1);
+    let key = line.split(['=', '#']).next().unwrap_or_default().trim();
+    let is_of_type = ["invalid type", "wanted"].iter().any(|start| why.starts_with(start));
+    let example = EXAMPLES.iter().find(|(name, _)| is_of_type && key.ends_with(name));
+    let example = example.map(|(_, example)| format!("; write {example}")).unwrap_or_default();
+    let message = format!("line {} (`{line}`): {why}{example}", number + 1);
     Error::Settings(path.into(), pinnace_tender::printable(message.as_bytes()))
 }

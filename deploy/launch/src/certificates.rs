@@ -128,12 +128,18 @@ pub struct Certificates {
     sources: Vec<(Source, Option<Identity>)>,
     /// Whether one that cannot be used is only warned of.
     is_lenient: bool,
+    /// Whether the guest lacks something that has been read.
+    has_news: bool,
 }
 
 impl Certificates {
     /// With `may_lack`, it does not matter if some cannot be used yet.
     pub fn new(sources: Vec<Source>, may_lack: bool) -> Self {
-        Self { sources: sources.into_iter().map(|it| (it, None)).collect(), is_lenient: may_lack }
+        Self {
+            sources: sources.into_iter().map(|it| (it, None)).collect(),
+            is_lenient: may_lack,
+            has_news: true,
+        }
     }
 
     /// Reads them, in the form that a guest takes. After the first time, one that cannot be
@@ -145,10 +151,15 @@ impl Certificates {
         for (number, (source, last)) in self.sources.iter_mut().enumerate() {
             let [chain, key] = source.files();
             match identity::read(&chain, &key, now, warn) {
-                Ok(identity) => *last = Some(identity),
+                Ok(identity) => (*last, self.has_news) = (Some(identity), true),
                 Err(error) if !is_lenient => return Err(error),
                 Err(error) if last.is_some() => {
                     warn(&format!("a certificate stays as it was: {error}"))
+                }
+                Err(Error { path, problem: Problem::Unreadable(why), .. })
+                    if why.kind() == io::ErrorKind::NotFound =>
+                {
+                    warn(&format!("{path:?} is not there yet, so it is left out until SIGHUP"))
                 }
                 Err(error) => warn(&format!("a certificate is left out until SIGHUP: {error}")),
             }
@@ -168,6 +179,9 @@ impl Secrets for Certificates {
     }
 
     fn read(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, String> {
-        self.load(warn).map_err(|error| error.to_string())
+        let bytes = self.load(warn).map_err(|error| error.to_string())?;
+        std::mem::take(&mut self.has_news)
+            .then_some(bytes)
+            .ok_or_else(|| "no certificate was reloaded".into())
     }
 }

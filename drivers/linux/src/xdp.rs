@@ -39,23 +39,20 @@ impl XdpLink {
             interface.mac.ok_or(Errno::INVAL)?,
             u16::try_from(interface.mtu).map_err(|_| Errno::INVAL)?,
         );
-        let (mut sockets, mut patience) = (Vec::new(), 0..100);
-        while let Ok(queue @ ..MAX_QUEUES) = u32::try_from(sockets.len()) {
-            match Socket::bind(interface, queue) {
-                Ok(socket) => sockets.push(socket),
-                // The kernel lets go of a dead process's queues a little later.
-                Err(error)
-                    if error.kind() == io::ErrorKind::ResourceBusy && patience.next().is_some() =>
-                {
-                    thread::sleep(Duration::from_millis(50));
-                }
-                // There is no such queue.
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput && queue > 0 => break,
-                Err(error) => return Err(error),
-            }
+        let redirect = |sockets: &[Socket], earlier| {
+            Hook::redirect(
+                interface.index,
+                &Vec::from_iter(sockets.iter().map(Socket::as_fd)),
+                earlier,
+            )
+        };
+        let mut sockets = Vec::new();
+        bind_more(interface, &mut sockets)?;
+        let mut hook = redirect(&sockets, earlier)?;
+        // virtio-net turns on more queues for a program, and receives on those too.
+        if bind_more(interface, &mut sockets)? {
+            hook = redirect(&sockets, Some(hook))?;
         }
-        let descriptors: Vec<_> = sockets.iter().map(Socket::as_fd).collect();
-        let hook = Hook::redirect(interface.index, &descriptors, earlier)?;
         let info = LinkInfo { mac, mtu, checksum_offload: false, segmentation_offload: false };
         Ok(Self {
             sockets,
@@ -75,6 +72,26 @@ impl XdpLink {
     pub fn hook(&self) -> &Hook {
         &self.hook
     }
+}
+
+/// Gives a socket to each queue that has none. True if there was any.
+fn bind_more(interface: &Interface, sockets: &mut Vec<Socket>) -> io::Result<bool> {
+    let (before, mut patience) = (sockets.len(), 0..100);
+    while let Ok(queue @ ..MAX_QUEUES) = u32::try_from(sockets.len()) {
+        match Socket::bind(interface, queue) {
+            Ok(socket) => sockets.push(socket),
+            // The kernel lets go of a dead process's queues a little later.
+            Err(error)
+                if error.kind() == io::ErrorKind::ResourceBusy && patience.next().is_some() =>
+            {
+                thread::sleep(Duration::from_millis(50));
+            }
+            // There is no such queue.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput && queue > 0 => break,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(sockets.len() > before)
 }
 
 impl Link for XdpLink {

@@ -8,7 +8,8 @@ use pinnace_sandbox::{Child, Ending, Signals, privileges};
 use crate::{Error, policy};
 
 /// Calls `replica` with its number in each of `count` processes, passes signals on to them,
-/// and waits for them all. Returns the first status that is not 0.
+/// and waits for them all. Returns the first status that is not 0. When one fails the rest
+/// are drained, so that whatever restarts a failed service hears of it.
 ///
 /// Like [`run`](crate::run), this confines the caller for good.
 pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, Error> {
@@ -34,10 +35,11 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
         own.into_iter().chain(children.iter().map(|it| policy::parent(it.as_fd()))),
     )
     .map_err(failed)?;
-    let mut status = 0;
+    let (mut status, mut is_stopping) = (0, false);
     while !children.is_empty() {
         waiter.wait(None, drop).map_err(failed)?;
         while let Some(signal) = signals.next() {
+            is_stopping |= matches!(signal, libc::SIGTERM | libc::SIGINT);
             children.iter().for_each(|child| child.signal(signal));
         }
         children.retain(|child| {
@@ -47,6 +49,9 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
             }
             ending.is_none()
         });
+        if status != 0 && !std::mem::replace(&mut is_stopping, true) {
+            children.iter().for_each(|child| child.signal(libc::SIGTERM));
+        }
     }
     Ok(status)
 }

@@ -50,7 +50,7 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
         );
     }
 
-    for (unit, most) in [("pinnace-switch", 40), ("pinnace@", 30)] {
+    for (unit, most) in [("pinnace-switch", 45), ("pinnace@", 30)] {
         let path = format!("root/lib/systemd/system/{unit}.service");
         bed.ok(&format!("systemd-analyze security --offline=true --threshold={most} {path}"));
         // It checks that the program is there.

@@ -53,6 +53,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
     renew(&bed, 6, -1);
     server.signal(Signal::HUP);
     assert!(server.wait_for("warning: a certificate stays as it was").contains("expired"));
+    server.wait_for("warning: no certificate was reloaded");
     assert_has(&handshake(&bed, ""), &["subject=CN = archive-5-cert", "200 OK"]);
     server.stop().assert(0, &[]);
 }

@@ -84,7 +84,9 @@ fn each_mistake_in_a_route_is_named_with_its_line() {
     let long = format!("headers = {{ A = \"{}\" }}", "a".repeat(4096));
     for (text, line, words) in [
         ("hosts = [\"https://a.test\"]", 4, "no scheme or port"),
-        ("hosts = \"a.test\"", 4, "expected a sequence"),
+        ("hosts = \"a.test\"", 4, "write hosts = [\"example.com\"]"),
+        ("timeout = \"5s\"", 4, "a number of seconds"),
+        ("[http]\naccess_log = true", 5, "\"combined\""),
         ("host = [\"a.test\"]", 4, "`hosts`"),
         ("path = \"/api/*\"", 4, "no pattern"),
         ("root = \"nowhere\"", 4, "not a folder in the site"),

@@ -38,6 +38,18 @@ fn replicas_each_take_a_share_and_end_together() {
 }
 
 #[test]
+fn a_replica_that_fails_ends_the_command() {
+    let pair = Pair::new();
+    let _switch = pair.switch("--uplink xdp:eth0");
+    let server = pair.host.serve(&format!("site {BEHIND} --replicas 3"));
+    eventually("all replicas", || {
+        (pair.status()["endpoints"].as_array().unwrap().len() == 4).then_some(())
+    });
+    pair.host.ok(&format!("kill -KILL {}", server.children()[1]));
+    server.wait().assert(1, &["Finishing open connections"]);
+}
+
+#[test]
 fn an_image_is_replaced_with_no_failed_request() {
     let pair = Pair::new();
     ["old", "new"].iter().for_each(|name| pair.pack(name, 80));

@@ -96,7 +96,10 @@ impl Route {
                 fallback: fallback.as_deref().map(|page| page.trim_start_matches('/')),
             },
             (false, Some(to), ..) if !is_location(to) => {
-                return wrong("redirect", "give a path or a URL, in ASCII and without spaces");
+                return wrong(
+                    "redirect",
+                    "give a path or a URL, which starts with / or https://, in ASCII and without spaces",
+                );
             }
             (false, Some(to), None, None) => Action::Redirect(Status::MOVED_PERMANENTLY, to),
             (false, Some(to), Some(status), None) => match status {
