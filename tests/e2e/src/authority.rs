@@ -26,7 +26,7 @@ impl Bed {
             ));
         };
         if !self.path("root.pem").exists() {
-            self.ok(&format!("openssl req -x509 -newkey {P256} -nodes -keyout root.key -out root.pem -subj /CN=root -addext basicConstraints=critical,CA:TRUE"));
+            self.ok(&format!("openssl req -x509 -newkey {P256} -nodes -keyout root.key -out root.pem -subj /CN=root"));
             issue("issuer", P256, "root", 30, "basicConstraints=critical,CA:TRUE");
         }
         let own = format!("{folder}/cert");

@@ -104,8 +104,6 @@ impl Bed {
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
-        // A machine's own settings would change the groups and suites that clients offer.
-        command.env("OPENSSL_CONF", "/dev/null");
         if line.starts_with("pinnace")
             && line.split(' ').nth(1) == Some("run")
             && !["--mode", ".spt", ".hvt"].iter().any(|it| line.contains(it))

@@ -55,6 +55,27 @@ impl Flood {
     }
 }
 
+/// Sends `count` packets of noise from forged addresses to the port of `to`: odd options, fragments and
+/// protocols. Their TCP checksums are right, so that they get far. One that cannot leave is skipped.
+pub fn send_noise(to: SocketAddrV4, noise: &mut impl Iterator<Item = u8>, count: u32) {
+    let (socket, mut byte) = (Flood::open().0, || noise.next().unwrap());
+    for _ in 0..count {
+        let mut bytes = Vec::from_iter((0..44 + usize::from(byte())).map(|_| byte()));
+        let (source, protocol) =
+            (Ipv4Addr::new(10, 77, 0, byte()), [6, 6, 6, 17, 1, byte()][usize::from(byte() % 6)]);
+        let header_len = if byte() < 16 { 24 } else { 20 };
+        (bytes[0], bytes[9]) = (0x40 | (header_len / 4), protocol);
+        if byte() >= 32 {
+            bytes[6..8].fill(0);
+        }
+        bytes[12..20].copy_from_slice([source, *to.ip()].map(|it| it.octets()).as_flattened());
+        let mut tcp = TcpPacket::new_unchecked(&mut bytes[header_len.into()..]);
+        tcp.set_dst_port(to.port());
+        tcp.fill_checksum(&source.into(), &(*to.ip()).into());
+        let _ = net::sendto(&socket, &bytes, SendFlags::DONTWAIT, &to);
+    }
+}
+
 /// Opens `count` connections from 10.0.0.10 onwards, which must be local, and makes a request on
 /// each. Every hundredth is returned. Linux forgets the others without telling the server.
 pub fn idle_clients(to: SocketAddrV4, count: u32) -> Vec<Client> {

@@ -27,7 +27,7 @@ pub use authority::P256;
 pub use backend::Backend;
 pub use bed::{Bed, GUEST, GUEST_MAC, HOST, TAP, noise};
 pub use client::{Client, Reply};
-pub use process::{Ended, Process, cpu_seconds, status_field};
+pub use process::{Ended, Process, cpu_seconds, resident_mib, status_field};
 
 /// How long anything may take before a test gives up. No test passes for being quick.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -201,3 +201,10 @@ pub fn cpu_seconds(ids: &[u32]) -> f64 {
     };
     ids.iter().map(seconds).sum()
 }
+
+/// The sum of one of these processes' figures of memory, such as `VmRSS`.
+pub fn resident_mib(family: &[u32], field: &str) -> f64 {
+    let resident =
+        |&id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
+    family.iter().map(resident).sum::<f64>() / 1024.0
+}

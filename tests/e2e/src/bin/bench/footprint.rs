@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use pinnace_e2e::{Bed, GUEST, TAP, cpu_seconds, status_field};
+use pinnace_e2e::{Bed, GUEST, TAP, cpu_seconds, resident_mib};
 use serde_json::Value;
 
 const IDLE: Duration = Duration::from_secs(10);
@@ -31,10 +31,4 @@ pub fn run(modes: &[&str]) {
             "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {percent:.3}% of a CPU"
         );
     }
-}
-
-pub fn resident_mib(family: &[u32], field: &str) -> f64 {
-    let resident =
-        |&id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
-    family.iter().map(resident).sum::<f64>() / 1024.0
 }

@@ -54,13 +54,14 @@ pub fn plain() {
     });
 }
 
+/// rustls picks P-384 from what these clients offer, so nginx is held to the same group.
 pub fn secure() {
-    for (kind, key, count) in [("P-256", P256, 2000), ("RSA-2048", "rsa:2048", 1000)] {
+    for (kind, key, count) in [("P-256", P256, 500), ("RSA-2048", "rsa:2048", 300)] {
         let bed = bed();
         bed.certify("tls", "localhost", key, 30);
         bed.write("site/pinnace.toml", "[https]\n");
         let nginx = bed.start(&bed.nginx(
-            "server { listen 127.0.0.1:8443 ssl; root site; ssl_protocols TLSv1.3;
+            "server { listen 127.0.0.1:8443 ssl; root site; ssl_protocols TLSv1.3; ssl_ecdh_curve secp384r1;
                       ssl_certificate tls/fullchain.pem; ssl_certificate_key tls/privkey.pem; }",
         ));
         let pinnace = bed.serve(&format!("site {TAP} --cert tls"));

@@ -10,11 +10,11 @@ use std::{
 use pinnace_e2e::{
     Bed, Client, GUEST, HOST, Process, TAP,
     crowd::{FORGED, Flood, idle_clients},
-    eventually, noise,
+    eventually, noise, resident_mib,
     route::{ROUTED, Route, Weather},
 };
 
-use crate::{Spread, footprint::resident_mib, http};
+use crate::{Spread, http};
 
 const ROUNDS: usize = 5;
 const LARGE: usize = 64 << 20;

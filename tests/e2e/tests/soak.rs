@@ -1,0 +1,171 @@
+//! Everything at once, behind the switch: every kind of client, noise, link flaps and kills.
+//! `PINNACE_SOAK` is the seconds of each of its four stretches.
+
+#![cfg(test)]
+
+use std::{
+    io::{Read, Write},
+    net::{SocketAddrV4, TcpStream},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use pinnace_e2e::{
+    Bed, P256, Process, crowd, eventually, noise, resident_mib,
+    switch::{BEHIND, Pair, SHARED},
+};
+use rustix::process::Signal;
+
+const SETTINGS: &str = r#"
+memory = 32
+
+[http]
+header_timeout = 2
+send_timeout = 2
+
+[https]
+redirect = false
+
+[[route]]
+path = "/proxied"
+proxy = "http://127.0.0.1:3000/"
+"#;
+
+const URLS: [&str; 4] = [
+    "http://site.test/file",
+    "https://site.test/file",
+    "http://site.test/proxied/file",
+    "https://site.test/proxied/file",
+];
+const PAUSE: Duration = Duration::from_millis(20);
+/// The most that all processes together may grow in a stretch, once they have warmed up.
+const FLAT_MIB: f64 = 2.0;
+
+/// Tells the clients to stop, on a panic too.
+struct Ending<'a>(&'a AtomicBool);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// True if it came whole. What curl takes for whole must be right.
+fn download(far: &Bed, number: usize, file: &[u8]) -> bool {
+    let flags = format!("-qsf -m 5 --cacert root.pem --connect-to ::{SHARED}: -o copy-{number}");
+    let is_whole = far.run(&format!("curl {flags} {}", URLS[number])).status == Some(0);
+    assert!(
+        !is_whole || far.read(&format!("copy-{number}")) == file,
+        "{} came damaged",
+        URLS[number]
+    );
+    is_whole
+}
+
+/// One that stops in a head, in a handshake or in a download, or leaves in the middle of one.
+fn dawdle(kind: usize) -> Option<TcpStream> {
+    let (port, start) = [
+        (80, &b"GET / HT"[..]),
+        (443, &[22, 3, 1, 2, 0, 1]),
+        (80, b"GET /proxied/file HTTP/1.0\r\n\r\n"),
+        (80, b"GET /file HTTP/1.0\r\n\r\n"),
+    ][kind % 4];
+    let mut stream =
+        TcpStream::connect_timeout(&format!("{SHARED}:{port}").parse().unwrap(), 10 * PAUSE)
+            .ok()?;
+    stream.set_read_timeout(Some(PAUSE)).and_then(|()| stream.write_all(start)).ok()?;
+    (kind % 8 < 4 || stream.read(&mut [0; 999]).is_err()).then_some(stream)
+}
+
+#[test]
+fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
+    let stretch =
+        Duration::from_secs(std::env::var("PINNACE_SOAK").map_or(30, |it| it.parse().unwrap()));
+    let (pair, file) = (Pair::new(), noise(1 << 20));
+    let (host, far) = (&pair.host, &pair.far);
+    far.certify("tls", "site.test", P256, 30);
+    host.write("site/file", &file);
+    host.write("site/pinnace.toml", SETTINGS);
+    let _upstream = host.start(&host.nginx("server { listen 127.0.0.1:3000; root site; }"));
+    let start_switch = || pair.switch("--uplink xdp:eth0");
+    let start_image = || {
+        host.serve(&format!("site {BEHIND} --grant tcp:3000 --cert {}", far.path("tls").display()))
+    };
+    let (mut switch, mut image) = (start_switch(), start_image());
+
+    let (is_over, whole) = (AtomicBool::new(false), URLS.map(|_| AtomicU32::new(0)));
+    thread::scope(|scope| {
+        let (_ending, is_over, whole, file) = (Ending(&is_over), &is_over, &whole, &file);
+        let rounds = move || {
+            (0usize..).take_while(move |_| !is_over.load(Relaxed)).inspect(|_| thread::sleep(PAUSE))
+        };
+        for (number, count) in whole.iter().enumerate() {
+            scope.spawn(move || {
+                rounds()
+                    .for_each(|_| _ = count.fetch_add(download(far, number, file).into(), Relaxed))
+            });
+        }
+        scope.spawn(move || {
+            far.enter();
+            let mut slow = Vec::from_iter((0..200).map(|_| None));
+            rounds().for_each(|round| slow[round % 200] = dawdle(round));
+        });
+        scope.spawn(move || {
+            far.enter();
+            let (mut bytes, ip) = (noise(1 << 20).into_iter().cycle(), SHARED.parse().unwrap());
+            rounds().for_each(|round| {
+                crowd::send_noise(SocketAddrV4::new(ip, [80, 443, 22][round % 3]), &mut bytes, 40)
+            });
+        });
+        // A download of each kind may have been under way already, and so two are waited for.
+        let await_service = || {
+            let before = whole.each_ref().map(|it| it.load(Relaxed));
+            eventually("service", || {
+                whole
+                    .iter()
+                    .zip(before)
+                    .all(|(now, before)| now.load(Relaxed) >= before + 2)
+                    .then_some(())
+            });
+        };
+
+        let memory = |processes: [&Process; 2]| {
+            let start = Instant::now();
+            while start.elapsed() < stretch {
+                far.ok("ip link set eth0 down");
+                thread::sleep(10 * PAUSE);
+                far.ok("ip link set eth0 up");
+                processes[1].signal(Signal::HUP);
+                await_service();
+                thread::sleep(stretch / 10);
+            }
+            resident_mib(&processes.map(Process::family).concat(), "RssAnon")
+        };
+        let sizes = [(); 3].map(|()| memory([&switch, &image]));
+        println!("anonymous memory after each stretch, in MiB: {sizes:.1?}");
+        assert!(sizes[2] < sizes[1] + FLAT_MIB, "{sizes:?}");
+
+        // As systemd would, this starts again only what has ended.
+        let (start, mut kills) = (Instant::now(), 0);
+        while start.elapsed() < stretch || kills < 4 {
+            let is_switch = kills % 2 == 0;
+            let (service, child) = if is_switch {
+                (&mut switch, "pinnace-packets")
+            } else {
+                (&mut image, "pinnace-guest")
+            };
+            host.ok(&format!(
+                "kill -KILL {}",
+                if kills % 4 < 2 { service.child(child) } else { service.id() }
+            ));
+            eventually("its end", || (!service.is_alive()).then_some(()));
+            *service = if is_switch { start_switch() } else { start_image() };
+            await_service();
+            kills += 1;
+        }
+        println!("{kills} kills; whole downloads of each kind: {whole:?}");
+    });
+    image.stop().assert(0, &[]);
+    switch.stop().assert(0, &[]);
+}
