@@ -147,7 +147,8 @@ impl Certificates {
     pub fn load(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, Error> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let is_lenient = std::mem::replace(&mut self.is_lenient, true);
-        let (mut bytes, mut usable) = (Identity::encode(&[]), Vec::new());
+        let empty = Identity::encode(&[]).len();
+        let (mut usable, mut len) = (Vec::new(), empty);
         for (number, (source, last)) in self.sources.iter_mut().enumerate() {
             let [chain, key] = source.files();
             match identity::read(&chain, &key, now, warn) {
@@ -164,12 +165,12 @@ impl Certificates {
                 Err(error) => warn(&format!("a certificate is left out until SIGHUP: {error}")),
             }
             usable.extend(last.clone());
-            bytes = Identity::encode(&usable);
-            if number == MAX_CERTIFICATES || bytes.len() > MAX_SECRETS {
+            len += Identity::encode(last.as_slice()).len() - empty;
+            if number == MAX_CERTIFICATES || len > MAX_SECRETS {
                 return Err(Error { path: chain, line: None, problem: Problem::TooMany });
             }
         }
-        Ok(bytes)
+        Ok(Identity::encode(&usable))
     }
 }
 
