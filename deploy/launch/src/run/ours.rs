@@ -1,0 +1,113 @@
+//! What the flags mean for one of Pinnace's own images.
+
+use std::time::Duration;
+
+use pinnace_attach::{Protocol, Rule};
+use pinnace_image::{Description, Image};
+use pinnace_tender::{Network, Options};
+
+use super::{has_station, published, replicate};
+use crate::{
+    Error,
+    certificates::{Certificates, Source},
+    flags::{Https, Mode, Run},
+    say,
+};
+
+const DEFAULT_MEMORY_MIB: u32 = 256;
+
+pub fn run(
+    arguments: &Run,
+    image: Image,
+    mut attached: Option<Network>,
+    certificates: Vec<Source>,
+) -> Result<u8, Error> {
+    let port = &arguments.behind_switch.port;
+    if !arguments.device.is_empty() {
+        return Err(Error::Usage(
+            "--net:NAME= and its like are for a Solo5 image; use --net tap:IFACE".into(),
+        ));
+    } else if let Some(word) = arguments.arguments.first() {
+        return Err(Error::Usage(format!(
+            "{word:?} is one word too many; only a Solo5 image takes arguments"
+        )));
+    } else if attached.is_none() && has_station(arguments) {
+        return Err(Error::Usage("--ip, --gateway and --mac need --net".into()));
+    }
+    let description = image.manifest.description.clone();
+    let mut certificates = secrets(arguments, &description, certificates)?;
+    warn_of_upstreams(&description, attached.as_ref());
+    if let Some(Network::Switch(switch, _)) = &mut attached {
+        switch.name.clone_from(&description.name);
+        // A flag for one of the manifest's ports narrows it.
+        let listed = description.ports.iter().map(|it| Rule::new(Protocol::TCP, it.number));
+        switch.rules.extend(listed.filter(|rule| {
+            port.iter().all(|it| (it.protocol, it.port) != (rule.protocol, rule.port))
+        }));
+    }
+    let mut options = Options {
+        mode: match arguments.mode {
+            None | Some(Mode::Process) => pinnace_tender::Mode::Process,
+            Some(Mode::Kvm) => pinnace_tender::Mode::Kvm,
+        },
+        memory_mib: arguments.mem.or(description.memory_mib).unwrap_or(DEFAULT_MEMORY_MIB),
+        network: match attached {
+            Some(network) => network,
+            None => Network::Published(published(&arguments.publish, &description)?),
+        },
+        grace: Duration::from_secs(arguments.grace.into()),
+        metrics: arguments.metrics,
+    };
+    replicate(arguments, &description, |number, observer| {
+        let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);
+        fixed.for_each(|address| address.set_port(address.port().saturating_add(number.into())));
+        pinnace_tender::run(image, &options, certificates.as_mut().map(|it| it as _), observer)
+    })
+}
+
+/// An image's own word on where its keys are is only a hint. If it were followed, an image
+/// could help itself to any key on the host.
+fn secrets(
+    arguments: &Run,
+    description: &Description,
+    sources: Vec<Source>,
+) -> Result<Option<Certificates>, Error> {
+    let is_secure = description.ports.iter().any(|port| port.scheme == "https");
+    if !is_secure && arguments.https != Https::default() {
+        Err(Error::Usage(
+            "the image does not serve HTTPS; add [https] to its pinnace.toml, or leave out --cert"
+                .into(),
+        ))
+    } else if is_secure && sources.is_empty() && !description.has_keys {
+        let named = description.settings["https"]["certificate"].as_array().into_iter().flatten();
+        let flags = named.flat_map(|it| [("cert", &it["chain"]), ("key", &it["key"])]);
+        let flags: Vec<_> = flags
+            .filter_map(|(flag, path)| Some(format!("--{flag} {:?}", path.as_str()?)))
+            .collect();
+        Err(Error::NoCertificate(if flags.is_empty() {
+            "--cert /etc/letsencrypt/live/NAME".into()
+        } else {
+            flags.join(" ")
+        }))
+    } else {
+        Ok((!sources.is_empty()).then(|| Certificates::new(sources, arguments.https.await_certs)))
+    }
+}
+
+fn warn_of_upstreams(description: &Description, network: Option<&Network>) {
+    for &port in &description.host_ports {
+        let remedy = match network {
+            Some(Network::Switch(switch, _))
+                if switch.grants.contains(&Rule::new(Protocol::TCP, port)) =>
+            {
+                continue;
+            }
+            Some(Network::Switch(..)) => "add",
+            _ => "use --net switch and",
+        };
+        say!(
+            stderr,
+            "warning: nothing leads to the upstream on the host's port {port}, so its requests will fail; {remedy} --grant tcp:{port}"
+        );
+    }
+}

@@ -1,0 +1,67 @@
+//! What the flags mean for a Solo5 image.
+
+use std::time::Duration;
+
+use pinnace_image::{
+    Description,
+    solo5::{Image, Target},
+};
+use pinnace_tender::{Ended, Network, solo5};
+
+use super::{has_station, published, replicate, station};
+use crate::{
+    Error,
+    flags::{Https, Mode, Run},
+    say,
+};
+
+pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Result<u8, Error> {
+    let Run { ip, gateway, publish, device, behind_switch, .. } = arguments;
+    let path = arguments.source.clone().unwrap_or_default();
+    let usage = |why: &str| Err(Error::Usage(why.into()));
+    if arguments.mode.is_some_and(|mode| (mode == Mode::Kvm) != (image.target == Target::Hvt)) {
+        return Err(Error::OtherTender(path, image.target));
+    } else if arguments.https != Https::default() || arguments.metrics.is_some() {
+        return usage("--cert and --metrics are not for a Solo5 image");
+    } else if behind_switch.replicas > Some(1) && !device.is_empty() {
+        return usage(
+            "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",
+        );
+    }
+    match &mut attached {
+        Some(Network::Switch(switch, _)) => {
+            switch.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            if switch.rules.is_empty() {
+                say!(
+                    stderr,
+                    "warning: no port leads to this guest; name each with --port tcp:PORT"
+                );
+            }
+        }
+        None if !publish.is_empty() => {
+            attached = Some(Network::Published(published(publish, &Description::default())?))
+        }
+        None if has_station(arguments) => {
+            return usage("--ip, --gateway and --mac need --net or --publish");
+        }
+        Some(Network::Tap(..)) if !ip.is_empty() || !gateway.is_empty() => {
+            return usage(
+                "a Solo5 guest takes its address from its own arguments, as in `-- --ipv4=10.0.0.2/24`; leave out --ip and --gateway",
+            );
+        }
+        _ => {}
+    }
+    let options = solo5::Options {
+        memory_mib: arguments.mem.unwrap_or(crate::solo5::DEFAULT_MEMORY_MIB),
+        arguments: arguments.arguments.clone(),
+        devices: device.clone(),
+        network: attached,
+        station: station(arguments),
+        raw_console: false,
+        grace: Duration::from_secs(arguments.grace.into()),
+    };
+    replicate(arguments, &Description::default(), |_, observer| {
+        solo5::run(image, &options, observer)
+            .map(|it| if let Ended::Exited(status) = it { status } else { 0 })
+    })
+}
