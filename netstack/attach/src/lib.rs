@@ -13,5 +13,6 @@ mod protocol;
 
 pub use client::{Connection, Error, status};
 pub use line::{Line, Received, receive_from, send_to};
+pub use network::is_link_local;
 pub use pinnace_switch::{Protocol, Report, Rule, stand_in_router};
 pub use protocol::*;

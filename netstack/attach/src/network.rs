@@ -1,12 +1,20 @@
-//! The addresses and routers that an endpoint takes from its uplink's.
+//! The link, addresses and routers that an endpoint takes from its uplink's.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use pinnace_dma::{LinkInfo, Mac};
 
 use crate::{Network, stand_in_router};
 
 impl Network {
+    /// An endpoint's link. Without an Ethernet address of its `own` it has the uplink's. One that
+    /// leases needs its own, so that a DHCP server can tell it from the host.
+    pub fn link(&self, own: Option<Mac>) -> LinkInfo {
+        let mac = own.unwrap_or(Mac(self.mac));
+        LinkInfo { mac, mtu: self.mtu, checksum_offload: true, segmentation_offload: true }
+    }
+
     /// At most `most` of the shared addresses. One of each version comes before a second of either.
     pub fn shared(&self, most: usize) -> Vec<IpNet> {
         let mut usable: Vec<_> =
@@ -41,6 +49,7 @@ impl Network {
     }
 }
 
-fn is_link_local(address: IpAddr) -> bool {
+/// Whether it is an IPv6 address that is on every link, whatever the link's networks.
+pub fn is_link_local(address: IpAddr) -> bool {
     matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use pinnace_attach::{Attach, Connection, Error, Order, Rule, VERSION};
-use pinnace_dma::{LinkInfo, Mac};
+use pinnace_dma::Mac;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
 use pinnace_stack::Config;
@@ -61,14 +61,8 @@ impl Place {
             settings.addresses = network.shared(Config::MAX_ADDRESSES);
         }
         network.route(&mut settings.addresses, &mut settings.gateways);
-        // A DHCP server must be able to tell it from the host.
-        let mac = settings.mac.unwrap_or(if settings.dhcp {
-            Mac::local(random()?)
-        } else {
-            Mac(network.mac)
-        });
-        let info =
-            LinkInfo { mac, mtu: network.mtu, checksum_offload: true, segmentation_offload: true };
+        let spare_mac = Mac::local(random()?);
+        let info = network.link(settings.mac.or(settings.dhcp.then_some(spare_mac)));
         let (kept, channel) =
             (bell.as_fd().try_clone_to_owned()?, Channel::new(ring.map()?, Side::Guest, bell));
         let place = Self { socket, request, ring, bell: kept, connection, is_attached: true };

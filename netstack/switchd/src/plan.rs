@@ -3,6 +3,7 @@
 use std::{net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
+use pinnace_attach::is_link_local;
 use pinnace_linux::{Hop, Interface, Route, xdp};
 use pinnace_switch::{Protocol, Rule};
 
@@ -132,10 +133,6 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
     // A router must be reachable before a route can lead through it.
     plan.routes.sort_by_key(|route| route.hops[0].gateway.is_some());
     Ok(plan)
-}
-
-fn is_link_local(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
 }
 
 fn find(name: &str) -> Result<Interface, Error> {

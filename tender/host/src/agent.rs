@@ -82,11 +82,7 @@ impl Place {
             .map(Address::Fixed)
             .chain(self.leases.then_some(Address::Dhcp))
             .collect();
-        // A DHCP server must be able to tell it from the host.
-        let mac = station.mac.unwrap_or(if self.leases { spare_mac } else { Mac(network.mac) });
-        let link =
-            LinkInfo { mac, mtu: network.mtu, checksum_offload: true, segmentation_offload: true };
-        (link, station)
+        (network.link(station.mac.or(self.leases.then_some(spare_mac))), station)
     }
 
     /// Starts the agent. `guest` is what the ring's other end sleeps on.
