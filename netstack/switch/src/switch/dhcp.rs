@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use pinnace_dma::{Checksum, Mac, Packet};
 use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr};
 
-use super::{Origin, PortId, Switch, inspect};
+use super::{Origin, PortId, Switch, path::inspect};
 use crate::{
     DropReason, Protocol,
     wire::{Address, ETHERNET, Tuple, ip::Ip},

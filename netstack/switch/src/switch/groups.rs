@@ -5,14 +5,14 @@ use std::{net::Ipv4Addr, time::Duration};
 use ipnet::IpNet;
 use pinnace_dma::{Mac, Packet};
 
-use super::{Origin, PortId, Switch, inspect};
+use super::{Origin, PortId, Switch, path::inspect};
 use crate::{
     DropReason, Protocol,
     wire::{Address, Tuple, build::Envelope, ip::Ip, service, transport::Kind},
 };
 
 const ALL_HOSTS: Address = Address::v4(Ipv4Addr::new(224, 0, 0, 1));
-const ALL_NODES: Address = Address(0xff02 << 112 | 1);
+pub(super) const ALL_NODES: Address = Address(0xff02 << 112 | 1);
 /// A query comes from some router's link-local address.
 const QUERIER: Address = Address(0xfe80 << 112 | 0x70_696e_6e00);
 /// General queries of the newest versions, to be answered within a second.

@@ -6,16 +6,15 @@ use std::{net::Ipv4Addr, time::Duration};
 use pinnace_dma::{Mac, Packet};
 use smoltcp::wire::{ArpOperation, ArpPacket, ArpRepr};
 
-use super::{INNER_MAC, Origin, PortId, Switch};
+use super::{INNER_MAC, Origin, PortId, Switch, groups::ALL_NODES};
 use crate::{
     DropReason, Protocol,
     endpoint::Asked,
     stand_in_router,
     wire::{
-        ARP, Address, ETHERNET,
+        ARP, Address,
         build::{self, Envelope},
         ip::Ip,
-        transport::Kind,
     },
 };
 
@@ -24,13 +23,13 @@ const UNANSWERED: Duration = Duration::from_secs(5);
 /// For so long an endpoint hears of a neighbour's new address, as when routers fail over.
 const REMEMBERED: Duration = Duration::from_secs(7200);
 
-const ALL_NODES: Address = Address(0xff02 << 112 | 1);
-const ALL_ROUTERS: Address = Address(0xff02 << 112 | 2);
+const ARP_REQUEST: u8 = 1;
+const ARP_REPLY: u8 = 2;
+
 const SOLICITED_NODES: u128 = 0xff02 << 112 | 0x1_ff00_0000;
-const ROUTER_SOLICITATION: u8 = 133;
 const SOLICITATION: u8 = 135;
 const ADVERTISEMENT: u8 = 136;
-const SOURCE_OPTION: u8 = 1;
+pub(super) const SOURCE_OPTION: u8 = 1;
 const TARGET_OPTION: u8 = 2;
 const IS_ROUTER: u8 = 0x80;
 const SOLICITED: u8 = 0x40;
@@ -211,7 +210,8 @@ impl Switch {
     ) -> Result<(), DropReason> {
         let sender = Station { address: source, mac: self.config.mac };
         if target.is_v4() {
-            let frame = self.arp_frame(1, sender, Station { address: target, mac: Mac([0; 6]) })?;
+            let frame =
+                self.arp_frame(ARP_REQUEST, sender, Station { address: target, mac: Mac([0; 6]) })?;
             return self.emit(to, vlan, Mac::BROADCAST, frame);
         }
         let group = Address(SOLICITED_NODES | target.0 & 0xff_ffff);
@@ -233,7 +233,7 @@ impl Switch {
         router: u8,
     ) -> Result<(), DropReason> {
         let (mac, frame) = if answer.address.is_v4() {
-            (asker.mac, self.arp_frame(2, answer, asker)?)
+            (asker.mac, self.arp_frame(ARP_REPLY, answer, asker)?)
         } else {
             let (mac, destination, flags) = match asker.address.is_unicast() {
                 true => (asker.mac, asker.address, router | SOLICITED | OVERRIDE),
@@ -278,7 +278,7 @@ impl Switch {
             return;
         };
         let sender = Station { address: Address::v4(Ipv4Addr::UNSPECIFIED), mac: INNER_MAC };
-        let frame = self.arp_frame(1, sender, Station { address, mac: Mac([0; 6]) });
+        let frame = self.arp_frame(ARP_REQUEST, sender, Station { address, mac: Mac([0; 6]) });
         let outcome = frame.and_then(|frame| self.emit(port, 0, Mac::BROADCAST, frame));
         self.note(outcome);
     }
@@ -317,59 +317,10 @@ impl Switch {
             &body,
         )
     }
-
-    /// Routers are heard by the endpoints that have asked for them, and never by the host.
-    pub(super) fn routers(
-        &mut self,
-        origin: Origin,
-        frame: &Packet,
-        ip: &Ip,
-        kind: Kind,
-    ) -> Result<(), DropReason> {
-        match (kind, origin.port) {
-            (Kind::RouterAdvertisement, PortId::UPLINK) => {
-                link_address(
-                    frame.get(ETHERNET + ip.payload + 16..).ok_or(DropReason::Malformed)?,
-                    SOURCE_OPTION,
-                )?;
-                if ip.hop_limit != u8::MAX || ip.source.0 >> 118 != 0x3fa {
-                    return Err(DropReason::BadSource);
-                }
-                let hearers = self
-                    .endpoints
-                    .iter()
-                    .filter(|(_, it)| it.hears_routers && it.vlan == origin.vlan);
-                let hearers = hearers.map(|(port, _)| port).collect();
-                self.pass_to_each(origin, hearers, frame, ALL_NODES.group_mac())
-            }
-            (Kind::RouterAdvertisement, _) => Err(DropReason::Spoofed),
-            (_, PortId::UPLINK) => Err(DropReason::NotForUs),
-            (_, port) if Some(port) == self.host => Ok(()),
-            (_, port) => {
-                self.endpoints[port].hears_routers = true;
-                self.solicit_routers(origin.vlan)
-            }
-        }
-    }
-
-    /// Asks the routers to advertise themselves. A host that is about to get its interface
-    /// back has not heard them meanwhile.
-    pub fn solicit_routers(&mut self, vlan: u16) -> Result<(), DropReason> {
-        // From no address, so that the answer goes to every node.
-        let envelope = Envelope {
-            source: Address(0),
-            destination: ALL_ROUTERS,
-            protocol: Protocol::ICMP,
-            hop_limit: u8::MAX,
-        };
-        let frame =
-            envelope.around(&self.pool, &[ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &[])?;
-        self.emit(PortId::UPLINK, vlan, ALL_ROUTERS.group_mac(), frame)
-    }
 }
 
 /// Checks a list of options, and returns the Ethernet address in that of one kind.
-fn link_address(mut options: &[u8], wanted: u8) -> Result<Option<Mac>, DropReason> {
+pub(super) fn link_address(mut options: &[u8], wanted: u8) -> Result<Option<Mac>, DropReason> {
     let mut found = None;
     while let &[kind, units, ..] = options {
         let (option, rest) = options
