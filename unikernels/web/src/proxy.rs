@@ -2,6 +2,7 @@
 
 mod call;
 mod pool;
+mod reply;
 pub mod tunnel;
 
 use alloc::{boxed::Box, vec, vec::Vec};
@@ -97,6 +98,30 @@ impl Proxy {
         pipes: &mut Pipes,
         tally: &Tally,
     ) -> Result<(Sent, Option<TcpStream>), Failure> {
+        let mut call = self.ask(request, rest, &mut exchange, pipes, tally).await?;
+        let (response, head) = reply::pass_head(request, exchange, &mut call, pipes).await?;
+        if head.is_upgrade {
+            let (sent, early) = response.hand_over(pipes.unread()).await?;
+            return Ok((sent, Some(call.into_tunnel(early).await?)));
+        }
+        let sent = reply::pass_body(head, response, &mut call, pipes).await?;
+        if let Some(stream) =
+            call.finish(pipes).filter(|_| head.keeps_alive && !upstream::is_last(request))
+        {
+            self.pool.put(stream);
+        }
+        Ok((sent, None))
+    }
+
+    /// Sends the request, until the first bytes of a reply have come.
+    async fn ask(
+        &self,
+        request: &Request<'_>,
+        rest: &str,
+        exchange: &mut Exchange<'_, impl Transport>,
+        pipes: &mut Pipes,
+        tally: &Tally,
+    ) -> Result<Call, Failure> {
         let Upstream { path, authority: host, timeout, .. } = self.upstream;
         let path = path.map_or([request.path(), ""], |base| routes::join(base, rest));
         let origin = Origin {
@@ -105,11 +130,11 @@ impl Proxy {
             client: exchange.peer().map(|it| it.ip()),
             is_secure: exchange.is_secure(),
         };
-        let (upload, to_head) = (upstream::upload(request), request.method() == "HEAD");
+        let upload = upstream::upload(request);
         let may_repeat = upload == Upload::Nothing
             && matches!(request.method(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
         let mut pooled = self.pool.take();
-        let mut call = loop {
+        loop {
             let is_reused = pooled.is_some();
             tally.count(if is_reused { Count::ReusedUpstream } else { Count::NewUpstream });
             let stream = match pooled.take() {
@@ -119,71 +144,11 @@ impl Proxy {
             pipes.clear();
             upstream::write_head(request, &origin, &mut pipes.outward);
             let mut call = Call::new(stream, upload, timeout);
-            match call.fill(pipes, &mut exchange).await {
+            match call.fill(pipes, exchange).await {
                 // The upstream may have closed it while the request was on its way.
                 Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat => {}
-                outcome => break outcome.map(|()| call)?,
-            }
-        };
-
-        loop {
-            match upstream::read_reply(pipes.unread(), to_head, |reply| (reply.code, reply.len))? {
-                None => call.fill(pipes, &mut exchange).await?,
-                // An interim reply is for this hop alone.
-                Some((100 | 102..200, len)) => pipes.unread.start += len,
-                Some(_) => break,
+                outcome => return outcome.map(|()| call),
             }
         }
-        let head = upstream::read_reply(pipes.unread(), to_head, |reply| {
-            let response = match reply.status() {
-                Some(status) => exchange.respond(status),
-                None if reply.code == 101 && upstream::wants_websocket(request) => {
-                    exchange.switch_protocols()
-                }
-                None => return None,
-            };
-            Some((
-                reply.pass_on(response),
-                reply.code,
-                reply.len,
-                reply.length,
-                reply.keeps_alive,
-                reply.body,
-            ))
-        });
-        let (response, code, len, length, keeps_alive, mut decoder) =
-            head?.flatten().ok_or(Failure::Broken)?;
-        pipes.unread.start += len;
-
-        if code == 101 {
-            let (sent, early) = response.hand_over(pipes.unread()).await?;
-            return Ok((sent, Some(call.into_tunnel(early).await?)));
-        }
-        let sent = if length.is_some_and(|length| !to_head && length <= pipes.unread.len() as u64) {
-            // Most replies come whole, and so leave as one record.
-            let (_, len) = decoder.decode(pipes.unread())?;
-            pipes.unread.start += len;
-            response.send(&pipes.inward[pipes.unread.start - len..][..len]).await?
-        } else {
-            let mut body = response.stream(length).await?;
-            while !decoder.is_done() {
-                if pipes.unread.is_empty() {
-                    match call.fill(pipes, &mut body).await {
-                        Err(Failure::Closed) if decoder.ends_with_stream() => break,
-                        outcome => outcome?,
-                    }
-                }
-                let (framing, len) = decoder.decode(pipes.unread())?;
-                body.write(&pipes.unread()[framing..][..len]).await?;
-                pipes.unread.start += framing + len;
-            }
-            body.finish().await?
-        };
-        if let Some(stream) =
-            call.finish(pipes).filter(|_| keeps_alive && !upstream::is_last(request))
-        {
-            self.pool.put(stream);
-        }
-        Ok((sent, None))
     }
 }
