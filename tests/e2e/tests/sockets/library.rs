@@ -7,8 +7,8 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{eventually, status_field};
-use pinnace_sockets::{TcpListener, TcpStream, UdpSocket, lookup_host};
+use pinnace_e2e::{Bed, eventually, status_field};
+use pinnace_sockets::{Stack, TcpListener, TcpStream, UdpSocket, lookup_host};
 
 use crate::{World, at, kind};
 
@@ -29,7 +29,7 @@ fn ports_are_the_switchs_to_give_and_strangers_never_meet_the_kernel() {
     assert!(sockets.lines().all(|line| line.contains("127.0.0.1:800")), "{sockets}");
 
     // In a namespace of its own, only the switch can object.
-    let (other, elsewhere) = (world.join(), pinnace_e2e::Bed::new());
+    let (other, elsewhere) = (world.join(), Bed::new());
     let _entered = other.enter();
     assert_eq!(
         [kind(TcpListener::bind("0.0.0.0:8001")), kind(UdpSocket::bind("0.0.0.0:8002"))],
@@ -40,6 +40,31 @@ fn ports_are_the_switchs_to_give_and_strangers_never_meet_the_kernel() {
     elsewhere.enter();
     UdpSocket::bind("0.0.0.0:8002").unwrap();
     drop(accepted);
+}
+
+#[test]
+fn the_members_of_a_group_share_a_port() {
+    let world = World::new(true);
+    let listen = |group: &str| {
+        // Its twin needs a loopback of its own.
+        let _elsewhere = Bed::new();
+        let _entered = Stack::open(&format!("{},group={group}", world.link())).unwrap().enter();
+        TcpListener::bind("0.0.0.0:80")
+    };
+    let members = [listen("web").unwrap(), listen("web").unwrap()];
+    assert_eq!(kind(listen("other")), AddrInUse);
+
+    // The odds that the hash gives one member all of them are 1 in 2^63.
+    let clients = [(); 64].map(|()| world.far(|| kernel::TcpStream::connect("192.0.2.2:80")));
+    let mut shares = [0; 2];
+    members.iter().for_each(|member| member.set_nonblocking(true).unwrap());
+    eventually("every client", || {
+        for (member, share) in members.iter().zip(&mut shares) {
+            *share += std::iter::from_fn(|| member.accept().ok()).count();
+        }
+        (shares[0] + shares[1] == clients.len()).then_some(())
+    });
+    assert!(!shares.contains(&0), "{shares:?}");
 }
 
 #[test]
@@ -111,12 +136,11 @@ fn names_are_looked_up_over_the_stack() {
     );
     server.wait_for("read hosts");
     world.pair.host.enter();
-    let _entered =
-        pinnace_sockets::Stack::open(&format!("{},dns=192.0.2.1", world.link())).unwrap().enter();
+    let _entered = Stack::open(&format!("{},dns=192.0.2.1", world.link())).unwrap().enter();
     for name in ["one.test", "ALIAS.test."] {
         assert_eq!(lookup_host(name, 80).unwrap(), [at("192.0.2.9", 80), at("[2001:db8::9]", 80)]);
     }
-    let stack = pinnace_sockets::Stack::current().unwrap();
+    let stack = Stack::current().unwrap();
     let look_up = || (stack.enter(), lookup_host("one.test", 80)).1.unwrap();
     thread::scope(|scope| (0..100).for_each(|_| drop(scope.spawn(look_up))));
     // That is too long for a datagram.
