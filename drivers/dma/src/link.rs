@@ -30,6 +30,11 @@ pub trait Link {
         None
     }
 
+    /// Whether it sends a packet's [tail](crate::Packet::tail).
+    fn gathers(&self) -> bool {
+        false
+    }
+
     /// Says which multicast groups are wanted. A link may deliver others too.
     fn join(&mut self, _groups: &[Mac]) {}
 

@@ -36,6 +36,7 @@ struct Slot {
     data: NonNull<u8>,
     len: usize,
     offload: Offload,
+    tail: Option<&'static [u8]>,
     /// Where the headroom ends.
     buffer: NonNull<u8>,
     home: NonNull<FreeList>,
@@ -111,6 +112,24 @@ impl Packet {
         &mut self.slot_mut().offload
     }
 
+    /// Bytes that follow the buffer's on the wire, and stay where they are.
+    #[inline]
+    pub fn tail(&self) -> &'static [u8] {
+        self.slot().tail.unwrap_or_default()
+    }
+
+    /// Gives it a tail. Only a link that [gathers](crate::Link::gathers) sends that.
+    #[inline]
+    pub fn set_tail(&mut self, tail: &'static [u8]) {
+        self.slot_mut().tail = Some(tail);
+    }
+
+    /// Its length with its tail.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        self.len() + self.tail().len()
+    }
+
     /// Grows the packet at the front, and returns the new bytes.
     ///
     /// # Panics
@@ -158,7 +177,7 @@ impl Buffer {
         let checksum = if verified { Checksum::Verified } else { Checksum::Unverified };
         let slot = self.0.slot_mut();
         (slot.data, slot.len) = (slot.buffer, len.min(BUFFER_LEN));
-        slot.offload = Offload { checksum, segmentation: None };
+        (slot.offload, slot.tail) = (Offload { checksum, segmentation: None }, None);
         self.0
     }
 }

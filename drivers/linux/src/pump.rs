@@ -1,12 +1,13 @@
 //! Moves frames between a TAP and a guest's ring. The kernel copies them straight to
-//! and from the ring, and this process looks only at their virtio headers.
+//! and from the ring, or from the site where a frame borrows from that. This process looks
+//! only at their virtio headers.
 
 use std::{io, time::Duration};
 
 use pinnace_dma::{MAX_FRAME, Offload};
-use pinnace_ring::{Channel, Corrupt};
+use pinnace_ring::{Channel, Corrupt, Frame};
 
-use crate::{Bell, Tap, Waiter, Woken};
+use crate::{Bell, Lendable, Tap, Waiter, Woken};
 
 /// Frames moved one way before the other way has a turn.
 const BATCH: usize = 64;
@@ -19,7 +20,7 @@ pinnace_dma::counters! {
         Down = "tap_dropped_down",
         /// The kernel would not take it.
         Refused = "tap_dropped_refused",
-        /// Its virtio header asks for something that was not agreed.
+        /// Its virtio header or its loan asks for something that was not agreed.
         BadOffload = "tap_dropped_bad_offload",
     }
 }
@@ -42,6 +43,7 @@ pub enum PumpError {
 pub struct Pump<'a> {
     tap: &'a Tap,
     channel: Channel<Bell>,
+    lendable: Lendable,
     waiter: &'a Waiter,
     /// The TAP has not said since its last news that it is empty.
     tap_ready: bool,
@@ -50,9 +52,14 @@ pub struct Pump<'a> {
 
 impl<'a> Pump<'a> {
     /// `waiter` already watches the channel's doorbell, with token 0.
-    pub fn new(tap: &'a Tap, channel: Channel<Bell>, waiter: &'a Waiter) -> io::Result<Self> {
+    pub fn new(
+        tap: &'a Tap,
+        channel: Channel<Bell>,
+        lendable: Lendable,
+        waiter: &'a Waiter,
+    ) -> io::Result<Self> {
         waiter.watch(tap, TAP)?;
-        Ok(Self { tap, channel, waiter, tap_ready: true, drops: Drops::default() })
+        Ok(Self { tap, channel, lendable, waiter, tap_ready: true, drops: Drops::default() })
     }
 
     /// Moves frames until the waiter is interrupted.
@@ -83,9 +90,8 @@ impl<'a> Pump<'a> {
     fn send(&mut self, most: usize) -> Result<(), PumpError> {
         for _ in 0..most {
             let outcome = self.channel.receive_with(|record| {
-                // The kernel gets a header of our own making, never the guest's bytes.
-                let offload = Offload::from_virtio(record.tag, record.payload.len());
-                Some(offload.map(|offload| self.tap.write(offload.to_virtio(), record.payload)))
+                let frame = Frame::read(record, self.lendable.len());
+                Some(frame.map(|frame| self.tap.write(frame, &self.lendable)))
             })?;
             match outcome {
                 None => break,

@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    ops::Range,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
     rc::Rc,
@@ -68,6 +69,32 @@ impl AsFd for SharedRing {
     }
 }
 
+/// A part of a file from which a guest's frames may borrow. Only the kernel ever reads it, so a
+/// file that shrinks fails a write and causes no fault.
+#[derive(Default)]
+pub struct Lendable(Option<Mapping>);
+
+impl Lendable {
+    /// Maps `len` bytes from `offset`, which is on a page.
+    pub fn map(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<Self> {
+        let len = usize::try_from(len).map_err(io::Error::other)?;
+        let map = || Mapping::with(ProtFlags::READ, Some(file), offset, len);
+        (len > 0).then(map).transpose().map(Self)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |it| it.len)
+    }
+
+    /// The address and the length of `range`, or of nothing if that reaches outside.
+    pub(crate) fn part(&self, range: Range<usize>) -> (*mut u8, usize) {
+        let mapping = self.0.as_ref().filter(|it| range.end <= it.len);
+        mapping.map_or((ptr::null_mut(), 0), |it| {
+            (it.base.as_ptr().wrapping_add(range.start), range.len())
+        })
+    }
+}
+
 /// Shared memory, of a file or of none.
 pub(crate) struct Mapping {
     pub base: NonNull<u8>,
@@ -76,7 +103,16 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub fn new(file: Option<BorrowedFd<'_>>, offset: u64, len: usize) -> io::Result<Self> {
-        let (anywhere, access) = (ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
+        Self::with(ProtFlags::READ | ProtFlags::WRITE, file, offset, len)
+    }
+
+    fn with(
+        access: ProtFlags,
+        file: Option<BorrowedFd<'_>>,
+        offset: u64,
+        len: usize,
+    ) -> io::Result<Self> {
+        let anywhere = ptr::null_mut();
         let base = match file {
             // SAFETY: the kernel picks the address, so nothing is replaced.
             Some(file) => unsafe {

@@ -10,9 +10,9 @@ use std::{
 };
 
 use pinnace_dma::{Mac, VIRTIO_HEADER_LEN};
-use pinnace_ring::{Span, Tag};
+use pinnace_ring::{Frame, Span, Tag};
 
-use crate::Interface;
+use crate::{Interface, Lendable};
 
 const DEVICE: &str = "/dev/net/tun";
 
@@ -136,17 +136,21 @@ impl Tap {
     /// Reads one frame straight into a ring, and returns its header and length.
     pub(crate) fn read(&self, frame: Span<'_>) -> io::Result<(Tag, usize)> {
         let mut header = Tag::default();
-        let parts = parts(&mut header, frame);
+        let parts = parts([(header.as_mut_ptr(), header.len()), (frame.as_ptr(), frame.len())]);
         // SAFETY: both parts are valid for writing, and no reference points into the span.
         let len = result(unsafe { libc::readv(self.file.as_raw_fd(), parts.as_ptr(), 2) })?;
         Ok((header, len.saturating_sub(header.len())))
     }
 
-    /// Writes one frame straight from a ring.
-    pub(crate) fn write(&self, mut header: Tag, frame: Span<'_>) -> io::Result<()> {
-        let parts = parts(&mut header, frame);
-        // SAFETY: both parts are valid for reading.
-        result(unsafe { libc::writev(self.file.as_raw_fd(), parts.as_ptr(), 2) }).map(drop)
+    /// Writes one frame straight from a ring, and from what it borrows.
+    pub(crate) fn write(&self, frame: Frame<'_>, lendable: &Lendable) -> io::Result<()> {
+        // The kernel gets a header of our own making, never the guest's bytes.
+        let (mut header, count) =
+            (frame.offload.to_virtio(), 2 + i32::from(!frame.loan.is_empty()));
+        let head = (frame.head.as_ptr(), frame.head.len());
+        let parts = parts([(header.as_mut_ptr(), header.len()), head, lendable.part(frame.loan)]);
+        // SAFETY: all three parts are valid for reading.
+        result(unsafe { libc::writev(self.file.as_raw_fd(), parts.as_ptr(), count) }).map(drop)
     }
 }
 
@@ -181,9 +185,8 @@ fn set_offloads(file: &File, offloads: u32) -> io::Result<()> {
     .map(drop)
 }
 
-fn parts(header: &mut Tag, frame: Span<'_>) -> [libc::iovec; 2] {
-    [(header.as_mut_ptr(), header.len()), (frame.as_ptr(), frame.len())]
-        .map(|(base, iov_len)| libc::iovec { iov_base: base.cast(), iov_len })
+fn parts<const N: usize>(parts: [(*mut u8, usize); N]) -> [libc::iovec; N] {
+    parts.map(|(base, iov_len)| libc::iovec { iov_base: base.cast(), iov_len })
 }
 
 fn result(returned: isize) -> io::Result<usize> {

@@ -105,7 +105,7 @@ impl<D: Doorbell> Channel<D> {
     #[inline]
     pub fn send(&mut self, tag: Tag, bytes: &[u8]) -> Result<bool, Corrupt> {
         self.send_with(bytes.len(), |span| {
-            span.copy_from(bytes);
+            span.write(bytes);
             Some((tag, bytes.len()))
         })
     }

@@ -1,19 +1,25 @@
 //! A channel as a network link: one frame in each record, its virtio header as the tag.
 
-use pinnace_dma::{Batch, Link, LinkError, LinkInfo, MAX_FRAME, Offload, Pool};
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
 
-use crate::{Channel, Corrupt, Doorbell};
+use crate::{Channel, Corrupt, Doorbell, Frame, loan};
 
 /// One end of a channel that carries Ethernet frames.
 pub struct RingLink<D> {
     channel: Channel<D>,
     info: LinkInfo,
+    lendable: &'static [u8],
 }
 
 impl<D> RingLink<D> {
     /// A link with the abilities of whatever is at the other end of `channel`.
     pub fn new(channel: Channel<D>, info: LinkInfo) -> Self {
-        Self { channel, info }
+        Self { channel, info, lendable: &[] }
+    }
+
+    /// Says that the other end has these bytes too, so that a tail among them needs no copy.
+    pub fn lending(self, lendable: &'static [u8]) -> Self {
+        Self { lendable, ..self }
     }
 }
 
@@ -31,14 +37,11 @@ impl<D: Doorbell> Link for RingLink<D> {
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
         while batch.room() > 0 {
             let frame = self.channel.receive_with(|record| {
-                let len = record.payload.len();
-                let Some(offload) =
-                    Offload::from_virtio(record.tag, len).filter(|_| len <= MAX_FRAME)
-                else {
+                let Some(Frame { offload, head, .. }) = Frame::read(record, 0) else {
                     return Some(Err(LinkError::Corrupt));
                 };
-                let mut frame = pool.take(len)?;
-                record.payload.copy_to(&mut frame);
+                let mut frame = pool.take(head.len())?;
+                head.copy_to(&mut frame);
                 *frame.offload_mut() = offload;
                 Some(Ok(frame))
             })?;
@@ -51,12 +54,16 @@ impl<D: Doorbell> Link for RingLink<D> {
     /// This also publishes the room that [`receive`](Self::receive) made, with one fence for both.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(frame) = batch.front()
-            && self.channel.send(frame.offload().to_virtio(), frame)?
+            && loan::send(&mut self.channel, frame, self.lendable)?
         {
             batch.pop();
         }
         self.channel.flush();
         Ok(())
+    }
+
+    fn gathers(&self) -> bool {
+        true
     }
 
     fn may_sleep(&mut self) -> bool {

@@ -135,9 +135,19 @@ impl Span<'_> {
         &mut out[..len]
     }
 
+    /// Copies in as much of `bytes` as fits, and returns what follows them.
     #[inline]
-    pub(crate) fn copy_from(self, bytes: &[u8]) {
+    pub(crate) fn write(self, bytes: &[u8]) -> Self {
+        let len = self.len.min(bytes.len());
         // SAFETY: as in `copy_to`.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start, self.len.min(bytes.len())) }
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start, len) };
+        Self { start: self.start.wrapping_add(len), len: self.len - len, ..self }
+    }
+
+    /// The first `len` bytes and the rest, if there are that many.
+    #[inline]
+    pub(crate) fn split_at(self, len: usize) -> Option<(Self, Self)> {
+        let (start, rest) = (self.start.wrapping_add(len), self.len.checked_sub(len)?);
+        Some((Self { len, ..self }, Self { start, len: rest, ..self }))
     }
 }

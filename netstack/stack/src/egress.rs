@@ -17,6 +17,8 @@ use crate::{DropReason, Drops, addresses::multicast_mac, hops::MAX_HELD};
 const QUEUE_LEN: usize = 128;
 const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_HELD + 1;
 const LARGE_BUFFERS: usize = 4;
+/// Tails take no buffer, but a download that queued more would hold up everyone else.
+const MAX_TAILS_LEN: usize = LARGE_BUFFERS << 16;
 pub const HOP_LIMIT: u8 = 64;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
@@ -41,18 +43,29 @@ pub struct Egress {
     pub queue: Batch,
     pub drops: Drops,
     pub pool: Pool,
+    /// Whether frames may have tails.
+    pub gathers: bool,
+    /// The bytes of the tails that were queued since the queue was last empty.
+    pub tails_len: usize,
 }
 
 impl Egress {
     pub fn new(link: LinkInfo, pool: Option<Pool>) -> Self {
         let pool = pool.unwrap_or_else(|| Pool::new(SMALL_BUFFERS, LARGE_BUFFERS));
-        Self { link, pool, queue: Batch::new(QUEUE_LEN), drops: Drops::default() }
+        let (queue, drops) = (Batch::new(QUEUE_LEN), Drops::default());
+        Self { link, pool, queue, drops, gathers: false, tails_len: 0 }
     }
 
     /// Whether a frame of any size can be made and queued.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.queue.room() > 0 && self.pool.has_every_size()
+        self.queue.room() > 0 && self.pool.has_every_size() && self.tails_len < MAX_TAILS_LEN
+    }
+
+    #[inline]
+    pub fn add_tail(&mut self, packet: &mut Packet, tail: &'static [u8]) {
+        packet.set_tail(tail);
+        self.tails_len += tail.len();
     }
 
     /// A buffer to send from. Its lack counts as a drop.
@@ -89,7 +102,7 @@ impl Egress {
         hop_limit: u8,
     ) {
         let offset: u16 = if protocol == IpProtocol::Tcp { 16 } else { 6 };
-        let sum = path.pseudo_sum(protocol, packet.len());
+        let sum = path.pseudo_sum(protocol, packet.wire_len());
         packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
         self.frame_ip(packet, path, protocol, hop_limit);
         let start = if path.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
@@ -106,7 +119,7 @@ impl Egress {
     #[inline]
     fn frame_ip(&self, packet: &mut Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
         let (source, destination) = (path.source.into(), path.destination.into());
-        let header = IpRepr::new(source, destination, protocol, packet.len(), hop_limit);
+        let header = IpRepr::new(source, destination, protocol, packet.wire_len(), hop_limit);
         let (front, ipv6) = (packet.prepend(header.header_len()), path.source.is_ipv6());
         header.emit(&mut *front, &ChecksumCapabilities::ignored());
         if !ipv6 {

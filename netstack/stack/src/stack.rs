@@ -84,7 +84,9 @@ impl Stack {
 
     /// A stack that makes its frames where `link` can send them without a copy.
     pub fn for_link(config: &Config, link: &dyn Link, now: Instant) -> Self {
-        Self::with_egress(config, Egress::new(link.info(), link.send_pool()), now)
+        let mut egress = Egress::new(link.info(), link.send_pool());
+        egress.gathers = link.gathers() && egress.link.checksum_offload;
+        Self::with_egress(config, egress, now)
     }
 
     fn with_egress(config: &Config, mut egress: Egress, now: Instant) -> Self {
@@ -179,6 +181,9 @@ impl Stack {
         loop {
             let finished = self.table.flush(&mut self.network);
             link.transmit(&mut self.network.egress.queue)?;
+            if self.network.egress.queue.is_empty() {
+                self.network.egress.tails_len = 0;
+            }
             if self.has_udp_writers && self.network.egress.has_room() {
                 self.has_udp_writers = false;
                 self.udp.iter_mut().filter_map(|(_, it)| it.writer.take()).for_each(Waker::wake);

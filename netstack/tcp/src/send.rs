@@ -13,6 +13,7 @@ mod timers;
 mod transmit;
 
 use alloc::boxed::Box;
+use core::ops::Range;
 
 pub use self::{acknowledge::Ack, transmit::Limits};
 use self::{
@@ -223,6 +224,12 @@ impl Sender {
     pub fn stop(&mut self, pool: &mut Pool) {
         self.release(pool);
         (self.oldest, self.end, self.timers) = (self.next, self.next, Timers::default());
+    }
+
+    /// The last of these unacknowledged bytes, as far as they were lent in one piece.
+    #[inline]
+    pub fn tail(&self, bytes: Range<Position>) -> &'static [u8] {
+        self.flight.as_ref().and_then(|it| it.queue.tail(bytes)).unwrap_or_default()
     }
 
     /// Copies unacknowledged bytes.

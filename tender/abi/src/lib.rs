@@ -122,6 +122,8 @@ pub struct BootInfo {
     pub dma_bus_address: u64,
     /// The cards. Places that are left over are all zero.
     pub cards: [CardInfo; MAX_CARDS],
+    /// The part of [`site`](Self::site) from which frames on [`network`](Self::network) may borrow.
+    pub lendable: Region,
 }
 
 /// The most cards that a guest is given.
@@ -272,9 +274,9 @@ mod tests {
             offset_of!(BootInfo, clock),
             offset_of!(BootInfo, dma),
             offset_of!(BootInfo, cards),
-            size_of::<CardInfo>(),
+            offset_of!(BootInfo, lendable),
         ];
-        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160, 1168, 1192, 24]);
+        assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160, 1168, 1192, 1240]);
     }
 
     #[test]

@@ -9,14 +9,19 @@ use std::{
 
 use pinnace_abi::{Piece, decode};
 use pinnace_dma::Link;
-use pinnace_linux::{Bell, Pump, Tap, Waiter};
+use pinnace_image::Image;
+use pinnace_linux::{Bell, Lendable, Pump, Waiter};
 use pinnace_relay::{Addresses, Relay};
 use pinnace_ring::{Channel, RingLink, Side};
 use pinnace_sandbox::{Child, Policy};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use crate::{layout::Port, network::Opened, policy};
+use crate::{
+    layout::{self, Port},
+    network::Opened,
+    policy,
+};
 
 /// The longest message on a [`Line`].
 pub const LINE_MESSAGE: usize = 2048;
@@ -176,6 +181,7 @@ impl Carrier {
     /// Starts the one that serves a guest's ring. The guest sleeps on `wait`, and `guest` wakes it.
     pub fn for_ring(
         opened: &mut Opened,
+        image: &Image,
         port: &Port,
         guest: &Bell,
         wait: &Waiter,
@@ -188,12 +194,18 @@ impl Carrier {
             let (channel, waiter) =
                 (Channel::new(port.ring.map()?, Side::Host, guest.clone()), Waiter::new()?);
             waiter.watch(&port.bell, 0)?;
+            let lent = if opened.tap.is_some() { layout::lendable(image)? } else { 0..0 };
+            let offset = image.archive.file.start + lent.start;
+            let lendable = Lendable::map(image.file.as_fd(), offset, lent.end - lent.start)?;
             let mut kept = vec![port.bell.as_fd(), guest.as_fd()];
             kept.extend(opened.tap.iter().map(|open| open.tap.as_fd()));
             kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
             let allowed = [line.settle(&waiter, &kept)?, policy::ringer(guest.as_fd())].concat();
             match &opened.tap {
-                Some(open) => pump(&open.tap, channel, &waiter, allowed, line),
+                Some(open) => {
+                    let allowed = [allowed, policy::pump(open.tap.as_fd())];
+                    pump(Pump::new(&open.tap, channel, lendable, &waiter)?, allowed, line)
+                }
                 None => {
                     let link = Box::new(RingLink::new(channel, pinnace_relay::LINK));
                     relay(listeners, link, pinnace_relay::ADDRESSES, &waiter, allowed, line)
@@ -203,15 +215,8 @@ impl Carrier {
     }
 }
 
-fn pump<'a>(
-    tap: &'a Tap,
-    channel: Channel<Bell>,
-    waiter: &Waiter,
-    allowed: Policy<'a>,
-    line: &Line,
-) -> Outcome {
-    let mut pump = Pump::new(tap, channel, waiter)?;
-    pinnace_sandbox::confine([allowed, policy::pump(tap.as_fd())])?;
+fn pump(mut pump: Pump<'_>, allowed: [Policy<'_>; 2], line: &Line) -> Outcome {
+    pinnace_sandbox::confine(allowed)?;
     loop {
         pump.run()?;
         match line.next_order(&mut [0; LINE_MESSAGE]) {

@@ -3,10 +3,12 @@
 use std::{
     borrow::Cow,
     io,
+    ops::Range,
     os::fd::{AsFd, AsRawFd},
 };
 
 use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
+use pinnace_archive::Archive;
 use pinnace_image::{Access, Image, PAGE};
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_vfio::Passthrough;
@@ -53,6 +55,14 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
     (u64::from(memory_mib) * MIB).checked_sub(fixed).filter(|&heap| heap >= abi::MIN_HEAP).ok_or(
         Error::TooLittleMemory { given: memory_mib, needed: (fixed + abi::MIN_HEAP).div_ceil(MIB) },
     )
+}
+
+/// The part of the archive from which a guest's frames may borrow. It leaves out the pages of the
+/// index, whose settings may hold keys.
+pub fn lendable(image: &Image) -> io::Result<Range<u64>> {
+    let header = image.read_archive(pinnace_archive::HEADER_LEN).map_err(io::Error::other)?;
+    let (index, end) = (Archive::index_len(&header), image.archive.memory_len);
+    Ok(index.min(end).next_multiple_of(PAGE).min(end)..end)
 }
 
 pub fn plan<'a>(
@@ -102,7 +112,12 @@ pub fn plan<'a>(
         dma: abi::Region::default(),
         dma_bus_address: 0,
         cards: Default::default(),
+        lendable: abi::Region::default(),
     };
+    if opened.tap.is_some() {
+        let Range { start, end } = lendable(image)?;
+        boot.lendable = abi::Region { address: site.address + start, len: end - start };
+    }
     if let Some(cards) = &opened.cards {
         layout.place_cards(cards, &mut boot);
     }

@@ -195,7 +195,7 @@ pub fn run(
     let carrier = devices
         .network
         .as_ref()
-        .map(|port| Carrier::for_ring(&mut opened, port, &guest_bell, &devices.wait));
+        .map(|port| Carrier::for_ring(&mut opened, &image, port, &guest_bell, &devices.wait));
     let carrier = carrier.transpose().map_err(setup("start the network"))?;
     pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
     let plan = layout::plan(&image, options.mode, heap_len, &devices, &opened)

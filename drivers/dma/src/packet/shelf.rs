@@ -65,7 +65,8 @@ impl<const CAPACITY: usize> Shelf<CAPACITY> {
     pub fn take(&self, len: usize) -> Option<Packet> {
         let mut packet = if len <= CAPACITY { self.take_stale()? } else { return None };
         let slot = packet.slot_mut();
-        (slot.data, slot.len, slot.offload) = (slot.buffer, len, Offload::default());
+        (slot.data, slot.len) = (slot.buffer, len);
+        (slot.offload, slot.tail) = (Offload::default(), None);
         Some(packet)
     }
 
@@ -91,7 +92,7 @@ impl<const CAPACITY: usize> Shelf<CAPACITY> {
             let start = stock.bytes.add(index.wrapping_mul(Self::STRIDE));
             let (buffer, slot) = (start.add(HEADROOM), stock.slots.add(index));
             start.write_bytes(0, Self::STRIDE);
-            slot.write(Slot { data: buffer, len: 0, offload, buffer, home, next: END });
+            slot.write(Slot { data: buffer, len: 0, offload, tail: None, buffer, home, next: END });
             Some(Packet(slot))
         }
     }

@@ -19,18 +19,26 @@ pub fn drain(machine: &mut Machine, ends: &Ends, pool: &mut Pool, network: &mut 
     let hop_limit = machine.options.hop_limit.map_or(HOP_LIMIT, |it| it.get());
     while network.egress.has_room() {
         let Some(it) = machine.output(frame_len, pool, network.now) else { return true };
-        if let Some(packet) =
-            make(&it.header, it.len, it.segment_len, |data| it.copy_to(data), ends, network)
-        {
-            network.send(packet, ends.path(), IpProtocol::Tcp, hop_limit);
+        let tail = if network.egress.gathers { it.tail() } else { &[] };
+        let fill = |data: &mut [u8]| it.copy_to(data);
+        let Some(mut packet) = make(&it.header, it.len - tail.len(), fill, ends, network) else {
+            continue;
+        };
+        network.egress.add_tail(&mut packet, tail);
+        if it.len > it.segment_len {
+            let size = u16::try_from(it.segment_len).ok().and_then(NonZeroU16::new);
+            let header_len = it.header.wire_len().into();
+            packet.offload_mut().segmentation =
+                size.map(|size| Segmentation { size, header_len, ipv6: false });
         }
+        network.send(packet, ends.path(), IpProtocol::Tcp, hop_limit);
     }
     false
 }
 
 /// Sends a segment without data.
 pub fn answer(header: &Header, ends: &Ends, network: &mut Network) {
-    if let Some(packet) = make(header, 0, 0, |_| {}, ends, network) {
+    if let Some(packet) = make(header, 0, |_| {}, ends, network) {
         network.send(packet, ends.path(), IpProtocol::Tcp, HOP_LIMIT);
     }
 }
@@ -39,7 +47,6 @@ pub fn answer(header: &Header, ends: &Ends, network: &mut Network) {
 fn make(
     header: &Header,
     len: usize,
-    segment_len: usize,
     fill: impl FnOnce(&mut [u8]),
     ends: &Ends,
     network: &mut Network,
@@ -49,9 +56,5 @@ fn make(
     let (front, data) = packet.split_at_mut(header_len.into());
     header.emit([ends.local.port(), ends.remote.port()], front);
     fill(data);
-    let size =
-        u16::try_from(segment_len).ok().and_then(NonZeroU16::new).filter(|_| len > segment_len);
-    packet.offload_mut().segmentation =
-        size.map(|size| Segmentation { size, header_len: header_len.into(), ipv6: false });
     Some(packet)
 }

@@ -22,10 +22,17 @@ pub struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    /// Copies the data.
+    /// Copies as much of the data as fits.
     #[inline]
     pub fn copy_to(&self, bytes: &mut [u8]) {
-        self.sender.copy(self.at, &mut bytes[..self.len]);
+        let len = self.len.min(bytes.len());
+        self.sender.copy(self.at, &mut bytes[..len]);
+    }
+
+    /// The end of the data, as far as that lives for ever and so needs no copy.
+    #[inline]
+    pub fn tail(&self) -> &'static [u8] {
+        self.sender.tail(self.at..self.at + self.len)
     }
 }
 

@@ -2,6 +2,7 @@
 //! ever are only pointed to. The others are copied into a ring, with no gaps for the first kind.
 
 use alloc::collections::VecDeque;
+use core::ops::Range;
 
 use crate::{pool::Pool, ring::Ring, sequence::Position};
 
@@ -101,6 +102,16 @@ impl Queue {
         if self.copied() == 0 {
             self.ring.release(pool);
         }
+    }
+
+    /// The last of these bytes, as far as they lie in one loan.
+    #[inline]
+    pub fn tail(&self, bytes: Range<Position>) -> Option<&'static [u8]> {
+        let loan = match self.loans.back()? {
+            last if last.at < bytes.end => last,
+            _ => &self.loans[self.loans.partition_point(|it| it.at < bytes.end).checked_sub(1)?],
+        };
+        loan.bytes.get(bytes.start.saturating_sub(loan.at)..bytes.end - loan.at)
     }
 
     #[inline]

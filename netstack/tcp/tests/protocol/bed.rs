@@ -84,6 +84,8 @@ pub struct Bed {
     /// The last header that was sent.
     pub last: Header,
     pub frame_len: usize,
+    /// How many bytes were sent as tails.
+    pub uncopied: usize,
     written: u32,
     read: u32,
 }
@@ -91,7 +93,7 @@ pub struct Bed {
 impl Bed {
     pub fn new(machine: Machine) -> Self {
         let (pool, last) = (Pool::new(64 << 20), Header::default());
-        Self { machine, pool, now: EPOCH, last, frame_len: 0, written: 1, read: 1 }
+        Self { machine, pool, now: EPOCH, last, frame_len: 0, uncopied: 0, written: 1, read: 1 }
     }
 
     pub fn connecting() -> Self {
@@ -139,6 +141,8 @@ impl Bed {
             let mut data = vec![0; it.len];
             it.copy_to(&mut data);
             assert!(data == bytes(it.header.seq.wrapping_sub(OURS), it.len) && all.len() < 10_000);
+            assert!(data.ends_with(it.tail()));
+            self.uncopied += it.tail().len();
             all.push(show(&it.header, it.len));
             self.last = it.header;
         }

@@ -20,6 +20,7 @@ fn static_bytes_are_not_copied_and_mix_with_others_in_order() {
     let mut bed = Bed::open();
     bed.lend(20 << 20);
     assert!(bed.output().len() == 10 && bed.pool.lent() < 1 << 10);
+    assert_eq!(bed.uncopied, 10_000);
 
     let mut bed = Bed::open();
     for len in [700, 1, 1500, 90, 2000] {

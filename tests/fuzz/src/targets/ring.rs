@@ -5,9 +5,9 @@ use std::{
     os::{fd::AsFd, unix::fs::FileExt},
 };
 
-use pinnace_dma::{Batch, Link, Pool};
+use pinnace_dma::{Batch, Link, MAX_FRAME, Pool};
 use pinnace_linux::SharedRing;
-use pinnace_ring::{Capacity, Channel, Doorbell, RingLink, Side};
+use pinnace_ring::{Capacity, Channel, Doorbell, Frame, RingLink, Side};
 
 use crate::{Input, frames::Wire, input::step};
 
@@ -29,7 +29,7 @@ pub fn run(input: &mut Input<'_>) {
     );
     while let Some(step) = input.step() {
         let (bytes, mut batch) = (input.piece(), Batch::new(8));
-        match step % 6 {
+        match step % 7 {
             0 => _ = guest.send(input.take(), bytes).map(|_| guest.flush()),
             1 => {
                 let offset = usize::from(input.take::<u16>()) % CAPACITY.memory_len();
@@ -48,6 +48,17 @@ pub fn run(input: &mut Input<'_>) {
                 let _ = host.transmit(&mut batch);
             }
             4 => _ = host.may_sleep(),
+            5 => {
+                let lendable = input.take::<u32>() as usize;
+                let mut pump = Channel::resume(ring.map().unwrap(), Side::Host, Silent);
+                let _ = pump.receive_with(|record| {
+                    let len = record.payload.len();
+                    let Frame { head, loan, .. } = Frame::read(record, lendable)?;
+                    assert!(head.len() <= len && loan.start <= loan.end && loan.end <= lendable);
+                    assert!(head.len() + loan.len() <= MAX_FRAME);
+                    Some(())
+                });
+            }
             _ => {
                 host = RingLink::new(
                     Channel::resume(ring.map().unwrap(), Side::Host, Silent),
@@ -61,11 +72,12 @@ pub fn run(input: &mut Input<'_>) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let (send, receive) = ([step(0, &[1; 900]), vec![0; 10]].concat(), step(2, &[]));
     let scribble = |offset: u16| [step(1, &[16, 0, 0, 0]), offset.to_le_bytes().into()].concat();
-    [256, 320, 8192]
-        .map(|offset| {
-            [&send[..], &send, &scribble(offset), &receive, &step(3, &[1; 900]), &step(4, &[])]
-                .concat()
-                .repeat(3)
-        })
-        .into()
+    let terms = [[0; 4], [0; 4], [0, 9, 0, 0], [2, 0, 0, 0], [0; 4]].concat();
+    let lend = [step(0, &terms), vec![0x80], vec![0; 9], step(5, &[]), vec![0, 16, 0, 0]].concat();
+    let scribbled = [256, 320, 8192].map(|offset| {
+        [&send[..], &send, &scribble(offset), &receive, &step(3, &[1; 900]), &step(4, &[])]
+            .concat()
+            .repeat(3)
+    });
+    scribbled.into_iter().chain([lend]).collect()
 }

@@ -1,7 +1,7 @@
 //! Segments, time and a program's calls into one TCP connection. Each byte of either stream
 //! follows from its number, so whatever is delivered or sent can be checked.
 
-use std::{task::Poll, time::Duration};
+use std::{sync::LazyLock, task::Poll, time::Duration};
 
 use pinnace_tcp::{Error, Header, Machine, Offer, Pool, Stamps, Start};
 use pinnace_time::Instant;
@@ -11,6 +11,10 @@ use crate::Input;
 const START: Start = Start { sequence: u32::MAX - 2000, clock: 0, mtu: 1500, ipv6: false };
 const THEIRS: u32 = u32::MAX - 5000;
 const BUDGET: usize = 256 << 10;
+
+/// The start of our stream, to send without a copy.
+static LASTING: LazyLock<Vec<u8>> =
+    LazyLock::new(|| stream(START.sequence).take(1 << 20).collect());
 
 fn stream(from: u32) -> impl Iterator<Item = u8> {
     (0..).map(move |step| from.wrapping_add(step).wrapping_mul(0x9e37_79b9).to_be_bytes()[0])
@@ -62,6 +66,14 @@ pub fn run(input: &mut Input<'_>) {
                 let _ = machine.input(&header, &data, &mut pool, now);
                 read = if began { seq.wrapping_add(1) } else { read };
             }
+            3 if step >= 128 => {
+                let from = written.wrapping_sub(START.sequence) as usize;
+                if let Some(bytes) = LASTING.get(from..from + amount)
+                    && let Poll::Ready(Ok(len)) = machine.send_static(bytes, &mut pool, now)
+                {
+                    written = written.wrapping_add(len.try_into().unwrap());
+                }
+            }
             3 => {
                 let fill = |room: &mut [u8]| {
                     room.iter_mut()
@@ -101,6 +113,7 @@ pub fn run(input: &mut Input<'_>) {
             };
             let mut data = vec![0; it.len];
             it.copy_to(&mut data);
+            assert!(data.ends_with(it.tail()), "its tail is other bytes");
             assert!(data.into_iter().eq(stream(it.header.seq).take(it.len)), "it sent other bytes");
             assert!(count < 10_000, "it sends without end");
             let len = u32::try_from(it.len).unwrap() + u32::from(it.header.syn || it.header.fin);
@@ -126,6 +139,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &wait[..],
         &segment(0, 0, 0),
         &write,
+        &[0x83, 0, 9],
         &segment(9, 20, 0xc0),
         &wait,
         &segment(30, 0, 0),

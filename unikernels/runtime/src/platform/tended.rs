@@ -60,23 +60,23 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
         checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
         segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
     };
+    // SAFETY: the site is mapped read-only for good, and the other is a part of it.
+    let [site, lendable] = [boot.site, boot.lendable].map(|region| unsafe {
+        let start = pointer(region.address).unwrap_or(ptr::NonNull::dangling());
+        slice::from_raw_parts(start.as_ptr(), address(region.len))
+    });
     let devices = Devices {
         console: Some(channel(boot.console)?),
         control: Some(channel(boot.control)?),
         network: match boot.dma.len {
-            0 => Network::Link(Box::new(RingLink::new(channel(boot.network)?, link))),
+            0 => Network::Link(Box::new(
+                RingLink::new(channel(boot.network)?, link).lending(lendable),
+            )),
             // SAFETY: the caller's promise.
             _ => unsafe { cards(boot) }?,
         },
         seed: boot.seed,
         arguments: CStr::from_bytes_until_nul(&boot.arguments).ok()?.to_str().ok()?.into(),
-    };
-    // SAFETY: the site is mapped read-only for good.
-    let site = unsafe {
-        slice::from_raw_parts(
-            ptr::with_exposed_provenance(address(boot.site.address)),
-            address(boot.site.len),
-        )
     };
     Some((Platform { site, heap_len: address(boot.heap.len), boot: Some(boot), machine }, devices))
 }

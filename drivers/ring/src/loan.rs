@@ -1,0 +1,142 @@
+//! Frames that end with bytes which both ends have already, and which so need not cross the ring.
+//! This is part of the guest ABI.
+//!
+//! The record of such a frame has [`LENT`] in the first byte of its tag. Its payload is the
+//! offset of those bytes as a `u64`, their count and the count of the frame's own bytes as a
+//! `u32` each, and then the frame's own bytes. What follows means nothing.
+
+use core::ops::Range;
+
+use pinnace_dma::{MAX_FRAME, Offload, Packet};
+
+use crate::{Channel, Corrupt, Doorbell, Record, Span};
+
+const LENT: u8 = 0x80;
+const TERMS_LEN: usize = 16;
+/// Fewer bytes are copied sooner than the kernel gathers them.
+const SHORTEST: usize = 2048;
+/// A loan takes this part of its length in the ring, so that a full ring is still a short queue.
+const WEIGHT: usize = 4;
+
+/// A frame in a ring, as its reader has checked it.
+#[derive(Debug)]
+pub struct Frame<'a> {
+    /// What its virtio header asks for.
+    pub offload: Offload,
+    /// Its first bytes.
+    pub head: Span<'a>,
+    /// Where the rest is, among the bytes that may be lent.
+    pub loan: Range<usize>,
+}
+
+impl<'a> Frame<'a> {
+    /// `None` if its header is impossible, or its loan lies outside the first `lendable` bytes.
+    #[inline]
+    pub fn read(Record { mut tag, payload }: Record<'a>, lendable: usize) -> Option<Self> {
+        let (mut head, mut loan) = (payload, 0..0);
+        if tag[0] & LENT != 0 {
+            tag[0] &= !LENT;
+            let (terms, rest) = payload.split_at(TERMS_LEN)?;
+            let mut copy = [0; TERMS_LEN];
+            terms.copy_to(&mut copy);
+            let [offset @ .., a, b, c, d, e, f, g, h] = copy;
+            let offset = usize::try_from(u64::from_le_bytes(offset)).ok()?;
+            let [lent, own] =
+                [[a, b, c, d], [e, f, g, h]].map(|it| u32::from_le_bytes(it) as usize);
+            head = rest.split_at(own)?.0;
+            loan = offset..offset.checked_add(lent).filter(|&end| end <= lendable)?;
+        }
+        let len = Some(head.len() + loan.len()).filter(|&len| len <= MAX_FRAME)?;
+        Some(Self { offload: Offload::from_virtio(tag, len)?, head, loan })
+    }
+}
+
+/// Queues a frame, and lends its tail if that lies in `lendable`. False if there is no room.
+#[inline]
+pub fn send(
+    channel: &mut Channel<impl Doorbell>,
+    frame: &Packet,
+    lendable: &[u8],
+) -> Result<bool, Corrupt> {
+    let (mut tag, tail) = (frame.offload().to_virtio(), frame.tail());
+    let offset = tail.as_ptr().addr().wrapping_sub(lendable.as_ptr().addr());
+    let is_lent = tail.len() >= SHORTEST
+        && lendable.get(offset..).is_some_and(|rest| tail.len() <= rest.len());
+    if !is_lent {
+        return channel.send_with(frame.wire_len(), |record| {
+            record.write(frame).write(tail);
+            Some((tag, record.len()))
+        });
+    }
+    tag[0] |= LENT;
+    let terms = offset as u128 | (tail.len() as u128) << 64 | (frame.len() as u128) << 96;
+    channel.send_with(TERMS_LEN + frame.len() + tail.len() / WEIGHT, |record| {
+        record.write(&terms.to_le_bytes()).write(frame);
+        Some((tag, record.len()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::{vec, vec::Vec};
+
+    use pinnace_dma::Pool;
+
+    use super::*;
+    use crate::{Capacity, Memory, Side};
+
+    struct Silent;
+
+    impl Doorbell for Silent {
+        fn ring(&self) {}
+    }
+
+    static SITE: [u8; 10_000] = [7; 10_000];
+
+    /// The head and the loan that a reader with `known` bytes finds in what `write` sends.
+    fn pass(
+        known: usize,
+        write: impl FnOnce(&mut Channel<Silent>) -> Result<bool, Corrupt>,
+    ) -> Option<(Vec<u8>, Range<usize>)> {
+        let memory = Memory::private(Capacity::new(1 << 16).unwrap());
+        let mut guest = Channel::new(memory.clone(), Side::Guest, Silent);
+        assert_eq!(write(&mut guest), Ok(true));
+        guest.flush();
+        let read = Channel::new(memory, Side::Host, Silent).receive_with(|record| {
+            let Frame { head, loan, .. } = Frame::read(record, known)?;
+            Some((head.copy_to(&mut vec![0; MAX_FRAME]).to_vec(), loan))
+        });
+        read.unwrap()
+    }
+
+    #[test]
+    fn a_long_tail_is_lent_and_any_other_is_copied() {
+        let (pool, lendable) = (Pool::new(1, 0), &SITE[1000..9000]);
+        for (tail, loan) in [
+            (1000..9000, 0..8000),
+            (6952..9000, 5952..8000),
+            (6953..9000, 0..0),
+            (999..9000, 0..0),
+            (1000..9001, 0..0),
+        ] {
+            let mut frame = pool.take(4).unwrap();
+            frame.copy_from_slice(b"head");
+            frame.set_tail(&SITE[tail.clone()]);
+            let head = [b"head", &SITE[..tail.len() - loan.len()]].concat();
+            assert_eq!(pass(8000, |guest| send(guest, &frame, lendable)), Some((head, loan)));
+        }
+    }
+
+    #[test]
+    fn a_loan_that_reaches_too_far_is_refused() {
+        let read = |offset: u64, lent: u32, own: u32| {
+            let parts = [&offset.to_le_bytes()[..], &lent.to_le_bytes(), &own.to_le_bytes(), b"ab"];
+            pass(100_000, |guest| guest.send([LENT, 0, 0, 0, 0, 0, 0, 0, 0, 0], &parts.concat()))
+        };
+        assert_eq!(read(99_000, 1000, 2), Some((b"ab".into(), 99_000..100_000)));
+        for (offset, lent, own) in [(99_001, 1000, 2), (u64::MAX, 2, 2), (0, 1, 3), (0, 70_000, 2)]
+        {
+            assert_eq!(read(offset, lent, own), None, "{offset} {lent} {own}");
+        }
+    }
+}
