@@ -25,17 +25,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Checks the bound card at `address`, and passes a line to `report` for each step.
 /// False if it had no link, so that setting one up went untested.
 pub fn check(address: PciAddress, report: impl FnMut(Arguments<'_>)) -> Result<bool, Error> {
-    let opened = Passthrough::open(&[address], Port::memory_needed(QUEUES))?;
     let failed = |error| Error::Host("wait for interrupts", error);
     let (bell, waiter) = (Bell::new().map_err(failed)?, Waiter::new().map_err(failed)?);
     waiter.watch(&bell, 0).map_err(failed)?;
-    opened.interrupt_on(bell.as_fd())?;
-    let (mut cards, mut memory) = opened.drive()?;
+    let (card, mut memory) = Passthrough::drive_one(address, QUEUES, bell.as_fd())?;
     let interrupted = |limit| {
         let mut rang = false;
         waiter.wait(Some(limit), |_| rang = true).is_ok() && rang
     };
-    check_card(cards.remove(0), &mut memory, interrupted, report)
+    check_card(card, &mut memory, interrupted, report)
 }
 
 /// The same for any card. `interrupted` waits so long for an interrupt, or finds one that

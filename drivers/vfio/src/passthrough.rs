@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_dma::DmaMemory;
-use pinnace_ixgbe::{Card, REGISTERS_LEN};
+use pinnace_ixgbe::{Card, Port, REGISTERS_LEN};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
@@ -124,8 +124,20 @@ impl Passthrough {
             .map_err(other(step))
     }
 
+    /// Opens one card with memory for so many queues, has its interrupts signal `bell`, and starts
+    /// its driver in this process.
+    pub fn drive_one(
+        address: PciAddress,
+        queues: usize,
+        bell: BorrowedFd<'_>,
+    ) -> Result<(Card, DmaMemory), Error> {
+        let opened = Self::open(&[address], Port::memory_needed(queues))?;
+        opened.interrupt_on(bell)?;
+        opened.drive().map(|(mut cards, memory)| (cards.remove(0), memory))
+    }
+
     /// Starts the driver on each card in this process, and returns them with their memory.
-    pub fn drive(mut self) -> Result<(Vec<Card>, DmaMemory), Error> {
+    fn drive(mut self) -> Result<(Vec<Card>, DmaMemory), Error> {
         let start = Instant::now();
         // From here on the driver stops each card.
         let open = |card: OpenCard| {

@@ -41,14 +41,11 @@ pub fn open(
         }
         Device::Macvtap(name) => macvtap(find(name.as_deref())?, settings, waiter)?,
         &Device::Vfio(address) => {
-            let (opened, bell) =
-                (Passthrough::open(&[address], Port::memory_needed(1))?, Bell::new()?);
-            opened.interrupt_on(bell.as_fd())?;
+            let bell = Bell::new()?;
+            let (mut card, mut memory) = Passthrough::drive_one(address, 1, bell.as_fd())?;
             waiter.watch(&bell, LINK)?;
             // The waiter forgets it when it is closed. A card is held until the process ends.
             std::mem::forget(bell);
-            let (mut cards, mut memory) = opened.drive()?;
-            let mut card = cards.remove(0);
             settings.mac.inspect(|&mac| card.set_mac(mac));
             Box::new(Port::start(card, &mut memory, &Spread::NONE)?)
         }

@@ -157,16 +157,11 @@ fn open_uplink(
             Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
         }
         (&Device::Vfio(address), _) => {
-            let (opened, bell) = (
-                Passthrough::open(&[address], Port::memory_needed(1))?,
-                Bell::new().map_err(failed("make a bell"))?,
-            );
-            opened.interrupt_on(bell.as_fd())?;
+            let bell = Bell::new().map_err(failed("make a bell"))?;
+            let (mut card, mut memory) = Passthrough::drive_one(address, 1, bell.as_fd())?;
             watch(bell.as_fd())?;
             // The waiter forgets it when it is closed.
             std::mem::forget(bell);
-            let (mut cards, mut memory) = opened.drive()?;
-            let mut card = cards.remove(0);
             plan.uplink.mac.inspect(|&mac| card.set_mac(mac));
             // Endpoints may want any multicast group.
             card.set_filter(&Filter { promiscuous: true, ..Filter::default() })?;

@@ -3,6 +3,7 @@
 
 #![no_std]
 #![no_main]
+#![forbid(unsafe_code)]
 
 use pinnace_forward::{Meter, PERIOD, show_totals};
 use pinnace_ixgbe::{Error, Forwarder};
