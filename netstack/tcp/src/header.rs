@@ -110,6 +110,12 @@ impl Header {
         packet.set_urgent_at(0);
         let mut rest = packet.options_mut();
         self.each_option(|option| {
+            if let TcpOption::TimeStamp { tsval, tsecr } = option {
+                let [[a, b, c, d], [e, f, g, h]] = [tsval, tsecr].map(u32::to_be_bytes);
+                let room;
+                (room, rest) = core::mem::take(&mut rest).split_at_mut(12);
+                return room.copy_from_slice(&[1, 1, 8, 10, a, b, c, d, e, f, g, h]);
+            }
             for _ in option.buffer_len()..option.buffer_len().next_multiple_of(4) {
                 rest = TcpOption::NoOperation.emit(core::mem::take(&mut rest));
             }

@@ -118,6 +118,7 @@ impl Machine {
     }
 
     /// Copies received bytes without using them. Zero is the end of the stream.
+    #[inline]
     pub fn peek(&self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
         if self.receiver.unread() > 0 || self.receiver.has_ended() {
             return Poll::Ready(Ok(self.receiver.peek(buffer)));

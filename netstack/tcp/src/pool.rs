@@ -65,7 +65,7 @@ impl Pool {
     /// `len` is a power of two, from [`SMALLEST`] to the [`share`](Self::share).
     #[inline]
     pub(crate) fn take(&mut self, len: usize) -> Option<Vec<u8>> {
-        if let Some(buffer) = self.buffers[(len / SMALLEST).ilog2() as usize].pop() {
+        if let Some(buffer) = self.shelf(len).pop() {
             (self.lent, self.spare) = (self.lent + len, self.spare - len);
             return Some(buffer);
         }
@@ -79,9 +79,14 @@ impl Pool {
 
     #[inline]
     pub(crate) fn give(&mut self, buffer: Vec<u8>) {
-        if !buffer.is_empty() && self.keeps(buffer.len()) {
-            self.buffers[(buffer.len() / SMALLEST).ilog2() as usize].push(buffer);
+        if self.keeps(buffer.len()) {
+            self.shelf(buffer.len()).push(buffer);
         }
+    }
+
+    #[inline]
+    fn shelf(&mut self, len: usize) -> &mut Vec<Vec<u8>> {
+        &mut self.buffers[(len / SMALLEST).trailing_zeros() as usize]
     }
 
     #[inline]

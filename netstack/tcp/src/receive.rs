@@ -149,9 +149,12 @@ impl Receiver {
         outcome.and(if kept.len() < data.len() { Err(Discard::NoMemory) } else { Ok(()) })
     }
 
+    #[inline]
     pub fn peek(&self, buffer: &mut [u8]) -> usize {
         let len = buffer.len().min(self.unread());
-        self.ring.read(0, &mut buffer[..len]);
+        if len > 0 {
+            self.ring.read(0, &mut buffer[..len]);
+        }
         len
     }
 

@@ -23,13 +23,18 @@ impl Ring {
     #[inline]
     pub fn reserve(&mut self, wanted: usize, filled: usize, pool: &mut Pool) -> usize {
         if wanted > self.capacity() {
-            let len = wanted.max(self.peak).max(SMALLEST).next_power_of_two().min(pool.share());
+            let len = match wanted.max(self.peak) {
+                ..=SMALLEST => SMALLEST,
+                len => len.next_power_of_two().min(pool.share()),
+            };
             if len > self.capacity()
                 && let Some(mut larger) = pool.take(len)
             {
-                self.read(0, &mut larger[..filled]);
-                pool.give(core::mem::replace(&mut self.bytes, larger));
-                (self.front, self.peak) = (0, self.peak / 2);
+                if self.capacity() > 0 {
+                    self.read(0, &mut larger[..filled]);
+                    self.release(pool);
+                }
+                (self.bytes, self.peak) = (larger, self.peak / 2);
             }
         }
         self.capacity()
@@ -37,8 +42,10 @@ impl Ring {
 
     #[inline]
     pub fn release(&mut self, pool: &mut Pool) {
-        pool.give(core::mem::take(&mut self.bytes));
-        self.front = 0;
+        if self.capacity() > 0 {
+            pool.give(core::mem::take(&mut self.bytes));
+            self.front = 0;
+        }
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! A request's head, as a handler sees it.
 
+use core::ops::Range;
+
 use crate::head::{Field, Head, split_absolute};
 
 /// The head of a request. Its body comes from the [`Exchange`](crate::Exchange).
@@ -15,14 +17,17 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(bytes: &'a [u8], head: &Head, fields: &'a [Field]) -> Self {
-        // httparse gave both as text, with a space between.
-        let line = str::from_utf8(&bytes[head.method.start..head.target.end]).unwrap_or_default();
-        let (method, target) =
-            (&line[..head.method.len()], &line[line.len() - head.target.len()..]);
+        // httparse gave both as text.
+        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        let method = match &bytes[head.method.clone()] {
+            b"GET" => "GET",
+            other => text(other),
+        };
+        let target = text(&bytes[head.target.clone()]);
         let absolute = if target.starts_with('/') { None } else { split_absolute(target) };
         let rest = absolute.map_or(target, |(_, rest)| rest);
-        let (path, query) =
-            rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query)));
+        let mark = rest.bytes().position(|byte| byte == b'?');
+        let (path, query) = mark.map_or((rest, None), |at| (&rest[..at], Some(&rest[at + 1..])));
         let path = if path.is_empty() { "/" } else { path };
         Self {
             bytes,
@@ -80,9 +85,13 @@ impl<'a> Request<'a> {
 
     #[inline]
     fn values(&self, wanted: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.headers()
-            .filter(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))
-            .map(|(_, value)| value)
+        let bytes = self.bytes;
+        // Most names differ in length, which needs no look at them.
+        let is_wanted = move |name: &Range<usize>| {
+            name.end.wrapping_sub(name.start) == wanted.len()
+                && bytes[name.clone()].eq_ignore_ascii_case(wanted.as_bytes())
+        };
+        self.fields.iter().filter(move |it| is_wanted(&it[0])).map(|it| &bytes[it[1].clone()])
     }
 }
 

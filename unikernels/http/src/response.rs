@@ -29,14 +29,13 @@ pub struct Response<'a, T> {
 impl<'a, T: Transport> Response<'a, T> {
     #[inline]
     pub(crate) fn new(exchange: Exchange<'a, T>, status: Status) -> Self {
-        let date = exchange.server.date(exchange.transport.unix_time());
+        let common = exchange.server.common_fields(exchange.transport.unix_time());
         exchange.output.truncate(exchange.progress.preset);
-        let mut digits = itoa::Buffer::new();
-        let (code, reason) = (digits.format(status.code()).as_bytes(), status.reason().as_bytes());
-        append(
-            exchange.output,
-            [b"HTTP/1.1 ", code, b" ", reason, b"\r\nServer: pinnace\r\nDate: ", &date, b"\r\n"],
-        );
+        match status.line() {
+            Some(line) => exchange.output.extend_from_slice(line.as_bytes()),
+            None => _ = write!(Text(exchange.output, usize::MAX), "HTTP/1.1 {status}"),
+        }
+        exchange.output.extend_from_slice(&common);
         if exchange.progress.preset > 0 {
             exchange.output.extend_from_within(..exchange.progress.preset);
         }
@@ -46,31 +45,41 @@ impl<'a, T: Transport> Response<'a, T> {
     /// Adds a field. A malformed one, or one about framing, makes sending fail with
     /// [`Error::BadField`], so a client's text can never add fields of its own.
     #[inline(always)]
-    pub fn header(self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        self.field(name, |output| output.extend_from_slice(value.as_ref()))
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        if self.begin_field(name) {
+            let value = value.as_ref();
+            self.exchange.output.extend_from_slice(value);
+            self.end_field(is_settable(name, value));
+        }
+        self
     }
 
     /// Adds a field whose value is formatted in place.
-    pub fn header_display(self, name: &str, value: impl Display) -> Self {
-        let mut written = Ok(());
-        let mut response =
-            self.field(name, |output| written = write!(Text(output, MAX_HEAD), "{value}"));
-        response.spoiled |= written.is_err();
-        response
+    pub fn header_display(mut self, name: &str, value: impl Display) -> Self {
+        if self.begin_field(name) {
+            let (start, output) = (self.exchange.output.len(), &mut *self.exchange.output);
+            let fits = write!(Text(output, MAX_HEAD), "{value}").is_ok();
+            self.end_field(fits && is_settable(name, &self.exchange.output[start..]));
+        }
+        self
+    }
+
+    /// False if a preset field stands in its place.
+    #[inline(always)]
+    fn begin_field(&mut self, name: &str) -> bool {
+        let (output, preset) = (&mut *self.exchange.output, self.exchange.progress.preset);
+        let is_wanted = preset == 0 || !has_field(&output[..preset], name);
+        if is_wanted {
+            output.extend_from_slice(name.as_bytes());
+            output.extend_from_slice(b": ");
+        }
+        is_wanted
     }
 
     #[inline(always)]
-    fn field(mut self, name: &str, value: impl FnOnce(&mut Vec<u8>)) -> Self {
-        let (output, preset) = (&mut *self.exchange.output, self.exchange.progress.preset);
-        if preset > 0 && has_field(&output[..preset], name) {
-            return self;
-        }
-        append(output, [name.as_bytes(), b": "]);
-        let start = output.len();
-        value(output);
-        self.spoiled |= !is_settable(name, &output[start..]) || output.len() > MAX_HEAD;
-        output.extend_from_slice(b"\r\n");
-        self
+    fn end_field(&mut self, is_good: bool) {
+        self.spoiled |= !is_good || self.exchange.output.len() > MAX_HEAD;
+        self.exchange.output.extend_from_slice(b"\r\n");
     }
 
     /// Sends the response with this body.
@@ -253,17 +262,20 @@ pub fn is_settable(name: &str, value: &[u8]) -> bool {
         && !ours.iter().any(|ours| name.eq_ignore_ascii_case(ours))
 }
 
-/// Apart from a tab. Folding with no early exit lets the compiler look at 16 bytes at once.
-#[inline]
+/// Apart from a tab. Most values are plain ASCII, which shows eight bytes at a time.
+#[inline(always)]
 fn has_control(value: &[u8]) -> bool {
-    fn any<const N: usize>(bytes: &[u8; N]) -> bool {
-        bytes.iter().fold(false, |any, &byte| any | (byte.is_ascii_control() & (byte != b'\t')))
-    }
-    match (value.last_chunk::<16>(), value.first_chunk::<8>().zip(value.last_chunk::<8>())) {
-        (Some(last), _) => value.as_chunks::<16>().0.iter().any(any) || any(last),
-        (None, Some((first, last))) => any(first) || any(last),
-        (None, None) => value.iter().any(|&byte| any(&[byte])),
-    }
+    const ONES: u64 = u64::MAX / 255;
+    // A byte's top bit ends up set if the byte is below a space or above a tilde.
+    let oddities = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        word | word.wrapping_sub(ONES * 0x20) | word.wrapping_add(ONES)
+    };
+    let is_plain = value.last_chunk().is_some_and(|last| {
+        let words = value.as_chunks().0.iter();
+        words.fold(oddities(last), |all, word| all | oddities(word)) & (ONES * 0x80) == 0
+    });
+    !is_plain && value.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t')
 }
 
 pub fn has_field(lines: &[u8], name: &str) -> bool {
@@ -283,7 +295,7 @@ const TOKEN: [bool; 256] = {
     table
 };
 
-#[inline]
+#[inline(always)]
 pub fn append<const N: usize>(output: &mut Vec<u8>, parts: [&[u8]; N]) {
     for part in parts {
         output.extend_from_slice(part);

@@ -20,7 +20,11 @@ use crate::{
 /// A head stays in place while its body passes through the rest.
 const INPUT_LEN: usize = MAX_HEAD + (2 << 10);
 
-type Date = [u8; 29];
+/// What follows each status line. The date is filled in.
+const COMMON: Common = *b"\r\nServer: pinnace\r\nDate: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
+const DATE_AT: usize = 25;
+
+type Common = [u8; 56];
 
 /// How much a client may send, and how long it may take.
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +75,8 @@ impl Workspace {
 pub struct Server {
     pub(crate) limits: Limits,
     spare: RefCell<Vec<Workspace>>,
-    date: Cell<Option<(u64, Date)>>,
+    /// The second for which they were last made.
+    common: Cell<(u64, Common)>,
 }
 
 impl Server {
@@ -81,7 +86,7 @@ impl Server {
 
     /// A server with these limits.
     pub fn new(limits: Limits) -> Self {
-        Self { limits, spare: RefCell::default(), date: Cell::new(None) }
+        Self { limits, spare: RefCell::default(), common: Cell::new((0, COMMON)) }
     }
 
     /// Prepares a new connection. Call [`answer`](Self::answer) each time that it is
@@ -229,28 +234,27 @@ impl Server {
     }
 
     #[inline]
-    pub(crate) fn date(&self, now: Duration) -> Date {
-        match self.date.get() {
-            Some((second, date)) if second == now.as_secs() => date,
-            _ => self.format_date(now.as_secs()),
+    pub(crate) fn common_fields(&self, now: Duration) -> Common {
+        if self.common.get().0 != now.as_secs() {
+            self.set_date(now.as_secs());
         }
+        self.common.get().1
     }
 
     #[cold]
-    fn format_date(&self, second: u64) -> Date {
+    fn set_date(&self, second: u64) {
         let time =
             i64::try_from(second).ok().and_then(|second| Timestamp::from_second(second).ok());
-        let mut text = DateText(*b"Thu, 01 Jan 1970 00:00:00 GMT", 0);
-        // Only a year past 9999 fails, and that leaves the date above.
+        let mut text = DateText(COMMON, DATE_AT);
+        // Only a year past 9999 fails, and that leaves 1970.
         let _ = DateTimePrinter::new()
             .print_timestamp_rfc9110(&time.unwrap_or_default(), jiff::fmt::StdFmtWrite(&mut text));
-        self.date.set(Some((second, text.0)));
-        text.0
+        self.common.set((second, text.0));
     }
 }
 
-/// A date, and how much of it has been written.
-struct DateText(Date, usize);
+/// The fields with the date, and how far they have been written.
+struct DateText(Common, usize);
 
 impl core::fmt::Write for DateText {
     fn write_str(&mut self, text: &str) -> core::fmt::Result {

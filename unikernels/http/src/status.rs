@@ -14,6 +14,15 @@ macro_rules! statuses {
                 pub const $name: Self = Self($code);
             )+
 
+            /// The start of a response, if the status has a name.
+            #[inline]
+            pub(crate) fn line(self) -> Option<&'static str> {
+                match self.0 {
+                    $($code => Some(concat!("HTTP/1.1 ", $code, " ", $reason)),)+
+                    _ => None,
+                }
+            }
+
             /// The usual phrase for it, or an empty one.
             pub const fn reason(self) -> &'static str {
                 match self.0 {

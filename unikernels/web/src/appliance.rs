@@ -81,15 +81,51 @@ impl<H: Handler> Appliance<H> {
         }
     }
 
-    /// The port of HTTPS as this client would reach it. One that came by a published port
-    /// needs the other published port.
-    fn secure_port(&self, asked: Option<&str>, port: u16) -> u16 {
-        let published = pinnace_runtime::arguments("published").filter_map(|pair| {
-            let (outer, inner) = pair.split_once(':')?;
-            outer.parse().ok().filter(|_| inner.parse() == Ok(port))
-        });
-        published.take(usize::from(asked.is_some())).next().unwrap_or(port)
+    async fn send_metrics(
+        &self,
+        request: &Request<'_>,
+        exchange: Exchange<'_, impl Transport>,
+    ) -> Result<Sent, Error> {
+        let is_observer = |address: IpAddr| self.observers.iter().any(|it| it.contains(&address));
+        if !exchange.peer().map(|it| it.ip()).is_some_and(is_observer) {
+            return Err(Status::FORBIDDEN.into());
+        } else if request.path() != "/metrics" {
+            return Err(Status::NOT_FOUND.into());
+        }
+        let response =
+            exchange.respond(Status::OK).header("Content-Type", pinnace_metrics::MEDIA_TYPE);
+        response.send(pinnace_runtime::metrics::text().as_bytes()).await
     }
+}
+
+async fn lead_to_https(
+    request: &Request<'_>,
+    port: u16,
+    exchange: Exchange<'_, impl Transport>,
+) -> Result<Sent, Error> {
+    let (host, asked) = routes::split_host(request).ok_or(Status::BAD_REQUEST)?;
+    let (port, mut digits) = (secure_port(asked, port), itoa::Buffer::new());
+    let [colon, port] = if port == 443 { ["", ""] } else { [":", digits.format(port)] };
+    let rest =
+        Location { to: "", rest: request.path().trim_start_matches('*'), query: request.query() };
+    let status = match request.method() {
+        "GET" | "HEAD" => Status::MOVED_PERMANENTLY,
+        _ => Status::PERMANENT_REDIRECT,
+    };
+    let response = exchange
+        .respond(status)
+        .header_display("Location", format_args!("https://{host}{colon}{port}{rest}"));
+    response.send_reason().await
+}
+
+/// The port of HTTPS as this client would reach it. One that came by a published port
+/// needs the other published port.
+fn secure_port(asked: Option<&str>, port: u16) -> u16 {
+    let published = pinnace_runtime::arguments("published").filter_map(|pair| {
+        let (outer, inner) = pair.split_once(':')?;
+        outer.parse().ok().filter(|_| inner.parse() == Ok(port))
+    });
+    published.take(usize::from(asked.is_some())).next().unwrap_or(port)
 }
 
 /// The handler for one stay at a desk.
@@ -108,8 +144,7 @@ impl<H: Handler> Handler for Visit<'_, H> {
         request: &Request<'_>,
         mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let Appliance { config, routes, handler, observers, tally, pipes, free_calls, .. } =
-            self.appliance;
+        let Appliance { config, routes, handler, tally, pipes, free_calls, .. } = self.appliance;
         self.began.set(time::now());
         if config.http.health.as_deref() == Some(request.path()) {
             let status = if pinnace_runtime::is_leaving() {
@@ -124,40 +159,9 @@ impl<H: Handler> Handler for Visit<'_, H> {
                 .await;
         }
         match (self.port, &config.https) {
-            (Port::Metrics, _) => {
-                let peer = exchange.peer();
-                if !observers
-                    .iter()
-                    .any(|network| peer.is_some_and(|it| network.contains(&it.ip())))
-                {
-                    return Err(Status::FORBIDDEN.into());
-                } else if request.path() != "/metrics" {
-                    return Err(Status::NOT_FOUND.into());
-                }
-                let response = exchange
-                    .respond(Status::OK)
-                    .header("Content-Type", pinnace_metrics::MEDIA_TYPE);
-                return response.send(pinnace_runtime::metrics::text().as_bytes()).await;
-            }
+            (Port::Metrics, _) => return self.appliance.send_metrics(request, exchange).await,
             (Port::Http, Some(https)) if https.redirect && !is_challenge(request.path()) => {
-                let (host, asked) = routes::split_host(request).ok_or(Status::BAD_REQUEST)?;
-                let (port, mut digits) =
-                    (self.appliance.secure_port(asked, https.port.get()), itoa::Buffer::new());
-                let [colon, port] = if port == 443 { ["", ""] } else { [":", digits.format(port)] };
-                let rest = Location {
-                    to: "",
-                    rest: request.path().trim_start_matches('*'),
-                    query: request.query(),
-                };
-                let is_safe = matches!(request.method(), "GET" | "HEAD");
-                let response = exchange
-                    .respond(if is_safe {
-                        Status::MOVED_PERMANENTLY
-                    } else {
-                        Status::PERMANENT_REDIRECT
-                    })
-                    .header_display("Location", format_args!("https://{host}{colon}{port}{rest}"));
-                return response.send_reason().await;
+                return lead_to_https(request, https.port.get(), exchange).await;
             }
             _ => {}
         }

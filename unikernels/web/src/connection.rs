@@ -190,7 +190,7 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     fn readable(&mut self) -> impl Future<Output = Result<bool, Error>> {
         poll_fn(|context| {
             let mut has_news =
-                |stream: &mut TcpStream| stream.poll_read(context, &mut []).is_ready();
+                |stream: &mut TcpStream| stream.poll_peek(context, &mut []).is_ready();
             if self.holds_bytes()
                 || has_news(&mut self.stream)
                 || self.tunnel.as_deref_mut().is_some_and(has_news)

@@ -36,17 +36,22 @@ impl Ends {
 }
 
 impl Hash for Ends {
-    #[inline]
+    #[inline(always)]
     #[expect(
         clippy::cast_possible_truncation,
         reason = "its last bits tell our few addresses apart"
     )]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let ports = u64::from(self.remote.port()) << 16 | u64::from(self.local.port());
+        let ports = u32::from(self.remote.port()) << 16 | u32::from(self.local.port());
+        if let (SocketAddr::V4(local), SocketAddr::V4(remote)) = (self.local, self.remote) {
+            let [local, remote] = [local, remote].map(|it| u64::from(it.ip().to_bits()));
+            hasher.write_u64(local << 32 | remote);
+            return hasher.write_u32(ports);
+        }
         let remote = bits(self.remote.ip());
         hasher.write_u64(remote as u64);
         hasher.write_u64((remote >> 64) as u64);
-        hasher.write_u64((bits(self.local.ip()) as u64) << 32 | ports);
+        hasher.write_u64((bits(self.local.ip()) as u64) << 32 | u64::from(ports));
     }
 }
 

@@ -212,6 +212,7 @@ impl<'a> Tcp<'a> {
     }
 
     /// Copies received bytes without using them. Zero is the end of the stream.
+    #[inline]
     pub fn peek(
         &mut self,
         id: ConnectionId,

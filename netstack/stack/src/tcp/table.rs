@@ -42,7 +42,7 @@ pub struct Table {
     /// How many SYNs have been answered with a cookie.
     pub(super) cookies: u64,
     by_ends: HashTable<usize>,
-    hasher: SipHasher13,
+    keys: (u64, u64),
     dirty: VecDeque<usize>,
     timers: Timers,
 }
@@ -61,7 +61,7 @@ impl Table {
             port_steps: 0,
             cookies: 0,
             by_ends: HashTable::new(),
-            hasher,
+            keys: hasher.keys(),
             dirty: VecDeque::new(),
             timers: Timers::default(),
         }
@@ -78,7 +78,8 @@ impl Table {
 
     #[inline]
     pub(super) fn key(&self, ends: &Ends) -> u64 {
-        let mut hasher = self.hasher;
+        // A hasher that is made here has a state that the compiler knows.
+        let mut hasher = SipHasher13::new_with_keys(self.keys.0, self.keys.1);
         ends.hash(&mut hasher);
         hasher.finish()
     }

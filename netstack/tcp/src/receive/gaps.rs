@@ -77,10 +77,10 @@ impl Gaps {
 
     #[inline]
     pub fn option_len(&self) -> usize {
-        match (self.runs.len() + usize::from(!self.repeated.is_empty())).min(MAX_BLOCKS) {
-            0 => 0,
-            blocks => 4 + 8 * blocks,
+        if self.runs.is_empty() && self.repeated.is_empty() {
+            return 0;
         }
+        4 + 8 * (self.runs.len() + usize::from(!self.repeated.is_empty())).min(MAX_BLOCKS)
     }
 
     pub fn report(&mut self) -> [Option<(u32, u32)>; MAX_BLOCKS] {

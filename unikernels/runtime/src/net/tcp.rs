@@ -93,6 +93,7 @@ impl TcpStream {
     }
 
     /// The same, but the bytes stay to be read.
+    #[inline]
     pub fn poll_peek(
         &mut self,
         context: &mut Context<'_>,

@@ -11,11 +11,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 pub fn resolve(target: &str, path: &mut Vec<u8>) -> Option<()> {
     path.clear();
     // Most targets have nothing to decode or to resolve.
-    let is_odd = |pair: &[u8]| matches!(pair, [_, b'%' | 0] | [b'/', b'/' | b'.']);
-    if let Some(plain) =
-        target.strip_prefix('/').filter(|_| !target.as_bytes().windows(2).any(is_odd))
+    let is_odd = |&[before, byte]: &[u8; 2]| {
+        byte <= b'/' && matches!([before, byte], [_, b'%' | 0] | [b'/', b'/' | b'.'])
+    };
+    if let whole @ [b'/', plain @ ..] = target.as_bytes()
+        && !whole.array_windows().any(is_odd)
     {
-        path.extend_from_slice(plain.as_bytes());
+        path.extend_from_slice(plain);
         return Some(());
     }
     let mut name = 0;
