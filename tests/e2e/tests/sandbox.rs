@@ -113,6 +113,24 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
 }
 
 #[test]
+fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
+    let (bed, file) = (Bed::new(), noise(1 << 20));
+    bed.write("site/file", &file);
+    bed.ok("pinnace build site -o site.img");
+    let server = bed.serve(&format!("site.img {TAP}"));
+    assert!(Client::connect((GUEST, 80)).get("/file").body == file);
+
+    let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-carrier")));
+    let maps = maps.unwrap();
+    let mapped = Vec::from_iter(maps.lines().filter(|line| line.ends_with("site.img")));
+    let [line] = mapped[..] else { panic!("{maps}") };
+    let fields = Vec::from_iter(line.split_whitespace());
+    let image = bed.read("site.img");
+    let contents = image.windows(64).position(|bytes| bytes == &file[..64]).unwrap();
+    assert!(fields[1] == "r--s" && usize::from_str_radix(fields[2], 16).unwrap() >= contents);
+}
+
+#[test]
 fn every_process_is_confined_and_has_no_privileges() {
     let bed = Bed::new();
     let has_other_users =
