@@ -39,6 +39,7 @@ pub struct MmioDevice {
 /// What does not fit in a list is left unused.
 #[derive(Default)]
 pub struct Machine {
+    /// No two overlap.
     pub ram: Vec<Range<u64>, 128>,
     pub command_line: heapless::String<4096>,
     /// The port of ACPI's power-management timer.
@@ -113,6 +114,28 @@ mod tests {
         assert_eq!(place("512@0xfeb00e00:12"), Some((0xfeb0_0e00, 512, 12)));
         assert_eq!(place("4K@0xd0000000:5:1"), Some((0xd000_0000, 4096, 5)));
         assert_eq!(place("4K@0xd0000000"), None);
+    }
+
+    #[test]
+    fn usable_memory_is_joined_and_what_is_reserved_is_cut_out() {
+        let map: [[u64; 3]; 8] = [
+            [40, 10, 2],
+            [30, 70, 1],
+            [10, 10, 1],
+            [20, 15, 1],
+            [90, 20, 4],
+            [0, 12, 2],
+            [60, 0, 2],
+            [200, 5, 1],
+        ];
+        let info = [1 << 32, 0, 0, 0, 0, 56, map.len() as u64];
+        let memory = alloc::vec::Vec::from_iter(
+            info.iter().chain(map.as_flattened()).flat_map(|it| it.to_le_bytes()),
+        );
+        let read = |address: u64, len| memory.get(usize::try_from(address).ok()?..)?.get(..len);
+        let mut machine = Machine::default();
+        assert_eq!(machine.describe(loader::PVH, 0, &read), Ok(()));
+        assert_eq!(machine.ram, [12..40, 200..205, 50..90]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The boot information of PVH (`hvm_start_info`) and of multiboot2 (its section 3.6).
 
-use core::ffi::CStr;
+use core::{ffi::CStr, ops::Range};
 
 use super::{Error, Machine, Reader, u32_at, u64_at};
 
@@ -29,23 +29,53 @@ pub fn parse<'a>(
         _ => None,
     };
     let Found { map, entry_len, command_line, acpi } = found.ok_or(Error::NoMemoryMap)?;
-    for entry in map.chunks_exact(entry_len.max(MAP_ENTRY_LEN)) {
-        if let (Some(start), Some(len), Some(USABLE)) =
-            (u64_at(entry, 0), u64_at(entry, 8), u32_at(entry, 16))
-        {
-            let end = start.saturating_add(len);
-            match machine.ram.last_mut() {
-                Some(last) if last.end == start => last.end = end,
-                _ => drop(machine.ram.push(start..end)),
-            }
-        }
-    }
+    // Entries may overlap, and come in any order. What any of them reserves is not used.
+    let entries = map.chunks_exact(entry_len.max(MAP_ENTRY_LEN)).filter_map(map_entry);
+    entries.clone().filter(|it| it.1 == USABLE).for_each(|(range, _)| add(machine, range));
+    entries.filter(|it| it.1 != USABLE).for_each(|(range, _)| reserve(machine, &range));
     if let Some(bytes) = command_line {
         let text = CStr::from_bytes_until_nul(bytes).ok().and_then(|text| text.to_str().ok());
         machine.command_line =
             text.and_then(|text| text.try_into().ok()).ok_or(Error::CommandLine)?;
     }
     if machine.ram.is_empty() { Err(Error::NoMemoryMap) } else { Ok(acpi) }
+}
+
+/// Some memory, and its type.
+fn map_entry(entry: &[u8]) -> Option<(Range<u64>, u32)> {
+    let start = u64_at(entry, 0)?;
+    let range = start..start.saturating_add(u64_at(entry, 8)?);
+    Some((range, u32_at(entry, 16)?)).filter(|(range, _)| !range.is_empty())
+}
+
+/// Ranges that touch become one, since the image must lie within one.
+fn add(Machine { ram, .. }: &mut Machine, mut new: Range<u64>) {
+    ram.retain(|known| {
+        let is_apart = known.end < new.start || new.end < known.start;
+        if !is_apart {
+            new = new.start.min(known.start)..new.end.max(known.end);
+        }
+        is_apart
+    });
+    let _ = ram.push(new);
+}
+
+fn reserve(Machine { ram, .. }: &mut Machine, hole: &Range<u64>) {
+    let mut above = None;
+    ram.retain_mut(|known| {
+        if known.start < hole.start {
+            if hole.end < known.end {
+                above = Some(hole.end..known.end);
+            }
+            known.end = known.end.min(hole.start);
+        } else {
+            known.start = known.start.max(hole.end);
+        }
+        !known.is_empty()
+    });
+    if let Some(above) = above {
+        let _ = ram.push(above);
+    }
 }
 
 #[derive(Default)]
