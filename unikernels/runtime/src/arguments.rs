@@ -36,11 +36,11 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
     for (word, value) in words("gateway=") {
         let gateway: IpAddr = value.parse().map_err(|_| BadArgument(word, SYNTAX))?;
         let link_local = matches!(gateway, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let on_link = link_local || addresses.iter().any(|net| net.contains(&gateway));
+        let is_own = addresses.iter().any(|net| net.addr() == gateway);
         if gateways.iter().any(|earlier| earlier.is_ipv4() == gateway.is_ipv4()) {
             return Err(BadArgument(word, "give one router for each IP version"));
-        } else if !link_local
-            && !addresses.iter().any(|net| net.contains(&gateway) && net.addr() != gateway)
-        {
+        } else if !on_link || is_own || !is_unicast(gateway) {
             return Err(BadArgument(word, "name another machine on the network of an ip= address"));
         }
         gateways.push(gateway);
@@ -78,6 +78,9 @@ mod tests {
             "ip=0.0.0.0/0",
             "ip=fd00::1/64 ip=fd00::2/64 ip=fd00::3/64 ip=fd00::4/64",
             "ip=10.0.0.2/24 gateway=10.9.9.9",
+            "ip=10.0.0.2/0 gateway=224.0.0.1",
+            "ip=10.0.0.2/24 ip=10.0.0.3/24 gateway=10.0.0.3",
+            "ip=fe80::2/64 gateway=fe80::2",
             "ip=10.0.0.2/24 gateway=10.0.0.1 gateway=10.0.0.3",
         ] {
             assert_eq!(network(text, [0; 32]).err().map(|bad| bad.0), text.split(' ').next_back());
