@@ -1,13 +1,14 @@
 //! The configuration of rustls, and a handshake under way.
 
-use alloc::{sync::Arc, vec};
+use alloc::{sync::Arc, vec, vec::Vec};
+use core::ops::Range;
 
 use rustls::{
     ServerConfig,
     pki_types::UnixTime,
-    server::{NoServerSessionStorage, UnbufferedServerConnection},
+    server::{NoServerSessionStorage, ServerConnectionData, UnbufferedServerConnection},
     time_provider::TimeProvider,
-    unbuffered::{ConnectionState, EncodeError, UnbufferedStatus},
+    unbuffered::{ConnectionState, EncodeError, EncodeTlsData, UnbufferedStatus},
 };
 
 use crate::{
@@ -85,8 +86,7 @@ impl Handshake {
             self.shown = buffers.unread.len().min(end.unwrap_or(usize::MAX));
             self.record_end = end.filter(|&end| end == self.shown).unwrap_or(self.record_end);
             if let Err(error) = self.process(buffers) {
-                // This brings out the alert.
-                let _ = self.process(buffers);
+                self.take_alert(buffers);
                 return Err(error);
             } else if !self.connection.is_handshaking() {
                 return Ok(true);
@@ -104,13 +104,7 @@ impl Handshake {
             self.shown -= discard;
             self.record_end = self.record_end.saturating_sub(discard);
             match state.map_err(|_| Error::Handshake)? {
-                ConnectionState::EncodeTlsData(mut record) => {
-                    if let Err(EncodeError::InsufficientSize(size)) = record.encode(&mut []) {
-                        output.resize(ready.end + size.required_size, 0);
-                    }
-                    ready.end +=
-                        record.encode(&mut output[ready.end..]).map_err(|_| Error::Handshake)?;
-                }
+                ConnectionState::EncodeTlsData(record) => encode(record, output, ready)?,
                 ConnectionState::TransmitTlsData(records) => records.done(),
                 ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_) => {
                     return Ok(());
@@ -118,6 +112,15 @@ impl Handshake {
                 _ => return Err(Error::Handshake),
             }
         }
+    }
+
+    /// Takes only what rustls has ready. Asked for more, it would read the bad record again.
+    fn take_alert(&mut self, Buffers { output, ready, .. }: &mut Buffers) {
+        while self.connection.wants_write()
+            && let Ok(ConnectionState::EncodeTlsData(record)) =
+                self.connection.process_tls_records(&mut []).state
+            && encode(record, output, ready).is_ok()
+        {}
     }
 
     /// Whether the client came with a good ticket.
@@ -130,4 +133,16 @@ impl Handshake {
         let parts = self.connection.dangerous_into_kernel_connection().ok();
         parts.and_then(|(keys, secrets)| Session::new(keys, secrets)).ok_or(Error::Handshake)
     }
+}
+
+fn encode(
+    mut record: EncodeTlsData<'_, ServerConnectionData>,
+    output: &mut Vec<u8>,
+    ready: &mut Range<usize>,
+) -> Result<(), Error> {
+    if let Err(EncodeError::InsufficientSize(size)) = record.encode(&mut []) {
+        output.resize(ready.end + size.required_size, 0);
+    }
+    ready.end += record.encode(&mut output[ready.end..]).map_err(|_| Error::Handshake)?;
+    Ok(())
 }

@@ -112,6 +112,23 @@ impl Pair {
 }
 
 #[test]
+fn a_bad_record_in_a_handshake_gets_one_alert() {
+    let acceptor = Acceptor::new(PLATFORM);
+    // No such kind; too long; and an empty ClientHello.
+    for record in [&[0, 3, 3, 0, 1, 0][..], &[22, 3, 3, 0xff, 0xff], &[22, 3, 3, 0, 4, 1, 0, 0, 0]]
+    {
+        let mut buffers = Buffers::default();
+        buffers.room()[..record.len()].copy_from_slice(record);
+        buffers.arrived(record.len());
+        assert_eq!(acceptor.accept().unwrap().advance(&mut buffers), Err(Error::Handshake));
+        assert_eq!(
+            buffers.outgoing(),
+            [ALERT, 3, 3, 0, 2, 2, AlertDescription::DecodeError.into()]
+        );
+    }
+}
+
+#[test]
 fn a_record_that_is_changed_replayed_or_too_long_gets_its_alert() {
     for version in [&TLS13, &TLS12] {
         let mut pair = Pair::new(version);
