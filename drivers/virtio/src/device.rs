@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use pinnace_dma::DmaMemory;
 use virtio_drivers::transport::{DeviceStatus, Transport};
 
 use crate::{Error, queue::Queue};
@@ -19,6 +20,12 @@ pub trait Host {
     /// Leads a queue's interrupt to the processor. A reset undoes this, so it is asked for.
     /// False if the device refused.
     fn route_interrupt(&mut self, queue: u16) -> bool;
+
+    /// Zeroed memory that the device can reach, and does not outlive. The fuzzer has its own.
+    #[doc(hidden)]
+    fn memory(&self, len: usize) -> DmaMemory {
+        DmaMemory::new(len)
+    }
 }
 
 pub fn wait_for<T>(
@@ -66,6 +73,7 @@ pub fn negotiate(
 /// Gives the device its queue number `index`, of `least` to `most` descriptors.
 pub fn add_queue(
     transport: &mut impl Transport,
+    host: &impl Host,
     index: u16,
     [least, most]: [u16; 2],
 ) -> Result<Queue, Error> {
@@ -74,7 +82,7 @@ pub fn add_queue(
         return Err(Error::Lacks("a long enough queue"));
     }
     let size = 1 << offered.min(most).ilog2();
-    let queue = Queue::new(size);
+    let queue = Queue::new(size, |len| host.memory(len));
     let [descriptors, available, used] = queue.addresses();
     transport.queue_set(index, size.into(), descriptors, available, used);
     Ok(queue)

@@ -11,7 +11,7 @@ pub fn read_entropy(
     mut bytes: &mut [u8],
 ) -> Result<(), Error> {
     device::negotiate(&mut transport, host, |_| 0)?;
-    let mut queue = device::add_queue(&mut transport, 0, [1, 1])?;
+    let mut queue = device::add_queue(&mut transport, host, 0, [1, 1])?;
     transport.finish_init();
     while !bytes.is_empty() {
         queue.offer(bytes.len().min(BUFFER_LEN));

@@ -75,8 +75,8 @@ impl<T: Transport> Net<T> {
         if !(host.route_interrupt(RECEIVE) && host.route_interrupt(TRANSMIT)) {
             return Err(Error::Lacks("an interrupt for its queues"));
         }
-        let receive = device::add_queue(&mut transport, RECEIVE, QUEUE_SIZES)?;
-        let transmit = device::add_queue(&mut transport, TRANSMIT, QUEUE_SIZES)?;
+        let receive = device::add_queue(&mut transport, host, RECEIVE, QUEUE_SIZES)?;
+        let transmit = device::add_queue(&mut transport, host, TRANSMIT, QUEUE_SIZES)?;
         transport.finish_init();
         let header_len = VIRTIO_HEADER_LEN + if has(VERSION_1) { 2 } else { 0 };
         let mut net =

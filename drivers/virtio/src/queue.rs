@@ -51,13 +51,13 @@ pub struct Queue {
 
 impl Queue {
     /// `size` is a power of two. The layout is the one that legacy devices insist on.
-    pub fn new(size: u16) -> Self {
+    pub fn new(size: u16, memory: impl Fn(usize) -> DmaMemory) -> Self {
         let count = usize::from(size);
         let available_ring = count * DESCRIPTOR_LEN;
         let used_ring = (available_ring + ENTRIES + 2 * count + 2).next_multiple_of(4096);
         let queue = Self {
-            rings: DmaMemory::new(used_ring + ENTRIES + 8 * count + 2),
-            buffers: DmaMemory::new(count * BUFFER_LEN),
+            rings: memory(used_ring + ENTRIES + 8 * count + 2),
+            buffers: memory(count * BUFFER_LEN),
             size,
             available_ring,
             used_ring,

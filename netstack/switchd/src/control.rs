@@ -2,7 +2,8 @@
 
 mod lane;
 mod native;
-mod usnetd;
+#[doc(hidden)]
+pub mod usnetd;
 
 use std::{
     collections::BTreeMap,

@@ -18,6 +18,9 @@ mod ssh;
 
 use std::{net::SocketAddr, path::Path};
 
+// For the fuzzer.
+#[doc(hidden)]
+pub use control::usnetd;
 pub use error::Error;
 pub use options::{Options, Uplink, Vm, parse_pool};
 use pinnace_attach::Network;

@@ -12,8 +12,13 @@ mod spt;
 
 use std::{ffi::OsString, os::fd::AsFd, path::PathBuf, time::Duration};
 
+// For the fuzzer.
+#[doc(hidden)]
+pub use devices::OpenDevice;
 pub use error::Error;
 pub(crate) use hvt::hypercall_name;
+#[doc(hidden)]
+pub use hvt::{GuestMemory, Monitor, Stray};
 use pinnace_image::solo5::{Image, Target};
 use rustix::{
     fs::{OFlags, fcntl_setfl},

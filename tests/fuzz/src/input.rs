@@ -1,6 +1,9 @@
 //! Reads an input from its front, so that a small change to it makes a small change in a run.
 
+use std::{fs::File, io::Write, os::unix::fs::FileExt};
+
 use arbitrary::{Arbitrary, Unstructured};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 /// The bytes that are left.
 pub struct Input<'a>(Unstructured<'a>);
@@ -35,4 +38,18 @@ impl<'a> Input<'a> {
 /// A step with a piece, for a seed.
 pub fn step(kind: u8, piece: &[u8]) -> Vec<u8> {
     [&[kind][..], &u16::try_from(piece.len()).unwrap().to_le_bytes(), piece].concat()
+}
+
+/// These bytes, for code that wants a file.
+pub fn file(bytes: &[u8]) -> File {
+    let mut file = File::from(memfd_create("fuzz", MemfdFlags::CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    file
+}
+
+/// The reverse.
+pub fn contents(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; file.metadata().unwrap().len().try_into().unwrap()];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    bytes
 }

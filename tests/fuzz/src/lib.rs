@@ -4,20 +4,45 @@
 #![forbid(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a target fails by panicking")]
 
+extern crate alloc;
+
+mod client;
 mod frames;
 mod input;
 mod targets {
     pub mod card;
+    pub mod firmware;
     pub mod http;
+    pub mod hypercalls;
     pub mod image;
+    pub mod keys;
     pub mod ring;
     pub mod stack;
     pub mod switch;
     pub mod tcp;
+    pub mod tls;
+    pub mod usnetd;
+    pub mod virtio;
+}
+
+// Private modules that stand alone are compiled here too, so their crates need not export them.
+#[path = "../../../unikernels/runtime/src"]
+mod runtime {
+    pub mod arguments;
+    pub mod firmware;
+}
+#[path = "../../../tender/host/src"]
+mod tender {
+    pub mod reach;
+    pub mod text;
 }
 
 pub use input::Input;
-use targets::{card, http, image, ring, stack, switch, tcp};
+// `reach` looks for these at the top of its crate.
+use pinnace_tender::{Event, Publish};
+use targets::{
+    card, firmware, http, hypercalls, image, keys, ring, stack, switch, tcp, tls, usnetd, virtio,
+};
 
 /// One boundary.
 pub struct Target {
@@ -39,6 +64,12 @@ pub const TARGETS: &[Target] = &[
     Target { name: "image", run: image::run, seeds: image::seeds },
     Target { name: "ring", run: ring::run, seeds: ring::seeds },
     Target { name: "card", run: card::run, seeds: card::seeds },
+    Target { name: "hypercalls", run: hypercalls::run, seeds: hypercalls::seeds },
+    Target { name: "usnetd", run: usnetd::run, seeds: usnetd::seeds },
+    Target { name: "virtio", run: virtio::run, seeds: virtio::seeds },
+    Target { name: "firmware", run: firmware::run, seeds: firmware::seeds },
+    Target { name: "tls", run: tls::run, seeds: tls::seeds },
+    Target { name: "keys", run: keys::run, seeds: keys::seeds },
 ];
 
 #[cfg(test)]
@@ -67,10 +98,11 @@ mod tests {
     #[test]
     fn damaged_seeds_break_no_target() {
         let rounds = std::env::var("PINNACE_SEEDS").map_or(300, |it| it.parse().unwrap());
-        for (Target { name, run, seeds }, seed) in
-            TARGETS.iter().flat_map(|it| (0..rounds).map(move |seed| (it, seed)))
+        let sown = Vec::from_iter(TARGETS.iter().map(|it| (it, (it.seeds)())));
+        for ((Target { name, run, .. }, seeds), seed) in
+            sown.iter().flat_map(|it| (0..rounds).map(move |seed| (it, seed)))
         {
-            let (seeds, mut random) = (seeds(), ChaCha8Rng::seed_from_u64(seed));
+            let mut random = ChaCha8Rng::seed_from_u64(seed);
             let mut below = |limit: usize| random.next_u32() as usize % limit;
             let mut bytes =
                 Vec::from_iter((0..=below(3)).flat_map(|_| seeds[below(seeds.len())].clone()));

@@ -25,6 +25,9 @@ pub use acceptor::{Acceptor, Handshake};
 pub use buffers::Buffers;
 pub use identity::{Identity, is_named};
 pub use key::{Key, KeyError};
+// For the fuzzer's client.
+#[doc(hidden)]
+pub use provider::new as provider;
 pub use session::Session;
 
 /// What a server needs of its platform.

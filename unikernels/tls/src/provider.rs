@@ -74,6 +74,7 @@ pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, SHA_256, ChaCha, RSA_SCHEMES),
 ];
 
+/// The suites and groups of this crate. A little of its memory is never given back.
 pub fn new(platform: Platform) -> CryptoProvider {
     let lasting = &*Box::leak(Box::new(platform));
     CryptoProvider {

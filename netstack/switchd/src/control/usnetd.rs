@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_attach::send_to;
-use pinnace_switch::{Joiner, Protocol, Rule};
+use pinnace_switch::{Joiner, Protocol, Report, Rule};
 use rustix::{
     net::{SendFlags, SocketAddrUnix, sockopt},
     process::{Pid, PidfdFlags, pidfd_open},
@@ -27,7 +27,7 @@ const MAX_LISTED: usize = 4096;
 const CHANNEL_BUFFER: usize = 1 << 20;
 
 #[derive(Deserialize)]
-enum Request {
+pub enum Request {
     /// The id that it claims is not believed.
     #[serde(rename = "RequestUDS")]
     Channel(String, IgnoredAny),
@@ -38,7 +38,7 @@ enum Request {
 }
 
 #[derive(Deserialize)]
-struct Match {
+pub struct Match {
     dst_addr: Ip,
     dst_port: Option<u16>,
     src_addr: Option<Ip>,
@@ -122,7 +122,10 @@ impl Control {
             (Ok(Request::DeleteClient), Some(key)) => return self.detach(key),
             // A client expects no answer to these, and would take one for that of its next request.
             (Ok(Request::RemoveMatch(_) | Request::DeleteClient), None) => return Ok(()),
-            (Ok(Request::QueryUsedPorts), _) => (self.used_ports()?, None),
+            (Ok(Request::QueryUsedPorts), _) => {
+                let uplinks = self.status()?.uplinks;
+                (used_ports(uplinks.iter().flat_map(|it| &it.endpoints).map(|it| &it.report)), None)
+            }
             // That includes the request for a netmap pipe.
             (Ok(Request::AddMatch(_)), None) | (Err(_), _) => (ERROR.into(), None),
         };
@@ -170,25 +173,23 @@ impl Control {
             .insert(key, Client { name, uid, pid, kind: Kind::Usnetd(from.clone(), process) });
         Ok(Some(theirs.into()))
     }
+}
 
-    fn used_ports(&mut self) -> Result<Vec<u8>, Error> {
-        let (mut listening, mut connected) = (Vec::new(), Vec::new());
-        for endpoint in self.status()?.uplinks.into_iter().flat_map(|it| it.endpoints) {
-            let report = endpoint.report;
-            for (rules, list) in
-                [(&report.rules, &mut listening), (&report.ports_in_use, &mut connected)]
-            {
-                for rule in rules {
-                    let addresses =
-                        rule.address.as_ref().map_or(&report.addresses[..], std::slice::from_ref);
-                    list.extend(
-                        addresses.iter().map(|&it| (rule.protocol.0, it.into(), rule.port)),
-                    );
-                }
-                list.truncate(MAX_LISTED);
+/// The answer to `QueryUsedPorts`.
+pub fn used_ports<'a>(endpoints: impl Iterator<Item = &'a Report>) -> Vec<u8> {
+    let (mut listening, mut connected) = (Vec::new(), Vec::new());
+    for report in endpoints {
+        for (rules, list) in
+            [(&report.rules, &mut listening), (&report.ports_in_use, &mut connected)]
+        {
+            for rule in rules {
+                let addresses =
+                    rule.address.as_ref().map_or(&report.addresses[..], std::slice::from_ref);
+                list.extend(addresses.iter().map(|&it| (rule.protocol.0, it.into(), rule.port)));
             }
+            list.truncate(MAX_LISTED);
         }
-        Ok(serde_json::to_vec(&Answer::QueryUsedPortsAnswer { listening, connected })
-            .unwrap_or_else(|_| ERROR.into()))
     }
+    serde_json::to_vec(&Answer::QueryUsedPortsAnswer { listening, connected })
+        .unwrap_or_else(|_| ERROR.into())
 }

@@ -19,9 +19,13 @@ const DEFAULT_SECTOR: u16 = 512;
 /// A descriptor does not say.
 const DEFAULT_MTU: u16 = 1500;
 
+/// A device that is attached.
 pub struct OpenDevice {
+    /// What the manifest says of it.
     pub declared: Device,
+    /// What the guest is told of it.
     pub properties: Properties,
+    /// What it reads and writes.
     pub file: OwnedFd,
 }
 

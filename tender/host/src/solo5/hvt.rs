@@ -63,7 +63,19 @@ enum Answer {
 }
 
 /// An address and a length that the guest had no right to name.
-struct Stray(u64, u64);
+pub struct Stray(pub u64, pub u64);
+
+/// A guest's memory. The fuzzer has one that needs no virtual machine.
+pub trait GuestMemory {
+    /// The `len` bytes at `address`, if the guest may read them all, or write them.
+    fn bytes(&self, address: u64, len: usize, writable: bool) -> Option<VolatileSlice<'_>>;
+}
+
+impl GuestMemory for Memory {
+    fn bytes(&self, address: u64, len: usize, writable: bool) -> Option<VolatileSlice<'_>> {
+        if writable { self.find_writable(address, len) } else { self.find(address, len) }
+    }
+}
 
 pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<Guest> {
     // With no features offered in the last two words, the guest keeps to hypercalls.
@@ -72,7 +84,8 @@ pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<Guest> {
     kvm::start(kvm, &plan, Ring::Zero, |machine| {
         machine.memory.write(TSC_HZ, (machine.tsc_khz * 1000).as_bytes());
         start.console.map_or(Ok(()), rustix::stdio::dup2_stdout).map_err(Step::Confine.failed())?;
-        let (mut monitor, (kept, allowed)) = (Monitor::new(start.devices), start.grants());
+        let mut monitor = Monitor::new(start.devices, rustix::stdio::stdout());
+        let (kept, allowed) = start.grants();
         machine.confine(&kept, [allowed, policy::hvt_monitor()].concat())?;
         let exit = monitor.run(machine).map_err(Step::Run.failed());
         // It may no longer ask the kernel to take memory back.
@@ -81,8 +94,10 @@ pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<Guest> {
     })
 }
 
-struct Monitor<'a> {
+/// Answers a guest's hypercalls.
+pub struct Monitor<'a> {
     devices: &'a [OpenDevice],
+    console: BorrowedFd<'a>,
     /// The net devices, and the bit of each in a set of ready ones.
     polled: (Vec<PollFd<'a>>, Vec<u64>),
     /// All that the kernel reads or writes passes through here.
@@ -90,10 +105,11 @@ struct Monitor<'a> {
 }
 
 impl<'a> Monitor<'a> {
-    fn new(devices: &'a [OpenDevice]) -> Self {
+    /// One for a guest with these devices.
+    pub fn new(devices: &'a [OpenDevice], console: BorrowedFd<'a>) -> Self {
         let nets = devices.iter().filter(|it| it.declared.kind == Kind::Net);
         let polled = nets.map(|it| (PollFd::new(&it.file, PollFlags::IN), 1 << it.declared.handle));
-        Self { devices, polled: polled.unzip(), buffer: vec![0; MAX_FRAME] }
+        Self { devices, console, polled: polled.unzip(), buffer: vec![0; MAX_FRAME] }
     }
 
     fn run(&mut self, Machine { vcpu, memory, .. }: &mut Machine) -> io::Result<Exit> {
@@ -102,8 +118,7 @@ impl<'a> Monitor<'a> {
                 Ok(VcpuExit::IoOut(port, &[a, b, c, d]))
                     if (PORTS + 1..=PORTS + HALT).contains(&port) =>
                 {
-                    let block = Block { memory, address: u32::from_le_bytes([a, b, c, d]).into() };
-                    match self.call(port - PORTS, &block) {
+                    match self.call(port - PORTS, u32::from_le_bytes([a, b, c, d]), memory) {
                         Ok(None) => {}
                         Ok(Some(status)) => return Ok(Exit::Status(status)),
                         Err(Stray(address, len)) => {
@@ -128,8 +143,14 @@ impl<'a> Monitor<'a> {
         Ok(Exit::Report([kind, 0, 0, vcpu.get_regs()?.rip, 0, 0]))
     }
 
-    /// Gives a status if the guest has ended.
-    fn call(&mut self, number: u16, block: &Block<'_>) -> Result<Option<u8>, Stray> {
+    /// Answers the call whose block is at `address`. Gives a status if the guest has ended.
+    pub fn call(
+        &mut self,
+        number: u16,
+        address: u32,
+        memory: &impl GuestMemory,
+    ) -> Result<Option<u8>, Stray> {
+        let block = Block { memory, address: address.into() };
         match number {
             WALL_TIME => {
                 let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
@@ -175,7 +196,7 @@ impl<'a> Monitor<'a> {
     /// Text that nobody takes is lost.
     fn print(&mut self, mut text: VolatileSlice<'_>) {
         while let len @ 1.. = text.copy_to(&mut self.buffer)
-            && let Ok(written) = write(rustix::stdio::stdout(), &self.buffer[..len])
+            && let Ok(written) = write(self.console, &self.buffer[..len])
             && let Ok(rest) = text.offset(written)
         {
             text = rest;
@@ -251,17 +272,16 @@ impl<'a> Monitor<'a> {
 }
 
 /// A hypercall's words, in the guest's memory.
-struct Block<'a> {
-    memory: &'a Memory,
+struct Block<'a, M> {
+    memory: &'a M,
     address: u64,
 }
 
-impl Block<'_> {
+impl<M: GuestMemory> Block<'_, M> {
     fn bytes(&self, address: u64, len: u64, writable: bool) -> Result<VolatileSlice<'_>, Stray> {
-        let find = if writable { Memory::find_writable } else { Memory::find };
         usize::try_from(len)
             .ok()
-            .and_then(|len| find(self.memory, address, len))
+            .and_then(|len| self.memory.bytes(address, len, writable))
             .ok_or(Stray(address, len))
     }
 

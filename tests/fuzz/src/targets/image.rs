@@ -1,18 +1,12 @@
 //! A file as an image of ours, as a program for one, as a Solo5 image, and as an archive.
 
-use std::{fs::File, io::Write};
-
 use pinnace_archive::{Archive, Encoding};
 use pinnace_image::{Access, Description, Image, Program, Segment, executable_headers, solo5};
-use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::Input;
-
-fn file(bytes: &[u8]) -> File {
-    let mut file = File::from(memfd_create("image", MemfdFlags::CLOEXEC).unwrap());
-    file.write_all(bytes).unwrap();
-    file
-}
+use crate::{
+    Input,
+    input::{contents, file},
+};
 
 pub fn run(input: &mut Input<'_>) {
     let bytes = input.rest();
@@ -61,7 +55,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &[0; 112],
     ]
     .concat();
-    let mut image = file(b"");
+    let image = file(b"");
     pinnace_image::write(
         &Program::parse(&ours).unwrap(),
         Description::default(),
@@ -69,10 +63,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &image,
     )
     .unwrap();
-    let mut whole = Vec::new();
-    std::io::Seek::rewind(&mut image)
-        .and_then(|()| std::io::Read::read_to_end(&mut image, &mut whole))
-        .unwrap();
+    let whole = contents(&image);
     let mut manifest = [&[0, 0, 0, 0, 1, 0, 0, 0, 2, 0, 0, 0][..], &[0; 2 * 104]].concat();
     // A placeholder, and a net device with a name.
     (manifest[83], manifest[116], manifest[184]) = (0x40, b'n', 2);

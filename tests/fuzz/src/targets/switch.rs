@@ -14,8 +14,8 @@ use crate::{
     input::step,
 };
 
-pub fn run(input: &mut Input<'_>) {
-    let config = Config {
+pub fn config() -> Config {
+    Config {
         mac: MAC,
         addresses: ADDRESSES.map(|it| it.parse().unwrap()).into(),
         gateways: vec![[10, 0, 0, 1].into()],
@@ -25,9 +25,12 @@ pub fn run(input: &mut Input<'_>) {
         reject_closed: true,
         max_flows: 64,
         seed: [7; 16],
-    };
+    }
+}
+
+pub fn run(input: &mut Input<'_>) {
     let mut now = Instant::default();
-    let mut switch = Switch::new(config, now);
+    let mut switch = Switch::new(config(), now);
     let host = switch
         .attach(Joiner { is_host: true, ..Joiner::default() }, &["tcp:22".parse().unwrap()])
         .unwrap();

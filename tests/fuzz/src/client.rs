@@ -1,0 +1,207 @@
+//! A TLS client. rustls shakes hands, and the records after that are made and read here, apart
+//! from the server's code. Neither side has any chance in it, so a handshake can be replayed.
+
+use std::{
+    sync::{Arc, LazyLock, Mutex},
+    time::Duration,
+};
+
+use pinnace_aead::{Aead, Cipher, TAG_LEN};
+use pinnace_tls::{Acceptor, Buffers, Platform};
+use rustls::{
+    ClientConfig, ConnectionTrafficSecrets as Secrets, DigitallySignedStruct, NamedGroup,
+    SignatureScheme as Scheme,
+    client::{
+        ClientSessionStore, Resumption, Tls12ClientSessionValue, Tls13ClientSessionValue,
+        UnbufferedClientConnection,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    unbuffered::{ConnectionState, UnbufferedStatus},
+};
+
+pub const PLATFORM: Platform =
+    Platform { random: |bytes| bytes.fill(7), unix_time: || Duration::from_secs(1 << 30) };
+pub static PROVIDER: LazyLock<CryptoProvider> = LazyLock::new(|| pinnace_tls::provider(PLATFORM));
+pub const APPLICATION_DATA: u8 = 23;
+
+/// A client that trusts anyone, and keeps its last ticket.
+pub fn config(provider: CryptoProvider) -> ClientConfig {
+    let builder = ClientConfig::builder_with_details(provider.into(), Arc::new(PLATFORM));
+    let builder = builder.with_safe_default_protocol_versions().unwrap().dangerous();
+    let mut config =
+        builder.with_custom_certificate_verifier(Arc::new(Trusting)).with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    config.resumption = Resumption::store(Arc::new(Wallet::default()));
+    config.enable_secret_extraction = true;
+    config
+}
+
+/// A handshake that both sides have finished.
+pub struct Shaken {
+    pub client: UnbufferedClientConnection,
+    pub said: Vec<u8>,
+    pub heard: Vec<u8>,
+    pub is_resumed: bool,
+}
+
+pub fn shake_hands(config: Arc<ClientConfig>, acceptor: &Acceptor) -> Shaken {
+    let mut client = UnbufferedClientConnection::new(config, "a.test".try_into().unwrap()).unwrap();
+    let (mut server, mut buffers) = (acceptor.accept().unwrap(), Buffers::default());
+    let (mut said, mut heard, mut unread, mut is_done) =
+        (Vec::new(), Vec::new(), Vec::new(), false);
+    loop {
+        let UnbufferedStatus { discard, state } = client.process_tls_records(&mut unread);
+        match state.unwrap() {
+            ConnectionState::EncodeTlsData(mut record) => {
+                let len = record.encode(buffers.room()).unwrap();
+                said.extend(&buffers.room()[..len]);
+                buffers.arrived(len);
+                is_done = server.advance(&mut buffers).unwrap();
+            }
+            ConnectionState::TransmitTlsData(records) => records.done(),
+            ConnectionState::WriteTraffic(_) => break,
+            other => panic!("{other:?}"),
+        }
+        unread.drain(..discard);
+        unread.extend(buffers.outgoing());
+        heard.extend(buffers.outgoing());
+        buffers.sent(buffers.outgoing().len());
+    }
+    assert!(is_done);
+    Shaken { client, said, heard, is_resumed: server.is_resumed() }
+}
+
+/// One direction's key (RFC 8446, 5.2; RFC 5288; RFC 7905).
+pub struct Key {
+    aead: Aead,
+    iv: [u8; 12],
+    tls_13: bool,
+    /// The number of its first record.
+    pub first: u64,
+}
+
+impl Key {
+    pub fn new((first, secrets): (u64, Secrets), tls_13: bool) -> Self {
+        let (cipher, key, iv) = match secrets {
+            Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128, key, iv),
+            Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256, key, iv),
+            Secrets::Chacha20Poly1305 { key, iv } => (Cipher::ChaCha, key, iv),
+            _ => unreachable!(),
+        };
+        let aead = Aead::new(cipher, key.as_ref()).unwrap();
+        Self { aead, iv: iv.as_ref().try_into().unwrap(), tls_13, first }
+    }
+
+    fn nonce(&self, number: u64) -> [u8; 12] {
+        let number = u128::from(number).to_be_bytes();
+        std::array::from_fn(|place| self.iv[place] ^ number[4 + place])
+    }
+
+    /// How much of the nonce a record carries.
+    fn explicit_len(&self) -> usize {
+        if !self.tls_13 && self.aead.is_gcm() { 8 } else { 0 }
+    }
+
+    fn context(&self, number: u64, kind: u8, sealed_len: usize) -> Vec<u8> {
+        match self.tls_13 {
+            true => header(kind, sealed_len),
+            false => [number.to_be_bytes().into(), header(kind, sealed_len - TAG_LEN)].concat(),
+        }
+    }
+
+    pub fn seal(&self, number: u64, kind: u8, data: &[u8]) -> Vec<u8> {
+        let (inner, kind) =
+            if self.tls_13 { (&[kind][..], APPLICATION_DATA) } else { (&[][..], kind) };
+        let (nonce, mut sealed) = (self.nonce(number), [data, inner, &[0; TAG_LEN]].concat());
+        self.aead.seal(nonce, &self.context(number, kind, sealed.len()), &mut sealed).unwrap();
+        let explicit = &nonce[12 - self.explicit_len()..];
+        [&header(kind, explicit.len() + sealed.len()), explicit, &sealed].concat()
+    }
+
+    /// Takes a record off the front, and gives its kind and its data.
+    pub fn open(&self, number: u64, wire: &mut &[u8]) -> (u8, Vec<u8>) {
+        let Some(&[kind, 3, 3, high, low]) = wire.split_off(..5) else { panic!("it is no record") };
+        let body = wire.split_off(..usize::from(u16::from_be_bytes([high, low]))).unwrap();
+        let (nonce, (explicit, sealed)) = (self.nonce(number), body.split_at(self.explicit_len()));
+        assert!(nonce.ends_with(explicit));
+        let mut data = sealed.to_vec();
+        self.aead.open(nonce, &self.context(number, kind, data.len()), &mut data).unwrap();
+        data.truncate(data.len() - TAG_LEN);
+        (if self.tls_13 { data.pop().unwrap() } else { kind }, data)
+    }
+}
+
+fn header(kind: u8, len: usize) -> Vec<u8> {
+    [&[kind, 3, 3][..], &u16::try_from(len).unwrap().to_be_bytes()].concat()
+}
+
+#[derive(Debug, Default)]
+struct Wallet(Mutex<Option<Tls12ClientSessionValue>>, Mutex<Option<Tls13ClientSessionValue>>);
+
+impl ClientSessionStore for Wallet {
+    fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}
+
+    fn kx_hint(&self, _: &ServerName<'_>) -> Option<NamedGroup> {
+        None
+    }
+
+    fn set_tls12_session(&self, _: ServerName<'static>, session: Tls12ClientSessionValue) {
+        *self.0.lock().unwrap() = Some(session);
+    }
+
+    fn tls12_session(&self, _: &ServerName<'_>) -> Option<Tls12ClientSessionValue> {
+        self.0.lock().unwrap().take()
+    }
+
+    fn remove_tls12_session(&self, _: &ServerName<'static>) {}
+
+    fn insert_tls13_ticket(&self, _: ServerName<'static>, ticket: Tls13ClientSessionValue) {
+        *self.1.lock().unwrap() = Some(ticket);
+    }
+
+    fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
+        self.1.lock().unwrap().take()
+    }
+}
+
+#[derive(Debug)]
+struct Trusting;
+
+type Verdict<T> = Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Trusting {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<Scheme> {
+        vec![Scheme::ECDSA_NISTP256_SHA256, Scheme::ECDSA_NISTP384_SHA384, Scheme::RSA_PSS_SHA256]
+    }
+}

@@ -1,0 +1,269 @@
+//! What a hostile guest says to its tender: Solo5's hypercalls, or the records of our own
+//! guests' console and control rings.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::Seek,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{fs::FileExt, net::UnixDatagram},
+    },
+};
+
+use pinnace_abi::{MAX_MESSAGE, Piece, ToHost, decode, encode};
+use pinnace_dma::MAX_FRAME;
+use pinnace_image::solo5::{Device, Kind, Properties};
+use pinnace_tender::{
+    Event, printable,
+    solo5::{GuestMemory, Monitor, OpenDevice},
+};
+use vm_memory::VolatileSlice;
+
+use crate::{
+    Input,
+    input::{contents, file, step},
+    tender::{reach::Reach, text::Lines},
+};
+
+/// The guest's memory: constants, and right after them data that holds more than any frame.
+const START: u64 = 0x1000;
+const CONSTANTS_LEN: usize = 0x100;
+const DATA: u64 = START + CONSTANTS_LEN as u64;
+const MEMORY_LEN: usize = CONSTANTS_LEN + MAX_FRAME + 0x400;
+
+const NET: u8 = 1;
+const DISK: u8 = 63;
+/// The disk's file is a sector longer.
+const CAPACITY: usize = 2048;
+
+const WALL_TIME: u8 = 1;
+const CONSOLE: u8 = 2;
+const POLL: u8 = 3;
+const BLOCK_WRITE: u8 = 4;
+const BLOCK_READ: u8 = 5;
+const NET_WRITE: u8 = 6;
+const NET_READ: u8 = 7;
+const HALT: u8 = 8;
+/// The steps that are no hypercall.
+const FRAME_ARRIVES: u8 = 0;
+const TEXT: u8 = 9;
+const MESSAGE: u8 = 10;
+
+struct Memory<'a>(VolatileSlice<'a>);
+
+impl GuestMemory for Memory<'_> {
+    fn bytes(&self, address: u64, len: usize, writable: bool) -> Option<VolatileSlice<'_>> {
+        let offset = address.checked_sub(START).filter(|_| !writable || address >= DATA)?;
+        self.0.subslice(offset.try_into().ok()?, len).ok()
+    }
+}
+
+fn part(memory: &mut [u8], address: u64, len: u64) -> Option<&mut [u8]> {
+    let offset = usize::try_from(address.checked_sub(START)?).ok()?;
+    memory.get_mut(offset..)?.get_mut(..len.try_into().ok()?)
+}
+
+fn word(memory: &mut [u8], block: u32, number: u64) -> u64 {
+    let bytes = part(memory, u64::from(block) + 8 * number, 8);
+    bytes.map_or(0, |it| u64::from_le_bytes(it.try_into().unwrap()))
+}
+
+fn device(handle: u8, kind: Kind, properties: Properties, file: OwnedFd) -> OpenDevice {
+    OpenDevice { declared: Device { handle, name: String::new(), kind }, properties, file }
+}
+
+pub fn run(input: &mut Input<'_>) {
+    let (mut calls, mut text, mut messages) = (Vec::new(), Vec::new(), Vec::new());
+    while let Some(step) = input.step() {
+        match (step % 11, input.piece()) {
+            (TEXT, bytes) => text.push(bytes),
+            (MESSAGE, bytes) => messages.push(&bytes[..bytes.len().min(MAX_MESSAGE)]),
+            (number, bytes) => calls.push((number, bytes, input.take())),
+        }
+    }
+    hypercalls(&calls);
+    console(&text);
+    control(&messages);
+}
+
+/// Each call's bytes are first put at the address of its block. What it should then do is
+/// done to copies of the memory and the disk.
+fn hypercalls(calls: &[(u8, &[u8], u32)]) {
+    let mut expected_disk = Vec::from_iter((1..=251).cycle().take(CAPACITY + 512));
+    let (disk, mut screen) = (file(&expected_disk), file(b""));
+    let (card, wire) = UnixDatagram::pair().unwrap();
+    [&card, &wire].iter().for_each(|it| it.set_nonblocking(true).unwrap());
+    let sectors = Properties::Block { capacity: CAPACITY as u64, sector: 512 };
+    let devices = [
+        device(NET, Kind::Net, Properties::Net { mac: [2; 6], mtu: 1500 }, card.into()),
+        device(DISK, Kind::Block, sectors, disk.try_clone().unwrap().into()),
+    ];
+    let console = screen.try_clone().unwrap();
+    let mut monitor = Monitor::new(&devices, console.as_fd());
+    let (mut memory, mut waiting) = (vec![0; MEMORY_LEN], VecDeque::new());
+    let mut sent = vec![0; MAX_FRAME + 1];
+    for &(number, bytes, block) in calls.iter().take(64) {
+        if number == FRAME_ARRIVES {
+            waiting.extend(wire.send(bytes).map(|_| bytes));
+            continue;
+        }
+        if let Some(place) = part(&mut memory, block.into(), bytes.len() as u64) {
+            place.copy_from_slice(bytes);
+        }
+        // A guest may sleep as long as it likes, which would look like a hang.
+        if let (POLL, true, Some(nanos)) =
+            (number, waiting.is_empty(), part(&mut memory, block.into(), 8))
+        {
+            nanos[1..].fill(0);
+        }
+        let mut expected = memory.clone();
+        let [first, second, third, fourth] = [0, 1, 2, 3].map(|it| word(&mut memory, block, it));
+        let guest = Memory(memory.as_mut_slice().into());
+        let outcome = monitor.call(number.into(), block, &guest);
+        assert!(memory[..CONSTANTS_LEN] == expected[..CONSTANTS_LEN], "constants were written");
+        assert!(contents(&disk)[CAPACITY..] == expected_disk[CAPACITY..], "it left the disk");
+        let Ok(status) = outcome else { return };
+        assert_eq!(status, (number == HALT).then_some(second.to_le_bytes()[0]));
+
+        let answer = |memory: &mut [u8], number: u64| {
+            part(memory, u64::from(block) + 8 * number, 4).unwrap() == [0; 4]
+        };
+        let (mut text, mut frame) = (Vec::new(), None);
+        let results: &[(u64, u64)] = match number {
+            WALL_TIME => &[(0, 8)],
+            CONSOLE => {
+                text = part(&mut expected, first, second).unwrap().into();
+                &[]
+            }
+            POLL => {
+                assert_eq!(word(&mut memory, block, 1), u64::from(!waiting.is_empty()) << NET);
+                &[(1, 8), (2, 4)]
+            }
+            BLOCK_WRITE | BLOCK_READ => {
+                if answer(&mut memory, 4) {
+                    assert_eq!(first, u64::from(DISK));
+                    let data = part(&mut expected, third, fourth).unwrap();
+                    let sectors = &mut expected_disk[..CAPACITY];
+                    let sectors = &mut sectors[usize::try_from(second).unwrap()..][..data.len()];
+                    match number {
+                        BLOCK_READ => data.copy_from_slice(sectors),
+                        _ => sectors.copy_from_slice(data),
+                    }
+                }
+                &[(4, 4)]
+            }
+            NET_WRITE => {
+                if answer(&mut memory, 3) {
+                    assert_eq!(first, u64::from(NET));
+                    frame = Some(part(&mut expected, second, third).unwrap().to_vec());
+                }
+                &[(3, 4)]
+            }
+            NET_READ => {
+                // Reading nothing takes no frame, or drops one: either will do.
+                if third == 0 {
+                    while rustix::io::read(&devices[0].file, &mut [0]).is_ok() {}
+                    waiting.clear();
+                }
+                let arrived = waiting.pop_front_if(|_| first == u64::from(NET)).unwrap_or_default();
+                let len = (arrived.len() as u64).min(third);
+                let data = part(&mut expected, second, len).unwrap();
+                data.copy_from_slice(&arrived[..data.len()]);
+                assert_eq!(answer(&mut memory, 3), len > 0);
+                assert!(len == 0 || word(&mut memory, block, 2) == len);
+                &[(2, 8), (3, 4)]
+            }
+            _ => return,
+        };
+        for &(number, len) in results {
+            let address = u64::from(block) + 8 * number;
+            let result = part(&mut memory, address, len).unwrap();
+            part(&mut expected, address, len).unwrap().copy_from_slice(result);
+        }
+        assert!(memory == expected, "call {number} left the wrong memory");
+        assert!(contents(&disk) == expected_disk, "call {number} left the wrong disk");
+        assert!(wire.recv(&mut sent).ok().map(|len| &sent[..len]) == frame.as_deref());
+        assert!(take_text(&mut screen) == text);
+    }
+}
+
+fn take_text(screen: &mut File) -> Vec<u8> {
+    let mut text = vec![0; screen.stream_position().unwrap().try_into().unwrap()];
+    screen.read_exact_at(&mut text, 0).and_then(|()| screen.rewind()).unwrap();
+    text
+}
+
+fn is_harmless(text: &str) -> bool {
+    !text.contains(|it: char| it.is_control() && it != '\t')
+}
+
+fn console(records: &[&[u8]]) {
+    let lines = |records: &[&[u8]]| {
+        let (mut lines, mut seen) = (Lines::default(), Vec::new());
+        records.iter().for_each(|it| lines.add(it, |line| seen.push(line.to_owned())));
+        lines.finish(|line| seen.push(line.to_owned()));
+        seen
+    };
+    let seen = lines(records);
+    assert!(seen.iter().all(|line| is_harmless(line) && line.len() <= 6 * 4096));
+    assert!(seen == lines(&[&records.concat()]), "the cuts changed the lines");
+}
+
+fn control(records: &[&[u8]]) {
+    let (mut reach, mut served) = (Reach::new(Vec::new(), Some(vec![80, 443])), Vec::new());
+    let observer = &mut |event: Event<'_>| match event {
+        Event::Serving(port, address) => {
+            assert!([80, 443].contains(&port) && !served.contains(&address));
+            served.push(address);
+        }
+        Event::AddressLost(lost) => served.retain(|it| it.ip() != lost),
+        _ => {}
+    };
+    for message in records.iter().filter_map(|it| decode(it)) {
+        assert_eq!(decode(encode(&message, &mut [0; MAX_MESSAGE]).unwrap()), Some(message));
+        match message {
+            ToHost::Listening(port) => reach.listening(port, observer),
+            ToHost::AddressAdded(address) => reach.address_added(address, observer),
+            ToHost::AddressRemoved(address) => reach.address_removed(address, observer),
+            ToHost::Counter(name, _) => assert!(is_harmless(&printable(name.as_bytes()))),
+            _ => {}
+        }
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let call = |number, words: &[u64]| {
+        let block = Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+        [step(number, &block), u32::try_from(DATA).unwrap().to_le_bytes().into()].concat()
+    };
+    let say = |message| step(MESSAGE, encode(&message, &mut [0; MAX_MESSAGE]).unwrap());
+    let (net, disk, data) = (NET.into(), DISK.into(), DATA + 64);
+    let [v4, v6] = ["10.0.0.2", "fd00::2"].map(|it| it.parse().unwrap());
+    vec![
+        [call(WALL_TIME, &[]), call(CONSOLE, &[START, 300]), call(HALT, &[0, 3])].concat(),
+        [call(BLOCK_READ, &[disk, 512, data, 1024]), call(BLOCK_WRITE, &[disk, 1536, data, 512])]
+            .concat(),
+        [
+            call(POLL, &[99]),
+            call(FRAME_ARRIVES, &[7; 8]),
+            call(POLL, &[u64::MAX]),
+            call(NET_READ, &[net, data, 1514]),
+            call(NET_WRITE, &[net, data, 64]),
+            call(NET_WRITE, &[net, data, MAX_FRAME as u64]),
+        ]
+        .concat(),
+        [step(TEXT, b"caf\xc3"), step(TEXT, b"\xa9\n\x1b[2J\r\xc2\x9b"), step(TEXT, &[b'x'; 4090])]
+            .concat(),
+        [
+            ToHost::AddressAdded(v4),
+            ToHost::Listening(80),
+            ToHost::AddressAdded(v6),
+            ToHost::AddressRemoved(v4),
+            ToHost::Counter("drops\n", 300),
+            ToHost::Metrics(Piece { bytes: b"up 1\n", is_last: true }),
+        ]
+        .map(say)
+        .concat(),
+    ]
+}
