@@ -78,7 +78,8 @@ impl Lendable {
     /// Maps `len` bytes from `offset`, which is on a page.
     pub fn map(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<Self> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
-        let map = || Mapping::with(ProtFlags::READ, Some(file), offset, len);
+        // A shared mapping could be made writable, and so change what the guest serves.
+        let map = || Mapping::with(ProtFlags::READ, MapFlags::PRIVATE, Some(file), offset, len);
         (len > 0).then(map).transpose().map(Self)
     }
 
@@ -95,7 +96,7 @@ impl Lendable {
     }
 }
 
-/// Shared memory, of a file or of none.
+/// Mapped memory, of a file or of none.
 pub(crate) struct Mapping {
     pub base: NonNull<u8>,
     len: usize,
@@ -103,11 +104,12 @@ pub(crate) struct Mapping {
 
 impl Mapping {
     pub fn new(file: Option<BorrowedFd<'_>>, offset: u64, len: usize) -> io::Result<Self> {
-        Self::with(ProtFlags::READ | ProtFlags::WRITE, file, offset, len)
+        Self::with(ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, offset, len)
     }
 
     fn with(
         access: ProtFlags,
+        kind: MapFlags,
         file: Option<BorrowedFd<'_>>,
         offset: u64,
         len: usize,
@@ -115,11 +117,9 @@ impl Mapping {
         let anywhere = ptr::null_mut();
         let base = match file {
             // SAFETY: the kernel picks the address, so nothing is replaced.
-            Some(file) => unsafe {
-                mm::mmap(anywhere, len, access, MapFlags::SHARED, file, offset)
-            },
+            Some(file) => unsafe { mm::mmap(anywhere, len, access, kind, file, offset) },
             // SAFETY: as above.
-            None => unsafe { mm::mmap_anonymous(anywhere, len, access, MapFlags::SHARED) },
+            None => unsafe { mm::mmap_anonymous(anywhere, len, access, kind) },
         };
         Ok(Self { base: NonNull::new(base?.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }

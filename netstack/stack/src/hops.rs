@@ -110,7 +110,7 @@ impl Hops {
     /// Keeps a frame until its hop answers. False if some frame was dropped for it.
     pub fn hold(&mut self, hop: IpAddr, frame: Packet, now: Instant) -> bool {
         // Large buffers are few, and live flows need them.
-        if frame.len() > MAX_HELD_LEN
+        if frame.wire_len() > MAX_HELD_LEN
             || self.held.iter().filter(|held| held.hop == hop).count() == MAX_HELD_PER_HOP
         {
             return false;

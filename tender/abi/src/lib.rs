@@ -1,4 +1,4 @@
-//! The whole contract between a guest and its tender.
+//! The contract between a guest and its tender. With the format of the rings it is whole.
 //!
 //! **Entry.** The tender maps the image's segments at their addresses, and jumps to the
 //! ELF entry as if calling `extern "C" fn(&BootInfo) -> !`, on a guarded stack of

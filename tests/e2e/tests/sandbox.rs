@@ -127,7 +127,7 @@ fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
     let fields = Vec::from_iter(line.split_whitespace());
     let image = bed.read("site.img");
     let contents = image.windows(64).position(|bytes| bytes == &file[..64]).unwrap();
-    assert!(fields[1] == "r--s" && usize::from_str_radix(fields[2], 16).unwrap() >= contents);
+    assert!(fields[1] == "r--p" && usize::from_str_radix(fields[2], 16).unwrap() >= contents);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};
+use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Pool, checksum};
 use pinnace_stack::{Config, ConnectionId, Error, IpNet, ListenerId, Stack};
 use pinnace_time::Instant;
 
@@ -29,16 +29,23 @@ pub fn ready<T>(poll: Poll<T>) -> Option<T> {
     }
 }
 
-/// A link with no offloads, so that every checksum is made and checked.
+/// A link on which every checksum is made and checked.
 pub struct Wire {
     mac: Mac,
+    /// Whether it is the link that joins a frame's tail to it, and finishes its checksum.
+    gathers: bool,
     pub inbox: VecDeque<Vec<u8>>,
     pub outbox: Vec<Vec<u8>>,
 }
 
 impl Link for Wire {
     fn info(&self) -> LinkInfo {
-        LinkInfo { mac: self.mac, mtu: 1500, checksum_offload: false, segmentation_offload: false }
+        let checksum_offload = self.gathers;
+        LinkInfo { mac: self.mac, mtu: 1500, checksum_offload, segmentation_offload: false }
+    }
+
+    fn gathers(&self) -> bool {
+        self.gathers
     }
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
@@ -54,9 +61,16 @@ impl Link for Wire {
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(frame) = batch.pop() {
-            assert!(frame.len() <= 1514);
+            let mut bytes = [&frame, frame.tail()].concat();
+            assert!(bytes.len() <= 1514 && (self.gathers || frame.tail().is_empty()));
+            if let Checksum::Partial { start, offset } = frame.offload().checksum {
+                assert!(self.gathers);
+                let covered = &mut bytes[start.into()..];
+                let sum = !checksum::data(covered);
+                covered[offset.into()..][..2].copy_from_slice(&sum.to_be_bytes());
+            }
             assert!(self.outbox.len() < 100_000, "the stack sends without end");
-            self.outbox.push(frame.to_vec());
+            self.outbox.push(bytes);
         }
         Ok(())
     }
@@ -71,6 +85,11 @@ pub struct Node {
 impl Node {
     /// The machine at 10.0.0.`host` and fd00::`host`.
     pub fn new(host: u8, max_connections: usize) -> Self {
+        Self::on_wire(host, max_connections, false)
+    }
+
+    /// The same on a link that gathers, or not.
+    pub fn on_wire(host: u8, max_connections: usize, gathers: bool) -> Self {
         let addresses = vec![
             IpNet::new_assert(ip(host).into(), 24),
             format!("fd00::{host}/64").parse().unwrap(),
@@ -84,9 +103,9 @@ impl Node {
             buffer_memory: 8 << 20,
             seed: [host; 32],
         };
-        let wire = Wire { mac: mac(host), inbox: VecDeque::new(), outbox: Vec::new() };
+        let wire = Wire { mac: mac(host), gathers, inbox: VecDeque::new(), outbox: Vec::new() };
         let now = Instant::from_micros(1_000_000);
-        Self { stack: Stack::new(&config, wire.info(), now), wire, now }
+        Self { stack: Stack::for_link(&config, &wire, now), wire, now }
     }
 
     /// Lets `span` pass, and then takes in all that has arrived.

@@ -39,7 +39,7 @@ struct Ours {
 
 impl Ours {
     fn new(host: u8, skew: Duration, mut dice: Dice) -> Self {
-        let mut node = Node::new(host, 8);
+        let mut node = Node::on_wire(host, 8, dice.below(2) == 0);
         node.now = Instant::default() + skew;
         node.step(Duration::ZERO);
         let mut tcp = node.stack.tcp();
