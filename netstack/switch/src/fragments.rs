@@ -68,6 +68,9 @@ impl Fragments {
         let identity = (ip.source, ip.destination, ip.protocol, fragment.id);
         let place =
             self.datagrams.iter().position(|it| it.identity == identity).unwrap_or_else(|| {
+                if self.datagrams.len() == MAX_DATAGRAMS {
+                    self.lost += self.datagrams.pop_front().map_or(0, |oldest| oldest.held.len());
+                }
                 let (held, pieces, until) = (Vec::new(), Vec::new(), now + PATIENCE);
                 self.datagrams.push_back(Datagram {
                     identity,
@@ -91,8 +94,8 @@ impl Fragments {
     pub fn expire(&mut self, now: Instant) {
         let bytes = |datagram: &Datagram| datagram.held.iter().map(Vec::len).sum::<usize>();
         let mut held: usize = self.datagrams.iter().map(bytes).sum();
-        while let full = (self.datagrams.len() >= MAX_DATAGRAMS || held > MAX_HELD_BYTES)
-            && let Some(oldest) = self.datagrams.pop_front_if(|it| full || it.until <= now)
+        while let Some(oldest) =
+            self.datagrams.pop_front_if(|it| held > MAX_HELD_BYTES || it.until <= now)
         {
             (held, self.lost) = (held - bytes(&oldest), self.lost + oldest.held.len());
         }

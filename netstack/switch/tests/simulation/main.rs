@@ -6,6 +6,7 @@ mod bed;
 mod flows;
 mod frames;
 mod hostile;
+mod limits;
 mod link_layer;
 mod pieces;
 mod reference;

@@ -19,7 +19,7 @@ fn header_len(frame: &[u8]) -> usize {
 }
 
 /// The fragment of a frame that holds these bytes of its payload.
-fn fragment(frame: &[u8], id: u8, piece: std::ops::Range<u16>) -> Vec<u8> {
+pub fn fragment(frame: &[u8], id: u8, piece: std::ops::Range<u16>) -> Vec<u8> {
     let (header, payload) = frame.split_at(header_len(frame));
     let (bytes, more) =
         (&payload[piece.start.into()..piece.end.into()], usize::from(piece.end) < payload.len());
