@@ -101,10 +101,11 @@ impl Decoder {
             (State::EndLf, b'\n', _) => State::Done,
             _ => return Err(Status::BAD_REQUEST),
         };
-        self.extras += usize::from(matches!(
-            next,
-            State::Size(0) | State::Blank(_) | State::Extension(_) | State::Trailer
-        ));
+        self.extras += usize::from(match next {
+            // The last chunk needs one zero, so only further ones are padding.
+            State::Size(0) => self.state != State::SizeStart,
+            _ => matches!(next, State::Blank(_) | State::Extension(_) | State::Trailer),
+        });
         if self.extras > MAX_EXTRAS { Err(Status::CONTENT_TOO_LARGE) } else { Ok(next) }
     }
 }
