@@ -12,13 +12,15 @@ use crate::Error;
 /// With no tender the whole image is loaded into one piece of memory below 4 GiB.
 const MAX_LEN: u64 = 1 << 30;
 
+pub fn check_len(len: u64) -> Result<(), Error> {
+    if len > MAX_LEN { Err(Error::TooLargeToBoot(len)) } else { Ok(()) }
+}
+
 /// `arguments` become the guest's command line. They are words that GRUB takes as they are.
 pub fn write(mut image: File, arguments: &[String], out: &Path, name: &Path) -> Result<(), Error> {
     let failed = |error| Error::Write(name.into(), error);
     let len = image.metadata().map_err(failed)?.len();
-    if len > MAX_LEN {
-        return Err(Error::TooLargeToBoot(len));
-    }
+    check_len(len)?;
     let root = tempfile::tempdir().map_err(failed)?;
     let script = format!(
         "serial --unit=0 --speed=115200\n\

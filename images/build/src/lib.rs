@@ -64,9 +64,9 @@ pub enum Error {
     /// The build's folder of results has not one image for the target, but this many.
     #[error("{0:?} holds {1} images for the target, not one; delete that folder, and build again")]
     MirageImages(PathBuf, usize),
-    /// The image, of this many bytes, is too large to be loaded whole.
+    /// The image, of this many bytes or more, is too large to be loaded whole.
     #[error(
-        "the image has {0} bytes, and one that boots by itself may have 1 GiB; use pinnace run, or split the site"
+        "the image needs at least {0} bytes, and one that boots by itself may have 1 GiB; use pinnace run, or split the site"
     )]
     TooLargeToBoot(u64),
     /// The site is over the limit.
@@ -118,6 +118,7 @@ impl Build<'_> {
         if !has_keys && ports.iter().any(|port| port.scheme == "https") {
             return Err(Error::NoKeys);
         }
+        iso::check_len(pinnace_image::least_len(self.program, pack::least_len(&self)))?;
         let image = self.to_temporary()?;
         replace(path, has_keys, |out| iso::write(image, arguments, out.path(), path))
     }

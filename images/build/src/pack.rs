@@ -22,7 +22,7 @@ use zerocopy::IntoBytes;
 use crate::{
     Build, Effort, Error,
     compress::{MAX_COMPRESSED, compress, compresses},
-    walk::Node,
+    walk::{Node, Tree},
 };
 
 /// Files are read and compressed in batches of at most so many, and of `MAX_COMPRESSED` bytes.
@@ -147,10 +147,23 @@ fn set_digest(entry: &mut Entry, digest: Sha256) {
     entry.digest.copy_from_slice(format!("{half:032x}").as_bytes());
 }
 
+/// The length of the archive without its compressed forms, for which no file need be read.
+pub fn least_len(Build { tree, settings, .. }: &Build<'_>) -> u64 {
+    let names = tree.nodes.iter().map(|(path, node)| match node {
+        Node::Folder => path.len(),
+        _ => path.len() + content_type(&media_type(path)).len(),
+    });
+    index_len(tree) + (names.sum::<usize>() + settings.len()) as u64 + tree.bytes()
+}
+
+fn index_len(tree: &Tree) -> u64 {
+    (size_of::<Header>() + tree.nodes.len() * size_of::<Entry>()) as u64
+}
+
 /// Writes the archive into the empty file `out`, whose name in messages is `name`.
 pub fn pack(build: &Build<'_>, out: &File, name: &Path) -> Result<(), Error> {
     let Build { tree, settings, effort, report, .. } = build;
-    let index_len = (size_of::<Header>() + tree.nodes.len() * size_of::<Entry>()) as u64;
+    let index_len = index_len(tree);
     let mut writer = Writer {
         out: BufWriter::new(out),
         len: index_len,

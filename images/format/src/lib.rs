@@ -19,7 +19,7 @@ pub use elf::{Access, PAGE, Segment, executable_headers};
 pub use manifest::{Description, FORMAT_VERSION, Manifest, Port};
 pub use program::Program;
 pub use read::Image;
-pub use write::write;
+pub use write::{least_len, write};
 
 /// Why a file cannot be used as an image. Each message follows the file's name.
 #[derive(Debug, thiserror::Error)]

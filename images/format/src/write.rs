@@ -11,6 +11,13 @@ use crate::{
     manifest::NOTE_MANIFEST, read::crc32,
 };
 
+/// The fewest bytes that an image of this program and archive has. A long manifest adds pages.
+pub fn least_len(program: &Program, archive_len: u64) -> u64 {
+    let padded =
+        program.segments.iter().map(|(_, bytes)| (bytes.len() as u64).next_multiple_of(PAGE));
+    PAGE + padded.sum::<u64>() + PAGE + archive_len
+}
+
 /// Writes an image into the empty file `out`.
 pub fn write(
     program: &Program,
