@@ -132,19 +132,21 @@ impl Walk<'_> {
         let real = self.open.last().cloned().unwrap_or_default();
         let entries = fs::read_dir(real).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         for entry in entries.map_err(|error| Error::Read(self.folder.join(path), error))? {
-            self.entry(&path.join(entry.file_name()), entry.path())?;
+            self.entry(&path.join(entry.file_name()), &entry)?;
         }
         Ok(())
     }
 
-    fn entry(&mut self, path: &Path, mut real: PathBuf) -> Result<(), Error> {
+    fn entry(&mut self, path: &Path, entry: &fs::DirEntry) -> Result<(), Error> {
         if path.file_name().is_some_and(is_hidden) {
             self.tree.skipped.push((path.into(), Reason::Hidden));
             return Ok(());
         }
-        if real.is_symlink() {
-            real = self.follow(path, &real)?;
-        }
+        // The folder's listing says which are links, so each entry costs one system call.
+        let real = match entry.file_type() {
+            Ok(kind) if !kind.is_symlink() => entry.path(),
+            _ => self.follow(path, &entry.path())?,
+        };
         let metadata =
             real.metadata().map_err(|error| Error::Read(self.folder.join(path), error))?;
         let (kind, len) = (metadata.file_type(), metadata.len());
