@@ -14,6 +14,8 @@ use super::Mistake;
 
 /// The fields of all routes that one request can match must leave room in a response's head.
 const MAX_HEADERS: usize = 4 << 10;
+/// The manifest has a copy of each, and must stay short enough for the loader.
+const MAX_ROUTES: usize = 4096;
 const DEFAULT_TIMEOUT: u32 = 60;
 
 /// A route as it is written.
@@ -163,6 +165,14 @@ impl Route {
         self.action().map(drop)
     }
 
+    /// Whether its path is that of `other`, or above it.
+    fn covers(&self, other: &Self) -> bool {
+        let rest = other.prefix().strip_prefix(self.prefix());
+        rest.is_some_and(|rest| {
+            self.prefix().is_empty() || rest.is_empty() || rest.starts_with('/')
+        })
+    }
+
     fn shares_a_host(&self, other: &Self) -> bool {
         let has = |name: &String| other.hosts.iter().any(|it| it.eq_ignore_ascii_case(name));
         self.hosts.iter().any(has) || self.hosts.is_empty() && other.hosts.is_empty()
@@ -170,6 +180,10 @@ impl Route {
 }
 
 pub fn check(routes: &[Route]) -> Result<(), Mistake> {
+    if routes.len() > MAX_ROUTES {
+        let remedy = format!("there may be at most {MAX_ROUTES} routes; remove some");
+        return Err(Mistake::new(&format!("route.{MAX_ROUTES}"), remedy));
+    }
     let acts = |route: &Route| matches!(route.action(), Ok(Some(_)));
     for (number, route) in routes.iter().enumerate() {
         let within =
@@ -181,10 +195,9 @@ pub fn check(routes: &[Route]) -> Result<(), Mistake> {
             let remedy = "an earlier route answers for the same host and path; remove one";
             return Err(within(Mistake::new("", remedy)));
         }
-        let along = routes.iter().filter(|it| {
-            route.prefix().starts_with(it.prefix())
-                && (it.hosts.is_empty() || it.shares_a_host(route))
-        });
+        let along = routes
+            .iter()
+            .filter(|it| it.covers(route) && (it.hosts.is_empty() || it.shares_a_host(route)));
         let len =
             along.flat_map(|it| &it.headers).map(|(name, value)| name.len() + value.len() + 4);
         if !route.headers.is_empty() && len.sum::<usize>() > MAX_HEADERS {
@@ -198,6 +211,7 @@ pub fn check(routes: &[Route]) -> Result<(), Mistake> {
 impl<'a> Upstream<'a> {
     fn parse(url: &'a str, timeout: u32) -> Result<Self, &'static str> {
         const SYNTAX: &str = "write it as http://127.0.0.1:3000";
+        const PORT: &str = "write it as http://127.0.0.1:3000, with a port from 1 to 65535";
         let rest = url.strip_prefix("http://").ok_or(match url.starts_with("https://") {
             true => "upstreams are reached over plain HTTP; write it as http://127.0.0.1:3000",
             false => SYNTAX,
@@ -205,7 +219,7 @@ impl<'a> Upstream<'a> {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'))
         {
-            Some((host, port)) => (host, port.parse().ok().filter(|&port| port > 0).ok_or(SYNTAX)?),
+            Some((host, port)) => (host, port.parse().ok().filter(|&port| port > 0).ok_or(PORT)?),
             None => (authority, 80),
         };
         let ip: IpAddr = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
