@@ -29,6 +29,16 @@ const EXAMPLES: [(&str, &str); 8] = [
     ("timeout", "a number of seconds, without quotes"),
 ];
 
+/// It also names a range by its Rust type. The only plain `u16` is a status, and the only plain
+/// `u32` the memory.
+const RANGES: [(&str, &str); 5] = [
+    ("expected a nonzero u16", "expected a number from 1 to 65535"),
+    ("expected a nonzero u32", "expected a number from 1 to 4294967295"),
+    ("expected u16", "expected a number from 200 to 599"),
+    ("expected u32", "expected a number from 8 to 1048576"),
+    ("expected u64", "expected a number from 0 up"),
+];
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Tables {
@@ -115,6 +125,7 @@ fn at(path: &Path, text: &str, offset: Option<usize>, why: &str) -> Error {
     let is_of_type = ["invalid type", "wanted"].iter().any(|start| why.starts_with(start));
     let example = EXAMPLES.iter().find(|(name, _)| is_of_type && key.ends_with(name));
     let example = example.map(|(_, example)| format!("; write {example}")).unwrap_or_default();
+    let why = RANGES.iter().fold(why.to_owned(), |why, (theirs, ours)| why.replace(theirs, ours));
     let message = format!("line {} (`{line}`): {why}{example}", number + 1);
     Error::Settings(path.into(), pinnace_tender::printable(message.as_bytes()))
 }

@@ -118,7 +118,7 @@ pub fn local_address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
     on_loopback
         .or_else(|_| text.parse())
-        .map_err(|_| "write it as 9100, 0.0.0.0:9100 or [::1]:9100")
+        .map_err(|_| "write it as 9100, 0.0.0.0:9100 or [::1]:9100, with a port of up to 65535")
 }
 
 fn publish(text: &str) -> Result<Publish, &'static str> {
@@ -129,7 +129,8 @@ fn publish(text: &str) -> Result<Publish, &'static str> {
             guest: guest.parse::<NonZeroU16>().ok()?.get(),
         })
     };
-    parse().ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80")
+    parse()
+        .ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80, with ports from 1 to 65535")
 }
 
 fn net(text: &str) -> Result<Net, String> {

@@ -141,7 +141,7 @@ fn each_mistake_in_the_settings_is_named_with_its_place() {
         (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "expected one of `port`"][..]),
         (b"port = 80\n", &["line 1", "port", "`http`"]),
         (b"[http]\nport = 70000\n", &["line 2", "70000"]),
-        (b"[http]\nsend_timeout = 0\n", &["line 2", "nonzero"]),
+        (b"[http]\nsend_timeout = 0\n", &["line 2", "from 1 to"]),
         (b"memory = \"64M\"\n", &["line 1", "memory"]),
         (b"memory = 0\n", &["memory", "MiB"]),
         (b"site = \"..\"\n", &["outside this folder"]),
