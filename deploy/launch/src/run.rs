@@ -76,6 +76,12 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
             "replicas share their addresses, so they cannot each use --ip dhcp".into(),
         ));
     }
+    let last_first = u16::MAX - u16::from(replicas.unwrap_or(1).saturating_sub(1));
+    if arguments.metrics.is_some_and(|address| address.port() > last_first) {
+        return Err(Error::Usage(format!(
+            "each replica takes the next port for its metrics; give --metrics one of at most {last_first}"
+        )));
+    }
     Ok(match &arguments.net[..] {
         [Net::Switch(socket)] => {
             let group = group
