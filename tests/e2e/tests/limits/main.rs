@@ -1,0 +1,75 @@
+//! The limits that the manual states, each at the limit and one past it, under a cap on memory.
+
+#![cfg(test)]
+
+mod boot;
+mod flags;
+mod guests;
+mod http;
+mod keys;
+mod proxy;
+mod settings;
+mod sites;
+mod sockets;
+mod switch;
+
+use std::fmt::Display;
+
+use pinnace_e2e::{Bed, Client, Process, TAP, built};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The MiB of writable memory that each of a command's processes may map, where a test names no other.
+const CAP: u64 = 32;
+
+/// The line that runs `pinnace` under a cap of so many MiB. Its children inherit the cap.
+fn within(mib: u64, arguments: impl Display) -> String {
+    format!("prlimit --data={} {} {arguments}", mib << 20, built("release/pinnace").display())
+}
+
+fn capped(arguments: impl Display) -> String {
+    within(CAP, arguments)
+}
+
+/// Starts a line, and waits until it serves.
+#[track_caller]
+fn serving(bed: &Bed, line: &str) -> Process {
+    let server = bed.start(line);
+    server.wait_for("Serving on ");
+    server
+}
+
+/// Serves `site` on the TAP with these settings, in the least memory that settings can name.
+#[track_caller]
+fn serve(bed: &Bed, settings: &str, flags: &str) -> Process {
+    bed.write("site/pinnace.toml", settings);
+    serving(bed, &capped(format!("run site {TAP} --mem 8 {flags}")))
+}
+
+/// Sends a request to the guest on a new connection.
+fn send(request: &str) -> Client {
+    let mut client = Client::connect((pinnace_e2e::GUEST, 80));
+    client.send(request);
+    client
+}
+
+/// `text`, with its `~` replaced by as many letters as make it `len` bytes long.
+fn padded(text: &str, len: usize) -> String {
+    text.replace('~', &"a".repeat(len + 1 - text.len()))
+}
+
+fn allow_descriptors(count: u64) {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    assert!(maximum.is_none_or(|it| it >= count), "this test cannot run: it needs {count} files");
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
+
+#[test]
+fn the_cap_binds_a_guest_and_the_builder() {
+    let bed = Bed::new();
+    serving(&bed, &capped("run site --mem 24")).stop().assert(0, &[]);
+    bed.fails(&capped("run site --mem 33"), 1, &["Cannot allocate memory", "smaller --mem"]);
+    // A file of up to 32 MiB is held whole.
+    bed.ok("truncate -s 32M site/large");
+    bed.fails(&capped("build site -o site.img"), 1, &["large", "out of memory"]);
+    bed.ok(&within(48, "build site -o site.img"));
+}
