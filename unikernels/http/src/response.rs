@@ -57,8 +57,8 @@ impl<'a, T: Transport> Response<'a, T> {
     /// Adds a field whose value is formatted in place.
     pub fn header_display(mut self, name: &str, value: impl Display) -> Self {
         if self.begin_field(name) {
-            let (start, output) = (self.exchange.output.len(), &mut *self.exchange.output);
-            let fits = write!(Text(output, MAX_HEAD), "{value}").is_ok();
+            let (start, limit) = (self.exchange.output.len(), self.limit());
+            let fits = write!(Text(self.exchange.output, limit), "{value}").is_ok();
             self.end_field(fits && is_settable(name, &self.exchange.output[start..]));
         }
         self
@@ -78,8 +78,14 @@ impl<'a, T: Transport> Response<'a, T> {
 
     #[inline(always)]
     fn end_field(&mut self, is_good: bool) {
-        self.spoiled |= !is_good || self.exchange.output.len() > MAX_HEAD;
+        self.spoiled |= !is_good || self.exchange.output.len() > self.limit();
         self.exchange.output.extend_from_slice(b"\r\n");
+    }
+
+    /// Where the head must end. It starts in the buffer after the preset fields' originals.
+    #[inline(always)]
+    fn limit(&self) -> usize {
+        self.exchange.progress.preset + MAX_HEAD
     }
 
     /// Sends the response with this body.

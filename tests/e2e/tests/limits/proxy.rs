@@ -83,6 +83,22 @@ fn requests_and_replies_pass_at_each_limit_and_not_past_it() {
     assert_eq!(status((GET.to_owned(), padded(&with("X: ~\r\n"), 16 << 10))), 502);
 }
 
+#[test]
+fn a_routes_fields_count_once_in_the_head() {
+    let bed = Bed::new();
+    let settings = SETTINGS.replace(" }", &format!(", headers.A = '{}' }}", "a".repeat(4000)));
+    let (_server, listener) = (serve(&bed, &settings, ""), listen());
+    let status = |len| {
+        let mut client = send(GET);
+        let mut upstream = eventually("the proxy", || accept(&listener));
+        assert!(read_to(&mut upstream, ""));
+        let fields = format!("\r\nConnection: close\r\nX: {}\r\n\r\n", "x".repeat(len));
+        upstream.send(&OK.replace("\r\n\r\n", &fields));
+        client.reply().status
+    };
+    assert_eq!([12_200, 12_400].map(status), [200, 502]);
+}
+
 /// Whether bytes wait to be read, or `None` at the end.
 fn has_bytes(end: &Client) -> Option<bool> {
     match recv(end.0.get_ref(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
