@@ -1,6 +1,7 @@
 //! All that `pinnace.toml` says about the service. The host reads and checks it, and the guest
 //! gets it through the archive.
 
+mod fields;
 mod route;
 
 use alloc::{format, string::String, vec::Vec};

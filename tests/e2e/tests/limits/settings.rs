@@ -70,7 +70,7 @@ fn there_are_4096_routes() {
 }
 
 #[test]
-fn a_route_has_4_kib_of_fields_with_those_of_the_routes_above_it() {
+fn the_routes_that_one_request_matches_have_4_kib_of_fields() {
     let bed = Bed::new();
     // Each is counted as it is sent: the name, a colon and a space, the value, and the line's end.
     let value = |len: usize| "v".repeat(len - 5);
@@ -80,6 +80,15 @@ fn a_route_has_4_kib_of_fields_with_those_of_the_routes_above_it() {
     assert_limit(&bed, &route("/", "A", 4096), &route("/", "A", 4097), "over 4 KiB");
     let three = |len| route("/", "A", 96) + &route("/a", "B", 4000) + &route("/ab", "C", len);
     assert_limit(&bed, &three(4000), &three(4001), "over 4 KiB");
+    let on = |hosts, name, len| route("/", name, len) + &format!("hosts = [{hosts}]\n");
+    let wild = |len| {
+        on("'*.a.test', 'b.a.test'", "A", 2000)
+            + &on("'B.a.test'", "B", 2000)
+            + &route("/a", "C", len)
+    };
+    assert_limit(&bed, &wild(96), &wild(97), "over 4 KiB");
+    let apart = |len| on("'a'", "A", 4000) + &on("'b'", "B", 4000) + &on("'a', 'b'", "C", len);
+    assert_limit(&bed, &apart(96), &apart(97), "over 4 KiB");
     let _server = serve(&bed, &three(4000), "");
     let reply = bed.curl(&format!("{GUEST}/ab"));
     assert_eq!(["A", "B", "C"].map(|it| reply.header(it)), [&value(96), "", &value(4000)]);

@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Mistake;
 
-/// The fields of all routes that one request can match must leave room in a response's head.
-const MAX_HEADERS: usize = 4 << 10;
 /// The manifest has a copy of each, and must stay short enough for the loader.
 const MAX_ROUTES: usize = 4096;
 const DEFAULT_TIMEOUT: u32 = 60;
@@ -165,14 +163,6 @@ impl Route {
         self.action().map(drop)
     }
 
-    /// Whether its path is that of `other`, or above it.
-    fn covers(&self, other: &Self) -> bool {
-        let rest = other.prefix().strip_prefix(self.prefix());
-        rest.is_some_and(|rest| {
-            self.prefix().is_empty() || rest.is_empty() || rest.starts_with('/')
-        })
-    }
-
     fn shares_a_host(&self, other: &Self) -> bool {
         let has = |name: &String| other.hosts.iter().any(|it| it.eq_ignore_ascii_case(name));
         self.hosts.iter().any(has) || self.hosts.is_empty() && other.hosts.is_empty()
@@ -195,17 +185,8 @@ pub fn check(routes: &[Route]) -> Result<(), Mistake> {
             let remedy = "an earlier route answers for the same host and path; remove one";
             return Err(within(Mistake::new("", remedy)));
         }
-        let along = routes
-            .iter()
-            .filter(|it| it.covers(route) && (it.hosts.is_empty() || it.shares_a_host(route)));
-        let len =
-            along.flat_map(|it| &it.headers).map(|(name, value)| name.len() + value.len() + 4);
-        if !route.headers.is_empty() && len.sum::<usize>() > MAX_HEADERS {
-            let remedy = "with those of the routes above it, they are over 4 KiB; shorten them";
-            return Err(within(Mistake::new("headers", remedy)));
-        }
     }
-    Ok(())
+    super::fields::check(routes)
 }
 
 impl<'a> Upstream<'a> {
