@@ -129,8 +129,9 @@ fn publish(text: &str) -> Result<Publish, &'static str> {
             guest: guest.parse::<NonZeroU16>().ok()?.get(),
         })
     };
-    parse()
-        .ok_or("write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80, with ports from 1 to 65535")
+    parse().ok_or(
+        "write it as 8080:80, 0.0.0.0:8080:80 or [::1]:8080:80, with a guest port from 1 to 65535",
+    )
 }
 
 fn net(text: &str) -> Result<Net, String> {
