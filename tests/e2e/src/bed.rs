@@ -149,7 +149,17 @@ impl Bed {
 
     /// Packs one of the guests that `tests/run` compiled as `NAME.img`.
     pub fn pack_guest(&self, name: &str) {
-        fs::copy(built("guests/x86_64-unknown-linux-gnu/guest").join(name), self.path(name))
+        self.pack_as(name, name);
+    }
+
+    /// Packs the guest that does this forbidden thing as `NAME.img`.
+    pub fn pack_misdeed(&self, name: &str) {
+        self.write("site/misdeed", name);
+        self.pack_as("misdeeds", name);
+    }
+
+    fn pack_as(&self, guest: &str, name: &str) {
+        fs::copy(built("guests/x86_64-unknown-linux-gnu/guest").join(guest), self.path(name))
             .unwrap();
         self.ok(&format!("pinnace build site -o {name}.img --unikernel {name}"));
     }

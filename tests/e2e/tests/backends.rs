@@ -156,7 +156,9 @@ fn isolates(backend: Backend) {
     for (name, expected, words) in
         everywhere.into_iter().chain(tended.into_iter().filter(|_| backend.is_tended()))
     {
-        let (status, text) = ending(backend, boot_guest(&bed, backend, name));
+        bed.pack_misdeed(name);
+        let guest = bed.boot(backend, name, &format!("site --unikernel {name}"));
+        let (status, text) = ending(backend, guest);
         assert!(
             status == expected && text.contains(words) && !text.contains("escaped"),
             "{name} gave {status}:\n{text}"

@@ -14,7 +14,7 @@ fn pid(id: u32) -> Pid {
 #[track_caller]
 fn guest_ends(name: &str, status: i32, words: &[&str]) {
     let bed = Bed::new();
-    bed.pack_guest(name);
+    bed.pack_misdeed(name);
     // A debug build makes calls that a release build does not.
     for (program, flags) in
         [("pinnace", ""), ("pinnace", TAP), ("pinnace-debug", ""), ("pinnace-debug", TAP)]
@@ -46,7 +46,7 @@ fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_netwo
     guest_ends(
         "panic",
         101,
-        &["the guest panicked at tests/guests/src/bin/panic.rs", "the answer was 41"],
+        &["the guest panicked at tests/guests/src/bin/misdeeds.rs", "the answer was 41"],
     );
 }
 

@@ -151,7 +151,7 @@ fn an_endpoint_that_corrupts_its_ring_or_never_reads_harms_only_itself() {
     let pair = Pair::new();
     let host = &pair.host;
     pair.pack("one", 80);
-    host.pack_guest("corrupt-network");
+    host.pack_misdeed("corrupt-network");
     let switch = pair.switch("--uplink xdp:eth0");
     let _guest = host.serve(&format!("one.img {BEHIND}"));
     host.run(&format!("pinnace run corrupt-network.img {BEHIND}"))
