@@ -1,9 +1,9 @@
-//! The driver's figures: its instructions per packet by callgrind, and its unsafe lines.
+//! The driver's instructions per packet, by callgrind.
 
 #![forbid(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
-use std::{env, fs, hint::black_box, path::Path, process::Command};
+use std::{env, fs, hint::black_box, process::Command};
 
 use pinnace_dma::{Batch, Link, Pool};
 use pinnace_ixgbe::{Forwarder, Port};
@@ -22,7 +22,6 @@ fn main() {
             for path in ["general", "offloaded", "forwarding"] {
                 println!("ixgbe, {path} path: {:.1} instructions a packet", count(path));
             }
-            unsafe_lines();
         }
     }
 }
@@ -102,35 +101,4 @@ fn measured_transmit(port: &mut Port<Rig>, batch: &mut Batch) {
 #[inline(never)]
 fn measured_forward(forwarder: &mut Forwarder<Rig>) {
     black_box(forwarder.run(|_, _| true).is_ok());
-}
-
-/// Lines of code, without comments and unit tests, and those within an `unsafe` block or header.
-fn unsafe_lines() {
-    for name in ["ixgbe", "dma"] {
-        let folder =
-            Path::new(env!("CARGO_MANIFEST_DIR")).join("../../drivers").join(name).join("src");
-        let (mut all, mut unsafe_lines, mut paths) = (0, 0, vec![folder]);
-        while let Some(path) = paths.pop() {
-            if let Ok(entries) = path.read_dir() {
-                paths.extend(entries.map(|entry| entry.unwrap().path()));
-                continue;
-            }
-            let (text, mut depth) = (fs::read_to_string(path).unwrap(), 0);
-            let code = text.lines().map(str::trim).take_while(|&line| line != "#[cfg(test)]");
-            for line in code.filter(|line| !line.is_empty() && !line.starts_with("//")) {
-                let inside = if depth > 0 {
-                    Some(line)
-                } else {
-                    line.split_once("unsafe {").map(|(_, rest)| rest)
-                };
-                all += 1;
-                unsafe_lines += usize::from(inside.is_some() || line.contains("unsafe fn"));
-                if let Some(rest) = inside {
-                    depth = (depth.max(1) + rest.matches('{').count())
-                        .saturating_sub(rest.matches('}').count());
-                }
-            }
-        }
-        println!("drivers/{name}: {unsafe_lines} unsafe lines of {all}");
-    }
 }
