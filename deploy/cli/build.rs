@@ -10,7 +10,7 @@ use std::{
 };
 
 /// What a guest is made from, relative to the workspace.
-const GUEST_SOURCES: [&str; 20] = [
+const GUEST_SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
     "LICENSE-APACHE",
@@ -19,13 +19,12 @@ const GUEST_SOURCES: [&str; 20] = [
     "drivers/ixgbe",
     "drivers/ring",
     "drivers/virtio",
-    "images/archive",
     "netstack/stack",
     "netstack/tcp",
     "netstack/time",
-    "tender/abi",
-    "tender/metrics",
-    "tender/x86",
+    "images/abi",
+    "netstack/metrics",
+    "drivers/x86",
     "unikernels/aead",
     "unikernels/http",
     "unikernels/runtime",
@@ -34,9 +33,10 @@ const GUEST_SOURCES: [&str; 20] = [
 ];
 
 /// What the tender is made from besides.
-const TENDER_SOURCES: [&str; 7] = [
+const TENDER_SOURCES: &[&str] = &[
     "deploy/launch",
     "drivers/linux",
+    "drivers/sandbox",
     "drivers/vfio",
     "images/format",
     "netstack/attach",
@@ -47,8 +47,14 @@ const TENDER_SOURCES: [&str; 7] = [
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for source in GUEST_SOURCES.iter().chain(&TENDER_SOURCES) {
+    for source in GUEST_SOURCES.iter().chain(TENDER_SOURCES) {
         println!("cargo::rerun-if-changed={}", workspace.join(source).display());
+    }
+    // Linting needs the files to exist, and nothing in them.
+    println!("cargo::rerun-if-env-changed=PINNACE_CARRY_NOTHING");
+    if env::var_os("PINNACE_CARRY_NOTHING").is_some() {
+        ["web", "web-tls", "tender"].iter().try_for_each(|name| fs::write(out.join(name), ""))?;
+        return Ok(fs::write(out.join("sources.rs"), "&[]")?);
     }
     // Cargo holds a lock on its own folder. One beside it serves every profile.
     let target = out.ancestors().nth(4).unwrap_or(&out).join("guests");

@@ -1,12 +1,13 @@
 //! `pinnace doctor`.
 
-use pinnace_doctor::{Check, Lack};
+mod checks;
 
+use self::checks::{Check, Lack};
 use crate::say;
 
 /// The status is 1 only if no image can run at all.
 pub fn run() -> u8 {
-    let checks = pinnace_doctor::examine();
+    let checks = checks::examine();
     for Check { name, needed_for, outcome } in &checks {
         match outcome {
             Ok(finding) => say!(stdout, "ok       {name:10}  {finding}"),

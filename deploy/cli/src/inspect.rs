@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path};
 
-use pinnace_archive::{Archive, Encoding};
+use pinnace_abi::archive::{Archive, Encoding};
 use pinnace_image::{Manifest, solo5};
 use pinnace_launch::{Error, Opened, open_image};
 use pinnace_tender::printable;
@@ -45,7 +45,7 @@ pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
     let failed = |error| Error::Image(path.into(), error);
     image.check_archive().map_err(failed)?;
     let index = image
-        .read_archive(pinnace_archive::HEADER_LEN)
+        .read_archive(pinnace_abi::archive::HEADER_LEN)
         .and_then(|header| image.read_archive(Archive::index_len(&header)));
     let index = index.map_err(failed)?;
     let archive = Archive::open_index(&index)

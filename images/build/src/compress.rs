@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use brotli::enc::BrotliEncoderParams;
 use flate2::{Compression, write::GzEncoder};
 use mime_guess::{Mime, mime};
-use pinnace_archive::Encoding;
+use pinnace_abi::archive::Encoding;
 
 /// A longer file is stored only as it is, and never held in memory whole.
 pub const MAX_COMPRESSED: u64 = 32 << 20;

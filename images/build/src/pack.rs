@@ -15,7 +15,7 @@ use std::{
 };
 
 use mime_guess::{Mime, mime};
-use pinnace_archive::{Encoding, Entry, Header, MAGIC, Span};
+use pinnace_abi::archive::{Encoding, Entry, Header, MAGIC, Span};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
@@ -208,7 +208,7 @@ pub fn pack(build: &Build<'_>, out: &File, name: &Path) -> Result<(), Error> {
         .out
         .flush()
         .and_then(|()| out.write_all_at(header.as_bytes(), 0))
-        .and_then(|()| out.write_all_at(entries.as_bytes(), pinnace_archive::HEADER_LEN))
+        .and_then(|()| out.write_all_at(entries.as_bytes(), pinnace_abi::archive::HEADER_LEN))
         .map_err(|error| writer.failed(error))
 }
 

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, io, net::SocketAddr, os::fd::AsFd, path::Path};
 
 use pinnace_attach::{EndpointStatus, Status};
-use pinnace_exporter::Exporter;
 use pinnace_linux::Waiter;
+use pinnace_metrics::exporter::Exporter;
 use pinnace_metrics::{Exposition, Kind};
 use pinnace_sandbox::{
     Child, allow,

@@ -7,8 +7,8 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
+use pinnace_abi::archive::Archive;
 use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
-use pinnace_archive::Archive;
 use pinnace_image::{Access, Image, PAGE};
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_vfio::Passthrough;
@@ -60,7 +60,7 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
 /// The part of the archive from which a guest's frames may borrow. It leaves out the pages of the
 /// index, whose settings may hold keys.
 pub fn lendable(image: &Image) -> io::Result<Range<u64>> {
-    let header = image.read_archive(pinnace_archive::HEADER_LEN).map_err(io::Error::other)?;
+    let header = image.read_archive(pinnace_abi::archive::HEADER_LEN).map_err(io::Error::other)?;
     let (index, end) = (Archive::index_len(&header), image.archive.memory_len);
     Ok(index.min(end).next_multiple_of(PAGE).min(end)..end)
 }

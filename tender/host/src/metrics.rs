@@ -9,8 +9,8 @@ use std::{
 };
 
 use pinnace_abi::Piece;
-use pinnace_exporter::Exporter;
 use pinnace_linux::Waiter;
+use pinnace_metrics::exporter::Exporter;
 
 use crate::{
     Error, Event,

@@ -8,7 +8,7 @@ use alloc::{format, string::String, vec::Vec};
 use core::num::NonZeroU16;
 
 use ipnet::IpNet;
-use pinnace_archive::Damaged;
+use pinnace_abi::archive::Damaged;
 use serde::{Deserialize, Serialize};
 
 pub use self::route::{Action, Route, Upstream};

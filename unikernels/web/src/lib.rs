@@ -23,7 +23,7 @@ mod tally;
 
 use alloc::boxed::Box;
 
-use pinnace_archive::Archive;
+use pinnace_abi::archive::Archive;
 use pinnace_http::Handler;
 use pinnace_runtime::net;
 pub use settings::{LogFormat, Settings};
@@ -66,7 +66,7 @@ pub async fn serve(settings: &Settings, handler: impl Handler + 'static) -> Resu
 pub enum Error {
     /// The image's archive or settings cannot be read.
     #[error(transparent)]
-    Damaged(#[from] pinnace_archive::Damaged),
+    Damaged(#[from] pinnace_abi::archive::Damaged),
     /// `max_connections` does not fit.
     #[error(transparent)]
     Memory(#[from] net::TooLittleMemory),

@@ -3,7 +3,7 @@
 use alloc::{boxed::Box, vec::Vec};
 use core::{cell::RefCell, cmp::Reverse, fmt};
 
-use pinnace_archive::Archive;
+use pinnace_abi::archive::Archive;
 use pinnace_http::{Exchange, Request, Status, Transport};
 
 use crate::{

@@ -6,7 +6,7 @@ use core::{
     time::Duration,
 };
 
-use pinnace_archive::Damaged;
+use pinnace_abi::archive::Damaged;
 use pinnace_http::Limits;
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ mod ranges;
 use alloc::{format, string::String, vec::Vec};
 use core::cell::RefCell;
 
-use pinnace_archive::{Archive, Encoding, File};
+use pinnace_abi::archive::{Archive, Encoding, File};
 use pinnace_http::{Error, Exchange, Handler, Request, Response, Sent, Status, Transport};
 
 use self::{negotiate::Tag, ranges::Ranges};

@@ -1,6 +1,6 @@
 //! A file as an image of ours, as a program for one, as a Solo5 image, and as an archive.
 
-use pinnace_archive::{Archive, Encoding};
+use pinnace_abi::archive::{Archive, Encoding};
 use pinnace_image::{Access, Description, Image, Program, Segment, executable_headers, solo5};
 
 use crate::{
@@ -50,7 +50,7 @@ fn program(notes: &[u8]) -> Vec<u8> {
 pub fn seeds() -> Vec<Vec<u8>> {
     let ours = program(&note(b"Pinnace\0", 8, 1, &1u32.to_le_bytes()));
     let archive = [
-        &pinnace_archive::MAGIC[..],
+        &pinnace_abi::archive::MAGIC[..],
         [152u64, 1, 0, 0].map(u64::to_le_bytes).as_flattened(),
         &[0; 112],
     ]

@@ -8,7 +8,7 @@ extern crate alloc;
 use core::{arch::asm, hint::black_box};
 
 use pinnace_abi::ChannelInfo;
-use pinnace_archive::Archive;
+use pinnace_abi::archive::Archive;
 use pinnace_runtime::{archive, boot_info};
 
 pinnace_runtime::main!(run);

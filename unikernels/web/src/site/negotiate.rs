@@ -1,6 +1,6 @@
 //! Which form of a file a client gets, and whether it has it (RFC 9110, 12.5.3 and 13).
 
-use pinnace_archive::{Encoding, File};
+use pinnace_abi::archive::{Encoding, File};
 use pinnace_http::{Request, Status};
 
 /// The stored form that the client likes best. Of equals, brotli wins and then gzip.

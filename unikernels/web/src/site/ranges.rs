@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use pinnace_archive::File;
+use pinnace_abi::archive::File;
 use pinnace_http::{Error, Response, Sent, Transport};
 
 /// A request for more ranges gets the whole file.

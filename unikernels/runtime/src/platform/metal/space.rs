@@ -8,8 +8,8 @@ use core::{
     slice,
 };
 
+use pinnace_abi::archive::Header;
 use pinnace_abi::{MIN_HEAP, STACK_LEN};
-use pinnace_archive::Header;
 use pinnace_x86::{PAGE, PageTables, Permission, Unmappable};
 
 use crate::platform::{OneThread, address};
@@ -85,7 +85,7 @@ pub unsafe fn arrange(
     ram: &[Range<u64>],
     add_heap: unsafe fn(*mut u8, usize),
 ) -> Result<Layout, Error> {
-    if pinnace_site.magic != pinnace_archive::MAGIC {
+    if pinnace_site.magic != pinnace_abi::archive::MAGIC {
         return Err(Error::NoSite);
     }
     let [.., (_, site, _)] = image();

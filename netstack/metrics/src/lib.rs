@@ -1,9 +1,12 @@
 //! Writes Prometheus's text format. Every name gets the prefix `pinnace_`.
 
-#![no_std]
+#![cfg_attr(not(feature = "exporter"), no_std)]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+
+#[cfg(feature = "exporter")]
+pub mod exporter;
 
 use alloc::{format, string::String};
 use core::fmt::{Display, Write};

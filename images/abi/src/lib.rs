@@ -38,6 +38,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod archive;
+
 use core::net::IpAddr;
 
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,5 @@
 //! The work of `pinnace doctor`. It looks at the host as this user, and changes nothing.
 
-#![forbid(unsafe_code)]
-
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},

@@ -1,8 +1,6 @@
 //! Answers `GET /metrics` on a socket of the host, for the tender and for the switch.
 //! It is meant for a confined process of its own, and takes one client at a time.
 
-#![forbid(unsafe_code)]
-
 use std::{
     io::{self, Read, Write},
     net::{SocketAddr, TcpListener, TcpStream},
@@ -78,7 +76,7 @@ fn converse(mut client: TcpStream, gather: impl FnOnce() -> Option<Vec<u8>>) -> 
             (Err(_), ..) => break ("400 Bad Request", Vec::new()),
         }
     };
-    let (kind, len) = (pinnace_metrics::MEDIA_TYPE, body.len());
+    let (kind, len) = (crate::MEDIA_TYPE, body.len());
     let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n"
     );

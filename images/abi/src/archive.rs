@@ -5,9 +5,6 @@
 //! contents follow. Numbers are little-endian.
 //! Opening reads only the header, so a large site costs nothing until it is asked for.
 
-#![no_std]
-#![forbid(unsafe_code)]
-
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U64};
 
 /// The first bytes of an archive. The digit is its version.
