@@ -26,7 +26,7 @@ use slab::Slab;
 use crate::{
     error::StartError,
     link,
-    place::{Place, Standing},
+    place::Place,
     settings::Settings,
     wait::{Gate, Woken, lock},
 };
@@ -38,7 +38,7 @@ const FIRST_WATCHED: u64 = 2;
 
 const MAX_CONNECTIONS: usize = 1 << 18;
 const BUFFER_MEMORY: usize = 256 << 20;
-/// How often to look at a card, or for a switch that has gone.
+/// How often to look at a card.
 const TEND_EVERY: Duration = Duration::from_millis(100);
 /// How long a FIN or a neighbour is waited for at the end, once all data has been acknowledged.
 const LAST_WORD: Duration = Duration::from_secs(1);
@@ -240,7 +240,7 @@ impl Engine {
     fn keep_place(&self, chores: &mut Chores) -> Result<(), StartError> {
         chores.rejoin_at = Instant::NEVER;
         let Some(mut place) = self.place.as_ref().map(lock) else { return Ok(()) };
-        if let Some(addresses) = &mut place.request.addresses {
+        if let Some(addresses) = &mut place.membership.request.addresses {
             // A lease that the last switch saw is news to the next.
             let own = self.with(|stack| Vec::from_iter(stack.addresses().iter().map(IpNet::addr)));
             *addresses = own
@@ -248,10 +248,11 @@ impl Engine {
                 .filter(|it| it.is_ipv4() || addresses.contains(it))
                 .collect::<Vec<IpAddr>>();
         }
-        match place.keep(&self.waiter)? {
-            Standing::Kept => {}
-            Standing::Lost => chores.rejoin_at = self.now() + TEND_EVERY,
-            Standing::Regained => self.with(Stack::link_restored),
+        if place.poll(&self.waiter)? {
+            self.with(Stack::link_restored);
+        }
+        if let Some(timeout) = place.membership.timeout() {
+            chores.rejoin_at = self.now() + timeout;
         }
         Ok(())
     }

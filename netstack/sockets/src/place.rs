@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use pinnace_attach::{Attach, Connection, Error, Order, Rule, VERSION};
+use pinnace_attach::{Attach, Error, Membership, MembershipEvent, Order, Rule, VERSION};
 use pinnace_dma::Mac;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
@@ -22,20 +22,9 @@ use crate::{
 const RING: Capacity = Capacity::new(1 << 20).unwrap();
 
 pub struct Place {
-    socket: PathBuf,
-    pub request: Attach,
+    pub membership: Membership,
     ring: SharedRing,
     bell: OwnedFd,
-    connection: Connection,
-    is_attached: bool,
-}
-
-/// What became of a place.
-#[derive(PartialEq)]
-pub enum Standing {
-    Kept,
-    Lost,
-    Regained,
 }
 
 impl Place {
@@ -55,8 +44,8 @@ impl Place {
             no_offloads: !settings.offloads,
             ..Attach::default()
         };
-        let connection = Connection::attach(&socket, &request, ring.as_fd(), bell.as_fd())?;
-        let network = &connection.network;
+        let membership = Membership::join(socket, request, ring.as_fd(), bell.as_fd())?;
+        let network = &membership.connection().network;
         if !has_own {
             settings.addresses = network.shared(Config::MAX_ADDRESSES);
         }
@@ -65,53 +54,41 @@ impl Place {
         let info = network.link(settings.mac.or(settings.dhcp.then_some(spare_mac)));
         let (kept, channel) =
             (bell.as_fd().try_clone_to_owned()?, Channel::new(ring.map()?, Side::Guest, bell));
-        let place = Self { socket, request, ring, bell: kept, connection, is_attached: true };
+        let place = Self { membership, ring, bell: kept };
         place.watch(waiter)?;
         Ok((place, RingLink::new(channel, info)))
     }
 
     fn watch(&self, waiter: &Waiter) -> io::Result<()> {
-        waiter
-            .watch(&self.connection.doorbell, LINK)
-            .and_then(|()| waiter.watch(&self.connection, PLACE))
+        let connection = self.membership.connection();
+        waiter.watch(&connection.doorbell, LINK)?;
+        waiter.watch(connection, PLACE)
     }
 
     pub fn claim(&mut self, rule: Rule) -> io::Result<()> {
-        match self.connection.order(&Order::Claim(rule)) {
-            Ok(()) => self.request.rules.push(rule),
-            // The rule is sound and the address is ours, which leaves one reason.
-            Err(Error::Refused(why)) => return Err(io::Error::new(ErrorKind::AddrInUse, why)),
-            Err(_) => return Err(StartError::Switch(Error::Absent(self.socket.clone())).into()),
-        }
-        Ok(())
+        self.membership.order(&Order::Claim(rule)).map_err(|error| match error {
+            // The rule is valid and the address is ours, so the port must be taken.
+            Error::Refused(reason) => io::Error::new(ErrorKind::AddrInUse, reason),
+            error => StartError::Switch(error).into(),
+        })
     }
 
     pub fn release(&mut self, rule: Rule) {
-        self.request.rules.retain(|it| *it != rule);
-        // A switch that has gone has forgotten it already.
-        let _ = self.connection.order(&Order::Release(rule));
+        // A switch that has ended has already forgotten the rule.
+        let _ = self.membership.order(&Order::Release(rule));
     }
 
-    /// Fails if the switch has put it out, or a new one has given its ports away.
-    pub fn keep(&mut self, waiter: &Waiter) -> Result<Standing, StartError> {
-        match self.connection.check() {
-            Ok(()) if self.is_attached => return Ok(Standing::Kept),
-            Err(error @ Error::Evicted(_)) => return Err(error.into()),
-            _ => self.is_attached = false,
+    /// Checks the connection, and returns whether it has just been made again after a restart.
+    /// Fails if the switch has evicted the stack, or a new switch has given its ports away.
+    pub fn poll(&mut self, waiter: &Waiter) -> Result<bool, StartError> {
+        match self.membership.poll(self.ring.as_fd(), self.bell.as_fd())? {
+            Some(MembershipEvent::Refused(error @ Error::Refused(_))) => Err(error.into()),
+            Some(MembershipEvent::Rejoined { old }) => {
+                waiter.forget(&old.doorbell);
+                self.watch(waiter)?;
+                Ok(true)
+            }
+            _ => Ok(false),
         }
-        let connection = match Connection::attach(
-            &self.socket,
-            &self.request,
-            self.ring.as_fd(),
-            self.bell.as_fd(),
-        ) {
-            Err(error @ Error::Refused(_)) => return Err(error.into()),
-            Err(_) => return Ok(Standing::Lost),
-            Ok(connection) => connection,
-        };
-        waiter.forget(&self.connection.doorbell);
-        (self.connection, self.is_attached) = (connection, true);
-        self.watch(waiter)?;
-        Ok(Standing::Regained)
     }
 }

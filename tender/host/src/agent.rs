@@ -1,9 +1,9 @@
 //! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
 //! place and takes it again after the switch has restarted. No frame passes through it.
 
-use std::{io, os::fd::AsFd, path::PathBuf, time::Duration};
+use std::{io, os::fd::AsFd, path::PathBuf};
 
-use pinnace_attach::{self as attach, Attach, Connection, Rule};
+use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent, Rule};
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::Waiter;
 use pinnace_sandbox::privileges::{self, CapabilitySet};
@@ -15,7 +15,6 @@ use crate::{
     policy,
 };
 
-const RETRY: Duration = Duration::from_millis(100);
 /// As many as a guest takes.
 const MAX_ADDRESSES: usize = 3;
 
@@ -37,9 +36,7 @@ pub struct SwitchOptions {
 }
 
 pub struct Place {
-    socket: PathBuf,
-    pub request: Attach,
-    pub connection: Connection,
+    pub membership: Membership,
     /// Whether the guest leases an address.
     leases: bool,
 }
@@ -64,14 +61,13 @@ impl Place {
             grants,
             no_offloads,
         };
-        let connection =
-            Connection::attach(&socket, &request, port.ring.as_fd(), port.bell.as_fd())?;
-        Ok(Self { socket, request, connection, leases: station.addresses.contains(&Address::Dhcp) })
+        let membership = Membership::join(socket, request, port.ring.as_fd(), port.bell.as_fd())?;
+        Ok(Self { membership, leases: station.addresses.contains(&Address::Dhcp) })
     }
 
     /// The guest's link and its addresses. Whatever the `station` leaves out is the switch's.
     pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, Station) {
-        let (network, mut station) = (&self.connection.network, station.clone());
+        let (network, mut station) = (&self.membership.connection().network, station.clone());
         let mut fixed = match station.addresses.is_empty() {
             true => network.shared(MAX_ADDRESSES),
             false => station.fixed().collect(),
@@ -87,8 +83,8 @@ impl Place {
 
     /// Starts the agent. `guest` is what the ring's other end sleeps on.
     pub fn start_agent(self, port: &Port, guest: &Waiter) -> io::Result<Carrier> {
-        guest.watch(&self.connection.doorbell, 0)?;
-        let has_successors = self.request.group.is_some();
+        guest.watch(&self.membership.connection().doorbell, 0)?;
+        let has_successors = self.membership.request.group.is_some();
         Ok(Carrier { has_successors, ..Carrier::start(|line| self.keep(port, guest, line))? })
     }
 
@@ -96,10 +92,10 @@ impl Place {
         rustix::thread::set_name(c"pinnace-agent")?;
         let (waiter, stderr) = (Waiter::new()?, io::stderr());
         waiter.interrupt_on(line)?;
-        waiter.watch(&self.connection, 0)?;
+        waiter.watch(self.membership.connection(), 0)?;
         let held = [
-            self.connection.as_fd(),
-            self.connection.doorbell.as_fd(),
+            self.membership.connection().as_fd(),
+            self.membership.connection().doorbell.as_fd(),
             port.ring.as_fd(),
             port.bell.as_fd(),
         ];
@@ -114,53 +110,33 @@ impl Place {
             pinnace_sandbox::local_client(),
         ])?;
 
-        let (fixed, mut attached, mut leaving, mut refusal) =
-            (self.request.addresses.clone(), true, false, String::new());
+        let fixed = self.membership.request.addresses.clone();
         loop {
-            waiter.wait((!attached && !leaving).then_some(RETRY), drop)?;
+            waiter.wait(self.membership.timeout(), drop)?;
             match line.next_order(&mut [0; LINE_MESSAGE]) {
                 Some(Order::Finish) => return Ok(()),
                 Some(Order::Drain) => {
-                    leaving = true;
                     // A switch that has gone sends nothing either.
-                    let _ = self.connection.order(&attach::Order::Leave);
+                    let _ = self.membership.order(&attach::Order::Leave);
                 }
                 Some(Order::Address(lease)) if self.leases && lease.is_ipv4() => {
-                    self.request.addresses =
+                    self.membership.request.addresses =
                         fixed.clone().map(|fixed| [fixed, vec![lease]].concat());
                 }
                 _ => {}
             }
-            match self.connection.check() {
-                Ok(()) => continue,
-                Err(error @ attach::Error::Evicted(_)) => return Err(error.into()),
-                Err(_) if std::mem::take(&mut attached) => line.send(&News::Switch(false)),
-                Err(_) => {}
-            }
-            // One that is leaving would only be given new clients again.
-            match (!leaving).then(|| {
-                Connection::attach(
-                    &self.socket,
-                    &self.request,
-                    port.ring.as_fd(),
-                    port.bell.as_fd(),
-                )
-            }) {
-                Some(Ok(connection)) => {
-                    guest.forget(&self.connection.doorbell);
-                    guest.watch(&connection.doorbell, 0)?;
-                    waiter.watch(&connection, 0)?;
-                    (self.connection, attached) = (connection, true);
-                    refusal.clear();
+            match self.membership.poll(port.ring.as_fd(), port.bell.as_fd())? {
+                Some(MembershipEvent::Lost) => line.send(&News::Switch(false)),
+                Some(MembershipEvent::Refused(error)) => {
+                    line.send(&News::Refused(Line::fitted(&error.to_string())));
+                }
+                Some(MembershipEvent::Rejoined { old }) => {
+                    guest.forget(&old.doorbell);
+                    guest.watch(&self.membership.connection().doorbell, 0)?;
+                    waiter.watch(self.membership.connection(), 0)?;
                     line.send(&News::Switch(true));
                 }
-                Some(Err(error @ (attach::Error::Refused(_) | attach::Error::Denied(_))))
-                    if error.to_string() != refusal =>
-                {
-                    refusal = error.to_string();
-                    line.send(&News::Refused(Line::fitted(&refusal)));
-                }
-                _ => {}
+                None => {}
             }
         }
     }

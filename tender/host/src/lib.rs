@@ -178,6 +178,7 @@ pub fn run(
     if let Some(place) = &opened.place {
         claimed = Some(
             place
+                .membership
                 .request
                 .rules
                 .iter()

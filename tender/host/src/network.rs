@@ -156,7 +156,7 @@ pub fn open(network: &Network, ring: Option<&Port>) -> Result<Opened, Error> {
             let arguments = format!(
                 "{} slaac=off host={}",
                 station.arguments(),
-                place.connection.network.alias
+                place.membership.connection().network.alias
             );
             Ok(Opened { place: Some(place), ..Opened::new(link, arguments) })
         }
