@@ -1,8 +1,13 @@
-//! The contract between a guest and its tender. With the format of the rings it is whole.
+//! The contract between a guest and its tender. This file and the ring format in
+//! `pinnace-ring` are all of it; [`archive`] is the format of the site that a guest is given.
 //!
 //! **Entry.** The tender maps the image's segments at their addresses, and jumps to the
 //! ELF entry as if calling `extern "C" fn(&BootInfo) -> !`, on a guarded stack of
 //! [`STACK_LEN`] bytes. No page is both writable and executable. There is one thread.
+//! If the program has a [`NOTE_THREAD_POINTER`], the FS base holds that address.
+//!
+//! **Seed.** The first [`SEED_LEN`] bytes of [`BootInfo::heap`] are secret random bytes, of
+//! which the tender has no copy. The guest reads them and then erases them.
 //!
 //! **Channels.** Frames, console text and control messages each have a channel in the
 //! format of `pinnace-ring`, of which the guest is the `Guest` side. A console record
@@ -27,13 +32,15 @@
 //! | [`PORT_WAIT`] | microseconds, or [`WAIT_FOREVER`] | sleeping until woken; renews the [`ClockPage`] |
 //! | [`PORT_EXIT`] | the status | ending |
 //!
-//! **Cards.** A guest may be given network cards in place of the network channel: their
-//! registers, and memory that they all reach. Each is a bus master, and its MSI-X
+//! **NICs.** A guest may be given NICs in place of the network channel: their
+//! registers, and DMA memory that they all share. Each is a bus master, and its MSI-X
 //! vector 0 wakes the guest as a doorbell does.
 //!
 //! **Versions.** Within a [`VERSION`], fields are only appended to [`BootInfo`], whose
 //! page is otherwise zero, and variants are only appended to the messages. A message
-//! that the reader does not know is ignored.
+//! that the reader does not know is ignored. The tender runs every version from
+//! [`OLDEST_VERSION`] up. Version 1 has no thread pointer, its seed is in
+//! [`BootInfo::seed`], and its whole heap is zero.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -45,13 +52,22 @@ use core::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The version of this contract.
-pub const VERSION: u32 = 1;
+/// The newest version of this contract.
+pub const VERSION: u32 = 2;
+/// The oldest version that the tender runs.
+pub const OLDEST_VERSION: u32 = 1;
 
 /// The owner's name on Pinnace's ELF notes.
 pub const NOTE_NAME: [u8; 8] = *b"Pinnace\0";
 /// The type of the note in which a guest program states its [`VERSION`], as a `u32`.
 pub const NOTE_ABI: u32 = 1;
+/// The type of the optional note in which a guest program states its thread pointer, as a
+/// `u64` address inside a writable segment. The guest lays out its thread-local block itself,
+/// and the tender ignores a `PT_TLS` header. (Type 2 is an image's manifest.)
+pub const NOTE_THREAD_POINTER: u32 = 3;
+
+/// The length of the guest's random seed.
+pub const SEED_LEN: usize = 32;
 
 /// No segment of an image lies below this address.
 pub const LOAD_ADDRESS: u64 = 2 << 20;
@@ -89,19 +105,19 @@ pub struct BootInfo {
     pub version: u32,
     /// What the guest runs on.
     pub platform: u32,
-    /// Zeroed memory that is the guest's alone.
+    /// The guest's private memory. It starts with the seed, and the rest is zero.
     pub heap: Region,
     /// The image's archive, read-only.
     pub site: Region,
-    /// Fresh secret entropy.
-    pub seed: [u8; 32],
+    /// The random seed of a version 1 guest. It is all zero in later versions.
+    pub seed: [u8; SEED_LEN],
     /// Carries [`ToGuest`] and [`ToHost`].
     pub control: ChannelInfo,
     /// Carries the guest's text.
     pub console: ChannelInfo,
-    /// Carries Ethernet frames. All zero if there are cards.
+    /// Carries Ethernet frames. All zero if there are NICs.
     pub network: ChannelInfo,
-    /// The guest's Ethernet address. All zero if that is for the card to say.
+    /// The guest's Ethernet address. All zero means the NIC's own address.
     pub mac: [u8; 6],
     /// The largest IP packet that the network carries.
     pub mtu: u16,
@@ -118,32 +134,32 @@ pub struct BootInfo {
     pub arguments: [u8; 1024],
     /// For a KVM guest, the address of its [`ClockPage`].
     pub clock: u64,
-    /// Zeroed memory that the cards reach, and the only memory that they reach.
+    /// Zeroed DMA memory. The NICs can reach no other memory.
     pub dma: Region,
-    /// The address by which they know its start.
+    /// The bus address of the start of [`dma`](Self::dma).
     pub dma_bus_address: u64,
-    /// The cards. Places that are left over are all zero.
-    pub cards: [CardInfo; MAX_CARDS],
+    /// The NICs. Unused entries are all zero.
+    pub nics: [NicInfo; MAX_NICS],
     /// The part of [`site`](Self::site) from which frames on [`network`](Self::network) may borrow.
     pub lendable: Region,
 }
 
-/// The most cards that a guest is given.
-pub const MAX_CARDS: usize = 2;
-/// The bytes of [`BootInfo::dma`] for each card.
-pub const DMA_PER_CARD: usize = 4 << 20;
+/// The most NICs that a guest is given.
+pub const MAX_NICS: usize = 2;
+/// The bytes of [`BootInfo::dma`] for each NIC.
+pub const DMA_PER_NIC: usize = 4 << 20;
 
-/// A PCI network card.
+/// A PCI NIC that the guest drives itself.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct CardInfo {
-    /// The start of its BAR 0.
+pub struct NicInfo {
+    /// The NIC's registers: the start of BAR 0.
     pub registers: Region,
-    /// Its maker's number.
+    /// The PCI vendor ID.
     pub vendor: u16,
-    /// Its own.
+    /// The PCI device ID.
     pub device: u16,
-    /// Zero.
+    /// Padding, which is zero.
     pub reserved: u32,
 }
 
@@ -202,7 +218,7 @@ pub enum ToGuest<'a> {
     Leave,
     /// Keys, in place of any earlier ones, at most [`MAX_SECRETS`] bytes. The tender does not
     /// look inside; `pinnace-tls` has the form of certificates.
-    Secrets(#[serde(borrow)] Piece<'a>),
+    Secrets(#[serde(borrow)] MessagePart<'a>),
     /// Send [`ToHost::Metrics`].
     Scrape,
 }
@@ -221,7 +237,7 @@ pub enum ToHost<'a> {
     /// It uses the last [`ToGuest::Secrets`] now.
     SecretsTaken,
     /// Its metrics, in Prometheus's text format.
-    Metrics(#[serde(borrow)] Piece<'a>),
+    Metrics(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// The most bytes of [`ToGuest::Secrets`].
@@ -229,16 +245,16 @@ pub const MAX_SECRETS: usize = 1 << 20;
 
 /// A part of something that is too long for one message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece<'a> {
+pub struct MessagePart<'a> {
     /// Its bytes.
     pub bytes: &'a [u8],
     /// Whether it ends the whole.
     pub is_last: bool,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> MessagePart<'a> {
     /// The pieces of `whole`. The last is empty.
-    pub fn cut(whole: &'a [u8]) -> impl Iterator<Item = Self> {
+    pub fn split(whole: &'a [u8]) -> impl Iterator<Item = Self> {
         let pieces = whole.chunks(MAX_MESSAGE - 16).map(|bytes| Self { bytes, is_last: false });
         pieces.chain([Self { bytes: &[], is_last: true }])
     }
@@ -275,7 +291,7 @@ mod tests {
             offset_of!(BootInfo, arguments),
             offset_of!(BootInfo, clock),
             offset_of!(BootInfo, dma),
-            offset_of!(BootInfo, cards),
+            offset_of!(BootInfo, nics),
             offset_of!(BootInfo, lendable),
         ];
         assert_eq!(offsets, [8, 24, 40, 72, 88, 104, 120, 128, 132, 136, 1160, 1168, 1192, 1240]);
@@ -292,7 +308,7 @@ mod tests {
         assert_eq!(decode(&[1, 0, 10, 0, 0, 2]), Some(ToHost::AddressAdded(address)));
         assert_eq!(decode(&[2, 0, 10, 0, 0, 2]), Some(ToHost::AddressRemoved(address)));
         assert_eq!(decode(&[3, 1, b'n', 7]), Some(ToHost::Counter("n", 7)));
-        let piece = Piece { bytes: b"k", is_last: true };
+        let piece = MessagePart { bytes: b"k", is_last: true };
         assert_eq!(decode(&[4, 1, b'k', 1]), Some(ToGuest::Secrets(piece)));
         assert_eq!(decode(&[5]), Some(ToGuest::Scrape));
         assert_eq!(decode(&[4]), Some(ToHost::SecretsTaken));

@@ -231,7 +231,13 @@ fn load(headers: &Headers, file: &File) -> Result<Program, Error> {
         }
     }
     Program::check_entry(headers.entry, segments.iter().map(|(segment, _)| segment))?;
-    Ok(Program { entry: headers.entry, segments, notes: Vec::new() })
+    Ok(Program {
+        entry: headers.entry,
+        segments,
+        notes: Vec::new(),
+        abi: ABI_VERSION,
+        thread_pointer: None,
+    })
 }
 
 impl fmt::Display for Target {

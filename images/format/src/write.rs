@@ -36,7 +36,7 @@ pub fn write(
     let archive_len = archive.metadata()?.len();
     let manifest = serde_json::to_vec(&Manifest {
         format: FORMAT_VERSION,
-        abi: pinnace_abi::VERSION,
+        abi: program.abi,
         description,
         program_crc32: program.crc32(),
         archive_crc32: crc32(archive, 0..archive_len)?,

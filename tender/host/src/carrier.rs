@@ -7,7 +7,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-use pinnace_abi::{Piece, decode};
+use pinnace_abi::{MessagePart, decode};
 use pinnace_dma::Link;
 use pinnace_image::Image;
 use pinnace_linux::{Bell, Lendable, Pump, Waiter};
@@ -42,7 +42,7 @@ pub enum Order<'a> {
     /// Read the keys again.
     Reload,
     /// What the guest answers to [`News::Scrape`].
-    Metrics(#[serde(borrow)] Piece<'a>),
+    Metrics(#[serde(borrow)] MessagePart<'a>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub enum News<'a> {
     Warning(&'a str),
     /// The keys are good enough to start with.
     Checked,
-    Secrets(#[serde(borrow)] Piece<'a>),
+    Secrets(#[serde(borrow)] MessagePart<'a>),
     /// A client wants the guest's metrics.
     Scrape,
 }

@@ -42,7 +42,7 @@ pub enum Error {
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
     /// The guest ABI has no place for so many.
-    #[error("a guest takes at most {} cards", pinnace_abi::MAX_CARDS)]
+    #[error("a guest takes at most {} cards", pinnace_abi::MAX_NICS)]
     TooManyCards,
     /// The guest would have the address of the host's own end of the TAP.
     #[error("{0} is the host's own address on the TAP; give the guest another with --mac")]

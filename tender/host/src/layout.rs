@@ -90,11 +90,11 @@ pub fn plan<'a>(
     };
     let Opened { link, arguments, .. } = opened;
     let mut boot = BootInfo {
-        version: abi::VERSION,
+        version: image.program.abi(),
         platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
         heap: layout.place("its heap", heap_len, Access::Write, zeroes()),
         site,
-        seed: pinnace_sandbox::random()?,
+        seed: [0; _],
         control: layout.place_channel(&devices.control),
         console: layout.place_channel(&devices.console),
         network: devices
@@ -111,7 +111,7 @@ pub fn plan<'a>(
         clock,
         dma: abi::Region::default(),
         dma_bus_address: 0,
-        cards: Default::default(),
+        nics: Default::default(),
         lendable: abi::Region::default(),
     };
     if opened.tap.is_some() {
@@ -125,10 +125,17 @@ pub fn plan<'a>(
         return Err(io::ErrorKind::ArgumentListTooLong.into());
     }
     boot.arguments[..arguments.len()].copy_from_slice(arguments.as_bytes());
-    let boot = Contents::Bytes(boot.as_bytes().to_vec().into());
+    let contents = Contents::Bytes(boot.as_bytes().to_vec().into());
+    let boot_info = layout.place("its boot info", PAGE, Access::Read, contents).address;
+    let seed = match boot.version {
+        1 => boot_info + std::mem::offset_of!(BootInfo, seed) as u64,
+        _ => boot.heap.address,
+    };
 
     Ok(Plan {
-        boot_info: layout.place("its boot info", PAGE, Access::Read, boot).address,
+        boot_info,
+        thread_pointer: image.program.thread_pointer(),
+        seed: Some(seed),
         regions: layout.regions,
         entry: image.program.entry(),
         stack_end: stack.address + stack.len,
@@ -165,7 +172,7 @@ impl<'a> Layout<'a> {
         boot.dma =
             self.place("its DMA memory", len as u64, Access::Write, Contents::Shared(memory));
         boot.dma_bus_address = Passthrough::BUS_ADDRESS;
-        for (info, card) in boot.cards.iter_mut().zip(cards.cards()) {
+        for (info, card) in boot.nics.iter_mut().zip(cards.cards()) {
             let (len, contents) = (
                 pinnace_ixgbe::REGISTERS_LEN as u64,
                 Contents::Registers(card.as_fd(), card.registers_offset()),

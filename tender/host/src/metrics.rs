@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_abi::Piece;
+use pinnace_abi::MessagePart;
 use pinnace_linux::Waiter;
 use pinnace_metrics::exporter::Exporter;
 
@@ -70,7 +70,7 @@ impl Inbox<'_> {
         self.is_finished |= self.waiter.wait(limit, drop).is_err();
         match self.line.next_order(&mut [0; LINE_MESSAGE])? {
             Order::Finish => self.is_finished = true,
-            Order::Metrics(Piece { bytes, is_last }) => {
+            Order::Metrics(MessagePart { bytes, is_last }) => {
                 self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));
                 return is_last.then(|| mem::take(&mut self.partial));
             }

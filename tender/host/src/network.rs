@@ -196,11 +196,11 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 fn cards(addresses: &[PciAddress], station: &Station) -> Result<Opened, Error> {
-    if addresses.len() > pinnace_abi::MAX_CARDS {
+    if addresses.len() > pinnace_abi::MAX_NICS {
         return Err(Error::TooManyCards);
     }
     let mac = station.mac.unwrap_or(Mac([0; 6]));
     let link = LinkInfo { mac, mtu: 0, checksum_offload: false, segmentation_offload: false };
-    let cards = Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_CARD)?;
+    let cards = Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_NIC)?;
     Ok(Opened { cards: Some(cards), ..Opened::new(link, station.arguments()) })
 }

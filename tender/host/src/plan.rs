@@ -39,6 +39,11 @@ pub struct Plan<'a> {
     pub site: u64,
     /// Zero for a guest that has no clock page.
     pub clock: u64,
+    /// The FS base that the guest starts with, if not zero.
+    pub thread_pointer: Option<u64>,
+    /// The address of the guest's random seed. The guest's own process has the kernel write it
+    /// there, so no other process, file or buffer ever holds a copy.
+    pub seed: Option<u64>,
 }
 
 impl Plan<'_> {

@@ -6,7 +6,7 @@ use std::{io, os::fd::AsFd, path::PathBuf};
 use landlock::{
     ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
 };
-use pinnace_abi::Piece;
+use pinnace_abi::MessagePart;
 use pinnace_linux::Waiter;
 use pinnace_sandbox::privileges::{self, CapabilitySet};
 
@@ -67,7 +67,7 @@ fn read(secrets: &mut dyn Secrets, line: &Line) -> Outcome {
 
     let mut warn = |text: &str| line.send_waiting(&News::Warning(Line::fitted(text)));
     let hand_over = |bytes: Vec<u8>| {
-        Piece::cut(&bytes).for_each(|piece| line.send_waiting(&News::Secrets(piece)))
+        MessagePart::split(&bytes).for_each(|piece| line.send_waiting(&News::Secrets(piece)))
     };
     let first = secrets.read(&mut warn)?;
     line.send_waiting(&News::Checked);

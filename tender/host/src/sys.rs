@@ -15,7 +15,7 @@ use rustix::{
     io::Errno,
     mm::{self, MapFlags, ProtFlags},
 };
-use vm_memory::MmapRegion;
+use vm_memory::{MmapRegion, VolatileSlice};
 use vmm_sys_util::eventfd::EventFd;
 
 use crate::process::launcher;
@@ -61,6 +61,19 @@ pub fn add_memory(
     };
     // SAFETY: the mapping lasts for good, covers whole pages, and is only used as volatile memory.
     Ok(unsafe { vm.set_user_memory_region(region) }?)
+}
+
+/// Has the kernel write random bytes straight into guest memory, which leaves no copy of them.
+pub fn fill_with_random(memory: &VolatileSlice<'_>) -> io::Result<()> {
+    let guard = memory.ptr_guard_mut();
+    // SAFETY: the kernel writes at most `len` bytes, all inside the slice, and no reference
+    // points into volatile memory.
+    let written = unsafe { libc::getrandom(guard.as_ptr().cast(), memory.len(), 0) };
+    if usize::try_from(written) == Ok(memory.len()) {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// A copy of an eventfd, in the type that KVM's crate takes.

@@ -6,7 +6,7 @@ use core::{
     task::{Poll, Waker},
 };
 
-use pinnace_abi::{Piece, ToHost};
+use pinnace_abi::{MessagePart, ToHost};
 
 use crate::platform::system;
 
@@ -41,7 +41,7 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub(crate) fn add(&mut self, Piece { bytes, is_last }: Piece<'_>) {
+    pub(crate) fn add(&mut self, MessagePart { bytes, is_last }: MessagePart<'_>) {
         self.partial.extend_from_slice(bytes);
         if is_last {
             self.whole = Some(core::mem::take(&mut self.partial));

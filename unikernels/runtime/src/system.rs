@@ -8,7 +8,7 @@ use core::{
     time::Duration,
 };
 
-use pinnace_abi::{Piece, ToGuest, ToHost};
+use pinnace_abi::{MessagePart, ToGuest, ToHost};
 use pinnace_dma::LinkError;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
@@ -165,7 +165,7 @@ impl System {
                     self.tend()?;
                     self.report(&mut |name, value| control.send(ToHost::Counter(name, value)));
                 }
-                ToGuest::Scrape => Piece::cut(metrics::text().as_bytes())
+                ToGuest::Scrape => MessagePart::split(metrics::text().as_bytes())
                     .for_each(|piece| control.send(ToHost::Metrics(piece))),
             }
         }

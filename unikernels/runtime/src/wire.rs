@@ -18,7 +18,7 @@ use crate::{
 const TEND_EVERY: Duration = Duration::from_millis(250);
 /// How long a link may take to come up before the guest starts without it.
 const NEGOTIATION: Duration = Duration::from_secs(5);
-const _: () = assert!(Port::memory_needed(1) <= pinnace_abi::DMA_PER_CARD);
+const _: () = assert!(Port::memory_needed(1) <= pinnace_abi::DMA_PER_NIC);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use pinnace_abi::DMA_PER_CARD;
+use pinnace_abi::DMA_PER_NIC;
 use rustix::{
     io::Errno,
     net::{AddressFamily, SocketType, socket},
@@ -136,7 +136,7 @@ fn vfio() -> Result<String, Lack> {
 }
 
 fn memlock() -> Result<String, Lack> {
-    let needed = DMA_PER_CARD as u64 >> 10;
+    let needed = DMA_PER_NIC as u64 >> 10;
     match getrlimit(Resource::Memlock).maximum.map(|bytes| bytes >> 10) {
         None => Ok("it is unlimited".into()),
         Some(allowed) if allowed >= needed => {
@@ -159,7 +159,7 @@ fn huge_pages() -> Result<String, Lack> {
             .parse::<usize>()
             .ok()
     };
-    let needed = DMA_PER_CARD >> 21;
+    let needed = DMA_PER_NIC >> 21;
     match count("free").zip(count("nr")) {
         None => lack("the kernel has none of 2 MiB", "use a kernel with CONFIG_HUGETLBFS"),
         Some((free, _)) if free >= needed => {

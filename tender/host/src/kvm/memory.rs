@@ -80,7 +80,12 @@ impl Memory {
             map(bytes.len() as u64, &Contents::Bytes(bytes.into()))?,
             true,
         )?;
-        Ok(Self { regions: wanted, tables: FIRST })
+        let memory = Self { regions: wanted, tables: FIRST };
+        if let Some(address) = plan.seed {
+            let seed = memory.find(address, pinnace_abi::SEED_LEN);
+            sys::fill_with_random(&seed.ok_or(io::ErrorKind::InvalidInput)?)?;
+        }
+        Ok(memory)
     }
 
     /// The `len` bytes at one of the guest's addresses, if they all lie in one region.

@@ -82,6 +82,7 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64, ring: Ring) -> io
     let mut system = vcpu.get_sregs()?;
     system.cs = kvm_segment { selector: code, type_: 11, l: 1, ..flat };
     [system.ss, system.ds, system.es, system.fs, system.gs] = [data; 5];
+    system.fs.base = plan.thread_pointer.unwrap_or(0);
     system.tr = kvm_segment { type_: 11, present: 1, ..Default::default() };
     system.ldt = kvm_segment { unusable: 1, ..Default::default() };
     (system.cr0, system.cr3, system.cr4, system.efer) = (CR0, tables, CR4, EFER);

@@ -41,12 +41,21 @@ const SIGNAL_STACK_LEN: u64 = 64 << 10;
 /// The end of a process's address space, unless it asks for more.
 const TOP: u64 = (1 << 47) - PAGE;
 
+const ARCH_SET_FS: u64 = 0x1002;
 const SA_RESTORER: i32 = 0x0400_0000;
 const FAULTS: [i32; 6] =
     [libc::SIGSYS, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP];
 
 fn int(value: i32) -> u64 {
     value.cast_unsigned().into()
+}
+
+fn protection(access: Access) -> u64 {
+    int(match access {
+        Access::Read => libc::PROT_READ,
+        Access::Write => libc::PROT_READ | libc::PROT_WRITE,
+        Access::Execute => libc::PROT_READ | libc::PROT_EXEC,
+    })
 }
 
 struct Script {
@@ -78,6 +87,14 @@ pub fn write(
     script.call(libc::SYS_prctl, [int(libc::PR_SET_NAME), name]);
     for region in &plan.regions {
         script.region(region)?;
+        if let Some(seed) = plan.seed
+            && (region.address..region.address + region.len).contains(&seed)
+        {
+            script.write_seed(seed, region.access);
+        }
+    }
+    if let Some(address) = plan.thread_pointer {
+        script.call(libc::SYS_arch_prctl, [ARCH_SET_FS, address]);
     }
     script.catch_faults();
     for [first, last] in pinnace_sandbox::descriptors_except(kept) {
@@ -121,16 +138,14 @@ impl Script {
         flags: i32,
         file: Option<(i32, u64)>,
     ) {
-        let protection = match access {
-            Access::Read => libc::PROT_READ,
-            Access::Write => libc::PROT_READ | libc::PROT_WRITE,
-            Access::Execute => libc::PROT_READ | libc::PROT_EXEC,
-        };
         let anonymous = if file.is_some() { 0 } else { libc::MAP_ANONYMOUS | libc::MAP_NORESERVE };
         let (flags, (fd, offset)) =
             (flags | anonymous | libc::MAP_FIXED_NOREPLACE, file.unwrap_or((-1, 0)));
         if len > 0 {
-            self.call(libc::SYS_mmap, [address, len, int(protection), int(flags), int(fd), offset]);
+            self.call(
+                libc::SYS_mmap,
+                [address, len, protection(access), int(flags), int(fd), offset],
+            );
         }
     }
 
@@ -167,6 +182,14 @@ impl Script {
             }
         }
         Ok(())
+    }
+
+    /// Has the kernel write the random seed at `address`, in a private page that ends up with `access`.
+    fn write_seed(&mut self, address: u64, access: Access) {
+        let page = address / PAGE * PAGE;
+        self.call(libc::SYS_mprotect, [page, PAGE, protection(Access::Write)]);
+        self.call(libc::SYS_getrandom, [address, pinnace_abi::SEED_LEN as u64, 0]);
+        self.call(libc::SYS_mprotect, [page, PAGE, protection(access)]);
     }
 
     fn catch_faults(&mut self) {

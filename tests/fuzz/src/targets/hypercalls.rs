@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use pinnace_abi::{MAX_MESSAGE, Piece, ToHost, decode, encode};
+use pinnace_abi::{MAX_MESSAGE, MessagePart, ToHost, decode, encode};
 use pinnace_dma::MAX_FRAME;
 use pinnace_image::solo5::{Device, Kind, Properties};
 use pinnace_tender::{
@@ -261,7 +261,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ToHost::AddressAdded(v6),
             ToHost::AddressRemoved(v4),
             ToHost::Counter("drops\n", 300),
-            ToHost::Metrics(Piece { bytes: b"up 1\n", is_last: true }),
+            ToHost::Metrics(MessagePart { bytes: b"up 1\n", is_last: true }),
         ]
         .map(say)
         .concat(),

@@ -7,7 +7,7 @@ use core::{
     time::Duration,
 };
 
-use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_NAME, PANIC_STATUS, VERSION};
+use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_NAME, OLDEST_VERSION, PANIC_STATUS};
 use talc::{TalcCell, source::Manual};
 
 use super::{
@@ -27,8 +27,13 @@ struct Note {
 
 #[used]
 #[unsafe(link_section = ".note.pinnace")]
-static NOTE: Note =
-    Note { name_len: 8, description_len: 4, kind: NOTE_ABI, name: NOTE_NAME, version: VERSION };
+static NOTE: Note = Note {
+    name_len: 8,
+    description_len: 4,
+    kind: NOTE_ABI,
+    name: NOTE_NAME,
+    version: OLDEST_VERSION,
+};
 
 #[global_allocator]
 static HEAP: OneThread<TalcCell<Manual>> = OneThread(TalcCell::new(Manual));

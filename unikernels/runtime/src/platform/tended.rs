@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use core::{ffi::CStr, ptr, slice};
 
 use pinnace_abi::{
-    BootInfo, CardInfo, ChannelInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM,
+    BootInfo, ChannelInfo, NicInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM,
     PLATFORM_PROCESS,
 };
 use pinnace_dma::{DmaMemory, LinkInfo, Mac};
@@ -88,7 +88,7 @@ fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
 /// # Safety
 /// As for [`open`].
 unsafe fn cards(boot: &BootInfo) -> Option<Network> {
-    let card = |info: &CardInfo| {
+    let card = |info: &NicInfo| {
         let base = pointer(info.registers.address)
             .filter(|_| address(info.registers.len) >= REGISTERS_LEN)?;
         // SAFETY: the tender maps the registers for good.
@@ -98,5 +98,5 @@ unsafe fn cards(boot: &BootInfo) -> Option<Network> {
     // SAFETY: the tender maps it for good, and nothing else refers to it.
     let memory = unsafe { DmaMemory::mapped(base, len, boot.dma_bus_address, ()) };
     let mac = Some(Mac(boot.mac)).filter(|mac| mac.0 != [0; 6]);
-    Some(Network::Cards(boot.cards.iter().map_while(card).collect(), memory, mac))
+    Some(Network::Cards(boot.nics.iter().map_while(card).collect(), memory, mac))
 }

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use pinnace_abi::{DMA_PER_CARD, MAX_CARDS};
+use pinnace_abi::{DMA_PER_NIC, MAX_NICS};
 use pinnace_dma::DmaMemory;
 use pinnace_ixgbe::{Bar, Medium, REGISTERS_LEN};
 use virtio_drivers::transport::pci::bus::DeviceFunction;
@@ -22,8 +22,8 @@ pub fn find(bus: &Bus, apic: &Apic) -> Option<Network> {
             |why| serial::print_line(format_args!("warning: cannot use the card at {at}: {why}"));
         Some((ready(bus, at, apic).map_err(warn).ok()?, medium))
     });
-    let cards: Vec<_> = cards.take(MAX_CARDS).collect();
-    let len = cards.len() * DMA_PER_CARD;
+    let cards: Vec<_> = cards.take(MAX_NICS).collect();
+    let len = cards.len() * DMA_PER_NIC;
     (len > 0).then(|| Network::Cards(cards, DmaMemory::new(len), None))
 }
 
