@@ -17,6 +17,7 @@ const GUEST_SOURCES: &[&str] = &[
     "LICENSE-MIT",
     "drivers/dma",
     "drivers/ixgbe",
+    "drivers/list",
     "drivers/ring",
     "drivers/virtio",
     "netstack/stack",

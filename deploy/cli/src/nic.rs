@@ -2,7 +2,7 @@
 
 use std::env;
 
-use pinnace_nic::{Error, Function, VfioError};
+use pinnace_nic::{Error, PciDevice, VfioError};
 use pinnace_tender::printable;
 
 use crate::{arguments::Nic, say};
@@ -21,7 +21,7 @@ pub fn run(command: &Nic) -> Result<(), Error> {
                 "Bound {address} to vfio-pci for {user}; use it with --net vfio:{address}"
             );
             // The other port of the same card is often next in line, so this is no error.
-            if let Err(why) = Function::at(address)?.isolated_group() {
+            if let Err(why) = PciDevice::at(address)?.isolated_group() {
                 say!(stderr, "warning: {why}");
             }
         }
@@ -44,7 +44,7 @@ pub fn run(command: &Nic) -> Result<(), Error> {
 }
 
 fn list() -> Result<(), Error> {
-    let cards: Vec<_> = Function::all()?.into_iter().filter(|it| it.is_network).collect();
+    let cards: Vec<_> = PciDevice::all()?.into_iter().filter(|it| it.is_network).collect();
     if cards.is_empty() {
         say!(stdout, "There is no PCI network card");
         return Ok(());
@@ -54,20 +54,20 @@ fn list() -> Result<(), Error> {
     };
     row(["ADDRESS", "ID", "DRIVER", "GROUP", "INTERFACE", "STATE"]);
     for card in cards {
-        let state = match card.medium().and_then(|_| card.isolated_group()) {
+        let state = match card.nic_driver().and_then(|_| card.isolated_group()) {
             Ok(_) if card.is_bound() => "ready".into(),
             Ok(_) => "can be bound".into(),
-            Err(VfioError::NotViable(_, others)) => {
-                format!("shares its group with {}", Function::describe(&others))
+            Err(VfioError::SharedGroup(_, others)) => {
+                format!("shares its group with {others}")
             }
             Err(VfioError::NoIommu(_)) => "no IOMMU".into(),
-            Err(VfioError::Unsupported(_)) => "not supported".into(),
+            Err(VfioError::Unsupported(..)) => "not supported".into(),
             Err(other) => return Err(other.into()),
         };
         let names = printable(pinnace_nic::interfaces(card.address)?.join(",").as_bytes());
         row([
             &card.address.to_string(),
-            &format!("{:04x}:{:04x}", card.vendor, card.device),
+            &card.id.to_string(),
             card.driver.as_deref().unwrap_or("-"),
             &card.group.map_or("-".into(), |group| group.to_string()),
             if names.is_empty() { "-" } else { &names },

@@ -9,7 +9,7 @@ use std::{
 };
 
 use nix::unistd::{Uid, User};
-use pinnace_vfio::{Function, PciAddress, VFIO_DRIVER};
+use pinnace_vfio::{PciAddress, PciDevice, VFIO_DRIVER};
 
 use crate::{Error, usage};
 
@@ -19,8 +19,8 @@ const DRIVERS: &str = "/sys/bus/pci/drivers";
 
 /// Binds a card to vfio-pci, and gives it to `user`. On failure it is left as it was.
 pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
-    let function = Function::at(address)?;
-    function.medium()?;
+    let function = PciDevice::at(address)?;
+    function.nic_driver()?;
     let group = function.group.ok_or(pinnace_vfio::Error::NoIommu(address))?;
     let owner = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
     let owner = owner.filter(|&id| id != u32::MAX).ok_or_else(|| Error::NoUser(user.into()))?;
@@ -44,7 +44,7 @@ pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
 
 /// Gives a card back, and returns the driver that has it now.
 pub fn unbind(address: PciAddress) -> Result<Option<String>, Error> {
-    let function = Function::at(address)?;
+    let function = PciDevice::at(address)?;
     // A record without a binding is left by a `bind` that was killed halfway.
     if !function.is_bound() && !record(address).exists() {
         return Err(Error::NotBound(address));
@@ -59,7 +59,7 @@ pub fn unbind(address: PciAddress) -> Result<Option<String>, Error> {
         return Err(pinnace_vfio::Error::Busy(address).into());
     }
     restore(address)?;
-    Ok(Function::at(address)?.driver)
+    Ok(PciDevice::at(address)?.driver)
 }
 
 fn restore(address: PciAddress) -> Result<(), Error> {
@@ -70,13 +70,13 @@ fn restore(address: PciAddress) -> Result<(), Error> {
     };
     load(&driver);
     give(address, Some(driver.as_str()).filter(|name| !name.is_empty()))?;
-    write(Function::at(address)?.folder().join("driver_override"), "\n")?;
+    write(PciDevice::at(address)?.folder().join("driver_override"), "\n")?;
     fs::remove_file(record(address)).map_err(|error| Error::Write(record(address), error))
 }
 
 /// Takes the card from whichever driver has it, and gives it to this one.
 fn give(address: PciAddress, driver: Option<&str>) -> Result<(), Error> {
-    let (function, name) = (Function::at(address)?, address.to_string());
+    let (function, name) = (PciDevice::at(address)?, address.to_string());
     write(function.folder().join("driver_override"), driver.unwrap_or("\n"))?;
     if function.driver.is_some() {
         write(function.folder().join("driver/unbind"), &name)?;

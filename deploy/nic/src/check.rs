@@ -3,15 +3,13 @@
 use std::{
     collections::BTreeSet,
     fmt::Arguments,
-    os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
 
-use pinnace_dma::{Batch, Checksum, DmaMemory, Link, Packet, Pool};
-use pinnace_ixgbe::{Card, Port, Registers, Spread};
-use pinnace_linux::{Bell, Waiter};
-use pinnace_vfio::{Passthrough, PciAddress};
+use pinnace_dma::{Batch, Checksum, DmaMemory, Nic, NicLink, Packet, Pool, Rss};
+use pinnace_linux::Waiter;
+use pinnace_vfio::PciAddress;
 
 use crate::{Error, Flow};
 
@@ -26,38 +24,37 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// False if it had no link, so that setting one up went untested.
 pub fn check(address: PciAddress, report: impl FnMut(Arguments<'_>)) -> Result<bool, Error> {
     let failed = |error| Error::Host("wait for interrupts", error);
-    let (bell, waiter) = (Bell::new().map_err(failed)?, Waiter::new().map_err(failed)?);
-    waiter.watch(&bell, 0).map_err(failed)?;
-    let (card, mut memory) = Passthrough::drive_one(address, QUEUES, bell.as_fd())?;
+    let waiter = Waiter::new().map_err(failed)?;
+    let (card, mut memory) = pinnace_vfio::open_nic(address, QUEUES, &waiter, 0)?;
     let interrupted = |limit| {
         let mut rang = false;
         waiter.wait(Some(limit), |_| rang = true).is_ok() && rang
     };
-    check_card(card, &mut memory, interrupted, report)
+    check_nic(card, &mut memory, interrupted, report)
 }
 
 /// The same for any card. `interrupted` waits so long for an interrupt, or finds one that
 /// has come since it was last called.
-pub fn check_card<R: Registers>(
-    mut card: Card<R>,
+pub fn check_nic(
+    mut card: Box<dyn Nic>,
     memory: &mut DmaMemory,
     mut interrupted: impl FnMut(Duration) -> bool,
     mut report: impl FnMut(Arguments<'_>),
 ) -> Result<bool, Error> {
     report(format_args!("reset and EEPROM: ok, address {}", card.mac()));
     let start = Instant::now();
-    while !card.tend()?.is_up() && start.elapsed() < PATIENCE {
+    while !card.poll_link()?.is_up() && start.elapsed() < PATIENCE {
         thread::sleep(Duration::from_millis(20));
     }
-    let link = card.tend()?;
+    let link = card.poll_link()?;
     report(format_args!("link: {link}"));
 
-    card.loop_back()?;
+    card.enable_loopback()?;
     let mut key = [0; 40];
     key.iter_mut()
         .zip(1u8..)
         .for_each(|(byte, place)| *byte = place.wrapping_mul(place).wrapping_mul(167) ^ 0x5a);
-    let port = Port::start(card, memory, &Spread { queues: QUEUES, key })?;
+    let port = card.start(memory, &Rss { queues: QUEUES, key })?;
     let pool = port.send_pool().ok_or(Error::Check("there is nothing to send from"))?;
     let mut bench = Bench { batch: Batch::new(64), frames: 0, port, pool };
     bench.flows()?;
@@ -75,8 +72,8 @@ pub fn check_card<R: Registers>(
     bench.collect(1)?;
     report(format_args!("interrupt: ok"));
 
-    bench.port.tend()?;
-    let counted = *bench.port.card().statistics();
+    bench.port.poll_link()?;
+    let counted = *bench.port.nic().statistics();
     require(
         counted.sent == bench.frames && counted.received >= bench.frames,
         "the card miscounts",
@@ -90,15 +87,15 @@ fn require(holds: bool, otherwise: &'static str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Check(otherwise)) }
 }
 
-struct Bench<R: Registers> {
+struct Bench {
     batch: Batch,
     /// How many have come back.
     frames: u64,
-    port: Port<R>,
+    port: Box<dyn NicLink>,
     pool: Pool,
 }
 
-impl<R: Registers> Bench<R> {
+impl Bench {
     fn flows(&mut self) -> Result<(), Error> {
         let mut queues = BTreeSet::new();
         for first in (0..FLOWS).step_by(BURST.into()) {

@@ -11,9 +11,9 @@ mod usage;
 use std::{io, path::PathBuf};
 
 pub use binding::{bind, unbind};
-pub use check::{check, check_card};
+pub use check::{check, check_nic};
 pub use frames::Flow;
-pub use pinnace_vfio::{Error as VfioError, Function, PciAddress};
+pub use pinnace_vfio::{Error as VfioError, PciAddress, PciDevice};
 pub use usage::interfaces;
 
 /// Why a command failed.
@@ -56,7 +56,7 @@ pub enum Error {
     Host(&'static str, #[source] io::Error),
     /// The driver gave up.
     #[error(transparent)]
-    Driver(#[from] pinnace_ixgbe::Error),
+    Driver(#[from] pinnace_dma::NicError),
     /// The card did not do what the driver expects of it.
     #[error("the check failed: {0}; please report this with the lines above and the card's model")]
     Check(&'static str),

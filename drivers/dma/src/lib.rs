@@ -16,6 +16,7 @@ mod link;
 mod mac;
 #[allow(unsafe_code)]
 mod memory;
+mod nic;
 mod offload;
 #[allow(unsafe_code)]
 mod packet;
@@ -27,7 +28,8 @@ pub use index::Index;
 pub use link::{Link, LinkError, LinkInfo, LinkState};
 pub use mac::{Mac, MacError};
 pub use memory::{Buffers, Descriptors, DmaMemory, Mapping};
+pub use nic::{Clock, Driver, Filter, Nic, NicError, NicLink, PciId, Rss, Statistics};
 pub use offload::{Checksum, Offload, Segmentation, VIRTIO_HEADER_LEN};
 pub use packet::{BUFFER_LEN, Batch, Buffer, HEADROOM, MAX_FRAME, Packet};
 pub use pool::Pool;
-pub use registers::{Bar, Register, RegisterArray, Registers};
+pub use registers::{Bar, Register, RegisterArray, RegisterSpace, Registers};

@@ -36,11 +36,11 @@ pub trait Link {
     }
 
     /// Says which multicast groups are wanted. A link may deliver others too.
-    fn join(&mut self, _groups: &[Mac]) {}
+    fn join_multicast(&mut self, _groups: &[Mac]) {}
 
     /// Does a device's slow work, which may take milliseconds. Call it a few times a
     /// second, unless it returns `None`: then there is never any.
-    fn tend(&mut self) -> Result<Option<LinkState>, LinkError> {
+    fn poll_link(&mut self) -> Result<Option<LinkState>, LinkError> {
         Ok(None)
     }
 

@@ -58,22 +58,35 @@ pub trait Registers<const LEN: usize> {
     fn write(&self, register: Register<LEN>, value: u32);
 }
 
-/// `LEN` bytes of registers that are mapped into memory.
+/// A device's memory-mapped registers, as the platform hands them to a driver.
+#[derive(Debug)]
+pub struct RegisterSpace {
+    base: NonNull<u8>,
+    len: usize,
+    owner: Rc<dyn Any>,
+}
+
+impl RegisterSpace {
+    /// Wraps registers that stay mapped until `owner` is dropped.
+    ///
+    /// # Safety
+    /// `len` bytes of device registers are mapped at the aligned address `base`. Whoever gets
+    /// the result can start DMA, so it must go only to the device's driver.
+    pub unsafe fn new(base: NonNull<u8>, len: usize, owner: impl Any) -> Self {
+        Self { base, len, owner: Rc::new(owner) }
+    }
+
+    /// Checks the length once, so that no access has to. `None` if it is less than `LEN`.
+    pub fn into_bar<const LEN: usize>(self) -> Option<Bar<LEN>> {
+        (self.len >= LEN).then(|| Bar { base: self.base.cast(), _owner: self.owner })
+    }
+}
+
+/// The first `LEN` bytes of a [`RegisterSpace`], which is a PCI base address register's region.
 #[derive(Debug)]
 pub struct Bar<const LEN: usize> {
     base: NonNull<u32>,
     _owner: Rc<dyn Any>,
-}
-
-impl<const LEN: usize> Bar<LEN> {
-    /// Takes registers that stay mapped until `owner` is dropped.
-    ///
-    /// # Safety
-    /// `LEN` bytes of them are at the aligned address `base`, and are no memory of Rust's.
-    /// Whoever gets this can start DMA, so it is given only to the device's driver.
-    pub unsafe fn new(base: NonNull<u8>, owner: impl Any) -> Self {
-        Self { base: base.cast(), _owner: Rc::new(owner) }
-    }
 }
 
 impl<const LEN: usize> Registers<LEN> for Bar<LEN> {

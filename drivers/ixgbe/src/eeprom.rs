@@ -34,7 +34,7 @@ impl<R: Registers> Hardware<R> {
     }
 
     /// Whether the checksum holds (6.2.10).
-    pub fn eeprom_is_sound(&self) -> Result<bool> {
+    pub fn eeprom_checksum_is_valid(&self) -> Result<bool> {
         let add = |sum: u16, address| self.eeprom_word(address).map(|word| sum.wrapping_add(word));
         let mut sum = (0..=CHECKSUM).try_fold(0, add)?;
         for pointer in SECTION_POINTERS {
@@ -62,7 +62,7 @@ impl<R: Registers> Hardware<R> {
                 _ => {
                     let Some(sequence) = self.eeprom_field(entry + 1)? else { break };
                     return self
-                        .holding(SYNC_MAC, || self.copy_tuning(sequence + 1))
+                        .with_semaphore(SYNC_MAC, || self.copy_tuning(sequence + 1))
                         .map(|()| true);
                 }
             }

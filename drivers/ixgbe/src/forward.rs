@@ -3,15 +3,18 @@
 use alloc::{boxed::Box, vec::Vec};
 use core::sync::atomic::{Ordering, fence};
 
-use pinnace_dma::{BUFFER_LEN, Buffers, Descriptors, DmaMemory, LinkError, LinkState};
+use pinnace_dma::{
+    Buffers, Descriptors, DmaMemory, Filter, LinkError, LinkState, Nic, NicError, Statistics,
+};
 
 use crate::{
-    Bar, Card, Error, Filter, Registers, Statistics,
-    port::POLLED_ROUNDS,
-    queues::{Place, RING, RING_BYTES},
-    receive::Report,
+    Bar, Registers,
+    device::Ixgbe,
+    link::IDLE_POLLS,
+    queues::{RING_LEN, RingIndex},
     registers::{Queue, RECEIVE},
-    transmit::{self, BURST, Bursts},
+    rx_queue::RxStatus,
+    tx_ring::{self, BURST, TxRing},
 };
 
 /// Passes what each of two cards receives to the other. One card alone sends it back.
@@ -33,111 +36,111 @@ use crate::{
 /// ```
 pub struct Forwarder<R: Registers = Bar> {
     /// Dropped first, so that DMA has ended before any buffer is freed.
-    cards: Vec<Card<R>>,
+    nics: Vec<Ixgbe<R>>,
     /// Each by the card that it receives from.
-    lanes: Vec<Lane>,
-    rounds_left: u8,
-}
-
-impl Forwarder {
-    /// The DMA memory that [`start`](Self::start) takes for each card.
-    pub const MEMORY_PER_CARD: usize = RING * BUFFER_LEN + 2 * RING_BYTES;
+    directions: Vec<Direction>,
+    polls_left: u8,
 }
 
 impl<R: Registers> Forwarder<R> {
     /// Starts one card or two, which then take every frame. Both must reach `memory`.
-    pub fn start(cards: Vec<Card<R>>, memory: &mut DmaMemory) -> Result<Self, Error> {
-        if !(1..=2).contains(&cards.len()) {
-            return Err(Error::Limit(2, "cards"));
+    pub fn start(nics: Vec<Ixgbe<R>>, memory: &mut DmaMemory) -> Result<Self, NicError> {
+        if !(1..=2).contains(&nics.len()) {
+            return Err(NicError::Limit(2, "NICs"));
         }
-        let lanes: Option<_> = cards.iter().map(|_| Lane::new(memory)).collect();
+        let directions: Option<_> = nics.iter().map(|_| Direction::new(memory)).collect();
         let mut forwarder =
-            Self { cards, lanes: lanes.ok_or(Error::TooLittleMemory)?, rounds_left: 0 };
-        let lanes = forwarder.lanes.iter().zip(forwarder.lanes.iter().rev());
-        for (card, (inward, outward)) in forwarder.cards.iter_mut().zip(lanes) {
-            card.lent = Some(memory.mapping().clone());
-            card.set_filter(&Filter { promiscuous: true, ..Filter::default() })?;
-            card.start_queues(&[&inward.arrivals], &[0; _], &outward.departures.ring)?;
+            Self { nics, directions: directions.ok_or(NicError::TooLittleMemory)?, polls_left: 0 };
+        let directions = forwarder.directions.iter().zip(forwarder.directions.iter().rev());
+        for (nic, (incoming, outgoing)) in forwarder.nics.iter_mut().zip(directions) {
+            nic.dma_memory = Some(memory.mapping().clone());
+            nic.set_filter(&Filter::PROMISCUOUS)?;
+            nic.hardware.start_queues(
+                &[&incoming.rx_ring],
+                &[0; _],
+                &outgoing.tx_ring.descriptors,
+            )?;
         }
         Ok(forwarder)
     }
 
     /// Passes on a burst in each direction, and returns how many frames arrived.
     ///
-    /// `judge` gets the number of the card and the frame, which it may change. It
+    /// `filter` gets the number of the card and the frame, which it may change. It
     /// returns false to drop it.
     #[inline(never)]
     pub fn run(
         &mut self,
-        mut judge: impl FnMut(usize, &mut [u8]) -> bool,
+        mut filter: impl FnMut(usize, &mut [u8]) -> bool,
     ) -> Result<usize, LinkError> {
         let mut arrived = 0usize;
-        let cards = self.cards.iter().zip(self.cards.iter().rev());
-        for ((lane, (from, to)), number) in self.lanes.iter_mut().zip(cards).zip([0, 1]) {
+        let nics = self.nics.iter().zip(self.nics.iter().rev());
+        for ((direction, (from, to)), number) in self.directions.iter_mut().zip(nics).zip([0, 1]) {
             let (from, to) = (&from.hardware.registers, &to.hardware.registers);
-            arrived = arrived.wrapping_add(lane.run(from, to, |frame| judge(number, frame))?);
+            arrived = arrived.wrapping_add(direction.run(from, to, |frame| filter(number, frame))?);
         }
         if arrived > 0 {
-            self.rounds_left = POLLED_ROUNDS;
+            self.polls_left = IDLE_POLLS;
         }
         Ok(arrived)
     }
 
     /// As [`Link::may_sleep`](pinnace_dma::Link::may_sleep).
     pub fn may_sleep(&mut self) -> bool {
-        if let Some(left) = self.rounds_left.checked_sub(1) {
-            self.rounds_left = left;
+        if let Some(left) = self.polls_left.checked_sub(1) {
+            self.polls_left = left;
             return false;
         }
-        self.cards.iter().for_each(Card::arm);
-        !self.lanes.iter().any(|lane| {
-            Report::read(&lane.arrivals, lane.next).is_some() || lane.departures.has_finished()
+        self.nics.iter().for_each(Ixgbe::arm_interrupt);
+        !self.directions.iter().any(|direction| {
+            RxStatus::read(&direction.rx_ring, direction.next).is_some()
+                || direction.tx_ring.has_finished()
         })
     }
 
-    /// As [`Card::tend`], for each in order.
-    pub fn tend(
+    /// As [`Nic::poll_link`], for each in order.
+    pub fn poll_link(
         &mut self,
         mut report: impl FnMut(usize, LinkState, &Statistics),
     ) -> Result<(), LinkError> {
-        for (number, (card, outward)) in
-            self.cards.iter_mut().zip(self.lanes.iter_mut().rev()).enumerate()
+        for (number, (nic, outgoing)) in
+            self.nics.iter_mut().zip(self.directions.iter_mut().rev()).enumerate()
         {
-            let state = card.tend()?;
+            let state = nic.poll_link()?;
             // The next run finds the ring empty, and gives its buffers back.
-            outward.departures.unstall(&card.hardware, state.is_up())?;
-            report(number, state, card.statistics());
+            outgoing.tx_ring.restart_if_stalled(&nic.hardware, state.is_up())?;
+            report(number, state, nic.statistics());
         }
         Ok(())
     }
 }
 
 /// One ring of buffers, which goes round from one card, to the caller, to the other card.
-struct Lane {
-    buffers: Buffers<RING>,
-    arrivals: Descriptors<RING>,
+struct Direction {
+    buffers: Buffers<RING_LEN>,
+    rx_ring: Descriptors<RING_LEN>,
     /// It has room for every buffer, so it is never full.
-    departures: Bursts,
+    tx_ring: TxRing,
     /// The next buffer to be filled.
-    next: Place,
+    next: RingIndex,
     /// Those before this have been given back to be filled again.
-    returned: Place,
+    returned: RingIndex,
     /// At the last descriptor of each burst, the buffer after that burst's.
-    frees: Box<[Place; RING]>,
+    buffer_after_burst: Box<[RingIndex; RING_LEN]>,
 }
 
-impl Lane {
+impl Direction {
     fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let (buffers, mut arrivals) = (memory.take_buffers()?, memory.take_descriptors()?);
-        Place::all().for_each(|place| arrivals.write(place, buffers.bus_address(place), 0));
-        let (departures, first) = (Bursts::new(memory)?, Place::default());
+        let (buffers, mut rx_ring) = (memory.take_buffers()?, memory.take_descriptors()?);
+        RingIndex::all().for_each(|index| rx_ring.write(index, buffers.bus_address(index), 0));
+        let (tx_ring, first) = (TxRing::new(memory)?, RingIndex::default());
         Some(Self {
             buffers,
-            arrivals,
-            departures,
+            rx_ring,
+            tx_ring,
             next: first,
             returned: first,
-            frees: Box::new([first; _]),
+            buffer_after_burst: Box::new([first; _]),
         })
     }
 
@@ -146,34 +149,34 @@ impl Lane {
         &mut self,
         from: &impl Registers,
         to: &impl Registers,
-        mut judge: impl FnMut(&mut [u8]) -> bool,
+        mut filter: impl FnMut(&mut [u8]) -> bool,
     ) -> Result<usize, LinkError> {
-        let (first, mut next, mut out, mut word) = (self.next, self.next, self.departures.next, 0);
+        let (first, mut next, mut out, mut word) = (self.next, self.next, self.tx_ring.next, 0);
         // The card fills no more than these, and one that claims to is not believed.
         for _ in 0..self.returned.previous().since(first).min(BURST) {
-            let Some(report) = Report::read(&self.arrivals, next) else { break };
+            let Some(report) = RxStatus::read(&self.rx_ring, next) else { break };
             let (len, address) =
                 (report.len().ok_or(LinkError::Corrupt)?, self.buffers.bus_address(next));
-            if judge(self.buffers.get_mut(next).get_mut(..len).unwrap_or_default()) {
-                word = transmit::whole(len);
-                self.departures.ring.write(out, address, word);
+            if filter(self.buffers.get_mut(next).get_mut(..len).unwrap_or_default()) {
+                word = tx_ring::whole(len);
+                self.tx_ring.descriptors.write(out, address, word);
                 out = out.next();
             }
             // The card does not look at it again until the tail has passed it.
-            self.arrivals.write(next, address, 0);
+            self.rx_ring.write(next, address, 0);
             next = next.next();
         }
         self.next = next;
 
         let mut free = self.returned;
-        while let Some(last) = self.departures.take_finished()? {
-            free = self.frees[last];
+        while let Some(last) = self.tx_ring.take_finished()? {
+            free = self.buffer_after_burst[last];
         }
-        if out != self.departures.next {
-            self.frees[out.previous()] = next;
-            self.departures.close(out, word);
-            self.departures.publish(to);
-        } else if self.departures.is_empty() {
+        if out != self.tx_ring.next {
+            self.buffer_after_burst[out.previous()] = next;
+            self.tx_ring.close(out, word);
+            self.tx_ring.publish(to);
+        } else if self.tx_ring.is_empty() {
             free = next;
         }
         if core::mem::replace(&mut self.returned, free) != free {

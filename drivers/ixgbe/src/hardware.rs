@@ -1,20 +1,19 @@
 //! Register access that notices a vanished card, waits that end, and the semaphores.
 
-use alloc::boxed::Box;
 use core::time::Duration;
 
-use pinnace_dma::LinkError;
+use pinnace_dma::{Clock, LinkError};
 
 use crate::{Registers, registers::*};
 
 /// Far longer than the datasheet allows any step.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Result<T> = core::result::Result<T, LinkError>;
 
 pub struct Hardware<R> {
     pub registers: R,
-    pub clock: Box<dyn Fn() -> Duration>,
+    pub clock: Clock,
 }
 
 impl<R: Registers> Hardware<R> {
@@ -31,7 +30,7 @@ impl<R: Registers> Hardware<R> {
         self.registers.write(register, value);
     }
 
-    pub fn change(&self, register: Register, clear: u32, set: u32) -> Result<()> {
+    pub fn modify(&self, register: Register, clear: u32, set: u32) -> Result<()> {
         self.read(register).map(|value| self.write(register, value & !clear | set))
     }
 
@@ -58,7 +57,7 @@ impl<R: Registers> Hardware<R> {
         what: &'static str,
         mut poll: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        let deadline = self.now() + PATIENCE;
+        let deadline = self.now() + TIMEOUT;
         loop {
             let late = self.now() > deadline;
             match poll()? {
@@ -79,9 +78,9 @@ impl<R: Registers> Hardware<R> {
     }
 
     /// Does `work` while neither the firmware nor the other port uses `resource` (10.5.4).
-    pub fn holding<T>(&self, resource: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn with_semaphore<T>(&self, resource: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let claim = |obstacles: u32| {
-            self.synchronised(|held| {
+            self.with_sync_register(|held| {
                 (held & obstacles == 0).then(|| self.write(SW_FW_SYNC, held | resource))
             })
         };
@@ -92,12 +91,12 @@ impl<R: Registers> Hardware<R> {
             claimed => claimed?,
         }
         let outcome = work();
-        self.synchronised(|held| self.write(SW_FW_SYNC, held & !resource))?;
+        self.with_sync_register(|held| self.write(SW_FW_SYNC, held & !resource))?;
         outcome
     }
 
     /// Calls `work` with SW_FW_SYNC, under the two semaphores that guard it.
-    fn synchronised<T>(&self, work: impl FnOnce(u32) -> T) -> Result<T> {
+    fn with_sync_register<T>(&self, work: impl FnOnce(u32) -> T) -> Result<T> {
         let what = "give up a semaphore";
         // Reading this bit as clear takes it. If it stays set, its holder was killed.
         if let Err(LinkError::Vanished) = self.wait_clear(what, SWSM, SWSM_DRIVERS) {

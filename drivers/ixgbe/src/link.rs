@@ -1,148 +1,174 @@
-//! Brings the link up, and follows it (3.7, 4.6.4).
+//! The general path: a card as a [`Link`].
 
-use core::time::Duration;
+use alloc::{boxed::Box, vec::Vec};
 
-use pinnace_dma::LinkState;
-
-use crate::{
-    Registers,
-    hardware::{Hardware, Result},
-    registers::*,
-    sfp::{self, Module},
+use pinnace_dma::{
+    Batch, DmaMemory, Link, LinkError, LinkInfo, LinkState, Mac, Mapping, Nic, NicError, NicLink,
+    Pool, Rss,
 };
 
-const INTEL: u16 = 0x8086;
-/// While there is no link, the cage is looked at this often.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
-/// The EEPROM's numbers for kinds of module on the first port. The second's follow each.
-const PASSIVE_CABLE: u16 = 3;
-const LIMITING: u16 = 5;
+use crate::{
+    Bar, Registers,
+    device::Ixgbe,
+    queues::{RING_BYTES, RING_LEN},
+    registers::{QUEUES, Queue},
+    rx_queue::RxQueue,
+    tx_queue::TxQueue,
+};
 
-/// What a card's port is wired to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Medium {
-    /// A backplane or a CX4 socket, set up as the EEPROM says.
-    Backplane,
-    /// A cage for a 10 Gbit/s SFP+ cable or optical module.
-    Sfp,
+/// Received frames that the caller may hold at once.
+const SPARE_RX_BUFFERS: usize = 256;
+/// The small and the large buffers to send from.
+const TX_BUFFERS: [usize; 2] = [512, 16];
+/// After a frame, so many idle rounds are polled before an interrupt is asked for.
+pub const IDLE_POLLS: u8 = 200;
+
+/// A card that receives into, and sends from, pools in DMA memory.
+pub struct IxgbeLink<R: Registers = Bar> {
+    /// Dropped first, so that DMA has ended before any buffer is freed.
+    nic: Ixgbe<R>,
+    rx_queues: Vec<RxQueue>,
+    tx_queue: TxQueue,
+    receive_pool: Pool,
+    send_pool: Pool,
+    memory: Mapping,
+    /// The queue that is served first next time, so that none starves.
+    next_queue: usize,
+    polls_left: u8,
 }
 
-impl Medium {
-    /// That of the PCI device with these numbers. `None` if this is not its driver.
-    pub fn of(vendor: u16, device: u16) -> Option<Self> {
-        match (vendor, device) {
-            (INTEL, 0x10f7..=0x10f9 | 0x10fc | 0x1514 | 0x1517 | 0x152a) => Some(Self::Backplane),
-            (INTEL, 0x10fb | 0x1507 | 0x1529 | 0x154a | 0x154d | 0x1557) => Some(Self::Sfp),
-            _ => None,
-        }
+impl IxgbeLink {
+    /// The DMA memory that [`start`](Self::start) takes for so many queues.
+    pub const fn memory_needed(queues: usize) -> usize {
+        (queues + 1) * RING_BYTES
+            + Pool::footprint(queues * RING_LEN + SPARE_RX_BUFFERS, 0)
+            + Pool::footprint(TX_BUFFERS[0], TX_BUFFERS[1])
     }
 }
 
-pub struct Wire {
-    medium: Medium,
-    /// What was in the cage, and when. `tuned` is whether the card is set up for it.
-    module: Module,
-    looked_at: Duration,
-    tuned: bool,
-    /// Its empty cage can pick up the other port's signal, and report a link.
-    crosstalk: bool,
+impl<R: Registers> IxgbeLink<R> {
+    /// Starts to receive and send.
+    pub fn start(mut nic: Ixgbe<R>, memory: &mut DmaMemory, rss: &Rss) -> Result<Self, NicError> {
+        if !(1..=QUEUES).contains(&rss.queues) {
+            return Err(NicError::Limit(QUEUES, "queues"));
+        }
+        let mut divide = || {
+            let receive_pool =
+                Pool::in_memory(memory, rss.queues * RING_LEN + SPARE_RX_BUFFERS, 0)?;
+            let send_pool = Pool::in_memory(memory, TX_BUFFERS[0], TX_BUFFERS[1])?;
+            let tx_queue = TxQueue::new(memory)?;
+            let rx_queues = Queue::all()
+                .take(rss.queues)
+                .map(|queue| RxQueue::new(queue, memory, &receive_pool));
+            Some((rx_queues.collect::<Option<Vec<_>>>()?, tx_queue, receive_pool, send_pool))
+        };
+        let (rx_queues, tx_queue, receive_pool, send_pool) =
+            divide().ok_or(NicError::TooLittleMemory)?;
+        let memory = memory.mapping().clone();
+        nic.dma_memory = Some(memory.clone());
+        let port = Self {
+            nic,
+            rx_queues,
+            tx_queue,
+            receive_pool,
+            send_pool,
+            memory,
+            next_queue: 0,
+            polls_left: 0,
+        };
+        let rings: Vec<_> = port.rx_queues.iter().map(|rx_queue| &rx_queue.ring).collect();
+        port.nic.hardware.start_queues(&rings, &rss.key, &port.tx_queue.tx_ring.descriptors)?;
+        Ok(port)
+    }
 }
 
-impl Wire {
-    pub fn new(medium: Medium) -> Self {
-        Self {
-            medium,
-            module: Module::Absent,
-            looked_at: Duration::ZERO,
-            tuned: false,
-            crosstalk: false,
+impl<R: Registers> NicLink for IxgbeLink<R> {
+    fn nic(&mut self) -> &mut dyn Nic {
+        &mut self.nic
+    }
+
+    #[inline]
+    fn receive_from(&mut self, queue: usize, batch: &mut Batch) -> Result<(), LinkError> {
+        let Some(rx_queue) = self.rx_queues.get_mut(queue) else { return Ok(()) };
+        rx_queue.receive(&self.nic.hardware.registers, &self.memory, &self.receive_pool, batch)
+    }
+
+    fn stop(mut self: Box<Self>) -> Result<(), LinkError> {
+        self.finish()?;
+        self.nic.stop()
+    }
+}
+
+impl<R: Registers> Link for IxgbeLink<R> {
+    fn info(&self) -> LinkInfo {
+        LinkInfo {
+            mac: self.nic.mac,
+            mtu: 1500,
+            checksum_offload: true,
+            segmentation_offload: true,
         }
     }
 
-    pub fn start<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
-        match self.medium {
-            Medium::Backplane => hardware.restart_link(|autoc, autoc2| (autoc, autoc2)),
-            Medium::Sfp => {
-                self.crosstalk = hardware.has_crosstalk()?;
-                self.look_into_cage(hardware)
+    #[inline(never)]
+    fn receive(&mut self, _: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
+        let (count, room) = (self.rx_queues.len(), batch.room());
+        for _ in 0..count {
+            self.receive_from(self.next_queue, batch)?;
+            self.next_queue = Some(self.next_queue.wrapping_add(1))
+                .filter(|&next_queue| next_queue < count)
+                .unwrap_or(0);
+            if batch.room() == 0 {
+                break;
             }
         }
+        if batch.room() != room {
+            self.polls_left = IDLE_POLLS;
+        }
+        Ok(())
     }
 
-    fn look_into_cage<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
-        let port = u16::from(hardware.read(STATUS)? & STATUS_SECOND_PORT != 0);
-        let module = sfp::identify(hardware, port)?;
-        self.looked_at = hardware.now();
-        if core::mem::replace(&mut self.module, module) == module {
-            return Ok(());
+    #[inline(never)]
+    fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        self.tx_queue.reclaim()?;
+        self.tx_queue.transmit(&self.nic.hardware.registers, &self.memory, &self.send_pool, batch);
+        Ok(())
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        if let Some(left) = self.polls_left.checked_sub(1) {
+            self.polls_left = left;
+            return false;
         }
-        self.tuned = match module {
-            Module::PassiveCable => hardware.tune_for_module(PASSIVE_CABLE + port)?,
-            Module::Limiting => hardware.tune_for_module(LIMITING + port)?,
-            Module::Absent | Module::Unsupported => false,
-        };
-        if self.tuned {
-            hardware.change(ESDP, ESDP_LASER_OFF, ESDP_FULL_RATE)?;
-            hardware.restart_link(|autoc, autoc2| {
-                (
-                    autoc & !AUTOC_MODE | AUTOC_MODE_SERIAL,
-                    autoc2 & !AUTOC2_SERIAL | AUTOC2_SERIAL_SFI,
-                )
+        self.nic.arm_interrupt();
+        !self.rx_queues.iter().any(RxQueue::has_frame) && !self.tx_queue.tx_ring.has_finished()
+    }
+
+    fn send_pool(&self) -> Option<Pool> {
+        Some(self.send_pool.clone())
+    }
+
+    fn join_multicast(&mut self, groups: &[Mac]) {
+        self.nic.hardware.set_groups(groups);
+    }
+
+    fn poll_link(&mut self) -> Result<Option<LinkState>, LinkError> {
+        let state = self.nic.poll_link()?;
+        self.tx_queue.restart_if_stalled(&self.nic.hardware, state.is_up())?;
+        Ok(Some(state))
+    }
+
+    fn finish(&mut self) -> Result<(), LinkError> {
+        if self.nic.poll_link()?.is_up() {
+            self.nic.hardware.wait("send", || {
+                self.tx_queue.reclaim().map(|()| self.tx_queue.tx_ring.is_empty().then_some(()))
             })?;
         }
         Ok(())
     }
 
-    /// The link's state. A module that has been put in meanwhile is set up.
-    pub fn follow<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<LinkState> {
-        let links = hardware.read(LINKS)?;
-        let empty = self.crosstalk && hardware.read(ESDP)? & ESDP_MODULE_PRESENT == 0;
-        if links & LINKS_UP != 0 && !empty {
-            let megabits = [0, 100, 1000, 10_000][(links >> LINKS_SPEED_SHIFT & 3) as usize];
-            return Ok(LinkState::Up { megabits });
-        }
-        if self.medium == Medium::Sfp && hardware.now() >= self.looked_at + LOOK_AGAIN {
-            self.look_into_cage(hardware)?;
-        }
-        Ok(LinkState::Down(match (self.medium, self.module, self.tuned) {
-            (Medium::Backplane, ..) | (.., true) => "check the cable and the port at its other end",
-            (_, Module::Absent, _) => "put a module or a cable into the SFP+ cage",
-            _ => {
-                "the card cannot use this module; use 10GBASE-SR, 10GBASE-LR or a direct-attach cable"
-            }
-        }))
-    }
-
-    /// Darkens the port, so that the other end sees that nobody is here.
-    pub fn stop<R: Registers>(&self, hardware: &Hardware<R>) -> Result<()> {
-        if self.medium == Medium::Sfp && !hardware.link_is_managed()? {
-            hardware.change(ESDP, 0, ESDP_LASER_OFF)?;
-        }
-        Ok(())
-    }
-}
-
-impl<R: Registers> Hardware<R> {
-    /// Whether a management controller shares the link, and forbids disturbing it.
-    pub fn link_is_managed(&self) -> Result<bool> {
-        Ok(self.read(MMNGC)? & MMNGC_VETO != 0)
-    }
-
-    /// Changes AUTOC and AUTOC2. A change takes hold only when negotiation has been
-    /// restarted once in the opposite mode.
-    fn restart_link(&self, change: impl FnOnce(u32, u32) -> (u32, u32)) -> Result<()> {
-        if self.link_is_managed()? {
-            return Ok(());
-        }
-        self.holding(SYNC_MAC, || {
-            let (autoc, autoc2) = change(self.read(AUTOC)? & !AUTOC_FORCE_UP, self.read(AUTOC2)?);
-            self.write(AUTOC2, autoc2 & !AUTOC2_LINK_OFF);
-            self.write(AUTOC, (autoc ^ AUTOC_MODE_NEGOTIATED) | AUTOC_RESTART);
-            self.flush()?;
-            self.pause(Duration::from_millis(4));
-            let restarted = self.wait_set("restart its link", ANLP1, ANLP1_STATE);
-            self.write(AUTOC, autoc | AUTOC_RESTART);
-            restarted.map(drop)
-        })
+    fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
+        self.nic.statistics.iter().for_each(|(name, value)| report(name, value));
+        report("card_dropped_bad_frame", self.tx_queue.refused);
+        report("card_dropped_stalled", self.tx_queue.lost);
     }
 }

@@ -2,7 +2,7 @@
 
 use pinnace_dma::{Checksum, Offload};
 
-use crate::transmit::{self, ADVANCED, MAX_LEN, MIN_LEN};
+use crate::tx_ring::{self, ADVANCED, MAX_LEN, MIN_LEN};
 
 const VLAN: [u8; 2] = [0x81, 0x00];
 const IPV4: [u8; 2] = [0x08, 0x00];
@@ -25,25 +25,25 @@ const SUM_IP: u64 = 1 << 40;
 pub const SUM_TRANSPORT: u64 = 1 << 41;
 
 /// How to send one frame.
-pub struct Work {
+pub struct TxPlan {
     /// The context descriptor that must be in force.
     pub context: Option<[u64; 2]>,
     /// Other frames for which that context and a checksum are all the work.
-    pub shape: Option<Shape>,
+    pub layout: Option<HeaderLayout>,
     /// What each of its data descriptors says, apart from the length and the end.
     pub command: u64,
 }
 
 /// Where the headers of an untagged frame are. The default suits no frame.
 #[derive(Clone, Copy, Default)]
-pub struct Shape {
+pub struct HeaderLayout {
     ethertype: [u8; 2],
     checksum: u32,
     /// So many lengths, from the longest down, leave room for the headers.
     lengths: u16,
 }
 
-impl Shape {
+impl HeaderLayout {
     /// A checksum's start and offset as one number, which takes one comparison.
     #[inline]
     fn key(start: u16, offset: u16) -> u32 {
@@ -51,7 +51,7 @@ impl Shape {
     }
 
     #[inline]
-    pub fn suits(self, frame: &[u8], checksum: &Checksum) -> bool {
+    pub fn matches_frame(self, frame: &[u8], checksum: &Checksum) -> bool {
         matches!(*checksum, Checksum::Partial { start, offset } if Self::key(start, offset) == self.checksum)
             && MAX_LEN.wrapping_sub(frame.len()) < self.lengths.into()
             && frame.get(12..14) == Some(&self.ethertype)
@@ -60,13 +60,17 @@ impl Shape {
 
 /// Works out the descriptors, and puts the headers into the form that segmentation
 /// wants. `None` if the card cannot do what is asked.
-pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
+pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<TxPlan> {
     let fits = |len: usize| (MIN_LEN..=MAX_LEN).contains(&len).then_some(());
     let Checksum::Partial { start, offset } = offload.checksum else {
         fits(frame.len()).filter(|()| offload.segmentation.is_none())?;
-        return Some(Work { context: None, shape: None, command: transmit::command(frame.len()) });
+        return Some(TxPlan {
+            context: None,
+            layout: None,
+            command: tx_ring::command(frame.len()),
+        });
     };
-    let checksum = Shape::key(start, offset);
+    let checksum = HeaderLayout::key(start, offset);
     let (start, tagged) = (usize::from(start), *frame.get(12..14)? == VLAN);
     let (mac_len, kind) = if tagged { (18, frame.get(16..18)?) } else { (14, frame.get(12..14)?) };
     let ipv4 = kind == IPV4;
@@ -82,13 +86,14 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
         frame.split_at_mut_checked(start).filter(|(_, it)| it.len() >= least)?;
     let lengths = ip_len as u64 | (mac_len as u64) << MAC_LEN_SHIFT;
     let kinds = CONTEXT | protocol | if ipv4 { IS_IPV4 } else { 0 };
-    let Some(cut) = offload.segmentation else {
+    let Some(segmentation) = offload.segmentation else {
         fits(whole_len)?;
-        let command = transmit::command(whole_len) | SUM_TRANSPORT;
+        let command = tx_ring::command(whole_len) | SUM_TRANSPORT;
         let ethertype = if ipv4 { IPV4 } else { IPV6 };
         let lengths_that_fit = u16::try_from((MAX_LEN + 1).saturating_sub(start + least)).ok()?;
-        let shape = (!tagged).then_some(Shape { ethertype, checksum, lengths: lengths_that_fit });
-        return Some(Work { context: Some([lengths, kinds]), shape, command });
+        let layout =
+            (!tagged).then_some(HeaderLayout { ethertype, checksum, lengths: lengths_that_fit });
+        return Some(TxPlan { context: Some([lengths, kinds]), layout, command });
     };
 
     let transport_len = u16::try_from(transport.len()).ok().filter(|_| protocol == IS_TCP)?;
@@ -96,7 +101,7 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
     let tcp_len = usize::from(tcp[12] >> 4) * 4;
     let payload_len =
         usize::from(transport_len).checked_sub(tcp_len).filter(|&len| len > 0 && tcp_len >= 20)?;
-    fits(start + tcp_len + usize::from(cut.size.get()).min(payload_len))?;
+    fits(start + tcp_len + usize::from(segmentation.size.get()).min(payload_len))?;
     // The card adds each segment's own length to the sum, so the whole one is taken out.
     let (sum, carry) = u16::from_be_bytes([tcp[16], tcp[17]]).overflowing_add(!transport_len);
     [tcp[16], tcp[17]] = sum.wrapping_add(carry.into()).to_be_bytes();
@@ -106,11 +111,12 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<Work> {
     } else {
         [ip[4], ip[5]] = [0; 2];
     }
-    let sizes = (tcp_len as u64) << TCP_LEN_SHIFT | u64::from(cut.size.get()) << SEGMENT_LEN_SHIFT;
+    let sizes =
+        (tcp_len as u64) << TCP_LEN_SHIFT | u64::from(segmentation.size.get()) << SEGMENT_LEN_SHIFT;
     let sums = SUM_TRANSPORT | if ipv4 { SUM_IP } else { 0 };
-    Some(Work {
+    Some(TxPlan {
         context: Some([lengths, kinds | sizes]),
-        shape: None,
-        command: transmit::command(payload_len) | SEGMENT | sums,
+        layout: None,
+        command: tx_ring::command(payload_len) | SEGMENT | sums,
     })
 }

@@ -3,15 +3,15 @@
 use pinnace_dma::{Descriptors, Index};
 
 use crate::{
-    Card, Registers,
+    Registers,
     hardware::{Hardware, Result},
     registers::*,
 };
 
 /// Descriptors in each ring.
-pub const RING: usize = 512;
-pub const RING_BYTES: usize = RING * 16;
-pub type Place = Index<RING>;
+pub const RING_LEN: usize = 512;
+pub const RING_BYTES: usize = RING_LEN * 16;
+pub type RingIndex = Index<RING_LEN>;
 
 /// With no traffic classes, the first packet buffer of each direction gets all the memory.
 const RECEIVE_KIB: u32 = 512;
@@ -19,65 +19,62 @@ const TRANSMIT_KIB: u32 = 160;
 /// Room that is kept there for one more frame.
 const TRANSMIT_RESERVE_KIB: u32 = 10;
 
-impl<R: Registers> Card<R> {
-    /// The rings are in the memory that it was lent. Each receive ring is full of empty buffers. With several, `key` spreads flows over them.
-    pub(crate) fn start_queues(
-        &self,
-        receive: &[&Descriptors<RING>],
-        key: &[u8; 40],
-        transmit: &Descriptors<RING>,
-    ) -> Result<()> {
-        let hardware = &self.hardware;
-        hardware.change(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
-        hardware.start_transmitting(transmit)?;
-        if receive.len() > 1 {
-            hardware.spread(receive.len(), key);
-        }
-        hardware.start_receiving(receive)
-    }
-}
-
 impl<R: Registers> Hardware<R> {
-    fn start_transmitting(&self, ring: &Descriptors<RING>) -> Result<()> {
-        self.change(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
+    /// The rings are in the memory that it was lent. Each receive ring is full of empty buffers. With several, `key` spreads flows over them.
+    pub fn start_queues(
+        &self,
+        receive: &[&Descriptors<RING_LEN>],
+        key: &[u8; 40],
+        transmit: &Descriptors<RING_LEN>,
+    ) -> Result<()> {
+        self.modify(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
+        self.start_transmitting(transmit)?;
+        if receive.len() > 1 {
+            self.configure_rss(receive.len(), key);
+        }
+        self.start_receiving(receive)
+    }
+
+    fn start_transmitting(&self, ring: &Descriptors<RING_LEN>) -> Result<()> {
+        self.modify(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
         self.give_all_to_first(TXPBSIZE, TRANSMIT_KIB << 10);
         self.give_all_to_first(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
         self.write(DTXMXSZRQ, DTXMXSZRQ_UNLIMITED);
-        self.change(RTTDCS, RTTDCS_ARBITER_OFF, 0)?;
-        self.change(DMATXCTL, 0, DMATXCTL_ENABLE)?;
+        self.modify(RTTDCS, RTTDCS_ARBITER_OFF, 0)?;
+        self.modify(DMATXCTL, 0, DMATXCTL_ENABLE)?;
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
     /// Makes the card let go of all that is in the ring (4.6.7.1).
-    pub fn restart_transmitting(&self, ring: &Descriptors<RING>) -> Result<()> {
+    pub fn restart_transmitting(&self, ring: &Descriptors<RING_LEN>) -> Result<()> {
         let control = TRANSMIT.control.nth(Queue::default());
         self.write(control, 0);
         self.wait_clear("stop a queue", control, QUEUE_ENABLE)?;
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
-    fn start_receiving(&self, rings: &[&Descriptors<RING>]) -> Result<()> {
+    fn start_receiving(&self, rings: &[&Descriptors<RING_LEN>]) -> Result<()> {
         self.give_all_to_first(RXPBSIZE, RECEIVE_KIB << 10);
-        self.change(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
+        self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
         for (queue, ring) in Queue::all().zip(rings) {
             // A full queue must not hold up the others.
             self.write(SRRCTL.nth(queue), SRRCTL_2_KIB | SRRCTL_ONE_BUFFER | SRRCTL_DROP_WHEN_FULL);
-            self.change(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
+            self.modify(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
             self.start_ring(&RECEIVE, queue, ring, 0)?;
-            self.write(RECEIVE.tail.nth(queue), Place::default().previous().get());
+            self.write(RECEIVE.tail.nth(queue), RingIndex::default().previous().get());
         }
         // Reception must not start in the middle of a frame.
-        self.change(SECRXCTRL, 0, SECRXCTRL_HOLD)?;
+        self.modify(SECRXCTRL, 0, SECRXCTRL_HOLD)?;
         self.wait_set("empty its receive path", SECRXSTAT, SECRXSTAT_EMPTY)?;
-        self.change(RXCTRL, 0, RXCTRL_ENABLE)?;
-        self.change(SECRXCTRL, SECRXCTRL_HOLD, 0)
+        self.modify(RXCTRL, 0, RXCTRL_ENABLE)?;
+        self.modify(SECRXCTRL, SECRXCTRL_HOLD, 0)
     }
 
     fn start_ring(
         &self,
         direction: &Ring,
         queue: Queue,
-        ring: &Descriptors<RING>,
+        ring: &Descriptors<RING_LEN>,
         control: u32,
     ) -> Result<()> {
         let [low, high, len] = [ring.bus_address(), ring.bus_address() >> 32, RING_BYTES as u64];
@@ -95,7 +92,7 @@ impl<R: Registers> Hardware<R> {
     }
 
     /// Receive-side scaling (7.1.2.8).
-    fn spread(&self, queues: usize, key: &[u8; 40]) {
+    fn configure_rss(&self, queues: usize, key: &[u8; 40]) {
         for (register, &word) in RSSRK.all().zip(key.as_chunks().0) {
             self.write(register, u32::from_le_bytes(word));
         }

@@ -30,11 +30,12 @@ pub enum Module {
 }
 
 pub fn identify<R: Registers>(hardware: &Hardware<R>, port: u16) -> Result<Module> {
-    let head = hardware.holding(SYNC_FIRST_PHY << port, || match Bus(hardware).read_head() {
-        // A module that is half in can hold the clock down.
-        Err(LinkError::TimedOut(_)) => Ok(None),
-        other => other,
-    })?;
+    let head =
+        hardware.with_semaphore(SYNC_FIRST_PHY << port, || match Bus(hardware).read_head() {
+            // A module that is half in can hold the clock down.
+            Err(LinkError::TimedOut(_)) => Ok(None),
+            other => other,
+        })?;
     let Some([kind, _, _, ethernet, _, _, _, _, cable]) = head else { return Ok(Module::Absent) };
     Ok(if kind != IS_SFP {
         Module::Unsupported
@@ -87,15 +88,15 @@ impl<R: Registers> Bus<'_, R> {
 
     /// Either side can pull a bit low, so sending ones is how to listen.
     fn exchange(&self, byte: u8) -> Result<u8> {
-        (0..8)
-            .rev()
-            .try_fold(0, |heard, bit| Ok(heard << 1 | u8::from(self.bit(byte >> bit & 1 != 0)?)))
+        (0..8).rev().try_fold(0, |received, bit| {
+            Ok(received << 1 | u8::from(self.bit(byte >> bit & 1 != 0)?))
+        })
     }
 
     fn bit(&self, data: bool) -> Result<bool> {
         self.set(false, data)?;
-        let heard = self.set(true, data)?;
-        self.set(false, data).map(|_| heard)
+        let received = self.set(true, data)?;
+        self.set(false, data).map(|_| received)
     }
 
     /// Drives both wires, and returns the level of the data wire.

@@ -161,12 +161,12 @@ impl Interface {
 
 /// Follows whether one interface is up. It becomes readable when there is news.
 #[derive(Debug)]
-pub struct Watch {
+pub struct InterfaceMonitor {
     socket: OwnedFd,
     index: u32,
 }
 
-impl Watch {
+impl InterfaceMonitor {
     /// Starts to follow `interface`. The first news is its present state.
     pub fn new(interface: &Interface) -> io::Result<Self> {
         let watch = Self { socket: netlink::socket(RTMGRP_LINK)?, index: interface.index };
@@ -206,7 +206,7 @@ impl Watch {
     }
 }
 
-impl AsFd for Watch {
+impl AsFd for InterfaceMonitor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -20,11 +20,11 @@ mod waiter;
 pub mod xdp;
 
 pub use frames::{FrameLink, Framing};
-pub use interface::{Interface, Watch, interface_name};
+pub use interface::{Interface, InterfaceMonitor, interface_name};
 pub use macvtap::Macvtap;
 pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};
 pub use shared::{Bell, Lendable, SharedRing, sealed_memory};
-pub use socket::{hear_every_group, namespace_of, refuse_descriptors, unacknowledged};
+pub use socket::{enable_all_multicast, namespace_of, refuse_descriptors, unacknowledged};
 pub use tap::{Tap, TapError};
 pub use waiter::{Waiter, Woken};

@@ -17,13 +17,13 @@ use rustix::{
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags},
 };
 
-use crate::{Interface, netlink, tap, xdp::Hook};
+use crate::{Interface, netlink, tap, xdp::XdpProgram};
 
 /// An open macvtap, with virtio headers. Its interface outlives it, until that is deleted.
 #[derive(Debug)]
 pub struct Macvtap {
     file: File,
-    _hook: Option<Hook>,
+    _hook: Option<XdpProgram>,
 }
 
 impl Macvtap {
@@ -45,7 +45,7 @@ impl Macvtap {
         interface.bring_up(None)?;
         // Linux gives broadcasts to the lower interface's own stack as well.
         let hook =
-            || Hook::make_unicast(lower.index, lower.mac.ok_or(io::ErrorKind::InvalidInput)?);
+            || XdpProgram::make_unicast(lower.index, lower.mac.ok_or(io::ErrorKind::InvalidInput)?);
         Ok(Self { _hook: mac.is_none().then(hook).transpose()?, ..opened })
     }
 

@@ -19,7 +19,7 @@ pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
 }
 
 /// Makes an interface take every multicast frame, until the result is closed.
-pub fn hear_every_group(interface: u32) -> io::Result<OwnedFd> {
+pub fn enable_all_multicast(interface: u32) -> io::Result<OwnedFd> {
     // With no protocol, the socket itself receives nothing.
     let socket =
         net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;

@@ -11,7 +11,7 @@ use std::{
 };
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
-pub use program::Hook;
+pub use program::XdpProgram;
 use rustix::io::Errno;
 
 use self::socket::Socket;
@@ -27,20 +27,20 @@ pub struct XdpLink {
     /// The queue that is served first next time, so that none starves.
     turn: usize,
     info: LinkInfo,
-    hook: Hook,
+    hook: XdpProgram,
     _multicast: OwnedFd,
 }
 
 impl XdpLink {
     /// Takes over an Ethernet interface of at most [`MAX_MTU`]. An `earlier` hook on it
     /// is reused, so that no frame slips through meanwhile.
-    pub fn open(interface: &Interface, earlier: Option<Hook>) -> io::Result<Self> {
+    pub fn open(interface: &Interface, earlier: Option<XdpProgram>) -> io::Result<Self> {
         let (mac, mtu) = (
             interface.mac.ok_or(Errno::INVAL)?,
             u16::try_from(interface.mtu).map_err(|_| Errno::INVAL)?,
         );
         let redirect = |sockets: &[Socket], earlier| {
-            Hook::redirect(
+            XdpProgram::redirect(
                 interface.index,
                 &Vec::from_iter(sockets.iter().map(Socket::as_fd)),
                 earlier,
@@ -59,7 +59,7 @@ impl XdpLink {
             turn: 0,
             info,
             hook,
-            _multicast: crate::hear_every_group(interface.index)?,
+            _multicast: crate::enable_all_multicast(interface.index)?,
         })
     }
 
@@ -69,7 +69,7 @@ impl XdpLink {
     }
 
     /// What leads the frames here. Without a socket to lead them to, it drops them.
-    pub fn hook(&self) -> &Hook {
+    pub fn hook(&self) -> &XdpProgram {
         &self.hook
     }
 }

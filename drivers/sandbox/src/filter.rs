@@ -46,7 +46,7 @@ macro_rules! allow {
 
 /// What any process of ours needs: to wait, to allocate, to report a
 /// panic, and to exit.
-pub fn basics(waiter: BorrowedFd<'_>) -> Policy<'_> {
+pub fn base_policy(waiter: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_epoll_pwait(Fd(0, waiter));
         SYS_clock_gettime();
@@ -68,7 +68,7 @@ pub fn basics(waiter: BorrowedFd<'_>) -> Policy<'_> {
 
 /// What a client of the switch needs. It can talk to any local datagram socket that its user
 /// can, since a filter cannot read a path.
-pub fn local_client() -> Policy<'static> {
+pub fn unix_client_policy() -> Policy<'static> {
     allow! {
         SYS_socket(Int(0, libc::AF_UNIX), Int(1, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC));
         SYS_socketpair(Int(0, libc::AF_UNIX));
@@ -135,13 +135,13 @@ mod tests {
     use std::{fs::File, net::UdpSocket, os::fd::AsFd, panic};
 
     use super::*;
-    use crate::{Child, Ending};
+    use crate::{Child, ExitStatus};
 
     #[test]
     fn a_confined_host_process_can_allocate_and_panic_but_not_reach_out() {
         let stderr = io::stderr();
         let child = Child::fork(|| {
-            confine([basics(stderr.as_fd())]).unwrap();
+            confine([base_policy(stderr.as_fd())]).unwrap();
             let refused = |error: io::Error| error.raw_os_error() == Some(libc::ENOSYS);
             let mut large = vec![1u8; 8 << 20];
             large.resize(64 << 20, 2);
@@ -153,6 +153,6 @@ mod tests {
             ];
             checks.into_iter().map(u8::from).sum()
         });
-        assert_eq!(child.unwrap().wait().unwrap(), Ending::Exited(4));
+        assert_eq!(child.unwrap().wait().unwrap(), ExitStatus::Exited(4));
     }
 }

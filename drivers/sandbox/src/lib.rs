@@ -8,10 +8,10 @@ pub mod privileges;
 #[allow(unsafe_code)]
 mod process;
 
-pub use filter::{Argument, Policy, basics, confine, local_client, trapping_filter};
+pub use filter::{Argument, Policy, base_policy, confine, trapping_filter, unix_client_policy};
 pub use notify::Notifier;
 pub use process::{
-    Child, Ending, Impatience, Signals, close_all_except, descriptors_except, random,
-    shed_setup_pages,
+    Child, ExitStatus, InterruptTimer, Signals, close_all_except, descriptors_except, random,
+    release_setup_pages,
 };
 pub use seccompiler::BpfProgram;

@@ -13,7 +13,7 @@ use rustix::{
 const NOBODY: u32 = 65_534;
 
 /// Gives up every capability, and if it is root becomes nobody.
-pub fn give_up() -> io::Result<()> {
+pub fn drop_all() -> io::Result<()> {
     let (parent, death) = (process::getppid(), process::parent_process_death_signal()?);
     if process::geteuid().is_root() {
         let (group, user) = (Gid::from_raw(NOBODY), Uid::from_raw(NOBODY));

@@ -23,7 +23,7 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum ExitStatus {
     /// With this status.
     Exited(u8),
     /// By this signal.
@@ -52,7 +52,7 @@ impl Child {
     }
 
     /// How it ended, if it has. This is told once.
-    pub fn ending(&self) -> io::Result<Option<Ending>> {
+    pub fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
         self.reap(WaitIdOptions::NOHANG)
     }
 
@@ -68,17 +68,17 @@ impl Child {
     }
 
     /// Waits for it to end.
-    pub fn wait(&self) -> io::Result<Ending> {
+    pub fn wait(&self) -> io::Result<ExitStatus> {
         self.reap(WaitIdOptions::empty())?.ok_or_else(|| Errno::CHILD.into())
     }
 
-    fn reap(&self, options: WaitIdOptions) -> io::Result<Option<Ending>> {
+    fn reap(&self, options: WaitIdOptions) -> io::Result<Option<ExitStatus>> {
         let status =
             process::waitid(WaitId::PidFd(self.0.as_fd()), options | WaitIdOptions::EXITED)?;
         Ok(status.map(|status| {
             match status.exit_status().and_then(|code| u8::try_from(code).ok()) {
-                Some(code) => Ending::Exited(code),
-                None => Ending::Killed(status.terminating_signal().unwrap_or(0)),
+                Some(code) => ExitStatus::Exited(code),
+                None => ExitStatus::Killed(status.terminating_signal().unwrap_or(0)),
             }
         }))
     }
@@ -163,9 +163,9 @@ impl AsFd for Signals {
 
 /// While this lives, a signal that does nothing comes every few milliseconds. That ends the
 /// wait of closing a socket which a stranger has set to linger.
-pub struct Impatience(());
+pub struct InterruptTimer(());
 
-impl Impatience {
+impl InterruptTimer {
     /// Starts the signals. Calls that can be restarted are.
     pub fn start() -> Self {
         extern "C" fn ignore(_: i32) {}
@@ -183,7 +183,7 @@ impl Impatience {
     }
 }
 
-impl Drop for Impatience {
+impl Drop for InterruptTimer {
     fn drop(&mut self) {
         Self::repeat(0);
     }
@@ -191,7 +191,7 @@ impl Drop for Impatience {
 
 /// Unmaps the pages of code and constants that this process has used so far. A process
 /// that has finished setting up needs few of them again, and finds those in their files.
-pub fn shed_setup_pages() {
+pub fn release_setup_pages() {
     extern "C" fn shed(object: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> i32 {
         // SAFETY: the loader passes one object's description, with that many headers.
         let (base, headers) = unsafe {

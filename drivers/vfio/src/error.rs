@@ -2,7 +2,10 @@
 
 use std::io;
 
-use crate::{Function, PciAddress};
+use pinnace_dma::{NicError, PciId};
+use pinnace_drivers::SupportedNics;
+
+use crate::address::PciAddress;
 
 /// Why a card cannot be opened.
 #[derive(Debug, thiserror::Error)]
@@ -12,11 +15,8 @@ pub enum Error {
     #[error("there is no PCI device {0}; see `pinnace nic list`")]
     Missing(PciAddress),
     /// There is no driver for it here.
-    #[error(
-        "{} is device {:04x}:{:04x}, not an Intel 82599 with an SFP+ or backplane port; see `pinnace nic list`",
-        .0.address, .0.vendor, .0.device
-    )]
-    Unsupported(Function),
+    #[error("{0} is device {1}, not an {SupportedNics} that has a driver; see `pinnace nic list`")]
+    Unsupported(PciAddress, PciId),
     /// Nothing would confine its DMA.
     #[error(
         "{0} is not behind an IOMMU; turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on on Intel machines"
@@ -27,13 +27,12 @@ pub enum Error {
     NotBound(PciAddress),
     /// Its IOMMU group has these devices, which the kernel is using.
     #[error(
-        "{0} shares its IOMMU group with {list}; the IOMMU cannot tell them apart, so unbind their drivers too, or move the card to another slot",
-        list = Function::describe(.1)
+        "{0} shares its IOMMU group with {1}; the IOMMU cannot tell them apart, so unbind their drivers too, or move the card to another slot"
     )]
-    NotViable(PciAddress, Vec<Function>),
+    SharedGroup(PciAddress, String),
     /// Its group's file belongs to somebody else.
     #[error("this user may not open {0}; run `sudo pinnace nic bind {0} --user $USER`")]
-    NotOurs(PciAddress),
+    PermissionDenied(PciAddress),
     /// Its group is open already.
     #[error("{0}, or a card in its IOMMU group, is in use by another program; stop that program")]
     Busy(PciAddress),
@@ -63,6 +62,9 @@ pub enum Error {
         /// The limit.
         allowed: u64,
     },
+    /// The driver cannot start the NIC.
+    #[error(transparent)]
+    Driver(#[from] NicError),
     /// The host would not do this step.
     #[error("cannot {0}: {1}")]
     Other(&'static str, #[source] io::Error),

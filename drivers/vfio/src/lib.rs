@@ -4,14 +4,14 @@
 #![deny(unsafe_code)]
 
 mod address;
+mod device;
 mod error;
-mod function;
 mod passthrough;
 #[allow(unsafe_code)]
 mod sys;
 
 pub use address::{AddressError, PciAddress};
+pub use device::{PciDevice, VFIO_DRIVER};
 pub use error::Error;
-pub use function::{Function, VFIO_DRIVER};
-pub use passthrough::{OpenCard, Passthrough};
+pub use passthrough::{OpenNic, Passthrough, open_link, open_nic};
 pub use sys::memory_for_model;

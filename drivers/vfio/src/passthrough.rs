@@ -8,12 +8,12 @@ use std::{
     time::Instant,
 };
 
-use pinnace_dma::DmaMemory;
-use pinnace_ixgbe::{Card, Port, REGISTERS_LEN};
+use pinnace_dma::{DmaMemory, Filter, Link, Mac, Nic, PciId, Rss};
+use pinnace_linux::{Bell, Waiter};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
-use crate::{Error, Function, PciAddress, sys};
+use crate::{address::PciAddress, device::PciDevice, error::Error, sys};
 
 const HUGE_PAGE: usize = 2 << 20;
 const BAR_0: u32 = 0;
@@ -26,23 +26,72 @@ const WAIVERS: [&str; 2] = [
     "/sys/module/iommufd/parameters/allow_unsafe_interrupts",
 ];
 
+/// Opens the NIC at `address` and starts it in this process, as a link with one receive queue.
+///
+/// `waiter` reports the NIC's interrupts as `token`. `mac` overrides the NIC's own address.
+pub fn open_link(
+    address: PciAddress,
+    mac: Option<Mac>,
+    filter: &Filter<'_>,
+    waiter: &Waiter,
+    token: u64,
+) -> Result<Box<dyn Link>, Error> {
+    let (mut nic, mut memory) = open_nic(address, 1, waiter, token)?;
+    if let Some(mac) = mac {
+        nic.set_mac(mac);
+    }
+    nic.set_filter(filter)?;
+    Ok(nic.start(&mut memory, &Rss::NONE)?)
+}
+
+/// Opens the NIC at `address` with its driver in this process, and returns it with enough DMA
+/// memory to start `queues` receive queues. `waiter` reports the NIC's interrupts as `token`.
+///
+/// The device stays open until the process ends.
+pub fn open_nic(
+    address: PciAddress,
+    queues: usize,
+    waiter: &Waiter,
+    token: u64,
+) -> Result<(Box<dyn Nic>, DmaMemory), Error> {
+    let driver = PciDevice::at(address)?.nic_driver()?;
+    let mut opened = Passthrough::open(&[address], (driver.memory_needed)(queues))?;
+    let bell = Bell::new().map_err(other("make an eventfd"))?;
+    opened.interrupt_on(bell.as_fd())?;
+    waiter.watch(&bell, token).map_err(other("wait for the NIC's interrupts"))?;
+    // The eventfd must stay open for as long as the device does.
+    std::mem::forget(bell);
+    let memory =
+        opened.memory.try_clone().and_then(|file| sys::map_dma(file, Passthrough::BUS_ADDRESS));
+    let memory = memory.map_err(other("map the NIC's memory"))?;
+    // From here on the driver stops the NIC, so dropping `opened` must not reset it.
+    let device = opened.nics.remove(0);
+    let registers =
+        sys::map_registers(device.as_fd(), device.registers_offset(), device.registers_len)
+            .map_err(other("map the NIC's registers"))?;
+    let start = Instant::now();
+    Ok(((driver.open)(device.id, registers, Box::new(move || start.elapsed()))?, memory))
+}
+
 /// One card of a [`Passthrough`].
-pub struct OpenCard {
-    /// What it is.
-    pub function: Function,
+pub struct OpenNic {
+    /// The vendor and device IDs.
+    pub id: PciId,
+    /// The bytes of registers that its driver uses.
+    pub registers_len: usize,
     /// Dropping this reads sysfs, which a confined process cannot. So it stays open
     /// until the process ends.
     device: ManuallyDrop<VfioDevice>,
 }
 
-impl OpenCard {
+impl OpenNic {
     /// Where in its descriptor its registers can be mapped from.
     pub fn registers_offset(&self) -> u64 {
         self.device.get_region_offset(BAR_0)
     }
 }
 
-impl AsFd for OpenCard {
+impl AsFd for OpenNic {
     fn as_fd(&self) -> BorrowedFd<'_> {
         sys::borrow(&self.device)
     }
@@ -51,7 +100,7 @@ impl AsFd for OpenCard {
 /// Cards that are bus masters, and reach one area of memory. Dropping it resets them,
 /// and so does the kernel when the process ends.
 pub struct Passthrough {
-    cards: Vec<OpenCard>,
+    nics: Vec<OpenNic>,
     memory: OwnedFd,
     memory_len: usize,
     huge: bool,
@@ -71,8 +120,10 @@ impl Passthrough {
             return Err(Error::UnsafeInterrupts(file));
         }
         let container = Arc::new(VfioContainer::new(None).map_err(other("open VFIO"))?);
-        let cards =
-            functions.into_iter().map(|it| open_card(it, &container)).collect::<Result<_, _>>()?;
+        let nics = functions
+            .into_iter()
+            .map(|it| open_device(it, &container))
+            .collect::<Result<_, _>>()?;
 
         let memory_len = memory_len.next_multiple_of(HUGE_PAGE);
         let (memory, huge) = match sys::dma_file(memory_len, true) {
@@ -90,8 +141,8 @@ impl Passthrough {
                 None => Error::Other("map the card's memory into the IOMMU", error),
             }
         })?;
-        let opened = Self { cards, memory, memory_len, huge };
-        for OpenCard { device, .. } in &opened.cards {
+        let opened = Self { nics, memory, memory_len, huge };
+        for OpenNic { device, .. } in &opened.nics {
             let mut command = [0];
             device.region_read(CONFIGURATION, &mut command, COMMAND);
             device.region_write(CONFIGURATION, &[command[0] | MEMORY_AND_BUS_MASTER], COMMAND);
@@ -100,8 +151,8 @@ impl Passthrough {
     }
 
     /// The cards, in the order in which they were named.
-    pub fn cards(&self) -> &[OpenCard] {
-        &self.cards
+    pub fn nics(&self) -> &[OpenNic] {
+        &self.nics
     }
 
     /// The memory, for another process to map, and its length.
@@ -118,46 +169,16 @@ impl Passthrough {
     pub fn interrupt_on(&self, bell: BorrowedFd<'_>) -> Result<(), Error> {
         let step = "turn on the card's interrupts";
         let event = sys::event(bell).map_err(other(step))?;
-        self.cards
+        self.nics
             .iter()
-            .try_for_each(|card| card.device.enable_msix(vec![&event]))
+            .try_for_each(|nic| nic.device.enable_msix(vec![&event]))
             .map_err(other(step))
-    }
-
-    /// Opens one card with memory for so many queues, has its interrupts signal `bell`, and starts
-    /// its driver in this process.
-    pub fn drive_one(
-        address: PciAddress,
-        queues: usize,
-        bell: BorrowedFd<'_>,
-    ) -> Result<(Card, DmaMemory), Error> {
-        let opened = Self::open(&[address], Port::memory_needed(queues))?;
-        opened.interrupt_on(bell)?;
-        opened.drive().map(|(mut cards, memory)| (cards.remove(0), memory))
-    }
-
-    /// Starts the driver on each card in this process, and returns them with their memory.
-    fn drive(mut self) -> Result<(Vec<Card>, DmaMemory), Error> {
-        let start = Instant::now();
-        // From here on the driver stops each card.
-        let open = |card: OpenCard| {
-            let registers = sys::map_registers(card.as_fd(), card.registers_offset())
-                .map_err(other("map the card's registers"))?;
-            Card::open(registers, card.function.medium()?, move || start.elapsed())
-                .map_err(other("start the card"))
-        };
-        let memory = sys::map_dma(
-            self.memory.try_clone().map_err(other("map the card's memory"))?,
-            Self::BUS_ADDRESS,
-        );
-        let memory = memory.map_err(other("map the card's memory"))?;
-        Ok((self.cards.drain(..).map(open).collect::<Result<_, _>>()?, memory))
     }
 }
 
 impl Drop for Passthrough {
     fn drop(&mut self) {
-        self.cards.iter().for_each(|card| card.device.reset());
+        self.nics.iter().for_each(|nic| nic.device.reset());
     }
 }
 
@@ -165,9 +186,9 @@ fn other<E: std::error::Error + Send + Sync + 'static>(step: &'static str) -> im
     move |error| Error::Other(step, io::Error::other(error))
 }
 
-fn usable(address: PciAddress) -> Result<Function, Error> {
-    let function = Function::at(address)?;
-    function.medium()?;
+fn usable(address: PciAddress) -> Result<PciDevice, Error> {
+    let function = PciDevice::at(address)?;
+    function.nic_driver()?;
     function.isolated_group()?;
     if !function.is_bound() {
         Err(Error::NotBound(address))
@@ -180,12 +201,12 @@ fn usable(address: PciAddress) -> Result<Function, Error> {
     }
 }
 
-fn open_card(function: Function, container: &Arc<VfioContainer>) -> Result<OpenCard, Error> {
+fn open_device(function: PciDevice, container: &Arc<VfioContainer>) -> Result<OpenNic, Error> {
     let address = function.address;
     let device = VfioDevice::new(&function.folder(), container.clone(), false).map_err(
         |error| match error {
             VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                Error::NotOurs(address)
+                Error::PermissionDenied(address)
             }
             VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => {
                 Error::Busy(address)
@@ -196,8 +217,9 @@ fn open_card(function: Function, container: &Arc<VfioContainer>) -> Result<OpenC
             error => other("open the card")(error),
         },
     )?;
-    if device.get_region_size(BAR_0) < REGISTERS_LEN as u64 {
-        return Err(Error::Unsupported(function));
+    let (id, registers_len) = (function.id, function.nic_driver()?.registers_len);
+    if device.get_region_size(BAR_0) < registers_len as u64 {
+        return Err(Error::Unsupported(address, id));
     }
-    Ok(OpenCard { function, device: ManuallyDrop::new(device) })
+    Ok(OpenNic { id, registers_len, device: ManuallyDrop::new(device) })
 }

@@ -6,8 +6,7 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use pinnace_dma::DmaMemory;
-use pinnace_ixgbe::{Bar, REGISTERS_LEN};
+use pinnace_dma::{DmaMemory, RegisterSpace};
 use rustix::{
     fs::{self, MemfdFlags, SealFlags},
     mm::{self, MapFlags, ProtFlags},
@@ -75,10 +74,10 @@ pub fn pin(
     unsafe { container.vfio_dma_map(bus, len, mapped.base.as_ptr()) }.map_err(io::Error::other)
 }
 
-pub fn map_registers(card: BorrowedFd<'_>, offset: u64) -> io::Result<Bar> {
-    let mapped = Mapped::new(card, offset, REGISTERS_LEN)?;
+pub fn map_registers(nic: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<RegisterSpace> {
+    let mapped = Mapped::new(nic, offset, len)?;
     // SAFETY: these are a card's registers, and their owner goes with them.
-    Ok(unsafe { Bar::new(mapped.base, mapped) })
+    Ok(unsafe { RegisterSpace::new(mapped.base, len, mapped) })
 }
 
 /// A copy of an eventfd, in the type that VFIO's crate takes.

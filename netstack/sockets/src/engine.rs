@@ -278,7 +278,7 @@ impl Engine {
             watched.get(number).into_iter().for_each(Waker::wake_by_ref);
         }
         if chores.tend_at <= now {
-            let state = link.tend()?;
+            let state = link.poll_link()?;
             chores.tend_at = if state.is_some() { now + TEND_EVERY } else { Instant::NEVER };
             let is_up = state.is_none_or(|it| it.is_up());
             if !mem::replace(&mut chores.was_up, is_up) && is_up && state.is_some() {
@@ -288,7 +288,7 @@ impl Engine {
         stack.receive(link, now)?;
         stack.transmit(link)?;
         if stack.take_address_change() {
-            link.join(&stack.groups());
+            link.join_multicast(&stack.groups());
             starter.take().into_iter().for_each(Waker::wake);
         }
         if finisher.is_some() && stack.is_settled() {

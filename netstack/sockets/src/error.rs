@@ -54,8 +54,6 @@ pub enum StartError {
     Tap(#[from] pinnace_linux::TapError),
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
-    #[error(transparent)]
-    Card(#[from] pinnace_ixgbe::Error),
     #[error("there is no Ethernet interface {0:?}; see `ip link`")]
     NoInterface(String),
     #[error("there is no default route to tell the interface by; name one")]

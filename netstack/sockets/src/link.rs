@@ -2,10 +2,8 @@
 
 use std::{io, os::fd::AsFd};
 
-use pinnace_dma::{Link, Mac};
-use pinnace_ixgbe::{Port, Spread};
-use pinnace_linux::{Bell, FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter};
-use pinnace_vfio::Passthrough;
+use pinnace_dma::{Filter, Link, Mac};
+use pinnace_linux::{FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter};
 
 use crate::{
     engine::LINK,
@@ -41,13 +39,7 @@ pub fn open(
         }
         Device::Macvtap(name) => macvtap(find(name.as_deref())?, settings, waiter)?,
         &Device::Vfio(address) => {
-            let bell = Bell::new()?;
-            let (mut card, mut memory) = Passthrough::drive_one(address, 1, bell.as_fd())?;
-            waiter.watch(&bell, LINK)?;
-            // The waiter forgets it when it is closed. A card is held until the process ends.
-            std::mem::forget(bell);
-            settings.mac.inspect(|&mac| card.set_mac(mac));
-            Box::new(Port::start(card, &mut memory, &Spread::NONE)?)
+            pinnace_vfio::open_link(address, settings.mac, &Filter::default(), waiter, LINK)?
         }
     };
     settings.dhcp |= settings.addresses.is_empty();

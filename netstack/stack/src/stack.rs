@@ -137,7 +137,7 @@ impl Stack {
         }
     }
 
-    /// The multicast groups that it needs the link to [`join`](Link::join). They follow
+    /// The multicast groups that it needs the link to [`join`](Link::join_multicast). They follow
     /// from its addresses, and from what its sockets have joined.
     pub fn groups(&self) -> Vec<Mac> {
         let solicited = self.addresses().iter().filter_map(|net| match net.addr() {

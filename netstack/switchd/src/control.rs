@@ -21,7 +21,7 @@ use std::{
 
 use pinnace_attach::{Line, Received, Reply, receive_from};
 use pinnace_sandbox::{
-    Impatience, Signals,
+    InterruptTimer, Signals,
     privileges::{self, CapabilitySet},
 };
 use rustix::{
@@ -152,7 +152,7 @@ impl Control {
     /// Runs until a signal comes, or an uplink fails.
     pub fn run(&mut self, signals: &Signals, observer: Observer<'_>) -> Result<(), Error> {
         loop {
-            let impatience = Impatience::start();
+            let impatience = InterruptTimer::start();
             for number in 0..self.lanes.len() {
                 while let Some(news) = self.lanes[number].next_news()? {
                     self.hear(number, news, observer)?;
@@ -169,7 +169,7 @@ impl Control {
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
             drop(impatience);
             retry_on_intr(|| poll(&mut waits, None)).map_err(failed("wait for clients"))?;
-            let _impatience = Impatience::start();
+            let _impatience = InterruptTimer::start();
             let has_request = !waits[keys.len() + 1].revents().is_empty();
             let stirred: Vec<_> = keys
                 .into_iter()

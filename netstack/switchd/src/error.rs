@@ -41,9 +41,6 @@ pub enum Error {
     /// A card cannot be opened.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
-    /// Its driver gave up.
-    #[error(transparent)]
-    Driver(#[from] pinnace_ixgbe::Error),
     /// The uplink has failed.
     #[error(transparent)]
     Link(#[from] pinnace_dma::LinkError),

@@ -25,11 +25,11 @@ fn export(exporter: &Exporter, socket: &Path) -> io::Result<()> {
     pinnace_sandbox::close_all_except(&[stderr.as_fd(), waiter.as_fd(), exporter.as_fd()])?;
     // The socket is root's.
     privileges::keep_identity_and(CapabilitySet::empty())?;
-    let basics = pinnace_sandbox::basics(waiter.as_fd());
+    let basics = pinnace_sandbox::base_policy(waiter.as_fd());
     pinnace_sandbox::confine([
         basics,
         exporter.policy(),
-        pinnace_sandbox::local_client(),
+        pinnace_sandbox::unix_client_policy(),
         allow! { SYS_read(); },
     ])?;
     loop {

@@ -162,7 +162,8 @@ impl Packets {
 
     /// False if the uplink needs no tending.
     fn tend(&mut self) -> Result<bool, Error> {
-        let Some(state) = self.wires[0].as_mut().map(|it| it.link.tend()).transpose()?.flatten()
+        let Some(state) =
+            self.wires[0].as_mut().map(|it| it.link.poll_link()).transpose()?.flatten()
         else {
             return Ok(false);
         };

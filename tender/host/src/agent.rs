@@ -105,9 +105,9 @@ impl Place {
         // The switch must know it as the same user each time.
         privileges::keep_identity_and(CapabilitySet::empty())?;
         pinnace_sandbox::confine([
-            pinnace_sandbox::basics(waiter.as_fd()),
+            pinnace_sandbox::base_policy(waiter.as_fd()),
             policy::line(line.as_fd()),
-            pinnace_sandbox::local_client(),
+            pinnace_sandbox::unix_client_policy(),
         ])?;
 
         let fixed = self.membership.request.addresses.clone();

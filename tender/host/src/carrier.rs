@@ -110,11 +110,11 @@ impl Line {
         kept: &[BorrowedFd<'_>],
     ) -> io::Result<Policy<'a>> {
         rustix::thread::set_name(c"pinnace-carrier")?;
-        pinnace_sandbox::privileges::give_up()?;
+        pinnace_sandbox::privileges::drop_all()?;
         waiter.interrupt_on(self)?;
         let own = [rustix::stdio::stderr(), waiter.as_fd(), self.as_fd()];
         pinnace_sandbox::close_all_except(&[kept, &own].concat())?;
-        Ok([pinnace_sandbox::basics(waiter.as_fd()), policy::line(self.as_fd())].concat())
+        Ok([pinnace_sandbox::base_policy(waiter.as_fd()), policy::line(self.as_fd())].concat())
     }
 }
 

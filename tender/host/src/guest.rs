@@ -8,7 +8,7 @@ use std::{
 };
 
 use pinnace_image::PAGE;
-use pinnace_sandbox::{Child, Ending};
+use pinnace_sandbox::{Child, ExitStatus};
 use pinnace_x86::{Call, Exception, Fault};
 
 use crate::{
@@ -80,16 +80,16 @@ impl Guest {
     }
 
     /// The guest's own exit status, or what went wrong.
-    pub fn outcome(&self, ending: Ending) -> Result<u8, Error> {
+    pub fn outcome(&self, ending: ExitStatus) -> Result<u8, Error> {
         let [kind, address, number, instruction, code, vector] = sys::snapshot(self.report.words);
         let cause = || io::Error::from_raw_os_error(i32::try_from(address).unwrap_or(0));
         let region =
             self.regions.iter().find(|(_, range)| range.contains(&address)).map(|&(name, _)| name);
         let is = |signal: i32| kind == u64::from(signal.unsigned_abs());
         Err(match (ending, kind) {
-            (Ending::Killed(libc::SIGSYS), _) => Error::ForeignCall,
-            (Ending::Killed(signal), _) => Error::Killed(signal),
-            (Ending::Exited(status), 0) => return Ok(status),
+            (ExitStatus::Killed(libc::SIGSYS), _) => Error::ForeignCall,
+            (ExitStatus::Killed(signal), _) => Error::Killed(signal),
+            (ExitStatus::Exited(status), 0) => return Ok(status),
             (_, kind::CALL_FAILED) => {
                 let cause = cause();
                 let hint = if cause.kind() == io::ErrorKind::OutOfMemory {

@@ -172,13 +172,13 @@ impl<'a> Layout<'a> {
         boot.dma =
             self.place("its DMA memory", len as u64, Access::Write, Contents::Shared(memory));
         boot.dma_bus_address = Passthrough::BUS_ADDRESS;
-        for (info, card) in boot.nics.iter_mut().zip(cards.cards()) {
+        for (info, card) in boot.nics.iter_mut().zip(cards.nics()) {
             let (len, contents) = (
-                pinnace_ixgbe::REGISTERS_LEN as u64,
+                card.registers_len as u64,
                 Contents::Registers(card.as_fd(), card.registers_offset()),
             );
             info.registers = self.place("its card's registers", len, Access::Write, contents);
-            (info.vendor, info.device) = (card.function.vendor, card.function.device);
+            (info.vendor, info.device) = (card.id.vendor, card.id.device);
         }
     }
 

@@ -198,7 +198,7 @@ pub fn run(
         .as_ref()
         .map(|port| Carrier::for_ring(&mut opened, &image, port, &guest_bell, &devices.wait));
     let carrier = carrier.transpose().map_err(setup("start the network"))?;
-    pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
+    pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
     let plan = layout::plan(&image, options.mode, heap_len, &devices, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {

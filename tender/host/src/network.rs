@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
-use pinnace_linux::{Tap, TapError, Watch};
+use pinnace_linux::{InterfaceMonitor, Tap, TapError};
 use pinnace_vfio::{Passthrough, PciAddress};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
@@ -89,15 +89,15 @@ pub fn guest_arguments(addresses: &[Address], gateways: &[IpAddr]) -> Vec<String
 pub struct OpenTap {
     pub name: String,
     pub tap: Tap,
-    pub watch: Watch,
+    pub watch: InterfaceMonitor,
     pub is_up: bool,
 }
 
 impl OpenTap {
     /// With the guest's link, whose address is `mac` if that is given.
     pub fn new(name: &str, tap: Tap, mac: Option<Mac>) -> Result<(Self, LinkInfo), Error> {
-        let watch =
-            Watch::new(&tap.interface).map_err(|error| TapError::Other(name.into(), error))?;
+        let watch = InterfaceMonitor::new(&tap.interface)
+            .map_err(|error| TapError::Other(name.into(), error))?;
         let mac = mac.unwrap_or(tap.peer_mac());
         if mac == tap.host_mac {
             return Err(Error::SameMac(mac));

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use pinnace_linux::Waiter;
-use pinnace_sandbox::{Child, Ending, Signals, privileges};
+use pinnace_sandbox::{Child, ExitStatus, Signals, privileges};
 
 use crate::{Error, policy};
 
@@ -29,8 +29,8 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
         .chain([signals.as_fd()])
         .try_for_each(|it| waiter.watch(it, 0))
         .map_err(failed)?;
-    privileges::give_up().map_err(failed)?;
-    let own = [pinnace_sandbox::basics(waiter.as_fd()), policy::supervisor(signals.as_fd())];
+    privileges::drop_all().map_err(failed)?;
+    let own = [pinnace_sandbox::base_policy(waiter.as_fd()), policy::supervisor(signals.as_fd())];
     pinnace_sandbox::confine(
         own.into_iter().chain(children.iter().map(|it| policy::parent(it.as_fd()))),
     )
@@ -43,9 +43,9 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
             children.iter().for_each(|child| child.signal(signal));
         }
         children.retain(|child| {
-            let ending = child.ending().unwrap_or(Some(Ending::Exited(1)));
+            let ending = child.try_wait().unwrap_or(Some(ExitStatus::Exited(1)));
             if let (0, Some(ending)) = (status, ending) {
-                status = if let Ending::Exited(status) = ending { status } else { 1 };
+                status = if let ExitStatus::Exited(status) = ending { status } else { 1 };
             }
             ending.is_none()
         });

@@ -60,7 +60,7 @@ fn read(secrets: &mut dyn Secrets, line: &Line) -> Outcome {
         .restrict_self()?;
     privileges::keep_identity_and(CapabilitySet::DAC_READ_SEARCH)?;
     pinnace_sandbox::confine([
-        pinnace_sandbox::basics(waiter.as_fd()),
+        pinnace_sandbox::base_policy(waiter.as_fd()),
         policy::line(line.as_fd()),
         policy::key_reader(),
     ])?;

@@ -77,7 +77,7 @@ pub fn run(
     let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
     let kvm = (image.target == Target::Hvt).then(kvm::open).transpose().map_err(Error::of_hvt)?;
     let attached = devices::attach(&image, options, &mut observer)?;
-    pinnace_sandbox::privileges::give_up().map_err(setup("give up privileges"))?;
+    pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
 
     let pipe = (!options.raw_console).then(|| {
         let (text, console) = pipe_with(PipeFlags::CLOEXEC)?;

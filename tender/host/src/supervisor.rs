@@ -9,7 +9,7 @@ use std::{
 
 use pinnace_abi::ToGuest;
 use pinnace_linux::Waiter;
-use pinnace_sandbox::{Ending, Notifier, Signals};
+use pinnace_sandbox::{ExitStatus, Notifier, Signals};
 use pinnace_vfio::Passthrough;
 
 use crate::{
@@ -92,7 +92,7 @@ impl Supervisor {
             waiter.watch(source, 0).map_err(lost)?;
         }
         let always = [
-            pinnace_sandbox::basics(waiter.as_fd()),
+            pinnace_sandbox::base_policy(waiter.as_fd()),
             policy::supervisor(signals.as_fd()),
             policy::parent(guest.child.as_fd()),
             voice.policy(),
@@ -103,7 +103,7 @@ impl Supervisor {
             .flat_map(|it| [policy::parent(it.child.as_fd()), policy::line(it.line.as_fd())]);
         let taps = taps.iter().map(|open| policy::tap_keeper(open.tap.as_fd(), open.watch.as_fd()));
         let cards =
-            cards.iter().flat_map(Passthrough::cards).map(|it| policy::card_keeper(it.as_fd()));
+            cards.iter().flat_map(Passthrough::nics).map(|it| policy::card_keeper(it.as_fd()));
         pinnace_sandbox::confine(always.into_iter().chain(carriers).chain(taps).chain(cards))
             .map_err(|error| Error::Setup("confine the supervisor", error))?;
         Ok(Self {
@@ -159,7 +159,7 @@ impl Supervisor {
                 false => Some(Duration::ZERO),
             };
             if has_settled {
-                pinnace_sandbox::shed_setup_pages();
+                pinnace_sandbox::release_setup_pages();
             }
             self.waiter.wait(left, drop).map_err(lost)?;
         }
@@ -168,12 +168,13 @@ impl Supervisor {
     fn hear_guest(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
         let Charges { guest, voice, carriers, .. } = &mut self.charges;
         // Asked first, so that whatever it said before it ended is heard below.
-        let ending = if self.ended.is_none() { guest.child.ending().map_err(lost)? } else { None };
+        let ending =
+            if self.ended.is_none() { guest.child.try_wait().map_err(lost)? } else { None };
         voice.hear(&mut self.lines, observer, |order| order_all(carriers, order))?;
         let Some(ending) = ending else { return Ok(()) };
         self.lines.finish(|line| observer(Event::Console(line)));
         self.ended = Some(match (ending, self.stopped_by) {
-            (Ending::Killed(libc::SIGKILL), Some(signal)) if !voice.listens() => {
+            (ExitStatus::Killed(libc::SIGKILL), Some(signal)) if !voice.listens() => {
                 Ended::Stopped(signal)
             }
             _ => Ended::Exited(guest.outcome(ending)?),
@@ -186,7 +187,7 @@ impl Supervisor {
     fn hear_carriers(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         for carrier in mem::take(&mut self.charges.carriers) {
             // Likewise.
-            let ending = carrier.child.ending().map_err(lost)?;
+            let ending = carrier.child.try_wait().map_err(lost)?;
             while let Some(news) = carrier.line.news(&mut [0; LINE_MESSAGE]) {
                 self.hear_news(news, observer)?;
             }
@@ -195,9 +196,9 @@ impl Supervisor {
                     self.charges.carriers.push(carrier);
                     continue;
                 }
-                Some(Ending::Exited(0)) if self.ended.is_some() => continue,
-                Some(Ending::Exited(status)) => format!("exited with status {status}"),
-                Some(Ending::Killed(signal)) => format!("was killed by signal {signal}"),
+                Some(ExitStatus::Exited(0)) if self.ended.is_some() => continue,
+                Some(ExitStatus::Exited(status)) => format!("exited with status {status}"),
+                Some(ExitStatus::Killed(signal)) => format!("was killed by signal {signal}"),
             };
             return Err(Error::Helper(format!("the {} {how}", carrier.job.name())));
         }

@@ -7,18 +7,18 @@ use proc_macro2::TokenTree;
 /// Each row of the page, with the functions that its filter is made of. All but a guest and a
 /// monitor have the first row too.
 const PROCESSES: [(&str, &[&str]); 12] = [
-    ("every host process below", &["basics"]),
+    ("every host process below", &["base_policy"]),
     (
         "supervisor",
         &["supervisor", "parent", "ringer", "line", "tap_keeper", "card_keeper", "reader"],
     ),
     ("pump", &["line", "ringer", "pump"]),
     ("relay", &["line", "ringer", "relay", "frames"]),
-    ("agent", &["line", "local_client", "frames", "ringer"]),
+    ("agent", &["line", "unix_client_policy", "frames", "ringer"]),
     ("reader of keys", &["line", "key_reader"]),
     ("exporter of metrics", &["line", "policy"]),
     ("the switch's packet process", &["packet_policy"]),
-    ("the switch's exporter", &["policy", "local_client", "export"]),
+    ("the switch's exporter", &["policy", "unix_client_policy", "export"]),
     ("guest", &["guest"]),
     ("Solo5 guest", &["spt", "solo5_device"]),
     ("KVM monitor", &["monitor", "native_monitor", "hvt_monitor", "solo5_device"]),

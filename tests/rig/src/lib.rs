@@ -12,8 +12,8 @@ use std::{
     time::Duration,
 };
 
-use pinnace_dma::{DmaMemory, Register, Registers};
-use pinnace_ixgbe::{Card, Error, Medium, Port, REGISTERS_LEN, Spread};
+use pinnace_dma::{DmaMemory, Nic, NicError, Register, Registers, Rss};
+use pinnace_ixgbe::{Ixgbe, IxgbeLink, Medium, REGISTERS_LEN};
 use pinnace_model::Kind;
 
 /// The bus address of the memory.
@@ -73,24 +73,26 @@ impl Rig {
     }
 
     /// Has the driver open it.
-    pub fn open(&self) -> Result<Card<Self>, Error> {
+    pub fn open(&self) -> Result<Ixgbe<Self>, NicError> {
         let medium = if self.kind == Kind::Sfp { Medium::Sfp } else { Medium::Backplane };
         let clock = Rc::clone(&self.clock);
-        Card::open(self.clone(), medium, move || {
-            clock.replace(clock.get() + Duration::from_micros(100))
-        })
+        Ixgbe::open(
+            self.clone(),
+            medium,
+            Box::new(move || clock.replace(clock.get() + Duration::from_micros(100))),
+        )
     }
 
     /// The same, and waits for its link.
-    pub fn connect(&self) -> Card<Self> {
+    pub fn connect(&self) -> Ixgbe<Self> {
         let mut card = self.open().unwrap();
         await_link(&mut card);
         card
     }
 
     /// The same, as a link of one queue.
-    pub fn port(&self, memory: &mut DmaMemory) -> Port<Self> {
-        Port::start(self.connect(), memory, &Spread::NONE).unwrap()
+    pub fn port(&self, memory: &mut DmaMemory) -> IxgbeLink<Self> {
+        IxgbeLink::start(self.connect(), memory, &Rss::NONE).unwrap()
     }
 
     /// The benchmark leaves this function, by its name, out of its count. Outside the
@@ -112,9 +114,9 @@ impl Rig {
 }
 
 /// Waits until the link is up.
-pub fn await_link(card: &mut Card<Rig>) {
+pub fn await_link(card: &mut Ixgbe<Rig>) {
     for _ in 0..10_000 {
-        if card.tend().unwrap().is_up() {
+        if card.poll_link().unwrap().is_up() {
             return;
         }
         thread::sleep(Duration::from_millis(5));

@@ -6,7 +6,7 @@
 use std::{env, fs, hint::black_box, process::Command};
 
 use pinnace_dma::{Batch, Link, Pool};
-use pinnace_ixgbe::{Forwarder, Port};
+use pinnace_ixgbe::{Forwarder, IxgbeLink};
 use pinnace_model::{Kind, MAC};
 use pinnace_nic::Flow;
 use pinnace_rig::{Rig, frame, memory};
@@ -89,12 +89,12 @@ fn forwarding() {
 }
 
 #[inline(never)]
-fn measured_receive(port: &mut Port<Rig>, pool: &Pool, batch: &mut Batch) {
+fn measured_receive(port: &mut IxgbeLink<Rig>, pool: &Pool, batch: &mut Batch) {
     black_box(port.receive(pool, batch).is_ok());
 }
 
 #[inline(never)]
-fn measured_transmit(port: &mut Port<Rig>, batch: &mut Batch) {
+fn measured_transmit(port: &mut IxgbeLink<Rig>, batch: &mut Batch) {
     black_box(port.transmit(batch).is_ok());
 }
 

@@ -5,8 +5,7 @@
 
 use core::{fmt, time::Duration};
 
-use pinnace_dma::LinkState;
-use pinnace_ixgbe::Statistics;
+use pinnace_dma::{LinkState, Statistics};
 use pinnace_runtime::{println, time::Instant};
 
 /// How often the rates are printed.

@@ -1,10 +1,9 @@
 //! Network cards, for a guest that drives them itself. See [`main!`](crate::main).
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::{future::poll_fn, mem, task::Poll};
 
-use pinnace_dma::DmaMemory;
-use pinnace_ixgbe::Card;
+use pinnace_dma::{DmaMemory, Nic};
 
 use crate::platform::system;
 
@@ -12,8 +11,8 @@ use crate::platform::system;
 #[non_exhaustive]
 pub struct Cards {
     /// One or two, in the order of the command line or of the PCI bus.
-    pub cards: Vec<Card>,
-    /// Memory that they reach: enough for a `Port` or a `Forwarder` on each.
+    pub cards: Vec<Box<dyn Nic>>,
+    /// Memory that they reach: enough to start each with one queue.
     pub memory: DmaMemory,
 }
 

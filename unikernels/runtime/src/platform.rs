@@ -25,8 +25,7 @@ use core::{
 
 pub use metal::serial::{offer as offer_serial, print_line as print_serial};
 use pinnace_abi::{BootInfo, PLATFORM_KVM};
-use pinnace_dma::{DmaMemory, Link, Mac};
-use pinnace_ixgbe::{Bar, Medium};
+use pinnace_dma::{DmaMemory, Link, Mac, PciId, RegisterSpace};
 use pinnace_time::Instant;
 pub use tended::Bell;
 
@@ -48,8 +47,8 @@ pub struct Devices {
 
 pub enum Network {
     Link(Box<dyn Link>),
-    /// One or more 82599s that have not been touched yet, and an address to give them.
-    Cards(Vec<(Bar, Medium)>, DmaMemory, Option<Mac>),
+    /// One or more NICs that have not been touched yet, and an address to give them.
+    Cards(Vec<(PciId, RegisterSpace)>, DmaMemory, Option<Mac>),
 }
 
 pub struct Platform {

@@ -118,7 +118,7 @@ impl System {
             let link = &mut **link;
             stack.transmit(link)?;
             if stack.take_address_change() {
-                link.join(&stack.groups());
+                link.join_multicast(&stack.groups());
                 control.report_addresses(stack.addresses());
             }
             control.channel.iter_mut().for_each(Channel::flush);

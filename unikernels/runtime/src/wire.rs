@@ -4,8 +4,8 @@ use alloc::{boxed::Box, vec::Vec};
 use core::time::Duration;
 
 use pinnace_abi::ToGuest;
-use pinnace_dma::{Batch, Link, LinkError, LinkInfo, LinkState, Mac, Pool};
-use pinnace_ixgbe::{Card, Port, Spread};
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, LinkState, Mac, Nic, NicError, Pool, Rss};
+use pinnace_drivers::SupportedNics;
 use pinnace_time::Instant;
 
 use crate::{
@@ -18,18 +18,17 @@ use crate::{
 const TEND_EVERY: Duration = Duration::from_millis(250);
 /// How long a link may take to come up before the guest starts without it.
 const NEGOTIATION: Duration = Duration::from_secs(5);
-const _: () = assert!(Port::memory_needed(1) <= pinnace_abi::DMA_PER_NIC);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "this image drives an Intel 82599 itself, and there is none; give it one with --net vfio:PCIADDR"
+        "this image drives an {SupportedNics} itself, and there is none; give it one with --net vfio:PCIADDR"
     )]
     NoCard,
-    #[error("the image has no driver for this card; build it again with this version of pinnace")]
+    #[error("the image has no driver for this NIC; build it again with this version of pinnace")]
     UnknownCard,
     #[error(transparent)]
-    Driver(#[from] pinnace_ixgbe::Error),
+    Driver(#[from] NicError),
     #[error(transparent)]
     Link(#[from] LinkError),
 }
@@ -44,7 +43,7 @@ pub struct Wire {
 impl Wire {
     /// Returns the link's state if that is news.
     pub fn tend(&mut self, now: Instant) -> Result<Option<LinkState>, LinkError> {
-        let state = self.link.tend()?;
+        let state = self.link.poll_link()?;
         self.due = if state.is_some() { now + TEND_EVERY } else { Instant::NEVER };
         Ok(state.filter(|&state| self.state.replace(state) != Some(state)))
     }
@@ -66,8 +65,12 @@ pub fn open(
         Network::Cards(found, memory, mac) => (found, memory, mac),
     };
     let clock = move || platform.now().since(Instant::default());
-    let cards = found.into_iter().map(|(registers, medium)| Card::open(registers, medium, clock));
-    let mut cards = cards.collect::<Result<Vec<_>, _>>()?;
+    let (mut cards, mut names) = (Vec::new(), Vec::new());
+    for (id, registers) in found {
+        let driver = pinnace_drivers::find(id).ok_or(Error::UnknownCard)?;
+        cards.push((driver.open)(id, registers, Box::new(clock))?);
+        names.push(driver.name);
+    }
     if drives_cards {
         cards.iter_mut().zip(mac).for_each(|(card, mac)| card.set_mac(mac));
         return Ok((wire(Box::new(Nowhere)), Some(Cards { cards, memory })));
@@ -75,13 +78,14 @@ pub fn open(
     let chosen = first_connected(&mut cards, platform, console, control)?;
     let mut card = cards.swap_remove(chosen);
     mac.inspect(|&mac| card.set_mac(mac));
-    console.print_line(format_args!("Card {chosen} is the Intel 82599 {}", card.mac()), || false);
-    Ok((wire(Box::new(Port::start(card, &mut memory, &Spread::NONE)?)), None))
+    console
+        .print_line(format_args!("NIC {chosen} is the {} {}", names[chosen], card.mac()), || false);
+    Ok((wire(card.start(&mut memory, &Rss::NONE)?), None))
 }
 
 /// The first card to have a link. A card that is the only one is taken without, after a while.
 fn first_connected(
-    cards: &mut [Card],
+    cards: &mut [Box<dyn Nic>],
     platform: &Platform,
     console: &Console,
     control: &mut Control,
@@ -89,7 +93,7 @@ fn first_connected(
     let mut deadline = platform.now() + NEGOTIATION;
     loop {
         for (index, card) in cards.iter_mut().enumerate() {
-            if card.tend()?.is_up() {
+            if card.poll_link()?.is_up() {
                 return Ok(index);
             }
         }
@@ -97,7 +101,7 @@ fn first_connected(
         if now >= deadline && cards.len() == 1 {
             return Ok(0);
         } else if now >= deadline {
-            console.print_line(format_args!("Waiting for a link on either card"), || false);
+            console.print_line(format_args!("Waiting for a link on either NIC"), || false);
             deadline = Instant::NEVER;
         }
         while let Some(order) = control.receive()? {

@@ -99,13 +99,13 @@ fn load(code: &[u64]) -> io::Result<OwnedFd> {
 
 /// A program on an interface. It goes when this is closed, unless it is pinned.
 #[derive(Debug)]
-pub struct Hook {
+pub struct XdpProgram {
     link: OwnedFd,
     /// Whether it was attached by this process, and so is not pinned.
     pub is_new: bool,
 }
 
-impl Hook {
+impl XdpProgram {
     /// Leads each queue's frames to its socket, and drops those of a queue that has none.
     pub(super) fn redirect(
         interface: u32,

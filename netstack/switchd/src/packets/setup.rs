@@ -11,18 +11,16 @@ use std::{
 
 use ipnet::IpNet;
 use pinnace_attach::{Line, Network};
-use pinnace_dma::{Link, LinkInfo, Mac};
-use pinnace_ixgbe::{Filter, Port, Spread};
+use pinnace_dma::{Filter, Link, LinkInfo, Mac};
 use pinnace_linux::{
-    Bell, FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter,
-    xdp::{Hook, XdpLink},
+    FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter,
+    xdp::{XdpLink, XdpProgram},
 };
 use pinnace_sandbox::{
     Argument::{Fd, Int, Is, Lacks},
     Policy, allow, privileges,
 };
 use pinnace_switch::{Config, Joiner, PortId, Switch};
-use pinnace_vfio::Passthrough;
 
 use super::{
     Packets,
@@ -95,9 +93,9 @@ fn start(
     let host_tap = (!options.no_host).then(|| packets.add_host(options, plan)).transpose()?;
     packets.add_vms(plan)?;
 
-    privileges::give_up().map_err(failed("give up privileges"))?;
+    privileges::drop_all().map_err(failed("give up privileges"))?;
     let policies =
-        [pinnace_sandbox::basics(packets.waiter.as_fd()), packet_policy(packets.line.as_fd())];
+        [pinnace_sandbox::base_policy(packets.waiter.as_fd()), packet_policy(packets.line.as_fd())];
     pinnace_sandbox::confine(policies).map_err(failed("confine the packet process"))?;
     let network =
         Network { mac: uplink.mac.0, mtu: uplink.mtu, addresses, gateways, alias: options.alias };
@@ -140,7 +138,7 @@ fn open_uplink(
     let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
     match (&plan.uplink.device, &plan.interface) {
         (Device::Xdp(_), Some(interface)) => {
-            let link = XdpLink::open(interface, Hook::pinned(&plan.pin()).ok())
+            let link = XdpLink::open(interface, XdpProgram::pinned(&plan.pin()).ok())
                 .map_err(failed("set up AF_XDP"))?;
             link.sockets().try_for_each(watch)?;
             if options.fail_closed && link.hook().is_new {
@@ -157,15 +155,9 @@ fn open_uplink(
             Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
         }
         (&Device::Vfio(address), _) => {
-            let bell = Bell::new().map_err(failed("make a bell"))?;
-            let (mut card, mut memory) = Passthrough::drive_one(address, 1, bell.as_fd())?;
-            watch(bell.as_fd())?;
-            // The waiter forgets it when it is closed.
-            std::mem::forget(bell);
-            plan.uplink.mac.inspect(|&mac| card.set_mac(mac));
             // Endpoints may want any multicast group.
-            card.set_filter(&Filter { promiscuous: true, ..Filter::default() })?;
-            Ok((Box::new(Port::start(card, &mut memory, &Spread::NONE)?), true))
+            let filter = Filter::PROMISCUOUS;
+            Ok((pinnace_vfio::open_link(address, plan.uplink.mac, &filter, waiter, 0)?, true))
         }
         _ => {
             let tap = Tap::open(&plan.uplink.name())?;

@@ -87,7 +87,7 @@ impl Program {
 fn the_general_path_cannot_reach_a_panic() {
     let program = Program::read("web");
     for method in ["Link>::receive", "Link>::transmit"] {
-        assert_eq!(program.objections(["pinnace_ixgbe::port::Port", method]), BTreeSet::new());
+        assert_eq!(program.objections(["pinnace_ixgbe::link::IxgbeLink", method]), BTreeSet::new());
     }
 }
 
@@ -101,7 +101,8 @@ fn the_forwarding_path_cannot_reach_a_panic() {
 
 #[test]
 fn the_proof_finds_the_overflow_checks_of_the_slow_path() {
-    let objections = Program::read("web").objections(["pinnace_ixgbe::port::Port", "Link>::tend"]);
+    let objections =
+        Program::read("web").objections(["pinnace_ixgbe::link::IxgbeLink", "Link>::poll_link"]);
     assert!(
         objections.iter().any(|it| it.contains("panic") || it.contains("expect_failed")),
         "{objections:#?}"

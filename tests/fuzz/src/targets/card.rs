@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use pinnace_dma::{Batch, Link, Pool, Register, Registers};
+use pinnace_dma::{Batch, Nic, Pool, Register, Registers, Rss};
 use pinnace_model::Kind;
 use pinnace_rig::{BUS, Rig, memory};
 
@@ -15,9 +15,7 @@ pub fn run(input: &mut Input<'_>) {
     let (mut memory, file) = memory();
     let (rig, pool) = (Rig::new(Kind::Backplane, &file, None), Pool::new(64, 1));
     // Its link is not waited for, so the card itself leaves the descriptors alone.
-    let mut port =
-        pinnace_ixgbe::Port::start(rig.open().unwrap(), &mut memory, &pinnace_ixgbe::Spread::NONE)
-            .unwrap();
+    let mut port = Box::new(rig.open().unwrap()).start(&mut memory, &Rss::NONE).unwrap();
     let word = |offset| u64::from(rig.read(Register::at(offset)));
     let rings = RINGS.map(|at| (word(at) + (word(at + 4) << 32) - BUS, word(at + 8)));
     while let Some(step) = input.step() {

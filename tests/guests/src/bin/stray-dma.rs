@@ -5,8 +5,8 @@
 
 use core::ptr::NonNull;
 
-use pinnace_dma::DmaMemory;
-use pinnace_ixgbe::{Error, Forwarder};
+use pinnace_dma::{DmaMemory, NicError};
+use pinnace_drivers::Forwarder;
 use pinnace_runtime::{
     cards::{self, Cards},
     is_draining, println,
@@ -14,12 +14,13 @@ use pinnace_runtime::{
 
 pinnace_runtime::main!(cards: run);
 
-async fn run(Cards { cards, .. }: Cards) -> Result<(), Error> {
+async fn run(Cards { cards, .. }: Cards) -> Result<(), NicError> {
     let boot = pinnace_runtime::boot_info();
-    let base = NonNull::new(boot.dma.address as *mut u8).ok_or(Error::TooLittleMemory)?;
+    let base = NonNull::new(boot.dma.address as *mut u8).ok_or(NicError::TooLittleMemory)?;
+    let len = usize::try_from(boot.dma.len).map_err(|_| NicError::TooLittleMemory)?;
     let beyond = boot.dma_bus_address + boot.dma.len;
     // SAFETY: the memory is the guest's, and otherwise unused. Only its bus address is a lie.
-    let mut memory = unsafe { DmaMemory::mapped(base, Forwarder::MEMORY_PER_CARD, beyond, ()) };
+    let mut memory = unsafe { DmaMemory::mapped(base, len, beyond, ()) };
     let mut forwarder = Forwarder::start(cards, &mut memory)?;
     println!("aimed at {beyond:#x}");
     let mut arrived = 0;

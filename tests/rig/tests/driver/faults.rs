@@ -2,18 +2,20 @@
 
 use std::{os::unix::fs::FileExt, thread, time::Duration};
 
-use pinnace_dma::{Link, LinkError, LinkState, Offload, Register, Registers};
-use pinnace_ixgbe::{Error, Port, Spread};
+use pinnace_dma::{
+    Link, LinkError, LinkState, Nic, NicError, NicLink, Offload, Register, Registers, Rss,
+};
+use pinnace_ixgbe::IxgbeLink;
 use pinnace_model::{Fault, Kind, MAC};
 use pinnace_rig::{BUS, Mistake, Rig, await_link, frame, memory};
 
 use crate::{Bed, Strict};
 
-fn start_with(fault: Fault) -> Option<Error> {
+fn start_with(fault: Fault) -> Option<NicError> {
     let (mut memory, file) = memory();
     let rig = Rig::new(Kind::Sfp, &file, None);
     rig.model().inject(Some(fault));
-    rig.open().and_then(|card| Port::start(card, &mut memory, &Spread::NONE)).err()
+    rig.open().and_then(|card| IxgbeLink::start(card, &mut memory, &Rss::NONE)).err()
 }
 
 #[test]
@@ -35,7 +37,7 @@ fn every_wait_ends_and_says_what_it_was_for() {
 
 #[test]
 fn a_damaged_eeprom_is_refused() {
-    assert_eq!(start_with(Fault::DamagedEeprom), Some(Error::Eeprom));
+    assert_eq!(start_with(Fault::DamagedEeprom), Some(NicError::Eeprom));
 }
 
 #[test]
@@ -44,8 +46,8 @@ fn a_vanished_card_is_an_error_at_any_time() {
     let mut bed = Bed::new();
     bed.model().inject(Some(Fault::Vanished));
     assert_eq!(bed.send(&frame(MAC, 0, 60), Offload::default()).len(), 0);
-    assert_eq!(bed.port.tend(), Err(LinkError::Vanished));
-    assert_eq!(bed.port.stop(), Err(LinkError::Vanished));
+    assert_eq!(bed.port.poll_link(), Err(LinkError::Vanished));
+    assert_eq!(Box::new(bed.port).stop(), Err(LinkError::Vanished));
 }
 
 /// The offset in the memory of the ring whose address is in this register.
@@ -79,15 +81,15 @@ fn a_card_that_stops_sending_holds_frames_back_and_is_reported() {
         batch.fill(|| pool.take(60));
         port.transmit(&mut batch).unwrap();
     }
-    assert!(!batch.is_empty() && port.tend().is_ok());
-    let mut tend = || {
+    assert!(!batch.is_empty() && port.poll_link().is_ok());
+    let mut poll_link = || {
         batch.fill(|| pool.take(60));
         port.transmit(&mut batch).unwrap();
         rig.clock.set(rig.clock.get() + Duration::from_secs(1));
-        port.tend().err()
+        port.poll_link().err()
     };
     assert_eq!(
-        (1..100).find_map(|round| Some((round, tend()?))),
+        (1..100).find_map(|round| Some((round, poll_link()?))),
         Some((11, LinkError::TimedOut("send")))
     );
 }
@@ -108,7 +110,7 @@ fn memory_is_freed_only_if_the_card_confirms_that_its_dma_has_ended() {
         let Bed { port, rig, file } = Bed::new();
         rig.0.model().inject(fault);
         assert!(is_mapped(&file));
-        assert_eq!((port.stop(), is_mapped(&file)), (outcome, outcome.is_err()));
+        assert_eq!((Box::new(port).stop(), is_mapped(&file)), (outcome, outcome.is_err()));
     }
 }
 
@@ -117,14 +119,14 @@ fn a_link_that_is_lost_comes_back() {
     let mut bed = Bed::new();
     bed.model().inject(Some(Fault::Unplugged));
     assert!(
-        matches!(bed.port.tend(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
+        matches!(bed.port.poll_link(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
     );
     let pool = pinnace_dma::Pool::new(1, 0);
     let tcp = pinnace_nic::Flow { mac: bed.port.info().mac, port: 1 }.frame(&pool, b"").unwrap();
     assert_eq!(bed.send(&tcp, *tcp.offload()).len(), 0);
     bed.model().inject(None);
     for _ in 0..2 {
-        assert_eq!(bed.port.tend(), Ok(Some(LinkState::Up { megabits: 10_000 })));
+        assert_eq!(bed.port.poll_link(), Ok(Some(LinkState::Up { megabits: 10_000 })));
         bed.rig.0.clock.set(bed.rig.0.clock.get() + Duration::from_secs(1));
     }
     let mut lost = 0;
@@ -143,7 +145,7 @@ fn a_module_that_is_put_in_later_is_set_up() {
     for _ in 0..2 {
         thread::sleep(Duration::from_millis(50));
         wait();
-        assert!(matches!(card.tend(), Ok(LinkState::Down(remedy)) if remedy.contains("cage")));
+        assert!(matches!(card.poll_link(), Ok(LinkState::Down(remedy)) if remedy.contains("cage")));
         rig.0.model().inject(None);
         wait();
         await_link(&mut card);

@@ -45,7 +45,7 @@ fn a_buffer_is_not_filled_again_until_it_has_been_sent() {
         arrived += forwarder.run(|_, _| true).unwrap();
     }
     let mut missed = Vec::new();
-    forwarder.tend(|_, _, counted| missed.push(counted.missed)).unwrap();
+    forwarder.poll_link(|_, _, counted| missed.push(counted.missed)).unwrap();
     assert_eq!((arrived, missed), (511, vec![489, 0]));
 }
 
@@ -54,7 +54,7 @@ fn forwarding_resumes_after_a_lost_link_has_stalled_it() {
     let (mut forwarder, [from, to]) = pair(None);
     let mut forward = |count| {
         to.0.clock.set(to.0.clock.get() + std::time::Duration::from_secs(1));
-        forwarder.tend(|_, _, _| ()).unwrap();
+        forwarder.poll_link(|_, _, _| ()).unwrap();
         for number in 0..count {
             forwarder.run(|_, _| true).unwrap();
             from.0.model().arrive(&frame([2; 6], number, 60));

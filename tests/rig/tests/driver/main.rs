@@ -10,13 +10,13 @@ mod traffic;
 use std::{fs::File, iter};
 
 use pinnace_dma::{Batch, Link, LinkError, Pool};
-use pinnace_ixgbe::Port;
+use pinnace_ixgbe::IxgbeLink;
 use pinnace_model::Kind;
 use pinnace_rig::{Rig, memory};
 
 /// A running port. Any violation fails the test when it ends.
 struct Bed {
-    port: Port<Rig>,
+    port: IxgbeLink<Rig>,
     rig: Strict,
     file: File,
 }

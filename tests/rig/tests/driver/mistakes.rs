@@ -28,7 +28,7 @@ fn verdict(kind: Kind, mistake: Option<Mistake>) -> Verdict {
     let outcome = rig
         .open()
         .map_err(Into::into)
-        .and_then(|card| pinnace_nic::check_card(card, &mut memory, interrupted, |_| ()));
+        .and_then(|card| pinnace_nic::check_nic(Box::new(card), &mut memory, interrupted, |_| ()));
     let broken = rig.model().violations.first().map(|violation| Broke(violation.0));
     broken.unwrap_or(if matches!(outcome, Ok(true)) { Passed } else { Failed })
 }

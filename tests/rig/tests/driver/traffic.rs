@@ -2,8 +2,10 @@
 
 use std::{iter, num::NonZeroU16};
 
-use pinnace_dma::{Batch, Checksum, Link, Mac, Offload, Pool, Segmentation};
-use pinnace_ixgbe::{Error, Filter, Port, Spread};
+use pinnace_dma::{
+    Batch, Checksum, Filter, Link, Mac, Nic, NicError, NicLink, Offload, Pool, Rss, Segmentation,
+};
+use pinnace_ixgbe::IxgbeLink;
 use pinnace_model::{Kind, MAC};
 use pinnace_nic::Flow;
 use pinnace_rig::{Rig, frame, memory};
@@ -19,8 +21,8 @@ fn frames_of_every_length_pass_both_ways_as_the_rings_wrap() {
         assert_eq!(bed.receive().unwrap(), [&frame[..]]);
         assert_eq!(bed.send(&frame, Offload::default()), [frame]);
     }
-    bed.port.tend().unwrap();
-    let (counted, bytes) = (*bed.port.card().statistics(), (64..=1518).sum());
+    bed.port.poll_link().unwrap();
+    let (counted, bytes) = (*bed.port.nic().statistics(), (64..=1518).sum());
     assert_eq!(
         [counted.received, counted.sent, counted.received_bytes, counted.sent_bytes],
         [1455, 1455, bytes, bytes]
@@ -53,8 +55,8 @@ fn a_full_ring_drops_and_counts_and_then_recovers() {
     (0..600).for_each(|number| bed.model().arrive(&frame(MAC, number, 60)));
     let kept: Vec<_> = (0..3).flat_map(|_| bed.receive().unwrap()).collect();
     assert_eq!(kept, Vec::from_iter((0..511).map(|number| frame(MAC, number, 60))));
-    bed.port.tend().unwrap();
-    assert_eq!(bed.port.card().statistics().missed, 89);
+    bed.port.poll_link().unwrap();
+    assert_eq!(bed.port.nic().statistics().missed, 89);
     bed.model().arrive(&frame(MAC, 0, 60));
     assert_eq!(bed.receive().unwrap().len(), 1);
 }
@@ -73,16 +75,16 @@ fn filters_let_through_only_what_was_asked_for() {
     };
     assert_eq!(passed(&mut bed), all[..2]);
     let filter = Filter { unicast: &[Mac(extra)], multicast: &[Mac(group)], promiscuous: false };
-    bed.port.card().set_filter(&filter).unwrap();
+    bed.port.nic().set_filter(&filter).unwrap();
     assert_eq!(passed(&mut bed), all[..4]);
-    bed.port.card().set_filter(&Filter { promiscuous: true, ..filter }).unwrap();
+    bed.port.nic().set_filter(&Filter { promiscuous: true, ..filter }).unwrap();
     assert_eq!(passed(&mut bed), all);
-    bed.port.card().set_filter(&Filter::default()).unwrap();
-    bed.port.card().set_mac(Mac(extra));
-    bed.port.join(&[Mac(other_group)]);
+    bed.port.nic().set_filter(&Filter::default()).unwrap();
+    bed.port.nic().set_mac(Mac(extra));
+    bed.port.join_multicast(&[Mac(other_group)]);
     assert_eq!(passed(&mut bed), [[0xff; 6], extra, other_group]);
     let too_many = Filter { unicast: &[Mac(extra); 128], ..filter };
-    assert!(matches!(bed.port.card().set_filter(&too_many), Err(Error::Limit(128, _))));
+    assert!(matches!(bed.port.nic().set_filter(&too_many), Err(NicError::Limit(128, _))));
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn flows_go_to_the_queues_that_the_published_hashes_name() {
     let rig = Strict(Rig::new(Kind::Backplane, &file, None));
     let mut key = [0; 40];
     key[..16].copy_from_slice(&0x6d5a_56da_255b_0ec2_4167_253d_43a3_8fb0_u128.to_be_bytes());
-    let mut port = Port::start(rig.0.connect(), &mut memory, &Spread { queues: 3, key }).unwrap();
+    let mut port = IxgbeLink::start(rig.0.connect(), &mut memory, &Rss { queues: 3, key }).unwrap();
     // The addresses and ports of the datasheet's examples (7.1.2.8.3), and their hashes.
     for (tuple, hash) in [
         ([66, 9, 149, 187, 161, 142, 100, 80, 0x0a, 0xea, 0x06, 0xe6], 0x51cc_c178),
@@ -173,7 +175,7 @@ fn it_polls_while_busy_and_is_interrupted_once_when_asleep() {
 #[test]
 fn a_stopped_card_leaves_memory_alone_and_can_be_opened_again() {
     let Bed { port, rig, .. } = Bed::new();
-    port.stop().unwrap();
+    Box::new(port).stop().unwrap();
     rig.0.model().memory.unmap(0..u64::MAX);
     rig.0.model().arrive(&frame(MAC, 0, 60));
     assert!(!rig.0.model().is_receiving());
@@ -185,13 +187,13 @@ fn limits_are_named() {
     let (mut memory, file) = memory();
     let rig = Strict(Rig::new(Kind::Backplane, &file, None));
     let start = |memory: &mut _, queues| {
-        Port::start(rig.0.open().unwrap(), memory, &Spread { queues, ..Spread::NONE }).err()
+        IxgbeLink::start(rig.0.open().unwrap(), memory, &Rss { queues, ..Rss::NONE }).err()
     };
     assert_eq!(
         [0, 17].map(|queues| start(&mut memory, queues)),
-        [Some(Error::Limit(16, "queues")); 2]
+        [Some(NicError::Limit(16, "queues")); 2]
     );
-    let needed = Port::memory_needed(1);
-    assert_eq!(start(&mut memory.take(needed - 4096).unwrap(), 1), Some(Error::TooLittleMemory));
+    let needed = IxgbeLink::memory_needed(1);
+    assert_eq!(start(&mut memory.take(needed - 4096).unwrap(), 1), Some(NicError::TooLittleMemory));
     assert_eq!(start(&mut memory.take(needed).unwrap(), 1), None);
 }

@@ -5,8 +5,9 @@
 #![no_main]
 #![forbid(unsafe_code)]
 
+use pinnace_dma::NicError;
+use pinnace_drivers::Forwarder;
 use pinnace_forward::{Meter, PERIOD, show_totals};
-use pinnace_ixgbe::{Error, Forwarder};
 use pinnace_runtime::{
     cards::{self, Cards},
     is_draining,
@@ -18,7 +19,7 @@ const ROUNDS: usize = 64;
 
 pinnace_runtime::main!(cards: forward);
 
-async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
+async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError> {
     let mut forwarder = Forwarder::start(cards, &mut memory)?;
     let (mut meters, mut due) = (<[Meter; 2]>::default(), Instant::default());
     while !is_draining() {
@@ -28,11 +29,12 @@ async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
             }
         }
         if due <= time::now() {
-            forwarder
-                .tend(|card, link, counted| meters[card].show(card, link, counted, time::now()))?;
+            forwarder.poll_link(|card, link, counted| {
+                meters[card].show(card, link, counted, time::now())
+            })?;
             due = time::now() + PERIOD;
         }
         time::timeout(due.since(time::now()), cards::pause(forwarder.may_sleep())).await;
     }
-    Ok(forwarder.tend(|card, _, counted| show_totals(card, counted))?)
+    Ok(forwarder.poll_link(|card, _, counted| show_totals(card, counted))?)
 }

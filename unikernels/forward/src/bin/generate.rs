@@ -10,9 +10,8 @@ extern crate alloc;
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
-use pinnace_dma::{Batch, Link, Mac, Pool};
+use pinnace_dma::{Batch, Filter, Mac, NicError, Pool, Rss};
 use pinnace_forward::{Meter, PERIOD, show_totals};
-use pinnace_ixgbe::{Error, Filter, Port, Spread};
 use pinnace_runtime::{
     cards::{self, Cards},
     is_draining,
@@ -38,11 +37,11 @@ const ROUNDS: usize = 16;
 
 pinnace_runtime::main!(cards: generate);
 
-async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
+async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError> {
     let mut ports = Vec::new();
     for mut card in cards {
-        card.set_filter(&Filter { promiscuous: true, ..Filter::default() })?;
-        ports.push((Port::start(card, &mut memory, &Spread::NONE)?, Meter::default()));
+        card.set_filter(&Filter::PROMISCUOUS)?;
+        ports.push((card.start(&mut memory, &Rss::NONE)?, Meter::default()));
     }
     let (template, pool) = (
         template(ports[0].0.info().mac),
@@ -67,8 +66,8 @@ async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
         }
         if due <= time::now() {
             for (number, (port, meter)) in ports.iter_mut().enumerate() {
-                let Some(link) = port.tend()? else { continue };
-                meter.show(number, link, port.card().statistics(), time::now());
+                let Some(link) = port.poll_link()? else { continue };
+                meter.show(number, link, port.nic().statistics(), time::now());
             }
             due = time::now() + PERIOD;
         }
@@ -76,8 +75,8 @@ async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), Error> {
     }
     for (number, (port, _)) in ports.iter_mut().enumerate() {
         port.finish()?;
-        port.tend()?;
-        show_totals(number, port.card().statistics());
+        port.poll_link()?;
+        show_totals(number, port.nic().statistics());
     }
     Ok(())
 }

@@ -7,8 +7,7 @@ use pinnace_abi::{
     BootInfo, ChannelInfo, NicInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM,
     PLATFORM_PROCESS,
 };
-use pinnace_dma::{DmaMemory, LinkInfo, Mac};
-use pinnace_ixgbe::{Bar, Medium, REGISTERS_LEN};
+use pinnace_dma::{DmaMemory, LinkInfo, Mac, PciId, RegisterSpace};
 use pinnace_ring::{Capacity, Doorbell, Memory, RingLink, Side};
 
 use super::{Channel, Devices, Machine, Network, Platform, address, kvm::Kvm, port, process};
@@ -89,10 +88,10 @@ fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
 /// As for [`open`].
 unsafe fn cards(boot: &BootInfo) -> Option<Network> {
     let card = |info: &NicInfo| {
-        let base = pointer(info.registers.address)
-            .filter(|_| address(info.registers.len) >= REGISTERS_LEN)?;
+        let base = pointer(info.registers.address)?;
+        let id = PciId { vendor: info.vendor, device: info.device };
         // SAFETY: the tender maps the registers for good.
-        Some((unsafe { Bar::new(base, ()) }, Medium::of(info.vendor, info.device)?))
+        Some((id, unsafe { RegisterSpace::new(base, address(info.registers.len), ()) }))
     };
     let (base, len) = (pointer(boot.dma.address)?, address(boot.dma.len));
     // SAFETY: the tender maps it for good, and nothing else refers to it.

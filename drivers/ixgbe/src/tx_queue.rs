@@ -7,9 +7,9 @@ use pinnace_dma::{Batch, Checksum, DmaMemory, LinkError, MAX_FRAME, Mapping, Pac
 use crate::{
     Registers,
     hardware::Hardware,
-    offload::{self, Shape},
-    queues::{Place, RING},
-    transmit::{self, BURST, Bursts, END_OF_PACKET, MAX_LEN, MIN_LEN},
+    offload::{self, HeaderLayout},
+    queues::{RING_LEN, RingIndex},
+    tx_ring::{self, BURST, END_OF_PACKET, MAX_LEN, MIN_LEN, TxRing},
 };
 
 /// One descriptor takes 15.5 KiB at most.
@@ -18,12 +18,12 @@ const PIECE_LEN: usize = 15 << 10;
 const MOST_DESCRIPTORS: usize = 1 + MAX_FRAME.div_ceil(PIECE_LEN);
 const _: () = assert!(BURST + MOST_DESCRIPTORS <= 40);
 
-pub struct Sender {
-    pub bursts: Bursts,
+pub struct TxQueue {
+    pub tx_ring: TxRing,
     /// The frames that the card may be reading, oldest first.
     held: Batch,
     /// At the last descriptor of each burst, how many frames it has.
-    counts: Box<[usize; RING]>,
+    counts: Box<[usize; RING_LEN]>,
     context: Context,
     /// Frames that asked for what the card cannot do.
     pub refused: u64,
@@ -35,22 +35,22 @@ pub struct Sender {
 #[derive(Default)]
 struct Context {
     descriptor: [u64; 2],
-    shape: Shape,
+    layout: HeaderLayout,
 }
 
 /// The burst that is being written.
 #[derive(Clone, Copy)]
 struct Cursor {
-    next: Place,
+    next: RingIndex,
     /// The second word of the descriptor before `next`.
     word: u64,
 }
 
-impl Sender {
+impl TxQueue {
     pub fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let (held, counts) = (Batch::new(RING), Box::new([0; _]));
+        let (held, counts) = (Batch::new(RING_LEN), Box::new([0; _]));
         Some(Self {
-            bursts: Bursts::new(memory)?,
+            tx_ring: TxRing::new(memory)?,
             held,
             counts,
             context: Context::default(),
@@ -62,7 +62,7 @@ impl Sender {
     /// Returns the buffers that the card has read to their pools.
     #[inline]
     pub fn reclaim(&mut self) -> Result<(), LinkError> {
-        while let Some(last) = self.bursts.take_finished()? {
+        while let Some(last) = self.tx_ring.take_finished()? {
             self.held.discard(self.counts[last]);
         }
         Ok(())
@@ -77,22 +77,22 @@ impl Sender {
         pool: &Pool,
         batch: &mut Batch,
     ) {
-        let first = self.bursts.next;
+        let first = self.tx_ring.next;
         while !batch.is_empty() && self.write_burst(memory, pool, batch) {}
-        if self.bursts.next != first {
-            self.bursts.publish(registers);
+        if self.tx_ring.next != first {
+            self.tx_ring.publish(registers);
         }
     }
 
-    /// As [`Bursts::unstall`].
-    pub fn unstall<R: Registers>(
+    /// As [`TxRing::restart_if_stalled`].
+    pub fn restart_if_stalled<R: Registers>(
         &mut self,
         hardware: &Hardware<R>,
         link_is_up: bool,
     ) -> Result<(), LinkError> {
-        if self.bursts.unstall(hardware, link_is_up)? {
-            self.lost += (RING - self.held.room()) as u64;
-            self.held.discard(RING);
+        if self.tx_ring.restart_if_stalled(hardware, link_is_up)? {
+            self.lost += (RING_LEN - self.held.room()) as u64;
+            self.held.discard(RING_LEN);
             self.context = Context::default();
         }
         Ok(())
@@ -101,20 +101,20 @@ impl Sender {
     /// False if nothing was written.
     #[inline]
     fn write_burst(&mut self, memory: &Mapping, pool: &Pool, batch: &mut Batch) -> bool {
-        let (first, limit, room) = (self.bursts.next, self.bursts.limit(), self.held.room());
+        let (first, limit, room) = (self.tx_ring.next, self.tx_ring.limit(), self.held.room());
         let mut cursor = Cursor { next: first, word: 0 };
         while let most @ 1.. =
             BURST.saturating_sub(cursor.next.since(first)).min(limit.since(cursor.next))
             && let Some(frame) = batch.front()
         {
-            let (before, shape) = (cursor.next, self.context.shape);
+            let (before, layout) = (cursor.next, self.context.layout);
             cursor = match frame.offload().checksum {
                 Checksum::Partial { .. } => self.write_run::<{ offload::SUM_TRANSPORT }>(
                     memory,
                     batch,
                     cursor,
                     most,
-                    move |frame, checksum| shape.suits(frame, checksum),
+                    move |frame, checksum| layout.matches_frame(frame, checksum),
                 ),
                 _ => self.write_run::<0>(memory, batch, cursor, most, |frame, checksum| {
                     !matches!(checksum, Checksum::Partial { .. })
@@ -126,7 +126,7 @@ impl Sender {
             } else if limit.since(cursor.next) < MOST_DESCRIPTORS {
                 break;
             }
-            let Some(frame) = pop_within_reach(batch, memory, pool) else { break };
+            let Some(frame) = pop_in_dma_memory(batch, memory, pool) else { break };
             match self.write_any(frame, memory, cursor.next) {
                 Some(after) => cursor = after,
                 None => self.refused = self.refused.wrapping_add(1),
@@ -134,12 +134,12 @@ impl Sender {
         }
         if cursor.next != first {
             self.counts[cursor.next.previous()] = room.wrapping_sub(self.held.room());
-            self.bursts.close(cursor.next, cursor.word);
+            self.tx_ring.close(cursor.next, cursor.word);
         }
         cursor.next != first
     }
 
-    /// Takes up to `most` frames that are `alike`: each needs one descriptor with these
+    /// Takes up to `most` frames that are `is_simple`: each needs one descriptor with these
     /// `FLAGS`, and no new context.
     #[inline(never)]
     fn write_run<const FLAGS: u64>(
@@ -148,15 +148,15 @@ impl Sender {
         batch: &mut Batch,
         mut cursor: Cursor,
         most: usize,
-        alike: impl Fn(&[u8], &Checksum) -> bool,
+        is_simple: impl Fn(&[u8], &Checksum) -> bool,
     ) -> Cursor {
-        let ring = &mut self.bursts.ring;
+        let ring = &mut self.tx_ring.descriptors;
         batch.move_while(&mut self.held, most, |frame, offload| {
-            let taken = alike(frame, &offload.checksum)
+            let taken = is_simple(frame, &offload.checksum)
                 && offload.segmentation.is_none()
                 && memory.holds(frame);
             if taken {
-                cursor.word = transmit::whole(frame.len()) | FLAGS;
+                cursor.word = tx_ring::whole(frame.len()) | FLAGS;
                 ring.write(cursor.next, memory.bus_address(frame.as_ptr()), cursor.word);
                 cursor.next = cursor.next.next();
             }
@@ -171,16 +171,16 @@ impl Sender {
         &mut self,
         mut frame: Packet,
         memory: &Mapping,
-        mut next: Place,
+        mut next: RingIndex,
     ) -> Option<Cursor> {
-        let (offload, ring) = (*frame.offload(), &mut self.bursts.ring);
+        let (offload, ring) = (*frame.offload(), &mut self.tx_ring.descriptors);
         let (work, mut word) = (offload::prepare(&mut frame, offload)?, 0);
         if let Some(descriptor) = work.context {
             if descriptor != self.context.descriptor {
                 ring.write(next, descriptor[0], descriptor[1]);
                 next = next.next();
             }
-            self.context = Context { descriptor, shape: work.shape.unwrap_or_default() };
+            self.context = Context { descriptor, layout: work.layout.unwrap_or_default() };
         }
         for piece in frame.chunks(PIECE_LEN) {
             word = work.command | piece.len() as u64;
@@ -196,7 +196,7 @@ impl Sender {
 
 /// `None` leaves the frame in the batch until a buffer is free.
 #[inline]
-fn pop_within_reach(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option<Packet> {
+fn pop_in_dma_memory(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option<Packet> {
     let frame = batch.front()?;
     if memory.holds(frame) {
         return batch.pop();

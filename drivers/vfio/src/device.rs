@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pinnace_ixgbe::Medium;
+use pinnace_dma::{Driver, PciId};
 
-use crate::{Error, PciAddress};
+use crate::{address::PciAddress, error::Error};
 
 /// The driver that lends devices to programs.
 pub const VFIO_DRIVER: &str = "vfio-pci";
@@ -20,13 +20,11 @@ const HARMLESS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
 /// A PCI function, as it was when asked about.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Function {
+pub struct PciDevice {
     /// Where it is.
     pub address: PciAddress,
-    /// Its maker's number.
-    pub vendor: u16,
-    /// Its own.
-    pub device: u16,
+    /// The vendor and device IDs.
+    pub id: PciId,
     /// Whether it is a network card of any kind.
     pub is_network: bool,
     /// The kernel's driver that has it.
@@ -35,7 +33,7 @@ pub struct Function {
     pub group: Option<u32>,
 }
 
-impl Function {
+impl PciDevice {
     /// The one at `address`.
     pub fn at(address: PciAddress) -> Result<Self, Error> {
         let folder = Path::new(DEVICES).join(address.to_string());
@@ -53,8 +51,10 @@ impl Function {
         };
         Ok(Self {
             address,
-            vendor: (number("vendor")? & 0xffff) as u16,
-            device: (number("device")? & 0xffff) as u16,
+            id: PciId {
+                vendor: (number("vendor")? & 0xffff) as u16,
+                device: (number("device")? & 0xffff) as u16,
+            },
             is_network: number("class")? >> 16 == NETWORK_CLASS,
             driver: link("driver"),
             group: link("iommu_group").and_then(|name| name.parse().ok()),
@@ -78,9 +78,9 @@ impl Function {
         Path::new(DEVICES).join(self.address.to_string())
     }
 
-    /// What its port is wired to, if our driver can run it.
-    pub fn medium(&self) -> Result<Medium, Error> {
-        Medium::of(self.vendor, self.device).ok_or_else(|| Error::Unsupported(self.clone()))
+    /// Our driver for the device.
+    pub fn nic_driver(&self) -> Result<&'static Driver, Error> {
+        pinnace_drivers::find(self.id).ok_or(Error::Unsupported(self.address, self.id))
     }
 
     /// Whether vfio-pci has it.
@@ -92,19 +92,16 @@ impl Function {
     /// returns its group.
     pub fn isolated_group(&self) -> Result<u32, Error> {
         let group = self.group.ok_or(Error::NoIommu(self.address))?;
-        let mut blockers = Self::all()?;
-        blockers.retain(|other| {
-            let in_use = other.driver.as_deref().is_some_and(|driver| !HARMLESS.contains(&driver));
-            in_use && other.group == self.group && other.address != self.address
-        });
-        if blockers.is_empty() { Ok(group) } else { Err(Error::NotViable(self.address, blockers)) }
-    }
-
-    /// Each of these with its driver, for a message.
-    pub fn describe(functions: &[Self]) -> String {
-        let each = |it: &Self| {
-            format!("{} (driver {})", it.address, it.driver.as_deref().unwrap_or("none"))
+        let describe = |other: Self| {
+            let driver = other.driver.filter(|driver| !HARMLESS.contains(&driver.as_str()))?;
+            (other.group == self.group && other.address != self.address)
+                .then(|| format!("{} (driver {driver})", other.address))
         };
-        functions.iter().map(each).collect::<Vec<_>>().join(" and ")
+        let in_use = Vec::from_iter(Self::all()?.into_iter().filter_map(describe));
+        if in_use.is_empty() {
+            Ok(group)
+        } else {
+            Err(Error::SharedGroup(self.address, in_use.join(" and ")))
+        }
     }
 }

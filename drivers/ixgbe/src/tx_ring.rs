@@ -11,7 +11,7 @@ use pinnace_dma::{Descriptors, DmaMemory, LinkError};
 use crate::{
     Registers,
     hardware::Hardware,
-    queues::{Place, RING},
+    queues::{RING_LEN, RingIndex},
     registers::{Queue, TRANSMIT},
 };
 
@@ -23,7 +23,7 @@ pub const MAX_LEN: usize = 1518;
 pub const BURST: usize = 32;
 /// A queue that sends nothing for this long while the link is up is restarted. A lost
 /// link can leave it so.
-const STALLED: Duration = Duration::from_millis(500);
+const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 /// After so many restarts in a row the card counts as hung.
 const MAX_RESTARTS: u8 = 10;
 
@@ -49,32 +49,32 @@ pub fn whole(len: usize) -> u64 {
 }
 
 /// The descriptors of a transmit ring. The card reports once for each burst of them.
-pub struct Bursts {
-    pub ring: Descriptors<RING>,
+pub struct TxRing {
+    pub descriptors: Descriptors<RING_LEN>,
     /// The next to be written.
-    pub next: Place,
+    pub next: RingIndex,
     /// The first that the card may not have read.
-    oldest: Place,
+    oldest: RingIndex,
     /// At the first descriptor of each burst, its last.
-    ends: Box<[Place; RING]>,
+    ends: Box<[RingIndex; RING_LEN]>,
     /// Whether a burst has finished since the last check, and when one last had.
-    moved: bool,
-    moved_at: Duration,
+    progressed: bool,
+    progressed_at: Duration,
     /// Since a burst last finished.
     restarts: u8,
 }
 
-impl Bursts {
+impl TxRing {
     pub fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let (ring, first) = (memory.take_descriptors()?, Place::default());
+        let (ring, first) = (memory.take_descriptors()?, RingIndex::default());
         let ends = Box::new([first; _]);
         Some(Self {
-            ring,
+            descriptors: ring,
             next: first,
             oldest: first,
             ends,
-            moved: true,
-            moved_at: Duration::ZERO,
+            progressed: true,
+            progressed_at: Duration::ZERO,
             restarts: 0,
         })
     }
@@ -86,14 +86,14 @@ impl Bursts {
 
     /// The place that must stay unwritten, or a full ring would look empty.
     #[inline]
-    pub fn limit(&self) -> Place {
+    pub fn limit(&self) -> RingIndex {
         self.oldest.previous()
     }
 
     /// Makes the descriptors from `next` up to `end` a burst. `word` is the last one's second.
     #[inline]
-    pub fn close(&mut self, end: Place, word: u64) {
-        self.ring.set_status(end.previous(), word | REPORT);
+    pub fn close(&mut self, end: RingIndex, word: u64) {
+        self.descriptors.set_status(end.previous(), word | REPORT);
         (self.ends[self.next], self.next) = (end.previous(), end);
     }
 
@@ -105,19 +105,19 @@ impl Bursts {
     }
 
     pub fn has_finished(&self) -> bool {
-        !self.is_empty() && self.ring.status(self.ends[self.oldest]) & DONE != 0
+        !self.is_empty() && self.descriptors.status(self.ends[self.oldest]) & DONE != 0
     }
 
     /// The last descriptor of the oldest burst, if the card has finished it.
     #[inline]
-    pub fn take_finished(&mut self) -> Result<Option<Place>, LinkError> {
+    pub fn take_finished(&mut self) -> Result<Option<RingIndex>, LinkError> {
         let last = self.ends[self.oldest];
-        match self.ring.status(last) {
+        match self.descriptors.status(last) {
             word if self.is_empty() || word & DONE == 0 => Ok(None),
             u64::MAX => Err(LinkError::Corrupt),
             _ => {
                 fence(Ordering::Acquire);
-                (self.oldest, self.moved) = (last.next(), true);
+                (self.oldest, self.progressed) = (last.next(), true);
                 Ok(Some(last))
             }
         }
@@ -125,27 +125,27 @@ impl Bursts {
 
     /// Restarts the queue if it has stalled, and then returns true: the ring is empty, and
     /// its frames are lost. Without a link the card may rightly send nothing.
-    pub fn unstall<R: Registers>(
+    pub fn restart_if_stalled<R: Registers>(
         &mut self,
         hardware: &Hardware<R>,
         link_is_up: bool,
     ) -> Result<bool, LinkError> {
-        let (now, moved) =
-            (hardware.now(), core::mem::take(&mut self.moved) || self.has_finished());
-        if moved {
+        let (now, progressed) =
+            (hardware.now(), core::mem::take(&mut self.progressed) || self.has_finished());
+        if progressed {
             self.restarts = 0;
         }
-        if moved || self.is_empty() || !link_is_up {
-            self.moved_at = now;
+        if progressed || self.is_empty() || !link_is_up {
+            self.progressed_at = now;
         }
-        if now.saturating_sub(self.moved_at) < STALLED {
+        if now.saturating_sub(self.progressed_at) < STALL_TIMEOUT {
             return Ok(false);
         } else if self.restarts == MAX_RESTARTS {
             return Err(LinkError::TimedOut("send"));
         }
-        hardware.restart_transmitting(&self.ring)?;
+        hardware.restart_transmitting(&self.descriptors)?;
         (self.next, self.oldest) = Default::default();
-        (self.restarts, self.moved_at) = (self.restarts + 1, now);
+        (self.restarts, self.progressed_at) = (self.restarts + 1, now);
         Ok(true)
     }
 }

@@ -10,9 +10,9 @@ use pinnace_dma::{BUFFER_LEN, Batch, Buffer, Descriptors, DmaMemory, LinkError, 
 
 use crate::{
     Registers,
-    queues::{Place, RING},
+    queues::{RING_LEN, RingIndex},
     registers::{Queue, RECEIVE, Register},
-    transmit::MIN_LEN,
+    tx_ring::MIN_LEN,
 };
 
 /// Bits of the second word of a descriptor that the card has written back.
@@ -24,13 +24,13 @@ const LEN_SHIFT: u32 = 32;
 
 /// What the card wrote about a frame, read once.
 #[derive(Clone, Copy)]
-pub struct Report(u64);
+pub struct RxStatus(u64);
 
-impl Report {
+impl RxStatus {
     /// `None` while the card has the descriptor.
     #[inline]
-    pub fn read(ring: &Descriptors<RING>, place: Place) -> Option<Self> {
-        let word = ring.status(place);
+    pub fn read(ring: &Descriptors<RING_LEN>, index: RingIndex) -> Option<Self> {
+        let word = ring.status(index);
         // The frame is looked at only after this.
         fence(Ordering::Acquire);
         (word & DONE != 0).then_some(Self(word))
@@ -50,29 +50,29 @@ impl Report {
     }
 }
 
-pub struct Receiver {
-    pub ring: Descriptors<RING>,
+pub struct RxQueue {
+    pub ring: Descriptors<RING_LEN>,
     /// The buffer of each descriptor.
-    posted: Box<[Buffer; RING]>,
-    next: Place,
+    posted: Box<[Buffer; RING_LEN]>,
+    next: RingIndex,
     tail: Register,
 }
 
-impl Receiver {
+impl RxQueue {
     /// `pool` is in `memory`'s mapping.
     pub fn new(queue: Queue, memory: &mut DmaMemory, pool: &Pool) -> Option<Self> {
         let mut ring = memory.take_descriptors()?;
-        let post = |place| {
+        let post = |index| {
             let buffer = pool.take_buffer()?;
-            ring.write(place, memory.mapping().bus_address(buffer.as_ptr()), 0);
+            ring.write(index, memory.mapping().bus_address(buffer.as_ptr()), 0);
             Some(buffer)
         };
-        let posted = Place::all().map(post).collect::<Option<Vec<_>>>()?.try_into().ok()?;
-        Some(Self { ring, posted, next: Place::default(), tail: RECEIVE.tail.nth(queue) })
+        let posted = RingIndex::all().map(post).collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        Some(Self { ring, posted, next: RingIndex::default(), tail: RECEIVE.tail.nth(queue) })
     }
 
     pub fn has_frame(&self) -> bool {
-        Report::read(&self.ring, self.next).is_some()
+        RxStatus::read(&self.ring, self.next).is_some()
     }
 
     /// Swaps each filled buffer for an empty one from `pool`.
@@ -86,7 +86,7 @@ impl Receiver {
     ) -> Result<(), LinkError> {
         let (mut next, mut outcome) = (self.next, Ok(()));
         batch.fill(|| {
-            let report = Report::read(&self.ring, next)?;
+            let report = RxStatus::read(&self.ring, next)?;
             let Some(len) = report.len() else {
                 outcome = Err(LinkError::Corrupt);
                 return None;

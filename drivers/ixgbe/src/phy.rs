@@ -1,0 +1,148 @@
+//! Brings the link up, and follows it (3.7, 4.6.4).
+
+use core::time::Duration;
+
+use pinnace_dma::{LinkState, PciId};
+
+use crate::{
+    Registers,
+    hardware::{Hardware, Result},
+    registers::*,
+    sfp::{self, Module},
+};
+
+const INTEL: u16 = 0x8086;
+/// While there is no link, the cage is looked at this often.
+const MODULE_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The EEPROM's numbers for kinds of module on the first port. The second's follow each.
+const PASSIVE_CABLE: u16 = 3;
+const LIMITING: u16 = 5;
+
+/// What a card's port is wired to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    /// A backplane or a CX4 socket, set up as the EEPROM says.
+    Backplane,
+    /// A cage for a 10 Gbit/s SFP+ cable or optical module.
+    Sfp,
+}
+
+impl Medium {
+    /// That of the PCI device with these numbers. `None` if this is not its driver.
+    pub(crate) fn of(PciId { vendor, device }: PciId) -> Option<Self> {
+        match (vendor, device) {
+            (INTEL, 0x10f7..=0x10f9 | 0x10fc | 0x1514 | 0x1517 | 0x152a) => Some(Self::Backplane),
+            (INTEL, 0x10fb | 0x1507 | 0x1529 | 0x154a | 0x154d | 0x1557) => Some(Self::Sfp),
+            _ => None,
+        }
+    }
+}
+
+pub struct Phy {
+    medium: Medium,
+    /// What was in the cage, and when. `tuned` is whether the card is set up for it.
+    module: Module,
+    checked_at: Duration,
+    tuned: bool,
+    /// Its empty cage can pick up the other port's signal, and report a link.
+    crosstalk: bool,
+}
+
+impl Phy {
+    pub fn new(medium: Medium) -> Self {
+        Self {
+            medium,
+            module: Module::Absent,
+            checked_at: Duration::ZERO,
+            tuned: false,
+            crosstalk: false,
+        }
+    }
+
+    pub fn start<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
+        match self.medium {
+            Medium::Backplane => hardware.restart_link(|autoc, autoc2| (autoc, autoc2)),
+            Medium::Sfp => {
+                self.crosstalk = hardware.has_crosstalk()?;
+                self.detect_module(hardware)
+            }
+        }
+    }
+
+    fn detect_module<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
+        let port = u16::from(hardware.read(STATUS)? & STATUS_SECOND_PORT != 0);
+        let module = sfp::identify(hardware, port)?;
+        self.checked_at = hardware.now();
+        if core::mem::replace(&mut self.module, module) == module {
+            return Ok(());
+        }
+        self.tuned = match module {
+            Module::PassiveCable => hardware.tune_for_module(PASSIVE_CABLE + port)?,
+            Module::Limiting => hardware.tune_for_module(LIMITING + port)?,
+            Module::Absent | Module::Unsupported => false,
+        };
+        if self.tuned {
+            hardware.modify(ESDP, ESDP_LASER_OFF, ESDP_FULL_RATE)?;
+            hardware.restart_link(|autoc, autoc2| {
+                (
+                    autoc & !AUTOC_MODE | AUTOC_MODE_SERIAL,
+                    autoc2 & !AUTOC2_SERIAL | AUTOC2_SERIAL_SFI,
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The link's state. A module that has been put in meanwhile is set up.
+    pub fn poll<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<LinkState> {
+        let links = hardware.read(LINKS)?;
+        let empty = self.crosstalk && hardware.read(ESDP)? & ESDP_MODULE_PRESENT == 0;
+        if links & LINKS_UP != 0 && !empty {
+            let megabits = [0, 100, 1000, 10_000][(links >> LINKS_SPEED_SHIFT & 3) as usize];
+            return Ok(LinkState::Up { megabits });
+        }
+        if self.medium == Medium::Sfp && hardware.now() >= self.checked_at + MODULE_POLL_INTERVAL {
+            self.detect_module(hardware)?;
+        }
+        Ok(LinkState::Down(match (self.medium, self.module, self.tuned) {
+            (Medium::Backplane, ..) | (.., true) => "check the cable and the port at its other end",
+            (_, Module::Absent, _) => "put a module or a cable into the SFP+ cage",
+            _ => {
+                "the card cannot use this module; use 10GBASE-SR, 10GBASE-LR or a direct-attach cable"
+            }
+        }))
+    }
+
+    /// Darkens the port, so that the other end sees that nobody is here.
+    pub fn stop<R: Registers>(&self, hardware: &Hardware<R>) -> Result<()> {
+        if self.medium == Medium::Sfp && !hardware.link_is_managed()? {
+            hardware.modify(ESDP, 0, ESDP_LASER_OFF)?;
+        }
+        Ok(())
+    }
+}
+
+impl<R: Registers> Hardware<R> {
+    /// Whether a management controller shares the link, and forbids disturbing it.
+    pub fn link_is_managed(&self) -> Result<bool> {
+        Ok(self.read(MMNGC)? & MMNGC_VETO != 0)
+    }
+
+    /// Changes AUTOC and AUTOC2. A change takes hold only when negotiation has been
+    /// restarted once in the opposite mode.
+    fn restart_link(&self, modify: impl FnOnce(u32, u32) -> (u32, u32)) -> Result<()> {
+        if self.link_is_managed()? {
+            return Ok(());
+        }
+        self.with_semaphore(SYNC_MAC, || {
+            let (autoc, autoc2) = modify(self.read(AUTOC)? & !AUTOC_FORCE_UP, self.read(AUTOC2)?);
+            self.write(AUTOC2, autoc2 & !AUTOC2_LINK_OFF);
+            self.write(AUTOC, (autoc ^ AUTOC_MODE_NEGOTIATED) | AUTOC_RESTART);
+            self.flush()?;
+            self.pause(Duration::from_millis(4));
+            let restarted = self.wait_set("restart its link", ANLP1, ANLP1_STATE);
+            self.write(AUTOC, autoc | AUTOC_RESTART);
+            restarted.map(drop)
+        })
+    }
+}
