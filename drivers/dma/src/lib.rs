@@ -11,6 +11,7 @@ extern crate alloc;
 
 pub mod checksum;
 mod counters;
+mod free_list;
 mod index;
 mod link;
 mod mac;
@@ -24,6 +25,7 @@ mod pool;
 #[allow(unsafe_code)]
 mod registers;
 
+pub use free_list::{FreeList, Lease};
 pub use index::Index;
 pub use link::{Link, LinkError, LinkInfo, LinkState};
 pub use mac::{Mac, MacError};
