@@ -12,11 +12,11 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
     match event {
         Event::Console(line) => say!(stdout, "{line}"),
         Event::Serving(port, address) if Some(port) == *metrics_port => {
-            show(Event::Exporting(address), &Description::default())
+            show(Event::ServingMetrics(address), &Description::default())
         }
-        Event::Exporting(address) => say!(stdout, "Metrics at http://{address}/metrics"),
+        Event::ServingMetrics(address) => say!(stdout, "Metrics at http://{address}/metrics"),
         Event::Reloaded => say!(stderr, "Reloaded the certificates"),
-        Event::Unclaimed(port) if Some(port) == *metrics_port => say!(
+        Event::PortNotForwarded(port) if Some(port) == *metrics_port => say!(
             stderr,
             "note: nothing leads to the metrics on port {port}; add --port tcp:{port}:ADDRESS for your Prometheus, or use --metrics"
         ),
@@ -24,20 +24,20 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
             let scheme = ports.iter().find(|it| it.number == port).map_or("tcp", |it| &it.scheme);
             say!(stdout, "Serving on {}://{address}", printable(scheme.as_bytes()));
         }
-        Event::Leading(port, address) => {
-            say!(stdout, "Leading tcp://{address} to the guest's port {port}")
+        Event::Forwarding(port, address) => {
+            say!(stdout, "Forwarding tcp://{address} to the guest's port {port}")
         }
-        Event::Offers(device, address) => {
+        Event::OffersAddress(device, address) => {
             let how = if address.addr().is_ipv4() { ", by DHCP or from its arguments" } else { "" };
             say!(stderr, "The guest must take {address} on {device}{how}")
         }
-        Event::Expects(device, [], _) => {
+        Event::NeedsAddresses(device, [], _) => {
             say!(stderr, "The guest must ask for an address by DHCP on {device}")
         }
-        Event::Expects(device, addresses, []) => {
+        Event::NeedsAddresses(device, addresses, []) => {
             say!(stderr, "The guest must take {} on {device}", list(addresses))
         }
-        Event::Expects(device, addresses, routers) => {
+        Event::NeedsAddresses(device, addresses, routers) => {
             say!(
                 stderr,
                 "The guest must take {} on {device}, and route through {}",
@@ -66,7 +66,7 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         }
         Event::SwitchRefused(why) | Event::Warning(why) => say!(stderr, "warning: {why}"),
         Event::SwitchBack => say!(stderr, "The switch is back"),
-        Event::Unclaimed(port) => say!(
+        Event::PortNotForwarded(port) => say!(
             stderr,
             "warning: the guest listens on port {port}, which is not led to it; add --port tcp:{port}"
         ),

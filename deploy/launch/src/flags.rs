@@ -9,7 +9,7 @@ use std::{
 
 use clap::{Args, ValueEnum, value_parser};
 use pinnace_attach::{DEFAULT_SOCKET, Rule};
-use pinnace_tender::{Address, IpNet, Mac, PciAddress, Publish, solo5::Setting};
+use pinnace_tender::{Address, IpNet, Mac, PciAddress, PublishedPort, solo5::DeviceSetting};
 
 use crate::{Error, solo5};
 
@@ -45,7 +45,7 @@ pub struct Run {
     #[arg(value_name = "ARGUMENT")]
     pub arguments: Vec<OsString>,
     #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::DeviceFlag)]
-    pub(crate) device: Vec<(String, Setting)>,
+    pub(crate) device: Vec<(String, DeviceSetting)>,
     /// How to isolate the guest [default: process, or kvm for an hvt image]
     #[arg(long)]
     pub mode: Option<Mode>,
@@ -54,7 +54,7 @@ pub struct Run {
     pub mem: Option<u32>,
     /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80, and 8443:443 for HTTPS]
     #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
-    pub publish: Vec<Publish>,
+    pub publish: Vec<PublishedPort>,
     /// Attach the guest to an existing TAP interface or a switch, or give it one or two bound cards
     #[arg(long, value_name = "tap:IFACE|switch[:SOCKET]|vfio:PCIADDR", value_parser = net)]
     pub net: Vec<Net>,
@@ -121,10 +121,10 @@ pub fn local_address(text: &str) -> Result<SocketAddr, &'static str> {
         .map_err(|_| "write it as 9100, 0.0.0.0:9100 or [::1]:9100, with a port of up to 65535")
 }
 
-fn publish(text: &str) -> Result<Publish, &'static str> {
+fn publish(text: &str) -> Result<PublishedPort, &'static str> {
     let parse = || {
         let (host, guest) = text.rsplit_once(':')?;
-        Some(Publish {
+        Some(PublishedPort {
             host: local_address(host).ok()?,
             guest: guest.parse::<NonZeroU16>().ok()?.get(),
         })

@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_image::Description;
-use pinnace_tender::{Address, Event, Network, Publish, Station, SwitchOptions};
+use pinnace_tender::{Address, Addressing, Event, Network, PublishedPort, SwitchOptions};
 
 use crate::{
     Error, Opened,
@@ -61,7 +61,7 @@ impl<'a> Launch<'a> {
 fn network(arguments: &Run) -> Result<Option<Network>, Error> {
     let Run { ip, gateway, .. } = arguments;
     check_addresses(ip, gateway)?;
-    let station = station(arguments);
+    let addressing = addressing(arguments);
     let BehindSwitch { port, grant, group, replicas, uplink } = &arguments.behind_switch;
     if !matches!(arguments.net[..], [Net::Switch(_)])
         && arguments.behind_switch != BehindSwitch::default()
@@ -91,24 +91,24 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
                 (socket.clone(), uplink.clone(), port.clone(), grant.clone());
             Some(Network::Switch(
                 SwitchOptions { socket, uplink, name: String::new(), rules, group, grants },
-                station,
+                addressing,
             ))
         }
         [] => None,
-        [Net::Tap(name)] => Some(Network::Tap(name.clone(), station)),
-        [Net::Vfio(card)] => Some(Network::Vfio(vec![*card], station)),
+        [Net::Tap(name)] => Some(Network::Tap(name.clone(), addressing)),
+        [Net::Vfio(card)] => Some(Network::Vfio(vec![*card], addressing)),
         [Net::Vfio(one), Net::Vfio(other)] if one != other => {
-            Some(Network::Vfio(vec![*one, *other], station))
+            Some(Network::Vfio(vec![*one, *other], addressing))
         }
         _ => return Err(Error::Usage("give --net once, or twice with two different cards".into())),
     })
 }
 
-fn station(Run { ip, gateway, mac, .. }: &Run) -> Station {
-    Station { addresses: ip.clone(), gateways: gateway.clone(), mac: *mac }
+fn addressing(Run { ip, gateway, mac, .. }: &Run) -> Addressing {
+    Addressing { addresses: ip.clone(), gateways: gateway.clone(), mac: *mac }
 }
 
-fn has_station(Run { ip, gateway, mac, .. }: &Run) -> bool {
+fn has_addressing(Run { ip, gateway, mac, .. }: &Run) -> bool {
     !ip.is_empty() || !gateway.is_empty() || mac.is_some()
 }
 
@@ -126,7 +126,7 @@ fn replicate(
     Ok(pinnace_tender::run_replicas(count, |number| {
         // What all of them would say alike is said by the first.
         let mut observer = |event: Event<'_>| match event {
-            Event::Console(_) | Event::Counter(..) | Event::Exporting(_) => {
+            Event::Console(_) | Event::Counter(..) | Event::ServingMetrics(_) => {
                 show(event, description)
             }
             _ if number == 0 => show(event, description),
@@ -139,10 +139,10 @@ fn replicate(
 }
 
 fn published(
-    asked: &[Publish],
+    asked: &[PublishedPort],
     Description { ports, metrics_port, .. }: &Description,
-) -> Result<Vec<Publish>, Error> {
-    let repeats = |(index, it): &(usize, &Publish)| {
+) -> Result<Vec<PublishedPort>, Error> {
+    let repeats = |(index, it): &(usize, &PublishedPort)| {
         it.host.port() != 0 && asked[..*index].iter().any(|earlier| earlier.host == it.host)
     };
     if let Some((_, twice)) = asked.iter().enumerate().find(repeats) {
@@ -165,7 +165,7 @@ fn published(
                 ports.iter().find(|port| port.scheme == "https").map(|port| (8443, port.number));
             let pairs = [(8080, first.unwrap_or(80))].into_iter().chain(secure);
             Ok(pairs
-                .map(|(port, guest)| Publish {
+                .map(|(port, guest)| PublishedPort {
                     host: SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
                     guest,
                 })

@@ -5,8 +5,8 @@ use std::{ffi::OsString, path::Path, time::Duration};
 use clap::Parser;
 use pinnace_image::solo5::Target;
 use pinnace_tender::{
-    Ended, Event, Fault, Station,
-    solo5::{self, Options, Setting},
+    Addressing, Ended, Event, Fault,
+    solo5::{self, DeviceSetting, Options},
 };
 
 use crate::{
@@ -45,7 +45,7 @@ pub fn wrap_device_flags(words: impl IntoIterator<Item = OsString>) -> Vec<OsStr
 pub(crate) struct DeviceFlag;
 
 impl clap::builder::TypedValueParser for DeviceFlag {
-    type Value = (String, Setting);
+    type Value = (String, DeviceSetting);
 
     fn parse_ref(
         &self,
@@ -59,24 +59,24 @@ impl clap::builder::TypedValueParser for DeviceFlag {
     }
 }
 
-fn device(flag: &str) -> Result<(String, Setting), String> {
+fn device(flag: &str) -> Result<(String, DeviceSetting), String> {
     let (kind, (name, value)) = flag
         .split_once(':')
         .and_then(|(kind, rest)| Some((kind, rest.split_once('=')?)))
         .filter(|(_, (name, value))| !name.is_empty() && !value.is_empty())
         .ok_or("write the device's name and a value, as in --net:service=tap0 or --block:storage=disk.img")?;
     let setting = match (kind, value.strip_prefix('@')) {
-        ("--net", Some(number)) => Setting::Descriptor(
+        ("--net", Some(number)) => DeviceSetting::Descriptor(
             number.parse().map_err(|_| "write a descriptor's number after the @")?,
         ),
-        ("--net", None) => Setting::Tap(pinnace_linux::interface_name(value)?),
+        ("--net", None) => DeviceSetting::Tap(pinnace_linux::interface_name(value)?),
         ("--net-mac", _) => {
-            Setting::Mac(value.parse::<pinnace_tender::Mac>().map_err(|why| why.to_string())?)
+            DeviceSetting::Mac(value.parse::<pinnace_tender::Mac>().map_err(|why| why.to_string())?)
         }
-        ("--block", _) => Setting::Disk(value.into()),
-        _ => {
-            Setting::SectorSize(value.parse().map_err(|_| "give a power of two from 512 to 32768")?)
-        }
+        ("--block", _) => DeviceSetting::Disk(value.into()),
+        _ => DeviceSetting::SectorSize(
+            value.parse().map_err(|_| "give a power of two from 512 to 32768")?,
+        ),
     };
     Ok((name.into(), setting))
 }
@@ -90,7 +90,7 @@ struct Tender {
         require_equals = true, value_parser = memory)]
     mem: u32,
     #[arg(long, hide = true, value_name = "FLAG", value_parser = DeviceFlag)]
-    device: Vec<(String, Setting)>,
+    device: Vec<(String, DeviceSetting)>,
     /// The image, and then the guest's arguments
     #[arg(value_name = "IMAGE")]
     image: OsString,
@@ -151,7 +151,7 @@ fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<En
         arguments,
         devices: tender.device,
         network: None,
-        station: Station::default(),
+        addressing: Addressing::default(),
         raw_console: true,
         grace: Duration::from_secs(DEFAULT_GRACE.into()),
     };
@@ -166,11 +166,11 @@ fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<En
 /// The signal that Solo5's own spt tender would have died of.
 fn fatal_signal(error: &Error) -> Option<i32> {
     use libc::{SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    use pinnace_tender::Error::{Fault as Did, ForeignCall, Killed};
+    use pinnace_tender::Error::{Fault as Did, ForeignSyscall, Killed};
     let Error::Run(error) = error else { return None };
     Some(match *error {
         Killed(signal) => signal,
-        ForeignCall | Did(Fault::ForbiddenCall { .. }) => SIGSYS,
+        ForeignSyscall | Did(Fault::ForbiddenCall { .. }) => SIGSYS,
         Did(Fault::Exception { vector: 0 | 16 | 19, .. }) => SIGFPE,
         Did(Fault::Exception { vector: 1 | 3, .. }) => SIGTRAP,
         Did(Fault::Exception { vector: 6, .. }) => SIGILL,

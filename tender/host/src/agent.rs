@@ -1,56 +1,40 @@
 //! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
 //! place and takes it again after the switch has restarted. No frame passes through it.
 
-use std::{io, os::fd::AsFd, path::PathBuf};
+use std::{io, os::fd::AsFd};
 
-use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent, Rule};
+use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent};
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::Waiter;
 use pinnace_sandbox::privileges::{self, CapabilitySet};
 
 use crate::{
-    Address, Error, Station,
-    carrier::{Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
-    layout::Port,
+    error::Error,
+    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, ToHelper},
+    options::{Address, Addressing, SwitchOptions},
     policy,
+    rings::RingDevice,
 };
 
 /// As many as a guest takes.
 const MAX_ADDRESSES: usize = 3;
 
-/// A guest's place at a switch.
-#[derive(Clone, Debug)]
-pub struct SwitchOptions {
-    /// The switch's socket.
-    pub socket: PathBuf,
-    /// Which of its uplinks. By default the first.
-    pub uplink: Option<String>,
-    /// What the switch calls the guest.
-    pub name: String,
-    /// The guest's ports.
-    pub rules: Vec<Rule>,
-    /// The group in which it shares them.
-    pub group: Option<String>,
-    /// The host's ports that it may reach.
-    pub grants: Vec<Rule>,
-}
-
-pub struct Place {
+pub struct SwitchAttachment {
     pub membership: Membership,
     /// Whether the guest leases an address.
     leases: bool,
 }
 
-impl Place {
+impl SwitchAttachment {
     pub fn take(
         options: &SwitchOptions,
-        station: &Station,
-        port: &Port,
+        addressing: &Addressing,
+        port: &RingDevice,
         no_offloads: bool,
     ) -> Result<Self, Error> {
         let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
-        let addresses = (!station.addresses.is_empty())
-            .then(|| station.fixed().map(|net| net.addr()).collect());
+        let addresses = (!addressing.addresses.is_empty())
+            .then(|| addressing.fixed().map(|net| net.addr()).collect());
         let request = Attach {
             version: attach::VERSION,
             name,
@@ -62,33 +46,33 @@ impl Place {
             no_offloads,
         };
         let membership = Membership::join(socket, request, port.ring.as_fd(), port.bell.as_fd())?;
-        Ok(Self { membership, leases: station.addresses.contains(&Address::Dhcp) })
+        Ok(Self { membership, leases: addressing.addresses.contains(&Address::Dhcp) })
     }
 
-    /// The guest's link and its addresses. Whatever the `station` leaves out is the switch's.
-    pub fn describe(&self, station: &Station, spare_mac: Mac) -> (LinkInfo, Station) {
-        let (network, mut station) = (&self.membership.connection().network, station.clone());
-        let mut fixed = match station.addresses.is_empty() {
+    /// The guest's link and its addresses. Whatever the `addressing` leaves out is the switch's.
+    pub fn describe(&self, addressing: &Addressing, spare_mac: Mac) -> (LinkInfo, Addressing) {
+        let (network, mut addressing) = (&self.membership.connection().network, addressing.clone());
+        let mut fixed = match addressing.addresses.is_empty() {
             true => network.shared(MAX_ADDRESSES),
-            false => station.fixed().collect(),
+            false => addressing.fixed().collect(),
         };
-        network.route(&mut fixed, &mut station.gateways);
-        station.addresses = fixed
+        network.route(&mut fixed, &mut addressing.gateways);
+        addressing.addresses = fixed
             .into_iter()
             .map(Address::Fixed)
             .chain(self.leases.then_some(Address::Dhcp))
             .collect();
-        (network.link(station.mac.or(self.leases.then_some(spare_mac))), station)
+        (network.link(addressing.mac.or(self.leases.then_some(spare_mac))), addressing)
     }
 
     /// Starts the agent. `guest` is what the ring's other end sleeps on.
-    pub fn start_agent(self, port: &Port, guest: &Waiter) -> io::Result<Carrier> {
+    pub fn start_agent(self, port: &RingDevice, guest: &Waiter) -> io::Result<Helper> {
         guest.watch(&self.membership.connection().doorbell, 0)?;
-        let has_successors = self.membership.request.group.is_some();
-        Ok(Carrier { has_successors, ..Carrier::start(|line| self.keep(port, guest, line))? })
+        let shares_ports = self.membership.request.group.is_some();
+        Ok(Helper { shares_ports, ..Helper::start(|line| self.keep(port, guest, line))? })
     }
 
-    fn keep(mut self, port: &Port, guest: &Waiter, line: &Line) -> Outcome {
+    fn keep(mut self, port: &RingDevice, guest: &Waiter, line: &Line) -> HelperResult {
         rustix::thread::set_name(c"pinnace-agent")?;
         let (waiter, stderr) = (Waiter::new()?, io::stderr());
         waiter.interrupt_on(line)?;
@@ -114,27 +98,27 @@ impl Place {
         loop {
             waiter.wait(self.membership.timeout(), drop)?;
             match line.next_order(&mut [0; LINE_MESSAGE]) {
-                Some(Order::Finish) => return Ok(()),
-                Some(Order::Drain) => {
+                Some(ToHelper::Finish) => return Ok(()),
+                Some(ToHelper::Drain) => {
                     // A switch that has gone sends nothing either.
                     let _ = self.membership.order(&attach::Order::Leave);
                 }
-                Some(Order::Address(lease)) if self.leases && lease.is_ipv4() => {
+                Some(ToHelper::Address(lease)) if self.leases && lease.is_ipv4() => {
                     self.membership.request.addresses =
                         fixed.clone().map(|fixed| [fixed, vec![lease]].concat());
                 }
                 _ => {}
             }
             match self.membership.poll(port.ring.as_fd(), port.bell.as_fd())? {
-                Some(MembershipEvent::Lost) => line.send(&News::Switch(false)),
+                Some(MembershipEvent::Lost) => line.send(&FromHelper::Switch(false)),
                 Some(MembershipEvent::Refused(error)) => {
-                    line.send(&News::Refused(Line::fitted(&error.to_string())));
+                    line.send(&FromHelper::Refused(Line::fitted(&error.to_string())));
                 }
                 Some(MembershipEvent::Rejoined { old }) => {
                     guest.forget(&old.doorbell);
                     guest.watch(&self.membership.connection().doorbell, 0)?;
                     waiter.watch(self.membership.connection(), 0)?;
-                    line.send(&News::Switch(true));
+                    line.send(&FromHelper::Switch(true));
                 }
                 None => {}
             }

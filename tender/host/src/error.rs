@@ -1,11 +1,14 @@
 //! Why a run failed.
 
+mod solo5;
+
 use std::{io, net::SocketAddr};
 
 use pinnace_linux::TapError;
 use pinnace_ring::Corrupt;
+use pinnace_x86::Fault;
 
-use crate::Fault;
+pub use self::solo5::Solo5Error;
 
 /// Why a run failed.
 #[derive(Debug, thiserror::Error)]
@@ -37,13 +40,13 @@ pub enum Error {
     Switch(#[from] pinnace_attach::Error),
     /// A Solo5 guest cannot start, or has broken its ABI.
     #[error(transparent)]
-    Solo5(#[from] crate::solo5::Error),
+    Solo5(#[from] Solo5Error),
     /// A card cannot be opened.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
     /// The guest ABI has no place for so many.
     #[error("a guest takes at most {} cards", pinnace_abi::MAX_NICS)]
-    TooManyCards,
+    TooManyNics,
     /// The guest would have the address of the host's own end of the TAP.
     #[error("{0} is the host's own address on the TAP; give the guest another with --mac")]
     SameMac(pinnace_dma::Mac),
@@ -55,10 +58,10 @@ pub enum Error {
     Fault(#[from] Fault),
     /// It used another architecture's system calls.
     #[error("the guest made a forbidden system call of another architecture")]
-    ForeignCall,
+    ForeignSyscall,
     /// It used a port, or left KVM in another way, near this instruction.
     #[error("the guest used a port or an instruction that the monitor does not offer, at {0:#x}")]
-    StrayExit(u64),
+    UnexpectedExit(u64),
     /// Part of its site has gone from the file.
     #[error(
         "the guest lost its site, because the image file was cut short while it ran; replace an image by renaming"
@@ -88,7 +91,7 @@ pub enum Error {
     #[error(
         "the guest had not finished after {0} s, so any open connections were cut; allow longer with --grace"
     )]
-    GraceOver(u64),
+    GraceExpired(u64),
     /// A second signal cut the drain short.
     #[error("stopped by a second signal; open connections were cut")]
     Interrupted,

@@ -1,8 +1,7 @@
 //! KVM mode: a machine with one processor, in a confined process of its own.
 
 mod memory;
-pub mod native;
-mod processor;
+pub mod vcpu;
 
 use std::{io, mem::ManuallyDrop, os::fd::BorrowedFd};
 
@@ -11,57 +10,33 @@ use pinnace_sandbox::{Child, Policy};
 
 pub use self::memory::Memory;
 use crate::{
-    Error,
-    guest::{Guest, Report, kind},
-    plan::Plan,
-    policy, sys,
+    error::Error,
+    guest::GuestProcess,
+    plan::LoadPlan,
+    policy,
+    report::{ExitReport, KvmStep, kind},
+    sys,
 };
 
 const API_VERSION: i32 = 12;
 /// Intel's processors want three spare pages below 4 GiB, where the guest has nothing.
 const SPARE_PAGES: usize = 0xfffb_d000;
 
-pub type Failure = (Step, io::Error);
+pub type Failure = (KvmStep, io::Error);
 
 /// Where a guest starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ring {
+pub enum CpuMode {
     /// It is a kernel, whose addresses are physical ones.
-    Zero,
-    Three,
+    Kernel,
+    User,
 }
 
 /// How a guest ended.
 pub enum Exit {
     Status(u8),
-    /// The words of a [`Report`].
+    /// The words of a [`ExitReport`].
     Report([u64; 6]),
-}
-
-/// What the monitor was doing when KVM refused.
-#[derive(Clone, Copy)]
-pub enum Step {
-    Machine,
-    Memory,
-    Processor,
-    Confine,
-    Run,
-}
-
-impl Step {
-    pub fn describe(number: u64) -> &'static str {
-        let steps = [
-            "make a virtual machine",
-            "give it its memory",
-            "set up its processor",
-            "confine the monitor",
-        ];
-        usize::try_from(number).ok().and_then(|index| steps.get(index)).unwrap_or(&"run the guest")
-    }
-
-    pub fn failed<E: Into<io::Error>>(self) -> impl Fn(E) -> Failure {
-        move |error| (self, error.into())
-    }
 }
 
 /// Opens KVM, which may need the privileges that the tender starts with.
@@ -76,14 +51,14 @@ pub fn open() -> Result<Kvm, Error> {
 /// A virtual machine belongs to the process that makes it, so all of it is made in the child.
 pub fn start(
     kvm: &Kvm,
-    plan: &Plan<'_>,
-    ring: Ring,
-    monitor: impl FnOnce(&mut Machine) -> Result<Exit, Failure>,
-) -> io::Result<Guest> {
-    let report = Report::new()?;
+    plan: &LoadPlan<'_>,
+    ring: CpuMode,
+    monitor: impl FnOnce(&mut Vm) -> Result<Exit, Failure>,
+) -> io::Result<GuestProcess> {
+    let report = ExitReport::new()?;
     let child = Child::fork(|| {
         // Confining it closes descriptors that it would close again.
-        let machine = Machine::new(kvm, plan, ring).map(ManuallyDrop::new);
+        let machine = Vm::new(kvm, plan, ring).map(ManuallyDrop::new);
         match machine.and_then(|mut machine| monitor(&mut machine)) {
             Ok(Exit::Status(status)) => return status,
             Ok(Exit::Report(words)) => report.write(words),
@@ -91,27 +66,27 @@ pub fn start(
         }
         1
     })?;
-    Ok(Guest::new(child, report, plan))
+    Ok(GuestProcess::new(child, report, plan))
 }
 
-pub struct Machine {
-    vm: VmFd,
+pub struct Vm {
+    pub vm: VmFd,
     pub vcpu: VcpuFd,
     pub memory: Memory,
     pub tsc_khz: u64,
 }
 
-impl Machine {
-    fn new(kvm: &Kvm, plan: &Plan<'_>, ring: Ring) -> Result<Self, Failure> {
-        rustix::thread::set_name(c"pinnace-guest").map_err(Step::Machine.failed())?;
-        let vm = kvm.create_vm().map_err(Step::Machine.failed())?;
-        if ring == Ring::Three {
-            vm.set_tss_address(SPARE_PAGES).map_err(Step::Machine.failed())?;
+impl Vm {
+    fn new(kvm: &Kvm, plan: &LoadPlan<'_>, ring: CpuMode) -> Result<Self, Failure> {
+        rustix::thread::set_name(c"pinnace-guest").map_err(KvmStep::Vm.failed())?;
+        let vm = kvm.create_vm().map_err(KvmStep::Vm.failed())?;
+        if ring == CpuMode::User {
+            vm.set_tss_address(SPARE_PAGES).map_err(KvmStep::Vm.failed())?;
         }
-        let memory = Memory::new(&vm, plan, ring).map_err(Step::Memory.failed())?;
-        let vcpu = processor::new(kvm, &vm, plan, memory.tables, ring)
-            .map_err(Step::Processor.failed())?;
-        let tsc_khz = vcpu.get_tsc_khz().map_err(Step::Processor.failed())?.into();
+        let memory = Memory::new(&vm, plan, ring).map_err(KvmStep::Memory.failed())?;
+        let vcpu =
+            vcpu::new(kvm, &vm, plan, memory.tables, ring).map_err(KvmStep::Vcpu.failed())?;
+        let tsc_khz = vcpu.get_tsc_khz().map_err(KvmStep::Vcpu.failed())?.into();
         Ok(Self { vm, vcpu, memory, tsc_khz })
     }
 
@@ -120,6 +95,6 @@ impl Machine {
         let vcpu = sys::borrow(&self.vcpu);
         pinnace_sandbox::close_all_except(&[kept, &[vcpu]].concat())
             .and_then(|()| pinnace_sandbox::confine([policy::monitor(vcpu), policy]))
-            .map_err(Step::Confine.failed())
+            .map_err(KvmStep::Confine.failed())
     }
 }

@@ -13,25 +13,26 @@ use pinnace_linux::Waiter;
 use pinnace_metrics::exporter::Exporter;
 
 use crate::{
-    Error, Event,
-    carrier::{Carrier, Job, LINE_MESSAGE, Line, News, Order, Outcome},
+    error::Error,
+    event::Event,
+    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, Role, ToHelper},
 };
 
 /// A guest that says more has its text cut.
 const MAX_TEXT: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result<Carrier, Error> {
+pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result<Helper, Error> {
     let failed = |cause| Error::Metrics(address, cause);
     let exporter = Exporter::bind(address).map_err(failed)?;
-    observer(Event::Exporting(exporter.address().map_err(failed)?));
-    Ok(Carrier {
-        job: Job::Metrics,
-        ..Carrier::start(|line| export(&exporter, line)).map_err(failed)?
+    observer(Event::ServingMetrics(exporter.address().map_err(failed)?));
+    Ok(Helper {
+        role: Role::Metrics,
+        ..Helper::start(|line| export(&exporter, line)).map_err(failed)?
     })
 }
 
-fn export(exporter: &Exporter, line: &Line) -> Outcome {
+fn export(exporter: &Exporter, line: &Line) -> HelperResult {
     let waiter = Waiter::new()?;
     waiter.watch(exporter, 0)?;
     let allowed = line.settle(&waiter, &[exporter.as_fd()])?;
@@ -55,7 +56,7 @@ struct Inbox<'a> {
 
 impl Inbox<'_> {
     fn scrape(&mut self) -> Option<Vec<u8>> {
-        self.line.send(&News::Scrape);
+        self.line.send(&FromHelper::Scrape);
         let start = Instant::now();
         loop {
             let left = PATIENCE.checked_sub(start.elapsed()).filter(|_| !self.is_finished)?;
@@ -69,8 +70,8 @@ impl Inbox<'_> {
     fn wait(&mut self, limit: Option<Duration>) -> Option<Vec<u8>> {
         self.is_finished |= self.waiter.wait(limit, drop).is_err();
         match self.line.next_order(&mut [0; LINE_MESSAGE])? {
-            Order::Finish => self.is_finished = true,
-            Order::Metrics(MessagePart { bytes, is_last }) => {
+            ToHelper::Finish => self.is_finished = true,
+            ToHelper::Metrics(MessagePart { bytes, is_last }) => {
                 self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));
                 return is_last.then(|| mem::take(&mut self.partial));
             }

@@ -28,7 +28,7 @@ pub struct Region<'a> {
 }
 
 #[derive(Default)]
-pub struct Plan<'a> {
+pub struct LoadPlan<'a> {
     pub regions: Vec<Region<'a>>,
     pub entry: u64,
     /// The guest starts just below this, as if a call had pushed its return address.
@@ -46,7 +46,7 @@ pub struct Plan<'a> {
     pub seed: Option<u64>,
 }
 
-impl Plan<'_> {
+impl LoadPlan<'_> {
     pub fn stack_pointer(&self) -> u64 {
         self.stack_end - 8
     }

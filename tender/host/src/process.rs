@@ -1,6 +1,6 @@
 //! Process mode: starts a guest as a Linux process.
 
-pub mod launcher;
+mod launcher;
 
 use std::{
     io,
@@ -11,19 +11,20 @@ use pinnace_sandbox::{Child, Policy};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::{
-    guest::{Guest, Report, kind},
-    plan::{Contents, Plan},
+    guest::GuestProcess,
+    plan::{Contents, LoadPlan},
+    report::{ExitReport, kind},
     sys,
 };
 
 /// The guest gets the descriptors `kept`, and `stdout` in place of ours if there is one.
 pub fn start(
-    plan: &Plan<'_>,
+    plan: &LoadPlan<'_>,
     kept: &[BorrowedFd<'_>],
     stdout: Option<BorrowedFd<'_>>,
     policy: Policy<'_>,
-) -> io::Result<Guest> {
-    let (report, filter) = (Report::new()?, pinnace_sandbox::trapping_filter(policy)?);
+) -> io::Result<GuestProcess> {
+    let (report, filter) = (ExitReport::new()?, pinnace_sandbox::trapping_filter(policy)?);
     let launcher = launcher::write(plan, report.file.as_fd(), kept, &filter)?;
     let mapped = plan.regions.iter().filter_map(|region| match region.contents {
         Contents::File(fd, _) | Contents::Registers(fd, _) | Contents::Shared(fd) => Some(fd),
@@ -40,5 +41,5 @@ pub fn start(
         report.failure(kind::CALL_FAILED, &error, libc::SYS_execveat.cast_unsigned());
         1
     })?;
-    Ok(Guest::new(child, report, plan))
+    Ok(GuestProcess::new(child, report, plan))
 }

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use pinnace_linux::Waiter;
 use pinnace_sandbox::{Child, ExitStatus, Signals, privileges};
 
-use crate::{Error, policy};
+use crate::{error::Error, policy};
 
 /// Calls `replica` with its number in each of `count` processes, passes signals on to them,
 /// and waits for them all. Returns the first status that is not 0. When one fails the rest

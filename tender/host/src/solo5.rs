@@ -4,7 +4,6 @@
 //! What differs is the layout, and that each device is a descriptor.
 
 mod devices;
-mod error;
 mod hvt;
 mod layout;
 mod network;
@@ -15,20 +14,23 @@ use std::{ffi::OsString, os::fd::AsFd, path::PathBuf, time::Duration};
 // For the fuzzer.
 #[doc(hidden)]
 pub use devices::OpenDevice;
-pub use error::Error;
-pub(crate) use hvt::hypercall_name;
 #[doc(hidden)]
-pub use hvt::{GuestMemory, Monitor, Stray};
+pub use hvt::{BadPointer, GuestMemory, Monitor};
+use pinnace_dma::Mac;
 use pinnace_image::solo5::{Image, Target};
 use rustix::{
     fs::{OFlags, fcntl_setfl},
     pipe::{PipeFlags, pipe_with},
 };
 
+pub use crate::error::Solo5Error;
 use crate::{
-    Ended, Event, Mac, Network, Station, kvm,
-    supervisor::{Charges, Supervisor},
-    voice::Voice,
+    console::GuestConsole,
+    error::Error,
+    event::{Ended, Event},
+    kvm,
+    options::{Addressing, Network},
+    supervisor::{Children, Supervisor},
 };
 
 /// How to run a Solo5 image.
@@ -39,11 +41,11 @@ pub struct Options {
     /// Its command line.
     pub arguments: Vec<OsString>,
     /// What is said of each device, by its name.
-    pub devices: Vec<(String, Setting)>,
+    pub devices: Vec<(String, DeviceSetting)>,
     /// The network of the one device that `devices` does not attach.
     pub network: Option<Network>,
     /// With published ports, what the guest is known to take as its address.
-    pub station: Station,
+    pub addressing: Addressing,
     /// Whether its text goes to standard output as it is, and not through the observer.
     pub raw_console: bool,
     /// How long what it has sent may take to be delivered after its end.
@@ -52,7 +54,7 @@ pub struct Options {
 
 /// One thing about one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Setting {
+pub enum DeviceSetting {
     /// It is the TAP of this name.
     Tap(String),
     /// It is this inherited descriptor, on which each read or write is one frame.
@@ -70,12 +72,13 @@ pub fn run(
     image: Image,
     options: &Options,
     mut observer: impl FnMut(Event<'_>),
-) -> Result<Ended, crate::Error> {
-    let setup = |step| move |error| crate::Error::Setup(step, error);
+) -> Result<Ended, Error> {
+    let setup = |step| move |error| Error::Setup(step, error);
     let memory = layout::memory_len(&image, options.memory_mib)?;
     let command_line = layout::command_line(&options.arguments)?;
     let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
-    let kvm = (image.target == Target::Hvt).then(kvm::open).transpose().map_err(Error::of_hvt)?;
+    let kvm =
+        (image.target == Target::Hvt).then(kvm::open).transpose().map_err(Solo5Error::of_hvt)?;
     let attached = devices::attach(&image, options, &mut observer)?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
 
@@ -100,15 +103,16 @@ pub fn run(
     let is_hvt = kvm.is_some();
     drop((image, console, attached.devices, kvm));
 
-    let voice = text.map_or(Voice::Direct, |text| Voice::Pipe { text, has_more: false });
-    let charges = Charges {
+    let console =
+        text.map_or(GuestConsole::Direct, |text| GuestConsole::Pipe { text, has_more: false });
+    let children = Children {
         guest,
-        voice,
-        carriers: attached.carriers,
+        console,
+        helpers: attached.helpers,
         taps: attached.taps,
         cards: None,
         serves: false,
     };
-    let ended = Supervisor::new(charges, signals)?.run(options.grace, &mut observer);
-    if is_hvt { ended.map_err(Error::of_hvt) } else { ended }
+    let ended = Supervisor::new(children, signals)?.run(options.grace, &mut observer);
+    if is_hvt { ended.map_err(Solo5Error::of_hvt) } else { ended }
 }

@@ -1,12 +1,13 @@
 //! The tender's unsafe code: executing, KVM's memory, and the launcher's code.
 
+pub mod launcher;
+
 use std::{
     ffi::CStr,
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
     ptr::{self, NonNull},
-    slice,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::AtomicU64,
 };
 
 use kvm_bindings::{KVM_MEM_READONLY, kvm_userspace_memory_region};
@@ -17,8 +18,6 @@ use rustix::{
 };
 use vm_memory::{MmapRegion, VolatileSlice};
 use vmm_sys_util::eventfd::EventFd;
-
-use crate::process::launcher;
 
 /// Becomes the program in `file`, with an empty environment. It returns only on failure.
 pub fn execute(file: BorrowedFd<'_>, name: &CStr) -> io::Error {
@@ -37,11 +36,6 @@ pub fn shared_words<const N: usize>(file: BorrowedFd<'_>) -> io::Result<&'static
     NonNull::new(base)
         .map(|base| unsafe { base.cast().as_ref() })
         .ok_or_else(|| Errno::NOMEM.into())
-}
-
-/// A copy of such words.
-pub fn snapshot<const N: usize>(words: &[AtomicU64; N]) -> [u64; N] {
-    words.each_ref().map(|word| word.load(Ordering::Acquire))
 }
 
 /// Gives a virtual machine the pages of `mapping`, at the guest-physical address `physical`.
@@ -96,21 +90,4 @@ pub fn inherited(number: i32) -> io::Result<OwnedFd> {
 pub fn borrow(vcpu: &VcpuFd) -> BorrowedFd<'_> {
     // SAFETY: it is open for as long as `vcpu` lives.
     unsafe { BorrowedFd::borrow_raw(vcpu.as_raw_fd()) }
-}
-
-std::arch::global_asm!(
-    include_str!("process/launcher.s"),
-    script = const launcher::SCRIPT,
-    report = const launcher::REPORT,
-    handler = const launcher::HANDLER_OFFSET,
-    len = const launcher::CODE_LEN,
-);
-
-/// The launcher's machine code.
-pub fn launcher_code() -> &'static [u8] {
-    unsafe extern "C" {
-        static pinnace_launcher: u8;
-    }
-    // SAFETY: the assembly pads itself to this many read-only bytes.
-    unsafe { slice::from_raw_parts(&raw const pinnace_launcher, launcher::CODE_LEN) }
 }

@@ -18,9 +18,9 @@ pub fn printable(bytes: &[u8]) -> String {
 
 /// Gathers pieces of console text into lines.
 #[derive(Default)]
-pub struct Lines(Vec<u8>);
+pub struct LineBuffer(Vec<u8>);
 
-impl Lines {
+impl LineBuffer {
     pub fn add(&mut self, bytes: &[u8], mut line: impl FnMut(&str)) {
         for &byte in bytes {
             if byte == b'\n' || self.0.len() == MAX_LINE {
@@ -46,7 +46,7 @@ mod tests {
 
     #[test]
     fn lines_are_joined_bounded_and_escaped() {
-        let (mut lines, mut seen) = (Lines::default(), Vec::new());
+        let (mut lines, mut seen) = (LineBuffer::default(), Vec::new());
         for piece in [&b"caf\xc3"[..], b"\xa9\n\x1b[2J\r\xff\n", &[b'x'; MAX_LINE + 1]] {
             lines.add(piece, |line| seen.push(line.to_owned()));
         }

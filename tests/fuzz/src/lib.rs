@@ -31,15 +31,8 @@ mod runtime {
     pub mod arguments;
     pub mod firmware;
 }
-#[path = "../../../tender/host/src"]
-mod tender {
-    pub mod reach;
-    pub mod text;
-}
 
 pub use input::Input;
-// `reach` looks for these at the top of its crate.
-use pinnace_tender::{Event, Publish};
 use targets::{
     card, firmware, http, hypercalls, image, keys, ring, stack, switch, tcp, tls, usnetd, virtio,
 };

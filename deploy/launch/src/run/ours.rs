@@ -6,7 +6,7 @@ use pinnace_attach::{Protocol, Rule};
 use pinnace_image::{Description, Image};
 use pinnace_tender::{Network, Options};
 
-use super::{has_station, published, replicate};
+use super::{has_addressing, published, replicate};
 use crate::{
     Error,
     certificates::{Certificates, Source},
@@ -31,7 +31,7 @@ pub fn run(
         return Err(Error::Usage(format!(
             "{word:?} is one word too many; only a Solo5 image takes arguments"
         )));
-    } else if attached.is_none() && has_station(arguments) {
+    } else if attached.is_none() && has_addressing(arguments) {
         return Err(Error::Usage("--ip, --gateway and --mac need --net".into()));
     }
     let description = image.manifest.description.clone();

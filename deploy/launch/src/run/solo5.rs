@@ -8,7 +8,7 @@ use pinnace_image::{
 };
 use pinnace_tender::{Ended, Network, solo5};
 
-use super::{has_station, published, replicate, station};
+use super::{addressing, has_addressing, published, replicate};
 use crate::{
     Error,
     flags::{Https, Mode, Run},
@@ -41,7 +41,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         None if !publish.is_empty() => {
             attached = Some(Network::Published(published(publish, &Description::default())?))
         }
-        None if has_station(arguments) => {
+        None if has_addressing(arguments) => {
             return usage("--ip, --gateway and --mac need --net or --publish");
         }
         Some(Network::Tap(..)) if !ip.is_empty() || !gateway.is_empty() => {
@@ -56,7 +56,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         arguments: arguments.arguments.clone(),
         devices: device.clone(),
         network: attached,
-        station: station(arguments),
+        addressing: addressing(arguments),
         raw_console: false,
         grace: Duration::from_secs(arguments.grace.into()),
     };

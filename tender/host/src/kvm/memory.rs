@@ -8,13 +8,13 @@ use pinnace_x86::{LARGE_PAGE, PAGE, PageTables, Permission, Table};
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 use zerocopy::IntoBytes;
 
-use super::{Ring, processor};
+use super::{CpuMode, vcpu};
 use crate::{
-    plan::{Contents, Plan},
+    plan::{Contents, LoadPlan},
     sys,
 };
 
-/// Guest-physical memory starts above the addresses that mean something on a PC.
+/// GuestProcess-physical memory starts above the addresses that mean something on a PC.
 /// A kernel's lies below, and only its page tables are here.
 const FIRST: u64 = 1 << 32;
 
@@ -26,7 +26,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(vm: &VmFd, plan: &Plan<'_>, ring: Ring) -> io::Result<Self> {
+    pub fn new(vm: &VmFd, plan: &LoadPlan<'_>, ring: CpuMode) -> io::Result<Self> {
         let mut wanted = Vec::new();
         for region in &plan.regions {
             let permission = match region.access {
@@ -38,7 +38,7 @@ impl Memory {
             wanted.push((region.address, map(region.len, &region.contents)?, permission));
         }
         for (address, bytes, permission) in
-            (ring == Ring::Three).then(processor::kernel_pages).into_iter().flatten()
+            (ring == CpuMode::User).then(vcpu::kernel_pages).into_iter().flatten()
         {
             wanted.push((
                 address,
@@ -58,7 +58,7 @@ impl Memory {
             // The same offset in a large page on both sides lets the tables use large pages.
             let placed = next.next_multiple_of(LARGE_PAGE) + address % LARGE_PAGE;
             let (physical, len) =
-                (if ring == Ring::Zero { address } else { placed }, mapping.size() as u64);
+                (if ring == CpuMode::Kernel { address } else { placed }, mapping.size() as u64);
             tables.map(address, physical, len, permission).map_err(io::Error::other)?;
             sys::add_memory(
                 vm,

@@ -22,20 +22,10 @@ use rustix::{
 use zerocopy::IntoBytes;
 
 use crate::{
-    plan::{Contents, Plan, Region},
-    sys,
+    plan::{Contents, LoadPlan, Region},
+    sys::launcher::{self, CODE, DATA, END, HANDLER_OFFSET, REPORT, SCRIPT},
 };
 
-/// The launcher lies above any image and below all that the plan places.
-const CODE: u64 = 1 << 44;
-pub const HANDLER_OFFSET: u64 = 256;
-pub const CODE_LEN: usize = 512;
-pub const SCRIPT: u64 = CODE + PAGE;
-/// What the script's calls point to.
-const DATA: u64 = SCRIPT + 4 * PAGE;
-/// The longest filter takes eight pages.
-const END: u64 = DATA + 9 * PAGE;
-pub const REPORT: u64 = END + PAGE;
 const SIGNAL_STACK: u64 = REPORT + 2 * PAGE;
 const SIGNAL_STACK_LEN: u64 = 64 << 10;
 /// The end of a process's address space, unless it asks for more.
@@ -67,7 +57,7 @@ struct Script {
 
 /// Writes a sealed launcher. `kept` are the descriptors that the guest gets.
 pub fn write(
-    plan: &Plan<'_>,
+    plan: &LoadPlan<'_>,
     report: BorrowedFd<'_>,
     kept: &[BorrowedFd<'_>],
     filter: &BpfProgram,
@@ -220,7 +210,7 @@ impl Script {
         self.call(libc::SYS_seccomp, [libc::SECCOMP_SET_MODE_FILTER.into(), 0, program]);
     }
 
-    fn finish(self, plan: &Plan<'_>) -> io::Result<File> {
+    fn finish(self, plan: &LoadPlan<'_>) -> io::Result<File> {
         let head = [plan.entry, plan.stack_pointer(), plan.boot_info, self.steps.len() as u64];
         let script = [head.as_bytes(), self.steps.as_bytes()].concat();
         let offset = |address| PAGE + address - CODE;
@@ -233,7 +223,7 @@ impl Script {
         let segments = [segment(CODE, SCRIPT, Access::Execute), segment(SCRIPT, END, Access::Read)];
         self.file.write_all_at(&executable_headers(CODE, &segments, None), 0)?;
         for (bytes, address, end) in [
-            (sys::launcher_code(), CODE, SCRIPT),
+            (launcher::code(), CODE, SCRIPT),
             (&script, SCRIPT, DATA),
             (self.data.as_bytes(), DATA, END),
         ] {

@@ -12,8 +12,15 @@ use pinnace_dma::{LinkInfo, Mac};
 use pinnace_image::solo5::{Device, Image, Kind, Properties};
 use pinnace_linux::Tap;
 
-use super::{Error, Options, Setting, network};
-use crate::{Event, Network, carrier::Carrier, network::OpenTap, sys};
+use super::{DeviceSetting, Options, network};
+use crate::{
+    error::{Error, Solo5Error},
+    event::Event,
+    helper::Helper,
+    network::OpenTap,
+    options::{Addressing, Network},
+    sys,
+};
 
 const DEFAULT_SECTOR: u16 = 512;
 /// A descriptor does not say.
@@ -33,10 +40,10 @@ pub struct OpenDevice {
 pub struct Attached {
     pub devices: Vec<OpenDevice>,
     pub taps: Vec<OpenTap>,
-    pub carriers: Vec<Carrier>,
+    pub helpers: Vec<Helper>,
 }
 
-impl Setting {
+impl DeviceSetting {
     fn kind(&self) -> Kind {
         if matches!(self, Self::Disk(_) | Self::SectorSize(_)) { Kind::Block } else { Kind::Net }
     }
@@ -49,12 +56,12 @@ impl Setting {
 /// What the flags say of one device.
 struct Wanted<'a> {
     declared: &'a Device,
-    backing: Option<&'a Setting>,
-    detail: Option<&'a Setting>,
+    backing: Option<&'a DeviceSetting>,
+    detail: Option<&'a DeviceSetting>,
 }
 
 /// Checks everything that can be before it opens anything.
-fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>, Error> {
+fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>, Solo5Error> {
     let mut all: Vec<_> = image
         .devices
         .iter()
@@ -66,10 +73,10 @@ fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>,
         let device = all
             .iter_mut()
             .find(named)
-            .ok_or_else(|| Error::Undeclared(setting.kind(), name.clone()))?;
+            .ok_or_else(|| Solo5Error::Undeclared(setting.kind(), name.clone()))?;
         let place = if setting.attaches() { &mut device.backing } else { &mut device.detail };
         if place.replace(setting).is_some() {
-            return Err(Error::Twice(name.clone()));
+            return Err(Solo5Error::Twice(name.clone()));
         }
     }
     let lacking = |kind| {
@@ -79,9 +86,9 @@ fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>,
     };
     let mut nets: Vec<_> = lacking(Kind::Net).collect();
     match (lacking(Kind::Block).next(), &options.network) {
-        (Some(name), _) => Err(Error::NoDisk(name)),
-        (_, Some(_)) if nets.len() != 1 => Err(Error::NotOneNet(nets.len())),
-        (_, None) if !nets.is_empty() => Err(Error::NoNet(mem::take(&mut nets[0]))),
+        (Some(name), _) => Err(Solo5Error::NoDisk(name)),
+        (_, Some(_)) if nets.len() != 1 => Err(Solo5Error::NotOneNet(nets.len())),
+        (_, None) if !nets.is_empty() => Err(Solo5Error::NoNet(mem::take(&mut nets[0]))),
         _ => Ok(all),
     }
 }
@@ -90,41 +97,47 @@ pub fn attach(
     image: &Image,
     options: &Options,
     observer: &mut dyn FnMut(Event<'_>),
-) -> Result<Attached, crate::Error> {
+) -> Result<Attached, Error> {
     let (mut attached, mut wanted) = (Attached::default(), wanted(image, options)?);
     // A network is announced, so it waits until the rest has opened.
     wanted.sort_by_key(|it| it.backing.is_none());
     for Wanted { declared, backing, detail } in wanted {
-        let mac = if let Some(&Setting::Mac(mac)) = detail { Some(mac) } else { None };
+        let mac = if let Some(&DeviceSetting::Mac(mac)) = detail { Some(mac) } else { None };
         let (file, properties) = match (backing, &options.network) {
-            (Some(Setting::Disk(path)), _) => disk(
+            (Some(DeviceSetting::Disk(path)), _) => disk(
                 path,
-                if let Some(&Setting::SectorSize(size)) = detail { size } else { DEFAULT_SECTOR },
+                if let Some(&DeviceSetting::SectorSize(size)) = detail {
+                    size
+                } else {
+                    DEFAULT_SECTOR
+                },
             )?,
-            (Some(&Setting::Descriptor(number)), _) => {
-                descriptor(number, mac).map_err(|error| Error::Descriptor(number, error))?
+            (Some(&DeviceSetting::Descriptor(number)), _) => {
+                descriptor(number, mac).map_err(|error| Solo5Error::Descriptor(number, error))?
             }
-            (Some(Setting::Tap(name)), _) => attached.tap(name, mac)?,
-            (_, Some(Network::Tap(name, station))) => attached.tap(name, mac.or(station.mac))?,
+            (Some(DeviceSetting::Tap(name)), _) => attached.tap(name, mac)?,
+            (_, Some(Network::Tap(name, addressing))) => {
+                attached.tap(name, mac.or(addressing.mac))?
+            }
             (_, Some(Network::Published(ports))) => {
-                let mac = mac.or(options.station.mac);
+                let mac = mac.or(options.addressing.mac);
                 network::publish(
                     &declared.name,
                     ports,
-                    &options.station,
+                    &options.addressing,
                     mac,
-                    &mut attached.carriers,
+                    &mut attached.helpers,
                     observer,
                 )
                 .map(net)?
             }
-            (_, Some(Network::Switch(switch, station))) => {
-                let station = crate::Station { mac: mac.or(station.mac), ..station.clone() };
-                network::join(&declared.name, switch, &station, &mut attached.carriers, observer)
+            (_, Some(Network::Switch(switch, addressing))) => {
+                let addressing = Addressing { mac: mac.or(addressing.mac), ..addressing.clone() };
+                network::join(&declared.name, switch, &addressing, &mut attached.helpers, observer)
                     .map(net)?
             }
-            (_, Some(Network::Vfio(..))) => return Err(Error::Card.into()),
-            (_, None) => return Err(Error::NoNet(declared.name.clone()).into()),
+            (_, Some(Network::Vfio(..))) => return Err(Solo5Error::NicPassthrough.into()),
+            (_, None) => return Err(Solo5Error::NoNet(declared.name.clone()).into()),
         };
         attached.devices.push(OpenDevice { declared: declared.clone(), properties, file });
     }
@@ -137,11 +150,11 @@ fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, Properties) {
 
 impl Attached {
     /// The guest reads and writes the TAP itself.
-    fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, Properties), crate::Error> {
+    fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, Properties), Error> {
         let (open, link) = OpenTap::new(name, Tap::open_bare(name)?, mac)?;
         let file = open.tap.as_fd().try_clone_to_owned();
         self.taps.push(open);
-        Ok(net((file.map_err(|error| crate::Error::Setup("open the TAP", error))?, link)))
+        Ok(net((file.map_err(|error| Error::Setup("open the TAP", error))?, link)))
     }
 }
 
@@ -158,16 +171,16 @@ fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, Properties)
     Ok((file, Properties::Net { mac: mac.0, mtu: DEFAULT_MTU }))
 }
 
-fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, Properties), Error> {
+fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, Properties), Solo5Error> {
     if sector < DEFAULT_SECTOR || !sector.is_power_of_two() {
-        return Err(Error::SectorSize(sector));
+        return Err(Solo5Error::SectorSize(sector));
     }
-    let failed = |error| Error::Disk(path.into(), error);
+    let failed = |error| Solo5Error::Disk(path.into(), error);
     let mut file = File::options().read(true).write(true).open(path).map_err(failed)?;
     // A block device has no length but this.
     let capacity = file.seek(SeekFrom::End(0)).map_err(failed)?;
     if capacity == 0 || !capacity.is_multiple_of(sector.into()) {
-        return Err(Error::DiskSize(path.into(), capacity, sector));
+        return Err(Solo5Error::DiskSize(path.into(), capacity, sector));
     }
     Ok((file.into(), Properties::Block { capacity, sector }))
 }

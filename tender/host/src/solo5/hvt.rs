@@ -20,9 +20,10 @@ use zerocopy::IntoBytes;
 
 use super::{devices::OpenDevice, layout::Start};
 use crate::{
-    guest::{Guest, kind},
-    kvm::{self, Exit, Machine, Memory, Ring, Step},
+    guest::GuestProcess,
+    kvm::{self, CpuMode, Exit, Memory, Vm},
     policy,
+    report::{KvmStep, kind},
 };
 
 const BOOT_INFO: u64 = 0x10000;
@@ -39,20 +40,6 @@ const NET_WRITE: u16 = 6;
 const NET_READ: u16 = 7;
 const HALT: u16 = 8;
 
-pub fn hypercall_name(number: u64) -> &'static str {
-    let names = [
-        "wall-time",
-        "console",
-        "poll",
-        "block-write",
-        "block-read",
-        "net-write",
-        "net-read",
-        "halt",
-    ];
-    (1..).zip(names).find(|&(it, _)| it == number).map_or("unknown", |(_, name)| name)
-}
-
 /// What a device's call answers.
 #[derive(Clone, Copy)]
 enum Answer {
@@ -63,7 +50,7 @@ enum Answer {
 }
 
 /// An address and a length that the guest had no right to name.
-pub struct Stray(pub u64, pub u64);
+pub struct BadPointer(pub u64, pub u64);
 
 /// A guest's memory. The fuzzer has one that needs no virtual machine.
 pub trait GuestMemory {
@@ -77,17 +64,20 @@ impl GuestMemory for Memory {
     }
 }
 
-pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<Guest> {
+pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<GuestProcess> {
     // With no features offered in the last two words, the guest keeps to hypercalls.
     let plan = start
         .plan(BOOT_INFO, |it| [it.memory, it.image_end, 0, it.command_line, it.manifest, 0, 0]);
-    kvm::start(kvm, &plan, Ring::Zero, |machine| {
+    kvm::start(kvm, &plan, CpuMode::Kernel, |machine| {
         machine.memory.write(TSC_HZ, (machine.tsc_khz * 1000).as_bytes());
-        start.console.map_or(Ok(()), rustix::stdio::dup2_stdout).map_err(Step::Confine.failed())?;
+        start
+            .console
+            .map_or(Ok(()), rustix::stdio::dup2_stdout)
+            .map_err(KvmStep::Confine.failed())?;
         let mut monitor = Monitor::new(start.devices, rustix::stdio::stdout());
         let (kept, allowed) = start.grants();
         machine.confine(&kept, [allowed, policy::hvt_monitor()].concat())?;
-        let exit = monitor.run(machine).map_err(Step::Run.failed());
+        let exit = monitor.run(machine).map_err(KvmStep::Run.failed());
         // It may no longer ask the kernel to take memory back.
         std::mem::forget((monitor, kept));
         exit
@@ -112,7 +102,7 @@ impl<'a> Monitor<'a> {
         Self { devices, console, polled: polled.unzip(), buffer: vec![0; MAX_FRAME] }
     }
 
-    fn run(&mut self, Machine { vcpu, memory, .. }: &mut Machine) -> io::Result<Exit> {
+    fn run(&mut self, Vm { vcpu, memory, .. }: &mut Vm) -> io::Result<Exit> {
         let kind = loop {
             match vcpu.run() {
                 Ok(VcpuExit::IoOut(port, &[a, b, c, d]))
@@ -121,9 +111,9 @@ impl<'a> Monitor<'a> {
                     match self.call(port - PORTS, u32::from_le_bytes([a, b, c, d]), memory) {
                         Ok(None) => {}
                         Ok(Some(status)) => return Ok(Exit::Status(status)),
-                        Err(Stray(address, len)) => {
+                        Err(BadPointer(address, len)) => {
                             return Ok(Exit::Report([
-                                kind::STRAY_POINTER,
+                                kind::BAD_POINTER,
                                 address,
                                 (port - PORTS).into(),
                                 len,
@@ -135,7 +125,7 @@ impl<'a> Monitor<'a> {
                 }
                 Ok(VcpuExit::InternalError) => break kind::UNEMULATED,
                 Ok(VcpuExit::Shutdown) => break kind::TRIPLE_FAULT,
-                Ok(_) => break kind::STRAY_EXIT,
+                Ok(_) => break kind::UNEXPECTED_EXIT,
                 Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -149,7 +139,7 @@ impl<'a> Monitor<'a> {
         number: u16,
         address: u32,
         memory: &impl GuestMemory,
-    ) -> Result<Option<u8>, Stray> {
+    ) -> Result<Option<u8>, BadPointer> {
         let block = Block { memory, address: address.into() };
         match number {
             WALL_TIME => {
@@ -278,21 +268,30 @@ struct Block<'a, M> {
 }
 
 impl<M: GuestMemory> Block<'_, M> {
-    fn bytes(&self, address: u64, len: u64, writable: bool) -> Result<VolatileSlice<'_>, Stray> {
+    fn bytes(
+        &self,
+        address: u64,
+        len: u64,
+        writable: bool,
+    ) -> Result<VolatileSlice<'_>, BadPointer> {
         usize::try_from(len)
             .ok()
             .and_then(|len| self.memory.bytes(address, len, writable))
-            .ok_or(Stray(address, len))
+            .ok_or(BadPointer(address, len))
     }
 
-    fn words<const N: usize>(&self) -> Result<[u64; N], Stray> {
+    fn words<const N: usize>(&self) -> Result<[u64; N], BadPointer> {
         let mut words = [0; N];
         self.bytes(self.address, 8 * N as u64, false)?.copy_to(words.as_mut_bytes());
         Ok(words)
     }
 
     /// Writes a result at the start of one word.
-    fn set(&self, word: u64, value: impl IntoBytes + zerocopy::Immutable) -> Result<(), Stray> {
+    fn set(
+        &self,
+        word: u64,
+        value: impl IntoBytes + zerocopy::Immutable,
+    ) -> Result<(), BadPointer> {
         let bytes = value.as_bytes();
         self.bytes(self.address + 8 * word, bytes.len() as u64, true).map(|it| it.copy_from(bytes))
     }

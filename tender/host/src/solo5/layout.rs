@@ -13,9 +13,10 @@ use pinnace_image::{
 use pinnace_sandbox::Policy;
 use zerocopy::IntoBytes;
 
-use super::{Error, devices::OpenDevice};
+use super::devices::OpenDevice;
 use crate::{
-    plan::{Contents, MIB, Plan, Region, program_regions},
+    error::{Error, Solo5Error},
+    plan::{Contents, LoadPlan, MIB, Region, program_regions},
     policy,
 };
 
@@ -50,21 +51,21 @@ fn image_end(image: &Image) -> u64 {
 }
 
 /// An hvt guest's is a whole number of large pages.
-pub fn memory_len(image: &Image, given: u32) -> Result<u64, crate::Error> {
+pub fn memory_len(image: &Image, given: u32) -> Result<u64, Error> {
     let step = if image.target == Target::Hvt { 2 * MIB } else { MIB };
     let (len, least) = (u64::from(given) * MIB / step * step, image_end(image) + MIN_HEAP);
     if len < least {
-        Err(crate::Error::TooLittleMemory { given, needed: least.next_multiple_of(step) / MIB })
+        Err(Error::TooLittleMemory { given, needed: least.next_multiple_of(step) / MIB })
     } else if image.target == Target::Hvt && len > 1 << 32 {
-        Err(Error::TooMuchMemory.into())
+        Err(Solo5Error::TooMuchMemory.into())
     } else {
         Ok(len)
     }
 }
 
-pub fn command_line(arguments: &[OsString]) -> Result<Vec<u8>, Error> {
+pub fn command_line(arguments: &[OsString]) -> Result<Vec<u8>, Solo5Error> {
     match arguments.join(" ".as_ref()).into_encoded_bytes() {
-        line if line.len() >= MAX_ARGUMENTS => Err(Error::LongArguments(line.len())),
+        line if line.len() >= MAX_ARGUMENTS => Err(Solo5Error::LongArguments(line.len())),
         line => Ok(line),
     }
 }
@@ -75,7 +76,7 @@ impl<'a> Start<'a> {
         &self,
         boot_info: u64,
         words: impl FnOnce(Places) -> [u64; N],
-    ) -> Plan<'a> {
+    ) -> LoadPlan<'a> {
         let attached =
             self.devices.iter().map(|it| (&it.declared, it.properties, it.file.as_raw_fd()));
         let (manifest, at) = (self.image.manifest(attached), boot_info + BOOT_INFO_LEN);
@@ -112,12 +113,12 @@ impl<'a> Start<'a> {
             append(&mut regions, region);
         }
         append(&mut regions, zeroes(next, self.memory));
-        Plan {
+        LoadPlan {
             regions,
             entry: self.image.program.entry(),
             stack_end: self.memory,
             boot_info,
-            ..Plan::default()
+            ..LoadPlan::default()
         }
     }
 

@@ -16,13 +16,15 @@ use pinnace_relay::{Addresses, Lessor};
 use pinnace_ring::{Channel, RingLink, Side};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::Error;
 use crate::{
-    Address, Event, NETWORK_RING, Publish, Station, SwitchOptions,
-    agent::Place,
-    carrier::{self, Carrier, LINE_MESSAGE, Line, News, Order, Outcome},
-    layout::Port,
-    network, policy,
+    agent::SwitchAttachment,
+    error::{Error, Solo5Error},
+    event::Event,
+    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, ToHelper},
+    network, network_helper,
+    options::{Address, Addressing, PublishedPort, SwitchOptions},
+    policy,
+    rings::{NETWORK_RING, RingDevice},
 };
 
 /// What MirageOS takes if it is built without DHCP and given no address.
@@ -31,8 +33,8 @@ const DEFAULT_ADDRESS: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0,
 const SOCKET_BUFFER: usize = 2 << 20;
 const BATCH: usize = 64;
 
-fn failed(error: io::Error) -> crate::Error {
-    crate::Error::Setup("start the network", error)
+fn failed(error: io::Error) -> Error {
+    Error::Setup("start the network", error)
 }
 
 /// The guest's end and the carrier's. A carrier keeps both, so that neither ever sees the other close.
@@ -50,24 +52,24 @@ fn sockets() -> io::Result<[OwnedFd; 2]> {
 
 pub fn publish(
     device: &str,
-    ports: &[Publish],
-    station: &Station,
+    ports: &[PublishedPort],
+    addressing: &Addressing,
     mac: Option<Mac>,
-    carriers: &mut Vec<Carrier>,
+    helpers: &mut Vec<Helper>,
     observer: &mut dyn FnMut(Event<'_>),
-) -> Result<(OwnedFd, LinkInfo), crate::Error> {
-    let guest = match station.addresses[..] {
+) -> Result<(OwnedFd, LinkInfo), Error> {
+    let guest = match addressing.addresses[..] {
         [] => DEFAULT_ADDRESS,
         [Address::Dhcp] => DEFAULT_ADDRESS,
         [Address::Fixed(net)] => net,
-        _ => return Err(Error::PublishedAddress.into()),
+        _ => return Err(Solo5Error::PublishedAddress.into()),
     };
     let is_free = |it: &IpAddr| *it != guest.addr() && *it != guest.network();
-    let router = station.gateways.iter().copied().chain(guest.hosts()).find(is_free);
-    let router = IpNet::new_assert(router.ok_or(Error::PublishedAddress)?, guest.prefix_len());
+    let router = addressing.gateways.iter().copied().chain(guest.hosts()).find(is_free);
+    let router = IpNet::new_assert(router.ok_or(Solo5Error::PublishedAddress)?, guest.prefix_len());
     let (opened, [theirs, ours]) = (network::publish(ports)?, sockets().map_err(failed)?);
     let listeners = opened.listeners;
-    let carrier = Carrier::start(|line| {
+    let carrier = Helper::start(|line| {
         let waiter = Waiter::new()?;
         waiter.watch_both_ways(&ours, 0)?;
         let mut kept = vec![ours.as_fd(), theirs.as_fd()];
@@ -79,37 +81,36 @@ pub fn publish(
             FrameLink::new(ours.as_fd(), Framing::Datagram, mac, mtu),
             addresses,
         ));
-        carrier::relay(listeners, link, addresses, &waiter, allowed, line)
+        network_helper::relay(listeners, link, addresses, &waiter, allowed, line)
     });
-    carriers.push(carrier.map_err(failed)?);
-    observer(Event::Offers(device, guest));
-    opened.published.iter().for_each(|it| observer(Event::Leading(it.guest, it.host)));
+    helpers.push(carrier.map_err(failed)?);
+    observer(Event::OffersAddress(device, guest));
+    opened.published.iter().for_each(|it| observer(Event::Forwarding(it.guest, it.host)));
     Ok((theirs, LinkInfo { mac: mac.unwrap_or(opened.link.mac), ..opened.link }))
 }
 
 pub fn join(
     device: &str,
     options: &SwitchOptions,
-    station: &Station,
-    carriers: &mut Vec<Carrier>,
+    addressing: &Addressing,
+    helpers: &mut Vec<Helper>,
     observer: &mut dyn FnMut(Event<'_>),
-) -> Result<(OwnedFd, LinkInfo), crate::Error> {
+) -> Result<(OwnedFd, LinkInfo), Error> {
     let ring = SharedRing::new("pinnace-network", NETWORK_RING).map_err(failed)?;
-    let port = Port { ring, bell: Bell::new().map_err(failed)?, number: 0 };
-    let place = Place::take(options, station, &port, true)?;
-    let (link, station) =
-        place.describe(station, Mac::local(pinnace_sandbox::random().map_err(failed)?));
+    let port = RingDevice { ring, bell: Bell::new().map_err(failed)?, number: 0 };
+    let place = SwitchAttachment::take(options, addressing, &port, true)?;
+    let (link, addressing) =
+        place.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
     let (waiter, pair) = (Waiter::new().map_err(failed)?, sockets().map_err(failed)?);
-    carriers.push(place.start_agent(&port, &waiter).map_err(failed)?);
-    carriers
-        .push(Carrier::start(|line| bridge(&pair, &port, link, &waiter, line)).map_err(failed)?);
+    helpers.push(place.start_agent(&port, &waiter).map_err(failed)?);
+    helpers.push(Helper::start(|line| bridge(&pair, &port, link, &waiter, line)).map_err(failed)?);
 
-    let addresses: Vec<_> = station.fixed().collect();
-    observer(Event::Expects(device, &addresses, &station.gateways));
+    let addresses: Vec<_> = addressing.fixed().collect();
+    observer(Event::NeedsAddresses(device, &addresses, &addressing.gateways));
     for port in options.rules.iter().filter(|it| it.protocol == Protocol::TCP).map(|it| it.port) {
         addresses
             .iter()
-            .for_each(|net| observer(Event::Leading(port, SocketAddr::new(net.addr(), port))));
+            .for_each(|net| observer(Event::Forwarding(port, SocketAddr::new(net.addr(), port))));
     }
     let [theirs, _] = pair;
     Ok((theirs, link))
@@ -119,11 +120,11 @@ pub fn join(
 /// the socket, since whoever else holds one can make it block.
 fn bridge(
     [theirs, ours]: &[OwnedFd; 2],
-    port: &Port,
+    port: &RingDevice,
     link: LinkInfo,
     waiter: &Waiter,
     line: &Line,
-) -> Outcome {
+) -> HelperResult {
     let mut ring =
         RingLink::new(Channel::new(port.ring.map()?, Side::Guest, port.bell.clone()), link);
     let mut socket = FrameLink::new(ours, Framing::Datagram, link.mac, link.mtu);
@@ -151,10 +152,11 @@ fn bridge(
         let limit = (!has_sent_all || !ring.may_sleep()).then_some(Duration::ZERO);
         if waiter.wait(limit, drop)? == Woken::Interrupted {
             match line.next_order(&mut [0; LINE_MESSAGE]) {
-                Some(Order::Finish) => finishing = true,
-                Some(Order::Report) => {
-                    socket.counters(&mut |name, value| line.send(&News::Counter(name, value)));
-                    line.send(&News::Counter("link_dropped_guest_full", dropped));
+                Some(ToHelper::Finish) => finishing = true,
+                Some(ToHelper::Report) => {
+                    socket
+                        .counters(&mut |name, value| line.send(&FromHelper::Counter(name, value)));
+                    line.send(&FromHelper::Counter("link_dropped_guest_full", dropped));
                 }
                 _ => {}
             }

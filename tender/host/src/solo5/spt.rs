@@ -12,13 +12,13 @@ use rustix::{
 };
 
 use super::layout::Start;
-use crate::{guest::Guest, policy, process};
+use crate::{guest::GuestProcess, policy, process};
 
 const BOOT_INFO: u64 = 0x11000;
 /// What tells the timer's event from a device's.
 const TIMER: u64 = 0xffff_fffe;
 
-pub fn start(start: &Start<'_>) -> io::Result<Guest> {
+pub fn start(start: &Start<'_>) -> io::Result<GuestProcess> {
     let wait = epoll::create(CreateFlags::CLOEXEC)?;
     let timer =
         timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;

@@ -15,7 +15,7 @@ use pinnace_abi::{MAX_MESSAGE, MessagePart, ToHost, decode, encode};
 use pinnace_dma::MAX_FRAME;
 use pinnace_image::solo5::{Device, Kind, Properties};
 use pinnace_tender::{
-    Event, printable,
+    Endpoints, Event, LineBuffer, printable,
     solo5::{GuestMemory, Monitor, OpenDevice},
 };
 use vm_memory::VolatileSlice;
@@ -23,7 +23,6 @@ use vm_memory::VolatileSlice;
 use crate::{
     Input,
     input::{contents, file, step},
-    tender::{reach::Reach, text::Lines},
 };
 
 /// The guest's memory: constants, and right after them data that holds more than any frame.
@@ -200,7 +199,7 @@ fn is_harmless(text: &str) -> bool {
 
 fn console(records: &[&[u8]]) {
     let lines = |records: &[&[u8]]| {
-        let (mut lines, mut seen) = (Lines::default(), Vec::new());
+        let (mut lines, mut seen) = (LineBuffer::default(), Vec::new());
         records.iter().for_each(|it| lines.add(it, |line| seen.push(line.to_owned())));
         lines.finish(|line| seen.push(line.to_owned()));
         seen
@@ -211,7 +210,7 @@ fn console(records: &[&[u8]]) {
 }
 
 fn control(records: &[&[u8]]) {
-    let (mut reach, mut served) = (Reach::new(Vec::new(), Some(vec![80, 443])), Vec::new());
+    let (mut endpoints, mut served) = (Endpoints::new(Vec::new(), Some(vec![80, 443])), Vec::new());
     let observer = &mut |event: Event<'_>| match event {
         Event::Serving(port, address) => {
             assert!([80, 443].contains(&port) && !served.contains(&address));
@@ -223,9 +222,9 @@ fn control(records: &[&[u8]]) {
     for message in records.iter().filter_map(|it| decode(it)) {
         assert_eq!(decode(encode(&message, &mut [0; MAX_MESSAGE]).unwrap()), Some(message));
         match message {
-            ToHost::Listening(port) => reach.listening(port, observer),
-            ToHost::AddressAdded(address) => reach.address_added(address, observer),
-            ToHost::AddressRemoved(address) => reach.address_removed(address, observer),
+            ToHost::Listening(port) => endpoints.listening(port, observer),
+            ToHost::AddressAdded(address) => endpoints.address_added(address, observer),
+            ToHost::AddressRemoved(address) => endpoints.address_removed(address, observer),
             ToHost::Counter(name, _) => assert!(is_harmless(&printable(name.as_bytes()))),
             _ => {}
         }

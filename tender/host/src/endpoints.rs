@@ -2,29 +2,30 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::{Event, Publish};
+use crate::{event::Event, options::PublishedPort};
 
 /// A guest that names more ports or addresses than this is not listened to.
 const LIMIT: usize = 256;
 
-pub struct Reach {
+/// Tracks a guest's ports and addresses, and announces each address at which it can be reached.
+pub struct Endpoints {
     /// Empty when the guest's own addresses are the ones to use.
-    published: Vec<Publish>,
+    published: Vec<PublishedPort>,
     /// The only ports that lead to the guest, if a switch decides that.
     claimed: Option<Vec<u16>>,
     ports: Vec<u16>,
     addresses: Vec<IpAddr>,
 }
 
-impl Reach {
-    pub fn new(published: Vec<Publish>, claimed: Option<Vec<u16>>) -> Self {
+impl Endpoints {
+    pub fn new(published: Vec<PublishedPort>, claimed: Option<Vec<u16>>) -> Self {
         Self { published, claimed, ports: Vec::new(), addresses: Vec::new() }
     }
 
     pub fn listening(&mut self, port: u16, observer: &mut dyn FnMut(Event<'_>)) {
         if self.ports.len() < LIMIT && !self.ports.contains(&port) {
             if self.claimed.as_ref().is_some_and(|claimed| !claimed.contains(&port)) {
-                return observer(Event::Unclaimed(port));
+                return observer(Event::PortNotForwarded(port));
             }
             self.ports.push(port);
             let published = self.published.iter().filter(|it| it.guest == port).map(|it| it.host);

@@ -14,8 +14,8 @@ use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use pinnace_x86::{KERNEL_CODE, PAGE, Permission, gate};
 use zerocopy::{IntoBytes, transmute};
 
-use super::{Ring, memory::Memory};
-use crate::{guest::kind, plan::Plan};
+use super::{CpuMode, memory::Memory};
+use crate::{plan::LoadPlan, report::kind};
 
 /// Above all that a plan places.
 const HANDLERS: u64 = 0x7e00_0000_0000;
@@ -50,7 +50,7 @@ const RFLAGS: u64 = 0x3002;
 /// x87, SSE and AVX.
 const VECTOR_STATE: u32 = 7;
 
-/// Ring 0's pages, each with its address.
+/// CpuMode 0's pages, each with its address.
 pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
     let offset = |address: u64| usize::try_from(address - GDT).unwrap_or(0);
     let gates: Vec<_> = (0..EXCEPTIONS).map(|vector| gate(HANDLERS + u64::from(vector))).collect();
@@ -69,13 +69,19 @@ pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
     ]
 }
 
-pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64, ring: Ring) -> io::Result<VcpuFd> {
+pub fn new(
+    kvm: &Kvm,
+    vm: &VmFd,
+    plan: &LoadPlan<'_>,
+    tables: u64,
+    ring: CpuMode,
+) -> io::Result<VcpuFd> {
     let vcpu = vm.create_vcpu(0)?;
     let cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
     vcpu.set_cpuid2(&cpuid)?;
     let (dpl, code, data, rflags) = match ring {
-        Ring::Zero => (0, KERNEL_CODE, 0x10, 2),
-        Ring::Three => (3, 0x23, 0x1b, RFLAGS),
+        CpuMode::Kernel => (0, KERNEL_CODE, 0x10, 2),
+        CpuMode::User => (3, 0x23, 0x1b, RFLAGS),
     };
     let flat = kvm_segment { limit: u32::MAX, present: 1, dpl, s: 1, g: 1, ..Default::default() };
     let data = kvm_segment { selector: data, type_: 3, db: 1, ..flat };
@@ -88,8 +94,8 @@ pub fn new(kvm: &Kvm, vm: &VmFd, plan: &Plan<'_>, tables: u64, ring: Ring) -> io
     (system.cr0, system.cr3, system.cr4, system.efer) = (CR0, tables, CR4, EFER);
     match ring {
         // It brings descriptor tables of its own.
-        Ring::Zero => vcpu.set_sregs(&system)?,
-        Ring::Three => supply_ring_zero(&vcpu, system, &cpuid)?,
+        CpuMode::Kernel => vcpu.set_sregs(&system)?,
+        CpuMode::User => supply_ring_zero(&vcpu, system, &cpuid)?,
     }
     vcpu.set_regs(&kvm_regs {
         rip: plan.entry,
@@ -148,6 +154,6 @@ pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
             [signal(libc::SIGSYS), 0, registers.rax, registers.rcx.wrapping_sub(2), 0, 0]
         }
         Some(vector) => [signal(libc::SIGSEGV), address, 0, instruction, code, vector.into()],
-        None => [kind::STRAY_EXIT, 0, 0, registers.rip, 0, 0],
+        None => [kind::UNEXPECTED_EXIT, 0, 0, registers.rip, 0, 0],
     })
 }

@@ -11,9 +11,11 @@ use pinnace_linux::Waiter;
 use pinnace_sandbox::privileges::{self, CapabilitySet};
 
 use crate::{
-    Error, Event,
-    carrier::{Carrier, Job, LINE_MESSAGE, Line, News, Order, Outcome},
-    policy, printable,
+    error::Error,
+    event::Event,
+    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, Role, ToHelper},
+    policy,
+    text::printable,
 };
 
 /// Where a guest's keys come from. This runs in the reader's process.
@@ -31,23 +33,25 @@ pub trait Secrets {
 pub fn start(
     secrets: &mut dyn Secrets,
     observer: &mut dyn FnMut(Event<'_>),
-) -> Result<Carrier, Error> {
-    let reader = Carrier::start(|line| read(secrets, line));
-    let reader = Carrier {
-        job: Job::Keys,
+) -> Result<Helper, Error> {
+    let reader = Helper::start(|line| read(secrets, line));
+    let reader = Helper {
+        role: Role::Keys,
         ..reader.map_err(|it| Error::Setup("start the reader of keys", it))?
     };
     loop {
         match reader.line.wait(&mut [0; LINE_MESSAGE]) {
-            Some(News::Checked) => return Ok(reader),
-            Some(News::Warning(text)) => observer(Event::Warning(&printable(text.as_bytes()))),
-            Some(News::Failed(why)) => return Err(Error::Helper(printable(why.as_bytes()))),
+            Some(FromHelper::Checked) => return Ok(reader),
+            Some(FromHelper::Warning(text)) => {
+                observer(Event::Warning(&printable(text.as_bytes())))
+            }
+            Some(FromHelper::Failed(why)) => return Err(Error::Helper(printable(why.as_bytes()))),
             _ => return Err(Error::Helper("the reader of keys ended without a word".into())),
         }
     }
 }
 
-fn read(secrets: &mut dyn Secrets, line: &Line) -> Outcome {
+fn read(secrets: &mut dyn Secrets, line: &Line) -> HelperResult {
     rustix::thread::set_name(c"pinnace-keys")?;
     let (waiter, stderr) = (Waiter::new()?, io::stderr());
     waiter.interrupt_on(line)?;
@@ -65,18 +69,20 @@ fn read(secrets: &mut dyn Secrets, line: &Line) -> Outcome {
         policy::key_reader(),
     ])?;
 
-    let mut warn = |text: &str| line.send_waiting(&News::Warning(Line::fitted(text)));
+    let mut warn = |text: &str| line.send_waiting(&FromHelper::Warning(Line::fitted(text)));
     let hand_over = |bytes: Vec<u8>| {
-        MessagePart::split(&bytes).for_each(|piece| line.send_waiting(&News::Secrets(piece)))
+        MessagePart::split(&bytes).for_each(|piece| line.send_waiting(&FromHelper::Secrets(piece)))
     };
     let first = secrets.read(&mut warn)?;
-    line.send_waiting(&News::Checked);
+    line.send_waiting(&FromHelper::Checked);
     hand_over(first);
     loop {
         waiter.wait(None, drop)?;
         match line.next_order(&mut [0; LINE_MESSAGE]) {
-            Some(Order::Finish) => return Ok(()),
-            Some(Order::Reload) => secrets.read(&mut warn).map_or_else(|why| warn(&why), hand_over),
+            Some(ToHelper::Finish) => return Ok(()),
+            Some(ToHelper::Reload) => {
+                secrets.read(&mut warn).map_or_else(|why| warn(&why), hand_over)
+            }
             _ => {}
         }
     }

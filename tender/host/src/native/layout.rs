@@ -7,47 +7,25 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use pinnace_abi::archive::Archive;
 use pinnace_abi::{self as abi, BootInfo, ChannelInfo};
 use pinnace_image::{Access, Image, PAGE};
-use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_vfio::Passthrough;
 use pinnace_x86::LARGE_PAGE;
 use zerocopy::IntoBytes;
 
 use crate::{
-    Error, Mode,
-    network::Opened,
-    plan::{Contents, MIB, Plan, Region, SITE, program_regions},
+    error::Error,
+    network::OpenNetwork,
+    options::Mode,
+    plan::{Contents, LoadPlan, MIB, Region, SITE, program_regions},
+    rings::{GuestRings, RingDevice},
+    site,
 };
 
 /// Unmapped space before each region that the tender places, which guards the stack too.
 const GAP: u64 = MIB;
 /// Those regions start at a random page in the 2^44 bytes from here.
 const PLACED_FROM: u64 = 1 << 45;
-
-/// A channel's memory, and the doorbell of the host's end.
-pub struct Port {
-    pub ring: SharedRing,
-    pub bell: Bell,
-    /// The I/O port by which a KVM guest rings it.
-    pub number: u16,
-}
-
-pub struct Devices {
-    pub control: Port,
-    pub console: Port,
-    /// A guest has this or cards.
-    pub network: Option<Port>,
-    /// What the guest sleeps on.
-    pub wait: Waiter,
-}
-
-impl Devices {
-    pub fn ports(&self) -> impl Iterator<Item = &Port> {
-        [&self.control, &self.console].into_iter().chain(&self.network)
-    }
-}
 
 /// What is left of the guest's memory for its heap.
 pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
@@ -57,21 +35,13 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
     )
 }
 
-/// The part of the archive from which a guest's frames may borrow. It leaves out the pages of the
-/// index, whose settings may hold keys.
-pub fn lendable(image: &Image) -> io::Result<Range<u64>> {
-    let header = image.read_archive(pinnace_abi::archive::HEADER_LEN).map_err(io::Error::other)?;
-    let (index, end) = (Archive::index_len(&header), image.archive.memory_len);
-    Ok(index.min(end).next_multiple_of(PAGE).min(end)..end)
-}
-
 pub fn plan<'a>(
     image: &'a Image,
     mode: Mode,
     heap_len: u64,
-    devices: &'a Devices,
-    opened: &'a Opened,
-) -> io::Result<Plan<'a>> {
+    devices: &'a GuestRings,
+    opened: &'a OpenNetwork,
+) -> io::Result<LoadPlan<'a>> {
     let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
     let mut layout = Layout { regions: program_regions(&image.program).collect(), mode, next };
     let site = abi::Region { address: image.archive.address, len: image.archive.memory_len };
@@ -88,7 +58,7 @@ pub fn plan<'a>(
         Mode::Kvm => layout.place("its clock page", PAGE, Access::Read, zeroes()).address,
         Mode::Process => 0,
     };
-    let Opened { link, arguments, .. } = opened;
+    let OpenNetwork { link, arguments, .. } = opened;
     let mut boot = BootInfo {
         version: image.program.abi(),
         platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
@@ -115,7 +85,7 @@ pub fn plan<'a>(
         lendable: abi::Region::default(),
     };
     if opened.tap.is_some() {
-        let Range { start, end } = lendable(image)?;
+        let Range { start, end } = site::lendable(image)?;
         boot.lendable = abi::Region { address: site.address + start, len: end - start };
     }
     if let Some(cards) = &opened.cards {
@@ -132,7 +102,7 @@ pub fn plan<'a>(
         _ => boot.heap.address,
     };
 
-    Ok(Plan {
+    Ok(LoadPlan {
         boot_info,
         thread_pointer: image.program.thread_pointer(),
         seed: Some(seed),
@@ -182,7 +152,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn place_channel(&mut self, Port { ring, bell, number }: &'a Port) -> ChannelInfo {
+    fn place_channel(&mut self, RingDevice { ring, bell, number }: &'a RingDevice) -> ChannelInfo {
         let capacity = ring.capacity();
         let region = self.place(
             "a ring",

@@ -15,32 +15,31 @@ use pinnace_abi::{ClockPage, PORT_EXIT, PORT_WAIT, WAIT_FOREVER};
 use pinnace_linux::Waiter;
 use zerocopy::IntoBytes;
 
-use super::{Exit, Machine, Ring, Step, processor};
 use crate::{
-    guest::{Guest, kind},
-    layout::Devices,
-    plan::Plan,
-    policy, sys,
+    guest::GuestProcess,
+    kvm::{self, CpuMode, Exit, Vm},
+    plan::LoadPlan,
+    policy,
+    report::{KvmStep, kind},
+    rings::GuestRings,
+    sys,
 };
 
-pub fn start(kvm: &Kvm, plan: &Plan<'_>, devices: &Devices) -> io::Result<Guest> {
-    super::start(kvm, plan, Ring::Three, |machine| {
+pub fn start(kvm: &Kvm, plan: &LoadPlan<'_>, devices: &GuestRings) -> io::Result<GuestProcess> {
+    kvm::start(kvm, plan, CpuMode::User, |machine| {
         for port in devices.ports() {
-            let event = sys::event(port.bell.as_fd()).map_err(Step::Machine.failed())?;
+            let event = sys::event(port.bell.as_fd()).map_err(KvmStep::Vm.failed())?;
             let at = IoEventAddress::Pio(port.number.into());
-            machine
-                .vm
-                .register_ioevent(&event, &at, NoDatamatch)
-                .map_err(Step::Machine.failed())?;
+            machine.vm.register_ioevent(&event, &at, NoDatamatch).map_err(KvmStep::Vm.failed())?;
         }
         // KVM keeps the doorbells.
         machine.confine(&[devices.wait.as_fd()], policy::native_monitor(devices.wait.as_fd()))?;
-        run(machine, plan, &devices.wait).map_err(Step::Run.failed())
+        run(machine, plan, &devices.wait).map_err(KvmStep::Run.failed())
     })
 }
 
-fn run(machine: &mut Machine, plan: &Plan<'_>, waiter: &Waiter) -> io::Result<Exit> {
-    let (Machine { vcpu, memory, tsc_khz, .. }, started) = (machine, Instant::now());
+fn run(machine: &mut Vm, plan: &LoadPlan<'_>, waiter: &Waiter) -> io::Result<Exit> {
+    let (Vm { vcpu, memory, tsc_khz, .. }, started) = (machine, Instant::now());
     let tell_time = || {
         let micros = |span: Duration| u64::try_from(span.as_micros()).unwrap_or(u64::MAX);
         let page = ClockPage {
@@ -62,11 +61,11 @@ fn run(machine: &mut Machine, plan: &Plan<'_>, waiter: &Waiter) -> io::Result<Ex
                 tell_time();
             }
             Ok(VcpuExit::IoOut(PORT_EXIT, &[status, ..])) => return Ok(Exit::Status(status)),
-            Ok(VcpuExit::Hlt) => break processor::exception(vcpu, memory)?,
+            Ok(VcpuExit::Hlt) => break kvm::vcpu::exception(vcpu, memory)?,
             Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
             Ok(VcpuExit::MemoryFault { .. }) => break lost_site,
             Err(error) if error.errno() == libc::EFAULT => break lost_site,
-            Ok(_) => break [kind::STRAY_EXIT, 0, 0, vcpu.get_regs()?.rip, 0, 0],
+            Ok(_) => break [kind::UNEXPECTED_EXIT, 0, 0, vcpu.get_regs()?.rip, 0, 0],
             Err(error) => return Err(error.into()),
         }
     }))

@@ -10,16 +10,24 @@ use pinnace_linux::Bell;
 use pinnace_ring::{Channel, Tag};
 use pinnace_sandbox::Policy;
 
-use crate::{Error, Event, carrier::Order, policy, printable, reach::Reach, text::Lines};
+use crate::{
+    endpoints::Endpoints,
+    error::Error,
+    event::Event,
+    helper::ToHelper,
+    policy,
+    rings::CONSOLE_RING,
+    text::{LineBuffer, printable},
+};
 
 /// Records taken from a ring in one turn, so that a guest cannot keep signals waiting.
 /// It is as many as the console's ring holds, so one turn empties an exited guest's.
-const TURN: usize = crate::CONSOLE_RING.bytes() as usize / 16;
+const TURN: usize = CONSOLE_RING.bytes() as usize / 16;
 /// The same for a pipe, in bytes.
 pub const PIPE_LEN: usize = 64 << 10;
 
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
-pub enum Voice {
+pub enum GuestConsole {
     /// One of our own guests rings `bell`, and is woken by `guest`. Messages are `unsent` while
     /// its control ring is full.
     Rings {
@@ -27,7 +35,7 @@ pub enum Voice {
         console: Channel<Bell>,
         bell: Bell,
         guest: Bell,
-        reach: Reach,
+        reach: Endpoints,
         unsent: VecDeque<Vec<u8>>,
     },
     /// A Solo5 guest hears nothing. Its text comes through this pipe, which may hold more.
@@ -36,7 +44,7 @@ pub enum Voice {
     Direct,
 }
 
-impl Voice {
+impl GuestConsole {
     /// What has news when the guest has spoken.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         match self {
@@ -80,12 +88,12 @@ impl Voice {
         Ok(())
     }
 
-    /// Takes one turn's worth, and passes on to `order` what the carriers need to know.
+    /// Takes one turn's worth, and passes on to `order` what the helpers need to know.
     pub fn hear(
         &mut self,
-        lines: &mut Lines,
+        lines: &mut LineBuffer,
         observer: &mut dyn FnMut(Event<'_>),
-        order: impl Fn(&Order<'_>),
+        order: impl Fn(&ToHelper<'_>),
     ) -> Result<(), Error> {
         self.send()?;
         let (control, console, reach) = match self {
@@ -114,7 +122,7 @@ impl Voice {
             match decode(record) {
                 Some(ToHost::Listening(port)) => reach.listening(port, observer),
                 Some(ToHost::AddressAdded(address)) => {
-                    order(&Order::Address(address));
+                    order(&ToHelper::Address(address));
                     reach.address_added(address, observer)
                 }
                 Some(ToHost::AddressRemoved(address)) => reach.address_removed(address, observer),
@@ -122,7 +130,7 @@ impl Voice {
                     observer(Event::Counter(&printable(name.as_bytes()), value))
                 }
                 Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
-                Some(ToHost::Metrics(piece)) => order(&Order::Metrics(piece)),
+                Some(ToHost::Metrics(piece)) => order(&ToHelper::Metrics(piece)),
                 None => {}
             }
         }

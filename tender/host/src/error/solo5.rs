@@ -4,10 +4,12 @@ use std::{io, path::PathBuf};
 
 use pinnace_image::solo5::Kind;
 
+use super::Error;
+
 /// Why a Solo5 guest did not start, or was ended.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum Solo5Error {
     /// A hypercall cannot name addresses beyond 4 GiB.
     #[error("an hvt guest can have at most 4096 MiB; give a smaller --mem, or build it for spt")]
     TooMuchMemory,
@@ -37,7 +39,7 @@ pub enum Error {
     #[error(
         "a Solo5 guest has no driver for a card; give the card to `pinnace switch --uplink vfio:`, and use --net switch"
     )]
-    Card,
+    NicPassthrough,
     /// Published ports were asked for with addresses that do not suit them.
     #[error(
         "with --publish, give --ip once at most, as the address that the guest takes, on a network with room for two"
@@ -63,7 +65,7 @@ pub enum Error {
     #[error(
         "the guest's {call} hypercall points outside the memory that it may use ({len} bytes at {address:#x})"
     )]
-    StrayPointer {
+    BadPointer {
         /// Its name.
         call: &'static str,
         /// Where it pointed.
@@ -86,12 +88,12 @@ pub enum Error {
     Kvm(&'static str, #[source] io::Error),
 }
 
-impl Error {
+impl Solo5Error {
     /// For such a guest, another mode is no remedy.
-    pub(super) fn of_hvt(error: crate::Error) -> crate::Error {
+    pub(crate) fn of_hvt(error: Error) -> Error {
         match error {
-            crate::Error::NoKvm(cause) => Self::Kvm("use /dev/kvm", cause).into(),
-            crate::Error::Kvm(step, cause) => Self::Kvm(step, cause).into(),
+            Error::NoKvm(cause) => Self::Kvm("use /dev/kvm", cause).into(),
+            Error::Kvm(step, cause) => Self::Kvm(step, cause).into(),
             other => other,
         }
     }

@@ -1,0 +1,143 @@
+//! Runs one of Pinnace's own images, as opposed to a Solo5 image.
+
+mod layout;
+mod monitor;
+
+use std::{collections::VecDeque, os::fd::AsFd};
+
+use pinnace_image::Image;
+use pinnace_linux::{Bell, SharedRing, Waiter};
+use pinnace_ring::{Channel, Side};
+
+use crate::{
+    console::GuestConsole,
+    endpoints::Endpoints,
+    error::Error,
+    event::{Ended, Event},
+    key_reader::{self, Secrets},
+    kvm, metrics, network, network_helper,
+    options::{Address, Mode, Network, Options},
+    policy, process,
+    rings::{CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
+    supervisor::{Children, Supervisor},
+};
+
+/// Runs `image` until it ends, and returns its exit status.
+///
+/// This forks, takes over the signals and confines the caller for good. Call it from a
+/// program with one thread, which has only to print and exit afterwards.
+pub fn run(
+    image: Image,
+    options: &Options,
+    secrets: Option<&mut dyn Secrets>,
+    mut observer: impl FnMut(Event<'_>),
+) -> Result<u8, Error> {
+    let setup = |step| move |error| Error::Setup(step, error);
+    let heap_len = layout::heap_len(&image, options.memory_mib)?;
+    let serves = !image.manifest.description.ports.is_empty();
+    let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
+    let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
+
+    let reader = secrets.map(|secrets| key_reader::start(secrets, &mut observer)).transpose()?;
+    let exporter =
+        options.metrics.map(|address| metrics::start(address, &mut observer)).transpose()?;
+
+    let port = |name, capacity, bell: &Bell, number| {
+        SharedRing::new(name, capacity).map(|ring| RingDevice { ring, bell: bell.clone(), number })
+    };
+    let bell = || Bell::new().map_err(setup("make a doorbell"));
+    let (guest_bell, supervisor_bell, carrier_bell) = (bell()?, bell()?, bell()?);
+    let devices = (|| {
+        let wait = Waiter::new()?;
+        wait.watch(&guest_bell, 0)?;
+        Ok(GuestRings {
+            control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
+            console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
+            network: (!matches!(options.network, Network::Vfio(..)))
+                .then(|| port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530))
+                .transpose()?,
+            wait,
+        })
+    })()
+    .map_err(setup("make the guest's rings"))?;
+    let mut opened = network::open(&options.network, devices.network.as_ref())?;
+    if reader.is_some() {
+        opened.arguments += " secrets=yes";
+    }
+    let mut claimed = None;
+    if let Some(place) = &opened.place {
+        claimed = Some(
+            place
+                .membership
+                .request
+                .rules
+                .iter()
+                .filter(|it| it.protocol == pinnace_attach::Protocol::TCP)
+                .map(|it| it.port)
+                .collect(),
+        );
+    }
+    let reach = Endpoints::new(std::mem::take(&mut opened.published), claimed);
+    if let Some(cards) = &opened.cards {
+        cards.interrupt_on(guest_bell.as_fd())?;
+        cards.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
+    }
+
+    let carrier = devices
+        .network
+        .as_ref()
+        .map(|port| network_helper::start(&mut opened, &image, port, &guest_bell, &devices.wait));
+    let carrier = carrier.transpose().map_err(setup("start the network"))?;
+    pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
+    let plan = layout::plan(&image, options.mode, heap_len, &devices, &opened)
+        .map_err(setup("lay out the guest"))?;
+    let guest = match kvm {
+        Some(kvm) => monitor::start(&kvm, &plan, &devices),
+        None => {
+            let bells: Vec<_> = devices.ports().map(|port| port.bell.as_fd()).collect();
+            let kept = [&bells[..], &[devices.wait.as_fd()]].concat();
+            process::start(&plan, &kept, None, policy::guest(devices.wait.as_fd(), &bells))
+        }
+    };
+    let guest = guest.map_err(setup("start the guest"))?;
+    drop(plan);
+
+    let channel =
+        |port: &RingDevice| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
+    let control = channel(&devices.control).map_err(setup("map the control ring"))?;
+    let console = channel(&devices.console).map_err(setup("map the console ring"))?;
+    let children = Children {
+        guest,
+        console: GuestConsole::Rings {
+            control,
+            console,
+            bell: supervisor_bell,
+            guest: guest_bell,
+            reach,
+            unsent: VecDeque::new(),
+        },
+        helpers: [carrier, reader, exporter].into_iter().flatten().collect(),
+        taps: opened.tap.into_iter().collect(),
+        cards: opened.cards,
+        serves,
+    };
+    drop((image, devices, carrier_bell));
+    let mut supervisor = Supervisor::new(children, signals)?;
+    match &options.network {
+        Network::Tap(name, addressing) if addressing.asks_dhcp() => {
+            observer(Event::AwaitingDhcp(name))
+        }
+        // An image that forwards frames has no port, and wants no address.
+        Network::Vfio(_, addressing) if addressing.asks_dhcp() && serves => {
+            observer(Event::AwaitingDhcp("the card"))
+        }
+        Network::Switch(_, addressing) if addressing.addresses.contains(&Address::Dhcp) => {
+            observer(Event::AwaitingDhcp("the switch"))
+        }
+        _ => {}
+    }
+    supervisor.run(options.grace, &mut observer).map(|ended| match ended {
+        Ended::Exited(status) => status,
+        Ended::Stopped(_) => 0,
+    })
+}
