@@ -6,6 +6,9 @@
 mod frames;
 mod interface;
 mod macvtap;
+#[allow(unsafe_code)]
+mod memory;
+mod message;
 mod netlink;
 mod pump;
 mod route;
@@ -22,9 +25,11 @@ pub mod xdp;
 pub use frames::{FrameLink, Framing};
 pub use interface::{Interface, InterfaceMonitor, interface_name};
 pub use macvtap::Macvtap;
+pub use memory::{Mmap, SharedWords, executable_memfd, memfd, sealed_huge_pages, sealed_memory};
+pub use message::{MessageSocket, Received, Wait, receive_from, send_to};
 pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};
-pub use shared::{Bell, Lendable, SharedRing, sealed_memory};
+pub use shared::{Bell, Lendable, SharedRing};
 pub use socket::{enable_all_multicast, namespace_of, refuse_descriptors, unacknowledged};
 pub use tap::{Tap, TapError};
 pub use waiter::{Waiter, Woken};

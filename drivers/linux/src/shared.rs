@@ -4,25 +4,17 @@ use std::{
     io,
     ops::Range,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    ptr::{self, NonNull},
+    ptr,
     rc::Rc,
 };
 
 use pinnace_ring::{Capacity, Doorbell, Memory};
 use rustix::{
     event::{EventfdFlags, epoll, eventfd},
-    fs::{self, MemfdFlags, SealFlags},
-    mm::{self, MapFlags, ProtFlags},
+    fs::{self, SealFlags},
 };
 
-/// A file of `len` zeroes whose size is sealed, so that no holder can make another's
-/// mapping fault.
-pub fn sealed_memory(name: &str, len: u64) -> io::Result<OwnedFd> {
-    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::ftruncate(&file, len)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(file)
-}
+use crate::memory::{Mmap, sealed_memory};
 
 /// The memory of a channel, not yet mapped.
 #[derive(Debug)]
@@ -57,9 +49,9 @@ impl SharedRing {
 
     /// Maps it into this process.
     pub fn map(&self) -> io::Result<Memory> {
-        let mapping = Mapping::new(Some(self.file.as_fd()), 0, self.capacity.memory_len())?;
+        let mapping = Mmap::shared(self.file.as_fd(), 0, self.capacity.memory_len())?;
         // SAFETY: the mapping is new, page-aligned and cannot shrink, and its owner goes with it.
-        Ok(unsafe { Memory::new(mapping.base, self.capacity, mapping) })
+        Ok(unsafe { Memory::new(mapping.base(), self.capacity, mapping) })
     }
 }
 
@@ -72,63 +64,25 @@ impl AsFd for SharedRing {
 /// A part of a file from which a guest's frames may borrow. Only the kernel ever reads it, so a
 /// file that shrinks fails a write and causes no fault.
 #[derive(Default)]
-pub struct Lendable(Option<Mapping>);
+pub struct Lendable(Option<Mmap>);
 
 impl Lendable {
     /// Maps `len` bytes from `offset`, which is on a page.
     pub fn map(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<Self> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
-        // A shared mapping could be made writable, and so change what the guest serves.
-        let map = || Mapping::with(ProtFlags::READ, MapFlags::PRIVATE, Some(file), offset, len);
-        (len > 0).then(map).transpose().map(Self)
+        (len > 0).then(|| Mmap::read_only(file, offset, len)).transpose().map(Self)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |it| it.len)
+        self.0.as_ref().map_or(0, Mmap::size)
     }
 
     /// The address and the length of `range`, or of nothing if that reaches outside.
     pub(crate) fn part(&self, range: Range<usize>) -> (*mut u8, usize) {
-        let mapping = self.0.as_ref().filter(|it| range.end <= it.len);
+        let mapping = self.0.as_ref().filter(|it| range.end <= it.size());
         mapping.map_or((ptr::null_mut(), 0), |it| {
-            (it.base.as_ptr().wrapping_add(range.start), range.len())
+            (it.base().as_ptr().wrapping_add(range.start), range.len())
         })
-    }
-}
-
-/// Mapped memory, of a file or of none.
-pub(crate) struct Mapping {
-    pub base: NonNull<u8>,
-    len: usize,
-}
-
-impl Mapping {
-    pub fn new(file: Option<BorrowedFd<'_>>, offset: u64, len: usize) -> io::Result<Self> {
-        Self::with(ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED, file, offset, len)
-    }
-
-    fn with(
-        access: ProtFlags,
-        kind: MapFlags,
-        file: Option<BorrowedFd<'_>>,
-        offset: u64,
-        len: usize,
-    ) -> io::Result<Self> {
-        let anywhere = ptr::null_mut();
-        let base = match file {
-            // SAFETY: the kernel picks the address, so nothing is replaced.
-            Some(file) => unsafe { mm::mmap(anywhere, len, access, kind, file, offset) },
-            // SAFETY: as above.
-            None => unsafe { mm::mmap_anonymous(anywhere, len, access, kind) },
-        };
-        Ok(Self { base: NonNull::new(base?.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: whatever could reach it owned this, and is gone.
-        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), self.len) };
     }
 }
 

@@ -129,30 +129,3 @@ fn condition(argument: &Argument<'_>) -> Result<SeccompCondition, seccompiler::B
         ),
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use std::{fs::File, net::UdpSocket, os::fd::AsFd, panic};
-
-    use super::*;
-    use crate::{Child, ExitStatus};
-
-    #[test]
-    fn a_confined_host_process_can_allocate_and_panic_but_not_reach_out() {
-        let stderr = io::stderr();
-        let child = Child::fork(|| {
-            confine([base_policy(stderr.as_fd())]).unwrap();
-            let refused = |error: io::Error| error.raw_os_error() == Some(libc::ENOSYS);
-            let mut large = vec![1u8; 8 << 20];
-            large.resize(64 << 20, 2);
-            let checks = [
-                File::open("/").is_err_and(refused),
-                UdpSocket::bind("127.0.0.1:0").is_err_and(refused),
-                panic::catch_unwind(|| panic!("on purpose")).is_err(),
-                std::hint::black_box(large).len() == 64 << 20,
-            ];
-            checks.into_iter().map(u8::from).sum()
-        });
-        assert_eq!(child.unwrap().wait().unwrap(), ExitStatus::Exited(4));
-    }
-}

@@ -1,16 +1,25 @@
-//! Forking, descriptors and signals.
+//! Child processes, and the descriptors that they inherit.
 
 use std::{
-    io, mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
+    fs, io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     panic::{self, AssertUnwindSafe},
-    ptr, slice,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::{Duration, Instant},
 };
 
 use rustix::{
     io::Errno,
-    process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
+    process::{self, Pid, PidfdFlags, Resource, Signal, WaitId, WaitIdOptions},
 };
+
+const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Without `/proc`, descriptor numbers are probed one by one up to this.
+const MAX_PROBED: u32 = 1 << 14;
+
+/// Whether [`Child::fork`] made this process.
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 /// Bytes from the kernel's generator.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {
@@ -35,14 +44,19 @@ pub struct Child(OwnedFd);
 
 impl Child {
     /// Runs `work` in a copy of this process, which exits with what it returns.
+    ///
+    /// It fails if the process has another thread, whose locks and half-made changes the copy
+    /// would inherit.
     pub fn fork(work: impl FnOnce() -> u8) -> io::Result<Self> {
+        require_one_thread()?;
         let parent = process::getpid();
-        // SAFETY: the caller has one thread, so no lock is held in the copy.
+        // SAFETY: this is the only thread, so no lock is held in the copy.
         let pid = unsafe { libc::fork() };
         if pid != 0 {
             let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?;
             return Ok(Self(process::pidfd_open(pid, PidfdFlags::empty())?));
         }
+        IS_CHILD.store(true, Ordering::Relaxed);
         let tied = process::set_parent_process_death_signal(Some(Signal::KILL)).is_ok()
             && process::getppid() == Some(parent);
         let status =
@@ -63,7 +77,7 @@ impl Child {
         while process::pidfd_send_signal(&self.0, signal) == Err(Errno::PERM)
             && matches!(self.reap(WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT), Ok(None))
         {
-            std::thread::yield_now();
+            thread::yield_now();
         }
     }
 
@@ -111,103 +125,66 @@ pub fn descriptors_except(kept: &[BorrowedFd<'_>]) -> Vec<[u32; 2]> {
         .collect()
 }
 
-/// Closes all other descriptors. Only for the work of [`Child::fork`], whose copies of
-/// the parent's values are never used or dropped.
+/// Closes every file that this process has open, apart from `kept`. It fails unless the process
+/// is a [`Child`].
+///
+/// Values that own the other descriptors may still exist. So that none of them can ever act on
+/// a file that is opened later, their numbers stay taken: each refers to an empty placeholder,
+/// `/memfd:pinnace-closed`, which cannot be written.
 pub fn close_all_except(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
-    for [first, last] in descriptors_except(kept) {
-        // SAFETY: as above, nothing uses these descriptors again.
-        if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } != 0 {
+    if !IS_CHILD.load(Ordering::Relaxed) {
+        return Err(io::Error::other("only a forked child may close its descriptors"));
+    }
+    let placeholder = pinnace_linux::sealed_memory("pinnace-closed", 0)?;
+    let table_len = status_field("FDSize:").unwrap_or_else(|| {
+        let limit = process::getrlimit(Resource::Nofile).maximum;
+        limit.and_then(|it| u32::try_from(it).ok()).unwrap_or(u32::MAX).min(MAX_PROBED)
+    });
+    for [first, last] in descriptors_except(&[kept, &[placeholder.as_fd()]].concat()) {
+        for number in (first..=last).take_while(|&it| it < table_len).map(u32::cast_signed) {
+            // SAFETY: the first call only asks about the number. After the second, the number
+            // is still open, so its owner can use and close it.
+            let failed = unsafe {
+                libc::fcntl(number, libc::F_GETFD) >= 0
+                    && libc::dup3(placeholder.as_raw_fd(), number, libc::O_CLOEXEC) < 0
+            };
+            if failed {
+                return Err(io::Error::last_os_error());
+            }
+        }
+        let beyond = first.max(table_len);
+        // SAFETY: no value has such a number. With `/proc` none is even open, and without it
+        // only one that the process was started with can be so high.
+        if beyond <= last && unsafe { libc::syscall(libc::SYS_close_range, beyond, last, 0) } != 0 {
             return Err(io::Error::last_os_error());
         }
     }
     Ok(())
 }
 
-/// The signals that a supervisor acts on. They are blocked in its children too, so
-/// that one sent to the whole group, as Ctrl-C is, still lets the guest drain.
-pub struct Signals(OwnedFd);
-
-impl Signals {
-    /// Takes over SIGTERM, SIGINT, SIGHUP and SIGUSR1.
-    pub fn take() -> io::Result<Self> {
-        // SAFETY: zeroes are an empty set, and each call gets a valid pointer to it.
-        // `signalfd` returns a descriptor that nothing else owns.
-        unsafe {
-            let mut set = mem::zeroed();
-            for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1] {
-                libc::sigaddset(&raw mut set, signal);
-            }
-            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, ptr::null_mut());
-            // If our parent ignored this, the kernel would reap our children for us.
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            match libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-                -1 => Err(io::Error::last_os_error()),
-                fd => Ok(Self(OwnedFd::from_raw_fd(fd))),
-            }
+/// Fails unless this is the process's only thread.
+fn require_one_thread() -> io::Result<()> {
+    let is_alone = || match status_field("Threads:") {
+        Some(threads) => threads == 1,
+        // SAFETY: this changes nothing in a process of one thread, and fails in any other.
+        None => unsafe { libc::unshare(libc::CLONE_THREAD) == 0 },
+    };
+    // The kernel still counts a thread for a moment after it has been joined.
+    let start = Instant::now();
+    loop {
+        let late = start.elapsed() > THREAD_EXIT_TIMEOUT;
+        if is_alone() {
+            return Ok(());
+        } else if late {
+            return Err(io::Error::other("cannot fork a process that may have several threads"));
         }
-    }
-
-    /// The next that has come.
-    pub fn next(&self) -> Option<i32> {
-        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
-        rustix::io::read(&self.0, &mut info).ok()?;
-        info.first_chunk().copied().map(i32::from_ne_bytes)
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// While this lives, a signal that does nothing comes every few milliseconds. That ends the
-/// wait of closing a socket which a stranger has set to linger.
-pub struct InterruptTimer(());
-
-impl InterruptTimer {
-    /// Starts the signals. Calls that can be restarted are.
-    pub fn start() -> Self {
-        extern "C" fn ignore(_: i32) {}
-        // SAFETY: the handler does nothing.
-        unsafe { libc::signal(libc::SIGALRM, ignore as extern "C" fn(i32) as usize) };
-        Self::repeat(5000);
-        Self(())
-    }
-
-    fn repeat(micros: i64) {
-        let every = libc::timeval { tv_sec: 0, tv_usec: micros };
-        let timer = libc::itimerval { it_interval: every, it_value: every };
-        // SAFETY: it reads one `itimerval`.
-        unsafe { libc::setitimer(libc::ITIMER_REAL, &raw const timer, ptr::null_mut()) };
-    }
-}
-
-impl Drop for InterruptTimer {
-    fn drop(&mut self) {
-        Self::repeat(0);
-    }
-}
-
-/// Unmaps the pages of code and constants that this process has used so far. A process
-/// that has finished setting up needs few of them again, and finds those in their files.
-pub fn release_setup_pages() {
-    extern "C" fn shed(object: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> i32 {
-        // SAFETY: the loader passes one object's description, with that many headers.
-        let (base, headers) = unsafe {
-            let libc::dl_phdr_info { dlpi_addr, dlpi_phdr, dlpi_phnum, .. } = *object;
-            (dlpi_addr, slice::from_raw_parts(dlpi_phdr, dlpi_phnum.into()))
-        };
-        for it in headers.iter().filter(|it| it.p_type == libc::PT_LOAD) {
-            let start = (base + it.p_vaddr).next_multiple_of(4096);
-            let len = (base + it.p_vaddr + it.p_memsz).saturating_sub(start) & !4095;
-            if it.p_flags & libc::PF_W == 0 {
-                // SAFETY: these pages were never written, so they read the same afterwards.
-                unsafe { libc::syscall(libc::SYS_madvise, start, len, libc::MADV_DONTNEED) };
-            }
-        }
-        0
-    }
-    // SAFETY: `shed` has the signature that it calls, and ignores the null.
-    unsafe { libc::dl_iterate_phdr(Some(shed), ptr::null_mut()) };
+/// A number from `/proc/self/status`. `None` where `/proc` is not mounted.
+fn status_field(name: &str) -> Option<u32> {
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }

@@ -14,4 +14,3 @@ pub use address::{AddressError, PciAddress};
 pub use device::{PciDevice, VFIO_DRIVER};
 pub use error::Error;
 pub use passthrough::{OpenNic, Passthrough, open_link, open_nic};
-pub use sys::memory_for_model;

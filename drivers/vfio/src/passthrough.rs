@@ -15,6 +15,7 @@ use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
 use crate::{address::PciAddress, device::PciDevice, error::Error, sys};
 
+const MEMORY_NAME: &str = "pinnace-dma";
 const HUGE_PAGE: usize = 2 << 20;
 const BAR_0: u32 = 0;
 const CONFIGURATION: u32 = 7;
@@ -61,8 +62,7 @@ pub fn open_nic(
     waiter.watch(&bell, token).map_err(other("wait for the NIC's interrupts"))?;
     // The eventfd must stay open for as long as the device does.
     std::mem::forget(bell);
-    let memory =
-        opened.memory.try_clone().and_then(|file| sys::map_dma(file, Passthrough::BUS_ADDRESS));
+    let memory = sys::map_dma(opened.memory.as_fd(), opened.memory_len, Passthrough::BUS_ADDRESS);
     let memory = memory.map_err(other("map the NIC's memory"))?;
     // From here on the driver stops the NIC, so dropping `opened` must not reset it.
     let device = opened.nics.remove(0);
@@ -126,11 +126,13 @@ impl Passthrough {
             .collect::<Result<_, _>>()?;
 
         let memory_len = memory_len.next_multiple_of(HUGE_PAGE);
-        let (memory, huge) = match sys::dma_file(memory_len, true) {
+        let (memory, huge) = match pinnace_linux::sealed_huge_pages(MEMORY_NAME, memory_len) {
             Ok(memory) => (memory, true),
-            Err(_) => {
-                (sys::dma_file(memory_len, false).map_err(other("make the card's memory"))?, false)
-            }
+            Err(_) => (
+                pinnace_linux::sealed_memory(MEMORY_NAME, memory_len as u64)
+                    .map_err(other("make the card's memory"))?,
+                false,
+            ),
         };
         let limit = getrlimit(Resource::Memlock).maximum;
         // If this fails, so does the next step, which says more.

@@ -16,9 +16,10 @@ mod network;
 mod protocol;
 
 pub use client::{Connection, Error, status};
-pub use line::{Line, Received, receive_from, send_to};
+pub use line::Line;
 #[doc(hidden)]
 pub use membership::{Membership, MembershipEvent};
 pub use network::is_link_local;
+pub use pinnace_linux::{Received, receive_from, send_to};
 pub use pinnace_switch::{Protocol, Report, Rule, stand_in_router};
 pub use protocol::*;

@@ -69,6 +69,8 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
             .unwrap()
             .map(|entry| entry.unwrap().path().read_link().unwrap());
         let mut names: Vec<_> = links.map(|link| link.display().to_string()).collect();
+        // Placeholders keep the numbers of closed files taken.
+        names.retain(|name| !name.contains("pinnace-closed"));
         names.sort();
         names
     };

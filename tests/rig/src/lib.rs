@@ -1,12 +1,13 @@
 //! The ixgbe driver joined to the 82599 model in one process, with a place between the
 //! two to make the driver's mistakes for it.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 use std::{
     cell::{Cell, RefCell, RefMut},
     fs::File,
+    os::fd::AsFd,
     rc::Rc,
     thread,
     time::Duration,
@@ -14,6 +15,7 @@ use std::{
 
 use pinnace_dma::{DmaMemory, Nic, NicError, Register, Registers, Rss};
 use pinnace_ixgbe::{Ixgbe, IxgbeLink, Medium, REGISTERS_LEN};
+use pinnace_linux::{Mmap, sealed_memory};
 use pinnace_model::Kind;
 
 /// The bus address of the memory.
@@ -45,10 +47,16 @@ pub struct Rig {
     pub counting: Rc<Cell<bool>>,
 }
 
-/// Memory for rigs, and the file through which their models reach it.
+/// DMA memory, and the file through which a model of a device reaches it.
+///
+/// Whoever holds the file plays the device, and is trusted as far as a device is: it must
+/// not write a buffer while the test holds a reference to that buffer's bytes.
+#[expect(unsafe_code, reason = "DMA memory is made from a raw mapping")]
 pub fn memory() -> (DmaMemory, File) {
-    let (memory, file) = pinnace_vfio::memory_for_model(MEMORY_LEN, BUS).unwrap();
-    (memory, file.into())
+    let file = sealed_memory("pinnace-dma", MEMORY_LEN as u64).unwrap();
+    let mapped = Mmap::shared(file.as_fd(), 0, MEMORY_LEN).unwrap();
+    // SAFETY: the mapping is new and cannot shrink, and only the device has the file.
+    (unsafe { DmaMemory::mapped(mapped.base(), MEMORY_LEN, BUS, mapped) }, file.into())
 }
 
 impl Rig {

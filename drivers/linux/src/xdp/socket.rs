@@ -17,14 +17,14 @@ use rustix::{
     },
 };
 
-use crate::{Interface, shared::Mapping};
+use crate::{Interface, memory::Mmap};
 
 /// Entries in each ring. There are as many frames for each direction.
 const RING: u32 = 1024;
 
 /// A ring of `WORDS`-word entries, of which the kernel has the other end.
 struct Ring<const WORDS: usize> {
-    mapping: Mapping,
+    mapping: Mmap,
     /// The offsets of our position, the kernel's, and the entries.
     ours: usize,
     theirs: usize,
@@ -41,15 +41,14 @@ impl<const WORDS: usize> Ring<WORDS> {
     ) -> io::Result<Self> {
         let [producer, consumer, entries] = [offsets.producer, offsets.consumer, offsets.desc]
             .map(|it| usize::try_from(it).unwrap_or(0));
-        let mapping =
-            Mapping::new(Some(socket.as_fd()), page, entries + RING as usize * 8 * WORDS)?;
+        let mapping = Mmap::shared(socket.as_fd(), page, entries + RING as usize * 8 * WORDS)?;
         let (ours, theirs) = if produces { (producer, consumer) } else { (consumer, producer) };
         Ok(Self { mapping, ours, theirs, entries, position: 0 })
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: the kernel gave this aligned offset in the mapping, and uses it atomically.
-        unsafe { AtomicU32::from_ptr(self.mapping.base.add(offset).cast().as_ptr()) }
+        unsafe { AtomicU32::from_ptr(self.mapping.base().add(offset).cast().as_ptr()) }
     }
 
     fn theirs(&self) -> u32 {
@@ -57,7 +56,8 @@ impl<const WORDS: usize> Ring<WORDS> {
     }
 
     fn entry(&self) -> *mut [u64; WORDS] {
-        let entries = self.mapping.base.as_ptr().wrapping_add(self.entries).cast::<[u64; WORDS]>();
+        let entries =
+            self.mapping.base().as_ptr().wrapping_add(self.entries).cast::<[u64; WORDS]>();
         entries.wrapping_add((self.position % RING) as usize)
     }
 
@@ -98,9 +98,9 @@ impl Socket {
         let (chunk_size, sends) = (if interface.mtu <= 1500 { 2048 } else { 4096 }, queue == 0);
         let (chunk, frames) = (u64::from(chunk_size), u64::from(RING) << u8::from(sends));
         let len = usize::try_from(chunk * frames).map_err(io::Error::other)?;
-        let mapping = Mapping::new(None, 0, len)?;
+        let mapping = Mmap::anonymous(len)?;
         let (addr, flags) =
-            (mapping.base.as_ptr().expose_provenance() as u64, XdpUmemRegFlags::empty());
+            (mapping.base().as_ptr().expose_provenance() as u64, XdpUmemRegFlags::empty());
         sockopt::set_xdp_umem_reg(
             &socket,
             XdpUmemReg {
@@ -119,7 +119,7 @@ impl Socket {
         let offsets = sockopt::xdp_mmap_offsets(&socket)?;
         let mut it = Self {
             // SAFETY: the mapping is new, and only the kernel has it too, which pins its pages.
-            memory: unsafe { DmaMemory::mapped(mapping.base, len, 0, mapping) },
+            memory: unsafe { DmaMemory::mapped(mapping.base(), len, 0, mapping) },
             chunk,
             fill: Ring::map(&socket, xdp::XDP_UMEM_PGOFF_FILL_RING, offsets.fr, true)?,
             received: Ring::map(&socket, xdp::XDP_PGOFF_RX_RING, offsets.rx, false)?,

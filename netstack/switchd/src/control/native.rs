@@ -9,7 +9,6 @@ use std::{
 use pinnace_attach::{Attach, EndpointStatus, Line, Reply, Request, Status, UplinkStatus, VERSION};
 use pinnace_linux::SharedRing;
 use pinnace_switch::Joiner;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::{Client, Control, Key, Kind};
 use crate::{
@@ -171,7 +170,7 @@ impl Control {
 
 /// It can be too long for a message, and a pipe would make the switch wait for its reader.
 fn to_file(status: &Status) -> io::Result<File> {
-    let mut file = File::from(memfd_create("pinnace-status", MemfdFlags::CLOEXEC)?);
+    let mut file = File::from(pinnace_linux::memfd("pinnace-status")?);
     io::Write::write_all(&mut file, &serde_json::to_vec(status)?)?;
     file.rewind().map(|()| file)
 }

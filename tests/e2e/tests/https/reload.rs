@@ -69,7 +69,9 @@ fn the_reader_has_no_network_and_reads_only_its_folders() {
     // CAP_DAC_READ_SEARCH.
     assert_eq!(status_field(reader, "CapPrm").unwrap(), "0000000000000004");
     // Standard error, its waiter and its line.
-    assert_eq!(fs::read_dir(format!("/proc/{reader}/fd")).unwrap().count(), 3);
+    let links = fs::read_dir(format!("/proc/{reader}/fd")).unwrap();
+    let links = links.map(|entry| entry.unwrap().path().read_link().unwrap());
+    assert_eq!(links.filter(|link| !link.to_string_lossy().contains("pinnace-closed")).count(), 3);
 
     bed.ok("ln -sf ../elsewhere/fullchain.pem ../elsewhere/privkey.pem tls/");
     server.signal(Signal::HUP);
