@@ -4,7 +4,7 @@ use std::{fmt, path::Path};
 
 use pinnace_abi::archive::{Archive, Encoding};
 use pinnace_image::{Manifest, solo5};
-use pinnace_launch::{Error, Opened, open_image};
+use pinnace_launch::{AnyImage, Error, open_image};
 use pinnace_tender::printable;
 use serde::Serialize;
 
@@ -36,8 +36,8 @@ struct File {
 
 pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
     let image = match open_image(path)? {
-        Opened::Pinnace(image) => image,
-        Opened::Solo5(image) => {
+        AnyImage::Pinnace(image) => image,
+        AnyImage::Solo5(image) => {
             show_solo5(&image, Size::of(path), json);
             return Ok(());
         }

@@ -29,8 +29,10 @@ use crate::{
 
 fn main() -> ExitCode {
     let mut words: Vec<_> = env::args_os().collect();
-    if let Some(target) = words.first().and_then(|program| solo5::impersonated(program.as_ref())) {
-        return solo5::impersonate(target, words).into();
+    if let Some(target) =
+        words.first().and_then(|program| solo5::target_of_program(program.as_ref()))
+    {
+        return solo5::run_as_solo5_tender(target, words).into();
     }
     if words.get(1).is_some_and(|command| command == "run") {
         words = solo5::wrap_device_flags(words);

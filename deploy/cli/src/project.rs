@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use pinnace_build::{Build, Effort, Reason, Tree};
-use pinnace_image::{Description, Port, Program};
-use pinnace_launch::certificates::{Certificates, Source};
+use pinnace_image::{Description, ListenPort, Program};
+use pinnace_launch::certificates::{CertificateSource, Certificates};
 use pinnace_web::config::{Action, Config};
 
 use crate::{Error, new, progress::Meter, say, settings::Settings};
@@ -27,7 +27,7 @@ pub struct Project {
     /// The user's own program, if a stock one is not wanted.
     unikernel: Option<PathBuf>,
     /// Those that the settings name.
-    pub certificates: Vec<Source>,
+    pub certificates: Vec<CertificateSource>,
 }
 
 impl Project {
@@ -43,7 +43,7 @@ impl Project {
         folder: &Path,
         output: Option<&Path>,
         unikernel: Option<&Path>,
-        other: &[Source],
+        other: &[CertificateSource],
     ) -> Result<Self, Error> {
         if !folder.metadata().map_err(|error| Error::open(folder, error))?.is_dir() {
             return Err(Error::NotAFolder(folder.into()));
@@ -58,7 +58,7 @@ impl Project {
         }
         let named = settings.service.https.iter().flat_map(|https| &https.certificate);
         let certificates: Vec<_> = named
-            .map(|it| Source {
+            .map(|it| CertificateSource {
                 chain: folder.join(&it.chain),
                 key: it.key.as_ref().map(|key| folder.join(key)),
             })
@@ -199,7 +199,7 @@ impl Project {
             memory_mib: *memory,
             ports: ports
                 .filter(|_| is_known)
-                .map(|(port, scheme)| Port { number: port.get(), scheme: scheme.into() })
+                .map(|(port, scheme)| ListenPort { number: port.get(), scheme: scheme.into() })
                 .collect(),
             metrics_port: metrics.as_ref().map(|it| it.port.get()),
             host_ports,

@@ -2,7 +2,7 @@
 
 use pinnace_build::{Effort, mirage};
 use pinnace_image::Image;
-use pinnace_launch::{Launch, Opened, Run, open_image};
+use pinnace_launch::{AnyImage, Launch, Run, open_image};
 
 use crate::{Error, project::Project};
 
@@ -19,9 +19,11 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     Ok(launch.run(image, certificates)?)
 }
 
-fn pack(project: Project) -> Result<(Opened, Vec<pinnace_launch::certificates::Source>), Error> {
+fn pack(
+    project: Project,
+) -> Result<(AnyImage, Vec<pinnace_launch::certificates::CertificateSource>), Error> {
     let file = project.build(Effort::Quick, |build| build.to_temporary())?;
     let image = Image::open(file)
         .map_err(|error| pinnace_launch::Error::Image("the packed site".into(), error))?;
-    Ok((Opened::Pinnace(image.into()), project.certificates))
+    Ok((AnyImage::Pinnace(image.into()), project.certificates))
 }

@@ -14,20 +14,20 @@ use pinnace_abi::MAX_SECRETS;
 use pinnace_tender::Secrets;
 use pinnace_tls::{Identity, KeyError};
 
-/// The most that one image takes.
+/// The most certificates that one guest takes.
 const MAX_CERTIFICATES: usize = 100;
 
-/// Where one certificate and its key are.
+/// The location of one certificate chain and its key.
 #[derive(Clone, Debug)]
-pub struct Source {
-    /// A file, or a folder as certbot or Kubernetes makes it.
+pub struct CertificateSource {
+    /// The chain's file, or a folder as certbot or Kubernetes lays it out.
     pub chain: PathBuf,
-    /// The key's file, unless that is in the same place.
+    /// The key's file, unless the key is in the same file or folder as the chain.
     pub key: Option<PathBuf>,
 }
 
-impl Source {
-    /// The chain's file and the key's.
+impl CertificateSource {
+    /// The paths of the chain's file and the key's file.
     pub fn files(&self) -> [PathBuf; 2] {
         let names = match self.chain.join("tls.crt").exists() {
             true => ["tls.crt", "tls.key"],
@@ -40,7 +40,7 @@ impl Source {
         [chain, self.key.clone().unwrap_or(key)]
     }
 
-    /// The folders in which those are, and in which their renewals will be.
+    /// The folders that hold these files, and those that will hold their renewals.
     fn folders(&self) -> impl Iterator<Item = PathBuf> {
         let named = self.files().into_iter().filter_map(|file| path::absolute(file).ok());
         // certbot's live/NAME holds links into archive/NAME, and neither may be there yet.
@@ -57,7 +57,7 @@ impl Source {
     }
 }
 
-/// A file that cannot be used.
+/// Why a certificate or key file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub struct Error {
     path: PathBuf,
@@ -84,7 +84,7 @@ enum Problem {
     )]
     NotPem,
     #[error("this block has no `-----END` line of its own; copy all of it")]
-    Unended,
+    Unterminated,
     #[error("the block is not base64; copy it again")]
     NotBase64,
     #[error(
@@ -108,7 +108,7 @@ enum Problem {
     #[error("the key cannot be used: {0}")]
     Key(KeyError),
     #[error("the key is this certificate's, which must come first; put its issuers after it")]
-    Order,
+    WrongOrder,
     #[error(
         "the certificate does not match the key in {0:?}; give the pair that was made together"
     )]
@@ -116,34 +116,34 @@ enum Problem {
     #[error("the certificate expired at {0}; renew it")]
     Expired(Timestamp),
     #[error("the certificate is not valid until {0}; check this machine's clock")]
-    Early(Timestamp),
+    NotYetValid(Timestamp),
     #[error("the certificate has no subjectAltName, so browsers will refuse it")]
-    Nameless,
+    NoNames,
     #[error("with it there are over {MAX_CERTIFICATES} certificates or 1 MiB; give fewer")]
     TooMany,
 }
 
-/// All of an image's certificates, as they were last read well.
+/// All of a guest's certificates, each as it was when it was last read without error.
 pub struct Certificates {
-    sources: Vec<(Source, Option<Identity>)>,
-    /// Whether one that cannot be used is only warned of.
+    sources: Vec<(CertificateSource, Option<Identity>)>,
+    /// Whether an unusable certificate causes a warning instead of an error.
     is_lenient: bool,
-    /// Whether the guest lacks something that has been read.
-    has_news: bool,
+    /// Whether a certificate has been read since they were last handed to the guest.
+    has_changed: bool,
 }
 
 impl Certificates {
-    /// With `may_lack`, it does not matter if some cannot be used yet.
-    pub fn new(sources: Vec<Source>, may_lack: bool) -> Self {
+    /// With `allow_missing`, the first [`load`](Self::load) only warns of unusable certificates.
+    pub fn new(sources: Vec<CertificateSource>, allow_missing: bool) -> Self {
         Self {
             sources: sources.into_iter().map(|it| (it, None)).collect(),
-            is_lenient: may_lack,
-            has_news: true,
+            is_lenient: allow_missing,
+            has_changed: true,
         }
     }
 
-    /// Reads them, in the form that a guest takes. After the first time, one that cannot be
-    /// used stays as it was.
+    /// Reads the certificates, and encodes them for the guest. After the first call, a certificate
+    /// that has become unusable keeps its earlier value and causes a warning.
     pub fn load(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, Error> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let is_lenient = std::mem::replace(&mut self.is_lenient, true);
@@ -152,7 +152,7 @@ impl Certificates {
         for (number, (source, last)) in self.sources.iter_mut().enumerate() {
             let [chain, key] = source.files();
             match identity::read(&chain, &key, now, warn) {
-                Ok(identity) => (*last, self.has_news) = (Some(identity), true),
+                Ok(identity) => (*last, self.has_changed) = (Some(identity), true),
                 Err(error) if !is_lenient => return Err(error),
                 Err(error) if last.is_some() => {
                     warn(&format!("a certificate stays as it was: {error}"))
@@ -181,7 +181,7 @@ impl Secrets for Certificates {
 
     fn read(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, String> {
         let bytes = self.load(warn).map_err(|error| error.to_string())?;
-        std::mem::take(&mut self.has_news)
+        std::mem::take(&mut self.has_changed)
             .then_some(bytes)
             .ok_or_else(|| "no certificate was reloaded".into())
     }

@@ -10,33 +10,33 @@ pub enum Error {
     /// The flags contradict each other, which clap cannot see.
     #[error("{0}")]
     Usage(String),
-    /// The file is not there, or not ours to read.
+    /// The file is missing or unreadable.
     #[error("cannot open {0:?}: {1}; check the path")]
     Open(PathBuf, io::Error),
-    /// It is no image.
+    /// The file is not a usable image.
     #[error("{0:?} {1}")]
     Image(PathBuf, pinnace_image::Error),
-    /// A published port leads nowhere.
+    /// A published port is forwarded to a port on which the image does not listen.
     #[error(
         "the image does not listen on port {asked}; publish its port {port}, as in --publish {host}:{port}"
     )]
     NotListening {
         /// The guest's port that was named.
         asked: u16,
-        /// One that it has.
+        /// A port on which the image does listen.
         port: u16,
         /// The host's port that was named.
         host: u16,
     },
-    /// It serves HTTPS, and these flags would do.
+    /// The image serves HTTPS and has no certificate. The text suggests flags that supply one.
     #[error("the image serves HTTPS, and holds no keys; give it a certificate, as in {0}")]
     NoCertificate(String),
-    /// It is for Solo5's other tender.
+    /// The image was built for the other Solo5 target, which is given.
     #[error(
         "{0:?} is a Solo5 image for {1}; run it with solo5-{1}, or with `pinnace run` and no --mode"
     )]
     OtherTender(PathBuf, Target),
-    /// It is not for Solo5 at all.
+    /// A Solo5 tender was asked to run a file that is not a Solo5 image.
     #[error("{0:?} is not a Solo5 image for x86-64; name one that was built for this tender")]
     NotSolo5(PathBuf),
     /// The tender failed.
@@ -45,7 +45,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Prints it, and returns the status to exit with.
+    /// Prints the error, and returns the status to exit with.
     pub fn report(self) -> u8 {
         crate::say!(stderr, "error: {self}");
         if matches!(self, Self::Usage(_)) { 2 } else { 1 }

@@ -1,4 +1,4 @@
-//! What is printed while an image runs.
+//! Prints the tender's events for the operator.
 
 use std::fmt::Display;
 
@@ -7,7 +7,8 @@ use pinnace_tender::{Event, printable};
 
 use crate::say;
 
-/// What the guest says and where it serves go to standard output, the rest to standard error.
+/// Prints an event. The guest's output and addresses go to standard output, the rest to standard
+/// error.
 pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Description) {
     match event {
         Event::Console(line) => say!(stdout, "{line}"),
@@ -18,7 +19,7 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         Event::Reloaded => say!(stderr, "Reloaded the certificates"),
         Event::PortNotForwarded(port) if Some(port) == *metrics_port => say!(
             stderr,
-            "note: nothing leads to the metrics on port {port}; add --port tcp:{port}:ADDRESS for your Prometheus, or use --metrics"
+            "note: the metrics port {port} is not forwarded to the guest; add --port tcp:{port}:ADDRESS for your Prometheus, or use --metrics"
         ),
         Event::Serving(port, address) => {
             let scheme = ports.iter().find(|it| it.number == port).map_or("tcp", |it| &it.scheme);
@@ -51,7 +52,7 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         }
         Event::NoHugePages(count) => say!(
             stderr,
-            "warning: there are too few huge pages, so the card's memory is in 4 KiB pages, which is slower; add {count} to the sysctl vm.nr_hugepages"
+            "warning: there are too few huge pages, so the NIC's memory is in 4 KiB pages, which is slower; add {count} to the sysctl vm.nr_hugepages"
         ),
         Event::AddressLost(address) => {
             say!(stderr, "warning: the guest no longer has the address {address}")
@@ -68,7 +69,7 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         Event::SwitchBack => say!(stderr, "The switch is back"),
         Event::PortNotForwarded(port) => say!(
             stderr,
-            "warning: the guest listens on port {port}, which is not led to it; add --port tcp:{port}"
+            "warning: the guest listens on port {port}, which is not forwarded to it; add --port tcp:{port}"
         ),
         Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
     }

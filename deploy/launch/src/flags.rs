@@ -17,8 +17,10 @@ const MAX_ADDRESSES: usize = 3;
 
 /// The most memory that a guest can be given.
 pub const MAX_MEMORY_MIB: u32 = 1 << 20;
+/// The default for `--grace`, in seconds.
 pub const DEFAULT_GRACE: u32 = 30;
 
+/// The value of one `--net` flag.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Net {
     Tap(String),
@@ -52,10 +54,10 @@ pub struct Run {
     /// The guest's memory, of which it takes only what it uses [default: the image's, or 256; Solo5: 512]
     #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..=i64::from(MAX_MEMORY_MIB)))]
     pub mem: Option<u32>,
-    /// Lead a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80, and 8443:443 for HTTPS]
+    /// Forward a host port to the guest, through the host's TCP stack [default: 127.0.0.1:8080:80, and 8443:443 for HTTPS]
     #[arg(long, value_name = "[ADDR:]HOSTPORT:GUESTPORT", value_parser = publish, conflicts_with = "net")]
     pub publish: Vec<PublishedPort>,
-    /// Attach the guest to an existing TAP interface or a switch, or give it one or two bound cards
+    /// Attach the guest to an existing TAP interface or a switch, or give it one or two bound NICs
     #[arg(long, value_name = "tap:IFACE|switch[:SOCKET]|vfio:PCIADDR", value_parser = net)]
     pub net: Vec<Net>,
     /// An address for the guest, up to three times [default: dhcp, or behind a switch the host's]
@@ -64,7 +66,7 @@ pub struct Run {
     /// The guest's default router, once for IPv4 and once for IPv6
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
-    /// The guest's Ethernet address [default: the card's, or derived from the TAP's]
+    /// The guest's Ethernet address [default: the NIC's, or derived from the TAP's]
     #[arg(long)]
     pub mac: Option<Mac>,
     /// How long open connections may take after SIGTERM or Ctrl-C
@@ -74,14 +76,14 @@ pub struct Run {
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = local_address)]
     pub metrics: Option<SocketAddr>,
     #[command(flatten)]
-    pub(crate) https: Https,
+    pub(crate) https: HttpsFlags,
     #[command(flatten)]
-    pub(crate) behind_switch: BehindSwitch,
+    pub(crate) switch_flags: SwitchFlags,
 }
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "HTTPS")]
-pub struct Https {
+pub struct HttpsFlags {
     /// A certificate's chain in PEM, or certbot's folder of it; may be repeated; SIGHUP reloads it
     #[arg(long, value_name = "FILE|FOLDER")]
     pub cert: Vec<PathBuf>,
@@ -95,7 +97,7 @@ pub struct Https {
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Behind a switch")]
-pub struct BehindSwitch {
+pub struct SwitchFlags {
     /// A port for the guest, besides those in its manifest
     #[arg(long, value_name = "tcp:PORT[:REMOTE]")]
     pub port: Vec<Rule>,
@@ -105,7 +107,7 @@ pub struct BehindSwitch {
     /// Share the ports with this user's other guests of the same group
     #[arg(long, value_name = "NAME")]
     pub group: Option<String>,
-    /// Run so many guests, which share the ports
+    /// Run this many guests, which share the ports
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=32))]
     pub replicas: Option<u8>,
     /// Which of the switch's uplinks [default: its first]
@@ -113,7 +115,7 @@ pub struct BehindSwitch {
     pub uplink: Option<String>,
 }
 
-/// Reads an address with a port, or a port of the loopback.
+/// Parses `ADDRESS:PORT`, or a bare port, which means that port on 127.0.0.1.
 pub fn local_address(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port));
     on_loopback
@@ -144,7 +146,7 @@ fn net(text: &str) -> Result<Net, String> {
     }
 }
 
-/// Reads the value of `--ip`.
+/// Parses the value of `--ip`.
 pub fn address(text: &str) -> Result<Address, &'static str> {
     if text == "dhcp" {
         return Ok(Address::Dhcp);

@@ -1,5 +1,21 @@
-//! The work of `pinnace run`: its flags, the certificates that they name, and what it prints.
-//! The static tender of an OCI archive is this and nothing else.
+//! The implementation of `pinnace run`: its flags, the certificates that they name, and its output.
+//!
+//! This crate turns a command line into a call of `pinnace-tender`. It cannot build an image, which
+//! keeps it small enough to be the static tender in an OCI archive.
+//!
+//! Clap parses the flags into [`Run`]. [`Launch::new`] checks them against each other,
+//! [`open_image`] reads a Pinnace or Solo5 image, and [`Launch::run`] checks the flags against that
+//! image and runs it until it ends. [`certificates`] reads the files behind `--cert`, and [`solo5`]
+//! accepts the command line of Solo5's own tenders.
+//!
+//! ```no_run
+//! use pinnace_launch::{Error, Launch, Run, open_image};
+//!
+//! fn run(flags: &Run) -> Result<u8, Error> {
+//!     let launch = Launch::new(flags)?;
+//!     launch.run(open_image("site.img".as_ref())?, Vec::new())
+//! }
+//! ```
 
 #![forbid(unsafe_code)]
 
@@ -13,7 +29,7 @@ pub mod solo5;
 
 pub use error::Error;
 pub use flags::{MAX_MEMORY_MIB, Run, address, check_addresses, local_address};
-pub use open::{Opened, open, open_image};
+pub use open::{AnyImage, open, open_image};
 pub use run::Launch;
 
 /// Prints a line. Unlike `println!` it survives a closed pipe, as a server must.

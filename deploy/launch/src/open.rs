@@ -7,10 +7,10 @@ use pinnace_image::{Image, solo5};
 use crate::Error;
 
 /// An image that has been checked.
-pub enum Opened {
-    /// One of ours.
+pub enum AnyImage {
+    /// A Pinnace image.
     Pinnace(Box<Image>),
-    /// One for Solo5.
+    /// A Solo5 image.
     Solo5(solo5::Image),
 }
 
@@ -20,17 +20,17 @@ pub fn open(path: &Path) -> Result<File, Error> {
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Err(Error::Image(
             path.into(),
-            pinnace_image::Error::Foreign("it is not a regular file"),
+            pinnace_image::Error::NotAnImage("it is not a regular file"),
         ));
     }
     File::open(path).map_err(|error| Error::Open(path.into(), error))
 }
 
-/// Opens an image.
-pub fn open_image(path: &Path) -> Result<Opened, Error> {
+/// Opens an image of either kind, and checks it.
+pub fn open_image(path: &Path) -> Result<AnyImage, Error> {
     let (file, failed) = (open(path)?, |error| Error::Image(path.into(), error));
     Ok(match solo5::Image::open(&file).map_err(failed)? {
-        Some(image) => Opened::Solo5(image),
-        None => Opened::Pinnace(Image::open(file).map_err(failed)?.into()),
+        Some(image) => AnyImage::Solo5(image),
+        None => AnyImage::Pinnace(Image::open(file).map_err(failed)?.into()),
     })
 }

@@ -1,6 +1,6 @@
-//! From flags and an image to a call of the tender.
+//! Checks the flags, and turns them into the tender's options.
 
-mod ours;
+mod native;
 mod solo5;
 
 use std::{
@@ -12,30 +12,31 @@ use pinnace_image::Description;
 use pinnace_tender::{Address, Addressing, Event, Network, PublishedPort, SwitchOptions};
 
 use crate::{
-    Error, Opened,
-    certificates::Source,
+    AnyImage, Error,
+    certificates::CertificateSource,
     events::show,
-    flags::{BehindSwitch, Https, Net, Run, check_addresses},
+    flags::{HttpsFlags, Net, Run, SwitchFlags, check_addresses},
 };
 
-/// Flags that agree with each other.
+/// The flags of one run, checked against each other.
 pub struct Launch<'a> {
     arguments: &'a Run,
+    /// The network from `--net`, or `None` for published ports.
     attached: Option<Network>,
-    /// The certificates that they name.
-    pub certificates: Vec<Source>,
+    /// The certificates that `--cert` and `--key` name.
+    pub certificates: Vec<CertificateSource>,
 }
 
 impl<'a> Launch<'a> {
-    /// Checks all that does not depend on the image.
+    /// Makes every check that does not depend on the image.
     pub fn new(arguments: &'a Run) -> Result<Self, Error> {
-        let Https { cert, key, .. } = &arguments.https;
+        let HttpsFlags { cert, key, .. } = &arguments.https;
         if !key.is_empty() && key.len() != cert.len() {
             return Err(Error::Usage("give --key once for each --cert, or not at all".into()));
         }
-        let source = |(place, chain): (usize, &PathBuf)| Source {
+        let source = |(index, chain): (usize, &PathBuf)| CertificateSource {
             chain: chain.clone(),
-            key: key.get(place).cloned(),
+            key: key.get(index).cloned(),
         };
         Ok(Self {
             arguments,
@@ -44,27 +45,28 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// Runs the image to its end, and returns its status. `certificates` are for want of any in the flags.
-    pub fn run(self, image: Opened, certificates: Vec<Source>) -> Result<u8, Error> {
+    /// Runs the image to its end, and returns its exit status. `certificates` are used if the flags
+    /// name none.
+    pub fn run(self, image: AnyImage, certificates: Vec<CertificateSource>) -> Result<u8, Error> {
         let certificates =
             if self.certificates.is_empty() { certificates } else { self.certificates };
         match image {
-            Opened::Pinnace(image) => {
-                ours::run(self.arguments, *image, self.attached, certificates)
+            AnyImage::Pinnace(image) => {
+                native::run(self.arguments, *image, self.attached, certificates)
             }
-            Opened::Solo5(image) => solo5::run(self.arguments, image, self.attached),
+            AnyImage::Solo5(image) => solo5::run(self.arguments, image, self.attached),
         }
     }
 }
 
-/// `None` for published ports.
+/// The network that `--net` asks for, or `None` for published ports.
 fn network(arguments: &Run) -> Result<Option<Network>, Error> {
     let Run { ip, gateway, .. } = arguments;
     check_addresses(ip, gateway)?;
     let addressing = addressing(arguments);
-    let BehindSwitch { port, grant, group, replicas, uplink } = &arguments.behind_switch;
+    let SwitchFlags { port, grant, group, replicas, uplink } = &arguments.switch_flags;
     if !matches!(arguments.net[..], [Net::Switch(_)])
-        && arguments.behind_switch != BehindSwitch::default()
+        && arguments.switch_flags != SwitchFlags::default()
     {
         return Err(Error::Usage(
             "--port, --grant, --group, --replicas and --uplink are for --net switch".into(),
@@ -76,10 +78,10 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
             "replicas share their addresses, so they cannot each use --ip dhcp".into(),
         ));
     }
-    let last_first = u16::MAX - u16::from(replicas.unwrap_or(1).saturating_sub(1));
-    if arguments.metrics.is_some_and(|address| address.port() > last_first) {
+    let max_first_port = u16::MAX - u16::from(replicas.unwrap_or(1).saturating_sub(1));
+    if arguments.metrics.is_some_and(|address| address.port() > max_first_port) {
         return Err(Error::Usage(format!(
-            "each replica takes the next port for its metrics; give --metrics one of at most {last_first}"
+            "each replica takes the next port for its metrics; give --metrics one of at most {max_first_port}"
         )));
     }
     Ok(match &arguments.net[..] {
@@ -96,11 +98,11 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
         }
         [] => None,
         [Net::Tap(name)] => Some(Network::Tap(name.clone(), addressing)),
-        [Net::Vfio(card)] => Some(Network::Vfio(vec![*card], addressing)),
+        [Net::Vfio(nic)] => Some(Network::Vfio(vec![*nic], addressing)),
         [Net::Vfio(one), Net::Vfio(other)] if one != other => {
             Some(Network::Vfio(vec![*one, *other], addressing))
         }
-        _ => return Err(Error::Usage("give --net once, or twice with two different cards".into())),
+        _ => return Err(Error::Usage("give --net once, or twice with two different NICs".into())),
     })
 }
 
@@ -112,19 +114,20 @@ fn has_addressing(Run { ip, gateway, mac, .. }: &Run) -> bool {
     !ip.is_empty() || !gateway.is_empty() || mac.is_some()
 }
 
-/// Calls `run` once, or with its number in each replica's process.
-fn replicate(
+/// Calls `run` with a replica's number and an observer of events: once in this process, or with
+/// `--replicas` once in each replica's process.
+fn run_each_replica(
     arguments: &Run,
     description: &Description,
     run: impl FnOnce(u8, &mut dyn FnMut(Event<'_>)) -> Result<u8, pinnace_tender::Error>,
 ) -> Result<u8, Error> {
-    let Some(count @ 2..) = arguments.behind_switch.replicas else {
+    let Some(count @ 2..) = arguments.switch_flags.replicas else {
         return Ok(run(0, &mut |event| show(event, description))?);
     };
-    // Each replica has a copy of its own.
+    // Each forked replica takes its own copy of this.
     let mut run = Some(run);
     Ok(pinnace_tender::run_replicas(count, |number| {
-        // What all of them would say alike is said by the first.
+        // Only the first replica prints the events that are the same for all.
         let mut observer = |event: Event<'_>| match event {
             Event::Console(_) | Event::Counter(..) | Event::ServingMetrics(_) => {
                 show(event, description)
@@ -138,6 +141,8 @@ fn replicate(
     })?)
 }
 
+/// Checks the `--publish` flags against the image's ports, or supplies the defaults if there are
+/// none.
 fn published(
     asked: &[PublishedPort],
     Description { ports, metrics_port, .. }: &Description,
@@ -152,13 +157,13 @@ fn published(
         )));
     }
     let first = ports.first().map(|port| port.number);
-    let stray = asked.iter().find(|publish| {
+    let unserved = asked.iter().find(|publish| {
         ports.iter().all(|port| port.number != publish.guest)
             && *metrics_port != Some(publish.guest)
     });
-    match (stray, first) {
-        (Some(stray), Some(port)) => {
-            Err(Error::NotListening { asked: stray.guest, port, host: stray.host.port() })
+    match (unserved, first) {
+        (Some(unserved), Some(port)) => {
+            Err(Error::NotListening { asked: unserved.guest, port, host: unserved.host.port() })
         }
         _ if asked.is_empty() => {
             let secure =

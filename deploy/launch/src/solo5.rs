@@ -1,4 +1,5 @@
-//! Solo5's command line: its flags for `pinnace run`, and all of it under its tenders' names.
+//! Solo5's command line. `pinnace run` takes its device flags, and under the name `solo5-spt` or
+//! `solo5-hvt` the program takes the whole command line of that tender.
 
 use std::{ffi::OsString, path::Path, time::Duration};
 
@@ -10,7 +11,7 @@ use pinnace_tender::{
 };
 
 use crate::{
-    Error, Opened,
+    AnyImage, Error,
     events::show,
     flags::{DEFAULT_GRACE, MAX_MEMORY_MIB},
     open_image, say,
@@ -27,8 +28,8 @@ Devices of a Solo5 image:
 
 const FLAGS: [&str; 4] = ["--net:", "--net-mac:", "--block:", "--block-sector-size:"];
 
-/// These flags have a name of the user's in them, which clap cannot describe. So each
-/// becomes the value of one that it can.
+/// Rewrites each device flag, such as `--net:NAME=tap0`, as the value of a hidden `--device` flag.
+/// Clap cannot describe a flag whose name contains a word that the user chose.
 pub fn wrap_device_flags(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let mut words = Vec::from_iter(words);
     for word in words.iter_mut().take_while(|word| *word != "--") {
@@ -40,7 +41,7 @@ pub fn wrap_device_flags(words: impl IntoIterator<Item = OsString>) -> Vec<OsStr
     words
 }
 
-/// Its errors name the flag that was typed, and not the one around it.
+/// Parses the value of `--device`. Its errors name the flag that the user typed.
 #[derive(Clone)]
 pub(crate) struct DeviceFlag;
 
@@ -103,16 +104,17 @@ fn memory(text: &str) -> Result<u32, String> {
         .ok_or(format!("give 1 to {MAX_MEMORY_MIB} MiB"))
 }
 
-/// The target whose tender has this program's name.
-pub fn impersonated(program: &Path) -> Option<Target> {
+/// The Solo5 target whose tender has the same file name as `program`, if any.
+pub fn target_of_program(program: &Path) -> Option<Target> {
     [Target::Spt, Target::Hvt]
         .into_iter()
         .find(|it| program.file_name().is_some_and(|name| *name == *format!("solo5-{it}")))
 }
 
-/// Acts as that tender, with its exit statuses.
-pub fn impersonate(target: Target, mut words: Vec<OsString>) -> u8 {
-    // Its flags are one word each, so the image is the first word that is no flag.
+/// Runs the command line `words` as Solo5's tender for `target` would, and returns the same exit
+/// status.
+pub fn run_as_solo5_tender(target: Target, mut words: Vec<OsString>) -> u8 {
+    // Solo5's flags are one word each, so the image is the first word that is not a flag.
     let image = (1..words.len())
         .find(|&at| words[at - 1] == "--" || !words[at].as_encoded_bytes().starts_with(b"-"));
     let arguments = words.split_off(image.map_or(words.len(), |at| at + 1));
@@ -123,15 +125,15 @@ pub fn impersonate(target: Target, mut words: Vec<OsString>) -> u8 {
             return (error.kind() != clap::error::ErrorKind::DisplayVersion).into();
         }
     };
-    let by = |signal: i32| {
+    let status_of_signal = |signal: i32| {
         if target == Target::Spt { u8::try_from(128 + signal).unwrap_or(1) } else { 1 }
     };
     match run_as(target, tender, arguments) {
         Ok(Ended::Exited(status)) => status,
-        Ok(Ended::Stopped(signal)) => by(signal),
+        Ok(Ended::Stopped(signal)) => status_of_signal(signal),
         Err(error) => {
             say!(stderr, "solo5-{target}: {error}");
-            fatal_signal(&error).map_or(1, by)
+            fatal_signal(&error).map_or(1, status_of_signal)
         }
     }
 }
@@ -139,9 +141,9 @@ pub fn impersonate(target: Target, mut words: Vec<OsString>) -> u8 {
 fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<Ended, Error> {
     let path = Path::new(&tender.image);
     let image = match open_image(path) {
-        Ok(Opened::Solo5(image)) if image.target == target => image,
-        Ok(Opened::Solo5(image)) => return Err(Error::OtherTender(path.into(), image.target)),
-        Ok(Opened::Pinnace(_)) | Err(Error::Image(_, pinnace_image::Error::Foreign(_))) => {
+        Ok(AnyImage::Solo5(image)) if image.target == target => image,
+        Ok(AnyImage::Solo5(image)) => return Err(Error::OtherTender(path.into(), image.target)),
+        Ok(AnyImage::Pinnace(_)) | Err(Error::Image(_, pinnace_image::Error::NotAnImage(_))) => {
             return Err(Error::NotSolo5(path.into()));
         }
         Err(error) => return Err(error),
@@ -166,15 +168,15 @@ fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<En
 /// The signal that Solo5's own spt tender would have died of.
 fn fatal_signal(error: &Error) -> Option<i32> {
     use libc::{SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    use pinnace_tender::Error::{Fault as Did, ForeignSyscall, Killed};
+    use pinnace_tender::Error::{Fault as GuestFault, ForeignSyscall, Killed};
     let Error::Run(error) = error else { return None };
     Some(match *error {
         Killed(signal) => signal,
-        ForeignSyscall | Did(Fault::ForbiddenCall { .. }) => SIGSYS,
-        Did(Fault::Exception { vector: 0 | 16 | 19, .. }) => SIGFPE,
-        Did(Fault::Exception { vector: 1 | 3, .. }) => SIGTRAP,
-        Did(Fault::Exception { vector: 6, .. }) => SIGILL,
-        Did(_) => SIGSEGV,
+        ForeignSyscall | GuestFault(Fault::ForbiddenCall { .. }) => SIGSYS,
+        GuestFault(Fault::Exception { vector: 0 | 16 | 19, .. }) => SIGFPE,
+        GuestFault(Fault::Exception { vector: 1 | 3, .. }) => SIGTRAP,
+        GuestFault(Fault::Exception { vector: 6, .. }) => SIGILL,
+        GuestFault(_) => SIGSEGV,
         _ => return None,
     })
 }

@@ -17,9 +17,9 @@ pub const HEADER_LEN: u64 = size_of::<Header>() as u64;
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Span {
-    /// Where it starts.
+    /// The offset from the start of the archive.
     pub offset: U64,
-    /// Its length in bytes.
+    /// The length in bytes.
     pub len: U64,
 }
 
@@ -40,7 +40,7 @@ pub struct Header {
 /// The forms in which a file may be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
-    /// As it is.
+    /// Not compressed.
     Identity = 0,
     /// Compressed by gzip.
     Gzip = 1,
@@ -52,17 +52,17 @@ pub enum Encoding {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Entry {
-    /// Its names from the root down, joined by `/`. They need not be UTF-8. The root's is empty.
+    /// The path from the root, with `/` between names. It need not be UTF-8. The root's is empty.
     pub path: Span,
-    /// Its media type. Only a folder has none.
+    /// The media type, which is empty for a folder and only for a folder.
     pub media_type: Span,
-    /// The first half of its SHA-256, in hexadecimal.
+    /// The first half of the file's SHA-256, in hexadecimal.
     pub digest: [u8; 32],
-    /// Its bytes in each [`Encoding`]. A compressed form that is empty is absent.
+    /// The file's bytes in each [`Encoding`]. An empty compressed form means that there is none.
     pub contents: [Span; 3],
 }
 
-/// Some bytes are not an archive.
+/// The error for bytes that are not a valid archive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the image's archive is damaged; build the image again")]
 pub struct Damaged;
@@ -152,22 +152,22 @@ pub struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    /// Whether it is a folder.
+    /// Whether this entry is a folder.
     pub fn is_folder(&self) -> bool {
         self.media_type.is_empty()
     }
 
-    /// Its length in `encoding` by the index, or zero if it is not stored so.
+    /// The file's length in `encoding` according to the index, or zero if it has no such form.
     pub fn stored_len(&self, encoding: Encoding) -> u64 {
         self.entry.contents[encoding as usize].len.get()
     }
 
-    /// Its bytes, as they are.
+    /// The file's uncompressed bytes.
     pub fn bytes(&self) -> &'a [u8] {
         self.contents[Encoding::Identity as usize]
     }
 
-    /// Its bytes in `encoding`, if it is stored so.
+    /// The file's bytes in `encoding`, if it has that form.
     pub fn encoded(&self, encoding: Encoding) -> Option<&'a [u8]> {
         Some(self.contents[encoding as usize])
             .filter(|bytes| encoding == Encoding::Identity || !bytes.is_empty())

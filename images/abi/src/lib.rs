@@ -87,7 +87,7 @@ pub const PLATFORM_KVM: u32 = 2;
 
 /// The port on which a KVM guest sleeps.
 pub const PORT_WAIT: u16 = 0x510;
-/// On [`PORT_WAIT`]: no time limit.
+/// The value for [`PORT_WAIT`] that means no timeout.
 pub const WAIT_FOREVER: u32 = u32::MAX;
 /// The port on which a KVM guest ends.
 pub const PORT_EXIT: u16 = 0x518;
@@ -97,13 +97,13 @@ pub const OFFLOAD_CHECKSUM: u32 = 1;
 /// In [`BootInfo::offloads`]: the link cuts large TCP frames into segments.
 pub const OFFLOAD_SEGMENTATION: u32 = 2;
 
-/// What a guest is given. It is read-only, and stays in place.
+/// The boot information: everything that a guest is given. It is read-only, and stays mapped.
 #[derive(Clone, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct BootInfo {
     /// The [`VERSION`] that the guest asked for.
     pub version: u32,
-    /// What the guest runs on.
+    /// [`PLATFORM_PROCESS`] or [`PLATFORM_KVM`].
     pub platform: u32,
     /// The guest's private memory. It starts with the seed, and the rest is zero.
     pub heap: Region,
@@ -111,25 +111,25 @@ pub struct BootInfo {
     pub site: Region,
     /// The random seed of a version 1 guest. It is all zero in later versions.
     pub seed: [u8; SEED_LEN],
-    /// Carries [`ToGuest`] and [`ToHost`].
+    /// The channel that carries [`ToGuest`] and [`ToHost`].
     pub control: ChannelInfo,
-    /// Carries the guest's text.
+    /// The channel that carries the guest's console output.
     pub console: ChannelInfo,
-    /// Carries Ethernet frames. All zero if there are NICs.
+    /// The channel that carries Ethernet frames. It is all zero if there are NICs.
     pub network: ChannelInfo,
     /// The guest's Ethernet address. All zero means the NIC's own address.
     pub mac: [u8; 6],
     /// The largest IP packet that the network carries.
     pub mtu: u16,
-    /// `OFFLOAD_` flags.
+    /// The link's `OFFLOAD_` flags.
     pub offloads: u32,
-    /// For a process, the epoll descriptor on which every channel wakes it, edge-triggered.
+    /// For a process, the epoll descriptor to sleep on. Every channel wakes it, edge-triggered.
     pub wait: u32,
-    /// Words with spaces between them, padded with zeroes. Unknown ones are ignored.
+    /// The guest's arguments, separated by spaces and padded with zeroes. Unknown ones are ignored.
     ///
     /// - `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off` set up the network.
-    /// - `host=IP` leads to the host's loopback.
-    /// - `published=HOSTPORT:GUESTPORT` is a port as clients see it.
+    /// - `host=IP` is the address at which the guest reaches the host's loopback.
+    /// - `published=HOSTPORT:GUESTPORT` says which host port clients use for a guest port.
     /// - `secrets=yes` says that [`ToGuest::Secrets`] are on their way.
     pub arguments: [u8; 1024],
     /// For a KVM guest, the address of its [`ClockPage`].
@@ -140,7 +140,8 @@ pub struct BootInfo {
     pub dma_bus_address: u64,
     /// The NICs. Unused entries are all zero.
     pub nics: [NicInfo; MAX_NICS],
-    /// The part of [`site`](Self::site) from which frames on [`network`](Self::network) may borrow.
+    /// The part of [`site`](Self::site) that a frame on [`network`](Self::network) may refer to, in
+    /// place of carrying a copy of the bytes.
     pub lendable: Region,
 }
 
@@ -168,11 +169,11 @@ pub struct NicInfo {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct ClockPage {
-    /// On a clock that never goes back.
+    /// Microseconds on a monotonic clock.
     pub monotonic_micros: u64,
-    /// Since 1970 began, in UTC.
+    /// Microseconds since the Unix epoch.
     pub unix_micros: u64,
-    /// The rate of the time-stamp counter.
+    /// The frequency of the time-stamp counter, in kHz.
     pub tsc_khz: u64,
 }
 
@@ -180,25 +181,25 @@ pub struct ClockPage {
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Region {
-    /// Where it starts.
+    /// The virtual address of the region's start.
     pub address: u64,
-    /// Its length in bytes.
+    /// The region's length in bytes.
     pub len: u64,
 }
 
-/// Where a channel is.
+/// The location and the doorbell of a channel.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct ChannelInfo {
-    /// The address of its control page.
+    /// The address of the channel's control page.
     pub address: u64,
-    /// The size of each of its two rings.
+    /// The size of each of the channel's two rings, in bytes.
     pub capacity: u32,
-    /// The descriptor or port that wakes its other end.
+    /// The descriptor or port that wakes the host's end.
     pub doorbell: u32,
 }
 
-/// The longest control message.
+/// The length of the longest control message, in bytes.
 pub const MAX_MESSAGE: usize = 256;
 
 /// What the tender tells a guest.
@@ -206,14 +207,14 @@ pub const MAX_MESSAGE: usize = 256;
 pub enum ToGuest<'a> {
     /// Take no new work, finish what is under way, and exit.
     Drain,
-    /// The network has gone or come back.
+    /// The link has gone down or come up.
     Link {
-        /// Whether it carries frames now.
+        /// Whether the link is up.
         up: bool,
     },
     /// Send every [`ToHost::Counter`].
     Report,
-    /// New clients go elsewhere, and a [`Drain`](Self::Drain) will follow. Close each
+    /// New clients go to other guests, and a [`Drain`](Self::Drain) will follow. Close each
     /// connection when that loses no request, but keep accepting.
     Leave,
     /// Keys, in place of any earlier ones, at most [`MAX_SECRETS`] bytes. The tender does not
@@ -226,37 +227,37 @@ pub enum ToGuest<'a> {
 /// What a guest tells the tender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToHost<'a> {
-    /// It accepts TCP connections on this port.
+    /// The guest accepts TCP connections on this port.
     Listening(u16),
-    /// It has this address now.
+    /// The guest has gained this address.
     AddressAdded(IpAddr),
-    /// It no longer has this address.
+    /// The guest has lost this address.
     AddressRemoved(IpAddr),
-    /// One counter, by name.
+    /// The name and value of one counter.
     Counter(&'a str, u64),
-    /// It uses the last [`ToGuest::Secrets`] now.
+    /// The guest has started to use the latest [`ToGuest::Secrets`].
     SecretsTaken,
-    /// Its metrics, in Prometheus's text format.
+    /// The guest's metrics, in Prometheus's text format.
     Metrics(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// The most bytes of [`ToGuest::Secrets`].
 pub const MAX_SECRETS: usize = 1 << 20;
 
-/// A part of something that is too long for one message.
+/// One part of a payload that is too long for one control message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessagePart<'a> {
-    /// Its bytes.
+    /// The bytes of this part.
     pub bytes: &'a [u8],
-    /// Whether it ends the whole.
+    /// Whether this is the payload's last part.
     pub is_last: bool,
 }
 
 impl<'a> MessagePart<'a> {
-    /// The pieces of `whole`. The last is empty.
-    pub fn split(whole: &'a [u8]) -> impl Iterator<Item = Self> {
-        let pieces = whole.chunks(MAX_MESSAGE - 16).map(|bytes| Self { bytes, is_last: false });
-        pieces.chain([Self { bytes: &[], is_last: true }])
+    /// Splits `payload` into parts that each fit in a message. The last part is empty.
+    pub fn split(payload: &'a [u8]) -> impl Iterator<Item = Self> {
+        let parts = payload.chunks(MAX_MESSAGE - 16).map(|bytes| Self { bytes, is_last: false });
+        parts.chain([Self { bytes: &[], is_last: true }])
     }
 }
 
@@ -265,7 +266,7 @@ pub fn encode<'a>(message: &impl Serialize, buffer: &'a mut [u8; MAX_MESSAGE]) -
     postcard::to_slice(message, buffer).ok().map(|bytes| &*bytes)
 }
 
-/// Decodes a control message. `None` if it is not one of this version's.
+/// Decodes a control message. Returns `None` for an unknown or malformed one.
 pub fn decode<'a, T: Deserialize<'a>>(record: &'a [u8]) -> Option<T> {
     postcard::from_bytes(record).ok()
 }
@@ -308,11 +309,11 @@ mod tests {
         assert_eq!(decode(&[1, 0, 10, 0, 0, 2]), Some(ToHost::AddressAdded(address)));
         assert_eq!(decode(&[2, 0, 10, 0, 0, 2]), Some(ToHost::AddressRemoved(address)));
         assert_eq!(decode(&[3, 1, b'n', 7]), Some(ToHost::Counter("n", 7)));
-        let piece = MessagePart { bytes: b"k", is_last: true };
-        assert_eq!(decode(&[4, 1, b'k', 1]), Some(ToGuest::Secrets(piece)));
+        let part = MessagePart { bytes: b"k", is_last: true };
+        assert_eq!(decode(&[4, 1, b'k', 1]), Some(ToGuest::Secrets(part)));
         assert_eq!(decode(&[5]), Some(ToGuest::Scrape));
         assert_eq!(decode(&[4]), Some(ToHost::SecretsTaken));
-        assert_eq!(decode(&[5, 1, b'k', 1]), Some(ToHost::Metrics(piece)));
+        assert_eq!(decode(&[5, 1, b'k', 1]), Some(ToHost::Metrics(part)));
         assert_eq!(decode::<ToGuest>(&[99]), None);
     }
 }

@@ -118,7 +118,7 @@ impl Build<'_> {
         if !has_keys && ports.iter().any(|port| port.scheme == "https") {
             return Err(Error::NoKeys);
         }
-        iso::check_len(pinnace_image::least_len(self.program, pack::least_len(&self)))?;
+        iso::check_len(pinnace_image::min_len(self.program, pack::least_len(&self)))?;
         let image = self.to_temporary()?;
         replace(path, has_keys, |out| iso::write(image, arguments, out.path(), path))
     }

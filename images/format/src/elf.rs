@@ -19,39 +19,39 @@ const PROGRAM_HEADER_LEN: u16 = 56;
 const MAX_PROGRAM_HEADERS: usize = 32;
 const MAX_NOTES_LEN: u64 = 1 << 20;
 
-/// What may be done with some memory. There is no way to say writable and executable.
+/// The permissions of a segment, as ELF flags. None is both writable and executable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Read it.
+    /// Read-only.
     Read = 4,
-    /// Read and run it.
+    /// Readable and executable.
     Execute = 5,
-    /// Read and write it.
+    /// Readable and writable.
     Write = 6,
 }
 
 /// A part of a file that is loaded into memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
-    /// Where it goes.
+    /// The virtual address at which the segment is loaded.
     pub address: u64,
-    /// Its length there. What the file does not supply is zero.
+    /// The segment's length in memory. Bytes beyond those in the file are zero.
     pub memory_len: u64,
-    /// Where it is in the file.
+    /// The segment's byte range in the file.
     pub file: Range<u64>,
-    /// What may be done with it.
+    /// The segment's permissions.
     pub access: Access,
 }
 
 impl Segment {
-    /// The first page boundary after it.
+    /// The address of the first page boundary at or after the segment's end.
     pub fn end(&self) -> u64 {
         (self.address + self.memory_len).next_multiple_of(PAGE)
     }
 }
 
-/// Reads a range that is known to be inside the file.
-pub(crate) trait Source {
+/// An ELF file, on disk or in memory. Callers read only ranges that they know to be inside it.
+pub(crate) trait ReadRange {
     fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Error>;
 }
 
@@ -62,6 +62,7 @@ pub(crate) struct Headers {
     file_len: u64,
 }
 
+/// The range of `size` bytes at `offset`, if a file of `len` bytes holds it.
 fn inside(offset: u64, size: u64, len: u64) -> Result<Range<u64>, Error> {
     match offset.saturating_add(size) {
         needed if needed > len => Err(Error::Truncated { len, needed }),
@@ -70,10 +71,10 @@ fn inside(offset: u64, size: u64, len: u64) -> Result<Range<u64>, Error> {
 }
 
 impl Headers {
-    /// Reads those of a file of `len` bytes.
-    pub fn read(source: &impl Source, len: u64) -> Result<Self, Error> {
+    /// Reads the headers of a file of `len` bytes.
+    pub fn read(source: &impl ReadRange, len: u64) -> Result<Self, Error> {
         if source.read(0..len.min(4))? != elf::ELFMAG {
-            return Err(Error::Foreign(if len == 0 {
+            return Err(Error::NotAnImage(if len == 0 {
                 "it is empty"
             } else {
                 "it is not an ELF file"
@@ -84,13 +85,13 @@ impl Headers {
         let (header, _) = pod::from_bytes::<FileHeader64<LE>>(&bytes).map_err(unreadable)?;
         let count = usize::from(header.e_phnum.get(LE));
         if header.e_machine.get(LE) != elf::EM_X86_64 {
-            return Err(Error::Foreign("it is an ELF file for another processor than x86-64"));
+            return Err(Error::NotAnImage("it is an ELF file for another processor than x86-64"));
         } else if (header.e_ident.class, header.e_ident.data) != (elf::ELFCLASS64, elf::ELFDATA2LSB)
             || header.e_type.get(LE) != elf::ET_EXEC
             || header.e_phentsize.get(LE) != PROGRAM_HEADER_LEN
             || count > MAX_PROGRAM_HEADERS
         {
-            return Err(Error::Foreign("it is some other kind of ELF file"));
+            return Err(Error::NotAnImage("it is some other kind of ELF file"));
         }
         let size = count as u64 * u64::from(PROGRAM_HEADER_LEN);
         let bytes = source.read(inside(header.e_phoff.get(LE), size, len)?)?;
@@ -102,13 +103,13 @@ impl Headers {
         self.all.iter().filter(move |header| header.p_type.get(LE) == kind)
     }
 
-    /// Where a segment is in the file.
+    /// A segment's byte range in the file.
     pub fn extent(&self, header: &ProgramHeader64<LE>) -> Result<Range<u64>, Error> {
         inside(header.p_offset.get(LE), header.p_filesz.get(LE), self.file_len)
     }
 
-    /// The bytes of each segment of notes.
-    pub fn notes(&self, source: &impl Source) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
+    /// The contents of each `PT_NOTE` segment.
+    pub fn notes(&self, source: &impl ReadRange) -> impl Iterator<Item = Result<Vec<u8>, Error>> {
         self.of_kind(elf::PT_NOTE)
             .filter(|header| header.p_filesz.get(LE) <= MAX_NOTES_LEN)
             .map(|header| source.read(self.extent(header)?))
@@ -124,7 +125,7 @@ pub(crate) fn find_note<'a>(notes: &'a [u8], name: &[u8], kind: u32) -> Option<&
         .map(|note| note.desc())
 }
 
-/// An executable whose segments are inside the file, aligned, in order and apart.
+/// An executable whose segments are inside the file, aligned, sorted and disjoint.
 pub(crate) struct Elf {
     pub entry: u64,
     pub segments: Vec<Segment>,
@@ -133,14 +134,16 @@ pub(crate) struct Elf {
 
 impl Elf {
     /// Parses a file of `len` bytes, which must have a Pinnace note of type `required`.
-    pub fn parse(source: &impl Source, len: u64, required: u32) -> Result<Self, Error> {
+    pub fn parse(source: &impl ReadRange, len: u64, required: u32) -> Result<Self, Error> {
         let headers = Headers::read(source, len)?;
         if let Some(last) = headers.of_kind(elf::PT_LOAD).last() {
             headers.extent(last)?;
         }
         let notes = headers.notes(source).next().transpose()?.unwrap_or_default();
         let mut parsed = Self { entry: headers.entry, segments: Vec::new(), notes };
-        parsed.note(required).ok_or(Error::Foreign("it is an ELF file without Pinnace's note"))?;
+        parsed
+            .note(required)
+            .ok_or(Error::NotAnImage("it is an ELF file without Pinnace's note"))?;
         for header in headers.of_kind(elf::PT_LOAD).filter(|header| header.p_memsz.get(LE) > 0) {
             parsed.add_segment(header, headers.extent(header)?)?;
         }

@@ -1,4 +1,4 @@
-//! What an image says about itself.
+//! The manifest: an image's versions, checksums, ports and settings, as JSON.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,14 +10,14 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The type of the note that holds the manifest.
 pub(crate) const NOTE_MANIFEST: u32 = 2;
 
-/// The facts about an image.
+/// An image's metadata.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The [`FORMAT_VERSION`] that it was written in.
+    /// The [`FORMAT_VERSION`] that the image was written in.
     pub format: u32,
-    /// The version of the guest ABI that its program needs.
+    /// The version of the guest ABI that the image's program needs.
     pub abi: u32,
-    /// What its builder said.
+    /// The keys that the builder chose.
     #[serde(flatten)]
     pub description: Description,
     /// The CRC-32 of the program's entry, layout and bytes. It finds damage, not forgery.
@@ -29,33 +29,34 @@ pub struct Manifest {
 /// The part of a manifest that a builder chooses.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Description {
-    /// A name for people.
+    /// The project's name, for display.
     pub name: String,
     /// The program, and the version of Pinnace that it came from.
     pub unikernel: String,
-    /// The memory to run it with, unless the command line says otherwise.
+    /// The guest's memory in MiB, unless the command line says otherwise.
     pub memory_mib: Option<u32>,
-    /// The TCP ports that it listens on.
-    pub ports: Vec<Port>,
-    /// One more, for its metrics, which is not for the public.
+    /// The TCP ports that the guest listens on.
+    pub ports: Vec<ListenPort>,
+    /// The TCP port on which the guest serves metrics. It is not in `ports`, since it is not
+    /// public.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metrics_port: Option<u16>,
-    /// The ports of the host's loopback that it would connect to. This grants nothing.
+    /// The ports on the host's loopback that the guest wants to connect to. This grants nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_ports: Vec<u16>,
-    /// Whether its archive holds private keys.
+    /// Whether the archive holds private keys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_keys: bool,
-    /// A copy of the service's settings, for people. The service reads the archive's.
+    /// A copy of the service's settings, for display. The service reads those in the archive.
     pub settings: serde_json::Value,
 }
 
 /// A TCP port that an image listens on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Port {
-    /// Its number.
+pub struct ListenPort {
+    /// The port number.
     pub number: u16,
-    /// The URL scheme that it speaks, such as `http`.
+    /// The URL scheme that is served on the port, such as `http`.
     pub scheme: String,
 }
 

@@ -6,11 +6,11 @@ use pinnace_abi::{NOTE_ABI, NOTE_THREAD_POINTER, OLDEST_VERSION, VERSION};
 
 use crate::{
     Access, Error, Segment,
-    elf::{Elf, Source},
+    elf::{Elf, ReadRange},
     manifest::NOTE_MANIFEST,
 };
 
-/// A program ends below this, so that reading one takes bounded memory.
+/// A program must end below this address, so that reading one takes bounded memory.
 pub(crate) const MAX_END: u64 = 512 << 20;
 
 /// A guest program that has been checked and read into memory.
@@ -23,7 +23,7 @@ pub struct Program {
     pub(crate) thread_pointer: Option<u64>,
 }
 
-impl Source for &[u8] {
+impl ReadRange for &[u8] {
     fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Error> {
         let [start, end] =
             [range.start, range.end].map(|at| usize::try_from(at).unwrap_or(usize::MAX));
@@ -32,12 +32,12 @@ impl Source for &[u8] {
 }
 
 impl Program {
-    /// Reads a guest as the linker wrote it.
+    /// Parses and checks a program as the linker wrote it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Error> {
         Self::load(Elf::parse(&bytes, bytes.len() as u64, NOTE_ABI)?, &bytes)
     }
 
-    /// The same, from a file.
+    /// Reads and checks a program from the linker's output file. A finished image is refused.
     pub fn read(file: &File) -> Result<Self, Error> {
         let elf = Elf::parse(file, file.metadata()?.len(), NOTE_ABI)?;
         if elf.note(NOTE_MANIFEST).is_some() {
@@ -46,7 +46,7 @@ impl Program {
         Self::load(elf, file)
     }
 
-    pub(crate) fn load(elf: Elf, source: &impl Source) -> Result<Self, Error> {
+    pub(crate) fn load(elf: Elf, source: &impl ReadRange) -> Result<Self, Error> {
         let abi = elf.note(NOTE_ABI).and_then(|note| note.try_into().ok()).map(u32::from_le_bytes);
         let abi = abi.ok_or(Error::Damaged("its program names no guest ABI"))?;
         if !(OLDEST_VERSION..=VERSION).contains(&abi) {
@@ -75,7 +75,7 @@ impl Program {
             .ok_or(Error::Damaged("its entry point is outside its code"))
     }
 
-    /// The address of its first instruction.
+    /// The address of the program's first instruction.
     pub fn entry(&self) -> u64 {
         self.entry
     }
@@ -90,16 +90,17 @@ impl Program {
         self.thread_pointer
     }
 
-    /// Its segments in address order, each with its bytes.
+    /// The program's segments in address order, each with its bytes.
     pub fn segments(&self) -> &[(Segment, Vec<u8>)] {
         &self.segments
     }
 
-    /// The memory that its segments take.
+    /// The memory that the program's segments take, in bytes.
     pub fn memory_len(&self) -> u64 {
         self.segments.iter().map(|(segment, _)| segment.end() - segment.address).sum()
     }
 
+    /// The checksum that a manifest records: of the entry point, the layout and the bytes.
     pub(crate) fn crc32(&self) -> u32 {
         let mut crc = crc32fast::Hasher::new();
         crc.update(&self.entry.to_le_bytes());

@@ -4,24 +4,24 @@ use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
 use crate::{
     Access, Error, Manifest, Program, Segment,
-    elf::{Elf, Source},
+    elf::{Elf, ReadRange},
     manifest::NOTE_MANIFEST,
 };
 
 /// An image whose layout, versions and program have been checked.
 #[derive(Debug)]
 pub struct Image {
-    /// Its manifest.
+    /// The image's manifest.
     pub manifest: Manifest,
-    /// Its program.
+    /// The guest program, read into memory.
     pub program: Program,
-    /// Where its archive is. Opening does not read that, so its size costs no time.
+    /// The location of the archive, which [`open`](Self::open) does not read.
     pub archive: Segment,
-    /// The file.
+    /// The image file.
     pub file: File,
 }
 
-impl Source for File {
+impl ReadRange for File {
     fn read(&self, range: Range<u64>) -> Result<Vec<u8>, Error> {
         let len = usize::try_from(range.end - range.start).map_err(io::Error::other)?;
         let mut bytes = vec![0; len];
@@ -31,11 +31,11 @@ impl Source for File {
 }
 
 impl Image {
-    /// Checks a file as an image.
+    /// Reads an image's headers, manifest and program, and checks them.
     pub fn open(file: File) -> Result<Self, Error> {
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(Error::Foreign("it is not a regular file"));
+            return Err(Error::NotAnImage("it is not a regular file"));
         }
         let mut elf = Elf::parse(&file, metadata.len(), NOTE_MANIFEST)?;
         let manifest = Manifest::parse(elf.note(NOTE_MANIFEST).unwrap_or_default())?;
@@ -69,6 +69,7 @@ impl Image {
     }
 }
 
+/// The CRC-32 of a range of a file.
 pub(crate) fn crc32(file: &File, range: Range<u64>) -> io::Result<u32> {
     let (mut crc, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
     for offset in range.clone().step_by(buffer.len()) {

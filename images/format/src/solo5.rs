@@ -7,29 +7,29 @@ use serde::Serialize;
 
 use crate::{
     Access, Error, PAGE, Program, Segment,
-    elf::{Headers, Source, find_note},
+    elf::{Headers, ReadRange, find_note},
     program::MAX_END,
 };
 
 /// The version of both targets' ABI, since Solo5 0.8.
 pub const ABI_VERSION: u32 = 2;
-/// Nothing is loaded below this.
+/// No segment of a Solo5 image lies below this address.
 pub const LOAD_ADDRESS: u64 = 1 << 20;
 
 const NOTE_NAME: &[u8] = b"Solo5\0";
 const NOTE_ABI: u32 = u32::from_le_bytes(*b"ABI1");
 const NOTE_MANIFEST: u32 = u32::from_le_bytes(*b"MFT1");
 const MANIFEST_VERSION: u32 = 1;
-/// Its version and its number of entries.
-const MANIFEST_HEAD: usize = 8;
+/// The length of a manifest's header, which holds its version and its number of entries.
+const MANIFEST_HEADER_LEN: usize = 8;
 const MAX_ENTRIES: usize = 64;
 const ENTRY_LEN: usize = 104;
-/// Where an entry's fields are. Its name comes first.
+// The offsets of an entry's fields. The device's name comes first.
 const KIND: usize = 68;
 const PROPERTIES: usize = 72;
 const DESCRIPTOR: usize = 88;
 const ATTACHED: usize = 96;
-/// Kinds from here up are no devices. The first entry is such a placeholder.
+/// An entry whose type is this or higher is not a device. The first entry is such a placeholder.
 const RESERVED: u32 = 1 << 30;
 
 /// The tender that an image was linked for.
@@ -42,10 +42,10 @@ pub enum Target {
     Spt,
 }
 
-/// What a device is.
+/// The type of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum DeviceKind {
     /// A disk.
     Block,
     /// An Ethernet interface.
@@ -55,30 +55,30 @@ pub enum Kind {
 /// A device that an image declares.
 #[derive(Clone, Debug, Serialize)]
 pub struct Device {
-    /// Its place in the manifest, from 1 to 63.
+    /// The device's index in the manifest, from 1 to 63.
     pub handle: u8,
-    /// Letters and digits.
+    /// The device's name, of letters and digits.
     pub name: String,
-    /// What it is.
+    /// The device's type.
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: DeviceKind,
 }
 
-/// What a guest is told of an attached device.
+/// The properties of an attached device, as the guest finds them in its manifest.
 #[derive(Clone, Copy, Debug)]
-pub enum Properties {
-    /// A disk's.
+pub enum DeviceProperties {
+    /// The properties of a disk.
     Block {
-        /// In bytes.
+        /// The disk's size in bytes.
         capacity: u64,
-        /// The bytes in each of its sectors.
+        /// The sector size in bytes.
         sector: u16,
     },
-    /// An interface's.
+    /// The properties of an Ethernet interface.
     Net {
-        /// Its address.
+        /// The MAC address.
         mac: [u8; 6],
-        /// The largest IP packet that it carries.
+        /// The largest IP packet that the interface carries.
         mtu: u16,
     },
 }
@@ -86,17 +86,17 @@ pub enum Properties {
 /// A Solo5 image whose notes and layout have been checked.
 #[derive(Debug)]
 pub struct Image {
-    /// What it runs under.
+    /// The tender that the image was linked for.
     pub target: Target,
-    /// What it needs attached.
+    /// The devices that must be attached.
     pub devices: Vec<Device>,
-    /// Its segments, each widened to start on a page.
+    /// The program, with each segment extended downwards to start on a page.
     pub program: Program,
     manifest: Vec<u8>,
 }
 
 impl Image {
-    /// Checks a file as such an image. `None` if it does not claim to be one.
+    /// Reads and checks a Solo5 image. Returns `None` if the file has no Solo5 ABI note.
     pub fn open(file: &File) -> Result<Option<Self>, Error> {
         let Ok(headers) = Headers::read(file, file.metadata()?.len()) else { return Ok(None) };
         let notes: Vec<_> = headers.notes(file).filter_map(Result::ok).collect();
@@ -117,7 +117,7 @@ impl Image {
         if version != ABI_VERSION {
             return Err(Error::Solo5Version(version));
         }
-        // Four bytes in front align it.
+        // The note starts with four bytes of padding, which align the manifest.
         let manifest = note(NOTE_MANIFEST).and_then(|note| note.get(4..));
         let manifest = manifest.ok_or(Error::Damaged("it has no Solo5 manifest"))?.to_vec();
         let (devices, program) = (devices(&manifest)?, load(&headers, file)?);
@@ -127,18 +127,18 @@ impl Image {
     /// The manifest as the guest gets it, with each device's properties and descriptor.
     pub fn manifest<'a>(
         &self,
-        attached: impl Iterator<Item = (&'a Device, Properties, i32)>,
+        attached: impl Iterator<Item = (&'a Device, DeviceProperties, i32)>,
     ) -> Vec<u8> {
         let mut manifest = self.manifest.clone();
-        let (entries, _) = manifest[MANIFEST_HEAD..].as_chunks_mut::<ENTRY_LEN>();
+        let (entries, _) = manifest[MANIFEST_HEADER_LEN..].as_chunks_mut::<ENTRY_LEN>();
         entries.iter_mut().for_each(|entry| entry[PROPERTIES..].fill(0));
         for (device, properties, descriptor) in attached {
             let entry = &mut entries[usize::from(device.handle)];
             let properties = match properties {
-                Properties::Block { capacity, sector } => {
+                DeviceProperties::Block { capacity, sector } => {
                     [&capacity.to_le_bytes()[..], &sector.to_le_bytes()].concat()
                 }
-                Properties::Net { mac, mtu } => [&mac[..], &mtu.to_le_bytes()].concat(),
+                DeviceProperties::Net { mac, mtu } => [&mac[..], &mtu.to_le_bytes()].concat(),
             };
             entry[PROPERTIES..][..properties.len()].copy_from_slice(&properties);
             entry[DESCRIPTOR..][..4].copy_from_slice(&descriptor.to_le_bytes());
@@ -155,7 +155,7 @@ fn word(bytes: &[u8], offset: usize) -> Option<u32> {
 fn devices(manifest: &[u8]) -> Result<Vec<Device>, Error> {
     let damaged = |why| Err(Error::Damaged(why));
     let (entries, rest) =
-        manifest.get(MANIFEST_HEAD..).unwrap_or_default().as_chunks::<ENTRY_LEN>();
+        manifest.get(MANIFEST_HEADER_LEN..).unwrap_or_default().as_chunks::<ENTRY_LEN>();
     if word(manifest, 0) != Some(MANIFEST_VERSION) {
         return damaged("its Solo5 manifest is not of version 1");
     } else if !rest.is_empty() || word(manifest, 4) != u32::try_from(entries.len()).ok() {
@@ -168,8 +168,8 @@ fn devices(manifest: &[u8]) -> Result<Vec<Device>, Error> {
     let mut devices = Vec::<Device>::new();
     for (handle, entry) in (0..).zip(entries) {
         let kind = match word(entry, KIND) {
-            Some(1) => Kind::Block,
-            Some(2) => Kind::Net,
+            Some(1) => DeviceKind::Block,
+            Some(2) => DeviceKind::Net,
             Some(RESERVED..) => continue,
             _ => return damaged("its Solo5 manifest has a device of an unknown type"),
         };
@@ -196,7 +196,7 @@ fn load(headers: &Headers, file: &File) -> Result<Program, Error> {
         let (start, len) = (header.p_vaddr.get(LE), header.p_memsz.get(LE));
         let (address, end) = (start & !(PAGE - 1), start.saturating_add(len));
         let extent = headers.extent(header)?;
-        // hvt's code asks to be run and not read, which a page cannot do.
+        // The read flag is ignored: hvt's code is execute-only, which x86 pages cannot express.
         let access = match header.p_flags.get(LE).0 & 3 {
             0 => Access::Read,
             1 => Access::Execute,
@@ -209,7 +209,7 @@ fn load(headers: &Headers, file: &File) -> Result<Program, Error> {
             return Err(Error::Damaged("a segment is longer in the file than in memory"));
         }
         match segments.last_mut().map(|(last, _)| last) {
-            // Zeroes may follow data on its last page.
+            // A BSS segment may start on the last page of the data segment, and then extends it.
             Some(last)
                 if extent.is_empty()
                     && [access, last.access] == [Access::Write; 2]
@@ -246,7 +246,7 @@ impl fmt::Display for Target {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for DeviceKind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(if *self == Self::Block { "block" } else { "net" })
     }

@@ -11,8 +11,9 @@ use crate::{
     manifest::NOTE_MANIFEST, read::crc32,
 };
 
-/// The fewest bytes that an image of this program and archive has. A long manifest adds pages.
-pub fn least_len(program: &Program, archive_len: u64) -> u64 {
+/// A lower bound on the length of an image of this program and archive. The image is longer if its
+/// notes, which include the manifest, take more than one page.
+pub fn min_len(program: &Program, archive_len: u64) -> u64 {
     let padded =
         program.segments.iter().map(|(_, bytes)| (bytes.len() as u64).next_multiple_of(PAGE));
     PAGE + padded.sum::<u64>() + PAGE + archive_len

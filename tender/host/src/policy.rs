@@ -3,7 +3,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use pinnace_image::solo5::Properties;
+use pinnace_image::solo5::DeviceProperties;
 use pinnace_sandbox::{
     Argument::{AtMost, Fd, Int, Is, Lacks},
     Policy, allow,
@@ -139,13 +139,13 @@ pub fn hvt_monitor() -> Policy<'static> {
 }
 
 /// What either needs for one device. A disk's file cannot be made to grow.
-pub fn solo5_device(file: BorrowedFd<'_>, properties: Properties) -> Policy<'_> {
+pub fn solo5_device(file: BorrowedFd<'_>, properties: DeviceProperties) -> Policy<'_> {
     match properties {
-        Properties::Net { .. } => allow! {
+        DeviceProperties::Net { .. } => allow! {
             SYS_read(Fd(0, file));
             SYS_write(Fd(0, file));
         },
-        Properties::Block { capacity, sector } => {
+        DeviceProperties::Block { capacity, sector } => {
             let (sector, last) = (sector.into(), capacity - u64::from(sector));
             allow! {
                 SYS_pread64(Fd(0, file), Is(2, sector), AtMost(3, last));

@@ -1,4 +1,4 @@
-/* As in real images: the notes are among the code, and the zeroes have a segment of their own. */
+/* As in real images: the notes are among the code, and the BSS has a segment of its own. */
 
 ENTRY(start)
 

@@ -11,7 +11,7 @@ const NAME: [u32; 2] = [u32::from_le_bytes(*b"Solo"), b'5' as u32];
 #[unsafe(link_section = ".note.abi")]
 static ABI: [u32; 9] = [6, 16, u32::from_le_bytes(*b"ABI1"), NAME[0], NAME[1], 0, 2, 0, 0];
 
-/// With room for the longest manifest.
+/// The manifest's ELF note, with room for the longest manifest.
 #[repr(C)]
 struct ManifestNote([u32; 5], [u8; 12 + 64 * 104]);
 
@@ -20,6 +20,7 @@ struct ManifestNote([u32; 5], [u8; 12 + 64 * 104]);
 static MANIFEST: ManifestNote =
     ManifestNote([6, 0, u32::from_le_bytes(*b"MFT1"), NAME[0], NAME[1]], [0; _]);
 
+/// One device in the manifest.
 #[repr(C)]
 pub struct Entry {
     name: [u8; 68],
@@ -44,9 +45,10 @@ pub fn is_hvt() -> bool {
     unsafe { ptr::read_volatile(&raw const ABI[5]) == 1 }
 }
 
+/// Makes a Linux system call, as an spt guest does.
 pub fn call(number: u64, [a, b, c, d]: [u64; 4]) -> i64 {
     let result;
-    // SAFETY: none in general. A test guest may do as it likes to itself.
+    // SAFETY: not sound in general. The tests ask for bad calls on purpose, and only this guest suffers.
     unsafe {
         asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
             in("r10") d, in("r8") 0, in("r9") 0, out("rcx") _, out("r11") _);
@@ -54,30 +56,31 @@ pub fn call(number: u64, [a, b, c, d]: [u64; 4]) -> i64 {
     result
 }
 
+/// Makes a hypercall whose argument block is at the address `block`, as an hvt guest does.
 pub fn hypercall(number: u64, block: u64) {
-    // SAFETY: as above.
+    // SAFETY: not sound in general, for the same reason as `call`.
     unsafe { asm!("out dx, eax", in("rdx") 0x500 + number, in("rax") block) };
 }
 
-/// Makes a hypercall with these words, and returns what became of them.
-pub fn ask<const N: usize>(number: u64, mut words: [u64; N]) -> [u64; N] {
-    hypercall(number, at(&raw mut words));
+/// Makes a hypercall with `words` as its argument block, and returns the block afterwards.
+pub fn hypercall_with<const N: usize>(number: u64, mut words: [u64; N]) -> [u64; N] {
+    hypercall(number, address_of(&raw mut words));
     words
 }
 
-pub fn at<T: ?Sized>(place: *const T) -> u64 {
-    place.expose_provenance() as u64
+pub fn address_of<T: ?Sized>(pointer: *const T) -> u64 {
+    pointer.expose_provenance() as u64
 }
 
 pub fn exit(status: u64) -> ! {
     loop {
-        if is_hvt() { _ = ask(8, [0, status]) } else { _ = call(231, [status, 0, 0, 0]) }
+        if is_hvt() { _ = hypercall_with(8, [0, status]) } else { _ = call(231, [status, 0, 0, 0]) }
     }
 }
 
 pub fn print(text: &[u8]) {
-    let (data, len) = (at(text), text.len() as u64);
-    if is_hvt() { _ = ask(2, [data, len]) } else { _ = call(1, [1, data, len, 0]) }
+    let (data, len) = (address_of(text), text.len() as u64);
+    if is_hvt() { _ = hypercall_with(2, [data, len]) } else { _ = call(1, [1, data, len, 0]) }
 }
 
 pub struct Console;
@@ -89,12 +92,13 @@ impl fmt::Write for Console {
     }
 }
 
+/// The boot information, and the devices and clocks that it gives access to.
 pub struct Host {
     pub memory: u64,
     pub image_end: u64,
     pub command_line: &'static str,
     pub entries: &'static [Entry],
-    /// hvt's counter's rate, or spt's two descriptors.
+    /// For hvt, the frequency of the time-stamp counter. For spt, the epoll and timer descriptors.
     extra: u64,
 }
 
@@ -118,12 +122,12 @@ impl Host {
 
     fn clock(id: u64) -> u64 {
         let mut time = [0u64; 2];
-        call(228, [id, at(&raw mut time), 0, 0]);
+        call(228, [id, address_of(&raw mut time), 0, 0]);
         time[0] * 1_000_000_000 + time[1]
     }
 
     pub fn wall_nanos() -> u64 {
-        if is_hvt() { ask(1, [0])[0] } else { Self::clock(0) }
+        if is_hvt() { hypercall_with(1, [0])[0] } else { Self::clock(0) }
     }
 
     pub fn nanos(&self) -> u64 {
@@ -138,23 +142,28 @@ impl Host {
     /// Waits for at most `nanos`, and returns the set of devices that have a frame.
     pub fn wait(&self, nanos: u64) -> u64 {
         if is_hvt() {
-            let [_, ready, count] = ask(3, [nanos, 0, 0]);
+            let [_, ready, count] = hypercall_with(3, [nanos, 0, 0]);
             assert_eq!(u64::from(ready.count_ones()), count);
             return ready;
         }
         let end = self.nanos() + nanos;
         let (timer, mut events) =
             ([0, 0, end / 1_000_000_000, end % 1_000_000_000], [[0u32; 3]; 64]);
-        assert_eq!(call(286, [self.extra >> 32, 1, at(&raw const timer), 0]), 0);
-        let count = call(281, [self.extra & 0xffff_ffff, at(&raw mut events), 64, u64::MAX]);
+        assert_eq!(call(286, [self.extra >> 32, 1, address_of(&raw const timer), 0]), 0);
+        let count =
+            call(281, [self.extra & 0xffff_ffff, address_of(&raw mut events), 64, u64::MAX]);
         let events = &events[..usize::try_from(count).unwrap_or(0)];
         events.iter().filter(|it| it[1..] != [0xffff_fffe, 0]).map(|it| 1 << it[1]).sum()
     }
 
+    /// Reads or writes one sector of a disk, and returns whether that succeeded.
     pub fn transfer(&self, handle: usize, offset: u64, sector: &mut [u8], reads: bool) -> bool {
-        let (len, data) = (sector.len() as u64, at(&raw mut *sector));
+        let (len, data) = (sector.len() as u64, address_of(&raw mut *sector));
         if is_hvt() {
-            return ask(if reads { 5 } else { 4 }, [handle as u64, offset, data, len, 9])[4] == 0;
+            return hypercall_with(
+                if reads { 5 } else { 4 },
+                [handle as u64, offset, data, len, 9],
+            )[4] == 0;
         }
         call(if reads { 17 } else { 18 }, [self.entries[handle].descriptor, data, len, offset])
             .cast_unsigned()
@@ -162,17 +171,17 @@ impl Host {
     }
 
     pub fn send(&self, handle: usize, frame: &[u8]) -> bool {
-        let (data, len) = (at(frame), frame.len() as u64);
+        let (data, len) = (address_of(frame), frame.len() as u64);
         if is_hvt() {
-            return ask(6, [handle as u64, data, len, 9])[3] == 0;
+            return hypercall_with(6, [handle as u64, data, len, 9])[3] == 0;
         }
         call(1, [self.entries[handle].descriptor, data, len, 0]).cast_unsigned() == len
     }
 
-    pub fn receive(&self, handle: usize, room: &mut [u8]) -> Option<usize> {
-        let (len, data) = (room.len() as u64, at(&raw mut *room));
+    pub fn receive(&self, handle: usize, buffer: &mut [u8]) -> Option<usize> {
+        let (len, data) = (buffer.len() as u64, address_of(&raw mut *buffer));
         if is_hvt() {
-            let [_, _, len, result] = ask(7, [handle as u64, data, len, 9]);
+            let [_, _, len, result] = hypercall_with(7, [handle as u64, data, len, 9]);
             return usize::try_from(len).ok().filter(|_| result == 0);
         }
         usize::try_from(call(0, [self.entries[handle].descriptor, data, len, 0])).ok()

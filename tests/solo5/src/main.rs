@@ -26,7 +26,7 @@ use talc::{TalcCell, source::Manual};
 
 use crate::abi::{BLOCK, Host};
 
-/// Left free at the end of memory, where the stack is.
+/// The bytes at the end of memory that are left for the stack.
 const STACK_LEN: u64 = 256 << 10;
 
 struct Heap(TalcCell<Manual>);
@@ -67,12 +67,13 @@ extern "C" fn start(boot: &[u64; 5]) -> ! {
         // As real guests do first: no thread-local storage.
         assert_eq!(abi::call(158, [0x1002, 0, 0, 0]), 0);
     }
-    obey(&host, &host.command_line.split(' ').collect::<Vec<_>>());
+    run_command(&host, &host.command_line.split(' ').collect::<Vec<_>>());
     abi::exit(0)
 }
 
-fn obey(host: &Host, words: &[&str]) {
-    // A number is hexadecimal. `heap` is an address there, and a device's name its descriptor.
+fn run_command(host: &Host, words: &[&str]) {
+    // Numbers are hexadecimal. `heap` stands for an address in the heap, and a device's name for
+    // its descriptor.
     let number = |word: &str| match host.entries.iter().find(|it| it.name() == word) {
         Some(entry) => entry.descriptor,
         None if word == "heap" => host.memory / 2,
@@ -94,7 +95,7 @@ fn obey(host: &Host, words: &[&str]) {
         }
         ["hypercall", call, block] => abi::hypercall(number(call), number(block)),
         ["hypercall", call, a, b, c, d] => {
-            say!("words {:?}", abi::ask(number(call), [a, b, c, d, "9"].map(number)))
+            say!("words {:?}", abi::hypercall_with(number(call), [a, b, c, d, "9"].map(number)))
         }
         // SAFETY: none. It must fault.
         ["write", address] => unsafe { asm!("mov byte ptr [{}], 0", in(reg) number(address)) },

@@ -14,7 +14,7 @@ const PORT: u16 = 7;
 struct Device<'a> {
     host: &'a Host,
     handle: usize,
-    /// It is read only when the tender has said that it is ready.
+    /// Whether the tender has reported a waiting frame. The device is read only then.
     is_ready: bool,
 }
 
@@ -49,7 +49,7 @@ impl Link for Device<'_> {
     }
 }
 
-/// Each device takes the next of `addresses`.
+/// Serves echo on every net device. The first device takes the first of `addresses`, and so on.
 pub fn serve(host: &Host, addresses: &[&str]) -> ! {
     let now = || Instant::from_micros(host.nanos() / 1000);
     let start = |((handle, _), address): ((usize, _), &&str)| {
@@ -79,7 +79,7 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
             while let Poll::Ready(id) = stack.tcp().accept(*listener, Waker::noop()) {
                 clients.push((id, Vec::new()));
             }
-            clients.retain_mut(|(id, held)| echo(&mut stack.tcp(), *id, held));
+            clients.retain_mut(|(id, pending)| echo(&mut stack.tcp(), *id, pending));
             stack.transmit(device).expect("a sound link");
             deadline = deadline.min(stack.deadline());
         }
@@ -88,18 +88,18 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
     }
 }
 
-/// False once the connection is closed.
-fn echo(tcp: &mut Tcp<'_>, id: ConnectionId, held: &mut Vec<u8>) -> bool {
+/// Sends back what has arrived, through `pending`. Returns false once the connection is closed.
+fn echo(tcp: &mut Tcp<'_>, id: ConnectionId, pending: &mut Vec<u8>) -> bool {
     loop {
-        let moved = if held.is_empty() {
+        let moved = if pending.is_empty() {
             tcp.receive(id, Waker::noop(), |bytes| {
-                held.extend(bytes);
+                pending.extend(bytes);
                 bytes.len()
             })
         } else {
-            tcp.send(id, Waker::noop(), |room| {
-                let len = room.len().min(held.len());
-                room[..len].copy_from_slice(held.drain(..len).as_slice());
+            tcp.send(id, Waker::noop(), |buffer| {
+                let len = buffer.len().min(pending.len());
+                buffer[..len].copy_from_slice(pending.drain(..len).as_slice());
                 len
             })
         };

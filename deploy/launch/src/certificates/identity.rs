@@ -23,11 +23,12 @@ use super::{
 };
 
 const MAX_FILE: u64 = 1 << 20;
-/// A handshake's answer must fit in a connection's buffer.
+/// The longest chain, in bytes. The server's handshake messages must fit in a connection's buffer.
 const MAX_CHAIN: usize = 12 << 10;
 
 type Certificate = CertificateInner<Raw>;
 
+/// Reads a chain and its key. `now` is the time since the Unix epoch.
 pub fn read(
     chain_path: &Path,
     key_path: &Path,
@@ -42,7 +43,7 @@ pub fn read(
         Certificate::from_der(&block.der).map_err(|_| in_chain(Some(block.line), Problem::NotX509))
     };
     let parsed = chain.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
-    let (Some(Block { line, .. }), Some(own)) = (chain.first(), parsed.first()) else {
+    let (Some(Block { line, .. }), Some(leaf)) = (chain.first(), parsed.first()) else {
         return Err(in_chain(None, Problem::NoCertificate));
     };
     if chain.iter().map(|it| it.der.len()).sum::<usize>() > MAX_CHAIN {
@@ -61,19 +62,19 @@ pub fn read(
     };
     match parsed.iter().position(fits) {
         Some(0) => {}
-        Some(later) => return Err(in_chain(Some(chain[later].line), Problem::Order)),
+        Some(later) => return Err(in_chain(Some(chain[later].line), Problem::WrongOrder)),
         None => return Err(in_chain(Some(*line), Problem::Mismatch(key_path.into()))),
     }
 
-    check_dates(own, now).map_err(|problem| in_chain(Some(*line), problem))?;
+    check_dates(leaf, now).map_err(|problem| in_chain(Some(*line), problem))?;
     for (block, issuer) in chain.iter().zip(&parsed).skip(1) {
-        // Clients may know another way to their root.
+        // Only a warning, since clients may have another path to a trusted root.
         check_dates(issuer, now)
             .unwrap_or_else(|problem| warn(&in_chain(Some(block.line), problem).to_string()));
     }
-    let alternatives = own.tbs_certificate().get_extension::<SubjectAltName>().ok().flatten();
+    let alternatives = leaf.tbs_certificate().get_extension::<SubjectAltName>().ok().flatten();
     if alternatives.is_none() {
-        warn(&in_chain(Some(*line), Problem::Nameless).to_string());
+        warn(&in_chain(Some(*line), Problem::NoNames).to_string());
     }
     let names =
         alternatives.into_iter().flat_map(|(_, names)| names.0).filter_map(|name| match name {
@@ -82,7 +83,7 @@ pub fn read(
         });
     Ok(Identity {
         names: names.collect(),
-        expires: own.tbs_certificate().validity().not_after.to_unix_duration().as_secs(),
+        expires: leaf.tbs_certificate().validity().not_after.to_unix_duration().as_secs(),
         chain: chain.into_iter().map(|it| it.der).collect(),
         key: key.der,
     })
@@ -97,7 +98,7 @@ fn check_dates(certificate: &Certificate, now: Duration) -> Result<(), Problem> 
     if validity.not_after.to_unix_duration() < now {
         Err(Problem::Expired(stamp(validity.not_after)))
     } else if validity.not_before.to_unix_duration() > now {
-        Err(Problem::Early(stamp(validity.not_before)))
+        Err(Problem::NotYetValid(stamp(validity.not_before)))
     } else {
         Ok(())
     }

@@ -8,12 +8,13 @@ const BEGIN: &str = "-----BEGIN ";
 
 pub struct Block {
     pub label: String,
-    /// Where it begins, from 1.
+    /// The number of the block's `BEGIN` line, counted from 1.
     pub line: usize,
     pub der: Vec<u8>,
 }
 
-/// Text between blocks is ignored, and so is white space in them.
+/// Decodes every block, or returns a line number and what is wrong there. Text between blocks is
+/// ignored, and so is white space inside them.
 pub fn blocks(text: &str) -> Result<Vec<Block>, (usize, Problem)> {
     let (mut parts, mut blocks) = (text.split(BEGIN), Vec::new());
     let lines = |text: &str| text.matches('\n').count();
@@ -22,20 +23,21 @@ pub fn blocks(text: &str) -> Result<Vec<Block>, (usize, Problem)> {
         let (label, rest) = part
             .split_once("-----")
             .filter(|it| !it.0.contains('\n'))
-            .ok_or((line, Problem::Unended))?;
-        let (body, _) =
-            rest.split_once(&format!("-----END {label}-----")).ok_or((line, Problem::Unended))?;
+            .ok_or((line, Problem::Unterminated))?;
+        let (body, _) = rest
+            .split_once(&format!("-----END {label}-----"))
+            .ok_or((line, Problem::Unterminated))?;
         if label.starts_with("ENCRYPTED") || body.contains("Proc-Type:") {
             return Err((line, Problem::Encrypted));
         }
-        let is_stray =
+        let is_invalid =
             |it: char| !it.is_whitespace() && !it.is_ascii_alphanumeric() && !"+/=".contains(it);
-        let stray = body.find(is_stray).map_or(0, |at| lines(&body[..at]));
+        let invalid_line = body.find(is_invalid).map_or(0, |at| lines(&body[..at]));
         let der = Base64::decode_vec(&body.split_whitespace().collect::<String>());
         blocks.push(Block {
             label: label.into(),
             line,
-            der: der.map_err(|_| (line + stray, Problem::NotBase64))?,
+            der: der.map_err(|_| (line + invalid_line, Problem::NotBase64))?,
         });
         line += lines(part);
     }
@@ -70,7 +72,7 @@ mod tests {
         let fault = |second: &str| blocks(&format!("{BLOCK}{second}")).err().unwrap();
         assert!(matches!(fault(&BLOCK.replace("ZA", "Z?")), (7, Problem::NotBase64)));
         assert!(matches!(fault(&BLOCK.replace("YWJj", "YWJ")), (5, Problem::NotBase64)));
-        assert!(matches!(fault(&BLOCK.replace("END X", "END Y")), (5, Problem::Unended)));
+        assert!(matches!(fault(&BLOCK.replace("END X", "END Y")), (5, Problem::Unterminated)));
         assert!(matches!(fault(&BLOCK.replace('X', "ENCRYPTED X")), (5, Problem::Encrypted)));
     }
 }

@@ -1,4 +1,4 @@
-//! What the flags mean for a Solo5 image.
+//! Applies the flags to a Solo5 image.
 
 use std::time::Duration;
 
@@ -8,22 +8,22 @@ use pinnace_image::{
 };
 use pinnace_tender::{Ended, Network, solo5};
 
-use super::{addressing, has_addressing, published, replicate};
+use super::{addressing, has_addressing, published, run_each_replica};
 use crate::{
     Error,
-    flags::{Https, Mode, Run},
+    flags::{HttpsFlags, Mode, Run},
     say,
 };
 
 pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Result<u8, Error> {
-    let Run { ip, gateway, publish, device, behind_switch, .. } = arguments;
+    let Run { ip, gateway, publish, device, switch_flags, .. } = arguments;
     let path = arguments.source.clone().unwrap_or_default();
     let usage = |why: &str| Err(Error::Usage(why.into()));
     if arguments.mode.is_some_and(|mode| (mode == Mode::Kvm) != (image.target == Target::Hvt)) {
         return Err(Error::OtherTender(path, image.target));
-    } else if arguments.https != Https::default() || arguments.metrics.is_some() {
+    } else if arguments.https != HttpsFlags::default() || arguments.metrics.is_some() {
         return usage("--cert and --metrics are not for a Solo5 image");
-    } else if behind_switch.replicas > Some(1) && !device.is_empty() {
+    } else if switch_flags.replicas > Some(1) && !device.is_empty() {
         return usage(
             "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",
         );
@@ -34,7 +34,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
             if switch.rules.is_empty() {
                 say!(
                     stderr,
-                    "warning: no port leads to this guest; name each with --port tcp:PORT"
+                    "warning: no port is forwarded to this guest; name each with --port tcp:PORT"
                 );
             }
         }
@@ -60,7 +60,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         raw_console: false,
         grace: Duration::from_secs(arguments.grace.into()),
     };
-    replicate(arguments, &Description::default(), |_, observer| {
+    run_each_replica(arguments, &Description::default(), |_, observer| {
         solo5::run(image, &options, observer)
             .map(|it| if let Ended::Exited(status) = it { status } else { 0 })
     })

@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use pinnace_image::solo5::Kind;
+use pinnace_image::solo5::DeviceKind;
 
 use super::Error;
 
@@ -18,7 +18,7 @@ pub enum Solo5Error {
     LongArguments(usize),
     /// A flag names a device that is not in the manifest.
     #[error("the image declares no {0} device {1:?}; `pinnace inspect` lists its devices")]
-    Undeclared(Kind, String),
+    Undeclared(DeviceKind, String),
     /// Two flags say the same kind of thing about this device.
     #[error("the device {0} is given twice; keep one of its flags")]
     Twice(String),

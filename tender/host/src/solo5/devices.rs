@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_dma::{LinkInfo, Mac};
-use pinnace_image::solo5::{Device, Image, Kind, Properties};
+use pinnace_image::solo5::{Device, DeviceKind, DeviceProperties, Image};
 use pinnace_linux::Tap;
 
 use super::{DeviceSetting, Options, network};
@@ -31,7 +31,7 @@ pub struct OpenDevice {
     /// What the manifest says of it.
     pub declared: Device,
     /// What the guest is told of it.
-    pub properties: Properties,
+    pub properties: DeviceProperties,
     /// What it reads and writes.
     pub file: OwnedFd,
 }
@@ -44,8 +44,12 @@ pub struct Attached {
 }
 
 impl DeviceSetting {
-    fn kind(&self) -> Kind {
-        if matches!(self, Self::Disk(_) | Self::SectorSize(_)) { Kind::Block } else { Kind::Net }
+    fn kind(&self) -> DeviceKind {
+        if matches!(self, Self::Disk(_) | Self::SectorSize(_)) {
+            DeviceKind::Block
+        } else {
+            DeviceKind::Net
+        }
     }
 
     fn attaches(&self) -> bool {
@@ -84,8 +88,8 @@ fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>,
             .filter(move |it| it.backing.is_none() && it.declared.kind == kind)
             .map(|it| it.declared.name.clone())
     };
-    let mut nets: Vec<_> = lacking(Kind::Net).collect();
-    match (lacking(Kind::Block).next(), &options.network) {
+    let mut nets: Vec<_> = lacking(DeviceKind::Net).collect();
+    match (lacking(DeviceKind::Block).next(), &options.network) {
         (Some(name), _) => Err(Solo5Error::NoDisk(name)),
         (_, Some(_)) if nets.len() != 1 => Err(Solo5Error::NotOneNet(nets.len())),
         (_, None) if !nets.is_empty() => Err(Solo5Error::NoNet(mem::take(&mut nets[0]))),
@@ -144,13 +148,13 @@ pub fn attach(
     Ok(attached)
 }
 
-fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, Properties) {
-    (file, Properties::Net { mac: link.mac.0, mtu: link.mtu })
+fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, DeviceProperties) {
+    (file, DeviceProperties::Net { mac: link.mac.0, mtu: link.mtu })
 }
 
 impl Attached {
     /// The guest reads and writes the TAP itself.
-    fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, Properties), Error> {
+    fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, DeviceProperties), Error> {
         let (open, link) = OpenTap::new(name, Tap::open_bare(name)?, mac)?;
         let file = open.tap.as_fd().try_clone_to_owned();
         self.taps.push(open);
@@ -158,7 +162,7 @@ impl Attached {
     }
 }
 
-fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, Properties)> {
+fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, DeviceProperties)> {
     let file = sys::inherited(number)?;
     if rustix::net::sockopt::socket_type(&file) == Ok(rustix::net::SocketType::STREAM) {
         return Err(io::Error::other("a stream does not keep frames apart"));
@@ -168,10 +172,10 @@ fn descriptor(number: i32, mac: Option<Mac>) -> io::Result<(OwnedFd, Properties)
         .map_err(|_| io::Error::other("it cannot be waited on"))?;
     rustix::io::ioctl_fionbio(&file, true)?;
     let mac = mac.unwrap_or(Mac::local(pinnace_sandbox::random()?));
-    Ok((file, Properties::Net { mac: mac.0, mtu: DEFAULT_MTU }))
+    Ok((file, DeviceProperties::Net { mac: mac.0, mtu: DEFAULT_MTU }))
 }
 
-fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, Properties), Solo5Error> {
+fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, DeviceProperties), Solo5Error> {
     if sector < DEFAULT_SECTOR || !sector.is_power_of_two() {
         return Err(Solo5Error::SectorSize(sector));
     }
@@ -182,5 +186,5 @@ fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, Properties), Solo5Error> {
     if capacity == 0 || !capacity.is_multiple_of(sector.into()) {
         return Err(Solo5Error::DiskSize(path.into(), capacity, sector));
     }
-    Ok((file.into(), Properties::Block { capacity, sector }))
+    Ok((file.into(), DeviceProperties::Block { capacity, sector }))
 }

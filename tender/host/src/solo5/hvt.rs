@@ -10,7 +10,7 @@ use std::{
 
 use kvm_ioctls::{Kvm, VcpuExit};
 use pinnace_dma::MAX_FRAME;
-use pinnace_image::solo5::{Kind, Properties};
+use pinnace_image::solo5::{DeviceKind, DeviceProperties};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::{Errno, pread, pwrite, read, write},
@@ -97,7 +97,7 @@ pub struct Monitor<'a> {
 impl<'a> Monitor<'a> {
     /// One for a guest with these devices.
     pub fn new(devices: &'a [OpenDevice], console: BorrowedFd<'a>) -> Self {
-        let nets = devices.iter().filter(|it| it.declared.kind == Kind::Net);
+        let nets = devices.iter().filter(|it| it.declared.kind == DeviceKind::Net);
         let polled = nets.map(|it| (PollFd::new(&it.file, PollFlags::IN), 1 << it.declared.handle));
         Self { devices, console, polled: polled.unzip(), buffer: vec![0; MAX_FRAME] }
     }
@@ -177,7 +177,7 @@ impl<'a> Monitor<'a> {
         Ok(None)
     }
 
-    fn device(&self, handle: u64, kind: Kind) -> Option<(BorrowedFd<'a>, Properties)> {
+    fn device(&self, handle: u64, kind: DeviceKind) -> Option<(BorrowedFd<'a>, DeviceProperties)> {
         let named =
             |it: &&OpenDevice| (it.declared.handle.into(), it.declared.kind) == (handle, kind);
         self.devices.iter().find(named).map(|it| (it.file.as_fd(), it.properties))
@@ -213,7 +213,8 @@ impl<'a> Monitor<'a> {
         data: VolatileSlice<'_>,
         reads: bool,
     ) -> Answer {
-        let Some((file, Properties::Block { capacity, sector })) = self.device(handle, Kind::Block)
+        let Some((file, DeviceProperties::Block { capacity, sector })) =
+            self.device(handle, DeviceKind::Block)
         else {
             return Answer::Invalid;
         };
@@ -239,7 +240,8 @@ impl<'a> Monitor<'a> {
     }
 
     fn send(&mut self, handle: u64, frame: VolatileSlice<'_>) -> Answer {
-        let Some((file, _)) = self.device(handle, Kind::Net).filter(|_| frame.len() <= MAX_FRAME)
+        let Some((file, _)) =
+            self.device(handle, DeviceKind::Net).filter(|_| frame.len() <= MAX_FRAME)
         else {
             return Answer::Invalid;
         };
@@ -248,7 +250,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn receive(&mut self, handle: u64, room: VolatileSlice<'_>) -> Result<u64, Answer> {
-        let (file, _) = self.device(handle, Kind::Net).ok_or(Answer::Invalid)?;
+        let (file, _) = self.device(handle, DeviceKind::Net).ok_or(Answer::Invalid)?;
         let buffer = &mut self.buffer[..room.len().min(MAX_FRAME)];
         match read(file, &mut *buffer).map(|len| len.min(room.len())) {
             Ok(0) | Err(Errno::AGAIN) => Err(Answer::Again),

@@ -5,7 +5,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
 };
 
-use pinnace_image::solo5::Kind;
+use pinnace_image::solo5::DeviceKind;
 use rustix::{
     event::epoll::{self, CreateFlags, EventData, EventFlags},
     time::{TimerfdClockId, TimerfdFlags, timerfd_create},
@@ -22,7 +22,7 @@ pub fn start(start: &Start<'_>) -> io::Result<GuestProcess> {
     let wait = epoll::create(CreateFlags::CLOEXEC)?;
     let timer =
         timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
-    let nets = start.devices.iter().filter(|it| it.declared.kind == Kind::Net);
+    let nets = start.devices.iter().filter(|it| it.declared.kind == DeviceKind::Net);
     for (source, token) in
         nets.map(|it| (&it.file, it.declared.handle.into())).chain([(&timer, TIMER)])
     {

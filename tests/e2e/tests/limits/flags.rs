@@ -33,7 +33,7 @@ fn each_serves_at_its_limit_and_is_refused_past_it() {
     }
     // The `nic` suite has two.
     let cards = "--net vfio:0000:ff:00.0 --net vfio:0000:ff:00.1 --net vfio:0000:ff:00.2";
-    bed.fails(&capped(format!("run site.img {cards}")), 2, &["two different cards"]);
+    bed.fails(&capped(format!("run site.img {cards}")), 2, &["two different NICs"]);
 }
 
 #[test]

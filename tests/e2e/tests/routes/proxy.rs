@@ -322,7 +322,7 @@ fn an_upstream_on_the_host_is_warned_of_where_nothing_leads_to_it() {
     let server = serve(&bed, "[[route]]\nproxy = \"http://localhost:3000\"\n", "");
     assert!(
         server
-            .wait_for("warning: nothing leads")
+            .wait_for("warning: the guest cannot reach")
             .ends_with("use --net switch and --grant tcp:3000")
     );
     assert_eq!(bed.curl(GUEST).status, 502);

@@ -77,7 +77,7 @@ pub fn published_ports_lead_to_it(target: &str) {
         let server =
             bed.start(&format!("pinnace run app.{target} --publish 0:7 {flags} serve {taken}"));
         server.wait_for(&format!("must take {address} on service"));
-        Client::connect(server.wait_for("Leading tcp://").split(' ').next().unwrap())
+        Client::connect(server.wait_for("Forwarding tcp://").split(' ').next().unwrap())
             .assert_echoes();
         assert_confined(&server);
         server.stop().assert(0, &[]);

@@ -13,7 +13,7 @@ use std::{
 
 use pinnace_abi::{MAX_MESSAGE, MessagePart, ToHost, decode, encode};
 use pinnace_dma::MAX_FRAME;
-use pinnace_image::solo5::{Device, Kind, Properties};
+use pinnace_image::solo5::{Device, DeviceKind, DeviceProperties};
 use pinnace_tender::{
     Endpoints, Event, LineBuffer, printable,
     solo5::{GuestMemory, Monitor, OpenDevice},
@@ -68,7 +68,7 @@ fn word(memory: &mut [u8], block: u32, number: u64) -> u64 {
     bytes.map_or(0, |it| u64::from_le_bytes(it.try_into().unwrap()))
 }
 
-fn device(handle: u8, kind: Kind, properties: Properties, file: OwnedFd) -> OpenDevice {
+fn device(handle: u8, kind: DeviceKind, properties: DeviceProperties, file: OwnedFd) -> OpenDevice {
     OpenDevice { declared: Device { handle, name: String::new(), kind }, properties, file }
 }
 
@@ -93,10 +93,10 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
     let (disk, mut screen) = (file(&expected_disk), file(b""));
     let (card, wire) = UnixDatagram::pair().unwrap();
     [&card, &wire].iter().for_each(|it| it.set_nonblocking(true).unwrap());
-    let sectors = Properties::Block { capacity: CAPACITY as u64, sector: 512 };
+    let sectors = DeviceProperties::Block { capacity: CAPACITY as u64, sector: 512 };
     let devices = [
-        device(NET, Kind::Net, Properties::Net { mac: [2; 6], mtu: 1500 }, card.into()),
-        device(DISK, Kind::Block, sectors, disk.try_clone().unwrap().into()),
+        device(NET, DeviceKind::Net, DeviceProperties::Net { mac: [2; 6], mtu: 1500 }, card.into()),
+        device(DISK, DeviceKind::Block, sectors, disk.try_clone().unwrap().into()),
     ];
     let console = screen.try_clone().unwrap();
     let mut monitor = Monitor::new(&devices, console.as_fd());

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashSet, os::fd::AsRawFd};
 
 use base64ct::{Base64, Encoding};
-use pinnace_launch::certificates::{Certificates, Source};
+use pinnace_launch::certificates::{CertificateSource, Certificates};
 use pinnace_tls::{Acceptor, Identity, Key};
 
 use crate::{
@@ -51,7 +51,10 @@ pub fn run(input: &mut Input<'_>) {
         }
     }
     let file = file(&text);
-    let source = Source { chain: format!("/proc/self/fd/{}", file.as_raw_fd()).into(), key: None };
+    let source = CertificateSource {
+        chain: format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+        key: None,
+    };
     let lines = 1 + text.iter().filter(|&&it| it == b'\n').count();
     let mut check = |message: &str| {
         assert!(!message.contains(char::is_control), "{message:?}");

@@ -1,4 +1,4 @@
-//! What the flags mean for one of Pinnace's own images.
+//! Applies the flags to one of Pinnace's own images.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use pinnace_attach::{Protocol, Rule};
 use pinnace_image::{Description, Image};
 use pinnace_tender::{Network, Options};
 
-use super::{has_addressing, published, replicate};
+use super::{has_addressing, published, run_each_replica};
 use crate::{
     Error,
-    certificates::{Certificates, Source},
-    flags::{Https, Mode, Run},
+    certificates::{CertificateSource, Certificates},
+    flags::{HttpsFlags, Mode, Run},
     say,
 };
 
@@ -20,9 +20,9 @@ pub fn run(
     arguments: &Run,
     image: Image,
     mut attached: Option<Network>,
-    certificates: Vec<Source>,
+    certificates: Vec<CertificateSource>,
 ) -> Result<u8, Error> {
-    let port = &arguments.behind_switch.port;
+    let port = &arguments.switch_flags.port;
     if !arguments.device.is_empty() {
         return Err(Error::Usage(
             "--net:NAME= and its like are for a Solo5 image; use --net tap:IFACE".into(),
@@ -39,7 +39,7 @@ pub fn run(
     warn_of_upstreams(&description, attached.as_ref());
     if let Some(Network::Switch(switch, _)) = &mut attached {
         switch.name.clone_from(&description.name);
-        // A flag for one of the manifest's ports narrows it.
+        // A `--port` flag replaces the manifest's rule for the same port.
         let listed = description.ports.iter().map(|it| Rule::new(Protocol::TCP, it.number));
         switch.rules.extend(listed.filter(|rule| {
             port.iter().all(|it| (it.protocol, it.port) != (rule.protocol, rule.port))
@@ -58,22 +58,24 @@ pub fn run(
         grace: Duration::from_secs(arguments.grace.into()),
         metrics: arguments.metrics,
     };
-    replicate(arguments, &description, |number, observer| {
+    run_each_replica(arguments, &description, |number, observer| {
         let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);
         fixed.for_each(|address| address.set_port(address.port().saturating_add(number.into())));
         pinnace_tender::run(image, &options, certificates.as_mut().map(|it| it as _), observer)
     })
 }
 
-/// An image's own word on where its keys are is only a hint. If it were followed, an image
-/// could help itself to any key on the host.
+/// The certificates to give the guest, if any.
+///
+/// Key paths in the image's manifest are only suggested in an error message. If they were opened,
+/// an image could obtain any key on the host.
 fn secrets(
     arguments: &Run,
     description: &Description,
-    sources: Vec<Source>,
+    sources: Vec<CertificateSource>,
 ) -> Result<Option<Certificates>, Error> {
     let is_secure = description.ports.iter().any(|port| port.scheme == "https");
-    if !is_secure && arguments.https != Https::default() {
+    if !is_secure && arguments.https != HttpsFlags::default() {
         Err(Error::Usage(
             "the image does not serve HTTPS; add [https] to its pinnace.toml, or leave out --cert"
                 .into(),
@@ -94,6 +96,7 @@ fn secrets(
     }
 }
 
+/// Warns of each host port that the image proxies to and has not been granted.
 fn warn_of_upstreams(description: &Description, network: Option<&Network>) {
     for &port in &description.host_ports {
         let remedy = match network {
@@ -107,7 +110,7 @@ fn warn_of_upstreams(description: &Description, network: Option<&Network>) {
         };
         say!(
             stderr,
-            "warning: nothing leads to the upstream on the host's port {port}, so its requests will fail; {remedy} --grant tcp:{port}"
+            "warning: the guest cannot reach the upstream on the host's port {port}, so its requests will fail; {remedy} --grant tcp:{port}"
         );
     }
 }
