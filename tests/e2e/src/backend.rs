@@ -1,13 +1,13 @@
-//! Every way to boot an image, each on the bed's TAP.
+//! Every way to boot an image, each on the testbed's TAP.
 
 use sha2::{Digest, Sha256};
 
-use crate::{Bed, GUEST_MAC, Process, TAP};
+use crate::{GUEST_MAC, Process, TAP_FLAGS, Testbed};
 
 const QEMU: &str =
     "qemu-system-x86_64 -accel tcg -nodefaults -no-reboot -display none -serial stdio";
 const OVMF: &str = "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
-/// The same addresses as [`TAP`] gives.
+/// The same addresses as [`TAP_FLAGS`] gives.
 const ADDRESSES: [&str; 2] = ["10.0.0.2/24", "fd00::2/64"];
 
 /// A way to boot an image.
@@ -17,9 +17,9 @@ pub enum Backend {
     Process,
     /// `pinnace run --mode kvm`.
     Kvm,
-    /// PVH on QEMU's q35, with a PCI card.
+    /// PVH on QEMU's q35, with a PCI NIC.
     Q35,
-    /// PVH on QEMU's microvm, with an MMIO card.
+    /// PVH on QEMU's microvm, with an MMIO NIC.
     Microvm,
     /// The ISO as a CD, on SeaBIOS.
     BiosCd,
@@ -32,17 +32,17 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Whether a tender runs it.
-    pub fn is_tended(self) -> bool {
+    /// Whether the image runs under `pinnace run`, and not on an emulated machine.
+    pub fn has_tender(self) -> bool {
         matches!(self, Self::Process | Self::Kvm)
     }
 }
 
-impl Bed {
-    /// Starts QEMU with these flags, and `card` as a device on the TAP.
-    pub fn qemu(&self, flags: &str, card: &str, command_line: Option<&str>) -> Process {
+impl Testbed {
+    /// Starts QEMU with these flags, and the device `nic` attached to the TAP.
+    pub fn qemu(&self, flags: &str, nic: &str, command_line: Option<&str>) -> Process {
         let network = format!(
-            "-netdev tap,id=n,ifname=tap0,script=no,downscript=no -device {card},netdev=n,mac={GUEST_MAC}"
+            "-netdev tap,id=n,ifname=tap0,script=no,downscript=no -device {nic},netdev=n,mac={GUEST_MAC}"
         );
         let mut command = self.command(&format!("{QEMU} {flags} {network}"));
         Process::start(command.args(command_line.into_iter().flat_map(|line| ["-append", line])))
@@ -53,11 +53,13 @@ impl Bed {
     pub fn boot(&self, backend: Backend, name: &str, built_from: &str) -> Process {
         let hash = |file: &str| Sha256::digest(self.read(file));
         let image = format!("{name}.img");
-        let (machine, card, pvh) = match backend {
+        let (machine, nic, pvh) = match backend {
             Backend::Process => {
-                return self.start(&format!("pinnace run {image} --mode process {TAP}"));
+                return self.start(&format!("pinnace run {image} --mode process {TAP_FLAGS}"));
             }
-            Backend::Kvm => return self.start(&format!("pinnace run {image} --mode kvm {TAP}")),
+            Backend::Kvm => {
+                return self.start(&format!("pinnace run {image} --mode kvm {TAP_FLAGS}"));
+            }
             Backend::Q35 => (format!("-M q35 -kernel {image}"), "virtio-net-pci", true),
             Backend::Microvm => (format!("-M microvm -kernel {image}"), "virtio-net-device", true),
             Backend::BiosCd => ("-M pc -cdrom boot.iso".into(), "virtio-net-pci", false),
@@ -71,17 +73,17 @@ impl Bed {
         };
         let [v4, v6] = ADDRESSES;
         if !pvh {
-            self.ok(&format!(
+            self.run_ok(&format!(
                 "pinnace build {built_from} --format iso -o boot.iso --ip {v4} --ip {v6}"
             ));
-            self.ok(&format!(
+            self.run_ok(&format!(
                 "xorriso -osirrox on -indev boot.iso -extract /boot/pinnace.img {name}.inside"
             ));
             assert_eq!(hash(&format!("{name}.inside")), hash(&image));
         }
         self.qemu(
             &format!("-cpu max -m 256 {machine}"),
-            card,
+            nic,
             pvh.then_some(&format!("ip={v4} ip={v6}")),
         )
     }

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{Bed, Ended, Process};
+use crate::{Output, Process, Testbed};
 
 const STATUS: &str = "--- status ";
 
@@ -15,16 +15,17 @@ fn script(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
 }
 
-impl Bed {
-    /// Starts a card whose wire is the TAP. Its cable is out while the file `unplugged` exists.
-    pub fn card(&self, kind: &str) -> Process {
+impl Testbed {
+    /// Starts a model of the 82599 that is connected to the TAP. Its link is down while the file
+    /// `unplugged` exists.
+    pub fn start_nic_model(&self, kind: &str) -> Process {
         let model = self.start(&format!("model-82599 {kind} card.socket tap0 unplugged"));
         model.wait_for("listening on ");
         model
     }
 
-    /// Boots an image on an emulated PC with nothing but the card.
-    pub fn boot_with_card(&self, image: &str, command_line: &str) -> Process {
+    /// Boots an image on an emulated PC whose only device is the NIC model.
+    pub fn boot_with_nic(&self, image: &str, command_line: &str) -> Process {
         let mut qemu = self.command("bash");
         qemu.arg(script("new-qemu")).args(["-kernel", image, "-append", command_line]);
         let flags = r#"-accel tcg -cpu max -M q35,memory-backend=ram -m 256 -nodefaults -no-reboot
@@ -35,8 +36,9 @@ impl Bed {
     }
 }
 
-/// A Debian machine with an IOMMU and the cards of these beds, which runs one of `tests/lab`.
-pub fn linux(beds: &[&Bed], lab_script: &str) -> Command {
+/// The command that boots a Debian VM with an IOMMU and the NIC models of `beds`, and runs a script
+/// from `tests/lab` in it.
+pub fn linux(beds: &[&Testbed], lab_script: &str) -> Command {
     let mut command = Command::new(script("nested"));
     for bed in beds {
         command.arg("--card").arg(bed.path("card.socket"));
@@ -45,53 +47,53 @@ pub fn linux(beds: &[&Bed], lab_script: &str) -> Command {
     command
 }
 
-/// Root's shell on such a machine.
+/// A root shell in the VM that [`linux`] boots.
 pub struct Shell {
-    machine: Process,
-    /// How much of its output has been looked at.
+    vm: Process,
+    /// How many bytes of the VM's output belong to earlier commands.
     read: Cell<usize>,
 }
 
 impl Shell {
-    /// Boots it, with these variables for `tests/nested`.
-    pub fn boot(beds: &[&Bed], variables: &[(&str, &str)]) -> Self {
-        let machine = Process::interactive(linux(beds, "shell").envs(variables.iter().copied()));
-        let shell = Self { machine, read: Cell::new(0) };
-        shell.finish();
+    /// Boots the VM, with these environment variables for `tests/nested`.
+    pub fn boot(beds: &[&Testbed], variables: &[(&str, &str)]) -> Self {
+        let vm = Process::interactive(linux(beds, "shell").envs(variables.iter().copied()));
+        let shell = Self { vm, read: Cell::new(0) };
+        shell.wait_for_prompt();
         shell
     }
 
-    /// Runs a line to its end.
+    /// Runs a command line, and waits for it to finish.
     #[track_caller]
-    pub fn run(&self, line: &str) -> Ended {
-        self.machine.type_line(line);
-        self.finish()
+    pub fn run(&self, line: &str) -> Output {
+        self.vm.write_line(line);
+        self.wait_for_prompt()
     }
 
-    /// Runs a line that must succeed, and print each of `words`.
+    /// Runs a command line that must succeed, and print each of `words`.
     #[track_caller]
-    pub fn ok(&self, line: &str, words: &[&str]) -> String {
-        let ended = self.run(line);
-        ended.assert(0, words);
-        ended.text
+    pub fn run_ok(&self, line: &str, words: &[&str]) -> String {
+        let output = self.run(line);
+        output.assert(0, words);
+        output.text
     }
 
-    /// Waits until the file on the machine has `words`.
+    /// Waits until a file in the VM contains `words`.
     #[track_caller]
     pub fn wait_for(&self, file: &str, words: &str) {
         let wait = format!("until grep -qs '{words}' {file}; do sleep 0.2; done");
-        self.ok(&format!("timeout 100 bash -c \"{wait}\" || ! cat {file}"), &[]);
+        self.run_ok(&format!("timeout 100 bash -c \"{wait}\" || ! cat {file}"), &[]);
     }
 
     #[track_caller]
-    fn finish(&self) -> Ended {
+    fn wait_for_prompt(&self) -> Output {
         crate::eventually("the machine's shell", || {
-            let all = self.machine.text();
-            assert!(self.machine.is_alive(), "the machine has ended");
+            let all = self.vm.text();
+            assert!(self.vm.is_alive(), "the machine has ended");
             let (text, rest) = all[self.read.get()..].split_once(STATUS)?;
             let (status, rest) = rest.split_once('\n')?;
             self.read.set(all.len() - rest.len());
-            Some(Ended { status: status.parse().ok(), text: text.into() })
+            Some(Output { status: status.parse().ok(), text: text.into() })
         })
     }
 }
@@ -99,9 +101,9 @@ impl Shell {
 impl Drop for Shell {
     fn drop(&mut self) {
         // QEMU would outlive the script that started it.
-        self.machine.type_line("exit");
+        self.vm.write_line("exit");
         if !std::thread::panicking() {
-            self.machine.wait_for("nested status");
+            self.vm.wait_for("nested status");
         }
     }
 }

@@ -1,20 +1,34 @@
-//! What the end-to-end suites and the benchmark share. `tests/run` builds what they run.
+//! Helpers for the end-to-end suites and the benchmark. `tests/run` builds the programs they run.
 //!
-//! Every [`Bed`] moves its thread into a new network namespace, which the thread's
-//! sockets and children then use, so tests run side by side and touch no real interface.
+//! A test first makes a [`Testbed`]: a temporary folder and a new network namespace, which the
+//! thread's sockets and children then use. So tests run in parallel and touch no real interface.
+//! It then starts `pinnace` as a [`Process`], and talks to it with curl or a [`Client`].
+//! A test waits for a state with [`eventually`] or [`Process::wait_for`], never for a fixed time.
+//!
+//! ```no_run
+//! use pinnace_e2e::{GUEST, TAP_FLAGS, Testbed};
+//!
+//! let bed = Testbed::new();
+//! let server = bed.serve(&format!("site {TAP_FLAGS}"));
+//! assert_eq!(bed.curl(GUEST).status_and_text(), (200, "home\n"));
+//! server.stop().assert(0, &[]);
+//! ```
+//!
+//! Larger topologies join several testbeds: [`switch`] has a host and a remote machine, [`routed`]
+//! a client behind a lossy link, and [`lab`] emulated machines with a model of the 82599.
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-mod authority;
 mod backend;
-mod bed;
+mod certificates;
 mod client;
-pub mod crowd;
 pub mod lab;
 mod process;
-pub mod route;
+pub mod routed;
 pub mod solo5;
 pub mod switch;
+mod testbed;
+pub mod traffic;
 
 use std::{
     env,
@@ -23,27 +37,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use authority::P256;
 pub use backend::Backend;
-pub use bed::{Bed, GUEST, GUEST_MAC, HOST, TAP, noise};
-pub use client::{Client, Reply};
-pub use process::{Ended, Process, cpu_seconds, resident_mib, status_field};
+pub use certificates::P256;
+pub use client::{Client, Response};
+pub use process::{Output, Process, cpu_seconds, resident_mib, status_field};
+pub use testbed::{GUEST, GUEST_MAC, HOST, TAP_FLAGS, Testbed, random_bytes};
 
 /// How long anything may take before a test gives up. No test passes for being quick.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Something that `tests/run` built, by its path in the target folder.
-pub fn built(path: &str) -> PathBuf {
+/// The full path of a file in cargo's target folder, such as a program that `tests/run` built.
+pub fn target_path(path: &str) -> PathBuf {
     let target = env::var_os("PINNACE_TARGET").expect("run this through tests/run or tests/bench");
     PathBuf::from(target).join(path)
 }
 
-/// The mode that `pinnace run` gets where a test names none.
+/// The `--mode` that `pinnace run` gets when a test names none.
 pub fn mode() -> String {
     env::var("PINNACE_MODE").unwrap_or_else(|_| "process".into())
 }
 
-/// Tries until `attempt` gives something.
+/// Calls `attempt` until it returns a value, and panics after [`TIMEOUT`].
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -51,7 +65,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = attempt() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }

@@ -18,16 +18,16 @@ pub struct Process {
     log: NamedTempFile,
 }
 
-/// A command that has ended.
+/// The result of a command that has exited.
 #[derive(Debug)]
-pub struct Ended {
-    /// Its exit status, unless a signal ended it.
+pub struct Output {
+    /// The exit status, unless a signal ended the command.
     pub status: Option<i32>,
-    /// Its output and its errors together.
+    /// Standard output and standard error, interleaved.
     pub text: String,
 }
 
-impl Ended {
+impl Output {
     /// Checks the status, and that each of `words` was printed.
     #[track_caller]
     pub fn assert(&self, status: i32, words: &[&str]) {
@@ -39,27 +39,27 @@ impl Ended {
 }
 
 impl Process {
-    /// Starts it.
+    /// Starts a command with no standard input.
     pub fn start(command: &mut Command) -> Self {
         Self::with_input(command, Stdio::null())
     }
 
-    /// Starts it, for lines to be typed to.
+    /// Starts a command that takes input from [`write_line`](Self::write_line).
     pub fn interactive(command: &mut Command) -> Self {
         Self::with_input(command, Stdio::piped())
     }
 
-    /// Types a line to it. If it has ended, whoever waits for its answer says so.
-    pub fn type_line(&self, line: &str) {
+    /// Writes a line to standard input. An exit is reported by the next wait, and not here.
+    pub fn write_line(&self, line: &str) {
         let _ = writeln!(self.child.stdin.as_ref().unwrap(), "{line}");
     }
 
-    /// Starts it with this standard input.
+    /// Starts a command with this standard input.
     pub fn with_input(command: &mut Command, input: Stdio) -> Self {
         Self::with_streams(command, input, None)
     }
 
-    /// The same, with its standard output elsewhere if that is given.
+    /// Starts a command with this standard input, and with `output` in place of the log if given.
     pub fn with_streams(command: &mut Command, input: Stdio, output: Option<Stdio>) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         let stream = || log.as_file().try_clone().unwrap();
@@ -73,23 +73,23 @@ impl Process {
         Self { child, log }
     }
 
-    /// Its process id.
+    /// The process ID.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// The ids of its children.
+    /// The IDs of the direct children.
     pub fn children(&self) -> Vec<u32> {
         let list = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
         list.split_whitespace().map(|id| id.parse().unwrap()).collect()
     }
 
-    /// Its id and those of its children.
-    pub fn family(&self) -> Vec<u32> {
+    /// The IDs of the process and its direct children.
+    pub fn process_tree(&self) -> Vec<u32> {
         [vec![self.id()], self.children()].concat()
     }
 
-    /// The id of the child of this name.
+    /// Waits for a child called `name`, and returns its ID.
     pub fn child(&self, name: &str) -> u32 {
         eventually(name, || {
             self.children()
@@ -98,22 +98,22 @@ impl Process {
         })
     }
 
-    /// Sends it a signal.
+    /// Sends a signal to the process.
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Whether it still runs.
+    /// Whether the process is still running.
     pub fn is_alive(&self) -> bool {
         status_field(self.id(), "State").is_some_and(|state| !state.starts_with('Z'))
     }
 
-    /// What it has printed so far.
+    /// All that the process has printed so far.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into()
     }
 
-    /// Waits until it prints `words`, and returns the rest of that line.
+    /// Waits until the process prints `words`, and returns the rest of that line.
     #[track_caller]
     pub fn wait_for(&self, words: &str) -> String {
         eventually(words, || {
@@ -125,7 +125,7 @@ impl Process {
         })
     }
 
-    /// Waits until it has printed `words` so many times.
+    /// Waits until the process has printed `words` at least `count` times.
     #[track_caller]
     pub fn wait_for_count(&self, words: &str, count: usize) {
         eventually(words, || (self.text().matches(words).count() >= count).then_some(()));
@@ -141,7 +141,7 @@ impl Process {
             let pairs = lines.filter_map(|line| line.strip_prefix("counter ")?.split_once(' '));
             let counters: BTreeMap<_, _> =
                 pairs.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect();
-            // The last of the guest's, and the last of either carrier's.
+            // These are the last counters that the guest and its network process print.
             let has = |name| counters.contains_key(name);
             (has("dropped_transmit_full")
                 && (has("tap_dropped_bad_offload") || has("relay_dropped_transmit_full")))
@@ -149,21 +149,21 @@ impl Process {
         })
     }
 
-    /// Waits for it to end.
+    /// Waits for the process to exit.
     #[track_caller]
-    pub fn wait(mut self) -> Ended {
+    pub fn wait(mut self) -> Output {
         let status = eventually("the command to end", || self.child.try_wait().unwrap());
-        Ended { status: status.code(), text: self.text() }
+        Output { status: status.code(), text: self.text() }
     }
 
-    /// The same with no limit, for a compiler.
-    pub fn wait_at_length(mut self) -> Ended {
-        Ended { status: self.child.wait().unwrap().code(), text: self.text() }
+    /// Waits for the process to exit, however long that takes, as for a compiler.
+    pub fn wait_without_timeout(mut self) -> Output {
+        Output { status: self.child.wait().unwrap().code(), text: self.text() }
     }
 
-    /// Sends SIGTERM, and waits.
+    /// Sends SIGTERM, and waits for the process to exit.
     #[track_caller]
-    pub fn stop(self) -> Ended {
+    pub fn stop(self) -> Output {
         self.signal(Signal::TERM);
         self.wait()
     }
@@ -179,7 +179,7 @@ impl Drop for Process {
     }
 }
 
-/// A line of a process's status, or `None` if the process is gone.
+/// A field of `/proc/ID/status`, or `None` if the process is gone.
 pub fn status_field(id: u32, name: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
     status
@@ -191,7 +191,7 @@ pub fn status_field(id: u32, name: &str) -> Option<String> {
 pub fn cpu_seconds(ids: &[u32]) -> f64 {
     let seconds = |id: &u32| {
         let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: each writes the one value that it is given.
+        // SAFETY: each call writes only to the local variable that it is given.
         let failed = unsafe {
             libc::clock_getcpuclockid(id.cast_signed(), &raw mut clock)
                 | libc::clock_gettime(clock, &raw mut time)
@@ -202,9 +202,9 @@ pub fn cpu_seconds(ids: &[u32]) -> f64 {
     ids.iter().map(seconds).sum()
 }
 
-/// The sum of one of these processes' figures of memory, such as `VmRSS`.
-pub fn resident_mib(family: &[u32], field: &str) -> f64 {
+/// The sum of a memory field, such as `VmRSS`, over these processes, in MiB.
+pub fn resident_mib(pids: &[u32], field: &str) -> f64 {
     let resident =
         |&id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<f64>().unwrap();
-    family.iter().map(resident).sum::<f64>() / 1024.0
+    pids.iter().map(resident).sum::<f64>() / 1024.0
 }

@@ -2,27 +2,28 @@
 
 use std::fs;
 
-use crate::{Bed, built};
+use crate::{Testbed, target_path};
 
-/// A device's type, in a manifest.
+/// The type of a block device in a Solo5 manifest.
 pub const BLOCK: u32 = 1;
-/// The other.
+/// The type of a network device in a Solo5 manifest.
 pub const NET: u32 = 2;
 
-/// Where the contents of the note of this type begin.
+/// The offset of the contents of the ELF note of this type.
 pub fn note(image: &[u8], kind: &str) -> usize {
     let head = format!("{kind}Solo5\0\0\0");
     image.windows(head.len()).position(|it| it == head.as_bytes()).unwrap() + head.len()
 }
 
-/// Overwrites one word.
+/// Overwrites the little-endian `u32` at an offset.
 pub fn set(image: &mut [u8], at: usize, word: u32) {
     image[at..at + 4].copy_from_slice(&word.to_le_bytes());
 }
 
 /// Writes an image with these devices, for the target that its name ends in.
-pub fn write(bed: &Bed, name: &str, devices: &[(&str, u32)]) {
-    let mut image = fs::read(built("guests/x86_64-unknown-linux-gnu/guest/solo5-guest")).unwrap();
+pub fn write(bed: &Testbed, name: &str, devices: &[(&str, u32)]) {
+    let mut image =
+        fs::read(target_path("guests/x86_64-unknown-linux-gnu/guest/solo5-guest")).unwrap();
     let (abi, manifest) = (note(&image, "ABI1"), note(&image, "MFT1"));
     let count = u32::try_from(devices.len() + 1).unwrap();
     set(&mut image, abi, if name.ends_with("hvt") { 1 } else { 2 });

@@ -1,80 +1,80 @@
-//! A host with a switch, and a machine at the other end of its wire.
+//! A host with a switch, and a remote machine, joined by a veth pair.
 
 use serde_json::Value;
 
-use crate::{Bed, Process};
+use crate::{Process, Testbed};
 
-/// The address that the host shares.
+/// The IPv4 address that the host shares with its guests.
 pub const SHARED: &str = "192.0.2.2";
-/// The same for IPv6.
+/// The IPv6 address that the host shares with its guests, as in a URL.
 pub const SHARED_V6: &str = "[2001:db8::2]";
-/// The other machine's. It is the host's router too.
-pub const FAR: &str = "192.0.2.1";
-/// What puts a guest behind the switch.
-pub const BEHIND: &str = "--net switch:switch.socket";
+/// The IPv4 address of the remote machine, which is also the host's router.
+pub const REMOTE: &str = "192.0.2.1";
+/// The flags of `pinnace run` that put a guest behind the switch.
+pub const SWITCH_FLAGS: &str = "--net switch:switch.socket";
 
-/// The two machines. Each calls its end of the wire `eth0`.
-pub struct Pair {
-    /// The one with the switch.
-    pub host: Bed,
-    /// The other.
-    pub far: Bed,
+/// The host and the remote machine. Each calls its end of the veth pair `eth0`.
+pub struct HostPair {
+    /// The machine that runs the switch.
+    pub host: Testbed,
+    /// The machine that clients connect from.
+    pub remote: Testbed,
 }
 
-impl Pair {
-    /// Makes them, with no switch yet.
+impl HostPair {
+    /// Creates both machines, with no switch yet.
     pub fn new() -> Self {
-        let (far, host) = (Bed::new(), Bed::new());
-        host.wire(
+        let (remote, host) = (Testbed::new(), Testbed::new());
+        host.connect_veth(
             ("eth0", &["192.0.2.2/24", "2001:db8::2/64"]),
-            &far,
+            &remote,
             ("eth0", &["192.0.2.1/24", "2001:db8::1/64"]),
         );
-        // A veth would hand over frames that no wire could carry.
-        far.ok("ethtool -K eth0 tx off");
-        host.ok("ip route add default via 192.0.2.1");
-        host.ok("ip route add default via 2001:db8::1");
-        Self { host, far }
+        // With offloads, a veth delivers oversized frames with unfinished checksums.
+        remote.run_ok("ethtool -K eth0 tx off");
+        host.run_ok("ip route add default via 192.0.2.1");
+        host.run_ok("ip route add default via 2001:db8::1");
+        Self { host, remote }
     }
 
     /// Starts the switch, and waits until it is ready.
     #[track_caller]
-    pub fn switch(&self, flags: &str) -> Process {
+    pub fn start_switch(&self, flags: &str) -> Process {
         let switch = self.host.start(&format!("pinnace switch --socket switch.socket {flags}"));
         switch.wait_for("Listening at ");
         switch
     }
 
-    /// The state of its first uplink.
+    /// The status of the switch's first uplink.
     pub fn status(&self) -> Value {
-        let text = self.host.ok("pinnace status --socket switch.socket --json");
+        let text = self.host.run_ok("pinnace status --socket switch.socket --json");
         serde_json::from_str::<Value>(&text).unwrap()["uplinks"][0].take()
     }
 
-    /// How many frames it has dropped for a reason.
-    pub fn dropped(&self, reason: &str) -> u64 {
+    /// How many frames the switch has dropped for a reason.
+    pub fn drop_count(&self, reason: &str) -> u64 {
         self.status()["drops"][reason].as_u64().unwrap()
     }
 
-    /// Packs `NAME.img`, whose page is its name, to serve on `port`.
-    pub fn pack(&self, name: &str, port: u16) {
+    /// Builds `NAME.img`, whose index page holds `name`, to serve on `port`.
+    pub fn build_site(&self, name: &str, port: u16) {
         self.host.write(format!("{name}/index.html"), name);
-        self.host.write(format!("{name}/large.bin"), crate::noise(4 << 20));
+        self.host.write(format!("{name}/large.bin"), crate::random_bytes(4 << 20));
         self.host.write(
             format!("{name}/pinnace.toml"),
             format!("name = {name:?}\n[http]\nport = {port}\n"),
         );
-        self.host.ok(&format!("pinnace build {name} -o {name}.img"));
+        self.host.run_ok(&format!("pinnace build {name} -o {name}.img"));
     }
 
-    /// The page at an address, as the other machine sees it.
+    /// Fetches the index page at an address, from the remote machine.
     #[track_caller]
-    pub fn page(&self, address: &str) -> String {
-        self.far.curl(&format!("http://{address}/")).said().1.into()
+    pub fn get_page(&self, address: &str) -> String {
+        self.remote.curl(&format!("http://{address}/")).status_and_text().1.into()
     }
 }
 
-impl Default for Pair {
+impl Default for HostPair {
     fn default() -> Self {
         Self::new()
     }

@@ -8,7 +8,9 @@ use std::{
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use pinnace_e2e::{Backend, Bed, Client, GUEST, PATIENCE, Process, cpu_seconds, eventually, noise};
+use pinnace_e2e::{
+    Backend, Client, GUEST, Process, TIMEOUT, Testbed, cpu_seconds, eventually, random_bytes,
+};
 use sha2::{Digest, Sha256};
 
 macro_rules! on_every_back_end {
@@ -44,19 +46,19 @@ on_every_back_end! {
 }
 
 fn await_service(backend: Backend, guest: &Process) {
-    guest.wait_for(if backend.is_tended() { "Serving on " } else { "Listening on TCP port " });
+    guest.wait_for(if backend.has_tender() { "Serving on " } else { "Listening on TCP port " });
 }
 
-fn boot_guest(bed: &Bed, backend: Backend, name: &str) -> Process {
-    bed.pack_guest(name);
+fn boot_guest(bed: &Testbed, backend: Backend, name: &str) -> Process {
+    bed.build_guest(name);
     bed.boot(backend, name, &format!("site --unikernel {name}"))
 }
 
 /// Its status and all that it printed. With no tender, the status is printed too.
 fn ending(backend: Backend, guest: Process) -> (i32, String) {
-    if backend.is_tended() {
-        let ended = guest.wait();
-        return (ended.status.unwrap(), ended.text);
+    if backend.has_tender() {
+        let output = guest.wait();
+        return (output.status.unwrap(), output.text);
     }
     let rest = guest.wait_for("ended with status ");
     (rest.split(',').next().unwrap().parse().unwrap(), guest.text())
@@ -64,38 +66,38 @@ fn ending(backend: Backend, guest: Process) -> (i32, String) {
 
 fn serves(backend: Backend) {
     static HASH: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new();
-    let (bed, large, text) = (Bed::new(), noise(16 << 20), "words ".repeat(10_000));
+    let (bed, large, text) = (Testbed::new(), random_bytes(16 << 20), "words ".repeat(10_000));
     bed.write("site/large", &large);
     bed.write("site/docs/index.html", &text);
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 1\n");
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     let guest = bed.boot(backend, "site", "site");
     await_service(backend, &guest);
 
     assert!(bed.curl(&format!("{GUEST}/large")).body == large);
     assert!(bed.curl("-r 9000000- [fd00::2]/large").body == large[9_000_000..]);
     let page = bed.curl(&format!("--location --compressed {GUEST}/docs"));
-    assert_eq!((page.said(), page.header("content-encoding")), ((200, &*text), "br"));
+    assert_eq!((page.status_and_text(), page.header("content-encoding")), ((200, &*text), "br"));
     assert_eq!(bed.curl(&format!("{GUEST}/missing")).status, 404);
-    bed.ok(&format!("ping -c 1 -w 30 {GUEST}"));
-    let report = bed.ok(&format!("ab -q -s 60 -n 500 -c 20 http://{GUEST}/")).replace(' ', "");
+    bed.run_ok(&format!("ping -c 1 -w 30 {GUEST}"));
+    let report = bed.run_ok(&format!("ab -q -s 60 -n 500 -c 20 http://{GUEST}/")).replace(' ', "");
     assert!(report.contains("Completerequests:500\nFailedrequests:0\n"), "{report}");
 
     // Only a timer can wake it to close this.
     let mut idle = Client::connect((GUEST, 80));
-    assert_eq!(idle.get("/").said(), (200, "home\n"));
-    assert_eq!(idle.rest().unwrap(), b"");
+    assert_eq!(idle.get("/").status_and_text(), (200, "home\n"));
+    assert_eq!(idle.read_to_end().unwrap(), b"");
     eventually("a second in which it mostly sleeps", || {
-        let before = cpu_seconds(&guest.family());
+        let before = cpu_seconds(&guest.process_tree());
         thread::sleep(Duration::from_secs(1));
-        (cpu_seconds(&guest.family()) - before < 0.02).then_some(())
+        (cpu_seconds(&guest.process_tree()) - before < 0.02).then_some(())
     });
     let hash = Sha256::digest(bed.read("site.img")).to_vec();
     assert_eq!(HASH.get_or_init(|| hash.clone()), &hash);
 }
 
 fn has_facilities(backend: Backend) {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let [first, second] = [(); 2].map(|()| {
         let (status, text) = ending(backend, boot_guest(&bed, backend, "facilities"));
         assert!(status == 7 && text.contains("order [10, 20, 30], timeout None"), "{text}");
@@ -117,20 +119,20 @@ fn has_facilities(backend: Backend) {
     });
     assert_ne!(first, second);
 
-    let (guest, upload) = (boot_guest(&bed, backend, "echo"), noise(1_000_000));
+    let (guest, upload) = (boot_guest(&bed, backend, "echo"), random_bytes(1_000_000));
     await_service(backend, &guest);
     bed.write("upload", &upload);
     assert!(bed.curl(&format!("--data-binary @upload {GUEST}/echo")).body == upload);
     let (socket, start) = (UdpSocket::bind("10.0.0.1:0").unwrap(), Instant::now());
-    assert_eq!(bed.curl(&format!("{GUEST}/ticks")).said(), (200, "tick\ntick\ntick\n"));
+    assert_eq!(bed.curl(&format!("{GUEST}/ticks")).status_and_text(), (200, "tick\ntick\ntick\n"));
     assert!(start.elapsed() >= Duration::from_millis(290), "the guest's clock runs fast");
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.send_to(b"hello", (GUEST, 7)).unwrap();
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
 }
 
 fn isolates(backend: Backend) {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let everywhere = [
         ("forbidden-call", 1, "made a forbidden system call, socket (41), at 0x2"),
         ("wrong-descriptor", 1, "made a forbidden system call, write (1), at 0x2"),
@@ -154,9 +156,9 @@ fn isolates(backend: Backend) {
         ("stray-port", 1, " at 0x2"),
     ];
     for (name, expected, words) in
-        everywhere.into_iter().chain(tended.into_iter().filter(|_| backend.is_tended()))
+        everywhere.into_iter().chain(tended.into_iter().filter(|_| backend.has_tender()))
     {
-        bed.pack_misdeed(name);
+        bed.build_misbehaving_guest(name);
         let guest = bed.boot(backend, name, &format!("site --unikernel {name}"));
         let (status, text) = ending(backend, guest);
         assert!(

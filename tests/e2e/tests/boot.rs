@@ -7,19 +7,19 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use pinnace_e2e::{Bed, GUEST, GUEST_MAC, Process, noise};
+use pinnace_e2e::{GUEST, GUEST_MAC, Process, Testbed, random_bytes};
 
 const FIXED: Option<&str> = Some("ip=10.0.0.2/24");
 
-fn bed() -> Bed {
-    let bed = Bed::new();
-    bed.write("site/large", noise(4 << 20));
-    bed.ok("pinnace build site -o site.img");
+fn bed() -> Testbed {
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(4 << 20));
+    bed.run_ok("pinnace build site -o site.img");
     bed
 }
 
 #[track_caller]
-fn assert_serves(bed: &Bed, guest: &Process) {
+fn assert_serves(bed: &Testbed, guest: &Process) {
     guest.wait_for("Listening on TCP port 80");
     assert!(bed.curl(&format!("{GUEST}/large")).body == bed.read("site/large"));
 }
@@ -33,7 +33,7 @@ fn assert_refuses(guest: &Process, words: &[&str]) {
 #[test]
 fn dhcp_is_the_default_and_the_command_line_names_a_router() {
     let bed = bed();
-    bed.ok("ip address add 192.0.2.9 dev lo");
+    bed.run_ok("ip address add 192.0.2.9 dev lo");
     bed.write("dnsmasq.conf", "");
     let _dhcp = bed.start(&format!(
         "dnsmasq --no-daemon --conf-file=dnsmasq.conf --port=0 --no-ping --leasefile-ro --interface=tap0 \
@@ -44,7 +44,10 @@ fn dhcp_is_the_default_and_the_command_line_names_a_router() {
     {
         let guest = bed.qemu("-M q35 -cpu max -kernel site.img", "virtio-net-pci", line);
         guest.wait_for(&format!("Address {address}"));
-        assert_eq!(bed.curl(&format!("--interface 192.0.2.9 {address}")).said(), (200, "home\n"));
+        assert_eq!(
+            bed.curl(&format!("--interface 192.0.2.9 {address}")).status_and_text(),
+            (200, "home\n")
+        );
     }
 }
 
@@ -86,7 +89,7 @@ fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
     }
 }
 
-fn ask_monitor(bed: &Bed, question: &str) -> String {
+fn ask_monitor(bed: &Testbed, question: &str) -> String {
     let mut monitor = std::os::unix::net::UnixStream::connect(bed.path("monitor")).unwrap();
     monitor.write_all(format!("{question}\ninfo status\n").as_bytes()).unwrap();
     let lines = BufReader::new(monitor).lines().map(Result::unwrap);
@@ -177,7 +180,7 @@ fn an_unfit_processor_and_too_little_memory_for_grub_are_explained() {
             bed.qemu(&format!("-M q35 -cpu {cpu} -kernel site.img"), "virtio-net-pci", FIXED);
         assert!(guest.wait_for("error: the processor lacks").contains("-cpu max"));
     }
-    bed.ok("pinnace build site --format iso -o site.iso");
+    bed.run_ok("pinnace build site --format iso -o site.iso");
     let guest = bed.qemu("-M pc -cpu max -m 32 -cdrom site.iso", "virtio-net-pci", None);
     guest.wait_for("the image could not be loaded");
 }
@@ -209,7 +212,7 @@ fn an_iso_that_cannot_be_made_says_what_to_install_and_leaves_the_old_one() {
             .assert(1, &[cause, "grub-efi-amd64-bin"]);
     }
     assert_eq!(bed.read("site.iso"), b"old");
-    bed.fails(
+    bed.assert_fails(
         "pinnace build site -o site.img --ip 10.0.0.2/24",
         2,
         &["--format iso", "pinnace run"],
@@ -224,7 +227,8 @@ fn without_a_usable_dev_kvm_the_message_names_the_cause_and_process_mode() {
         command.arg(format!(
             "mount -t tmpfs none /dev && {script} && exec \"$0\" run site.img --mode kvm"
         ));
-        let ended = Process::start(command.arg(pinnace_e2e::built("release/pinnace"))).wait();
-        ended.assert(1, &["/dev/kvm", cause, "--mode process"]);
+        let output =
+            Process::start(command.arg(pinnace_e2e::target_path("release/pinnace"))).wait();
+        output.assert(1, &["/dev/kvm", cause, "--mode process"]);
     }
 }

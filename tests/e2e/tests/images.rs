@@ -4,14 +4,14 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use pinnace_e2e::{Bed, built, noise};
+use pinnace_e2e::{Testbed, random_bytes, target_path};
 use serde_json::{Value, json};
 
-fn inspect(bed: &Bed, image: &str) -> Value {
-    serde_json::from_str(&bed.ok(&format!("pinnace inspect {image} --json"))).unwrap()
+fn inspect(bed: &Testbed, image: &str) -> Value {
+    serde_json::from_str(&bed.run_ok(&format!("pinnace inspect {image} --json"))).unwrap()
 }
 
-fn paths(bed: &Bed, image: &str) -> Vec<String> {
+fn paths(bed: &Testbed, image: &str) -> Vec<String> {
     let report = inspect(bed, image);
     report["files"]
         .as_array()
@@ -23,24 +23,24 @@ fn paths(bed: &Bed, image: &str) -> Vec<String> {
 
 #[test]
 fn the_same_files_give_the_same_image_anywhere_with_no_compiler() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let files = ["index.html", "b/c.css", "a.js"];
     files.iter().for_each(|name| bed.write(format!("one/{name}"), name.repeat(100)));
     files.iter().rev().for_each(|name| bed.write(format!("else/where/{name}"), name.repeat(100)));
-    bed.ok("touch -d 2001-01-01 one/a.js");
-    bed.ok("chmod 600 one/index.html");
+    bed.run_ok("touch -d 2001-01-01 one/a.js");
+    bed.run_ok("chmod 600 one/index.html");
     assert!(
         bed.command("pinnace build one -o one.img").env_clear().output().unwrap().status.success()
     );
-    bed.ok("pinnace-debug build else/where -o two.img");
+    bed.run_ok("pinnace-debug build else/where -o two.img");
     assert!(bed.read("one.img") == bed.read("two.img"));
 }
 
 #[test]
 fn an_image_is_a_small_elf_file_with_no_path_of_its_builder() {
-    let bed = Bed::new();
-    bed.ok("pinnace build site -o site.img");
-    let listing = bed.ok("readelf --wide --segments --notes site.img");
+    let bed = Testbed::new();
+    bed.run_ok("pinnace build site -o site.img");
+    let listing = bed.run_ok("readelf --wide --segments --notes site.img");
     assert!(
         listing.contains("EXEC") && listing.contains("Pinnace") && !listing.contains("RWE"),
         "{listing}"
@@ -48,20 +48,20 @@ fn an_image_is_a_small_elf_file_with_no_path_of_its_builder() {
     assert!(!listing.contains("Warning") && !listing.contains("Error"), "{listing}");
     assert!(inspect(&bed, "site.img")["sizes"]["unikernel"].as_u64().unwrap() < 1 << 20);
     let text = String::from_utf8_lossy(&bed.read("site.img")).into_owned();
-    for leak in ["/registry/src/", built("").parent().unwrap().to_str().unwrap()] {
+    for leak in ["/registry/src/", target_path("").parent().unwrap().to_str().unwrap()] {
         assert!(!text.contains(leak), "{leak}");
     }
 }
 
 #[test]
 fn inspect_shows_the_settings_files_and_sizes() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write(
         "pinnace.toml",
         "name = \"docs\"\nsite = \"site\"\nmemory = 64\n\n[http]\nport = 8000\n",
     );
     bed.write("site/a b/long.css", "p { margin: 0 }\n".repeat(500));
-    bed.ok("pinnace build . -o site.img");
+    bed.run_ok("pinnace build . -o site.img");
     let report = inspect(&bed, "site.img");
     for (key, value) in [
         ("format", json!(1)),
@@ -78,19 +78,19 @@ fn inspect_shows_the_settings_files_and_sizes() {
     bed.run("pinnace inspect site.img")
         .assert(0, &["docs", "http.port", "8000", "text/css", "/a b/long.css"]);
     let _server = bed.serve("site.img");
-    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+    assert_eq!(bed.curl("127.0.0.1:8080").status_and_text(), (200, "home\n"));
 }
 
 #[test]
 fn hidden_and_special_files_are_left_out_and_named() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for name in [".env", ".git/config", "a/.secret", ".well-known/security.txt", "pinnace.toml"] {
         bed.write(format!("site/{name}"), "");
     }
-    bed.ok("mkfifo site/pipe");
+    bed.run_ok("mkfifo site/pipe");
     symlink("index.html", bed.path("site/alias.html")).unwrap();
     symlink("../.well-known", bed.path("site/a/known")).unwrap();
-    bed.ok("pinnace build site -o site/site.img");
+    bed.run_ok("pinnace build site -o site/site.img");
     bed.run("pinnace build site -o site/site.img")
         .assert(0, &["\".env\"", "\".git\"", "\"a/.secret\"", "\"pipe\"", "\"site.img\""]);
     assert_eq!(
@@ -101,10 +101,10 @@ fn hidden_and_special_files_are_left_out_and_named() {
 
 #[test]
 fn a_bad_link_fails_the_build_and_leaves_the_old_image() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("secret", "key");
     bed.write("site/.env", "key");
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     let (before, entries) = (bed.read("site.img"), fs::read_dir(bed.path("")).unwrap().count());
     for (target, why) in [
         ("../secret", "outside the site"),
@@ -113,7 +113,11 @@ fn a_bad_link_fails_the_build_and_leaves_the_old_image() {
         (".", "holds the link"),
     ] {
         symlink(target, bed.path("site/link")).unwrap();
-        bed.fails("pinnace build site -o site.img", 1, &["site/link", why, "remove the link"]);
+        bed.assert_fails(
+            "pinnace build site -o site.img",
+            1,
+            &["site/link", why, "remove the link"],
+        );
         fs::remove_file(bed.path("site/link")).unwrap();
     }
     assert!(bed.read("site.img") == before);
@@ -122,21 +126,21 @@ fn a_bad_link_fails_the_build_and_leaves_the_old_image() {
 
 #[test]
 fn a_full_disk_fails_the_build_and_leaves_the_old_image() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let script = "mount -t tmpfs -o size=2m none out && \"$0\" build site -o out/site.img && cp out/site.img old \
                   && mv large site/ && { \"$0\" build site -o out/site.img; ls -A out; cmp old out/site.img; }";
     fs::create_dir(bed.path("out")).unwrap();
-    bed.write("large", noise(1 << 20));
+    bed.write("large", random_bytes(1 << 20));
     let mut command = bed.command("unshare --mount sh -c");
-    let ended =
-        pinnace_e2e::Process::start(command.arg(script).arg(built("release/pinnace"))).wait();
-    ended.assert(0, &["cannot write \"out/site.img\": No space left"]);
-    assert!(ended.text.ends_with(")\nsite.img\n"), "{}", ended.text);
+    let output =
+        pinnace_e2e::Process::start(command.arg(script).arg(target_path("release/pinnace"))).wait();
+    output.assert(0, &["cannot write \"out/site.img\": No space left"]);
+    assert!(output.text.ends_with(")\nsite.img\n"), "{}", output.text);
 }
 
 #[test]
 fn each_mistake_in_the_settings_is_named_with_its_place() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (text, words) in [
         (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "expected one of `port`"][..]),
         (b"port = 80\n", &["line 1", "port", "`http`"]),
@@ -152,26 +156,30 @@ fn each_mistake_in_the_settings_is_named_with_its_place() {
         (&[b'#'; 65_537], &["64 KiB"]),
     ] {
         bed.write("site/pinnace.toml", text);
-        bed.fails("pinnace build site -o site.img", 1, &[&["site/pinnace.toml"], words].concat());
+        bed.assert_fails(
+            "pinnace build site -o site.img",
+            1,
+            &[&["site/pinnace.toml"], words].concat(),
+        );
     }
     assert!(!bed.path("site.img").exists());
 }
 
 #[test]
 fn settings_saved_on_windows_give_the_same_image() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let text = "name = \"café\"\n[http]\nport = 81\n";
     bed.write("site/pinnace.toml", text);
-    bed.ok("pinnace build site -o plain.img");
+    bed.run_ok("pinnace build site -o plain.img");
     bed.write("site/pinnace.toml", format!("\u{feff}{}", text.replace('\n', " \r\n")));
-    bed.ok("pinnace build site -o windows.img");
+    bed.run_ok("pinnace build site -o windows.img");
     assert!(bed.read("plain.img") == bed.read("windows.img"));
 }
 
 #[test]
 fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
-    let bed = Bed::new();
-    bed.ok("pinnace build site -o site.img");
+    let bed = Testbed::new();
+    bed.run_ok("pinnace build site -o site.img");
     let good = bed.read("site.img");
     let find = |text: &[u8]| good.windows(text.len()).rposition(|window| window == text).unwrap();
     let with = |at: usize, byte: u8| [&good[..at], &[byte], &good[at + 1..]].concat();
@@ -190,7 +198,7 @@ fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
     ] {
         bed.write("bad.img", bytes);
         for command in ["run", "inspect"] {
-            bed.fails(
+            bed.assert_fails(
                 &format!("pinnace {command} bad.img"),
                 1,
                 &[&["bad.img"], &words[..]].concat(),
@@ -198,15 +206,19 @@ fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
         }
     }
     bed.write("bad.img", with(good.len() - 1, 0));
-    bed.fails("pinnace inspect bad.img", 1, &["archive does not match its checksum"]);
-    bed.fails("pinnace run missing.img", 1, &["missing.img", "No such file"]);
-    bed.fails("pinnace build site -o x.img --unikernel site.img", 1, &["not a guest program"]);
+    bed.assert_fails("pinnace inspect bad.img", 1, &["archive does not match its checksum"]);
+    bed.assert_fails("pinnace run missing.img", 1, &["missing.img", "No such file"]);
+    bed.assert_fails(
+        "pinnace build site -o x.img --unikernel site.img",
+        1,
+        &["not a guest program"],
+    );
 }
 
 #[test]
 fn no_byte_of_the_headers_can_crash_the_loader() {
-    let bed = Bed::new();
-    bed.ok("pinnace build site -o site.img");
+    let bed = Testbed::new();
+    bed.run_ok("pinnace build site -o site.img");
     let mut image = bed.read("site.img");
     for at in 0..64 + 5 * 56 {
         image[at] ^= 0xff;
@@ -219,7 +231,7 @@ fn no_byte_of_the_headers_can_crash_the_loader() {
 
 #[test]
 fn wrong_usage_exits_with_2() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (arguments, words) in [
         ("build site", "--output"),
         ("run --publish 8080", "8080:80"),

@@ -2,13 +2,13 @@
 
 #![cfg(test)]
 
-use pinnace_e2e::{Bed, Client, GUEST, TAP, eventually, noise, status_field};
+use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed, eventually, random_bytes, status_field};
 
 #[test]
 fn a_steady_state_request_allocates_nothing() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/docs/large.txt", "words ".repeat(50_000));
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let mut client = Client::connect((GUEST, 80));
     let mut round = |count| {
         for _ in 0..count {
@@ -21,7 +21,7 @@ fn a_steady_state_request_allocates_nothing() {
                 ("/docs/large.txt", "Range: bytes=0-9,20-29\r\n", 206),
             ] {
                 client.send(&format!("GET {path} HTTP/1.1\r\nHost: a\r\n{fields}\r\n"));
-                assert_eq!(client.reply().status, status);
+                assert_eq!(client.read_response().status, status);
             }
         }
         server.counters()["heap_allocations"]
@@ -34,20 +34,22 @@ fn a_steady_state_request_allocates_nothing() {
 
 #[test]
 fn an_idle_image_stays_small_and_asleep() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(30 << 20));
-    bed.ok("pinnace build site -o site.img");
-    let server = bed.serve(&format!("site.img {TAP}"));
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(30 << 20));
+    bed.run_ok("pinnace build site -o site.img");
+    let server = bed.serve(&format!("site.img {TAP_FLAGS}"));
     assert_eq!(bed.curl(GUEST).status, 200);
     let sum = |field| -> u64 {
         let number =
             |id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap();
-        server.family().into_iter().map(number).sum()
+        server.process_tree().into_iter().map(number).sum()
     };
     eventually("a whole second of sleep", || {
-        let before = (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family()));
+        let before =
+            (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.process_tree()));
         std::thread::sleep(std::time::Duration::from_secs(1));
-        (before == (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.family())))
+        (before
+            == (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.process_tree())))
             .then_some(())
     });
     // A monitor has the tender's own code in it, which a guest that is a process has not.
@@ -57,27 +59,27 @@ fn an_idle_image_stays_small_and_asleep() {
 
 #[test]
 fn idle_and_half_sent_requests_time_out_while_others_are_served() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 2\nkeep_alive_timeout = 2\n");
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let mut clients: Vec<_> = (0..300).map(|_| Client::connect((GUEST, 80))).collect();
     let (half_sent, rest) = clients.split_at_mut(100);
     half_sent.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHo"));
     assert_eq!(rest[199].get("/").status, 200);
     assert_eq!(bed.curl(GUEST).status, 200);
-    half_sent.iter_mut().for_each(|client| assert_eq!(client.reply().status, 408));
-    clients.drain(..).for_each(|mut client| assert_eq!(client.rest().unwrap(), b""));
+    half_sent.iter_mut().for_each(|client| assert_eq!(client.read_response().status, 408));
+    clients.drain(..).for_each(|mut client| assert_eq!(client.read_to_end().unwrap(), b""));
     eventually("an empty table", || (server.counters()["tcp_connections"] == 0).then_some(()));
 }
 
 #[test]
 fn idle_connections_at_the_limit_make_way_for_a_new_client() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write(
         "site/pinnace.toml",
         "[http]\nmax_connections = 32\nheader_timeout = 600\nbody_timeout = 600\n",
     );
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let connect = |index: usize| {
         let mut client = Client::connect((GUEST, 80));
         client.send(
@@ -96,13 +98,13 @@ fn idle_connections_at_the_limit_make_way_for_a_new_client() {
 
 #[test]
 fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(20 << 20));
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(20 << 20));
     bed.write("site/pinnace.toml", "[http]\nsend_timeout = 2\n");
-    let server = bed.serve(&format!("site {TAP} --mem 6"));
+    let server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
     let stall = |_| {
         let mut client = Client::connect((GUEST, 80));
-        client.ask("/large");
+        client.send_get("/large");
         client
     };
     let mut stalled: Vec<_> = (0..300).map(stall).collect();
@@ -110,24 +112,24 @@ fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
     eventually("their timeouts", || {
         (server.counters()["dropped_connection_timed_out"] == 300).then_some(())
     });
-    assert!(stalled[0].rest().is_err(), "a cut download must end in a reset");
+    assert!(stalled[0].read_to_end().is_err(), "a cut download must end in a reset");
 }
 
 #[test]
 fn half_sent_requests_that_fill_the_least_memory_make_way_for_whole_ones() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 600\n");
-    let _server = bed.serve(&format!("site {TAP} --mem 6"));
+    let _server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
     let mut slow: Vec<_> = (0..40).map(|_| Client::connect((GUEST, 80))).collect();
     slow.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHo"));
     assert_eq!(bed.curl(GUEST).status, 200);
-    assert_eq!(slow[0].reply().status, 408);
+    assert_eq!(slow[0].read_response().status, 408);
 }
 
 #[test]
 fn a_refusal_reaches_a_client_that_is_still_sending() {
-    let bed = Bed::new();
-    let _server = bed.serve(&format!("site {TAP}"));
+    let bed = Testbed::new();
+    let _server = bed.serve(&format!("site {TAP_FLAGS}"));
     for (fields, status) in [
         (format!("X: {}", "a".repeat(20_000)), 431),
         ("Content-Length: 2000000".into(), 413),
@@ -138,18 +140,22 @@ fn a_refusal_reaches_a_client_that_is_still_sending() {
             "POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n{}",
             "b".repeat(2_000_000)
         ));
-        assert_eq!(client.reply().status, status);
-        assert_eq!(client.rest().unwrap(), b"");
+        assert_eq!(client.read_response().status, status);
+        assert_eq!(client.read_to_end().unwrap(), b"");
     }
 }
 
 #[test]
 fn too_little_memory_is_refused_with_the_amount_that_works() {
-    let bed = Bed::new();
-    bed.fails("pinnace run site --mem 2", 1, &["2 MiB is too little", "at least 6", "--mem"]);
+    let bed = Testbed::new();
+    bed.assert_fails(
+        "pinnace run site --mem 2",
+        1,
+        &["2 MiB is too little", "at least 6", "--mem"],
+    );
     bed.write("site/pinnace.toml", "memory = 16\n[http]\nmax_connections = 100000\n");
-    let ended = bed.run("pinnace run site");
-    ended.assert(1, &["100000 connections need", "fewer connections"]);
-    let enough = ended.text.split("--mem ").nth(1).unwrap().split(',').next().unwrap();
+    let output = bed.run("pinnace run site");
+    output.assert(1, &["100000 connections need", "fewer connections"]);
+    let enough = output.text.split("--mem ").nth(1).unwrap().split(',').next().unwrap();
     bed.serve(&format!("site --mem {enough}")).stop().assert(0, &[]);
 }

@@ -8,16 +8,18 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Bed, Client, GUEST, GUEST_MAC, HOST, PATIENCE, TAP, eventually, noise};
+use pinnace_e2e::{
+    Client, GUEST, GUEST_MAC, HOST, TAP_FLAGS, TIMEOUT, Testbed, eventually, random_bytes,
+};
 
 #[test]
 fn ping_and_large_files_work_on_both_ip_versions() {
-    let (bed, large) = (Bed::new(), noise(20 << 20));
+    let (bed, large) = (Testbed::new(), random_bytes(20 << 20));
     bed.write("site/large", &large);
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     server.wait_for("http://[fd00::2]");
     for target in [GUEST, "fd00::2", "fe80::ff:fe00:2%tap0", "-s 4000 10.0.0.2"] {
-        bed.ok(&format!("ping -c 2 -i 0.2 -w 20 {target}"));
+        bed.run_ok(&format!("ping -c 2 -i 0.2 -w 20 {target}"));
     }
     for host in [GUEST, "[fd00::2]"] {
         assert!(bed.curl(&format!("http://{host}/large")).body == large);
@@ -28,39 +30,41 @@ fn ping_and_large_files_work_on_both_ip_versions() {
 
 #[test]
 fn large_frames_cross_the_tap_and_tshark_finds_their_segments_right() {
-    let (bed, large) = (Bed::new(), noise(1 << 20));
+    let (bed, large) = (Testbed::new(), random_bytes(1 << 20));
     bed.write("site/large", &large);
     // Beyond a router with no offloads, the kernel has to cut frames and finish checksums.
-    let far = bed.start("unshare --net sleep 120");
+    let remote = bed.start("unshare --net sleep 120");
     eventually("the namespace", || {
-        (pinnace_e2e::status_field(far.id(), "Name")? == "sleep").then_some(())
+        (pinnace_e2e::status_field(remote.id(), "Name")? == "sleep").then_some(())
     });
-    bed.ok(&format!("ip link add near type veth peer name far netns {}", far.id()));
-    let enter = format!("nsenter --net --target {}", far.id());
+    bed.run_ok(&format!("ip link add near type veth peer name remote netns {}", remote.id()));
+    let enter = format!("nsenter --net --target {}", remote.id());
     for command in [
         "ip address add 10.1.0.1/24 dev near",
         "ip link set near up",
         "ethtool -K near tx off",
         "sysctl -w net.ipv4.ip_forward=1",
     ] {
-        bed.ok(command);
+        bed.run_ok(command);
     }
-    for command in
-        ["address add 10.1.0.2/24 dev far", "link set far up", "route add default via 10.1.0.1"]
-    {
-        bed.ok(&format!("{enter} ip {command}"));
+    for command in [
+        "address add 10.1.0.2/24 dev remote",
+        "link set remote up",
+        "route add default via 10.1.0.1",
+    ] {
+        bed.run_ok(&format!("{enter} ip {command}"));
     }
-    let _server = bed.serve(&format!("site {TAP} --gateway {HOST}"));
+    let _server = bed.serve(&format!("site {TAP_FLAGS} --gateway {HOST}"));
     let fields = "-n -l -o tcp.check_checksum:TRUE -T fields -e frame.len -e tcp.checksum.status -a duration:100 src host 10.0.0.2";
     let captures =
         ["tap0", "near"].map(|interface| bed.start(&format!("tshark -i {interface} {fields}")));
     for capture in &captures {
         eventually("the capture", || {
-            bed.ok(&format!("{enter} ping -c 1 -w 20 {GUEST}"));
+            bed.run_ok(&format!("{enter} ping -c 1 -w 20 {GUEST}"));
             capture.text().contains("98\t").then_some(())
         });
     }
-    bed.ok(&format!("{enter} curl -qsS -o fetched http://{GUEST}/large"));
+    bed.run_ok(&format!("{enter} curl -qsS -o fetched http://{GUEST}/large"));
     assert!(bed.read("fetched") == large);
     let [on_tap, beyond] = captures.map(|capture| {
         let frames = || {
@@ -85,7 +89,7 @@ fn large_frames_cross_the_tap_and_tshark_finds_their_segments_right() {
 
 #[test]
 fn dnsmasq_gives_addresses_by_dhcp_and_slaac() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("dnsmasq.conf", "");
     let dhcp = bed.start(&format!(
         "dnsmasq --no-daemon --conf-file=dnsmasq.conf --port=0 --no-ping --leasefile-ro --interface=tap0 \
@@ -95,21 +99,21 @@ fn dnsmasq_gives_addresses_by_dhcp_and_slaac() {
     let server = bed.start(&format!("pinnace run site --net tap:tap0 --mac {GUEST_MAC}"));
     for host in ["10.0.0.77", "[fd00::ff:fe00:2]"] {
         server.wait_for(&format!("Serving on http://{host}"));
-        assert_eq!(bed.curl(&format!("http://{host}/")).said(), (200, "home\n"));
+        assert_eq!(bed.curl(&format!("http://{host}/")).status_and_text(), (200, "home\n"));
     }
     // Clients on other networks are answered through the routers that it was told of.
     for (client, host) in [("192.0.2.9", "10.0.0.77"), ("2001:db8::9", "[fd00::ff:fe00:2]")] {
-        bed.ok(&format!("ip address add {client} dev lo"));
+        bed.run_ok(&format!("ip address add {client} dev lo"));
         assert_eq!(bed.curl(&format!("--interface {client} http://{host}/")).status, 200);
     }
 }
 
 #[test]
 fn wrk_and_ab_run_clean_on_a_tap_and_on_a_published_port() {
-    let bed = Bed::new();
-    for (flags, url) in [(TAP, "http://10.0.0.2/"), ("", "http://127.0.0.1:8080/")] {
+    let bed = Testbed::new();
+    for (flags, url) in [(TAP_FLAGS, "http://10.0.0.2/"), ("", "http://127.0.0.1:8080/")] {
         let server = bed.serve(&format!("site {flags}"));
-        let report = bed.ok(&format!("wrk -t 1 -c 256 -d 3 --timeout 30 {url}"));
+        let report = bed.run_ok(&format!("wrk -t 1 -c 256 -d 3 --timeout 30 {url}"));
         assert!(
             !report.contains("Socket errors")
                 && !report.contains("Non-2xx")
@@ -118,7 +122,7 @@ fn wrk_and_ab_run_clean_on_a_tap_and_on_a_published_port() {
         );
         for keep_alive in ["", "-k"] {
             let report =
-                bed.ok(&format!("ab -q {keep_alive} -n 5000 -c 100 {url}")).replace(' ', "");
+                bed.run_ok(&format!("ab -q {keep_alive} -n 5000 -c 100 {url}")).replace(' ', "");
             assert!(
                 report.contains("Completerequests:5000\nFailedrequests:0\n")
                     && !report.contains("Non-2xx"),
@@ -131,31 +135,31 @@ fn wrk_and_ab_run_clean_on_a_tap_and_on_a_published_port() {
 
 #[test]
 fn a_tap_that_goes_down_is_reported_counted_and_used_again() {
-    let bed = Bed::new();
-    let server = bed.serve(&format!("site {TAP}"));
+    let bed = Testbed::new();
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let mut client = Client::connect((GUEST, 80));
     assert_eq!(client.get("/").status, 200);
-    bed.ok("ip link set tap0 down");
+    bed.run_ok("ip link set tap0 down");
     server.wait_for("tap0 is down");
-    bed.ok("ip link set tap0 up");
+    bed.run_ok("ip link set tap0 up");
     server.wait_for("tap0 is up");
     assert_eq!(client.get("/").status, 200);
     assert_eq!(server.counters()["link_losses"], 1);
     assert_eq!(server.text().matches("is down").count(), 1);
-    bed.ok("ip link delete tap0");
+    bed.run_ok("ip link delete tap0");
     server.wait().assert(1, &["the TAP was deleted"]);
 }
 
 #[test]
 fn a_tap_that_starts_down_counts_its_drops_and_is_left_as_it_was() {
-    let bed = Bed::new();
-    bed.ok("ip link set tap0 down");
-    let features = || bed.ok("ethtool -k tap0").replace(" [requested on]", "");
+    let bed = Testbed::new();
+    bed.run_ok("ip link set tap0 down");
+    let features = || bed.run_ok("ethtool -k tap0").replace(" [requested on]", "");
     let before = features();
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     server.wait_for("ip link set tap0 up");
     eventually("a drop", || (server.counters()["tap_dropped_down"] > 0).then_some(()));
-    bed.ok("ip link set tap0 up");
+    bed.run_ok("ip link set tap0 up");
     assert_eq!(bed.curl(GUEST).status, 200);
     assert_ne!(features(), before);
     server.stop().assert(0, &[]);
@@ -164,42 +168,42 @@ fn a_tap_that_starts_down_counts_its_drops_and_is_left_as_it_was() {
 
 #[test]
 fn a_network_that_cannot_be_had_gets_its_cause_and_remedy() {
-    let bed = Bed::new();
-    bed.ok("ip tuntap add tun0 mode tun");
-    bed.fails(
+    let bed = Testbed::new();
+    bed.run_ok("ip tuntap add tun0 mode tun");
+    bed.assert_fails(
         "pinnace run --net tap:tap9",
         1,
         &["no network interface \"tap9\"", "ip tuntap add tap9"],
     );
     for other in ["lo", "tun0"] {
-        bed.fails(
+        bed.assert_fails(
             &format!("pinnace run --net tap:{other}"),
             1,
             &["not a single-queue TAP", "ip tuntap add"],
         );
     }
-    let _first = bed.serve(TAP);
-    bed.fails("pinnace run --net tap:tap0", 1, &["tap0", "in use", "another TAP"]);
+    let _first = bed.serve(TAP_FLAGS);
+    bed.assert_fails("pinnace run --net tap:tap0", 1, &["tap0", "in use", "another TAP"]);
     let _taken = TcpListener::bind("127.0.0.1:8080").unwrap();
-    bed.fails("pinnace run", 1, &["127.0.0.1:8080", "in use", "--publish"]);
-    bed.fails("pinnace run --publish 9000:81", 1, &["port 81", "--publish 9000:80"]);
+    bed.assert_fails("pinnace run", 1, &["127.0.0.1:8080", "in use", "--publish"]);
+    bed.assert_fails("pinnace run --publish 9000:81", 1, &["port 81", "--publish 9000:80"]);
 }
 
 #[test]
 fn several_ports_can_be_published() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server = bed.serve("site --publish 0:80 --publish [::]:9000:80 --publish 0.0.0.0:9000:80");
     for url in [server.wait_for("Serving on "), "http://[::1]:9000".into()] {
-        assert_eq!(bed.curl(&url).said(), (200, "home\n"));
+        assert_eq!(bed.curl(&url).status_and_text(), (200, "home\n"));
     }
 }
 
 #[test]
 fn a_users_own_service_streams_bodies_echoes_udp_and_connects_out() {
-    let (bed, upload) = (Bed::new(), noise(1_000_000));
-    bed.pack_guest("echo");
+    let (bed, upload) = (Testbed::new(), random_bytes(1_000_000));
+    bed.build_guest("echo");
     bed.write("upload", &upload);
-    let server = bed.serve(&format!("echo.img {TAP}"));
+    let server = bed.serve(&format!("echo.img {TAP_FLAGS}"));
     for flags in
         ["", "-H Transfer-Encoding:chunked", "-H Expect:100-continue --expect100-timeout 100"]
     {
@@ -208,10 +212,10 @@ fn a_users_own_service_streams_bodies_echoes_udp_and_connects_out() {
             "{flags}"
         );
     }
-    assert_eq!(bed.curl(&format!("{GUEST}/ticks")).said(), (200, "tick\ntick\ntick\n"));
+    assert_eq!(bed.curl(&format!("{GUEST}/ticks")).status_and_text(), (200, "tick\ntick\ntick\n"));
     for (ours, theirs) in [("10.0.0.1:0", "10.0.0.2:7"), ("[fd00::1]:0", "[fd00::2]:7")] {
         let (socket, mut answer) = (UdpSocket::bind(ours).unwrap(), [0; 100]);
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.send_to(b"hello", theirs).unwrap();
         let len = socket.recv(&mut answer).unwrap();
         assert_eq!(&answer[..len], b"hello");
@@ -220,7 +224,7 @@ fn a_users_own_service_streams_bodies_echoes_udp_and_connects_out() {
         let url = format!("{GUEST}/daytime?{}", listener.local_addr().unwrap());
         let daytime =
             thread::spawn(move || listener.accept().unwrap().0.write_all(b"noon").unwrap());
-        assert_eq!(bed.curl(&url).said(), (200, "noon"));
+        assert_eq!(bed.curl(&url).status_and_text(), (200, "noon"));
         daytime.join().unwrap();
         assert_eq!(bed.curl(&url).status, 502);
     }
@@ -230,8 +234,8 @@ fn a_users_own_service_streams_bodies_echoes_udp_and_connects_out() {
 
 #[test]
 fn a_guest_behind_published_ports_cannot_reach_the_host() {
-    let bed = Bed::new();
-    bed.pack_guest("echo");
+    let bed = Testbed::new();
+    bed.build_guest("echo");
     let _server = bed.serve("echo.img");
     let listener = TcpListener::bind("0.0.0.0:1300").unwrap();
     for address in ["10.0.2.2", "127.0.0.1", HOST] {

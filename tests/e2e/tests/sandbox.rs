@@ -4,7 +4,9 @@
 
 use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt, time::Duration};
 
-use pinnace_e2e::{Bed, Client, GUEST, Process, TAP, eventually, noise, status_field};
+use pinnace_e2e::{
+    Client, GUEST, Process, TAP_FLAGS, Testbed, eventually, random_bytes, status_field,
+};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 fn pid(id: u32) -> Pid {
@@ -13,18 +15,21 @@ fn pid(id: u32) -> Pid {
 
 #[track_caller]
 fn guest_ends(name: &str, status: i32, words: &[&str]) {
-    let bed = Bed::new();
-    bed.pack_misdeed(name);
+    let bed = Testbed::new();
+    bed.build_misbehaving_guest(name);
     // A debug build makes calls that a release build does not.
-    for (program, flags) in
-        [("pinnace", ""), ("pinnace", TAP), ("pinnace-debug", ""), ("pinnace-debug", TAP)]
-    {
-        let ended = bed.run(&format!("{program} run {name}.img {flags}"));
-        ended.assert(status, words);
+    for (program, flags) in [
+        ("pinnace", ""),
+        ("pinnace", TAP_FLAGS),
+        ("pinnace-debug", ""),
+        ("pinnace-debug", TAP_FLAGS),
+    ] {
+        let output = bed.run(&format!("{program} run {name}.img {flags}"));
+        output.assert(status, words);
         assert!(
-            !ended.text.contains(['\x1b']) && !ended.text.contains("escaped"),
+            !output.text.contains(['\x1b']) && !output.text.contains("escaped"),
             "{}",
-            ended.text
+            output.text
         );
     }
 }
@@ -52,15 +57,15 @@ fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_netwo
 
 #[test]
 fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
-    let bed = Bed::new();
-    bed.ok("pinnace build site -o site.img");
+    let bed = Testbed::new();
+    bed.run_ok("pinnace build site -o site.img");
     // A descriptor that the tender inherits must not reach the guest.
     let mut command = bed.command("sh -c");
     let line = format!(
-        "exec 9<site/index.html \"$0\" run site.img --mem 32 {TAP} --mode {}",
+        "exec 9<site/index.html \"$0\" run site.img --mem 32 {TAP_FLAGS} --mode {}",
         pinnace_e2e::mode()
     );
-    let server = Process::start(command.arg(line).arg(pinnace_e2e::built("release/pinnace")));
+    let server = Process::start(command.arg(line).arg(pinnace_e2e::target_path("release/pinnace")));
     server.wait_for("Serving on ");
     let guest = server.child("pinnace-guest");
 
@@ -116,10 +121,10 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
 
 #[test]
 fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
-    let (bed, file) = (Bed::new(), noise(1 << 20));
+    let (bed, file) = (Testbed::new(), random_bytes(1 << 20));
     bed.write("site/file", &file);
-    bed.ok("pinnace build site -o site.img");
-    let server = bed.serve(&format!("site.img {TAP}"));
+    bed.run_ok("pinnace build site -o site.img");
+    let server = bed.serve(&format!("site.img {TAP_FLAGS}"));
     assert!(Client::connect((GUEST, 80)).get("/file").body == file);
 
     let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-carrier")));
@@ -134,15 +139,15 @@ fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
 
 #[test]
 fn every_process_is_confined_and_has_no_privileges() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let has_other_users =
         fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().last() != Some("1");
     let filters = |id| status_field(id, "Seccomp_filters").unwrap().parse::<u32>().unwrap();
-    for flags in ["", TAP] {
+    for flags in ["", TAP_FLAGS] {
         let server = bed.serve(flags);
         server.counters();
-        assert_eq!(server.family().len(), 3);
-        for id in server.family() {
+        assert_eq!(server.process_tree().len(), 3);
+        for id in server.process_tree() {
             let field = |name| status_field(id, name).unwrap();
             assert_eq!(filters(id), filters(std::process::id()) + 1);
             assert_eq!(
@@ -156,38 +161,38 @@ fn every_process_is_confined_and_has_no_privileges() {
 
 #[test]
 fn no_process_outlives_another() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (victim, words) in [
         ("", ""),
         ("pinnace-guest", "the guest was killed by signal 9"),
         ("pinnace-carrier", "killed by signal 9"),
     ] {
-        let server = bed.serve(TAP);
-        let family = server.family();
+        let server = bed.serve(TAP_FLAGS);
+        let pids = server.process_tree();
         kill_process(
             pid(if victim.is_empty() { server.id() } else { server.child(victim) }),
             Signal::KILL,
         )
         .unwrap();
-        let ended = server.wait();
+        let output = server.wait();
         assert!(
-            ended.text.contains(words) && ended.status == (!victim.is_empty()).then_some(1),
-            "{ended:?}"
+            output.text.contains(words) && output.status == (!victim.is_empty()).then_some(1),
+            "{output:?}"
         );
         let gone = |&id| status_field(id, "State").is_none_or(|state| state.starts_with('Z'));
-        eventually("the others to end", || family.iter().all(gone).then_some(()));
+        eventually("the others to end", || pids.iter().all(gone).then_some(()));
     }
 }
 
 #[test]
 fn a_download_under_way_survives_sigterm_and_ctrl_c() {
-    let (bed, large) = (Bed::new(), noise(30 << 20));
+    let (bed, large) = (Testbed::new(), random_bytes(30 << 20));
     bed.write("site/large", &large);
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     for (program, flags, address, signal) in [
-        ("pinnace", TAP, (GUEST, 80), Signal::TERM),
+        ("pinnace", TAP_FLAGS, (GUEST, 80), Signal::TERM),
         ("pinnace", "", ("127.0.0.1", 8080), Signal::INT),
-        ("pinnace-debug", TAP, (GUEST, 80), Signal::INT),
+        ("pinnace-debug", TAP_FLAGS, (GUEST, 80), Signal::INT),
         ("pinnace-debug", "", ("127.0.0.1", 8080), Signal::TERM),
     ] {
         let server = Process::start(
@@ -199,18 +204,18 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         idle.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx\r\n");
         let mut unwanted = Client::connect(address);
         unwanted.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx");
-        assert_eq!([idle.reply().status, unwanted.reply().status], [405; 2]);
-        download.ask("/large");
-        assert_eq!(download.head().status, 200);
+        assert_eq!([idle.read_response().status, unwanted.read_response().status], [405; 2]);
+        download.send_get("/large");
+        assert_eq!(download.read_head().status, 200);
         // As a terminal and systemd do, to all three processes.
         kill_process_group(pid(server.id()), signal).unwrap();
-        assert_eq!(idle.rest().unwrap(), b"");
+        assert_eq!(idle.read_to_end().unwrap(), b"");
         eventually("the port to close", || std::net::TcpStream::connect(address).err());
         let mut received = vec![0; large.len() - 100_000];
         download.0.read_exact(&mut received).unwrap();
         // By now the rest is in the host's buffers, which a late request must not reset.
         std::thread::sleep(Duration::from_millis(200));
-        download.ask("/");
+        download.send_get("/");
         received.extend(download.0.by_ref().take(100_000).bytes().map(Result::unwrap));
         assert!(received == large);
         drop(download);
@@ -220,8 +225,8 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
 
 #[test]
 fn a_guest_that_will_not_finish_is_ended_by_the_grace_or_a_second_signal() {
-    let bed = Bed::new();
-    bed.pack_guest("ignore-drain");
+    let bed = Testbed::new();
+    bed.build_guest("ignore-drain");
     let server = bed.start("pinnace run ignore-drain.img --grace 1");
     server.wait_for("spinning");
     server.stop().assert(1, &["after 1 s", "--grace"]);
@@ -234,15 +239,15 @@ fn a_guest_that_will_not_finish_is_ended_by_the_grace_or_a_second_signal() {
 
 #[test]
 fn an_image_can_be_rebuilt_while_it_runs_and_cutting_it_short_is_explained() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(1 << 20));
-    bed.ok("pinnace build site -o site.img");
-    bed.ok("ln site.img running.img");
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(1 << 20));
+    bed.run_ok("pinnace build site -o site.img");
+    bed.run_ok("ln site.img running.img");
     let server = bed.serve("site.img");
     bed.write("site/index.html", "new\n");
-    bed.ok("pinnace build site -o site.img");
-    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+    bed.run_ok("pinnace build site -o site.img");
+    assert_eq!(bed.curl("127.0.0.1:8080").status_and_text(), (200, "home\n"));
     bed.write("running.img", "");
-    Client::connect("127.0.0.1:8080").ask("/large");
+    Client::connect("127.0.0.1:8080").send_get("/large");
     server.wait().assert(1, &["image file was cut short"]);
 }

@@ -4,14 +4,14 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, os::unix::process::CommandExt};
 
-use pinnace_e2e::{Bed, Process, built, noise};
+use pinnace_e2e::{Process, Testbed, random_bytes, target_path};
 
 const URL: &str = "http://127.0.0.1:8080";
 
 #[test]
 fn an_ordinary_user_gets_the_welcome_page_in_chromium() {
-    let bed = Bed::new();
-    std::fs::copy(built("release/pinnace"), bed.path("pinnace")).unwrap();
+    let bed = Testbed::new();
+    std::fs::copy(target_path("release/pinnace"), bed.path("pinnace")).unwrap();
     let mut command = bed.command("./pinnace run");
     // In a user namespace with one user, root is an ordinary user already.
     if std::fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().last() != Some("1")
@@ -26,19 +26,19 @@ fn an_ordinary_user_gets_the_welcome_page_in_chromium() {
 
 #[test]
 fn folders_have_index_pages_and_redirect_to_their_slash() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/a b/index.htm", "inner");
     bed.write("site/bare/file.txt", "text");
     bed.write("site/example.com/index.html", "");
     let _server = bed.serve("site");
     let get = |path: &str| bed.curl(&format!("{URL}{path}"));
-    assert_eq!(get("/?q").said(), (200, "home\n"));
-    assert_eq!(get("/a%20b/").said(), (200, "inner"));
-    assert_eq!(get("/bare/../bare/.//file.txt").said(), (200, "text"));
+    assert_eq!(get("/?q").status_and_text(), (200, "home\n"));
+    assert_eq!(get("/a%20b/").status_and_text(), (200, "inner"));
+    assert_eq!(get("/bare/../bare/.//file.txt").status_and_text(), (200, "text"));
     for (path, location) in [("/a%20b?x=%0d", "/a%20b/?x=%0d"), ("//example.com", "/example.com/")]
     {
-        let reply = get(path);
-        assert_eq!((reply.status, reply.header("location")), (301, location));
+        let response = get(path);
+        assert_eq!((response.status, response.header("location")), (301, location));
     }
     for (path, status) in [
         ("/bare/", 403),
@@ -55,7 +55,7 @@ fn folders_have_index_pages_and_redirect_to_their_slash() {
 
 #[test]
 fn any_legal_file_name_is_served() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let every_byte: Vec<u8> = (1..=255).filter(|&byte| byte != b'/').collect();
     let names = [
         "naïve 日本.txt".as_bytes(),
@@ -79,7 +79,7 @@ fn any_legal_file_name_is_served() {
 
 #[test]
 fn types_follow_extensions_and_a_missing_file_gets_the_custom_page() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let types = [
         ("404.html", "text/html"),
         ("a.css", "text/css"),
@@ -99,15 +99,15 @@ fn types_follow_extensions_and_a_missing_file_gets_the_custom_page() {
     for (name, expected) in types {
         assert_eq!(bed.curl(&format!("{URL}/{name}")).header("content-type"), expected);
     }
-    assert_eq!(bed.curl(&format!("{URL}/empty")).said(), (200, ""));
-    assert_eq!(bed.curl(&format!("{URL}/a/missing")).said(), (404, "404.html"));
+    assert_eq!(bed.curl(&format!("{URL}/empty")).status_and_text(), (200, ""));
+    assert_eq!(bed.curl(&format!("{URL}/a/missing")).status_and_text(), (404, "404.html"));
 }
 
 #[test]
 fn compressed_forms_are_negotiated_and_decode_to_the_file() {
-    let (bed, text) = (Bed::new(), "All work and no play. ".repeat(3000));
+    let (bed, text) = (Testbed::new(), "All work and no play. ".repeat(3000));
     bed.write("site/long.txt", &text);
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     let _server = bed.serve("site.img");
     let mut tags = std::collections::BTreeSet::new();
     for (accepted, chosen) in [
@@ -118,14 +118,15 @@ fn compressed_forms_are_negotiated_and_decode_to_the_file() {
         ("*,br;q=0", "gzip"),
         ("gzip;q=0.1,identity", ""),
     ] {
-        let reply = bed.curl(&format!("--compressed -H Accept-Encoding:{accepted} {URL}/long.txt"));
+        let response =
+            bed.curl(&format!("--compressed -H Accept-Encoding:{accepted} {URL}/long.txt"));
         assert_eq!(
-            (reply.header("content-encoding"), reply.header("vary")),
+            (response.header("content-encoding"), response.header("vary")),
             (chosen, "Accept-Encoding"),
             "{accepted}"
         );
-        assert!(reply.body == text.as_bytes());
-        tags.insert(reply.header("etag").to_owned());
+        assert!(response.body == text.as_bytes());
+        tags.insert(response.header("etag").to_owned());
     }
     assert_eq!(tags.len(), 3);
     assert_eq!(bed.curl(&format!("--head {URL}/long.txt")).header("content-length"), "66000");
@@ -133,7 +134,7 @@ fn compressed_forms_are_negotiated_and_decode_to_the_file() {
 
 #[test]
 fn conditions_and_ranges_follow_the_entity_tag() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/digits", "0123456789");
     let _server = bed.serve("site");
     let get = |flags: &str| bed.curl(&format!("{flags} {URL}/digits"));
@@ -149,7 +150,7 @@ fn conditions_and_ranges_follow_the_entity_tag() {
         ("-r 8- -H If-Range:\"x\"".into(), (200, "0123456789")),
         ("-r 10-".into(), (416, "416 Range Not Satisfiable\n")),
     ] {
-        assert_eq!(get(&flags).said(), expected, "{flags}");
+        assert_eq!(get(&flags).status_and_text(), expected, "{flags}");
     }
     assert_eq!(get("-r 2-99").header("content-range"), "bytes 2-9/10");
     assert_eq!(get("-r 10-").header("content-range"), "bytes */10");
@@ -162,14 +163,14 @@ fn conditions_and_ranges_follow_the_entity_tag() {
         )
     };
     assert_eq!(
-        parts.said(),
+        parts.status_and_text(),
         (206, &*format!("{}{}\r\n--{boundary}--\r\n", part("0-1", "01"), part("8-9", "89")))
     );
 }
 
 #[test]
 fn a_site_larger_than_the_memory_is_served_whole() {
-    let (bed, large) = (Bed::new(), noise(40 << 20));
+    let (bed, large) = (Testbed::new(), random_bytes(40 << 20));
     bed.write("site/large.txt", &large);
     let _server = bed.serve("site --mem 8");
     assert!(bed.curl(&format!("--compressed {URL}/large.txt")).body == large);

@@ -12,8 +12,9 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Bed, P256, Process, crowd, eventually, noise, resident_mib,
-    switch::{BEHIND, Pair, SHARED},
+    P256, Process, Testbed, eventually, random_bytes, resident_mib,
+    switch::{HostPair, SHARED, SWITCH_FLAGS},
+    traffic,
 };
 use rustix::process::Signal;
 
@@ -52,11 +53,11 @@ impl Drop for Ending<'_> {
 }
 
 /// True if it came whole. What curl takes for whole must be right.
-fn download(far: &Bed, number: usize, file: &[u8]) -> bool {
+fn download(remote: &Testbed, number: usize, file: &[u8]) -> bool {
     let flags = format!("-qsf -m 5 --cacert root.pem --connect-to ::{SHARED}: -o copy-{number}");
-    let is_whole = far.run(&format!("curl {flags} {}", URLS[number])).status == Some(0);
+    let is_whole = remote.run(&format!("curl {flags} {}", URLS[number])).status == Some(0);
     assert!(
-        !is_whole || far.read(&format!("copy-{number}")) == file,
+        !is_whole || remote.read(&format!("copy-{number}")) == file,
         "{} came damaged",
         URLS[number]
     );
@@ -82,15 +83,18 @@ fn dawdle(kind: usize) -> Option<TcpStream> {
 fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
     let stretch =
         Duration::from_secs(std::env::var("PINNACE_SOAK").map_or(30, |it| it.parse().unwrap()));
-    let (pair, file) = (Pair::new(), noise(1 << 20));
-    let (host, far) = (&pair.host, &pair.far);
-    far.certify("tls", "site.test", P256, 30);
+    let (pair, file) = (HostPair::new(), random_bytes(1 << 20));
+    let (host, remote) = (&pair.host, &pair.remote);
+    remote.issue_certificate("tls", "site.test", P256, 30);
     host.write("site/file", &file);
     host.write("site/pinnace.toml", SETTINGS);
     let _upstream = host.start(&host.nginx("server { listen 127.0.0.1:3000; root site; }"));
-    let start_switch = || pair.switch("--uplink xdp:eth0");
+    let start_switch = || pair.start_switch("--uplink xdp:eth0");
     let start_image = || {
-        host.serve(&format!("site {BEHIND} --grant tcp:3000 --cert {}", far.path("tls").display()))
+        host.serve(&format!(
+            "site {SWITCH_FLAGS} --grant tcp:3000 --cert {}",
+            remote.path("tls").display()
+        ))
     };
     let (mut switch, mut image) = (start_switch(), start_image());
 
@@ -102,20 +106,26 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
         };
         for (number, count) in whole.iter().enumerate() {
             scope.spawn(move || {
-                rounds()
-                    .for_each(|_| _ = count.fetch_add(download(far, number, file).into(), Relaxed))
+                rounds().for_each(|_| {
+                    _ = count.fetch_add(download(remote, number, file).into(), Relaxed)
+                })
             });
         }
         scope.spawn(move || {
-            far.enter();
+            remote.enter();
             let mut slow = Vec::from_iter((0..200).map(|_| None));
             rounds().for_each(|round| slow[round % 200] = dawdle(round));
         });
         scope.spawn(move || {
-            far.enter();
-            let (mut bytes, ip) = (noise(1 << 20).into_iter().cycle(), SHARED.parse().unwrap());
+            remote.enter();
+            let (mut bytes, ip) =
+                (random_bytes(1 << 20).into_iter().cycle(), SHARED.parse().unwrap());
             rounds().for_each(|round| {
-                crowd::send_noise(SocketAddrV4::new(ip, [80, 443, 22][round % 3]), &mut bytes, 40)
+                traffic::send_malformed_packets(
+                    SocketAddrV4::new(ip, [80, 443, 22][round % 3]),
+                    &mut bytes,
+                    40,
+                )
             });
         });
         // A download of each kind may have been under way already, and so two are waited for.
@@ -133,14 +143,14 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
         let memory = |processes: [&Process; 2]| {
             let start = Instant::now();
             while start.elapsed() < stretch {
-                far.ok("ip link set eth0 down");
+                remote.run_ok("ip link set eth0 down");
                 thread::sleep(10 * PAUSE);
-                far.ok("ip link set eth0 up");
+                remote.run_ok("ip link set eth0 up");
                 processes[1].signal(Signal::HUP);
                 await_service();
                 thread::sleep(stretch / 10);
             }
-            resident_mib(&processes.map(Process::family).concat(), "RssAnon")
+            resident_mib(&processes.map(Process::process_tree).concat(), "RssAnon")
         };
         let sizes = [(); 3].map(|()| memory([&switch, &image]));
         println!("anonymous memory after each stretch, in MiB: {sizes:.1?}");
@@ -155,7 +165,7 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
             } else {
                 (&mut image, "pinnace-guest")
             };
-            host.ok(&format!(
+            host.run_ok(&format!(
                 "kill -KILL {}",
                 if kills % 4 < 2 { service.child(child) } else { service.id() }
             ));

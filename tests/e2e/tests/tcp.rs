@@ -10,42 +10,41 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Bed, Client, GUEST, Process, TAP,
-    crowd::{FORGED, Flood, idle_clients},
-    eventually, noise,
-    route::{ROUTED, Route, Weather},
+    Client, GUEST, Process, TAP_FLAGS, Testbed, eventually, random_bytes,
+    routed::{Impairments, ROUTED_FLAGS, RoutedNetwork},
+    traffic::{SPOOFED_NETWORK, SynFlood, idle_clients},
 };
 
 const LARGE: usize = 1 << 20;
 const HOSTS: [&str; 2] = [GUEST, "[fd00::2]"];
-const BAD: Weather = Weather {
+const BAD: Impairments = Impairments {
     loss: 0.03,
-    late: 0.05,
+    reorder: 0.05,
     delay: Duration::from_millis(1),
     bottleneck: None,
     mtu: None,
 };
 
-fn serve_site(route: &Route) -> Process {
-    route.router.write("site/large", noise(LARGE));
-    route.router.serve(&format!("site {ROUTED}"))
+fn serve_site(route: &RoutedNetwork) -> Process {
+    route.router.write("site/large", random_bytes(LARGE));
+    route.router.serve(&format!("site {ROUTED_FLAGS}"))
 }
 
 #[track_caller]
-fn download(route: &Route) {
+fn download(route: &RoutedNetwork) {
     for host in HOSTS {
-        assert!(route.client.curl(&format!("http://{host}/large")).body == noise(LARGE));
+        assert!(route.client.curl(&format!("http://{host}/large")).body == random_bytes(LARGE));
     }
 }
 
-fn linux_counter(bed: &Bed, name: &str) -> u64 {
-    let line = bed.ok(&format!("nstat -asz TcpExt{name}"));
+fn linux_counter(bed: &Testbed, name: &str) -> u64 {
+    let line = bed.run_ok(&format!("nstat -asz TcpExt{name}"));
     line.lines().nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
 #[test]
 fn downloads_cross_a_bad_link_with_and_without_each_option() {
-    let route = Route::new(BAD);
+    let route = RoutedNetwork::new(BAD);
     let server = serve_site(&route);
     route.client.enter();
     let client = Client::connect((GUEST, 80));
@@ -54,10 +53,12 @@ fn downloads_cross_a_bad_link_with_and_without_each_option() {
     download(&route);
     assert!(linux_counter(&route.client, "TCPOFOQueue") > 0);
     for option in ["sack", "timestamps", "window_scaling"] {
-        route.client.ok(&format!("sysctl -w net.ipv4.tcp_{option}=0"));
-        assert!(route.client.curl(&format!("-r 0-299999 {GUEST}/large")).body == noise(300_000));
+        route.client.run_ok(&format!("sysctl -w net.ipv4.tcp_{option}=0"));
+        assert!(
+            route.client.curl(&format!("-r 0-299999 {GUEST}/large")).body == random_bytes(300_000)
+        );
     }
-    route.set(Weather::default());
+    route.set_impairments(Impairments::default());
     eventually("every resource to return", || {
         let counters = server.counters();
         (counters["tcp_connections"] + counters["tcp_buffer_bytes"] == 0).then_some(())
@@ -66,14 +67,14 @@ fn downloads_cross_a_bad_link_with_and_without_each_option() {
 
 #[test]
 fn uploads_and_connections_from_the_guest_cross_it_too() {
-    let route = Route::new(BAD);
-    route.router.pack_guest("echo");
-    let _server = route.router.serve(&format!("echo.img {ROUTED}"));
-    route.client.write("body", noise(LARGE));
+    let route = RoutedNetwork::new(BAD);
+    route.router.build_guest("echo");
+    let _server = route.router.serve(&format!("echo.img {ROUTED_FLAGS}"));
+    route.client.write("body", random_bytes(LARGE));
     for host in HOSTS {
         assert!(
             route.client.curl(&format!("--data-binary @body http://{host}/echo")).body
-                == noise(LARGE)
+                == random_bytes(LARGE)
         );
     }
     // Linux has repaired losses by our blocks, and found nothing wrong with any.
@@ -86,20 +87,21 @@ fn uploads_and_connections_from_the_guest_cross_it_too() {
     });
     // The example waits two seconds, which lost SYNs can outlast.
     eventually("the time of day", || {
-        (route.client.curl(&format!("{GUEST}/daytime?10.9.0.1:13")).said() == (200, "noon"))
+        (route.client.curl(&format!("{GUEST}/daytime?10.9.0.1:13")).status_and_text()
+            == (200, "noon"))
             .then_some(())
     });
 }
 
 #[test]
 fn a_router_that_says_its_mtu_is_believed() {
-    let route = Route::new(Weather::default());
+    let route = RoutedNetwork::new(Impairments::default());
     let server = serve_site(&route);
-    route.router.ok("ip link set wire mtu 1300");
+    route.router.run_ok("ip link set wire mtu 1300");
     // Otherwise it would cut large frames up without complaint.
-    route.router.ok("ethtool -K tap0 gro off");
+    route.router.run_ok("ethtool -K tap0 gro off");
     download(&route);
-    let counters = route.router.ok("nstat -as IcmpOutDestUnreachs Icmp6OutPktTooBigs");
+    let counters = route.router.run_ok("nstat -as IcmpOutDestUnreachs Icmp6OutPktTooBigs");
     assert_eq!(counters.lines().count(), 3, "{counters}");
     // Segments of 1,300 bytes, and not those of the fallback.
     route.client.enter();
@@ -111,20 +113,20 @@ fn a_router_that_says_its_mtu_is_believed() {
 
 #[test]
 fn a_link_that_drops_long_packets_in_silence_gets_shorter_ones() {
-    let route = Route::new(Weather { mtu: Some(1400), ..Weather::default() });
+    let route = RoutedNetwork::new(Impairments { mtu: Some(1400), ..Impairments::default() });
     let _server = serve_site(&route);
     download(&route);
 }
 
 #[test]
 fn clients_are_served_by_cookie_during_a_syn_flood() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(LARGE));
-    bed.ok(&format!("ip route add blackhole {FORGED}"));
-    let (server, mut flood) = (bed.serve(&format!("site {ROUTED}")), Flood::open());
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(LARGE));
+    bed.run_ok(&format!("ip route add blackhole {SPOOFED_NETWORK}"));
+    let (server, mut flood) = (bed.serve(&format!("site {ROUTED_FLAGS}")), SynFlood::open());
     for _ in 0..20 {
         flood.send("10.0.0.2:80".parse().unwrap(), 400);
-        assert!(Client::connect((GUEST, 80)).get("/large").body == noise(LARGE));
+        assert!(Client::connect((GUEST, 80)).get("/large").body == random_bytes(LARGE));
     }
     let counters = server.counters();
     assert!(
@@ -135,10 +137,10 @@ fn clients_are_served_by_cookie_during_a_syn_flood() {
 
 #[test]
 fn ten_thousand_idle_connections_fit_in_24_mib_and_hold_no_buffer() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nmax_connections = 11000\nkeep_alive_timeout = 600\n");
-    bed.ok("ip address add 10.0.0.10/24 dev tap0");
-    let server = bed.serve(&format!("site {TAP} --mem 24"));
+    bed.run_ok("ip address add 10.0.0.10/24 dev tap0");
+    let server = bed.serve(&format!("site {TAP_FLAGS} --mem 24"));
     let mut kept = idle_clients("10.0.0.2:80".parse().unwrap(), 10_000);
     let counters = server.counters();
     assert_eq!([counters["tcp_connections"], counters["tcp_buffer_bytes"]], [10_000, 0]);
@@ -147,34 +149,34 @@ fn ten_thousand_idle_connections_fit_in_24_mib_and_hold_no_buffer() {
 
 #[test]
 fn a_slow_download_takes_no_buffer_and_outlasts_the_keep_alive_timeout() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(30 << 20));
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(30 << 20));
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 1\n");
-    let server = bed.serve(&format!("site {TAP}"));
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let mut client = Client::connect((GUEST, 80));
-    client.ask("/large");
-    client.head();
+    client.send_get("/large");
+    client.read_head();
     thread::sleep(Duration::from_millis(3500));
     assert!((1..32 << 10).contains(&server.counters()["tcp_buffer_bytes"]));
     // The next request is on its way before the last byte has come.
-    client.ask("/");
+    client.send_get("/");
     let mut body = vec![0; 30 << 20];
     client.0.read_exact(&mut body).unwrap();
-    assert!(body == noise(30 << 20) && client.reply().status == 200);
+    assert!(body == random_bytes(30 << 20) && client.read_response().status == 200);
 }
 
 #[test]
 fn clients_that_ask_for_much_and_take_nothing_make_way() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(LARGE));
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(LARGE));
     bed.write("site/pinnace.toml", "[http]\nsend_timeout = 600\n");
-    let server = bed.serve(&format!("site {TAP} --mem 6"));
+    let server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
     let greedy = |_| {
         let mut client = Client::connect((GUEST, 80));
         client.send(&"GET /large HTTP/1.1\r\nHost: a\r\n\r\n".repeat(300));
         client
     };
     let _clients: Vec<_> = (0..150).map(greedy).collect();
-    assert!(bed.curl(&format!("{GUEST}/large")).body == noise(LARGE));
+    assert!(bed.curl(&format!("{GUEST}/large")).body == random_bytes(LARGE));
     assert_eq!(server.counters()["dropped_connection_timed_out"], 0);
 }

@@ -9,32 +9,33 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Bed, PATIENCE, Process, built,
-    switch::{BEHIND, Pair, SHARED},
+    Process, TIMEOUT, Testbed,
+    switch::{HostPair, SHARED, SWITCH_FLAGS},
+    target_path,
 };
 
 #[test]
 fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let mut build = bed.command(crate::source("deploy/debian/build").to_str().unwrap());
-    let output = Process::start(build.arg(".")).wait_at_length();
+    let output = Process::start(build.arg(".")).wait_without_timeout();
     output.assert(0, &[]);
     let package = output.text.lines().last().unwrap();
-    assert!(bed.ok(&format!("dpkg-deb --field {package} Depends")).starts_with("libc6 (>= "));
-    bed.ok(&format!("dpkg-deb --extract {package} root"));
+    assert!(bed.run_ok(&format!("dpkg-deb --field {package} Depends")).starts_with("libc6 (>= "));
+    bed.run_ok(&format!("dpkg-deb --extract {package} root"));
 
     let bare = "env -i PATH=/nowhere root/usr/bin/pinnace";
-    bed.ok(&format!("{bare} build site -o site.tar --format oci"));
-    bed.ok(&format!("{bare} build site -o site.img"));
+    bed.run_ok(&format!("{bare} build site -o site.tar --format oci"));
+    bed.run_ok(&format!("{bare} build site -o site.img"));
     let server = bed.start(&format!("{bare} run site.img"));
     server.wait_for("Serving on ");
-    assert_eq!(bed.curl("127.0.0.1:8080").said(), (200, "home\n"));
+    assert_eq!(bed.curl("127.0.0.1:8080").status_and_text(), (200, "home\n"));
 
     for (page, words) in
         [("pinnace", "doctor"), ("pinnace-run", "--await-certs"), ("pinnace-nic-bind", "--force")]
     {
         assert!(
-            bed.ok(&format!("env MANWIDTH=200 LC_ALL=C man -M root/usr/share/man {page}"))
+            bed.run_ok(&format!("env MANWIDTH=200 LC_ALL=C man -M root/usr/share/man {page}"))
                 .contains(words),
             "{page}"
         );
@@ -52,7 +53,7 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
 
     for (unit, most) in [("pinnace-switch", 45), ("pinnace@", 30)] {
         let path = format!("root/lib/systemd/system/{unit}.service");
-        bed.ok(&format!("systemd-analyze security --offline=true --threshold={most} {path}"));
+        bed.run_ok(&format!("systemd-analyze security --offline=true --threshold={most} {path}"));
         // It checks that the program is there.
         let text = String::from_utf8(bed.read(&path)).unwrap();
         bed.write(
@@ -60,7 +61,7 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
             text.replace("=/usr/bin/", &format!("={}", bed.path("root/usr/bin/").display())),
         );
         assert_eq!(
-            bed.ok(&format!("systemd-analyze verify --man=no --recursive-errors=no {path}")),
+            bed.run_ok(&format!("systemd-analyze verify --man=no --recursive-errors=no {path}")),
             ""
         );
     }
@@ -68,16 +69,16 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
 
 #[test]
 fn the_service_manager_hears_of_a_start_only_when_clients_can_come() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     let by_name =
         UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("notify").unwrap()).unwrap();
     let by_path = UnixDatagram::bind(pair.host.path("notify")).unwrap();
     // systemd's is open to all.
-    pair.host.ok("chmod 777 notify");
+    pair.host.run_ok("chmod 777 notify");
     let start = |line: &str, name: &str, socket: &UnixDatagram| {
         let process = Process::start(pair.host.command(line).env("NOTIFY_SOCKET", name));
         let mut message = [0; 64];
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let len = socket.recv(&mut message).unwrap();
         assert_eq!(&message[..len], b"READY=1");
         process
@@ -85,15 +86,17 @@ fn the_service_manager_hears_of_a_start_only_when_clients_can_come() {
     let _switch =
         start("pinnace switch --socket switch.socket --uplink xdp:eth0", "@notify", &by_name);
     let server = start(
-        &format!("pinnace run site {BEHIND}"),
+        &format!("pinnace run site {SWITCH_FLAGS}"),
         pair.host.path("notify").to_str().unwrap(),
         &by_path,
     );
     assert!(server.text().contains("Serving on "));
-    assert_eq!(pair.page(SHARED), "home\n");
+    assert_eq!(pair.get_page(SHARED), "home\n");
 
     let failed = Process::start(
-        pair.host.command(&format!("pinnace run site {BEHIND}")).env("NOTIFY_SOCKET", "@notify"),
+        pair.host
+            .command(&format!("pinnace run site {SWITCH_FLAGS}"))
+            .env("NOTIFY_SOCKET", "@notify"),
     );
     failed.wait().assert(1, &["error: "]);
     by_name.set_nonblocking(true).unwrap();
@@ -102,15 +105,15 @@ fn the_service_manager_hears_of_a_start_only_when_clients_can_come() {
 
 #[test]
 fn the_doctor_names_what_a_host_lacks_with_its_fix() {
-    let bed = Bed::new();
-    fs::copy(built("release/pinnace"), bed.path("pinnace")).unwrap();
+    let bed = Testbed::new();
+    fs::copy(target_path("release/pinnace"), bed.path("pinnace")).unwrap();
     let examine = |host: &str| {
         let script = format!(
             "mount -t tmpfs none /sys && mount -t tmpfs none /dev && {host} ./pinnace doctor"
         );
-        let ended = Process::start(bed.command("unshare --mount sh -c").arg(script)).wait();
-        ended.assert(0, &[]);
-        ended.text
+        let output = Process::start(bed.command("unshare --mount sh -c").arg(script)).wait();
+        output.assert(0, &[]);
+        output.text
     };
     let names = ["KVM", "TAP", "AF_XDP", "IOMMU", "VFIO", "memlock", "huge pages"];
     let poor = examine("ulimit -l 64 && setpriv --bounding-set -net_raw");

@@ -2,21 +2,21 @@
 
 use std::fs;
 
-use pinnace_e2e::{Bed, P256, Process, built};
+use pinnace_e2e::{P256, Process, Testbed, target_path};
 
 #[test]
 fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
-    let bed = Bed::new();
-    fs::copy(built("release/pinnace"), bed.path("pinnace")).unwrap();
-    bed.ok("./pinnace new my-app");
+    let bed = Testbed::new();
+    fs::copy(target_path("release/pinnace"), bed.path("pinnace")).unwrap();
+    bed.run_ok("./pinnace new my-app");
     let main = String::from_utf8(bed.read("my-app/src/main.rs")).unwrap();
     assert!(main.contains("#![forbid(unsafe_code)]"));
-    assert_eq!(bed.ok("ls my-app"), "Cargo.lock\nCargo.toml\npinnace.toml\nsite\nsrc\n");
+    assert_eq!(bed.run_ok("ls my-app"), "Cargo.lock\nCargo.toml\npinnace.toml\nsite\nsrc\n");
     // As in a fresh clone of the project.
     fs::remove_dir_all(bed.path("my-app/.pinnace")).unwrap();
 
     bed.write("my-app/src/main.rs", main.replace("self.visits.get()", "self.visitors"));
-    let compile = |line: &str| Process::start(&mut bed.command(line)).wait_at_length();
+    let compile = |line: &str| Process::start(&mut bed.command(line)).wait_without_timeout();
     compile("./pinnace build my-app -o app.img")
         .assert(1, &["no field `visitors`", "could not compile"]);
     bed.write("my-app/src/main.rs", main.replace("Hello", "Ahoy"));
@@ -28,18 +28,18 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
     assert!(output.status == Some(0) && !output.text.contains("warning"), "{}", output.text);
     let checkout = crate::source("").canonicalize().unwrap();
     assert!(!output.text.contains(checkout.to_str().unwrap()), "{}", output.text);
-    assert!(bed.ok("./pinnace inspect app.img").ends_with(" /index.html\n"));
+    assert!(bed.run_ok("./pinnace inspect app.img").ends_with(" /index.html\n"));
 
-    bed.certify("tls", "localhost", P256, 30);
+    bed.issue_certificate("tls", "localhost", P256, 30);
     for source in ["app.img", "my-app"] {
         let server = bed.start(&format!("./pinnace run {source} --cert tls"));
         server.wait_for("Serving on https://");
-        assert_eq!(bed.curl("localhost:8080/hello").said(), (200, "Ahoy, visitor 1\n"));
+        assert_eq!(bed.curl("localhost:8080/hello").status_and_text(), (200, "Ahoy, visitor 1\n"));
         assert_eq!(
-            bed.curl("--cacert root.pem https://localhost:8443/hello").said(),
+            bed.curl("--cacert root.pem https://localhost:8443/hello").status_and_text(),
             (200, "Ahoy, visitor 2\n")
         );
-        assert!(bed.curl("localhost:8080/").said().1.contains("<h1>my-app</h1>"));
+        assert!(bed.curl("localhost:8080/").status_and_text().1.contains("<h1>my-app</h1>"));
         assert_eq!(bed.curl("localhost:8080/src/main.rs").status, 404);
         server.wait_for("\"GET /hello HTTP/1.1\" 200 16");
 
@@ -58,7 +58,7 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         }
         let gdb = Process::start(&mut gdb);
         gdb.wait_for("Breakpoint 1 at");
-        assert_eq!(bed.curl("localhost:8080/hello").said(), (200, "Ahoy, visitor 3\n"));
+        assert_eq!(bed.curl("localhost:8080/hello").status_and_text(), (200, "Ahoy, visitor 3\n"));
         gdb.wait().assert(0, &["#0 ", &format!("src/main.rs:{line}")]);
         server.stop().assert(0, &[]);
     }
@@ -66,14 +66,14 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
 
 #[test]
 fn a_name_that_cannot_be_used_is_refused_and_nothing_is_overwritten() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for name in ["7up", "a\"b", "naïve", "."] {
-        bed.fails(&format!("pinnace new {name}"), 2, &["starts with a letter"]);
+        bed.assert_fails(&format!("pinnace new {name}"), 2, &["starts with a letter"]);
     }
-    bed.fails("pinnace new core", 2, &["is taken"]);
-    bed.fails("pinnace new site", 1, &["is there already"]);
-    assert_eq!(bed.ok("ls -A . site"), ".:\nsite\n\nsite:\nindex.html\n");
+    bed.assert_fails("pinnace new core", 2, &["is taken"]);
+    bed.assert_fails("pinnace new site", 1, &["is there already"]);
+    assert_eq!(bed.run_ok("ls -A . site"), ".:\nsite\n\nsite:\nindex.html\n");
     // A Cargo.toml among a site's files is one more file, and runs nothing.
     bed.write("site/Cargo.toml", "");
-    assert!(bed.ok("pinnace build site -o site.img").contains("2 files"));
+    assert!(bed.run_ok("pinnace build site -o site.img").contains("2 files"));
 }

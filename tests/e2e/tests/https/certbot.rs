@@ -2,7 +2,7 @@
 
 use pinnace_e2e::{
     P256, Process, eventually,
-    switch::{BEHIND, Pair},
+    switch::{HostPair, SWITCH_FLAGS},
 };
 
 const SETTINGS: &str = r#"
@@ -20,26 +20,26 @@ const PEBBLE: &str = r#"{ "pebble": {
 
 #[test]
 fn certbot_gets_and_renews_a_certificate_through_the_proxy() {
-    let pair = Pair::new();
-    let (host, far) = (&pair.host, &pair.far);
-    far.certify("tls", "localhost,IP:192.0.2.1", P256, 30);
-    far.write("pebble.json", PEBBLE);
-    far.write("dnsmasq.conf", "");
-    let _dns = far.start(
+    let pair = HostPair::new();
+    let (host, remote) = (&pair.host, &pair.remote);
+    remote.issue_certificate("tls", "localhost,IP:192.0.2.1", P256, 30);
+    remote.write("pebble.json", PEBBLE);
+    remote.write("dnsmasq.conf", "");
+    let _dns = remote.start(
         "dnsmasq --no-daemon --conf-file=dnsmasq.conf --no-resolv --no-hosts --listen-address=127.0.0.1 --bind-interfaces \
          --local=/test/ --host-record=example.test,192.0.2.2",
     );
-    let mut pebble = far.command("pebble -config pebble.json -dnsserver 127.0.0.1:53");
+    let mut pebble = remote.command("pebble -config pebble.json -dnsserver 127.0.0.1:53");
     let _pebble =
         Process::start(pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]));
     let root = "curl -qs --cacert root.pem -o pebble.pem https://localhost:15000/roots/0";
-    eventually("Pebble", || (far.run(root).status == Some(0)).then_some(()));
+    eventually("Pebble", || (remote.run(root).status == Some(0)).then_some(()));
 
-    let _switch = pair.switch("--uplink xdp:eth0");
+    let _switch = pair.start_switch("--uplink xdp:eth0");
     host.write("site/pinnace.toml", SETTINGS);
-    host.ok("mkdir letsencrypt");
+    host.run_ok("mkdir letsencrypt");
     let server = host.serve(&format!(
-        "site {BEHIND} --grant tcp:8402 --cert letsencrypt/live/example.test --await-certs"
+        "site {SWITCH_FLAGS} --grant tcp:8402 --cert letsencrypt/live/example.test --await-certs"
     ));
     assert!(server.text().contains("left out until SIGHUP"));
 
@@ -56,14 +56,15 @@ fn certbot_gets_and_renews_a_certificate_through_the_proxy() {
             "certbot {words} -n --config-dir letsencrypt --work-dir work --logs-dir logs"
         ));
         certbot
-            .env("REQUESTS_CA_BUNDLE", far.path("root.pem"))
+            .env("REQUESTS_CA_BUNDLE", remote.path("root.pem"))
             .args(["--deploy-hook", &format!("kill -HUP {}", server.id())]);
         Process::start(&mut certbot).wait().assert(0, &[]);
         server.wait_for_count("Reloaded the certificates", round + 1);
-        let reply =
-            far.curl("-L --cacert pebble.pem --connect-to ::192.0.2.2: http://example.test/");
-        assert_eq!(reply.said(), (200, "home\n"));
-        let shown = far.ok("openssl s_client -connect 192.0.2.2:443 -servername example.test");
+        let response =
+            remote.curl("-L --cacert pebble.pem --connect-to ::192.0.2.2: http://example.test/");
+        assert_eq!(response.status_and_text(), (200, "home\n"));
+        let shown =
+            remote.run_ok("openssl s_client -connect 192.0.2.2:443 -servername example.test");
         serials.push(shown.split("-----").nth(2).unwrap().to_owned());
     }
     assert_ne!(serials[0], serials[1]);

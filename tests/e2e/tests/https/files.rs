@@ -1,19 +1,19 @@
 //! PEM files as they are really saved, and those that cannot be used.
 
-use pinnace_e2e::{P256, TAP};
+use pinnace_e2e::{P256, TAP_FLAGS};
 
 use crate::{bed, get, serve};
 
 #[test]
 fn files_work_however_they_were_saved() {
     let bed = bed();
-    bed.certify("rsa", "example.test", "rsa:2048", 30);
+    bed.issue_certificate("rsa", "example.test", "rsa:2048", 30);
     let text = |name: &str| String::from_utf8(bed.read(name)).unwrap();
     let (own, issuer, key) = (text("tls/cert.pem"), text("issuer.pem"), text("tls/privkey.pem"));
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    let described = bed.ok("openssl x509 -in tls/cert.pem -text");
-    let sec_1 = bed.ok("openssl ecparam -name prime256v1")
-        + &bed.ok("openssl pkey -in tls/privkey.pem -traditional");
+    let described = bed.run_ok("openssl x509 -in tls/cert.pem -text");
+    let sec_1 = bed.run_ok("openssl ecparam -name prime256v1")
+        + &bed.run_ok("openssl pkey -in tls/privkey.pem -traditional");
     for (chain, key) in [
         (windows(&own) + &windows(&issuer), windows(&key)),
         (
@@ -21,14 +21,14 @@ fn files_work_however_they_were_saved() {
             format!("Bag Attributes\n{key}"),
         ),
         (format!("{}{issuer}", own.trim_end()).replace('\n', "  \n\t"), sec_1),
-        (text("rsa/fullchain.pem"), bed.ok("openssl pkey -in rsa/privkey.pem -traditional")),
+        (text("rsa/fullchain.pem"), bed.run_ok("openssl pkey -in rsa/privkey.pem -traditional")),
     ] {
         bed.write("chain", &chain);
         bed.write("key", &key);
         bed.write("both", key + &chain);
         for flags in ["--cert chain --key key", "--cert both"] {
             let server = serve(&bed, flags);
-            assert_eq!(get(&bed, "https://example.test/").said(), (200, "home\n"));
+            assert_eq!(get(&bed, "https://example.test/").status_and_text(), (200, "home\n"));
             assert!(!server.stop().text.contains("warning"));
         }
     }
@@ -37,25 +37,25 @@ fn files_work_however_they_were_saved() {
 #[test]
 fn a_file_that_cannot_be_used_is_named_before_the_start() {
     let bed = bed();
-    bed.certify("other", "example.test", P256, 30);
-    bed.certify("old", "example.test", P256, -1);
-    bed.certify("weak", "example.test", "rsa:1024", 30);
-    bed.certify("edwards", "example.test", "ed25519", 30);
+    bed.issue_certificate("other", "example.test", P256, 30);
+    bed.issue_certificate("old", "example.test", P256, -1);
+    bed.issue_certificate("weak", "example.test", "rsa:1024", 30);
+    bed.issue_certificate("edwards", "example.test", "ed25519", 30);
     let chain = String::from_utf8(bed.read("tls/fullchain.pem")).unwrap();
     bed.write("reversed", [bed.read("issuer.pem"), bed.read("tls/cert.pem")].concat());
     bed.write("cut", &chain[..chain.len() - 100]);
     bed.write("typo", chain.replacen('\n', "\n\n*", 1));
     bed.write("utf16", Vec::from_iter(chain.encode_utf16().flat_map(u16::to_le_bytes)));
     bed.write("long", chain.repeat(20));
-    bed.ok("openssl x509 -in tls/cert.pem -outform DER -out der");
-    bed.ok("openssl pkey -in tls/privkey.pem -aes128 -passout pass:secret -out locked");
-    bed.ok("truncate -s 2M huge");
-    bed.ok("mkfifo pipe");
+    bed.run_ok("openssl x509 -in tls/cert.pem -outform DER -out der");
+    bed.run_ok("openssl pkey -in tls/privkey.pem -aes128 -passout pass:secret -out locked");
+    bed.run_ok("truncate -s 2M huge");
+    bed.run_ok("mkfifo pipe");
     let second = format!(
         "line {}",
         String::from_utf8(bed.read("tls/cert.pem")).unwrap().lines().count() + 1
     );
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     for (flags, words) in [
         ("old", &["old/fullchain.pem\", line 1", "expired at 20"][..]),
         (
@@ -78,14 +78,14 @@ fn a_file_that_cannot_be_used_is_named_before_the_start() {
         ("missing", &["missing", "No such file"]),
         (&["tls"; 101].join(" --cert "), &["over 100 certificates"]),
     ] {
-        bed.fails(&format!("pinnace run site.img {TAP} --cert {flags}"), 1, words);
+        bed.assert_fails(&format!("pinnace run site.img {TAP_FLAGS} --cert {flags}"), 1, words);
     }
-    bed.fails(
+    bed.assert_fails(
         "pinnace run site.img --cert tls --cert old --key tls/privkey.pem",
         2,
         &["once for each"],
     );
-    bed.fails("pinnace run --cert tls", 2, &["add [https]"]);
+    bed.assert_fails("pinnace run --cert tls", 2, &["add [https]"]);
     let _server = serve(&bed, &"--cert tls ".repeat(100));
     assert_eq!(get(&bed, "https://example.test/").status, 200);
 }
@@ -93,24 +93,24 @@ fn a_file_that_cannot_be_used_is_named_before_the_start() {
 #[test]
 fn keys_stay_out_of_the_image_and_an_image_cannot_choose_them() {
     let bed = bed();
-    bed.ok("cp -r tls site/tls");
-    bed.ok("mv site/tls/privkey.pem site/secret");
-    bed.ok("cp root.key site/forgotten.key");
+    bed.run_ok("cp -r tls site/tls");
+    bed.run_ok("mv site/tls/privkey.pem site/secret");
+    bed.run_ok("cp root.key site/forgotten.key");
     bed.write(
         "site/pinnace.toml",
         "[[https.certificate]]\nchain = \"tls/fullchain.pem\"\nkey = \"secret\"\n",
     );
-    let notes = bed.ok("pinnace build site -o site.img");
+    let notes = bed.run_ok("pinnace build site -o site.img");
     assert!(
         notes.contains("\"secret\" (a private key)")
             && notes.contains("\"forgotten.key\" (a private key)"),
         "{notes}"
     );
-    bed.ok("openssl pkey -in site/secret -outform DER -out key.der");
+    bed.run_ok("openssl pkey -in site/secret -outform DER -out key.der");
     for key in [bed.read("key.der"), bed.read("site/secret")] {
         assert!(!bed.read("site.img").windows(30).any(|bytes| bytes == &key[38..68]));
     }
-    bed.fails("pinnace run site.img", 1, &["--cert \"tls/fullchain.pem\" --key \"secret\""]);
+    bed.assert_fails("pinnace run site.img", 1, &["--cert \"tls/fullchain.pem\" --key \"secret\""]);
     // The user's own settings are followed.
     let _server = serve(&bed, "");
     assert_eq!(get(&bed, "https://example.test/secret").status, 404);

@@ -7,36 +7,36 @@ mod files;
 mod protocol;
 mod reload;
 
-use pinnace_e2e::{Bed, P256, Process, Reply, TAP};
+use pinnace_e2e::{P256, Process, Response, TAP_FLAGS, Testbed};
 
 /// What leads curl to the guest under any name.
 const CURL: &str = "--cacert root.pem --connect-to ::10.0.0.2:";
 
 /// A site with HTTPS, and a certificate for example.test in `tls/`.
-fn bed() -> Bed {
-    let bed = Bed::new();
+fn bed() -> Testbed {
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nhealth = \"/healthz\"\n[https]\n");
-    bed.certify("tls", "example.test", P256, 30);
+    bed.issue_certificate("tls", "example.test", P256, 30);
     bed
 }
 
-fn serve(bed: &Bed, flags: &str) -> Process {
-    let server = bed.serve(&format!("site {TAP} {flags}"));
+fn serve(bed: &Testbed, flags: &str) -> Process {
+    let server = bed.serve(&format!("site {TAP_FLAGS} {flags}"));
     server.wait_for("Serving on https://");
     server
 }
 
 #[track_caller]
-fn get(bed: &Bed, arguments: &str) -> Reply {
+fn get(bed: &Testbed, arguments: &str) -> Response {
     bed.curl(&format!("{CURL} {arguments}"))
 }
 
 /// What OpenSSL says of a handshake and one request.
-fn handshake(bed: &Bed, flags: &str) -> String {
+fn handshake(bed: &Testbed, flags: &str) -> String {
     let client = Process::interactive(&mut bed.command(&format!(
         "openssl s_client -connect 10.0.0.2:443 -CAfile root.pem -verify_return_error -ign_eof {flags}"
     )));
-    client.type_line("GET / HTTP/1.0\r\n\r");
+    client.write_line("GET / HTTP/1.0\r\n\r");
     client.wait().text
 }
 

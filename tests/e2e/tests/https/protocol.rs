@@ -2,16 +2,16 @@
 
 use std::io::Write;
 
-use pinnace_e2e::{Client, GUEST, P256, Process, noise};
+use pinnace_e2e::{Client, GUEST, P256, Process, random_bytes};
 
 use crate::{assert_has, bed, get, handshake, serve};
 
 #[test]
 fn every_suite_carries_a_large_file_with_every_kind_of_key() {
     let bed = bed();
-    bed.write("site/large", noise(1 << 20));
-    bed.certify("rsa", "rsa.test", "rsa:2048", 30);
-    bed.certify("p384", "p384.test", "ec -pkeyopt ec_paramgen_curve:P-384", 30);
+    bed.write("site/large", random_bytes(1 << 20));
+    bed.issue_certificate("rsa", "rsa.test", "rsa:2048", 30);
+    bed.issue_certificate("p384", "p384.test", "ec -pkeyopt ec_paramgen_curve:P-384", 30);
     let _server = serve(&bed, "--cert tls --cert rsa --cert p384");
     for (name, kind) in [("example", "ECDSA"), ("rsa", "RSA"), ("p384", "ECDSA")] {
         let new = ["AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305_SHA256"];
@@ -47,9 +47,9 @@ fn every_suite_carries_a_large_file_with_every_kind_of_key() {
 #[test]
 fn the_name_chooses_the_certificate_and_the_client_its_kind() {
     let bed = bed();
-    bed.certify("wild", "*.example.test", P256, 30);
-    bed.certify("exact", "other.test,WWW.example.test", P256, 30);
-    bed.certify("rsa", "example.test", "rsa:2048", 30);
+    bed.issue_certificate("wild", "*.example.test", P256, 30);
+    bed.issue_certificate("exact", "other.test,WWW.example.test", P256, 30);
+    bed.issue_certificate("rsa", "example.test", "rsa:2048", 30);
     let _server = serve(&bed, "--cert tls --cert wild --cert exact --cert rsa");
     for (flags, chosen) in [
         ("-servername example.test", "tls"),
@@ -92,14 +92,17 @@ fn a_client_that_cannot_be_served_is_told_why_and_the_next_is_served() {
         let text = handshake(&bed, flags);
         assert!(text.contains(alert) && !text.contains("200 OK"), "{text}");
     }
-    assert_eq!(bed.curl("http://10.0.0.2:443/").said(), (400, "This port takes HTTPS alone.\n"));
+    assert_eq!(
+        bed.curl("http://10.0.0.2:443/").status_and_text(),
+        (400, "This port takes HTTPS alone.\n")
+    );
     for start in [&[22, 3, 1, 0x40, 0][..], &[22, 3, 1, 0xff, 0xff], &[0]] {
         let mut client = Client::connect((GUEST, 443));
-        let _ = client.0.get_mut().write_all(&[start, &noise(40_000)].concat());
+        let _ = client.0.get_mut().write_all(&[start, &random_bytes(40_000)].concat());
         // It is closed or reset, after an alert at most.
-        assert!(client.rest().unwrap_or_default().len() <= 7);
+        assert!(client.read_to_end().unwrap_or_default().len() <= 7);
     }
-    assert_eq!(get(&bed, "https://example.test/").said(), (200, "home\n"));
+    assert_eq!(get(&bed, "https://example.test/").status_and_text(), (200, "home\n"));
 }
 
 #[test]
@@ -115,14 +118,14 @@ fn keys_are_updated_and_a_renegotiation_is_refused() {
     };
     let client = start("-tls1_3");
     for (round, command) in [(1, "K"), (2, "k"), (3, "K")] {
-        client.type_line(command);
+        client.write_line(command);
         client.wait_for_count("KEYUPDATE", round);
-        client.type_line("GET / HTTP/1.1\nHost: a\n");
+        client.write_line("GET / HTTP/1.1\nHost: a\n");
         client.wait_for_count("home\n", round);
     }
     assert_eq!(client.text().matches("<<< TLS 1.3, Handshake [length 0005], KeyUpdate").count(), 2);
     let client = start("-tls1_2");
-    client.type_line("R");
+    client.write_line("R");
     client.wait().assert(1, &["RENEGOTIATING"]);
 }
 
@@ -130,9 +133,9 @@ fn keys_are_updated_and_a_renegotiation_is_refused() {
 fn requests_are_pipelined_and_allocate_nothing() {
     let bed = bed();
     let server = serve(&bed, "--cert tls");
-    let (mut client, _openssl) = bed.secure_client("-connect 10.0.0.2:443");
+    let (mut client, _openssl) = bed.tls_client("-connect 10.0.0.2:443");
     client.send(&"GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(1000));
-    (0..1000).for_each(|_| assert_eq!(client.reply().said(), (200, "home\n")));
+    (0..1000).for_each(|_| assert_eq!(client.read_response().status_and_text(), (200, "home\n")));
     let mut allocations = || {
         (0..100).for_each(|_| assert_eq!(client.get("/").status, 200));
         server.counters()["heap_allocations"]
@@ -158,21 +161,21 @@ fn plain_http_leads_to_https_except_for_health_and_challenges() {
         ),
         ("--http1.0 -H Host: http://example.test/", 400, ""),
     ] {
-        let reply = get(&bed, request);
-        assert_eq!((reply.status, reply.header("location")), (status, location), "{request}");
+        let response = get(&bed, request);
+        assert_eq!((response.status, response.header("location")), (status, location), "{request}");
     }
     server.stop().assert(0, &[]);
 
     let server = bed.serve("site --cert tls");
     assert_eq!(server.wait_for("Serving on https://"), "127.0.0.1:8443");
-    let reply =
+    let response =
         bed.curl("-L --cacert root.pem --connect-to ::127.0.0.1: http://example.test:8080/");
-    assert_eq!(reply.said(), (200, "home\n"));
+    assert_eq!(response.status_and_text(), (200, "home\n"));
     server.stop().assert(0, &[]);
 
     bed.write("site/pinnace.toml", "[https]\nredirect = false\n");
     let _server = serve(&bed, "--cert tls");
-    assert_eq!(get(&bed, "http://example.test/").said(), (200, "home\n"));
+    assert_eq!(get(&bed, "http://example.test/").status_and_text(), (200, "home\n"));
 }
 
 #[test]
@@ -180,9 +183,9 @@ fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
     let bed = bed();
     bed.write("site/index.html", "<script src=a.js></script>");
     bed.write("site/a.js", "document.write(location.protocol + window.isSecureContext)");
-    bed.ok("mkdir -p .pki/nssdb");
-    bed.ok("certutil -d sql:.pki/nssdb -N --empty-password");
-    bed.ok("certutil -d sql:.pki/nssdb -A -t C,, -n root -i root.pem");
+    bed.run_ok("mkdir -p .pki/nssdb");
+    bed.run_ok("certutil -d sql:.pki/nssdb -N --empty-password");
+    bed.run_ok("certutil -d sql:.pki/nssdb -A -t C,, -n root -i root.pem");
     // A TAP that comes up is a change of network to Chromium, which then gives up.
     let _server = bed.serve("site --cert tls");
     let mut chromium = bed.chromium("http://example.test:8080/");
@@ -194,19 +197,19 @@ fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
 fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
     let bed = bed();
     bed.write("site/pinnace.toml", "[http]\naccess_log = \"combined\"\n[https]\n");
-    bed.fails("pinnace build site -o site.img --bake-keys", 2, &["[[https.certificate]]"]);
-    bed.fails("pinnace build site -o site.iso --format iso", 1, &["--bake-keys"]);
+    bed.assert_fails("pinnace build site -o site.img --bake-keys", 2, &["[[https.certificate]]"]);
+    bed.assert_fails("pinnace build site -o site.iso --format iso", 1, &["--bake-keys"]);
     bed.write(
         "site/pinnace.toml",
         "[http]\naccess_log = \"combined\"\n[[https.certificate]]\nchain = \"../tls\"\n",
     );
-    bed.ok("pinnace build site -o bare.img");
+    bed.run_ok("pinnace build site -o bare.img");
     bed.qemu("-M q35 -cpu max -kernel bare.img", "virtio-net-pci", None)
         .wait_for("error: HTTPS has no certificate");
 
-    bed.ok("pinnace build site -o site.img --bake-keys");
-    assert_eq!(bed.ok("stat -c %a site.img"), "600\n");
-    assert!(bed.ok("pinnace inspect site.img").contains("baked in"));
+    bed.run_ok("pinnace build site -o site.img --bake-keys");
+    assert_eq!(bed.run_ok("stat -c %a site.img"), "600\n");
+    assert!(bed.run_ok("pinnace inspect site.img").contains("baked in"));
     // QEMU 7.2 gets the upper half of VAES wrong.
     for cpu in ["max,-vaes", "qemu64"] {
         let guest = bed.qemu(
@@ -215,7 +218,7 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
             Some("ip=10.0.0.2/24"),
         );
         guest.wait_for("Listening on TCP port 443");
-        assert_eq!(get(&bed, "https://example.test/").said(), (200, "home\n"));
+        assert_eq!(get(&bed, "https://example.test/").status_and_text(), (200, "home\n"));
         assert!(guest.wait_for("10.0.0.1 - - [").contains("] \"GET / HTTP/1.1\" 200 5 "));
     }
 }

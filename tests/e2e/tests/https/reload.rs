@@ -2,19 +2,19 @@
 
 use std::{fs, thread, time::Duration};
 
-use pinnace_e2e::{Bed, P256, Process, status_field};
+use pinnace_e2e::{P256, Process, Testbed, status_field};
 use rustix::process::Signal;
 
 use crate::{assert_has, bed, get, handshake, serve};
 
 /// Renews as certbot does: new files for root alone in `archive`, and new links in `live`.
-fn renew(bed: &Bed, number: u32, days: i32) {
-    bed.certify(&format!("archive/{number}"), "example.test", P256, days);
-    bed.ok("mkdir -p live/example.test renewal");
+fn renew(bed: &Testbed, number: u32, days: i32) {
+    bed.issue_certificate(&format!("archive/{number}"), "example.test", P256, days);
+    bed.run_ok("mkdir -p live/example.test renewal");
     for name in ["fullchain", "privkey"] {
-        bed.ok(&format!("ln -sf ../../archive/{number}/{name}.pem live/example.test/"));
+        bed.run_ok(&format!("ln -sf ../../archive/{number}/{name}.pem live/example.test/"));
     }
-    bed.ok("chmod -R go= archive live");
+    bed.run_ok("chmod -R go= archive live");
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
     let bed = bed();
     renew(&bed, 0, 30);
     let server = serve(&bed, "--cert live/example.test");
-    let (mut early, _openssl) = bed.secure_client("-connect 10.0.0.2:443");
+    let (mut early, _openssl) = bed.tls_client("-connect 10.0.0.2:443");
     assert_eq!(early.get("/").status, 200);
     assert_has(&handshake(&bed, "-sess_out session"), &["subject=CN = archive-0-cert"]);
 
@@ -61,7 +61,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
 #[test]
 fn the_reader_has_no_network_and_reads_only_its_folders() {
     let bed = bed();
-    bed.certify("elsewhere", "example.test", P256, 30);
+    bed.issue_certificate("elsewhere", "example.test", P256, 30);
     let server = serve(&bed, "--cert tls");
     let reader = server.child("pinnace-keys");
     let filters = |id| status_field(id, "Seccomp_filters").unwrap().parse::<u32>().unwrap();
@@ -73,7 +73,7 @@ fn the_reader_has_no_network_and_reads_only_its_folders() {
     let links = links.map(|entry| entry.unwrap().path().read_link().unwrap());
     assert_eq!(links.filter(|link| !link.to_string_lossy().contains("pinnace-closed")).count(), 3);
 
-    bed.ok("ln -sf ../elsewhere/fullchain.pem ../elsewhere/privkey.pem tls/");
+    bed.run_ok("ln -sf ../elsewhere/fullchain.pem ../elsewhere/privkey.pem tls/");
     server.signal(Signal::HUP);
     assert!(
         server.wait_for("warning: a certificate stays as it was").contains("Permission denied")
@@ -83,7 +83,7 @@ fn the_reader_has_no_network_and_reads_only_its_folders() {
 
 #[test]
 fn sighup_does_nothing_to_an_image_without_certificates() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server = bed.serve("site");
     server.signal(Signal::HUP);
     server.counters();

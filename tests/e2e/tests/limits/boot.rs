@@ -1,14 +1,14 @@
 //! Booting with no tender. The cap is the machine's memory.
 
-use pinnace_e2e::{Bed, Client, GUEST};
+use pinnace_e2e::{Client, GUEST, Testbed};
 
 use crate::padded;
 
 #[test]
 fn the_command_line_has_4095_bytes_and_three_addresses_and_the_mtu_is_1500() {
-    let bed = Bed::new();
-    bed.ok("pinnace build site -o site.img");
-    bed.ok("ip link set tap0 mtu 1501");
+    let bed = Testbed::new();
+    bed.run_ok("pinnace build site -o site.img");
+    bed.run_ok("ip link set tap0 mtu 1501");
     let boot = |line: &str| {
         let machine = "-M q35 -m 41 -cpu max -kernel site.img";
         bed.qemu(machine, "virtio-net-pci,host_mtu=1501", Some(line))
@@ -27,6 +27,6 @@ fn the_command_line_has_4095_bytes_and_three_addresses_and_the_mtu_is_1500() {
     let mut client = Client::connect((GUEST, 80));
     assert_eq!(client.get("/").status, 200);
     // What is left of a packet after IP's header, TCP's and the timestamps.
-    let connection = bed.ok("ss -tiH");
+    let connection = bed.run_ok("ss -tiH");
     assert!(connection.contains(" mss:1448 "), "{connection}");
 }

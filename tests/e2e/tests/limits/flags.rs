@@ -1,18 +1,18 @@
 //! The ranges of the flags of `pinnace run`.
 
-use pinnace_e2e::{Bed, Client, GUEST, TAP, eventually, resident_mib};
+use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed, eventually, resident_mib};
 
 use crate::{allow_descriptors, capped, serving, within};
 
 #[test]
 fn each_serves_at_its_limit_and_is_refused_past_it() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "memory = 8\n[http]\nport = 65535\n");
-    bed.ok("pinnace build site -o site.img");
-    bed.ok("ip tuntap add fifteen-letters mode tap");
-    bed.ok("ip link set fifteen-letters up");
-    let three = format!("{TAP} --ip 10.0.0.3/24");
-    let routers = format!("{TAP} --gateway 10.0.0.1 --gateway fd00::1");
+    bed.run_ok("pinnace build site -o site.img");
+    bed.run_ok("ip tuntap add fifteen-letters mode tap");
+    bed.run_ok("ip link set fifteen-letters up");
+    let three = format!("{TAP_FLAGS} --ip 10.0.0.3/24");
+    let routers = format!("{TAP_FLAGS} --gateway 10.0.0.1 --gateway fd00::1");
     for (at, past, status, words) in [
         ("--mem 6", "--mem 5", 1, "at least 6"),
         ("--publish 65535:65535", "--publish 65536:65535", 2, "65535"),
@@ -33,23 +33,23 @@ fn each_serves_at_its_limit_and_is_refused_past_it() {
     }
     // The `nic` suite has two.
     let cards = "--net vfio:0000:ff:00.0 --net vfio:0000:ff:00.1 --net vfio:0000:ff:00.2";
-    bed.fails(&capped(format!("run site.img {cards}")), 2, &["two different NICs"]);
+    bed.assert_fails(&capped(format!("run site.img {cards}")), 2, &["two different NICs"]);
 }
 
 #[test]
 fn a_guest_may_have_a_tebibyte_and_takes_only_what_it_uses() {
-    let bed = Bed::new();
-    let line = |mib: u64| within(mib + 32, format!("run site {TAP} --mem {mib}"));
+    let bed = Testbed::new();
+    let line = |mib: u64| within(mib + 32, format!("run site {TAP_FLAGS} --mem {mib}"));
     let server = serving(&bed, &line(1 << 20));
     assert_eq!(bed.curl(GUEST).status, 200);
-    assert!(resident_mib(&server.family(), "RssAnon") < 32.0);
+    assert!(resident_mib(&server.process_tree(), "RssAnon") < 32.0);
     bed.run(&line((1 << 20) + 1)).assert(2, &["1..=1048576"]);
 }
 
 #[test]
 fn the_relay_holds_4096_clients_and_the_next_waits_for_a_place() {
     allow_descriptors(8192);
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 600\n");
     let server = serving(&bed, &capped("run site --mem 24"));
     let served = |_| {
@@ -59,12 +59,12 @@ fn the_relay_holds_4096_clients_and_the_next_waits_for_a_place() {
     };
     let mut held = Vec::from_iter((0..4096).map(served));
     let mut next = Client::connect("127.0.0.1:8080");
-    next.ask("/");
-    let backlog = || bed.ok("ss -ltnH").split_whitespace().nth(1).unwrap().to_owned();
+    next.send_get("/");
+    let backlog = || bed.run_ok("ss -ltnH").split_whitespace().nth(1).unwrap().to_owned();
     eventually("a client in the backlog", || (backlog() == "1").then_some(()));
     // The relay has been awake since it came.
     assert_eq!(held[0].get("/").status, 200);
     assert_eq!((server.counters()["tcp_connections"], &*backlog()), (4096, "1"));
     held.pop();
-    assert_eq!(next.reply().status, 200);
+    assert_eq!(next.read_response().status, 200);
 }

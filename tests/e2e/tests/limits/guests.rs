@@ -1,41 +1,41 @@
 //! What a guest of the user's own, and a Solo5 guest, can have.
 
 use pinnace_e2e::{
-    Bed, Ended,
+    Output, Testbed,
     solo5::{self, BLOCK},
 };
 
 use crate::capped;
 
 /// Runs a guest that takes ever more, and returns the last amount that it got.
-fn fill(name: &str) -> (Ended, u32) {
-    let bed = Bed::new();
-    bed.pack_guest(name);
-    let ended = bed.run(&capped(format!("run {name}.img --mem 16")));
-    let last = ended.text.rsplit("took ").next().unwrap().split(' ').next().unwrap().parse();
-    let last = last.unwrap_or_else(|_| panic!("{}", ended.text));
-    (ended, last)
+fn fill(name: &str) -> (Output, u32) {
+    let bed = Testbed::new();
+    bed.build_guest(name);
+    let output = bed.run(&capped(format!("run {name}.img --mem 16")));
+    let last = output.text.rsplit("took ").next().unwrap().split(' ').next().unwrap().parse();
+    let last = last.unwrap_or_else(|_| panic!("{}", output.text));
+    (output, last)
 }
 
 #[test]
 fn a_guest_has_256_listeners_64_udp_sockets_and_no_more_memory_than_it_is_given() {
-    let (ended, mib) = fill("fill-heap");
-    ended.assert(101, &["after 256 listeners: too many", "after 64 UDP sockets: too many"]);
-    ended.assert(101, &["memory allocation of 1048576 bytes failed"]);
+    let (output, mib) = fill("fill-heap");
+    output.assert(101, &["after 256 listeners: too many", "after 64 UDP sockets: too many"]);
+    output.assert(101, &["memory allocation of 1048576 bytes failed"]);
     assert!((12..16).contains(&mib), "{mib}");
 }
 
 #[test]
 fn its_stack_has_512_kib() {
-    let (ended, kib) = fill("fill-stack");
-    ended.assert(1, &["overflowed its stack"]);
+    let (output, kib) = fill("fill-stack");
+    output.assert(1, &["overflowed its stack"]);
     // The runtime's own frames lie above the task's.
     assert!((448..512).contains(&kib), "{kib}");
 }
 
 #[test]
 fn a_solo5_guest_runs_at_each_limit_and_is_refused_past_it() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     solo5::write(&bed, "app.spt", &[("disk", BLOCK)]);
     bed.write("disk", vec![0; 65_536]);
     let run = |flags: &str| bed.run(&capped(format!("run app.spt --block:disk=disk {flags}")));

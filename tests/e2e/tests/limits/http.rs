@@ -6,13 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_e2e::{Bed, Client, GUEST, P256, eventually, noise};
+use pinnace_e2e::{Client, GUEST, P256, Testbed, eventually, random_bytes};
 
 use crate::{padded, send, serve};
 
 #[test]
 fn a_request_at_each_limit_is_served_and_one_past_it_ends_the_connection() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let _server = serve(&bed, "", "");
     let line = |len| padded("GET /?~ HTTP/1.1\r\n", len) + "Host: a\r\n\r\n";
     let head = |len| padded("GET / HTTP/1.1\r\nHost: a\r\nX: ~\r\n\r\n", len);
@@ -29,28 +29,32 @@ fn a_request_at_each_limit_is_served_and_one_past_it_ends_the_connection() {
         (version(1), version(2), 505),
     ] {
         let mut client = send(&at);
-        assert_eq!([client.reply().status, client.get("/").status], [200; 2], "{at:.60}");
+        assert_eq!([client.read_response().status, client.get("/").status], [200; 2], "{at:.60}");
         client.send(&past);
-        assert_eq!((client.reply().status, client.rest().unwrap()), (status, vec![]), "{past:.60}");
+        assert_eq!(
+            (client.read_response().status, client.read_to_end().unwrap()),
+            (status, vec![]),
+            "{past:.60}"
+        );
     }
 }
 
 #[test]
 fn too_many_ranges_or_too_many_bytes_of_them_get_the_whole_file() {
-    let bed = Bed::new();
-    bed.write("site/file", noise(100));
+    let bed = Testbed::new();
+    bed.write("site/file", random_bytes(100));
     let _server = serve(&bed, "", "");
     let many = |count| Vec::from_iter((0..count).map(|at| format!("{at}-{at}"))).join(",");
     let get = |ranges: &str| bed.curl(&format!("-H Range:bytes={ranges} {GUEST}/file"));
     for (at, past) in [(many(16), many(17)), ("0-49,50-99".into(), "0-50,50-99".into())] {
         let (at, past) = (get(&at), get(&past));
-        assert_eq!((at.status, past.status, past.body), (206, 200, noise(100)));
+        assert_eq!((at.status, past.status, past.body), (206, 200, random_bytes(100)));
     }
 }
 
 #[test]
 fn the_log_has_2000_bytes_of_a_target_and_400_of_other_text() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server = serve(&bed, "[http]\naccess_log = \"combined\"\n", "");
     for (more, dots) in [("", ""), ("z", "...")] {
         let (target, agent) = (padded("/?~", 2000), padded("~", 400));
@@ -61,13 +65,13 @@ fn the_log_has_2000_bytes_of_a_target_and_400_of_other_text() {
 
 #[test]
 fn past_max_connections_a_client_is_ignored_until_there_is_room() {
-    let bed = Bed::new();
-    bed.write("site/large", noise(8 << 20));
+    let bed = Testbed::new();
+    bed.write("site/large", random_bytes(8 << 20));
     let server = serve(&bed, "[http]\nmax_connections = 8\nsend_timeout = 600\n", "");
     // One that is being answered does not make way.
     let download = || {
         let mut client = send("GET /large HTTP/1.1\r\nHost: a\r\n\r\n");
-        assert_eq!(client.head().status, 200);
+        assert_eq!(client.read_head().status, 200);
         client
     };
     let (mut held, (served, next)) = (Vec::from_iter((0..8).map(|_| download())), mpsc::channel());
@@ -81,12 +85,12 @@ fn past_max_connections_a_client_is_ignored_until_there_is_room() {
 /// No client is cut off early. How late it may be is up to the machine.
 #[test]
 fn each_timeout_runs_out_and_not_before_its_time() {
-    let bed = Bed::new();
-    bed.certify("tls", "example.test", P256, 30);
-    bed.write("site/large", noise(8 << 20));
+    let bed = Testbed::new();
+    bed.issue_certificate("tls", "example.test", P256, 30);
+    bed.write("site/large", random_bytes(8 << 20));
     let _silent = std::net::TcpListener::bind("10.0.0.1:3000").unwrap();
-    bed.ok("ip address add 10.0.0.9/32 dev tap0");
-    bed.ok("ip rule add from 10.0.0.9 blackhole");
+    bed.run_ok("ip address add 10.0.0.9/32 dev tap0");
+    bed.run_ok("ip rule add from 10.0.0.9 blackhole");
     let settings = "route = [
             { path = '/silent', proxy = 'http://10.0.0.1:3000', timeout = 5 },
             { path = '/gone', proxy = 'http://10.0.0.9', timeout = 600 },
@@ -108,7 +112,8 @@ fn each_timeout_runs_out_and_not_before_its_time() {
             scope.spawn(move || {
                 let (start, mut client) = (Instant::now(), Client::connect((GUEST, *port)));
                 client.send(request);
-                let rest = client.rest().unwrap_or_else(|error| error.kind().to_string().into());
+                let rest =
+                    client.read_to_end().unwrap_or_else(|error| error.kind().to_string().into());
                 let text = String::from_utf8_lossy(&rest);
                 assert!(text.starts_with(answer), "{request:?}: {text}");
                 assert!(start.elapsed() >= Duration::from_secs(*seconds), "{request:?}");

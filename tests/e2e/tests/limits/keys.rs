@@ -1,18 +1,18 @@
 //! Certificates and their keys. The `https` suite has their number.
 
-use pinnace_e2e::{Bed, GUEST, P256};
+use pinnace_e2e::{GUEST, P256, Testbed};
 
 use crate::{capped, padded, serve};
 
 /// Writes the chain of `tls` to `name`, with a further certificate that makes it `len` bytes of DER.
-fn lengthen(bed: &Bed, name: &str, len: usize) {
+fn lengthen(bed: &Testbed, name: &str, len: usize) {
     let der_len = |file: &str| {
-        bed.ok(&format!("openssl x509 -in {file} -outform DER -out der"));
+        bed.run_ok(&format!("openssl x509 -in {file} -outform DER -out der"));
         bed.read("der").len()
     };
     // The signatures of Ed25519 are all of one length.
     let filler = |padding: usize| {
-        bed.ok(&format!(
+        bed.run_ok(&format!(
             "openssl req -x509 -newkey ed25519 -nodes -keyout filler.key -out filler.pem \
              -subj /CN=filler -set_serial 1 -addext nsComment={}",
             "a".repeat(padding)
@@ -25,24 +25,24 @@ fn lengthen(bed: &Bed, name: &str, len: usize) {
 }
 
 #[track_caller]
-fn assert_limit(bed: &Bed, at: &str, past: &str, words: &str) {
+fn assert_limit(bed: &Testbed, at: &str, past: &str, words: &str) {
     let server = serve(bed, "[https]", &format!("--cert {at}"));
     for version in ["--tlsv1.3", "--tls-max 1.2"] {
         let flags = format!("{version} --cacert root.pem --resolve example.test:443:{GUEST}");
         assert_eq!(bed.curl(&format!("{flags} https://example.test/")).status, 200);
     }
     server.stop().assert(0, &[]);
-    bed.fails(&capped(format!("run site --mem 8 --cert {past}")), 1, &[words]);
+    bed.assert_fails(&capped(format!("run site --mem 8 --cert {past}")), 1, &[words]);
 }
 
 #[test]
 fn an_rsa_key_has_2048_to_4096_bits() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (at, past) in [(2048, 2047), (4096, 4097)] {
-        bed.certify("tls", "example.test", &format!("rsa:{at}"), 30);
+        bed.issue_certificate("tls", "example.test", &format!("rsa:{at}"), 30);
         // With its usual exponent, OpenSSL makes no long key with an odd number of bits.
         let key = format!("rsa:{past} -pkeyopt rsa_keygen_pubexp:65521");
-        bed.certify("past", "example.test", &key, 30);
+        bed.issue_certificate("past", "example.test", &key, 30);
         // The longest answer of a handshake has the longest chain too.
         lengthen(&bed, "longest", 12 << 10);
         assert_limit(&bed, "longest", "past", &format!("{past} bits, and not of 2048 to 4096"));
@@ -51,8 +51,8 @@ fn an_rsa_key_has_2048_to_4096_bits() {
 
 #[test]
 fn a_chain_has_12_kib_and_a_file_and_all_certificates_together_1_mib() {
-    let bed = Bed::new();
-    bed.certify("tls", "example.test", P256, 30);
+    let bed = Testbed::new();
+    bed.issue_certificate("tls", "example.test", P256, 30);
     lengthen(&bed, "longest", 12 << 10);
     lengthen(&bed, "too-long", (12 << 10) + 1);
     let text = String::from_utf8(bed.read("longest")).unwrap() + "~";

@@ -15,7 +15,7 @@ mod switch;
 
 use std::fmt::Display;
 
-use pinnace_e2e::{Bed, Client, Process, TAP, built};
+use pinnace_e2e::{Client, Process, TAP_FLAGS, Testbed, target_path};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The MiB of writable memory that each of a command's processes may map, where a test names no other.
@@ -23,7 +23,7 @@ const CAP: u64 = 32;
 
 /// The line that runs `pinnace` under a cap of so many MiB. Its children inherit the cap.
 fn within(mib: u64, arguments: impl Display) -> String {
-    format!("prlimit --data={} {} {arguments}", mib << 20, built("release/pinnace").display())
+    format!("prlimit --data={} {} {arguments}", mib << 20, target_path("release/pinnace").display())
 }
 
 fn capped(arguments: impl Display) -> String {
@@ -32,7 +32,7 @@ fn capped(arguments: impl Display) -> String {
 
 /// Starts a line, and waits until it serves.
 #[track_caller]
-fn serving(bed: &Bed, line: &str) -> Process {
+fn serving(bed: &Testbed, line: &str) -> Process {
     let server = bed.start(line);
     server.wait_for("Serving on ");
     server
@@ -40,9 +40,9 @@ fn serving(bed: &Bed, line: &str) -> Process {
 
 /// Serves `site` on the TAP with these settings, in the least memory that settings can name.
 #[track_caller]
-fn serve(bed: &Bed, settings: &str, flags: &str) -> Process {
+fn serve(bed: &Testbed, settings: &str, flags: &str) -> Process {
     bed.write("site/pinnace.toml", settings);
-    serving(bed, &capped(format!("run site {TAP} --mem 8 {flags}")))
+    serving(bed, &capped(format!("run site {TAP_FLAGS} --mem 8 {flags}")))
 }
 
 /// Sends a request to the guest on a new connection.
@@ -65,11 +65,11 @@ fn allow_descriptors(count: u64) {
 
 #[test]
 fn the_cap_binds_a_guest_and_the_builder() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     serving(&bed, &capped("run site --mem 24")).stop().assert(0, &[]);
-    bed.fails(&capped("run site --mem 33"), 1, &["Cannot allocate memory", "smaller --mem"]);
+    bed.assert_fails(&capped("run site --mem 33"), 1, &["Cannot allocate memory", "smaller --mem"]);
     // A file of up to 32 MiB is held whole.
-    bed.ok("truncate -s 32M site/large");
-    bed.fails(&capped("build site -o site.img"), 1, &["large", "out of memory"]);
-    bed.ok(&within(48, "build site -o site.img"));
+    bed.run_ok("truncate -s 32M site/large");
+    bed.assert_fails(&capped("build site -o site.img"), 1, &["large", "out of memory"]);
+    bed.run_ok(&within(48, "build site -o site.img"));
 }

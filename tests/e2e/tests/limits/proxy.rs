@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use pinnace_e2e::{Bed, Client, PATIENCE, Process, TAP, eventually};
+use pinnace_e2e::{Client, Process, TAP_FLAGS, TIMEOUT, Testbed, eventually};
 use rustix::{
     io::Errno,
     net::{RecvFlags, recv},
@@ -27,7 +27,7 @@ fn listen() -> TcpListener {
 
 fn accept(listener: &TcpListener) -> Option<Client> {
     let stream = listener.accept().ok()?.0;
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     Some(Client(BufReader::new(stream)))
 }
 
@@ -38,7 +38,7 @@ fn read_to(upstream: &mut Client, last: &str) -> bool {
 
 #[test]
 fn requests_and_replies_pass_at_each_limit_and_not_past_it() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let (_server, listener) = (serve(&bed, SETTINGS, ""), listen());
     let chunked = |body: String| {
         let head = "POST /api HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -51,18 +51,18 @@ fn requests_and_replies_pass_at_each_limit_and_not_past_it() {
     let with = |fields: &str| OK.replace("\r\n\r\n", &format!("\r\n{fields}\r\n"));
     // The server's own two fields take the place of these.
     let own = "Server: another\r\nDate: Thu, 01 Jan 1970 00:00:00 GMT\r\nX: ~\r\n";
-    let reply = |len| (GET.to_owned(), padded(&with(own), len));
+    let response = |len| (GET.to_owned(), padded(&with(own), len));
     let fields = |count: usize| (GET.to_owned(), with(&"X: y\r\n".repeat(count - 1)));
-    let status = |(request, reply): (String, String)| {
+    let status = |(request, response): (String, String)| {
         let last = if request.starts_with("POST") { "0" } else { "" };
-        let client = thread::spawn(move || send(&request).reply().status);
+        let client = thread::spawn(move || send(&request).read_response().status);
         let upstream = eventually("the proxy", || {
             accept(&listener).map(Some).or_else(|| client.is_finished().then_some(None))
         });
         // It closes only when the client has its answer, and so is not used again.
         let _upstream = upstream.map(|mut upstream| {
             if read_to(&mut upstream, last) {
-                upstream.send(&reply);
+                upstream.send(&response);
             }
             upstream
         });
@@ -73,8 +73,8 @@ fn requests_and_replies_pass_at_each_limit_and_not_past_it() {
         ("extension", &extension, 16 << 10, 413),
         ("trailer", &trailer, 16 << 10, 413),
         ("head", &head, 16 << 10, 431),
-        ("the reply's head", &reply, 16 << 10, 502),
-        ("the reply's fields", &fields, 100, 502),
+        ("the response's head", &response, 16 << 10, 502),
+        ("the response's fields", &fields, 100, 502),
     ];
     for (name, exchange, limit, refusal) in rows {
         assert_eq!([limit, limit + 1].map(exchange).map(status), [200, refusal], "{name}");
@@ -85,7 +85,7 @@ fn requests_and_replies_pass_at_each_limit_and_not_past_it() {
 
 #[test]
 fn a_routes_fields_count_once_in_the_head() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let settings = SETTINGS.replace(" }", &format!(", headers.A = '{}' }}", "a".repeat(4000)));
     let (_server, listener) = (serve(&bed, &settings, ""), listen());
     let status = |len| {
@@ -94,7 +94,7 @@ fn a_routes_fields_count_once_in_the_head() {
         assert!(read_to(&mut upstream, ""));
         let fields = format!("\r\nConnection: close\r\nX: {}\r\n\r\n", "x".repeat(len));
         upstream.send(&OK.replace("\r\n\r\n", &fields));
-        client.reply().status
+        client.read_response().status
     };
     assert_eq!([12_200, 12_400].map(status), [200, 502]);
 }
@@ -118,22 +118,22 @@ fn call(listener: &TcpListener, idle: &mut Vec<Client>) -> (Client, Option<(Clie
             assert!(read_to(&mut upstream, ""));
             return (client, Some((upstream, old.is_some())));
         }
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < TIMEOUT);
         thread::yield_now();
     }
     (client, None)
 }
 
 /// A proxy with the default memory.
-fn roomy(bed: &Bed) -> (Process, TcpListener) {
+fn roomy(bed: &Testbed) -> (Process, TcpListener) {
     allow_descriptors(2048);
     bed.write("site/pinnace.toml", SETTINGS);
-    (serving(bed, &within(264, format!("run site {TAP}"))), listen())
+    (serving(bed, &within(264, format!("run site {TAP_FLAGS}"))), listen())
 }
 
 #[test]
 fn three_quarters_of_the_places_may_wait_for_upstreams() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let ((_server, listener), mut waiting) = (roomy(&bed), Vec::new());
     let mut refused = loop {
         match call(&listener, &mut Vec::new()) {
@@ -146,18 +146,18 @@ fn three_quarters_of_the_places_may_wait_for_upstreams() {
     // A quarter of 253 MiB, at about 40 + 48 KiB each, makes 736 places.
     assert!((520..=580).contains(&waiting.len()), "{}", waiting.len());
     assert_eq!(
-        [refused.reply().status, send(&GET.replace("/api", "/")).reply().status],
+        [refused.read_response().status, send(&GET.replace("/api", "/")).read_response().status],
         [503, 200]
     );
     for (client, upstream) in &mut waiting {
         upstream.send(OK);
-        assert_eq!(client.reply().status, 200);
+        assert_eq!(client.read_response().status, 200);
     }
 }
 
 #[test]
 fn of_257_connections_256_are_kept() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let ((_server, listener), mut idle) = (roomy(&bed), Vec::new());
     // In a slow round, some are closed for their age.
     let reused = eventually("a round that finds all that were kept", || {
@@ -166,7 +166,7 @@ fn of_257_connections_256_are_kept() {
         for (mut client, upstream) in calls {
             let (mut upstream, is_old) = upstream.unwrap();
             upstream.send(OK);
-            assert_eq!(client.reply().status, 200);
+            assert_eq!(client.read_response().status, 200);
             idle.push(upstream);
             reused += usize::from(is_old);
         }
@@ -178,11 +178,11 @@ fn of_257_connections_256_are_kept() {
 
 #[test]
 fn a_connection_is_kept_for_4_seconds() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let (_server, listener) = (serve(&bed, SETTINGS, ""), listen());
     let (mut client, upstream) = call(&listener, &mut Vec::new());
     let (mut upstream, start) = (upstream.unwrap().0, Instant::now());
     upstream.send(OK);
-    assert_eq!((client.reply().status, upstream.rest().unwrap()), (200, vec![]));
+    assert_eq!((client.read_response().status, upstream.read_to_end().unwrap()), (200, vec![]));
     assert!(start.elapsed().as_secs() >= 4);
 }

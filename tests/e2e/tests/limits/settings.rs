@@ -1,21 +1,21 @@
 //! The size of `pinnace.toml`, and the ranges of its keys.
 
-use pinnace_e2e::{Bed, GUEST};
+use pinnace_e2e::{GUEST, Testbed};
 
 use crate::{capped, padded, serve};
 
 #[track_caller]
-fn assert_limit(bed: &Bed, at: &str, past: &str, words: &str) {
+fn assert_limit(bed: &Testbed, at: &str, past: &str, words: &str) {
     bed.write("site/pinnace.toml", at);
-    bed.ok(&capped("build site -o site.img"));
-    bed.ok(&capped("inspect site.img"));
+    bed.run_ok(&capped("build site -o site.img"));
+    bed.run_ok(&capped("inspect site.img"));
     bed.write("site/pinnace.toml", past);
-    bed.fails(&capped("build site -o site.img"), 1, &["pinnace.toml", words]);
+    bed.assert_fails(&capped("build site -o site.img"), 1, &["pinnace.toml", words]);
 }
 
 #[test]
 fn each_number_is_taken_at_both_ends_of_its_range_and_refused_past_them() {
-    let (bed, most) = (Bed::new(), i64::from(u32::MAX));
+    let (bed, most) = (Testbed::new(), i64::from(u32::MAX));
     for (text, least, most) in [
         ("memory = ~", 8, 1 << 20),
         ("http.port = ~", 1, 65_535),
@@ -40,7 +40,7 @@ fn each_number_is_taken_at_both_ends_of_its_range_and_refused_past_them() {
 
 #[test]
 fn an_image_serves_with_the_longest_timeouts_and_the_largest_body() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let settings = "route = [{ path = '/api', proxy = 'http://10.0.0.1', timeout = ~ }]
         http = { header_timeout = ~, body_timeout = ~, send_timeout = ~, keep_alive_timeout = ~, \
         max_body = 18446744073709551615 }";
@@ -51,7 +51,7 @@ fn an_image_serves_with_the_longest_timeouts_and_the_largest_body() {
 
 #[test]
 fn a_file_of_64_kib_may_be_full_of_routes() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let routes = String::from_iter((0..2560).map(|it| format!("{{path='/{it}',status=410}},")));
     let file = |len| padded(&format!("route=[{routes}]#~"), len);
     assert!(routes.len() > 65_000);
@@ -62,7 +62,7 @@ fn a_file_of_64_kib_may_be_full_of_routes() {
 
 #[test]
 fn there_are_4096_routes() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let file = |count: usize| format!("route=[{}{{status=410}}]", "{},".repeat(count - 1));
     assert_limit(&bed, &file(4096), &file(4097), "at most 4096 routes");
     let _server = serve(&bed, &file(4096), "");
@@ -71,7 +71,7 @@ fn there_are_4096_routes() {
 
 #[test]
 fn the_routes_that_one_request_matches_have_4_kib_of_fields() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     // Each is counted as it is sent: the name, a colon and a space, the value, and the line's end.
     let value = |len: usize| "v".repeat(len - 5);
     let route = |path, name, len| {
@@ -90,6 +90,6 @@ fn the_routes_that_one_request_matches_have_4_kib_of_fields() {
     let apart = |len| on("'a'", "A", 4000) + &on("'b'", "B", 4000) + &on("'a', 'b'", "C", len);
     assert_limit(&bed, &apart(96), &apart(97), "over 4 KiB");
     let _server = serve(&bed, &three(4000), "");
-    let reply = bed.curl(&format!("{GUEST}/ab"));
-    assert_eq!(["A", "B", "C"].map(|it| reply.header(it)), [&value(96), "", &value(4000)]);
+    let response = bed.curl(&format!("{GUEST}/ab"));
+    assert_eq!(["A", "B", "C"].map(|it| response.header(it)), [&value(96), "", &value(4000)]);
 }

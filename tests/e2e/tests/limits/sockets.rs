@@ -2,14 +2,14 @@
 
 use std::{env, io, net, thread};
 
-use pinnace_e2e::{Bed, GUEST, HOST, PATIENCE};
+use pinnace_e2e::{GUEST, HOST, TIMEOUT, Testbed};
 use pinnace_sockets::{Stack, TcpListener, UdpSocket};
 use rustix::process::{Resource, getrlimit};
 
 use crate::CAP;
 
 fn on_a_capped_stack(test: fn()) {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     if getrlimit(Resource::Data).current == Some(CAP << 20) {
         let stack = Stack::open("tap:tap0,ip=10.0.0.2/24").unwrap();
         let _entered = stack.enter();
@@ -40,13 +40,13 @@ fn a_datagram_fills_a_packet_and_a_socket_queues_64_or_64_kib() {
     on_a_capped_stack(|| {
         let [ours, marker] = [1, 2].map(|port| UdpSocket::bind((GUEST, port)).unwrap());
         let (theirs, mut buffer) = (net::UdpSocket::bind((HOST, 1)).unwrap(), [0; 4096]);
-        theirs.set_read_timeout(Some(PATIENCE)).unwrap();
+        theirs.set_read_timeout(Some(TIMEOUT)).unwrap();
         let error = ours.send_to(&[0; 1473], (HOST, 1)).unwrap_err();
         assert_eq!(error.raw_os_error(), Some(libc::EMSGSIZE));
         ours.send_to(&[0; 1472], (HOST, 1)).unwrap();
         assert_eq!(theirs.recv(&mut buffer).unwrap(), 1472);
 
-        marker.set_read_timeout(Some(PATIENCE)).unwrap();
+        marker.set_read_timeout(Some(TIMEOUT)).unwrap();
         ours.set_nonblocking(true).unwrap();
         for lengths in [vec![1; 64], [vec![1400; 46], vec![1136]].concat()] {
             for &len in lengths.iter().chain(&[1]) {

@@ -4,8 +4,8 @@ use std::{net::UdpSocket, os::fd::AsFd, thread};
 
 use pinnace_attach::{Attach, Connection, Error, Order, VERSION};
 use pinnace_e2e::{
-    Bed, Process, eventually,
-    switch::{BEHIND, FAR, Pair, SHARED},
+    Process, Testbed, eventually,
+    switch::{HostPair, REMOTE, SHARED, SWITCH_FLAGS},
 };
 use pinnace_linux::{Bell, SharedRing};
 use pinnace_ring::Capacity;
@@ -22,14 +22,14 @@ fn switch(flags: &str) -> String {
     within(64, format!("switch --socket switch.socket {flags}"))
 }
 
-fn start(bed: &Bed, flags: &str) -> Process {
+fn start(bed: &Testbed, flags: &str) -> Process {
     let switch = bed.start(&switch(flags));
     switch.wait_for("Listening at ");
     switch
 }
 
 /// Joins as this user, in group 4000.
-fn join(bed: &Bed, user: u32) -> Result<Connection, Error> {
+fn join(bed: &Testbed, user: u32) -> Result<Connection, Error> {
     let attach = || {
         set_thread_gid(Gid::from_raw(4000))
             .and_then(|()| set_thread_uid(Uid::from_raw(user)))
@@ -51,7 +51,7 @@ fn assert_refused<T>(outcome: Result<T, Error>, limit: &str) {
 #[test]
 fn an_uplink_has_255_endpoints_and_a_user_64() {
     allow_descriptors(2048);
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let _switch = start(&bed, &format!("{ON_TAP} --allow-group 4000"));
     let mut held = Vec::from_iter((0..255).map(|place| join(&bed, 1000 + place / 64).unwrap()));
     assert_refused(join(&bed, 2000), "255 endpoints");
@@ -62,7 +62,7 @@ fn an_uplink_has_255_endpoints_and_a_user_64() {
 
 #[test]
 fn an_endpoint_has_4096_rules_and_16_for_a_port() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let _switch = start(&bed, &format!("{ON_TAP} --allow-group 4000"));
     let endpoint = join(&bed, 1000).unwrap();
     let claim = |rule: String| endpoint.order(&Order::Claim(rule.parse().unwrap()));
@@ -74,14 +74,16 @@ fn an_endpoint_has_4096_rules_and_16_for_a_port() {
 
 #[test]
 fn the_host_has_262144_flows() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     let _switch = start(&pair.host, "--uplink xdp:eth0");
     pair.host.enter();
     let sockets = [(); 16].map(|()| UdpSocket::bind((SHARED, 0)).unwrap());
     let mut ends = (1..=u16::MAX).flat_map(|port| sockets.iter().map(move |it| (it, port))).cycle();
     // Some are lost on the way to the switch, so there are more than enough.
     let status = eventually("a flow that is refused", || {
-        ends.by_ref().take(1 << 15).for_each(|(from, port)| drop(from.send_to(b"", (FAR, port))));
+        ends.by_ref()
+            .take(1 << 15)
+            .for_each(|(from, port)| drop(from.send_to(b"", (REMOTE, port))));
         Some(pair.status()).filter(|status| status["drops"]["flows_full"] != 0)
     });
     assert_eq!(status["endpoints"][0]["flows"], 262_144);
@@ -89,7 +91,7 @@ fn the_host_has_262144_flows() {
 
 #[test]
 fn a_vlan_is_from_1_to_4094() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (at, past) in [(1, 0), (4094, 4095)] {
         start(&bed, &format!("{ON_TAP},vlan={at}")).stop().assert(0, &[]);
         bed.run(&switch(&format!("{ON_TAP},vlan={past}"))).assert(2, &["from 1 to 4094"]);
@@ -98,21 +100,22 @@ fn a_vlan_is_from_1_to_4094() {
 
 #[test]
 fn af_xdp_carries_an_mtu_of_3498() {
-    let pair = Pair::new();
-    let set_mtu =
-        |mtu| [&pair.host, &pair.far].map(|it| it.ok(&format!("ip link set eth0 mtu {mtu}")));
+    let pair = HostPair::new();
+    let set_mtu = |mtu| {
+        [&pair.host, &pair.remote].map(|it| it.run_ok(&format!("ip link set eth0 mtu {mtu}")))
+    };
     set_mtu(3499);
-    pair.host.fails(&switch("--uplink xdp:eth0"), 1, &["MTU over 3498", "macvtap:"]);
+    pair.host.assert_fails(&switch("--uplink xdp:eth0"), 1, &["MTU over 3498", "macvtap:"]);
     set_mtu(3498);
     let _switch = start(&pair.host, "--uplink xdp:eth0");
-    pair.far.ok(&format!("ping -c 1 -w 50 -M do -s {} {SHARED}", 3498 - 28));
+    pair.remote.run_ok(&format!("ping -c 1 -w 50 -M do -s {} {SHARED}", 3498 - 28));
 }
 
 #[test]
 fn there_are_1_to_32_replicas_and_each_needs_a_port_for_its_metrics() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     let _switch = start(&pair.host, "--uplink xdp:eth0");
-    let run = |flags| capped(format!("run site {BEHIND} --mem 6 --replicas {flags}"));
+    let run = |flags| capped(format!("run site {SWITCH_FLAGS} --mem 6 --replicas {flags}"));
     for (count, at, past, words) in [
         (1, "1", "0", "1..=32"),
         (32, "32", "33", "1..=32"),
@@ -124,7 +127,7 @@ fn there_are_1_to_32_replicas_and_each_needs_a_port_for_its_metrics() {
             status["endpoints"].as_array().unwrap().iter().filter(|it| it["kind"] == "ring").count()
         };
         eventually("every replica", || (rings() == count).then_some(()));
-        assert_eq!(pair.page(SHARED), "home\n");
+        assert_eq!(pair.get_page(SHARED), "home\n");
         guests.stop().assert(0, &[]);
         pair.host.run(&run(past)).assert(2, &[words]);
     }

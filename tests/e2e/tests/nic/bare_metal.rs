@@ -1,31 +1,31 @@
 //! Images that find the card by themselves.
 
-use pinnace_e2e::{Bed, GUEST};
+use pinnace_e2e::{GUEST, Testbed};
 
 use crate::{assert_only, download, flap, pack_site};
 
 #[test]
 fn an_image_serves_through_the_card_and_survives_a_flap() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     pack_site(&bed);
-    let model = bed.card("sfp");
-    let machine = bed.boot_with_card("site.img", "ip=10.0.0.2/24 ip=fd00::2/64");
+    let model = bed.start_nic_model("sfp");
+    let machine = bed.boot_with_nic("site.img", "ip=10.0.0.2/24 ip=fd00::2/64");
     assert_eq!(machine.wait_for("Intel 82599 ").trim(), "00:1b:21:12:34:56");
     machine.wait_for("The link is up at 10000 Mbit/s");
     download(&bed, GUEST);
     flap(&bed, |words| drop(machine.wait_for(words)));
     download(&bed, "[fd00::2]");
     drop(machine);
-    let ended = model.wait();
-    assert_only(&ended.text, &[]);
-    assert!(!ended.text.contains(" 0 interrupts"), "{}", ended.text);
+    let output = model.wait();
+    assert_only(&output.text, &[]);
+    assert!(!output.text.contains(" 0 interrupts"), "{}", output.text);
 }
 
 #[test]
 fn the_generator_sends_frames_that_tshark_accepts_and_shows_its_rate() {
-    let bed = Bed::new();
-    bed.pack_guest("generate");
-    let model = bed.card("backplane");
+    let bed = Testbed::new();
+    bed.build_guest("generate");
+    let model = bed.start_nic_model("backplane");
     let mut tshark =
         bed.command("tshark -i tap0 -c 100 -o ip.check_checksum:TRUE -T fields -f udp");
     let tshark = pinnace_e2e::Process::start(tshark.args([
@@ -37,7 +37,7 @@ fn the_generator_sends_frames_that_tshark_accepts_and_shows_its_rate() {
         "ip.dst",
     ]));
     tshark.wait_for("Capturing on");
-    let machine = bed.boot_with_card("generate.img", "");
+    let machine = bed.boot_with_nic("generate.img", "");
     assert_eq!(tshark.wait().text.matches("1\t60\t198.19.0.1\n").count(), 100);
     let rate = machine.wait_for(", out ");
     assert!(rate.contains(" frames/s (") && !rate.starts_with('0'), "{rate}");

@@ -9,7 +9,7 @@ mod passthrough;
 
 use std::fs;
 
-use pinnace_e2e::{Bed, Client, GUEST, noise};
+use pinnace_e2e::{Client, GUEST, Testbed, random_bytes};
 
 /// Enough for every ring to wrap several times.
 const LARGE_LEN: usize = 4 << 20;
@@ -23,27 +23,27 @@ fn assert_only(printed: &str, allowed: &[&str]) {
 }
 
 /// Packs `site.img`, with a large file.
-fn pack_site(bed: &Bed) {
-    bed.write("site/large.bin", noise(LARGE_LEN));
-    bed.ok("pinnace build site -o site.img");
+fn pack_site(bed: &Testbed) {
+    bed.write("site/large.bin", random_bytes(LARGE_LEN));
+    bed.run_ok("pinnace build site -o site.img");
 }
 
 /// Fetches that file with Linux's TCP, which checks each checksum that the card made.
 #[track_caller]
-fn download(bed: &Bed, host: &str) {
-    assert!(bed.curl(&format!("http://{host}/large.bin")).body == noise(LARGE_LEN));
+fn download(bed: &Testbed, host: &str) {
+    assert!(bed.curl(&format!("http://{host}/large.bin")).body == random_bytes(LARGE_LEN));
 }
 
 /// Pulls the cable in the middle of a download, and puts it back. `wait_for` waits for
 /// the guest to print something.
-fn flap(bed: &Bed, wait_for: impl Fn(&str)) {
+fn flap(bed: &Testbed, wait_for: impl Fn(&str)) {
     let mut client = Client::connect((GUEST, 80));
     client.send("GET /large.bin HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n");
-    client.head();
+    client.read_head();
     bed.write("unplugged", "");
     wait_for("The link is down; check the cable");
     // The guest sends again meanwhile, which stalls the card's queue.
     assert_ne!(bed.run(&format!("ping -c 1 -W 1.5 {GUEST}")).status, Some(0));
     fs::remove_file(bed.path("unplugged")).unwrap();
-    assert!(client.rest().unwrap() == noise(LARGE_LEN));
+    assert!(client.read_to_end().unwrap() == random_bytes(LARGE_LEN));
 }

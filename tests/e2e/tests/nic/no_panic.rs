@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pinnace_e2e::{Bed, built};
+use pinnace_e2e::{Testbed, target_path};
 
 /// All that the fast paths may be made of.
 const ALLOWED: [&str; 4] = ["pinnace_ixgbe::", "pinnace_dma::", "memcpy", "memset"];
 
 struct Program {
-    bed: Bed,
+    bed: Testbed,
     /// By address: its name, and its instructions.
     functions: BTreeMap<u64, (String, Vec<String>)>,
 }
@@ -22,10 +22,12 @@ fn hex(text: &str) -> Option<u64> {
 
 impl Program {
     fn read(guest: &str) -> Self {
-        let (bed, path) = (Bed::new(), built("guests/x86_64-unknown-linux-gnu/guest").join(guest));
+        let (bed, path) =
+            (Testbed::new(), target_path("guests/x86_64-unknown-linux-gnu/guest").join(guest));
         std::fs::copy(path, bed.path("guest")).unwrap();
         let mut functions = BTreeMap::<_, (_, Vec<_>)>::new();
-        for line in bed.ok("objdump --disassemble --demangle --no-show-raw-insn guest").lines() {
+        for line in bed.run_ok("objdump --disassemble --demangle --no-show-raw-insn guest").lines()
+        {
             if let Some((address, name)) =
                 line.strip_suffix(">:").and_then(|it| it.split_once(" <"))
             {
@@ -41,7 +43,7 @@ impl Program {
     fn through_table(&self, instruction: &str) -> Option<u64> {
         let slot = hex(instruction.split_once("(%rip)")?.1.split_whitespace().nth(1)?)?;
         let range = format!("--start-address={slot} --stop-address={}", slot + 8);
-        let dump = self.bed.ok(&format!("objdump --full-contents {range} guest"));
+        let dump = self.bed.run_ok(&format!("objdump --full-contents {range} guest"));
         let digits: String = dump.lines().last()?.split_whitespace().skip(1).take(2).collect();
         hex(&digits).map(u64::swap_bytes).filter(|target| self.functions.contains_key(target))
     }

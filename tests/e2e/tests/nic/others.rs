@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, net::Shutdown, thread};
 
-use pinnace_e2e::{Bed, Client, GUEST, Process, lab, noise};
+use pinnace_e2e::{Client, GUEST, Process, Testbed, lab, random_bytes};
 
 use crate::assert_only;
 
@@ -25,12 +25,12 @@ const IN_SELF_TEST: [&str; 8] = [
 ];
 
 /// The model, and a machine that runs `script` with it.
-fn lab(bed: &Bed, kind: &str, script: &str) -> [Process; 2] {
-    [bed.card(kind), Process::start(&mut lab::linux(&[bed], script))]
+fn lab(bed: &Testbed, kind: &str, script: &str) -> [Process; 2] {
+    [bed.start_nic_model(kind), Process::start(&mut lab::linux(&[bed], script))]
 }
 
 fn linux_drives(kind: &str) {
-    let (bed, data) = (Bed::new(), noise(2 << 20));
+    let (bed, data) = (Testbed::new(), random_bytes(2 << 20));
     let [model, machine] = lab(&bed, kind, "linux");
     machine.wait_for("\nstep: echoing");
     for address in [(GUEST, 4), ("fd00::2", 6)] {
@@ -40,7 +40,7 @@ fn linux_drives(kind: &str) {
             scope.spawn(|| {
                 sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
             });
-            assert!(client.rest().unwrap() == data);
+            assert!(client.read_to_end().unwrap() == data);
         });
     }
     machine.wait_for("\nstep: unplug");
@@ -53,9 +53,9 @@ fn linux_drives(kind: &str) {
     Client::connect((GUEST, 7));
 
     machine.wait().assert(0, &["driver: ixgbe", "The test result is PASS"]);
-    let ended = model.wait();
-    ended.assert(0, &["frames sent"]);
-    assert_only(&ended.text, &[&IN_USE[..], &IN_SELF_TEST].concat());
+    let output = model.wait();
+    output.assert(0, &["frames sent"]);
+    assert_only(&output.text, &[&IN_USE[..], &IN_SELF_TEST].concat());
 }
 
 #[test]
@@ -70,11 +70,11 @@ fn linux_drives_the_card_with_an_sfp_cable() {
 
 #[test]
 fn dpdk_answers_pings_through_vfio_and_hears_the_cable_go() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let [model, machine] = lab(&bed, "backplane", "dpdk");
     machine.wait_for("\nstep: echoing");
     // More than its rings hold, so that they wrap.
-    bed.ok(&format!("ping -q -c 600 -i 0.005 -w 100 -s 1400 {GUEST}"));
+    bed.run_ok(&format!("ping -q -c 600 -i 0.005 -w 100 -s 1400 {GUEST}"));
     bed.write("unplugged", "");
     machine.wait().assert(0, &["net_ixgbe", "Bye"]);
     assert_only(&model.wait().text, &IN_USE);

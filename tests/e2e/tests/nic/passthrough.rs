@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Bed, Client, GUEST, Process, built, lab::Shell, noise, solo5};
+use pinnace_e2e::{Client, GUEST, Process, Testbed, lab::Shell, random_bytes, solo5, target_path};
 
 use crate::{assert_only, download, flap, others::IN_USE, pack_site};
 
@@ -22,37 +22,38 @@ const ADDRESSES: &str = "--ip 10.0.0.2/24 --ip fd00::2/64";
 
 struct Lab {
     shell: Shell,
-    bed: Bed,
+    bed: Testbed,
     model: Process,
 }
 
 #[test]
 fn a_card_is_bound_used_in_every_way_and_given_back() {
     // The far end of the second card's wire is a machine that echoes.
-    let far = Bed::new();
-    far.ok("ip address add 10.0.0.9/24 dev tap0");
-    far.ok("ip address delete fd00::1/64 dev tap0");
-    far.ok("sysctl -w net.ipv4.conf.tap0.promote_secondaries=1");
-    far.ok("ip address delete 10.0.0.1/24 dev tap0");
-    let (far_model, echo) = (far.card("backplane"), TcpListener::bind("10.0.0.9:7").unwrap());
+    let remote = Testbed::new();
+    remote.run_ok("ip address add 10.0.0.9/24 dev tap0");
+    remote.run_ok("ip address delete fd00::1/64 dev tap0");
+    remote.run_ok("sysctl -w net.ipv4.conf.tap0.promote_secondaries=1");
+    remote.run_ok("ip address delete 10.0.0.1/24 dev tap0");
+    let (remote_model, echo) =
+        (remote.start_nic_model("backplane"), TcpListener::bind("10.0.0.9:7").unwrap());
 
-    let bed = Bed::new();
+    let bed = Testbed::new();
     pack_site(&bed);
     // The machine has a /tmp of its own.
-    let shared = tempfile::tempdir_in(built("")).unwrap();
+    let shared = tempfile::tempdir_in(target_path("")).unwrap();
     for name in ["forward", "stray-dma", "site"] {
         if name != "site" {
-            bed.pack_guest(name);
+            bed.build_guest(name);
         }
         fs::copy(bed.path(format!("{name}.img")), shared.path().join(format!("{name}.img")))
             .unwrap();
     }
     solo5::write(&bed, "app.spt", &[("service", solo5::NET)]);
     fs::copy(bed.path("app.spt"), shared.path().join("app.spt")).unwrap();
-    let model = bed.card("backplane");
-    let lab = Lab { shell: Shell::boot(&[&bed, &far], &[]), bed, model };
-    let pinnace = built("release/pinnace");
-    lab.shell.ok(
+    let model = bed.start_nic_model("backplane");
+    let lab = Lab { shell: Shell::boot(&[&bed, &remote], &[]), bed, model };
+    let pinnace = target_path("release/pinnace");
+    lab.shell.run_ok(
         &format!(
             "cp {:?}/* {pinnace:?} /tmp && cd /tmp && chmod a+r *.img && PATH=/tmp:$PATH",
             shared.path()
@@ -62,7 +63,7 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
 
     lab.binding();
     lab.refusals();
-    lab.shell.ok(
+    lab.shell.run_ok(
         &format!("{AS_USER} pinnace nic check {FIRST}"),
         &["link: up at 10000", "The driver works"],
     );
@@ -74,19 +75,21 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
     assert_only(&lab.model.text(), &IN_USE);
     lab.stray_dma();
     lab.unbinding();
-    assert_only(&far_model.text(), &IN_USE);
+    assert_only(&remote_model.text(), &IN_USE);
 }
 
 #[test]
 fn a_machine_that_does_not_remap_interrupts_is_refused() {
-    let bed = Bed::new();
-    let _model = bed.card("backplane");
-    let (shell, pinnace) =
-        (Shell::boot(&[&bed], &[("NESTED_ARGUMENTS", "intremap=off")]), built("release/pinnace"));
-    shell.ok(&format!("{pinnace:?} nic bind {FIRST}"), &[]);
+    let bed = Testbed::new();
+    let _model = bed.start_nic_model("backplane");
+    let (shell, pinnace) = (
+        Shell::boot(&[&bed], &[("NESTED_ARGUMENTS", "intremap=off")]),
+        target_path("release/pinnace"),
+    );
+    shell.run_ok(&format!("{pinnace:?} nic bind {FIRST}"), &[]);
     let run = format!("{pinnace:?} run --net vfio:{FIRST}");
     shell.run(&run).assert(1, &["does not remap interrupts"]);
-    shell.ok("echo Y >/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts", &[]);
+    shell.run_ok("echo Y >/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts", &[]);
     shell.run(&run).assert(1, &["write N to", "allow_unsafe_interrupts"]);
 }
 
@@ -98,7 +101,7 @@ impl Lab {
 
     /// Starts `pinnace run` as an ordinary user, and waits until it prints `words`.
     fn start(&self, arguments: &str, words: &str) {
-        self.shell.ok(
+        self.shell.run_ok(
             &format!("rm -f log; {AS_USER} pinnace run {arguments} >log 2>&1 & tender=$!"),
             &[],
         );
@@ -106,17 +109,17 @@ impl Lab {
     }
 
     /// Ends it with a signal, and checks that the card stops. Returns its status and output.
-    fn end(&self, kill: &str) -> pinnace_e2e::Ended {
+    fn end(&self, kill: &str) -> pinnace_e2e::Output {
         let stops = self.model.text().matches("stopped").count();
-        let ended =
+        let output =
             self.shell.run(&format!("{kill}; wait $tender; status=$?; cat log; (exit $status)"));
         self.model.wait_for_count("stopped", stops + 1);
-        ended
+        output
     }
 
     fn binding(&self) {
         let shell = &self.shell;
-        let listed = shell.ok("pinnace nic list", &[]);
+        let listed = shell.run_ok("pinnace nic list", &[]);
         let row = |card| {
             Vec::from_iter(
                 listed.lines().find(|it| it.starts_with(card)).unwrap().split_whitespace(),
@@ -141,16 +144,17 @@ impl Lab {
         self.refused(&format!("pinnace nic bind {NEIGHBOUR}"), &["1af4:", "not an Intel 82599"]);
         self.refused("pinnace nic bind 7f:00.0", &["no PCI device 0000:7f:00.0"]);
         // The model inserts no tags.
-        shell.ok("ethtool -K eth0 txvlan off", &[]);
-        shell.ok("ip link set eth0 up && ip link add link eth0 name lan up type vlan id 7", &[]);
-        shell.ok("ip route add 192.0.2.0/24 dev lan", &[]);
+        shell.run_ok("ethtool -K eth0 txvlan off", &[]);
+        shell
+            .run_ok("ip link set eth0 up && ip link add link eth0 name lan up type vlan id 7", &[]);
+        shell.run_ok("ip route add 192.0.2.0/24 dev lan", &[]);
         self.refused(&format!("pinnace nic bind {FIRST}"), &["192.0.2.0/24", "\"lan\"", "--force"]);
-        shell.ok(&format!("pinnace nic bind {FIRST} --force"), &["for root"]);
+        shell.run_ok(&format!("pinnace nic bind {FIRST} --force"), &["for root"]);
         self.refused(
             &format!("{AS_USER} pinnace run --net vfio:{FIRST}"),
             &["may not open", "--user"],
         );
-        shell.ok(
+        shell.run_ok(
             &format!("SUDO_USER=nobody pinnace nic bind {FIRST} && pinnace nic list"),
             &["for nobody", "ready"],
         );
@@ -158,12 +162,12 @@ impl Lab {
 
     fn refusals(&self) {
         let shell = &self.shell;
-        shell.ok(&format!("pinnace nic bind {SECOND} --user nobody"), &["warning", NEIGHBOUR]);
-        let ended = shell.run(&format!("{AS_USER} pinnace run --net vfio:{SECOND}"));
-        ended.assert(1, &[&format!("with {NEIGHBOUR} (driver virtio-pci);")]);
+        shell.run_ok(&format!("pinnace nic bind {SECOND} --user nobody"), &["warning", NEIGHBOUR]);
+        let output = shell.run(&format!("{AS_USER} pinnace run --net vfio:{SECOND}"));
+        output.assert(1, &[&format!("with {NEIGHBOUR} (driver virtio-pci);")]);
         // Its bridge stays in the group, with its driver.
-        shell.ok(&format!("echo {NEIGHBOUR} >/sys/bus/pci/drivers/virtio-pci/unbind"), &[]);
-        shell.ok(
+        shell.run_ok(&format!("echo {NEIGHBOUR} >/sys/bus/pci/drivers/virtio-pci/unbind"), &[]);
+        shell.run_ok(
             &format!("readlink /sys/bus/pci/devices/{SECOND}/iommu_group/devices/*/driver"),
             &["pcieport"],
         );
@@ -185,13 +189,13 @@ impl Lab {
         download(bed, "[fd00::2]");
 
         // One child, with the card's registers and no descriptor that leads to it.
-        shell.ok("guest=$(echo $(cat /proc/$tender/task/*/children))", &[]);
-        let held = shell.ok(
+        shell.run_ok("guest=$(echo $(cat /proc/$tender/task/*/children))", &[]);
+        let held = shell.run_ok(
             "ls -l /proc/$guest/fd | grep -o 'anon_inode.*' | sort; ls /proc/$guest/fd | wc -l",
             &[],
         );
         assert_eq!(held, "anon_inode:[eventfd]\nanon_inode:[eventpoll]\n2\n");
-        shell.ok(
+        shell.run_ok(
             "cat /proc/$guest/maps /proc/$guest/status",
             &["vfio-device", "pinnace-dma", "Seccomp:\t2"],
         );
@@ -200,7 +204,7 @@ impl Lab {
             &["in use by another program"],
         );
         self.refused(&format!("pinnace nic unbind {FIRST}"), &["in use by another program"]);
-        shell.ok("kill -USR1 $tender", &[]);
+        shell.run_ok("kill -USR1 $tender", &[]);
         shell.wait_for("log", "counter card_dropped_bad_frame 0");
         let warning = "warning: there are too few huge pages";
         self.end("kill $tender")
@@ -211,36 +215,36 @@ impl Lab {
             &format!("site.img --net vfio:{FIRST} {ADDRESSES} --mac 02:00:00:00:00:02"),
             "Serving on",
         );
-        assert_eq!(bed.curl(GUEST).said(), (200, "home\n"));
-        assert!(bed.ok("ip -4 neighbour").contains("02:00:00:00:00:02"));
+        assert_eq!(bed.curl(GUEST).status_and_text(), (200, "home\n"));
+        assert!(bed.run_ok("ip -4 neighbour").contains("02:00:00:00:00:02"));
         self.end("kill -KILL $(cat /proc/$tender/task/*/children)")
             .assert(1, &["killed by signal 9"]);
     }
 
     fn serving_under_kvm(&self) {
-        self.shell.ok("chmod a+rw /dev/kvm && echo 4 >/proc/sys/vm/nr_hugepages", &[]);
+        self.shell.run_ok("chmod a+rw /dev/kvm && echo 4 >/proc/sys/vm/nr_hugepages", &[]);
         self.start(&format!("site.img --net vfio:{FIRST} {ADDRESSES} --mode kvm"), "Serving on");
-        self.shell.ok("grep HugePages_Free /proc/meminfo", &[" 2\n"]);
+        self.shell.run_ok("grep HugePages_Free /proc/meminfo", &[" 2\n"]);
         download(&self.bed, GUEST);
-        let ended = self.end("kill -KILL $tender");
-        assert!(!ended.text.contains("warning"), "{}", ended.text);
+        let output = self.end("kill -KILL $tender");
+        assert!(!output.text.contains("warning"), "{}", output.text);
     }
 
     fn switching(&self) {
         let (shell, bed) = (&self.shell, &self.bed);
         let flags = "--ip 10.0.0.2/24 --allow tcp:2222 --allow-group nogroup";
-        shell.ok(
+        shell.run_ok(
             &format!("pinnace switch --uplink vfio:{FIRST} {flags} >switch.log 2>&1 & switch=$!"),
             &[],
         );
         shell.wait_for("switch.log", "the link is up");
-        shell.ok(
+        shell.run_ok(
             "for port in 2222 2223; do ./busybox nc -l -p $port -e echo host & done; unreached=$!",
             &[],
         );
         self.start("site.img --net switch", "Serving on http://10.0.0.2:80");
         download(bed, GUEST);
-        shell.ok(
+        shell.run_ok(
             "pinnace run app.spt --net switch --port tcp:7 serve 10.0.0.2/24 >solo5.log 2>&1 & solo5=$!",
             &[],
         );
@@ -248,13 +252,13 @@ impl Lab {
         let mut client = Client::connect((GUEST, 7));
         client.send("beside it");
         client.0.get_ref().shutdown(Shutdown::Write).unwrap();
-        assert_eq!(client.rest().unwrap(), b"beside it");
-        assert_eq!(Client::connect((GUEST, 2222)).rest().unwrap(), b"host\n");
+        assert_eq!(client.read_to_end().unwrap(), b"beside it");
+        assert_eq!(Client::connect((GUEST, 2222)).read_to_end().unwrap(), b"host\n");
         assert_ne!(
             bed.run(&format!("curl -qs --max-time 0.5 telnet://{GUEST}:2223")).status,
             Some(0)
         );
-        shell.ok(
+        shell.run_ok(
             "ping -c 1 -w 60 10.0.0.1 && pinnace status",
             &["card_received", "unsolicited", "tcp:80"],
         );
@@ -266,13 +270,13 @@ impl Lab {
 
     fn serving_from_the_library(&self) {
         let (program, link) =
-            (built("debug/examples/threads"), format!("vfio:{FIRST},ip=10.0.0.2/24"));
-        self.shell.ok(
+            (target_path("debug/examples/threads"), format!("vfio:{FIRST},ip=10.0.0.2/24"));
+        self.shell.run_ok(
             &format!("rm -f log; PINNACE_NET={link} {program:?} 0.0.0.0:80 >log 2>&1 & tender=$!"),
             &[],
         );
         self.shell.wait_for("log", "Listening on");
-        assert_eq!(self.bed.curl(GUEST).said(), (200, "hello\n"));
+        assert_eq!(self.bed.curl(GUEST).status_and_text(), (200, "hello\n"));
         self.end("kill $tender");
     }
 
@@ -282,7 +286,7 @@ impl Lab {
             "card 1: the link is up",
         );
         self.shell.wait_for("log", "card 0: the link is up");
-        let (data, mut client) = (noise(1 << 20), Client::connect("10.0.0.9:7"));
+        let (data, mut client) = (random_bytes(1 << 20), Client::connect("10.0.0.9:7"));
         let (mut sender, (server, _)) =
             (client.0.get_ref().try_clone().unwrap(), echo.accept().unwrap());
         thread::scope(|scope| {
@@ -290,7 +294,7 @@ impl Lab {
             scope.spawn(|| {
                 sender.write_all(&data).and_then(|()| sender.shutdown(Shutdown::Write)).unwrap()
             });
-            assert!(client.rest().unwrap() == data);
+            assert!(client.read_to_end().unwrap() == data);
         });
         self.shell.wait_for("log", "card 1: in .* frames/s .* Mbit/s");
         self.end("kill $tender").assert(0, &["frames in"]);
@@ -307,11 +311,12 @@ impl Lab {
     }
 
     fn unbinding(&self) {
-        self.shell.ok(
+        self.shell.run_ok(
             &format!("pinnace nic unbind {FIRST} && pinnace nic list"),
             &["back to ixgbe", "eth0"],
         );
-        self.shell.ok(&format!("cat /sys/bus/pci/devices/{FIRST}/driver_override"), &["(null)"]);
+        self.shell
+            .run_ok(&format!("cat /sys/bus/pci/devices/{FIRST}/driver_override"), &["(null)"]);
         self.refused(&format!("pinnace nic unbind {FIRST}"), &["nothing to undo"]);
     }
 }

@@ -1,6 +1,6 @@
 //! Virtual hosts, redirects, response fields and the fallback.
 
-use pinnace_e2e::Bed;
+use pinnace_e2e::Testbed;
 
 use crate::serve;
 
@@ -38,7 +38,7 @@ status = 307
 
 #[test]
 fn the_longest_path_and_then_the_most_exact_host_answers() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for name in [
         "blog/index.html",
         "blog/post/index.html",
@@ -64,13 +64,17 @@ fn the_longest_path_and_then_the_most_exact_host_answers() {
         ("blog.test/old%20news/today?x", 307, "/new/today?x"),
         ("unknown.test/blog/", 421, "421 Misdirected Request\n"),
     ] {
-        let reply = get(url);
-        let said = if status / 100 == 3 { reply.header("location") } else { reply.said().1 };
-        assert_eq!((reply.status, said), (status, expected), "{url}");
-        assert!(status == 400 || reply.header("x-frame-options") == "DENY", "{url}");
+        let response = get(url);
+        let said = if status / 100 == 3 {
+            response.header("location")
+        } else {
+            response.status_and_text().1
+        };
+        assert_eq!((response.status, said), (status, expected), "{url}");
+        assert!(status == 400 || response.header("x-frame-options") == "DENY", "{url}");
     }
     assert_eq!(get("app.test/").header("cache-control"), "no-cache");
-    let head = bed.ok("curl -qsI --connect-to ::10.0.0.2: app.test/assets/a.js");
+    let head = bed.run_ok("curl -qsI --connect-to ::10.0.0.2: app.test/assets/a.js");
     let fields: Vec<_> = head.lines().filter(|it| it.to_lowercase().starts_with(['c'])).collect();
     assert_eq!(
         fields,
@@ -80,7 +84,7 @@ fn the_longest_path_and_then_the_most_exact_host_answers() {
 
 #[test]
 fn each_mistake_in_a_route_is_named_with_its_line() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let long = format!("headers = {{ A = \"{}\" }}", "a".repeat(4096));
     for (text, line, words) in [
         ("hosts = [\"https://a.test\"]", 4, "no scheme or port"),
@@ -113,7 +117,11 @@ fn each_mistake_in_a_route_is_named_with_its_line() {
                 "site/pinnace.toml",
                 format!("{mark}[[route]]\n\n[[route]]\n{text}\n").replace('\n', end),
             );
-            bed.fails("pinnace build site -o site.img", 1, &[&format!("line {line} "), words]);
+            bed.assert_fails(
+                "pinnace build site -o site.img",
+                1,
+                &[&format!("line {line} "), words],
+            );
         }
     }
 }

@@ -7,11 +7,11 @@ mod observing;
 mod proxy;
 mod websocket;
 
-use pinnace_e2e::{Bed, Process, TAP};
+use pinnace_e2e::{Process, TAP_FLAGS, Testbed};
 
 /// Serves the bed's site on the TAP with these settings.
 #[track_caller]
-fn serve(bed: &Bed, settings: &str, flags: &str) -> Process {
+fn serve(bed: &Testbed, settings: &str, flags: &str) -> Process {
     bed.write("site/pinnace.toml", settings);
-    bed.serve(&format!("site {TAP} {flags}"))
+    bed.serve(&format!("site {TAP_FLAGS} {flags}"))
 }

@@ -3,8 +3,8 @@
 use std::{fs::File, io::Write, process::Stdio};
 
 use pinnace_e2e::{
-    Bed, Client, GUEST, Process, TAP, eventually,
-    switch::{BEHIND, Pair},
+    Client, GUEST, Process, TAP_FLAGS, Testbed, eventually,
+    switch::{HostPair, SWITCH_FLAGS},
 };
 use serde_json::Value;
 
@@ -19,33 +19,33 @@ pub fn sample(metrics: &str, series: &str) -> u64 {
 
 /// Fetches them, and has promtool check them.
 #[track_caller]
-fn scrape(bed: &Bed, address: &str) -> String {
-    let reply = bed.curl(&format!("{address}/metrics"));
+fn scrape(bed: &Testbed, address: &str) -> String {
+    let response = bed.curl(&format!("{address}/metrics"));
     assert!(
-        reply.status == 200
-            && reply.header("content-type").starts_with("text/plain; version=0.0.4")
+        response.status == 200
+            && response.header("content-type").starts_with("text/plain; version=0.0.4")
     );
     let input = File::open(bed.path("curl.body")).unwrap();
     Process::with_input(&mut bed.command("promtool check metrics"), input.into())
         .wait()
         .assert(0, &[]);
-    reply.said().1.into()
+    response.status_and_text().1.into()
 }
 
 /// The log of an awkward request, a long one and one that is refused.
 fn log(format: &str) -> Vec<String> {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server = serve(&bed, &format!("[http]\naccess_log = \"{format}\"\n"), "");
     let mut client = Client::connect((GUEST, 80));
     let awkward = b"GET /?q=\"\\\xc3\xa9 HTTP/1.1\r\nHost: a\r\nReferer: \xff\t\xe2\x80\xae\r\nUser-Agent: \" 200 \xf0\x9f\xa6\x80\r\n\r\n";
     client.0.get_mut().write_all(awkward).unwrap();
-    assert_eq!(client.reply().status, 200);
+    assert_eq!(client.read_response().status, 200);
     let quotes = "\"".repeat(3000);
     client.send(&format!(
         "{} /{quotes} HTTP/1.0\r\nHost: {0}\r\nReferer: {quotes}\r\nUser-Agent: {quotes}\r\n\r\n",
         "M".repeat(2000)
     ));
-    assert_eq!(client.reply().status, 405);
+    assert_eq!(client.read_response().status, 405);
     assert_eq!(Client::connect((GUEST, 80)).get("/\x1b[2J").status, 400);
     let lines: Vec<String> =
         server.stop().text.lines().filter(|it| it.contains("10.0.0.1")).map(Into::into).collect();
@@ -92,16 +92,16 @@ fn a_clients_text_stays_text_in_the_json_log() {
 
 #[test]
 fn a_log_that_nobody_reads_loses_whole_lines_and_no_request() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\naccess_log = \"json\"\n[metrics]\n");
     let (mut reader, writer) = std::io::pipe().unwrap();
     let server = Process::with_streams(
-        &mut bed.command(&format!("pinnace run site {TAP}")),
+        &mut bed.command(&format!("pinnace run site {TAP_FLAGS}")),
         Stdio::null(),
         Some(writer.into()),
     );
     eventually("the server", || std::net::TcpStream::connect((GUEST, 80)).ok());
-    let report = bed.ok("ab -k -n 20000 -c 8 http://10.0.0.2/");
+    let report = bed.run_ok("ab -k -n 20000 -c 8 http://10.0.0.2/");
     assert!(
         report.contains("Complete requests:      20000")
             && report.contains("Failed requests:        0")
@@ -115,11 +115,11 @@ fn a_log_that_nobody_reads_loses_whole_lines_and_no_request() {
 
 #[test]
 fn metrics_are_off_the_public_port_and_only_for_those_who_are_allowed() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server =
         serve(&bed, "[http]\nhealth = \"/up\"\n[metrics]\nallow = [\"10.0.0.1\"]\n", "--metrics 0");
     let on_host = server.wait_for("Metrics at http://127.0.0.1:").replace("/metrics", "");
-    assert_eq!(bed.curl("10.0.0.2/up").said(), (200, "200 OK\n"));
+    assert_eq!(bed.curl("10.0.0.2/up").status_and_text(), (200, "200 OK\n"));
     assert_eq!(bed.curl("10.0.0.2/metrics").status, 404);
     assert_eq!(bed.curl("[fd00::2]:9100/metrics").status, 403);
     assert_eq!(bed.curl("10.0.0.2:9100/").status, 404);
@@ -135,7 +135,7 @@ fn metrics_are_off_the_public_port_and_only_for_those_who_are_allowed() {
     }
     let exporter = server.child("pinnace-metrics");
     assert_eq!(pinnace_e2e::status_field(exporter, "CapPrm").unwrap(), "0000000000000000");
-    bed.fails(
+    bed.assert_fails(
         &format!("pinnace run site --metrics {on_host}"),
         1,
         &["cannot serve metrics", "in use"],
@@ -148,19 +148,19 @@ fn metrics_are_off_the_public_port_and_only_for_those_who_are_allowed() {
 
 #[test]
 fn the_switch_and_each_replica_have_metrics_on_the_host_and_none_on_the_wire() {
-    let pair = Pair::new();
-    let switch = pair.switch("--uplink xdp:eth0 --metrics 9200 --reject-closed");
+    let pair = HostPair::new();
+    let switch = pair.start_switch("--uplink xdp:eth0 --metrics 9200 --reject-closed");
     pair.host.write(
         "site/pinnace.toml",
         "name = \"a \\\"site\\\"\"\n[metrics]\nallow = [\"0.0.0.0/0\"]\n",
     );
-    let server = pair.host.serve(&format!("site {BEHIND} --replicas 2 --metrics 9300"));
+    let server = pair.host.serve(&format!("site {SWITCH_FLAGS} --replicas 2 --metrics 9300"));
     eventually("both replicas", || {
         (pair.status()["endpoints"].as_array().unwrap().len() == 3).then_some(())
     });
-    assert!(pair.far.ok("ab -n 50 http://192.0.2.2/").contains("Failed requests:        0"));
+    assert!(pair.remote.run_ok("ab -n 50 http://192.0.2.2/").contains("Failed requests:        0"));
     for port in [9100, 9200, 9300] {
-        assert_eq!(pair.far.run(&format!("curl -qs 192.0.2.2:{port}/metrics")).status, Some(7));
+        assert_eq!(pair.remote.run(&format!("curl -qs 192.0.2.2:{port}/metrics")).status, Some(7));
     }
     let served = |port| {
         sample(

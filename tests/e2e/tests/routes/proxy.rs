@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Bed, Client, GUEST, P256, PATIENCE, Process, eventually, noise};
+use pinnace_e2e::{Client, GUEST, P256, Process, TIMEOUT, Testbed, eventually, random_bytes};
 
 use crate::serve;
 
@@ -32,15 +32,15 @@ timeout = 1
 "#;
 
 pub struct Proxied {
-    pub bed: Bed,
+    pub bed: Testbed,
     pub server: Process,
     pub listener: TcpListener,
 }
 
 impl Proxied {
     pub fn new(flags: &str) -> Self {
-        let bed = Bed::new();
-        bed.certify("tls", "example.test", P256, 30);
+        let bed = Testbed::new();
+        bed.issue_certificate("tls", "example.test", P256, 30);
         let server = serve(&bed, SETTINGS, &format!("--cert tls {flags}"));
         Self { bed, server, listener: TcpListener::bind("[::]:3000").unwrap() }
     }
@@ -48,7 +48,7 @@ impl Proxied {
     /// The upstream's end of the next connection.
     pub fn accept(&self) -> Client {
         let stream = self.listener.accept().unwrap().0;
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Client(BufReader::new(stream))
     }
 
@@ -57,7 +57,7 @@ impl Proxied {
         if !is_secure {
             return (Client::connect((GUEST, 80)), None);
         }
-        let (client, openssl) = self.bed.secure_client("-connect 10.0.0.2:443");
+        let (client, openssl) = self.bed.tls_client("-connect 10.0.0.2:443");
         (client, Some(openssl))
     }
 }
@@ -97,9 +97,9 @@ fn the_upstream_is_told_who_asked_and_the_client_cannot_say_otherwise() {
         ["HTTP/1.1 418 ", "Server: pinnace", "Set-Cookie: a", "Set-Cookie: b", "Content-Length: 0"]
     );
 
-    client.ask("/v2/users?7");
+    client.send_get("/v2/users?7");
     assert_eq!(lines(&mut proxied.accept())[0], "GET /users?7 HTTP/1.1");
-    assert_eq!(client.reply().status, 502);
+    assert_eq!(client.read_response().status, 502);
     for path in ["/x/../api/a", "/api/a/%2e%2e/b", "/api%2fa", "/api/..#", "/api/a\\b"] {
         assert_eq!(proxied.client(false).0.get(path).status, 400, "{path}");
     }
@@ -112,17 +112,17 @@ fn a_connection_is_used_again_and_one_that_was_closed_meanwhile_fails_only_what_
     let answer = |upstream: &mut Client, client: &mut Client| {
         lines(upstream);
         upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok");
-        assert_eq!(client.reply().said(), (200, "ok"));
+        assert_eq!(client.read_response().status_and_text(), (200, "ok"));
     };
     let mut client = proxied.client(false).0;
-    client.ask("/api");
+    client.send_get("/api");
     let mut upstream = proxied.accept();
     answer(&mut upstream, &mut client);
     let mut other = proxied.client(false).0;
-    other.ask("/api");
+    other.send_get("/api");
     answer(&mut upstream, &mut other);
 
-    client.ask("/api");
+    client.send_get("/api");
     lines(&mut upstream);
     drop(upstream);
     let mut upstream = proxied.accept();
@@ -131,19 +131,19 @@ fn a_connection_is_used_again_and_one_that_was_closed_meanwhile_fails_only_what_
     client.send("POST /api HTTP/1.1\r\nHost: a\r\n\r\n");
     lines(&mut upstream);
     drop(upstream);
-    assert_eq!(client.reply().status, 502);
+    assert_eq!(client.read_response().status, 502);
 
-    other.ask("/api");
+    other.send_get("/api");
     let mut upstream = proxied.accept();
     answer(&mut upstream, &mut other);
-    assert_eq!(upstream.rest().unwrap(), b"", "an idle connection is closed");
+    assert_eq!(upstream.read_to_end().unwrap(), b"", "an idle connection is closed");
 }
 
 #[test]
 fn an_upstream_that_fails_gives_502_or_504_or_a_cut_response() {
     let proxied = Proxied::new("");
     let long = format!("HTTP/1.1 200 OK\r\nA: {}\r\n\r\n", "a".repeat(17_000));
-    for reply in [
+    for response in [
         "",
         "SSH-2.0-OpenSSH\r\n",
         "HTTP/1.1 200 OK\r\nContent-",
@@ -154,23 +154,23 @@ fn an_upstream_that_fails_gives_502_or_504_or_a_cut_response() {
         &long,
     ] {
         let mut client = proxied.client(false).0;
-        client.ask("/api");
+        client.send_get("/api");
         let mut upstream = proxied.accept();
         lines(&mut upstream);
-        upstream.send(reply);
+        upstream.send(response);
         drop(upstream);
-        assert_eq!(client.reply().status, 502, "{reply:.80}");
+        assert_eq!(client.read_response().status, 502, "{response:.80}");
     }
     for start in
         ["Content-Length: 9\r\n\r\nhalf", "Transfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n"]
     {
         let mut client = proxied.client(false).0;
-        client.ask("/hasty");
+        client.send_get("/hasty");
         let mut upstream = proxied.accept();
         lines(&mut upstream);
         upstream.send(&format!("HTTP/1.1 200 OK\r\n{start}"));
-        assert_eq!(client.head().status, 200);
-        assert!(client.rest().is_err(), "a response that stalls must not look whole");
+        assert_eq!(client.read_head().status, 200);
+        assert!(client.read_to_end().is_err(), "a response that stalls must not look whole");
     }
     assert_eq!(proxied.client(false).0.get("/hasty").status, 504);
     let Proxied { server: _server, bed, listener } = proxied;
@@ -184,11 +184,11 @@ fn each_piece_of_both_bodies_is_passed_on_before_the_next_is_sent() {
     for is_secure in [false, true] {
         let (mut client, _openssl) = proxied.client(is_secure);
         client.send("POST /hasty HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n");
-        assert_eq!(client.head().status, 100);
+        assert_eq!(client.read_head().status, 100);
         let mut upstream = proxied.accept();
         assert!(lines(&mut upstream).contains(&"Transfer-Encoding: chunked".into()));
         upstream.send("HTTP/1.0 200 OK\r\n\r\n");
-        assert_eq!(client.head().header("transfer-encoding"), "chunked");
+        assert_eq!(client.read_head().header("transfer-encoding"), "chunked");
         let expect = |from: &mut Client, text: &str| {
             let mut bytes = vec![0; text.len()];
             from.0.read_exact(&mut bytes).unwrap();
@@ -206,13 +206,13 @@ fn each_piece_of_both_bodies_is_passed_on_before_the_next_is_sent() {
         expect(&mut upstream, "0\r\n\r\n");
         drop(upstream);
         expect(&mut client, "0\r\n\r\n");
-        assert_eq!(client.get("/").said(), (200, "home\n"));
+        assert_eq!(client.get("/").status_and_text(), (200, "home\n"));
     }
 }
 
 #[test]
 fn bodies_far_larger_than_the_memory_pass_both_ways_at_once() {
-    let (proxied, data) = (Proxied::new("--mem 12"), noise(40 << 20));
+    let (proxied, data) = (Proxied::new("--mem 12"), random_bytes(40 << 20));
     for is_secure in [false, true] {
         let (mut client, _openssl) = proxied.client(is_secure);
         client.send(&format!(
@@ -232,7 +232,7 @@ fn bodies_far_larger_than_the_memory_pass_both_ways_at_once() {
                 let mut back = upstream.0.get_ref().try_clone().unwrap();
                 std::io::copy(&mut upstream.0.take(data.len() as u64), &mut back).unwrap();
             });
-            assert!(client.reply().body == data);
+            assert!(client.read_response().body == data);
         });
     }
 }
@@ -248,9 +248,9 @@ fn a_connection_that_carried_an_unexpected_body_is_not_used_again() {
     let chunks = "00000001\r\nx\r\n".repeat(4000);
     upstream
         .send(&format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}0\r\n\r\n"));
-    assert_eq!(client.head().status, 200);
+    assert_eq!(client.read_head().status, 200);
     assert_eq!(lines(&mut client).iter().filter(|line| *line == "x").count(), 4000);
-    client.ask("/api");
+    client.send_get("/api");
     assert_eq!(lines(&mut proxied.accept())[0], "GET /api HTTP/1.1");
 }
 
@@ -259,14 +259,14 @@ fn an_upstream_that_hangs_holds_up_no_other_request_and_is_let_go_with_its_clien
     let proxied = Proxied::new("--mem 12");
     for is_secure in [false, true] {
         let (mut client, openssl) = proxied.client(is_secure);
-        client.ask("/api");
+        client.send_get("/api");
         let mut upstream = proxied.accept();
         lines(&mut upstream);
         drop((client, openssl));
-        assert_eq!(upstream.rest().unwrap(), b"");
+        assert_eq!(upstream.read_to_end().unwrap(), b"");
     }
     let mut waiting = Vec::from_iter((0..40).map(|_| proxied.client(false).0));
-    waiting.iter_mut().for_each(|client| client.ask("/api"));
+    waiting.iter_mut().for_each(|client| client.send_get("/api"));
     assert_eq!(proxied.client(false).0.get("/api").status, 503);
     assert_eq!(proxied.client(false).0.get("/").status, 200);
 }
@@ -279,17 +279,17 @@ fn an_upstream_may_answer_before_it_has_the_body() {
     let mut upstream = proxied.accept();
     lines(&mut upstream);
     upstream.send("HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n");
-    assert_eq!(client.reply().status, 401);
+    assert_eq!(client.read_response().status, 401);
     // That connection is out of step, so the next request must not be sent on it.
-    assert_eq!(upstream.rest().unwrap(), b"12345");
+    assert_eq!(upstream.read_to_end().unwrap(), b"12345");
     client.send("67890");
     assert_eq!(client.get("/").status, 200);
 }
 
 #[test]
 fn nginx_serves_through_it_under_load_on_a_few_connections() {
-    let bed = Bed::new();
-    bed.write("files/api/large.bin", noise(8 << 20));
+    let bed = Testbed::new();
+    bed.write("files/api/large.bin", random_bytes(8 << 20));
     bed.write("files/api/text.html", "compressible ".repeat(10_000));
     let _nginx = bed.start(&bed.nginx("server { listen 10.0.0.1:3000; root files; gzip on; }"));
     eventually("nginx", || TcpStream::connect("10.0.0.1:3000").ok());
@@ -304,12 +304,12 @@ fn nginx_serves_through_it_under_load_on_a_few_connections() {
     let unchanged = format!("-H If-None-Match:{} 10.0.0.2/api/text.html", text.header("etag"));
     assert_eq!(bed.curl(&unchanged).status, 304);
 
-    let report = bed.ok("ab -k -n 2000 -c 16 http://10.0.0.2/api/text.html");
+    let report = bed.run_ok("ab -k -n 2000 -c 16 http://10.0.0.2/api/text.html");
     assert!(
         report.contains("Failed requests:        0") && !report.contains("Non-2xx"),
         "{report}"
     );
-    let metrics = bed.ok("curl -qs 127.0.0.1:9100/metrics");
+    let metrics = bed.run_ok("curl -qs 127.0.0.1:9100/metrics");
     assert!(
         crate::observing::sample(&metrics, "upstream_requests_total{connection=\"reused\"}") > 1900
     );
@@ -318,7 +318,7 @@ fn nginx_serves_through_it_under_load_on_a_few_connections() {
 
 #[test]
 fn an_upstream_on_the_host_is_warned_of_where_nothing_leads_to_it() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let server = serve(&bed, "[[route]]\nproxy = \"http://localhost:3000\"\n", "");
     assert!(
         server

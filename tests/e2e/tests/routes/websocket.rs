@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::TcpStream, thread};
 
-use pinnace_e2e::{Client, noise};
+use pinnace_e2e::{Client, random_bytes};
 use tungstenite::{Message, WebSocket};
 
 use crate::proxy::{Proxied, lines};
@@ -26,7 +26,7 @@ fn messages_of_any_size_pass_both_ways_until_one_side_closes() {
         let (client, _openssl) = proxied.client(is_secure);
         let [mut client, mut server] = open(&proxied, client);
         for len in [0, 5, 70_000, 8 << 20] {
-            let message = Message::binary(noise(len));
+            let message = Message::binary(random_bytes(len));
             let pass = |from: &mut WebSocket<_>, to: &mut WebSocket<_>| {
                 thread::scope(|scope| {
                     scope.spawn(|| from.send(message.clone()).unwrap());
@@ -64,19 +64,19 @@ fn early_bytes_are_kept_and_a_refusal_leaves_the_connection_as_http() {
     let mut upstream = proxied.accept();
     lines(&mut upstream);
     upstream.send("HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n");
-    assert_eq!(client.reply().status, 403);
-    assert_eq!(client.get("/").said(), (200, "home\n"));
+    assert_eq!(client.read_response().status, 403);
+    assert_eq!(client.get("/").status_and_text(), (200, "home\n"));
 
     client.send(&format!("{UPGRADE}early"));
     assert!(lines(&mut upstream).contains(&"Upgrade: websocket".into()));
     upstream.send("HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\nfirst");
-    let head = client.head();
+    let head = client.read_head();
     assert_eq!(
         (head.status, head.header("upgrade"), head.header("connection")),
         (101, "websocket", "upgrade")
     );
     client.0.get_mut().write_all(b" and late").unwrap();
     client.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
-    assert_eq!(upstream.rest().unwrap(), b"early and late");
-    assert_eq!(client.rest().unwrap(), b"first");
+    assert_eq!(upstream.read_to_end().unwrap(), b"early and late");
+    assert_eq!(client.read_to_end().unwrap(), b"first");
 }

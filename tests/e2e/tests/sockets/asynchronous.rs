@@ -2,7 +2,7 @@
 
 use std::{io::ErrorKind, net as kernel};
 
-use pinnace_e2e::noise;
+use pinnace_e2e::random_bytes;
 use pinnace_sockets::tokio::{TcpListener, TcpStream, UdpSocket, lookup_host};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -11,12 +11,12 @@ use crate::{World, kind};
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
     let world = World::new(true);
-    let (far, local) = (
-        world.far(|| kernel::TcpListener::bind("192.0.2.1:7")),
+    let (remote, local) = (
+        world.remote(|| kernel::TcpListener::bind("192.0.2.1:7")),
         TcpListener::bind("0.0.0.0:7").await.unwrap(),
     );
     std::thread::spawn(move || {
-        far.accept().and_then(|(stream, _)| std::io::copy(&mut &stream, &mut &stream))
+        remote.accept().and_then(|(stream, _)| std::io::copy(&mut &stream, &mut &stream))
     });
     tokio::spawn(async move {
         let (mut reader, mut writer) = local.accept().await?.0.into_split();
@@ -26,10 +26,10 @@ async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
         let addresses = lookup_host(host, 7).await.unwrap();
         let (mut reader, mut writer) =
             TcpStream::connect(&addresses[..]).await.unwrap().into_split();
-        tokio::spawn(async move { writer.write_all(&noise(4 << 20)).await });
+        tokio::spawn(async move { writer.write_all(&random_bytes(4 << 20)).await });
         let mut echoed = Vec::new();
         reader.read_to_end(&mut echoed).await.unwrap();
-        assert!(echoed == noise(4 << 20));
+        assert!(echoed == random_bytes(4 << 20));
     }
     assert_eq!(kind(TcpStream::connect("192.0.2.1:8").await), ErrorKind::ConnectionRefused);
 }
@@ -37,12 +37,12 @@ async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
 #[tokio::test]
 async fn datagrams_go_both_ways() {
     let world = World::new(true);
-    let (far, socket) = (
-        world.far(|| kernel::UdpSocket::bind("192.0.2.1:7")),
+    let (remote, socket) = (
+        world.remote(|| kernel::UdpSocket::bind("192.0.2.1:7")),
         UdpSocket::bind("0.0.0.0:0").await.unwrap(),
     );
     std::thread::spawn(move || {
-        far.recv_from(&mut [0; 9]).and_then(|(_, from)| far.send_to(b"pong!", from))
+        remote.recv_from(&mut [0; 9]).and_then(|(_, from)| remote.send_to(b"pong!", from))
     });
     socket.connect("192.0.2.1:7").await.and(socket.send(b"ping").await).unwrap();
     assert_eq!(socket.recv(&mut [0; 9]).await.unwrap(), 5);

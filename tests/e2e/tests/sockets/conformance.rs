@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_e2e::{eventually, noise};
+use pinnace_e2e::{eventually, random_bytes};
 
 use super::{
     IS_OURS,
@@ -19,7 +19,7 @@ const HERE: &str = ENDS[0][0];
 const THERE: &str = ENDS[0][1];
 
 fn connected(world: &World) -> (TcpStream, kernel::TcpStream) {
-    let listener = world.far(|| kernel::TcpListener::bind(at(THERE, 0)));
+    let listener = world.remote(|| kernel::TcpListener::bind(at(THERE, 0)));
     (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0)
 }
 
@@ -38,7 +38,7 @@ fn streams_go_both_ways_on_both_ip_versions_and_know_their_ends() {
     let world = World::new(IS_OURS);
     for [here, there] in ENDS {
         let listener = TcpListener::bind(at(here, 7000)).unwrap();
-        let mut client = world.far(|| kernel::TcpStream::connect(at(here, 7000)));
+        let mut client = world.remote(|| kernel::TcpStream::connect(at(here, 7000)));
         let (mut accepted, peer) = listener.accept().unwrap();
         assert_eq!([peer, accepted.peer_addr().unwrap()], [client.local_addr().unwrap(); 2]);
         assert_eq!(
@@ -52,9 +52,9 @@ fn streams_go_both_ways_on_both_ip_versions_and_know_their_ends() {
         drop(accepted);
         assert_eq!(rest(&mut client), b"one two");
 
-        let far = world.far(|| kernel::TcpListener::bind(at(there, 7000)));
+        let remote = world.remote(|| kernel::TcpListener::bind(at(there, 7000)));
         let stream = TcpStream::connect(at(there, 7000)).unwrap();
-        let (mut server, peer) = far.accept().unwrap();
+        let (mut server, peer) = remote.accept().unwrap();
         assert_eq!(peer, stream.local_addr().unwrap());
         server.write_all(b"three").map(|()| drop(server)).unwrap();
         assert_eq!(rest(stream), b"three");
@@ -67,9 +67,10 @@ fn a_wildcard_takes_its_versions_and_the_loopback() {
     let (only_v4, both) =
         (TcpListener::bind("0.0.0.0:0").unwrap(), TcpListener::bind("[::]:0").unwrap());
     let [only_v4_port, port] = [&only_v4, &both].map(|it| it.local_addr().unwrap().port());
-    let refusal = world.far(|| Ok(kind(kernel::TcpStream::connect(at(ENDS[1][0], only_v4_port)))));
+    let refusal =
+        world.remote(|| Ok(kind(kernel::TcpStream::connect(at(ENDS[1][0], only_v4_port)))));
     assert_eq!(refusal, ConnectionRefused);
-    let _client = world.far(|| kernel::TcpStream::connect(at(HERE, port)));
+    let _client = world.remote(|| kernel::TcpStream::connect(at(HERE, port)));
     assert_eq!(both.accept().unwrap().1.ip().to_string(), "::ffff:192.0.2.1");
     for local in ["127.0.0.1", "[::1]", HERE] {
         TcpStream::connect(at(local, port)).unwrap().write_all(b"local").unwrap();
@@ -107,7 +108,7 @@ fn binding_fails_for_the_same_reasons_and_a_drop_frees_the_port() {
 #[test]
 fn connecting_tries_each_address_and_fails_for_the_same_reasons() {
     let world = World::new(IS_OURS);
-    let _listener = world.far(|| kernel::TcpListener::bind(at(THERE, 81)));
+    let _listener = world.remote(|| kernel::TcpListener::bind(at(THERE, 81)));
     let stream = TcpStream::connect(&[at(THERE, 80), at(THERE, 81)][..]).unwrap();
     assert_eq!(stream.peer_addr().unwrap().port(), 81);
     assert_eq!(
@@ -125,11 +126,13 @@ fn connecting_tries_each_address_and_fails_for_the_same_reasons() {
 #[test]
 fn clones_read_and_write_in_many_threads_and_the_last_one_closes() {
     let world = World::new(IS_OURS);
-    let ((stream, far), data) = (connected(&world), noise(8 << 20));
+    let ((stream, remote), data) = (connected(&world), random_bytes(8 << 20));
     let mut writer = stream.try_clone().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
-            std::io::copy(&mut &far, &mut &far).and_then(|_| far.shutdown(Shutdown::Write)).unwrap()
+            std::io::copy(&mut &remote, &mut &remote)
+                .and_then(|_| remote.shutdown(Shutdown::Write))
+                .unwrap()
         });
         scope.spawn(|| {
             writer.write_all(&data).and_then(|()| writer.shutdown(Shutdown::Write)).unwrap()
@@ -137,13 +140,13 @@ fn clones_read_and_write_in_many_threads_and_the_last_one_closes() {
         assert!(rest(&stream) == data);
     });
 
-    let (stream, far) = connected(&world);
+    let (stream, remote) = connected(&world);
     let writers = [b"a", b"b", b"c", b"d"].map(|byte| {
         let mut clone = stream.try_clone().unwrap();
         thread::spawn(move || (0..1000).for_each(|_| clone.write_all(byte).unwrap()))
     });
     drop(stream);
-    assert_eq!(rest(far).len(), 4000);
+    assert_eq!(rest(remote).len(), 4000);
     writers.into_iter().for_each(|it| it.join().unwrap());
 }
 
@@ -158,7 +161,7 @@ fn many_threads_accept_from_one_listener() {
         })
     });
     let clients: Vec<_> =
-        (0..80).map(|_| world.far(|| kernel::TcpStream::connect(at(HERE, 80)))).collect();
+        (0..80).map(|_| world.remote(|| kernel::TcpStream::connect(at(HERE, 80)))).collect();
     assert!(clients.into_iter().all(|client| rest(client) == b"!"));
     servers.into_iter().for_each(|it| it.join().unwrap());
 }
@@ -167,7 +170,7 @@ fn many_threads_accept_from_one_listener() {
 fn a_connection_outlives_its_listener() {
     let world = World::new(IS_OURS);
     let listener = TcpListener::bind(at(HERE, 80)).unwrap();
-    let mut client = world.far(|| kernel::TcpStream::connect(at(HERE, 80)));
+    let mut client = world.remote(|| kernel::TcpStream::connect(at(HERE, 80)));
     let (stream, _) = listener.accept().unwrap();
     drop(listener);
     client.write_all(b"still here").map(|()| drop(client)).unwrap();
@@ -177,17 +180,17 @@ fn a_connection_outlives_its_listener() {
 #[test]
 fn either_half_can_be_shut_and_that_wakes_those_who_wait() {
     let world = World::new(IS_OURS);
-    let (mut stream, mut far) = connected(&world);
+    let (mut stream, mut remote) = connected(&world);
     stream.shutdown(Shutdown::Write).unwrap();
-    assert_eq!((kind(stream.write(b"x")), rest(&far)), (BrokenPipe, vec![]));
-    far.write_all(b"ab").unwrap();
+    assert_eq!((kind(stream.write(b"x")), rest(&remote)), (BrokenPipe, vec![]));
+    remote.write_all(b"ab").unwrap();
     assert_eq!(stream.read(&mut [0; 9]).unwrap(), 2);
 
-    let (stream, far) = connected(&world);
+    let (stream, remote) = connected(&world);
     thread::scope(|scope| {
         let reader = scope.spawn(|| rest(&stream));
         let writer = scope.spawn(|| kind(std::io::copy(&mut std::io::repeat(0), &mut &stream)));
-        far.peek(&mut [0]).unwrap();
+        remote.peek(&mut [0]).unwrap();
         thread::sleep(MOMENT);
         stream.shutdown(Shutdown::Read).unwrap();
         assert_eq!(reader.join().unwrap(), b"");
@@ -199,7 +202,7 @@ fn either_half_can_be_shut_and_that_wakes_those_who_wait() {
 #[test]
 fn timeouts_and_nonblocking_mode_would_block_and_clones_share_them() {
     let world = World::new(IS_OURS);
-    let (mut stream, far) = connected(&world);
+    let (mut stream, remote) = connected(&world);
     assert_eq!([stream.read_timeout().unwrap(), stream.write_timeout().unwrap()], [None; 2]);
     assert_eq!(kind(stream.set_read_timeout(Some(Duration::ZERO))), InvalidInput);
     let (clone, limit) = (stream.try_clone().unwrap(), Some(Duration::from_millis(100)));
@@ -216,20 +219,20 @@ fn timeouts_and_nonblocking_mode_would_block_and_clones_share_them() {
     clone.set_read_timeout(None).and(clone.set_nonblocking(true)).unwrap();
     assert_eq!([kind(stream.read(&mut [0])), kind(stream.peek(&mut [0]))], [WouldBlock; 2]);
     drop((stream, clone));
-    assert_eq!(rest(far).len(), written);
+    assert_eq!(rest(remote).len(), written);
 
     let listener = TcpListener::bind("0.0.0.0:80").unwrap();
     listener.set_nonblocking(true).unwrap();
     assert_eq!(kind(listener.accept()), WouldBlock);
-    let _client = world.far(|| kernel::TcpStream::connect(at(HERE, 80)));
+    let _client = world.remote(|| kernel::TcpStream::connect(at(HERE, 80)));
     eventually("the client", || listener.accept().ok());
 }
 
 #[test]
 fn a_peek_leaves_the_bytes() {
     let world = World::new(IS_OURS);
-    let ((mut stream, mut far), mut buffer) = (connected(&world), [0; 4]);
-    far.write_all(b"abcdef").map(|()| drop(far)).unwrap();
+    let ((mut stream, mut remote), mut buffer) = (connected(&world), [0; 4]);
+    remote.write_all(b"abcdef").map(|()| drop(remote)).unwrap();
     assert_eq!(
         (stream.peek(&mut buffer).unwrap(), stream.peek(&mut buffer).unwrap(), &buffer),
         (4, 4, b"abcd")
@@ -243,17 +246,17 @@ fn a_peek_leaves_the_bytes() {
 #[test]
 fn a_reset_is_reported_once() {
     let world = World::new(IS_OURS);
-    let (mut stream, far) = connected(&world);
-    reset(far);
+    let (mut stream, remote) = connected(&world);
+    reset(remote);
     assert_eq!((kind(stream.read(&mut [0])), stream.read(&mut [0]).unwrap()), (ConnectionReset, 0));
     assert_eq!(
         [kind(stream.write(b"x")), kind(stream.peer_addr()), kind(stream.shutdown(Shutdown::Both))],
         [BrokenPipe, NotConnected, NotConnected]
     );
 
-    let (stream, far) = connected(&world);
+    let (stream, remote) = connected(&world);
     assert!(stream.take_error().unwrap().is_none());
-    reset(far);
+    reset(remote);
     assert_eq!(eventually("the reset", || stream.take_error().unwrap()).kind(), ConnectionReset);
     assert!(stream.take_error().unwrap().is_none());
 
@@ -265,7 +268,7 @@ fn a_reset_is_reported_once() {
 #[test]
 fn nodelay_and_the_ttl_are_kept_and_the_ttl_is_on_the_wire() {
     let world = World::new(IS_OURS);
-    let (mut stream, far) = connected(&world);
+    let (mut stream, remote) = connected(&world);
     assert_eq!((stream.nodelay().unwrap(), stream.ttl().unwrap()), (false, 64));
     stream.set_nodelay(true).and(stream.set_ttl(9)).unwrap();
     assert_eq!((stream.nodelay().unwrap(), stream.ttl().unwrap()), (true, 9));
@@ -275,21 +278,21 @@ fn nodelay_and_the_ttl_are_kept_and_the_ttl_is_on_the_wire() {
     // SAFETY: it reads one int.
     let set = unsafe {
         libc::setsockopt(
-            std::os::fd::AsRawFd::as_raw_fd(&far),
+            std::os::fd::AsRawFd::as_raw_fd(&remote),
             libc::IPPROTO_IP,
             libc::IP_MINTTL,
             (&raw const least).cast(),
             4,
         )
     };
-    stream.write_all(b"x").and(far.set_read_timeout(timeout)).unwrap();
-    assert_eq!((set, kind(far.peek(&mut [0]))), (0, WouldBlock));
-    stream.set_ttl(10).and(far.set_read_timeout(None)).unwrap();
-    assert_eq!(far.peek(&mut [0]).unwrap(), 1);
+    stream.write_all(b"x").and(remote.set_read_timeout(timeout)).unwrap();
+    assert_eq!((set, kind(remote.peek(&mut [0]))), (0, WouldBlock));
+    stream.set_ttl(10).and(remote.set_read_timeout(None)).unwrap();
+    assert_eq!(remote.peek(&mut [0]).unwrap(), 1);
 
     let listener = TcpListener::bind(at(HERE, 80)).unwrap();
     listener.set_ttl(33).unwrap();
-    let _client = world.far(|| kernel::TcpStream::connect(at(HERE, 80)));
+    let _client = world.remote(|| kernel::TcpStream::connect(at(HERE, 80)));
     assert_eq!([listener.ttl().unwrap(), listener.accept().unwrap().0.ttl().unwrap()], [33; 2]);
 }
 
@@ -297,16 +300,16 @@ fn nodelay_and_the_ttl_are_kept_and_the_ttl_is_on_the_wire() {
 fn datagrams_keep_their_edges_and_their_senders() {
     let world = World::new(IS_OURS);
     for [here, there] in ENDS {
-        let (socket, far) = (
+        let (socket, remote) = (
             UdpSocket::bind(at(here, 0)).unwrap(),
-            world.far(|| kernel::UdpSocket::bind(at(there, 7))),
+            world.remote(|| kernel::UdpSocket::bind(at(there, 7))),
         );
         let mut buffer = [0; 4];
         assert_eq!(socket.send_to(b"ping", at(there, 7)).unwrap(), 4);
-        let (_, local) = far.recv_from(&mut buffer).unwrap();
+        let (_, local) = remote.recv_from(&mut buffer).unwrap();
         assert_eq!(local, socket.local_addr().unwrap());
         for datagram in [&b"too long"[..], b"", b"ok"] {
-            far.send_to(datagram, local).unwrap();
+            remote.send_to(datagram, local).unwrap();
         }
         assert_eq!((socket.peek_from(&mut buffer).unwrap(), &buffer), ((4, at(there, 7)), b"too "));
         assert_eq!([(); 3].map(|()| socket.recv(&mut buffer).unwrap()), [4, 0, 2]);
@@ -329,7 +332,7 @@ fn a_connected_datagram_socket_hears_only_its_peer_and_its_refusals() {
     for ([here, there], any) in ENDS.into_iter().zip(["0.0.0.0", "[::]"]) {
         let socket = UdpSocket::bind(at(any, 53)).unwrap();
         let [peer, stranger] =
-            [7, 8].map(|port| world.far(|| kernel::UdpSocket::bind(at(there, port))));
+            [7, 8].map(|port| world.remote(|| kernel::UdpSocket::bind(at(there, port))));
         socket.connect(at(there, 7)).unwrap();
         assert_eq!(
             [socket.local_addr().unwrap(), socket.peer_addr().unwrap()],
@@ -360,9 +363,11 @@ fn local_datagrams_arrive_too() {
 #[test]
 fn a_broadcast_must_be_allowed_and_a_group_joined() {
     let world = World::new(IS_OURS);
-    let (socket, far) =
-        (UdpSocket::bind("0.0.0.0:7").unwrap(), world.far(|| kernel::UdpSocket::bind("0.0.0.0:7")));
-    let heard = || [socket.recv(&mut [0; 9]).unwrap(), far.recv(&mut [0; 9]).unwrap()];
+    let (socket, remote) = (
+        UdpSocket::bind("0.0.0.0:7").unwrap(),
+        world.remote(|| kernel::UdpSocket::bind("0.0.0.0:7")),
+    );
+    let heard = || [socket.recv(&mut [0; 9]).unwrap(), remote.recv(&mut [0; 9]).unwrap()];
     assert_eq!(
         (socket.broadcast().unwrap(), kind(socket.send_to(b"x", "192.0.2.255:7"))),
         (false, PermissionDenied)
@@ -371,8 +376,9 @@ fn a_broadcast_must_be_allowed_and_a_group_joined() {
     assert_eq!(heard(), [1; 2]);
 
     let (group, any) = (Ipv4Addr::new(239, 1, 2, 3), Ipv4Addr::UNSPECIFIED);
-    world.pair.far.ok("ip route add 224.0.0.0/4 dev eth0");
-    world.far(|| far.join_multicast_v4(&group, &any).and(far.set_multicast_loop_v4(false)));
+    world.pair.remote.run_ok("ip route add 224.0.0.0/4 dev eth0");
+    world
+        .remote(|| remote.join_multicast_v4(&group, &any).and(remote.set_multicast_loop_v4(false)));
     socket.join_multicast_v4(&group, &any).unwrap();
     assert_eq!(kind(socket.join_multicast_v4(&group, &any)), AddrInUse);
     assert_eq!(
@@ -382,7 +388,7 @@ fn a_broadcast_must_be_allowed_and_a_group_joined() {
     socket.send_to(b"xx", (group, 7)).unwrap();
     assert_eq!(heard(), [2; 2]);
     socket.set_multicast_loop_v4(false).and(socket.send_to(b"xxx", (group, 7))).unwrap();
-    far.send_to(b"xxxx", (group, 7)).unwrap();
+    remote.send_to(b"xxxx", (group, 7)).unwrap();
     assert_eq!(heard(), [4, 3]);
     socket.leave_multicast_v4(&group, &any).unwrap();
     assert_eq!(kind(socket.leave_multicast_v4(&group, &any)), AddrNotAvailable);
@@ -390,15 +396,15 @@ fn a_broadcast_must_be_allowed_and_a_group_joined() {
     let (socket, group) =
         (UdpSocket::bind("[::]:8").unwrap(), Ipv6Addr::new(0xff05, 0, 0, 0, 0, 0, 0, 0x123));
     socket.join_multicast_v6(&group, 0).unwrap();
-    world.far(|| kernel::UdpSocket::bind("[::]:0")?.send_to(b"xxxxx", (group, 8)));
+    world.remote(|| kernel::UdpSocket::bind("[::]:0")?.send_to(b"xxxxx", (group, 8)));
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
 }
 
 #[test]
 fn a_reset_in_the_middle_of_a_write_is_left_for_the_next_call() {
     let world = World::new(IS_OURS);
-    let (mut stream, far) = connected(&world);
-    thread::spawn(move || far.peek(&mut [0]).map(|_| reset(far)));
+    let (mut stream, remote) = connected(&world);
+    thread::spawn(move || remote.peek(&mut [0]).map(|_| reset(remote)));
     assert!(stream.write(&vec![0; 64 << 20]).unwrap() < 64 << 20);
     assert_eq!(kind(stream.read(&mut [0])), ConnectionReset);
 }
@@ -408,7 +414,7 @@ fn a_socket_can_be_bound_to_a_group() {
     let world = World::new(IS_OURS);
     let (socket, group) = (UdpSocket::bind("239.1.2.3:7").unwrap(), Ipv4Addr::new(239, 1, 2, 3));
     socket.join_multicast_v4(&group, &Ipv4Addr::UNSPECIFIED).unwrap();
-    world.far(|| kernel::UdpSocket::bind(at(THERE, 0))?.send_to(b"xx", (group, 7)));
+    world.remote(|| kernel::UdpSocket::bind(at(THERE, 0))?.send_to(b"xx", (group, 7)));
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 2);
 }
 
@@ -420,6 +426,6 @@ fn waiting_leaves_the_threads_own_unpark_alone() {
     thread::current().unpark();
     assert_eq!(kind(socket.recv(&mut [0])), WouldBlock);
     let start = Instant::now();
-    thread::park_timeout(pinnace_e2e::PATIENCE);
-    assert!(start.elapsed() < pinnace_e2e::PATIENCE);
+    thread::park_timeout(pinnace_e2e::TIMEOUT);
+    assert!(start.elapsed() < pinnace_e2e::TIMEOUT);
 }

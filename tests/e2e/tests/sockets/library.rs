@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Bed, eventually, status_field};
+use pinnace_e2e::{Testbed, eventually, status_field};
 use pinnace_sockets::{Stack, TcpListener, TcpStream, UdpSocket, lookup_host};
 
 use crate::{World, at, kind};
@@ -23,13 +23,13 @@ fn ports_are_the_switchs_to_give_and_strangers_never_meet_the_kernel() {
     let bound =
         (TcpListener::bind("0.0.0.0:8001").unwrap(), UdpSocket::bind("0.0.0.0:8002").unwrap());
     assert!(rules(&world).contains("8001") && rules(&world).contains("8002"));
-    let _client = world.far(|| kernel::TcpStream::connect("192.0.2.2:8001"));
+    let _client = world.remote(|| kernel::TcpStream::connect("192.0.2.2:8001"));
     let accepted = bound.0.accept().unwrap();
-    let sockets = world.pair.host.ok("ss -Htuan");
+    let sockets = world.pair.host.run_ok("ss -Htuan");
     assert!(sockets.lines().all(|line| line.contains("127.0.0.1:800")), "{sockets}");
 
     // In a namespace of its own, only the switch can object.
-    let (other, elsewhere) = (world.join(), Bed::new());
+    let (other, elsewhere) = (world.join(), Testbed::new());
     let _entered = other.enter();
     assert_eq!(
         [kind(TcpListener::bind("0.0.0.0:8001")), kind(UdpSocket::bind("0.0.0.0:8002"))],
@@ -47,7 +47,7 @@ fn the_members_of_a_group_share_a_port() {
     let world = World::new(true);
     let listen = |group: &str| {
         // Its twin needs a loopback of its own.
-        let _elsewhere = Bed::new();
+        let _elsewhere = Testbed::new();
         let _entered = Stack::open(&format!("{},group={group}", world.link())).unwrap().enter();
         TcpListener::bind("0.0.0.0:80")
     };
@@ -55,7 +55,7 @@ fn the_members_of_a_group_share_a_port() {
     assert_eq!(kind(listen("other")), AddrInUse);
 
     // The odds that the hash gives one member all of them are 1 in 2^63.
-    let clients = [(); 64].map(|()| world.far(|| kernel::TcpStream::connect("192.0.2.2:80")));
+    let clients = [(); 64].map(|()| world.remote(|| kernel::TcpStream::connect("192.0.2.2:80")));
     let mut shares = [0; 2];
     members.iter().for_each(|member| member.set_nonblocking(true).unwrap());
     eventually("every client", || {
@@ -75,14 +75,14 @@ fn sockets_come_back_after_the_switch_has_restarted() {
     switch.stop().assert(0, &[]);
     let error = TcpListener::bind("0.0.0.0:81").unwrap_err();
     assert!(error.to_string().contains("pinnace switch"), "{error}");
-    let switch = world.pair.switch("--uplink xdp:eth0");
+    let switch = world.pair.start_switch("--uplink xdp:eth0");
     eventually("its port", || rules(&world).contains("80").then_some(()));
-    let mut client = world.far(|| kernel::TcpStream::connect("192.0.2.2:80"));
+    let mut client = world.remote(|| kernel::TcpStream::connect("192.0.2.2:80"));
     listener.accept().unwrap().0.write_all(b"!").unwrap();
     assert_eq!(client.read(&mut [0; 2]).unwrap(), 1);
 
     switch.stop().assert(0, &[]);
-    let _switch = world.pair.switch("--uplink xdp:eth0 --allow tcp:80");
+    let _switch = world.pair.start_switch("--uplink xdp:eth0 --allow tcp:80");
     assert!(listener.accept().unwrap_err().to_string().contains("tcp:80 is taken"));
 }
 
@@ -93,7 +93,7 @@ fn closures_read_and_write_in_place_on_either_kind_of_stream() {
     for is_local in [false, true] {
         let mut client = match is_local {
             true => kernel::TcpStream::connect("127.0.0.1:80").unwrap(),
-            false => world.far(|| kernel::TcpStream::connect("192.0.2.2:80")),
+            false => world.remote(|| kernel::TcpStream::connect("192.0.2.2:80")),
         };
         let (stream, mut seen) = (listener.accept().unwrap().0, Vec::new());
         client.write_all(b"abc").and(client.shutdown(kernel::Shutdown::Write)).unwrap();
@@ -108,9 +108,9 @@ fn closures_read_and_write_in_place_on_either_kind_of_stream() {
 #[test]
 fn only_the_thread_whose_socket_is_ready_is_woken() {
     let world = World::new(true);
-    let listener = world.far(|| kernel::TcpListener::bind("192.0.2.1:7"));
+    let listener = world.remote(|| kernel::TcpListener::bind("192.0.2.1:7"));
     let pair = || (TcpStream::connect("192.0.2.1:7").unwrap(), listener.accept().unwrap().0);
-    let ((mut quiet, quiet_far), (mut busy, mut busy_far), (sender, id)) =
+    let ((mut quiet, quiet_remote), (mut busy, mut busy_remote), (sender, id)) =
         (pair(), pair(), mpsc::channel());
     let sleeper = thread::spawn(move || {
         sender.send(rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs()).unwrap();
@@ -119,10 +119,10 @@ fn only_the_thread_whose_socket_is_ready_is_woken() {
     let id = id.recv().unwrap();
     let wakes = || status_field(id, "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
     for _ in 0..200 {
-        busy_far.write_all(b"x").and(busy.read_exact(&mut [0])).unwrap();
+        busy_remote.write_all(b"x").and(busy.read_exact(&mut [0])).unwrap();
     }
     assert!(wakes() < 10, "{}", wakes());
-    drop(quiet_far);
+    drop(quiet_remote);
     assert_eq!(sleeper.join().unwrap(), 0);
 }
 
@@ -130,8 +130,8 @@ fn only_the_thread_whose_socket_is_ready_is_woken() {
 fn names_are_looked_up_over_the_stack() {
     let world = World::new(true);
     let many: String = (1..=60).map(|host| format!("10.1.0.{host} many.test\n")).collect();
-    world.pair.far.write("hosts", many + "2001:db8::9 one.test\n192.0.2.9 one.test\n");
-    let server = world.pair.far.start(
+    world.pair.remote.write("hosts", many + "2001:db8::9 one.test\n192.0.2.9 one.test\n");
+    let server = world.pair.remote.start(
         "dnsmasq -d -C /dev/null -u root -R -h -H hosts --local=/#/ --cname=alias.test,one.test",
     );
     server.wait_for("read hosts");
@@ -150,5 +150,5 @@ fn names_are_looked_up_over_the_stack() {
         [NotFound, InvalidInput]
     );
     assert!(lookup_host("localhost", 80).unwrap()[0].ip().is_loopback());
-    assert!(world.pair.host.ok("nstat -asz UdpOutDatagrams").contains(" 0 "));
+    assert!(world.pair.host.run_ok("nstat -asz UdpOutDatagrams").contains(" 0 "));
 }

@@ -8,7 +8,7 @@ mod programs;
 
 use std::{io, net::SocketAddr};
 
-use pinnace_e2e::{Process, switch::Pair};
+use pinnace_e2e::{Process, switch::HostPair};
 use pinnace_sockets::{Entered, Stack};
 
 #[path = "."]
@@ -36,14 +36,14 @@ const ENDS: [[&str; 2]; 2] = [["192.0.2.2", "192.0.2.1"], ["[2001:db8::2]", "[20
 /// This thread is on the host. The other machine always has the kernel's sockets.
 struct World {
     ours: Option<(Entered, Process)>,
-    pair: Pair,
+    pair: HostPair,
 }
 
 impl World {
     fn new(is_ours: bool) -> Self {
-        let mut world = Self { ours: None, pair: Pair::new() };
+        let mut world = Self { ours: None, pair: HostPair::new() };
         if is_ours {
-            let switch = world.pair.switch("--uplink xdp:eth0");
+            let switch = world.pair.start_switch("--uplink xdp:eth0");
             world.ours = Some((world.join().enter(), switch));
         }
         world
@@ -58,8 +58,8 @@ impl World {
         Stack::open(&self.link()).unwrap()
     }
 
-    fn far<T>(&self, work: impl FnOnce() -> io::Result<T>) -> T {
-        self.pair.far.enter();
+    fn remote<T>(&self, work: impl FnOnce() -> io::Result<T>) -> T {
+        self.pair.remote.enter();
         let outcome = work();
         self.pair.host.enter();
         outcome.unwrap()

@@ -7,20 +7,21 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Bed, GUEST, Process, built, eventually, noise,
-    switch::{Pair, SHARED},
+    GUEST, Process, Testbed, eventually, random_bytes,
+    switch::{HostPair, SHARED},
+    target_path,
 };
 
 use crate::World;
 
 const GREETING: (u16, &str) = (200, "hello\n");
 
-fn start(bed: &Bed, example: &str, variable: &str, link: &str) -> Process {
-    let program = built("debug/examples").join(example);
+fn start(bed: &Testbed, example: &str, variable: &str, link: &str) -> Process {
+    let program = target_path("debug/examples").join(example);
     Process::start(bed.command(&format!("{} 0.0.0.0:80", program.display())).env(variable, link))
 }
 
-fn serve(bed: &Bed, example: &str, variable: &str, link: &str) -> Process {
+fn serve(bed: &Testbed, example: &str, variable: &str, link: &str) -> Process {
     let server = start(bed, example, variable, link);
     server.wait_for("Listening on");
     server
@@ -37,10 +38,10 @@ fn the_threaded_server_differs_from_its_twin_in_one_import_and_serves_through_th
     let _server = serve(&world.pair.host, "threads", "PINNACE_NET", &world.link());
     world
         .pair
-        .far
+        .remote
         .run(&format!("ab -n 2000 -c 32 http://{SHARED}/"))
         .assert(0, &["Failed requests:        0"]);
-    assert_eq!(world.pair.host.curl("127.0.0.1").said(), GREETING);
+    assert_eq!(world.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
     start(&world.pair.host, "threads", "PINNACE_NET", &world.link())
         .wait()
         .assert(1, &["AddrInUse"]);
@@ -49,18 +50,21 @@ fn the_threaded_server_differs_from_its_twin_in_one_import_and_serves_through_th
 #[test]
 fn axum_serves_through_the_switch() {
     let world = World::new(true);
-    let (_server, far) =
-        (serve(&world.pair.host, "axum", "PINNACE_NET", &world.link()), &world.pair.far);
-    far.write("body", noise(1 << 20));
-    assert!(far.curl(&format!("--data-binary @body {SHARED}/echo")).body == noise(1 << 20));
-    far.run(&format!("ab -k -n 5000 -c 32 http://{SHARED}/"))
+    let (_server, remote) =
+        (serve(&world.pair.host, "axum", "PINNACE_NET", &world.link()), &world.pair.remote);
+    remote.write("body", random_bytes(1 << 20));
+    assert!(
+        remote.curl(&format!("--data-binary @body {SHARED}/echo")).body == random_bytes(1 << 20)
+    );
+    remote
+        .run(&format!("ab -k -n 5000 -c 32 http://{SHARED}/"))
         .assert(0, &["Failed requests:        0"]);
-    assert_eq!(world.pair.host.curl("127.0.0.1").said(), GREETING);
+    assert_eq!(world.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
 }
 
 #[test]
 fn without_a_link_it_says_how_to_get_one_and_never_uses_the_kernel() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     for (variable, link, words) in [
         ("PINNACE_NET", "switch:absent", "start one with `sudo pinnace switch"),
         ("PINNACE_NET", "tap:tap9", "ip tuntap add tap9"),
@@ -74,7 +78,7 @@ fn without_a_link_it_says_how_to_get_one_and_never_uses_the_kernel() {
 
 #[test]
 fn a_tap_can_be_named_in_either_variable_or_be_made() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     let fixed = |net| {
         format!(
             r#""mac":"Random","ipv4":{{"Static":{{"ipv4":"{net}.2","sub":24,"gateway":"{net}.1"}}}}"#
@@ -97,20 +101,20 @@ fn a_tap_can_be_named_in_either_variable_or_be_made() {
         ),
     ] {
         let _server = serve(&bed, "threads", variable, &link);
-        assert_eq!(bed.curl(host).said(), GREETING);
+        assert_eq!(bed.curl(host).status_and_text(), GREETING);
     }
 
     let leases = bed.start("dnsmasq -d -C /dev/null -p 0 -i tap0 -u root -5 -l leases --dhcp-range=10.0.0.77,10.0.0.77");
     leases.wait_for("IP range");
     let server = serve(&bed, "threads", "PINNACE_NET", "tap:tap0");
-    assert_eq!(bed.curl("10.0.0.77").said(), GREETING);
-    bed.ok("ip link delete tap0");
+    assert_eq!(bed.curl("10.0.0.77").status_and_text(), GREETING);
+    bed.run_ok("ip link delete tap0");
     server.wait().assert(1, &["NetworkDown", "its interface deleted"]);
 }
 
 #[test]
 fn a_macvtap_takes_the_interface_or_an_address_of_its_own_and_goes_with_its_stack() {
-    let Pair { host, far } = &Pair::new();
+    let HostPair { host, remote } = &HostPair::new();
     for (link, address) in [
         ("macvtap:eth0", SHARED),
         ("macvtap:eth0,mac=02:00:00:00:00:09,ip=192.0.2.9/24", "192.0.2.9"),
@@ -118,17 +122,17 @@ fn a_macvtap_takes_the_interface_or_an_address_of_its_own_and_goes_with_its_stac
         host.enter();
         let entered = pinnace_sockets::Stack::open(link).unwrap().enter();
         let listener = pinnace_sockets::TcpListener::bind("0.0.0.0:80").unwrap();
-        far.enter();
+        remote.enter();
         let mut client = kernel::TcpStream::connect((address, 80)).unwrap();
         listener.accept().unwrap().0.write_all(b"!").unwrap();
         assert_eq!(client.read(&mut [0; 2]).unwrap(), 1);
         host.enter();
         drop((listener, entered));
-        assert!(!host.ok("ip -d link").contains("macvtap"));
+        assert!(!host.run_ok("ip -d link").contains("macvtap"));
     }
-    host.ok("ip link add link eth0 name mine up type macvtap mode bridge");
+    host.run_ok("ip link add link eth0 name mine up type macvtap mode bridge");
     let _server = serve(host, "threads", "PINNACE_NET", "macvtap:mine,ip=192.0.2.8/24");
-    assert_eq!(far.curl("192.0.2.8").said(), GREETING);
+    assert_eq!(remote.curl("192.0.2.8").status_and_text(), GREETING);
 }
 
 /// The second half runs in a copy of this program, which exits with its stream still open.
@@ -149,7 +153,7 @@ fn what_was_written_before_an_exit_is_delivered() {
         std::process::exit(0);
     }
     let world = World::new(true);
-    let listener = world.far(|| kernel::TcpListener::bind("192.0.2.1:7"));
+    let listener = world.remote(|| kernel::TcpListener::bind("192.0.2.1:7"));
     rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 4096).unwrap();
     let line = format!("{} --exact --nocapture {NAME}", env::current_exe().unwrap().display());
     let writer = Process::start(world.pair.host.command(&line).env("PINNACE_NET", world.link()));
@@ -160,8 +164,8 @@ fn what_was_written_before_an_exit_is_delivered() {
     drop(second);
     first.read_to_end(&mut received).unwrap();
     assert!(written > 32 << 10 && received == vec![7; written]);
-    let ended = writer.wait();
-    assert!(ended.status == Some(0) && !ended.text.contains("other thread"), "{}", ended.text);
+    let output = writer.wait();
+    assert!(output.status == Some(0) && !output.text.contains("other thread"), "{}", output.text);
     eventually("its place to be free", || {
         (world.pair.status()["endpoints"].as_array()?.len() == 2).then_some(())
     });

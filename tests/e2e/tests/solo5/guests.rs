@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use pinnace_e2e::{
-    noise,
+    random_bytes,
     solo5::{self, BLOCK, NET},
 };
 
@@ -12,15 +12,15 @@ use crate::bed;
 pub fn arguments_text_clocks_and_the_status_pass_through(target: &str) {
     let (bed, run) = (bed(), format!("pinnace run app.{target}"));
     solo5::write(&bed, &format!("app.{target}"), &[]);
-    assert_eq!(bed.ok(&run), "memory 512 MiB, arguments []\n");
-    let said = bed.ok(&format!("{run} --mem=4096 a -- --ipv4=é --net:x=y"));
+    assert_eq!(bed.run_ok(&run), "memory 512 MiB, arguments []\n");
+    let said = bed.run_ok(&format!("{run} --mem=4096 a -- --ipv4=é --net:x=y"));
     assert_eq!(said, "memory 4096 MiB, arguments [a --ipv4=é --net:x=y]\n");
     bed.run(&format!("{run} exit 40")).assert(64, &[]);
-    assert_eq!(bed.ok(&format!("{run} text")), "\\u{1b}[1mbold\\r\n\u{fffd} no end\n");
-    assert!(bed.ok(&format!("{run} flood")) == "0123456789abcde\n".repeat(1 << 14));
+    assert_eq!(bed.run_ok(&format!("{run} text")), "\\u{1b}[1mbold\\r\n\u{fffd} no end\n");
+    assert!(bed.run_ok(&format!("{run} flood")) == "0123456789abcde\n".repeat(1 << 14));
 
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
-    let (before, said, after) = (now(), bed.ok(&format!("{run} clocks")), now());
+    let (before, said, after) = (now(), bed.run_ok(&format!("{run} clocks")), now());
     let numbers: Vec<u128> =
         said.split_whitespace().skip(1).map(|it| it.parse().unwrap()).collect();
     assert!((before..after).contains(&numbers[0]), "{said}");
@@ -32,7 +32,7 @@ pub fn arguments_text_clocks_and_the_status_pass_through(target: &str) {
 }
 
 pub fn disks_are_read_and_written_in_their_own_sectors(target: &str) {
-    let (bed, data) = (bed(), noise(64 << 10));
+    let (bed, data) = (bed(), random_bytes(64 << 10));
     solo5::write(&bed, &format!("app.{target}"), &[("from", BLOCK), ("to", BLOCK)]);
     bed.write("a", &data);
     bed.write("b", vec![0; data.len()]);
@@ -45,7 +45,7 @@ pub fn disks_are_read_and_written_in_their_own_sectors(target: &str) {
             "device to 1 1 [00, 00, 01, 00, 00, 00, 00, 00, 00, 10]",
         ],
     );
-    bed.ok(&format!("{run} copy"));
+    bed.run_ok(&format!("{run} copy"));
     assert!(bed.read("b") == data);
 
     let names: Vec<_> = (1..64).map(|number| format!("disk{number}")).collect();
@@ -63,14 +63,14 @@ pub fn under_solo5s_name_it_is_solo5s_tender(target: &str) {
     let (bed, app) = (bed(), format!("app.{target}"));
     let tender = bed.path(format!("solo5-{target}")).display().to_string();
     solo5::write(&bed, &app, &[]);
-    let said = bed.ok(&format!("{tender} --mem=16 -- {app} --mem=1 -- --net:a=b --help"));
+    let said = bed.run_ok(&format!("{tender} --mem=16 -- {app} --mem=1 -- --net:a=b --help"));
     assert_eq!(said, "memory 16 MiB, arguments [--mem=1 -- --net:a=b --help]\n");
-    assert_eq!(bed.ok(&format!("{tender} {app} text")), "\x1b[1mbold\r\n\u{fffd} no end");
+    assert_eq!(bed.run_ok(&format!("{tender} {app} text")), "\x1b[1mbold\r\n\u{fffd} no end");
     bed.run(&format!("{tender} {app} exit ff")).assert(255, &[]);
     bed.run(&format!("{tender} --help")).assert(1, &["--block:NAME=FILE"]);
     bed.run(&format!("{tender} --version")).assert(0, &["0.1"]);
     bed.run(&format!("{tender} --gdb {app}")).assert(1, &["--gdb"]);
-    bed.fails(&format!("{tender} site/index.html"), 1, &["not a Solo5 image"]);
+    bed.assert_fails(&format!("{tender} site/index.html"), 1, &["not a Solo5 image"]);
 
     solo5::write(&bed, &app, &[("service", NET)]);
     let flags = "--net:service=tap0 --net-mac:service=02:00:00:00:00:07";

@@ -10,7 +10,8 @@ fn inspect_shows_the_manifest() {
     let bed = bed();
     solo5::write(&bed, "app.hvt", &[("service", NET), ("storage", BLOCK)]);
     bed.run("pinnace inspect app.hvt").assert(0, &["Solo5 hvt, ABI 2", "net device", "storage"]);
-    let report: Value = serde_json::from_str(&bed.ok("pinnace inspect app.hvt --json")).unwrap();
+    let report: Value =
+        serde_json::from_str(&bed.run_ok("pinnace inspect app.hvt --json")).unwrap();
     let devices = json!([{ "handle": 1, "name": "service", "type": "net" }, { "handle": 2, "name": "storage", "type": "block" }]);
     assert_eq!(report["solo5"], json!({ "target": "hvt", "abi": 2, "devices": devices }));
 }
@@ -46,12 +47,12 @@ fn what_is_wrong_with_an_image_is_named() {
         let mut image = good.clone();
         set(&mut image, at, word);
         bed.write("bad.spt", image);
-        bed.fails("pinnace run bad.spt", 1, &[why]);
+        bed.assert_fails("pinnace run bad.spt", 1, &[why]);
     }
     bed.write("bad.spt", &good[..abi]);
-    bed.fails("pinnace inspect bad.spt", 1, &["cut short"]);
-    bed.fails("pinnace run app.spt --mode kvm", 1, &["Solo5 image for spt"]);
-    bed.fails(
+    bed.assert_fails("pinnace inspect bad.spt", 1, &["cut short"]);
+    bed.assert_fails("pinnace run app.spt --mode kvm", 1, &["Solo5 image for spt"]);
+    bed.assert_fails(
         &format!("{} app.spt", bed.path("solo5-hvt").display()),
         1,
         &["run it with solo5-spt"],
@@ -82,10 +83,10 @@ fn what_is_wrong_with_the_flags_is_named() {
         (format!("{net} {disk} --mem=1"), 1, "at least 2"),
         (format!("{net} {disk} {}", "x".repeat(8192)), 1, "at most 8191"),
     ] {
-        bed.fails(&format!("pinnace run app.spt {flags}"), status, &[why]);
+        bed.assert_fails(&format!("pinnace run app.spt {flags}"), status, &[why]);
     }
     bed.run("pinnace run app.spt --net:service").assert(2, &["--net:service=tap0"]);
-    bed.fails("pinnace run bare.hvt --mem 4098", 1, &["at most 4096 MiB"]);
-    bed.fails(&format!("pinnace run site {net}"), 2, &["for a Solo5 image"]);
-    bed.fails("pinnace run site extra", 2, &["\"extra\""]);
+    bed.assert_fails("pinnace run bare.hvt --mem 4098", 1, &["at most 4096 MiB"]);
+    bed.assert_fails(&format!("pinnace run site {net}"), 2, &["for a Solo5 image"]);
+    bed.assert_fails("pinnace run site extra", 2, &["\"extra\""]);
 }

@@ -45,8 +45,8 @@ fn an_spt_guest_has_solo5s_calls_with_solo5s_arguments_and_no_others() {
         run(words).assert(1, &[fault]);
     }
     let tender = format!("{} {FLAGS} app.spt", bed.path("solo5-spt").display());
-    bed.fails(&format!("{tender} call 2 0 0 0 0"), 159, &["solo5-spt: ", "open"]);
-    bed.fails(&format!("{tender} write 0"), 139, &["solo5-spt: ", "write to"]);
+    bed.assert_fails(&format!("{tender} call 2 0 0 0 0"), 159, &["solo5-spt: ", "open"]);
+    bed.assert_fails(&format!("{tender} write 0"), 139, &["solo5-spt: ", "write to"]);
 }
 
 #[test]
@@ -118,10 +118,10 @@ pub fn hypercalls() {
 fn an_hvt_guest_with_sse_runs_or_is_told_to_become_spt() {
     let bed = bed();
     solo5::write(&bed, "app.hvt", &[]);
-    let ended = bed.run("pinnace run app.hvt");
-    match ended.status {
-        Some(0) => ended.assert(0, &["memory 512 MiB"]),
-        _ if ended.text.contains("/dev/kvm") => ended.assert(1, &["needs KVM", "for spt"]),
-        _ => ended.assert(1, &["SSE", "for spt"]),
+    let output = bed.run("pinnace run app.hvt");
+    match output.status {
+        Some(0) => output.assert(0, &["memory 512 MiB"]),
+        _ if output.text.contains("/dev/kvm") => output.assert(1, &["needs KVM", "for spt"]),
+        _ => output.assert(1, &["SSE", "for spt"]),
     }
 }

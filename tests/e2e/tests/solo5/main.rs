@@ -10,7 +10,7 @@ mod networks;
 
 use std::os::unix::fs::symlink;
 
-use pinnace_e2e::{Bed, built};
+use pinnace_e2e::{Testbed, target_path};
 
 macro_rules! on_both_targets {
     ($($module:ident::$test:ident,)+) => {
@@ -38,10 +38,10 @@ on_both_targets! {
 }
 
 /// A bed in which `./solo5-spt` and `./solo5-hvt` are links to `pinnace`.
-fn bed() -> Bed {
-    let bed = Bed::new();
+fn bed() -> Testbed {
+    let bed = Testbed::new();
     for name in ["solo5-spt", "solo5-hvt"] {
-        symlink(built("release/pinnace"), bed.path(name)).unwrap();
+        symlink(target_path("release/pinnace"), bed.path(name)).unwrap();
     }
     bed
 }

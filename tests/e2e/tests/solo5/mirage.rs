@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use pinnace_e2e::{Bed, Ended, Process, solo5};
+use pinnace_e2e::{Output, Process, Testbed, solo5};
 
 const OPAM: &str = r#"#!/bin/sh
 echo "$*" >>../calls
@@ -13,23 +13,23 @@ case "$*" in
 esac
 "#;
 
-fn build(bed: &Bed, failing: &str) -> Ended {
+fn build(bed: &Testbed, failing: &str) -> Output {
     let mut command = bed.command("pinnace build project -o app.hvt");
     Process::start(command.env("PATH", bed.path("tools")).env("FAILING", failing)).wait()
 }
 
 #[test]
 fn a_project_is_built_by_the_users_tools_and_a_missing_one_is_named() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("project/config.ml", include_str!("../../../../unikernels/mirage/config.ml"));
     solo5::write(&bed, "built.hvt", &[]);
-    bed.fails("pinnace run project", 1, &["pinnace build FOLDER -o app.spt"]);
-    bed.fails("pinnace build project -o app.img", 2, &["NAME.spt or -o NAME.hvt"]);
+    bed.assert_fails("pinnace run project", 1, &["pinnace build FOLDER -o app.spt"]);
+    bed.assert_fails("pinnace build project -o app.img", 2, &["NAME.spt or -o NAME.hvt"]);
     build(&bed, "").assert(1, &["needs opam", "opam init"]);
 
     // A file that this process has open for writing could not be run.
     bed.write("script", OPAM);
-    bed.ok("install -D script tools/opam");
+    bed.run_ok("install -D script tools/opam");
     build(&bed, "mirage --version").assert(1, &["needs mirage", "opam install mirage"]);
     build(&bed, "make depends").assert(1, &["it broke", "`make depends` failed"]);
     assert!(!bed.path("app.hvt").exists());

@@ -3,16 +3,16 @@
 use std::os::unix::net::UnixDatagram;
 
 use pinnace_e2e::{
-    Client, PATIENCE, Process,
+    Client, Process, TIMEOUT,
     solo5::{self, NET},
     status_field,
-    switch::{BEHIND, Pair, SHARED},
+    switch::{HostPair, SHARED, SWITCH_FLAGS},
 };
 
 use crate::bed;
 
 fn assert_confined(server: &Process) {
-    for id in server.family() {
+    for id in server.process_tree() {
         let field = |name| status_field(id, name).unwrap();
         assert_eq!(
             [field("Seccomp"), field("CapEff")],
@@ -31,12 +31,12 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
         "address add 10.1.0.1/24 dev tap1",
         "link set tap1 mtu 9000 up",
     ] {
-        bed.ok(&format!("ip {line}"));
+        bed.run_ok(&format!("ip {line}"));
     }
     // One of our own guests leaves it set for virtio headers.
     bed.serve("site --net tap:tap0 --ip 10.0.0.2/24").signal(rustix::process::Signal::KILL);
     pinnace_e2e::eventually("a free TAP", || {
-        bed.ok("ip link show tap0").contains("NO-CARRIER").then_some(())
+        bed.run_ok("ip link show tap0").contains("NO-CARRIER").then_some(())
     });
     let (ours, theirs) = UnixDatagram::pair().unwrap();
     let flags = "--net:a=tap0 --net tap:tap1 --net:c=@0 --net-mac:c=02:00:00:00:00:0c";
@@ -47,7 +47,7 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
     server.wait_for("echoing");
     Client::connect("10.0.0.2:7").assert_echoes();
     Client::connect("10.1.0.2:7").assert_echoes();
-    bed.ok("ping -c 1 -w 60 -M do -s 8900 10.1.0.2");
+    bed.run_ok("ping -c 1 -w 60 -M do -s 8900 10.1.0.2");
 
     let (asker, kind) = ([2, 0, 0, 0, 0, 1], [8, 6, 0, 1, 8, 0, 6, 4, 0]);
     ours.send(
@@ -55,13 +55,13 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
             .concat(),
     )
     .unwrap();
-    ours.set_read_timeout(Some(PATIENCE)).unwrap();
+    ours.set_read_timeout(Some(TIMEOUT)).unwrap();
     let (reply, mut frame) = ([&asker[..], &[2, 0, 0, 0, 0, 12], &kind, &[2]].concat(), [0; 1514]);
     while !frame.starts_with(&reply) {
         ours.recv(&mut frame).unwrap();
     }
 
-    bed.ok("ip link set tap1 down");
+    bed.run_ok("ip link set tap1 down");
     server.wait_for("tap1 is down");
     assert_confined(&server);
     server.stop().assert(0, &[]);
@@ -70,7 +70,7 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
 pub fn published_ports_lead_to_it(target: &str) {
     let bed = bed();
     solo5::write(&bed, &format!("app.{target}"), &[("service", NET)]);
-    bed.ok("ip link delete tap0");
+    bed.run_ok("ip link delete tap0");
     for (flags, address, taken) in
         [("", "10.0.0.2/24", "10.0.0.2/24"), ("--ip 172.16.0.1/16", "172.16.0.1/16", "dhcp")]
     {
@@ -85,29 +85,29 @@ pub fn published_ports_lead_to_it(target: &str) {
 }
 
 pub fn it_shares_an_address_with_a_rust_image_behind_the_switch(target: &str) {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     solo5::write(&pair.host, &format!("app.{target}"), &[("service", NET)]);
-    pair.pack("rust", 80);
+    pair.build_site("rust", 80);
     // With a macvtap, the switch is handed frames of 64 KiB with unfinished checksums.
-    pair.far.ok("ethtool -K eth0 tx on");
-    let switch = pair.switch("--uplink macvtap:eth0");
-    let _rust = pair.host.serve(&format!("rust.img {BEHIND}"));
-    let run = format!("pinnace run app.{target} {BEHIND} --port tcp:7");
+    pair.remote.run_ok("ethtool -K eth0 tx on");
+    let switch = pair.start_switch("--uplink macvtap:eth0");
+    let _rust = pair.host.serve(&format!("rust.img {SWITCH_FLAGS}"));
+    let run = format!("pinnace run app.{target} {SWITCH_FLAGS} --port tcp:7");
     let server = pair.host.start(&format!("{run} serve {SHARED}/24"));
     server.wait_for(
         "must take 192.0.2.2/24 or 2001:db8::2/64 on service, and route through 192.0.2.1",
     );
     server.wait_for("echoing");
-    pair.far.enter();
+    pair.remote.enter();
     Client::connect("192.0.2.2:7").assert_echoes();
-    assert_eq!(pair.page(SHARED), "rust");
+    assert_eq!(pair.get_page(SHARED), "rust");
     assert_confined(&server);
-    pair.host.fails(&run, 1, &["tcp:7 is taken"]);
+    pair.host.assert_fails(&run, 1, &["tcp:7 is taken"]);
 
     switch.stop().assert(0, &[]);
-    let _switch = pair.switch("--uplink macvtap:eth0");
+    let _switch = pair.start_switch("--uplink macvtap:eth0");
     server.wait_for("The switch is back");
-    pair.far.enter();
+    pair.remote.enter();
     Client::connect("192.0.2.2:7").assert_echoes();
     server.stop().assert(0, &[]);
 }

@@ -6,8 +6,8 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Process, eventually, noise,
-    switch::{Pair, SHARED, SHARED_V6},
+    Process, eventually, random_bytes,
+    switch::{HostPair, SHARED, SHARED_V6},
 };
 use rustix::net::{AddressFamily, SendFlags, SocketType};
 
@@ -44,7 +44,7 @@ fn ipv4(protocol: u8, to: [u8; 4], fragment: u16, payload: &[u8]) -> Vec<u8> {
 
 /// Well-formed and unwanted, or malformed and aimed at the one port that is allowed.
 fn flood() -> impl Iterator<Item = Vec<u8>> {
-    let (junk, shared) = (noise(1 << 20), [192, 0, 2, 2]);
+    let (junk, shared) = (random_bytes(1 << 20), [192, 0, 2, 2]);
     (0..3000).flat_map(move |round: usize| {
         let bytes = &junk[round * 300..][..20 + round % 200];
         let allowed = |flags| {
@@ -76,20 +76,22 @@ fn flood() -> impl Iterator<Item = Vec<u8>> {
 }
 
 fn nothing_unsolicited_arrives(uplink: &str) {
-    let pair = Pair::new();
-    let Pair { host, far } = &pair;
+    let pair = HostPair::new();
+    let HostPair { host, remote } = &pair;
     echo(host, "[::]:2222");
     echo(host, "[::]:2223");
-    let _switch = pair
-        .switch(&format!("--uplink {uplink}:eth0 --allow tcp:2222 --allow udp:9 --pcap all.pcap"));
+    let _switch = pair.start_switch(&format!(
+        "--uplink {uplink}:eth0 --allow tcp:2222 --allow udp:9 --pcap all.pcap"
+    ));
     let mut tshark =
         host.command("tshark -l -n -i pinnace0 -T fields -e frame.protocols -e udp.dstport");
-    let own = host.ok("ip -brief link show pinnace0").split_whitespace().nth(2).unwrap().to_owned();
+    let own =
+        host.run_ok("ip -brief link show pinnace0").split_whitespace().nth(2).unwrap().to_owned();
     let tshark = Process::start(tshark.args(["-Y", &format!("eth.src != {own}")]));
     tshark.wait_for("Capture started");
     let received = || {
         Vec::from_iter(
-            host.ok("nstat -asz IpInReceives Ip6InReceives")
+            host.run_ok("nstat -asz IpInReceives Ip6InReceives")
                 .split_whitespace()
                 .filter_map(|it| it.parse::<u64>().ok()),
         )
@@ -97,7 +99,7 @@ fn nothing_unsolicited_arrives(uplink: &str) {
     let _sink = UdpSocket::bind("0.0.0.0:9").unwrap();
     let before = received();
 
-    far.enter();
+    remote.enter();
     let (socket, sentinel) = (raw_socket(), UdpSocket::bind("0.0.0.0:0").unwrap());
     assert!(
         flood()
@@ -106,11 +108,11 @@ fn nothing_unsolicited_arrives(uplink: &str) {
             > 20_000
     );
     assert!(
-        crate::is_silent(far, &format!("{SHARED}:2223"))
-            && crate::is_silent(far, &format!("{SHARED_V6}:2223"))
+        crate::is_silent(remote, &format!("{SHARED}:2223"))
+            && crate::is_silent(remote, &format!("{SHARED_V6}:2223"))
     );
-    far.ok(&format!("ping -c 1 -w 60 {SHARED}"));
-    far.run("ping -c 1 -W 0.1 ff02::1%eth0");
+    remote.run_ok(&format!("ping -c 1 -w 60 {SHARED}"));
+    remote.run("ping -c 1 -W 0.1 ff02::1%eth0");
     sentinel.send_to(b"the end", (SHARED, 9)).unwrap();
     tshark.wait_for("udp:d");
 
@@ -121,7 +123,7 @@ fn nothing_unsolicited_arrives(uplink: &str) {
     for reason in
         ["unsolicited", "malformed", "bad_checksum", "bad_fragment", "unsupported", "not_for_us"]
     {
-        assert!(pair.dropped(reason) > 0, "{reason}");
+        assert!(pair.drop_count(reason) > 0, "{reason}");
     }
     eventually("the capture", || {
         host.run("tshark -n -r all.pcap -Y icmp.type==0")
@@ -143,22 +145,22 @@ fn no_unsolicited_or_malformed_packet_reaches_the_kernel_on_a_macvtap() {
 
 #[test]
 fn closed_ports_answer_if_that_is_asked_for_and_a_rule_can_name_its_senders() {
-    let pair = Pair::new();
-    pair.far.ok("ip address add 192.0.2.9/24 dev eth0");
+    let pair = HostPair::new();
+    pair.remote.run_ok("ip address add 192.0.2.9/24 dev eth0");
     echo(&pair.host, "[::]:2222");
-    let _switch = pair.switch("--uplink xdp:eth0 --reject-closed --allow tcp:2222:192.0.2.9");
+    let _switch = pair.start_switch("--uplink xdp:eth0 --reject-closed --allow tcp:2222:192.0.2.9");
     for address in [SHARED, SHARED_V6] {
-        pair.far
+        pair.remote
             .run(&format!("curl -qsS --globoff --max-time 50 http://{address}:2222"))
             .assert(7, &[]);
         let socket = UdpSocket::bind("[::]:0").unwrap();
-        socket.set_read_timeout(Some(pinnace_e2e::PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(pinnace_e2e::TIMEOUT)).unwrap();
         socket.connect(format!("{address}:53")).and_then(|()| socket.send(b"?")).unwrap();
         assert_eq!(
             socket.recv(&mut [0]).unwrap_err().kind(),
             std::io::ErrorKind::ConnectionRefused
         );
     }
-    pair.far.ok("ip route add 192.0.2.2 dev eth0 src 192.0.2.9");
-    crate::exchange(&pair.far, &format!("{SHARED}:2222"));
+    pair.remote.run_ok("ip route add 192.0.2.2 dev eth0 src 192.0.2.9");
+    crate::exchange(&pair.remote, &format!("{SHARED}:2222"));
 }

@@ -4,23 +4,23 @@ use std::fs;
 
 use pinnace_e2e::{
     Client, Process, cpu_seconds, eventually, status_field,
-    switch::{BEHIND, FAR, Pair, SHARED},
+    switch::{HostPair, REMOTE, SHARED, SWITCH_FLAGS},
 };
 use rustix::{mount, process::Signal, thread::UnshareFlags};
 
 use crate::{echo, exchange, is_silent, still_echoes};
 
-fn state(pair: &Pair) -> String {
+fn state(pair: &HostPair) -> String {
     ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
-        .map(|it| pair.host.ok(it))
+        .map(|it| pair.host.run_ok(it))
         .concat()
 }
 
 /// The state, once the kernel has noticed that the wire is up.
-fn settled(pair: &Pair) -> String {
+fn settled(pair: &HostPair) -> String {
     eventually("the link", || {
         Some(state(pair)).filter(|it| {
-            it.contains("fe80::") && pair.host.ok("ip link show eth0").contains("state UP")
+            it.contains("fe80::") && pair.host.run_ok("ip link show eth0").contains("state UP")
         })
     })
 }
@@ -35,17 +35,17 @@ fn kill(switch: Process) {
 }
 
 #[track_caller]
-fn assert_restored(pair: &Pair, before: &str) {
+fn assert_restored(pair: &HostPair, before: &str) {
     eventually("the host to be as it was", || (state(pair) == before).then_some(()));
-    exchange(&pair.far, &format!("{SHARED}:2223"));
+    exchange(&pair.remote, &format!("{SHARED}:2223"));
 }
 
 #[test]
 fn af_xdp_leaves_nothing_behind_even_when_killed() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     echo(&pair.host, "[::]:2223");
     let before = settled(&pair);
-    pair.switch("--uplink xdp:eth0")
+    pair.start_switch("--uplink xdp:eth0")
         .stop()
         .assert(0, &["Sharing 192.0.2.2/24 2001:db8::2/64", "the host is on pinnace0"]);
     assert_eq!(state(&pair), before);
@@ -53,21 +53,21 @@ fn af_xdp_leaves_nothing_behind_even_when_killed() {
         !pair.host.path("switch.socket").exists()
             && !pair.host.path("switch.socket.journal").exists()
     );
-    kill(pair.switch("--uplink xdp:eth0"));
+    kill(pair.start_switch("--uplink xdp:eth0"));
     assert_restored(&pair, &before);
 }
 
 #[test]
 fn a_macvtap_is_undone_on_exit_at_the_next_start_or_on_request() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     echo(&pair.host, "[::]:2223");
     let before = settled(&pair);
-    kill(pair.switch("--uplink macvtap:eth0"));
+    kill(pair.start_switch("--uplink macvtap:eth0"));
     assert_ne!(state(&pair), before);
     pair.host.run("pinnace switch --socket switch.socket --clean-up").assert(0, &["as it was"]);
     assert_restored(&pair, &before);
-    kill(pair.switch("--uplink macvtap:eth0"));
-    pair.switch("--uplink macvtap:eth0")
+    kill(pair.start_switch("--uplink macvtap:eth0"));
+    pair.start_switch("--uplink macvtap:eth0")
         .stop()
         .assert(0, &["Undid what an earlier switch had left"]);
     assert_restored(&pair, &before);
@@ -75,7 +75,7 @@ fn a_macvtap_is_undone_on_exit_at_the_next_start_or_on_request() {
 
 #[test]
 fn with_fail_closed_a_dead_switch_lets_nothing_through() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     // SAFETY: the table of descriptors stays shared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::FS) }.unwrap();
     mount::mount_change(
@@ -86,48 +86,52 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
     mount::mount("bpf", "/sys/fs/bpf", "bpf", mount::MountFlags::empty(), None).unwrap();
     echo(&pair.host, "[::]:2223");
     let before = settled(&pair);
-    exchange(&pair.far, &format!("{SHARED}:2223"));
+    exchange(&pair.remote, &format!("{SHARED}:2223"));
     for _ in 0..2 {
-        let switch = pair.switch("--uplink xdp:eth0 --fail-closed");
-        pair.host.ok(&format!("ping -c 1 -w 60 {FAR}"));
+        let switch = pair.start_switch("--uplink xdp:eth0 --fail-closed");
+        pair.host.run_ok(&format!("ping -c 1 -w 60 {REMOTE}"));
         kill(switch);
         pair.host.run("pinnace switch --socket switch.socket --uplink xdp:eth9").assert(1, &[]);
         pair.host
             .run("pinnace switch --socket switch.socket --uplink xdp:eth0 --pcap no/such")
             .assert(1, &[]);
-        assert!(is_silent(&pair.far, &format!("{SHARED}:2223")));
+        assert!(is_silent(&pair.remote, &format!("{SHARED}:2223")));
     }
-    pair.host.ok("pinnace switch --socket switch.socket --clean-up");
+    pair.host.run_ok("pinnace switch --socket switch.socket --clean-up");
     assert_restored(&pair, &before);
-    pair.switch("--uplink xdp:eth0 --fail-closed").stop().assert(0, &[]);
+    pair.start_switch("--uplink xdp:eth0 --fail-closed").stop().assert(0, &[]);
     assert_restored(&pair, &before);
 }
 
 #[test]
 fn a_live_ssh_login_is_not_cut_off_unasked() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     echo(&pair.host, "[::]:22");
-    pair.far.enter();
+    pair.remote.enter();
     let mut login = Client::connect((SHARED, 22));
     still_echoes(&mut login);
     for flags in ["", "--allow tcp:22:203.0.113.0/24", "--no-host"] {
         let line = format!("pinnace switch --socket switch.socket --uplink xdp:eth0 {flags}");
-        pair.host.fails(&line, 1, &["SSH login from 192.0.2.1:", "--allow tcp:22", "--force"]);
+        pair.host.assert_fails(
+            &line,
+            1,
+            &["SSH login from 192.0.2.1:", "--allow tcp:22", "--force"],
+        );
     }
-    let switch = pair.switch("--uplink xdp:eth0 --allow tcp:22");
+    let switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:22");
     still_echoes(&mut login);
     switch.stop().assert(0, &[]);
     still_echoes(&mut login);
-    pair.switch("--uplink xdp:eth0 --force").stop().assert(0, &[]);
+    pair.start_switch("--uplink xdp:eth0 --force").stop().assert(0, &[]);
 }
 
 #[test]
 fn whatever_touches_packets_is_confined_and_sleeps_when_idle() {
-    let pair = Pair::new();
-    pair.pack("one", 80);
-    let switch = pair.switch("--uplink xdp:eth0");
-    let guest = pair.host.serve(&format!("one.img {BEHIND}"));
-    assert_eq!(pair.page(SHARED), "one");
+    let pair = HostPair::new();
+    pair.build_site("one", 80);
+    let switch = pair.start_switch("--uplink xdp:eth0");
+    let guest = pair.host.serve(&format!("one.img {SWITCH_FLAGS}"));
+    assert_eq!(pair.get_page(SHARED), "one");
     let (packets, field) =
         (switch.child("pinnace-packets"), |id, name| status_field(id, name).unwrap());
     assert_eq!(field(packets, "Uid"), "65534\t65534\t65534\t65534");
@@ -147,15 +151,15 @@ fn whatever_touches_packets_is_confined_and_sleeps_when_idle() {
             .all(|it| !it.contains("/dev/net/tun") && !it.contains("bpf") && !it.contains("memfd"))
     );
     eventually("half a second in which nothing runs", || {
-        let before = cpu_seconds(&switch.family());
+        let before = cpu_seconds(&switch.process_tree());
         std::thread::sleep(std::time::Duration::from_millis(500));
-        (cpu_seconds(&switch.family()) == before).then_some(())
+        (cpu_seconds(&switch.process_tree()) == before).then_some(())
     });
 }
 
 #[test]
 fn mistakes_are_named_and_change_nothing() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     let (before, host) = (settled(&pair), &pair.host);
     for (flags, status, words) in [
         ("", 2, "--uplink xdp:eth0"),
@@ -168,18 +172,26 @@ fn mistakes_are_named_and_change_nothing() {
         ("--uplink macvtap:eth0 --allow tcp:80 --vm tap:tap0,tcp:80", 1, "tcp:80 is taken"),
         ("--uplink xdp:eth0 --pcap missing/all.pcap", 1, "cannot write"),
     ] {
-        host.fails(&format!("pinnace switch --socket switch.socket {flags}"), status, &[words]);
+        host.assert_fails(
+            &format!("pinnace switch --socket switch.socket {flags}"),
+            status,
+            &[words],
+        );
     }
     assert_eq!(state(&pair), before);
-    host.fails(
-        &format!("pinnace run {BEHIND}"),
+    host.assert_fails(
+        &format!("pinnace run {SWITCH_FLAGS}"),
         1,
         &["no switch is listening", "pinnace switch --uplink"],
     );
-    host.fails("pinnace run --replicas 2", 2, &["--net switch"]);
-    let switch = pair.switch("--uplink xdp:eth0");
-    host.fails("pinnace switch --socket switch.socket --uplink xdp:eth0", 1, &["running at"]);
-    host.ok("ip link delete eth0");
-    host.run(&format!("ping -c 1 -W 0.1 {FAR}"));
+    host.assert_fails("pinnace run --replicas 2", 2, &["--net switch"]);
+    let switch = pair.start_switch("--uplink xdp:eth0");
+    host.assert_fails(
+        "pinnace switch --socket switch.socket --uplink xdp:eth0",
+        1,
+        &["running at"],
+    );
+    host.run_ok("ip link delete eth0");
+    host.run(&format!("ping -c 1 -W 0.1 {REMOTE}"));
     switch.wait().assert(1, &["eth0: the link was closed, or its interface deleted"]);
 }

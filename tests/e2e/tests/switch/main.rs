@@ -16,10 +16,10 @@ use std::{
     time::Duration,
 };
 
-use pinnace_e2e::{Bed, Client};
+use pinnace_e2e::{Client, Testbed};
 
 /// Echoes for each client, until the test ends.
-fn echo(bed: &Bed, address: &str) {
+fn echo(bed: &Testbed, address: &str) {
     bed.enter();
     let listener = TcpListener::bind(address).unwrap();
     thread::spawn(move || {
@@ -31,7 +31,7 @@ fn echo(bed: &Bed, address: &str) {
 
 /// Sends a megabyte to such a server, and checks what comes back.
 #[track_caller]
-fn exchange(bed: &Bed, address: &str) {
+fn exchange(bed: &Testbed, address: &str) {
     bed.enter();
     Client::connect(address).assert_echoes();
 }
@@ -46,7 +46,7 @@ fn still_echoes(client: &mut Client) {
 }
 
 /// Whether a connection gets no answer of any kind for a moment.
-fn is_silent(bed: &Bed, address: &str) -> bool {
+fn is_silent(bed: &Testbed, address: &str) -> bool {
     bed.enter();
     let address = address.to_socket_addrs().unwrap().next().unwrap();
     TcpStream::connect_timeout(&address, Duration::from_millis(300))

@@ -4,30 +4,30 @@ use std::collections::BTreeSet;
 
 use pinnace_e2e::{
     Client, eventually,
-    switch::{BEHIND, Pair, SHARED},
+    switch::{HostPair, SHARED, SWITCH_FLAGS},
 };
 use rustix::process::Signal;
 
-fn endpoints(pair: &Pair) -> Vec<serde_json::Value> {
+fn endpoints(pair: &HostPair) -> Vec<serde_json::Value> {
     pair.status()["endpoints"].as_array().unwrap()[1..].into()
 }
 
 #[test]
 fn replicas_each_take_a_share_and_end_together() {
-    let pair = Pair::new();
-    pair.pack("one", 80);
-    let _switch = pair.switch("--uplink xdp:eth0");
+    let pair = HostPair::new();
+    pair.build_site("one", 80);
+    let _switch = pair.start_switch("--uplink xdp:eth0");
     for signal in [Signal::TERM, Signal::KILL] {
-        let replicas = pair.host.serve(&format!("one.img {BEHIND} --replicas 3"));
+        let replicas = pair.host.serve(&format!("one.img {SWITCH_FLAGS} --replicas 3"));
         eventually("every replica", || (endpoints(&pair).len() == 3).then_some(()));
         assert!(
-            pair.far
-                .ok(&format!("ab -q -n 300 -c 8 http://{SHARED}/"))
+            pair.remote
+                .run_ok(&format!("ab -q -n 300 -c 8 http://{SHARED}/"))
                 .contains("Failed requests:        0")
         );
         assert!(endpoints(&pair).iter().all(|it| it["frames_to"].as_u64() > Some(100)));
-        pair.host.fails(
-            &format!("pinnace run one.img {BEHIND}"),
+        pair.host.assert_fails(
+            &format!("pinnace run one.img {SWITCH_FLAGS}"),
             1,
             &["tcp:80 is taken", "--group"],
         );
@@ -39,38 +39,38 @@ fn replicas_each_take_a_share_and_end_together() {
 
 #[test]
 fn a_replica_that_fails_ends_the_command() {
-    let pair = Pair::new();
-    let _switch = pair.switch("--uplink xdp:eth0");
-    let server = pair.host.serve(&format!("site {BEHIND} --replicas 3"));
+    let pair = HostPair::new();
+    let _switch = pair.start_switch("--uplink xdp:eth0");
+    let server = pair.host.serve(&format!("site {SWITCH_FLAGS} --replicas 3"));
     eventually("all replicas", || {
         (pair.status()["endpoints"].as_array().unwrap().len() == 4).then_some(())
     });
-    pair.host.ok(&format!("kill -KILL {}", server.children()[1]));
+    pair.host.run_ok(&format!("kill -KILL {}", server.children()[1]));
     server.wait().assert(1, &["Finishing open connections"]);
 }
 
 #[test]
 fn an_image_is_replaced_with_no_failed_request() {
-    let pair = Pair::new();
-    ["old", "new"].iter().for_each(|name| pair.pack(name, 80));
-    let _switch = pair.switch("--uplink xdp:eth0");
-    let old = pair.host.serve(&format!("old.img {BEHIND} --group web"));
-    pair.far.enter();
+    let pair = HostPair::new();
+    ["old", "new"].iter().for_each(|name| pair.build_site(name, 80));
+    let _switch = pair.start_switch("--uplink xdp:eth0");
+    let old = pair.host.serve(&format!("old.img {SWITCH_FLAGS} --group web"));
+    pair.remote.enter();
     let mut staying = Vec::from_iter((0..20).map(|_| Client::connect((SHARED, 80))));
     let mut download = Client::connect((SHARED, 80));
-    download.ask("/large.bin");
+    download.send_get("/large.bin");
     let loads = ["", "-H Connection:close"].map(|flags| {
-        pair.far.start(&format!("wrk -t 1 -c 4 -d 100 --timeout 100 {flags} http://{SHARED}/"))
+        pair.remote.start(&format!("wrk -t 1 -c 4 -d 100 --timeout 100 {flags} http://{SHARED}/"))
     });
 
-    let _new = pair.host.serve(&format!("new.img {BEHIND} --group web"));
-    let pages = |count| BTreeSet::from_iter((0..count).map(|_| pair.page(SHARED)));
+    let _new = pair.host.serve(&format!("new.img {SWITCH_FLAGS} --group web"));
+    let pages = |count| BTreeSet::from_iter((0..count).map(|_| pair.get_page(SHARED)));
     eventually("both to serve", || (pages(4).len() == 2).then_some(()));
-    assert!(staying.iter_mut().all(|client| client.get("/").said() == (200, "old")));
+    assert!(staying.iter_mut().all(|client| client.get("/").status_and_text() == (200, "old")));
     old.signal(Signal::TERM);
     eventually("the old one to leave", || (endpoints(&pair)[0]["leaving"] == true).then_some(()));
     assert_eq!(pages(10), BTreeSet::from(["new".into()]));
-    assert!(download.reply().body == pinnace_e2e::noise(4 << 20));
+    assert!(download.read_response().body == pinnace_e2e::random_bytes(4 << 20));
     drop((staying, download));
     old.wait().assert(0, &[]);
     for load in loads {

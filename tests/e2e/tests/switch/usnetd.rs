@@ -9,8 +9,8 @@ use std::{
 };
 
 use pinnace_e2e::{
-    PATIENCE, Process, eventually,
-    switch::{Pair, SHARED},
+    Process, TIMEOUT, eventually,
+    switch::{HostPair, SHARED},
 };
 use rustix::{
     net::{SendFlags, SocketAddrUnix, sockopt},
@@ -22,9 +22,9 @@ use crate::{echo, exchange};
 struct Client(UnixDatagram, PathBuf);
 
 impl Client {
-    fn new(pair: &Pair, name: &str) -> Self {
+    fn new(pair: &HostPair, name: &str) -> Self {
         let socket = UnixDatagram::bind(pair.host.path(name)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(socket, pair.host.path("switch.socket"))
     }
 
@@ -52,8 +52,8 @@ const CHANNEL: &str = r#"{"RequestUDS":["eth0",1]}"#;
 
 #[test]
 fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
-    let pair = Pair::new();
-    let _switch = pair.switch("--uplink xdp:eth0 --allow tcp:22");
+    let pair = HostPair::new();
+    let _switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:22");
     let [first, second] = ["first", "second"].map(|name| Client::new(&pair, name));
     assert_eq!(first.ask(&rule("AddMatch", 7, "null")).0, "ER");
     let (answer, channel) = first.ask(CHANNEL);
@@ -83,11 +83,11 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
     assert!(used.ends_with(r#"[17,{"Ipv4":"192.0.2.2"},7]],"connected":[]}}"#), "{used}");
 
     // An echo is the same frame with its ends swapped.
-    pair.far.enter();
+    pair.remote.enter();
     let (socket, mut frame) = (UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 2048]);
     socket
-        .set_read_timeout(Some(PATIENCE))
-        .and_then(|()| channel.set_read_timeout(Some(PATIENCE)))
+        .set_read_timeout(Some(TIMEOUT))
+        .and_then(|()| channel.set_read_timeout(Some(TIMEOUT)))
         .unwrap();
     socket.send_to(b"hello", (SHARED, 7)).unwrap();
     while channel.recv(&mut frame).unwrap() != 14 + 28 + 5 {}
@@ -106,8 +106,8 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
 
 #[test]
 fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
-    let pair = Pair::new();
-    let switch = pair.switch("--uplink xdp:eth0");
+    let pair = HostPair::new();
+    let switch = pair.start_switch("--uplink xdp:eth0");
     let (client, listener) =
         (Client::new(&pair, "client"), TcpListener::bind("127.0.0.1:0").unwrap());
     let server = SocketAddrUnix::new(&client.1).unwrap();
@@ -134,7 +134,7 @@ fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
 
 #[test]
 fn its_settings_come_from_a_file_as_people_save_it_or_from_the_environment() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     let host = &pair.host;
     echo(host, "[::]:2222");
     host.write("usnetd.conf", "\u{feff}# usnetd\r\nINTERFACES=eth0\r\nALLOW_GID=1\r\nDEBUG_PORTS=\"eth0:TCP:2222:192.0.2.1, eth0:ICMP\"\r\nADD_MACS=02:00:00:00:00:01\r\nPCAP_LOG=all.pcap\r\n");
@@ -143,16 +143,16 @@ fn its_settings_come_from_a_file_as_people_save_it_or_from_the_environment() {
             .env("ALLOW_GID", "4000"),
     );
     switch.wait_for("Listening at");
-    exchange(&pair.far, &format!("{SHARED}:2222"));
-    pair.far.ok(&format!("ping -c 1 -w 60 {SHARED}"));
-    assert_eq!(host.ok("stat -c %a:%g switch.socket"), "660:4000\n");
+    exchange(&pair.remote, &format!("{SHARED}:2222"));
+    pair.remote.run_ok(&format!("ping -c 1 -w 60 {SHARED}"));
+    assert_eq!(host.run_ok("stat -c %a:%g switch.socket"), "660:4000\n");
     switch.stop().assert(0, &[]);
-    assert!(host.ok("tshark -n -r all.pcap -Y icmp").contains("Echo (ping) reply"));
+    assert!(host.run_ok("tshark -n -r all.pcap -Y icmp").contains("Echo (ping) reply"));
 
     host.write("usnetd.conf", "INTERFACES=eth0\nNO_HOST_RINGS=true\n");
-    pair.switch("--settings usnetd.conf").stop().assert(0, &["the host is left out"]);
+    pair.start_switch("--settings usnetd.conf").stop().assert(0, &["the host is left out"]);
     host.write("usnetd.conf", "INTERFACES=eth0\nDEBUG_PORTS=eth0:22\n");
-    host.fails(
+    host.assert_fails(
         "pinnace switch --socket switch.socket --settings usnetd.conf",
         1,
         &["DEBUG_PORTS", "eth0:TCP:22"],

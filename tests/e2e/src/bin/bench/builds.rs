@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use pinnace_e2e::{Bed, built, noise};
+use pinnace_e2e::{Testbed, random_bytes, target_path};
 
 pub fn run() {
     println!("building a site, once each");
     let words = Vec::from_iter(
-        noise(4000)
+        random_bytes(4000)
             .chunks(4)
             .map(|it| String::from_iter(it.iter().map(|byte| char::from(b'a' + byte % 26)))),
     );
     for count in [10_000, 100_000] {
-        let (bed, choices) = (Bed::new(), noise(count + 400));
+        let (bed, choices) = (Testbed::new(), random_bytes(count + 400));
         for number in 1..count {
             let text = choices[number..][..400]
                 .iter()
@@ -26,17 +26,17 @@ pub fn run() {
         build(&bed, &format!("{count} pages of 2 KB"));
     }
     for mib in [256, 2048] {
-        let bed = Bed::new();
-        bed.ok(&format!("dd if=/dev/urandom of=site/large.bin bs=1M count={mib} conv=fsync"));
+        let bed = Testbed::new();
+        bed.run_ok(&format!("dd if=/dev/urandom of=site/large.bin bs=1M count={mib} conv=fsync"));
         build(&bed, &format!("a file of {mib} MiB"));
     }
 }
 
-fn build(bed: &Bed, what: &str) {
+fn build(bed: &Testbed, what: &str) {
     let start = Instant::now();
     let mut time = bed.command("time -o peak -f %M");
     let status = time
-        .arg(built("release/pinnace"))
+        .arg(target_path("release/pinnace"))
         .args(["build", "site", "-o", "site.img"])
         .output()
         .unwrap()

@@ -2,7 +2,7 @@
 
 use std::{net::TcpStream, time::Instant};
 
-use pinnace_e2e::{Bed, Process, cpu_seconds, eventually};
+use pinnace_e2e::{Process, Testbed, cpu_seconds, eventually};
 
 use crate::{Spread, plots};
 
@@ -12,18 +12,23 @@ pub const ROUNDS: usize = 5;
 pub struct Side<'a> {
     pub name: &'a str,
     /// The machine of its client.
-    pub bed: &'a Bed,
+    pub bed: &'a Testbed,
     /// All of its processes.
-    pub family: Vec<u32>,
+    pub pids: Vec<u32>,
     pub address: &'a str,
 }
 
 impl<'a> Side<'a> {
     /// Waits until it can be reached.
-    pub fn new(name: &'a str, bed: &'a Bed, processes: &[&Process], address: &'a str) -> Self {
+    pub fn new(name: &'a str, bed: &'a Testbed, processes: &[&Process], address: &'a str) -> Self {
         bed.enter();
         eventually(name, || TcpStream::connect(address).ok());
-        Self { name, bed, family: processes.iter().flat_map(|it| it.family()).collect(), address }
+        Self {
+            name,
+            bed,
+            pids: processes.iter().flat_map(|it| it.process_tree()).collect(),
+            address,
+        }
     }
 
     /// Runs wrk for four seconds, with `ADDRESS` in its words replaced. Returns the requests that it made.
@@ -46,7 +51,7 @@ impl<'a> Side<'a> {
     /// The same for so many requests of ab's.
     pub fn ab(&self, count: u32, words: &str) -> f64 {
         let report =
-            self.bed.ok(&format!("ab -n {count} {}", words.replace("ADDRESS", self.address)));
+            self.bed.run_ok(&format!("ab -n {count} {}", words.replace("ADDRESS", self.address)));
         assert!(
             report.contains("Failed requests:        0") && !report.contains("Non-2xx"),
             "{report}"
@@ -58,10 +63,10 @@ impl<'a> Side<'a> {
 /// `load` runs a client to its end, and says how much of `unit` it got. Ratios are to the first side.
 pub fn compare(title: &str, unit: &str, sides: &[Side<'_>], load: impl Fn(&Side<'_>) -> f64) {
     let once = |side: &Side<'_>| {
-        let (start, before) = (Instant::now(), [cpu_seconds(&side.family), clients_seconds()]);
+        let (start, before) = (Instant::now(), [cpu_seconds(&side.pids), clients_seconds()]);
         let work = load(side);
         let seconds = [
-            cpu_seconds(&side.family) - before[0],
+            cpu_seconds(&side.pids) - before[0],
             clients_seconds() - before[1],
             start.elapsed().as_secs_f64(),
         ];

@@ -1,6 +1,6 @@
 //! Requests beside nginx, plain, secure and proxied, and KVM mode beside process mode.
 
-use pinnace_e2e::{Bed, P256, TAP};
+use pinnace_e2e::{P256, TAP_FLAGS, Testbed};
 
 use crate::{
     PAGE_LEN,
@@ -13,15 +13,15 @@ const PIPELINE: &str = r#"
 const LARGE: usize = 16 << 20;
 
 /// A bed with the site of all these comparisons.
-pub fn bed() -> Bed {
-    let bed = Bed::new();
+pub fn bed() -> Testbed {
+    let bed = Testbed::new();
     bed.write("site/index.html", "x".repeat(PAGE_LEN));
-    bed.write("site/large.bin", pinnace_e2e::noise(LARGE));
+    bed.write("site/large.bin", pinnace_e2e::random_bytes(LARGE));
     bed
 }
 
 /// The command that starts nginx. For a small file it is faster without sendfile.
-pub fn nginx(bed: &Bed, address: &str) -> String {
+pub fn nginx(bed: &Testbed, address: &str) -> String {
     bed.nginx(&format!(
         "server {{ listen {address}; root site; location ~ bin$ {{ sendfile on; }} }}"
     ))
@@ -38,7 +38,7 @@ fn gigabytes(side: &Side<'_>, scheme: &str) -> f64 {
 pub fn plain() {
     let bed = bed();
     let (nginx, pinnace) =
-        (bed.start(&nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP}")));
+        (bed.start(&nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP_FLAGS}")));
     let sides = [
         Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
         Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
@@ -58,13 +58,13 @@ pub fn plain() {
 pub fn secure() {
     for (kind, key, count) in [("P-256", P256, 500), ("RSA-2048", "rsa:2048", 300)] {
         let bed = bed();
-        bed.certify("tls", "localhost", key, 30);
+        bed.issue_certificate("tls", "localhost", key, 30);
         bed.write("site/pinnace.toml", "[https]\n");
         let nginx = bed.start(&bed.nginx(
             "server { listen 127.0.0.1:8443 ssl; root site; ssl_protocols TLSv1.3; ssl_ecdh_curve secp384r1;
                       ssl_certificate tls/fullchain.pem; ssl_certificate_key tls/privkey.pem; }",
         ));
-        let pinnace = bed.serve(&format!("site {TAP} --cert tls"));
+        let pinnace = bed.serve(&format!("site {TAP_FLAGS} --cert tls"));
         let sides = [
             Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8443"),
             Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:443"),
@@ -93,7 +93,7 @@ pub fn proxied() {
              proxy_set_header X-Forwarded-Host $host; proxy_set_header X-Forwarded-Proto $scheme; } }",
     ));
     bed.write("front/pinnace.toml", "[[route]]\nproxy = \"http://10.0.0.1:3000\"\n");
-    let pinnace = bed.serve(&format!("front {TAP}"));
+    let pinnace = bed.serve(&format!("front {TAP_FLAGS}"));
     Side::new("the upstream", &bed, &[], "10.0.0.1:3000");
     let sides = [
         Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
@@ -108,9 +108,9 @@ pub fn kvm() {
     for command in
         ["tuntap add tap1 mode tap", "address add 10.0.1.1/24 dev tap1", "link set tap1 up"]
     {
-        bed.ok(&format!("ip {command}"));
+        bed.run_ok(&format!("ip {command}"));
     }
-    let process = bed.serve(&format!("site {TAP}"));
+    let process = bed.serve(&format!("site {TAP_FLAGS}"));
     let kvm = bed.serve("site --mode kvm --net tap:tap1 --ip 10.0.1.2/24");
     let sides = [
         Side::new("process mode", &bed, &[&process], "10.0.0.2:80"),

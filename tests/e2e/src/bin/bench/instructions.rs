@@ -2,7 +2,7 @@
 
 use std::{mem, thread, time::Duration};
 
-use pinnace_e2e::{Bed, Client, GUEST, TAP};
+use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed};
 use rustix::process::Signal;
 
 /// Stepping is slow.
@@ -11,7 +11,7 @@ const REQUESTS: usize = 32;
 pub fn run() {
     let bed = crate::http::bed();
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n");
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     println!("guest instructions per request");
     for (at_once, open) in [(64, 64), (1, 1), (1, 10_000)] {
         println!(
@@ -23,11 +23,11 @@ pub fn run() {
 
 /// The mean for requests that are made on so many connections at once, while the rest stay open.
 /// Those of one round share the cost of waking the guest.
-fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
+fn per_request(bed: &Testbed, at_once: usize, connections: usize) -> usize {
     // A stepped guest is slow, and Linux would otherwise send each request again.
-    bed.ok("ip route replace 10.0.0.2 dev tap0 rto_min 60s");
-    bed.ok("sysctl -w net.ipv4.tcp_early_retrans=0");
-    let server = bed.serve(&format!("site.img {TAP} --mem 2048"));
+    bed.run_ok("ip route replace 10.0.0.2 dev tap0 rto_min 60s");
+    bed.run_ok("sysctl -w net.ipv4.tcp_early_retrans=0");
+    let server = bed.serve(&format!("site.img {TAP_FLAGS} --mem 2048"));
     let mut clients: Vec<_> = (0..connections).map(|_| Client::connect((GUEST, 80))).collect();
     clients.iter_mut().for_each(|client| assert_eq!(client.get("/index.html").status, 200));
     // The timers of the handshakes and first answers run out.
@@ -36,8 +36,8 @@ fn per_request(bed: &Bed, at_once: usize, connections: usize) -> usize {
 
     let busy = &mut clients[(connections - at_once) / 2..][..at_once];
     let mut round = || {
-        busy.iter_mut().for_each(|client| client.ask("/index.html"));
-        busy.iter_mut().for_each(|client| assert_eq!(client.reply().status, 200));
+        busy.iter_mut().for_each(|client| client.send_get("/index.html"));
+        busy.iter_mut().for_each(|client| assert_eq!(client.read_response().status, 200));
     };
     // After these, Linux acknowledges an answer with its next request, as it does under load.
     (0..100).for_each(|_| round());

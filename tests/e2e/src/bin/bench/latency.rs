@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_e2e::{Client, TAP};
+use pinnace_e2e::{Client, TAP_FLAGS};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{
@@ -24,7 +24,7 @@ const PERCENTILES: [(&str, usize); 3] = [("p50", 500), ("p99", 990), ("p99.9", 9
 pub fn run() {
     let bed = http::bed();
     let (nginx, pinnace) =
-        (bed.start(&http::nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP}")));
+        (bed.start(&http::nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP_FLAGS}")));
     let sides = [
         Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
         Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
@@ -54,7 +54,7 @@ fn round(address: &str) -> [f64; 3] {
             && due(sent) <= Instant::now()
             && let Some(mut client) = idle.pop_front()
         {
-            client.ask("/index.html");
+            client.send_get("/index.html");
             busy.push((client, due(sent)));
             sent += 1;
         }
@@ -66,11 +66,11 @@ fn round(address: &str) -> [f64; 3] {
         let mut answered =
             Vec::from_iter(waits.iter().map(|it| !it.revents().is_empty())).into_iter();
         for (mut client, was_due) in busy.extract_if(.., |_| answered.next() == Some(true)) {
-            let mut reply = [0; 2048];
-            let len = client.0.get_mut().read(&mut reply).unwrap();
+            let mut response = [0; 2048];
+            let len = client.0.get_mut().read(&mut response).unwrap();
             assert!(
-                reply.starts_with(b"HTTP/1.1 200")
-                    && reply[..len].ends_with(&[b'x'; crate::PAGE_LEN])
+                response.starts_with(b"HTTP/1.1 200")
+                    && response[..len].ends_with(&[b'x'; crate::PAGE_LEN])
             );
             times.push(was_due.elapsed());
             idle.push_back(client);

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write as _, fs, io::Write};
 
-use pinnace_e2e::built;
+use pinnace_e2e::target_path;
 
 use crate::Spread;
 
@@ -23,7 +23,7 @@ fn keep(plot: &str, label: &str, Spread(figures): Spread) {
     let mut file = fs::File::options()
         .create(true)
         .append(true)
-        .open(built(&format!("bench/{plot}.json")))
+        .open(target_path(&format!("bench/{plot}.json")))
         .unwrap();
     writeln!(file, "{}", serde_json::json!([label, figures])).unwrap();
 }
@@ -43,7 +43,7 @@ pub fn draw() {
 
 /// A dot for each median and a line for its range, on a logarithmic axis.
 fn plot(name: &str, title: &str, ticks: &[f64]) {
-    let kept = fs::read_to_string(built(&format!("bench/{name}.json"))).unwrap();
+    let kept = fs::read_to_string(target_path(&format!("bench/{name}.json"))).unwrap();
     let rows: Vec<(String, [f64; 3])> =
         kept.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let (least, most) = (ticks[0], ticks[ticks.len() - 1]);
@@ -52,7 +52,7 @@ fn plot(name: &str, title: &str, ticks: &[f64]) {
     };
     let (bottom, height) = (ROW * (rows.len() + 2), ROW * (rows.len() + 3) + 4);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='{height}' font-family='sans-serif' font-size='12'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='{height}' font-pids='sans-serif' font-size='12'>\n\
          <rect width='820' height='{height}' fill='white'/>\n<text x='10' y='22' font-weight='bold'>{title}</text>\n"
     );
     for &tick in ticks {
@@ -69,5 +69,5 @@ fn plot(name: &str, title: &str, ticks: &[f64]) {
             LEFT - 10.0, y + 4, high + 8.0
         ).unwrap();
     }
-    fs::write(built(&format!("bench/{name}.svg")), svg + "</svg>\n").unwrap();
+    fs::write(target_path(&format!("bench/{name}.svg")), svg + "</svg>\n").unwrap();
 }

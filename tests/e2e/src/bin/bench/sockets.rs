@@ -1,25 +1,26 @@
 //! The socket library's examples behind the switch, beside the same programs on the kernel's sockets.
 
-use pinnace_e2e::{Process, built, switch::Pair};
+use pinnace_e2e::{Process, switch::HostPair, target_path};
 
 use crate::compare::{Side, compare};
 
 /// A server, and the switch in front of it if it has one.
 struct Service {
     processes: Vec<Process>,
-    pair: Pair,
+    pair: HostPair,
 }
 
 impl Service {
     /// `way` is the switch's uplink and the stack's further settings.
     fn start(example: &str, way: Option<(&str, &str)>) -> Self {
-        let pair = Pair::new();
-        let mut processes =
-            Vec::from_iter(way.map(|(uplink, _)| pair.switch(&format!("--uplink {uplink}:eth0"))));
+        let pair = HostPair::new();
+        let mut processes = Vec::from_iter(
+            way.map(|(uplink, _)| pair.start_switch(&format!("--uplink {uplink}:eth0"))),
+        );
         if way.is_none_or(|(uplink, _)| uplink != "xdp") {
-            pair.far.ok("ethtool -K eth0 tx on");
+            pair.remote.run_ok("ethtool -K eth0 tx on");
         }
-        let program = built("release/examples")
+        let program = target_path("release/examples")
             .join(format!("{example}{}", if way.is_some() { "" } else { "-on-kernel" }));
         let mut command = pair.host.command(&format!("{} 0.0.0.0:80", program.display()));
         command.env(
@@ -33,7 +34,7 @@ impl Service {
 
 fn sides<'a>(services: &'a [(&str, Service)]) -> Vec<Side<'a>> {
     let side = |(name, it): &'a (&str, Service)| {
-        Side::new(name, &it.pair.far, &Vec::from_iter(&it.processes), "192.0.2.2:80")
+        Side::new(name, &it.pair.remote, &Vec::from_iter(&it.processes), "192.0.2.2:80")
     };
     services.iter().map(side).collect()
 }

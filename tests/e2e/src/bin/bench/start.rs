@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pinnace_e2e::{Bed, Client, PATIENCE};
+use pinnace_e2e::{Client, TIMEOUT, Testbed};
 
 use crate::{Spread, http};
 
@@ -17,7 +17,7 @@ const ROUNDS: usize = 21;
 /// On a TAP it would get no answer, and wait a second to try again.
 pub fn run(modes: &[&str]) {
     let bed = &http::bed();
-    bed.ok("pinnace build site -o site.img");
+    bed.run_ok("pinnace build site -o site.img");
     let mut servers = vec![("nginx".to_owned(), http::nginx(bed, "127.0.0.1:8000"))];
     servers.extend(modes.iter().map(|mode| {
         (format!("{mode} mode"), format!("pinnace run site.img --mode {mode} --publish 8000:80"))
@@ -30,13 +30,13 @@ pub fn run(modes: &[&str]) {
     }
 }
 
-fn once(bed: &Bed, line: &str) -> f64 {
+fn once(bed: &Testbed, line: &str) -> f64 {
     let start = Instant::now();
     let server = bed.start(line);
     let stream = loop {
         match TcpStream::connect("127.0.0.1:8000") {
             Ok(stream) => break stream,
-            Err(error) => assert!(start.elapsed() < PATIENCE, "{error}"),
+            Err(error) => assert!(start.elapsed() < TIMEOUT, "{error}"),
         }
         thread::sleep(Duration::from_micros(50));
     };

@@ -8,8 +8,8 @@ use std::{
 
 use pinnace_attach::{Attach, Connection, VERSION};
 use pinnace_e2e::{
-    Bed, Process, cpu_seconds,
-    switch::{BEHIND, Pair},
+    Process, Testbed, cpu_seconds,
+    switch::{HostPair, SWITCH_FLAGS},
 };
 use pinnace_linux::{Bell, SharedRing};
 use pinnace_ring::{Capacity, Channel};
@@ -25,12 +25,12 @@ const SPAN: Duration = Duration::from_secs(2);
 const WINDOW: u64 = 4096;
 
 pub fn run() {
-    let pair = Pair::new();
+    let pair = HostPair::new();
     pair.host.write("site/index.html", "x".repeat(PAGE_LEN));
-    let switch = pair.switch("--uplink xdp:eth0");
+    let switch = pair.start_switch("--uplink xdp:eth0");
     requests(&pair, &switch);
 
-    pair.host.ok(&format!("taskset -p -c 1 {}", switch.child("pinnace-packets")));
+    pair.host.run_ok(&format!("taskset -p -c 1 {}", switch.child("pinnace-packets")));
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
         [testpmd(&pair.host), packets(&pair, &switch, 1), packets(&pair, &switch, 100_000)]
     }));
@@ -49,17 +49,17 @@ pub fn run() {
     }
 }
 
-fn requests(pair: &Pair, switch: &Process) {
-    let (guest, plain) = (pair.host.serve(&format!("site {BEHIND}")), Pair::new());
-    plain.far.ok("ethtool -K eth0 tx on");
+fn requests(pair: &HostPair, switch: &Process) {
+    let (guest, plain) = (pair.host.serve(&format!("site {SWITCH_FLAGS}")), HostPair::new());
+    plain.remote.run_ok("ethtool -K eth0 tx on");
     plain.host.write("site/index.html", "x".repeat(PAGE_LEN));
     let nginx = plain.host.start(&http::nginx(&plain.host, "80"));
     let sides = [
-        Side::new("nginx", &plain.far, &[&nginx], "192.0.2.2:80"),
-        Side::new("switch and guest", &pair.far, &[switch, &guest], "192.0.2.2:80"),
+        Side::new("nginx", &plain.remote, &[&nginx], "192.0.2.2:80"),
+        Side::new("switch and guest", &pair.remote, &[switch, &guest], "192.0.2.2:80"),
     ];
     compare("keep-alive over a veth", "requests", &sides, http::keep_alive);
-    let ours = &sides[1].family;
+    let ours = &sides[1].pids;
     // By then the connections' timers have run out.
     thread::sleep(3 * SPAN);
     let before = cpu_seconds(ours);
@@ -70,7 +70,7 @@ fn requests(pair: &Pair, switch: &Process) {
     );
 }
 
-fn endpoint(pair: &Pair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Connection) {
+fn endpoint(pair: &HostPair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Connection) {
     let (ring, bell) = (
         SharedRing::new("bench", Capacity::new(512 << 10).unwrap()).unwrap(),
         Bell::new().unwrap(),
@@ -89,7 +89,7 @@ fn endpoint(pair: &Pair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Co
 }
 
 /// From one endpoint's ring to another's. This thread is both endpoints.
-fn packets(pair: &Pair, switch: &Process, flows: u64) -> f64 {
+fn packets(pair: &HostPair, switch: &Process, flows: u64) -> f64 {
     let (mut sender, _sending) = endpoint(pair, [192, 0, 2, 10], &[]);
     let (mut receiver, _receiving) = endpoint(pair, [192, 0, 2, 11], &["udp:8", "udp:9"]);
     let header = [0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0xf6, 0xa5, 192, 0, 2, 10, 192, 0, 2, 11];
@@ -121,8 +121,8 @@ fn packets(pair: &Pair, switch: &Process, flows: u64) -> f64 {
         f64::from(u32::try_from(received - before).unwrap())
     };
     pump(SPAN / 4);
-    let before = cpu_seconds(&switch.family());
-    let rate = pump(SPAN) / (cpu_seconds(&switch.family()) - before);
+    let before = cpu_seconds(&switch.process_tree());
+    let rate = pump(SPAN) / (cpu_seconds(&switch.process_tree()) - before);
     sched_setaffinity(None, &allowed).unwrap();
     assert_eq!(
         pair.status()["endpoints"]
@@ -138,7 +138,7 @@ fn packets(pair: &Pair, switch: &Process, flows: u64) -> f64 {
 
 /// Two testpmds pass a full ring of frames round, each way, so that neither waits for
 /// the other. A generator would be slower than the forwarder, and leave it polling.
-fn testpmd(bed: &Bed) -> f64 {
+fn testpmd(bed: &Testbed) -> f64 {
     let start = |core, role| {
         let ports = [0, 1].map(|id| {
             format!(
@@ -160,11 +160,11 @@ fn testpmd(bed: &Bed) -> f64 {
     let _ = std::fs::remove_file(bed.path("memif"));
     ["server", "client"].iter().for_each(|role| std::fs::create_dir_all(bed.path(role)).unwrap());
     let (forwarder, peer) = (start(1, "server"), start(0, "client"));
-    forwarder.type_line("start");
-    peer.type_line("start tx_first 32");
+    forwarder.write_line("start");
+    peer.write_line("start tx_first 32");
     let sample = |number: usize| {
         thread::sleep(SPAN);
-        forwarder.type_line("show port stats all");
+        forwarder.write_line("show port stats all");
         forwarder.wait_for_count("Tx-pps", 2 * number);
         let text = forwarder.text();
         let counts = text

@@ -8,10 +8,9 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Bed, Client, GUEST, HOST, Process, TAP,
-    crowd::{FORGED, Flood, idle_clients},
-    eventually, noise, resident_mib,
-    route::{ROUTED, Route, Weather},
+    Client, GUEST, HOST, Process, TAP_FLAGS, Testbed, eventually, random_bytes, resident_mib,
+    routed::{Impairments, ROUTED_FLAGS, RoutedNetwork},
+    traffic::{SPOOFED_NETWORK, SynFlood, idle_clients},
 };
 
 use crate::{Spread, http};
@@ -22,23 +21,26 @@ const LARGE: usize = 64 << 20;
 const SERVERS: [&str; 2] = [HOST, GUEST];
 
 pub fn run() {
-    let route = Route::new(Weather::default());
-    route.router.write("site/large.bin", noise(LARGE));
-    route.router.write("site/page.bin", noise(100_000));
+    let route = RoutedNetwork::new(Impairments::default());
+    route.router.write("site/large.bin", random_bytes(LARGE));
+    route.router.write("site/page.bin", random_bytes(100_000));
     for prefix in ["10.9.0.0/24 dev wire", "default dev wire"] {
-        route.router.ok(&format!("ip route replace {prefix} congctl cubic"));
+        route.router.run_ok(&format!("ip route replace {prefix} congctl cubic"));
     }
     let nginx = route.router.start(&http::nginx(&route.router, "10.0.0.1:80"));
     eventually("nginx", || TcpStream::connect((HOST, 80)).ok());
-    let pinnace = route.router.serve(&format!("site {ROUTED}"));
+    let pinnace = route.router.serve(&format!("site {ROUTED_FLAGS}"));
     route.client.enter();
     println!("median and range of {ROUNDS} alternating rounds");
     for (loss, millis, seconds) in
         [(0.0, 0, 2), (0.01, 0, 2), (0.05, 0, 4), (0.0, 20, 3), (0.01, 20, 8)]
     {
-        let weather =
-            Weather { loss, delay: Duration::from_millis(millis / 2), ..Weather::default() };
-        let once = |host| goodput(&route, host, weather, Duration::from_secs(seconds));
+        let impairments = Impairments {
+            loss,
+            delay: Duration::from_millis(millis / 2),
+            ..Impairments::default()
+        };
+        let once = |host| goodput(&route, host, impairments, Duration::from_secs(seconds));
         let rounds: Vec<_> = (0..ROUNDS).map(|_| SERVERS.map(once)).collect();
         let [theirs, ours] = [0, 1].map(|index| Spread::of(rounds.iter().map(|it| it[index])));
         let ratio = Spread::of(rounds.iter().map(|it| it[1] / it[0]));
@@ -54,12 +56,12 @@ pub fn run() {
 }
 
 /// Mbit/s. The handshake is spared, since one lost SYN would be most of a round.
-fn goodput(route: &Route, host: &str, weather: Weather, span: Duration) -> f64 {
-    route.set(Weather { loss: 0.0, ..weather });
+fn goodput(route: &RoutedNetwork, host: &str, impairments: Impairments, span: Duration) -> f64 {
+    route.set_impairments(Impairments { loss: 0.0, ..impairments });
     let client = Client::connect((host, 80));
-    route.set(weather);
+    route.set_impairments(impairments);
     let bytes = download(client, span);
-    route.set(Weather::default());
+    route.set_impairments(Impairments::default());
     thread::sleep(Duration::from_millis(200));
     8e-6 * bytes / span.as_secs_f64()
 }
@@ -77,9 +79,9 @@ fn download(mut client: Client, span: Duration) -> f64 {
     total as f64
 }
 
-fn page(route: &Route) {
+fn page(route: &RoutedNetwork) {
     let round_trip = Duration::from_millis(100);
-    route.set(Weather { delay: round_trip / 2, ..Weather::default() });
+    route.set_impairments(Impairments { delay: round_trip / 2, ..Impairments::default() });
     let [theirs, ours] = SERVERS.map(|host| {
         let once = |_| {
             let start = Instant::now();
@@ -91,9 +93,9 @@ fn page(route: &Route) {
     println!("round trips for 100 KB, with the handshake: nginx {theirs}, Pinnace {ours}");
 }
 
-fn share(route: &Route) {
+fn share(route: &RoutedNetwork) {
     let (delay, bottleneck) = (Duration::from_millis(10), Some((20e6, Duration::from_millis(20))));
-    route.set(Weather { delay, bottleneck, ..Weather::default() });
+    route.set_impairments(Impairments { delay, bottleneck, ..Impairments::default() });
     let once = |_| {
         let clients = SERVERS.map(|host| Client::connect((host, 80)));
         let [theirs, ours] = clients
@@ -105,23 +107,23 @@ fn share(route: &Route) {
 }
 
 /// 50,000 SYNs a second for ten seconds, while a client makes one connection after another.
-fn flood(route: &Route, servers: [&Process; 2]) {
-    route.set(Weather::default());
-    route.router.ok(&format!("ip route add blackhole {FORGED}"));
+fn flood(route: &RoutedNetwork, servers: [&Process; 2]) {
+    route.set_impairments(Impairments::default());
+    route.router.run_ok(&format!("ip route add blackhole {SPOOFED_NETWORK}"));
     // They would fail the test of the way back.
-    route.router.ok("sysctl -w net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.wire.rp_filter=0");
+    route.router.run_ok("sysctl -w net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.wire.rp_filter=0");
     route.client.enter();
     for ((host, server), name) in SERVERS.into_iter().zip(servers).zip(["nginx", "Pinnace"]) {
         let (to, mut flood, start) =
-            (SocketAddrV4::new(host.parse().unwrap(), 80), Flood::open(), Instant::now());
-        let family = server.family();
+            (SocketAddrV4::new(host.parse().unwrap(), 80), SynFlood::open(), Instant::now());
+        let pids = server.process_tree();
         let attacker = thread::spawn(move || {
             let mut resident = Vec::new();
             for millis in 1..=10_000 {
                 flood.send(to, 50);
                 thread::sleep(Duration::from_millis(millis).saturating_sub(start.elapsed()));
                 resident.extend(
-                    [1000, 10_000].contains(&millis).then(|| resident_mib(&family, "RssAnon")),
+                    [1000, 10_000].contains(&millis).then(|| resident_mib(&pids, "RssAnon")),
                 );
             }
             resident
@@ -142,16 +144,16 @@ fn flood(route: &Route, servers: [&Process; 2]) {
 }
 
 fn idle() {
-    let bed = Bed::new();
+    let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nmax_connections = 110000\nkeep_alive_timeout = 3600\n");
-    bed.ok("ip address add 10.0.0.10/24 dev tap0");
-    bed.ok("ip address add 10.0.0.11/24 dev tap0");
-    let server = bed.serve(&format!("site {TAP}"));
+    bed.run_ok("ip address add 10.0.0.10/24 dev tap0");
+    bed.run_ok("ip address add 10.0.0.11/24 dev tap0");
+    let server = bed.serve(&format!("site {TAP_FLAGS}"));
     let mut kept = idle_clients("10.0.0.2:80".parse().unwrap(), 100_000);
     kept.iter_mut().for_each(|client| assert_eq!(client.get("/").status, 200));
     let count = server.counters()["tcp_connections"];
     println!(
         "{count} idle connections: {:.1} MiB resident in all processes",
-        resident_mib(&server.family(), "VmRSS")
+        resident_mib(&server.process_tree(), "VmRSS")
     );
 }

@@ -1,4 +1,4 @@
-//! A scratch folder and a network namespace.
+//! One simulated machine: a temporary folder and a network namespace.
 
 use std::{
     ffi::OsStr,
@@ -14,28 +14,34 @@ use std::{
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use tempfile::TempDir;
 
-use crate::{Ended, Process, Reply, built};
+use crate::{Output, Process, Response, target_path};
 
 /// The host's address on the TAP.
 pub const HOST: &str = "10.0.0.1";
-/// The guest's.
+/// The guest's address on the TAP.
 pub const GUEST: &str = "10.0.0.2";
-/// The Ethernet address that [`TAP`] gives the guest.
+/// The Ethernet address that [`TAP_FLAGS`] gives the guest.
 pub const GUEST_MAC: &str = "02:00:00:00:00:02";
 /// The flags that put a guest on the TAP, which also has fd00::/64.
-pub const TAP: &str = "--net tap:tap0 --ip 10.0.0.2/24 --ip fd00::2/64 --mac 02:00:00:00:00:02";
+pub const TAP_FLAGS: &str =
+    "--net tap:tap0 --ip 10.0.0.2/24 --ip fd00::2/64 --mac 02:00:00:00:00:02";
 
-/// A scratch folder, in a thread that has a network namespace with a TAP to itself.
-pub struct Bed(TempDir, fs::File);
+/// A temporary folder, and a network namespace that has a loopback and the TAP `tap0`.
+pub struct Testbed {
+    folder: TempDir,
+    namespace: fs::File,
+}
 
-impl Bed {
-    /// Makes one, with a site of one page in `site/`.
+impl Testbed {
+    /// Creates a testbed with a one-page site in `site/`, and moves this thread into it.
     pub fn new() -> Self {
         // SAFETY: only the network is unshared, not the table of descriptors.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
             .expect("this suite cannot run: it needs root or user namespaces");
-        let bed =
-            Self(tempfile::tempdir().unwrap(), fs::File::open("/proc/thread-self/ns/net").unwrap());
+        let bed = Self {
+            folder: tempfile::tempdir().unwrap(),
+            namespace: fs::File::open("/proc/thread-self/ns/net").unwrap(),
+        };
         fs::set_permissions(bed.path(""), fs::Permissions::from_mode(0o755)).unwrap();
         bed.write("site/index.html", "home\n");
         for command in [
@@ -45,62 +51,66 @@ impl Bed {
             "ip address add fd00::1/64 dev tap0 nodad",
             "ip link set tap0 up",
         ] {
-            bed.ok(command);
+            bed.run_ok(command);
         }
         bed
     }
 
-    /// Moves this thread into its namespace, as running a command also does.
+    /// Moves this thread into the testbed's namespace. Running a command does so too.
     pub fn enter(&self) -> &Self {
-        rustix::thread::move_into_link_name_space(self.1.as_fd(), Some(LinkNameSpaceType::Network))
-            .unwrap();
+        rustix::thread::move_into_link_name_space(
+            self.namespace.as_fd(),
+            Some(LinkNameSpaceType::Network),
+        )
+        .unwrap();
         self
     }
 
-    /// Joins it to another by a veth pair with two queues. Each end gets a name and addresses.
-    pub fn wire(&self, ours: (&str, &[&str]), other: &Self, theirs: (&str, &[&str])) {
-        let (queues, there) = (
+    /// Connects two testbeds by a veth pair with two queues. Each end gets a name and addresses.
+    pub fn connect_veth(&self, ours: (&str, &[&str]), other: &Self, theirs: (&str, &[&str])) {
+        let (queues, other_namespace) = (
             "numtxqueues 2 numrxqueues 2",
-            format!("/proc/{}/fd/{}", std::process::id(), other.1.as_raw_fd()),
+            format!("/proc/{}/fd/{}", std::process::id(), other.namespace.as_raw_fd()),
         );
-        self.ok(&format!(
-            "ip link add {} {queues} type veth peer name {} {queues} netns {there}",
+        self.run_ok(&format!(
+            "ip link add {} {queues} type veth peer name {} {queues} netns {other_namespace}",
             ours.0, theirs.0
         ));
         for (bed, (name, addresses)) in [(self, ours), (other, theirs)] {
-            bed.ok(&format!("sysctl -w net.ipv6.conf.{name}.accept_dad=0"));
-            addresses
-                .iter()
-                .for_each(|address| drop(bed.ok(&format!("ip address add {address} dev {name}"))));
-            bed.ok(&format!("ip link set {name} up"));
+            bed.run_ok(&format!("sysctl -w net.ipv6.conf.{name}.accept_dad=0"));
+            addresses.iter().for_each(|address| {
+                drop(bed.run_ok(&format!("ip address add {address} dev {name}")))
+            });
+            bed.run_ok(&format!("ip link set {name} up"));
         }
     }
 
-    /// A path in the folder.
+    /// The full path of a file in the testbed's folder.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
-    /// Writes a file, and the folders above it.
+    /// Writes a file in the testbed's folder, and creates its parent folders.
     pub fn write(&self, name: impl AsRef<OsStr>, contents: impl AsRef<[u8]>) {
         let path = self.path(name.as_ref());
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, contents).unwrap();
     }
 
-    /// Reads a file.
+    /// Reads a file in the testbed's folder.
     pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
     }
 
-    /// A command of words with spaces between them, to run in the folder.
+    /// Splits `line` at whitespace into a command that runs in the testbed. `pinnace`,
+    /// `pinnace-debug` and `model-82599` name the programs that `tests/run` built.
     pub fn command(&self, line: &str) -> Command {
         self.enter();
         let mut words = line.split_whitespace();
         let mut command = match words.next().unwrap() {
-            "pinnace" => Command::new(built("release/pinnace")),
-            "pinnace-debug" => Command::new(built("debug/pinnace")),
-            "model-82599" => Command::new(built("debug/model-82599")),
+            "pinnace" => Command::new(target_path("release/pinnace")),
+            "pinnace-debug" => Command::new(target_path("debug/pinnace")),
+            "model-82599" => Command::new(target_path("debug/model-82599")),
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
@@ -119,24 +129,24 @@ impl Bed {
     }
 
     /// Runs a command to its end.
-    pub fn run(&self, line: &str) -> Ended {
+    pub fn run(&self, line: &str) -> Output {
         self.start(line).wait()
     }
 
     /// Runs a command that must succeed, and returns all that it printed.
     #[track_caller]
-    pub fn ok(&self, line: &str) -> String {
-        let ended = self.run(line);
-        assert_eq!(ended.status, Some(0), "`{line}` failed:\n{}", ended.text);
-        ended.text
+    pub fn run_ok(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert_eq!(output.status, Some(0), "`{line}` failed:\n{}", output.text);
+        output.text
     }
 
     /// Runs a command that must exit with `status` and print one line, which has all of `words`.
     #[track_caller]
-    pub fn fails(&self, line: &str, status: i32, words: &[&str]) {
-        let ended = self.run(line);
-        ended.assert(status, words);
-        assert_eq!(ended.text.lines().count(), 1, "{}", ended.text);
+    pub fn assert_fails(&self, line: &str, status: i32, words: &[&str]) {
+        let output = self.run(line);
+        output.assert(status, words);
+        assert_eq!(output.text.lines().count(), 1, "{}", output.text);
     }
 
     /// Starts `pinnace run`, and waits until it serves.
@@ -147,21 +157,21 @@ impl Bed {
         process
     }
 
-    /// Packs one of the guests that `tests/run` compiled as `NAME.img`.
-    pub fn pack_guest(&self, name: &str) {
-        self.pack_as(name, name);
+    /// Builds `NAME.img` from one of the test guests that `tests/run` compiled.
+    pub fn build_guest(&self, name: &str) {
+        self.build_guest_as(name, name);
     }
 
-    /// Packs the guest that does this forbidden thing as `NAME.img`.
-    pub fn pack_misdeed(&self, name: &str) {
+    /// Builds `NAME.img` from the guest that attempts the forbidden action `name`.
+    pub fn build_misbehaving_guest(&self, name: &str) {
         self.write("site/misdeed", name);
-        self.pack_as("misdeeds", name);
+        self.build_guest_as("misdeeds", name);
     }
 
-    fn pack_as(&self, guest: &str, name: &str) {
-        fs::copy(built("guests/x86_64-unknown-linux-gnu/guest").join(guest), self.path(name))
+    fn build_guest_as(&self, guest: &str, name: &str) {
+        fs::copy(target_path("guests/x86_64-unknown-linux-gnu/guest").join(guest), self.path(name))
             .unwrap();
-        self.ok(&format!("pinnace build site -o {name}.img --unikernel {name}"));
+        self.run_ok(&format!("pinnace build site -o {name}.img --unikernel {name}"));
     }
 
     /// The command that has Chromium print a page.
@@ -173,7 +183,7 @@ impl Bed {
         ))
     }
 
-    /// The command line of an nginx with these lines in its `http` block. Its one process is its one worker.
+    /// The command line of an nginx with these lines in its `http` block. It runs as one process.
     pub fn nginx(&self, lines: &str) -> String {
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|it| format!("{it}_temp_path .;"));
@@ -188,23 +198,23 @@ impl Bed {
 
     /// Makes one request with curl.
     #[track_caller]
-    pub fn curl(&self, arguments: &str) -> Reply {
+    pub fn curl(&self, arguments: &str) -> Response {
         self.write("curl.body", "");
-        let head = self.ok(&format!(
+        let head = self.run_ok(&format!(
             "curl -qsS --globoff --path-as-is --max-time 50 -D - -o curl.body {arguments}"
         ));
-        Reply::new(&head, self.read("curl.body"))
+        Response::new(&head, self.read("curl.body"))
     }
 }
 
-impl Default for Bed {
+impl Default for Testbed {
     fn default() -> Self {
         Self::new()
     }
 }
 
-/// Bytes that neither repeat nor compress.
-pub fn noise(len: usize) -> Vec<u8> {
+/// Pseudo-random bytes that do not compress. Every call returns the same sequence.
+pub fn random_bytes(len: usize) -> Vec<u8> {
     let mut state = 1u64;
     let words = std::iter::repeat_with(|| {
         state ^= state << 13;

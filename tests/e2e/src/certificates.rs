@@ -7,32 +7,32 @@ use std::{
     process::Stdio,
 };
 
-use crate::{Bed, Client, PATIENCE, Process};
+use crate::{Client, Process, TIMEOUT, Testbed};
 
-/// OpenSSL's words for a new key of certbot's usual kind.
+/// The `-newkey` argument for a P-256 key, which is certbot's default.
 pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
-impl Bed {
-    /// Makes `fullchain.pem` and `privkey.pem` in `folder`, as certbot would, for names with commas
-    /// between them. They lead to `root.pem` by way of an intermediate, and are valid for `days`.
-    pub fn certify(&self, folder: &str, names: &str, key: &str, days: i32) {
+impl Testbed {
+    /// Makes `fullchain.pem` and `privkey.pem` in `folder`, as certbot would, for comma-separated
+    /// `names`. The certificate chains to `root.pem` through an intermediate, and lasts `days`.
+    pub fn issue_certificate(&self, folder: &str, names: &str, key: &str, days: i32) {
         let issue = |name: &str, key: &str, issuer: &str, days: i32, extension: &str| {
             let subject = name.replace('/', "-");
-            self.ok(&format!(
+            self.run_ok(&format!(
                 "openssl req -new -newkey {key} -nodes -keyout {name}.key -out request -subj /CN={subject} -addext {extension}"
             ));
-            self.ok(&format!(
+            self.run_ok(&format!(
                 "openssl x509 -req -in request -copy_extensions copy -CA {issuer}.pem -CAkey {issuer}.key -days {days} -out {name}.pem"
             ));
         };
         if !self.path("root.pem").exists() {
-            self.ok(&format!("openssl req -x509 -newkey {P256} -nodes -keyout root.key -out root.pem -subj /CN=root"));
+            self.run_ok(&format!("openssl req -x509 -newkey {P256} -nodes -keyout root.key -out root.pem -subj /CN=root"));
             issue("issuer", P256, "root", 30, "basicConstraints=critical,CA:TRUE");
         }
-        let own = format!("{folder}/cert");
-        self.write(format!("{own}.pem"), "");
+        let leaf = format!("{folder}/cert");
+        self.write(format!("{leaf}.pem"), "");
         issue(
-            &own,
+            &leaf,
             key,
             "issuer",
             days,
@@ -43,20 +43,20 @@ impl Bed {
         );
         self.write(
             format!("{folder}/fullchain.pem"),
-            [self.read(&format!("{own}.pem")), self.read("issuer.pem")].concat(),
+            [self.read(&format!("{leaf}.pem")), self.read("issuer.pem")].concat(),
         );
-        self.ok(&format!("mv {own}.key {folder}/privkey.pem"));
+        self.run_ok(&format!("mv {leaf}.key {folder}/privkey.pem"));
     }
 
-    /// A connection that `openssl s_client` carries over TLS, for as long as its process is kept.
-    pub fn secure_client(&self, flags: &str) -> (Client, Process) {
+    /// Opens a TLS connection through `openssl s_client`. It closes when the process is dropped.
+    pub fn tls_client(&self, flags: &str) -> (Client, Process) {
         let mut command = self.command(&format!(
             "openssl s_client -quiet -verify_return_error -CAfile root.pem {flags}"
         ));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let ours = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let theirs = OwnedFd::from(listener.accept().unwrap().0);
-        ours.set_read_timeout(Some(PATIENCE)).unwrap();
+        ours.set_read_timeout(Some(TIMEOUT)).unwrap();
         let process = Process::with_streams(
             &mut command,
             theirs.try_clone().unwrap().into(),

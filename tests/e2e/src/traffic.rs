@@ -1,4 +1,5 @@
-//! More clients than a process has descriptors: forged ones, and real ones that then say nothing.
+//! Traffic from more clients than a process has descriptors: SYN floods, malformed packets and
+//! idle connections.
 
 use std::{
     io::BufReader,
@@ -12,25 +13,31 @@ use smoltcp::{
     wire::{IpProtocol, Ipv4Packet, Ipv4Repr, TcpPacket},
 };
 
-use crate::{Client, PATIENCE};
+use crate::{Client, TIMEOUT};
 
-/// Where forged SYNs seem to come from. Route it to a black hole.
-pub const FORGED: &str = "10.77.0.0/16";
+/// The source network of spoofed packets. A test gives it a blackhole route.
+pub const SPOOFED_NETWORK: &str = "10.77.0.0/16";
 
 /// Sends SYNs from this thread's namespace, each from another address or port.
-pub struct Flood(OwnedFd, u32);
+pub struct SynFlood {
+    socket: OwnedFd,
+    sent: u32,
+}
 
-impl Flood {
-    /// Makes its socket.
+impl SynFlood {
+    /// Opens a raw socket in this thread's namespace.
     pub fn open() -> Self {
-        Self(net::socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::RAW)).unwrap(), 0)
+        Self {
+            socket: net::socket(AddressFamily::INET, SocketType::RAW, Some(ipproto::RAW)).unwrap(),
+            sent: 0,
+        }
     }
 
-    /// Sends `count` more.
+    /// Sends `count` SYNs.
     pub fn send(&mut self, to: SocketAddrV4, count: u32) {
         for _ in 0..count {
-            self.1 += 1;
-            let ([a, b, c, _], mut bytes) = (self.1.to_le_bytes(), [0; 40]);
+            self.sent += 1;
+            let ([a, b, c, _], mut bytes) = (self.sent.to_le_bytes(), [0; 40]);
             let (src_addr, dst_addr) = (Ipv4Addr::new(10, 77, c, b), *to.ip());
             let ip = Ipv4Repr {
                 src_addr,
@@ -50,15 +57,16 @@ impl Flood {
             tcp.set_syn(true);
             tcp.set_window_len(60_000);
             tcp.fill_checksum(&src_addr.into(), &dst_addr.into());
-            net::sendto(&self.0, &bytes, SendFlags::empty(), &to).unwrap();
+            net::sendto(&self.socket, &bytes, SendFlags::empty(), &to).unwrap();
         }
     }
 }
 
-/// Sends `count` packets of noise from forged addresses to the port of `to`: odd options, fragments and
-/// protocols. Their TCP checksums are right, so that they get far. One that cannot leave is skipped.
-pub fn send_noise(to: SocketAddrV4, noise: &mut impl Iterator<Item = u8>, count: u32) {
-    let (socket, mut byte) = (Flood::open().0, || noise.next().unwrap());
+/// Sends `count` random packets from spoofed addresses to `to`, with odd options, fragments and
+/// protocols. Their TCP checksums are valid, so that they reach the parser behind that check.
+/// A packet that the kernel refuses to send is skipped.
+pub fn send_malformed_packets(to: SocketAddrV4, random: &mut impl Iterator<Item = u8>, count: u32) {
+    let (socket, mut byte) = (SynFlood::open().socket, || random.next().unwrap());
     for _ in 0..count {
         let mut bytes = Vec::from_iter((0..44 + usize::from(byte())).map(|_| byte()));
         let (source, protocol) =
@@ -87,16 +95,16 @@ pub fn idle_clients(to: SocketAddrV4, count: u32) -> Vec<Client> {
             .unwrap();
         net::connect(&socket, &to).unwrap();
         let stream = TcpStream::from(socket);
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let mut client = Client(BufReader::new(stream));
         assert_eq!(client.get("/index.html").status, 200);
-        // This sends the ACK that is owed.
+        // This sends the delayed ACK at once.
         sockopt::set_tcp_quickack(client.0.get_ref(), true).unwrap();
         if index.is_multiple_of(100) {
             return Some(client);
         }
         let (socket, on) = (client.0.get_ref().as_raw_fd(), 1i32);
-        // SAFETY: it reads one int.
+        // SAFETY: `setsockopt` reads only the four bytes of `on`.
         let result = unsafe {
             libc::setsockopt(socket, libc::IPPROTO_TCP, libc::TCP_REPAIR, (&raw const on).cast(), 4)
         };
