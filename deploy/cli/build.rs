@@ -23,6 +23,7 @@ const GUEST_SOURCES: &[&str] = &[
     "netstack/stack",
     "netstack/tcp",
     "netstack/time",
+    "netstack/wire",
     "images/abi",
     "netstack/metrics",
     "drivers/x86",
@@ -41,7 +42,6 @@ const TENDER_SOURCES: &[&str] = &[
     "drivers/vfio",
     "images/format",
     "netstack/attach",
-    "netstack/switch",
     "tender",
 ];
 

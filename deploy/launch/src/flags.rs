@@ -10,10 +10,11 @@ use std::{
 use clap::{Args, ValueEnum, value_parser};
 use pinnace_attach::{DEFAULT_SOCKET, Rule};
 use pinnace_tender::{Address, IpNet, Mac, PciAddress, PublishedPort, solo5::DeviceSetting};
+use pinnace_wire::address::{
+    MAX_STATIC_ADDRESSES, check_address, check_next_gateway, is_subnet_address,
+};
 
 use crate::{Error, solo5};
-
-const MAX_ADDRESSES: usize = 3;
 
 /// The most memory that a guest can be given.
 pub const MAX_MEMORY_MIB: u32 = 1 << 20;
@@ -154,16 +155,7 @@ pub fn address(text: &str) -> Result<Address, &'static str> {
     let net: IpNet = text
         .parse()
         .map_err(|_| "write an address with its prefix length, such as 10.0.0.2/24, or dhcp")?;
-    let ip = net.addr();
-    let whole_network =
-        ip.is_ipv4() && net.prefix_len() < 31 && [net.network(), net.broadcast()].contains(&ip);
-    if whole_network
-        || ip.to_canonical() != ip
-        || ip.is_multicast()
-        || ip.is_unspecified()
-        || ip.is_loopback()
-        || ip == Ipv4Addr::BROADCAST
-    {
+    if check_address(net).is_err() || is_subnet_address(net) {
         return Err(
             "that cannot be one machine's address; choose a free one on the guest's network",
         );
@@ -173,26 +165,16 @@ pub fn address(text: &str) -> Result<Address, &'static str> {
 
 /// Checks `--ip` and `--gateway` against each other.
 pub fn check_addresses(ip: &[Address], gateway: &[IpAddr]) -> Result<(), Error> {
-    let fixed = || {
-        ip.iter()
-            .filter_map(|address| if let Address::Fixed(net) = address { Some(net) } else { None })
-    };
-    if fixed().count() > MAX_ADDRESSES {
-        return Err(Error::Usage(format!("give --ip at most {MAX_ADDRESSES} addresses")));
+    let fixed: Vec<IpNet> = ip
+        .iter()
+        .filter_map(|address| if let Address::Fixed(net) = address { Some(*net) } else { None })
+        .collect();
+    if fixed.len() > MAX_STATIC_ADDRESSES {
+        return Err(Error::Usage(format!("give --ip at most {MAX_STATIC_ADDRESSES} addresses")));
     }
-    for (index, router) in gateway.iter().enumerate() {
-        let link_local = matches!(router, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        let problem =
-            if gateway[..index].iter().any(|earlier| earlier.is_ipv4() == router.is_ipv4()) {
-                "is a second router for its IP version; give one"
-            } else if fixed().any(|net| net.addr() == *router) {
-                "is the guest's own address; name the router"
-            } else if link_local || fixed().any(|net| net.contains(router)) {
-                continue;
-            } else {
-                "is not on the network of any --ip; give an address and prefix that include it"
-            };
-        return Err(Error::Usage(format!("--gateway {router} {problem}")));
+    for (index, &router) in gateway.iter().enumerate() {
+        check_next_gateway(router, &gateway[..index], &fixed)
+            .map_err(|problem| Error::Usage(format!("--gateway {router} {problem}")))?;
     }
     Ok(())
 }

@@ -19,7 +19,9 @@ pub use client::{Connection, Error, status};
 pub use line::Line;
 #[doc(hidden)]
 pub use membership::{Membership, MembershipEvent};
-pub use network::is_link_local;
 pub use pinnace_linux::{Received, receive_from, send_to};
-pub use pinnace_switch::{Protocol, Report, Rule, stand_in_router};
+pub use pinnace_wire::{
+    Protocol, Report, Rule,
+    address::{is_link_local, stand_in_router},
+};
 pub use protocol::*;

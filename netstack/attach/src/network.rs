@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
 
-use crate::{Network, stand_in_router};
+use crate::{Network, is_link_local, stand_in_router};
 
 impl Network {
     /// An endpoint's link. Without an Ethernet address of its `own` it has the uplink's. One that
@@ -47,9 +47,4 @@ impl Network {
             gateways.extend(addresses.iter().any(is_near).then_some(gateway));
         }
     }
-}
-
-/// Whether it is an IPv6 address that is on every link, whatever the link's networks.
-pub fn is_link_local(address: IpAddr) -> bool {
-    matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
 }

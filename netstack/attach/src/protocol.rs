@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use pinnace_switch::{Report, Rule};
+use pinnace_wire::{Report, Rule};
 use serde::{Deserialize, Serialize};
 
 /// Where the switch listens unless it is told otherwise.

@@ -288,10 +288,10 @@ impl Engine {
         stack.receive(link, now)?;
         stack.transmit(link)?;
         if stack.take_address_change() {
-            link.join_multicast(&stack.groups());
+            link.join_multicast(&stack.multicast_macs());
             starter.take().into_iter().for_each(Waker::wake);
         }
-        if finisher.is_some() && stack.is_settled() {
+        if finisher.is_some() && stack.is_flushed() {
             chores.end_at = chores.end_at.min(now + LAST_WORD);
             if chores.end_at <= now || stack.tcp().has_delivered_all() && !stack.awaits_neighbours()
             {

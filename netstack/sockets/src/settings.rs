@@ -11,6 +11,7 @@ use ipnet::IpNet;
 use pinnace_dma::Mac;
 use pinnace_stack::Config;
 use pinnace_vfio::PciAddress;
+use pinnace_wire::address::{GatewayError, check_address, check_gateway};
 
 use crate::{error::StartError, usnet};
 
@@ -120,6 +121,16 @@ impl FromStr for Settings {
         if it.addresses.len() > Config::MAX_ADDRESSES {
             return Err(format!("give at most {} addresses", Config::MAX_ADDRESSES));
         }
+        for &net in &it.addresses {
+            check_address(net).map_err(|why| format!("ip={net}: {why}"))?;
+        }
+        for &gateway in &it.gateways {
+            match check_gateway(gateway, &it.addresses) {
+                // The subnet may come later, from DHCP or from the switch.
+                Ok(()) | Err(GatewayError::OffLink) => {}
+                Err(why) => return Err(format!("gateway={gateway} {why}")),
+            }
+        }
         Ok(it)
     }
 }
@@ -137,6 +148,8 @@ mod tests {
             ("eth0", "is not switch"),
             ("tap:", "is not switch"),
             ("tap:tap0,ip=10.0.0.2", "ip=192.0.2.2/24"),
+            ("tap:tap0,ip=224.0.0.1/24", "one machine's address"),
+            ("tap:tap0,ip=10.0.0.2/24,gateway=10.0.0.2", "own address"),
             ("tap:tap0,group=web", "for a switch"),
             ("vfio:card", "vfio:0000"),
         ] {

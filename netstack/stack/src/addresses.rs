@@ -5,6 +5,7 @@ use core::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use pinnace_dma::Mac;
+use pinnace_wire::address::{is_subnet_broadcast, is_unicast, multicast_mac};
 
 /// As many as smoltcp is built to hold.
 const MAX_ADDRESSES: usize = 8;
@@ -80,10 +81,10 @@ impl Addresses {
 
     /// Where on the link a broadcast or a multicast goes. `None` for any other address.
     pub fn group_mac(&self, address: IpAddr) -> Option<Mac> {
-        let ends = |net: &IpNet| net.prefix_len() < 31 && net.broadcast() == address;
+        let is_broadcast_of = |net: &IpNet| is_subnet_broadcast(address, net);
         match address {
             _ if address.is_multicast() => Some(multicast_mac(address)),
-            IpAddr::V4(v4) if v4.is_broadcast() || self.nets.iter().any(ends) => {
+            IpAddr::V4(v4) if v4.is_broadcast() || self.nets.iter().any(is_broadcast_of) => {
                 Some(Mac::BROADCAST)
             }
             _ => None,
@@ -94,22 +95,6 @@ impl Addresses {
     fn on_link(&self, address: IpAddr) -> Option<&IpNet> {
         self.nets.iter().find(|net| net.contains(&address))
     }
-}
-
-/// Whether `address` can be one machine's on a network.
-#[inline]
-pub fn is_unicast(address: IpAddr) -> bool {
-    let special = match address {
-        IpAddr::V4(v4) => v4.is_broadcast(),
-        IpAddr::V6(v6) => v6.to_ipv4_mapped().is_some(),
-    };
-    !(special || address.is_multicast() || address.is_unspecified() || address.is_loopback())
-}
-
-/// The Ethernet address of a multicast group (RFC 1112 and 2464).
-pub fn multicast_mac(group: IpAddr) -> Mac {
-    let [.., a, b, c, d] = crate::hops::bits(group).to_be_bytes();
-    Mac(if group.is_ipv6() { [0x33, 0x33, a, b, c, d] } else { [1, 0, 0x5e, b & 0x7f, c, d] })
 }
 
 /// Whether sockets that are bound to these could want the same packet. `::` takes IPv4 too.

@@ -3,6 +3,7 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool, checksum};
+use pinnace_wire::{address::multicast_mac, complete_checksum};
 use smoltcp::{
     phy::ChecksumCapabilities,
     wire::{
@@ -12,7 +13,7 @@ use smoltcp::{
     },
 };
 
-use crate::{DropReason, Drops, addresses::multicast_mac, hops::MAX_HELD};
+use crate::{DropReason, Drops, hops::MAX_HELD};
 
 const QUEUE_LEN: usize = 128;
 const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_HELD + 1;
@@ -200,20 +201,5 @@ impl Egress {
         let path = Path { source: source.into(), destination: group.into() };
         self.frame_ip(&mut packet, path, IpProtocol::Icmpv6, u8::MAX);
         self.push_to(packet, multicast_mac(group.into()));
-    }
-}
-
-/// Does a device's part of a partial checksum. Other frames are left alone.
-pub fn complete_checksum(frame: &mut Packet) {
-    let Checksum::Partial { start, offset } = frame.offload().checksum else { return };
-    frame.offload_mut().checksum = Checksum::Unverified;
-    let Some(covered) = frame.get_mut(usize::from(start)..) else { return };
-    let sum = match !checksum::data(covered) {
-        // In UDP, whose field is at 6, zero would mean that there is no checksum.
-        0 if offset == 6 => u16::MAX,
-        sum => sum,
-    };
-    if let Some(field) = covered.get_mut(usize::from(offset)..usize::from(offset) + 2) {
-        field.copy_from_slice(&sum.to_be_bytes());
     }
 }

@@ -10,6 +10,7 @@ use core::{hash::Hasher, net::IpAddr, time::Duration};
 
 use pinnace_dma::{Mac, Packet};
 use pinnace_time::Instant;
+use pinnace_wire::address::to_bits;
 use siphasher::sip::SipHasher13;
 
 const SETS: usize = 256;
@@ -81,7 +82,7 @@ impl Hops {
             Some((last, index)) if last == address => index,
             _ => {
                 let mut hasher = self.hasher;
-                hasher.write_u128(bits(address));
+                hasher.write_u128(to_bits(address));
                 let index = usize::from(hasher.finish().to_le_bytes()[0]) % SETS;
                 self.last.insert((address, index)).1
             }
@@ -121,14 +122,5 @@ impl Hops {
         }
         self.held.push_back(Held { hop, frame, until: now + HOLD });
         !full
-    }
-}
-
-/// Either kind of address as one number, for hashing.
-#[inline]
-pub fn bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
-        IpAddr::V6(v6) => v6.to_bits(),
     }
 }

@@ -12,7 +12,7 @@ const FRAGMENTATION_NEEDED: u8 = 4;
 const PORT_UNREACHABLE_V6: u8 = 4;
 
 /// Word of a segment or a datagram that could not be delivered.
-pub struct Complaint {
+pub struct IcmpError {
     pub protocol: IpProtocol,
     pub local: SocketAddr,
     pub remote: SocketAddr,
@@ -24,7 +24,7 @@ pub struct Complaint {
     pub is_refusal: bool,
 }
 
-impl Complaint {
+impl IcmpError {
     /// From a frame that holds a whole ICMP message. `None` if that is about anything else.
     pub fn parse(frame: &[u8], ipv6: bool) -> Option<Self> {
         let packet = frame.get(ETHERNET_HEADER_LEN..)?;

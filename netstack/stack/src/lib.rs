@@ -25,15 +25,12 @@ mod udp;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
-pub use addresses::is_unicast;
 pub use drops::{DropReason, Drops};
-pub use egress::complete_checksum;
 pub use ipnet::IpNet;
 pub use pinnace_tcp::{KeepAlive, Options};
-pub use slaac::link_local;
 pub use stack::Stack;
 pub use tcp::{ConnectionId, ListenerId, Tcp};
-pub use udp::{Postage, UdpId};
+pub use udp::{SendOptions, UdpId};
 
 /// How a [`Stack`] starts.
 #[derive(Clone, Debug)]
@@ -56,7 +53,7 @@ pub struct Config {
 
 impl Config {
     /// The most fixed addresses. Further ones are ignored.
-    pub const MAX_ADDRESSES: usize = 3;
+    pub const MAX_ADDRESSES: usize = pinnace_wire::address::MAX_STATIC_ADDRESSES;
 }
 
 /// Why a socket operation failed.

@@ -4,12 +4,13 @@ use core::net::{IpAddr, SocketAddr};
 
 use pinnace_dma::{Mac, Packet};
 use pinnace_time::Instant;
+use pinnace_wire::complete_checksum;
 use smoltcp::wire::IpProtocol;
 
 use crate::{
-    DropReason, Error, Postage,
+    DropReason, Error, SendOptions,
     addresses::Addresses,
-    egress::{Egress, Path, complete_checksum},
+    egress::{Egress, Path},
     hops::{self, Hops},
     interface::Interface,
 };
@@ -76,10 +77,16 @@ impl Network {
     }
 
     /// Sends a UDP datagram to all who listen for `mac`.
-    pub fn send_to_group(&mut self, mut packet: Packet, path: Path, mac: Mac, postage: Postage) {
-        self.egress.frame_transport(&mut packet, path, IpProtocol::Udp, postage.hop_limit);
+    pub fn send_to_group(
+        &mut self,
+        mut packet: Packet,
+        path: Path,
+        mac: Mac,
+        send_options: SendOptions,
+    ) {
+        self.egress.frame_transport(&mut packet, path, IpProtocol::Udp, send_options.hop_limit);
         packet[..6].copy_from_slice(&mac.0);
-        if postage.loops {
+        if send_options.loopback {
             complete_checksum(&mut packet);
             self.interface.input(&packet, &mut self.egress, self.now);
         }

@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use core::{net::Ipv6Addr, time::Duration};
 
 use ipnet::{IpNet, Ipv6Net};
-use pinnace_dma::Mac;
 use pinnace_time::Instant;
+use pinnace_wire::address::{LINK_LOCAL_PREFIX, with_eui64};
 use smoltcp::wire::{
     ETHERNET_HEADER_LEN, EthernetAddress, Icmpv6Packet, Ipv6Packet, NdiscOption, NdiscOptionType,
     NdiscPrefixInfoFlags, NdiscRepr,
@@ -15,25 +15,12 @@ use smoltcp::wire::{
 
 use crate::{DropReason, network::Network};
 
-const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0);
 const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
 const SOLICITATIONS: u8 = 3;
 const SOLICIT_INTERVAL: Duration = Duration::from_secs(4);
 const MAX_PREFIXES: usize = 4;
 /// An advertisement cannot cut an address's life below this (RFC 4862, 5.5.3 e).
 const TWO_HOURS: Duration = Duration::from_secs(7200);
-
-/// The IPv6 link-local address that follows from an Ethernet address.
-pub fn link_local(mac: Mac) -> IpNet {
-    Ipv6Net::new_assert(address(LINK_LOCAL, mac), 64).into()
-}
-
-/// A 64-bit prefix followed by the modified EUI-64 of `mac`.
-fn address(prefix: Ipv6Addr, Mac([a, b, c, d, e, f]): Mac) -> Ipv6Addr {
-    let mut octets = prefix.octets();
-    octets[8..].copy_from_slice(&[a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
-    octets.into()
-}
 
 #[derive(Default)]
 pub struct Slaac {
@@ -91,7 +78,7 @@ impl Slaac {
         {
             return false;
         }
-        let ours = address(option.prefix(), network.egress.link.mac);
+        let ours = with_eui64(option.prefix(), network.egress.link.mac);
         let end = network.now + Duration::from_secs(option.valid_lifetime().secs());
         if let Some((_, until)) = self.addresses.iter_mut().find(|(net, _)| net.addr() == ours) {
             *until = end.max((*until).min(network.now + TWO_HOURS));
@@ -112,7 +99,7 @@ impl Slaac {
         let (now, mac) = (network.now, network.egress.link.mac);
         if self.solicit_at <= now {
             let message = NdiscRepr::RouterSolicit { lladdr: Some(EthernetAddress(mac.0).into()) };
-            network.egress.multicast(address(LINK_LOCAL, mac), ALL_ROUTERS, message);
+            network.egress.multicast(with_eui64(LINK_LOCAL_PREFIX, mac), ALL_ROUTERS, message);
             self.solicited += 1;
             let more = self.solicited < SOLICITATIONS;
             self.solicit_at = if more { now + SOLICIT_INTERVAL } else { Instant::NEVER };

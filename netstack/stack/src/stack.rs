@@ -12,6 +12,10 @@ use ipnet::IpNet;
 use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool, checksum};
 use pinnace_tcp::Secret;
 use pinnace_time::Instant;
+use pinnace_wire::{
+    address::{link_local, multicast_mac},
+    complete_checksum,
+};
 use rand_chacha::{
     ChaCha20Rng,
     rand_core::{Rng, SeedableRng},
@@ -26,15 +30,15 @@ use smoltcp::{
 
 use crate::{
     Config, DropReason, Drops, Error, Tcp,
-    addresses::{Addresses, multicast_mac},
+    addresses::Addresses,
     dhcp::Dhcp,
     egress::{self, Egress, Path},
     hops::Hops,
-    icmp::Complaint,
+    icmp::IcmpError,
     ingress::{self, Kind},
     interface::Interface,
     network::Network,
-    slaac::{self, Slaac},
+    slaac::Slaac,
     tcp::{self, Table},
     udp,
 };
@@ -96,7 +100,7 @@ impl Stack {
         for &net in config.addresses.iter().take(Config::MAX_ADDRESSES) {
             addresses.add(net);
         }
-        addresses.add(slaac::link_local(egress.link.mac));
+        addresses.add(link_local(egress.link.mac));
         for &gateway in &config.gateways {
             addresses.set_gateway(gateway.is_ipv6(), Some(gateway));
         }
@@ -139,7 +143,7 @@ impl Stack {
 
     /// The multicast groups that it needs the link to [`join`](Link::join_multicast). They follow
     /// from its addresses, and from what its sockets have joined.
-    pub fn groups(&self) -> Vec<Mac> {
+    pub fn multicast_macs(&self) -> Vec<Mac> {
         let solicited = self.addresses().iter().filter_map(|net| match net.addr() {
             IpAddr::V4(_) => None,
             IpAddr::V6(v6) => {
@@ -237,8 +241,8 @@ impl Stack {
 
     /// Whether all data that was written has been acknowledged or given up on.
     /// This looks at every connection.
-    pub fn is_settled(&self) -> bool {
-        self.network.egress.queue.is_empty() && self.table.is_settled()
+    pub fn is_flushed(&self) -> bool {
+        self.network.egress.queue.is_empty() && self.table.is_flushed()
     }
 
     /// Says that the link has come back, so that neighbours and routers are told.
@@ -278,7 +282,7 @@ impl Stack {
             Kind::RouterAdvert => {
                 let slaac = self.slaac.as_mut().ok_or(DropReason::NotForUs)?;
                 self.housekeeping = self.network.now;
-                egress::complete_checksum(&mut frame);
+                complete_checksum(&mut frame);
                 return slaac.advertisement(&frame, &mut self.network);
             }
             Kind::Probe(asker, address) if self.network.addresses.is_ours(address.into()) => {
@@ -292,8 +296,8 @@ impl Stack {
                 return Err(DropReason::BadSource);
             }
             Kind::Other(path, Some(IpProtocol::Icmp | IpProtocol::Icmpv6)) => {
-                egress::complete_checksum(&mut frame);
-                if let Some(complaint) = Complaint::parse(&frame, path.source.is_ipv6()) {
+                complete_checksum(&mut frame);
+                if let Some(complaint) = IcmpError::parse(&frame, path.source.is_ipv6()) {
                     return match complaint.protocol {
                         IpProtocol::Tcp => self.table.complain(&complaint, self.network.now),
                         IpProtocol::Udp => udp::complain(&mut self.udp, &complaint),
@@ -304,7 +308,7 @@ impl Stack {
             }
             Kind::Other(..) => None,
         };
-        egress::complete_checksum(&mut frame);
+        complete_checksum(&mut frame);
         let network = &mut self.network;
         network.interface.input(&frame, &mut network.egress, network.now);
         self.housekeeping = network.now;

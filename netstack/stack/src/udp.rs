@@ -7,6 +7,7 @@ use core::{
     task::{Poll, Waker},
 };
 
+use pinnace_wire::address::is_unicast;
 use rand_chacha::rand_core::Rng;
 use slab::Slab;
 use smoltcp::{
@@ -19,7 +20,7 @@ use crate::{
     DropReason, Error, Stack,
     addresses::overlap,
     egress::{HOP_LIMIT, Path},
-    icmp::Complaint,
+    icmp::IcmpError,
     network::Network,
     tcp::ephemeral_ports,
 };
@@ -34,11 +35,11 @@ pub struct UdpId(usize);
 
 /// How a datagram is sent.
 #[derive(Clone, Copy, Debug)]
-pub struct Postage {
+pub struct SendOptions {
     /// Its time to live.
     pub hop_limit: u8,
     /// Whether this stack gets it too, if it is a broadcast or for a group.
-    pub loops: bool,
+    pub loopback: bool,
 }
 
 pub struct Binding {
@@ -60,7 +61,7 @@ pub fn wake_readers(bindings: &mut Slab<Binding>, network: &Network) {
     }
 }
 
-pub fn complain(bindings: &mut Slab<Binding>, complaint: &Complaint) -> Result<(), DropReason> {
+pub fn complain(bindings: &mut Slab<Binding>, complaint: &IcmpError) -> Result<(), DropReason> {
     let is_sender = |it: &&mut Binding| complaint.is_refusal && overlap(it.local, complaint.local);
     let binding =
         bindings.iter_mut().map(|(_, it)| it).find(is_sender).ok_or(DropReason::BadIcmp)?;
@@ -140,7 +141,7 @@ impl Stack {
     }
 
     /// The last peer that has said that its port is closed. That also wakes a reader.
-    pub fn udp_take_refusal(&mut self, id: UdpId) -> Option<SocketAddr> {
+    pub fn udp_take_port_unreachable(&mut self, id: UdpId) -> Option<SocketAddr> {
         self.udp[id.0].refusal.take()
     }
 
@@ -151,16 +152,16 @@ impl Stack {
             .ok()
             .filter(|_| !self.is_broadcast(to.ip()))
             .ok_or(Error::Unreachable)?;
-        self.udp_post(id, datagram, to, Postage { hop_limit: HOP_LIMIT, loops: false })
+        self.udp_send_with(id, datagram, to, SendOptions { hop_limit: HOP_LIMIT, loopback: false })
     }
 
     /// The same, or to a group or a broadcast address.
-    pub fn udp_post(
+    pub fn udp_send_with(
         &mut self,
         id: UdpId,
         datagram: &[u8],
         to: SocketAddr,
-        postage: Postage,
+        send_options: SendOptions,
     ) -> Result<(), Error> {
         let (network, local) = (&mut self.network, self.udp[id.0].local);
         let group = network.addresses.group_mac(to.ip());
@@ -169,7 +170,7 @@ impl Stack {
             None => network.source_for(to)?,
         };
         let source = match local.ip() {
-            bound if !crate::is_unicast(bound) => source,
+            bound if !is_unicast(bound) => source,
             bound => {
                 Some(bound).filter(|it| it.is_ipv6() == to.is_ipv6()).ok_or(Error::Unreachable)?
             }
@@ -191,21 +192,21 @@ impl Stack {
         let path = Path { source, destination: to.ip() };
         match group {
             Some(mac) => {
-                network.send_to_group(packet, path, mac, postage);
+                network.send_to_group(packet, path, mac, send_options);
                 wake_readers(&mut self.udp, network);
             }
-            None => network.send(packet, path, IpProtocol::Udp, postage.hop_limit),
+            None => network.send(packet, path, IpProtocol::Udp, send_options.hop_limit),
         }
         Ok(())
     }
 
     /// Has `waker` woken when it is worth sending again after [`Error::Exhausted`].
-    pub fn udp_await_room(&mut self, id: UdpId, waker: &Waker) {
+    pub fn udp_wake_when_writable(&mut self, id: UdpId, waker: &Waker) {
         (self.udp[id.0].writer, self.has_udp_writers) = (Some(waker.clone()), true);
     }
 
     /// Joins a multicast group or leaves it. False if that changes nothing for this socket.
-    pub fn udp_set_member(
+    pub fn udp_set_membership(
         &mut self,
         id: UdpId,
         group: IpAddr,
@@ -227,7 +228,7 @@ impl Stack {
     pub fn udp_close(&mut self, id: UdpId) {
         while let Some(&group) = self.udp[id.0].groups.last() {
             // Leaving cannot fail.
-            let _ = self.udp_set_member(id, group, false);
+            let _ = self.udp_set_membership(id, group, false);
         }
         self.network.interface.sockets.remove(self.udp.remove(id.0).socket);
     }

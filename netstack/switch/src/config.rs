@@ -36,13 +36,3 @@ pub struct AddressPool {
     /// Their VLAN, if it is not that of the shared addresses.
     pub vlan: Option<u16>,
 }
-
-/// A stack that takes only a router on its own network can have none for a lone address,
-/// as of a /32. It may use the network of two that is returned, with the other address as
-/// its router. The switch answers for that one with the real router's Ethernet address.
-pub fn stand_in_router(lone: IpNet) -> Option<(IpNet, IpAddr)> {
-    let pair = IpNet::new(lone.addr(), lone.max_prefix_len() - 1)
-        .ok()
-        .filter(|_| lone.prefix_len() == lone.max_prefix_len())?;
-    Some((pair, if pair.network() == lone.addr() { pair.broadcast() } else { pair.network() }))
-}

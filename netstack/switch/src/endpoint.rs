@@ -10,7 +10,7 @@ use crate::{PortId, Rule, wire::Address};
 
 /// What is known of an endpoint when it joins.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Joiner {
+pub struct EndpointConfig {
     /// The user that it belongs to. Root may take any address.
     pub owner: u32,
     /// Whether it is the host's kernel, which is given only what has been checked in full.
@@ -26,7 +26,7 @@ pub struct Joiner {
 /// Why an endpoint does not get what it asks for. Nothing has then changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum EndpointError {
     /// Another endpoint has the port.
     #[error(
         "{0} is taken by another endpoint; choose another port, or share it by running both as one user with the same --group"
@@ -51,34 +51,8 @@ pub enum Refusal {
     Limit(usize, String),
 }
 
-/// An endpoint's state, for people.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Its addresses.
-    pub addresses: Vec<IpAddr>,
-    /// Its VLAN, or 0.
-    pub vlan: u16,
-    /// The group in which it shares ports.
-    pub group: Option<String>,
-    /// Whether it has stopped taking new connections.
-    pub leaving: bool,
-    /// Its rules, or the first 512.
-    pub rules: Vec<Rule>,
-    /// The other ports that it has flows from, likewise.
-    pub ports_in_use: Vec<Rule>,
-    /// The host's ports that it may reach.
-    pub grants: Vec<Rule>,
-    /// How many flows it has.
-    pub flows: usize,
-    /// Frames that came from it.
-    pub frames_from: u64,
-    /// Frames that it was given.
-    pub frames_to: u64,
-}
-
 pub struct Endpoint {
-    pub joiner: Joiner,
+    pub joiner: EndpointConfig,
     pub addresses: Vec<Address>,
     pub vlan: u16,
     /// What it last sent from.
@@ -106,7 +80,7 @@ pub struct Asked {
 }
 
 impl Endpoint {
-    pub fn new(joiner: Joiner, vlan: u16) -> Self {
+    pub fn new(joiner: EndpointConfig, vlan: u16) -> Self {
         Self {
             joiner,
             addresses: Vec::new(),

@@ -13,12 +13,11 @@ mod endpoint;
 mod flows;
 mod fragments;
 mod outbox;
-mod rule;
 mod switch;
 mod wire;
 
-pub use config::{AddressPool, Config, stand_in_router};
+pub use config::{AddressPool, Config};
 pub use drops::{DropReason, Drops};
-pub use endpoint::{Joiner, Refusal, Report};
-pub use rule::{Protocol, Rule, RuleError};
+pub use endpoint::{EndpointConfig, EndpointError};
+pub use pinnace_wire::{Protocol, Report, Rule};
 pub use switch::{PortId, Switch};

@@ -3,7 +3,7 @@
 use pinnace_dma::{
     Batch, Checksum, Link, LinkError, LinkInfo, Offload, Packet, Pool, Segmentation, checksum,
 };
-use pinnace_stack::complete_checksum;
+use pinnace_wire::complete_checksum;
 use smoltcp::wire::Ipv4Packet;
 
 use crate::{DropReason, Drops, wire::ETHERNET};

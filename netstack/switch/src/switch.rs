@@ -57,7 +57,7 @@ type Capture = Box<dyn FnMut(&[u8])>;
 /// One uplink and its endpoints.
 ///
 /// For each port in turn, call [`receive`](Self::receive), and then
-/// [`transmit`](Self::transmit) for each port that [is due](Self::next_due).
+/// [`transmit`](Self::transmit) for each port that [is due](Self::next_pending_port).
 pub struct Switch {
     config: Config,
     /// The shared addresses with the uplink's link-local one, which is the last.
@@ -87,7 +87,7 @@ impl Switch {
 
     /// A switch with no endpoint.
     pub fn new(config: Config, now: Instant) -> Self {
-        let link_local = pinnace_stack::link_local(config.mac);
+        let link_local = pinnace_wire::address::link_local(config.mac);
         let others = config.addresses.iter().filter(|net| net.addr() != link_local.addr());
         let port =
             |_| Port { outbox: Outbox::new(), fragments: Fragments::default(), frames_from: 0 };
@@ -129,7 +129,7 @@ impl Switch {
         now: Instant,
     ) -> Result<usize, LinkError> {
         self.now = now;
-        if from != PortId::UPLINK && self.is_held_back() {
+        if from != PortId::UPLINK && self.is_uplink_congested() {
             return Ok(0);
         }
         let outcome = link.receive(&self.pool, &mut self.arrived);
@@ -145,13 +145,13 @@ impl Switch {
 
     /// Whether frames wait for room in the uplink.
     #[inline]
-    pub fn is_held_back(&self) -> bool {
+    pub fn is_uplink_congested(&self) -> bool {
         !self.ports[0].outbox.is_empty()
     }
 
     /// A port that has been given frames since it last transmitted.
     #[inline]
-    pub fn next_due(&mut self) -> Option<PortId> {
+    pub fn next_pending_port(&mut self) -> Option<PortId> {
         self.due.pop()
     }
 

@@ -46,7 +46,7 @@ pub enum Error {
     Link(#[from] pinnace_dma::LinkError),
     /// The host or a VM does not get its place.
     #[error(transparent)]
-    Refused(#[from] pinnace_switch::Refusal),
+    Refused(#[from] pinnace_switch::EndpointError),
 }
 
 fn as_root(cause: &io::Error) -> &'static str {

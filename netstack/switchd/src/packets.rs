@@ -81,7 +81,7 @@ impl Packets {
             }
             let limit = match busy_turns == 0 && self.may_sleep() {
                 false => Duration::ZERO,
-                true if self.switch.is_held_back() => RETRY,
+                true if self.switch.is_uplink_congested() => RETRY,
                 true => tend_at.min(tick_at).since(now),
             };
             if !limit.is_zero() {
@@ -139,7 +139,7 @@ impl Packets {
     }
 
     fn transmit_due(&mut self) -> Result<(), Error> {
-        while let Some(port) = self.switch.next_due() {
+        while let Some(port) = self.switch.next_pending_port() {
             self.transmit(port)?;
         }
         Ok(())
@@ -152,7 +152,7 @@ impl Packets {
 
     fn may_sleep(&mut self) -> bool {
         // Frames that wait at an endpoint are no reason to spin while the uplink is full.
-        let asked = if self.switch.is_held_back() { &self.wired[..1] } else { &self.wired };
+        let asked = if self.switch.is_uplink_congested() { &self.wired[..1] } else { &self.wired };
         asked.iter().all(|port| {
             self.wires[port.index()]
                 .as_mut()

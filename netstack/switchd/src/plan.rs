@@ -3,9 +3,9 @@
 use std::{net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
-use pinnace_attach::is_link_local;
 use pinnace_linux::{Hop, Interface, Route, xdp};
 use pinnace_switch::{Protocol, Rule};
+use pinnace_wire::address::{GatewayError, check_gateway, is_link_local, stand_in_router};
 
 use crate::{
     Error, Options, Uplink, Vm,
@@ -102,12 +102,11 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
             uplink.name()
         )));
     }
-    let near = |gateway: &&IpAddr| {
-        is_link_local(**gateway)
-            || addresses.iter().any(|net| {
-                (net.contains(*gateway) || net.prefix_len() == net.max_prefix_len())
-                    && net.addr() != **gateway
-            })
+    // A /32 or a /128 has no subnet for its gateway to be in.
+    let has_lone_address = addresses.iter().any(|&net| stand_in_router(net).is_some());
+    let near = |gateway: &&IpAddr| match check_gateway(**gateway, addresses) {
+        Err(GatewayError::OffLink) => has_lone_address,
+        outcome => outcome.is_ok(),
     };
     if let Some(stray) = uplink.gateways.iter().find(|it| !near(it)) {
         return Err(Error::Usage(format!(

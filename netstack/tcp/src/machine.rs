@@ -9,7 +9,7 @@ use core::task::Poll;
 
 use pinnace_time::Instant;
 
-use self::{handshake::Handshake, patience::Patience};
+use self::{handshake::Handshake, patience::Timeouts};
 pub use self::{handshake::Start, output::Outgoing};
 use crate::{
     Error, Options, Pool, Remains,
@@ -50,7 +50,7 @@ pub struct Machine {
     scale: u8,
     timestamps: Option<Timestamps>,
     handshake: Handshake,
-    patience: Patience,
+    patience: Timeouts,
     /// The number for a reset that is yet to be sent.
     reset: Option<u32>,
     /// No ACK answers a dubious segment before this.

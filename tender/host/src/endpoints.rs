@@ -36,7 +36,7 @@ impl Endpoints {
 
     pub fn address_added(&mut self, address: IpAddr, observer: &mut dyn FnMut(Event<'_>)) {
         // A URL cannot name a link-local address without the client's interface.
-        let link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+        let link_local = pinnace_wire::address::is_link_local(address);
         if self.published.is_empty()
             && !link_local
             && self.addresses.len() < LIMIT

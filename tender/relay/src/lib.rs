@@ -5,8 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod dhcp;
 mod flow;
-mod lessor;
 
 use std::{
     io,
@@ -22,8 +22,8 @@ use pinnace_time::{Instant, Timers};
 use rustix::{io::Errno, net::SocketFlags};
 use slab::Slab;
 
+pub use crate::dhcp::DhcpServer;
 use crate::flow::{Flow, State};
-pub use crate::lessor::Lessor;
 
 /// The two addresses on this network.
 #[derive(Clone, Copy, Debug)]

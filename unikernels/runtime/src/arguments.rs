@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
-use pinnace_stack::{Config, IpNet, is_unicast};
+use pinnace_stack::{Config, IpNet};
+use pinnace_wire::address::{GatewayError, check_address, check_next_gateway};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot use the argument {0:?}; {1}")]
@@ -24,7 +25,7 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
         match value.parse::<IpNet>() {
             _ if value == "dhcp" => dhcp = true,
             Err(_) => return Err(BadArgument(word, SYNTAX)),
-            Ok(net) if !is_unicast(net.addr()) => {
+            Ok(net) if check_address(net).is_err() => {
                 return Err(BadArgument(word, "give one machine's address"));
             }
             Ok(_) if addresses.len() == Config::MAX_ADDRESSES => {
@@ -35,14 +36,10 @@ pub fn network(arguments: &str, seed: [u8; 32]) -> Result<Config, BadArgument<'_
     }
     for (word, value) in words("gateway=") {
         let gateway: IpAddr = value.parse().map_err(|_| BadArgument(word, SYNTAX))?;
-        let link_local = matches!(gateway, IpAddr::V6(v6) if v6.is_unicast_link_local());
-        let on_link = link_local || addresses.iter().any(|net| net.contains(&gateway));
-        let is_own = addresses.iter().any(|net| net.addr() == gateway);
-        if gateways.iter().any(|earlier| earlier.is_ipv4() == gateway.is_ipv4()) {
-            return Err(BadArgument(word, "give one router for each IP version"));
-        } else if !on_link || is_own || !is_unicast(gateway) {
-            return Err(BadArgument(word, "name another machine on the network of an ip= address"));
-        }
+        check_next_gateway(gateway, &gateways, &addresses).map_err(|error| match error {
+            GatewayError::Duplicate => BadArgument(word, "give one router for each IP version"),
+            _ => BadArgument(word, "name another machine on the network of an ip= address"),
+        })?;
         gateways.push(gateway);
     }
     Ok(Config {

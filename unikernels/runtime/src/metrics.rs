@@ -45,7 +45,7 @@ pub(crate) fn own(system: &System) -> [(&'static str, Kind, &'static str, u64); 
         ("tasks", Gauge, "Tasks that have not finished.", system.executor.tasks() as u64),
         ("tcp_connections", Gauge, "Open TCP connections.", tcp.connections() as u64),
         ("tcp_buffer_bytes", Gauge, "Memory in TCP's buffers.", tcp.buffered() as u64),
-        ("tcp_syn_cookies", Counter, "SYNs that were answered with a cookie.", tcp.cookies()),
+        ("tcp_syn_cookies", Counter, "SYNs that were answered with a cookie.", tcp.cookies_sent()),
         ("console_lines_dropped", Counter, "Lines that found the console full.", lost_lines),
     ]
 }

@@ -118,12 +118,12 @@ impl System {
             let link = &mut **link;
             stack.transmit(link)?;
             if stack.take_address_change() {
-                link.join_multicast(&stack.groups());
+                link.join_multicast(&stack.multicast_macs());
                 control.report_addresses(stack.addresses());
             }
             control.channel.iter_mut().for_each(Channel::flush);
             let has_logged_all = self.console.flush();
-            if self.executor.tasks() == 0 && stack.is_settled() {
+            if self.executor.tasks() == 0 && stack.is_flushed() {
                 return link.finish();
             }
             if self.executor.is_idle()

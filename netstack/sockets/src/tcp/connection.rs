@@ -35,7 +35,7 @@ impl Connection {
     /// Call it with the engine's lock, which `tcp` stands for.
     pub fn new(stack: &Stack, tcp: &mut Tcp<'_>, id: ConnectionId, is_ipv6: bool) -> Self {
         tcp.options(id).nagle = true;
-        let (local, peer) = tcp.ends(id);
+        let (local, peer) = tcp.addresses(id);
         Self {
             id,
             local: as_seen(local, is_ipv6),

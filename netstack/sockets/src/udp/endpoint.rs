@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_attach::Protocol;
-use pinnace_stack::{Error, Postage, UdpId};
+use pinnace_stack::{Error, SendOptions, UdpId};
 use rustix::io::Errno;
 
 use crate::{
@@ -106,10 +106,10 @@ impl Endpoint {
         if is_local {
             // This is how the kernel comes to report a refusal.
             self.twin(to)?.connect(to)?;
-        } else if pinnace_stack::is_unicast(to.ip()) {
+        } else if pinnace_wire::address::is_unicast(to.ip()) {
             stack.engine().with(|it| it.source_for(to)).map_err(from_stack)?;
         }
-        stack.engine().with(|it| it.udp_take_refusal(*id));
+        stack.engine().with(|it| it.udp_take_port_unreachable(*id));
         lock(&self.choices).peer = Some((as_seen(peer, self.local.is_ipv6()), to));
         Ok(())
     }
@@ -143,17 +143,17 @@ impl Endpoint {
             IpAddr::V6(v6) if v6.is_multicast() => 1,
             _ => choices.ttl.get(),
         };
-        let postage = Postage {
+        let send_options = SendOptions {
             hop_limit,
-            loops: !to.ip().is_multicast() || choices.loops[usize::from(to.is_ipv6())],
+            loopback: !to.ip().is_multicast() || choices.loops[usize::from(to.is_ipv6())],
         };
         stack.engine().poll(&self.writers, context, |it, waker| {
             self.check_refusal(it, choices)?;
             if it.is_broadcast(to.ip()) && !choices.broadcast {
                 return Poll::Ready(Err(Errno::ACCESS.into()));
             }
-            match it.udp_post(*id, datagram, to, postage) {
-                Err(Error::Exhausted) => it.udp_await_room(*id, waker),
+            match it.udp_send_with(*id, datagram, to, send_options) {
+                Err(Error::Exhausted) => it.udp_wake_when_writable(*id, waker),
                 outcome => {
                     return Poll::Ready(outcome.map(|()| datagram.len()).map_err(from_stack));
                 }
@@ -164,7 +164,7 @@ impl Endpoint {
 
     /// Only a connected socket hears that its peer's port is closed.
     fn check_refusal(&self, stack: &mut pinnace_stack::Stack, choices: Choices) -> io::Result<()> {
-        let refusal = stack.udp_take_refusal(self.port.1);
+        let refusal = stack.udp_take_port_unreachable(self.port.1);
         if refusal.is_some() && refusal == choices.peer.map(|it| it.1) {
             Err(Errno::CONNREFUSED.into())
         } else {
@@ -281,7 +281,7 @@ impl Endpoint {
             .port
             .0
             .engine()
-            .with(|it| it.udp_set_member(self.port.1, group, is_member))
+            .with(|it| it.udp_set_membership(self.port.1, group, is_member))
             .map_err(from_stack)?
         {
             true => Ok(()),

@@ -9,8 +9,9 @@ use core::{
 
 use pinnace_tcp::{Machine, TimeWait};
 use pinnace_time::Instant;
+use pinnace_wire::address::to_bits;
 
-use crate::{egress::Path, hops::bits};
+use crate::egress::Path;
 
 /// Its entries in the table's slab, index, timers and queues.
 const ENTRIES: usize = 16 + 11 + 32 + 8 + 8;
@@ -48,10 +49,10 @@ impl Hash for Ends {
             hasher.write_u64(local << 32 | remote);
             return hasher.write_u32(ports);
         }
-        let remote = bits(self.remote.ip());
+        let remote = to_bits(self.remote.ip());
         hasher.write_u64(remote as u64);
         hasher.write_u64((remote >> 64) as u64);
-        hasher.write_u64((bits(self.local.ip()) as u64) << 32 | u64::from(ports));
+        hasher.write_u64((to_bits(self.local.ip()) as u64) << 32 | u64::from(ports));
     }
 }
 

@@ -57,7 +57,7 @@ impl<'a> Tcp<'a> {
     }
 
     /// How many SYNs have been answered with a cookie.
-    pub fn cookies(&self) -> u64 {
+    pub fn cookies_sent(&self) -> u64 {
         self.table.cookies
     }
 
@@ -183,7 +183,7 @@ impl<'a> Tcp<'a> {
     }
 
     /// The local and the remote address of a connection.
-    pub fn ends(&self, id: ConnectionId) -> (SocketAddr, SocketAddr) {
+    pub fn addresses(&self, id: ConnectionId) -> (SocketAddr, SocketAddr) {
         let ends = self.table.connections[id.0].ends;
         (ends.local, ends.remote)
     }

@@ -23,7 +23,7 @@ use super::{
     connection::{Connection, Ends, Listener, Owner},
     wire,
 };
-use crate::{Config, DropReason, egress::Path, icmp::Complaint, network::Network};
+use crate::{Config, DropReason, egress::Path, icmp::IcmpError, network::Network};
 
 /// How soon a writer that found the pool empty tries again.
 const STARVED: Duration = Duration::from_millis(50);
@@ -71,7 +71,7 @@ impl Table {
         self.timers.next()
     }
 
-    pub fn is_settled(&self) -> bool {
+    pub fn is_flushed(&self) -> bool {
         self.dirty.is_empty()
             && self.connections.iter().all(|(_, it)| it.machine.unacknowledged() == 0)
     }
@@ -156,7 +156,7 @@ impl Table {
     /// Takes in an ICMP error.
     pub fn complain(
         &mut self,
-        &Complaint { local, remote, seq, mtu, .. }: &Complaint,
+        &IcmpError { local, remote, seq, mtu, .. }: &IcmpError,
         now: Instant,
     ) -> Result<(), DropReason> {
         let ends = Ends { local, remote };

@@ -32,7 +32,7 @@ fn a_syn_flood_takes_a_bounded_share_and_real_clients_come_in_by_cookie() {
         pair.client.stack.tcp().close(client);
         pair.run(3);
     }
-    assert_eq!(pair.server.stack.tcp().cookies(), 50 * 201 - 16);
+    assert_eq!(pair.server.stack.tcp().cookies_sent(), 50 * 201 - 16);
     assert_eq!(pair.server.read(idle, &mut Vec::new()), Ok(false));
 }
 
@@ -73,7 +73,7 @@ fn ports_are_random_and_come_round_again_in_spite_of_time_wait() {
     pair.connect(SERVER);
     for round in 0..20_000 {
         let client = pair.client.stack.tcp().connect(SERVER).unwrap();
-        ports.push(pair.client.stack.tcp().ends(client).0.port());
+        ports.push(pair.client.stack.tcp().addresses(client).0.port());
         let hurry = |pair: &mut Pair| (0..4).for_each(|_| pair.cross(Duration::from_micros(100)));
         hurry(&mut pair);
         let server = pair.server.accept(pair.listener).unwrap();

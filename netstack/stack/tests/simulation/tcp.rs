@@ -24,7 +24,7 @@ fn clients_that_overflow_the_backlog_are_served_when_they_retry() {
         }
     }
     assert!(
-        pair.server.stack.tcp().cookies() > 0
+        pair.server.stack.tcp().cookies_sent() > 0
             && pair.server.stack.drops()[DropReason::BacklogFull] > 0
     );
     assert_eq!(served, 256);

@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::IpAddr};
 
 use super::{MAX_PORTS, Port, PortId, Switch};
 use crate::{
-    Joiner, Protocol, Refusal, Report, Rule,
+    EndpointConfig, EndpointError, Protocol, Report, Rule,
     claims::Claim,
     endpoint::Endpoint,
     fragments::Fragments,
@@ -20,13 +20,17 @@ const MAX_RULES_PER_PORT: usize = 16;
 const MAX_REPORTED: usize = 512;
 const ROOT: u32 = 0;
 
-fn within(count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
-    if count <= limit { Ok(()) } else { Err(Refusal::Limit(limit, what.into())) }
+fn within(count: usize, limit: usize, what: &str) -> Result<(), EndpointError> {
+    if count <= limit { Ok(()) } else { Err(EndpointError::Limit(limit, what.into())) }
 }
 
 impl Switch {
     /// Adds an endpoint with its first rules, or changes nothing.
-    pub fn attach(&mut self, joiner: Joiner, rules: &[Rule]) -> Result<PortId, Refusal> {
+    pub fn attach(
+        &mut self,
+        joiner: EndpointConfig,
+        rules: &[Rule],
+    ) -> Result<PortId, EndpointError> {
         let owned = self.endpoints.iter().filter(|(_, it)| it.joiner.owner == joiner.owner).count();
         within(owned + 1, MAX_PER_OWNER, "endpoints of one user")?;
         within(self.endpoints.iter().count() + 1, MAX_PORTS - 1, "endpoints")?;
@@ -70,7 +74,7 @@ impl Switch {
 
     /// Gives an endpoint what comes to a port. If the rule names an address that the
     /// endpoint lacks, it gets that too.
-    pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), Refusal> {
+    pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
         let had = self.endpoints[port].addresses.len();
         let address = rule.address.filter(|&it| !self.is_group(it.into()));
         address.map_or(Ok(()), |address| self.grant(port, address))?;
@@ -89,7 +93,7 @@ impl Switch {
     }
 
     /// Leads new connections to the other members of an endpoint's group, if there are any.
-    pub fn leave(&mut self, port: PortId) {
+    pub fn drain(&mut self, port: PortId) {
         self.endpoints[port].leaving = true;
     }
 
@@ -107,21 +111,20 @@ impl Switch {
             address: Some(it.source.ip()),
             ..Rule::new(it.protocol, it.source_port)
         });
-        Report {
-            addresses: endpoint.addresses.iter().map(|it| it.ip()).collect(),
-            vlan: endpoint.vlan,
-            group: endpoint.joiner.group.clone(),
-            leaving: endpoint.leaving,
-            rules: endpoint.rules.iter().take(MAX_REPORTED).copied().collect(),
-            ports_in_use: in_use.take(MAX_REPORTED).collect(),
-            grants: endpoint.joiner.grants.clone(),
-            flows: self.flows.count(port),
-            frames_from,
-            frames_to,
-        }
+        let mut report = Report::default();
+        report.addresses = endpoint.addresses.iter().map(|it| it.ip()).collect();
+        report.vlan = endpoint.vlan;
+        report.group = endpoint.joiner.group.clone();
+        report.leaving = endpoint.leaving;
+        report.rules = endpoint.rules.iter().take(MAX_REPORTED).copied().collect();
+        report.ports_in_use = in_use.take(MAX_REPORTED).collect();
+        report.grants = endpoint.joiner.grants.clone();
+        report.flows = self.flows.count(port);
+        (report.frames_from, report.frames_to) = (frames_from, frames_to);
+        report
     }
 
-    fn add_rule(&mut self, port: PortId, rule: Rule) -> Result<(), Refusal> {
+    fn add_rule(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
         let (endpoint, service) = (&self.endpoints[port], service(rule.protocol, rule.port));
         let foreign =
             rule.address.is_some_and(|it| !endpoint.has(it.into()) && !self.is_group(it.into()));
@@ -129,7 +132,7 @@ impl Switch {
             || rule.protocol == Protocol::ICMPV6
             || foreign
         {
-            return Err(Refusal::BadRule(rule));
+            return Err(EndpointError::BadRule(rule));
         } else if endpoint.rules.contains(&rule) {
             return Ok(());
         }
@@ -140,7 +143,7 @@ impl Switch {
         let mut addresses =
             endpoint.addresses.iter().filter(|&&it| new.covers(it, &self.endpoints));
         if addresses.any(|&address| self.is_held(port, address, service)) {
-            return Err(Refusal::Taken(rule));
+            return Err(EndpointError::Taken(rule));
         }
         self.claims.add(port, rule);
         self.endpoints[port].rules.push(rule);
@@ -176,7 +179,7 @@ impl Switch {
     }
 
     /// Lets an endpoint use an address. The caller then lists the addresses afresh.
-    pub(super) fn grant(&mut self, port: PortId, ip: IpAddr) -> Result<(), Refusal> {
+    pub(super) fn grant(&mut self, port: PortId, ip: IpAddr) -> Result<(), EndpointError> {
         let (endpoint, address) = (&self.endpoints[port], Address::from(ip));
         if endpoint.has(address) {
             return Ok(());
@@ -193,21 +196,21 @@ impl Switch {
             let special =
                 !address.is_unicast() || self.is_group(address) || address == self.alias();
             if used || special || self.config.gateways.contains(&address.ip()) {
-                return Err(Refusal::AddressTaken(ip));
+                return Err(EndpointError::AddressTaken(ip));
             } else if owner != ROOT && !self.config.pools.iter().any(|pool| pool.net.contains(&ip))
             {
-                return Err(Refusal::NotInPool(ip));
+                return Err(EndpointError::NotInPool(ip));
             }
         }
         if self.vlan_for(ip) != endpoint.vlan {
-            return Err(Refusal::OtherVlan(ip));
+            return Err(EndpointError::OtherVlan(ip));
         }
         // Its rules that name no address will cover this one too.
         let mut widened = endpoint.rules.iter().filter(|rule| rule.address.is_none());
         if let Some(&rule) =
             widened.find(|rule| self.is_held(port, address, service(rule.protocol, rule.port)))
         {
-            return Err(Refusal::Taken(rule));
+            return Err(EndpointError::Taken(rule));
         }
         self.endpoints[port].addresses.push(address);
         Ok(())

@@ -4,13 +4,13 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use pinnace_dma::{Mac, Packet};
+use pinnace_wire::address::stand_in_router;
 use smoltcp::wire::{ArpOperation, ArpPacket, ArpRepr};
 
 use super::{INNER_MAC, Origin, PortId, Switch, groups::ALL_NODES};
 use crate::{
     DropReason, Protocol,
     endpoint::Asked,
-    stand_in_router,
     wire::{
         ARP, Address,
         build::{self, Envelope},

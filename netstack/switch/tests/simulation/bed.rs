@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Offload, Pool};
-use pinnace_switch::{AddressPool, Config, DropReason, Joiner, PortId, Rule, Switch};
+use pinnace_switch::{AddressPool, Config, DropReason, EndpointConfig, PortId, Rule, Switch};
 use pinnace_time::Instant;
 
 pub const UPLINK_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
@@ -80,7 +80,7 @@ impl Bed {
     }
 
     /// Adds an endpoint, which has made itself known by a frame.
-    pub fn join(&mut self, joiner: Joiner, rules: &[&str]) -> PortId {
+    pub fn join(&mut self, joiner: EndpointConfig, rules: &[&str]) -> PortId {
         let port =
             self.switch.attach(joiner, &Vec::from_iter(rules.iter().map(|it| rule(it)))).unwrap();
         self.output();
@@ -90,16 +90,16 @@ impl Bed {
 
     /// The same for a user, on the shared addresses.
     pub fn guest(&mut self, rules: &[&str]) -> PortId {
-        self.join(Joiner { owner: 1000, ..Joiner::default() }, rules)
+        self.join(EndpointConfig { owner: 1000, ..EndpointConfig::default() }, rules)
     }
 
     pub fn host(&mut self, rules: &[&str]) -> PortId {
-        self.join(Joiner { is_host: true, ..Joiner::default() }, rules)
+        self.join(EndpointConfig { is_host: true, ..EndpointConfig::default() }, rules)
     }
 
     pub fn output(&mut self) -> Vec<(PortId, Vec<u8>)> {
         let mut frames = Vec::new();
-        while let Some(port) = self.switch.next_due() {
+        while let Some(port) = self.switch.next_pending_port() {
             let mut link = List::default();
             self.switch.transmit(port, Some(&mut link)).unwrap();
             frames.extend(link.sent.into_iter().map(|frame| (port, frame)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use pinnace_switch::{
     DropReason::{BadQuote, FlowsFull, NotGranted, Spoofed, Unsolicited},
-    Joiner, Refusal,
+    EndpointConfig, EndpointError,
 };
 
 use crate::{
@@ -53,7 +53,7 @@ fn a_connection_lasts_as_its_state_says() {
 #[test]
 fn a_listener_keeps_no_state_and_a_flow_comes_before_it() {
     let mut bed = Bed::new();
-    let group = || Joiner { group: Some("web".into()), ..Joiner::default() };
+    let group = || EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() };
     let (alone, listener, caller) =
         (bed.guest(&["tcp:80"]), bed.join(group(), &["udp:53"]), bed.join(group(), &[]));
     bed.passes(WIRE, &tcp("9.9.9.9:1", "10.0.0.2:80", SYN, b""), alone);
@@ -65,7 +65,7 @@ fn a_listener_keeps_no_state_and_a_flow_comes_before_it() {
     bed.passes(WIRE, &udp("9.9.9.9:1", "10.0.0.2:54", b""), caller);
     bed.passes(WIRE, &udp("9.9.9.9:2", "10.0.0.2:54", b""), listener);
     bed.passes(caller, &udp("10.0.0.2:55", "9.9.9.9:1", b""), WIRE);
-    assert_eq!(bed.switch.claim(alone, rule("udp:55")), Err(Refusal::Taken(rule("udp:55"))));
+    assert_eq!(bed.switch.claim(alone, rule("udp:55")), Err(EndpointError::Taken(rule("udp:55"))));
 }
 
 #[test]
@@ -147,7 +147,8 @@ fn an_icmp_error_goes_to_whoever_sent_what_it_quotes() {
 fn the_alias_leads_to_granted_ports_of_the_loopback_and_back() {
     let mut bed = Bed::new();
     let (host, other) = (bed.host(&[]), bed.guest(&[]));
-    let guest = bed.join(Joiner { grants: vec![rule("udp:53")], ..Joiner::default() }, &[]);
+    let guest =
+        bed.join(EndpointConfig { grants: vec![rule("udp:53")], ..EndpointConfig::default() }, &[]);
     let question = udp("10.0.0.2:5000", "169.254.77.1:53", b"?");
     let (from, to, _) = read(&bed.passes(guest, &question, host));
     assert_eq!((from.ip().to_string(), to), ("169.254.77.1".into(), end("127.0.0.1:53")));
@@ -166,7 +167,10 @@ fn the_alias_leads_to_granted_ports_of_the_loopback_and_back() {
 fn a_group_spreads_connections_and_each_stays_where_it_began() {
     let mut bed = Bed::new();
     let member = |bed: &mut Bed| {
-        bed.join(Joiner { group: Some("web".into()), ..Joiner::default() }, &["tcp:80"])
+        bed.join(
+            EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() },
+            &["tcp:80"],
+        )
     };
     let places = |bed: &mut Bed, ports: std::ops::Range<u16>, flags| {
         Vec::from_iter(ports.map(|port| {
@@ -177,7 +181,7 @@ fn a_group_spreads_connections_and_each_stays_where_it_began() {
     let began = places(&mut bed, 1..401, SYN);
     assert!((160..240).contains(&began.iter().filter(|&&it| it == first).count()));
     let third = member(&mut bed);
-    bed.switch.leave(first);
+    bed.switch.drain(first);
     assert_eq!(places(&mut bed, 1..401, ACK), began);
     assert_eq!(
         BTreeSet::from_iter(places(&mut bed, 401..441, SYN)),
@@ -195,7 +199,8 @@ fn nobody_fills_the_table_for_the_others() {
             })
             .count()
     };
-    let greedy = [1, 1, 2, 3, 4].map(|owner| bed.join(Joiner { owner, ..Joiner::default() }, &[]));
+    let greedy = [1, 1, 2, 3, 4]
+        .map(|owner| bed.join(EndpointConfig { owner, ..EndpointConfig::default() }, &[]));
     let opened = Vec::from_iter(
         (1..).zip(greedy).map(|(round, port)| open(&mut bed, port, round * 2000, 1500)),
     );
@@ -209,7 +214,10 @@ fn nobody_fills_the_table_for_the_others() {
     assert_eq!(open(&mut bed, modest, 2000, 500), 500);
 
     // Nor can strangers use up what a member of a group needs for connections of its own.
-    let member = bed.join(Joiner { group: Some("web".into()), ..Joiner::default() }, &["tcp:80"]);
+    let member = bed.join(
+        EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() },
+        &["tcp:80"],
+    );
     (1..2000).for_each(|port| {
         drop(bed.passes(WIRE, &tcp(&format!("9.9.9.9:{port}"), "10.0.0.2:80", SYN, b""), member))
     });

@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 
 use pinnace_dma::{Checksum, Offload, Segmentation};
-use pinnace_switch::Joiner;
+use pinnace_switch::EndpointConfig;
 use smoltcp::wire::Ipv4Packet;
 
 use crate::{
@@ -57,7 +57,7 @@ fn nothing_panics_and_nobody_sends_from_the_hosts_port() {
         let (mut bed, mut dice) = (Bed::with(|config| config.reject_closed = true), Dice(seed));
         bed.host(&["tcp:22", "udp:53"]);
         let guest = bed.join(
-            Joiner { owner: 1, grants: vec![rule("udp:53")], ..Joiner::default() },
+            EndpointConfig { owner: 1, grants: vec![rule("udp:53")], ..EndpointConfig::default() },
             &["tcp:80"],
         );
         for _ in 0..5000 {

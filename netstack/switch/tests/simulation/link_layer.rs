@@ -4,7 +4,7 @@ use std::{net::Ipv6Addr, time::Duration};
 
 use pinnace_switch::{
     DropReason::{BadSource, NotForUs, QueueFull, Spoofed, Unsolicited, WrongVlan},
-    Joiner, PortId, Refusal,
+    EndpointConfig, EndpointError, PortId,
 };
 
 use crate::{
@@ -19,10 +19,10 @@ pub fn arp(operation: u8, mac: [u8; 6], from: [u8; 4], to: [u8; 4]) -> Vec<u8> {
 
 fn own(bed: &mut Bed, address: &str, rules: &[&str]) -> PortId {
     bed.join(
-        Joiner {
+        EndpointConfig {
             owner: 1000,
             addresses: Some(vec![address.parse().unwrap()]),
-            ..Joiner::default()
+            ..EndpointConfig::default()
         },
         rules,
     )
@@ -102,11 +102,11 @@ fn an_endpoint_sees_only_its_own_vlan_and_never_a_tag() {
     let answer = udp("10.7.0.2:7", "10.0.0.2:7", b"x");
     assert_eq!(bed.passes(tagged, &answer, WIRE)[12..], [&[0x81, 0, 0, 7], &answer[12..]].concat());
     bed.drops(plain, &tag(&udp("10.0.0.2:7", "10.7.0.2:7", b"x"), 7), WrongVlan);
-    let both = Joiner {
+    let both = EndpointConfig {
         addresses: Some(["10.7.0.3", "10.0.0.2"].map(|it| it.parse().unwrap()).into()),
-        ..Joiner::default()
+        ..EndpointConfig::default()
     };
-    assert!(matches!(bed.switch.attach(both, &[]), Err(Refusal::OtherVlan(_))));
+    assert!(matches!(bed.switch.attach(both, &[]), Err(EndpointError::OtherVlan(_))));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use pinnace_switch::{Joiner, PortId, Rule};
+use pinnace_switch::{EndpointConfig, PortId, Rule};
 
 use crate::{
     bed::{Bed, Dice, WIRE, rule},
@@ -107,7 +107,10 @@ fn the_table_agrees_with_the_reference() {
             let address = dice.pick(&["10.0.0.2", "10.0.0.2", "10.0.0.64"]);
             if reference.endpoints.len() < 4 {
                 let port = bed.join(
-                    Joiner { addresses: Some(vec![address.parse().unwrap()]), ..Joiner::default() },
+                    EndpointConfig {
+                        addresses: Some(vec![address.parse().unwrap()]),
+                        ..EndpointConfig::default()
+                    },
                     &[],
                 );
                 reference.endpoints.push((port, address));

@@ -8,7 +8,7 @@ use std::{
 
 use pinnace_attach::{Attach, EndpointStatus, Line, Reply, Request, Status, UplinkStatus, VERSION};
 use pinnace_linux::SharedRing;
-use pinnace_switch::Joiner;
+use pinnace_switch::EndpointConfig;
 
 use super::{Client, Control, Key, Kind};
 use crate::{
@@ -98,7 +98,7 @@ impl Control {
         else {
             return refuse("after the line must come a sealed memfd with rings of at most 4 MiB, and an eventfd".into());
         };
-        let joiner = Joiner { owner, is_host: false, addresses, group, grants };
+        let joiner = EndpointConfig { owner, is_host: false, addresses, group, grants };
         let order = Order::AttachRing { id: key.1, joiner, rules, offloads: !attach.no_offloads };
         Ok(self.lanes[key.0]
             .ask(&order, &[ring.as_fd(), bell.as_fd()])?

@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_attach::send_to;
-use pinnace_switch::{Joiner, Protocol, Report, Rule};
+use pinnace_switch::{EndpointConfig, Protocol, Report, Rule};
 use rustix::{
     net::{SendFlags, SocketAddrUnix, sockopt},
     process::{Pid, PidfdFlags, pidfd_open},
@@ -161,7 +161,10 @@ impl Control {
         };
         let _ = sockopt::set_socket_send_buffer_size_force(&ours, CHANNEL_BUFFER);
         let _ = pinnace_linux::refuse_descriptors(ours.as_fd());
-        let order = Order::AttachDatagrams(key.1, Joiner { owner: uid, ..Joiner::default() });
+        let order = Order::AttachDatagrams(
+            key.1,
+            EndpointConfig { owner: uid, ..EndpointConfig::default() },
+        );
         if self.lanes[key.0].ask(&order, &[ours.as_fd()])?.is_err() {
             return Ok(None);
         }

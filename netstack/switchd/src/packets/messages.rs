@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pinnace_attach::Network;
-use pinnace_switch::{Joiner, Report, Rule};
+use pinnace_switch::{EndpointConfig, Report, Rule};
 use serde::{Deserialize, Serialize};
 
 /// An endpoint's number, which is never used again.
@@ -17,12 +17,12 @@ pub enum Order {
     /// With a ring and the bell that wakes the switch. `Done` comes with the endpoint's bell.
     AttachRing {
         id: Id,
-        joiner: Joiner,
+        joiner: EndpointConfig,
         rules: Vec<Rule>,
         offloads: bool,
     },
     /// With one end of a datagram socket pair.
-    AttachDatagrams(Id, Joiner),
+    AttachDatagrams(Id, EndpointConfig),
     /// With a VM's stream socket.
     Plug(Id),
     Claim(Id, Rule),

@@ -9,7 +9,7 @@ use std::{
 use pinnace_dma::LinkInfo;
 use pinnace_linux::{Bell, FrameLink, Framing, SharedRing};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
-use pinnace_switch::{Joiner, PortId, Rule};
+use pinnace_switch::{EndpointConfig, PortId, Rule};
 
 use super::{
     Packets,
@@ -75,7 +75,7 @@ impl Packets {
             Order::Plug(id) => self.plug_descriptor(port(id)?, descriptor()?, Framing::Stream)?,
             Order::Claim(id, rule) => self.switch.claim(port(id)?, rule)?,
             Order::Release(id, rule) => self.switch.release(port(id)?, &rule),
-            Order::Leave(id) => self.switch.leave(port(id)?),
+            Order::Leave(id) => self.switch.drain(port(id)?),
             Order::Detach(id) => {
                 let port = port(id)?;
                 self.unplug(port);
@@ -91,7 +91,7 @@ impl Packets {
     fn join(
         &mut self,
         id: Id,
-        joiner: Joiner,
+        joiner: EndpointConfig,
         rules: &[Rule],
         plug: impl FnOnce(&mut Self, PortId) -> io::Result<()>,
     ) -> Outcome<()> {

@@ -20,7 +20,7 @@ use pinnace_sandbox::{
     Argument::{Fd, Int, Is, Lacks},
     Policy, allow, privileges,
 };
-use pinnace_switch::{Config, Joiner, PortId, Switch};
+use pinnace_switch::{Config, EndpointConfig, PortId, Switch};
 
 use super::{
     Packets,
@@ -172,7 +172,10 @@ impl Packets {
     /// Returns the name of the host's TAP.
     fn add_host(&mut self, options: &Options, plan: &Plan) -> Result<String, Error> {
         let (port, tap) = (
-            self.switch.attach(Joiner { is_host: true, ..Joiner::default() }, &plan.allowed)?,
+            self.switch.attach(
+                EndpointConfig { is_host: true, ..EndpointConfig::default() },
+                &plan.allowed,
+            )?,
             Tap::create("pinnace%d")?,
         );
         let (interface, LinkInfo { mac, mtu, .. }) = (tap.interface.clone(), self.uplink);
@@ -194,7 +197,11 @@ impl Packets {
         for (id, (vm, tap)) in (HOST + 1..).zip(&plan.vms) {
             let addresses = Some(vm.addresses.clone()).filter(|it| !it.is_empty());
             let port = self.switch.attach(
-                Joiner { addresses, grants: vm.grants.clone(), ..Joiner::default() },
+                EndpointConfig {
+                    addresses,
+                    grants: vm.grants.clone(),
+                    ..EndpointConfig::default()
+                },
                 &vm.rules,
             )?;
             // The VM's monitor has the TAP's own descriptor.

@@ -3,7 +3,7 @@
 
 use pinnace_time::Instant;
 
-use super::{Machine, State, patience::Patience};
+use super::{Machine, State, patience::Timeouts};
 use crate::{
     Discard, Error, Header, Offer, Options, Pool, between, later,
     receive::{Receiver, SCALE},
@@ -52,7 +52,7 @@ impl Machine {
             scale: 0,
             timestamps: Some(Timestamps { offset: start.clock, recent: 0, recent_at: now }),
             handshake: Handshake { offer, is_passive: false, syns: 0, sent_at: now, due: now },
-            patience: Patience::new(now),
+            patience: Timeouts::new(now),
             reset: None,
             next_challenge: now,
         }
@@ -150,6 +150,6 @@ impl Machine {
         self.sender.start(syns);
         self.state = if self.sender.fin == Fin::No { State::Established } else { State::FinWait1 };
         (self.handshake.due, self.patience) =
-            (Instant::NEVER, Patience { progress: now, heard: now, ..self.patience });
+            (Instant::NEVER, Timeouts { progress: now, heard: now, ..self.patience });
     }
 }

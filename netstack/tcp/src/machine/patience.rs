@@ -16,7 +16,7 @@ const STALL_LIMIT: Duration = Duration::from_secs(120);
 const ORPHAN_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct Timeouts {
     /// When the peer last acknowledged something new, or when we began to wait for that.
     pub progress: Instant,
     pub heard: Instant,
@@ -25,7 +25,7 @@ pub struct Patience {
     pub is_orphan: bool,
 }
 
-impl Patience {
+impl Timeouts {
     pub fn new(now: Instant) -> Self {
         Self { progress: now, heard: now, probes: 0, probe_due: false, is_orphan: false }
     }

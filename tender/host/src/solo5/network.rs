@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use pinnace_attach::Protocol;
 use pinnace_dma::{Batch, Link, LinkInfo, Mac, Pool};
 use pinnace_linux::{Bell, FrameLink, Framing, SharedRing, Waiter, Woken};
-use pinnace_relay::{Addresses, Lessor};
+use pinnace_relay::{Addresses, DhcpServer};
 use pinnace_ring::{Channel, RingLink, Side};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
@@ -77,7 +77,7 @@ pub fn publish(
         let allowed = [line.settle(&waiter, &kept)?, policy::frames(ours.as_fd())].concat();
         let LinkInfo { mac, mtu, .. } = pinnace_relay::LINK;
         let addresses = Addresses { guest: guest.addr(), router };
-        let link = Box::new(Lessor::new(
+        let link = Box::new(DhcpServer::new(
             FrameLink::new(ours.as_fd(), Framing::Datagram, mac, mtu),
             addresses,
         ));

@@ -4,8 +4,9 @@
 use std::ops::Range;
 
 use pinnace_dma::Link;
-use pinnace_stack::{Stack, is_unicast};
+use pinnace_stack::Stack;
 use pinnace_time::Instant;
+use pinnace_wire::address::is_unicast;
 
 use crate::{
     Input,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pinnace_attach::{Order, Request};
 use pinnace_dma::Offload;
-use pinnace_switch::{AddressPool, Config, Joiner, PortId, Switch};
+use pinnace_switch::{AddressPool, Config, EndpointConfig, PortId, Switch};
 use pinnace_time::Instant;
 
 use crate::{
@@ -32,7 +32,10 @@ pub fn run(input: &mut Input<'_>) {
     let mut now = Instant::default();
     let mut switch = Switch::new(config(), now);
     let host = switch
-        .attach(Joiner { is_host: true, ..Joiner::default() }, &["tcp:22".parse().unwrap()])
+        .attach(
+            EndpointConfig { is_host: true, ..EndpointConfig::default() },
+            &["tcp:22".parse().unwrap()],
+        )
         .unwrap();
     let mut ports = vec![PortId::UPLINK, host];
     while let Some(step) = input.step() {
@@ -45,7 +48,7 @@ pub fn run(input: &mut Input<'_>) {
                 .map(|offload| (repaired(bytes), offload)),
             4 => {
                 if let Ok(Request::Attach(it)) = serde_json::from_slice(bytes) {
-                    let joiner = Joiner {
+                    let joiner = EndpointConfig {
                         owner: 1 + u32::from(step / 128),
                         is_host: false,
                         addresses: it.addresses,
@@ -60,7 +63,7 @@ pub fn run(input: &mut Input<'_>) {
                 match serde_json::from_slice(bytes) {
                     Ok(Order::Claim(rule)) => _ = switch.claim(from, rule),
                     Ok(Order::Release(rule)) => switch.release(from, &rule),
-                    Ok(Order::Leave) => switch.leave(from),
+                    Ok(Order::Leave) => switch.drain(from),
                     Err(_) => switch.detach(ports.remove(place)),
                 }
                 None
@@ -75,7 +78,7 @@ pub fn run(input: &mut Input<'_>) {
         if arriving.is_some() {
             switch.receive(from, &mut Wire { arriving, ..Wire::default() }, now).unwrap();
         }
-        while let Some(to) = switch.next_due() {
+        while let Some(to) = switch.next_pending_port() {
             let mut wire = Wire::default();
             switch.transmit(to, Some(&mut wire)).unwrap();
             for frame in wire.sent.iter().filter(|_| is_stranger && to == PortId::UPLINK) {

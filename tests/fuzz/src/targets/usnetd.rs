@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pinnace_switch::{Joiner, PortId, Report, Rule, Switch};
+use pinnace_switch::{EndpointConfig, PortId, Report, Rule, Switch};
 use pinnace_switchd::usnetd::{Request, used_ports};
 use pinnace_time::Instant;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ const OWNERS: [u32; 4] = [0, 1000, 1000, 1001];
 
 pub fn run(input: &mut Input<'_>) {
     let (config, mut switch) = (config(), Switch::new(config(), Instant::default()));
-    let host = Joiner { is_host: true, ..Joiner::default() };
+    let host = EndpointConfig { is_host: true, ..EndpointConfig::default() };
     let host = switch.attach(host, &["tcp:22".parse().unwrap()]).unwrap();
     let shared = switch.report(host).addresses;
     let mut clients = [None; OWNERS.len()];
@@ -23,7 +23,8 @@ pub fn run(input: &mut Input<'_>) {
         let all: Vec<PortId> = clients.iter().flatten().copied().chain([host]).collect();
         match (serde_json::from_slice(input.piece()), known) {
             (Ok(Request::Channel(..)), _) => {
-                clients[place] = switch.attach(Joiner { owner, ..Joiner::default() }, &[]).ok();
+                clients[place] =
+                    switch.attach(EndpointConfig { owner, ..EndpointConfig::default() }, &[]).ok();
                 known.into_iter().for_each(|earlier| switch.detach(earlier));
             }
             (Ok(Request::AddMatch(wanted)), Some(port)) => {

@@ -61,12 +61,12 @@ impl TcpStream {
 
     /// The address of this end.
     pub fn local_addr(&self) -> SocketAddr {
-        stack().tcp().ends(self.0).0
+        stack().tcp().addresses(self.0).0
     }
 
     /// The address of the other end.
     pub fn peer_addr(&self) -> SocketAddr {
-        stack().tcp().ends(self.0).1
+        stack().tcp().addresses(self.0).1
     }
 
     /// Reads some bytes. Zero is the end of the stream.

@@ -1,68 +1,40 @@
-//! A claim to incoming packets, and how people write one.
+//! The switch's forwarding rules, and their text form.
 
-use std::{fmt, net::IpAddr, str::FromStr};
+use core::{fmt, net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-/// An IP protocol, by its number. [`ICMP`](Self::ICMP) stands for ICMPv6 too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Protocol(pub u8);
+use crate::Protocol;
 
-impl Protocol {
-    /// Echo requests, for a rule.
-    pub const ICMP: Self = Self(1);
-    /// TCP.
-    pub const TCP: Self = Self(6);
-    /// UDP.
-    pub const UDP: Self = Self(17);
-
-    pub(crate) const IGMP: Self = Self(2);
-    pub(crate) const ICMPV6: Self = Self(58);
-
-    /// Whether its rules name a port.
-    pub fn has_ports(self) -> bool {
-        matches!(self, Self::TCP | Self::UDP)
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::ICMP => out.write_str("icmp"),
-            Self::TCP => out.write_str("tcp"),
-            Self::UDP => out.write_str("udp"),
-            Self(number) => write!(out, "ip{number}"),
-        }
-    }
-}
-
-/// A claim to the packets that come to a port.
+/// A rule that asks the switch for the incoming packets to a port.
+///
+/// A rule with an unknown field is refused, because ignoring a restriction would widen the rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
-    /// Their protocol.
+    /// The IP protocol to match.
     pub protocol: Protocol,
-    /// The port, or 0 for a protocol that has none.
+    /// The destination port, or 0 for a protocol that has none.
     pub port: u16,
-    /// Only at this address, and not at each of the endpoint's.
+    /// The destination address to match. By default the rule covers all the endpoint's addresses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
-    /// Only from these machines.
+    /// The source addresses to match. By default any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<IpNet>,
-    /// Only from this port.
+    /// The source port to match. By default any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote_port: Option<u16>,
 }
 
 impl Rule {
-    /// A claim to all that comes to a port.
+    /// A rule that matches every packet to a port.
     pub const fn new(protocol: Protocol, port: u16) -> Self {
         Self { protocol, port, address: None, remote: None, remote_port: None }
     }
 
-    /// Whether it takes packets from this sender.
+    /// Whether the rule matches packets from this source address and port.
     #[inline(always)]
     pub fn admits(&self, remote: impl FnOnce() -> IpAddr, port: u16) -> bool {
         self.remote_port.is_none_or(|it| it == port)
@@ -70,7 +42,7 @@ impl Rule {
     }
 }
 
-/// Some text is not a rule.
+/// The error for text that cannot be parsed as a [`Rule`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "write tcp:PORT, udp:PORT, icmp or ipNUMBER, and then perhaps :REMOTE, an address or a network"
@@ -125,10 +97,12 @@ impl fmt::Display for Rule {
 
 #[cfg(test)]
 mod tests {
+    use alloc::string::ToString;
+
     use super::*;
 
     #[test]
-    fn rules_are_read_as_people_write_them() {
+    fn rules_parse_and_display() {
         for (text, shown) in [
             ("TCP:22", "tcp:22"),
             ("udp:53:10.0.0.0/8", "udp:53 from 10.0.0.0/8"),

@@ -21,12 +21,12 @@ const BATCH: usize = 64;
 const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 
 /// A link that answers DHCP itself, and keeps the relay's IPv6 announcements from the guest.
-pub struct Lessor<L> {
+pub struct DhcpServer<L> {
     link: L,
     addresses: Addresses,
 }
 
-impl<L: Link> Lessor<L> {
+impl<L: Link> DhcpServer<L> {
     /// It offers the guest's address, if that is IPv4.
     pub fn new(link: L, addresses: Addresses) -> Self {
         Self { link, addresses }
@@ -112,7 +112,7 @@ impl<L: Link> Lessor<L> {
     }
 }
 
-impl<L: Link> Link for Lessor<L> {
+impl<L: Link> Link for DhcpServer<L> {
     fn info(&self) -> LinkInfo {
         self.link.info()
     }
