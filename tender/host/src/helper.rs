@@ -4,13 +4,12 @@
 use std::{
     error, io,
     net::IpAddr,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
 };
 
 use pinnace_abi::{MessagePart, decode};
-use pinnace_linux::Waiter;
+use pinnace_linux::{MessageSocket, Wait, Waiter};
 use pinnace_sandbox::{Child, Policy};
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
 use crate::policy;
@@ -54,7 +53,7 @@ pub enum FromHelper<'a> {
 }
 
 /// One end of a socket pair. While the guest runs, the supervisor never waits for the other.
-pub struct Line(OwnedFd);
+pub struct Line(MessageSocket);
 
 impl Line {
     /// As much of `text` as a message holds.
@@ -64,34 +63,33 @@ impl Line {
 
     /// A message that cannot be sent has nobody left to read it.
     pub fn send(&self, message: &impl Serialize) {
-        self.send_with(message, SendFlags::DONTWAIT);
+        self.send_with(message, Wait::No);
     }
 
     pub fn send_waiting(&self, message: &impl Serialize) {
-        self.send_with(message, SendFlags::empty());
+        self.send_with(message, Wait::Yes);
     }
 
-    fn send_with(&self, message: &impl Serialize, flags: SendFlags) {
+    fn send_with(&self, message: &impl Serialize, wait: Wait) {
         if let Ok(bytes) = postcard::to_slice(message, &mut [0; LINE_MESSAGE]) {
-            let _ = net::send(&self.0, bytes, flags | SendFlags::NOSIGNAL);
+            let _ = self.0.send(bytes, wait);
         }
     }
 
     pub fn news<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<FromHelper<'a>> {
-        self.receive(buffer, RecvFlags::DONTWAIT)
+        self.receive(buffer, Wait::No)
     }
 
     pub fn wait<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<FromHelper<'a>> {
-        self.receive(buffer, RecvFlags::empty())
+        self.receive(buffer, Wait::Yes)
     }
 
     pub fn next_order<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<ToHelper<'a>> {
-        self.receive(buffer, RecvFlags::DONTWAIT)
+        self.receive(buffer, Wait::No)
     }
 
-    fn receive<'a, T: Deserialize<'a>>(&self, buffer: &'a mut [u8], flags: RecvFlags) -> Option<T> {
-        let (len, _) = net::recv(&self.0, &mut *buffer, flags).ok()?;
-        decode(&buffer[..len])
+    fn receive<'a, T: Deserialize<'a>>(&self, buffer: &'a mut [u8], wait: Wait) -> Option<T> {
+        decode(self.0.receive(buffer, wait).ok()?)
     }
 
     /// Makes this process a carrier that has only `kept`, and hears orders through `waiter`.
@@ -153,12 +151,7 @@ pub struct Helper {
 
 impl Helper {
     pub fn start(life: impl FnOnce(&Line) -> HelperResult) -> io::Result<Self> {
-        let (ours, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            SocketType::SEQPACKET,
-            SocketFlags::CLOEXEC,
-            None,
-        )?;
+        let (ours, theirs) = MessageSocket::pair()?;
         let theirs = Line(theirs);
         let child = Child::fork(|| match life(&theirs) {
             Ok(()) => 0,

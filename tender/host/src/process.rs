@@ -25,13 +25,13 @@ pub fn start(
     policy: Policy<'_>,
 ) -> io::Result<GuestProcess> {
     let (report, filter) = (ExitReport::new()?, pinnace_sandbox::trapping_filter(policy)?);
-    let launcher = launcher::write(plan, report.file.as_fd(), kept, &filter)?;
+    let launcher = launcher::write(plan, report.page.as_fd(), kept, &filter)?;
     let mapped = plan.regions.iter().filter_map(|region| match region.contents {
         Contents::File(fd, _) | Contents::Registers(fd, _) | Contents::Shared(fd) => Some(fd),
         Contents::Bytes(_) => None,
     });
     let inherited: Vec<BorrowedFd<'_>> =
-        mapped.chain(kept.iter().copied()).chain([report.file.as_fd(), launcher.as_fd()]).collect();
+        mapped.chain(kept.iter().copied()).chain([report.page.as_fd(), launcher.as_fd()]).collect();
     let child = Child::fork(|| {
         let inherit = |()| inherited.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()));
         let error = match stdout.map_or(Ok(()), rustix::stdio::dup2_stdout).and_then(inherit) {

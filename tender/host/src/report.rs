@@ -1,14 +1,8 @@
 //! The page on which a guest's process tells the supervisor why it ended.
 
-use std::{
-    io,
-    os::fd::{AsFd, OwnedFd},
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::io;
 
-use pinnace_image::PAGE;
-
-use crate::sys;
+use pinnace_linux::SharedWords;
 
 /// The first word of a report. `launcher.s` writes a signal's number, or `CALL_FAILED`.
 pub mod kind {
@@ -30,22 +24,20 @@ pub mod kind {
 /// system call's number, the instruction's address, an error code, and a vector.
 /// A guest that is a process can write here too, and so lie about its own end.
 pub struct ExitReport {
-    pub file: OwnedFd,
-    words: &'static [AtomicU64; 6],
+    pub page: SharedWords<6>,
 }
 
 impl ExitReport {
     pub fn new() -> io::Result<Self> {
-        let file = pinnace_linux::sealed_memory("pinnace-report", PAGE)?;
-        Ok(Self { words: sys::shared_words(file.as_fd())?, file })
+        Ok(Self { page: SharedWords::new("pinnace-report")? })
     }
 
     pub fn read(&self) -> [u64; 6] {
-        self.words.each_ref().map(|word| word.load(Ordering::Acquire))
+        self.page.load()
     }
 
     pub fn write(&self, words: [u64; 6]) {
-        self.words.iter().zip(words).for_each(|(word, value)| word.store(value, Ordering::Release));
+        self.page.store(words);
     }
 
     pub fn failure(&self, kind: u64, error: &io::Error, what: u64) {

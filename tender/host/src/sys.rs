@@ -6,16 +6,12 @@ use std::{
     ffi::CStr,
     io,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
-    ptr::{self, NonNull},
-    sync::atomic::AtomicU64,
+    ptr,
 };
 
 use kvm_bindings::{KVM_MEM_READONLY, kvm_userspace_memory_region};
 use kvm_ioctls::{VcpuFd, VmFd};
-use rustix::{
-    io::Errno,
-    mm::{self, MapFlags, ProtFlags},
-};
+use rustix::io::Errno;
 use vm_memory::{MmapRegion, VolatileSlice};
 use vmm_sys_util::eventfd::EventFd;
 
@@ -25,17 +21,6 @@ pub fn execute(file: BorrowedFd<'_>, name: &CStr) -> io::Error {
     // SAFETY: both lists end in a null, and hold only C strings.
     unsafe { libc::fexecve(file.as_raw_fd(), arguments.as_ptr(), environment.as_ptr()) };
     io::Error::last_os_error()
-}
-
-/// Words at the start of a sealed file that another process writes. It stays mapped for good.
-pub fn shared_words<const N: usize>(file: BorrowedFd<'_>) -> io::Result<&'static [AtomicU64; N]> {
-    let access = ProtFlags::READ | ProtFlags::WRITE;
-    // SAFETY: the kernel picks the address, so nothing is replaced.
-    let base = unsafe { mm::mmap(ptr::null_mut(), N * 8, access, MapFlags::SHARED, file, 0) }?;
-    // SAFETY: it is aligned, never unmapped, and atomics allow others to write.
-    NonNull::new(base)
-        .map(|base| unsafe { base.cast().as_ref() })
-        .ok_or_else(|| Errno::NOMEM.into())
 }
 
 /// Gives a virtual machine the pages of `mapping`, at the guest-physical address `physical`.

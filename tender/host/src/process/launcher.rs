@@ -15,10 +15,7 @@ use std::{
 use libc::c_long;
 use pinnace_image::{Access, PAGE, Segment, executable_headers};
 use pinnace_sandbox::BpfProgram;
-use rustix::{
-    fs::{self, MemfdFlags, SealFlags},
-    io::Errno,
-};
+use rustix::fs::{self, SealFlags};
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -63,7 +60,7 @@ pub fn write(
     filter: &BpfProgram,
 ) -> io::Result<File> {
     let mut script = Script {
-        file: executable_memory()?,
+        file: pinnace_linux::executable_memfd("pinnace-guest")?.into(),
         file_len: PAGE + END - CODE,
         steps: Vec::new(),
         data: Vec::new(),
@@ -92,18 +89,6 @@ pub fn write(
     }
     script.confine(filter);
     script.finish(plan)
-}
-
-fn executable_memory() -> io::Result<File> {
-    let create = |flags| {
-        fs::memfd_create("pinnace-guest", flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
-    };
-    match create(MemfdFlags::EXEC) {
-        // Before Linux 6.3 there is no such flag, and no need of it.
-        Err(Errno::INVAL) => Ok(create(MemfdFlags::empty())?.into()),
-        Err(Errno::ACCESS) => Err(io::Error::other("vm.memfd_noexec is 2; set it to 1")),
-        other => Ok(other?.into()),
-    }
 }
 
 impl Script {
