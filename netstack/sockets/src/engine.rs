@@ -1,7 +1,8 @@
-//! A stack behind a lock, and the thread that feeds it frames and time.
+//! A stack behind a lock, and the background thread that feeds it frames and runs its timers.
 //!
-//! A program's thread that writes sends its own frames, and wakes this one only for an earlier timer.
-//! But after a burst has woken many, their answers wait for the last of them, and leave together.
+//! A program's thread that writes transmits its own frames, and wakes the background thread only if
+//! a timer has moved earlier. The exception is a burst: when one batch of frames wakes many
+//! waiters, their writes are held until the last of them has written, and leave as one batch.
 
 use std::{
     io::{self, ErrorKind},
@@ -16,7 +17,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use pinnace_dma::{Link, LinkError};
+use pinnace_dma::{Link, LinkError, LinkInfo};
 use pinnace_linux::Waiter;
 use pinnace_stack::{Config, Stack};
 use pinnace_time::Instant;
@@ -26,262 +27,311 @@ use slab::Slab;
 use crate::{
     error::StartError,
     link,
-    place::Place,
+    random::random,
     settings::Settings,
-    wait::{Gate, Woken, lock},
+    switch::SwitchClient,
+    sys::{Callback, Isolated},
+    tokens,
+    wait::{PendingWakes, WaitQueue, lock},
 };
-
-/// The waiter's tokens. Those after them are for the kernel's sockets.
-pub const LINK: u64 = 0;
-pub const PLACE: u64 = 1;
-const FIRST_WATCHED: u64 = 2;
 
 const MAX_CONNECTIONS: usize = 1 << 18;
 const BUFFER_MEMORY: usize = 256 << 20;
-/// How often to look at a card.
-const TEND_EVERY: Duration = Duration::from_millis(100);
-/// How long a FIN or a neighbour is waited for at the end, once all data has been acknowledged.
-const LAST_WORD: Duration = Duration::from_secs(1);
+/// How often a NIC's link state is polled.
+const LINK_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// How long shutdown waits for a FIN or a neighbour's address, once all data is acknowledged.
+const LINGER: Duration = Duration::from_secs(1);
 
-/// How many waiters make a burst, and how long its answers wait for one that does not come.
-const BURST: usize = 4;
-const BURST_LIMIT: Duration = Duration::from_millis(1);
-
-pub struct Core {
-    stack: Stack,
-    /// Or why it has gone.
-    link: Result<Box<dyn Link>, String>,
-    /// Until when the engine's thread sleeps, if it does.
-    asleep: Option<Instant>,
-    /// How many answers to a burst are still expected.
-    expected: usize,
-    /// The thread that has asked for the end.
-    finisher: Option<ThreadId>,
-    watched: Slab<Waker>,
-    /// Waits for a lease.
-    starter: Option<Waker>,
-}
+/// The number of waiters, woken together, that makes a burst.
+const MIN_BURST: usize = 4;
+/// The longest that a burst's writes are held for a waiter that does not write.
+const BURST_TIMEOUT: Duration = Duration::from_millis(1);
 
 pub struct Engine {
-    core: Mutex<Core>,
-    pub place: Option<Mutex<Place>>,
-    pub woken: Woken,
+    core: Mutex<Isolated<Core>>,
+    /// Present if the link is a switch. Whoever needs both locks takes this one first.
+    pub switch: Option<Mutex<SwitchClient>>,
+    pub pending_wakes: PendingWakes,
     waiter: Waiter,
-    alarm: OwnedFd,
+    /// An eventfd that wakes the background thread.
+    wakeup: OwnedFd,
     started: time::Instant,
 }
 
+/// The state under the engine's lock.
+struct Core {
+    stack: Stack,
+    /// The link, or the reason why the engine has stopped.
+    link: Result<Box<dyn Link>, String>,
+    /// When the background thread will wake by itself. `None` while it is awake.
+    asleep_until: Option<Instant>,
+    /// How many of the current burst's waiters have yet to write.
+    awaited_writes: usize,
+    /// The thread that has asked for shutdown.
+    shutdown_by: Option<ThreadId>,
+    /// The wakers of the kernel's loopback sockets, by key.
+    kernel_sockets: Slab<Waker>,
+    /// Wakes the thread that is waiting for the first DHCP lease.
+    lease_waker: Option<Waker>,
+}
+
+/// When the background thread has work other than frames and the stack's own timers.
+struct Schedule {
+    poll_link_at: Instant,
+    /// The link's state at the last poll.
+    link_was_up: bool,
+    rejoin_at: Instant,
+    linger_until: Instant,
+}
+
 impl Engine {
+    /// Opens the link. Whatever `settings` leave to the link is filled in.
     pub fn new(settings: &mut Settings) -> Result<Self, StartError> {
-        let (waiter, alarm) =
-            (Waiter::new()?, eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?);
-        waiter.watch(&alarm, LINK)?;
-        let (link, place) = link::open(settings, &waiter)?;
-        let config = Config {
-            addresses: settings.addresses.clone(),
-            gateways: settings.gateways.clone(),
-            dhcp: settings.dhcp,
-            slaac: place.is_none() && !settings.addresses.iter().any(|net| net.addr().is_ipv6()),
-            max_connections: MAX_CONNECTIONS,
-            buffer_memory: BUFFER_MEMORY,
-            seed: link::random()?,
-        };
-        let plain = pinnace_dma::LinkInfo {
-            checksum_offload: false,
-            segmentation_offload: false,
-            ..link.info()
-        };
-        let stack = match settings.offloads {
-            true => Stack::for_link(&config, &*link, Instant::default()),
-            false => Stack::new(&config, plain, Instant::default()),
-        };
-        let core = Core {
-            stack,
-            link: Ok(link),
-            asleep: None,
-            expected: 0,
-            finisher: None,
-            watched: Slab::new(),
-            starter: None,
-        };
-        let (core, place, started) =
-            (Mutex::new(core), place.map(Mutex::new), time::Instant::now());
-        Ok(Self { core, place, woken: Woken::default(), waiter, alarm, started })
+        let waiter = Waiter::new()?;
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC).map_err(io::Error::from)?;
+        waiter.watch(&wakeup, tokens::LINK)?;
+        let (core, switch) = Isolated::new(|| {
+            let (link, switch) = link::open(settings, &waiter)?;
+            Ok::<_, StartError>((Core::new(settings, link, switch.is_some())?, switch))
+        })?;
+        Ok(Self {
+            core: Mutex::new(core),
+            switch: switch.map(Mutex::new),
+            pending_wakes: PendingWakes::default(),
+            waiter,
+            wakeup,
+            started: time::Instant::now(),
+        })
     }
 
     fn now(&self) -> Instant {
         Instant::default() + self.started.elapsed()
     }
 
-    /// Uses the stack, and sends what comes of that.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Stack) -> T) -> T {
-        self.with_core(|core| work(&mut core.stack))
+    /// Runs `work` on the stack, and transmits any frames that result.
+    pub fn with<T: Send>(&self, work: impl FnOnce(&mut Stack) -> T + Send) -> T {
+        self.with_core(&mut (), |core, ()| work(&mut core.stack))
     }
 
-    /// The same for work that may have to wait at `gate`.
-    pub fn poll<T>(
+    /// Runs a socket operation on the stack. If it is pending, the caller joins `queue`.
+    pub fn poll<T: Send>(
         &self,
-        gate: &Gate,
+        queue: &WaitQueue,
         context: &Context<'_>,
-        work: impl FnOnce(&mut Stack, &Waker) -> Poll<io::Result<T>>,
+        work: impl FnOnce(&mut Stack, &Waker) -> Poll<io::Result<T>> + Send,
     ) -> Poll<io::Result<T>> {
-        self.with_core(|core| {
-            // To the other threads the process has ended. They must not take that for the end of a stream.
-            if core.finisher.is_some_and(|it| it != thread::current().id()) {
+        self.poll_with_callback(queue, context, &mut (), |stack, waker, ()| work(stack, waker))
+    }
+
+    /// Like [`poll`](Self::poll), for an operation that calls one of the program's closures.
+    pub fn poll_with_callback<C: Callback + ?Sized, T: Send>(
+        &self,
+        queue: &WaitQueue,
+        context: &Context<'_>,
+        callback: &mut C,
+        work: impl FnOnce(&mut Stack, &Waker, &mut C) -> Poll<io::Result<T>> + Send,
+    ) -> Poll<io::Result<T>> {
+        let caller = context.waker();
+        self.with_core(callback, |core, callback| {
+            // The process is exiting, and its other threads must not mistake that for the end of a
+            // stream. They wait for good.
+            if core.shutdown_by.is_some_and(|it| it != thread::current().id()) {
                 return Poll::Pending;
-            } else if let Err(why) = &core.link {
-                return Poll::Ready(Err(io::Error::new(ErrorKind::NetworkDown, why.clone())));
+            } else if let Err(reason) = &core.link {
+                return Poll::Ready(Err(io::Error::new(ErrorKind::NetworkDown, reason.clone())));
             }
-            let poll = work(&mut core.stack, &gate.waker);
-            core.expected =
-                core.expected.saturating_sub(usize::from(gate.is_for_writers && poll.is_ready()));
+            let poll = work(&mut core.stack, &queue.waker, callback);
             if poll.is_pending() {
-                gate.join(context.waker());
+                queue.register(caller);
+            } else if queue.is_for_writers {
+                core.awaited_writes = core.awaited_writes.saturating_sub(1);
             }
             poll
         })
     }
 
-    fn with_core<T>(&self, work: impl FnOnce(&mut Core) -> T) -> T {
-        let mut core = lock(&self.core);
-        core.stack.set_time(self.now());
-        let outcome = work(&mut core);
-        let mut is_needed = false;
-        // While the thread is awake, it sends for everybody at once.
-        if let Core { stack, link: Ok(link), asleep: Some(until), expected: 0, .. } = &mut *core {
-            let has_sent = stack.transmit(&mut **link).is_ok() && !stack.has_unsent();
-            is_needed = !has_sent || stack.deadline() < *until;
+    fn with_core<C: Callback + ?Sized, T: Send>(
+        &self,
+        callback: &mut C,
+        work: impl FnOnce(&mut Core, &mut C) -> T + Send,
+    ) -> T {
+        let (result, needs_thread) = lock(&self.core).with_callback(callback, |core, callback| {
+            core.stack.set_time(self.now());
+            (work(core, callback), core.transmit_directly())
+        });
+        if needs_thread {
+            self.wake_thread();
         }
-        core.asleep = core.asleep.filter(|_| !is_needed);
-        drop(core);
-        if is_needed {
-            self.ring();
-        }
-        self.wake();
-        outcome
+        self.flush_wakes();
+        result
     }
 
-    fn ring(&self) {
-        // Its count cannot fill.
-        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    fn wake_thread(&self) {
+        // The write fails only if the 64-bit count is full, which it never is.
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
-    pub fn wake(&self) {
-        let woken = mem::take(&mut *lock(&self.woken));
-        woken.into_iter().for_each(Waker::wake);
+    /// Wakes the waiters whose sockets have become ready. Call it without the engine's lock.
+    pub fn flush_wakes(&self) {
+        let wakers = mem::take(&mut *lock(&self.pending_wakes));
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     /// Ready once the stack has an IPv4 address.
-    pub fn poll_lease(&self, gate: &Gate, context: &Context<'_>) -> Poll<()> {
-        self.with_core(|core| {
+    pub fn poll_lease(&self, queue: &WaitQueue, context: &Context<'_>) -> Poll<()> {
+        let caller = context.waker();
+        self.with_core(&mut (), |core, ()| {
             if core.stack.addresses().iter().any(|net| net.addr().is_ipv4()) {
                 return Poll::Ready(());
             }
-            gate.join(context.waker());
-            core.starter = Some(gate.waker.clone());
+            queue.register(caller);
+            core.lease_waker = Some(queue.waker.clone());
             Poll::Pending
         })
     }
 
-    /// Has `waker` woken when one of the kernel's sockets has news, until its number is forgotten.
+    /// Wakes `waker` whenever a kernel socket becomes readable or writable. Returns the key for
+    /// [`unwatch`](Self::unwatch).
     pub fn watch(&self, socket: impl AsFd, waker: Waker) -> io::Result<usize> {
-        let number = lock(&self.core).watched.insert(waker);
+        let key = lock(&self.core).with(|core| core.kernel_sockets.insert(waker));
         self.waiter
-            .watch_both_ways(socket, FIRST_WATCHED + number as u64)
-            .inspect_err(|_| self.forget(number))?;
-        Ok(number)
+            .watch_both_ways(socket, tokens::FIRST_KERNEL_SOCKET + key as u64)
+            .inspect_err(|_| self.unwatch(key))?;
+        Ok(key)
     }
 
-    pub fn forget(&self, number: usize) {
-        lock(&self.core).watched.remove(number);
+    pub fn unwatch(&self, key: usize) {
+        lock(&self.core).with(|core| drop(core.kernel_sockets.remove(key)));
     }
 
-    /// Ends every stream, and asks the thread to end once they have been delivered.
-    pub fn finish(&self) {
-        self.with_core(|core| {
-            core.finisher = Some(thread::current().id());
+    /// Ends every stream, and asks the background thread to stop once their data is delivered.
+    pub fn shut_down(&self) {
+        self.with_core(&mut (), |core, ()| {
+            core.shutdown_by = Some(thread::current().id());
             core.stack.tcp().shut_down_all();
         });
-        self.ring();
+        self.wake_thread();
     }
 
-    /// The life of the thread.
+    /// The body of the background thread. Once it returns, every socket operation fails.
     pub fn run(&self) {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.drive()));
-        let why = outcome
-            .ok()
-            .and_then(Result::err)
-            .unwrap_or_else(|| "the network stack has ended".into());
-        let mut core = lock(&self.core);
-        core.link = Err(why);
-        core.stack.wake_all();
-        drop(core);
-        self.wake();
+        let reason = match panic::catch_unwind(AssertUnwindSafe(|| self.event_loop())) {
+            Ok(Err(error)) => error.to_string(),
+            _ => "the network stack has stopped".into(),
+        };
+        lock(&self.core).with(|core| {
+            core.link = Err(reason);
+            core.stack.wake_all();
+        });
+        self.flush_wakes();
     }
 
-    fn drive(&self) -> Result<(), String> {
-        let (mut tokens, mut chores) = (Vec::new(), Chores::default());
+    fn event_loop(&self) -> Result<(), Box<dyn std::error::Error>> {
+        let mut ready = Vec::new();
+        let mut schedule = Schedule {
+            poll_link_at: Instant::default(),
+            link_was_up: false,
+            rejoin_at: Instant::NEVER,
+            linger_until: Instant::NEVER,
+        };
         loop {
-            if tokens.contains(&PLACE) || chores.rejoin_at <= self.now() {
-                self.keep_place(&mut chores).map_err(|error| error.to_string())?;
+            if ready.contains(&tokens::SWITCH) || schedule.rejoin_at <= self.now() {
+                schedule.rejoin_at = self.poll_switch()?;
             }
-            let Some(limit) =
-                self.turn(&mut tokens, &mut chores).map_err(|error| error.to_string())?
-            else {
-                return Ok(());
-            };
-            self.wake();
-            self.waiter
-                .wait(Some(limit), |token| tokens.push(token))
-                .map_err(|error| error.to_string())?;
+            let timeout = lock(&self.core)
+                .with(|core| core.step(self.now(), &ready, &mut schedule, &self.pending_wakes))?;
+            let Some(timeout) = timeout else { return Ok(()) };
+            self.flush_wakes();
+            ready.clear();
+            self.waiter.wait(Some(timeout), |token| ready.push(token))?;
         }
     }
 
-    fn keep_place(&self, chores: &mut Chores) -> Result<(), StartError> {
-        chores.rejoin_at = Instant::NEVER;
-        let Some(mut place) = self.place.as_ref().map(lock) else { return Ok(()) };
-        if let Some(addresses) = &mut place.membership.request.addresses {
-            // A lease that the last switch saw is news to the next.
+    /// Checks the connection to the switch, or tries to rejoin. Returns when to try next.
+    fn poll_switch(&self) -> Result<Instant, StartError> {
+        let Some(mut switch) = self.switch.as_ref().map(lock) else { return Ok(Instant::NEVER) };
+        if let Some(addresses) = &mut switch.membership.request.addresses {
+            // A new switch has not seen the DHCP exchange, so the request must name the lease.
             let own = self.with(|stack| Vec::from_iter(stack.addresses().iter().map(IpNet::addr)));
             *addresses = own
                 .into_iter()
                 .filter(|it| it.is_ipv4() || addresses.contains(it))
                 .collect::<Vec<IpAddr>>();
         }
-        if place.poll(&self.waiter)? {
+        if switch.poll(&self.waiter)? {
             self.with(Stack::link_restored);
         }
-        if let Some(timeout) = place.membership.timeout() {
-            chores.rejoin_at = self.now() + timeout;
-        }
-        Ok(())
+        Ok(switch.membership.timeout().map_or(Instant::NEVER, |timeout| self.now() + timeout))
+    }
+}
+
+impl Core {
+    fn new(settings: &Settings, link: Box<dyn Link>, is_switch: bool) -> io::Result<Self> {
+        let config = Config {
+            addresses: settings.addresses.clone(),
+            gateways: settings.gateways.clone(),
+            dhcp: settings.dhcp,
+            slaac: !is_switch && !settings.addresses.iter().any(|net| net.addr().is_ipv6()),
+            max_connections: MAX_CONNECTIONS,
+            buffer_memory: BUFFER_MEMORY,
+            seed: random()?,
+        };
+        let stack = if settings.offloads {
+            Stack::for_link(&config, &*link, Instant::default())
+        } else {
+            let info =
+                LinkInfo { checksum_offload: false, segmentation_offload: false, ..link.info() };
+            Stack::new(&config, info, Instant::default())
+        };
+        Ok(Self {
+            stack,
+            link: Ok(link),
+            asleep_until: None,
+            awaited_writes: 0,
+            shutdown_by: None,
+            kernel_sockets: Slab::new(),
+            lease_waker: None,
+        })
     }
 
-    /// Returns how long to sleep, or `None` at the end.
-    fn turn(
-        &self,
-        tokens: &mut Vec<u64>,
-        chores: &mut Chores,
-    ) -> Result<Option<Duration>, LinkError> {
-        let mut core = lock(&self.core);
-        let Core { stack, link: Ok(link), asleep, expected, finisher, watched, starter } =
-            &mut *core
+    /// Transmits from a program's thread. Returns whether the background thread must be woken,
+    /// because frames are left over or a timer has moved earlier.
+    fn transmit_directly(&mut self) -> bool {
+        // While the background thread is awake, it transmits for everybody in one batch.
+        let Self { stack, link: Ok(link), asleep_until: Some(until), awaited_writes: 0, .. } = self
         else {
-            return Ok(None);
+            return false;
         };
-        let (link, now) = (&mut **link, self.now());
-        link.awake();
-        for number in tokens
-            .drain(..)
-            .filter_map(|token| usize::try_from(token.checked_sub(FIRST_WATCHED)?).ok())
-        {
-            watched.get(number).into_iter().for_each(Waker::wake_by_ref);
+        let has_sent = stack.transmit(&mut **link).is_ok() && !stack.has_unsent();
+        let needs_thread = !has_sent || stack.deadline() < *until;
+        if needs_thread {
+            self.asleep_until = None;
         }
-        if chores.tend_at <= now {
+        needs_thread
+    }
+
+    /// One iteration of the background thread. Returns how long to sleep, or `None` to stop.
+    fn step(
+        &mut self,
+        now: Instant,
+        ready: &[u64],
+        schedule: &mut Schedule,
+        pending_wakes: &PendingWakes,
+    ) -> Result<Option<Duration>, LinkError> {
+        let Self { stack, link: Ok(link), .. } = self else { return Ok(None) };
+        let link = &mut **link;
+        link.awake();
+        let key =
+            |token: &u64| usize::try_from(token.checked_sub(tokens::FIRST_KERNEL_SOCKET)?).ok();
+        for waker in ready.iter().filter_map(|token| self.kernel_sockets.get(key(token)?)) {
+            waker.wake_by_ref();
+        }
+        if schedule.poll_link_at <= now {
             let state = link.poll_link()?;
-            chores.tend_at = if state.is_some() { now + TEND_EVERY } else { Instant::NEVER };
+            schedule.poll_link_at =
+                if state.is_some() { now + LINK_POLL_INTERVAL } else { Instant::NEVER };
             let is_up = state.is_none_or(|it| it.is_up());
-            if !mem::replace(&mut chores.was_up, is_up) && is_up && state.is_some() {
+            if !mem::replace(&mut schedule.link_was_up, is_up) && is_up && state.is_some() {
                 stack.link_restored();
             }
         }
@@ -289,38 +339,27 @@ impl Engine {
         stack.transmit(link)?;
         if stack.take_address_change() {
             link.join_multicast(&stack.multicast_macs());
-            starter.take().into_iter().for_each(Waker::wake);
+            self.lease_waker.take().into_iter().for_each(Waker::wake);
         }
-        if finisher.is_some() && stack.is_flushed() {
-            chores.end_at = chores.end_at.min(now + LAST_WORD);
-            if chores.end_at <= now || stack.tcp().has_delivered_all() && !stack.awaits_neighbours()
+        if self.shutdown_by.is_some() && stack.is_flushed() {
+            schedule.linger_until = schedule.linger_until.min(now + LINGER);
+            if schedule.linger_until <= now
+                || stack.tcp().has_delivered_all() && !stack.awaits_neighbours()
             {
                 return link.finish().map(|()| None);
             }
         }
-        let until = stack.deadline().min(chores.tend_at).min(chores.rejoin_at).min(chores.end_at);
-        *expected = Some(lock(&self.woken).len()).filter(|&woken| woken >= BURST).unwrap_or(0);
-        let until = if *expected > 0 { until.min(now + BURST_LIMIT) } else { until };
-        *asleep = link.may_sleep().then_some(until);
-        Ok(Some(asleep.map_or(Duration::ZERO, |until| until.since(now))))
-    }
-}
-
-/// What the thread does besides moving frames, and when.
-struct Chores {
-    tend_at: Instant,
-    was_up: bool,
-    rejoin_at: Instant,
-    end_at: Instant,
-}
-
-impl Default for Chores {
-    fn default() -> Self {
-        Self {
-            tend_at: Instant::default(),
-            was_up: false,
-            rejoin_at: Instant::NEVER,
-            end_at: Instant::NEVER,
+        let mut until = stack
+            .deadline()
+            .min(schedule.poll_link_at)
+            .min(schedule.rejoin_at)
+            .min(schedule.linger_until);
+        let woken = lock(pending_wakes).len();
+        self.awaited_writes = if woken >= MIN_BURST { woken } else { 0 };
+        if self.awaited_writes > 0 {
+            until = until.min(now + BURST_TIMEOUT);
         }
+        self.asleep_until = link.may_sleep().then_some(until);
+        Ok(Some(self.asleep_until.map_or(Duration::ZERO, |until| until.since(now))))
     }
 }

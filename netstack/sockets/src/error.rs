@@ -1,4 +1,4 @@
-//! The stack's errors as the kernel's, and why a stack may not start.
+//! Maps the stack's errors to the kernel's error numbers, and lists why a stack can fail to start.
 
 use std::{
     io::{self, ErrorKind},
@@ -21,27 +21,27 @@ pub fn from_stack(error: Error) -> io::Error {
     })
 }
 
-pub fn invalid(why: &'static str) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, why)
+pub fn invalid_input(reason: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, reason)
 }
 
-/// Tries each address, and gives the first success or the last error.
-pub fn each<T>(
+/// Tries each address, and returns the first success or the last error.
+pub fn try_each<T>(
     addresses: impl ToSocketAddrs,
     mut attempt: impl FnMut(SocketAddr) -> io::Result<T>,
 ) -> io::Result<T> {
-    let mut outcome = Err(no_address());
+    let mut result = Err(no_address());
     for address in addresses.to_socket_addrs()? {
-        outcome = attempt(address);
-        if outcome.is_ok() {
+        result = attempt(address);
+        if result.is_ok() {
             break;
         }
     }
-    outcome
+    result
 }
 
 pub fn no_address() -> io::Error {
-    invalid("could not resolve to any addresses")
+    invalid_input("could not resolve to any addresses")
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +56,7 @@ pub enum StartError {
     Vfio(#[from] pinnace_vfio::Error),
     #[error("there is no Ethernet interface {0:?}; see `ip link`")]
     NoInterface(String),
-    #[error("there is no default route to tell the interface by; name one")]
+    #[error("there is no default route from which to choose an interface; name one")]
     NoDefaultRoute,
     #[error(
         "the macvtap {0} exists; stop the program that has it, or after a crash run `sudo ip link delete {0}`"
@@ -77,7 +77,7 @@ impl From<StartError> for io::Error {
             StartError::Switch(pinnace_attach::Error::Denied(_)) => ErrorKind::PermissionDenied,
             _ => ErrorKind::NetworkDown,
         };
-        // A `main` that returns it prints its debug form, which must have the remedy too.
+        // A `main` that returns this error prints its `Debug` form, which must show the remedy too.
         Self::new(kind, error.to_string())
     }
 }

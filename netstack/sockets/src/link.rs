@@ -6,27 +6,22 @@ use pinnace_dma::{Filter, Link, Mac};
 use pinnace_linux::{FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter};
 
 use crate::{
-    engine::LINK,
     error::StartError,
-    place::Place,
     settings::{Device, Settings},
+    switch::SwitchClient,
+    tokens::LINK,
 };
 
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    let mut bytes = [0; N];
-    rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())?;
-    Ok(bytes)
-}
-
-/// `waiter` watches the link afterwards. What `settings` leave to the link is filled in.
+/// Opens the link and registers it with `waiter`. Whatever `settings` leave to the link is filled
+/// in.
 pub fn open(
     settings: &mut Settings,
     waiter: &Waiter,
-) -> Result<(Box<dyn Link>, Option<Place>), StartError> {
+) -> Result<(Box<dyn Link>, Option<SwitchClient>), StartError> {
     let link: Box<dyn Link> = match &settings.device {
         Device::Switch(socket) => {
-            let (place, link) = Place::take(socket.clone(), settings, waiter)?;
-            return Ok((Box::new(link), Some(place)));
+            let (switch, link) = SwitchClient::join(socket.clone(), settings, waiter)?;
+            return Ok((Box::new(link), Some(switch)));
         }
         Device::Tap(name) => tap(Tap::open(name)?, settings, waiter)?,
         &Device::NewTap(host) => {
@@ -37,7 +32,7 @@ pub fn open(
                 .add()?;
             tap(new, settings, waiter)?
         }
-        Device::Macvtap(name) => macvtap(find(name.as_deref())?, settings, waiter)?,
+        Device::Macvtap(name) => macvtap(find_interface(name.as_deref())?, settings, waiter)?,
         &Device::Vfio(address) => {
             pinnace_vfio::open_link(address, settings.mac, &Filter::default(), waiter, LINK)?
         }
@@ -46,7 +41,7 @@ pub fn open(
     Ok((link, None))
 }
 
-fn frames(
+fn frame_link(
     file: impl AsFd + 'static,
     mac: Mac,
     interface: &Interface,
@@ -63,11 +58,11 @@ fn frames(
 
 fn tap(tap: Tap, settings: &Settings, waiter: &Waiter) -> io::Result<Box<dyn Link>> {
     let (mac, interface) = (settings.mac.unwrap_or(tap.peer_mac()), tap.interface.clone());
-    frames(tap, mac, &interface, waiter)
+    frame_link(tap, mac, &interface, waiter)
 }
 
-/// The interface of this name, or that of the default route.
-fn find(name: Option<&str>) -> Result<Interface, StartError> {
+/// Finds the named interface, or else the interface of the default route.
+fn find_interface(name: Option<&str>) -> Result<Interface, StartError> {
     let Some(name) = name else {
         let route = Route::all()?
             .into_iter()
@@ -82,7 +77,8 @@ fn find(name: Option<&str>) -> Result<Interface, StartError> {
     Interface::find(name)?.filter(|it| it.mac.is_some()).ok_or(StartError::NoInterface(name.into()))
 }
 
-/// Without a `mac`, a new macvtap takes the whole interface, and by default its addresses.
+/// Opens an existing macvtap, or creates one on `interface`. Without a `mac` setting, a new macvtap
+/// takes over the whole interface, and by default its addresses and gateways.
 fn macvtap(
     interface: Interface,
     settings: &mut Settings,
@@ -90,7 +86,7 @@ fn macvtap(
 ) -> Result<Box<dyn Link>, StartError> {
     let own_mac = interface.mac.ok_or_else(|| StartError::NoInterface(interface.name.clone()))?;
     if interface.is_macvtap {
-        return Ok(frames(
+        return Ok(frame_link(
             Macvtap::open(&interface).map_err(StartError::Macvtap)?,
             own_mac,
             &interface,
@@ -100,31 +96,31 @@ fn macvtap(
     if settings.mac.is_none() && settings.addresses.is_empty() && !settings.dhcp {
         settings.addresses = interface.addresses()?;
         let defaults = Route::all()?.into_iter().filter(|it| it.destination.prefix_len() == 0);
-        let ours = defaults.flat_map(|it| it.hops).filter(|hop| hop.interface == interface.index);
-        settings.gateways.splice(..0, ours.filter_map(|hop| hop.gateway));
+        let hops = defaults.flat_map(|it| it.hops).filter(|hop| hop.interface == interface.index);
+        settings.gateways.splice(..0, hops.filter_map(|hop| hop.gateway));
     }
     let mac = settings.mac.unwrap_or(own_mac);
     let name = format!("pn{}", mac.to_string().replace(':', ""));
-    let made =
+    let created =
         Macvtap::create(&name, &interface, settings.mac).map_err(|error| match error.kind() {
             io::ErrorKind::AlreadyExists => StartError::MacvtapExists(name.clone()),
             _ => StartError::Macvtap(error),
         })?;
-    Ok(frames(Temporary(made, Interface::find(&name)?), mac, &interface, waiter)?)
+    Ok(frame_link(TemporaryMacvtap(created, Interface::find(&name)?), mac, &interface, waiter)?)
 }
 
-/// A macvtap whose interface is deleted with it.
-struct Temporary(Macvtap, Option<Interface>);
+/// A macvtap whose interface is deleted when this is dropped.
+struct TemporaryMacvtap(Macvtap, Option<Interface>);
 
-impl AsFd for Temporary {
+impl AsFd for TemporaryMacvtap {
     fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl Drop for Temporary {
+impl Drop for TemporaryMacvtap {
     fn drop(&mut self) {
-        // If it stays, the next start says how to delete it.
+        // If this fails, the next start says how to delete the interface.
         let _ = self.1.as_ref().map(Interface::delete);
     }
 }

@@ -1,4 +1,4 @@
-//! Traffic that stays on this machine, which is the kernel's to carry.
+//! Traffic that stays on this host, which the kernel's sockets carry.
 
 use std::{
     io::{self, ErrorKind},
@@ -13,10 +13,11 @@ use std::{
 
 use rustix::io::Errno;
 
-use crate::Stack;
+use crate::stack::Stack;
 
-/// How often port 0 is tried, since the stack, the switch and the kernel must all have it free.
-const PORT_SEARCH: usize = 16;
+/// How many ephemeral ports are tried. A port must be free in the stack, at the switch and in the
+/// kernel.
+const BIND_ATTEMPTS: usize = 16;
 
 pub fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
@@ -26,8 +27,8 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-/// An IPv6 socket sees IPv4 peers at mapped addresses.
-pub fn as_seen(address: SocketAddr, is_ipv6: bool) -> SocketAddr {
+/// Writes an address as a socket reports it: an IPv6 socket sees IPv4 peers at mapped addresses.
+pub fn to_socket_family(address: SocketAddr, is_ipv6: bool) -> SocketAddr {
     match address {
         SocketAddr::V4(v4) if is_ipv6 => (v4.ip().to_ipv6_mapped(), v4.port()).into(),
         _ => address,
@@ -43,23 +44,24 @@ pub fn loopback_for(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(loopback, address.port())
 }
 
-/// How to reach an address.
-pub enum Way {
+/// Whether a connection goes through the stack or through the kernel.
+pub enum Destination {
     Stack(Stack),
-    /// Through the kernel, at the first of these that answers.
+    /// The kernel connects to the first of these addresses that answers.
     Kernel(Vec<SocketAddr>),
 }
 
-impl Way {
+impl Destination {
     pub fn to(remote: SocketAddr) -> io::Result<Self> {
         if is_loopback(remote) || remote.ip().is_unspecified() {
             return Ok(Self::Kernel(vec![remote]));
         }
         let (stack, address) = (Stack::current()?, remote.ip().to_canonical());
-        Ok(if stack.has(address) {
-            // Listeners of this library are on the loopback. The kernel's may be on either.
+        Ok(if stack.has_address(address) {
+            // This library's listeners are also on the loopback. A kernel listener may be at either
+            // address.
             Self::Kernel(vec![loopback_for(remote), remote])
-        } else if stack.is_hosts(address) {
+        } else if stack.is_host_address(address) {
             Self::Kernel(vec![remote])
         } else {
             Self::Stack(stack)
@@ -67,20 +69,21 @@ impl Way {
     }
 }
 
-/// Binds at an address of the current stack. Port 0 is tried until one is free everywhere.
+/// Runs `attempt` to bind an address of the current stack. For port 0 it retries until it finds a
+/// port that is free everywhere.
 pub fn bind<T>(
     address: IpAddr,
     port: u16,
     attempt: impl Fn(&Stack) -> io::Result<T>,
 ) -> io::Result<T> {
     let stack = Stack::current()?;
-    if !address.is_unspecified() && !stack.has(address.to_canonical()) {
+    if !address.is_unspecified() && !stack.has_address(address.to_canonical()) {
         return Err(Errno::ADDRNOTAVAIL.into());
     }
-    for _ in 0..if port == 0 { PORT_SEARCH } else { 0 } {
+    for _ in 0..if port == 0 { BIND_ATTEMPTS } else { 0 } {
         match attempt(&stack) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-            outcome => return outcome,
+            result => return result,
         }
     }
     attempt(&stack)
@@ -88,41 +91,42 @@ pub fn bind<T>(
 
 struct Readiness {
     is_ready: AtomicBool,
-    gates: Vec<Waker>,
+    queues: Vec<Waker>,
 }
 
 impl Wake for Readiness {
     fn wake(self: Arc<Self>) {
         self.is_ready.store(true, SeqCst);
-        self.gates.iter().for_each(Waker::wake_by_ref);
+        self.queues.iter().for_each(Waker::wake_by_ref);
     }
 }
 
-/// The kernel's sockets on the loopback that go with one of ours. They do not block.
-pub struct Twins<S> {
+/// The non-blocking kernel sockets that serve a stack socket's port on the loopback.
+pub struct LoopbackSockets<S> {
     pub sockets: Vec<S>,
     readiness: Arc<Readiness>,
-    numbers: Vec<usize>,
+    watch_keys: Vec<usize>,
     stack: Stack,
 }
 
-impl<S: AsFd> Twins<S> {
-    /// For a socket at `local`, whose waiters are behind `gates`.
+impl<S: AsFd> LoopbackSockets<S> {
+    /// Binds the loopback for a stack socket at `local`. `queues` are woken when a loopback socket
+    /// becomes ready.
     pub fn bind(
         stack: &Stack,
         local: SocketAddr,
-        gates: Vec<Waker>,
+        queues: Vec<Waker>,
         bind: impl Fn(SocketAddr) -> io::Result<S>,
     ) -> io::Result<Self> {
-        let readiness = Arc::new(Readiness { is_ready: AtomicBool::new(false), gates });
-        let mut twins =
-            Self { sockets: Vec::new(), readiness, numbers: Vec::new(), stack: stack.clone() };
-        let both = (local.ip() == Ipv6Addr::UNSPECIFIED)
+        let readiness = Arc::new(Readiness { is_ready: AtomicBool::new(false), queues });
+        let mut loopback =
+            Self { sockets: Vec::new(), readiness, watch_keys: Vec::new(), stack: stack.clone() };
+        let also_ipv4 = (local.ip() == Ipv6Addr::UNSPECIFIED)
             .then_some((Ipv4Addr::LOCALHOST, local.port()).into());
-        for address in [Some(loopback_for(local)), both].into_iter().flatten() {
+        for address in [Some(loopback_for(local)), also_ipv4].into_iter().flatten() {
             let socket = match bind(address) {
                 Ok(socket) => socket,
-                // The host has no loopback of this version, so nobody can come by it.
+                // The host has no loopback address of this IP version, so no client can use it.
                 Err(error)
                     if matches!(
                         Errno::from_io_error(&error),
@@ -134,26 +138,30 @@ impl<S: AsFd> Twins<S> {
                 Err(error) => return Err(error),
             };
             rustix::io::ioctl_fionbio(&socket, true)?;
-            twins.numbers.push(stack.engine().watch(&socket, Arc::clone(&twins.readiness).into())?);
-            twins.sockets.push(socket);
+            loopback
+                .watch_keys
+                .push(stack.engine().watch(&socket, Arc::clone(&loopback.readiness).into())?);
+            loopback.sockets.push(socket);
         }
-        Ok(twins)
+        Ok(loopback)
     }
 
-    /// Tries each, unless none has had news since they were last found empty.
+    /// Runs `attempt` on each socket until one does not block. Unless `force` is set, this is
+    /// skipped if no socket has become ready since they all last blocked.
     pub fn poll<T>(
         &self,
-        regardless: bool,
+        force: bool,
         mut attempt: impl FnMut(&S) -> io::Result<T>,
     ) -> Poll<io::Result<T>> {
-        if self.readiness.is_ready.swap(false, SeqCst) || regardless {
+        if self.readiness.is_ready.swap(false, SeqCst) || force {
             for socket in &self.sockets {
-                let outcome = attempt(socket);
-                if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
-                    // Another thread may have looked meanwhile, and there may be more.
+                let result = attempt(socket);
+                if !result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+                    // More may be queued, and another thread may have found the flag clear
+                    // meanwhile.
                     Arc::clone(&self.readiness).wake();
-                    self.stack.engine().wake();
-                    return Poll::Ready(outcome);
+                    self.stack.engine().flush_wakes();
+                    return Poll::Ready(result);
                 }
             }
         }
@@ -161,8 +169,8 @@ impl<S: AsFd> Twins<S> {
     }
 }
 
-impl<S> Drop for Twins<S> {
+impl<S> Drop for LoopbackSockets<S> {
     fn drop(&mut self) {
-        self.numbers.iter().for_each(|&number| self.stack.engine().forget(number));
+        self.watch_keys.iter().for_each(|&key| self.stack.engine().unwatch(key));
     }
 }

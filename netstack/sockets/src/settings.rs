@@ -1,4 +1,6 @@
-//! Which link a stack has, and its addresses, as `PINNACE_NET` says them.
+//! Parses `PINNACE_NET`, which gives a stack's link and addresses.
+
+mod usnet;
 
 use std::{
     env,
@@ -13,7 +15,7 @@ use pinnace_stack::Config;
 use pinnace_vfio::PciAddress;
 use pinnace_wire::address::{GatewayError, check_address, check_gateway};
 
-use crate::{error::StartError, usnet};
+use crate::error::StartError;
 
 pub const VARIABLE: &str = "PINNACE_NET";
 const USNET_VARIABLE: &str = "USNET_SOCKETS";
@@ -22,9 +24,10 @@ const USNET_VARIABLE: &str = "USNET_SOCKETS";
 pub enum Device {
     Switch(PathBuf),
     Tap(String),
-    /// One that is made for the stack, and on which the host has this address.
+    /// A TAP that is created for the stack. The host's end gets this address.
     NewTap(IpNet),
-    /// A macvtap, or an interface to make one on. By default that of the default route.
+    /// An existing macvtap, or an interface to create one on. `None` is the interface of the
+    /// default route.
     Macvtap(Option<String>),
     Vfio(PciAddress),
 }
@@ -64,19 +67,19 @@ impl Settings {
         };
         match (read(VARIABLE), read(USNET_VARIABLE)) {
             (None, Some(json)) => {
-                usnet::parse(&json).map_err(|why| StartError::Setting(USNET_VARIABLE, why))
+                usnet::parse(&json).map_err(|reason| StartError::Setting(USNET_VARIABLE, reason))
             }
             (text, _) => text
                 .as_deref()
                 .unwrap_or("switch")
                 .parse()
-                .map_err(|why| StartError::Setting(VARIABLE, why)),
+                .map_err(|reason| StartError::Setting(VARIABLE, reason)),
         }
     }
 }
 
-fn value<T: FromStr>(word: &str, text: &str, form: &str) -> Result<T, String> {
-    text.parse().map_err(|_| format!("write {word:?} as {form}"))
+fn parse_value<T: FromStr>(word: &str, text: &str, expected: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("write {word:?} as {expected}"))
 }
 
 impl FromStr for Settings {
@@ -85,32 +88,41 @@ impl FromStr for Settings {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split(',').map(str::trim);
         let first = words.next().unwrap_or_default();
-        let mut it = Self::new(match first.split_once(':').filter(|(_, name)| !name.is_empty()) {
-            None if first == "switch" => Device::Switch(pinnace_attach::DEFAULT_SOCKET.into()),
-            Some(("switch", socket)) => Device::Switch(socket.into()),
-            Some(("tap", name)) => Device::Tap(name.into()),
-            Some(("macvtap", name)) => Device::Macvtap(Some(name.into())),
-            Some(("vfio", address)) => Device::Vfio(value(first, address, "vfio:0000:01:00.0")?),
-            _ => {
-                return Err(format!(
-                    "{first:?} is not switch[:SOCKET], tap:IFACE, macvtap:IFACE or vfio:PCIADDR"
-                ));
-            }
-        });
-        let is_switch = matches!(it.device, Device::Switch(_));
+        let mut settings =
+            Self::new(match first.split_once(':').filter(|(_, name)| !name.is_empty()) {
+                None if first == "switch" => Device::Switch(pinnace_attach::DEFAULT_SOCKET.into()),
+                Some(("switch", socket)) => Device::Switch(socket.into()),
+                Some(("tap", name)) => Device::Tap(name.into()),
+                Some(("macvtap", name)) => Device::Macvtap(Some(name.into())),
+                Some(("vfio", address)) => {
+                    Device::Vfio(parse_value(first, address, "vfio:0000:01:00.0")?)
+                }
+                _ => {
+                    return Err(format!(
+                        "{first:?} is not switch[:SOCKET], tap:IFACE, macvtap:IFACE or vfio:PCIADDR"
+                    ));
+                }
+            });
+        let is_switch = matches!(settings.device, Device::Switch(_));
         for word in words.filter(|word| !word.is_empty()) {
             match word.split_once('=').unwrap_or((word, "")) {
-                ("ip", "dhcp") => it.dhcp = true,
-                ("ip", text) => it.addresses.push(value(word, text, "ip=192.0.2.2/24 or ip=dhcp")?),
-                ("gateway", text) => it.gateways.push(value(word, text, "gateway=192.0.2.1")?),
-                ("mac", text) => it.mac = Some(value(word, text, "mac=02:00:00:00:00:01")?),
-                ("dns", text) => it.name_servers.push(match text.parse::<IpAddr>() {
+                ("ip", "dhcp") => settings.dhcp = true,
+                ("ip", text) => {
+                    settings.addresses.push(parse_value(word, text, "ip=192.0.2.2/24 or ip=dhcp")?)
+                }
+                ("gateway", text) => {
+                    settings.gateways.push(parse_value(word, text, "gateway=192.0.2.1")?)
+                }
+                ("mac", text) => {
+                    settings.mac = Some(parse_value(word, text, "mac=02:00:00:00:00:01")?)
+                }
+                ("dns", text) => settings.name_servers.push(match text.parse::<IpAddr>() {
                     Ok(address) => (address, 53).into(),
-                    Err(_) => value(word, text, "dns=192.0.2.1")?,
+                    Err(_) => parse_value(word, text, "dns=192.0.2.1")?,
                 }),
-                ("offloads", "on" | "off") => it.offloads = word.ends_with("on"),
-                ("uplink", name) if is_switch => it.uplink = Some(name.into()),
-                ("group", name) if is_switch => it.group = Some(name.into()),
+                ("offloads", "on" | "off") => settings.offloads = word.ends_with("on"),
+                ("uplink", name) if is_switch => settings.uplink = Some(name.into()),
+                ("group", name) if is_switch => settings.group = Some(name.into()),
                 _ => {
                     return Err(format!(
                         "{word:?} is not ip=, gateway=, mac=, dns= or offloads=off, nor for a switch uplink= or group="
@@ -118,20 +130,20 @@ impl FromStr for Settings {
                 }
             }
         }
-        if it.addresses.len() > Config::MAX_ADDRESSES {
+        if settings.addresses.len() > Config::MAX_ADDRESSES {
             return Err(format!("give at most {} addresses", Config::MAX_ADDRESSES));
         }
-        for &net in &it.addresses {
-            check_address(net).map_err(|why| format!("ip={net}: {why}"))?;
+        for &net in &settings.addresses {
+            check_address(net).map_err(|reason| format!("ip={net}: {reason}"))?;
         }
-        for &gateway in &it.gateways {
-            match check_gateway(gateway, &it.addresses) {
+        for &gateway in &settings.gateways {
+            match check_gateway(gateway, &settings.addresses) {
                 // The subnet may come later, from DHCP or from the switch.
                 Ok(()) | Err(GatewayError::OffLink) => {}
-                Err(why) => return Err(format!("gateway={gateway} {why}")),
+                Err(reason) => return Err(format!("gateway={gateway} {reason}")),
             }
         }
-        Ok(it)
+        Ok(settings)
     }
 }
 
@@ -140,10 +152,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn settings_are_read_as_people_type_them_and_mistakes_are_named() {
-        let it: Settings =
+    fn parsing_tolerates_spaces_and_names_each_mistake() {
+        let settings: Settings =
             " tap:tap0, ip=10.0.0.2/24 ,gateway=10.0.0.1,dns=10.0.0.1,\n".parse().unwrap();
-        assert_eq!((it.device, it.name_servers[0].port()), (Device::Tap("tap0".into()), 53));
+        assert_eq!(
+            (settings.device, settings.name_servers[0].port()),
+            (Device::Tap("tap0".into()), 53)
+        );
         for (text, words) in [
             ("eth0", "is not switch"),
             ("tap:", "is not switch"),

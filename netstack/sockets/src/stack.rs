@@ -1,4 +1,4 @@
-//! A process's stack, others for tests, and their end.
+//! Starts stacks, tracks which one each thread uses, and shuts them down at exit.
 
 use std::{
     cell::RefCell,
@@ -18,10 +18,10 @@ use crate::{
     error::StartError,
     settings::{Settings, VARIABLE},
     sys,
-    wait::{Direction, Gate, block, lock},
+    wait::{Direction, WaitQueue, block_on, lock},
 };
 
-const LEASE_LIMIT: Duration = Duration::from_secs(30);
+const LEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 static DEFAULT: Mutex<Option<Stack>> = Mutex::new(None);
 static RUNNING: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
@@ -30,32 +30,33 @@ thread_local!(static ENTERED: RefCell<Option<Stack>> = const { RefCell::new(None
 /// A TCP/IP stack with one link. Clones are the same stack.
 ///
 /// A process gets one when it first needs it. A test can [`open`](Self::open) others, and
-/// [`enter`](Self::enter) them. Such a one ends with the last of its sockets and clones, whose drop
-/// waits until all that was written has been delivered.
+/// [`enter`](Self::enter) them. An opened stack stops when the last of its sockets and clones is
+/// dropped, and that drop waits until all written data has been delivered.
 #[derive(Clone)]
 pub struct Stack(Arc<Shared>);
 
 struct Shared {
     engine: Arc<Engine>,
     thread: Mutex<Option<JoinHandle<()>>>,
-    /// A copy that a fork has made has no thread.
-    process: u32,
-    /// The host's addresses on other networks than the link's, when the stack started.
-    host: Vec<IpAddr>,
+    /// The process that started the stack. The child of a fork has no background thread to stop.
+    owner_pid: u32,
+    /// The addresses that the host had outside the link's networks when the stack started.
+    host_addresses: Vec<IpAddr>,
     name_servers: Vec<SocketAddr>,
 }
 
-/// While this lives, the sockets that its thread makes are on the stack that was entered.
+/// While this guard lives, the sockets that its thread creates use the stack that was entered.
 #[must_use = "the stack is left again when this is dropped"]
 pub struct Entered(Option<Stack>, PhantomData<*const ()>);
 
 impl Stack {
-    /// Starts one on a link, which is written as in `PINNACE_NET`.
+    /// Starts a stack on a link, which is written as in `PINNACE_NET`.
     pub fn open(link: &str) -> io::Result<Self> {
-        Ok(Self::start(link.parse().map_err(|why| StartError::Setting(VARIABLE, why))?)?)
+        Ok(Self::start(link.parse().map_err(|reason| StartError::Setting(VARIABLE, reason))?)?)
     }
 
-    /// The one that this thread has entered, or else the process's, which this starts if need be.
+    /// Returns the stack that this thread has entered, or else the process's stack, which is
+    /// started if it is not running yet.
     pub fn current() -> io::Result<Self> {
         if let Ok(Some(stack)) = ENTERED.try_with(|it| it.borrow().clone()) {
             return Ok(stack);
@@ -66,40 +67,44 @@ impl Stack {
         }
     }
 
-    /// Makes it the [`current`](Self::current) one of this thread.
+    /// Makes this the [`current`](Self::current) stack of the calling thread.
     pub fn enter(&self) -> Entered {
         Entered(ENTERED.replace(Some(self.clone())), PhantomData)
     }
 
-    /// Its addresses.
+    /// Returns the stack's IP addresses.
     pub fn addresses(&self) -> Vec<IpAddr> {
         self.engine().with(|stack| stack.addresses().iter().map(|net| net.addr()).collect())
     }
 
     fn start(mut settings: Settings) -> Result<Self, StartError> {
         let engine = Arc::new(Engine::new(&mut settings)?);
-        let mut host = Vec::new();
+        let mut host_addresses = Vec::new();
         for interface in Interface::all()? {
-            host.extend(interface.addresses()?.iter().map(|net| net.addr()));
+            host_addresses.extend(interface.addresses()?.iter().map(|net| net.addr()));
         }
-        host.retain(|address| !settings.addresses.iter().any(|net| net.contains(address)));
-        let driven = Arc::clone(&engine);
+        host_addresses
+            .retain(|address| !settings.addresses.iter().any(|net| net.contains(address)));
+        let thread_engine = Arc::clone(&engine);
         let thread = Mutex::new(Some(
-            thread::Builder::new().name("pinnace-stack".into()).spawn(move || driven.run())?,
+            thread::Builder::new()
+                .name("pinnace-stack".into())
+                .spawn(move || thread_engine.run())?,
         ));
-        let (process, name_servers) = (std::process::id(), settings.name_servers);
-        let stack = Self(Arc::new(Shared { engine, thread, process, host, name_servers }));
+        let (owner_pid, name_servers) = (std::process::id(), settings.name_servers);
+        let stack =
+            Self(Arc::new(Shared { engine, thread, owner_pid, host_addresses, name_servers }));
 
         static HOOK: Once = Once::new();
-        HOOK.call_once(|| sys::at_exit(finish_all));
+        HOOK.call_once(|| sys::at_exit(shut_down_all));
         let mut running = lock(&RUNNING);
         running.retain(|it| it.strong_count() > 0);
         running.push(Arc::downgrade(&stack.0));
         drop(running);
 
-        let gate = stack.gate(Direction::Read);
+        let queue = stack.wait_queue(Direction::Read);
         if settings.dhcp {
-            block(Some(LEASE_LIMIT), |context| stack.engine().poll_lease(&gate, context))
+            block_on(Some(LEASE_TIMEOUT), |context| stack.engine().poll_lease(&queue, context))
                 .ok_or(StartError::NoLease)?;
         }
         Ok(stack)
@@ -109,64 +114,66 @@ impl Stack {
         &self.0.engine
     }
 
-    pub(crate) fn gate(&self, direction: Direction) -> Gate {
-        Gate::new(&self.engine().woken, direction)
+    pub(crate) fn wait_queue(&self, direction: Direction) -> WaitQueue {
+        WaitQueue::new(&self.engine().pending_wakes, direction)
     }
 
     pub(crate) fn name_servers(&self) -> &[SocketAddr] {
         &self.0.name_servers
     }
 
-    pub(crate) fn has(&self, address: IpAddr) -> bool {
+    pub(crate) fn has_address(&self, address: IpAddr) -> bool {
         self.engine().with(|stack| stack.addresses().iter().any(|net| net.addr() == address))
     }
 
-    pub(crate) fn is_hosts(&self, address: IpAddr) -> bool {
-        self.0.host.contains(&address)
+    pub(crate) fn is_host_address(&self, address: IpAddr) -> bool {
+        self.0.host_addresses.contains(&address)
     }
 
-    /// Takes a port at the switch, if there is one.
-    pub(crate) fn claim(&self, protocol: Protocol, local: SocketAddr) -> io::Result<Claim> {
+    /// Claims a port at the switch, if the link is a switch.
+    pub(crate) fn claim(&self, protocol: Protocol, local: SocketAddr) -> io::Result<PortClaim> {
         let address = Some(local.ip().to_canonical()).filter(|it| !it.is_unspecified());
         let rule = Rule { address, ..Rule::new(protocol, local.port()) };
-        self.engine().place.iter().try_for_each(|place| lock(place).claim(rule))?;
-        Ok(Claim(self.clone(), rule))
+        self.engine().switch.iter().try_for_each(|switch| lock(switch).claim(rule))?;
+        Ok(PortClaim(self.clone(), rule))
     }
 }
 
-/// A port at the switch, until this is dropped.
-pub struct Claim(Stack, Rule);
+/// A port at the switch, which is released when this is dropped.
+pub struct PortClaim(Stack, Rule);
 
-impl Drop for Claim {
+impl Drop for PortClaim {
     fn drop(&mut self) {
-        self.0.engine().place.iter().for_each(|place| lock(place).release(self.1));
+        self.0.engine().switch.iter().for_each(|switch| lock(switch).release(self.1));
     }
 }
 
 impl Shared {
-    fn finish(&self) {
-        if self.process != std::process::id() {
+    fn shut_down(&self) {
+        if self.owner_pid != std::process::id() {
             return;
         }
-        self.engine.finish();
-        // A waker that the stack's own thread drops can hold the last socket.
+        self.engine.shut_down();
+        // The background thread gets here if it drops a waker that owns the last socket. It cannot
+        // join itself.
         let thread =
             lock(&self.thread).take().filter(|it| it.thread().id() != thread::current().id());
-        // A panic of that thread has been printed.
+        // If the thread panicked, the panic has been printed already.
         let _ = thread.map(JoinHandle::join);
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.finish();
+        self.shut_down();
     }
 }
 
-/// The kernel would deliver what a process has written, after its end. This stack must do so before.
-extern "C" fn finish_all() {
+/// Runs at exit. The kernel delivers a process's unsent data after it has exited, but a userspace
+/// stack must do so before.
+extern "C" fn shut_down_all() {
     let running: Vec<_> = lock(&RUNNING).iter().filter_map(Weak::upgrade).collect();
-    running.iter().for_each(|it| it.finish());
+    running.iter().for_each(|it| it.shut_down());
 }
 
 impl Drop for Entered {
@@ -176,7 +183,7 @@ impl Drop for Entered {
 }
 
 impl fmt::Debug for Stack {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Stack").field("addresses", &self.addresses()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stack").field("addresses", &self.addresses()).finish()
     }
 }

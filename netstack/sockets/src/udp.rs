@@ -1,8 +1,8 @@
-//! A UDP socket that blocks.
+//! The blocking UDP socket.
 
 #![expect(missing_docs, reason = "these methods are documented in std")]
 
-mod endpoint;
+mod binding;
 
 use std::{
     fmt, io,
@@ -10,24 +10,24 @@ use std::{
     sync::Arc,
 };
 
-pub use self::endpoint::Endpoint;
+pub use self::binding::UdpBinding;
 use crate::{
-    either::{
-        Either::{self, Kernel, Ours},
-        forward, patience,
+    backend::{
+        Backend::{self, Kernel, Userspace},
+        blocking_methods, forward,
     },
-    error::{each, no_address},
+    error::{no_address, try_each},
     local::is_loopback,
     wait::Direction,
 };
 
-/// As [`std::net::UdpSocket`]. On a loopback address it is one.
-pub struct UdpSocket(Either<Arc<Endpoint>, net::UdpSocket>);
+/// A UDP socket like [`std::net::UdpSocket`]. On a loopback address it wraps one.
+pub struct UdpSocket(Backend<Arc<UdpBinding>, net::UdpSocket>);
 
-/// The methods that a blocking socket and an async one share.
-macro_rules! settings {
+/// Defines the option methods that the blocking socket and the async socket share.
+macro_rules! option_methods {
     () => {
-        $crate::either::forward! {
+        $crate::backend::forward! {
             fn local_addr() -> SocketAddr;
             fn peer_addr() -> SocketAddr;
             fn take_error() -> Option<io::Error>;
@@ -38,9 +38,9 @@ macro_rules! settings {
             fn multicast_ttl_v4() -> u32;
             fn set_multicast_ttl_v4(ttl: u32) -> ();
             fn multicast_loop_v4() -> bool;
-            fn set_multicast_loop_v4(loops: bool) -> ();
+            fn set_multicast_loop_v4(enabled: bool) -> ();
             fn multicast_loop_v6() -> bool;
-            fn set_multicast_loop_v6(loops: bool) -> ();
+            fn set_multicast_loop_v6(enabled: bool) -> ();
             fn join_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
             fn leave_multicast_v6(group: &Ipv6Addr, interface: u32) -> ();
         }
@@ -48,20 +48,20 @@ macro_rules! settings {
 }
 
 #[cfg(feature = "tokio")]
-pub(crate) use settings;
+pub(crate) use option_methods;
 
 impl UdpSocket {
     pub fn bind<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
-        each(addresses, |address| match is_loopback(address) {
+        try_each(addresses, |address| match is_loopback(address) {
             true => net::UdpSocket::bind(address).map(Kernel),
-            false => Endpoint::bind(address).map(Arc::new).map(Ours),
+            false => UdpBinding::bind(address).map(Arc::new).map(Userspace),
         })
         .map(Self)
     }
 
     pub fn connect<A: ToSocketAddrs>(&self, addresses: A) -> io::Result<()> {
         match &self.0 {
-            Ours(it) => each(addresses, |address| it.connect(address)),
+            Userspace(it) => try_each(addresses, |address| it.connect(address)),
             Kernel(it) => it.connect(addresses),
         }
     }
@@ -69,8 +69,8 @@ impl UdpSocket {
     pub fn send_to<A: ToSocketAddrs>(&self, datagram: &[u8], addresses: A) -> io::Result<usize> {
         let to = addresses.to_socket_addrs()?.next().ok_or_else(no_address)?;
         match &self.0 {
-            Ours(it) => it
-                .patience
+            Userspace(it) => it
+                .blocking
                 .wait(Direction::Write, |context| it.poll_send(context, datagram, Some(to))),
             Kernel(it) => it.send_to(datagram, to),
         }
@@ -78,8 +78,8 @@ impl UdpSocket {
 
     pub fn send(&self, datagram: &[u8]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Write, |context| it.poll_send(context, datagram, None))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Write, |context| it.poll_send(context, datagram, None))
             }
             Kernel(it) => it.send(datagram),
         }
@@ -87,8 +87,8 @@ impl UdpSocket {
 
     pub fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Read, |context| it.poll_receive(context, buffer, false))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Read, |context| it.poll_receive(context, buffer, false))
             }
             Kernel(it) => it.recv_from(buffer),
         }
@@ -96,8 +96,8 @@ impl UdpSocket {
 
     pub fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Read, |context| it.poll_receive(context, buffer, true))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Read, |context| it.poll_receive(context, buffer, true))
             }
             Kernel(it) => it.peek_from(buffer),
         }
@@ -111,8 +111,8 @@ impl UdpSocket {
         self.peek_from(buffer).map(|(len, _)| len)
     }
 
-    patience!();
-    settings!();
+    blocking_methods!();
+    option_methods!();
 
     forward! {
         fn join_multicast_v4(group: &Ipv4Addr, interface: &Ipv4Addr) -> ();
@@ -121,7 +121,7 @@ impl UdpSocket {
 }
 
 impl fmt::Debug for UdpSocket {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("UdpSocket").field(&self.local_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("UdpSocket").field(&self.local_addr()).finish()
     }
 }

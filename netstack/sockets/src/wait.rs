@@ -12,37 +12,39 @@ use std::{
 
 use rustix::io::Errno;
 
-use crate::error::invalid;
+use crate::error::invalid_input;
 
-/// A panic in a program's closure leaves nothing half done.
+/// Locks a mutex and ignores poisoning: a panic in a program's closure leaves the stack consistent.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Those who are to be woken once the engine's lock is free. Sooner, they would only wait for it.
-pub type Woken = Arc<Mutex<Vec<Waker>>>;
+/// The wakers to call once the engine's lock is free. Threads woken sooner would only block on it.
+pub type PendingWakes = Arc<Mutex<Vec<Waker>>>;
 
 struct Waiters {
     list: Mutex<Vec<Waker>>,
-    woken: Woken,
+    pending_wakes: PendingWakes,
 }
 
 impl Wake for Waiters {
     fn wake(self: Arc<Self>) {
-        lock(&self.woken).append(&mut lock(&self.list));
+        lock(&self.pending_wakes).append(&mut lock(&self.list));
     }
 }
 
-/// Any number of waiters, behind the one waker that the stack keeps.
-pub struct Gate {
+/// The threads and tasks that wait for one direction of a socket. The stack stores a single waker
+/// for each direction, so `waker` stands for them all.
+pub struct WaitQueue {
     waiters: Arc<Waiters>,
     pub waker: Waker,
     pub is_for_writers: bool,
 }
 
-impl Gate {
-    pub fn new(woken: &Woken, direction: Direction) -> Self {
-        let waiters = Arc::new(Waiters { list: Mutex::default(), woken: Arc::clone(woken) });
+impl WaitQueue {
+    pub fn new(pending_wakes: &PendingWakes, direction: Direction) -> Self {
+        let waiters =
+            Arc::new(Waiters { list: Mutex::default(), pending_wakes: Arc::clone(pending_wakes) });
         Self {
             waker: Arc::clone(&waiters).into(),
             waiters,
@@ -50,7 +52,7 @@ impl Gate {
         }
     }
 
-    pub fn join(&self, waker: &Waker) {
+    pub fn register(&self, waker: &Waker) {
         let mut list = lock(&self.waiters.list);
         if !list.iter().any(|it| it.will_wake(waker)) {
             list.push(waker.clone());
@@ -58,7 +60,8 @@ impl Gate {
     }
 }
 
-/// What a thread sleeps on. Parking it would use up an `unpark` that is the program's.
+/// The flag that a blocked thread sleeps on. Parking the thread instead could consume an `unpark`
+/// that the program meant for itself.
 #[derive(Default)]
 struct Signal(Mutex<bool>, Condvar);
 
@@ -69,16 +72,18 @@ impl Wake for Signal {
     }
 }
 
-/// Waits for at most `limit`. `None` if that was not enough.
-pub fn block<T>(
-    limit: Option<Duration>,
+/// Blocks the thread until `poll` is ready. Returns `None` if `timeout` passes first.
+pub fn block_on<T>(
+    timeout: Option<Duration>,
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
 ) -> Option<T> {
     thread_local!(static SIGNAL: Arc<Signal> = Arc::default());
-    // A socket may be used while its thread is ending.
+    // A socket may be used while its thread's locals are being destroyed.
     let signal = SIGNAL.try_with(Arc::clone).unwrap_or_default();
-    let (waker, deadline) =
-        (Arc::clone(&signal).into(), limit.and_then(|limit| Instant::now().checked_add(limit)));
+    let (waker, deadline) = (
+        Arc::clone(&signal).into(),
+        timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+    );
     loop {
         if let Poll::Ready(value) = poll(&mut Context::from_waker(&waker)) {
             return Some(value);
@@ -102,38 +107,39 @@ pub enum Direction {
     Write,
 }
 
-/// How long a socket's calls wait. Its clones share this.
+/// A socket's non-blocking flag and timeouts, which its clones share.
 #[derive(Default)]
-pub struct Patience {
+pub struct BlockingMode {
     pub nonblocking: AtomicBool,
     timeouts: Mutex<[Option<Duration>; 2]>,
 }
 
-impl Patience {
+impl BlockingMode {
     pub fn timeout(&self, direction: Direction) -> Option<Duration> {
         lock(&self.timeouts)[direction as usize]
     }
 
     pub fn set_timeout(&self, direction: Direction, timeout: Option<Duration>) -> io::Result<()> {
         if timeout == Some(Duration::ZERO) {
-            return Err(invalid("cannot set a 0 duration timeout"));
+            return Err(invalid_input("cannot set a 0 duration timeout"));
         }
         lock(&self.timeouts)[direction as usize] = timeout;
         Ok(())
     }
 
+    /// Runs `poll` as a blocking call. Fails with `EAGAIN` if the call may not wait, or times out.
     pub fn wait<T>(
         &self,
         direction: Direction,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> io::Result<T> {
-        let outcome = match self.nonblocking.load(Relaxed) {
+        let result = match self.nonblocking.load(Relaxed) {
             true => match poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(outcome) => Some(outcome),
+                Poll::Ready(result) => Some(result),
                 Poll::Pending => None,
             },
-            false => block(self.timeout(direction), poll),
+            false => block_on(self.timeout(direction), poll),
         };
-        outcome.unwrap_or(Err(Errno::AGAIN.into()))
+        result.unwrap_or(Err(Errno::AGAIN.into()))
     }
 }

@@ -11,73 +11,90 @@ use std::{
 use pinnace_attach::Protocol;
 use pinnace_stack::ListenerId;
 
-use super::{DEFAULT_TTL, connection::Connection, hop_limit};
+use super::connection::Connection;
 use crate::{
-    Stack,
-    either::Either,
+    backend::Backend,
     error::from_stack,
-    local::{self, Twins, as_seen, canonical},
-    stack::Claim,
-    wait::{Direction, Gate, Patience, lock},
+    local::{self, LoopbackSockets, canonical, to_socket_family},
+    stack::{PortClaim, Stack},
+    ttl::{DEFAULT_TTL, hop_limit},
+    wait::{BlockingMode, Direction, WaitQueue, lock},
 };
 
 const BACKLOG: usize = 4096;
 
-pub type Accepted = (Either<Connection, net::TcpStream>, SocketAddr);
+pub type Accepted = (Backend<Connection, net::TcpStream>, SocketAddr);
 
 pub struct Acceptor {
-    /// Given back first. The stack then has each connection speak, by which the switch learns of it.
-    _claim: Claim,
-    port: Port,
-    twins: Twins<net::TcpListener>,
+    /// Declared first, so that it is released first. Closing the listener then makes each open
+    /// connection send a segment, from which the switch learns its flow.
+    _claim: PortClaim,
+    listener: StackListener,
+    loopback: LoopbackSockets<net::TcpListener>,
     local: SocketAddr,
-    gate: Gate,
+    queue: WaitQueue,
     ttl: Mutex<NonZeroU8>,
-    pub patience: Patience,
+    pub blocking: BlockingMode,
 }
 
-struct Port(Stack, ListenerId);
+/// A listener in the stack, which stops listening when this is dropped.
+struct StackListener(Stack, ListenerId);
 
-impl Drop for Port {
+impl Drop for StackListener {
     fn drop(&mut self) {
         self.0.engine().with(|stack| stack.tcp().unlisten(self.1));
     }
 }
 
 impl Acceptor {
-    pub fn bind(asked: SocketAddr) -> io::Result<Self> {
-        local::bind(asked.ip(), asked.port(), |stack| {
-            let (mut local, gate) = (asked, stack.gate(Direction::Read));
+    pub fn bind(requested: SocketAddr) -> io::Result<Self> {
+        local::bind(requested.ip(), requested.port(), |stack| {
+            let (mut local, queue) = (requested, stack.wait_queue(Direction::Read));
             let id = stack.engine().with(|it| {
-                let id = it.tcp().listen_at(canonical(asked), BACKLOG);
+                let id = it.tcp().listen_at(canonical(requested), BACKLOG);
                 id.inspect(|&id| local.set_port(it.tcp().port(id)))
             });
-            let port = Port(stack.clone(), id.map_err(from_stack)?);
-            let twins =
-                Twins::bind(stack, local, vec![gate.waker.clone()], net::TcpListener::bind)?;
+            let listener = StackListener(stack.clone(), id.map_err(from_stack)?);
+            let loopback = LoopbackSockets::bind(
+                stack,
+                local,
+                vec![queue.waker.clone()],
+                net::TcpListener::bind,
+            )?;
             let (_claim, ttl) = (stack.claim(Protocol::TCP, local)?, Mutex::new(DEFAULT_TTL));
-            Ok(Self { _claim, port, twins, local, gate, ttl, patience: Patience::default() })
+            Ok(Self {
+                _claim,
+                listener,
+                loopback,
+                local,
+                queue,
+                ttl,
+                blocking: BlockingMode::default(),
+            })
         })
     }
 
     pub fn poll_accept(&self, context: &Context<'_>) -> Poll<io::Result<Accepted>> {
-        let (Port(stack, listener), is_ipv6) = (&self.port, self.local.is_ipv6());
-        // From here on, news of either kind is not missed.
-        self.gate.join(context.waker());
-        if let Poll::Ready(outcome) =
-            self.twins.poll(self.patience.nonblocking.load(Relaxed), net::TcpListener::accept)
+        let (StackListener(stack, listener), is_ipv6) = (&self.listener, self.local.is_ipv6());
+        // Registering first means that no connection is missed, from the loopback or from the
+        // stack.
+        self.queue.register(context.waker());
+        if let Poll::Ready(result) =
+            self.loopback.poll(self.blocking.nonblocking.load(Relaxed), net::TcpListener::accept)
         {
             return Poll::Ready(
-                outcome.map(|(stream, peer)| (Either::Kernel(stream), as_seen(peer, is_ipv6))),
+                result.map(|(stream, peer)| {
+                    (Backend::Kernel(stream), to_socket_family(peer, is_ipv6))
+                }),
             );
         }
-        stack.engine().poll(&self.gate, context, |it, waker| {
+        stack.engine().poll(&self.queue, context, |it, waker| {
             let mut tcp = it.tcp();
             let id = std::task::ready!(tcp.accept(*listener, waker));
             tcp.options(id).hop_limit = Some(*lock(&self.ttl));
             let connection = Connection::new(stack, &mut tcp, id, is_ipv6);
             let peer = connection.peer;
-            Poll::Ready(Ok((Either::Ours(connection), peer)))
+            Poll::Ready(Ok((Backend::Userspace(connection), peer)))
         })
     }
 

@@ -1,4 +1,4 @@
-//! One connection of the stack, with the habits of a Linux socket.
+//! A TCP connection in the stack, which behaves as a Linux socket does.
 
 use std::{
     io::{self, IoSlice, Read},
@@ -10,63 +10,72 @@ use std::{
 use pinnace_stack::{ConnectionId, Error, Options, Tcp};
 use rustix::io::Errno;
 
-use super::{DEFAULT_TTL, hop_limit};
 use crate::{
-    Stack,
     error::from_stack,
-    local::{as_seen, canonical},
-    wait::{Direction, Gate, Patience},
+    local::{canonical, to_socket_family},
+    stack::Stack,
+    sys::{Callback, ReadCallback, WriteCallback},
+    ttl::{DEFAULT_TTL, hop_limit},
+    wait::{BlockingMode, Direction, WaitQueue},
 };
 
 pub struct Connection {
     id: ConnectionId,
     pub local: SocketAddr,
     pub peer: SocketAddr,
-    pub patience: Patience,
-    readers: Gate,
-    writers: Gate,
+    pub blocking: BlockingMode,
+    readers: WaitQueue,
+    writers: WaitQueue,
     is_read_shut: AtomicBool,
-    /// A failure is reported once. Afterwards reads find the end, and writes a broken pipe.
-    has_reported: AtomicBool,
+    /// A failure is reported once. After that, reads return the end of the stream and writes
+    /// `EPIPE`.
+    has_reported_error: AtomicBool,
     stack: Stack,
 }
 
 impl Connection {
-    /// Call it with the engine's lock, which `tcp` stands for.
+    /// Wraps a connection of the stack. `tcp` is borrowed under the engine's lock.
     pub fn new(stack: &Stack, tcp: &mut Tcp<'_>, id: ConnectionId, is_ipv6: bool) -> Self {
         tcp.options(id).nagle = true;
         let (local, peer) = tcp.addresses(id);
         Self {
             id,
-            local: as_seen(local, is_ipv6),
-            peer: as_seen(peer, is_ipv6),
-            patience: Patience::default(),
-            readers: stack.gate(Direction::Read),
-            writers: stack.gate(Direction::Write),
+            local: to_socket_family(local, is_ipv6),
+            peer: to_socket_family(peer, is_ipv6),
+            blocking: BlockingMode::default(),
+            readers: stack.wait_queue(Direction::Read),
+            writers: stack.wait_queue(Direction::Write),
             is_read_shut: AtomicBool::new(false),
-            has_reported: AtomicBool::new(false),
+            has_reported_error: AtomicBool::new(false),
             stack: stack.clone(),
         }
     }
 
-    pub fn start(stack: &Stack, remote: SocketAddr) -> io::Result<Self> {
+    /// Sends a SYN. [`poll_connected`](Self::poll_connected) waits for the handshake.
+    pub fn connect(stack: &Stack, remote: SocketAddr) -> io::Result<Self> {
         stack.engine().with(|it| {
             let id = it.tcp().connect(canonical(remote)).map_err(from_stack)?;
             Ok(Self::new(stack, &mut it.tcp(), id, remote.is_ipv6()))
         })
     }
 
-    fn poll<T>(
+    fn poll<C: Callback + ?Sized, T: Send>(
         &self,
-        gate: &Gate,
+        queue: &WaitQueue,
         context: &Context<'_>,
-        work: impl FnOnce(&mut Tcp<'_>, &Waker) -> Poll<io::Result<T>>,
+        callback: &mut C,
+        work: impl FnOnce(&mut Tcp<'_>, &Waker, &mut C) -> Poll<io::Result<T>> + Send,
     ) -> Poll<io::Result<T>> {
-        self.stack.engine().poll(gate, context, |stack, waker| work(&mut stack.tcp(), waker))
+        self.stack.engine().poll_with_callback(
+            queue,
+            context,
+            callback,
+            |stack, waker, callback| work(&mut stack.tcp(), waker, callback),
+        )
     }
 
     pub fn poll_connected(&self, context: &Context<'_>) -> Poll<io::Result<()>> {
-        self.poll(&self.writers, context, |tcp, waker| {
+        self.poll(&self.writers, context, &mut (), |tcp, waker, ()| {
             tcp.connected(self.id, waker).map_err(|error| match error {
                 Error::Unreachable => Errno::HOSTUNREACH.into(),
                 other => from_stack(other),
@@ -74,28 +83,33 @@ impl Connection {
         })
     }
 
-    /// `read` gets the stack's turn at receiving. `None` is the end of the stream.
-    fn receive<T>(
+    /// Runs `read` on the stack, and applies Linux's rules for errors and shutdown. `None` is the
+    /// end of the stream.
+    fn receive<C: Callback + ?Sized, T: Send>(
         &self,
         context: &Context<'_>,
-        read: impl FnOnce(&mut Tcp<'_>, &Waker) -> Poll<Result<T, Error>>,
+        callback: &mut C,
+        read: impl FnOnce(&mut Tcp<'_>, &Waker, &mut C) -> Poll<Result<T, Error>> + Send,
     ) -> Poll<io::Result<Option<T>>> {
-        self.poll(&self.readers, context, |tcp, waker| match read(tcp, waker) {
-            Poll::Ready(Ok(value)) => Poll::Ready(Ok(Some(value))),
-            Poll::Ready(Err(error)) if !self.has_reported.swap(true, Relaxed) => {
-                Poll::Ready(Err(from_stack(error)))
+        self.poll(&self.readers, context, callback, |tcp, waker, callback| {
+            match read(tcp, waker, callback) {
+                Poll::Ready(Ok(value)) => Poll::Ready(Ok(Some(value))),
+                Poll::Ready(Err(error)) if !self.has_reported_error.swap(true, Relaxed) => {
+                    Poll::Ready(Err(from_stack(error)))
+                }
+                Poll::Pending if !self.is_read_shut.load(Relaxed) => Poll::Pending,
+                _ => Poll::Ready(Ok(None)),
             }
-            Poll::Pending if !self.is_read_shut.load(Relaxed) => Poll::Pending,
-            _ => Poll::Ready(Ok(None)),
         })
     }
 
     pub fn poll_read_with(
         &self,
         context: &Context<'_>,
-        mut read: impl FnMut(&[u8]) -> usize,
+        read: &mut ReadCallback<'_>,
     ) -> Poll<io::Result<usize>> {
-        let poll = self.receive(context, |tcp, waker| tcp.receive(self.id, waker, &mut read));
+        let poll =
+            self.receive(context, read, |tcp, waker, read| tcp.receive(self.id, waker, read));
         if let Poll::Ready(Ok(None)) = poll {
             read(&[]);
         }
@@ -106,64 +120,70 @@ impl Connection {
         &self,
         context: &Context<'_>,
         buffer: &mut [u8],
-        peeks: bool,
+        peek_only: bool,
     ) -> Poll<io::Result<usize>> {
-        let read = |tcp: &mut Tcp<'_>, waker: &Waker| {
+        let read = |tcp: &mut Tcp<'_>, waker: &Waker, (): &mut ()| {
             let len = std::task::ready!(tcp.peek(self.id, waker, buffer))?;
-            let mut left = if peeks { 0 } else { len };
+            let mut left = if peek_only { 0 } else { len };
             while left > 0 {
                 left -=
                     std::task::ready!(tcp.receive(self.id, waker, |bytes| bytes.len().min(left)))?;
             }
             Poll::Ready(Ok(len))
         };
-        self.receive(context, read).map_ok(|len| len.unwrap_or(0))
+        self.receive(context, &mut (), read).map_ok(|len| len.unwrap_or(0))
     }
 
-    fn send(
+    fn send<C: Callback + ?Sized>(
         &self,
         context: &Context<'_>,
-        write: impl FnOnce(&mut Tcp<'_>, &Waker) -> Poll<Result<usize, Error>>,
+        callback: &mut C,
+        write: impl FnOnce(&mut Tcp<'_>, &Waker, &mut C) -> Poll<Result<usize, Error>> + Send,
     ) -> Poll<io::Result<usize>> {
-        self.poll(&self.writers, context, |tcp, waker| {
-            write(tcp, waker).map_err(|error| self.report(tcp, error).unwrap_or(Errno::PIPE.into()))
+        self.poll(&self.writers, context, callback, |tcp, waker, callback| {
+            write(tcp, waker, callback)
+                .map_err(|error| self.report_once(tcp, error).unwrap_or(Errno::PIPE.into()))
         })
     }
 
-    fn report(&self, tcp: &mut Tcp<'_>, error: Error) -> Option<io::Error> {
-        let is_news = error != Error::ShutDown && !self.has_reported.swap(true, Relaxed);
-        // A peer that resets after its FIN has only closed.
-        let had_ended = tcp.peek(self.id, &self.readers.waker, &mut [0]) == Poll::Ready(Ok(0));
-        is_news.then(|| {
-            if had_ended && error == Error::Reset { Errno::PIPE.into() } else { from_stack(error) }
+    /// Converts a failure of the connection, unless it has been reported already.
+    fn report_once(&self, tcp: &mut Tcp<'_>, error: Error) -> Option<io::Error> {
+        let is_first_report =
+            error != Error::ShutDown && !self.has_reported_error.swap(true, Relaxed);
+        // A reset that follows the peer's FIN is reported as `EPIPE`, since the peer has only
+        // closed.
+        let has_fin = tcp.peek(self.id, &self.readers.waker, &mut [0]) == Poll::Ready(Ok(0));
+        is_first_report.then(|| {
+            if has_fin && error == Error::Reset { Errno::PIPE.into() } else { from_stack(error) }
         })
     }
 
-    /// For an error that a call has met, and cannot return.
-    pub fn keep_for_later(&self, error: &io::Error) {
+    /// Leaves an error for the next call to report, when this call must return a partial write
+    /// instead.
+    pub fn defer_error(&self, error: &io::Error) {
         if matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::TimedOut) {
-            self.has_reported.store(false, Relaxed);
+            self.has_reported_error.store(false, Relaxed);
         }
     }
 
     pub fn poll_write_with(
         &self,
         context: &Context<'_>,
-        write: impl FnOnce(&mut [u8]) -> usize,
+        write: &mut WriteCallback<'_>,
     ) -> Poll<io::Result<usize>> {
-        self.send(context, |tcp, waker| tcp.send(self.id, waker, write))
+        self.send(context, write, |tcp, waker, write| tcp.send(self.id, waker, write))
     }
 
     pub fn poll_write(
         &self,
         context: &Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.send(context, |tcp, waker| {
+        self.send(context, &mut (), |tcp, waker, ()| {
             let mut total = 0;
-            for mut piece in pieces.iter().map(|piece| &**piece) {
-                while !piece.is_empty() {
-                    match tcp.send(self.id, waker, |room| piece.read(room).unwrap_or(0)) {
+            for mut slice in slices.iter().map(|slice| &**slice) {
+                while !slice.is_empty() {
+                    match tcp.send(self.id, waker, |space| slice.read(space).unwrap_or(0)) {
                         Poll::Ready(Ok(len)) => total += len,
                         other if total == 0 => return other,
                         _ => return Poll::Ready(Ok(total)),
@@ -192,7 +212,7 @@ impl Connection {
 
     fn failure(&self, tcp: &mut Tcp<'_>) -> Option<Error> {
         match tcp.connected(self.id, &self.writers.waker) {
-            Poll::Ready(outcome) => outcome.err(),
+            Poll::Ready(result) => result.err(),
             Poll::Pending => None,
         }
     }
@@ -207,29 +227,29 @@ impl Connection {
     pub fn take_error(&self) -> io::Result<Option<io::Error>> {
         Ok(self.stack.engine().with(|stack| {
             let error = self.failure(&mut stack.tcp())?;
-            self.report(&mut stack.tcp(), error)
+            self.report_once(&mut stack.tcp(), error)
         }))
     }
 
-    fn options<T>(&self, work: impl FnOnce(&mut Options) -> T) -> io::Result<T> {
+    fn with_options<T: Send>(&self, work: impl FnOnce(&mut Options) -> T + Send) -> io::Result<T> {
         Ok(self.stack.engine().with(|stack| work(stack.tcp().options(self.id))))
     }
 
     pub fn nodelay(&self) -> io::Result<bool> {
-        self.options(|it| !it.nagle)
+        self.with_options(|it| !it.nagle)
     }
 
     pub fn set_nodelay(&self, nodelay: bool) -> io::Result<()> {
-        self.options(|it| it.nagle = !nodelay)
+        self.with_options(|it| it.nagle = !nodelay)
     }
 
     pub fn ttl(&self) -> io::Result<u32> {
-        self.options(|it| it.hop_limit.unwrap_or(DEFAULT_TTL).get().into())
+        self.with_options(|it| it.hop_limit.unwrap_or(DEFAULT_TTL).get().into())
     }
 
     pub fn set_ttl(&self, ttl: u32) -> io::Result<()> {
         let limit = hop_limit(ttl)?;
-        self.options(|it| it.hop_limit = Some(limit))
+        self.with_options(|it| it.hop_limit = Some(limit))
     }
 
     pub fn local_addr(&self) -> io::Result<SocketAddr> {

@@ -1,4 +1,4 @@
-//! A listener that blocks.
+//! The blocking TCP listener.
 
 #![expect(missing_docs, reason = "these methods are documented in std")]
 
@@ -11,34 +11,36 @@ use std::{
 
 use super::{TcpStream, acceptor::Acceptor};
 use crate::{
-    either::{
-        Either::{self, Kernel, Ours},
-        forward, patience,
+    backend::{
+        Backend::{self, Kernel, Userspace},
+        blocking_methods, forward,
     },
-    error::each,
+    error::try_each,
     local::is_loopback,
     wait::Direction,
 };
 
-/// As [`std::net::TcpListener`]. On a loopback address it is one.
-pub struct TcpListener(Either<Arc<Acceptor>, net::TcpListener>);
+/// A TCP listener like [`std::net::TcpListener`]. On a loopback address it wraps one.
+pub struct TcpListener(Backend<Arc<Acceptor>, net::TcpListener>);
 
-/// As [`std::net::Incoming`].
+/// An endless iterator over a listener's connections, like [`std::net::Incoming`].
 #[derive(Debug)]
 pub struct Incoming<'a>(&'a TcpListener);
 
 impl TcpListener {
     pub fn bind<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
-        each(addresses, |address| match is_loopback(address) {
+        try_each(addresses, |address| match is_loopback(address) {
             true => net::TcpListener::bind(address).map(Kernel),
-            false => Acceptor::bind(address).map(Arc::new).map(Ours),
+            false => Acceptor::bind(address).map(Arc::new).map(Userspace),
         })
         .map(Self)
     }
 
     pub fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         let (stream, peer) = match &self.0 {
-            Ours(it) => it.patience.wait(Direction::Read, |context| it.poll_accept(context))?,
+            Userspace(it) => {
+                it.blocking.wait(Direction::Read, |context| it.poll_accept(context))?
+            }
             Kernel(it) => it.accept().map(|(stream, peer)| (Kernel(stream), peer))?,
         };
         Ok((TcpStream::new(stream), peer))
@@ -48,7 +50,7 @@ impl TcpListener {
         Incoming(self)
     }
 
-    patience!(set_nonblocking);
+    blocking_methods!(set_nonblocking);
 
     forward! {
         fn local_addr() -> SocketAddr;
@@ -72,7 +74,7 @@ impl Iterator for Incoming<'_> {
 impl FusedIterator for Incoming<'_> {}
 
 impl fmt::Debug for TcpListener {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("TcpListener").field(&self.local_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TcpListener").field(&self.local_addr()).finish()
     }
 }

@@ -1,4 +1,4 @@
-//! A stream that blocks.
+//! The blocking TCP stream.
 
 #![expect(missing_docs, reason = "these methods are documented in std")]
 
@@ -19,56 +19,58 @@ use rustix::{
 
 use super::connection::Connection;
 use crate::{
-    either::{
-        Either::{self, Kernel, Ours},
-        forward, patience,
+    backend::{
+        Backend::{self, Kernel, Userspace},
+        blocking_methods, forward,
     },
-    error::{each, invalid},
-    local::Way,
-    wait::{Direction, block},
+    error::{invalid_input, try_each},
+    local::Destination,
+    wait::{Direction, block_on},
 };
 
-/// The most that a closure is shown of a stream that is the kernel's.
-const KERNEL_PIECE: usize = 16 << 10;
+/// The size of the buffer that `read_with` and `write_with` use for a kernel stream.
+const KERNEL_CHUNK_LEN: usize = 16 << 10;
 
-/// As [`std::net::TcpStream`]. To a local address it is one.
-pub struct TcpStream(Either<Arc<Connection>, net::TcpStream>);
+/// A TCP stream like [`std::net::TcpStream`]. A connection to a local address wraps one.
+pub struct TcpStream(Backend<Arc<Connection>, net::TcpStream>);
 
 impl TcpStream {
-    pub(super) fn new(stream: Either<Connection, net::TcpStream>) -> Self {
+    pub(super) fn new(stream: Backend<Connection, net::TcpStream>) -> Self {
         Self(match stream {
-            Ours(it) => Ours(Arc::new(it)),
+            Userspace(it) => Userspace(Arc::new(it)),
             Kernel(it) => Kernel(it),
         })
     }
 
     pub fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
-        each(addresses, |address| Self::connect_within(address, None))
+        try_each(addresses, |address| Self::connect_to(address, None))
     }
 
     pub fn connect_timeout(address: &SocketAddr, timeout: Duration) -> io::Result<Self> {
         if timeout.is_zero() {
-            return Err(invalid("cannot set a 0 duration timeout"));
+            return Err(invalid_input("cannot set a 0 duration timeout"));
         }
-        Self::connect_within(*address, Some(timeout))
+        Self::connect_to(*address, Some(timeout))
     }
 
-    fn connect_within(address: SocketAddr, limit: Option<Duration>) -> io::Result<Self> {
-        Ok(Self::new(match Way::to(address)? {
-            Way::Kernel(addresses) => Kernel(each(&addresses[..], |address| match limit {
-                Some(limit) => net::TcpStream::connect_timeout(&address, limit),
-                None => net::TcpStream::connect(address),
-            })?),
-            Way::Stack(stack) => {
-                let connection = Connection::start(&stack, address)?;
-                block(limit, |context| connection.poll_connected(context))
+    fn connect_to(address: SocketAddr, timeout: Option<Duration>) -> io::Result<Self> {
+        Ok(Self::new(match Destination::to(address)? {
+            Destination::Kernel(addresses) => {
+                Kernel(try_each(&addresses[..], |address| match timeout {
+                    Some(timeout) => net::TcpStream::connect_timeout(&address, timeout),
+                    None => net::TcpStream::connect(address),
+                })?)
+            }
+            Destination::Stack(stack) => {
+                let connection = Connection::connect(&stack, address)?;
+                block_on(timeout, |context| connection.poll_connected(context))
                     .unwrap_or(Err(io::Error::new(ErrorKind::TimedOut, "connection timed out")))?;
-                Ours(connection)
+                Userspace(connection)
             }
         }))
     }
 
-    patience!();
+    blocking_methods!();
 
     forward! {
         fn local_addr() -> SocketAddr;
@@ -83,26 +85,27 @@ impl TcpStream {
 
     pub fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Read, |context| it.poll_read(context, buffer, true))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Read, |context| it.poll_read(context, buffer, true))
             }
             Kernel(it) => it.peek(buffer),
         }
     }
 
-    /// Waits as a read does, and then shows `read` some received bytes in place, or none at the
-    /// end of the stream. It returns how many it has used, and so does this.
+    /// Waits as a read does, and then calls `read` with received bytes in place, or with none at
+    /// the end of the stream. `read` returns how many bytes it has consumed, and so does this
+    /// method.
     ///
-    /// The whole stack waits for `read`. It must be quick, and must not use a socket.
+    /// The stack is locked while `read` runs, so it must be quick and must not use a socket.
     pub fn read_with(&self, read: impl FnOnce(&[u8]) -> usize) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
+            Userspace(it) => {
                 let mut read = Some(read);
                 let mut once = |bytes: &[u8]| read.take().map_or(0, |read| read(bytes));
-                it.patience.wait(Direction::Read, |context| it.poll_read_with(context, &mut once))
+                it.blocking.wait(Direction::Read, |context| it.poll_read_with(context, &mut once))
             }
             Kernel(it) => {
-                let mut buffer = [0; KERNEL_PIECE];
+                let mut buffer = [0; KERNEL_CHUNK_LEN];
                 let len = it.peek(&mut buffer)?;
                 let used = read(&buffer[..len]).min(len);
                 { it }.read_exact(&mut buffer[..used]).map(|()| used)
@@ -110,44 +113,47 @@ impl TcpStream {
         }
     }
 
-    /// Waits as a write does, and then shows `write` some room in the send buffer. It returns how
-    /// many bytes it has put there, and so does this. The limits of [`read_with`](Self::read_with) apply.
+    /// Waits as a write does, and then calls `write` with free space in the send buffer. `write`
+    /// returns how many bytes it has put there, and so does this method. The limits of
+    /// [`read_with`](Self::read_with) apply.
     pub fn write_with(&self, write: impl FnOnce(&mut [u8]) -> usize) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
+            Userspace(it) => {
                 let mut write = Some(write);
-                let mut once = |room: &mut [u8]| write.take().map_or(0, |write| write(room));
-                it.patience.wait(Direction::Write, |context| it.poll_write_with(context, &mut once))
+                let mut once = |space: &mut [u8]| write.take().map_or(0, |write| write(space));
+                it.blocking.wait(Direction::Write, |context| it.poll_write_with(context, &mut once))
             }
             Kernel(it) => kernel_write_with(it, write),
         }
     }
 }
 
-/// What the closure has given cannot be given back, so only the wait before it may time out.
+/// `write_with` for a kernel stream. Bytes that the closure has produced cannot be handed back, so
+/// only the wait before it runs may time out.
 fn kernel_write_with(
     mut stream: &net::TcpStream,
     write: impl FnOnce(&mut [u8]) -> usize,
 ) -> io::Result<usize> {
-    let has_room = |stream, limit: Option<Duration>| {
-        let limit = limit.and_then(|it| Timespec::try_from(it).ok());
-        retry_on_intr(|| poll(&mut [PollFd::new(stream, PollFlags::OUT)], limit.as_ref()))
+    let wait_writable = |stream, timeout: Option<Duration>| {
+        let timeout = timeout.and_then(|it| Timespec::try_from(it).ok());
+        retry_on_intr(|| poll(&mut [PollFd::new(stream, PollFlags::OUT)], timeout.as_ref()))
             .map(|count| count > 0)
     };
     let blocks = !fcntl_getfl(stream)?.contains(OFlags::NONBLOCK);
-    if !has_room(stream, if blocks { stream.write_timeout()? } else { Some(Duration::ZERO) })? {
+    if !wait_writable(stream, if blocks { stream.write_timeout()? } else { Some(Duration::ZERO) })?
+    {
         return Err(ErrorKind::WouldBlock.into());
     }
-    let (mut buffer, mut done) = ([0; KERNEL_PIECE], 0);
-    let len = write(&mut buffer).min(KERNEL_PIECE);
-    while done < len {
-        match stream.write(&buffer[done..len]) {
+    let (mut buffer, mut total) = ([0; KERNEL_CHUNK_LEN], 0);
+    let len = write(&mut buffer).min(KERNEL_CHUNK_LEN);
+    while total < len {
+        match stream.write(&buffer[total..len]) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
-                has_room(stream, None)?;
+                wait_writable(stream, None)?;
             }
-            written => done += written?,
+            written => total += written?,
         }
     }
     Ok(len)
@@ -156,8 +162,8 @@ fn kernel_write_with(
 impl Read for &TcpStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Read, |context| it.poll_read(context, buffer, false))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Read, |context| it.poll_read(context, buffer, false))
             }
             Kernel(it) => { it }.read(buffer),
         }
@@ -165,33 +171,33 @@ impl Read for &TcpStream {
 }
 
 impl Write for &TcpStream {
-    /// Like Linux's, it waits until it has written everything, or can wait no longer.
+    /// As on Linux, a blocking write returns early only on a timeout or an error.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let it = match &self.0 {
-            Ours(it) => it,
+            Userspace(it) => it,
             Kernel(it) => return { it }.write(bytes),
         };
-        let mut done = 0;
-        let outcome = it.patience.wait(Direction::Write, |context| {
-            while done < bytes.len() {
-                done += ready!(it.poll_write(context, &[IoSlice::new(&bytes[done..])]))?;
+        let mut total = 0;
+        let result = it.blocking.wait(Direction::Write, |context| {
+            while total < bytes.len() {
+                total += ready!(it.poll_write(context, &[IoSlice::new(&bytes[total..])]))?;
             }
             Poll::Ready(Ok(()))
         });
-        match outcome {
-            Err(error) if done == 0 => return Err(error),
-            Err(error) => it.keep_for_later(&error),
+        match result {
+            Err(error) if total == 0 => return Err(error),
+            Err(error) => it.defer_error(&error),
             Ok(()) => {}
         }
-        Ok(done)
+        Ok(total)
     }
 
-    fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
-                it.patience.wait(Direction::Write, |context| it.poll_write(context, pieces))
+            Userspace(it) => {
+                it.blocking.wait(Direction::Write, |context| it.poll_write(context, slices))
             }
-            Kernel(it) => { it }.write_vectored(pieces),
+            Kernel(it) => { it }.write_vectored(slices),
         }
     }
 
@@ -211,8 +217,8 @@ impl Write for TcpStream {
         (&*self).write(bytes)
     }
 
-    fn write_vectored(&mut self, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
-        (&*self).write_vectored(pieces)
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        (&*self).write_vectored(slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -221,7 +227,7 @@ impl Write for TcpStream {
 }
 
 impl fmt::Debug for TcpStream {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("TcpStream").field(&self.local_addr()).field(&self.peer_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TcpStream").field(&self.local_addr()).field(&self.peer_addr()).finish()
     }
 }

@@ -10,11 +10,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
 
 use super::TcpStream;
 
-/// As tokio's.
+/// The reading half of a [`TcpStream`], from [`into_split`](TcpStream::into_split).
 #[derive(Debug)]
 pub struct OwnedReadHalf(pub(super) ReadHalf<TcpStream>);
 
-/// As tokio's. Dropping it ends the stream.
+/// The writing half of a [`TcpStream`]. Dropping it shuts down the sending direction.
 #[derive(Debug)]
 pub struct OwnedWriteHalf(pub(super) WriteHalf<TcpStream>);
 
@@ -48,7 +48,8 @@ impl AsyncWrite for OwnedWriteHalf {
 
 impl Drop for OwnedWriteHalf {
     fn drop(&mut self) {
-        // Neither kind of stream waits for this, and nobody is left to hear of an error.
+        // Shutdown is never pending on either backend, and there is no caller to report an error
+        // to.
         let _ = Pin::new(&mut self.0).poll_shutdown(&mut Context::from_waker(Waker::noop()));
     }
 }

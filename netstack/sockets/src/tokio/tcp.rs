@@ -14,36 +14,36 @@ use tokio::{
     net,
 };
 
-use super::{OwnedReadHalf, OwnedWriteHalf, each};
+use super::{OwnedReadHalf, OwnedWriteHalf, try_each};
 use crate::{
-    either::{
-        Either::{self, Kernel, Ours},
+    backend::{
+        Backend::{self, Kernel, Userspace},
         forward,
     },
-    local::{Way, is_loopback},
+    local::{Destination, is_loopback},
     tcp::{Acceptor, Connection},
 };
 
-/// As tokio's. On a loopback address it is one.
-pub struct TcpListener(Either<Acceptor, net::TcpListener>);
+/// A TCP listener like [`tokio::net::TcpListener`]. On a loopback address it wraps one.
+pub struct TcpListener(Backend<Acceptor, net::TcpListener>);
 
-/// As tokio's. To a local address it is one.
-pub struct TcpStream(Either<Connection, net::TcpStream>);
+/// A TCP stream like [`tokio::net::TcpStream`]. A connection to a local address wraps one.
+pub struct TcpStream(Backend<Connection, net::TcpStream>);
 
 impl TcpListener {
     pub async fn bind<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
         let bind = |address| async move {
             match is_loopback(address) {
                 true => net::TcpListener::bind(address).await.map(Kernel),
-                false => Acceptor::bind(address).map(Ours),
+                false => Acceptor::bind(address).map(Userspace),
             }
         };
-        each(addresses, bind).await.map(Self)
+        try_each(addresses, bind).await.map(Self)
     }
 
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         match &self.0 {
-            Ours(_) => poll_fn(|context| self.poll_accept(context)).await,
+            Userspace(_) => poll_fn(|context| self.poll_accept(context)).await,
             Kernel(it) => it.accept().await.map(|(stream, peer)| (TcpStream(Kernel(stream)), peer)),
         }
     }
@@ -53,8 +53,8 @@ impl TcpListener {
         context: &mut Context<'_>,
     ) -> Poll<io::Result<(TcpStream, SocketAddr)>> {
         let (stream, peer) = match &self.0 {
-            Ours(it) => match ready!(cooperate(context, |context| it.poll_accept(context)))? {
-                (Ours(connection), peer) => (Ours(connection), peer),
+            Userspace(it) => match ready!(cooperate(context, |context| it.poll_accept(context)))? {
+                (Userspace(connection), peer) => (Userspace(connection), peer),
                 (Kernel(stream), peer) => {
                     stream.set_nonblocking(true)?;
                     (Kernel(net::TcpStream::from_std(stream)?), peer)
@@ -74,7 +74,8 @@ impl TcpListener {
     }
 }
 
-/// A socket that is always ready must not keep a worker from its other tasks.
+/// Charges `poll` to the task's budget, so that a socket that is always ready cannot starve the
+/// worker's other tasks.
 pub(super) fn cooperate<T>(
     context: &mut Context<'_>,
     poll: impl FnOnce(&Context<'_>) -> Poll<T>,
@@ -88,22 +89,24 @@ pub(super) fn cooperate<T>(
 impl TcpStream {
     pub async fn connect<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
         let connect = |address| async move {
-            match Way::to(address)? {
-                Way::Kernel(addresses) => net::TcpStream::connect(&addresses[..]).await.map(Kernel),
-                Way::Stack(stack) => {
-                    let connection = Connection::start(&stack, address)?;
+            match Destination::to(address)? {
+                Destination::Kernel(addresses) => {
+                    net::TcpStream::connect(&addresses[..]).await.map(Kernel)
+                }
+                Destination::Stack(stack) => {
+                    let connection = Connection::connect(&stack, address)?;
                     poll_fn(|context| connection.poll_connected(context))
                         .await
-                        .map(|()| Ours(connection))
+                        .map(|()| Userspace(connection))
                 }
             }
         };
-        each(addresses, connect).await.map(Self)
+        try_each(addresses, connect).await.map(Self)
     }
 
     pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => poll_fn(|context| it.poll_read(context, buffer, true)).await,
+            Userspace(it) => poll_fn(|context| it.poll_read(context, buffer, true)).await,
             Kernel(it) => it.peek(buffer).await,
         }
     }
@@ -131,14 +134,14 @@ impl AsyncRead for TcpStream {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         match &mut self.get_mut().0 {
-            // Appending spares the buffer from being zeroed first.
-            Ours(it) => {
-                let append = |bytes: &[u8]| {
+            // Appending avoids zeroing the buffer first.
+            Userspace(it) => {
+                let mut append = |bytes: &[u8]| {
                     let len = bytes.len().min(buffer.remaining());
                     buffer.put_slice(&bytes[..len]);
                     len
                 };
-                cooperate(context, |context| it.poll_read_with(context, append)).map_ok(drop)
+                cooperate(context, |context| it.poll_read_with(context, &mut append)).map_ok(drop)
             }
             Kernel(it) => Pin::new(it).poll_read(context, buffer),
         }
@@ -157,11 +160,11 @@ impl AsyncWrite for TcpStream {
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match &mut self.get_mut().0 {
-            Ours(it) => cooperate(context, |context| it.poll_write(context, pieces)),
-            Kernel(it) => Pin::new(it).poll_write_vectored(context, pieces),
+            Userspace(it) => cooperate(context, |context| it.poll_write(context, slices)),
+            Kernel(it) => Pin::new(it).poll_write_vectored(context, slices),
         }
     }
 
@@ -175,8 +178,8 @@ impl AsyncWrite for TcpStream {
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.get_mut().0 {
-            // It fails only if the stream has ended already.
-            Ours(it) => Poll::Ready(it.shutdown(Shutdown::Write).or(Ok(()))),
+            // Shutdown fails only if the connection has already ended.
+            Userspace(it) => Poll::Ready(it.shutdown(Shutdown::Write).or(Ok(()))),
             Kernel(it) => Pin::new(it).poll_shutdown(context),
         }
     }
@@ -187,7 +190,7 @@ impl axum::serve::Listener for TcpListener {
     type Io = TcpStream;
     type Addr = SocketAddr;
 
-    /// axum has no way to hear of an error. So this prints the first, and tries again each second.
+    /// axum's `accept` cannot fail, so this prints the first error and retries each second.
     async fn accept(&mut self) -> (TcpStream, SocketAddr) {
         let mut has_warned = false;
         loop {
@@ -207,13 +210,13 @@ impl axum::serve::Listener for TcpListener {
 }
 
 impl fmt::Debug for TcpListener {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("TcpListener").field(&self.local_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TcpListener").field(&self.local_addr()).finish()
     }
 }
 
 impl fmt::Debug for TcpStream {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("TcpStream").field(&self.local_addr()).field(&self.peer_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TcpStream").field(&self.local_addr()).field(&self.peer_addr()).finish()
     }
 }

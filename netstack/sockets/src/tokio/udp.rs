@@ -9,36 +9,36 @@ use std::{
 
 use tokio::net;
 
-use super::{each, tcp::cooperate};
+use super::{tcp::cooperate, try_each};
 use crate::{
-    either::Either::{self, Kernel, Ours},
+    backend::Backend::{self, Kernel, Userspace},
     error::no_address,
     local::is_loopback,
-    udp::{Endpoint, settings},
+    udp::{UdpBinding, option_methods},
 };
 
-/// As tokio's. On a loopback address it is one.
-pub struct UdpSocket(Either<Endpoint, net::UdpSocket>);
+/// A UDP socket like [`tokio::net::UdpSocket`]. On a loopback address it wraps one.
+pub struct UdpSocket(Backend<UdpBinding, net::UdpSocket>);
 
 impl UdpSocket {
     pub async fn bind<A: ToSocketAddrs>(addresses: A) -> io::Result<Self> {
         let bind = |address| async move {
             match is_loopback(address) {
                 true => net::UdpSocket::bind(address).await.map(Kernel),
-                false => Endpoint::bind(address).map(Ours),
+                false => UdpBinding::bind(address).map(Userspace),
             }
         };
-        each(addresses, bind).await.map(Self)
+        try_each(addresses, bind).await.map(Self)
     }
 
     pub async fn connect<A: ToSocketAddrs>(&self, addresses: A) -> io::Result<()> {
         let connect = |address| async move {
             match &self.0 {
-                Ours(it) => it.connect(address),
+                Userspace(it) => it.connect(address),
                 Kernel(it) => it.connect(address).await,
             }
         };
-        each(addresses, connect).await
+        try_each(addresses, connect).await
     }
 
     pub async fn send_to<A: ToSocketAddrs>(
@@ -48,7 +48,7 @@ impl UdpSocket {
     ) -> io::Result<usize> {
         let to = addresses.to_socket_addrs()?.next().ok_or_else(no_address)?;
         match &self.0 {
-            Ours(it) => {
+            Userspace(it) => {
                 poll_fn(|context| {
                     cooperate(context, |context| it.poll_send(context, datagram, Some(to)))
                 })
@@ -60,7 +60,7 @@ impl UdpSocket {
 
     pub async fn send(&self, datagram: &[u8]) -> io::Result<usize> {
         match &self.0 {
-            Ours(it) => {
+            Userspace(it) => {
                 poll_fn(|context| {
                     cooperate(context, |context| it.poll_send(context, datagram, None))
                 })
@@ -72,7 +72,7 @@ impl UdpSocket {
 
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         match &self.0 {
-            Ours(it) => {
+            Userspace(it) => {
                 poll_fn(|context| {
                     cooperate(context, |context| it.poll_receive(context, buffer, false))
                 })
@@ -84,7 +84,7 @@ impl UdpSocket {
 
     pub async fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         match &self.0 {
-            Ours(it) => poll_fn(|context| it.poll_receive(context, buffer, true)).await,
+            Userspace(it) => poll_fn(|context| it.poll_receive(context, buffer, true)).await,
             Kernel(it) => it.peek_from(buffer).await,
         }
     }
@@ -93,25 +93,25 @@ impl UdpSocket {
         self.recv_from(buffer).await.map(|(len, _)| len)
     }
 
-    settings!();
+    option_methods!();
 
     pub fn join_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
         match &self.0 {
-            Ours(it) => it.join_multicast_v4(&group, &interface),
+            Userspace(it) => it.join_multicast_v4(&group, &interface),
             Kernel(it) => it.join_multicast_v4(group, interface),
         }
     }
 
     pub fn leave_multicast_v4(&self, group: Ipv4Addr, interface: Ipv4Addr) -> io::Result<()> {
         match &self.0 {
-            Ours(it) => it.leave_multicast_v4(&group, &interface),
+            Userspace(it) => it.leave_multicast_v4(&group, &interface),
             Kernel(it) => it.leave_multicast_v4(group, interface),
         }
     }
 }
 
 impl fmt::Debug for UdpSocket {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("UdpSocket").field(&self.local_addr()).finish()
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("UdpSocket").field(&self.local_addr()).finish()
     }
 }

@@ -1,4 +1,4 @@
-//! A stack's place at the switch: its ports, and taking it again after the switch has restarted.
+//! The stack as a client of the switch: its ring, its ports, and rejoining after a restart.
 
 use std::{
     io::{self, ErrorKind},
@@ -12,57 +12,54 @@ use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
 use pinnace_stack::Config;
 
-use crate::{
-    engine::{LINK, PLACE},
-    error::StartError,
-    link::random,
-    settings::Settings,
-};
+use crate::{error::StartError, random::random, settings::Settings, tokens};
 
-const RING: Capacity = Capacity::new(1 << 20).unwrap();
+const RING_CAPACITY: Capacity = Capacity::new(1 << 20).unwrap();
 
-pub struct Place {
+pub struct SwitchClient {
     pub membership: Membership,
     ring: SharedRing,
     bell: OwnedFd,
 }
 
-impl Place {
-    pub fn take(
+impl SwitchClient {
+    /// Joins the switch, and fills in the addresses and gateways that `settings` leave to it.
+    pub fn join(
         socket: PathBuf,
         settings: &mut Settings,
         waiter: &Waiter,
     ) -> Result<(Self, RingLink<Bell>), StartError> {
-        let (ring, bell) = (SharedRing::new("pinnace-network", RING)?, Bell::new()?);
-        let has_own = settings.dhcp || !settings.addresses.is_empty();
+        let (ring, bell) = (SharedRing::new("pinnace-network", RING_CAPACITY)?, Bell::new()?);
+        let has_own_addresses = settings.dhcp || !settings.addresses.is_empty();
         let request = Attach {
             version: VERSION,
             name: std::env::current_exe()?.file_name().unwrap_or_default().to_string_lossy().into(),
             uplink: settings.uplink.clone(),
-            addresses: has_own.then(|| settings.addresses.iter().map(|net| net.addr()).collect()),
+            addresses: has_own_addresses
+                .then(|| settings.addresses.iter().map(|net| net.addr()).collect()),
             group: settings.group.clone(),
             no_offloads: !settings.offloads,
             ..Attach::default()
         };
         let membership = Membership::join(socket, request, ring.as_fd(), bell.as_fd())?;
         let network = &membership.connection().network;
-        if !has_own {
+        if !has_own_addresses {
             settings.addresses = network.shared(Config::MAX_ADDRESSES);
         }
         network.route(&mut settings.addresses, &mut settings.gateways);
-        let spare_mac = Mac::local(random()?);
-        let info = network.link(settings.mac.or(settings.dhcp.then_some(spare_mac)));
-        let (kept, channel) =
+        let random_mac = Mac::local(random()?);
+        let info = network.link(settings.mac.or(settings.dhcp.then_some(random_mac)));
+        let (bell_copy, channel) =
             (bell.as_fd().try_clone_to_owned()?, Channel::new(ring.map()?, Side::Guest, bell));
-        let place = Self { membership, ring, bell: kept };
-        place.watch(waiter)?;
-        Ok((place, RingLink::new(channel, info)))
+        let client = Self { membership, ring, bell: bell_copy };
+        client.watch(waiter)?;
+        Ok((client, RingLink::new(channel, info)))
     }
 
     fn watch(&self, waiter: &Waiter) -> io::Result<()> {
         let connection = self.membership.connection();
-        waiter.watch(&connection.doorbell, LINK)?;
-        waiter.watch(connection, PLACE)
+        waiter.watch(&connection.doorbell, tokens::LINK)?;
+        waiter.watch(connection, tokens::SWITCH)
     }
 
     pub fn claim(&mut self, rule: Rule) -> io::Result<()> {

@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::settings::{Device, Settings};
+use super::{Device, Settings};
+use crate::random::random;
 
 #[derive(Deserialize)]
 enum Backend {
@@ -21,7 +22,7 @@ enum Backend {
     Raw,
 }
 
-/// Its `ipc` is ignored, since a ring serves for both kinds.
+/// The `ipc` key is ignored, since a ring replaces both of its choices.
 #[derive(Deserialize)]
 enum Switch {
     Interface { interface: Parent, mac: Mac, ipv4: Address },
@@ -67,9 +68,11 @@ impl Parent {
 
 pub fn parse(json: &str) -> Result<Settings, String> {
     let net = |address: Ipv4Addr, len| {
-        IpNet::new(address.into(), len).map_err(|_| format!("{len} is no IPv4 prefix length"))
+        IpNet::new(address.into(), len).map_err(|_| format!("{len} is not an IPv4 prefix length"))
     };
-    let (mut it, mac, address) = match serde_json::from_str(json).map_err(|why| why.to_string())? {
+    let (mut settings, mac, address) = match serde_json::from_str(json)
+        .map_err(|reason| reason.to_string())?
+    {
         Backend::Switch(Switch::Interface { interface, mac, ipv4 }) => {
             let switch = Settings::new(Device::Switch(pinnace_attach::DEFAULT_SOCKET.into()));
             (Settings { uplink: interface.name(), ..switch }, mac, ipv4)
@@ -94,21 +97,21 @@ pub fn parse(json: &str) -> Result<Settings, String> {
             );
         }
     };
-    it.mac = match mac {
+    settings.mac = match mac {
         Mac::Passthru => None,
-        Mac::Static(text) => Some(text.parse().map_err(|why| format!("{text:?}: {why}"))?),
+        Mac::Static(text) => Some(text.parse().map_err(|reason| format!("{text:?}: {reason}"))?),
         Mac::Random => {
-            Some(pinnace_dma::Mac::local(crate::link::random().map_err(|why| why.to_string())?))
+            Some(pinnace_dma::Mac::local(random().map_err(|reason| reason.to_string())?))
         }
     };
     match address {
         Address::Passthru => {}
-        Address::Dhcp => it.dhcp = true,
+        Address::Dhcp => settings.dhcp = true,
         Address::Static { ipv4, sub, gateway } => {
-            (it.addresses, it.gateways) = (vec![net(ipv4, sub)?], vec![gateway])
+            (settings.addresses, settings.gateways) = (vec![net(ipv4, sub)?], vec![gateway])
         }
     }
-    Ok(it)
+    Ok(settings)
 }
 
 #[cfg(test)]
@@ -116,10 +119,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_kind_means_what_our_own_words_would() {
+    fn each_backend_equals_its_pinnace_net_form() {
         let fixed = r#""mac":{"Static":"02:00:00:00:00:07"},"ipv4":{"Static":{"ipv4":"10.0.0.2","sub":24,"gateway":"10.0.0.1"}}"#;
         let words = ",mac=02:00:00:00:00:07,ip=10.0.0.2/24,gateway=10.0.0.1";
-        for (json, ours) in [
+        for (json, pinnace_net) in [
             (
                 r#"{"UsnetConfig":{"Interface":{"interface":{"Interface":"eth0"},"ipc":"NetmapPipe","mac":"Passthru","ipv4":"Passthru"}}}"#.into(),
                 "switch,uplink=eth0".into(),
@@ -128,7 +131,7 @@ mod tests {
             (format!(r#"{{"MacVtapConfig":{{"Create":{{"parent":{{"Interface":"eth0"}},{fixed}}}}}}}"#), format!("macvtap:eth0{words}")),
             (r#"{"MacVtapConfig":{"Interface":{"interface":"mine","ipv4":"Dhcp"}}}"#.into(), "macvtap:mine,ip=dhcp".into()),
         ] {
-            assert_eq!(parse(&json), ours.parse());
+            assert_eq!(parse(&json), pinnace_net.parse());
         }
         assert!(parse(r#"{"NetmapConfig":{"Interface":{}}}"#).unwrap_err().contains("no netmap"));
     }
