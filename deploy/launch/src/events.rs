@@ -54,6 +54,10 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
             stderr,
             "warning: there are too few huge pages, so the NIC's memory is in 4 KiB pages, which is slower; add {count} to the sysctl vm.nr_hugepages"
         ),
+        Event::NoLease(cause) => say!(
+            stderr,
+            "warning: cannot take a lease on the image file: {cause}; never write into it while it runs, or start as its owner on a local file system"
+        ),
         Event::AddressLost(address) => {
             say!(stderr, "warning: the guest no longer has the address {address}")
         }

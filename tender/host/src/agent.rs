@@ -10,7 +10,7 @@ use pinnace_sandbox::privileges::{self, CapabilitySet};
 
 use crate::{
     error::Error,
-    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, ToHelper},
+    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, ToHelper},
     options::{Address, Addressing, SwitchOptions},
     policy,
     rings::RingDevice,
@@ -65,6 +65,12 @@ impl SwitchAttachment {
         (network.link(addressing.mac.or(self.leases.then_some(spare_mac))), addressing)
     }
 
+    /// The TCP ports that the switch forwards to the guest.
+    pub fn tcp_ports(&self) -> Vec<u16> {
+        let rules = self.membership.request.rules.iter();
+        rules.filter(|it| it.protocol == attach::Protocol::TCP).map(|it| it.port).collect()
+    }
+
     /// Starts the agent. `guest` is what the ring's other end sleeps on.
     pub fn start_agent(self, port: &RingDevice, guest: &Waiter) -> io::Result<Helper> {
         guest.watch(&self.membership.connection().doorbell, 0)?;
@@ -72,7 +78,7 @@ impl SwitchAttachment {
         Ok(Helper { shares_ports, ..Helper::start(|line| self.keep(port, guest, line))? })
     }
 
-    fn keep(mut self, port: &RingDevice, guest: &Waiter, line: &Line) -> HelperResult {
+    fn keep(mut self, port: &RingDevice, guest: &Waiter, line: &HelperSocket) -> HelperResult {
         rustix::thread::set_name(c"pinnace-agent")?;
         let (waiter, stderr) = (Waiter::new()?, io::stderr());
         waiter.interrupt_on(line)?;
@@ -90,14 +96,14 @@ impl SwitchAttachment {
         privileges::keep_identity_and(CapabilitySet::empty())?;
         pinnace_sandbox::confine([
             pinnace_sandbox::base_policy(waiter.as_fd()),
-            policy::line(line.as_fd()),
+            policy::helper_socket(line.as_fd()),
             pinnace_sandbox::unix_client_policy(),
         ])?;
 
         let fixed = self.membership.request.addresses.clone();
         loop {
             waiter.wait(self.membership.timeout(), drop)?;
-            match line.next_order(&mut [0; LINE_MESSAGE]) {
+            match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 Some(ToHelper::Finish) => return Ok(()),
                 Some(ToHelper::Drain) => {
                     // A switch that has gone sends nothing either.
@@ -112,7 +118,7 @@ impl SwitchAttachment {
             match self.membership.poll(port.ring.as_fd(), port.bell.as_fd())? {
                 Some(MembershipEvent::Lost) => line.send(&FromHelper::Switch(false)),
                 Some(MembershipEvent::Refused(error)) => {
-                    line.send(&FromHelper::Refused(Line::fitted(&error.to_string())));
+                    line.send(&FromHelper::Refused(HelperSocket::truncate(&error.to_string())));
                 }
                 Some(MembershipEvent::Rejoined { old }) => {
                     guest.forget(&old.doorbell);

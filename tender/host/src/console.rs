@@ -56,8 +56,8 @@ impl GuestConsole {
 
     pub fn policy(&self) -> Policy<'_> {
         match self {
-            Self::Rings { guest, .. } => policy::ringer(guest.as_fd()),
-            Self::Pipe { text, .. } => policy::reader(text.as_fd()),
+            Self::Rings { guest, .. } => policy::doorbell(guest.as_fd()),
+            Self::Pipe { text, .. } => policy::console_pipe(text.as_fd()),
             Self::Direct => Policy::new(),
         }
     }

@@ -62,9 +62,9 @@ pub enum Error {
     /// It used a port, or left KVM in another way, near this instruction.
     #[error("the guest used a port or an instruction that the monitor does not offer, at {0:#x}")]
     UnexpectedExit(u64),
-    /// Part of its site has gone from the file.
+    /// The guest was stopped, because the file that its site is mapped from was about to change.
     #[error(
-        "the guest lost its site, because the image file was cut short while it ran; replace an image by renaming"
+        "the guest was stopped, because its image file was opened for writing; replace a running image by renaming, as `mv` and `pinnace build` do"
     )]
     ImageChanged,
     /// Something else ended it, with this signal.

@@ -21,6 +21,9 @@ pub enum Event<'a> {
     AwaitingDhcp(&'a str),
     /// There were too few huge pages for the cards' memory, which would take this many.
     NoHugePages(usize),
+    /// The site is too large to copy, and its file cannot be leased, for this reason. So a write
+    /// to the file may reach the guest before the guest is stopped.
+    NoLease(&'a str),
     /// The guest no longer has this address.
     AddressLost(IpAddr),
     /// The TAP of this name is down.

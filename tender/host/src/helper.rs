@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy;
 
-/// The longest message on a [`Line`].
-pub const LINE_MESSAGE: usize = 2048;
+/// The longest message on a [`HelperSocket`].
+pub const MAX_HELPER_MESSAGE: usize = 2048;
 
 /// How a carrier's life ends. Its errors only ever become a message to the supervisor.
 pub type HelperResult = Result<(), Box<dyn error::Error>>;
@@ -53,12 +53,12 @@ pub enum FromHelper<'a> {
 }
 
 /// One end of a socket pair. While the guest runs, the supervisor never waits for the other.
-pub struct Line(MessageSocket);
+pub struct HelperSocket(MessageSocket);
 
-impl Line {
+impl HelperSocket {
     /// As much of `text` as a message holds.
-    pub fn fitted(text: &str) -> &str {
-        &text[..text.floor_char_boundary(LINE_MESSAGE - 8)]
+    pub fn truncate(text: &str) -> &str {
+        &text[..text.floor_char_boundary(MAX_HELPER_MESSAGE - 8)]
     }
 
     /// A message that cannot be sent has nobody left to read it.
@@ -66,49 +66,50 @@ impl Line {
         self.send_with(message, Wait::No);
     }
 
-    pub fn send_waiting(&self, message: &impl Serialize) {
+    pub fn send_blocking(&self, message: &impl Serialize) {
         self.send_with(message, Wait::Yes);
     }
 
     fn send_with(&self, message: &impl Serialize, wait: Wait) {
-        if let Ok(bytes) = postcard::to_slice(message, &mut [0; LINE_MESSAGE]) {
+        if let Ok(bytes) = postcard::to_slice(message, &mut [0; MAX_HELPER_MESSAGE]) {
             let _ = self.0.send(bytes, wait);
         }
     }
 
-    pub fn news<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<FromHelper<'a>> {
-        self.receive(buffer, Wait::No)
+    /// Receives the next message, or returns `None` if there is none yet.
+    pub fn receive<'a, T: Deserialize<'a>>(
+        &self,
+        buffer: &'a mut [u8; MAX_HELPER_MESSAGE],
+    ) -> Option<T> {
+        decode(self.0.receive(buffer, Wait::No).ok()?)
     }
 
-    pub fn wait<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<FromHelper<'a>> {
-        self.receive(buffer, Wait::Yes)
-    }
-
-    pub fn next_order<'a>(&self, buffer: &'a mut [u8; LINE_MESSAGE]) -> Option<ToHelper<'a>> {
-        self.receive(buffer, Wait::No)
-    }
-
-    fn receive<'a, T: Deserialize<'a>>(&self, buffer: &'a mut [u8], wait: Wait) -> Option<T> {
-        decode(self.0.receive(buffer, wait).ok()?)
+    /// Waits for the next message. Returns `None` if the other end has closed.
+    pub fn receive_blocking<'a, T: Deserialize<'a>>(
+        &self,
+        buffer: &'a mut [u8; MAX_HELPER_MESSAGE],
+    ) -> Option<T> {
+        decode(self.0.receive(buffer, Wait::Yes).ok()?)
     }
 
     /// Makes this process a carrier that has only `kept`, and hears orders through `waiter`.
     /// Returns what any carrier may do.
-    pub fn settle<'a>(
+    pub fn enter_sandbox<'a>(
         &'a self,
         waiter: &'a Waiter,
         kept: &[BorrowedFd<'_>],
     ) -> io::Result<Policy<'a>> {
-        rustix::thread::set_name(c"pinnace-carrier")?;
+        rustix::thread::set_name(c"pinnace-network")?;
         pinnace_sandbox::privileges::drop_all()?;
         waiter.interrupt_on(self)?;
         let own = [rustix::stdio::stderr(), waiter.as_fd(), self.as_fd()];
         pinnace_sandbox::close_all_except(&[kept, &own].concat())?;
-        Ok([pinnace_sandbox::base_policy(waiter.as_fd()), policy::line(self.as_fd())].concat())
+        Ok([pinnace_sandbox::base_policy(waiter.as_fd()), policy::helper_socket(self.as_fd())]
+            .concat())
     }
 }
 
-impl AsFd for Line {
+impl AsFd for HelperSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -124,9 +125,9 @@ pub enum Role {
 impl Role {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Network => "network process",
-            Self::Keys => "reader of keys",
-            Self::Metrics => "exporter of metrics",
+            Self::Network => "network helper",
+            Self::Keys => "key reader",
+            Self::Metrics => "metrics exporter",
         }
     }
 
@@ -143,23 +144,23 @@ impl Role {
 
 pub struct Helper {
     pub child: Child,
-    pub line: Line,
+    pub line: HelperSocket,
     pub role: Role,
     /// Whether others take over the guest's ports when it drains.
     pub shares_ports: bool,
 }
 
 impl Helper {
-    pub fn start(life: impl FnOnce(&Line) -> HelperResult) -> io::Result<Self> {
+    pub fn start(life: impl FnOnce(&HelperSocket) -> HelperResult) -> io::Result<Self> {
         let (ours, theirs) = MessageSocket::pair()?;
-        let theirs = Line(theirs);
+        let theirs = HelperSocket(theirs);
         let child = Child::fork(|| match life(&theirs) {
             Ok(()) => 0,
             Err(error) => {
-                theirs.send(&FromHelper::Failed(Line::fitted(&error.to_string())));
+                theirs.send(&FromHelper::Failed(HelperSocket::truncate(&error.to_string())));
                 1
             }
         })?;
-        Ok(Self { child, line: Line(ours), role: Role::Network, shares_ports: false })
+        Ok(Self { child, line: HelperSocket(ours), role: Role::Network, shares_ports: false })
     }
 }

@@ -13,7 +13,7 @@ use pinnace_sandbox::privileges::{self, CapabilitySet};
 use crate::{
     error::Error,
     event::Event,
-    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, Role, ToHelper},
+    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
     policy,
     text::printable,
 };
@@ -40,7 +40,7 @@ pub fn start(
         ..reader.map_err(|it| Error::Setup("start the reader of keys", it))?
     };
     loop {
-        match reader.line.wait(&mut [0; LINE_MESSAGE]) {
+        match reader.line.receive_blocking(&mut [0; MAX_HELPER_MESSAGE]) {
             Some(FromHelper::Checked) => return Ok(reader),
             Some(FromHelper::Warning(text)) => {
                 observer(Event::Warning(&printable(text.as_bytes())))
@@ -51,7 +51,7 @@ pub fn start(
     }
 }
 
-fn read(secrets: &mut dyn Secrets, line: &Line) -> HelperResult {
+fn read(secrets: &mut dyn Secrets, line: &HelperSocket) -> HelperResult {
     rustix::thread::set_name(c"pinnace-keys")?;
     let (waiter, stderr) = (Waiter::new()?, io::stderr());
     waiter.interrupt_on(line)?;
@@ -65,20 +65,21 @@ fn read(secrets: &mut dyn Secrets, line: &Line) -> HelperResult {
     privileges::keep_identity_and(CapabilitySet::DAC_READ_SEARCH)?;
     pinnace_sandbox::confine([
         pinnace_sandbox::base_policy(waiter.as_fd()),
-        policy::line(line.as_fd()),
+        policy::helper_socket(line.as_fd()),
         policy::key_reader(),
     ])?;
 
-    let mut warn = |text: &str| line.send_waiting(&FromHelper::Warning(Line::fitted(text)));
+    let mut warn =
+        |text: &str| line.send_blocking(&FromHelper::Warning(HelperSocket::truncate(text)));
     let hand_over = |bytes: Vec<u8>| {
-        MessagePart::split(&bytes).for_each(|piece| line.send_waiting(&FromHelper::Secrets(piece)))
+        MessagePart::split(&bytes).for_each(|piece| line.send_blocking(&FromHelper::Secrets(piece)))
     };
     let first = secrets.read(&mut warn)?;
-    line.send_waiting(&FromHelper::Checked);
+    line.send_blocking(&FromHelper::Checked);
     hand_over(first);
     loop {
         waiter.wait(None, drop)?;
-        match line.next_order(&mut [0; LINE_MESSAGE]) {
+        match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
             Some(ToHelper::Finish) => return Ok(()),
             Some(ToHelper::Reload) => {
                 secrets.read(&mut warn).map_or_else(|why| warn(&why), hand_over)

@@ -15,6 +15,7 @@ use crate::{
     plan::LoadPlan,
     policy,
     report::{ExitReport, KvmStep, kind},
+    site::WriteGuard,
     sys,
 };
 
@@ -57,7 +58,11 @@ pub fn start(
 ) -> io::Result<GuestProcess> {
     let report = ExitReport::new()?;
     let child = Child::fork(|| {
-        // Confining it closes descriptors that it would close again.
+        if let Some(Err(error)) = plan.site_guard.map(WriteGuard::arm) {
+            report.failure(kind::CALL_FAILED, &error, libc::SYS_fcntl.cast_unsigned());
+            return 1;
+        }
+        // Once it is confined, the monitor may neither close a descriptor nor unmap memory.
         let machine = Vm::new(kvm, plan, ring).map(ManuallyDrop::new);
         match machine.and_then(|mut machine| monitor(&mut machine)) {
             Ok(Exit::Status(status)) => return status,

@@ -15,7 +15,7 @@ use pinnace_metrics::exporter::Exporter;
 use crate::{
     error::Error,
     event::Event,
-    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, Role, ToHelper},
+    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
 };
 
 /// A guest that says more has its text cut.
@@ -32,10 +32,10 @@ pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result
     })
 }
 
-fn export(exporter: &Exporter, line: &Line) -> HelperResult {
+fn export(exporter: &Exporter, line: &HelperSocket) -> HelperResult {
     let waiter = Waiter::new()?;
     waiter.watch(exporter, 0)?;
-    let allowed = line.settle(&waiter, &[exporter.as_fd()])?;
+    let allowed = line.enter_sandbox(&waiter, &[exporter.as_fd()])?;
     rustix::thread::set_name(c"pinnace-metrics")?;
     pinnace_sandbox::confine([allowed, exporter.policy()])?;
     let mut inbox = Inbox { line, waiter: &waiter, partial: Vec::new(), is_finished: false };
@@ -48,7 +48,7 @@ fn export(exporter: &Exporter, line: &Line) -> HelperResult {
 }
 
 struct Inbox<'a> {
-    line: &'a Line,
+    line: &'a HelperSocket,
     waiter: &'a Waiter,
     partial: Vec<u8>,
     is_finished: bool,
@@ -69,7 +69,7 @@ impl Inbox<'_> {
     /// Takes one order, and gives the text if that ends one.
     fn wait(&mut self, limit: Option<Duration>) -> Option<Vec<u8>> {
         self.is_finished |= self.waiter.wait(limit, drop).is_err();
-        match self.line.next_order(&mut [0; LINE_MESSAGE])? {
+        match self.line.receive(&mut [0; MAX_HELPER_MESSAGE])? {
             ToHelper::Finish => self.is_finished = true,
             ToHelper::Metrics(MessagePart { bytes, is_last }) => {
                 self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));

@@ -10,6 +10,7 @@ use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Channel, Side};
 
 use crate::{
+    agent::SwitchAttachment,
     console::GuestConsole,
     endpoints::Endpoints,
     error::Error,
@@ -19,6 +20,7 @@ use crate::{
     options::{Address, Mode, Network, Options},
     policy, process,
     rings::{CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
+    site::Site,
     supervisor::{Children, Supervisor},
 };
 
@@ -42,11 +44,13 @@ pub fn run(
     let exporter =
         options.metrics.map(|address| metrics::start(address, &mut observer)).transpose()?;
 
+    let site = Site::open(&image, &mut observer).map_err(setup("load the site"))?;
+
     let port = |name, capacity, bell: &Bell, number| {
         SharedRing::new(name, capacity).map(|ring| RingDevice { ring, bell: bell.clone(), number })
     };
     let bell = || Bell::new().map_err(setup("make a doorbell"));
-    let (guest_bell, supervisor_bell, carrier_bell) = (bell()?, bell()?, bell()?);
+    let (guest_bell, supervisor_bell, network_bell) = (bell()?, bell()?, bell()?);
     let devices = (|| {
         let wait = Waiter::new()?;
         wait.watch(&guest_bell, 0)?;
@@ -54,7 +58,7 @@ pub fn run(
             control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
             console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
             network: (!matches!(options.network, Network::Vfio(..)))
-                .then(|| port("pinnace-network", NETWORK_RING, &carrier_bell, 0x530))
+                .then(|| port("pinnace-network", NETWORK_RING, &network_bell, 0x530))
                 .transpose()?,
             wait,
         })
@@ -64,19 +68,7 @@ pub fn run(
     if reader.is_some() {
         opened.arguments += " secrets=yes";
     }
-    let mut claimed = None;
-    if let Some(place) = &opened.place {
-        claimed = Some(
-            place
-                .membership
-                .request
-                .rules
-                .iter()
-                .filter(|it| it.protocol == pinnace_attach::Protocol::TCP)
-                .map(|it| it.port)
-                .collect(),
-        );
-    }
+    let claimed = opened.place.as_ref().map(SwitchAttachment::tcp_ports);
     let reach = Endpoints::new(std::mem::take(&mut opened.published), claimed);
     if let Some(cards) = &opened.cards {
         cards.interrupt_on(guest_bell.as_fd())?;
@@ -86,10 +78,10 @@ pub fn run(
     let carrier = devices
         .network
         .as_ref()
-        .map(|port| network_helper::start(&mut opened, &image, port, &guest_bell, &devices.wait));
+        .map(|port| network_helper::start(&mut opened, &site, port, &guest_bell, &devices.wait));
     let carrier = carrier.transpose().map_err(setup("start the network"))?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
-    let plan = layout::plan(&image, options.mode, heap_len, &devices, &opened)
+    let plan = layout::plan(&image, &site, options.mode, heap_len, &devices, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
         Some(kvm) => monitor::start(&kvm, &plan, &devices),
@@ -119,9 +111,10 @@ pub fn run(
         helpers: [carrier, reader, exporter].into_iter().flatten().collect(),
         taps: opened.tap.into_iter().collect(),
         cards: opened.cards,
+        site_guard: site.guard,
         serves,
     };
-    drop((image, devices, carrier_bell));
+    drop((image, site.file, devices, network_bell));
     let mut supervisor = Supervisor::new(children, signals)?;
     match &options.network {
         Network::Tap(name, addressing) if addressing.asks_dhcp() => {

@@ -4,6 +4,8 @@ use std::{borrow::Cow, ops::Range, os::fd::BorrowedFd};
 
 use pinnace_image::{Access, Program};
 
+use crate::site::WriteGuard;
+
 pub const SITE: &str = "its site";
 pub const MIB: u64 = 1 << 20;
 
@@ -44,6 +46,8 @@ pub struct LoadPlan<'a> {
     /// The address of the guest's random seed. The guest's own process has the kernel write it
     /// there, so no other process, file or buffer ever holds a copy.
     pub seed: Option<u64>,
+    /// The guard of the site's file, which the guest's process arms before the guest runs.
+    pub site_guard: Option<&'a WriteGuard>,
 }
 
 impl LoadPlan<'_> {

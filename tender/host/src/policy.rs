@@ -21,12 +21,12 @@ pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
 }
 
 /// A doorbell, or the socket of a service manager.
-pub fn ringer(bell: BorrowedFd<'_>) -> Policy<'_> {
+pub fn doorbell(bell: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_write(Fd(0, bell)); }
 }
 
 /// Either end of the line between the supervisor and the carrier.
-pub fn line(socket: BorrowedFd<'_>) -> Policy<'_> {
+pub fn helper_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_sendto(Fd(0, socket));
         SYS_recvfrom(Fd(0, socket));
@@ -41,7 +41,7 @@ pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-pub fn parent(child: BorrowedFd<'_>) -> Policy<'_> {
+pub fn child_control(child: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_waitid();
         SYS_pidfd_send_signal(Fd(0, child));
@@ -49,7 +49,7 @@ pub fn parent(child: BorrowedFd<'_>) -> Policy<'_> {
 }
 
 /// The supervisor can reset a card, and do nothing else to it.
-pub fn card_keeper(card: BorrowedFd<'_>) -> Policy<'_> {
+pub fn nic_reset(card: BorrowedFd<'_>) -> Policy<'_> {
     const VFIO_DEVICE_RESET: u64 = 0x3b6f;
     allow! {
         SYS_ioctl(Fd(0, card), Is(1, VFIO_DEVICE_RESET));
@@ -57,11 +57,20 @@ pub fn card_keeper(card: BorrowedFd<'_>) -> Policy<'_> {
 }
 
 /// What the supervisor needs besides, to follow a TAP and to leave it as it was found.
-pub fn tap_keeper<'a>(tap: BorrowedFd<'a>, netlink: BorrowedFd<'a>) -> Policy<'a> {
+pub fn tap_watch<'a>(tap: BorrowedFd<'a>, netlink: BorrowedFd<'a>) -> Policy<'a> {
     allow! {
         SYS_ioctl(Fd(0, tap), Is(1, libc::TUNSETOFFLOAD), Is(2, 0));
         SYS_recvfrom(Fd(0, netlink));
         SYS_sendto(Fd(0, netlink), Is(4, 0));
+    }
+}
+
+/// Lets the supervisor ask whether the guard of the image file has fired.
+pub fn site_guard(guard: BorrowedFd<'_>) -> Policy<'_> {
+    const FIONREAD: u64 = 0x541b;
+    allow! {
+        SYS_fcntl(Fd(0, guard), Int(1, libc::F_GETLEASE));
+        SYS_ioctl(Fd(0, guard), Is(1, FIONREAD));
     }
 }
 
@@ -156,13 +165,13 @@ pub fn solo5_device(file: BorrowedFd<'_>, properties: DeviceProperties) -> Polic
 }
 
 /// The other end of a Solo5 guest's socket.
-pub fn frames(socket: BorrowedFd<'_>) -> Policy<'_> {
+pub fn frame_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_read(Fd(0, socket));
         SYS_writev(Fd(0, socket));
     }
 }
 
-pub fn reader(pipe: BorrowedFd<'_>) -> Policy<'_> {
+pub fn console_pipe(pipe: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_read(Fd(0, pipe)); }
 }

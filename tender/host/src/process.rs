@@ -14,6 +14,7 @@ use crate::{
     guest::GuestProcess,
     plan::{Contents, LoadPlan},
     report::{ExitReport, kind},
+    site::WriteGuard,
     sys,
 };
 
@@ -25,14 +26,18 @@ pub fn start(
     policy: Policy<'_>,
 ) -> io::Result<GuestProcess> {
     let (report, filter) = (ExitReport::new()?, pinnace_sandbox::trapping_filter(policy)?);
-    let launcher = launcher::write(plan, report.page.as_fd(), kept, &filter)?;
+    let launcher = launcher::write(plan, report.as_fd(), kept, &filter)?;
     let mapped = plan.regions.iter().filter_map(|region| match region.contents {
         Contents::File(fd, _) | Contents::Registers(fd, _) | Contents::Shared(fd) => Some(fd),
         Contents::Bytes(_) => None,
     });
     let inherited: Vec<BorrowedFd<'_>> =
-        mapped.chain(kept.iter().copied()).chain([report.page.as_fd(), launcher.as_fd()]).collect();
+        mapped.chain(kept.iter().copied()).chain([report.as_fd(), launcher.as_fd()]).collect();
     let child = Child::fork(|| {
+        if let Some(Err(error)) = plan.site_guard.map(WriteGuard::arm) {
+            report.failure(kind::CALL_FAILED, &error, libc::SYS_fcntl.cast_unsigned());
+            return 1;
+        }
         let inherit = |()| inherited.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()));
         let error = match stdout.map_or(Ok(()), rustix::stdio::dup2_stdout).and_then(inherit) {
             Ok(()) => sys::execute(launcher.as_fd(), c"pinnace-guest"),

@@ -32,7 +32,7 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
     privileges::drop_all().map_err(failed)?;
     let own = [pinnace_sandbox::base_policy(waiter.as_fd()), policy::supervisor(signals.as_fd())];
     pinnace_sandbox::confine(
-        own.into_iter().chain(children.iter().map(|it| policy::parent(it.as_fd()))),
+        own.into_iter().chain(children.iter().map(|it| policy::child_control(it.as_fd()))),
     )
     .map_err(failed)?;
     let (mut status, mut is_stopping) = (0, false);

@@ -1,6 +1,9 @@
 //! The page on which a guest's process tells the supervisor why it ended.
 
-use std::io;
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
 
 use pinnace_linux::SharedWords;
 
@@ -23,21 +26,25 @@ pub mod kind {
 /// A page on which the guest's process says why it ended: a [`kind`], an address, a
 /// system call's number, the instruction's address, an error code, and a vector.
 /// A guest that is a process can write here too, and so lie about its own end.
-pub struct ExitReport {
-    pub page: SharedWords<6>,
+pub struct ExitReport(SharedWords<6>);
+
+impl AsFd for ExitReport {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 impl ExitReport {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { page: SharedWords::new("pinnace-report")? })
+        SharedWords::new("pinnace-report").map(Self)
     }
 
     pub fn read(&self) -> [u64; 6] {
-        self.page.load()
+        self.0.load()
     }
 
     pub fn write(&self, words: [u64; 6]) {
-        self.page.store(words);
+        self.0.store(words);
     }
 
     pub fn failure(&self, kind: u64, error: &io::Error, what: u64) {

@@ -111,6 +111,7 @@ pub fn run(
         helpers: attached.helpers,
         taps: attached.taps,
         cards: None,
+        site_guard: None,
         serves: false,
     };
     let ended = Supervisor::new(children, signals)?.run(options.grace, &mut observer);

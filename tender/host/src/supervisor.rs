@@ -17,9 +17,10 @@ use crate::{
     error::Error,
     event::{Ended, Event},
     guest::GuestProcess,
-    helper::{FromHelper, Helper, LINE_MESSAGE, ToHelper},
+    helper::{FromHelper, Helper, MAX_HELPER_MESSAGE, ToHelper},
     network::OpenTap,
     policy,
+    site::WriteGuard,
     text::{LineBuffer, printable},
 };
 
@@ -41,6 +42,8 @@ pub struct Children {
     pub taps: Vec<OpenTap>,
     /// Dropped after `guest`, so that they are reset when nothing can start them again.
     pub cards: Option<Passthrough>,
+    /// Dropped after `guest` and `helpers`, since dropping it lets a writer change the image file.
+    pub site_guard: Option<WriteGuard>,
     /// Whether the guest has started only once it serves on a port.
     pub serves: bool,
 }
@@ -73,7 +76,7 @@ fn broadcast(helpers: &[Helper], order: &ToHelper<'_>) {
 impl Supervisor {
     /// Confines this process to supervising.
     pub fn new(children: Children, signals: Signals) -> Result<Self, Error> {
-        let (Children { guest, console, helpers, taps, cards, .. }, waiter) =
+        let (Children { guest, console, helpers, taps, cards, site_guard, .. }, waiter) =
             (&children, Waiter::new().map_err(lost)?);
         let notifier = Notifier::connect();
         let sources = [signals.as_fd(), guest.child.as_fd()]
@@ -86,16 +89,17 @@ impl Supervisor {
         let always = [
             pinnace_sandbox::base_policy(waiter.as_fd()),
             policy::supervisor(signals.as_fd()),
-            policy::parent(guest.child.as_fd()),
+            policy::child_control(guest.child.as_fd()),
             console.policy(),
-            notifier.as_ref().map(|it| policy::ringer(it.as_fd())).unwrap_or_default(),
+            site_guard.as_ref().map(|it| policy::site_guard(it.as_fd())).unwrap_or_default(),
+            notifier.as_ref().map(|it| policy::doorbell(it.as_fd())).unwrap_or_default(),
         ];
-        let helpers = helpers
-            .iter()
-            .flat_map(|it| [policy::parent(it.child.as_fd()), policy::line(it.line.as_fd())]);
-        let taps = taps.iter().map(|open| policy::tap_keeper(open.tap.as_fd(), open.watch.as_fd()));
+        let helpers = helpers.iter().flat_map(|it| {
+            [policy::child_control(it.child.as_fd()), policy::helper_socket(it.line.as_fd())]
+        });
+        let taps = taps.iter().map(|open| policy::tap_watch(open.tap.as_fd(), open.watch.as_fd()));
         let cards =
-            cards.iter().flat_map(Passthrough::nics).map(|it| policy::card_keeper(it.as_fd()));
+            cards.iter().flat_map(Passthrough::nics).map(|it| policy::nic_reset(it.as_fd()));
         pinnace_sandbox::confine(always.into_iter().chain(helpers).chain(taps).chain(cards))
             .map_err(|error| Error::Setup("confine the supervisor", error))?;
         Ok(Self {
@@ -158,7 +162,7 @@ impl Supervisor {
     }
 
     fn poll_guest(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
-        let Children { guest, console, helpers, .. } = &mut self.children;
+        let Children { guest, console, helpers, site_guard, .. } = &mut self.children;
         // Asked first, so that whatever it said before it ended is heard below.
         let ending =
             if self.ended.is_none() { guest.child.try_wait().map_err(lost)? } else { None };
@@ -168,6 +172,11 @@ impl Supervisor {
         self.ended = Some(match (ending, self.stopped_by) {
             (ExitStatus::Killed(libc::SIGKILL), Some(signal)) if !console.listens() => {
                 Ended::Stopped(signal)
+            }
+            (ExitStatus::Killed(libc::SIGKILL), _)
+                if site_guard.as_ref().is_some_and(WriteGuard::has_fired) =>
+            {
+                return Err(Error::ImageChanged);
             }
             _ => Ended::Exited(guest.outcome(ending)?),
         });
@@ -180,7 +189,7 @@ impl Supervisor {
         for carrier in mem::take(&mut self.children.helpers) {
             // Likewise.
             let ending = carrier.child.try_wait().map_err(lost)?;
-            while let Some(news) = carrier.line.news(&mut [0; LINE_MESSAGE]) {
+            while let Some(news) = carrier.line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 self.handle_helper_message(news, observer)?;
             }
             let how = match ending {

@@ -23,6 +23,35 @@ pub fn execute(file: BorrowedFd<'_>, name: &CStr) -> io::Error {
     io::Error::last_os_error()
 }
 
+/// Takes a read lease on `file`, which must be open for reading only.
+pub fn take_read_lease(file: BorrowedFd<'_>) -> io::Result<()> {
+    fcntl(file, libc::F_SETLEASE, libc::F_RDLCK).map(drop)
+}
+
+/// Whether `file` has a read lease that nobody has started to break.
+pub fn holds_read_lease(file: BorrowedFd<'_>) -> bool {
+    fcntl(file, libc::F_GETLEASE, 0).is_ok_and(|lease| lease == libc::F_RDLCK)
+}
+
+/// Chooses the signal that announces a broken lease or new input on `file`, in place of SIGIO.
+pub fn set_io_signal(file: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
+    const F_SETSIG: i32 = 10;
+    fcntl(file, F_SETSIG, signal).map(drop)
+}
+
+/// Makes this process the one that receives the signals of `file`.
+pub fn own_io_signal(file: BorrowedFd<'_>) -> io::Result<()> {
+    fcntl(file, libc::F_SETOWN, std::process::id().cast_signed()).map(drop)
+}
+
+fn fcntl(file: BorrowedFd<'_>, command: i32, argument: i32) -> io::Result<i32> {
+    // SAFETY: the four commands above take an integer, use no memory and open or close nothing.
+    match unsafe { libc::fcntl(file.as_raw_fd(), command, argument) } {
+        -1 => Err(io::Error::last_os_error()),
+        result => Ok(result),
+    }
+}
+
 /// Gives a virtual machine the pages of `mapping`, at the guest-physical address `physical`.
 pub fn add_memory(
     vm: &VmFd,

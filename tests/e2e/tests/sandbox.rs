@@ -2,6 +2,9 @@
 
 #![cfg(test)]
 
+#[path = "sandbox/image_file.rs"]
+mod image_file;
+
 use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt, time::Duration};
 
 use pinnace_e2e::{
@@ -87,7 +90,7 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
         descriptors(guest),
         ["anon_inode:[eventfd]", "anon_inode:[eventfd]", "anon_inode:[eventpoll]"]
     );
-    assert!(!descriptors(server.child("pinnace-carrier")).iter().any(|name| name.contains("site")));
+    assert!(!descriptors(server.child("pinnace-network")).iter().any(|name| name.contains("site")));
     assert_eq!(fs::read(format!("/proc/{guest}/environ")).unwrap(), b"");
 
     let (mut found, mut anonymous) = (BTreeSet::new(), 0);
@@ -107,7 +110,7 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
     }
     let granted = [
         "r--p memfd:pinnace-guest",
-        "r--p site.img",
+        "r--p memfd:pinnace-site",
         "r-xp memfd:pinnace-guest",
         "rw-p ",
         "rw-s memfd:pinnace-console",
@@ -121,13 +124,14 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
 
 #[test]
 fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
-    let (bed, file) = (Testbed::new(), random_bytes(1 << 20));
+    // This site is too large to be copied, so it is mapped from the image file.
+    let (bed, file) = (Testbed::new(), random_bytes(4 << 20));
     bed.write("site/file", &file);
     bed.run_ok("pinnace build site -o site.img");
     let server = bed.serve(&format!("site.img {TAP_FLAGS}"));
     assert!(Client::connect((GUEST, 80)).get("/file").body == file);
 
-    let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-carrier")));
+    let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-network")));
     let maps = maps.unwrap();
     let mapped = Vec::from_iter(maps.lines().filter(|line| line.ends_with("site.img")));
     let [line] = mapped[..] else { panic!("{maps}") };
@@ -165,7 +169,7 @@ fn no_process_outlives_another() {
     for (victim, words) in [
         ("", ""),
         ("pinnace-guest", "the guest was killed by signal 9"),
-        ("pinnace-carrier", "killed by signal 9"),
+        ("pinnace-network", "killed by signal 9"),
     ] {
         let server = bed.serve(TAP_FLAGS);
         let pids = server.process_tree();
@@ -235,19 +239,4 @@ fn a_guest_that_will_not_finish_is_ended_by_the_grace_or_a_second_signal() {
     server.signal(Signal::TERM);
     server.wait_for("Finishing");
     server.stop().assert(1, &["second signal"]);
-}
-
-#[test]
-fn an_image_can_be_rebuilt_while_it_runs_and_cutting_it_short_is_explained() {
-    let bed = Testbed::new();
-    bed.write("site/large", random_bytes(1 << 20));
-    bed.run_ok("pinnace build site -o site.img");
-    bed.run_ok("ln site.img running.img");
-    let server = bed.serve("site.img");
-    bed.write("site/index.html", "new\n");
-    bed.run_ok("pinnace build site -o site.img");
-    assert_eq!(bed.curl("127.0.0.1:8080").status_and_text(), (200, "home\n"));
-    bed.write("running.img", "");
-    Client::connect("127.0.0.1:8080").send_get("/large");
-    server.wait().assert(1, &["image file was cut short"]);
 }

@@ -19,7 +19,7 @@ use crate::{
     options::Mode,
     plan::{Contents, LoadPlan, MIB, Region, SITE, program_regions},
     rings::{GuestRings, RingDevice},
-    site,
+    site::Site,
 };
 
 /// Unmapped space before each region that the tender places, which guards the stack too.
@@ -37,6 +37,7 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
 
 pub fn plan<'a>(
     image: &'a Image,
+    site: &'a Site,
     mode: Mode,
     heap_len: u64,
     devices: &'a GuestRings,
@@ -44,13 +45,13 @@ pub fn plan<'a>(
 ) -> io::Result<LoadPlan<'a>> {
     let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
     let mut layout = Layout { regions: program_regions(&image.program).collect(), mode, next };
-    let site = abi::Region { address: image.archive.address, len: image.archive.memory_len };
+    let site_region = abi::Region { address: image.archive.address, len: site.len };
     layout.regions.push(Region {
         name: SITE,
-        address: site.address,
+        address: site_region.address,
         len: site.len,
         access: Access::Read,
-        contents: Contents::File(image.file.as_fd(), image.archive.file.start),
+        contents: Contents::File(site.file.as_fd(), site.offset),
     });
     let zeroes = || Contents::Bytes(Cow::Borrowed(&[]));
     let stack = layout.place("its stack", abi::STACK_LEN, Access::Write, zeroes());
@@ -63,7 +64,7 @@ pub fn plan<'a>(
         version: image.program.abi(),
         platform: if mode == Mode::Kvm { abi::PLATFORM_KVM } else { abi::PLATFORM_PROCESS },
         heap: layout.place("its heap", heap_len, Access::Write, zeroes()),
-        site,
+        site: site_region,
         seed: [0; _],
         control: layout.place_channel(&devices.control),
         console: layout.place_channel(&devices.console),
@@ -85,11 +86,11 @@ pub fn plan<'a>(
         lendable: abi::Region::default(),
     };
     if opened.tap.is_some() {
-        let Range { start, end } = site::lendable(image)?;
-        boot.lendable = abi::Region { address: site.address + start, len: end - start };
+        let Range { start, end } = site.lendable()?;
+        boot.lendable = abi::Region { address: site_region.address + start, len: end - start };
     }
     if let Some(cards) = &opened.cards {
-        layout.place_cards(cards, &mut boot);
+        layout.place_nics(cards, &mut boot);
     }
     if arguments.len() >= boot.arguments.len() {
         return Err(io::ErrorKind::ArgumentListTooLong.into());
@@ -106,11 +107,12 @@ pub fn plan<'a>(
         boot_info,
         thread_pointer: image.program.thread_pointer(),
         seed: Some(seed),
+        site_guard: site.guard.as_ref(),
         regions: layout.regions,
         entry: image.program.entry(),
         stack_end: stack.address + stack.len,
         stack_guard: stack.address - GAP..stack.address,
-        site: site.address,
+        site: site_region.address,
         clock,
     })
 }
@@ -135,7 +137,7 @@ impl<'a> Layout<'a> {
         abi::Region { address, len }
     }
 
-    fn place_cards(&mut self, cards: &'a Passthrough, boot: &mut BootInfo) {
+    fn place_nics(&mut self, cards: &'a Passthrough, boot: &mut BootInfo) {
         // Huge pages can only be mapped at their own size.
         self.next = (self.next + GAP).next_multiple_of(LARGE_PAGE) - GAP;
         let (memory, len) = cards.memory_file();

@@ -20,7 +20,7 @@ use crate::{
     agent::SwitchAttachment,
     error::{Error, Solo5Error},
     event::Event,
-    helper::{FromHelper, Helper, HelperResult, LINE_MESSAGE, Line, ToHelper},
+    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, ToHelper},
     network, network_helper,
     options::{Address, Addressing, PublishedPort, SwitchOptions},
     policy,
@@ -74,7 +74,8 @@ pub fn publish(
         waiter.watch_both_ways(&ours, 0)?;
         let mut kept = vec![ours.as_fd(), theirs.as_fd()];
         kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
-        let allowed = [line.settle(&waiter, &kept)?, policy::frames(ours.as_fd())].concat();
+        let allowed =
+            [line.enter_sandbox(&waiter, &kept)?, policy::frame_socket(ours.as_fd())].concat();
         let LinkInfo { mac, mtu, .. } = pinnace_relay::LINK;
         let addresses = Addresses { guest: guest.addr(), router };
         let link = Box::new(DhcpServer::new(
@@ -123,17 +124,17 @@ fn bridge(
     port: &RingDevice,
     link: LinkInfo,
     waiter: &Waiter,
-    line: &Line,
+    line: &HelperSocket,
 ) -> HelperResult {
     let mut ring =
         RingLink::new(Channel::new(port.ring.map()?, Side::Guest, port.bell.clone()), link);
     let mut socket = FrameLink::new(ours, Framing::Datagram, link.mac, link.mtu);
     waiter.watch(ours, 0)?;
-    let common = line.settle(waiter, &[ours.as_fd(), theirs.as_fd(), port.bell.as_fd()])?;
+    let common = line.enter_sandbox(waiter, &[ours.as_fd(), theirs.as_fd(), port.bell.as_fd()])?;
     pinnace_sandbox::confine([
         common,
-        policy::frames(ours.as_fd()),
-        policy::ringer(port.bell.as_fd()),
+        policy::frame_socket(ours.as_fd()),
+        policy::doorbell(port.bell.as_fd()),
     ])?;
     let [(in_pool, mut inward), (out_pool, mut outward)] =
         [(); 2].map(|()| (Pool::new(BATCH, BATCH), Batch::new(BATCH)));
@@ -151,7 +152,7 @@ fn bridge(
         }
         let limit = (!has_sent_all || !ring.may_sleep()).then_some(Duration::ZERO);
         if waiter.wait(limit, drop)? == Woken::Interrupted {
-            match line.next_order(&mut [0; LINE_MESSAGE]) {
+            match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 Some(ToHelper::Finish) => finishing = true,
                 Some(ToHelper::Report) => {
                     socket
