@@ -24,14 +24,16 @@ mod packet;
 mod pool;
 #[allow(unsafe_code)]
 mod registers;
+mod rx_ring;
 
 pub use free_list::{FreeList, Lease};
 pub use index::Index;
 pub use link::{Link, LinkError, LinkInfo, LinkState};
 pub use mac::{Mac, MacError};
-pub use memory::{Buffers, Descriptors, DmaMemory, Mapping};
+pub use memory::{BUFFER_LEN, Descriptors, DmaMemory, Mapping, pin_copy};
 pub use nic::{Clock, Driver, Filter, Nic, NicError, NicLink, PciId, Rss, Statistics};
 pub use offload::{Checksum, Offload, Segmentation, VIRTIO_HEADER_LEN};
-pub use packet::{BUFFER_LEN, Batch, Buffer, HEADROOM, MAX_FRAME, Packet};
+pub use packet::{Batch, HEADROOM, MAX_FRAME, Packet};
 pub use pool::Pool;
 pub use registers::{Bar, Register, RegisterArray, RegisterSpace, Registers};
+pub use rx_ring::{Filled, FixedRxRing, RxRing};

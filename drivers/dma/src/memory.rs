@@ -7,12 +7,16 @@ use alloc::{
 };
 use core::{
     any::Any,
+    arch::asm,
     ptr::{self, NonNull},
 };
 
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{BUFFER_LEN, Index};
+use crate::index::Index;
+
+/// The longest packet in a buffer for ordinary frames.
+pub const BUFFER_LEN: usize = 2048;
 
 const PAGE: usize = 4096;
 
@@ -45,29 +49,9 @@ impl Mapping {
 /// from and to, since the device may change it at any moment.
 ///
 /// A method that takes an offset panics if it would reach outside. Fast paths use
-/// [`Descriptors`], [`Buffers`] or a [`Pool`](crate::Pool), whose types carry the bounds.
+/// [`Descriptors`], the receive rings or a [`Pool`](crate::Pool), whose types carry the bounds.
 ///
-/// Memory is unmapped when its last part is dropped, and not before:
-///
-/// ```
-/// # fn show(mut memory: pinnace_dma::DmaMemory) -> Option<()> {
-/// let mut buffers = memory.take_buffers::<8>()?;
-/// let bytes = buffers.get_mut(Default::default());
-/// drop(memory);
-/// bytes[0] = 1;
-/// drop(buffers);
-/// # None }
-/// ```
-///
-/// ```compile_fail,E0505
-/// # fn show(mut memory: pinnace_dma::DmaMemory) -> Option<()> {
-/// let mut buffers = memory.take_buffers::<8>()?;
-/// let bytes = buffers.get_mut(Default::default());
-/// drop(memory);
-/// drop(buffers);
-/// bytes[0] = 1; // It is unmapped.
-/// # None }
-/// ```
+/// The mapping stays until the last of its parts is dropped.
 #[derive(Debug)]
 pub struct DmaMemory {
     base: NonNull<u8>,
@@ -120,7 +104,7 @@ impl DmaMemory {
     }
 
     /// Splits off a ring of buffers.
-    pub fn take_buffers<const N: usize>(&mut self) -> Option<Buffers<N>> {
+    pub(crate) fn take_buffers<const N: usize>(&mut self) -> Option<Buffers<N>> {
         self.take(size_of::<[[u8; BUFFER_LEN]; N]>()).map(Buffers)
     }
 
@@ -166,8 +150,9 @@ impl DmaMemory {
     pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) {
         // SAFETY: it is in bounds, and no reference such as `bytes` points into this memory.
         unsafe {
-            ptr::copy_nonoverlapping(self.at(offset, bytes.len()), bytes.as_mut_ptr(), bytes.len())
+            ptr::copy_nonoverlapping(self.at(offset, bytes.len()), bytes.as_mut_ptr(), bytes.len());
         }
+        pin_copy(bytes);
     }
 
     /// Writes `bytes` from `offset` on.
@@ -178,6 +163,14 @@ impl DmaMemory {
             ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
         }
     }
+}
+
+/// Makes later reads of `copy` use the copy. Without this, the compiler may read the copy's
+/// source again instead, which is wrong if a device or another process has changed the source.
+#[inline]
+pub fn pin_copy(copy: &mut [u8]) {
+    // SAFETY: there are no instructions. The compiler must assume that they change `copy`.
+    unsafe { asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack, preserves_flags)) };
 }
 
 /// A ring of `N` descriptors of two words each.
@@ -211,6 +204,12 @@ impl<const N: usize> Descriptors<N> {
         self.set_status(index, second);
     }
 
+    /// Writes a receive descriptor for the empty buffer at `buffer`, which is in the same mapping.
+    #[inline]
+    pub(crate) fn post(&mut self, index: Index<N>, buffer: *const u8) {
+        self.write(index, self.0.mapping.bus_address(buffer), 0);
+    }
+
     /// Writes a descriptor's second word.
     #[inline]
     pub fn set_status(&mut self, index: Index<N>, word: u64) {
@@ -221,7 +220,7 @@ impl<const N: usize> Descriptors<N> {
 
 /// A ring of `N` packet buffers. Its driver looks only into one that the device has returned.
 #[derive(Debug)]
-pub struct Buffers<const N: usize>(DmaMemory);
+pub(crate) struct Buffers<const N: usize>(DmaMemory);
 
 impl<const N: usize> Buffers<N> {
     #[inline]

@@ -16,13 +16,13 @@ use core::{
 pub use batch::Batch;
 pub(crate) use shelf::Shelf;
 
-use crate::{Checksum, Offload};
+use crate::{
+    memory::BUFFER_LEN,
+    offload::{Checksum, Offload},
+};
 
 /// Bytes in front of a new packet, for headers to be prepended into.
 pub const HEADROOM: usize = 64;
-
-/// The longest packet in a buffer for ordinary frames.
-pub const BUFFER_LEN: usize = 2048;
 
 /// The longest frame: an Ethernet header, an IPv6 header and the largest payload.
 pub const MAX_FRAME: usize = 14 + 40 + 65_535;
@@ -162,7 +162,7 @@ impl Packet {
 
 /// A buffer of [`BUFFER_LEN`] bytes, for a device to fill. Until then it cannot be read.
 #[derive(Debug)]
-pub struct Buffer(Packet);
+pub(crate) struct Buffer(Packet);
 
 impl Buffer {
     /// Where the frame goes.

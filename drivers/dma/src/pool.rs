@@ -1,8 +1,8 @@
 //! The pool that owns packet buffers while nobody else does.
 
 use crate::{
-    Buffer, DmaMemory, Packet,
-    packet::{BUFFER_LEN, MAX_FRAME, Shelf},
+    memory::{BUFFER_LEN, DmaMemory},
+    packet::{Buffer, MAX_FRAME, Packet, Shelf},
 };
 
 /// A bounded supply of packet buffers in two sizes. Clones share it.
@@ -46,7 +46,7 @@ impl Pool {
 
     /// A buffer for a device to receive into.
     #[inline]
-    pub fn take_buffer(&self) -> Option<Buffer> {
+    pub(crate) fn take_buffer(&self) -> Option<Buffer> {
         self.small.take_buffer()
     }
 

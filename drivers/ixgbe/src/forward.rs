@@ -4,7 +4,7 @@ use alloc::{boxed::Box, vec::Vec};
 use core::sync::atomic::{Ordering, fence};
 
 use pinnace_dma::{
-    Buffers, Descriptors, DmaMemory, Filter, LinkError, LinkState, Nic, NicError, Statistics,
+    DmaMemory, Filter, FixedRxRing, LinkError, LinkState, Nic, NicError, Statistics,
 };
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     link::IDLE_POLLS,
     queues::{RING_LEN, RingIndex},
     registers::{Queue, RECEIVE},
-    rx_queue::RxStatus,
+    rx_queue::{self, DONE},
     tx_ring::{self, BURST, TxRing},
 };
 
@@ -56,9 +56,9 @@ impl<R: Registers> Forwarder<R> {
             nic.dma_memory = Some(memory.mapping().clone());
             nic.set_filter(&Filter::PROMISCUOUS)?;
             nic.hardware.start_queues(
-                &[&incoming.rx_ring],
+                &[incoming.rx_ring.bus_address()],
                 &[0; _],
-                &outgoing.tx_ring.descriptors,
+                outgoing.tx_ring.descriptors.bus_address(),
             )?;
         }
         Ok(forwarder)
@@ -93,8 +93,7 @@ impl<R: Registers> Forwarder<R> {
         }
         self.nics.iter().for_each(Ixgbe::arm_interrupt);
         !self.directions.iter().any(|direction| {
-            RxStatus::read(&direction.rx_ring, direction.next).is_some()
-                || direction.tx_ring.has_finished()
+            direction.rx_ring.is_filled(direction.next) || direction.tx_ring.has_finished()
         })
     }
 
@@ -117,8 +116,7 @@ impl<R: Registers> Forwarder<R> {
 
 /// One ring of buffers, which goes round from one card, to the caller, to the other card.
 struct Direction {
-    buffers: Buffers<RING_LEN>,
-    rx_ring: Descriptors<RING_LEN>,
+    rx_ring: FixedRxRing<RING_LEN, DONE>,
     /// It has room for every buffer, so it is never full.
     tx_ring: TxRing,
     /// The next buffer to be filled.
@@ -131,11 +129,9 @@ struct Direction {
 
 impl Direction {
     fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let (buffers, mut rx_ring) = (memory.take_buffers()?, memory.take_descriptors()?);
-        RingIndex::all().for_each(|index| rx_ring.write(index, buffers.bus_address(index), 0));
+        let rx_ring = FixedRxRing::new(memory)?;
         let (tx_ring, first) = (TxRing::new(memory)?, RingIndex::default());
         Some(Self {
-            buffers,
             rx_ring,
             tx_ring,
             next: first,
@@ -154,16 +150,17 @@ impl Direction {
         let (first, mut next, mut out, mut word) = (self.next, self.next, self.tx_ring.next, 0);
         // The card fills no more than these, and one that claims to is not believed.
         for _ in 0..self.returned.previous().since(first).min(BURST) {
-            let Some(report) = RxStatus::read(&self.rx_ring, next) else { break };
-            let (len, address) =
-                (report.len().ok_or(LinkError::Corrupt)?, self.buffers.bus_address(next));
-            if filter(self.buffers.get_mut(next).get_mut(..len).unwrap_or_default()) {
-                word = tx_ring::whole(len);
-                self.tx_ring.descriptors.write(out, address, word);
-                out = out.next();
-            }
-            // The card does not look at it again until the tail has passed it.
-            self.rx_ring.write(next, address, 0);
+            let forwarded = self.rx_ring.poll(next, |status, address, buffer| {
+                let len = rx_queue::frame_len(status).ok_or(LinkError::Corrupt)?;
+                if filter(buffer.get_mut(..len).unwrap_or_default()) {
+                    word = tx_ring::whole(len);
+                    self.tx_ring.descriptors.write(out, address, word);
+                    out = out.next();
+                }
+                Ok::<_, LinkError>(())
+            });
+            let Some(outcome) = forwarded else { break };
+            outcome?;
             next = next.next();
         }
         self.next = next;

@@ -76,8 +76,13 @@ impl<R: Registers> IxgbeLink<R> {
             next_queue: 0,
             polls_left: 0,
         };
-        let rings: Vec<_> = port.rx_queues.iter().map(|rx_queue| &rx_queue.ring).collect();
-        port.nic.hardware.start_queues(&rings, &rss.key, &port.tx_queue.tx_ring.descriptors)?;
+        let rings: Vec<_> =
+            port.rx_queues.iter().map(|rx_queue| rx_queue.ring.bus_address()).collect();
+        port.nic.hardware.start_queues(
+            &rings,
+            &rss.key,
+            port.tx_queue.tx_ring.descriptors.bus_address(),
+        )?;
         Ok(port)
     }
 }
@@ -90,7 +95,7 @@ impl<R: Registers> NicLink for IxgbeLink<R> {
     #[inline]
     fn receive_from(&mut self, queue: usize, batch: &mut Batch) -> Result<(), LinkError> {
         let Some(rx_queue) = self.rx_queues.get_mut(queue) else { return Ok(()) };
-        rx_queue.receive(&self.nic.hardware.registers, &self.memory, &self.receive_pool, batch)
+        rx_queue.receive(&self.nic.hardware.registers, &self.receive_pool, batch)
     }
 
     fn stop(mut self: Box<Self>) -> Result<(), LinkError> {

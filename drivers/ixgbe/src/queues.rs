@@ -1,6 +1,6 @@
 //! Gives a card its rings, and starts them (4.6.7, 4.6.8).
 
-use pinnace_dma::{Descriptors, Index};
+use pinnace_dma::Index;
 
 use crate::{
     Registers,
@@ -21,12 +21,7 @@ const TRANSMIT_RESERVE_KIB: u32 = 10;
 
 impl<R: Registers> Hardware<R> {
     /// The rings are in the memory that it was lent. Each receive ring is full of empty buffers. With several, `key` spreads flows over them.
-    pub fn start_queues(
-        &self,
-        receive: &[&Descriptors<RING_LEN>],
-        key: &[u8; 40],
-        transmit: &Descriptors<RING_LEN>,
-    ) -> Result<()> {
+    pub fn start_queues(&self, receive: &[u64], key: &[u8; 40], transmit: u64) -> Result<()> {
         self.modify(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
         self.start_transmitting(transmit)?;
         if receive.len() > 1 {
@@ -35,7 +30,7 @@ impl<R: Registers> Hardware<R> {
         self.start_receiving(receive)
     }
 
-    fn start_transmitting(&self, ring: &Descriptors<RING_LEN>) -> Result<()> {
+    fn start_transmitting(&self, ring: u64) -> Result<()> {
         self.modify(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
         self.give_all_to_first(TXPBSIZE, TRANSMIT_KIB << 10);
         self.give_all_to_first(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
@@ -46,17 +41,17 @@ impl<R: Registers> Hardware<R> {
     }
 
     /// Makes the card let go of all that is in the ring (4.6.7.1).
-    pub fn restart_transmitting(&self, ring: &Descriptors<RING_LEN>) -> Result<()> {
+    pub fn restart_transmitting(&self, ring: u64) -> Result<()> {
         let control = TRANSMIT.control.nth(Queue::default());
         self.write(control, 0);
         self.wait_clear("stop a queue", control, QUEUE_ENABLE)?;
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
-    fn start_receiving(&self, rings: &[&Descriptors<RING_LEN>]) -> Result<()> {
+    fn start_receiving(&self, rings: &[u64]) -> Result<()> {
         self.give_all_to_first(RXPBSIZE, RECEIVE_KIB << 10);
         self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
-        for (queue, ring) in Queue::all().zip(rings) {
+        for (queue, &ring) in Queue::all().zip(rings) {
             // A full queue must not hold up the others.
             self.write(SRRCTL.nth(queue), SRRCTL_2_KIB | SRRCTL_ONE_BUFFER | SRRCTL_DROP_WHEN_FULL);
             self.modify(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
@@ -70,14 +65,8 @@ impl<R: Registers> Hardware<R> {
         self.modify(SECRXCTRL, SECRXCTRL_HOLD, 0)
     }
 
-    fn start_ring(
-        &self,
-        direction: &Ring,
-        queue: Queue,
-        ring: &Descriptors<RING_LEN>,
-        control: u32,
-    ) -> Result<()> {
-        let [low, high, len] = [ring.bus_address(), ring.bus_address() >> 32, RING_BYTES as u64];
+    fn start_ring(&self, direction: &Ring, queue: Queue, ring: u64, control: u32) -> Result<()> {
+        let [low, high, len] = [ring, ring >> 32, RING_BYTES as u64];
         for (register, value) in [
             (direction.base_low, low),
             (direction.base_high, high),

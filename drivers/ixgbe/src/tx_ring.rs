@@ -143,7 +143,7 @@ impl TxRing {
         } else if self.restarts == MAX_RESTARTS {
             return Err(LinkError::TimedOut("send"));
         }
-        hardware.restart_transmitting(&self.descriptors)?;
+        hardware.restart_transmitting(self.descriptors.bus_address())?;
         (self.next, self.oldest) = Default::default();
         (self.restarts, self.progressed_at) = (self.restarts + 1, now);
         Ok(true)

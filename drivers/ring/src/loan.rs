@@ -36,13 +36,9 @@ impl<'a> Frame<'a> {
         let (mut head, mut loan) = (payload, 0..0);
         if tag[0] & LENT != 0 {
             tag[0] &= !LENT;
-            let (terms, rest) = payload.split_at(TERMS_LEN)?;
-            let mut copy = [0; TERMS_LEN];
-            terms.copy_to(&mut copy);
-            let [offset @ .., a, b, c, d, e, f, g, h] = copy;
-            let offset = usize::try_from(u64::from_le_bytes(offset)).ok()?;
-            let [lent, own] =
-                [[a, b, c, d], [e, f, g, h]].map(|it| u32::from_le_bytes(it) as usize);
+            let (words, rest) = payload.read_words()?;
+            let [low, high, lent, own] = words.map(|word| u32::from_le(word) as usize);
+            let offset = high << 32 | low;
             head = rest.split_at(own)?.0;
             loan = offset..offset.checked_add(lent).filter(|&end| end <= lendable)?;
         }
@@ -125,6 +121,22 @@ mod tests {
             let head = [b"head", &SITE[..tail.len() - loan.len()]].concat();
             assert_eq!(pass(8000, |guest| send(guest, &frame, lendable)), Some((head, loan)));
         }
+    }
+
+    #[test]
+    fn a_loan_keeps_the_bounds_that_were_checked_when_the_peer_rewrites_them() {
+        let memory = Memory::private(Capacity::new(4096).unwrap());
+        let mut guest = Channel::new(memory.clone(), Side::Guest, Silent);
+        let header = 10u128 | 20 << 64;
+        guest.send([LENT, 0, 0, 0, 0, 0, 0, 0, 0, 0], &header.to_le_bytes()).unwrap();
+        guest.flush();
+        let loans = Channel::new(memory, Side::Host, Silent).receive_with(|record| {
+            let Record { tag, payload } = record;
+            let checked = Frame::read(record, 100)?;
+            payload.write(&[0xff; TERMS_LEN]);
+            Some((checked.loan, Frame::read(Record { tag, payload }, 100).is_some()))
+        });
+        assert_eq!(loans, Ok(Some((10..30, false))));
     }
 
     #[test]

@@ -132,7 +132,19 @@ impl Span<'_> {
         // SAFETY: both ranges hold `len` bytes, and no reference such as `out` points
         // into a channel. Any byte that a racing writer leaves is a valid `u8`.
         unsafe { ptr::copy_nonoverlapping(self.start, out.as_mut_ptr(), len) };
+        pinnace_dma::pin_copy(out);
         &mut out[..len]
+    }
+
+    /// Reads the first four words once, and returns them with the rest of the span. Use it for
+    /// values that are checked and then trusted. `None` if the span is too short or unaligned.
+    #[inline]
+    pub(crate) fn read_words(self) -> Option<([u32; 4], Self)> {
+        let (head, rest) = self.split_at(size_of::<[u32; 4]>())?;
+        let words = Some(head.start.cast::<[u32; 4]>()).filter(|words| words.is_aligned())?;
+        // SAFETY: the words are in bounds and aligned. The read is volatile so that the compiler
+        // cannot fetch a value a second time, after it was checked.
+        Some((unsafe { words.read_volatile() }, rest))
     }
 
     /// Copies in as much of `bytes` as fits, and returns what follows them.

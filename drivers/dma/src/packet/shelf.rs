@@ -100,7 +100,7 @@ impl<const CAPACITY: usize> Shelf<CAPACITY> {
 
 impl Shelf<BUFFER_LEN> {
     #[inline]
-    pub fn take_buffer(&self) -> Option<Buffer> {
+    pub(crate) fn take_buffer(&self) -> Option<Buffer> {
         self.take_stale().map(Buffer)
     }
 }
