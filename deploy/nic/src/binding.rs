@@ -1,4 +1,4 @@
-//! Moves a card between its kernel driver and vfio-pci.
+//! Moves a NIC between its kernel driver and vfio-pci.
 
 use std::{
     fs::{self, File},
@@ -13,26 +13,26 @@ use pinnace_vfio::{PciAddress, PciDevice, VFIO_DRIVER};
 
 use crate::{Error, usage};
 
-/// Each bound card's earlier driver. Like the binding itself, this ends with a reboot.
+/// Holds each bound NIC's previous driver. Like the binding itself, it lasts until a reboot.
 const RECORDS: &str = "/run/pinnace/nic";
 const DRIVERS: &str = "/sys/bus/pci/drivers";
 
-/// Binds a card to vfio-pci, and gives it to `user`. On failure it is left as it was.
+/// Binds a NIC to vfio-pci, and gives it to `user`. On failure it is left as it was.
 pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
-    let function = PciDevice::at(address)?;
-    function.nic_driver()?;
-    let group = function.group.ok_or(pinnace_vfio::Error::NoIommu(address))?;
+    let device = PciDevice::at(address)?;
+    device.nic_driver()?;
+    let group = device.group.ok_or(pinnace_vfio::Error::NoIommu(address))?;
     let owner = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
     let owner = owner.filter(|&id| id != u32::MAX).ok_or_else(|| Error::NoUser(user.into()))?;
     require_root()?;
-    if !function.is_bound() {
+    if !device.is_bound() {
         if !force {
             usage::check_unused(address)?;
         }
         load(VFIO_DRIVER).ok_or(Error::NoModule)?;
         fs::create_dir_all(RECORDS).map_err(|error| Error::Write(RECORDS.into(), error))?;
-        write(record(address), function.driver.as_deref().unwrap_or_default())?;
-        if let Err(error) = give(address, Some(VFIO_DRIVER)) {
+        write(record(address), device.driver.as_deref().unwrap_or_default())?;
+        if let Err(error) = rebind(address, Some(VFIO_DRIVER)) {
             // The first failure is the one to report.
             let _ = restore(address);
             return Err(error);
@@ -42,18 +42,18 @@ pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
     chown(&file, Some(owner), None).map_err(|error| Error::Write(file, error))
 }
 
-/// Gives a card back, and returns the driver that has it now.
+/// Gives a NIC back to its previous driver, and returns the driver that has it afterwards.
 pub fn unbind(address: PciAddress) -> Result<Option<String>, Error> {
-    let function = PciDevice::at(address)?;
+    let device = PciDevice::at(address)?;
     // A record without a binding is left by a `bind` that was killed halfway.
-    if !function.is_bound() && !record(address).exists() {
+    if !device.is_bound() && !record(address).exists() {
         return Err(Error::NotBound(address));
     }
     require_root()?;
-    // The kernel would make the unbinding wait, for ever if need be, until the card is closed.
-    let probe = function
+    // The kernel would make the unbinding wait, for ever if need be, until the NIC is closed.
+    let probe = device
         .group
-        .filter(|_| function.is_bound())
+        .filter(|_| device.is_bound())
         .map(|group| File::open(group_file(group)).map(drop));
     if matches!(probe, Some(Err(error)) if error.kind() == io::ErrorKind::ResourceBusy) {
         return Err(pinnace_vfio::Error::Busy(address).into());
@@ -65,21 +65,21 @@ pub fn unbind(address: PciAddress) -> Result<Option<String>, Error> {
 fn restore(address: PciAddress) -> Result<(), Error> {
     let Ok(driver) = fs::read_to_string(record(address)) else {
         // Another tool bound it, so the kernel chooses.
-        give(address, None)?;
+        rebind(address, None)?;
         return write("/sys/bus/pci/drivers_probe".into(), &address.to_string());
     };
     load(&driver);
-    give(address, Some(driver.as_str()).filter(|name| !name.is_empty()))?;
-    write(PciDevice::at(address)?.folder().join("driver_override"), "\n")?;
+    rebind(address, Some(driver.as_str()).filter(|name| !name.is_empty()))?;
+    write(PciDevice::at(address)?.sysfs_path().join("driver_override"), "\n")?;
     fs::remove_file(record(address)).map_err(|error| Error::Write(record(address), error))
 }
 
-/// Takes the card from whichever driver has it, and gives it to this one.
-fn give(address: PciAddress, driver: Option<&str>) -> Result<(), Error> {
-    let (function, name) = (PciDevice::at(address)?, address.to_string());
-    write(function.folder().join("driver_override"), driver.unwrap_or("\n"))?;
-    if function.driver.is_some() {
-        write(function.folder().join("driver/unbind"), &name)?;
+/// Unbinds the NIC from whichever driver has it, and binds it to `driver`.
+fn rebind(address: PciAddress, driver: Option<&str>) -> Result<(), Error> {
+    let (device, name) = (PciDevice::at(address)?, address.to_string());
+    write(device.sysfs_path().join("driver_override"), driver.unwrap_or("\n"))?;
+    if device.driver.is_some() {
+        write(device.sysfs_path().join("driver/unbind"), &name)?;
     }
     let Some(driver) = driver else { return Ok(()) };
     write(Path::new(DRIVERS).join(driver).join("bind"), &name)

@@ -1,4 +1,4 @@
-//! Runs the driver on a card whose output is looped back to its input.
+//! Runs the driver on a NIC whose output is looped back to its input.
 
 use std::{
     collections::BTreeSet,
@@ -11,74 +11,74 @@ use pinnace_dma::{Batch, Checksum, DmaMemory, Nic, NicLink, Packet, Pool, Rss};
 use pinnace_linux::Waiter;
 use pinnace_vfio::PciAddress;
 
-use crate::{Error, Flow};
+use crate::{Error, TestFlow};
 
-/// Their memory fits the usual limit on locked memory, 8 MiB.
+/// The number of receive queues. Their memory fits the usual limit on locked memory, 8 MiB.
 const QUEUES: usize = 4;
-/// Enough for every ring to wrap.
+/// The number of flows, with one frame each. It is enough for every ring to wrap.
 const FLOWS: u16 = 3008;
 const BURST: u16 = 32;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Checks the bound card at `address`, and passes a line to `report` for each step.
-/// False if it had no link, so that setting one up went untested.
+/// Checks the bound NIC at `address`, and calls `report` with a line for each step. Returns false
+/// if its link stayed down, so that only loopback was tested.
 pub fn check(address: PciAddress, report: impl FnMut(Arguments<'_>)) -> Result<bool, Error> {
     let failed = |error| Error::Host("wait for interrupts", error);
     let waiter = Waiter::new().map_err(failed)?;
-    let (card, mut memory) = pinnace_vfio::open_nic(address, QUEUES, &waiter, 0)?;
+    let (nic, mut memory) = pinnace_vfio::open_nic(address, QUEUES, &waiter, 0)?;
     let interrupted = |limit| {
         let mut rang = false;
         waiter.wait(Some(limit), |_| rang = true).is_ok() && rang
     };
-    check_nic(card, &mut memory, interrupted, report)
+    check_nic(nic, &mut memory, interrupted, report)
 }
 
-/// The same for any card. `interrupted` waits so long for an interrupt, or finds one that
-/// has come since it was last called.
+/// Runs the checks of [`check`] on a NIC that is already open. `interrupted` returns whether an
+/// interrupt has come since its last call, and waits at most the given time for one.
 pub fn check_nic(
-    mut card: Box<dyn Nic>,
+    mut nic: Box<dyn Nic>,
     memory: &mut DmaMemory,
     mut interrupted: impl FnMut(Duration) -> bool,
     mut report: impl FnMut(Arguments<'_>),
 ) -> Result<bool, Error> {
-    report(format_args!("reset and EEPROM: ok, address {}", card.mac()));
+    report(format_args!("reset and EEPROM: ok, address {}", nic.mac()));
     let start = Instant::now();
-    while !card.poll_link()?.is_up() && start.elapsed() < PATIENCE {
+    while !nic.poll_link()?.is_up() && start.elapsed() < TIMEOUT {
         thread::sleep(Duration::from_millis(20));
     }
-    let link = card.poll_link()?;
+    let link = nic.poll_link()?;
     report(format_args!("link: {link}"));
 
-    card.enable_loopback()?;
+    nic.enable_loopback()?;
     let mut key = [0; 40];
     key.iter_mut()
         .zip(1u8..)
-        .for_each(|(byte, place)| *byte = place.wrapping_mul(place).wrapping_mul(167) ^ 0x5a);
-    let port = card.start(memory, &Rss { queues: QUEUES, key })?;
-    let pool = port.send_pool().ok_or(Error::Check("there is nothing to send from"))?;
-    let mut bench = Bench { batch: Batch::new(64), frames: 0, port, pool };
-    bench.flows()?;
+        .for_each(|(byte, index)| *byte = index.wrapping_mul(index).wrapping_mul(167) ^ 0x5a);
+    let nic_link = nic.start(memory, &Rss { queues: QUEUES, key })?;
+    let pool = nic_link.send_pool().ok_or(Error::Check("there is nothing to send from"))?;
+    let mut test = LoopbackTest { batch: Batch::new(64), frames: 0, link: nic_link, pool };
+    test.flows()?;
     report(format_args!("checksums and {QUEUES} queues: ok, {FLOWS} frames"));
-    bench.segmentation()?;
+    test.segmentation()?;
     report(format_args!("segmentation: ok"));
 
-    bench.port.finish()?;
+    test.link.finish()?;
     (0..1000)
-        .find(|_| bench.port.may_sleep())
+        .find(|_| test.link.may_sleep())
         .ok_or(Error::Check("the driver would never sleep"))?;
     interrupted(Duration::ZERO);
-    bench.send(1..2, b"wake up")?;
-    require(interrupted(PATIENCE), "no interrupt came")?;
-    bench.collect(1)?;
+    test.send(1..2, b"wake up")?;
+    require(interrupted(TIMEOUT), "no interrupt came")?;
+    test.collect(1)?;
     report(format_args!("interrupt: ok"));
 
-    bench.port.poll_link()?;
-    let counted = *bench.port.nic().statistics();
+    test.link.poll_link()?;
+    let statistics = *test.link.nic().statistics();
     require(
-        counted.sent == bench.frames && counted.received >= bench.frames,
-        "the card miscounts",
+        statistics.sent == test.frames && statistics.received >= test.frames,
+        "the NIC miscounts",
     )?;
-    bench.port.stop()?;
+    test.link.stop()?;
     report(format_args!("counters and stop: ok"));
     Ok(link.is_up())
 }
@@ -87,15 +87,15 @@ fn require(holds: bool, otherwise: &'static str) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Check(otherwise)) }
 }
 
-struct Bench {
+struct LoopbackTest {
     batch: Batch,
-    /// How many have come back.
+    /// The number of frames that have come back.
     frames: u64,
-    port: Box<dyn NicLink>,
+    link: Box<dyn NicLink>,
     pool: Pool,
 }
 
-impl Bench {
+impl LoopbackTest {
     fn flows(&mut self) -> Result<(), Error> {
         let mut queues = BTreeSet::new();
         for first in (0..FLOWS).step_by(BURST.into()) {
@@ -103,9 +103,9 @@ impl Bench {
             self.send(first..first + BURST, &payload)?;
             let mut missing: BTreeSet<_> = (first..first + BURST).collect();
             for (queue, frame) in self.collect(BURST.into())? {
-                let (port, _, heard) =
-                    Flow::read(&frame).ok_or(Error::Check("a checksum is wrong"))?;
-                require(missing.remove(&port) && heard == payload, "a frame came back changed")?;
+                let (port, _, received) =
+                    TestFlow::read(&frame).ok_or(Error::Check("a checksum is wrong"))?;
+                require(missing.remove(&port) && received == payload, "a frame came back changed")?;
                 require(
                     frame.offload().checksum == Checksum::Verified,
                     "a checksum was not verified",
@@ -117,35 +117,34 @@ impl Bench {
     }
 
     fn segmentation(&mut self) -> Result<(), Error> {
-        let (payload, mut heard) = (noise(60_000), Vec::new());
+        let (payload, mut received) = (noise(60_000), Vec::new());
         self.send(1..2, &payload)?;
         for (_, frame) in self.collect(payload.len().div_ceil(1460))? {
             let (_, sequence, piece) =
-                Flow::read(&frame).ok_or(Error::Check("a segment's checksum is wrong"))?;
-            require(sequence == heard.len(), "segments are out of order")?;
-            heard.extend_from_slice(piece);
+                TestFlow::read(&frame).ok_or(Error::Check("a segment's checksum is wrong"))?;
+            require(sequence == received.len(), "segments are out of order")?;
+            received.extend_from_slice(piece);
         }
-        require(heard == payload, "segments came back changed")
+        require(received == payload, "segments came back changed")
     }
 
     fn send(&mut self, ports: std::ops::Range<u16>, payload: &[u8]) -> Result<(), Error> {
-        let mac = self.port.info().mac;
+        let mac = self.link.info().mac;
         for port in ports {
-            let frame = Flow { mac, port }.frame(&self.pool, payload);
-            self.batch
-                .push(frame.ok_or(Error::Check("the card does not return what it has sent"))?);
+            let frame = TestFlow { mac, port }.frame(&self.pool, payload);
+            self.batch.push(frame.ok_or(Error::Check("the NIC does not return what it has sent"))?);
         }
-        self.port.transmit(&mut self.batch)?;
-        require(self.batch.is_empty(), "the card does not take frames")
+        self.link.transmit(&mut self.batch)?;
+        require(self.batch.is_empty(), "the NIC does not take frames")
     }
 
-    /// So many frames, each with its queue.
+    /// Receives `count` frames, each with the number of its queue.
     fn collect(&mut self, count: usize) -> Result<Vec<(usize, Packet)>, Error> {
         let (start, mut frames) = (Instant::now(), Vec::new());
         while frames.len() < count {
-            let late = start.elapsed() > PATIENCE;
+            let late = start.elapsed() > TIMEOUT;
             for queue in 0..QUEUES {
-                self.port.receive_from(queue, &mut self.batch)?;
+                self.link.receive_from(queue, &mut self.batch)?;
                 frames.extend(std::iter::from_fn(|| Some((queue, self.batch.pop()?))));
             }
             require(!late || frames.len() >= count, "a frame did not come back")?;

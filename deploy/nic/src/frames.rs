@@ -1,4 +1,4 @@
-//! TCP frames to test a card with.
+//! TCP frames to test a NIC with.
 
 use std::{net::Ipv4Addr, num::NonZeroU16};
 
@@ -18,17 +18,17 @@ const TCP_START: u16 = 14 + 20;
 const HEADERS_LEN: u16 = TCP_START + 20;
 const SEGMENT_LEN: NonZeroU16 = NonZeroU16::new(1460).unwrap();
 
-/// One TCP flow from a card to itself.
+/// One TCP flow from a NIC to itself.
 #[derive(Clone, Copy, Debug)]
-pub struct Flow {
-    /// The card's address.
+pub struct TestFlow {
+    /// The NIC's address.
     pub mac: Mac,
-    /// The source port, which tells it from other flows.
+    /// The source port, which distinguishes the flow from others.
     pub port: u16,
 }
 
-impl Flow {
-    /// A frame that leaves its checksum, and its segmentation if it is long, to the card.
+impl TestFlow {
+    /// Builds a frame that needs checksum offload, and segmentation offload if it is long.
     pub fn frame(self, pool: &Pool, payload: &[u8]) -> Option<Packet> {
         let mut packet = pool.take(usize::from(HEADERS_LEN) + payload.len())?;
         packet.fill(0);
@@ -69,8 +69,8 @@ impl Flow {
         Some(packet)
     }
 
-    /// The source port, the sequence number and the payload of such a frame, if software
-    /// finds its checksums right.
+    /// Parses a test frame into its source port, sequence number and payload. `None` if a checksum
+    /// is wrong.
     pub fn read(frame: &[u8]) -> Option<(u16, usize, &[u8])> {
         let ip =
             Ipv4Packet::new_checked(frame.get(14..)?).ok().filter(Ipv4Packet::verify_checksum)?;

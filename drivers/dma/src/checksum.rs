@@ -2,8 +2,10 @@
 
 use core::net::IpAddr;
 
-/// The sum of `bytes`. The order of bytes does not matter until the end, and carries pile up in
-/// the upper half of each lane, so the compiler adds several words at once.
+/// The ones' complement sum of `bytes`.
+///
+/// Byte order does not matter until the end, and carries pile up in the upper half of each lane, so
+/// the compiler adds several words at once.
 #[inline]
 pub fn data(bytes: &[u8]) -> u16 {
     let (words, rest) = bytes.as_chunks();
@@ -14,7 +16,7 @@ pub fn data(bytes: &[u8]) -> u16 {
     fold(total).swap_bytes()
 }
 
-/// The sum of some sums.
+/// The ones' complement sum of several sums.
 #[inline]
 pub fn combine(sums: &[u16]) -> u16 {
     fold(sums.iter().copied().map(u64::from).sum())
@@ -22,8 +24,8 @@ pub fn combine(sums: &[u16]) -> u16 {
 
 /// The sum of the pseudo-header of `len` bytes of a transport protocol.
 #[inline]
-pub fn pseudo_header(ends: [IpAddr; 2], protocol: u8, len: usize) -> u16 {
-    let [source, destination] = ends.map(|end| match end {
+pub fn pseudo_header(addresses: [IpAddr; 2], protocol: u8, len: usize) -> u16 {
+    let [source, destination] = addresses.map(|end| match end {
         IpAddr::V4(v4) => v4.to_bits().into(),
         IpAddr::V6(v6) => u64::from(data(&v6.octets())),
     });
@@ -43,7 +45,7 @@ mod tests {
 
     use super::*;
 
-    fn by_the_book(bytes: &[u8]) -> u16 {
+    fn reference_sum(bytes: &[u8]) -> u16 {
         let words =
             bytes.chunks(2).map(|pair| u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]));
         words.fold(0, |sum: u16, word| {
@@ -57,7 +59,7 @@ mod tests {
         let mixed = Vec::from_iter((0..=250u8).cycle().step_by(7).take(65_535));
         for bytes in [mixed, [0; 65_535].into(), [0xff; 65_535].into()] {
             for len in (0..200).chain([1460, 65_535]) {
-                assert_eq!(data(&bytes[..len]), by_the_book(&bytes[..len]), "{len}");
+                assert_eq!(data(&bytes[..len]), reference_sum(&bytes[..len]), "{len}");
             }
         }
     }
@@ -65,8 +67,8 @@ mod tests {
     #[test]
     fn a_pseudo_header_sums_as_its_bytes_do() {
         let v4 = pseudo_header([[255, 255, 2, 1].into(), [10, 0, 0, 255].into()], 6, 0x5dc);
-        assert_eq!(v4, by_the_book(&[255, 255, 2, 1, 10, 0, 0, 255, 0, 6, 5, 0xdc]));
+        assert_eq!(v4, reference_sum(&[255, 255, 2, 1, 10, 0, 0, 255, 0, 6, 5, 0xdc]));
         let v6 = pseudo_header([[0xfe; 16].into(), [0x21; 16].into()], 17, 8);
-        assert_eq!(v6, by_the_book(&[&[0xfe; 16][..], &[0x21; 16], &[0, 17, 0, 8]].concat()));
+        assert_eq!(v6, reference_sum(&[&[0xfe; 16][..], &[0x21; 16], &[0, 17, 0, 8]].concat()));
     }
 }

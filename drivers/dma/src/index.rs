@@ -2,7 +2,7 @@
 
 use core::ops;
 
-/// A position in a ring of `N` places. `N` is a power of two, and counting wraps.
+/// An index into a ring of `N` entries. `N` is a power of two, and counting wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Index<const N: usize>(u32);
 
@@ -13,32 +13,32 @@ impl<const N: usize> Index<N> {
         N as u32 - 1
     };
 
-    /// Every position, in order.
+    /// Every index, in order.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..=Self::MASK).map(Self)
     }
 
-    /// Its number. The mask changes nothing, but shows the compiler the range.
+    /// The index as a number. The mask changes nothing, but shows the compiler the range.
     #[inline]
     pub const fn get(self) -> u32 {
         self.0 & Self::MASK
     }
 
-    /// The one after it.
+    /// The next index.
     #[inline]
     #[must_use]
     pub const fn next(self) -> Self {
         Self(self.0.wrapping_add(1) & Self::MASK)
     }
 
-    /// The one before it.
+    /// The previous index.
     #[inline]
     #[must_use]
     pub const fn previous(self) -> Self {
         Self(self.0.wrapping_sub(1) & Self::MASK)
     }
 
-    /// How many steps lead from `earlier` to it.
+    /// The number of steps from `earlier` to this index.
     #[inline]
     pub const fn since(self, earlier: Self) -> usize {
         (self.0.wrapping_sub(earlier.0) & Self::MASK) as usize

@@ -1,8 +1,33 @@
-//! What every driver shares with the network stack: packet buffers, the pool
-//! that they return to, and the [`Link`] trait that moves them in batches.
+//! What drivers share with their users: packet buffers, the [`Link`] trait, and the [`Nic`] trait.
 //!
-//! Buffers, [`DmaMemory`] and the [`Bar`] are its unsafe core, on which drivers of
-//! devices are safe code.
+//! # Using a link
+//!
+//! A [`Packet`] is one frame in a buffer. The buffer has one owner at a time, and returns to its
+//! [`Pool`] when the packet is dropped. Packets move to and from a [`Link`] in a [`Batch`]. No
+//! call blocks, so the user of a link runs a loop:
+//!
+//! ```
+//! use pinnace_dma::{Batch, Link, LinkError, Pool};
+//!
+//! fn echo(link: &mut dyn Link, wait_for_wake_up: impl Fn()) -> Result<(), LinkError> {
+//!     let (pool, mut batch) = (Pool::new(64, 4), Batch::new(32));
+//!     loop {
+//!         link.receive(&pool, &mut batch)?;
+//!         link.transmit(&mut batch)?;
+//!         if link.may_sleep() {
+//!             wait_for_wake_up();
+//!         }
+//!         link.awake();
+//!     }
+//! }
+//! ```
+//!
+//! # Writing a driver
+//!
+//! A driver exports a [`Driver`], and implements [`Nic`] and [`NicLink`]. It needs no unsafe
+//! code, because this crate holds that: [`Bar`] for registers, [`DmaMemory`] and [`Descriptors`]
+//! for memory that the device shares, and [`RxRing`] for buffers that the device owns. An
+//! [`Index`] or a [`Register`] is in range by construction, so fast paths contain no panic.
 
 #![no_std]
 #![deny(unsafe_code)]

@@ -6,63 +6,65 @@ use crate::{Batch, Mac, Pool};
 
 /// Something that carries Ethernet frames. No method blocks.
 pub trait Link {
-    /// The link's address and abilities. They do not change.
+    /// The link's address, MTU and offloads. They do not change.
     fn info(&self) -> LinkInfo;
 
     /// Appends waiting frames to `batch`, until it is full or `pool` is empty. A device
     /// that writes straight into buffers uses a pool of its own instead.
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError>;
 
-    /// Sends frames from the front of `batch`, and leaves those it has no room for.
+    /// Sends frames from the front of `batch`, and leaves those that the link has no room for.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError>;
 
-    /// Asks to be woken for a frame, and for room if some were left unsent. False if
-    /// that has already happened, or if the link can only be polled.
+    /// Asks for a wake-up when a frame arrives, and when there is room if frames were left unsent.
+    /// False if that has already happened, or if the link can only be polled.
     fn may_sleep(&mut self) -> bool {
         false
     }
 
-    /// Withdraws that wish, so that a busy link causes no wake-ups.
+    /// Cancels the request of [`may_sleep`](Self::may_sleep), so that a busy link causes no
+    /// wake-ups.
     fn awake(&mut self) {}
 
-    /// A pool whose packets it sends without a copy, if not every pool's are alike to it.
+    /// The pool whose packets the link sends without a copy. `None` if every pool serves equally.
     fn send_pool(&self) -> Option<Pool> {
         None
     }
 
-    /// Whether it sends a packet's [tail](crate::Packet::tail).
+    /// Whether the link does scatter-gather, and so sends a packet's [tail](crate::Packet::tail).
     fn gathers(&self) -> bool {
         false
     }
 
-    /// Says which multicast groups are wanted. A link may deliver others too.
+    /// Sets the multicast groups to receive. A link may deliver others too.
     fn join_multicast(&mut self, _groups: &[Mac]) {}
 
-    /// Does a device's slow work, which may take milliseconds. Call it a few times a
-    /// second, unless it returns `None`: then there is never any.
+    /// Returns the link's state, and does a device's periodic work, which may take milliseconds.
+    /// Call it a few times a second, unless it returns `None`: then the link has no such state or
+    /// work.
     fn poll_link(&mut self) -> Result<Option<LinkState>, LinkError> {
         Ok(None)
     }
 
-    /// Waits, for a bounded time, until dropping it would lose no frame that it has taken.
+    /// Waits, for a bounded time, until every frame that the link has taken is sent.
     fn finish(&mut self) -> Result<(), LinkError> {
         Ok(())
     }
 
-    /// Passes on each of its own counters, by name.
+    /// Calls `report` with the name and value of each of the link's counters.
     fn counters(&self, _report: &mut dyn FnMut(&'static str, u64)) {}
 }
 
-/// A link's address and abilities.
+/// A link's address, MTU and offloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinkInfo {
-    /// The address that the link answers to.
+    /// The link's MAC address.
     pub mac: Mac,
     /// The largest IP packet that the wire carries.
     pub mtu: u16,
-    /// Whether it completes a [`Checksum::Partial`](crate::Checksum::Partial).
+    /// Whether the link completes a [`Checksum::Partial`](crate::Checksum::Partial).
     pub checksum_offload: bool,
-    /// Whether it cuts large TCP frames into segments. Needs `checksum_offload`.
+    /// Whether the link splits large TCP frames into segments. Needs `checksum_offload`.
     pub segmentation_offload: bool,
 }
 
@@ -76,28 +78,28 @@ pub enum LinkError {
     /// The interface or the socket has gone.
     #[error("the link was closed, or its interface deleted")]
     Closed,
-    /// The device reads as all ones.
-    #[error("the network card has vanished from its bus; check its slot and its power")]
+    /// The device's registers read as all ones.
+    #[error("the NIC has vanished from its bus; check its slot and its power")]
     Vanished,
-    /// The device did not do this by its deadline.
-    #[error("the network card did not {0} in time; power it off and on, or replace it")]
+    /// The device missed a deadline. This names the step.
+    #[error("the NIC did not {0} in time; power it off and on, or replace it")]
     TimedOut(&'static str),
 }
 
-/// Whether a device is connected.
+/// Whether a device's link is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkState {
-    /// It is.
+    /// The link is up.
     Up {
-        /// Its speed, per second.
+        /// The speed in Mbit/s.
         megabits: u32,
     },
-    /// It is not, and this is the remedy.
+    /// The link is down. This holds advice for the operator.
     Down(&'static str),
 }
 
 impl LinkState {
-    /// Whether it carries frames.
+    /// Whether the link carries frames.
     pub fn is_up(self) -> bool {
         matches!(self, Self::Up { .. })
     }

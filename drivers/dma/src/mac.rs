@@ -9,16 +9,16 @@ pub struct Mac(pub [u8; 6]);
 /// Why some text is not the address of a network interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum MacError {
-    /// It is not six pairs of hexadecimal digits.
+    /// The text is not six pairs of hexadecimal digits.
     #[error("write six pairs of hex digits, such as 02:00:00:00:00:01")]
     Syntax,
-    /// It names a group, or nobody.
+    /// The address is multicast, or all zeroes.
     #[error("that is a multicast or all-zero address; start it with 02")]
     NotUnicast,
 }
 
 impl Mac {
-    /// The address of every station.
+    /// The broadcast address.
     pub const BROADCAST: Self = Self([0xff; 6]);
 
     /// Makes any six bytes a locally administered unicast address.
@@ -27,7 +27,7 @@ impl Mac {
         Self(bytes)
     }
 
-    /// Whether this names a group of stations.
+    /// Whether this is a multicast or broadcast address.
     pub const fn is_multicast(self) -> bool {
         self.0[0] & 1 != 0
     }

@@ -25,23 +25,23 @@ const PAGE: usize = 4096;
 pub struct Mapping {
     start: usize,
     len: usize,
-    /// From an address of ours to the device's.
-    shift: u64,
+    /// Added to an address in this process, it gives the bus address.
+    bus_offset: u64,
     _owner: Rc<dyn Any>,
 }
 
 impl Mapping {
-    /// Whether `bytes` lie in it.
+    /// Whether `bytes` lie in the mapping.
     #[inline]
     pub fn holds(&self, bytes: &[u8]) -> bool {
         // No slice reaches across the edge of an allocation.
         bytes.as_ptr().addr().wrapping_sub(self.start) < self.len
     }
 
-    /// The address by which the device knows bytes that it [`holds`](Self::holds).
+    /// The bus address of bytes that the mapping [`holds`](Self::holds).
     #[inline]
     pub fn bus_address(&self, bytes: *const u8) -> u64 {
-        self.shift.wrapping_add(bytes.expose_provenance() as u64)
+        self.bus_offset.wrapping_add(bytes.expose_provenance() as u64)
     }
 }
 
@@ -67,23 +67,27 @@ impl DmaMemory {
         // SAFETY: the layout is not empty.
         let base = NonNull::new(unsafe { alloc_zeroed(layout) });
         let base = base.unwrap_or_else(|| handle_alloc_error(layout));
-        // SAFETY: it is new, aligned and never freed.
+        // SAFETY: the allocation is new, aligned and never freed.
         unsafe { Self::mapped(base, len, base.addr().get() as u64, ()) }
     }
 
-    /// Takes memory that a device knows by the address `bus`.
+    /// Wraps memory that a device reaches at the bus address `bus`.
     ///
     /// # Safety
     /// `len` initialised bytes are at the page-aligned address `base` until `owner` is
     /// dropped, and nothing but the device uses them.
     pub unsafe fn mapped(base: NonNull<u8>, len: usize, bus: u64, owner: impl Any) -> Self {
         let start = base.addr().get();
-        let mapping =
-            Mapping { start, len, shift: bus.wrapping_sub(start as u64), _owner: Rc::new(owner) };
+        let mapping = Mapping {
+            start,
+            len,
+            bus_offset: bus.wrapping_sub(start as u64),
+            _owner: Rc::new(owner),
+        };
         Self { base, len, mapping }
     }
 
-    /// What it is a part of.
+    /// The mapping that this memory is a part of.
     pub fn mapping(&self) -> &Mapping {
         &self.mapping
     }
@@ -108,12 +112,12 @@ impl DmaMemory {
         self.take(size_of::<[[u8; BUFFER_LEN]; N]>()).map(Buffers)
     }
 
-    /// Its first byte, and what keeps it mapped.
+    /// The address of the first byte, and an owner that keeps the memory mapped.
     pub(crate) fn into_raw(self) -> (NonNull<u8>, Box<dyn Any>) {
         (self.base, Box::new(self.mapping))
     }
 
-    /// The address by which the device knows the byte at `offset`.
+    /// The bus address of the byte at `offset`.
     pub fn bus_address(&self, offset: usize) -> u64 {
         self.mapping.bus_address(self.at(offset, 0))
     }
@@ -126,29 +130,29 @@ impl DmaMemory {
 
     #[inline]
     fn aligned<T>(&self, offset: usize) -> *mut T {
-        let place = self.at(offset, size_of::<T>()).cast::<T>();
-        assert!(place.is_aligned());
-        place
+        let pointer = self.at(offset, size_of::<T>()).cast::<T>();
+        assert!(pointer.is_aligned());
+        pointer
     }
 
     /// Reads an aligned value, once.
     #[inline]
     pub fn read<T: FromBytes>(&self, offset: usize) -> T {
-        // SAFETY: it is in bounds and aligned, and any bytes are a `T`.
+        // SAFETY: the pointer is in bounds and aligned, and any bytes are a `T`.
         unsafe { self.aligned::<T>(offset).read_volatile() }
     }
 
     /// Writes an aligned value.
     #[inline]
     pub fn write<T: IntoBytes>(&self, offset: usize, value: T) {
-        // SAFETY: it is in bounds and aligned, and a `T` has no padding to leave undefined.
+        // SAFETY: the pointer is in bounds and aligned, and a `T` has no padding.
         unsafe { self.aligned::<T>(offset).write_volatile(value) }
     }
 
     /// Fills `bytes` from `offset` on.
     #[inline]
     pub fn copy_out(&self, offset: usize, bytes: &mut [u8]) {
-        // SAFETY: it is in bounds, and no reference such as `bytes` points into this memory.
+        // SAFETY: the range is in bounds, and no reference such as `bytes` points into this memory.
         unsafe {
             ptr::copy_nonoverlapping(self.at(offset, bytes.len()), bytes.as_mut_ptr(), bytes.len());
         }
@@ -178,7 +182,7 @@ pub fn pin_copy(copy: &mut [u8]) {
 pub struct Descriptors<const N: usize>(DmaMemory);
 
 impl<const N: usize> Descriptors<N> {
-    /// Where the device finds the first.
+    /// The bus address of the first descriptor.
     pub fn bus_address(&self) -> u64 {
         self.0.bus_address(0)
     }
@@ -192,14 +196,14 @@ impl<const N: usize> Descriptors<N> {
     /// Reads a descriptor's second word, once.
     #[inline]
     pub fn status(&self, index: Index<N>) -> u64 {
-        // SAFETY: the memory is aligned and holds `N` of them.
+        // SAFETY: the memory is aligned and holds `N` descriptors.
         unsafe { self.words(index)[1].read_volatile() }
     }
 
     /// Writes a descriptor.
     #[inline]
     pub fn write(&mut self, index: Index<N>, first: u64, second: u64) {
-        // SAFETY: as above.
+        // SAFETY: the memory is aligned and holds `N` descriptors.
         unsafe { self.words(index)[0].write_volatile(first) };
         self.set_status(index, second);
     }
@@ -213,12 +217,12 @@ impl<const N: usize> Descriptors<N> {
     /// Writes a descriptor's second word.
     #[inline]
     pub fn set_status(&mut self, index: Index<N>, word: u64) {
-        // SAFETY: as above.
+        // SAFETY: the memory is aligned and holds `N` descriptors.
         unsafe { self.words(index)[1].write_volatile(word) }
     }
 }
 
-/// A ring of `N` packet buffers. Its driver looks only into one that the device has returned.
+/// The `N` packet buffers of a [`FixedRxRing`](crate::FixedRxRing).
 #[derive(Debug)]
 pub(crate) struct Buffers<const N: usize>(DmaMemory);
 
@@ -228,16 +232,17 @@ impl<const N: usize> Buffers<N> {
         self.0.base.as_ptr().wrapping_add(BUFFER_LEN * index.get() as usize)
     }
 
-    /// Where the device finds one.
+    /// The bus address of a buffer.
     #[inline]
     pub fn bus_address(&self, index: Index<N>) -> u64 {
         self.0.mapping.bus_address(self.start(index))
     }
 
-    /// One of them.
+    /// The bytes of a buffer. The caller has seen that the device has handed it back.
     #[inline]
     pub fn get_mut(&mut self, index: Index<N>) -> &mut [u8; BUFFER_LEN] {
-        // SAFETY: the memory is ours alone, is initialised, and holds `N` of them.
+        // SAFETY: the memory is initialised and holds `N` buffers, and the device has finished with
+        // this one.
         unsafe { &mut *self.start(index).cast() }
     }
 }

@@ -1,4 +1,4 @@
-//! Work on a frame that is left to, or was done by, the other end of a link.
+//! Checksum and segmentation offload, and their encoding as a virtio-net header.
 
 use core::num::NonZeroU16;
 
@@ -14,12 +14,12 @@ const GSO_TCPV6: u8 = 4;
 /// The state of a frame's TCP or UDP checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Checksum {
-    /// The frame holds it, and nobody has checked it.
+    /// The frame holds a complete checksum, which has not been checked.
     #[default]
     Unverified,
-    /// The frame holds it, and the device found it right.
+    /// The frame holds a complete checksum, which the device has found correct.
     Verified,
-    /// The field holds the pseudo-header's sum. Such a frame has never been on a wire.
+    /// The checksum field holds the pseudo-header's sum. Such a frame has never been on a wire.
     Partial {
         /// Where summing starts, from the start of the frame.
         start: u16,
@@ -39,17 +39,17 @@ pub struct Segmentation {
     pub ipv6: bool,
 }
 
-/// What travels beside a frame.
+/// The offload metadata of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offload {
-    /// The state of its checksum.
+    /// The state of the frame's TCP or UDP checksum.
     pub checksum: Checksum,
-    /// Set if it stands for several TCP segments.
+    /// Set if the frame stands for several TCP segments.
     pub segmentation: Option<Segmentation>,
 }
 
 impl Offload {
-    /// This as a little-endian virtio header.
+    /// Encodes this as a little-endian virtio-net header.
     #[inline]
     pub fn to_virtio(self) -> [u8; VIRTIO_HEADER_LEN] {
         let (flags, start, offset) = match self.checksum {
@@ -57,16 +57,20 @@ impl Offload {
             Checksum::Verified => (DATA_VALID, 0, 0),
             Checksum::Partial { start, offset } => (NEEDS_CHECKSUM, start, offset),
         };
-        let (kind, header_len, size) = self.segmentation.map_or((GSO_NONE, 0, 0), |cut| {
-            (if cut.ipv6 { GSO_TCPV6 } else { GSO_TCPV4 }, cut.header_len, cut.size.get())
+        let (kind, header_len, size) = self.segmentation.map_or((GSO_NONE, 0, 0), |segmentation| {
+            (
+                if segmentation.ipv6 { GSO_TCPV6 } else { GSO_TCPV4 },
+                segmentation.header_len,
+                segmentation.size.get(),
+            )
         });
         let [[a, b], [c, d], [e, f], [g, h]] =
             [header_len, size, start, offset].map(u16::to_le_bytes);
         [flags, kind, a, b, c, d, e, f, g, h]
     }
 
-    /// Reads the virtio header of a frame of `frame_len` bytes. `None` if it asks
-    /// for anything but the above, or points outside the frame.
+    /// Decodes the virtio-net header of a frame of `frame_len` bytes. `None` if it asks for an
+    /// offload that this type lacks, or points outside the frame.
     #[inline]
     pub fn from_virtio(header: [u8; VIRTIO_HEADER_LEN], frame_len: usize) -> Option<Self> {
         let [flags, kind, a, b, c, d, e, f, g, h] = header;

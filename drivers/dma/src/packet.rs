@@ -1,9 +1,9 @@
 //! Packet buffers. A packet is one pointer, so that rings and batches move it cheaply.
 //!
-//! What describes a buffer is kept on the heap, where no device can change it.
+//! A buffer's metadata is kept on the heap, where no device can change it.
 
 mod batch;
-mod shelf;
+mod size_class;
 
 use core::{
     cell::Cell,
@@ -14,7 +14,7 @@ use core::{
 };
 
 pub use batch::Batch;
-pub(crate) use shelf::Shelf;
+pub(crate) use size_class::SizeClass;
 
 use crate::{
     memory::BUFFER_LEN,
@@ -27,11 +27,11 @@ pub const HEADROOM: usize = 64;
 /// The longest frame: an Ethernet header, an IPv6 header and the largest payload.
 pub const MAX_FRAME: usize = 14 + 40 + 65_535;
 
-/// The first free slot of a shelf. A dangling pointer ends the list.
-type FreeList = Cell<NonNull<Slot>>;
+/// The head of a size class's list of free buffers. A dangling pointer ends the list.
+type FreeList = Cell<NonNull<Metadata>>;
 
-/// One buffer. It belongs to one [`Packet`] or [`Batch`], or is on its shelf's free list.
-struct Slot {
+/// Describes one buffer, which belongs to a [`Packet`], a [`Batch`] or its size class's free list.
+struct Metadata {
     /// The packet, which lies within the buffer and its headroom.
     data: NonNull<u8>,
     len: usize,
@@ -39,13 +39,13 @@ struct Slot {
     tail: Option<&'static [u8]>,
     /// Where the headroom ends.
     buffer: NonNull<u8>,
-    home: NonNull<FreeList>,
-    next: NonNull<Slot>,
+    free_list: NonNull<FreeList>,
+    next: NonNull<Metadata>,
 }
 
 /// A frame in a buffer of its own, which returns to its pool when dropped.
 ///
-/// Sending it gives it away:
+/// Sending a packet gives it away:
 ///
 /// ```
 /// # use pinnace_dma::*;
@@ -65,7 +65,7 @@ struct Slot {
 /// # }
 /// ```
 ///
-/// Nor can its bytes be kept:
+/// A reference to its bytes cannot be kept either:
 ///
 /// ```
 /// # use pinnace_dma::*;
@@ -85,46 +85,46 @@ struct Slot {
 /// # Some(first) }
 /// ```
 #[repr(transparent)]
-pub struct Packet(NonNull<Slot>);
+pub struct Packet(NonNull<Metadata>);
 
 impl Packet {
     #[inline]
-    fn slot(&self) -> &Slot {
-        // SAFETY: the slot is this packet's alone, and its shelf outlasts it.
+    fn meta(&self) -> &Metadata {
+        // SAFETY: the metadata is this packet's alone, and its size class outlives the packet.
         unsafe { self.0.as_ref() }
     }
 
     #[inline]
-    fn slot_mut(&mut self) -> &mut Slot {
-        // SAFETY: as above.
+    fn meta_mut(&mut self) -> &mut Metadata {
+        // SAFETY: as in `meta`.
         unsafe { self.0.as_mut() }
     }
 
     /// Checksum and segmentation work that travels with the frame.
     #[inline]
     pub fn offload(&self) -> &Offload {
-        &self.slot().offload
+        &self.meta().offload
     }
 
-    /// The same, to change.
+    /// The frame's checksum and segmentation offload, to change.
     #[inline]
     pub fn offload_mut(&mut self) -> &mut Offload {
-        &mut self.slot_mut().offload
+        &mut self.meta_mut().offload
     }
 
-    /// Bytes that follow the buffer's on the wire, and stay where they are.
+    /// Static bytes that follow the buffer's bytes on the wire, and are not copied into the buffer.
     #[inline]
     pub fn tail(&self) -> &'static [u8] {
-        self.slot().tail.unwrap_or_default()
+        self.meta().tail.unwrap_or_default()
     }
 
-    /// Gives it a tail. Only a link that [gathers](crate::Link::gathers) sends that.
+    /// Sets the [tail](Self::tail). Only a link that [gathers](crate::Link::gathers) sends one.
     #[inline]
     pub fn set_tail(&mut self, tail: &'static [u8]) {
-        self.slot_mut().tail = Some(tail);
+        self.meta_mut().tail = Some(tail);
     }
 
-    /// Its length with its tail.
+    /// The length of the frame, including its tail.
     #[inline]
     pub fn wire_len(&self) -> usize {
         self.len() + self.tail().len()
@@ -136,27 +136,27 @@ impl Packet {
     /// If less than `len` of the [`HEADROOM`] is left.
     #[inline]
     pub fn prepend(&mut self, len: usize) -> &mut [u8] {
-        let slot = self.slot_mut();
-        assert!(len <= slot.data.addr().get() + HEADROOM - slot.buffer.addr().get());
+        let meta = self.meta_mut();
+        assert!(len <= meta.data.addr().get() + HEADROOM - meta.buffer.addr().get());
         // SAFETY: that is within the headroom.
-        (slot.data, slot.len) = (unsafe { slot.data.sub(len) }, slot.len + len);
+        (meta.data, meta.len) = (unsafe { meta.data.sub(len) }, meta.len + len);
         &mut self[..len]
     }
 
     /// Turns up to `len` bytes at the front into headroom.
     #[inline]
     pub fn strip(&mut self, len: usize) {
-        let slot = self.slot_mut();
-        let len = len.min(slot.len);
+        let meta = self.meta_mut();
+        let len = len.min(meta.len);
         // SAFETY: that is within the packet, or at its end.
-        (slot.data, slot.len) = (unsafe { slot.data.add(len) }, slot.len - len);
+        (meta.data, meta.len) = (unsafe { meta.data.add(len) }, meta.len - len);
     }
 
     /// Shortens the packet to at most `len` bytes.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        let slot = self.slot_mut();
-        slot.len = len.min(slot.len);
+        let meta = self.meta_mut();
+        meta.len = len.min(meta.len);
     }
 }
 
@@ -165,19 +165,19 @@ impl Packet {
 pub(crate) struct Buffer(Packet);
 
 impl Buffer {
-    /// Where the frame goes.
+    /// Where the device writes the frame.
     #[inline]
     pub fn as_ptr(&self) -> *const u8 {
-        self.0.slot().buffer.as_ptr()
+        self.0.meta().buffer.as_ptr()
     }
 
-    /// The frame that the device has put there.
+    /// Turns the buffer into a packet. The caller has seen that the device has handed it back.
     #[inline]
     pub fn into_packet(mut self, len: usize, verified: bool) -> Packet {
         let checksum = if verified { Checksum::Verified } else { Checksum::Unverified };
-        let slot = self.0.slot_mut();
-        (slot.data, slot.len) = (slot.buffer, len.min(BUFFER_LEN));
-        (slot.offload, slot.tail) = (Offload { checksum, segmentation: None }, None);
+        let meta = self.0.meta_mut();
+        (meta.data, meta.len) = (meta.buffer, len.min(BUFFER_LEN));
+        (meta.offload, meta.tail) = (Offload { checksum, segmentation: None }, None);
         self.0
     }
 }
@@ -188,24 +188,24 @@ impl Deref for Packet {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the bytes are initialised, and are this packet's alone.
-        unsafe { slice::from_raw_parts(self.slot().data.as_ptr(), self.slot().len) }
+        unsafe { slice::from_raw_parts(self.meta().data.as_ptr(), self.meta().len) }
     }
 }
 
 impl DerefMut for Packet {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above.
-        unsafe { slice::from_raw_parts_mut(self.slot().data.as_ptr(), self.slot().len) }
+        // SAFETY: as in `deref`.
+        unsafe { slice::from_raw_parts_mut(self.meta().data.as_ptr(), self.meta().len) }
     }
 }
 
 impl Drop for Packet {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the shelf outlasts its packets, and neither leaves its thread.
-        let home = unsafe { self.slot().home.as_ref() };
-        self.slot_mut().next = home.replace(self.0);
+        // SAFETY: the size class outlives its packets, and neither leaves its thread.
+        let free_list = unsafe { self.meta().free_list.as_ref() };
+        self.meta_mut().next = free_list.replace(self.0);
     }
 }
 

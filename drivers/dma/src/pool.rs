@@ -2,7 +2,7 @@
 
 use crate::{
     memory::{BUFFER_LEN, DmaMemory},
-    packet::{Buffer, MAX_FRAME, Packet, Shelf},
+    packet::{Buffer, MAX_FRAME, Packet, SizeClass},
 };
 
 /// A bounded supply of packet buffers in two sizes. Clones share it.
@@ -15,8 +15,8 @@ pub struct Pool {
     large: Large,
 }
 
-type Small = Shelf<BUFFER_LEN>;
-type Large = Shelf<MAX_FRAME>;
+type Small = SizeClass<BUFFER_LEN>;
+type Large = SizeClass<MAX_FRAME>;
 
 impl Pool {
     /// A pool of `small` buffers for ordinary frames and `large` for any frame.
@@ -24,7 +24,7 @@ impl Pool {
         Self { small: Small::on_heap(small), large: Large::on_heap(large) }
     }
 
-    /// The same in memory that a device can reach. `None` if there is too little.
+    /// A pool whose buffers are taken from DMA memory. `None` if there is too little.
     pub fn in_memory(memory: &mut DmaMemory, small: usize, large: usize) -> Option<Self> {
         Some(Self {
             small: Small::in_memory(memory, small)?,
@@ -32,7 +32,7 @@ impl Pool {
         })
     }
 
-    /// The bytes that such a pool's buffers take.
+    /// The bytes of memory that a pool of `small` and `large` buffers takes.
     pub const fn footprint(small: usize, large: usize) -> usize {
         Small::footprint(small) + Large::footprint(large)
     }
@@ -53,7 +53,7 @@ impl Pool {
     /// Whether a packet of any length can be taken.
     #[inline]
     pub fn has_every_size(&self) -> bool {
-        self.small.has_any() && self.large.has_any()
+        self.small.has_free() && self.large.has_free()
     }
 }
 
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_dropped_packet_returns_to_a_pool_that_ran_dry() {
+    fn a_dropped_packet_returns_to_a_pool_that_was_empty() {
         let pool = Pool::new(1, 1);
         let packet = pool.take(1514).unwrap();
         assert!(pool.take(60).is_none());

@@ -5,25 +5,26 @@ use core::{any::Any, ptr::NonNull};
 
 use crate::Index;
 
-/// A 32-bit register among the first `LEN` bytes of a device's.
+/// A 32-bit register within the first `LEN` bytes of a device's register space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register<const LEN: usize>(usize);
 
 impl<const LEN: usize> Register<LEN> {
-    /// The one at `offset`. As a constant, one that is out of range does not compile.
+    /// The register at `offset`. As a constant, one that is out of range does not compile.
     pub const fn at(offset: usize) -> Self {
         assert!(offset.is_multiple_of(4) && offset + 4 <= LEN);
         Self(offset)
     }
 
-    /// This and others like it, `stride` bytes apart. They are checked likewise.
+    /// An array of `N` registers that starts with this one, `stride` bytes apart. The range is
+    /// checked as in [`at`](Self::at).
     pub const fn repeated<const N: usize>(self, stride: usize) -> RegisterArray<LEN, N> {
         Self::at(self.0 + stride);
         Self::at(self.0 + (N - 1) * stride);
         RegisterArray { first: self.0, stride }
     }
 
-    /// Its offset in bytes.
+    /// The register's offset in bytes.
     pub const fn offset(self) -> usize {
         self.0
     }
@@ -37,24 +38,24 @@ pub struct RegisterArray<const LEN: usize, const N: usize> {
 }
 
 impl<const LEN: usize, const N: usize> RegisterArray<LEN, N> {
-    /// One of them.
+    /// The register at `index`.
     #[inline]
     pub const fn nth(self, index: Index<N>) -> Register<LEN> {
         Register(self.first.wrapping_add(self.stride.wrapping_mul(index.get() as usize)))
     }
 
-    /// All of them, in order.
+    /// Every register of the array, in order.
     pub fn all(self) -> impl Iterator<Item = Register<LEN>> {
         Index::all().map(move |index| self.nth(index))
     }
 }
 
-/// The way to a device's registers: a [`Bar`], or in a test a model.
+/// Access to a device's registers: a [`Bar`], or in a test a model.
 pub trait Registers<const LEN: usize> {
-    /// Reads one. A device that has gone reads as all ones.
+    /// Reads a register. A device that has gone reads as all ones.
     fn read(&self, register: Register<LEN>) -> u32;
 
-    /// Writes one. The write may still be on its way until the next read.
+    /// Writes a register. The write is posted: it may not reach the device until the next read.
     fn write(&self, register: Register<LEN>, value: u32);
 }
 
@@ -98,7 +99,7 @@ impl<const LEN: usize> Registers<LEN> for Bar<LEN> {
 
     #[inline]
     fn write(&self, register: Register<LEN>, value: u32) {
-        // SAFETY: as above.
+        // SAFETY: a `Register` is aligned and within `LEN`.
         unsafe { self.base.byte_add(register.0).write_volatile(value) }
     }
 }

@@ -1,4 +1,4 @@
-//! One port's life: reset, interrupts, upkeep and the stop (4.6.3).
+//! Resetting, opening and stopping one port (4.6.3).
 
 use core::{mem, time::Duration};
 
@@ -11,20 +11,20 @@ use crate::{
     registers::*,
 };
 
-/// One port of a card, reset and with its link starting. Dropping it stops it.
+/// One port of an 82599 that has been reset. Dropping it stops the port.
 pub struct Ixgbe<R: Registers = Bar> {
     pub(crate) hardware: Hardware<R>,
     pub(crate) mac: Mac,
     pub(crate) statistics: Statistics,
-    /// The memory that it may be using.
+    /// The memory that the NIC may be reading or writing.
     pub(crate) dma_memory: Option<Mapping>,
     pub(crate) phy: Phy,
     stopped: bool,
 }
 
 impl<R: Registers> Ixgbe<R> {
-    /// Resets the port. It must be a bus master already, with MSI-X vector 0 led somewhere.
-    /// `clock` is any that never goes back.
+    /// Resets the port, and starts to bring its link up. The device must be a bus master already,
+    /// with MSI-X vector 0 routed.
     pub fn open(registers: R, medium: Medium, clock: Clock) -> Result<Self, NicError> {
         let hardware = Hardware { registers, clock };
         // Requests that never finish take two resets to clear (5.2.5.3.2).
@@ -53,17 +53,17 @@ impl<R: Registers> Ixgbe<R> {
         Ok(nic)
     }
 
-    /// Asks for one interrupt. What happened before this returns causes none, so the
-    /// caller looks at its rings afterwards.
+    /// Asks for one interrupt. What happened before this returns causes none, so the caller checks
+    /// its rings afterwards.
     pub(crate) fn arm_interrupt(&self) {
         self.hardware.write(EICR, VECTOR_0);
         self.hardware.write(EIMS, VECTOR_0);
-        // The next `poll_link` reports a card that has gone.
+        // The next `poll_link` reports a NIC that has gone.
         let _ = self.hardware.flush();
     }
 
-    /// Ends its DMA and resets it. If the card does not confirm the first, the memory
-    /// that it was lent is never freed.
+    /// Stops the DMA and resets the port. If the NIC does not confirm that its DMA has stopped, its
+    /// memory is never freed.
     pub fn stop(mut self) -> Result<(), LinkError> {
         self.shut_down()
     }
@@ -103,7 +103,7 @@ impl<R: Registers> Hardware<R> {
     fn reset(&self) -> Result<(), LinkError> {
         let link = if self.link_is_managed()? { 0 } else { CTRL_LINK_RESET };
         self.write(CTRL, CTRL_RESET | link);
-        // It must not even be read for a millisecond, and needs ten more afterwards.
+        // No register may be accessed for a millisecond, and the NIC needs ten more afterwards.
         self.pause(Duration::from_millis(1));
         self.wait_clear("finish its reset", CTRL, CTRL_RESET | CTRL_LINK_RESET)?;
         self.pause(Duration::from_millis(10));

@@ -16,7 +16,7 @@ const NO_CROSSTALK: u16 = 1 << 7;
 const CHECKSUM: u16 = 0x3f;
 const SUM: u16 = 0xbaba;
 const END: u16 = 0xffff;
-/// As many words as EERD can address. Lists end there, whatever they say.
+/// The number of words that EERD can address. Every list is taken to end there.
 const WORDS: u16 = 1 << 14;
 
 impl<R: Registers> Hardware<R> {
@@ -28,12 +28,12 @@ impl<R: Registers> Hardware<R> {
         Ok((self.wait_set("read its EEPROM", EERD, EERD_DONE)? >> 16) as u16)
     }
 
-    /// A pointer or a length, unless it is blank.
+    /// Reads a pointer or a length. `None` if the word is blank or out of range.
     fn eeprom_field(&self, address: u16) -> Result<Option<u16>> {
         Ok(Some(self.eeprom_word(address)?).filter(|word| (1..WORDS).contains(word)))
     }
 
-    /// Whether the checksum holds (6.2.10).
+    /// Whether the EEPROM's checksum is correct (6.2.10).
     pub fn eeprom_checksum_is_valid(&self) -> Result<bool> {
         let add = |sum: u16, address| self.eeprom_word(address).map(|word| sum.wrapping_add(word));
         let mut sum = (0..=CHECKSUM).try_fold(0, add)?;
@@ -51,7 +51,7 @@ impl<R: Registers> Hardware<R> {
         Ok(self.eeprom_word(CAPABILITIES)? & NO_CROSSTALK == 0)
     }
 
-    /// Tunes the analogue side for a kind of module. False if the EEPROM does not say how.
+    /// Loads the analogue settings for a kind of module. False if the EEPROM has none for it.
     pub fn tune_for_module(&self, kind: u16) -> Result<bool> {
         let Some(list) = self.eeprom_field(MODULE_LIST_POINTER)? else { return Ok(false) };
         // The list and each of its sequences open with a word that is not part of them.

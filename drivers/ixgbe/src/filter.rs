@@ -1,4 +1,4 @@
-//! Which frames the card takes from the wire (7.1.1.1).
+//! The receive address filters (7.1.1.1).
 
 use pinnace_dma::{Filter, Index, LinkError, Mac, NicError};
 
@@ -19,14 +19,14 @@ impl<R: Registers> Hardware<R> {
         Ok(())
     }
 
-    /// A reset loads it from the EEPROM.
+    /// The first receive address, which a reset loads from the EEPROM.
     pub fn first_address(&self) -> Result<Mac, LinkError> {
         let [a, b, c, d] = self.read(RAL.nth(Index::default()))?.to_le_bytes();
         let [e, f, ..] = self.read(RAH.nth(Index::default()))?.to_le_bytes();
         Ok(Mac([a, b, c, d, e, f]))
     }
 
-    /// The entry is off while half of it is written.
+    /// Sets or clears a receive address. The entry is invalid while only half of it is written.
     pub fn set_address(&self, index: Index<MAX_ADDRESSES>, address: Option<Mac>) {
         self.write(RAH.nth(index), 0);
         if let Some(Mac([a, b, c, d, e, f])) = address {

@@ -17,7 +17,7 @@ use crate::{
     tx_ring::{self, BURST, TxRing},
 };
 
-/// Passes what each of two cards receives to the other. One card alone sends it back.
+/// Passes what each of two NICs receives to the other. One NIC alone sends it back.
 ///
 /// There is no pool. A frame is only lent to the caller, so it cannot be kept:
 ///
@@ -37,13 +37,13 @@ use crate::{
 pub struct Forwarder<R: Registers = Bar> {
     /// Dropped first, so that DMA has ended before any buffer is freed.
     nics: Vec<Ixgbe<R>>,
-    /// Each by the card that it receives from.
+    /// Indexed by the NIC that each direction receives from.
     directions: Vec<Direction>,
     polls_left: u8,
 }
 
 impl<R: Registers> Forwarder<R> {
-    /// Starts one card or two, which then take every frame. Both must reach `memory`.
+    /// Starts one NIC or two, in promiscuous mode. Both must be able to reach `memory`.
     pub fn start(nics: Vec<Ixgbe<R>>, memory: &mut DmaMemory) -> Result<Self, NicError> {
         if !(1..=2).contains(&nics.len()) {
             return Err(NicError::Limit(2, "NICs"));
@@ -64,10 +64,10 @@ impl<R: Registers> Forwarder<R> {
         Ok(forwarder)
     }
 
-    /// Passes on a burst in each direction, and returns how many frames arrived.
+    /// Forwards one burst in each direction, and returns how many frames arrived.
     ///
-    /// `filter` gets the number of the card and the frame, which it may change. It
-    /// returns false to drop it.
+    /// `filter` gets the index of the receiving NIC and the frame, which it may change. It returns
+    /// false to drop the frame.
     #[inline(never)]
     pub fn run(
         &mut self,
@@ -85,7 +85,7 @@ impl<R: Registers> Forwarder<R> {
         Ok(arrived)
     }
 
-    /// As [`Link::may_sleep`](pinnace_dma::Link::may_sleep).
+    /// Asks every NIC for an interrupt, as [`Link::may_sleep`](pinnace_dma::Link::may_sleep) does.
     pub fn may_sleep(&mut self) -> bool {
         if let Some(left) = self.polls_left.checked_sub(1) {
             self.polls_left = left;
@@ -97,7 +97,7 @@ impl<R: Registers> Forwarder<R> {
         })
     }
 
-    /// As [`Nic::poll_link`], for each in order.
+    /// Reports each NIC's index, link state and statistics. Call it a few times a second.
     pub fn poll_link(
         &mut self,
         mut report: impl FnMut(usize, LinkState, &Statistics),
@@ -106,7 +106,7 @@ impl<R: Registers> Forwarder<R> {
             self.nics.iter_mut().zip(self.directions.iter_mut().rev()).enumerate()
         {
             let state = nic.poll_link()?;
-            // The next run finds the ring empty, and gives its buffers back.
+            // After a restart, the next `run` finds the ring empty and reposts its buffers.
             outgoing.tx_ring.restart_if_stalled(&nic.hardware, state.is_up())?;
             report(number, state, nic.statistics());
         }
@@ -114,16 +114,17 @@ impl<R: Registers> Forwarder<R> {
     }
 }
 
-/// One ring of buffers, which goes round from one card, to the caller, to the other card.
+/// One direction of forwarding. Each buffer is filled by one NIC, filtered, sent by the other NIC
+/// and then posted again.
 struct Direction {
     rx_ring: FixedRxRing<RING_LEN, DONE>,
-    /// It has room for every buffer, so it is never full.
+    /// The transmit ring has a descriptor for every buffer, so it is never full.
     tx_ring: TxRing,
     /// The next buffer to be filled.
     next: RingIndex,
-    /// Those before this have been given back to be filled again.
+    /// Buffers before this one have been given back to the receiving NIC.
     returned: RingIndex,
-    /// At the last descriptor of each burst, the buffer after that burst's.
+    /// Indexed by the last descriptor of a burst: the first buffer that the burst does not use.
     buffer_after_burst: Box<[RingIndex; RING_LEN]>,
 }
 
@@ -148,7 +149,7 @@ impl Direction {
         mut filter: impl FnMut(&mut [u8]) -> bool,
     ) -> Result<usize, LinkError> {
         let (first, mut next, mut out, mut word) = (self.next, self.next, self.tx_ring.next, 0);
-        // The card fills no more than these, and one that claims to is not believed.
+        // The NIC can have filled only the buffers that it was given, whatever it claims.
         for _ in 0..self.returned.previous().since(first).min(BURST) {
             let forwarded = self.rx_ring.poll(next, |status, address, buffer| {
                 let len = rx_queue::frame_len(status).ok_or(LinkError::Corrupt)?;

@@ -1,4 +1,4 @@
-//! Register access that notices a vanished card, waits that end, and the semaphores.
+//! Register access that notices a vanished NIC, waits with deadlines, and the semaphores.
 
 use core::time::Duration;
 
@@ -17,7 +17,7 @@ pub struct Hardware<R> {
 }
 
 impl<R: Registers> Hardware<R> {
-    /// Some registers can hold all ones. STATUS cannot.
+    /// Reads a register. Some can rightly hold all ones, but STATUS does only if the NIC is gone.
     pub fn read(&self, register: Register) -> Result<u32> {
         match self.registers.read(register) {
             u32::MAX if self.registers.read(STATUS) == u32::MAX => Err(LinkError::Vanished),
@@ -34,7 +34,7 @@ impl<R: Registers> Hardware<R> {
         self.read(register).map(|value| self.write(register, value & !clear | set))
     }
 
-    /// Returns when every write so far has reached the card.
+    /// Returns when every write so far has reached the NIC.
     pub fn flush(&self) -> Result<()> {
         self.read(STATUS).map(drop)
     }
@@ -50,8 +50,8 @@ impl<R: Registers> Hardware<R> {
         }
     }
 
-    /// Asks until `poll` gives something. It is asked once more after the time is up, so
-    /// that a driver which was kept off the processor does not blame the card.
+    /// Calls `poll` until it returns a value. It is called once more after the deadline, so that a
+    /// driver which was not scheduled for a while does not blame the NIC.
     pub fn wait<T>(
         &self,
         what: &'static str,

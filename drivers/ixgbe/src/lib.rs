@@ -11,7 +11,7 @@
 //! The types are generic over [`Registers`] so that tests can put a model in the device's place.
 //! Section numbers in comments are those of the 82599's datasheet.
 //!
-//! It is verified against a model of the card, and has not run on silicon.
+//! It is verified against a model of the NIC, and has not run on silicon.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -44,10 +44,10 @@ pub use phy::Medium;
 /// The bytes at the start of BAR 0 that the driver uses.
 pub const REGISTERS_LEN: usize = 128 << 10;
 
-/// A card's registers, mapped into memory.
+/// A NIC's registers, mapped into memory.
 pub type Bar = pinnace_dma::Bar<REGISTERS_LEN>;
 
-/// The way to a card's registers.
+/// Access to an 82599's registers: a [`Bar`], or in a test a model.
 pub trait Registers: pinnace_dma::Registers<REGISTERS_LEN> + 'static {}
 
 impl<R: pinnace_dma::Registers<REGISTERS_LEN> + 'static> Registers for R {}

@@ -1,4 +1,4 @@
-//! The general path: a card as a [`Link`].
+//! The general path: an 82599 as a [`Link`].
 
 use alloc::{boxed::Box, vec::Vec};
 
@@ -18,12 +18,12 @@ use crate::{
 
 /// Received frames that the caller may hold at once.
 const SPARE_RX_BUFFERS: usize = 256;
-/// The small and the large buffers to send from.
+/// The numbers of small and of large buffers in the transmit pool.
 const TX_BUFFERS: [usize; 2] = [512, 16];
-/// After a frame, so many idle rounds are polled before an interrupt is asked for.
+/// After a frame, the NIC is polled this many times before an interrupt is asked for.
 pub const IDLE_POLLS: u8 = 200;
 
-/// A card that receives into, and sends from, pools in DMA memory.
+/// A NIC that receives into, and sends from, pools in DMA memory.
 pub struct IxgbeLink<R: Registers = Bar> {
     /// Dropped first, so that DMA has ended before any buffer is freed.
     nic: Ixgbe<R>,
@@ -38,7 +38,7 @@ pub struct IxgbeLink<R: Registers = Bar> {
 }
 
 impl IxgbeLink {
-    /// The DMA memory that [`start`](Self::start) takes for so many queues.
+    /// The DMA memory that [`start`](Self::start) takes for a number of receive queues.
     pub const fn memory_needed(queues: usize) -> usize {
         (queues + 1) * RING_BYTES
             + Pool::footprint(queues * RING_LEN + SPARE_RX_BUFFERS, 0)
@@ -47,7 +47,7 @@ impl IxgbeLink {
 }
 
 impl<R: Registers> IxgbeLink<R> {
-    /// Starts to receive and send.
+    /// Takes rings and buffers from `memory`, and starts to receive and transmit.
     pub fn start(mut nic: Ixgbe<R>, memory: &mut DmaMemory, rss: &Rss) -> Result<Self, NicError> {
         if !(1..=QUEUES).contains(&rss.queues) {
             return Err(NicError::Limit(QUEUES, "queues"));

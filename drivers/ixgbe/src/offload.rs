@@ -1,4 +1,4 @@
-//! Describes a frame's checksum and segmentation work to the card (7.2.3.2, 7.2.4).
+//! Describes a frame's checksum and segmentation work to the NIC (7.2.3.2, 7.2.4).
 
 use pinnace_dma::{Checksum, Offload};
 
@@ -24,22 +24,22 @@ const SEGMENT: u64 = 1 << 31;
 const SUM_IP: u64 = 1 << 40;
 pub const SUM_TRANSPORT: u64 = 1 << 41;
 
-/// How to send one frame.
+/// The descriptors that one frame needs.
 pub struct TxPlan {
-    /// The context descriptor that must be in force.
+    /// The context descriptor that must be current, if the frame uses an offload.
     pub context: Option<[u64; 2]>,
-    /// Other frames for which that context and a checksum are all the work.
+    /// Matches other frames that need only this context and a checksum.
     pub layout: Option<HeaderLayout>,
-    /// What each of its data descriptors says, apart from the length and the end.
+    /// The second word of each data descriptor, without the length and the end-of-packet bit.
     pub command: u64,
 }
 
-/// Where the headers of an untagged frame are. The default suits no frame.
+/// Where the headers of an untagged frame are. The default matches no frame.
 #[derive(Clone, Copy, Default)]
 pub struct HeaderLayout {
     ethertype: [u8; 2],
     checksum: u32,
-    /// So many lengths, from the longest down, leave room for the headers.
+    /// The number of frame lengths, counting down from the longest, that hold the headers.
     lengths: u16,
 }
 
@@ -59,7 +59,7 @@ impl HeaderLayout {
 }
 
 /// Works out the descriptors, and puts the headers into the form that segmentation
-/// wants. `None` if the card cannot do what is asked.
+/// wants. `None` if the NIC cannot do what is asked.
 pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<TxPlan> {
     let fits = |len: usize| (MIN_LEN..=MAX_LEN).contains(&len).then_some(());
     let Checksum::Partial { start, offset } = offload.checksum else {
@@ -102,7 +102,7 @@ pub fn prepare(frame: &mut [u8], offload: Offload) -> Option<TxPlan> {
     let payload_len =
         usize::from(transport_len).checked_sub(tcp_len).filter(|&len| len > 0 && tcp_len >= 20)?;
     fits(start + tcp_len + usize::from(segmentation.size.get()).min(payload_len))?;
-    // The card adds each segment's own length to the sum, so the whole one is taken out.
+    // The NIC adds each segment's own length to the sum, so the whole one is taken out.
     let (sum, carry) = u16::from_be_bytes([tcp[16], tcp[17]]).overflowing_add(!transport_len);
     [tcp[16], tcp[17]] = sum.wrapping_add(carry.into()).to_be_bytes();
     let ip: &mut [u8; 20] = front.get_mut(mac_len..)?.first_chunk_mut()?;

@@ -1,4 +1,4 @@
-//! Brings the link up, and follows it (3.7, 4.6.4).
+//! Brings the physical link up, and tracks its state (3.7, 4.6.4).
 
 use core::time::Duration;
 
@@ -12,13 +12,13 @@ use crate::{
 };
 
 const INTEL: u16 = 0x8086;
-/// While there is no link, the cage is looked at this often.
+/// While the link is down, the SFP+ cage is checked for a new module this often.
 const MODULE_POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// The EEPROM's numbers for kinds of module on the first port. The second's follow each.
+/// The EEPROM's module types for the first port. Each type of the second port is one higher.
 const PASSIVE_CABLE: u16 = 3;
 const LIMITING: u16 = 5;
 
-/// What a card's port is wired to.
+/// What a NIC's port is wired to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Medium {
     /// A backplane or a CX4 socket, set up as the EEPROM says.
@@ -28,7 +28,7 @@ pub enum Medium {
 }
 
 impl Medium {
-    /// That of the PCI device with these numbers. `None` if this is not its driver.
+    /// The medium of a PCI device. `None` if this driver does not support the device.
     pub(crate) fn of(PciId { vendor, device }: PciId) -> Option<Self> {
         match (vendor, device) {
             (INTEL, 0x10f7..=0x10f9 | 0x10fc | 0x1514 | 0x1517 | 0x152a) => Some(Self::Backplane),
@@ -40,11 +40,11 @@ impl Medium {
 
 pub struct Phy {
     medium: Medium,
-    /// What was in the cage, and when. `tuned` is whether the card is set up for it.
+    /// The module that was last found in the cage. `tuned` is whether the NIC is set up for it.
     module: Module,
     checked_at: Duration,
     tuned: bool,
-    /// Its empty cage can pick up the other port's signal, and report a link.
+    /// Whether an empty cage can pick up the other port's signal, and so report a link.
     crosstalk: bool,
 }
 
@@ -93,7 +93,7 @@ impl Phy {
         Ok(())
     }
 
-    /// The link's state. A module that has been put in meanwhile is set up.
+    /// Returns the link's state, and sets up a module that has been inserted.
     pub fn poll<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<LinkState> {
         let links = hardware.read(LINKS)?;
         let empty = self.crosstalk && hardware.read(ESDP)? & ESDP_MODULE_PRESENT == 0;
@@ -108,12 +108,12 @@ impl Phy {
             (Medium::Backplane, ..) | (.., true) => "check the cable and the port at its other end",
             (_, Module::Absent, _) => "put a module or a cable into the SFP+ cage",
             _ => {
-                "the card cannot use this module; use 10GBASE-SR, 10GBASE-LR or a direct-attach cable"
+                "the NIC cannot use this module; use 10GBASE-SR, 10GBASE-LR or a direct-attach cable"
             }
         }))
     }
 
-    /// Darkens the port, so that the other end sees that nobody is here.
+    /// Turns the laser off, so that the link partner sees the link go down.
     pub fn stop<R: Registers>(&self, hardware: &Hardware<R>) -> Result<()> {
         if self.medium == Medium::Sfp && !hardware.link_is_managed()? {
             hardware.modify(ESDP, 0, ESDP_LASER_OFF)?;

@@ -1,4 +1,4 @@
-//! Gives a card its rings, and starts them (4.6.7, 4.6.8).
+//! Gives a NIC its rings, and starts them (4.6.7, 4.6.8).
 
 use pinnace_dma::Index;
 
@@ -16,11 +16,12 @@ pub type RingIndex = Index<RING_LEN>;
 /// With no traffic classes, the first packet buffer of each direction gets all the memory.
 const RECEIVE_KIB: u32 = 512;
 const TRANSMIT_KIB: u32 = 160;
-/// Room that is kept there for one more frame.
+/// The part of the transmit packet buffer that is kept free for one more frame.
 const TRANSMIT_RESERVE_KIB: u32 = 10;
 
 impl<R: Registers> Hardware<R> {
-    /// The rings are in the memory that it was lent. Each receive ring is full of empty buffers. With several, `key` spreads flows over them.
+    /// Starts the queues, given the bus addresses of their rings. Each receive ring must be full of
+    /// empty buffers. With several, `key` is the RSS key.
     pub fn start_queues(&self, receive: &[u64], key: &[u8; 40], transmit: u64) -> Result<()> {
         self.modify(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
         self.start_transmitting(transmit)?;
@@ -32,15 +33,15 @@ impl<R: Registers> Hardware<R> {
 
     fn start_transmitting(&self, ring: u64) -> Result<()> {
         self.modify(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
-        self.give_all_to_first(TXPBSIZE, TRANSMIT_KIB << 10);
-        self.give_all_to_first(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
+        self.size_packet_buffers(TXPBSIZE, TRANSMIT_KIB << 10);
+        self.size_packet_buffers(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
         self.write(DTXMXSZRQ, DTXMXSZRQ_UNLIMITED);
         self.modify(RTTDCS, RTTDCS_ARBITER_OFF, 0)?;
         self.modify(DMATXCTL, 0, DMATXCTL_ENABLE)?;
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
-    /// Makes the card let go of all that is in the ring (4.6.7.1).
+    /// Restarts the transmit queue, which makes the NIC drop all that is in its ring (4.6.7.1).
     pub fn restart_transmitting(&self, ring: u64) -> Result<()> {
         let control = TRANSMIT.control.nth(Queue::default());
         self.write(control, 0);
@@ -49,7 +50,7 @@ impl<R: Registers> Hardware<R> {
     }
 
     fn start_receiving(&self, rings: &[u64]) -> Result<()> {
-        self.give_all_to_first(RXPBSIZE, RECEIVE_KIB << 10);
+        self.size_packet_buffers(RXPBSIZE, RECEIVE_KIB << 10);
         self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
         for (queue, &ring) in Queue::all().zip(rings) {
             // A full queue must not hold up the others.
@@ -85,15 +86,15 @@ impl<R: Registers> Hardware<R> {
         for (register, &word) in RSSRK.all().zip(key.as_chunks().0) {
             self.write(register, u32::from_le_bytes(word));
         }
-        let mut turns = (0..).zip(0..queues).map(|(queue, _)| queue).cycle();
+        let mut entries = (0..).zip(0..queues).map(|(queue, _)| queue).cycle();
         for register in RETA.all() {
-            self.write(register, u32::from_le_bytes([(); 4].map(|()| turns.next().unwrap_or(0))));
+            self.write(register, u32::from_le_bytes([(); 4].map(|()| entries.next().unwrap_or(0))));
         }
         self.write(RXCSUM, RXCSUM_REPORT_HASH);
         self.write(MRQC, MRQC_RSS | MRQC_HASH_FLOWS);
     }
 
-    fn give_all_to_first(&self, buffers: Array<8>, mut amount: u32) {
+    fn size_packet_buffers(&self, buffers: Array<8>, mut amount: u32) {
         buffers.all().for_each(|register| self.write(register, core::mem::take(&mut amount)));
     }
 }

@@ -42,11 +42,11 @@ pub const EVERY_CAUSE: u32 = 0x7fff_ffff;
 pub const GPIE: Register = at(0x0_0898);
 pub const GPIE_MSI_X: u32 = 1 << 4 | 1 << 31;
 pub const GPIE_AUTO_MASK: u32 = 1 << 30;
-/// Each has a byte for either direction of two queues.
+/// Each register has a byte for either direction of two queues.
 pub const IVAR: Array<{ QUEUES / 2 }> = at(0x0_0900).repeated(4);
 pub const IVAR_ALL_TO_VECTOR_0: u32 = 0x8080_8080;
 
-/// What either direction has for each queue.
+/// The registers of each queue's ring. Receive and transmit have the same layout.
 pub struct Ring {
     pub base_low: Array<QUEUES>,
     pub base_high: Array<QUEUES>,
@@ -69,7 +69,8 @@ const fn ring(first: usize) -> Ring {
 
 pub const RECEIVE: Ring = ring(0x0_1000);
 pub const TRANSMIT: Ring = ring(0x0_6000);
-/// An earlier driver may have used any queue.
+/// The control registers of all 128 queues in both directions, since an earlier driver may have
+/// used any.
 pub const EVERY_QUEUE_CONTROL: [Array<64>; 4] = [
     at(0x0_1028).repeated(0x40),
     at(0x0_d028).repeated(0x40),

@@ -1,4 +1,4 @@
-//! Asks an SFP+ module what it is (SFF-8472), by moving the two wires of its I2C bus.
+//! Identifies an SFP+ module (SFF-8472), by bit-banging its I2C bus.
 
 use core::time::Duration;
 
@@ -31,8 +31,8 @@ pub enum Module {
 
 pub fn identify<R: Registers>(hardware: &Hardware<R>, port: u16) -> Result<Module> {
     let head =
-        hardware.with_semaphore(SYNC_FIRST_PHY << port, || match Bus(hardware).read_head() {
-            // A module that is half in can hold the clock down.
+        hardware.with_semaphore(SYNC_FIRST_PHY << port, || match I2cBus(hardware).read_id() {
+            // A module that is half inserted can hold the clock low.
             Err(LinkError::TimedOut(_)) => Ok(None),
             other => other,
         })?;
@@ -48,11 +48,11 @@ pub fn identify<R: Registers>(hardware: &Hardware<R>, port: u16) -> Result<Modul
     })
 }
 
-struct Bus<'a, R>(&'a Hardware<R>);
+struct I2cBus<'a, R>(&'a Hardware<R>);
 
-impl<R: Registers> Bus<'_, R> {
-    /// The module's first bytes, if it answers.
-    fn read_head(&self) -> Result<Option<[u8; 9]>> {
+impl<R: Registers> I2cBus<'_, R> {
+    /// Reads the first bytes of the module's ID. `None` if no module answers.
+    fn read_id(&self) -> Result<Option<[u8; 9]>> {
         // Nine clocks free a module that an earlier driver left in the middle of a byte.
         self.set(false, true)?;
         (0..9).try_for_each(|_| self.bit(true).map(drop))?;
@@ -65,14 +65,14 @@ impl<R: Registers> Bus<'_, R> {
                 self.bit(left == 0)?;
             }
         }
-        // Data that rises under a high clock ends the transfer.
+        // The stop condition is data rising under a high clock.
         self.set(false, false)?;
         self.set(true, false)?;
         self.set(true, true)?;
         Ok(answered.then_some(head))
     }
 
-    /// Data that falls under a high clock starts a transfer.
+    /// Sends a start condition, which is data falling under a high clock, and then an address.
     fn address(&self, address: u8) -> Result<bool> {
         for (clock, data) in [(false, true), (true, true), (true, false), (false, false)] {
             self.set(clock, data)?;
@@ -80,13 +80,14 @@ impl<R: Registers> Bus<'_, R> {
         self.send(address)
     }
 
-    /// False if nobody acknowledged it.
+    /// Sends a byte. False if it is not acknowledged.
     fn send(&self, byte: u8) -> Result<bool> {
         self.exchange(byte)?;
         Ok(!self.bit(true)?)
     }
 
-    /// Either side can pull a bit low, so sending ones is how to listen.
+    /// Sends a byte, and returns the byte on the bus. Either side can pull a bit low, so sending
+    /// ones is how to receive.
     fn exchange(&self, byte: u8) -> Result<u8> {
         (0..8).rev().try_fold(0, |received, bit| {
             Ok(received << 1 | u8::from(self.bit(byte >> bit & 1 != 0)?))
@@ -99,7 +100,7 @@ impl<R: Registers> Bus<'_, R> {
         self.set(false, data).map(|_| received)
     }
 
-    /// Drives both wires, and returns the level of the data wire.
+    /// Drives both lines, and returns the level of the data line.
     fn set(&self, clock: bool, data: bool) -> Result<bool> {
         self.0.write(I2CCTL, (u32::from(clock) * I2C_CLOCK_OUT) | (u32::from(data) * I2C_DATA_OUT));
         let levels = if clock {

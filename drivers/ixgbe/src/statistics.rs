@@ -1,4 +1,4 @@
-//! The card's counters. Reading clears them, so the totals are kept here (8.2.3.23).
+//! The NIC's statistics registers, which reading clears (8.2.3.23).
 
 use pinnace_dma::Statistics;
 
@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl<R: Registers> Hardware<R> {
-    /// The byte counters are the first to fill, in 55 seconds at the full rate.
+    /// Adds the counters to `totals`. The byte counters fill first, in 55 seconds at line rate.
     pub fn add_statistics(&self, totals: &mut Statistics) -> Result<()> {
         for (total, register) in [(&mut totals.received, GPRC), (&mut totals.sent, GPTC)] {
             *total = total.wrapping_add(self.read(register)?.into());

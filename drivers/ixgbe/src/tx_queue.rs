@@ -1,4 +1,4 @@
-//! Sends pool buffers, and holds each until the card has read it.
+//! Sends pool buffers, and holds each until the NIC has read it.
 
 use alloc::boxed::Box;
 
@@ -14,24 +14,24 @@ use crate::{
 
 /// One descriptor takes 15.5 KiB at most.
 const PIECE_LEN: usize = 15 << 10;
-/// A context, and the pieces of the longest frame.
+/// The descriptors of the longest frame: a context, and one for each piece.
 const MOST_DESCRIPTORS: usize = 1 + MAX_FRAME.div_ceil(PIECE_LEN);
 const _: () = assert!(BURST + MOST_DESCRIPTORS <= 40);
 
 pub struct TxQueue {
     pub tx_ring: TxRing,
-    /// The frames that the card may be reading, oldest first.
+    /// The frames that the NIC may be reading, oldest first.
     held: Batch,
-    /// At the last descriptor of each burst, how many frames it has.
+    /// Indexed by the last descriptor of a burst: the number of frames in the burst.
     counts: Box<[usize; RING_LEN]>,
     context: Context,
-    /// Frames that asked for what the card cannot do.
+    /// Frames that asked for what the NIC cannot do.
     pub refused: u64,
     /// Frames that were in the queue when it stalled.
     pub lost: u64,
 }
 
-/// The context descriptor in force, and the frames that are known to suit it.
+/// The current context descriptor, and the frames that are known to match it.
 #[derive(Default)]
 struct Context {
     descriptor: [u64; 2],
@@ -59,7 +59,7 @@ impl TxQueue {
         })
     }
 
-    /// Returns the buffers that the card has read to their pools.
+    /// Returns the buffers that the NIC has read to their pools.
     #[inline]
     pub fn reclaim(&mut self) -> Result<(), LinkError> {
         while let Some(last) = self.tx_ring.take_finished()? {
@@ -68,7 +68,8 @@ impl TxQueue {
         Ok(())
     }
 
-    /// A frame that is not in `memory` is copied into a buffer of `pool`, which is.
+    /// Queues frames from `batch`. One that is not in `memory` is first copied into a buffer of
+    /// `pool`, which is.
     #[inline]
     pub fn transmit(
         &mut self,
@@ -84,7 +85,7 @@ impl TxQueue {
         }
     }
 
-    /// As [`TxRing::restart_if_stalled`].
+    /// Restarts a stalled queue, and drops and counts the frames that were in it.
     pub fn restart_if_stalled<R: Registers>(
         &mut self,
         hardware: &Hardware<R>,
@@ -98,7 +99,7 @@ impl TxQueue {
         Ok(())
     }
 
-    /// False if nothing was written.
+    /// Writes the descriptors of one burst. False if it wrote none.
     #[inline]
     fn write_burst(&mut self, memory: &Mapping, pool: &Pool, batch: &mut Batch) -> bool {
         let (first, limit, room) = (self.tx_ring.next, self.tx_ring.limit(), self.held.room());
@@ -139,8 +140,8 @@ impl TxQueue {
         cursor.next != first
     }
 
-    /// Takes up to `most` frames that are `is_simple`: each needs one descriptor with these
-    /// `FLAGS`, and no new context.
+    /// The fast path: takes up to `most` frames while each `is_simple`, which means that it needs
+    /// one descriptor with these `FLAGS` and no new context.
     #[inline(never)]
     fn write_run<const FLAGS: u64>(
         &mut self,
@@ -165,7 +166,7 @@ impl TxQueue {
         cursor
     }
 
-    /// `None` if the card cannot send it.
+    /// The slow path: writes the descriptors of any frame. `None` if the NIC cannot send it.
     #[inline(never)]
     fn write_any(
         &mut self,
@@ -188,13 +189,14 @@ impl TxQueue {
             next = next.next();
         }
         ring.set_status(next.previous(), word | END_OF_PACKET);
-        // There is a place for each descriptor.
+        // `held` has room for as many frames as the ring has descriptors.
         self.held.push(frame);
         Some(Cursor { next, word: word | END_OF_PACKET })
     }
 }
 
-/// `None` leaves the frame in the batch until a buffer is free.
+/// Pops a frame, copied into DMA memory if it is elsewhere. `None` leaves the frame in the batch
+/// until a buffer is free.
 #[inline]
 fn pop_in_dma_memory(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option<Packet> {
     let frame = batch.front()?;
@@ -205,7 +207,8 @@ fn pop_in_dma_memory(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option
     batch.pop().map(|_| copy)
 }
 
-/// Headers can make a packet longer than any frame. Its empty copy is then refused.
+/// Copies a frame into `pool`. Prepended headers can make a packet longer than any frame; its copy
+/// is then empty, and is refused later.
 #[inline(never)]
 fn copy(frame: &Packet, pool: &Pool) -> Option<Packet> {
     let mut copy = pool.take(if frame.len() > MAX_FRAME { 0 } else { frame.len() })?;

@@ -1,4 +1,4 @@
-//! A transmit ring's descriptors, and which of them the card has read (7.2.3).
+//! A transmit ring's descriptors, and which of them the NIC has read (7.2.3).
 
 use alloc::boxed::Box;
 use core::{
@@ -15,16 +15,16 @@ use crate::{
     registers::{Queue, TRANSMIT},
 };
 
-/// The card pads a frame, but not one shorter than this.
+/// The NIC pads a frame, but not one shorter than this.
 pub const MIN_LEN: usize = 17;
-/// With a VLAN tag, and without the CRC.
+/// The longest frame, with a VLAN tag and without the CRC.
 pub const MAX_LEN: usize = 1518;
-/// A burst ends once it has this many descriptors. The card can hang if 40 pass without a report.
+/// A burst ends once it has this many descriptors. The NIC can hang if 40 pass without a report.
 pub const BURST: usize = 32;
-/// A queue that sends nothing for this long while the link is up is restarted. A lost
-/// link can leave it so.
+/// A queue that sends nothing for this long while the link is up is restarted. Losing the link can
+/// leave a queue stalled.
 const STALL_TIMEOUT: Duration = Duration::from_millis(500);
-/// After so many restarts in a row the card counts as hung.
+/// After this many restarts in a row the NIC counts as hung.
 const MAX_RESTARTS: u8 = 10;
 
 /// Fields of the second word of a data descriptor.
@@ -44,23 +44,23 @@ pub fn command(payload_len: usize) -> u64 {
 /// The second word for a frame in one descriptor, with no offload.
 #[inline]
 pub fn whole(len: usize) -> u64 {
-    // It has the length twice, which one multiplication puts in.
+    // The word holds the length twice, which one multiplication puts in.
     (len as u64).wrapping_mul(1 << PAYLOAD_LEN_SHIFT | 1) | command(0) | END_OF_PACKET
 }
 
-/// The descriptors of a transmit ring. The card reports once for each burst of them.
+/// The descriptors of a transmit ring. The NIC reports once for each burst of them.
 pub struct TxRing {
     pub descriptors: Descriptors<RING_LEN>,
-    /// The next to be written.
+    /// The next descriptor to be written.
     pub next: RingIndex,
-    /// The first that the card may not have read.
+    /// The first descriptor that the NIC may not have read.
     oldest: RingIndex,
-    /// At the first descriptor of each burst, its last.
+    /// Indexed by the first descriptor of a burst: the burst's last descriptor.
     ends: Box<[RingIndex; RING_LEN]>,
-    /// Whether a burst has finished since the last check, and when one last had.
+    /// Whether a burst has finished since the last check for a stall.
     progressed: bool,
     progressed_at: Duration,
-    /// Since a burst last finished.
+    /// The number of restarts since a burst last finished.
     restarts: u8,
 }
 
@@ -84,20 +84,21 @@ impl TxRing {
         self.oldest == self.next
     }
 
-    /// The place that must stay unwritten, or a full ring would look empty.
+    /// The descriptor that must stay unwritten, or a full ring would look empty.
     #[inline]
     pub fn limit(&self) -> RingIndex {
         self.oldest.previous()
     }
 
-    /// Makes the descriptors from `next` up to `end` a burst. `word` is the last one's second.
+    /// Makes the descriptors from `next` up to `end` a burst. `word` is the second word of the
+    /// last.
     #[inline]
     pub fn close(&mut self, end: RingIndex, word: u64) {
         self.descriptors.set_status(end.previous(), word | REPORT);
         (self.ends[self.next], self.next) = (end.previous(), end);
     }
 
-    /// Hands every burst to the card.
+    /// Hands every burst to the NIC.
     #[inline]
     pub fn publish(&self, registers: &impl Registers) {
         fence(Ordering::Release);
@@ -108,7 +109,7 @@ impl TxRing {
         !self.is_empty() && self.descriptors.status(self.ends[self.oldest]) & DONE != 0
     }
 
-    /// The last descriptor of the oldest burst, if the card has finished it.
+    /// The last descriptor of the oldest burst, if the NIC has finished it.
     #[inline]
     pub fn take_finished(&mut self) -> Result<Option<RingIndex>, LinkError> {
         let last = self.ends[self.oldest];
@@ -124,7 +125,7 @@ impl TxRing {
     }
 
     /// Restarts the queue if it has stalled, and then returns true: the ring is empty, and
-    /// its frames are lost. Without a link the card may rightly send nothing.
+    /// its frames are lost. Without a link the NIC may rightly send nothing.
     pub fn restart_if_stalled<R: Registers>(
         &mut self,
         hardware: &Hardware<R>,

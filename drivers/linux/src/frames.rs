@@ -13,41 +13,41 @@ const PREFIX_LEN: usize = 4;
 /// How a descriptor carries frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
-    /// Each after a virtio header, as on a TAP.
+    /// Each frame follows a virtio-net header, as on a TAP.
     Virtio,
-    /// Each as one datagram.
+    /// Each frame is one datagram.
     Datagram,
-    /// In a stream, each after its length, as QEMU sends them.
+    /// Each frame follows its length in a byte stream, as QEMU sends them.
     Stream,
 }
 
 pinnace_dma::counters! {
-    /// Why such a link dropped a frame.
+    /// Why a [`FrameLink`] dropped a frame.
     enum Reason counted by Drops {
-        /// The interface is down, or the kernel would not take it.
+        /// The interface is down, or the kernel refused the frame.
         Refused = "link_dropped_refused",
-        /// It is too long, or its virtio header asks for something that was not agreed.
+        /// The frame is too long, or its virtio-net header asks for an offload that is off.
         BadFrame = "link_dropped_bad_frame",
     }
 }
 
-/// A descriptor that does not block. Whoever sleeps on it does so edge-triggered.
+/// A link over a non-blocking descriptor. Its user waits on the descriptor edge-triggered.
 pub struct FrameLink<F> {
     file: F,
     framing: Framing,
     info: LinkInfo,
-    /// What has been read. In a stream it may be part of a frame, or several.
+    /// The read buffer. In a stream it may hold part of a frame, or several frames.
     input: Box<[u8]>,
     unread: std::ops::Range<usize>,
     /// The end of a frame that a stream had no room for.
     unsent: Vec<u8>,
-    /// The last read found nothing.
+    /// Whether the last read found nothing.
     drained: bool,
     drops: Drops,
 }
 
 impl<F: AsFd> FrameLink<F> {
-    /// It has the offloads if its framing has a place for them.
+    /// Makes a link, which has offloads only with [`Framing::Virtio`].
     pub fn new(file: F, framing: Framing, mac: Mac, mtu: u16) -> Self {
         let offloads = framing == Framing::Virtio;
         let info =
@@ -65,7 +65,7 @@ impl<F: AsFd> FrameLink<F> {
         }
     }
 
-    /// Reads more. False if there is none.
+    /// Reads once into the buffer. False if there was nothing to read.
     fn read(&mut self) -> Result<bool, LinkError> {
         self.input.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
@@ -97,7 +97,7 @@ impl<F: AsFd> FrameLink<F> {
         Ok(whole.map(|it| it.split_at(header_len).into()))
     }
 
-    /// False if there is no room.
+    /// Writes one frame. False if the descriptor has no room.
     fn write(&mut self, header: &[u8], frame: &[u8]) -> Result<bool, LinkError> {
         match io::writev(&self.file, &[IoSlice::new(header), IoSlice::new(frame)]) {
             Ok(len) if self.framing == Framing::Stream => {
@@ -121,7 +121,7 @@ impl<F: AsFd> Link for FrameLink<F> {
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
         self.drained = false;
-        // Each turn reads once at most, so that empty or bad frames cannot keep it going.
+        // Each iteration reads once at most, so that empty or bad frames cannot prolong the loop.
         for _ in 0..2 * batch.room() {
             if batch.room() == 0 || !pool.has_every_size() {
                 break;

@@ -1,4 +1,4 @@
-//! Network interfaces: their state, changes to it, and news of it.
+//! Network interfaces: reading, changing and monitoring their state.
 
 use std::{
     fs, io,
@@ -20,29 +20,29 @@ use crate::netlink;
 
 const RTMGRP_LINK: u32 = 1;
 
-/// A network interface, as it was when asked about.
+/// A snapshot of a network interface.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Interface {
-    /// The kernel's number for it.
+    /// The interface index.
     pub index: u32,
-    /// Its name.
+    /// The interface's name.
     pub name: String,
-    /// Whether it is switched on.
+    /// Whether the interface is administratively up.
     pub up: bool,
-    /// The largest IP packet that it carries.
+    /// The largest IP packet that the interface carries.
     pub mtu: u32,
-    /// The host's own address on it. Only Ethernet interfaces have one.
+    /// The interface's MAC address. Only Ethernet interfaces have one.
     pub mac: Option<Mac>,
-    /// Whether the TUN/TAP driver runs it.
+    /// Whether the interface is a TUN or a TAP.
     pub is_tun: bool,
-    /// Whether it is a macvtap.
+    /// Whether the interface is a macvtap.
     pub is_macvtap: bool,
-    /// The name of its device on its bus, such as a PCI address.
+    /// The name of the interface's device on its bus, such as a PCI address.
     pub device: Option<String>,
-    /// The interface that it is stacked on, as a VLAN is.
+    /// The index of the interface that this one is stacked on, as a VLAN is.
     pub lower: Option<u32>,
-    /// The bridge or bond that it is a port of.
+    /// The index of the bridge or bond that the interface is a port of.
     pub controller: Option<u32>,
 }
 
@@ -52,21 +52,21 @@ impl Interface {
         if name.is_empty() || name.len() >= libc::IFNAMSIZ || name.contains('\0') {
             return Ok(None);
         }
-        let mut question = LinkMessage::default();
-        question.attributes.push(LinkAttribute::IfName(name.into()));
-        match netlink::ask(Message::GetLink(question), 0) {
+        let mut query = LinkMessage::default();
+        query.attributes.push(LinkAttribute::IfName(name.into()));
+        match netlink::request(Message::GetLink(query), 0) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-            answers => Ok(answers?.into_iter().find_map(Self::parse)),
+            replies => Ok(replies?.into_iter().find_map(Self::parse)),
         }
     }
 
     /// Every interface.
     pub fn all() -> io::Result<Vec<Self>> {
-        let answers = netlink::ask(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
-        Ok(answers.into_iter().filter_map(Self::parse).collect())
+        let replies = netlink::request(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+        Ok(replies.into_iter().filter_map(Self::parse).collect())
     }
 
-    /// Its addresses, apart from those that have failed their check for duplicates.
+    /// The interface's addresses, apart from those that have failed duplicate address detection.
     pub fn addresses(&self) -> io::Result<Vec<IpNet>> {
         let parse = |message| {
             let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else {
@@ -84,13 +84,13 @@ impl Interface {
                 header.index == self.index && !header.flags.contains(AddressHeaderFlags::Dadfailed);
             IpNet::new(address, header.prefix_len).ok().filter(|_| usable)
         };
-        Ok(netlink::ask(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?
+        Ok(netlink::request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?
             .into_iter()
             .filter_map(parse)
             .collect())
     }
 
-    /// Gives it an address at once, and with no route.
+    /// Adds an address, with no duplicate address detection and no prefix route.
     pub fn add_address(&self, net: IpNet) -> io::Result<()> {
         let mut message = AddressMessage::default();
         message.header.family = netlink::family(net.addr());
@@ -99,10 +99,10 @@ impl Interface {
             AddressAttribute::Local(net.addr()),
             AddressAttribute::Flags(AddressFlags::Noprefixroute | AddressFlags::Nodad),
         ];
-        netlink::ask(Message::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+        netlink::request(Message::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
     }
 
-    /// Switches it on, and if they are given with this address and MTU.
+    /// Brings the interface up. `identity` also sets its MAC address and MTU.
     pub fn bring_up(&self, identity: Option<(Mac, u32)>) -> io::Result<()> {
         let mut message = LinkMessage::default();
         message.header.index = self.index;
@@ -111,10 +111,11 @@ impl Interface {
             message.attributes =
                 vec![LinkAttribute::Address(mac.0.into()), LinkAttribute::Mtu(mtu)];
         }
-        netlink::ask(Message::SetLink(message), 0).map(drop)
+        netlink::request(Message::SetLink(message), 0).map(drop)
     }
 
-    /// Sets one of its sysctls, under `ipv4` or `ipv6`. A kernel that lacks that family needs none.
+    /// Sets one of the interface's sysctls. `family` is `ipv4` or `ipv6`, and on a kernel that
+    /// lacks the family this does nothing.
     pub fn configure(&self, family: &str, setting: &str, value: &str) -> io::Result<()> {
         let folder = Path::new("/proc/sys/net").join(family);
         if folder.exists() {
@@ -124,11 +125,11 @@ impl Interface {
         }
     }
 
-    /// Deletes it.
+    /// Deletes the interface.
     pub fn delete(&self) -> io::Result<()> {
         let mut message = LinkMessage::default();
         message.header.index = self.index;
-        netlink::ask(Message::DelLink(message), 0).map(drop)
+        netlink::request(Message::DelLink(message), 0).map(drop)
     }
 
     fn parse(message: Message) -> Option<Self> {
@@ -159,7 +160,7 @@ impl Interface {
     }
 }
 
-/// Follows whether one interface is up. It becomes readable when there is news.
+/// Monitors whether one interface is up. Its descriptor is readable when there is an update.
 #[derive(Debug)]
 pub struct InterfaceMonitor {
     socket: OwnedFd,
@@ -167,19 +168,19 @@ pub struct InterfaceMonitor {
 }
 
 impl InterfaceMonitor {
-    /// Starts to follow `interface`. The first news is its present state.
+    /// Starts to monitor `interface`. The first update is its present state.
     pub fn new(interface: &Interface) -> io::Result<Self> {
         let watch = Self { socket: netlink::socket(RTMGRP_LINK)?, index: interface.index };
-        watch.ask().map(|()| watch)
+        watch.request().map(|()| watch)
     }
 
-    fn ask(&self) -> io::Result<()> {
-        let mut question = LinkMessage::default();
-        question.header.index = self.index;
-        netlink::send(&self.socket, Message::GetLink(question), 0)
+    fn request(&self) -> io::Result<()> {
+        let mut query = LinkMessage::default();
+        query.header.index = self.index;
+        netlink::send(&self.socket, Message::GetLink(query), 0)
     }
 
-    /// Whether the interface is up, by the next piece of news about it.
+    /// Whether the interface is up, according to the next update. `None` if no update is waiting.
     pub fn next_state(&self) -> io::Result<Option<bool>> {
         let state = |payload| match payload {
             NetlinkPayload::InnerMessage(message) => {
@@ -189,16 +190,16 @@ impl InterfaceMonitor {
         };
         loop {
             match netlink::receive(&self.socket, RecvFlags::DONTWAIT) {
-                Ok(news) => {
-                    if let Some(up) = news.into_iter().rev().find_map(state) {
+                Ok(updates) => {
+                    if let Some(up) = updates.into_iter().rev().find_map(state) {
                         return Ok(Some(up));
                     }
                 }
                 Err(error) => match error.raw_os_error() {
                     Some(libc::EAGAIN) => return Ok(None),
-                    Some(libc::ENOBUFS) => self.ask()?,
+                    Some(libc::ENOBUFS) => self.request()?,
                     Some(_) => return Err(error),
-                    // News of another kind of interface need not be understood.
+                    // A message that does not parse is about another kind of interface.
                     None => {}
                 },
             }

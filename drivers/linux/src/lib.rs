@@ -1,5 +1,31 @@
-//! The Linux host's side of a link: TAP, macvtap and AF_XDP interfaces, sockets that carry
-//! frames, and the shared memory and doorbells of a ring. Nothing here parses a frame.
+//! The Linux system calls that host processes share. Nothing here parses a frame.
+//!
+//! | For | Use |
+//! |---|---|
+//! | a link on a kernel interface | a [`Tap`] or [`Macvtap`] in a [`FrameLink`], or [`xdp::XdpLink`] |
+//! | a ring to another process | [`SharedRing`] and [`Bell`]; a [`Pump`] joins a ring to a TAP |
+//! | messages to another process | [`MessageSocket`], [`send_to`] and [`receive_from`] |
+//! | files in memory, and mappings | [`memfd`], [`sealed_memory`] and [`Mmap`] |
+//! | interfaces and routes, by netlink | [`Interface`], [`InterfaceMonitor`] and [`Route`] |
+//!
+//! A process opens what it needs, registers the descriptors with a [`Waiter`], and sleeps in
+//! that whenever its links have no work:
+//!
+//! ```no_run
+//! use pinnace_dma::{Batch, Link, Pool};
+//! use pinnace_linux::{FrameLink, Framing, Tap, Waiter};
+//!
+//! let (tap, waiter) = (Tap::open("tap0")?, Waiter::new()?);
+//! waiter.watch(&tap, 0)?;
+//! let mac = tap.peer_mac();
+//! let mut link = FrameLink::new(tap, Framing::Virtio, mac, 1500);
+//! let (pool, mut batch) = (Pool::new(64, 4), Batch::new(32));
+//! link.receive(&pool, &mut batch)?;
+//! if batch.is_empty() && link.may_sleep() {
+//!     waiter.wait(None, |_token| ())?;
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![deny(unsafe_code)]
 

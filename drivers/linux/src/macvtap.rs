@@ -27,7 +27,8 @@ pub struct Macvtap {
 }
 
 impl Macvtap {
-    /// Makes one called `name` on `lower`. Without a `mac` of its own, it is in passthrough mode.
+    /// Creates a macvtap called `name` on `lower`. Without a `mac` of its own, it is in passthrough
+    /// mode.
     pub fn create(name: &str, lower: &Interface, mac: Option<Mac>) -> io::Result<Self> {
         let mut message = LinkMessage::default();
         let mode = if mac.is_some() { MacVtapMode::Bridge } else { MacVtapMode::Passthrough };
@@ -38,7 +39,7 @@ impl Macvtap {
             LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::MacVtap), LinkInfo::Data(mode)]),
         ];
         message.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.0.into())));
-        netlink::ask(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)?;
+        netlink::request(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)?;
         let interface = Interface::find(name)?.ok_or(io::ErrorKind::NotFound)?;
         interface.configure("ipv6", "disable_ipv6", "1")?;
         let opened = Self::open(&interface)?;
@@ -49,7 +50,7 @@ impl Macvtap {
         Ok(Self { _hook: mac.is_none().then(hook).transpose()?, ..opened })
     }
 
-    /// Opens one that exists.
+    /// Opens an existing macvtap.
     pub fn open(interface: &Interface) -> io::Result<Self> {
         let file = open_device(interface)?;
         tap::set_up(&file, &interface.name)?;
@@ -63,7 +64,8 @@ impl AsFd for Macvtap {
     }
 }
 
-/// `/sys` and `/dev` may be another namespace's, so this uses two mounts that nobody else sees.
+/// Opens a macvtap's character device. `/sys` and `/dev` may be another namespace's, so this uses
+/// two detached mounts.
 fn open_device(interface: &Interface) -> io::Result<File> {
     let private = |kind| -> io::Result<OwnedFd> {
         let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;

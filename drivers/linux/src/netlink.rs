@@ -9,10 +9,10 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink,
 };
 
-/// The kernel sends no more at once.
+/// The longest datagram that the kernel sends.
 const DATAGRAM_LEN: usize = 32 << 10;
 
-/// A socket that also hears the news of these `groups`.
+/// Opens a routing netlink socket that is subscribed to the multicast `groups`.
 pub fn socket(groups: u32) -> io::Result<OwnedFd> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
@@ -35,7 +35,7 @@ pub fn send(socket: &OwnedFd, message: Message, flags: u16) -> io::Result<()> {
     Ok(())
 }
 
-/// The messages of one datagram.
+/// Receives one datagram, and returns its messages.
 pub fn receive(socket: &OwnedFd, flags: RecvFlags) -> io::Result<Vec<NetlinkPayload<Message>>> {
     let mut buffer = vec![0; DATAGRAM_LEN];
     let (len, _) = net::recv(socket, &mut buffer, flags)?;
@@ -48,16 +48,16 @@ pub fn receive(socket: &OwnedFd, flags: RecvFlags) -> io::Result<Vec<NetlinkPayl
     Ok(messages)
 }
 
-/// Makes one request, and returns all its answers.
-pub fn ask(message: Message, flags: u16) -> io::Result<Vec<Message>> {
-    let (socket, mut answers) = (socket(0)?, Vec::new());
+/// Sends one request, and returns all its replies.
+pub fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    let (socket, mut replies) = (socket(0)?, Vec::new());
     send(&socket, message, flags | NLM_F_ACK)?;
     loop {
         for payload in receive(&socket, RecvFlags::empty())? {
             match payload {
-                NetlinkPayload::InnerMessage(answer) => answers.push(answer),
+                NetlinkPayload::InnerMessage(reply) => replies.push(reply),
                 NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
-                _ => return Ok(answers),
+                _ => return Ok(replies),
             }
         }
     }

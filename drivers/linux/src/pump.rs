@@ -9,7 +9,7 @@ use pinnace_ring::{Channel, Corrupt, Frame};
 
 use crate::{Bell, Lendable, Tap, Waiter, Woken};
 
-/// Frames moved one way before the other way has a turn.
+/// The most frames that are moved in one direction before the other is served.
 const BATCH: usize = 64;
 const TAP: u64 = 1;
 
@@ -18,9 +18,9 @@ pinnace_dma::counters! {
     enum Reason counted by Drops {
         /// The interface is down.
         Down = "tap_dropped_down",
-        /// The kernel would not take it.
+        /// The kernel refused the frame.
         Refused = "tap_dropped_refused",
-        /// Its virtio header or its loan asks for something that was not agreed.
+        /// The frame's virtio-net header or its loan is invalid.
         BadOffload = "tap_dropped_bad_offload",
     }
 }
@@ -34,7 +34,7 @@ pub enum PumpError {
     /// The interface is gone.
     #[error("the TAP was deleted; make it again and restart")]
     Deleted,
-    /// Anything else.
+    /// Reading the TAP or waiting for it failed.
     #[error("cannot read the TAP: {0}")]
     Io(#[from] io::Error),
 }
@@ -45,13 +45,13 @@ pub struct Pump<'a> {
     channel: Channel<Bell>,
     lendable: Lendable,
     waiter: &'a Waiter,
-    /// The TAP has not said since its last news that it is empty.
+    /// Whether the TAP has become readable, and no read has found it empty since.
     tap_ready: bool,
     drops: Drops,
 }
 
 impl<'a> Pump<'a> {
-    /// `waiter` already watches the channel's doorbell, with token 0.
+    /// Joins `tap` to `channel`. `waiter` must already watch the channel's doorbell, with token 0.
     pub fn new(
         tap: &'a Tap,
         channel: Channel<Bell>,
@@ -82,13 +82,13 @@ impl<'a> Pump<'a> {
         self.send(usize::MAX)
     }
 
-    /// Each counter with its name.
+    /// The drop counters, each with its name.
     pub fn counters(&self) -> impl Iterator<Item = (&'static str, u64)> {
         self.drops.iter()
     }
 
-    fn send(&mut self, most: usize) -> Result<(), PumpError> {
-        for _ in 0..most {
+    fn send(&mut self, limit: usize) -> Result<(), PumpError> {
+        for _ in 0..limit {
             let outcome = self.channel.receive_with(|record| {
                 let frame = Frame::read(record, self.lendable.len());
                 Some(frame.map(|frame| self.tap.write(frame, &self.lendable)))
@@ -106,7 +106,7 @@ impl<'a> Pump<'a> {
         Ok(())
     }
 
-    /// True if there is more to read, and room for it.
+    /// Moves frames from the TAP to the ring. True if there is more to read, and room for it.
     fn receive(&mut self) -> Result<bool, PumpError> {
         for _ in 0..BATCH {
             let mut failure = None;
@@ -114,11 +114,11 @@ impl<'a> Pump<'a> {
                 && self.channel.send_with(MAX_FRAME, |frame| {
                     let (header, len) =
                         self.tap.read(frame).map_err(|error| failure = Some(error)).ok()?;
-                    let agreed = Offload::from_virtio(header, len).is_some();
-                    if !agreed {
+                    let valid = Offload::from_virtio(header, len).is_some();
+                    if !valid {
                         self.drops.count(Reason::BadOffload);
                     }
-                    agreed.then_some((header, len))
+                    valid.then_some((header, len))
                 })?;
             match failure {
                 None if room => {}

@@ -17,29 +17,29 @@ use netlink_packet_route::{
 
 use crate::netlink;
 
-/// A way to other machines.
+/// A unicast route.
 #[derive(Clone, Debug)]
 pub struct Route {
-    /// Their addresses.
+    /// The destination prefix.
     pub destination: IpNet,
-    /// Where it leads. Most routes have one.
+    /// The next hops. Most routes have one.
     pub hops: Vec<Hop>,
     /// Among routes to one destination, the lowest wins.
     pub metric: u32,
-    /// The table that it is in.
+    /// The routing table that the route is in.
     pub table: u32,
-    /// The address to send from.
+    /// The preferred source address.
     pub source: Option<IpAddr>,
-    /// Its MTU, its first window and the like.
-    tuning: Vec<RouteMetric>,
+    /// The route's kernel metrics, such as its MTU and initial window.
+    metrics: Vec<RouteMetric>,
 }
 
-/// The next step of a route.
+/// A next hop of a route.
 #[derive(Clone, Copy, Debug)]
 pub struct Hop {
     /// The index of the interface.
     pub interface: u32,
-    /// The router, unless the destination is on the link.
+    /// The gateway. `None` if the destination is on the link.
     pub gateway: Option<IpAddr>,
 }
 
@@ -52,11 +52,11 @@ impl Route {
             metric,
             table: RouteHeader::RT_TABLE_MAIN.into(),
             source: None,
-            tuning: Vec::new(),
+            metrics: Vec::new(),
         }
     }
 
-    /// Adds it with its first hop. In IPv4 it goes in front of others of its metric.
+    /// Adds the route, with its first hop only. In IPv4 it goes in front of others of its metric.
     pub fn add(&self) -> io::Result<()> {
         let (mut message, hop) =
             (RouteMessage::default(), self.hops.first().ok_or(io::ErrorKind::InvalidInput)?);
@@ -73,20 +73,20 @@ impl Route {
             RouteAttribute::Oif(hop.interface),
             RouteAttribute::Priority(self.metric),
             RouteAttribute::Table(self.table),
-            RouteAttribute::Metrics(self.tuning.clone()),
+            RouteAttribute::Metrics(self.metrics.clone()),
         ];
         message.attributes.extend(hop.gateway.map(|gateway| match (gateway, self.destination) {
             (IpAddr::V6(v6), IpNet::V4(_)) => RouteAttribute::Via(RouteVia::Inet6(v6)),
             _ => RouteAttribute::Gateway(gateway.into()),
         }));
         message.attributes.extend(self.source.map(|it| RouteAttribute::PrefSource(it.into())));
-        netlink::ask(Message::NewRoute(message), NLM_F_CREATE).map(drop)
+        netlink::request(Message::NewRoute(message), NLM_F_CREATE).map(drop)
     }
 
-    /// Those of every table, apart from IPv6's link-local ones, which every interface has.
+    /// The routes of every table, apart from IPv6's link-local ones, which every interface has.
     pub fn all() -> io::Result<Vec<Self>> {
-        let answers = netlink::ask(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
-        Ok(answers.into_iter().filter_map(Self::parse).collect())
+        let replies = netlink::request(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
+        Ok(replies.into_iter().filter_map(Self::parse).collect())
     }
 
     fn parse(message: Message) -> Option<Self> {
@@ -100,7 +100,7 @@ impl Route {
         };
         let (mut hops, mut metric, mut table, mut source) =
             (Vec::new(), 0, header.table.into(), None);
-        let mut tuning = Vec::new();
+        let mut metrics = Vec::new();
         for attribute in &attributes {
             match attribute {
                 RouteAttribute::Destination(RouteAddress::Inet6(v6))
@@ -118,7 +118,7 @@ impl Route {
                         gateway: gateway(&it.attributes),
                     }));
                 }
-                RouteAttribute::Metrics(all) => tuning.clone_from(all),
+                RouteAttribute::Metrics(all) => metrics.clone_from(all),
                 RouteAttribute::Priority(number) => metric = *number,
                 RouteAttribute::Table(number) => table = *number,
                 RouteAttribute::PrefSource(address) => source = ip(address),
@@ -131,7 +131,7 @@ impl Route {
             metric,
             table,
             source,
-            tuning,
+            metrics,
         })
     }
 }

@@ -24,13 +24,13 @@ pub struct SharedRing {
 }
 
 impl SharedRing {
-    /// Makes it. `name` shows in the memory map of whoever maps it.
+    /// Makes the memory. `name` shows in the memory map of whoever maps it.
     pub fn new(name: &str, capacity: Capacity) -> io::Result<Self> {
         Ok(Self { file: sealed_memory(name, capacity.memory_len() as u64)?, capacity })
     }
 
-    /// Takes one that a stranger has made. It is refused unless touching it can never
-    /// fault, and its rings have at most `largest`.
+    /// Takes memory that an untrusted process has made. It is refused unless accessing it can never
+    /// fault, and its capacity is at most `largest`.
     pub fn adopt(file: OwnedFd, largest: Capacity) -> io::Result<Self> {
         const TMPFS: fs::FsWord = 0x0102_1994;
         // Huge pages can be taken away even from a sealed file.
@@ -42,12 +42,12 @@ impl SharedRing {
         Ok(Self { file, capacity: capacity.ok_or(io::ErrorKind::InvalidInput)? })
     }
 
-    /// The size of each of its rings.
+    /// The size of each of the channel's rings.
     pub fn capacity(&self) -> Capacity {
         self.capacity
     }
 
-    /// Maps it into this process.
+    /// Maps the memory into this process.
     pub fn map(&self) -> io::Result<Memory> {
         let mapping = Mmap::shared(self.file.as_fd(), 0, self.capacity.memory_len())?;
         // SAFETY: the mapping is new, page-aligned and cannot shrink, and its owner goes with it.
@@ -61,13 +61,13 @@ impl AsFd for SharedRing {
     }
 }
 
-/// A part of a file from which a guest's frames may borrow. Only the kernel ever reads it, so a
-/// file that shrinks fails a write and causes no fault.
+/// The part of a file that a guest's frames may refer to in place of a copy. Only the kernel ever
+/// reads it, so a file that shrinks fails a write and causes no fault.
 #[derive(Default)]
 pub struct Lendable(Option<Mmap>);
 
 impl Lendable {
-    /// Maps `len` bytes from `offset`, which is on a page.
+    /// Maps `len` bytes of `file`, from the page-aligned `offset`.
     pub fn map(file: BorrowedFd<'_>, offset: u64, len: u64) -> io::Result<Self> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
         (len > 0).then(|| Mmap::read_only(file, offset, len)).transpose().map(Self)
@@ -77,7 +77,7 @@ impl Lendable {
         self.0.as_ref().map_or(0, Mmap::size)
     }
 
-    /// The address and the length of `range`, or of nothing if that reaches outside.
+    /// The address and the length of `range`. The length is zero if the range is out of bounds.
     pub(crate) fn part(&self, range: Range<usize>) -> (*mut u8, usize) {
         let mapping = self.0.as_ref().filter(|it| range.end <= it.size());
         mapping.map_or((ptr::null_mut(), 0), |it| {
@@ -86,18 +86,19 @@ impl Lendable {
     }
 }
 
-/// An eventfd. It is waited for edge-triggered and never read, which saves a call.
+/// A doorbell, which is an eventfd. It is waited for edge-triggered and never read, which saves a
+/// system call.
 #[derive(Clone, Debug)]
 pub struct Bell(Rc<OwnedFd>);
 
 impl Bell {
-    /// Makes one.
+    /// Makes a doorbell.
     pub fn new() -> io::Result<Self> {
         Ok(Self(Rc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
     }
 
-    /// A descriptor that a stranger can wait on in place of the bell. With the bell itself,
-    /// the stranger could fill its count and so block whoever rings it.
+    /// A descriptor that an untrusted process can wait on in place of the doorbell. With the
+    /// eventfd itself, that process could fill the count and so block whoever rings it.
     pub fn echo(&self) -> io::Result<OwnedFd> {
         let echo = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&echo, self, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
@@ -107,7 +108,7 @@ impl Bell {
 
 impl Doorbell for Bell {
     fn ring(&self) {
-        // It fails only when its count is full, which whoever filled it can live with.
+        // The write fails only when the count is full, which harms only the process that filled it.
         let _ = rustix::io::write(self, &1u64.to_ne_bytes());
     }
 }

@@ -11,14 +11,14 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 /// The bytes that were written to `socket` and that its peer has not acknowledged.
 pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
     let mut count = 0u32;
-    // SAFETY: it writes one int.
+    // SAFETY: the call writes one int.
     match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) } {
         0 => Ok(count),
         _ => Err(io::Error::last_os_error()),
     }
 }
 
-/// Makes an interface take every multicast frame, until the result is closed.
+/// Makes an interface receive every multicast frame, until the returned socket is closed.
 pub fn enable_all_multicast(interface: u32) -> io::Result<OwnedFd> {
     // With no protocol, the socket itself receives nothing.
     let socket =
@@ -30,7 +30,7 @@ pub fn enable_all_multicast(interface: u32) -> io::Result<OwnedFd> {
         mr_alen: 0,
         mr_address: [0; 8],
     };
-    // SAFETY: it reads one `packet_mreq`, which has 16 bytes.
+    // SAFETY: the call reads one `packet_mreq`, which has 16 bytes.
     let failed = unsafe {
         libc::setsockopt(
             socket.as_raw_fd(),
@@ -43,12 +43,12 @@ pub fn enable_all_multicast(interface: u32) -> io::Result<OwnedFd> {
     if failed == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Makes a Unix socket refuse descriptors. Closing one that a stranger has sent can take
-/// as long as the stranger likes. This fails before Linux 6.16.
+/// Makes a Unix socket refuse descriptors, because closing one that an untrusted process has sent
+/// can block for as long as that process likes. This fails before Linux 6.16.
 pub fn refuse_descriptors(socket: BorrowedFd<'_>) -> io::Result<()> {
     const SO_PASSRIGHTS: i32 = 83;
     let off = 0i32;
-    // SAFETY: it reads one int.
+    // SAFETY: the call reads one int.
     match unsafe {
         libc::setsockopt(
             socket.as_raw_fd(),
@@ -63,11 +63,11 @@ pub fn refuse_descriptors(socket: BorrowedFd<'_>) -> io::Result<()> {
     }
 }
 
-/// A number for the network namespace that a socket was made in. This fails before Linux 5.14.
+/// The cookie of the network namespace that a socket was made in. This fails before Linux 5.14.
 pub fn namespace_of(socket: BorrowedFd<'_>) -> io::Result<u64> {
     const SO_NETNS_COOKIE: i32 = 71;
     let (mut cookie, mut len) = (0u64, 8);
-    // SAFETY: it writes at most `len` bytes, and the length.
+    // SAFETY: the call writes at most `len` bytes, and the length.
     match unsafe {
         libc::getsockopt(
             socket.as_raw_fd(),

@@ -26,25 +26,25 @@ pub enum TapError {
          `sudo ip tuntap add {0} mode tap user $USER && sudo ip link set {0} up`"
     )]
     Missing(String),
-    /// It is another kind of interface.
+    /// The interface is not a single-queue TAP.
     #[error(
         "{0:?} is not a single-queue TAP interface; make one with `sudo ip tuntap add NAME mode tap user $USER`"
     )]
     WrongKind(String),
-    /// Another program has it open.
+    /// Another program has the TAP open.
     #[error("the TAP {0:?} is in use by another program; stop that program, or use another TAP")]
     Busy(String),
-    /// It belongs to another user.
+    /// The TAP belongs to another user.
     #[error(
         "the TAP {0:?} belongs to another user; make it again with `user $USER`, or run as root"
     )]
     NotOurs(String),
-    /// The driver's device cannot be opened.
+    /// `/dev/net/tun` cannot be opened.
     #[error(
         "cannot open {DEVICE}: {0}; load the tun module and give this user access to it, or use --publish"
     )]
     Device(io::Error),
-    /// Anything else.
+    /// Another system call failed.
     #[error("cannot set up the TAP {0:?}: {1}")]
     Other(String, io::Error),
 }
@@ -63,9 +63,9 @@ type SetUp = fn(&File, &str) -> io::Result<String>;
 #[derive(Debug)]
 pub struct Tap {
     file: File,
-    /// The interface when it was opened.
+    /// The interface's state when the TAP was opened.
     pub interface: Interface,
-    /// The host's own address on it.
+    /// The MAC address of the host's side of the TAP.
     pub host_mac: Mac,
 }
 
@@ -76,10 +76,10 @@ impl Tap {
         Self::open_with(name, set_up)
     }
 
-    /// The same for bare frames, with no virtio header and no offloads.
+    /// Opens an existing TAP for plain frames, with no virtio-net header and no offloads.
     pub fn open_bare(name: &str) -> Result<Self, TapError> {
         Self::open_with(name, |file, name| {
-            join(file, name, 0).and_then(|name| set_offloads(file, 0).map(|()| name))
+            set_interface(file, name, 0).and_then(|name| set_offloads(file, 0).map(|()| name))
         })
     }
 
@@ -104,7 +104,8 @@ impl Tap {
         Ok(Self { file, interface, host_mac })
     }
 
-    /// Its descriptor and its name.
+    /// Opens the device and attaches it to the interface. Returns the file and the interface's
+    /// name.
     fn attach(name: &str, set_up: SetUp) -> Result<(File, String), TapError> {
         let mut options = OpenOptions::new();
         let file = options
@@ -122,13 +123,14 @@ impl Tap {
         Ok((file, given))
     }
 
-    /// An address for whoever has the TAP open. It is the same each time, and differs between TAPs.
+    /// A MAC address for the program's side of the TAP. It is the same each time, and differs
+    /// between TAPs.
     pub fn peer_mac(&self) -> Mac {
         let Mac([a, b, c, d, e, f]) = self.host_mac;
         Mac::local([a, !b, c, d, e, f])
     }
 
-    /// Makes the host finish and cut up its frames, as for a wire.
+    /// Makes the host complete checksums and split large frames, as it would for a wire.
     pub fn turn_offloads_off(&self) -> io::Result<()> {
         set_offloads(&self.file, 0)
     }
@@ -142,7 +144,7 @@ impl Tap {
         Ok((header, len.saturating_sub(header.len())))
     }
 
-    /// Writes one frame straight from a ring, and from what it borrows.
+    /// Writes one frame straight from a ring, and its loan straight from `lendable`.
     pub(crate) fn write(&self, frame: Frame<'_>, lendable: &Lendable) -> io::Result<()> {
         // The kernel gets a header of our own making, never the guest's bytes.
         let (mut header, count) =
@@ -157,28 +159,28 @@ impl Tap {
 /// Joins a TAP's or a macvtap's descriptor to its interface, with virtio headers and
 /// offloads, and returns the interface's name.
 pub(crate) fn set_up(file: &File, name: &str) -> io::Result<String> {
-    let name = join(file, name, libc::IFF_VNET_HDR)?;
+    let name = set_interface(file, name, libc::IFF_VNET_HDR)?;
     // An earlier user, such as QEMU, may have left a longer header.
     let header_len = VIRTIO_HEADER_LEN;
-    // SAFETY: it reads one int, the low half of `header_len`.
+    // SAFETY: the call reads one int, the low half of `header_len`.
     result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETVNETHDRSZ, &raw const header_len) }
         as isize)?;
     set_offloads(file, libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6)?;
     Ok(name)
 }
 
-fn join(file: &File, name: &str, flags: i32) -> io::Result<String> {
+fn set_interface(file: &File, name: &str, flags: i32) -> io::Result<String> {
     // The flags are a short, and the machine is little-endian.
     let flags = libc::IFF_TAP | libc::IFF_NO_PI | flags;
     let mut request = Request { name: [0; _], flags, unused: [0; _] };
     request.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte);
-    // SAFETY: it reads and writes one `ifreq`, which has the size of `Request`.
+    // SAFETY: the call reads and writes one `ifreq`, which has the size of `Request`.
     result(unsafe { libc::ioctl(file.as_raw_fd(), libc::TUNSETIFF, &raw mut request) } as isize)?;
     Ok(String::from_utf8_lossy(&request.name).trim_end_matches('\0').into())
 }
 
 fn set_offloads(file: &File, offloads: u32) -> io::Result<()> {
-    // SAFETY: it takes a number, not an address.
+    // SAFETY: the call takes a number, not an address.
     result(unsafe {
         libc::ioctl(file.as_raw_fd(), libc::TUNSETOFFLOAD, libc::c_ulong::from(offloads))
     } as isize)
@@ -201,7 +203,7 @@ impl AsFd for Tap {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        // It fails only if the interface has been deleted.
+        // This fails only if the interface has been deleted.
         let _ = self.turn_offloads_off();
     }
 }

@@ -1,4 +1,4 @@
-//! Sleeps until one of several descriptors has news.
+//! Sleeps until one of several descriptors is ready.
 
 use std::{
     io,
@@ -20,7 +20,7 @@ const INTERRUPT: u64 = u64::MAX;
 /// Why a wait ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Woken {
-    /// By news or by time.
+    /// A watched descriptor is ready, the timeout has passed, or a signal has come.
     Normally,
     /// The descriptor given to [`Waiter::interrupt_on`] is readable.
     Interrupted,
@@ -31,7 +31,7 @@ pub enum Woken {
 pub struct Waiter(OwnedFd);
 
 impl Waiter {
-    /// One that watches nothing yet.
+    /// Makes a waiter that watches nothing yet.
     pub fn new() -> io::Result<Self> {
         Ok(Self(epoll::create(CreateFlags::CLOEXEC)?))
     }
@@ -60,13 +60,13 @@ impl Waiter {
         Ok(epoll::add(&self.0, source, EventData::new_u64(token), flags)?)
     }
 
-    /// Waits for at most `limit`, and passes on the tokens that have news.
-    pub fn wait(&self, limit: Option<Duration>, mut news: impl FnMut(u64)) -> io::Result<Woken> {
+    /// Waits for at most `timeout`, and calls `ready` with the token of each ready descriptor.
+    pub fn wait(&self, timeout: Option<Duration>, mut ready: impl FnMut(u64)) -> io::Result<Woken> {
         // Longer waits than `epoll_pwait` takes would need another system call.
-        let limit =
-            limit.and_then(|limit| Timespec::try_from(limit.min(Duration::from_secs(86_400))).ok());
+        let timeout = timeout
+            .and_then(|timeout| Timespec::try_from(timeout.min(Duration::from_secs(86_400))).ok());
         let mut events = [MaybeUninit::uninit(); 64];
-        let events = match epoll::wait(&self.0, &mut events, limit.as_ref()) {
+        let events = match epoll::wait(&self.0, &mut events, timeout.as_ref()) {
             Ok((events, _)) => events,
             Err(Errno::INTR) => &mut [],
             Err(error) => return Err(error.into()),
@@ -75,7 +75,7 @@ impl Waiter {
         for event in events {
             match { event.data }.u64() {
                 INTERRUPT => woken = Woken::Interrupted,
-                token => news(token),
+                token => ready(token),
             }
         }
         Ok(woken)

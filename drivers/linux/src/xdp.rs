@@ -17,23 +17,23 @@ use rustix::io::Errno;
 use self::socket::Socket;
 use crate::Interface;
 
-/// What fits a page, after the room that the kernel keeps, an Ethernet header and a tag.
+/// The largest MTU: a page, less the kernel's headroom, an Ethernet header and a VLAN tag.
 pub const MAX_MTU: u32 = 3498;
 const MAX_QUEUES: u32 = 1024;
 
-/// An interface, with a socket on each of its queues. Frames leave by the first.
+/// A link over an interface, with an AF_XDP socket on each queue. It transmits on the first.
 pub struct XdpLink {
     sockets: Vec<Socket>,
     /// The queue that is served first next time, so that none starves.
-    turn: usize,
+    next_queue: usize,
     info: LinkInfo,
     hook: XdpProgram,
     _multicast: OwnedFd,
 }
 
 impl XdpLink {
-    /// Takes over an Ethernet interface of at most [`MAX_MTU`]. An `earlier` hook on it
-    /// is reused, so that no frame slips through meanwhile.
+    /// Takes over an Ethernet interface whose MTU is at most [`MAX_MTU`]. An `earlier` program on
+    /// it is replaced in place, so that no frame reaches the kernel's stack meanwhile.
     pub fn open(interface: &Interface, earlier: Option<XdpProgram>) -> io::Result<Self> {
         let (mac, mtu) = (
             interface.mac.ok_or(Errno::INVAL)?,
@@ -56,33 +56,33 @@ impl XdpLink {
         let info = LinkInfo { mac, mtu, checksum_offload: false, segmentation_offload: false };
         Ok(Self {
             sockets,
-            turn: 0,
+            next_queue: 0,
             info,
             hook,
             _multicast: crate::enable_all_multicast(interface.index)?,
         })
     }
 
-    /// What to sleep on, edge-triggered.
+    /// The descriptors to wait on, edge-triggered.
     pub fn sockets(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.sockets.iter().map(Socket::as_fd)
     }
 
-    /// What leads the frames here. Without a socket to lead them to, it drops them.
+    /// The program that redirects frames to the sockets. It drops them once the sockets are closed.
     pub fn hook(&self) -> &XdpProgram {
         &self.hook
     }
 }
 
-/// Gives a socket to each queue that has none. True if there was any.
+/// Binds a socket to each queue that has none. True if there was such a queue.
 fn bind_more(interface: &Interface, sockets: &mut Vec<Socket>) -> io::Result<bool> {
-    let (before, mut patience) = (sockets.len(), 0..100);
+    let (before, mut retries) = (sockets.len(), 0..100);
     while let Ok(queue @ ..MAX_QUEUES) = u32::try_from(sockets.len()) {
         match Socket::bind(interface, queue) {
             Ok(socket) => sockets.push(socket),
             // The kernel lets go of a dead process's queues a little later.
             Err(error)
-                if error.kind() == io::ErrorKind::ResourceBusy && patience.next().is_some() =>
+                if error.kind() == io::ErrorKind::ResourceBusy && retries.next().is_some() =>
             {
                 thread::sleep(Duration::from_millis(50));
             }
@@ -100,8 +100,8 @@ impl Link for XdpLink {
     }
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
-        self.turn = (self.turn + 1) % self.sockets.len();
-        let (later, sooner) = self.sockets.split_at_mut(self.turn);
+        self.next_queue = (self.next_queue + 1) % self.sockets.len();
+        let (later, sooner) = self.sockets.split_at_mut(self.next_queue);
         sooner.iter_mut().chain(later).try_for_each(|socket| socket.receive(pool, batch))
     }
 

@@ -13,22 +13,22 @@ use crate::{
     layout::{HEADER_LEN, SKIP, Word, footprint},
 };
 
-/// How far in front of a record the ring is fetched, which is about ten short ones.
-const AHEAD: u32 = 1024;
+/// How many bytes ahead of a record the ring is prefetched, which is about ten short records.
+const PREFETCH_DISTANCE: u32 = 1024;
 
 /// Wakes the other end of a channel.
 pub trait Doorbell {
-    /// Rings it. This must not block.
+    /// Wakes the other end. This must not block.
     fn ring(&self);
 }
 
 /// The other end broke the ring's rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Corrupt {
-    /// It published a position outside the ring, or behind an earlier one.
+    /// The peer published a position outside the ring, or behind an earlier one.
     #[error("ring index {0:#x} is out of range")]
     Index(u32),
-    /// It wrote a record that is longer than what it published.
+    /// The peer wrote a record that reaches past its published position.
     #[error("record length {0:#x} is out of range")]
     Length(u32),
 }
@@ -36,9 +36,9 @@ pub enum Corrupt {
 /// A record that is still in the ring.
 #[derive(Debug)]
 pub struct Record<'a> {
-    /// A private copy of its tag.
+    /// A private copy of the record's tag.
     pub tag: Tag,
-    /// Its bytes, in place.
+    /// The record's payload, in shared memory.
     pub payload: Span<'a>,
 }
 
@@ -53,9 +53,9 @@ pub struct Channel<D> {
     published_read: u32,
     peer_written: u32,
     peer_read: u32,
-    /// The last reservation found no room.
+    /// Whether the last send found no room.
     blocked: bool,
-    /// A `Wants` word may be set.
+    /// Whether one of this end's `Wants` words may be set.
     armed: bool,
 }
 
@@ -80,7 +80,7 @@ impl<D: Doorbell> Channel<D> {
     /// Takes over an end where its last holder left off, without the other end's help.
     /// The other end can have changed those positions, and would only spoil its own records.
     pub fn resume(memory: Memory, side: Side, doorbell: D) -> Self {
-        // The last holder may have taken a wish to be woken, and gone before its ring was heard.
+        // The last holder may have cleared the peer's wake-up request, and died before ringing.
         doorbell.ring();
         let [written, read] = [Word::Written, Word::Read]
             .map(|word| memory.word(side, word).load(Acquire) & !(HEADER_LEN - 1));
@@ -90,7 +90,7 @@ impl<D: Doorbell> Channel<D> {
             published_written: written,
             published_read: read,
             peer_written: read,
-            // The ring counts as full until the other end has been asked.
+            // The ring counts as full until the peer's read position has been loaded.
             peer_read: written.wrapping_sub(memory.capacity().bytes()),
             ..Self::new(memory, side, doorbell)
         }
@@ -130,7 +130,7 @@ impl<D: Doorbell> Channel<D> {
             return Ok(false);
         }
         let start = self.written.wrapping_add(skipped);
-        self.memory.prefetch(self.side, capacity.slot(start.wrapping_add(AHEAD)));
+        self.memory.prefetch(self.side, capacity.slot(start.wrapping_add(PREFETCH_DISTANCE)));
         let Some((tag, len)) =
             self.memory.payload(self.side, capacity.slot(start), limit).and_then(fill)
         else {
@@ -168,7 +168,7 @@ impl<D: Doorbell> Channel<D> {
         Ok(self.written.wrapping_sub(claimed) <= most_in_use)
     }
 
-    /// Shows `take` the next record, and removes it if `take` returns something.
+    /// Calls `take` with the next record, and removes the record if `take` returns `Some`.
     #[inline]
     pub fn receive_with<T>(
         &mut self,
@@ -211,12 +211,13 @@ impl<D: Doorbell> Channel<D> {
         }
     }
 
-    /// Copies the next record into `buffer`, cut to fit.
+    /// Copies the next record into `buffer`, truncated to fit, and removes it.
     pub fn receive<'b>(&mut self, buffer: &'b mut [u8]) -> Result<Option<&'b mut [u8]>, Corrupt> {
         self.receive_with(|record| Some(record.payload.copy_to(buffer)))
     }
 
-    /// Publishes what was sent and received. Rings only if the other end sleeps on it.
+    /// Publishes what was sent and received. It rings the doorbell only if the peer has asked to be
+    /// woken for that.
     #[inline]
     pub fn flush(&mut self) {
         let sent = self.written != self.published_written;
@@ -227,16 +228,19 @@ impl<D: Doorbell> Channel<D> {
         (self.published_written, self.published_read) = (self.written, self.read);
         self.memory.word(self.side, Word::Written).store(self.written, Release);
         self.memory.word(self.side, Word::Read).store(self.read, Release);
-        // Pairs with the fence in `may_sleep`: either we see the wish, or it sees our work.
+        // Pairs with the fence in `may_sleep`: either we see the request, or the peer sees our
+        // work.
         fence(SeqCst);
-        if (sent && self.claim(Word::WantsRecord)) | (freed && self.claim(Word::WantsRoom)) {
+        if (sent && self.take_wake_request(Word::WantsRecord))
+            | (freed && self.take_wake_request(Word::WantsRoom))
+        {
             self.doorbell.ring();
         }
     }
 
-    fn claim(&self, wish: Word) -> bool {
-        let wish = self.memory.word(self.side.other(), wish);
-        wish.load(Relaxed) != 0 && wish.swap(0, Relaxed) != 0
+    fn take_wake_request(&self, request: Word) -> bool {
+        let request = self.memory.word(self.side.other(), request);
+        request.load(Relaxed) != 0 && request.swap(0, Relaxed) != 0
     }
 
     /// Asks to be woken for a record, and for room if the last send found none.
@@ -248,14 +252,14 @@ impl<D: Doorbell> Channel<D> {
         self.memory.word(self.side, Word::WantsRoom).store(self.blocked.into(), Relaxed);
         fence(SeqCst);
         if self.blocked && self.peer(Word::Read) != self.peer_read {
-            // The caller may have nothing left to send, and must not spin on old news.
+            // The caller may have nothing left to send, and must not spin on the same free room.
             self.blocked = false;
             return false;
         }
         self.peer(Word::Written) == self.read
     }
 
-    /// Withdraws the wishes of [`may_sleep`](Self::may_sleep), to spare the other end a ring.
+    /// Cancels the requests of [`may_sleep`](Self::may_sleep), to spare the peer a system call.
     pub fn awake(&mut self) {
         if core::mem::take(&mut self.armed) {
             self.memory.word(self.side, Word::WantsRecord).store(0, Relaxed);

@@ -8,7 +8,7 @@
 //! `u32` length, a 10-byte tag, 2 unused bytes, then the payload. A record never
 //! wraps; the length [`SKIP`] says that the next one is at the start of the ring.
 
-/// What travels beside a record. For a frame it is the virtio header.
+/// A record's metadata. For a frame it is the virtio-net header.
 pub type Tag = [u8; pinnace_dma::VIRTIO_HEADER_LEN];
 
 pub(crate) const CONTROL_LEN: usize = 4096;
@@ -20,7 +20,7 @@ pub(crate) const SKIP: u32 = u32::MAX;
 pub enum Side {
     /// The end that made the channel.
     Host = 0,
-    /// The other end.
+    /// The end that was given the channel.
     Guest = 1,
 }
 
@@ -36,13 +36,13 @@ impl Side {
 /// The control words that each side has.
 #[derive(Clone, Copy)]
 pub(crate) enum Word {
-    /// How far it has written its own ring.
+    /// How far this side has written its own ring.
     Written = 0,
-    /// How far it has read the other's.
+    /// How far this side has read the other's ring.
     Read = 1,
-    /// Nonzero while it sleeps until there is a record. Whoever wakes it clears this.
+    /// Nonzero while this side sleeps until there is a record. The side that wakes it clears this.
     WantsRecord = 2,
-    /// The same, until there is room.
+    /// Nonzero while this side sleeps until there is room. The side that wakes it clears this.
     WantsRoom = 3,
 }
 
@@ -57,7 +57,7 @@ impl Word {
 pub struct Capacity(u32);
 
 impl Capacity {
-    /// `None` unless `bytes` is such a size.
+    /// A capacity of `bytes`. `None` if that is not a power of two in the allowed range.
     pub const fn new(bytes: u32) -> Option<Self> {
         if bytes.is_power_of_two() && bytes >= 1 << 12 && bytes <= 1 << 28 {
             Some(Self(bytes))
@@ -76,7 +76,7 @@ impl Capacity {
         CONTROL_LEN + 2 * self.0 as usize
     }
 
-    /// The longest payload. An empty ring has room for one, wherever it stands.
+    /// The longest payload. An empty ring has room for one at any position.
     pub const fn max_record(self) -> usize {
         (self.0 / 2 - HEADER_LEN) as usize
     }
@@ -86,7 +86,7 @@ impl Capacity {
     }
 }
 
-/// A place in a ring where a record header fits, whatever position it was made from.
+/// An offset in a ring at which a record header fits, whatever position it was made from.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot(u32);
 

@@ -12,12 +12,13 @@ pub struct RingLink<D> {
 }
 
 impl<D> RingLink<D> {
-    /// A link with the abilities of whatever is at the other end of `channel`.
+    /// Makes a link. `info` describes whatever is at the other end of `channel`.
     pub fn new(channel: Channel<D>, info: LinkInfo) -> Self {
         Self { channel, info, lendable: &[] }
     }
 
-    /// Says that the other end has these bytes too, so that a tail among them needs no copy.
+    /// Says that the peer has these bytes too, so that a packet's tail among them is sent as a
+    /// loan: an offset and a length, in place of a copy.
     pub fn lending(self, lendable: &'static [u8]) -> Self {
         Self { lendable, ..self }
     }
@@ -51,7 +52,7 @@ impl<D: Doorbell> Link for RingLink<D> {
         Ok(())
     }
 
-    /// This also publishes the room that [`receive`](Self::receive) made, with one fence for both.
+    /// Also publishes the room that [`receive`](Self::receive) made, with one fence for both.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(frame) = batch.front()
             && loan::send(&mut self.channel, frame, self.lendable)?

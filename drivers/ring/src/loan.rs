@@ -1,9 +1,9 @@
-//! Frames that end with bytes which both ends have already, and which so need not cross the ring.
-//! This is part of the guest ABI.
+//! Loans: frames whose tail is sent by reference, because both ends have mapped those bytes. This
+//! is part of the guest ABI.
 //!
-//! The record of such a frame has [`LENT`] in the first byte of its tag. Its payload is the
-//! offset of those bytes as a `u64`, their count and the count of the frame's own bytes as a
-//! `u32` each, and then the frame's own bytes. What follows means nothing.
+//! The record of such a frame has [`LENT`] in the first byte of its tag. Its payload is a header
+//! and then the frame's head. The header is the tail's offset as a `u64`, and the lengths of the
+//! tail and of the head as a `u32` each. Any bytes after the head are padding.
 
 use core::ops::Range;
 
@@ -12,34 +12,35 @@ use pinnace_dma::{MAX_FRAME, Offload, Packet};
 use crate::{Channel, Corrupt, Doorbell, Record, Span};
 
 const LENT: u8 = 0x80;
-const TERMS_LEN: usize = 16;
-/// Fewer bytes are copied sooner than the kernel gathers them.
-const SHORTEST: usize = 2048;
-/// A loan takes this part of its length in the ring, so that a full ring is still a short queue.
-const WEIGHT: usize = 4;
+const LOAN_HEADER_LEN: usize = 16;
+/// A shorter tail is copied, which is faster than the kernel's scatter-gather.
+const MIN_LOAN_LEN: usize = 2048;
+/// A loan is padded to its length divided by this, so that a full ring is still a short queue.
+const PADDING_DIVISOR: usize = 4;
 
 /// A frame in a ring, as its reader has checked it.
 #[derive(Debug)]
 pub struct Frame<'a> {
-    /// What its virtio header asks for.
+    /// The offloads that the frame's virtio-net header asks for.
     pub offload: Offload,
-    /// Its first bytes.
+    /// The part of the frame that is in the ring.
     pub head: Span<'a>,
-    /// Where the rest is, among the bytes that may be lent.
+    /// The rest of the frame, as a range of the lendable bytes. It is empty if nothing is lent.
     pub loan: Range<usize>,
 }
 
 impl<'a> Frame<'a> {
-    /// `None` if its header is impossible, or its loan lies outside the first `lendable` bytes.
+    /// Checks a record. `None` if its virtio-net header is invalid, or its loan lies outside the
+    /// first `lendable` bytes.
     #[inline]
     pub fn read(Record { mut tag, payload }: Record<'a>, lendable: usize) -> Option<Self> {
         let (mut head, mut loan) = (payload, 0..0);
         if tag[0] & LENT != 0 {
             tag[0] &= !LENT;
             let (words, rest) = payload.read_words()?;
-            let [low, high, lent, own] = words.map(|word| u32::from_le(word) as usize);
+            let [low, high, lent, head_len] = words.map(|word| u32::from_le(word) as usize);
             let offset = high << 32 | low;
-            head = rest.split_at(own)?.0;
+            head = rest.split_at(head_len)?.0;
             loan = offset..offset.checked_add(lent).filter(|&end| end <= lendable)?;
         }
         let len = Some(head.len() + loan.len()).filter(|&len| len <= MAX_FRAME)?;
@@ -56,7 +57,7 @@ pub fn send(
 ) -> Result<bool, Corrupt> {
     let (mut tag, tail) = (frame.offload().to_virtio(), frame.tail());
     let offset = tail.as_ptr().addr().wrapping_sub(lendable.as_ptr().addr());
-    let is_lent = tail.len() >= SHORTEST
+    let is_lent = tail.len() >= MIN_LOAN_LEN
         && lendable.get(offset..).is_some_and(|rest| tail.len() <= rest.len());
     if !is_lent {
         return channel.send_with(frame.wire_len(), |record| {
@@ -65,9 +66,9 @@ pub fn send(
         });
     }
     tag[0] |= LENT;
-    let terms = offset as u128 | (tail.len() as u128) << 64 | (frame.len() as u128) << 96;
-    channel.send_with(TERMS_LEN + frame.len() + tail.len() / WEIGHT, |record| {
-        record.write(&terms.to_le_bytes()).write(frame);
+    let header = offset as u128 | (tail.len() as u128) << 64 | (frame.len() as u128) << 96;
+    channel.send_with(LOAN_HEADER_LEN + frame.len() + tail.len() / PADDING_DIVISOR, |record| {
+        record.write(&header.to_le_bytes()).write(frame);
         Some((tag, record.len()))
     })
 }
@@ -81,9 +82,9 @@ mod tests {
     use super::*;
     use crate::{Capacity, Memory, Side};
 
-    struct Silent;
+    struct NoDoorbell;
 
-    impl Doorbell for Silent {
+    impl Doorbell for NoDoorbell {
         fn ring(&self) {}
     }
 
@@ -92,13 +93,13 @@ mod tests {
     /// The head and the loan that a reader with `known` bytes finds in what `write` sends.
     fn pass(
         known: usize,
-        write: impl FnOnce(&mut Channel<Silent>) -> Result<bool, Corrupt>,
+        write: impl FnOnce(&mut Channel<NoDoorbell>) -> Result<bool, Corrupt>,
     ) -> Option<(Vec<u8>, Range<usize>)> {
         let memory = Memory::private(Capacity::new(1 << 16).unwrap());
-        let mut guest = Channel::new(memory.clone(), Side::Guest, Silent);
+        let mut guest = Channel::new(memory.clone(), Side::Guest, NoDoorbell);
         assert_eq!(write(&mut guest), Ok(true));
         guest.flush();
-        let read = Channel::new(memory, Side::Host, Silent).receive_with(|record| {
+        let read = Channel::new(memory, Side::Host, NoDoorbell).receive_with(|record| {
             let Frame { head, loan, .. } = Frame::read(record, known)?;
             Some((head.copy_to(&mut vec![0; MAX_FRAME]).to_vec(), loan))
         });
@@ -126,14 +127,14 @@ mod tests {
     #[test]
     fn a_loan_keeps_the_bounds_that_were_checked_when_the_peer_rewrites_them() {
         let memory = Memory::private(Capacity::new(4096).unwrap());
-        let mut guest = Channel::new(memory.clone(), Side::Guest, Silent);
+        let mut guest = Channel::new(memory.clone(), Side::Guest, NoDoorbell);
         let header = 10u128 | 20 << 64;
         guest.send([LENT, 0, 0, 0, 0, 0, 0, 0, 0, 0], &header.to_le_bytes()).unwrap();
         guest.flush();
-        let loans = Channel::new(memory, Side::Host, Silent).receive_with(|record| {
+        let loans = Channel::new(memory, Side::Host, NoDoorbell).receive_with(|record| {
             let Record { tag, payload } = record;
             let checked = Frame::read(record, 100)?;
-            payload.write(&[0xff; TERMS_LEN]);
+            payload.write(&[0xff; LOAN_HEADER_LEN]);
             Some((checked.loan, Frame::read(Record { tag, payload }, 100).is_some()))
         });
         assert_eq!(loans, Ok(Some((10..30, false))));
@@ -141,14 +142,16 @@ mod tests {
 
     #[test]
     fn a_loan_that_reaches_too_far_is_refused() {
-        let read = |offset: u64, lent: u32, own: u32| {
-            let parts = [&offset.to_le_bytes()[..], &lent.to_le_bytes(), &own.to_le_bytes(), b"ab"];
+        let read = |offset: u64, lent: u32, head_len: u32| {
+            let parts =
+                [&offset.to_le_bytes()[..], &lent.to_le_bytes(), &head_len.to_le_bytes(), b"ab"];
             pass(100_000, |guest| guest.send([LENT, 0, 0, 0, 0, 0, 0, 0, 0, 0], &parts.concat()))
         };
         assert_eq!(read(99_000, 1000, 2), Some((b"ab".into(), 99_000..100_000)));
-        for (offset, lent, own) in [(99_001, 1000, 2), (u64::MAX, 2, 2), (0, 1, 3), (0, 70_000, 2)]
+        for (offset, lent, head_len) in
+            [(99_001, 1000, 2), (u64::MAX, 2, 2), (0, 1, 3), (0, 70_000, 2)]
         {
-            assert_eq!(read(offset, lent, own), None, "{offset} {lent} {own}");
+            assert_eq!(read(offset, lent, head_len), None, "{offset} {lent} {head_len}");
         }
     }
 }

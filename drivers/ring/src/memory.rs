@@ -1,7 +1,7 @@
 //! Access to memory that another party may write at any moment.
 //!
-//! Nothing here makes a Rust reference to a payload. Bytes are copied out, and only
-//! the copy is looked at, so a peer that scribbles can spoil its own data alone.
+//! Nothing here makes a Rust reference to a payload. Bytes are copied out, and only the copy is
+//! parsed, so a peer that overwrites a record can spoil only its own data.
 
 use alloc::{boxed::Box, rc::Rc};
 use core::{
@@ -79,8 +79,7 @@ impl Memory {
         unsafe { self.at(writer, slot).cast::<Header>().write(header) }
     }
 
-    /// Asks for the two cache lines at `slot`, which the other side's processor has, in
-    /// time to write them.
+    /// Prefetches the two cache lines at `slot` for writing, since the peer's processor has them.
     #[inline]
     pub(crate) fn prefetch(&self, writer: Side, slot: Slot) {
         // SAFETY: a prefetch changes nothing and cannot fault.
@@ -115,7 +114,7 @@ impl Span<'_> {
         self.len
     }
 
-    /// Whether there are none.
+    /// Whether the span has no bytes.
     pub fn is_empty(self) -> bool {
         self.len == 0
     }
@@ -156,7 +155,7 @@ impl Span<'_> {
         Self { start: self.start.wrapping_add(len), len: self.len - len, ..self }
     }
 
-    /// The first `len` bytes and the rest, if there are that many.
+    /// Splits off the first `len` bytes. `None` if there are fewer.
     #[inline]
     pub(crate) fn split_at(self, len: usize) -> Option<(Self, Self)> {
         let (start, rest) = (self.start.wrapping_add(len), self.len.checked_sub(len)?);

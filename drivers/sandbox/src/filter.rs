@@ -1,8 +1,8 @@
 //! Seccomp filters from lists of calls.
 //!
-//! In a process that is [confined](confine), any other call fails with `ENOSYS`. It holds
-//! a C library, which may try a new call after an upgrade and can do without it, but
-//! cannot survive being killed for it.
+//! In a process that is [confined](confine), any other call fails with `ENOSYS`. Such a process
+//! holds a C library, which may try a new call after an upgrade. The library can do without the
+//! call, but not survive being killed for it.
 
 use std::{
     collections::BTreeMap,
@@ -18,25 +18,25 @@ use seccompiler::{
 
 use self::Argument::{AtMost, Fd, Int, Is, Lacks};
 
-/// What one argument must be, by its position.
+/// A condition on a system call's argument. The first field is the argument's position.
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
-    /// This descriptor.
+    /// The argument is this descriptor.
     Fd(u8, BorrowedFd<'a>),
-    /// A C `int`, of which the kernel ignores the upper half.
+    /// The argument is this C `int`. Its upper half is ignored, as the kernel ignores it.
     Int(u8, i32),
-    /// This number.
+    /// The argument is this 64-bit number.
     Is(u8, u64),
-    /// A number up to this.
+    /// The argument is at most this.
     AtMost(u8, u64),
-    /// None of these bits.
+    /// The argument has none of these bits.
     Lacks(u8, i32),
 }
 
-/// A call is allowed if all the conditions of any one of its lines hold.
+/// A list of rules. A system call is allowed if all the conditions of any one of its rules hold.
 pub type Policy<'a> = Vec<(c_long, Vec<Argument<'a>>)>;
 
-/// Writes a [`Policy`], a call on each line.
+/// Makes a [`Policy`], with one rule for each statement.
 #[macro_export]
 macro_rules! allow {
     ($($call:ident($($argument:expr),*);)*) => {
@@ -44,7 +44,7 @@ macro_rules! allow {
     };
 }
 
-/// What any process of ours needs: to wait, to allocate, to report a
+/// The system calls that every host process needs: to wait on `waiter`, to allocate, to report a
 /// panic, and to exit.
 pub fn base_policy(waiter: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
@@ -66,8 +66,8 @@ pub fn base_policy(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// What a client of the switch needs. It can talk to any local datagram socket that its user
-/// can, since a filter cannot read a path.
+/// The system calls of a client of the switch. It can talk to any Unix datagram socket that its
+/// user can, since a filter cannot read a path.
 pub fn unix_client_policy() -> Policy<'static> {
     allow! {
         SYS_socket(Int(0, libc::AF_UNIX), Int(1, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC));
@@ -85,7 +85,7 @@ pub fn trapping_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
     compile(policy, SeccompAction::Trap).map_err(io::Error::other)
 }
 
-/// Confines this process to the sum of `policies`, for good.
+/// Confines this process to the union of `policies`, permanently.
 pub fn confine<'a>(policies: impl IntoIterator<Item = Policy<'a>>) -> io::Result<()> {
     let refusal = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
     let filter =
@@ -102,7 +102,7 @@ fn compile(
         let conditions = arguments.iter().map(condition).collect::<Result<_, _>>()?;
         rules.entry(*call).or_default().push(SeccompRule::new(conditions)?);
     }
-    // An empty list allows any arguments, and so replaces narrower lines.
+    // A rule with no conditions allows any arguments, and so replaces narrower rules.
     rules.extend(
         policy
             .iter()

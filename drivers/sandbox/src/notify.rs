@@ -1,4 +1,4 @@
-//! Tells a service manager how things stand, as `sd_notify(3)` describes.
+//! Notifies a service manager, as `sd_notify(3)` describes.
 
 use std::{
     env,
@@ -13,7 +13,8 @@ use std::{
 pub struct Notifier(UnixDatagram);
 
 impl Notifier {
-    /// `None` if there is no manager, or it cannot be reached. It then says so itself.
+    /// Connects to `NOTIFY_SOCKET`. `None` if it is unset or cannot be reached; a manager that is
+    /// waiting reports that itself.
     pub fn connect() -> Option<Self> {
         let name = env::var_os("NOTIFY_SOCKET")?;
         let address = match name.as_encoded_bytes().strip_prefix(b"@") {

@@ -1,5 +1,4 @@
-//! Gives up what a process was started with. These calls act on one thread, which is
-//! all that the caller has.
+//! Drops privileges. These calls act on one thread, so the process must have no other.
 
 use std::io;
 
@@ -12,7 +11,7 @@ use rustix::{
 
 const NOBODY: u32 = 65_534;
 
-/// Gives up every capability, and if it is root becomes nobody.
+/// Drops every capability. A process of root also becomes the user nobody.
 pub fn drop_all() -> io::Result<()> {
     let (parent, death) = (process::getppid(), process::parent_process_death_signal()?);
     if process::geteuid().is_root() {
@@ -22,13 +21,13 @@ pub fn drop_all() -> io::Result<()> {
         tolerate(thread::set_thread_res_uid(user, user, user))?;
     }
     keep_only(CapabilitySet::empty())?;
-    // A change of user cancels this.
+    // A change of user clears the parent-death signal.
     process::set_parent_process_death_signal(death)?;
     if death.is_some() && process::getppid() != parent { Err(Errno::SRCH.into()) } else { Ok(()) }
 }
 
-/// Gives up every other capability, but stays the user that it is. A parent that has become
-/// nobody can still end it.
+/// Drops every capability but `wanted`, and keeps the real and effective user. Root's saved user
+/// becomes nobody, so that a parent that has become nobody can still signal the process.
 pub fn keep_identity_and(wanted: CapabilitySet) -> io::Result<()> {
     if process::geteuid().is_root() {
         tolerate(thread::set_thread_res_uid(None, None, Uid::from_raw(NOBODY)))?;
@@ -36,7 +35,7 @@ pub fn keep_identity_and(wanted: CapabilitySet) -> io::Result<()> {
     keep_only(wanted)
 }
 
-/// Gives up every capability but these.
+/// Drops every capability but `wanted`, forbids gaining any, and raises the limit on open files.
 pub fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
     // A relay or a switch has descriptors for each client.
     let files = process::getrlimit(Resource::Nofile);
@@ -51,8 +50,8 @@ pub fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
     Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// A container's root may have no other user to become, or no right to. It keeps its
-/// number, and still loses its capabilities.
+/// Ignores a failure to change user. A container's root may have no other user to become, or no
+/// right to. It keeps its ID, and still loses its capabilities.
 fn tolerate(result: Result<(), Errno>) -> Result<(), Errno> {
     result.or_else(
         |error| if matches!(error, Errno::INVAL | Errno::PERM) { Ok(()) } else { Err(error) },

@@ -21,7 +21,7 @@ const MAX_PROBED: u32 = 1 << 14;
 /// Whether [`Child::fork`] made this process.
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
-/// Bytes from the kernel's generator.
+/// Random bytes from the kernel's generator.
 pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     // Only requests of more than 256 bytes can come back short.
     const { assert!(N <= 256) };
@@ -33,9 +33,9 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitStatus {
-    /// With this status.
+    /// The process exited with this status.
     Exited(u8),
-    /// By this signal.
+    /// The process was killed by this signal.
     Killed(i32),
 }
 
@@ -65,12 +65,12 @@ impl Child {
         unsafe { libc::_exit(status.into()) }
     }
 
-    /// How it ended, if it has. This is told once.
+    /// Reaps the child and returns its status, if it has ended. A child can be reaped only once.
     pub fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
         self.reap(WaitIdOptions::NOHANG)
     }
 
-    /// Sends it a signal, unless it has ended.
+    /// Sends the child a signal, unless it has ended.
     pub fn signal(&self, signal: i32) {
         let Some(signal) = Signal::from_named_raw(signal) else { return };
         // A parent that has become nobody must wait for a new child to do the same.
@@ -81,7 +81,7 @@ impl Child {
         }
     }
 
-    /// Waits for it to end.
+    /// Waits for the child to end, and reaps it.
     pub fn wait(&self) -> io::Result<ExitStatus> {
         self.reap(WaitIdOptions::empty())?.ok_or_else(|| Errno::CHILD.into())
     }
@@ -106,13 +106,13 @@ impl AsFd for Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // Both fail if it has been reaped already.
+        // Both calls fail if the child has been reaped already.
         self.signal(libc::SIGKILL);
         let _ = self.wait();
     }
 }
 
-/// The ranges of descriptor numbers that lie around `kept`.
+/// The inclusive ranges of all descriptor numbers other than `kept`.
 pub fn descriptors_except(kept: &[BorrowedFd<'_>]) -> Vec<[u32; 2]> {
     let mut kept: Vec<u32> = kept.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();
     kept.sort_unstable();

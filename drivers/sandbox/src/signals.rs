@@ -6,12 +6,12 @@ use std::{
     ptr,
 };
 
-/// The signals that a supervisor acts on. They are blocked in its children too, so
-/// that one sent to the whole group, as Ctrl-C is, still lets the guest drain.
+/// A signalfd for the signals that a supervisor acts on. They are blocked in its children too, so
+/// that one sent to the whole process group, as Ctrl-C is, still lets the guest drain.
 pub struct Signals(OwnedFd);
 
 impl Signals {
-    /// Takes over SIGTERM, SIGINT, SIGHUP and SIGUSR1.
+    /// Blocks SIGTERM, SIGINT, SIGHUP and SIGUSR1, and makes them readable here.
     pub fn take() -> io::Result<Self> {
         // SAFETY: zeroes are an empty set, and each call gets a valid pointer to it.
         // `signalfd` returns a descriptor that nothing else owns.
@@ -30,7 +30,7 @@ impl Signals {
         }
     }
 
-    /// The next that has come.
+    /// The next pending signal, if there is one.
     pub fn next(&self) -> Option<i32> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
@@ -44,12 +44,12 @@ impl AsFd for Signals {
     }
 }
 
-/// While this lives, a signal that does nothing comes every few milliseconds. That ends the
-/// wait of closing a socket which a stranger has set to linger.
+/// While this lives, a signal that does nothing arrives every few milliseconds. That interrupts a
+/// `close` which blocks because an untrusted peer has set the socket to linger.
 pub struct InterruptTimer(());
 
 impl InterruptTimer {
-    /// Starts the signals. Calls that can be restarted are.
+    /// Starts the timer. System calls that can be restarted are restarted.
     pub fn start() -> Self {
         extern "C" fn ignore(_: i32) {}
         // SAFETY: the handler does nothing.
@@ -61,7 +61,7 @@ impl InterruptTimer {
     fn repeat(micros: i64) {
         let every = libc::timeval { tv_sec: 0, tv_usec: micros };
         let timer = libc::itimerval { it_interval: every, it_value: every };
-        // SAFETY: it reads one `itimerval`.
+        // SAFETY: the call reads one `itimerval`.
         unsafe { libc::setitimer(libc::ITIMER_REAL, &raw const timer, ptr::null_mut()) };
     }
 }

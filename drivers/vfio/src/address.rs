@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-/// Where a PCI function is, as in `0000:01:00.0`. The domain may be left out.
+/// The address of a PCI function, as in `0000:01:00.0`. The domain may be left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PciAddress([u32; 4]);
 

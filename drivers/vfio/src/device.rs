@@ -1,4 +1,4 @@
-//! What the kernel says about a PCI function.
+//! PCI devices, as sysfs describes them.
 
 use std::{
     fs, io,
@@ -9,39 +9,39 @@ use pinnace_dma::{Driver, PciId};
 
 use crate::{address::PciAddress, error::Error};
 
-/// The driver that lends devices to programs.
+/// The kernel driver that passes devices through to user space.
 pub const VFIO_DRIVER: &str = "vfio-pci";
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 const NETWORK_CLASS: u32 = 0x02;
-/// Drivers that do no DMA of their own. The last is that of PCIe bridges.
-const HARMLESS: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
+/// Kernel drivers that do no DMA of their own. The last drives PCIe bridges.
+const DRIVERS_WITHOUT_DMA: [&str; 3] = [VFIO_DRIVER, "pci-stub", "pcieport"];
 
-/// A PCI function, as it was when asked about.
+/// A snapshot of one PCI function.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PciDevice {
-    /// Where it is.
+    /// The device's PCI address.
     pub address: PciAddress,
     /// The vendor and device IDs.
     pub id: PciId,
-    /// Whether it is a network card of any kind.
+    /// Whether the device is a network controller of any kind.
     pub is_network: bool,
-    /// The kernel's driver that has it.
+    /// The kernel driver that the device is bound to.
     pub driver: Option<String>,
-    /// Its IOMMU group.
+    /// The device's IOMMU group.
     pub group: Option<u32>,
 }
 
 impl PciDevice {
-    /// The one at `address`.
+    /// Reads the device at `address`.
     pub fn at(address: PciAddress) -> Result<Self, Error> {
-        let folder = Path::new(DEVICES).join(address.to_string());
+        let sysfs_path = Path::new(DEVICES).join(address.to_string());
         let link =
-            |name| Some(folder.join(name).read_link().ok()?.file_name()?.to_str()?.to_owned());
+            |name| Some(sysfs_path.join(name).read_link().ok()?.file_name()?.to_str()?.to_owned());
         let number = |name| {
             let text =
-                fs::read_to_string(folder.join(name)).map_err(|error| match error.kind() {
+                fs::read_to_string(sysfs_path.join(name)).map_err(|error| match error.kind() {
                     io::ErrorKind::NotFound => Error::Missing(address),
                     _ => Error::Other("read about a PCI device", error),
                 })?;
@@ -61,7 +61,7 @@ impl PciDevice {
         })
     }
 
-    /// Every one, in the order of their addresses.
+    /// Reads every device, in the order of their addresses.
     pub fn all() -> Result<Vec<Self>, Error> {
         let entries = match fs::read_dir(DEVICES) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -73,8 +73,8 @@ impl PciDevice {
         addresses.into_iter().map(Self::at).collect()
     }
 
-    /// Its folder in sysfs.
-    pub fn folder(&self) -> PathBuf {
+    /// The device's directory in sysfs.
+    pub fn sysfs_path(&self) -> PathBuf {
         Path::new(DEVICES).join(self.address.to_string())
     }
 
@@ -83,17 +83,17 @@ impl PciDevice {
         pinnace_drivers::find(self.id).ok_or(Error::Unsupported(self.address, self.id))
     }
 
-    /// Whether vfio-pci has it.
+    /// Whether the device is bound to vfio-pci.
     pub fn is_bound(&self) -> bool {
         self.driver.as_deref() == Some(VFIO_DRIVER)
     }
 
-    /// Checks that the IOMMU can keep it apart from all that the kernel is using, and
-    /// returns its group.
+    /// Returns the device's IOMMU group, after checking that the kernel uses no other device in it.
     pub fn isolated_group(&self) -> Result<u32, Error> {
         let group = self.group.ok_or(Error::NoIommu(self.address))?;
         let describe = |other: Self| {
-            let driver = other.driver.filter(|driver| !HARMLESS.contains(&driver.as_str()))?;
+            let driver =
+                other.driver.filter(|driver| !DRIVERS_WITHOUT_DMA.contains(&driver.as_str()))?;
             (other.group == self.group && other.address != self.address)
                 .then(|| format!("{} (driver {driver})", other.address))
         };

@@ -1,4 +1,4 @@
-//! Cards that are open, and the memory that they reach.
+//! Opening NICs, and mapping the memory that they can reach.
 
 use std::{
     fs, io,
@@ -22,7 +22,7 @@ const CONFIGURATION: u32 = 7;
 const COMMAND: u64 = 4;
 const MEMORY_AND_BUS_MASTER: u8 = 6;
 /// Unless one of these is set, the kernel itself refuses a machine that does not remap interrupts.
-const WAIVERS: [&str; 2] = [
+const UNSAFE_INTERRUPT_PARAMETERS: [&str; 2] = [
     "/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts",
     "/sys/module/iommufd/parameters/allow_unsafe_interrupts",
 ];
@@ -73,7 +73,7 @@ pub fn open_nic(
     Ok(((driver.open)(device.id, registers, Box::new(move || start.elapsed()))?, memory))
 }
 
-/// One card of a [`Passthrough`].
+/// One NIC of a [`Passthrough`].
 pub struct OpenNic {
     /// The vendor and device IDs.
     pub id: PciId,
@@ -85,7 +85,7 @@ pub struct OpenNic {
 }
 
 impl OpenNic {
-    /// Where in its descriptor its registers can be mapped from.
+    /// The offset in the NIC's descriptor at which its registers can be mapped.
     pub fn registers_offset(&self) -> u64 {
         self.device.get_region_offset(BAR_0)
     }
@@ -97,8 +97,8 @@ impl AsFd for OpenNic {
     }
 }
 
-/// Cards that are bus masters, and reach one area of memory. Dropping it resets them,
-/// and so does the kernel when the process ends.
+/// NICs that are bus masters, and reach one area of memory. Dropping this resets them, and so does
+/// the kernel when the process ends.
 pub struct Passthrough {
     nics: Vec<OpenNic>,
     memory: OwnedFd,
@@ -107,20 +107,20 @@ pub struct Passthrough {
 }
 
 impl Passthrough {
-    /// The address by which the cards know the memory. It is far from zero, so that a
-    /// descriptor that was never written points at nothing.
+    /// The bus address of the DMA memory. It is far from zero, so that a descriptor that was never
+    /// written points at nothing.
     pub const BUS_ADDRESS: u64 = 1 << 32;
 
-    /// Opens the cards, and maps at least `memory_len` bytes for them.
+    /// Opens the NICs, and maps at least `memory_len` bytes for them.
     pub fn open(addresses: &[PciAddress], memory_len: usize) -> Result<Self, Error> {
-        let functions =
+        let pci_devices =
             addresses.iter().map(|&address| usable(address)).collect::<Result<Vec<_>, _>>()?;
         let waived = |file: &&str| fs::read(file).is_ok_and(|value| value.starts_with(b"Y"));
-        if let Some(file) = WAIVERS.into_iter().find(waived) {
+        if let Some(file) = UNSAFE_INTERRUPT_PARAMETERS.into_iter().find(waived) {
             return Err(Error::UnsafeInterrupts(file));
         }
         let container = Arc::new(VfioContainer::new(None).map_err(other("open VFIO"))?);
-        let nics = functions
+        let nics = pci_devices
             .into_iter()
             .map(|it| open_device(it, &container))
             .collect::<Result<_, _>>()?;
@@ -130,7 +130,7 @@ impl Passthrough {
             Ok(memory) => (memory, true),
             Err(_) => (
                 pinnace_linux::sealed_memory(MEMORY_NAME, memory_len as u64)
-                    .map_err(other("make the card's memory"))?,
+                    .map_err(other("make the NIC's memory"))?,
                 false,
             ),
         };
@@ -140,7 +140,7 @@ impl Passthrough {
         sys::pin(&container, memory.as_fd(), memory_len, Self::BUS_ADDRESS).map_err(|error| {
             match limit.filter(|&allowed| allowed < memory_len as u64) {
                 Some(allowed) => Error::Memlock { needed: memory_len as u64, allowed },
-                None => Error::Other("map the card's memory into the IOMMU", error),
+                None => Error::Other("map the NIC's memory into the IOMMU", error),
             }
         })?;
         let opened = Self { nics, memory, memory_len, huge };
@@ -152,12 +152,12 @@ impl Passthrough {
         Ok(opened)
     }
 
-    /// The cards, in the order in which they were named.
+    /// The NICs, in the order in which they were named.
     pub fn nics(&self) -> &[OpenNic] {
         &self.nics
     }
 
-    /// The memory, for another process to map, and its length.
+    /// The file of the DMA memory, for another process to map, and its length.
     pub fn memory_file(&self) -> (BorrowedFd<'_>, usize) {
         (self.memory.as_fd(), self.memory_len)
     }
@@ -167,9 +167,9 @@ impl Passthrough {
         (!self.huge).then_some(self.memory_len / HUGE_PAGE)
     }
 
-    /// Makes every card's MSI-X vector 0 signal this eventfd.
+    /// Makes every NIC's MSI-X vector 0 signal this eventfd.
     pub fn interrupt_on(&self, bell: BorrowedFd<'_>) -> Result<(), Error> {
-        let step = "turn on the card's interrupts";
+        let step = "turn on the NIC's interrupts";
         let event = sys::event(bell).map_err(other(step))?;
         self.nics
             .iter()
@@ -189,37 +189,41 @@ fn other<E: std::error::Error + Send + Sync + 'static>(step: &'static str) -> im
 }
 
 fn usable(address: PciAddress) -> Result<PciDevice, Error> {
-    let function = PciDevice::at(address)?;
-    function.nic_driver()?;
-    function.isolated_group()?;
-    if !function.is_bound() {
+    let pci_device = PciDevice::at(address)?;
+    pci_device.nic_driver()?;
+    pci_device.isolated_group()?;
+    if !pci_device.is_bound() {
         Err(Error::NotBound(address))
-    } else if !function.folder().join("reset").exists()
-        || fs::read(function.folder().join("reset_method")).is_ok_and(|ways| ways.is_empty())
+    } else if !pci_device.sysfs_path().join("reset").exists()
+        || fs::read(pci_device.sysfs_path().join("reset_method"))
+            .is_ok_and(|methods| methods.is_empty())
     {
         Err(Error::NoReset(address))
     } else {
-        Ok(function)
+        Ok(pci_device)
     }
 }
 
-fn open_device(function: PciDevice, container: &Arc<VfioContainer>) -> Result<OpenNic, Error> {
-    let address = function.address;
-    let device = VfioDevice::new(&function.folder(), container.clone(), false).map_err(
-        |error| match error {
-            VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                Error::PermissionDenied(address)
+fn open_device(pci_device: PciDevice, container: &Arc<VfioContainer>) -> Result<OpenNic, Error> {
+    let address = pci_device.address;
+    let device =
+        VfioDevice::new(&pci_device.sysfs_path(), container.clone(), false).map_err(|error| {
+            match error {
+                VfioError::OpenGroup(cause, _)
+                    if cause.kind() == io::ErrorKind::PermissionDenied =>
+                {
+                    Error::PermissionDenied(address)
+                }
+                VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                    Error::Busy(address)
+                }
+                VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => {
+                    Error::NoRemapping
+                }
+                error => other("open the NIC")(error),
             }
-            VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => {
-                Error::Busy(address)
-            }
-            VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => {
-                Error::NoRemapping
-            }
-            error => other("open the card")(error),
-        },
-    )?;
-    let (id, registers_len) = (function.id, function.nic_driver()?.registers_len);
+        })?;
+    let (id, registers_len) = (pci_device.id, pci_device.nic_driver()?.registers_len);
     if device.get_region_size(BAR_0) < registers_len as u64 {
         return Err(Error::Unsupported(address, id));
     }

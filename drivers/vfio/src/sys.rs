@@ -20,7 +20,8 @@ pub fn map_dma(file: BorrowedFd<'_>, len: usize, bus: u64) -> io::Result<DmaMemo
     Ok(unsafe { DmaMemory::mapped(mapped.base(), len, bus, mapped) })
 }
 
-/// Lets the container's cards reach the file. This process keeps no mapping of it.
+/// Maps the file into the container's IOMMU at the address `bus`. This process keeps no mapping of
+/// it.
 pub fn pin(
     container: &VfioContainer,
     file: BorrowedFd<'_>,
@@ -34,7 +35,7 @@ pub fn pin(
 
 pub fn map_registers(nic: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<RegisterSpace> {
     let mapped = Mmap::shared(nic, offset, len)?;
-    // SAFETY: these are a card's registers, and their owner goes with them.
+    // SAFETY: these are a NIC's registers, and their owner goes with them.
     Ok(unsafe { RegisterSpace::new(mapped.base(), len, mapped) })
 }
 
@@ -45,6 +46,6 @@ pub fn event(bell: BorrowedFd<'_>) -> io::Result<EventFd> {
 }
 
 pub fn borrow(device: &VfioDevice) -> BorrowedFd<'_> {
-    // SAFETY: it is open for as long as `device` lives.
+    // SAFETY: the descriptor is open for as long as `device` lives.
     unsafe { BorrowedFd::borrow_raw(device.as_raw_fd()) }
 }

@@ -10,15 +10,15 @@ use crate::{Error, queue::Queue};
 pub const VERSION_1: u64 = 1 << 32;
 /// The device's addresses go through an IOMMU, which is off unless somebody turned it on.
 const ACCESS_PLATFORM: u64 = 1 << 33;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What a driver needs from the machine.
+/// What a virtio driver needs from its platform.
 pub trait Host {
-    /// A clock.
+    /// A monotonic clock, for deadlines.
     fn uptime(&self) -> Duration;
 
-    /// Leads a queue's interrupt to the processor. A reset undoes this, so it is asked for.
-    /// False if the device refused.
+    /// Routes a queue's interrupt to the processor. A reset undoes the routing, so the driver asks
+    /// for it afterwards. False if the device refused.
     fn route_interrupt(&mut self, queue: u16) -> bool;
 
     /// Zeroed memory that the device can reach, and does not outlive. The fuzzer has its own.
@@ -33,7 +33,7 @@ pub fn wait_for<T>(
     what: &'static str,
     mut poll: impl FnMut() -> Option<T>,
 ) -> Result<T, Error> {
-    let deadline = host.uptime() + PATIENCE;
+    let deadline = host.uptime() + TIMEOUT;
     loop {
         let late = host.uptime() > deadline;
         match poll() {
@@ -56,13 +56,13 @@ pub fn negotiate(
     choose: impl FnOnce(u64) -> u64,
 ) -> Result<u64, Error> {
     reset(transport, host)?;
-    let greeting = DeviceStatus::ACKNOWLEDGE | DeviceStatus::DRIVER;
+    let found = DeviceStatus::ACKNOWLEDGE | DeviceStatus::DRIVER;
     transport.set_status(DeviceStatus::ACKNOWLEDGE);
-    transport.set_status(greeting);
+    transport.set_status(found);
     let offered = transport.read_device_features();
     let features = offered & (choose(offered) | VERSION_1 | ACCESS_PLATFORM);
     transport.write_driver_features(features);
-    transport.set_status(greeting | DeviceStatus::FEATURES_OK);
+    transport.set_status(found | DeviceStatus::FEATURES_OK);
     if !transport.get_status().contains(DeviceStatus::FEATURES_OK) {
         return Err(Error::Lacks("a set of features that this driver can use"));
     }
@@ -70,18 +70,18 @@ pub fn negotiate(
     Ok(features)
 }
 
-/// Gives the device its queue number `index`, of `least` to `most` descriptors.
+/// Sets up the queue numbered `index`, with `min_size` to `max_size` descriptors.
 pub fn add_queue(
     transport: &mut impl Transport,
     host: &impl Host,
     index: u16,
-    [least, most]: [u16; 2],
+    [min_size, max_size]: [u16; 2],
 ) -> Result<Queue, Error> {
     let offered = u16::try_from(transport.max_queue_size(index)).unwrap_or(u16::MAX);
-    if offered < least {
+    if offered < min_size {
         return Err(Error::Lacks("a long enough queue"));
     }
-    let size = 1 << offered.min(most).ilog2();
+    let size = 1 << offered.min(max_size).ilog2();
     let queue = Queue::new(size, |len| host.memory(len));
     let [descriptors, available, used] = queue.addresses();
     transport.queue_set(index, size.into(), descriptors, available, used);

@@ -1,5 +1,9 @@
 //! Drivers for virtio's network and entropy devices (virtio 1.2), on PCI or MMIO.
 //!
+//! The platform finds a device, makes its transport, and implements [`Host`]. [`Net::new`] then
+//! starts a network device as a link, and [`read_entropy`] reads an entropy device once. Frames
+//! are copied to and from the queues' own buffers, so the device never holds a packet.
+//!
 //! `virtio-drivers` supplies the transports. The queue is ours, because theirs is unsafe
 //! to use, and so is the network driver, because theirs negotiates no offloads.
 
@@ -20,13 +24,13 @@ pub use net::Net;
 /// Why a device cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// It did not do this in time.
+    /// The device missed a deadline. This names the step.
     #[error("it did not {0} in time")]
     TimedOut(&'static str),
-    /// It lacks this.
+    /// The device lacks a feature. This names it.
     #[error("it lacks {0}")]
     Lacks(&'static str),
-    /// It wrote something impossible into a queue.
+    /// The device wrote something impossible into a queue.
     #[error("it returned a buffer that it was not given")]
     Corrupt,
 }

@@ -27,7 +27,7 @@ const TRANSMIT: u16 = 1;
 const QUEUE_SIZES: [u16; 2] = [64, 256];
 const _: () = assert!(MAX_FRAME + 12 <= QUEUE_SIZES[0] as usize * BUFFER_LEN);
 
-/// A virtio network card.
+/// A virtio-net device, as a [`Link`].
 pub struct Net<T> {
     transport: T,
     receive: Queue,
@@ -35,9 +35,9 @@ pub struct Net<T> {
     info: LinkInfo,
     /// Version 1 adds a count of buffers to the header.
     header_len: usize,
-    /// Its interrupt is a line, which stays up until it is acknowledged.
-    has_line: bool,
-    /// Frames wait for room in the transmit queue.
+    /// Whether the interrupt is level-triggered, and so stays raised until it is acknowledged.
+    level_triggered: bool,
+    /// Whether frames are waiting for room in the transmit queue.
     blocked: bool,
 }
 
@@ -48,12 +48,13 @@ impl From<Error> for LinkError {
 }
 
 impl<T: Transport> Net<T> {
-    /// Starts the card. `spare` is the address for one that has none of its own.
+    /// Starts the device. `fallback_mac` is used if it has no address of its own. `level_triggered`
+    /// says that its interrupt must be acknowledged.
     pub fn new(
         mut transport: T,
         host: &mut impl Host,
-        has_line: bool,
-        spare: Mac,
+        level_triggered: bool,
+        fallback_mac: Mac,
     ) -> Result<Self, Error> {
         let features = device::negotiate(&mut transport, host, |offered| {
             let segments = offered & (CSUM | HOST_TSO) == CSUM | HOST_TSO;
@@ -66,7 +67,7 @@ impl<T: Transport> Net<T> {
         let own = has(MAC).then(|| transport.read_config_space(MAC_OFFSET).ok()).flatten();
         let mtu = has(MTU).then(|| transport.read_config_space::<u16>(MTU_OFFSET).ok()).flatten();
         let info = LinkInfo {
-            mac: own.map(Mac).filter(|mac| !mac.is_multicast()).unwrap_or(spare),
+            mac: own.map(Mac).filter(|mac| !mac.is_multicast()).unwrap_or(fallback_mac),
             // A frame must fit one receive buffer, and IPv4 promises 68.
             mtu: mtu.unwrap_or(1500).clamp(68, 1500),
             checksum_offload: has(CSUM),
@@ -79,8 +80,15 @@ impl<T: Transport> Net<T> {
         let transmit = device::add_queue(&mut transport, host, TRANSMIT, QUEUE_SIZES)?;
         transport.finish_init();
         let header_len = VIRTIO_HEADER_LEN + if has(VERSION_1) { 2 } else { 0 };
-        let mut net =
-            Self { transport, receive, transmit, info, header_len, has_line, blocked: false };
+        let mut net = Self {
+            transport,
+            receive,
+            transmit,
+            info,
+            header_len,
+            level_triggered,
+            blocked: false,
+        };
         net.refill();
         Ok(net)
     }
@@ -137,14 +145,14 @@ impl<T: Transport> Link for Net<T> {
     }
 
     fn may_sleep(&mut self) -> bool {
-        if self.has_line {
+        if self.level_triggered {
             self.transport.ack_interrupt();
         }
-        self.receive.ask_for_interrupt() && (!self.blocked || self.transmit.ask_for_interrupt())
+        self.receive.enable_interrupt() && (!self.blocked || self.transmit.enable_interrupt())
     }
 
     fn awake(&mut self) {
-        self.receive.decline_interrupts();
-        self.transmit.decline_interrupts();
+        self.receive.disable_interrupts();
+        self.transmit.disable_interrupts();
     }
 }

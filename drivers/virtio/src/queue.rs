@@ -15,9 +15,9 @@ pub const BUFFER_LEN: usize = 2048;
 const DESCRIPTOR_LEN: usize = 16;
 const NEXT: u16 = 1;
 const DEVICE_WRITES: u16 = 2;
-/// In either ring's flags: its writer does not want to be told of the other's work.
-const QUIET: u16 = 1;
-/// From the start of either ring.
+/// In either ring's flags: the ring's writer wants no notifications.
+const NO_NOTIFY: u16 = 1;
+/// Offsets from the start of either ring.
 const INDEX: usize = 2;
 const ENTRIES: usize = 4;
 
@@ -25,15 +25,15 @@ const ENTRIES: usize = 4;
 #[derive(Debug)]
 pub struct Used {
     head: u16,
-    /// The bytes that it wrote, which fit the buffer.
+    /// The number of bytes that the device wrote, which fit the buffer.
     pub len: usize,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct DescriptorState {
     next: Option<u16>,
-    /// Set on the head of a chain that the device holds: how much it may write.
-    lent: Option<usize>,
+    /// Set on the head of a chain that the device owns: how many bytes the device may write.
+    writable_len: Option<usize>,
 }
 
 pub struct Queue {
@@ -42,7 +42,7 @@ pub struct Queue {
     size: u16,
     available_ring: usize,
     used_ring: usize,
-    slots: Vec<Slot>,
+    states: Vec<DescriptorState>,
     free: Vec<u16>,
     available: u16,
     published: u16,
@@ -50,7 +50,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// `size` is a power of two. The layout is the one that legacy devices insist on.
+    /// Makes a queue whose `size` is a power of two, in the layout that legacy devices require.
     pub fn new(size: u16, memory: impl Fn(usize) -> DmaMemory) -> Self {
         let count = usize::from(size);
         let available_ring = count * DESCRIPTOR_LEN;
@@ -61,30 +61,30 @@ impl Queue {
             size,
             available_ring,
             used_ring,
-            slots: vec![Slot::default(); count],
+            states: vec![DescriptorState::default(); count],
             free: (0..size).collect(),
             available: 0,
             published: 0,
             used: 0,
         };
-        queue.decline_interrupts();
+        queue.disable_interrupts();
         queue
     }
 
-    /// Where the device finds the descriptors and the two rings.
+    /// The bus addresses of the descriptor table, the available ring and the used ring.
     pub fn addresses(&self) -> [u64; 3] {
         [0, self.available_ring, self.used_ring].map(|offset| self.rings.bus_address(offset))
     }
 
-    /// Lends the device an empty buffer. False if there is none.
+    /// Gives the device an empty buffer to fill. False if no buffer is free.
     pub fn offer(&mut self, len: usize) -> bool {
         let Some(head) = self.free.pop() else { return false };
         self.describe(head, len, DEVICE_WRITES, None);
-        self.lend(head, len);
+        self.make_available(head, len);
         true
     }
 
-    /// Lends the device a short header and a body. False if there is no room.
+    /// Gives the device a copy of a short header and a body. False if there is no room.
     pub fn send(&mut self, header: &[u8], mut body: &[u8]) -> bool {
         let Some(first) =
             self.free.len().checked_sub((header.len() + body.len()).div_ceil(BUFFER_LEN))
@@ -92,29 +92,29 @@ impl Queue {
             return false;
         };
         let mut before = header;
-        for place in first..self.free.len() {
-            let (id, piece) = (self.free[place], body.len().min(BUFFER_LEN - before.len()));
+        for position in first..self.free.len() {
+            let (id, piece) = (self.free[position], body.len().min(BUFFER_LEN - before.len()));
             self.buffers.copy_in(usize::from(id) * BUFFER_LEN, before);
             self.buffers.copy_in(usize::from(id) * BUFFER_LEN + before.len(), &body[..piece]);
-            self.describe(id, before.len() + piece, 0, self.free.get(place + 1).copied());
+            self.describe(id, before.len() + piece, 0, self.free.get(position + 1).copied());
             (before, body) = (&[], &body[piece..]);
         }
-        self.lend(self.free[first], 0);
+        self.make_available(self.free[first], 0);
         self.free.truncate(first);
         true
     }
 
     fn describe(&mut self, id: u16, len: usize, flags: u16, next: Option<u16>) {
         let index = usize::from(id);
-        self.slots[index].next = next;
+        self.states[index].next = next;
         let flags = flags | if next.is_some() { NEXT } else { 0 };
         let rest = len as u64 | u64::from(flags) << 32 | u64::from(next.unwrap_or(0)) << 48;
         self.rings
             .write(index * DESCRIPTOR_LEN, [self.buffers.bus_address(index * BUFFER_LEN), rest]);
     }
 
-    fn lend(&mut self, head: u16, writable: usize) {
-        self.slots[usize::from(head)].lent = Some(writable);
+    fn make_available(&mut self, head: u16, writable: usize) {
+        self.states[usize::from(head)].writable_len = Some(writable);
         self.rings.write(
             self.available_ring + ENTRIES + 2 * usize::from(self.available % self.size),
             head,
@@ -122,7 +122,7 @@ impl Queue {
         self.available = self.available.wrapping_add(1);
     }
 
-    /// Shows the device what was lent. True if it must be notified.
+    /// Publishes the new chains to the device. True if it must be notified.
     pub fn publish(&mut self) -> bool {
         if core::mem::replace(&mut self.published, self.available) == self.available {
             return false;
@@ -130,7 +130,7 @@ impl Queue {
         fence(Ordering::Release);
         self.rings.write(self.available_ring + INDEX, self.available);
         fence(Ordering::SeqCst);
-        self.rings.read::<u16>(self.used_ring) & QUIET == 0
+        self.rings.read::<u16>(self.used_ring) & NO_NOTIFY == 0
     }
 
     /// The oldest chain that the device has returned. It stays until it is released.
@@ -143,7 +143,7 @@ impl Queue {
             .rings
             .read::<[u32; 2]>(self.used_ring + ENTRIES + 8 * usize::from(self.used % self.size));
         let head = u16::try_from(id).map_err(|_| Error::Corrupt)?;
-        match self.slots.get(usize::from(head)).and_then(|slot| slot.lent) {
+        match self.states.get(usize::from(head)).and_then(|slot| slot.writable_len) {
             // Legacy devices report any length for a chain that they only read.
             Some(0) => Ok(Some(Used { head, len: 0 })),
             Some(writable) if len as usize <= writable => {
@@ -161,21 +161,21 @@ impl Queue {
     pub fn release(&mut self, used: Used) {
         let mut next = Some(used.head);
         while let Some(id) = next {
-            next = core::mem::take(&mut self.slots[usize::from(id)]).next;
+            next = core::mem::take(&mut self.states[usize::from(id)]).next;
             self.free.push(id);
         }
         self.used = self.used.wrapping_add(1);
     }
 
     /// Asks for an interrupt when a chain returns. False if one has already.
-    pub fn ask_for_interrupt(&self) -> bool {
+    pub fn enable_interrupt(&self) -> bool {
         self.rings.write(self.available_ring, 0u16);
         fence(Ordering::SeqCst);
         self.rings.read::<u16>(self.used_ring + INDEX) == self.used
     }
 
-    pub fn decline_interrupts(&self) {
-        self.rings.write(self.available_ring, QUIET);
+    pub fn disable_interrupts(&self) {
+        self.rings.write(self.available_ring, NO_NOTIFY);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a guest did wrong.
+//! Processor exceptions, and the messages that explain them.
 
 use core::fmt;
 
@@ -12,40 +12,40 @@ const SYSCALL: [u8; 2] = [0x0f, 0x05];
 /// Why a guest was ended. Each message follows the words "the guest".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    /// It made a system call that is not allowed, or with arguments that are not.
+    /// The guest made a system call that is not allowed, or with arguments that are not.
     #[error("made a forbidden system call, {call}, at {instruction:#x}")]
     ForbiddenCall {
-        /// The call.
+        /// The system call.
         call: Call,
-        /// Where the guest was.
+        /// The address of the instruction.
         instruction: u64,
     },
-    /// It ran off its stack.
+    /// The guest overflowed its stack.
     #[error("overflowed its stack at {instruction:#x}")]
     StackOverflow {
-        /// Where the guest was.
+        /// The address of the instruction.
         instruction: u64,
     },
-    /// It used memory in a way that was not granted.
+    /// The guest accessed memory in a way that was not granted.
     #[error("tried to {action} {region} (address {address:#x}) at {instruction:#x}")]
     Memory {
-        /// To read, write to or execute.
+        /// The access: "read", "write to" or "execute".
         action: &'static str,
-        /// What is at the address.
+        /// The name of the memory region.
         region: &'static str,
-        /// The address.
+        /// The address that was accessed.
         address: u64,
-        /// Where the guest was.
+        /// The address of the instruction.
         instruction: u64,
     },
     /// The processor raised some other exception.
     #[error("caused {name} (vector {vector}, code {code:#x}) at {instruction:#x}", name = name(*.vector))]
     Exception {
-        /// Which.
+        /// The exception's vector.
         vector: u8,
-        /// Its error code.
+        /// The exception's error code.
         code: u64,
-        /// Where the guest was.
+        /// The address of the instruction.
         instruction: u64,
     },
 }
@@ -53,24 +53,25 @@ pub enum Fault {
 /// An exception, as the processor reports it.
 #[derive(Clone, Copy, Debug)]
 pub struct Exception {
-    /// Which.
+    /// The exception's vector.
     pub vector: u8,
-    /// Its error code, or zero.
+    /// The exception's error code, or zero if it has none.
     pub code: u64,
     /// For a page fault, the address that was used.
     pub address: u64,
-    /// Where the guest was.
+    /// The address of the instruction.
     pub instruction: u64,
 }
 
 impl Exception {
-    /// Whether this is what `syscall` gives where there are no system calls. `opcode`
-    /// reads the instruction, and is called only if that was fetched.
+    /// Whether a `syscall` instruction caused this, on a machine that has system calls off.
+    /// `opcode` reads the instruction, and is called only if the processor could fetch it.
     pub fn is_system_call(&self, opcode: impl FnOnce() -> Option<[u8; 2]>) -> bool {
         self.vector == INVALID_OPCODE && opcode() == Some(SYSCALL)
     }
 
-    /// `region` names what is at the address, and `in_guard` says that it is just below the stack.
+    /// Classifies the exception. `region` names the memory at the faulting address, and `in_guard`
+    /// says that the address is just below the stack.
     pub fn explain(self, region: Option<&'static str>, in_guard: bool) -> Fault {
         let Self { vector, code, address, instruction } = self;
         let action = match code {

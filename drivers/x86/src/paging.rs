@@ -18,7 +18,7 @@ const LARGE: u64 = 1 << 7;
 const NO_EXECUTE: u64 = 1 << 63;
 const ADDRESS: u64 = (1 << 52) - PAGE;
 
-/// Who may do what with a page. None is both writable and executable.
+/// The access rights of a page. None is both writable and executable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
     /// Ring 3 may read it.
@@ -51,17 +51,18 @@ impl Permission {
     }
 }
 
-/// One table of any level.
+/// A page table of any level.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Table([u64; 512]);
 
 impl Table {
-    /// One that maps nothing.
+    /// A table that maps nothing.
     pub const EMPTY: Self = Self([0; 512]);
 }
 
-/// An address is mapped otherwise already, lies too high, or finds no table left.
+/// An address cannot be mapped: it has another mapping, is too high, or needs more tables than
+/// there are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot map the address {0:#x}")]
 pub struct Unmappable(pub u64);
@@ -81,7 +82,8 @@ impl<'a> PageTables<'a> {
         (1 + 6 * ranges).saturating_add(gibibytes).saturating_add(gibibytes / 512)
     }
 
-    /// `tables` lie at the page-aligned address `physical`, and there is at least one.
+    /// Starts an empty address space. `tables` is not empty, and lies at the page-aligned physical
+    /// address `physical`.
     pub fn new(tables: &'a mut [Table], physical: u64) -> Self {
         tables[0] = Table::EMPTY;
         Self { tables, physical, used: 1 }
@@ -116,7 +118,7 @@ impl<'a> PageTables<'a> {
         Ok(())
     }
 
-    /// What may be done at `address`, if it is mapped.
+    /// The access rights at `address`, if it is mapped.
     pub fn permission(&self, address: u64) -> Option<Permission> {
         let mut table = 0;
         for shift in [39, 30, 21, 12] {

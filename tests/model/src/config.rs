@@ -1,6 +1,6 @@
 //! The PCI configuration space.
 
-use crate::{Card, Kind, VECTORS};
+use crate::{Kind, Model, VECTORS};
 
 const COMMAND: usize = 4;
 const FUNCTION_RESET: usize = 0xa9;
@@ -54,11 +54,11 @@ impl Config {
         Self { bytes }
     }
 
-    pub fn answers(&self) -> bool {
+    pub fn memory_enabled(&self) -> bool {
         self.bytes[COMMAND] & 2 != 0
     }
 
-    pub fn masters(&self) -> bool {
+    pub fn is_bus_master(&self) -> bool {
         self.bytes[COMMAND] & 4 != 0
     }
 
@@ -67,7 +67,7 @@ impl Config {
     }
 }
 
-impl Card {
+impl Model {
     /// Reads from the configuration space.
     pub fn read_config(&self, offset: usize, bytes: &mut [u8]) {
         for (byte, at) in bytes.iter_mut().zip(offset..) {

@@ -9,7 +9,8 @@ const READ_STATUS: u32 = 0x05;
 
 pub struct Eeprom {
     words: Vec<u16>,
-    /// The state of its SPI pins: rising edges since it was selected, and the first 24 bits in.
+    /// The state of the SPI pins: the clock, its rising edges since chip select, and the first 24
+    /// bits in.
     clock: bool,
     edges: usize,
     request: u32,
@@ -41,7 +42,7 @@ impl Eeprom {
         Self { words, clock: false, edges: 0, request: 0 }
     }
 
-    /// Takes the levels of its pins, and returns that of its output. `None` for a command
+    /// Takes the levels of the input pins, and returns that of the output. `None` for a command
     /// that does not read.
     pub fn step(&mut self, selected: bool, clock: bool, data: bool) -> Option<bool> {
         if !selected {

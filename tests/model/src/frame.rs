@@ -1,4 +1,4 @@
-//! What the card understands of a frame.
+//! Parsing, checksums and the RSS hash of a frame.
 
 use std::ops::Range;
 
@@ -30,14 +30,15 @@ pub fn put_16(bytes: &mut [u8], at: usize, value: u16) {
 pub struct Ip<'a> {
     pub v6: bool,
     pub header: &'a [u8],
-    /// Its source and its destination.
+    /// The source and destination addresses.
     pub addresses: &'a [u8],
-    /// TCP or UDP and its bytes, unless it is something else or a fragment.
+    /// The transport protocol and its bytes. `None` for a fragment, or a protocol other than TCP
+    /// and UDP.
     pub transport: Option<(u8, &'a [u8])>,
 }
 
 impl<'a> Ip<'a> {
-    /// `frame` has at least 60 bytes.
+    /// Parses a frame of at least 60 bytes. `None` if it is not IP.
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let packet = &frame[14..];
         let (v6, header_len, len, protocol, addresses): (_, _, _, _, Range<usize>) =

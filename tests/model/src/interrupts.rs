@@ -1,6 +1,6 @@
 //! Causes, masks and MSI-X. Throttling is left out, so every cause is signalled at once.
 
-use crate::{Card, Rule, Violation, registers::*, require};
+use crate::{Model, Rule, Violation, registers::*, require};
 
 pub const LINK_CHANGED: u32 = 1 << 20;
 const OTHERS: u32 = 0x7fff_0000;
@@ -24,7 +24,7 @@ fn low_16(bits: u64) -> u32 {
     (bits & 0xffff) as u32
 }
 
-impl Card {
+impl Model {
     pub(crate) fn queue_event(&mut self, queue: Queue) {
         let (number, shift) = match queue {
             Queue::Receive(number) => (number, 0),
@@ -50,7 +50,7 @@ impl Card {
         }
     }
 
-    /// False if it is none of these registers.
+    /// Writes an interrupt register. False if `offset` is not one.
     pub(crate) fn write_interrupt_register(&mut self, offset: usize, value: u32) -> bool {
         let state = &mut self.interrupts;
         let (others, queues, width) = match offset {
@@ -97,7 +97,7 @@ impl Card {
             require(self.config.has_msi_x(), Rule::NotModelled, || {
                 "an interrupt without MSI-X".into()
             })?;
-            self.may_master()?;
+            self.require_bus_master()?;
             self.signalled.extend((0..64).filter(|vector| vectors >> vector & 1 != 0));
         }
         Ok(())

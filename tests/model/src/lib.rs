@@ -1,13 +1,17 @@
-//! A strict model of one port of an Intel 82599, for testing drivers without the card.
+//! A strict model of one port of an Intel 82599, for testing drivers without the NIC.
 //!
-//! Whatever a driver does that the card does not allow is a [`Violation`], and so is
-//! whatever the model does not know. Its register definitions are its own, and must never
-//! be shared with a driver, so that one typo cannot agree with itself.
+//! A test makes a [`Model`], maps [`Memory`] for it, and passes on the driver's register accesses.
+//! It calls [`Model::arrive`] for each frame from the wire, and takes sent frames, interrupts and
+//! violations from the model's fields. The program `model-82599` does the same for QEMU.
+//!
+//! Whatever a driver does that the NIC does not allow is a [`Violation`], and so is whatever the
+//! model does not know. The register definitions are the model's own, and must never be shared with
+//! a driver, so that one typo cannot agree with itself.
 
 #![forbid(unsafe_code)]
 
-mod card;
 mod config;
+mod device;
 mod eeprom;
 mod frame;
 mod interrupts;
@@ -19,7 +23,7 @@ mod sfp;
 mod tests;
 mod transmit;
 
-pub use card::{Card, Fault};
+pub use device::{Fault, Model};
 pub use memory::Memory;
 
 /// The size of the BAR that holds the registers.
@@ -31,7 +35,7 @@ pub const VECTORS: u32 = 64;
 /// The address in the EEPROM.
 pub const MAC: [u8; 6] = [0x00, 0x1b, 0x21, 0x12, 0x34, 0x56];
 
-/// Which card it is.
+/// Which variant of the 82599 is modelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Kind {
     /// Device 0x10F8.
@@ -40,7 +44,7 @@ pub enum Kind {
     Sfp,
 }
 
-/// A rule of the card.
+/// A rule of the NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     /// Registers are read and written whole, and only those that exist.
@@ -55,11 +59,11 @@ pub enum Rule {
     Ring,
     /// A descriptor agrees with itself, its context and its packet.
     Descriptor,
-    /// The card reaches memory only as a bus master.
+    /// The NIC reaches memory only as a bus master.
     BusMaster,
-    /// It reaches only memory that the IOMMU maps for that.
+    /// The NIC accesses only memory that the IOMMU maps for that access.
     Iommu,
-    /// The driver uses something that the card has and the model lacks.
+    /// The driver uses something that the NIC has and the model lacks.
     NotModelled,
 }
 

@@ -17,7 +17,7 @@ use std::{
 
 use clap::Parser;
 use pinnace_linux::Tap;
-use pinnace_model::{Card, Fault, Kind, MSI_X_LEN, REGISTERS_LEN, VECTORS, Violation};
+use pinnace_model::{Fault, Kind, MSI_X_LEN, Model, REGISTERS_LEN, VECTORS, Violation};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use vfio_bindings::bindings::vfio::*;
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion};
@@ -37,8 +37,8 @@ struct Arguments {
     unplugged: PathBuf,
 }
 
-struct Bench {
-    card: Card,
+struct State {
+    model: Model,
     vectors: BTreeMap<u32, File>,
     seen: BTreeSet<Violation>,
     /// Frames sent, frames that arrived, and interrupts.
@@ -46,49 +46,49 @@ struct Bench {
 }
 
 struct Shared {
-    bench: Mutex<Bench>,
+    state: Mutex<State>,
     tap: Tap,
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Bench> {
-        self.bench.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Does something to the card, and passes on all that comes of it.
-    fn with(&self, act: impl FnOnce(&mut Card)) {
-        let Bench { card, vectors, seen, totals } = &mut *self.lock();
-        let was_receiving = card.is_receiving();
-        act(card);
-        match (was_receiving, card.is_receiving()) {
+    /// Runs `act` on the model, and passes on the frames, interrupts and violations that result.
+    fn with(&self, act: impl FnOnce(&mut Model)) {
+        let State { model, vectors, seen, totals } = &mut *self.lock();
+        let was_receiving = model.is_receiving();
+        act(model);
+        match (was_receiving, model.is_receiving()) {
             (false, true) => {
-                println!("receiving, with {} KiB in reach", card.memory.mapped_len() >> 10)
+                println!("receiving, with {} KiB in reach", model.memory.mapped_len() >> 10)
             }
             (true, false) => println!("stopped"),
             _ => {}
         }
-        for frame in card.sent.drain(..) {
+        for frame in model.sent.drain(..) {
             totals[0] +=
                 usize::from(rustix::io::write(&self.tap, &[&HEADER[..], &frame].concat()).is_ok());
         }
-        for mut event in card.signalled.drain(..).filter_map(|vector| vectors.get(&vector)) {
+        for mut event in model.signalled.drain(..).filter_map(|vector| vectors.get(&vector)) {
             totals[2] += usize::from(event.write_all(&1u64.to_ne_bytes()).is_ok());
         }
         for violation in
-            card.violations.drain(..).filter(|violation| seen.insert(violation.clone()))
+            model.violations.drain(..).filter(|violation| seen.insert(violation.clone()))
         {
             println!("violation {:?}: {}", violation.0, violation.1);
         }
     }
 
-    fn follow_cable(&self, unplugged: &std::path::Path) -> io::Result<()> {
+    fn serve_tap(&self, unplugged: &std::path::Path) -> io::Result<()> {
         let (mut buffer, tick) =
             (vec![0; 1 << 16], Timespec::try_from(TICK).map_err(io::Error::other)?);
         loop {
             poll(&mut [PollFd::new(&self.tap, PollFlags::IN)], Some(&tick))?;
-            self.with(|card| card.inject(unplugged.exists().then_some(Fault::Unplugged)));
+            self.with(|model| model.inject(unplugged.exists().then_some(Fault::Unplugged)));
             while let Ok(len) = rustix::io::read(&self.tap, &mut buffer) {
-                self.with(|card| card.arrive(&buffer[HEADER.len()..len]));
+                self.with(|model| model.arrive(&buffer[HEADER.len()..len]));
                 self.lock().totals[1] += 1;
             }
         }
@@ -98,9 +98,9 @@ impl Shared {
 impl ServerBackend for &Shared {
     fn region_read(&mut self, region: u32, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         let offset = usize::try_from(offset).map_err(io::Error::other)?;
-        self.with(|card| match region {
-            VFIO_PCI_BAR0_REGION_INDEX => card.read(offset, bytes),
-            VFIO_PCI_CONFIG_REGION_INDEX => card.read_config(offset, bytes),
+        self.with(|model| match region {
+            VFIO_PCI_BAR0_REGION_INDEX => model.read(offset, bytes),
+            VFIO_PCI_CONFIG_REGION_INDEX => model.read_config(offset, bytes),
             // QEMU keeps the MSI-X table itself.
             _ => bytes.fill(0),
         });
@@ -109,9 +109,9 @@ impl ServerBackend for &Shared {
 
     fn region_write(&mut self, region: u32, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let offset = usize::try_from(offset).map_err(io::Error::other)?;
-        self.with(|card| match region {
-            VFIO_PCI_BAR0_REGION_INDEX => card.write(offset, bytes),
-            VFIO_PCI_CONFIG_REGION_INDEX => card.write_config(offset, bytes),
+        self.with(|model| match region {
+            VFIO_PCI_BAR0_REGION_INDEX => model.write(offset, bytes),
+            VFIO_PCI_CONFIG_REGION_INDEX => model.write_config(offset, bytes),
             _ => {}
         });
         Ok(())
@@ -127,7 +127,7 @@ impl ServerBackend for &Shared {
     ) -> io::Result<()> {
         // What comes without a file is ROM, which no ring is in.
         let Some(file) = file else { return Ok(()) };
-        self.lock().card.memory.map(
+        self.lock().model.memory.map(
             address..address.saturating_add(len),
             file,
             offset,
@@ -137,7 +137,7 @@ impl ServerBackend for &Shared {
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, len: u64) -> io::Result<()> {
         let all = flags.contains(DmaUnmapFlags::UNMAP_ALL);
-        self.lock().card.memory.unmap(if all {
+        self.lock().model.memory.unmap(if all {
             0..u64::MAX
         } else {
             address..address.saturating_add(len)
@@ -146,7 +146,7 @@ impl ServerBackend for &Shared {
     }
 
     fn reset(&mut self) -> io::Result<()> {
-        self.with(Card::power_on);
+        self.with(Model::power_on);
         Ok(())
     }
 
@@ -184,13 +184,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let Arguments { kind, socket, tap, unplugged } = Arguments::parse();
     let tap = Tap::open(&tap)?;
     tap.turn_offloads_off()?;
-    let bench = Bench {
-        card: Card::new(kind),
+    let state = State {
+        model: Model::new(kind),
         vectors: BTreeMap::new(),
         seen: BTreeSet::new(),
         totals: [0; 3],
     };
-    let shared: &Shared = Box::leak(Box::new(Shared { bench: Mutex::new(bench), tap }));
+    let shared: &Shared = Box::leak(Box::new(Shared { state: Mutex::new(state), tap }));
     let interrupt = |index| IrqInfo {
         index,
         flags: VFIO_IRQ_INFO_EVENTFD,
@@ -202,7 +202,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect(),
         (0..VFIO_PCI_NUM_REGIONS).map(region).collect(),
     )?;
-    thread::spawn(move || eprintln!("the cable broke: {:?}", shared.follow_cable(&unplugged)));
+    thread::spawn(move || eprintln!("the cable broke: {:?}", shared.serve_tap(&unplugged)));
     println!("listening on {}", socket.display());
     server.run(&mut { shared })?;
     let [sent, arrived, interrupts] = shared.lock().totals;

@@ -1,4 +1,4 @@
-//! The card's view of memory: only what the IOMMU maps, and only as it allows.
+//! The NIC's view of memory: only what the IOMMU maps, and only as it allows.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +28,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Lets the card reach `file`, from `offset`, at these addresses.
+    /// Lets the NIC reach `file`, from `offset`, at these addresses.
     pub fn map(
         &mut self,
         addresses: Range<u64>,
@@ -45,12 +45,12 @@ impl Memory {
         Ok(())
     }
 
-    /// How many bytes the card can reach.
+    /// How many bytes the NIC can reach.
     pub fn mapped_len(&self) -> u64 {
         self.mappings.iter().map(|(start, mapping)| mapping.end - start).sum()
     }
 
-    /// Takes these addresses away.
+    /// Unmaps a range of bus addresses.
     pub fn unmap(&mut self, Range { start, end }: Range<u64>) {
         while let Some((&first, mapping)) =
             self.mappings.range(..end).next_back().filter(|(_, it)| it.end > start && start < end)
@@ -110,7 +110,7 @@ impl Memory {
         })
     }
 
-    /// Checks that the card could write there.
+    /// Checks that the NIC could write there.
     pub(crate) fn probe(&self, address: u64, len: usize) -> Result<(), Violation> {
         self.each(address, len, true, |_, _, _| Ok(()))
     }

@@ -1,7 +1,7 @@
-//! A frame's way from the wire into memory: filters, a queue, checksums, descriptors.
+//! The receive path: filters, the choice of a queue, checksums and descriptors.
 
 use crate::{
-    Card, Rule, Violation,
+    Model, Rule, Violation,
     frame::{self, Ip, TCP, UDP},
     registers::*,
     require,
@@ -15,14 +15,14 @@ const TRANSPORT_ERROR: u64 = 1 << 30;
 const IP_ERROR: u64 = 1 << 31;
 const ONE_BUFFER: u32 = 1;
 
-impl Card {
+impl Model {
     /// Takes a frame, without its CRC, from the wire.
     pub fn arrive(&mut self, frame: &[u8]) {
         self.tick();
-        // A port that is looped back hears only itself.
+        // A port in loopback receives only its own frames.
         if self.link_is_up() && self.get(HLREG0) & LOOPBACK == 0 {
             let outcome = self.receive(frame);
-            self.note(outcome);
+            self.record(outcome);
             self.tick();
         }
     }
@@ -30,7 +30,8 @@ impl Card {
     pub(crate) fn receive(&mut self, frame: &[u8]) -> Result<(), Violation> {
         let mut frame = frame.to_vec();
         frame.resize(frame.len().max(60), 0);
-        if self.get(RXCTRL) & 1 == 0 || self.get(SECRXCTRL) & 2 != 0 || !self.wants(&frame) {
+        if self.get(RXCTRL) & 1 == 0 || self.get(SECRXCTRL) & 2 != 0 || !self.passes_filter(&frame)
+        {
             return Ok(());
         }
         let longest = if self.get(HLREG0) & 4 == 0 { 1518 } else { self.get(MAXFRS) >> 16 };
@@ -56,7 +57,7 @@ impl Card {
         Ok(())
     }
 
-    fn wants(&self, frame: &[u8]) -> bool {
+    fn passes_filter(&self, frame: &[u8]) -> bool {
         let (filters, to) = (self.get(FCTRL), &frame[..6]);
         let exact = (0..128).any(|index| {
             let [low, high] = [0, 4].map(|half| self.get(RAL + 8 * index + half).to_le_bytes());
@@ -106,7 +107,7 @@ impl Card {
         (queue.into(), u64::from(shown) << 32 | kind | number)
     }
 
-    /// False if the queue has no room.
+    /// Writes a frame into a queue's buffers. False if the queue has no room.
     fn store(
         &mut self,
         queue: Queue,
@@ -128,20 +129,23 @@ impl Card {
         if (((tail + len - head) % len) as usize) < needed {
             return Ok(false);
         }
-        self.may_master()?;
+        self.require_bus_master()?;
         for (index, piece) in frame.chunks(buffer_len).enumerate() {
             let head = self.get(queue.register(HEAD));
-            let place = self.descriptor(queue, head);
-            let [buffer, _] = self.memory.read_descriptor(place)?;
+            let descriptor_address = self.descriptor(queue, head);
+            let [buffer, _] = self.memory.read_descriptor(descriptor_address)?;
             // A longer frame would have filled all of it.
             let longest =
                 if self.get(HLREG0) & 4 == 0 { 1518 } else { self.get(MAXFRS) as usize >> 16 };
             self.memory.probe(buffer, buffer_len.min(longest))?;
             self.memory.write(buffer, piece)?;
             let status = DONE | if index + 1 == needed { END_OF_PACKET | status } else { 0 };
-            // The half that says so is written last, since the driver may be looking.
-            self.memory.write(place, &description.to_le_bytes())?;
-            self.memory.write(place + 8, &((piece.len() as u64) << 32 | status).to_le_bytes())?;
+            // The half with the done bit is written last, since the driver may be polling it.
+            self.memory.write(descriptor_address, &description.to_le_bytes())?;
+            self.memory.write(
+                descriptor_address + 8,
+                &((piece.len() as u64) << 32 | status).to_le_bytes(),
+            )?;
             self.set(queue.register(HEAD), (head + 1) % len);
         }
         self.queue_event(queue);

@@ -13,7 +13,7 @@ enum Phase {
 
 #[derive(Default)]
 pub struct Module {
-    /// Whether it holds the data line down.
+    /// Whether the module holds the data line low.
     pub pulls_low: bool,
     clock_low: bool,
     data_low: bool,
@@ -35,7 +35,7 @@ fn contents(offset: u8) -> u8 {
 }
 
 impl Module {
-    /// Takes the levels that the card now drives.
+    /// Takes the levels that the NIC now drives.
     pub fn step(&mut self, clock: bool, data: bool) {
         let (had_clock, had_data) = (!self.clock_low, !self.data_low);
         (self.clock_low, self.data_low) = (!clock, !data);

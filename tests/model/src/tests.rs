@@ -1,8 +1,8 @@
-//! The model has teeth: a driver of a few steps works, and each mistake in it is caught.
+//! A driver of a few steps works on the model, and each mistake in it is caught.
 
 use std::{fs::File, os::unix::fs::FileExt, thread, time::Duration};
 
-use crate::{Card, Fault, Kind, MAC, Rule};
+use crate::{Fault, Kind, MAC, Model, Rule};
 
 const RECEIVE_RING: u64 = 0x1000;
 const TRANSMIT_RING: u64 = 0x2000;
@@ -14,7 +14,7 @@ const SEND_60: u64 = 60 << 46 | 0x2b30_0000 | 60;
 enum Step {
     Command(u8),
     Write(usize, u32),
-    /// Until the register's masked bits are these.
+    /// Waits until the register at an offset, under a mask, has a value.
     Await(usize, u32, u32),
     Descriptor(u64, [u64; 2]),
     Skip,
@@ -47,34 +47,34 @@ const DRIVER: [(&str, Step); 23] = [
     ("tx tail", Write(0x6018, 1)),
 ];
 
-fn read(card: &mut Card, offset: usize) -> u32 {
+fn read(model: &mut Model, offset: usize) -> u32 {
     let mut bytes = [0; 4];
-    card.read(offset, &mut bytes);
+    model.read(offset, &mut bytes);
     u32::from_le_bytes(bytes)
 }
 
-/// Runs the driver with one step replaced, on a card that only looking makes ready.
-fn drive(changed: &str, instead: Step) -> (Card, File) {
-    let (mut card, memory) = (Card::new(Kind::Backplane), tempfile::tempfile().unwrap());
-    card.settling = Duration::from_secs(3600);
+/// Runs the driver with one step replaced, on a model whose ready bits come only by polling.
+fn drive(changed: &str, instead: Step) -> (Model, File) {
+    let (mut model, memory) = (Model::new(Kind::Backplane), tempfile::tempfile().unwrap());
+    model.settling = Duration::from_secs(3600);
     memory.set_len(0x4000).unwrap();
-    card.memory.map(0x1000..0x4000, memory.try_clone().unwrap(), 0x1000, true).unwrap();
+    model.memory.map(0x1000..0x4000, memory.try_clone().unwrap(), 0x1000, true).unwrap();
     for (name, step) in DRIVER {
         match if name == changed { instead } else { step } {
-            Command(bits) => card.write_config(4, &[bits]),
-            Write(offset, value) => card.write(offset, &value.to_le_bytes()),
-            Descriptor(place, words) => {
-                memory.write_all_at(&words.map(u64::to_le_bytes).concat(), place).unwrap()
-            }
+            Command(bits) => model.write_config(4, &[bits]),
+            Write(offset, value) => model.write(offset, &value.to_le_bytes()),
+            Descriptor(descriptor_address, words) => memory
+                .write_all_at(&words.map(u64::to_le_bytes).concat(), descriptor_address)
+                .unwrap(),
             Await(offset, mask, wanted) => {
                 (0..200)
-                    .take_while(|_| read(&mut card, offset) & mask != wanted)
+                    .take_while(|_| read(&mut model, offset) & mask != wanted)
                     .for_each(|_| thread::sleep(Duration::from_millis(1)));
             }
             Skip => {}
         }
     }
-    (card, memory)
+    (model, memory)
 }
 
 fn frame(to: [u8; 6]) -> Vec<u8> {
@@ -83,13 +83,13 @@ fn frame(to: [u8; 6]) -> Vec<u8> {
 
 #[test]
 fn a_right_driver_sends_and_gets_only_its_own_frames() {
-    let (mut card, memory) = drive("", Skip);
+    let (mut model, memory) = drive("", Skip);
     for to in [[2; 6], [0xff; 6], [1, 0, 0x5e, 0, 0, 1], MAC] {
-        card.arrive(&frame(to));
+        model.arrive(&frame(to));
     }
     let mut buffer = [0; 60];
     memory.read_exact_at(&mut buffer, BUFFERS).unwrap();
-    assert_eq!((buffer.to_vec(), card.sent.len(), card.violations), (frame(MAC), 1, Vec::new()));
+    assert_eq!((buffer.to_vec(), model.sent.len(), model.violations), (frame(MAC), 1, Vec::new()));
 }
 
 #[test]
@@ -113,25 +113,25 @@ fn each_mistake_breaks_its_rule() {
         ("packet", Descriptor(TRANSMIT_RING, [BUFFERS, SEND_60 | 1 << 41]), Rule::Descriptor),
         ("tx tail", Write(0x6018, 2), Rule::NotModelled),
     ] {
-        let (mut card, _) = drive(step, instead);
-        card.arrive(&frame(MAC));
+        let (mut model, _) = drive(step, instead);
+        model.arrive(&frame(MAC));
         assert_eq!(
-            card.violations.first().map(|violation| violation.0),
+            model.violations.first().map(|violation| violation.0),
             Some(rule),
             "{step}: {:?}",
-            card.violations
+            model.violations
         );
     }
 }
 
 #[test]
 fn faults_show_in_the_registers() {
-    let (mut card, _) = drive("", Skip);
-    card.inject(Some(Fault::Unplugged));
-    assert_eq!(read(&mut card, 0x42a4), 0);
-    card.inject(Some(Fault::Stuck(0x1028)));
-    card.write(0x1028, &[0; 4]);
-    assert!((0..10).all(|_| read(&mut card, 0x1028) == 1 << 25));
-    card.inject(Some(Fault::Vanished));
-    assert_eq!(read(&mut card, 8), u32::MAX);
+    let (mut model, _) = drive("", Skip);
+    model.inject(Some(Fault::Unplugged));
+    assert_eq!(read(&mut model, 0x42a4), 0);
+    model.inject(Some(Fault::Stuck(0x1028)));
+    model.write(0x1028, &[0; 4]);
+    assert!((0..10).all(|_| read(&mut model, 0x1028) == 1 << 25));
+    model.inject(Some(Fault::Vanished));
+    assert_eq!(read(&mut model, 8), u32::MAX);
 }

@@ -1,7 +1,7 @@
-//! A frame's way from memory to the wire: descriptors, checksums and segmentation.
+//! The transmit path: descriptors, checksums and segmentation.
 
 use crate::{
-    Card, Rule, Violation,
+    Model, Rule, Violation,
     frame::{get_16, put_16, sum},
     registers::*,
     require,
@@ -24,7 +24,7 @@ const PAD: u32 = 1 << 10;
 
 /// What a transmit queue remembers until it is turned off.
 #[derive(Clone, Copy, Default)]
-pub struct Sender {
+pub struct TxQueue {
     contexts: [Option<Context>; 2],
     unreported: usize,
     stalled: bool,
@@ -45,36 +45,37 @@ fn field(word: u64, shift: u32, bits: u32) -> usize {
     usize::try_from(word >> shift & ((1 << bits) - 1)).unwrap_or(usize::MAX)
 }
 
-fn sound(holds: bool, what: &str) -> Result<(), Violation> {
+fn require_descriptor(holds: bool, what: &str) -> Result<(), Violation> {
     require(holds, Rule::Descriptor, || what.into())
 }
 
-impl Card {
+impl Model {
     /// Sends every packet up to the tail.
     pub(crate) fn transmit(&mut self, number: usize) -> Result<(), Violation> {
         let queue = Queue::Transmit(number);
-        // The worst that a card does: given work without a link, it stays stopped afterwards.
+        // The worst case of real hardware: a queue that gets work while the link is down stays
+        // stalled.
         let has_work = self.get(queue.register(HEAD)) != self.get(queue.register(TAIL));
-        self.senders[number].stalled |= has_work && !self.link_is_up();
-        if self.senders[number].stalled {
+        self.tx_queues[number].stalled |= has_work && !self.link_is_up();
+        if self.tx_queues[number].stalled {
             return Ok(());
         }
         let (mut packet, mut first, mut descriptors) = (Vec::new(), None, 0);
         while let head = self.get(queue.register(HEAD))
             && head != self.get(queue.register(TAIL))
         {
-            self.may_master()?;
+            self.require_bus_master()?;
             self.set(queue.register(HEAD), (head + 1) % self.ring_len(queue));
-            let place = self.descriptor(queue, head);
-            self.senders[number].unreported += 1;
-            let [address, command] = self.memory.read_descriptor(place)?;
+            let descriptor_address = self.descriptor(queue, head);
+            self.tx_queues[number].unreported += 1;
+            let [address, command] = self.memory.read_descriptor(descriptor_address)?;
             require(command & (ADVANCED | ADD_VLAN) == ADVANCED, Rule::NotModelled, || {
                 "a legacy or empty descriptor, or a VLAN tag".into()
             })?;
             if field(command, 20, 4) == CONTEXT {
-                sound(first.is_none(), "a context in the middle of a packet")?;
+                require_descriptor(first.is_none(), "a context in the middle of a packet")?;
                 let (ip, ip_len) = (field(address, 9, 7), field(address, 0, 9));
-                self.senders[number].contexts[field(command, 36, 1)] = Some(Context {
+                self.tx_queues[number].contexts[field(command, 36, 1)] = Some(Context {
                     ip,
                     transport: ip + ip_len,
                     payload: ip + ip_len + field(command, 40, 8),
@@ -84,50 +85,56 @@ impl Card {
                 });
                 continue;
             }
-            sound(
+            require_descriptor(
                 field(command, 20, 4) == DATA && field(command, 0, 16) > 0,
                 "a descriptor of no kind or no length",
             )?;
-            sound(field(command, 32, 1) == 0, "a descriptor that is marked done already")?;
+            require_descriptor(
+                field(command, 32, 1) == 0,
+                "a descriptor that is marked done already",
+            )?;
             let start = packet.len();
             packet.resize(start + field(command, 0, 16), 0);
             self.memory.read(address, &mut packet[start..])?;
             let opening = *first.get_or_insert(command);
             descriptors += 1;
             if command & END_OF_PACKET != 0 {
-                sound(
+                require_descriptor(
                     descriptors <= MAX_DESCRIPTORS || opening & SEGMENT != 0,
                     "a packet of more than 40 descriptors",
                 )?;
                 for frame in frames(
                     std::mem::take(&mut packet),
                     opening,
-                    self.senders[number].contexts[field(opening, 36, 1)],
+                    self.tx_queues[number].contexts[field(opening, 36, 1)],
                 )? {
                     self.put_on_wire(frame)?;
                 }
                 (first, descriptors) = (None, 0);
             }
             if command & REPORT != 0 {
-                sound(
+                require_descriptor(
                     command & END_OF_PACKET != 0,
                     "a report is asked for in the middle of a packet",
                 )?;
-                let unreported = std::mem::take(&mut self.senders[number].unreported);
-                sound(unreported <= MAX_DESCRIPTORS, "more than 40 descriptors without a report")?;
-                self.memory.write(place + 12, &1u32.to_le_bytes())?;
+                let unreported = std::mem::take(&mut self.tx_queues[number].unreported);
+                require_descriptor(
+                    unreported <= MAX_DESCRIPTORS,
+                    "more than 40 descriptors without a report",
+                )?;
+                self.memory.write(descriptor_address + 12, &1u32.to_le_bytes())?;
                 self.queue_event(queue);
             }
         }
-        sound(first.is_none(), "the tail is in the middle of a packet")
+        require_descriptor(first.is_none(), "the tail is in the middle of a packet")
     }
 
     fn put_on_wire(&mut self, mut frame: Vec<u8>) -> Result<(), Violation> {
-        sound(
+        require_descriptor(
             frame.len() >= 60 || frame.len() >= 17 && self.get(HLREG0) & PAD != 0,
             "a frame that is too short",
         )?;
-        sound(
+        require_descriptor(
             frame.len() <= if self.get(HLREG0) & 4 == 0 { 1518 } else { 15_872 },
             "a frame that is too long",
         )?;
@@ -150,9 +157,9 @@ fn frames(
     command: u64,
     context: Option<Context>,
 ) -> Result<Vec<Vec<u8>>, Violation> {
-    sound(command & ADD_CRC != 0, "a packet without a CRC")?;
+    require_descriptor(command & ADD_CRC != 0, "a packet without a CRC")?;
     let stated_len = field(command, 46, 18);
-    sound(
+    require_descriptor(
         command & SEGMENT != 0 || stated_len == packet.len(),
         "a packet that is not of its stated length",
     )?;
@@ -160,24 +167,24 @@ fn frames(
         return Ok(vec![packet]);
     }
     let Some(context) = context else {
-        return sound(false, "an offload with no context").map(|()| Vec::new());
+        return require_descriptor(false, "an offload with no context").map(|()| Vec::new());
     };
     let least = context.transport + if context.tcp { 20 } else { 8 };
-    sound(
+    require_descriptor(
         context.ip + 20 <= context.transport && least <= packet.len(),
         "a context that does not fit its packet",
     )?;
-    sound(command & SUM_IP == 0 || context.ipv4, "an IP checksum for IPv6")?;
+    require_descriptor(command & SUM_IP == 0 || context.ipv4, "an IP checksum for IPv6")?;
     if command & SEGMENT == 0 {
         fill_sums(&mut packet, command, context, 0);
         return Ok(vec![packet]);
     }
     let complete = command & SUM_TRANSPORT != 0 && (command & SUM_IP != 0) == context.ipv4;
-    sound(
+    require_descriptor(
         complete && context.tcp && context.segment_len > 0,
         "segmentation without its checksums or its size",
     )?;
-    sound(
+    require_descriptor(
         least <= context.payload && context.payload + stated_len == packet.len(),
         "a payload that is not of its stated length",
     )?;
@@ -206,7 +213,7 @@ fn frames(
     Ok((0..=u16::MAX).zip(payload.chunks(context.segment_len)).map(segment).collect())
 }
 
-/// The card sums whatever the driver left in each field, so a wrong start gives a wrong
+/// The NIC sums whatever the driver left in each field, so a wrong start gives a wrong
 /// checksum. For segmentation that start leaves out the length, which is `extra`.
 fn fill_sums(frame: &mut [u8], command: u64, context: Context, extra: usize) {
     if command & SUM_IP != 0 {

@@ -1,5 +1,8 @@
-//! The ixgbe driver joined to the 82599 model in one process, with a place between the
-//! two to make the driver's mistakes for it.
+//! The ixgbe driver joined to the 82599 model in one process.
+//!
+//! A test makes DMA [`memory`], makes a [`Rig`] that reaches it, and has the driver
+//! [open](Rig::open) the rig. The rig stands in for the registers, and can inject a [`Mistake`] to
+//! show that the model catches it.
 
 #![deny(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
@@ -22,26 +25,26 @@ use pinnace_model::Kind;
 pub const BUS: u64 = 3 << 32;
 const MEMORY_LEN: usize = 8 << 20;
 
-/// A mistake with the register at an offset.
+/// A driver's mistake with the register at an offset.
 #[derive(Clone, Copy, Debug)]
 pub enum Mistake {
-    /// It is never written.
+    /// The register is never written.
     Skip(usize),
-    /// It is not waited for: it seems to have this value.
+    /// The driver does not wait for the register, which seems to have this value.
     Assume(usize, u32),
-    /// These bits of it are written wrong.
+    /// These bits of the register are written inverted.
     Flip(usize, u32),
-    /// It is written one too high.
+    /// The register is written one too high.
     OneMore(usize),
 }
 
 /// A model, as its driver and a test see it.
 #[derive(Clone)]
 pub struct Rig {
-    model: Rc<RefCell<pinnace_model::Card>>,
+    model: Rc<RefCell<pinnace_model::Model>>,
     kind: Kind,
     mistake: Option<Mistake>,
-    /// The driver's time, which passes whenever it looks.
+    /// The driver's clock, which advances whenever it is read.
     pub clock: Rc<Cell<Duration>>,
     /// Set by the benchmark while it runs the fast paths.
     pub counting: Rc<Cell<bool>>,
@@ -60,9 +63,9 @@ pub fn memory() -> (DmaMemory, File) {
 }
 
 impl Rig {
-    /// A card as a tender leaves it: a bus master that reaches `file`, with MSI-X on.
+    /// A NIC as a tender leaves it: a bus master that reaches `file`, with MSI-X on.
     pub fn new(kind: Kind, file: &File, mistake: Option<Mistake>) -> Self {
-        let mut model = pinnace_model::Card::new(kind);
+        let mut model = pinnace_model::Model::new(kind);
         model.memory.map(BUS..BUS + MEMORY_LEN as u64, file.try_clone().unwrap(), 0, true).unwrap();
         model.write_config(4, &[6]);
         model.write_config(0x73, &[0x80]);
@@ -76,11 +79,11 @@ impl Rig {
     }
 
     /// The model.
-    pub fn model(&self) -> RefMut<'_, pinnace_model::Card> {
+    pub fn model(&self) -> RefMut<'_, pinnace_model::Model> {
         self.model.borrow_mut()
     }
 
-    /// Has the driver open it.
+    /// Opens the model with the driver.
     pub fn open(&self) -> Result<Ixgbe<Self>, NicError> {
         let medium = if self.kind == Kind::Sfp { Medium::Sfp } else { Medium::Backplane };
         let clock = Rc::clone(&self.clock);
@@ -91,15 +94,15 @@ impl Rig {
         )
     }
 
-    /// The same, and waits for its link.
+    /// Opens the model with the driver, and waits for its link.
     pub fn connect(&self) -> Ixgbe<Self> {
-        let mut card = self.open().unwrap();
-        await_link(&mut card);
-        card
+        let mut nic = self.open().unwrap();
+        await_link(&mut nic);
+        nic
     }
 
-    /// The same, as a link of one queue.
-    pub fn port(&self, memory: &mut DmaMemory) -> IxgbeLink<Self> {
+    /// Opens the model, waits for its link, and starts it with one receive queue.
+    pub fn link(&self, memory: &mut DmaMemory) -> IxgbeLink<Self> {
         IxgbeLink::start(self.connect(), memory, &Rss::NONE).unwrap()
     }
 
@@ -107,10 +110,10 @@ impl Rig {
     /// fast paths nothing is counted, and entering it would start the count.
     #[inline(never)]
     fn model_takes_tail(&self, offset: usize, value: u32) {
-        self.pass_on(offset, value);
+        self.write_to_model(offset, value);
     }
 
-    fn pass_on(&self, offset: usize, value: u32) {
+    fn write_to_model(&self, offset: usize, value: u32) {
         let value = match self.mistake {
             Some(Mistake::Skip(at)) if at == offset => return,
             Some(Mistake::Flip(at, bits)) if at == offset => value ^ bits,
@@ -122,9 +125,9 @@ impl Rig {
 }
 
 /// Waits until the link is up.
-pub fn await_link(card: &mut Ixgbe<Rig>) {
+pub fn await_link(nic: &mut Ixgbe<Rig>) {
     for _ in 0..10_000 {
-        if card.poll_link().unwrap().is_up() {
+        if nic.poll_link().unwrap().is_up() {
             return;
         }
         thread::sleep(Duration::from_millis(5));
@@ -147,12 +150,12 @@ impl Registers<REGISTERS_LEN> for Rig {
         if self.counting.get() {
             self.model_takes_tail(register.offset(), value);
         } else {
-            self.pass_on(register.offset(), value);
+            self.write_to_model(register.offset(), value);
         }
     }
 }
 
-/// A frame of `len` bytes that is no IP, and can be told by its `number`.
+/// A frame of `len` bytes that is not IP, and whose payload repeats `number`.
 pub fn frame(to: [u8; 6], number: u16, len: usize) -> Vec<u8> {
     let head = [&to[..], &[2; 6], &[0x88, 0xb5]].concat();
     head.into_iter().chain(number.to_be_bytes().into_iter().cycle()).take(len).collect()

@@ -8,7 +8,7 @@ use std::{env, fs, hint::black_box, process::Command};
 use pinnace_dma::{Batch, Link, Pool};
 use pinnace_ixgbe::{Forwarder, IxgbeLink};
 use pinnace_model::{Kind, MAC};
-use pinnace_nic::Flow;
+use pinnace_nic::TestFlow;
 use pinnace_rig::{Rig, frame, memory};
 
 const BATCH: u16 = 32;
@@ -49,25 +49,25 @@ fn count(path: &str) -> f64 {
 fn general(offloaded: bool) {
     let (mut memory, file) = memory();
     let rig = Rig::new(Kind::Backplane, &file, None);
-    let (pool, mut port, mut batch) =
-        (Pool::new(1, 0), rig.port(&mut memory), Batch::new(BATCH.into()));
-    let tcp = Flow { mac: port.info().mac, port: 1 }.frame(&pool, b"packet").unwrap();
+    let (pool, mut link, mut batch) =
+        (Pool::new(1, 0), rig.link(&mut memory), Batch::new(BATCH.into()));
+    let tcp = TestFlow { mac: link.info().mac, port: 1 }.frame(&pool, b"packet").unwrap();
     // A buffer is zeroed when it is first used, which is no part of the steady state.
     for _ in 0..3 {
         (0..BATCH).for_each(|_| rig.model().arrive(&tcp));
-        port.receive(&pool, &mut batch).and_then(|()| port.transmit(&mut batch)).unwrap();
+        link.receive(&pool, &mut batch).and_then(|()| link.transmit(&mut batch)).unwrap();
         rig.model().sent.clear();
     }
     rig.counting.set(true);
     for _ in 0..BATCHES {
         (0..BATCH).for_each(|_| rig.model().arrive(&tcp));
-        measured_receive(&mut port, &pool, &mut batch);
+        measured_receive(&mut link, &pool, &mut batch);
         for _ in 0..if offloaded { BATCH } else { 0 } {
             let mut packet = batch.pop().unwrap();
             *packet.offload_mut() = *tcp.offload();
             batch.push(packet);
         }
-        measured_transmit(&mut port, &mut batch);
+        measured_transmit(&mut link, &mut batch);
         assert_eq!(rig.model().sent.drain(..).count(), usize::from(BATCH));
     }
     rig.counting.set(false);
@@ -89,13 +89,13 @@ fn forwarding() {
 }
 
 #[inline(never)]
-fn measured_receive(port: &mut IxgbeLink<Rig>, pool: &Pool, batch: &mut Batch) {
-    black_box(port.receive(pool, batch).is_ok());
+fn measured_receive(link: &mut IxgbeLink<Rig>, pool: &Pool, batch: &mut Batch) {
+    black_box(link.receive(pool, batch).is_ok());
 }
 
 #[inline(never)]
-fn measured_transmit(port: &mut IxgbeLink<Rig>, batch: &mut Batch) {
-    black_box(port.transmit(batch).is_ok());
+fn measured_transmit(link: &mut IxgbeLink<Rig>, batch: &mut Batch) {
+    black_box(link.transmit(batch).is_ok());
 }
 
 #[inline(never)]

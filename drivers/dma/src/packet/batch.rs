@@ -1,17 +1,17 @@
-//! A queue of frames, linked through their slots, so that a run of them moves at once.
+//! A queue of frames, linked through their metadata, so that a run of them moves at once.
 
 use core::{mem::ManuallyDrop, ptr::NonNull, slice};
 
-use super::{Packet, Slot};
+use super::{Metadata, Packet};
 use crate::Offload;
 
 /// A bounded queue of frames on their way to or from a link. It never allocates.
 #[derive(Debug)]
 pub struct Batch {
-    /// It owns `len` slots, from `first` by way of each one's `next` to `last`. Beyond
-    /// that, all three are stale and are never followed.
-    first: NonNull<Slot>,
-    last: NonNull<Slot>,
+    /// The batch owns `len` buffers, linked by `next` from `first` to `last`. Any link beyond those
+    /// is stale, and is never followed.
+    first: NonNull<Metadata>,
+    last: NonNull<Metadata>,
     len: usize,
     limit: usize,
 }
@@ -28,7 +28,7 @@ impl Batch {
         self.limit.saturating_sub(self.len)
     }
 
-    /// Whether it holds no frame.
+    /// Whether the batch holds no frame.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -39,8 +39,8 @@ impl Batch {
     pub fn push(&mut self, frame: Packet) -> bool {
         let fits = self.room() > 0;
         if fits {
-            let slot = ManuallyDrop::new(frame).0;
-            self.append(slot, slot, 1);
+            let meta = ManuallyDrop::new(frame).0;
+            self.append(meta, meta, 1);
         }
         fits
     }
@@ -55,20 +55,20 @@ impl Batch {
         while count < room
             && let Some(frame) = next()
         {
-            let slot = ManuallyDrop::new(frame).0;
-            // SAFETY: its packet has been given up, so the slot is ours.
-            unsafe { last.as_mut() }.next = slot;
-            (last, count) = (slot, count + 1);
+            let meta = ManuallyDrop::new(frame).0;
+            // SAFETY: the packet has been forgotten, so the batch owns its buffer.
+            unsafe { last.as_mut() }.next = meta;
+            (last, count) = (meta, count + 1);
         }
         self.append(first, last, count);
     }
 
-    /// Takes over a chain of `count` slots, which is not empty.
+    /// Takes over a chain of `count` buffers, which is not empty.
     #[inline]
-    fn append(&mut self, first: NonNull<Slot>, last: NonNull<Slot>, count: usize) {
+    fn append(&mut self, first: NonNull<Metadata>, last: NonNull<Metadata>, count: usize) {
         match self.len {
             0 => self.first = first,
-            // SAFETY: a batch that is not empty owns its last slot.
+            // SAFETY: a batch that is not empty owns its last buffer.
             _ => unsafe { self.last.as_mut() }.next = first,
         }
         (self.last, self.len) = (last, self.len.wrapping_add(count));
@@ -77,7 +77,7 @@ impl Batch {
     /// The oldest frame.
     #[inline]
     pub fn front(&self) -> Option<&Packet> {
-        // SAFETY: a `Packet` is the pointer to its slot, and the batch owns this one.
+        // SAFETY: a `Packet` is a pointer to metadata, and the batch owns this buffer.
         (self.len > 0).then(|| unsafe { NonNull::from(&self.first).cast().as_ref() })
     }
 
@@ -86,7 +86,7 @@ impl Batch {
     pub fn pop(&mut self) -> Option<Packet> {
         self.len = self.len.checked_sub(1)?;
         let frame = Packet(self.first);
-        self.first = frame.slot().next;
+        self.first = frame.meta().next;
         Some(frame)
     }
 
@@ -95,34 +95,34 @@ impl Batch {
     pub fn discard(&mut self, count: usize) {
         let (count, mut first) = (count.min(self.len), self.first);
         for _ in 0..count {
-            first = Packet(first).slot().next;
+            first = Packet(first).meta().next;
         }
         (self.first, self.len) = (first, self.len - count);
     }
 
-    /// Shows `take` the frames from the oldest on, and moves them to `to` until it says
-    /// false, `to` is full or `most` have moved. Returns how many were moved.
+    /// Moves frames to `to`, oldest first, while `take` returns true for them, `to` has room and
+    /// fewer than `limit` have moved. Returns how many were moved.
     #[inline]
     pub fn move_while(
         &mut self,
         to: &mut Self,
-        most: usize,
+        limit: usize,
         mut take: impl FnMut(&mut [u8], &Offload) -> bool,
     ) -> usize {
-        let (most, mut count) = (most.min(self.len).min(to.room()), 0);
+        let (limit, mut count) = (limit.min(self.len).min(to.room()), 0);
         let (mut last, mut next) = (self.first, self.first);
-        while count < most {
-            // SAFETY: the batch owns the slot and its bytes, and nothing else refers to them.
-            let (slot, bytes) = unsafe {
+        while count < limit {
+            // SAFETY: the batch owns the metadata and the bytes, and nothing else refers to them.
+            let (meta, bytes) = unsafe {
                 (
                     next.as_ref(),
                     slice::from_raw_parts_mut(next.as_ref().data.as_ptr(), next.as_ref().len),
                 )
             };
-            if !take(bytes, &slot.offload) {
+            if !take(bytes, &meta.offload) {
                 break;
             }
-            (last, next, count) = (next, slot.next, count + 1);
+            (last, next, count) = (next, meta.next, count + 1);
         }
         if count > 0 {
             to.append(self.first, last, count);
@@ -146,7 +146,7 @@ mod tests {
     use crate::Pool;
 
     #[test]
-    fn it_behaves_as_a_plain_queue_and_loses_no_buffer() {
+    fn a_batch_behaves_as_a_plain_queue_and_loses_no_buffer() {
         const LIMITS: [usize; 2] = [9, 5];
         let (pool, mut seed, mut number) = (Pool::new(16, 0), 1u32, 0u8);
         let ([mut one, mut other], [mut ones, mut others]) =

@@ -36,7 +36,7 @@ const DATA: i16 = 0;
 const DATA_END: i16 = 4;
 const QUEUE: i16 = 16;
 
-/// Operations.
+/// BPF opcodes.
 const ADD: u8 = 0x07;
 const LOAD_64: u8 = 0x18;
 const JUMP_IF_ABOVE: u8 = 0x2d;
@@ -51,7 +51,7 @@ const EXIT: u8 = 0x95;
 const SET: u8 = 0xb7;
 const COPY: u8 = 0xbf;
 /// As the source of `LOAD_64`: the number is a map's descriptor.
-const A_MAP: u8 = 1;
+const MAP_FD: u8 = 1;
 
 fn op(code: u8, to: u8, from: u8, offset: i16, number: i32) -> u64 {
     pair(
@@ -91,44 +91,44 @@ unsafe fn make(command: i32, fields: &[u64]) -> io::Result<OwnedFd> {
 
 fn load(code: &[u64]) -> io::Result<OwnedFd> {
     let len = u32::try_from(code.len()).map_err(io::Error::other)?;
-    // SAFETY: it reads `len` instructions and a C string.
+    // SAFETY: the call reads `len` instructions and a C string.
     unsafe {
         make(PROGRAM_LOAD, &[pair(XDP_PROGRAM, len), address(code), address(c"Dual MIT/GPL")])
     }
 }
 
-/// A program on an interface. It goes when this is closed, unless it is pinned.
+/// An XDP program on an interface. It is detached when this is dropped, unless it is pinned.
 #[derive(Debug)]
 pub struct XdpProgram {
     link: OwnedFd,
-    /// Whether it was attached by this process, and so is not pinned.
+    /// Whether this process attached the program, which is then not pinned yet.
     pub is_new: bool,
 }
 
 impl XdpProgram {
-    /// Leads each queue's frames to its socket, and drops those of a queue that has none.
+    /// Redirects each queue's frames to its socket, and drops those of a queue that has none.
     pub(super) fn redirect(
         interface: u32,
         sockets: &[BorrowedFd<'_>],
         earlier: Option<Self>,
     ) -> io::Result<Self> {
         let count = u32::try_from(sockets.len()).map_err(io::Error::other)?;
-        // SAFETY: it takes no address.
+        // SAFETY: the call takes no address.
         let map = unsafe { make(MAP_CREATE, &[pair(SOCKET_MAP, 4), pair(4, count)]) }?;
         for (queue, socket) in (0u32..).zip(sockets.iter().map(number)) {
-            // SAFETY: it reads a key and a value of 4 bytes each.
+            // SAFETY: the call reads a key and a value of 4 bytes each.
             unsafe { bpf(MAP_UPDATE, &[number(&map).into(), address(&queue), address(&socket)]) }?;
         }
         let program = load(&[
             op(LOAD_32, 2, 1, QUEUE, 0),
-            op(LOAD_64, 1, A_MAP, 0, map.as_raw_fd()),
+            op(LOAD_64, 1, MAP_FD, 0, map.as_raw_fd()),
             0,
             op(SET, 3, 0, 0, DROP),
             op(CALL, 0, 0, 0, REDIRECT_MAP),
             op(EXIT, 0, 0, 0, 0),
         ])?;
         let updated = |hook: &Self| {
-            // SAFETY: it takes no address.
+            // SAFETY: the call takes no address.
             unsafe { bpf(LINK_UPDATE, &[pair(number(&hook.link), number(&program))]) }.is_ok()
         };
         match earlier.filter(updated) {
@@ -139,7 +139,7 @@ impl XdpProgram {
         }
     }
 
-    /// Addresses each broadcast and multicast frame to `mac` instead.
+    /// Rewrites the destination of each broadcast and multicast frame to a unicast address.
     pub(crate) fn make_unicast(interface: u32, Mac([a, b, c, d, e, f]): Mac) -> io::Result<Self> {
         let program = load(&[
             op(LOAD_32, 2, 1, DATA, 0),
@@ -159,24 +159,24 @@ impl XdpProgram {
     }
 
     fn attach(interface: u32, program: &OwnedFd, mode: u32) -> io::Result<Self> {
-        // SAFETY: it takes no address.
+        // SAFETY: the call takes no address.
         unsafe {
             make(LINK_CREATE, &[pair(number(program), interface), pair(XDP_ATTACHMENT, mode)])
         }
         .map(|link| Self { link, is_new: true })
     }
 
-    /// Keeps it in place for as long as `path`, in a BPF file system, exists.
+    /// Keeps the program attached for as long as `path`, in a BPF file system, exists.
     pub fn pin(&self, path: &Path) -> io::Result<()> {
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: it reads a C string.
+        // SAFETY: the call reads a C string.
         unsafe { bpf(PIN, &[address(&*path), number(&self.link).into()]) }.map(drop)
     }
 
-    /// The one that is pinned at `path`.
+    /// Opens the program that is pinned at `path`.
     pub fn pinned(path: &Path) -> io::Result<Self> {
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: it reads a C string.
+        // SAFETY: the call reads a C string.
         unsafe { make(OPEN_PINNED, &[address(&*path)]) }.map(|link| Self { link, is_new: false })
     }
 }

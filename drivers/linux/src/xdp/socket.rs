@@ -85,9 +85,9 @@ pub struct Socket {
     received: Ring<2>,
     outgoing: Ring<2>,
     completed: Ring<1>,
-    /// The frames to send from.
+    /// The offsets of the free transmit buffers.
     free: Vec<u64>,
-    /// The kernel has asked to be told again of what is waiting to go.
+    /// Whether the kernel needs another `send` for the frames that are still in the ring.
     unfinished: bool,
 }
 
@@ -155,7 +155,7 @@ impl Socket {
         Ok(())
     }
 
-    /// The frames fit the interface's MTU.
+    /// Sends frames, which must fit the interface's MTU.
     pub fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         if batch.is_empty() && !self.unfinished {
             return Ok(());
@@ -174,14 +174,14 @@ impl Socket {
             self.outgoing.push([address, frame.len() as u64]);
         }
         self.outgoing.publish();
-        // The kernel sends a few dozen for each call.
+        // The kernel sends a few dozen frames for each call.
         loop {
             let before = self.outgoing.theirs();
-            let told = net::send(&self.socket, &[], SendFlags::DONTWAIT);
+            let sent = net::send(&self.socket, &[], SendFlags::DONTWAIT);
             let after = self.outgoing.theirs();
-            self.unfinished = matches!(told, Err(Errno::AGAIN | Errno::BUSY | Errno::NOBUFS))
+            self.unfinished = matches!(sent, Err(Errno::AGAIN | Errno::BUSY | Errno::NOBUFS))
                 && after != self.outgoing.position;
-            if told == Err(Errno::NXIO) {
+            if sent == Err(Errno::NXIO) {
                 return Err(LinkError::Closed);
             } else if !self.unfinished || after == before {
                 return Ok(());

@@ -1,7 +1,7 @@
 use super::*;
 
 /// As the device: returns a chain.
-fn give_back(queue: &Queue, id: u32, len: u32) {
+fn complete(queue: &Queue, id: u32, len: u32) {
     let index = queue.rings.read::<u16>(queue.used_ring + INDEX);
     queue.rings.write(queue.used_ring + ENTRIES + 8 * usize::from(index % queue.size), [id, len]);
     queue.rings.write(queue.used_ring + INDEX, index.wrapping_add(1));
@@ -9,8 +9,9 @@ fn give_back(queue: &Queue, id: u32, len: u32) {
 
 /// As the device: the head and the bytes of the newest chain.
 fn newest(queue: &Queue) -> (u16, Vec<u8>) {
-    let place = queue.rings.read::<u16>(queue.available_ring + INDEX).wrapping_sub(1) % queue.size;
-    let head = queue.rings.read::<u16>(queue.available_ring + ENTRIES + 2 * usize::from(place));
+    let position =
+        queue.rings.read::<u16>(queue.available_ring + INDEX).wrapping_sub(1) % queue.size;
+    let head = queue.rings.read::<u16>(queue.available_ring + ENTRIES + 2 * usize::from(position));
     let (mut id, mut bytes) = (head, Vec::new());
     loop {
         let at = usize::from(id) * DESCRIPTOR_LEN;
@@ -34,7 +35,7 @@ fn chains_of_any_length_arrive_whole_across_the_index_wrap() {
         assert!(queue.send(&data[..12], &data[12..12 + len]) && queue.publish());
         let (head, bytes) = newest(&queue);
         assert!(bytes == data[..12 + len]);
-        give_back(&queue, head.into(), 99);
+        complete(&queue, head.into(), 99);
         queue.release(queue.peek().unwrap().unwrap());
     }
     assert!(!queue.send(&data[..12], &data[11..]), "one byte more than the queue holds");
@@ -46,22 +47,22 @@ fn a_buffer_that_was_not_lent_or_was_overfilled_is_an_error() {
     for (id, len) in [(0, 1), (4, 1), (0x1_0003, 1), (u32::MAX, u32::MAX), (3, 101)] {
         let mut queue = Queue::new(4, DmaMemory::new);
         queue.offer(100);
-        give_back(&queue, id, len);
+        complete(&queue, id, len);
         assert_eq!(queue.peek().unwrap_err(), Error::Corrupt);
     }
     let mut queue = Queue::new(4, DmaMemory::new);
     queue.offer(100);
-    give_back(&queue, 3, 100);
-    give_back(&queue, 3, 100);
+    complete(&queue, 3, 100);
+    complete(&queue, 3, 100);
     queue.release(queue.peek().unwrap().unwrap());
     assert_eq!(queue.peek().unwrap_err(), Error::Corrupt);
 }
 
 #[test]
-fn a_polling_device_is_not_notified_and_news_forbids_sleep() {
+fn a_polling_device_is_not_notified_and_a_used_buffer_prevents_sleep() {
     let mut queue = Queue::new(4, DmaMemory::new);
-    queue.rings.write(queue.used_ring, QUIET);
-    assert!(queue.offer(100) && !queue.publish() && queue.ask_for_interrupt());
-    give_back(&queue, 3, 1);
-    assert!(!queue.ask_for_interrupt());
+    queue.rings.write(queue.used_ring, NO_NOTIFY);
+    assert!(queue.offer(100) && !queue.publish() && queue.enable_interrupt());
+    complete(&queue, 3, 1);
+    assert!(!queue.enable_interrupt());
 }

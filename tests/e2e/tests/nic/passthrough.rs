@@ -283,9 +283,9 @@ impl Lab {
     fn forwarding(&self, echo: &TcpListener) {
         self.start(
             &format!("forward.img --net vfio:{FIRST} --net vfio:{SECOND}"),
-            "card 1: the link is up",
+            "NIC 1: the link is up",
         );
-        self.shell.wait_for("log", "card 0: the link is up");
+        self.shell.wait_for("log", "NIC 0: the link is up");
         let (data, mut client) = (random_bytes(1 << 20), Client::connect("10.0.0.9:7"));
         let (mut sender, (server, _)) =
             (client.0.get_ref().try_clone().unwrap(), echo.accept().unwrap());
@@ -296,7 +296,7 @@ impl Lab {
             });
             assert!(client.read_to_end().unwrap() == data);
         });
-        self.shell.wait_for("log", "card 1: in .* frames/s .* Mbit/s");
+        self.shell.wait_for("log", "NIC 1: in .* frames/s .* Mbit/s");
         self.end("kill $tender").assert(0, &["frames in"]);
     }
 

@@ -1,4 +1,4 @@
-//! A card, a cable or a firmware that fails.
+//! A NIC, a cable or a firmware that fails.
 
 use std::{os::unix::fs::FileExt, thread, time::Duration};
 
@@ -9,13 +9,13 @@ use pinnace_ixgbe::IxgbeLink;
 use pinnace_model::{Fault, Kind, MAC};
 use pinnace_rig::{BUS, Mistake, Rig, await_link, frame, memory};
 
-use crate::{Bed, Strict};
+use crate::{CheckedRig, Fixture};
 
 fn start_with(fault: Fault) -> Option<NicError> {
     let (mut memory, file) = memory();
     let rig = Rig::new(Kind::Sfp, &file, None);
     rig.model().inject(Some(fault));
-    rig.open().and_then(|card| IxgbeLink::start(card, &mut memory, &Rss::NONE)).err()
+    rig.open().and_then(|nic| IxgbeLink::start(nic, &mut memory, &Rss::NONE)).err()
 }
 
 #[test]
@@ -41,19 +41,19 @@ fn a_damaged_eeprom_is_refused() {
 }
 
 #[test]
-fn a_vanished_card_is_an_error_at_any_time() {
+fn a_vanished_nic_is_an_error_at_any_time() {
     assert_eq!(start_with(Fault::Vanished), Some(LinkError::Vanished.into()));
-    let mut bed = Bed::new();
-    bed.model().inject(Some(Fault::Vanished));
-    assert_eq!(bed.send(&frame(MAC, 0, 60), Offload::default()).len(), 0);
-    assert_eq!(bed.port.poll_link(), Err(LinkError::Vanished));
-    assert_eq!(Box::new(bed.port).stop(), Err(LinkError::Vanished));
+    let mut fixture = Fixture::new();
+    fixture.model().inject(Some(Fault::Vanished));
+    assert_eq!(fixture.send(&frame(MAC, 0, 60), Offload::default()).len(), 0);
+    assert_eq!(fixture.link.poll_link(), Err(LinkError::Vanished));
+    assert_eq!(Box::new(fixture.link).stop(), Err(LinkError::Vanished));
 }
 
 /// The offset in the memory of the ring whose address is in this register.
-fn ring(bed: &Bed, register: usize) -> u64 {
-    u64::from(bed.rig.0.read(Register::at(register)))
-        + (u64::from(bed.rig.0.read(Register::at(register + 4))) << 32)
+fn ring(fixture: &Fixture, register: usize) -> u64 {
+    u64::from(fixture.rig.0.read(Register::at(register)))
+        + (u64::from(fixture.rig.0.read(Register::at(register + 4))) << 32)
         - BUS
 }
 
@@ -61,32 +61,32 @@ fn ring(bed: &Bed, register: usize) -> u64 {
 fn a_nonsense_descriptor_is_an_error() {
     // All ones, no length, more than a buffer, and not the end of its frame.
     for word in [u64::MAX, 3, 2049 << 32 | 3, 60 << 32 | 1] {
-        let mut bed = Bed::new();
-        bed.file.write_all_at(&word.to_le_bytes(), ring(&bed, 0x1000) + 8).unwrap();
-        assert_eq!(bed.receive(), Err(LinkError::Corrupt), "{word:#x}");
+        let mut fixture = Fixture::new();
+        fixture.file.write_all_at(&word.to_le_bytes(), ring(&fixture, 0x1000) + 8).unwrap();
+        assert_eq!(fixture.receive(), Err(LinkError::Corrupt), "{word:#x}");
     }
-    let mut bed = Bed::new();
-    bed.send(&frame(MAC, 0, 60), Offload::default());
-    bed.file.write_all_at(&[0xff; 16], ring(&bed, 0x6000)).unwrap();
-    assert_eq!(bed.port.transmit(&mut pinnace_dma::Batch::new(1)), Err(LinkError::Corrupt));
+    let mut fixture = Fixture::new();
+    fixture.send(&frame(MAC, 0, 60), Offload::default());
+    fixture.file.write_all_at(&[0xff; 16], ring(&fixture, 0x6000)).unwrap();
+    assert_eq!(fixture.link.transmit(&mut pinnace_dma::Batch::new(1)), Err(LinkError::Corrupt));
 }
 
 #[test]
-fn a_card_that_stops_sending_holds_frames_back_and_is_reported() {
+fn a_nic_that_stops_sending_holds_frames_back_and_is_reported() {
     let (mut memory, file) = memory();
     let rig = Rig::new(Kind::Backplane, &file, Some(Mistake::Skip(0x6018)));
-    let (mut port, mut batch) = (rig.port(&mut memory), pinnace_dma::Batch::new(100));
-    let pool = port.send_pool().unwrap();
+    let (mut link, mut batch) = (rig.link(&mut memory), pinnace_dma::Batch::new(100));
+    let pool = link.send_pool().unwrap();
     for _ in 0..10 {
         batch.fill(|| pool.take(60));
-        port.transmit(&mut batch).unwrap();
+        link.transmit(&mut batch).unwrap();
     }
-    assert!(!batch.is_empty() && port.poll_link().is_ok());
+    assert!(!batch.is_empty() && link.poll_link().is_ok());
     let mut poll_link = || {
         batch.fill(|| pool.take(60));
-        port.transmit(&mut batch).unwrap();
+        link.transmit(&mut batch).unwrap();
         rig.clock.set(rig.clock.get() + Duration::from_secs(1));
-        port.poll_link().err()
+        link.poll_link().err()
     };
     assert_eq!(
         (1..100).find_map(|round| Some((round, poll_link()?))),
@@ -103,59 +103,60 @@ fn is_mapped(file: &std::fs::File) -> bool {
 }
 
 #[test]
-fn memory_is_freed_only_if_the_card_confirms_that_its_dma_has_ended() {
+fn memory_is_freed_only_if_the_nic_confirms_that_its_dma_has_ended() {
     for (fault, outcome) in
         [(None, Ok(())), (Some(Fault::Stuck(0x8)), Err(LinkError::TimedOut("end its DMA")))]
     {
-        let Bed { port, rig, file } = Bed::new();
+        let Fixture { link, rig, file } = Fixture::new();
         rig.0.model().inject(fault);
         assert!(is_mapped(&file));
-        assert_eq!((Box::new(port).stop(), is_mapped(&file)), (outcome, outcome.is_err()));
+        assert_eq!((Box::new(link).stop(), is_mapped(&file)), (outcome, outcome.is_err()));
     }
 }
 
 #[test]
 fn a_link_that_is_lost_comes_back() {
-    let mut bed = Bed::new();
-    bed.model().inject(Some(Fault::Unplugged));
+    let mut fixture = Fixture::new();
+    fixture.model().inject(Some(Fault::Unplugged));
     assert!(
-        matches!(bed.port.poll_link(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
+        matches!(fixture.link.poll_link(), Ok(Some(LinkState::Down(remedy))) if remedy.contains("cable"))
     );
     let pool = pinnace_dma::Pool::new(1, 0);
-    let tcp = pinnace_nic::Flow { mac: bed.port.info().mac, port: 1 }.frame(&pool, b"").unwrap();
-    assert_eq!(bed.send(&tcp, *tcp.offload()).len(), 0);
-    bed.model().inject(None);
+    let tcp =
+        pinnace_nic::TestFlow { mac: fixture.link.info().mac, port: 1 }.frame(&pool, b"").unwrap();
+    assert_eq!(fixture.send(&tcp, *tcp.offload()).len(), 0);
+    fixture.model().inject(None);
     for _ in 0..2 {
-        assert_eq!(bed.port.poll_link(), Ok(Some(LinkState::Up { megabits: 10_000 })));
-        bed.rig.0.clock.set(bed.rig.0.clock.get() + Duration::from_secs(1));
+        assert_eq!(fixture.link.poll_link(), Ok(Some(LinkState::Up { megabits: 10_000 })));
+        fixture.rig.0.clock.set(fixture.rig.0.clock.get() + Duration::from_secs(1));
     }
     let mut lost = 0;
-    bed.port.counters(&mut |name, value| {
+    fixture.link.counters(&mut |name, value| {
         lost += if name == "card_dropped_stalled" { value } else { 0 }
     });
-    assert_eq!((lost, bed.send(&tcp, *tcp.offload()).len()), (1, 1));
+    assert_eq!((lost, fixture.send(&tcp, *tcp.offload()).len()), (1, 1));
 }
 
 #[test]
 fn a_module_that_is_put_in_later_is_set_up() {
-    let rig = Strict(Rig::new(Kind::Sfp, &memory().1, None));
+    let rig = CheckedRig(Rig::new(Kind::Sfp, &memory().1, None));
     let wait = || rig.0.clock.set(rig.0.clock.get() + Duration::from_secs(3));
     rig.0.model().inject(Some(Fault::EmptyCage));
-    let mut card = rig.0.open().unwrap();
+    let mut nic = rig.0.open().unwrap();
     for _ in 0..2 {
         thread::sleep(Duration::from_millis(50));
         wait();
-        assert!(matches!(card.poll_link(), Ok(LinkState::Down(remedy)) if remedy.contains("cage")));
+        assert!(matches!(nic.poll_link(), Ok(LinkState::Down(remedy)) if remedy.contains("cage")));
         rig.0.model().inject(None);
         wait();
-        await_link(&mut card);
+        await_link(&mut nic);
         rig.0.model().inject(Some(Fault::EmptyCage));
     }
 }
 
 #[test]
 fn semaphores_that_a_killed_driver_held_are_taken_over() {
-    let rig = Strict(Rig::new(Kind::Sfp, &memory().1, None));
+    let rig = CheckedRig(Rig::new(Kind::Sfp, &memory().1, None));
     let [swsm, sync] = [0x1_0140, 0x1_0160].map(Register::at);
     rig.0.read(swsm);
     rig.0.write(swsm, 3);
@@ -165,9 +166,9 @@ fn semaphores_that_a_killed_driver_held_are_taken_over() {
 }
 
 #[test]
-fn a_card_that_another_driver_left_running_is_stopped_first() {
-    let Bed { port, rig, .. } = Bed::new();
-    std::mem::forget(port);
-    let _card = rig.0.connect();
+fn a_nic_that_another_driver_left_running_is_stopped_first() {
+    let Fixture { link, rig, .. } = Fixture::new();
+    std::mem::forget(link);
+    let _nic = rig.0.connect();
     assert!(!rig.0.model().is_receiving());
 }

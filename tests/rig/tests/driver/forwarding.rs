@@ -4,12 +4,12 @@ use pinnace_ixgbe::Forwarder;
 use pinnace_model::Kind;
 use pinnace_rig::{Mistake, Rig, frame, memory};
 
-use crate::Strict;
+use crate::CheckedRig;
 
-fn pair(second: Option<Mistake>) -> (Forwarder<Rig>, [Strict; 2]) {
+fn pair(second: Option<Mistake>) -> (Forwarder<Rig>, [CheckedRig; 2]) {
     let (mut memory, file) = memory();
     let rigs = [(Kind::Backplane, None), (Kind::Sfp, second)]
-        .map(|(kind, it)| Strict(Rig::new(kind, &file, it)));
+        .map(|(kind, it)| CheckedRig(Rig::new(kind, &file, it)));
     (Forwarder::start(rigs.iter().map(|rig| rig.0.connect()).collect(), &mut memory).unwrap(), rigs)
 }
 
@@ -22,11 +22,11 @@ fn frames_cross_in_order_changed_or_dropped_as_the_caller_says() {
     for number in 0..3000 {
         rigs.iter().for_each(|rig| rig.0.model().arrive(&make(number)));
         if number % 47 == 0 || number == 2999 {
-            let mut judge = |card: usize, frame: &mut [u8]| {
-                frame[0] = [0xa0, 0xb0][card];
+            let mut filter = |nic: usize, frame: &mut [u8]| {
+                frame[0] = [0xa0, 0xb0][nic];
                 keeps(u16::from_be_bytes([frame[14], frame[15]]))
             };
-            while forwarder.run(&mut judge).unwrap() > 0 {}
+            while forwarder.run(&mut filter).unwrap() > 0 {}
         }
     }
     for (rig, mark) in rigs.iter().zip([0xb0, 0xa0]) {
@@ -45,7 +45,7 @@ fn a_buffer_is_not_filled_again_until_it_has_been_sent() {
         arrived += forwarder.run(|_, _| true).unwrap();
     }
     let mut missed = Vec::new();
-    forwarder.poll_link(|_, _, counted| missed.push(counted.missed)).unwrap();
+    forwarder.poll_link(|_, _, statistics| missed.push(statistics.missed)).unwrap();
     assert_eq!((arrived, missed), (511, vec![489, 0]));
 }
 
@@ -69,7 +69,7 @@ fn forwarding_resumes_after_a_lost_link_has_stalled_it() {
 }
 
 #[test]
-fn either_card_ends_its_sleep() {
+fn either_nic_ends_its_sleep() {
     let (mut forwarder, rigs) = pair(None);
     for rig in &rigs {
         assert!((0..1000).any(|_| forwarder.run(|_, _| true) == Ok(0) && forwarder.may_sleep()));

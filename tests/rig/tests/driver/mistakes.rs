@@ -1,5 +1,5 @@
-//! The lab has teeth: the real driver passes `pinnace nic check`, and with any one
-//! mistake made for it, it does not.
+//! The model catches mistakes: the real driver passes `pinnace nic check`, and fails it with any
+//! one mistake injected.
 
 use std::thread;
 
@@ -12,9 +12,9 @@ use pinnace_rig::{
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Passed,
-    /// The first rule that it broke.
+    /// The first rule that the driver broke.
     Broke(Rule),
-    /// The card allows it, and it does not work.
+    /// The driver broke no rule, and still failed the check.
     Failed,
 }
 use Verdict::{Broke, Failed, Passed};
@@ -22,13 +22,13 @@ use Verdict::{Broke, Failed, Passed};
 fn verdict(kind: Kind, mistake: Option<Mistake>) -> Verdict {
     let (mut memory, file) = memory();
     let rig = Rig::new(kind, &file, mistake);
-    // Ready bits then come only by looking, however slow this machine is.
+    // Ready bits then come only by polling, however slow this machine is.
     rig.model().settling = std::time::Duration::from_secs(3600);
     let interrupted = |_| rig.model().signalled.drain(..).count() > 0;
     let outcome = rig
         .open()
         .map_err(Into::into)
-        .and_then(|card| pinnace_nic::check_nic(Box::new(card), &mut memory, interrupted, |_| ()));
+        .and_then(|nic| pinnace_nic::check_nic(Box::new(nic), &mut memory, interrupted, |_| ()));
     let broken = rig.model().violations.first().map(|violation| Broke(violation.0));
     broken.unwrap_or(if matches!(outcome, Ok(true)) { Passed } else { Failed })
 }

@@ -1,4 +1,4 @@
-//! Passes every frame from each of two cards to the other, unchanged. With one card it
+//! Passes every frame from each of two NICs to the other, unchanged. With one NIC it
 //! sends every frame back.
 
 #![no_std]
@@ -14,13 +14,13 @@ use pinnace_runtime::{
     time::{self, Instant},
 };
 
-/// Bursts between looks at the clock and the tender.
+/// The most bursts between two checks of the clock and of the tender's messages.
 const ROUNDS: usize = 64;
 
 pinnace_runtime::main!(cards: forward);
 
-async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError> {
-    let mut forwarder = Forwarder::start(cards, &mut memory)?;
+async fn forward(Cards { cards: nics, mut memory, .. }: Cards) -> Result<(), NicError> {
+    let mut forwarder = Forwarder::start(nics, &mut memory)?;
     let (mut meters, mut due) = (<[Meter; 2]>::default(), Instant::default());
     while !is_draining() {
         for _ in 0..ROUNDS {
@@ -29,12 +29,12 @@ async fn forward(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError>
             }
         }
         if due <= time::now() {
-            forwarder.poll_link(|card, link, counted| {
-                meters[card].show(card, link, counted, time::now())
+            forwarder.poll_link(|nic, link, statistics| {
+                meters[nic].show(nic, link, statistics, time::now())
             })?;
             due = time::now() + PERIOD;
         }
         time::timeout(due.since(time::now()), cards::pause(forwarder.may_sleep())).await;
     }
-    Ok(forwarder.poll_link(|card, _, counted| show_totals(card, counted))?)
+    Ok(forwarder.poll_link(|nic, _, statistics| show_totals(nic, statistics))?)
 }

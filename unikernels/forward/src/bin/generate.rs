@@ -1,5 +1,5 @@
-//! Sends the shortest UDP frames from its first card as fast as that takes them, and
-//! counts what arrives on every card.
+//! Sends the shortest UDP frames from its first NIC as fast as that takes them, and
+//! counts what arrives on every NIC.
 
 #![no_std]
 #![no_main]
@@ -32,20 +32,20 @@ const DESTINATION_MAC: [u8; 6] = [2, 0, 198, 19, 0, 1];
 const DISCARD: u16 = 9;
 const FRAME_LEN: usize = 60;
 const UDP_LEN: u16 = 26;
-/// Bursts between looks at the clock and the tender.
+/// The number of bursts between two checks of the clock and of the tender's messages.
 const ROUNDS: usize = 16;
 
 pinnace_runtime::main!(cards: generate);
 
-async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError> {
-    let mut ports = Vec::new();
-    for mut card in cards {
-        card.set_filter(&Filter::PROMISCUOUS)?;
-        ports.push((card.start(&mut memory, &Rss::NONE)?, Meter::default()));
+async fn generate(Cards { cards: nics, mut memory, .. }: Cards) -> Result<(), NicError> {
+    let mut links = Vec::new();
+    for mut nic in nics {
+        nic.set_filter(&Filter::PROMISCUOUS)?;
+        links.push((nic.start(&mut memory, &Rss::NONE)?, Meter::default()));
     }
     let (template, pool) = (
-        template(ports[0].0.info().mac),
-        ports[0].0.send_pool().unwrap_or_else(|| Pool::new(32, 0)),
+        template(links[0].0.info().mac),
+        links[0].0.send_pool().unwrap_or_else(|| Pool::new(32, 0)),
     );
     let (mut outgoing, mut arrived) = (Batch::new(32), Batch::new(64));
     let (mut sequence, mut due) = (0u64, Instant::default());
@@ -58,30 +58,30 @@ async fn generate(Cards { cards, mut memory, .. }: Cards) -> Result<(), NicError
                 sequence += 1;
                 Some(frame)
             });
-            ports[0].0.transmit(&mut outgoing)?;
-            for (port, _) in &mut ports {
-                port.receive_from(0, &mut arrived)?;
+            links[0].0.transmit(&mut outgoing)?;
+            for (nic_link, _) in &mut links {
+                nic_link.receive_from(0, &mut arrived)?;
                 while arrived.pop().is_some() {}
             }
         }
         if due <= time::now() {
-            for (number, (port, meter)) in ports.iter_mut().enumerate() {
-                let Some(link) = port.poll_link()? else { continue };
-                meter.show(number, link, port.nic().statistics(), time::now());
+            for (number, (nic_link, meter)) in links.iter_mut().enumerate() {
+                let Some(link) = nic_link.poll_link()? else { continue };
+                meter.show(number, link, nic_link.nic().statistics(), time::now());
             }
             due = time::now() + PERIOD;
         }
         cards::pause(false).await;
     }
-    for (number, (port, _)) in ports.iter_mut().enumerate() {
-        port.finish()?;
-        port.poll_link()?;
-        show_totals(number, port.nic().statistics());
+    for (number, (nic_link, _)) in links.iter_mut().enumerate() {
+        nic_link.finish()?;
+        nic_link.poll_link()?;
+        show_totals(number, nic_link.nic().statistics());
     }
     Ok(())
 }
 
-/// A frame whose last eight bytes are left for its number. It has no UDP checksum.
+/// A frame whose last eight bytes are left for a sequence number. It has no UDP checksum.
 fn template(mac: Mac) -> [u8; FRAME_LEN] {
     let mut ethernet = EthernetFrame::new_unchecked([0; FRAME_LEN]);
     ethernet.set_src_addr(EthernetAddress(mac.0));

@@ -1,4 +1,4 @@
-//! The card's state, and what reading and writing a register does to it.
+//! The NIC's state, and what reading and writing a register does to it.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::{
     registers::{self, *},
     require,
     sfp::Module,
-    transmit::Sender,
+    transmit::TxQueue,
 };
 
 const MASTER_DISABLE: u32 = 1 << 2;
@@ -24,7 +24,7 @@ const LINK_UP_10G: u32 = 0xf000_0000;
 const MDI_COMMAND: u32 = 1 << 30;
 const PHY_0_SEMAPHORE: u32 = 1 << 1;
 
-/// No driver sees a ready bit at once.
+/// The default delay of a ready bit, so that no driver sees one at once.
 const SETTLING: Duration = Duration::from_millis(1);
 const NEGOTIATION: Duration = Duration::from_millis(30);
 
@@ -39,35 +39,35 @@ pub enum Fault {
     BusyFirmware,
     /// One bit of the EEPROM is wrong.
     DamagedEeprom,
-    /// The card has dropped off the bus, and reads as all ones.
+    /// The NIC has dropped off the bus, and reads as all ones.
     Vanished,
-    /// The ready bits of the register at this offset never come.
+    /// The ready bits of the register at this offset are never set.
     Stuck(usize),
 }
 
-/// Bits that will change once the card has got round to it.
+/// Register bits that will change after a delay.
 struct Pending {
     offset: usize,
     mask: u32,
     value: u32,
-    looks: u8,
+    reads_left: u8,
     due: Instant,
 }
 
-/// One port.
-pub struct Card {
-    /// What the IOMMU lets it reach.
+/// The model of one port.
+pub struct Model {
+    /// The memory that the IOMMU lets the NIC reach.
     pub memory: Memory,
     /// The rules that were broken, for the caller to take.
     pub violations: Vec<Violation>,
-    /// The frames that it put on the wire, likewise.
+    /// The frames that the NIC put on the wire, for the caller to take.
     pub sent: Vec<Vec<u8>>,
-    /// The MSI-X vectors that it signalled, likewise.
+    /// The MSI-X vectors that the NIC signalled, for the caller to take.
     pub signalled: Vec<u32>,
     pub(crate) config: Config,
     pub(crate) interrupts: Interrupts,
-    pub(crate) senders: Vec<Sender>,
-    /// A ready bit shows on the third look, or after this long.
+    pub(crate) tx_queues: Vec<TxQueue>,
+    /// A ready bit shows on the third read, or after this long.
     pub settling: Duration,
     kind: Kind,
     fault: Option<Fault>,
@@ -80,17 +80,17 @@ pub struct Card {
     negotiated_at: Instant,
 }
 
-impl Card {
-    /// A card that has just been switched on.
+impl Model {
+    /// A NIC that has just been switched on.
     pub fn new(kind: Kind) -> Self {
-        let mut card = Self {
+        let mut model = Self {
             memory: Memory::default(),
             violations: Vec::new(),
             sent: Vec::new(),
             signalled: Vec::new(),
             config: Config::new(kind),
             interrupts: Interrupts::default(),
-            senders: Vec::new(),
+            tx_queues: Vec::new(),
             settling: SETTLING,
             kind,
             fault: None,
@@ -101,8 +101,8 @@ impl Card {
             analog_setup: Vec::new(),
             negotiated_at: Instant::now(),
         };
-        card.power_on();
-        card
+        model.power_on();
+        model
     }
 
     /// Resets everything but the configuration space, as a function-level reset does.
@@ -121,7 +121,7 @@ impl Card {
         let kept = [SWSM, SW_FW_SYNC, AUTOC, AUTOC2].map(|offset| (offset, self.get(offset)));
         self.values.fill(0);
         self.pending.clear();
-        (self.interrupts, self.senders) = (Interrupts::default(), vec![Sender::default(); 128]);
+        (self.interrupts, self.tx_queues) = (Interrupts::default(), vec![TxQueue::default(); 128]);
         let [a, b, c, d, e, f] = MAC;
         let defaults = [
             (STATUS, MASTER_ENABLED),
@@ -142,8 +142,8 @@ impl Card {
             self.set(offset, value);
         }
         (0..128).for_each(|number| self.set(Queue::Receive(number).register(SRRCTL), 0x402));
-        self.soon(EEC, AUTO_READ_DONE, AUTO_READ_DONE);
-        self.soon(RDRXCTL, DMA_INIT_DONE, DMA_INIT_DONE);
+        self.set_later(EEC, AUTO_READ_DONE, AUTO_READ_DONE);
+        self.set_later(RDRXCTL, DMA_INIT_DONE, DMA_INIT_DONE);
         self.negotiated_at = Instant::now() + NEGOTIATION;
     }
 
@@ -160,7 +160,7 @@ impl Card {
     pub fn tick(&mut self) {
         let (now, fault) = (Instant::now(), self.fault);
         let is_due = |it: &mut Pending| {
-            (it.looks == 0 || it.due <= now) && fault != Some(Fault::Stuck(it.offset))
+            (it.reads_left == 0 || it.due <= now) && fault != Some(Fault::Stuck(it.offset))
         };
         for Pending { offset, mask, value, .. } in self.pending.extract_if(.., is_due) {
             self.values[offset / 4] = self.values[offset / 4] & !mask | value;
@@ -177,10 +177,10 @@ impl Card {
             self.interrupts.others |= LINK_CHANGED;
         }
         let delivered = self.deliver_interrupts();
-        self.note(delivered);
+        self.record(delivered);
     }
 
-    /// Whether it would write a frame that arrived into memory.
+    /// Whether the NIC would write an arriving frame into memory.
     pub fn is_receiving(&self) -> bool {
         self.get(RXCTRL) & 1 != 0
     }
@@ -195,7 +195,7 @@ impl Card {
             .locate(offset, bytes.len())
             .map(|(offset, _, access)| self.read_register(offset, access));
         bytes.fill(if self.fault == Some(Fault::Vanished) { 0xff } else { 0 });
-        if let Some(value) = self.note(value).filter(|_| self.fault != Some(Fault::Vanished)) {
+        if let Some(value) = self.record(value).filter(|_| self.fault != Some(Fault::Vanished)) {
             bytes.copy_from_slice(&value.to_le_bytes());
         }
     }
@@ -203,7 +203,7 @@ impl Card {
     /// Writes to the registers' BAR.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         let found = self.locate(offset, bytes.len());
-        if let (Some((offset, name, access)), Ok(bytes)) = (self.note(found), bytes.try_into())
+        if let (Some((offset, name, access)), Ok(bytes)) = (self.record(found), bytes.try_into())
             && self.fault != Some(Fault::Vanished)
         {
             let value = u32::from_le_bytes(bytes);
@@ -212,11 +212,11 @@ impl Card {
                 Access::Mixed(bits) => (bits, u32::MAX),
                 Access::ReadOnly | Access::Counter => (0, 0),
             };
-            self.note(require(value & !allowed == 0, Rule::ReservedBits, || {
+            self.record(require(value & !allowed == 0, Rule::ReservedBits, || {
                 format!("{name} {:#x}", value & !allowed)
             }));
             let done = self.write_register(offset, self.get(offset) & !kept | value & kept);
-            self.note(done);
+            self.record(done);
             self.tick();
         }
     }
@@ -230,7 +230,7 @@ impl Card {
         let found = registers::find(offset).filter(|_| len == 4 && offset.is_multiple_of(4));
         let found = found
             .ok_or_else(|| Violation(Rule::UnknownRegister, format!("{offset:#x}, {len} bytes")))?;
-        require(self.config.answers(), Rule::Order, || {
+        require(self.config.memory_enabled(), Rule::Order, || {
             format!("{} with memory access off", found.1)
         })?;
         let resetting = self.get(CTRL) & RESETS != 0 && ![CTRL, STATUS].contains(&offset);
@@ -242,11 +242,11 @@ impl Card {
         self.pending
             .iter_mut()
             .filter(|it| it.offset == offset)
-            .for_each(|it| it.looks = it.looks.saturating_sub(1));
+            .for_each(|it| it.reads_left = it.reads_left.saturating_sub(1));
         let value = self.read_interrupt_register(offset).unwrap_or(self.get(offset));
         match offset {
             _ if access == Access::Counter => self.set(offset, 0),
-            // Reading it takes it.
+            // Reading the semaphore acquires it.
             SWSM => self.set(SWSM, value | 1),
             SW_FW_SYNC if self.fault == Some(Fault::BusyFirmware) => return value | 0x3e0,
             EERD if self.fault == Some(Fault::DamagedEeprom) && value & 0xfffc == 4 => {
@@ -279,18 +279,18 @@ impl Card {
                 let mastering = self.get(STATUS) & MASTER_ENABLED != 0 && self.get(RXCTRL) & 1 != 0;
                 self.reset();
                 self.set(CTRL, value & RESETS);
-                self.soon(CTRL, RESETS, 0);
+                self.set_later(CTRL, RESETS, 0);
                 require(!mastering, Rule::Order, || {
-                    "a reset while the card may be writing to memory".into()
+                    "a reset while the NIC may be writing to memory".into()
                 })?;
             }
-            CTRL => self.soon(
+            CTRL => self.set_later(
                 STATUS,
                 MASTER_ENABLED,
                 if value & MASTER_DISABLE == 0 { MASTER_ENABLED } else { 0 },
             ),
             EERD if value & 1 != 0 => {
-                self.soon(
+                self.set_later(
                     EERD,
                     0xffff_0002,
                     u32::from(self.eeprom.word(value as usize >> 2 & 0x3fff)) << 16 | 2,
@@ -325,13 +325,13 @@ impl Card {
             CORECTL => self.analog_setup.extend(u16::try_from(value)),
             AUTOC if value & RESTART_NEGOTIATION != 0 => {
                 self.set(AUTOC, value & !RESTART_NEGOTIATION);
-                self.soon(ANLP1, 0xf_0000, 0x1_0000);
+                self.set_later(ANLP1, 0xf_0000, 0x1_0000);
                 self.negotiated_at = Instant::now() + NEGOTIATION;
             }
             // No PHY answers, so every read gives ones.
-            MSCA => self.soon(MSCA, MDI_COMMAND, 0),
-            SECRXCTRL => self.soon(SECRXSTAT, 1, value >> 1 & 1),
-            FDIRCTRL => self.soon(FDIRCTRL, 8, 8),
+            MSCA => self.set_later(MSCA, MDI_COMMAND, 0),
+            SECRXCTRL => self.set_later(SECRXSTAT, 1, value >> 1 & 1),
+            FDIRCTRL => self.set_later(FDIRCTRL, 8, 8),
             FDIRCMD => self.set(FDIRCMD, value & !3),
             RXCTRL if value & !old & 1 != 0 => {
                 require(self.get(RDRXCTL) & DMA_INIT_DONE != 0, Rule::Order, || {
@@ -358,11 +358,11 @@ impl Card {
         let order = |holds, what| require(holds, Rule::Order, || format!("{queue:?}: {what}"));
         if which == CONTROL {
             self.set(offset, value & !ENABLE | self.get(offset) & ENABLE);
-            self.soon(offset, ENABLE, value & ENABLE);
+            self.set_later(offset, ENABLE, value & ENABLE);
             if value & ENABLE != 0 && !enabled {
                 self.set(queue.register(HEAD), 0);
                 if let Queue::Transmit(number) = queue {
-                    self.senders[number] = Sender::default();
+                    self.tx_queues[number] = TxQueue::default();
                 }
                 require(self.ring_len(queue) > 0, Rule::Ring, || {
                     format!("{queue:?} is enabled with no ring")
@@ -390,7 +390,7 @@ impl Card {
         }
     }
 
-    /// In descriptors.
+    /// The length of a queue's ring, in descriptors.
     pub(crate) fn ring_len(&self, queue: Queue) -> u32 {
         self.get(queue.register(LEN)) / 16
     }
@@ -401,10 +401,10 @@ impl Card {
         (high << 32 | low).wrapping_add(16 * u64::from(index))
     }
 
-    pub(crate) fn may_master(&self) -> Result<(), Violation> {
-        let allowed = self.config.masters() && self.get(CTRL) & MASTER_DISABLE == 0;
+    pub(crate) fn require_bus_master(&self) -> Result<(), Violation> {
+        let allowed = self.config.is_bus_master() && self.get(CTRL) & MASTER_DISABLE == 0;
         require(allowed, Rule::BusMaster, || {
-            "there is work for a card that may not reach memory".into()
+            "there is work for a NIC that may not reach memory".into()
         })
     }
 
@@ -423,18 +423,18 @@ impl Card {
         );
     }
 
-    fn soon(&mut self, offset: usize, mask: u32, value: u32) {
+    fn set_later(&mut self, offset: usize, mask: u32, value: u32) {
         self.pending.retain(|it| (it.offset, it.mask) != (offset, mask));
         self.pending.push(Pending {
             offset,
             mask,
             value,
-            looks: 2,
+            reads_left: 2,
             due: Instant::now() + self.settling,
         });
     }
 
-    pub(crate) fn note<T>(&mut self, result: Result<T, Violation>) -> Option<T> {
+    pub(crate) fn record<T>(&mut self, result: Result<T, Violation>) -> Option<T> {
         result.map_err(|violation| self.violations.push(violation)).ok()
     }
 }
