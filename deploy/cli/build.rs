@@ -25,6 +25,7 @@ const GUEST_SOURCES: &[&str] = &[
     "netstack/time",
     "netstack/wire",
     "images/abi",
+    "images/settings",
     "netstack/metrics",
     "drivers/x86",
     "unikernels/aead",

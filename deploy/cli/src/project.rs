@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use pinnace_build::{Build, Effort, Reason, Tree};
 use pinnace_image::{Description, ListenPort, Program};
 use pinnace_launch::certificates::{CertificateSource, Certificates};
-use pinnace_web::config::{Action, Config};
+use pinnace_settings::{Action, Config};
 
 use crate::{Error, new, progress::Meter, say, settings::Settings};
 
@@ -144,7 +144,7 @@ impl Project {
             return Err(Error::usage("--bake-keys needs an [[https.certificate]] in pinnace.toml"));
         }
         let mut certificates = Certificates::new(self.certificates.clone(), false);
-        self.settings.service.baked =
+        self.settings.service.baked_keys =
             certificates.load(&mut |warning| say!(stderr, "warning: {warning}"))?;
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Project {
 
     fn describe(&self, unikernel: String) -> Description {
         let Settings { name, memory, package, service, .. } = &self.settings;
-        let Config { http, https, metrics, routes, baked } = service;
+        let Config { http, https, metrics, routes, baked_keys } = service;
         // Only the author of a program from elsewhere knows which ports it opens.
         let is_known = self.unikernel.is_none() || package.is_some() || https.is_some();
         let ports =
@@ -203,7 +203,7 @@ impl Project {
                 .collect(),
             metrics_port: metrics.as_ref().map(|it| it.port.get()),
             host_ports,
-            has_keys: !baked.is_empty(),
+            has_keys: !baked_keys.is_empty(),
             settings: serde_json::json!({ "http": http, "https": https, "metrics": metrics, "route": routes }),
         }
     }

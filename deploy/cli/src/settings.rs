@@ -7,7 +7,7 @@ use std::{
 };
 
 use pinnace_launch::MAX_MEMORY_MIB;
-use pinnace_web::config::{Config, Https, Metrics, Mistake, Route};
+use pinnace_settings::{Config, Https, Metrics, Mistake, Route};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
@@ -47,7 +47,7 @@ struct Tables {
     #[serde(rename = "crate")]
     package: Option<PathBuf>,
     memory: Option<u32>,
-    http: pinnace_web::Settings,
+    http: pinnace_settings::Settings,
     https: Option<Https>,
     metrics: Option<Metrics>,
     route: Vec<Route>,
@@ -77,7 +77,7 @@ impl Settings {
             toml::from_str(&text).map_err(|error| {
                 at(&path, &text, error.span().map(|span| span.start), error.message().trim())
             })?;
-        let service = Config { http, https, metrics, routes: route, baked: Vec::new() };
+        let service = Config { http, https, metrics, routes: route, baked_keys: Vec::new() };
         let settings = Self { name, site, package, memory, service, path, text };
         if memory.is_some_and(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(&memory)) {
             return Err(settings.wrong(

@@ -12,9 +12,9 @@ use pinnace_runtime::{
     net::TcpStream,
     time::{self, Instant},
 };
+use pinnace_settings::Config;
 
 use crate::{
-    config::Config,
     log::{Entry, Log},
     proxy::Pipes,
     routes::{self, Answer, Location, Routes},

@@ -7,8 +7,6 @@
 extern crate alloc;
 
 mod appliance;
-#[doc(hidden)]
-pub mod config;
 mod connection;
 mod desks;
 mod listen;
@@ -16,7 +14,6 @@ mod log;
 mod proxy;
 mod routes;
 mod secure;
-mod settings;
 mod site;
 mod spares;
 mod tally;
@@ -26,10 +23,13 @@ use alloc::boxed::Box;
 use pinnace_abi::archive::Archive;
 use pinnace_http::Handler;
 use pinnace_runtime::net;
-pub use settings::{LogFormat, Settings};
+#[doc(hidden)]
+pub use pinnace_settings as config;
+use pinnace_settings::Config;
+pub use pinnace_settings::{LogFormat, Settings};
 pub use site::Site;
 
-use crate::{config::Config, routes::Routes};
+use crate::routes::Routes;
 
 /// Serves as the image's `pinnace.toml` says, until the guest is asked to drain. Requests under
 /// way then finish. The handler, which is made from the site, gets those that no route answers.
@@ -64,9 +64,12 @@ pub async fn serve(settings: &Settings, handler: impl Handler + 'static) -> Resu
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The image's archive or settings cannot be read.
+    /// The image's archive cannot be read.
     #[error(transparent)]
     Damaged(#[from] pinnace_abi::archive::Damaged),
+    /// The image's settings are damaged, or of a later version than this program.
+    #[error(transparent)]
+    UnreadableSettings(#[from] config::DecodeError),
     /// `max_connections` does not fit.
     #[error(transparent)]
     Memory(#[from] net::TooLittleMemory),

@@ -3,14 +3,14 @@
 use alloc::boxed::Box;
 use core::{pin::Pin, time::Duration};
 
-use pinnace_http::{Handler, Server, Transport};
+use pinnace_http::{Handler, Limits, Server, Transport};
 use pinnace_runtime::net::{self, TcpListener, TcpStream};
+use pinnace_settings::{Config, Settings};
 use pinnace_tls::Buffers;
 
 use crate::{
     Error,
     appliance::{Appliance, Port},
-    config::Config,
     connection::Connection,
     desks::{Desks, Queue},
     proxy::{Pipes, tunnel},
@@ -36,9 +36,9 @@ pub async fn listen<const TLS: bool>(
     routes: Routes,
     handler: impl Handler + 'static,
 ) -> Result<(), Error> {
-    let limits = config.http.limits();
+    let limits = limits(&config.http);
     let gate = if TLS && config.https.is_some() {
-        Some(apart(Gate::open(&config.baked)).await?)
+        Some(apart(Gate::open(&config.baked_keys)).await?)
     } else {
         None
     };
@@ -148,6 +148,17 @@ impl<H: Handler> Shared<H> {
     }
 }
 
+fn limits(settings: &Settings) -> Limits {
+    let duration = |seconds: core::num::NonZeroU32| Duration::from_secs(seconds.get().into());
+    let mut limits = Limits::default();
+    limits.max_body = settings.max_body;
+    limits.header_timeout = duration(settings.header_timeout);
+    limits.body_timeout = duration(settings.body_timeout);
+    limits.send_timeout = duration(settings.send_timeout);
+    limits.keep_alive_timeout = duration(settings.keep_alive_timeout);
+    limits
+}
+
 /// Keeps a future's code out of its caller's, and so out of a program that never makes one.
 fn apart<'a, T>(future: impl Future<Output = T> + 'a) -> Pin<Box<dyn Future<Output = T> + 'a>> {
     Box::pin(future)
@@ -155,4 +166,17 @@ fn apart<'a, T>(future: impl Future<Output = T> + 'a) -> Pin<Box<dyn Future<Outp
 
 fn size_of_result<A, T>(_: &impl Fn(A) -> T) -> usize {
     size_of::<T>()
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::format;
+
+    use super::*;
+
+    #[test]
+    fn the_default_settings_give_the_default_limits() {
+        let (ours, theirs) = (limits(&Settings::default()), Limits::default());
+        assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
+    }
 }

@@ -5,8 +5,7 @@ use core::{fmt::Write, net::IpAddr, time::Duration};
 
 use jiff::{Timestamp, tz::Offset};
 use pinnace_http::{Request, Status};
-
-use crate::settings::LogFormat;
+use pinnace_settings::LogFormat;
 
 /// The most bytes that a target takes in a line, and any other text of the client's.
 const MAX_TARGET: usize = 2000;
@@ -44,8 +43,8 @@ impl Log {
         let (referer, agent) = (header("referer"), header("user-agent"));
         // Writing to a string cannot fail.
         let _ = match self.format {
-            LogFormat::Combined => self.combined(entry, status, [referer, agent]),
             LogFormat::Json => self.json(entry, status, [referer, agent]),
+            _ => self.combined(entry, status, [referer, agent]),
         };
         self.line.as_bytes()
     }
@@ -134,12 +133,12 @@ impl Log {
                         .encode_utf16(&mut [0; 2])
                         .iter()
                         .try_for_each(|unit| write!(self.line, "\\u{unit:04x}"))?,
-                    (Ok(other), LogFormat::Combined) => other
+                    (Ok(other), _) => other
                         .encode_utf8(&mut [0; 4])
                         .bytes()
                         .try_for_each(|byte| write!(self.line, "\\x{byte:02X}"))?,
                     (Err(_), LogFormat::Json) => self.line.push_str("\\ufffd"),
-                    (Err(byte), LogFormat::Combined) => write!(self.line, "\\x{byte:02X}")?,
+                    (Err(byte), _) => write!(self.line, "\\x{byte:02X}")?,
                 }
             }
         }
@@ -158,8 +157,8 @@ impl Log {
             [3 * usize::from(month.unsigned_abs())..][..3];
         text.clear();
         let _ = match self.format {
-            LogFormat::Combined => write!(text, "{day:02}/{name}/{year}:{clock} +0000"),
             LogFormat::Json => write!(text, "{year}-{month:02}-{day:02}T{clock}Z"),
+            _ => write!(text, "{day:02}/{name}/{year}:{clock} +0000"),
         };
     }
 }

@@ -13,13 +13,13 @@ use pinnace_http::{
     upstream::{self, MAX_REPLY_HEAD, Origin, Upload},
 };
 use pinnace_runtime::net::TcpStream;
+use pinnace_settings::Upstream;
 
 use self::{
     call::{Call, Failure},
     pool::Pool,
 };
 use crate::{
-    config::Upstream,
     routes,
     tally::{Count, Tally},
 };

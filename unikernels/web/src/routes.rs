@@ -5,13 +5,9 @@ use core::{cell::RefCell, cmp::Reverse, fmt};
 
 use pinnace_abi::archive::Archive;
 use pinnace_http::{Exchange, Request, Status, Transport};
+use pinnace_settings::{Action, Config, Mistake, Route};
 
-use crate::{
-    Site,
-    config::{Action, Config, Mistake, Route},
-    proxy::Proxy,
-    site::path,
-};
+use crate::{Site, proxy::Proxy, site::path};
 
 /// What answers a route's requests.
 pub enum Answer {
@@ -39,14 +35,16 @@ pub struct Routes {
 impl Routes {
     pub fn new(config: &'static Config, archive: Archive<'static>) -> Result<Self, Mistake> {
         let mut entries = Vec::<Entry>::new();
+        // An action has only codes that are valid.
+        let status = |code| Status::new(code).unwrap_or(Status::INTERNAL_SERVER_ERROR);
         for route in &config.routes {
             let answer = route.action()?.map(|action| match action {
                 Action::Files { root, fallback } => {
                     Answer::Files(Site::below(archive, &config.http, root, fallback))
                 }
-                Action::Redirect(status, to) => Answer::Redirect(status, to),
+                Action::Redirect(code, to) => Answer::Redirect(status(code), to),
                 Action::Proxy(upstream) => Answer::Proxy(Proxy::new(upstream)),
-                Action::Refuse(status) => Answer::Refuse(status),
+                Action::Respond(code) => Answer::Refuse(status(code)),
             });
             let answer = answer.map(|answer| &*Box::leak(Box::new(answer)));
             let hosts = route.hosts.iter().map(|host| Some(host.as_str()));
@@ -174,6 +172,19 @@ mod tests {
             ("/a/b/admin\\x", None),
         ] {
             assert_eq!(Routes::default().below("a/b", target).ok(), expected, "{target}");
+        }
+    }
+
+    #[test]
+    fn the_settings_allow_exactly_the_headers_that_a_response_can_carry() {
+        let characters = || (0..=255u8).map(|byte| char::from(byte).to_string());
+        let reserved = ["", "Connection", "Content-Length", "Date", "Transfer-Encoding"];
+        let names = characters().chain(reserved.map(Into::into)).map(|name| (name, "a".into()));
+        for (name, value) in names.chain(characters().map(|value| ("a".into(), value))) {
+            let is_settable = pinnace_http::is_settable(&name, value.as_bytes());
+            let route = Route { headers: [(name, value)].into(), ..Route::default() };
+            let config = Config { routes: [route].into(), ..Config::default() };
+            assert_eq!(config.check().is_ok(), is_settable, "{:?}", config.routes);
         }
     }
 

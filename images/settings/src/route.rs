@@ -1,4 +1,4 @@
-//! A `[[route]]`: which requests it is for, and what becomes of them.
+//! A `[[route]]`: which requests it matches, and what is done with them.
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use core::{
@@ -7,36 +7,38 @@ use core::{
     time::Duration,
 };
 
-use pinnace_http::Status;
 use serde::{Deserialize, Serialize};
 
-use super::Mistake;
+use crate::mistake::Mistake;
 
-/// The manifest has a copy of each, and must stay short enough for the loader.
+/// The manifest has a copy of each route, and must stay short enough for the loader.
 const MAX_ROUTES: usize = 4096;
-const DEFAULT_TIMEOUT: u32 = 60;
+const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
+/// The response headers that only the server may set.
+const SERVER_HEADERS: [&str; 5] =
+    ["connection", "content-length", "date", "server", "transfer-encoding"];
 
-/// A route as it is written.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// A route as `pinnace.toml` writes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
-    /// The names that it is for. By default, any.
+    /// The host names that the route matches. If there are none, it matches any.
     pub hosts: Vec<String>,
-    /// The path that it is for, and all below it.
+    /// The path that the route matches, with everything below it.
     pub path: Option<String>,
     /// A folder of the site to serve from.
     pub root: Option<String>,
     /// The page for any missing file.
     pub fallback: Option<String>,
-    /// Where to send clients.
+    /// The path or URL to redirect to.
     pub redirect: Option<String>,
-    /// That of the redirect, or the whole answer.
+    /// The status of the redirect, or without `redirect` of a fixed response.
     pub status: Option<u16>,
-    /// Where to pass requests on to.
+    /// The URL of the upstream to forward requests to.
     pub proxy: Option<String>,
     /// Seconds that the upstream may be silent.
     pub timeout: Option<NonZeroU32>,
-    /// Fields for every response.
+    /// Headers to add to every response.
     pub headers: BTreeMap<String, String>,
 }
 
@@ -44,44 +46,45 @@ pub struct Route {
 pub enum Action<'a> {
     /// Serves files.
     Files {
-        /// Their folder, with no slash at either end.
+        /// The folder to serve, with no slash at either end.
         root: &'a str,
-        /// The page for a missing one, from there.
+        /// The page for a missing file, relative to `root`.
         fallback: Option<&'a str>,
     },
-    /// Sends clients to this place.
-    Redirect(Status, &'a str),
-    /// Passes requests on.
+    /// Redirects with this status code to this path or URL.
+    Redirect(u16, &'a str),
+    /// Forwards requests to an upstream.
     Proxy(Upstream<'a>),
-    /// Answers with a status.
-    Refuse(Status),
+    /// Responds with this status code.
+    Respond(u16),
 }
 
 /// A server behind the proxy.
 #[derive(Clone, Copy)]
 pub struct Upstream<'a> {
-    /// Where it listens. The loopback is the host's.
+    /// The upstream's address. A loopback address means the host's loopback.
     pub address: SocketAddr,
-    /// As it was written.
+    /// The host and port as the URL writes them.
     pub authority: &'a str,
-    /// What takes the place of the route's path.
+    /// The URL's path, which replaces the route's path in forwarded requests.
     pub path: Option<&'a str>,
-    /// How long it may be silent.
+    /// How long the upstream may be silent.
     pub timeout: Duration,
 }
 
 impl Route {
-    /// Its path with no slash at either end.
-    pub(crate) fn prefix(&self) -> &str {
+    /// The route's path with no slash at either end.
+    pub fn prefix(&self) -> &str {
         self.path.as_deref().unwrap_or_default().trim_matches('/')
     }
 
-    /// `None` if it only adds fields. A mistake's key is the route's own.
+    /// What the route does, or `None` if it only adds headers. An error's key is relative to the
+    /// route.
     pub fn action(&self) -> Result<Option<Action<'_>>, Mistake> {
         let Self { root, fallback, redirect, status, proxy, timeout, .. } = self;
         let wrong = |key, remedy| Err(Mistake::new(key, remedy));
         let serves_files = root.is_some() || fallback.is_some();
-        Ok(Some(match (serves_files, redirect, status.map(Status::new), proxy) {
+        Ok(Some(match (serves_files, redirect, *status, proxy) {
             (.., None) if timeout.is_some() => {
                 return wrong("timeout", "give it only with `proxy`");
             }
@@ -101,15 +104,13 @@ impl Route {
                     "give a path or a URL, which starts with / or https://, in ASCII and without spaces",
                 );
             }
-            (false, Some(to), None, None) => Action::Redirect(Status::MOVED_PERMANENTLY, to),
+            (false, Some(to), None, None) => Action::Redirect(301, to),
             (false, Some(to), Some(status), None) => match status {
-                Some(status) if matches!(status.code(), 301..=303 | 307 | 308) => {
-                    Action::Redirect(status, to)
-                }
+                301..=303 | 307 | 308 => Action::Redirect(status, to),
                 _ => return wrong("status", "a redirect takes 301, 302, 303, 307 or 308"),
             },
             (false, None, Some(status), None) => match status {
-                Some(status) if status.code() / 100 != 3 => Action::Refuse(status),
+                200..300 | 400..600 => Action::Respond(status),
                 _ => {
                     return wrong(
                         "status",
@@ -118,7 +119,8 @@ impl Route {
                 }
             },
             (false, None, None, Some(url)) => {
-                let upstream = Upstream::parse(url, timeout.map_or(DEFAULT_TIMEOUT, Into::into));
+                let upstream =
+                    Upstream::parse(url, timeout.map_or(DEFAULT_TIMEOUT_SECONDS, Into::into));
                 Action::Proxy(upstream.map_err(|remedy| Mistake::new("proxy", remedy))?)
             }
             _ => {
@@ -153,10 +155,8 @@ impl Route {
             return Err(Mistake::new("path", remedy));
         }
         for (name, value) in &self.headers {
-            if !pinnace_http::is_settable(name, value.as_bytes())
-                || name.eq_ignore_ascii_case("server")
-            {
-                let remedy = "give a name without spaces or a colon, a value of one line, and no field that the server sets";
+            if !is_allowed_header(name, value) {
+                let remedy = "give a name without spaces or a colon, a value of one line, and no header that the server sets";
                 return Err(Mistake::new(&format!("headers.{name}"), remedy));
             }
         }
@@ -169,24 +169,25 @@ impl Route {
     }
 }
 
+/// Checks each route, and that no two answer the same requests.
 pub fn check(routes: &[Route]) -> Result<(), Mistake> {
     if routes.len() > MAX_ROUTES {
         let remedy = format!("there may be at most {MAX_ROUTES} routes; remove some");
         return Err(Mistake::new(&format!("route.{MAX_ROUTES}"), remedy));
     }
-    let acts = |route: &Route| matches!(route.action(), Ok(Some(_)));
+    let has_action = |route: &Route| matches!(route.action(), Ok(Some(_)));
     for (number, route) in routes.iter().enumerate() {
         let within =
             |Mistake { key, remedy }| Mistake { key: format!("route.{number}.{key}"), remedy };
         route.check().map_err(within)?;
-        let is_twin =
-            |it: &Route| acts(it) && it.prefix() == route.prefix() && it.shares_a_host(route);
-        if acts(route) && routes[..number].iter().any(is_twin) {
+        let is_duplicate =
+            |it: &Route| has_action(it) && it.prefix() == route.prefix() && it.shares_a_host(route);
+        if has_action(route) && routes[..number].iter().any(is_duplicate) {
             let remedy = "an earlier route answers for the same host and path; remove one";
             return Err(within(Mistake::new("", remedy)));
         }
     }
-    super::fields::check(routes)
+    Ok(())
 }
 
 impl<'a> Upstream<'a> {
@@ -218,6 +219,15 @@ impl<'a> Upstream<'a> {
             (Some(path).filter(|it| !it.is_empty()), Duration::from_secs(timeout.into()));
         Ok(Self { address: (ip, port).into(), authority, path, timeout })
     }
+}
+
+/// Whether a header is well formed (RFC 9110, 5.5 and 5.6.2), and not the server's to set.
+fn is_allowed_header(name: &str, value: &str) -> bool {
+    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !name.is_empty()
+        && name.bytes().all(is_token)
+        && value.bytes().all(|byte| byte == b'\t' || !byte.is_ascii_control())
+        && !SERVER_HEADERS.iter().any(|ours| name.eq_ignore_ascii_case(ours))
 }
 
 pub fn is_url_path(text: &str) -> bool {

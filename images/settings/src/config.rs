@@ -1,23 +1,22 @@
-//! All that `pinnace.toml` says about the service. The host reads and checks it, and the guest
-//! gets it through the archive.
-
-mod fields;
-mod route;
+//! A service's settings as a whole, with the `[https]` and `[metrics]` tables.
 
 use alloc::{format, string::String, vec::Vec};
 use core::num::NonZeroU16;
 
 use ipnet::IpNet;
-use pinnace_abi::archive::Damaged;
 use serde::{Deserialize, Serialize};
 
-pub use self::route::{Action, Route, Upstream};
-use crate::Settings;
+use crate::{
+    header_limit,
+    http::Settings,
+    mistake::Mistake,
+    route::{self, Route},
+};
 
-/// The tables of `pinnace.toml`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The tables of `pinnace.toml` that the guest needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
-    /// It comes first, so that [`Settings::from_bytes`] reads it too.
+    /// `[http]`.
     pub http: Settings,
     /// `[https]`.
     pub https: Option<Https>,
@@ -25,29 +24,29 @@ pub struct Config {
     pub metrics: Option<Metrics>,
     /// Each `[[route]]`.
     pub routes: Vec<Route>,
-    /// Certificates with their keys, if they are baked in.
-    pub baked: Vec<u8>,
+    /// The encoded certificates and keys of `--bake-keys`, or nothing.
+    pub baked_keys: Vec<u8>,
 }
 
 /// `[https]`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Https {
-    /// The TCP port.
+    /// The TCP port for HTTPS.
     pub port: NonZeroU16,
-    /// Whether plain HTTP only leads here.
+    /// Whether plain HTTP redirects to HTTPS.
     pub redirect: bool,
-    /// Where the host finds them. A guest has no use for this.
+    /// The certificate files. Only the host reads them.
     pub certificate: Vec<Certificate>,
 }
 
 /// `[[https.certificate]]`: the paths of PEM files.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Certificate {
-    /// The certificate and its issuers, or certbot's folder.
+    /// The file with the certificate and its issuers, or certbot's folder.
     pub chain: String,
-    /// Its key, unless that is in the same place.
+    /// The file with the private key, unless `chain` has the key too.
     pub key: Option<String>,
 }
 
@@ -62,12 +61,12 @@ impl Default for Https {
 }
 
 /// `[metrics]`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Metrics {
-    /// A TCP port for them alone.
+    /// The TCP port that serves only the metrics.
     pub port: NonZeroU16,
-    /// The networks that may ask.
+    /// The networks that may fetch the metrics.
     pub allow: Vec<String>,
 }
 
@@ -82,7 +81,8 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn networks(&self) -> Result<Vec<IpNet>, Mistake> {
+    /// Parses [`allow`](Self::allow).
+    pub fn networks(&self) -> Result<Vec<IpNet>, Mistake> {
         let parse = |text: &String| {
             let network =
                 text.parse().or_else(|_| text.parse::<core::net::IpAddr>().map(IpNet::from));
@@ -93,35 +93,8 @@ impl Metrics {
     }
 }
 
-/// A setting that cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{key}` cannot be used: {remedy}")]
-pub struct Mistake {
-    /// Its tables and its name, with dots between them. A route has its number from 0.
-    pub key: String,
-    /// What to do.
-    pub remedy: String,
-}
-
-impl Mistake {
-    /// One with these parts.
-    pub fn new(key: &str, remedy: impl Into<String>) -> Self {
-        Self { key: key.into(), remedy: remedy.into() }
-    }
-}
-
 impl Config {
-    /// The form for an archive. It has no version, since it shares its image with the
-    /// program that reads it.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_allocvec(self).expect("plain data encodes into a growing buffer")
-    }
-
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self, Damaged> {
-        postcard::from_bytes(bytes).map_err(|_| Damaged)
-    }
-
-    /// Checks all that does not depend on the site's files.
+    /// Checks everything that does not depend on the site's files.
     pub fn check(&self) -> Result<(), Mistake> {
         if self.http.index.iter().any(|name| name.is_empty() || name.contains('/')) {
             return Err(Mistake::new("http.index", "give each file's name, without a folder"));
@@ -133,15 +106,16 @@ impl Config {
             ("https", self.https.as_ref().map(|it| it.port)),
             ("metrics", self.metrics.as_ref().map(|it| it.port)),
         ];
-        for (place, (table, port)) in ports.iter().enumerate() {
+        for (index, (table, port)) in ports.iter().enumerate() {
             if let Some((other, _)) =
-                ports[..place].iter().find(|it| port.is_some() && it.1 == *port)
+                ports[..index].iter().find(|it| port.is_some() && it.1 == *port)
             {
                 let remedy = format!("that is the port of [{other}] too; choose another");
                 return Err(Mistake::new(&format!("{table}.port"), remedy));
             }
         }
         self.metrics.iter().try_for_each(|it| it.networks().map(drop))?;
-        route::check(&self.routes)
+        route::check(&self.routes)?;
+        header_limit::check(&self.routes)
     }
 }

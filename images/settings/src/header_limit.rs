@@ -1,4 +1,4 @@
-//! The limit on the fields that routes give to one response.
+//! The limit on the headers that routes add to one response.
 
 use alloc::{
     collections::{BTreeMap, BTreeSet},
@@ -6,20 +6,20 @@ use alloc::{
     string::String,
 };
 
-use super::{Mistake, Route};
+use crate::{mistake::Mistake, route::Route};
 
-/// They must leave room in a response's head.
+/// The most bytes of such headers. They must leave room for the rest of a response's head.
 const MAX_LEN: usize = 4 << 10;
 /// The pattern of a route that names no host.
 const ANY: &str = "";
 
-/// Blames the route that takes the sum past the limit, for any path and host.
+/// Checks the total for every path and host. The error names the last route that adds to it.
 pub fn check(routes: &[Route]) -> Result<(), Mistake> {
-    let with_fields = || routes.iter().enumerate().filter(|(_, it)| !it.headers.is_empty());
-    for path in BTreeSet::from_iter(with_fields().map(|(_, it)| it.prefix())) {
-        // For each pattern, the bytes that it adds and the last route that has it.
+    let with_headers = || routes.iter().enumerate().filter(|(_, it)| !it.headers.is_empty());
+    for path in BTreeSet::from_iter(with_headers().map(|(_, it)| it.prefix())) {
+        // For each host pattern, the bytes that it adds and the last route that has it.
         let mut sums = BTreeMap::<String, (usize, usize)>::new();
-        for (number, route) in with_fields().filter(|(_, it)| covers(it.prefix(), path)) {
+        for (number, route) in with_headers().filter(|(_, it)| covers(it.prefix(), path)) {
             let len: usize =
                 route.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
             for pattern in patterns(route) {

@@ -1,0 +1,90 @@
+//! The keys of version 1, in their encoded order. Postcard stores no names, so these structs must
+//! never change. They are separate from the schema's so that the schema can.
+
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use core::num::{NonZeroU16, NonZeroU32};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{config, http, route};
+
+/// Defines the encoded form of a table, and the conversions from and to the schema's struct. A key
+/// that is a table, or several, names the function that converts it.
+///
+/// A key that is added to the schema stops this from compiling, so it cannot be left out by mistake.
+macro_rules! table {
+    ($name:ident for $schema:path { $($key:ident: $kind:ty $(as $convert:path)?,)+ }) => {
+        #[derive(Serialize, Deserialize)]
+        pub struct $name { $($key: $kind,)+ }
+
+        impl From<$schema> for $name {
+            fn from(table: $schema) -> Self {
+                Self { $($key: $($convert)?(table.$key),)+ }
+            }
+        }
+
+        impl From<$name> for $schema {
+            fn from(table: $name) -> Self {
+                Self { $($key: $($convert)?(table.$key),)+ }
+            }
+        }
+    };
+}
+
+fn optional<A, B: From<A>>(table: Option<A>) -> Option<B> {
+    table.map(B::from)
+}
+
+fn each<A, B: From<A>>(tables: Vec<A>) -> Vec<B> {
+    tables.into_iter().map(B::from).collect()
+}
+
+table!(Config for config::Config {
+    http: Http as Into::into,
+    https: Option<Https> as optional,
+    metrics: Option<Metrics> as optional,
+    routes: Vec<Route> as each,
+    baked_keys: Vec<u8>,
+});
+
+table!(Http for http::Settings {
+    port: NonZeroU16,
+    index: Vec<String>,
+    not_found: Option<String>,
+    max_connections: Option<NonZeroU32>,
+    max_body: u64,
+    header_timeout: NonZeroU32,
+    body_timeout: NonZeroU32,
+    send_timeout: NonZeroU32,
+    keep_alive_timeout: NonZeroU32,
+    health: Option<String>,
+    access_log: Option<http::LogFormat>,
+});
+
+table!(Https for config::Https {
+    port: NonZeroU16,
+    redirect: bool,
+    certificate: Vec<Certificate> as each,
+});
+
+table!(Certificate for config::Certificate {
+    chain: String,
+    key: Option<String>,
+});
+
+table!(Metrics for config::Metrics {
+    port: NonZeroU16,
+    allow: Vec<String>,
+});
+
+table!(Route for route::Route {
+    hosts: Vec<String>,
+    path: Option<String>,
+    root: Option<String>,
+    fallback: Option<String>,
+    redirect: Option<String>,
+    status: Option<u16>,
+    proxy: Option<String>,
+    timeout: Option<NonZeroU32>,
+    headers: BTreeMap<String, String>,
+});
