@@ -17,7 +17,7 @@ pub use batch::Batch;
 pub(crate) use size_class::SizeClass;
 
 use crate::{
-    memory::BUFFER_LEN,
+    memory::{BUFFER_LEN, pin_copy},
     offload::{Checksum, Offload},
 };
 
@@ -36,6 +36,7 @@ struct Metadata {
     data: NonNull<u8>,
     len: usize,
     offload: Offload,
+    in_dma_memory: bool,
     tail: Option<&'static [u8]>,
     /// Where the headroom ends.
     buffer: NonNull<u8>,
@@ -98,6 +99,25 @@ impl Packet {
     fn meta_mut(&mut self) -> &mut Metadata {
         // SAFETY: as in `meta`.
         unsafe { self.0.as_mut() }
+    }
+
+    /// Whether a device can reach the packet's buffer.
+    ///
+    /// The device has finished with the buffer, but a faulty one could still write to it. So
+    /// check only a copy of its headers: see [`copy_head`](Self::copy_head) and
+    /// [`Pool::copy`](crate::Pool::copy).
+    #[inline]
+    pub fn is_in_dma_memory(&self) -> bool {
+        self.meta().in_dma_memory
+    }
+
+    /// Copies as many of the first bytes as fit into `buffer`, and returns the copy.
+    #[inline]
+    pub fn copy_head<'a, const N: usize>(&self, buffer: &'a mut [u8; N]) -> &'a [u8] {
+        let len = self.len().min(N);
+        buffer[..len].copy_from_slice(&self[..len]);
+        pin_copy(buffer);
+        &buffer[..len]
     }
 
     /// Checksum and segmentation work that travels with the frame.

@@ -1,7 +1,7 @@
 //! The pool that owns packet buffers while nobody else does.
 
 use crate::{
-    memory::{BUFFER_LEN, DmaMemory},
+    memory::{BUFFER_LEN, DmaMemory, pin_copy},
     packet::{Buffer, MAX_FRAME, Packet, SizeClass},
 };
 
@@ -42,6 +42,18 @@ impl Pool {
     #[inline]
     pub fn take(&self, len: usize) -> Option<Packet> {
         if len <= BUFFER_LEN { self.small.take(len) } else { self.large.take(len) }
+    }
+
+    /// Copies a packet, with its offloads and its tail, into a buffer of this pool. `None` if no
+    /// buffer that large is free.
+    #[inline]
+    pub fn copy(&self, packet: &Packet) -> Option<Packet> {
+        let mut copy = self.take(packet.len())?;
+        copy.copy_from_slice(packet);
+        pin_copy(&mut copy);
+        *copy.offload_mut() = *packet.offload();
+        copy.set_tail(packet.tail());
+        Some(copy)
     }
 
     /// A buffer for a device to receive into.
@@ -110,6 +122,22 @@ mod tests {
                     && memory.mapping().holds(&packet[packet.len() - 1..])
             );
         }
+    }
+
+    #[test]
+    fn copies_of_a_packet_in_dma_memory_do_not_follow_its_changes() {
+        let mut memory = DmaMemory::new(Pool::footprint(1, 0));
+        let (shared, private) = (Pool::in_memory(&mut memory, 1, 0).unwrap(), Pool::new(1, 0));
+        let mut packet = shared.take(4).unwrap();
+        packet.copy_from_slice(b"good");
+        packet.offload_mut().checksum = crate::Checksum::Verified;
+        let (mut short, mut long) = ([0; 2], [0; 8]);
+        let heads = [packet.copy_head(&mut short), packet.copy_head(&mut long)];
+        let copy = private.copy(&packet).unwrap();
+        packet.fill(0);
+        assert_eq!((heads, &*copy), ([&b"go"[..], b"good"], &b"good"[..]));
+        assert_eq!(copy.offload(), packet.offload());
+        assert!(packet.is_in_dma_memory() && !copy.is_in_dma_memory());
     }
 
     #[test]

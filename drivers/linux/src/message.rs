@@ -22,9 +22,9 @@ const MAX_DESCRIPTORS: usize = 3;
 /// Whether a call blocks until it can send or receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// It fails with `WouldBlock` instead.
+    /// The call fails with `WouldBlock` if it cannot proceed.
     No,
-    /// It blocks.
+    /// The call blocks until it can proceed.
     Yes,
 }
 

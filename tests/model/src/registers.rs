@@ -101,7 +101,7 @@ pub enum Access {
     /// These bits are kept. The others are status, which drivers write back unchanged.
     Mixed(u32),
     ReadOnly,
-    /// It counts, and reading clears it.
+    /// The register is a counter, and reading clears it.
     Counter,
 }
 

@@ -24,6 +24,7 @@ struct Storage {
     /// The number of buffers that have been zeroed and given metadata. That is done on first use.
     initialised: Cell<usize>,
     count: usize,
+    in_dma_memory: bool,
     metadata: NonNull<Metadata>,
     bytes: NonNull<u8>,
     _owners: [Box<dyn Any>; 2],
@@ -43,18 +44,18 @@ impl<const CAPACITY: usize> SizeClass<CAPACITY> {
     }
 
     pub fn on_heap(count: usize) -> Self {
-        Self::new(allocate(Self::footprint(count)), count)
+        Self::new(allocate(Self::footprint(count)), count, false)
     }
 
     pub fn in_memory(memory: &mut DmaMemory, count: usize) -> Option<Self> {
-        Some(Self::new(memory.take(Self::footprint(count))?.into_raw(), count))
+        Some(Self::new(memory.take(Self::footprint(count))?.into_raw(), count, true))
     }
 
-    fn new((bytes, owner): (NonNull<u8>, Box<dyn Any>), count: usize) -> Self {
+    fn new((bytes, owner): (NonNull<u8>, Box<dyn Any>), count: usize, in_dma_memory: bool) -> Self {
         let (metadata, metadata_owner) = allocate(count);
         let (free, initialised, _owners) = (Cell::new(END), Cell::new(0), [owner, metadata_owner]);
         Self(ManuallyDrop::new(
-            Storage { free, initialised, count, metadata, bytes, _owners }.into(),
+            Storage { free, initialised, count, in_dma_memory, metadata, bytes, _owners }.into(),
         ))
     }
 
@@ -100,6 +101,7 @@ impl<const CAPACITY: usize> SizeClass<CAPACITY> {
                 data: buffer,
                 len: 0,
                 offload,
+                in_dma_memory: storage.in_dma_memory,
                 tail: None,
                 buffer,
                 free_list,

@@ -1,5 +1,6 @@
 //! The forwarding path.
 
+use pinnace_dma::Nic;
 use pinnace_ixgbe::Forwarder;
 use pinnace_model::Kind;
 use pinnace_rig::{Mistake, Rig, frame, memory};
@@ -77,5 +78,33 @@ fn either_nic_ends_its_sleep() {
         rig.0.model().arrive(&frame([2; 6], 0, 60));
         assert_eq!(rig.0.model().signalled, [0]);
         assert!(!forwarder.may_sleep());
+    }
+}
+
+/// The list has a fast path only for an 82599 with mapped registers, so rigs take the other.
+#[test]
+fn nics_with_no_forwarding_path_of_their_own_are_joined_by_their_links() {
+    for count in [1, 2] {
+        let (mut memory, file) = memory();
+        let rigs =
+            Vec::from_iter((0..count).map(|_| CheckedRig(Rig::new(Kind::Backplane, &file, None))));
+        let nics = rigs.iter().map(|rig| Box::new(rig.0.connect()) as Box<dyn Nic>).collect();
+        let mut forwarder = pinnace_drivers::Forwarder::start(nics, &mut memory).unwrap();
+        let mut filter = |index: usize, frame: &mut [u8]| {
+            frame[0] = [0xa0, 0xb0][index];
+            frame[15].is_multiple_of(2)
+        };
+        for number in 0..1200 {
+            rigs.iter().for_each(|rig| rig.0.model().arrive(&frame([2; 6], number, 60)));
+            assert_eq!(forwarder.run(&mut filter), Ok(count));
+        }
+        for (rig, mark) in rigs.iter().rev().zip([0xa0, 0xb0]) {
+            let expected = (0..1200).step_by(2).map(|it| frame([mark, 2, 2, 2, 2, 2], it, 60));
+            assert!(rig.0.model().sent.drain(..).eq(expected));
+        }
+        let mut sent = Vec::new();
+        forwarder.poll_link(|_, _, statistics| sent.push(statistics.sent)).unwrap();
+        assert_eq!(sent, vec![600; count]);
+        assert!((0..1000).any(|_| forwarder.may_sleep()));
     }
 }
