@@ -1,7 +1,7 @@
 //! Our addresses and routers, and what follows from them for a destination.
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
+use core::net::IpAddr;
 
 use ipnet::IpNet;
 use pinnace_dma::Mac;
@@ -73,7 +73,7 @@ impl Addresses {
     }
 
     /// The same for a group, which a link-local address can send to as well.
-    pub fn any_source(&self, group: IpAddr) -> Option<IpAddr> {
+    pub fn multicast_source(&self, group: IpAddr) -> Option<IpAddr> {
         self.source(group).or_else(|| {
             self.nets.iter().map(IpNet::addr).find(|it| it.is_ipv6() == group.is_ipv6())
         })
@@ -95,12 +95,4 @@ impl Addresses {
     fn on_link(&self, address: IpAddr) -> Option<&IpNet> {
         self.nets.iter().find(|net| net.contains(&address))
     }
-}
-
-/// Whether sockets that are bound to these could want the same packet. `::` takes IPv4 too.
-pub fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
-    let covers = |wide: IpAddr, it: IpAddr| {
-        wide == it || wide.is_unspecified() && (wide.is_ipv6() || it.is_ipv4())
-    };
-    one.port() == other.port() && (covers(one.ip(), other.ip()) || covers(other.ip(), one.ip()))
 }

@@ -1,6 +1,7 @@
 //! Every reason for which the stack drops a frame or a connection.
 
-use pinnace_tcp::Discard;
+use pinnace_tcp::DiscardReason;
+use pinnace_wire::ParseError;
 
 pinnace_dma::counters! {
     /// Why a frame or a connection was dropped.
@@ -54,15 +55,31 @@ pinnace_dma::counters! {
     }
 }
 
-impl From<Discard> for DropReason {
-    fn from(discard: Discard) -> Self {
+impl From<DiscardReason> for DropReason {
+    fn from(discard: DiscardReason) -> Self {
         match discard {
-            Discard::OutsideWindow => Self::OutsideWindow,
-            Discard::BadAck => Self::BadAck,
-            Discard::Stale => Self::Stale,
-            Discard::Challenged => Self::Challenged,
-            Discard::NoMemory => Self::NoMemory,
-            Discard::TooManyGaps => Self::TooManyGaps,
+            DiscardReason::OutsideWindow => Self::OutsideWindow,
+            DiscardReason::BadAck => Self::BadAck,
+            DiscardReason::Stale => Self::Stale,
+            DiscardReason::Challenged => Self::Challenged,
+            DiscardReason::NoMemory => Self::NoMemory,
+            DiscardReason::TooManyGaps => Self::TooManyGaps,
+        }
+    }
+}
+
+impl From<smoltcp::wire::Error> for DropReason {
+    fn from(_: smoltcp::wire::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl From<ParseError> for DropReason {
+    #[inline]
+    fn from(error: ParseError) -> Self {
+        match error {
+            ParseError::Malformed => Self::Malformed,
+            ParseError::BadChecksum => Self::BadChecksum,
         }
     }
 }

@@ -3,7 +3,7 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool, checksum};
-use pinnace_wire::{address::multicast_mac, complete_checksum};
+use pinnace_wire::{IpHeader, address::multicast_mac, complete_checksum};
 use smoltcp::{
     phy::ChecksumCapabilities,
     wire::{
@@ -13,10 +13,10 @@ use smoltcp::{
     },
 };
 
-use crate::{DropReason, Drops, hops::MAX_HELD};
+use crate::{DropReason, Drops, hops::MAX_PENDING};
 
 const QUEUE_LEN: usize = 128;
-const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_HELD + 1;
+const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_PENDING + 1;
 const LARGE_BUFFERS: usize = 4;
 /// Tails take no buffer, but a download that queued more would hold up everyone else.
 const MAX_TAILS_LEN: usize = LARGE_BUFFERS << 16;
@@ -27,12 +27,17 @@ pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
 
 /// The two ends of an IP packet. Both are of one IP version.
 #[derive(Clone, Copy)]
-pub struct Path {
+pub struct AddressPair {
     pub source: IpAddr,
     pub destination: IpAddr,
 }
 
-impl Path {
+impl AddressPair {
+    #[inline(always)]
+    pub fn of(header: &IpHeader) -> Self {
+        Self { source: header.source, destination: header.destination }
+    }
+
     #[inline]
     pub fn pseudo_sum(self, protocol: IpProtocol, len: usize) -> u16 {
         checksum::pseudo_header([self.source, self.destination], protocol.into(), len)
@@ -98,19 +103,19 @@ impl Egress {
     pub fn frame_transport(
         &self,
         packet: &mut Packet,
-        path: Path,
+        ips: AddressPair,
         protocol: IpProtocol,
         hop_limit: u8,
     ) {
         let offset: u16 = if protocol == IpProtocol::Tcp { 16 } else { 6 };
-        let sum = path.pseudo_sum(protocol, packet.wire_len());
+        let sum = ips.pseudo_sum(protocol, packet.wire_len());
         packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
-        self.frame_ip(packet, path, protocol, hop_limit);
-        let start = if path.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
+        self.frame_ip(packet, ips, protocol, hop_limit);
+        let start = if ips.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
         packet.offload_mut().checksum = Checksum::Partial { start, offset };
         if let Some(segmentation) = &mut packet.offload_mut().segmentation {
             segmentation.header_len += start;
-            segmentation.ipv6 = path.source.is_ipv6();
+            segmentation.ipv6 = ips.source.is_ipv6();
         }
         if !self.link.checksum_offload {
             complete_checksum(packet);
@@ -118,10 +123,10 @@ impl Egress {
     }
 
     #[inline]
-    fn frame_ip(&self, packet: &mut Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
-        let (source, destination) = (path.source.into(), path.destination.into());
+    fn frame_ip(&self, packet: &mut Packet, ips: AddressPair, protocol: IpProtocol, hop_limit: u8) {
+        let (source, destination) = (ips.source.into(), ips.destination.into());
         let header = IpRepr::new(source, destination, protocol, packet.wire_len(), hop_limit);
-        let (front, ipv6) = (packet.prepend(header.header_len()), path.source.is_ipv6());
+        let (front, ipv6) = (packet.prepend(header.header_len()), ips.source.is_ipv6());
         header.emit(&mut *front, &ChecksumCapabilities::ignored());
         if !ipv6 {
             let sum = !checksum::data(&front[..IPV4_HEADER_LEN]);
@@ -158,8 +163,8 @@ impl Egress {
     }
 
     /// Tells a station without an address that `address` is ours.
-    pub fn defend(&mut self, address: Ipv4Addr, asker: Mac) {
-        self.arp(ArpOperation::Reply, address, Ipv4Addr::UNSPECIFIED, Some(asker));
+    pub fn defend(&mut self, address: Ipv4Addr, prober: Mac) {
+        self.arp(ArpOperation::Reply, address, Ipv4Addr::UNSPECIFIED, Some(prober));
     }
 
     /// Asks the link who has `target`.
@@ -198,8 +203,8 @@ impl Egress {
         packet.fill(0);
         let mut body = Icmpv6Packet::new_unchecked(&mut *packet);
         message.emit(&source, &group, &mut body, &ChecksumCapabilities::default());
-        let path = Path { source: source.into(), destination: group.into() };
-        self.frame_ip(&mut packet, path, IpProtocol::Icmpv6, u8::MAX);
+        let ips = AddressPair { source: source.into(), destination: group.into() };
+        self.frame_ip(&mut packet, ips, IpProtocol::Icmpv6, u8::MAX);
         self.push_to(packet, multicast_mac(group.into()));
     }
 }

@@ -16,68 +16,68 @@ use siphasher::sip::SipHasher13;
 const SETS: usize = 256;
 const WAYS: usize = 4;
 /// Half of smoltcp's lifetime for a neighbour, so that its entry is renewed in time.
-pub const FRESH: Duration = Duration::from_secs(30);
-pub const RETRY: Duration = Duration::from_secs(1);
+pub const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
+pub const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Unanswered requests after which a hop counts as gone.
 const MAX_REQUESTS: u8 = 3;
-const HOLD: Duration = Duration::from_secs(3);
-pub const MAX_HELD: usize = 128;
-const MAX_HELD_PER_HOP: usize = 16;
-const MAX_HELD_LEN: usize = 1514;
+const PENDING_TIMEOUT: Duration = Duration::from_secs(3);
+pub const MAX_PENDING: usize = 128;
+const MAX_PENDING_PER_HOP: usize = 16;
+const MAX_PENDING_LEN: usize = 1514;
 
 #[derive(Clone, Copy)]
-pub struct Hop {
+pub struct NextHop {
     address: IpAddr,
     pub mac: Option<Mac>,
-    ask_at: Instant,
+    solicit_at: Instant,
     requests: u8,
 }
 
-impl Hop {
+impl NextHop {
     pub fn confirm(&mut self, mac: Mac, now: Instant) {
-        *self = Self { mac: Some(mac), ask_at: now + FRESH, requests: 0, ..*self };
+        *self = Self { mac: Some(mac), solicit_at: now + REFRESH_INTERVAL, requests: 0, ..*self };
     }
 
     /// Whether a request should be sent now. It is taken as sent.
     #[inline]
-    pub fn should_ask(&mut self, now: Instant) -> bool {
-        if now < self.ask_at {
+    pub fn should_solicit(&mut self, now: Instant) -> bool {
+        if now < self.solicit_at {
             return false;
         }
         if self.requests >= MAX_REQUESTS {
             self.mac = None;
         }
-        (self.ask_at, self.requests) = (now + RETRY, self.requests.saturating_add(1));
+        (self.solicit_at, self.requests) = (now + RETRY_INTERVAL, self.requests.saturating_add(1));
         true
     }
 
-    pub fn was_never_asked(&self) -> bool {
+    pub fn is_new(&self) -> bool {
         self.mac.is_none() && self.requests == 0
     }
 }
 
-pub struct Held {
+pub struct PendingFrame {
     pub hop: IpAddr,
     pub frame: Packet,
     pub until: Instant,
 }
 
-pub struct Hops {
-    sets: Vec<[Option<Hop>; WAYS]>,
+pub struct NextHopCache {
+    sets: Vec<[Option<NextHop>; WAYS]>,
     hasher: SipHasher13,
     /// Most traffic goes through one router, so its set is remembered.
     last: Option<(IpAddr, usize)>,
-    pub held: VecDeque<Held>,
+    pub pending: VecDeque<PendingFrame>,
 }
 
-impl Hops {
+impl NextHopCache {
     pub fn new(hasher: SipHasher13) -> Self {
-        let held = VecDeque::with_capacity(MAX_HELD);
-        Self { sets: vec![[None; WAYS]; SETS], hasher, last: None, held }
+        let pending = VecDeque::with_capacity(MAX_PENDING);
+        Self { sets: vec![[None; WAYS]; SETS], hasher, last: None, pending }
     }
 
     #[inline]
-    fn set(&mut self, address: IpAddr) -> &mut [Option<Hop>; WAYS] {
+    fn set(&mut self, address: IpAddr) -> &mut [Option<NextHop>; WAYS] {
         let index = match self.last {
             Some((last, index)) if last == address => index,
             _ => {
@@ -90,37 +90,43 @@ impl Hops {
         &mut self.sets[index]
     }
 
-    pub fn find(&mut self, address: IpAddr) -> Option<&mut Hop> {
+    pub fn find(&mut self, address: IpAddr) -> Option<&mut NextHop> {
         self.set(address).iter_mut().flatten().find(|hop| hop.address == address)
     }
 
     /// Finds a hop or adds it. A hop that never answered makes way before one that did.
     #[inline]
-    pub fn entry(&mut self, address: IpAddr) -> &mut Hop {
+    pub fn entry(&mut self, address: IpAddr) -> &mut NextHop {
         let set = self.set(address);
         let found = set.iter().position(|way| way.is_some_and(|hop| hop.address == address));
         let way = found.unwrap_or_else(|| {
-            let worth = |&way: &usize| set[way].map(|hop| (hop.mac.is_some(), hop.ask_at));
-            let way = (0..WAYS).min_by_key(worth).unwrap_or(0);
+            let priority = |&way: &usize| set[way].map(|hop| (hop.mac.is_some(), hop.solicit_at));
+            let way = (0..WAYS).min_by_key(priority).unwrap_or(0);
             set[way] = None;
             way
         });
-        set[way].get_or_insert(Hop { address, mac: None, ask_at: Instant::default(), requests: 0 })
+        set[way].get_or_insert(NextHop {
+            address,
+            mac: None,
+            solicit_at: Instant::default(),
+            requests: 0,
+        })
     }
 
     /// Keeps a frame until its hop answers. False if some frame was dropped for it.
     pub fn hold(&mut self, hop: IpAddr, frame: Packet, now: Instant) -> bool {
         // Large buffers are few, and live flows need them.
-        if frame.wire_len() > MAX_HELD_LEN
-            || self.held.iter().filter(|held| held.hop == hop).count() == MAX_HELD_PER_HOP
+        if frame.wire_len() > MAX_PENDING_LEN
+            || self.pending.iter().filter(|pending| pending.hop == hop).count()
+                == MAX_PENDING_PER_HOP
         {
             return false;
         }
-        let full = self.held.len() == MAX_HELD;
+        let full = self.pending.len() == MAX_PENDING;
         if full {
-            self.held.pop_front();
+            self.pending.pop_front();
         }
-        self.held.push_back(Held { hop, frame, until: now + HOLD });
+        self.pending.push_back(PendingFrame { hop, frame, until: now + PENDING_TIMEOUT });
         !full
     }
 }

@@ -2,18 +2,19 @@
 
 use core::net::{IpAddr, SocketAddr};
 
+use pinnace_wire::{IpHeader, Protocol};
 use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, IPV4_HEADER_LEN, IPV6_HEADER_LEN, Icmpv4Message, Icmpv4Packet,
-    Icmpv6Message, Icmpv6Packet, IpProtocol, Ipv4Packet, Ipv6Packet,
+    ETHERNET_HEADER_LEN, Icmpv4Message, Icmpv4Packet, Icmpv6Message, Icmpv6Packet,
 };
 
+const ICMP_HEADER_LEN: usize = 8;
 const PORT_UNREACHABLE: u8 = 3;
 const FRAGMENTATION_NEEDED: u8 = 4;
 const PORT_UNREACHABLE_V6: u8 = 4;
 
 /// Word of a segment or a datagram that could not be delivered.
 pub struct IcmpError {
-    pub protocol: IpProtocol,
+    pub protocol: Protocol,
     pub local: SocketAddr,
     pub remote: SocketAddr,
     /// A segment's sequence number.
@@ -21,7 +22,7 @@ pub struct IcmpError {
     /// What the path carries, if it was too long.
     pub mtu: Option<u16>,
     /// Whether its port is closed.
-    pub is_refusal: bool,
+    pub is_port_unreachable: bool,
 }
 
 impl IcmpError {
@@ -32,34 +33,26 @@ impl IcmpError {
     }
 
     fn ipv4(packet: &[u8]) -> Option<Self> {
-        let bytes = Ipv4Packet::new_checked(packet).ok()?.payload();
-        let (&[.., high, low], quoted) = bytes.split_first_chunk::<8>()?;
+        let bytes = IpHeader::parse_v4(packet).ok()?.payload(packet).ok()?;
+        let (&[.., high, low], quoted) = bytes.split_first_chunk::<ICMP_HEADER_LEN>()?;
         let message = Icmpv4Packet::new_unchecked(bytes);
-        // The quotation is cut short, so its length cannot be checked.
-        let ip = Ipv4Packet::new_unchecked(quoted.get(..IPV4_HEADER_LEN)?);
-        if message.msg_type() != Icmpv4Message::DstUnreachable
-            || !message.verify_checksum()
-            || ip.frag_offset() != 0
-        {
+        if message.msg_type() != Icmpv4Message::DstUnreachable || !message.verify_checksum() {
             return None;
         }
         let mtu =
             (message.msg_code() == FRAGMENTATION_NEEDED).then_some(u16::from_be_bytes([high, low]));
-        let (source, destination) = (ip.src_addr().into(), ip.dst_addr().into());
-        let it = Self::new(
-            ip.next_header(),
-            source,
-            destination,
-            quoted.get(ip.header_len().into()..)?,
-        )?;
-        Some(Self { mtu, is_refusal: message.msg_code() == PORT_UNREACHABLE, ..it })
+        let error = Self::from_quote(&IpHeader::parse_quoted_v4(quoted).ok()?, quoted)?;
+        Some(Self { mtu, is_port_unreachable: message.msg_code() == PORT_UNREACHABLE, ..error })
     }
 
     fn ipv6(packet: &[u8]) -> Option<Self> {
-        let packet = Ipv6Packet::new_checked(packet).ok()?;
-        let (ip, segment) = packet.payload().get(8..)?.split_at_checked(IPV6_HEADER_LEN)?;
-        let (message, ip) =
-            (Icmpv6Packet::new_unchecked(packet.payload()), Ipv6Packet::new_unchecked(ip));
+        let header = IpHeader::parse_v6(packet).ok()?;
+        let (IpAddr::V6(source), IpAddr::V6(destination)) = (header.source, header.destination)
+        else {
+            return None;
+        };
+        let bytes = header.payload(packet).ok()?;
+        let (quoted, message) = (bytes.get(ICMP_HEADER_LEN..)?, Icmpv6Packet::new_unchecked(bytes));
         let mtu = match message.msg_type() {
             Icmpv6Message::PktTooBig => {
                 Some(u16::try_from(message.pkt_too_big_mtu()).unwrap_or(u16::MAX))
@@ -67,33 +60,27 @@ impl IcmpError {
             Icmpv6Message::DstUnreachable => None,
             _ => return None,
         };
-        if !message.verify_checksum(&packet.src_addr(), &packet.dst_addr()) {
+        if !message.verify_checksum(&source, &destination) {
             return None;
         }
-        let it = Self::new(ip.next_header(), ip.src_addr().into(), ip.dst_addr().into(), segment)?;
-        Some(Self {
-            mtu,
-            is_refusal: mtu.is_none() && message.msg_code() == PORT_UNREACHABLE_V6,
-            ..it
-        })
+        let error = Self::from_quote(&IpHeader::parse_v6(quoted).ok()?, quoted)?;
+        let is_port_unreachable = mtu.is_none() && message.msg_code() == PORT_UNREACHABLE_V6;
+        Some(Self { mtu, is_port_unreachable, ..error })
     }
 
-    fn new(
-        protocol: IpProtocol,
-        source: IpAddr,
-        destination: IpAddr,
-        quoted: &[u8],
-    ) -> Option<Self> {
-        let &[a, b, c, d, seq @ ..] = quoted.first_chunk::<8>()?;
-        let local = SocketAddr::new(source, u16::from_be_bytes([a, b]));
-        let remote = SocketAddr::new(destination, u16::from_be_bytes([c, d]));
+    /// Reads the ports and the sequence number of the quoted packet, which is usually truncated.
+    fn from_quote(header: &IpHeader, quoted: &[u8]) -> Option<Self> {
+        if header.fragment.is_some_and(|fragment| fragment.offset != 0) {
+            return None;
+        }
+        let &[a, b, c, d, seq @ ..] = quoted.get(header.payload_start..)?.first_chunk::<8>()?;
         Some(Self {
-            protocol,
-            local,
-            remote,
+            protocol: header.protocol,
+            local: SocketAddr::new(header.source, u16::from_be_bytes([a, b])),
+            remote: SocketAddr::new(header.destination, u16::from_be_bytes([c, d])),
             seq: u32::from_be_bytes(seq),
             mtu: None,
-            is_refusal: false,
+            is_port_unreachable: false,
         })
     }
 }

@@ -16,8 +16,8 @@ use smoltcp::{
 use crate::{
     Error,
     addresses::Addresses,
-    egress::{Egress, Path},
-    ingress::{self, Kind},
+    egress::{AddressPair, Egress},
+    ingress::{self, FrameKind},
 };
 
 /// An experimental protocol number (RFC 3692). Such packets never leave.
@@ -41,7 +41,7 @@ impl Interface {
     pub fn new(egress: &mut Egress, seed: u64, now: Instant) -> Self {
         let mut config = iface::Config::new(EthernetAddress(egress.link.mac.0).into());
         config.random_seed = seed;
-        let inner = iface::Interface::new(config, &mut Port::new(egress), to_smoltcp(now));
+        let inner = iface::Interface::new(config, &mut SmoltcpDevice::new(egress), to_smoltcp(now));
         Self { inner: Box::new(inner), sockets: SocketSet::new(Vec::new()) }
     }
 
@@ -60,7 +60,7 @@ impl Interface {
         });
     }
 
-    pub fn set_member(&mut self, group: IpAddr, is_member: bool) -> Result<(), Error> {
+    pub fn set_membership(&mut self, group: IpAddr, is_member: bool) -> Result<(), Error> {
         match is_member {
             true => self.inner.join_multicast_group(group),
             false => self.inner.leave_multicast_group(group),
@@ -69,9 +69,9 @@ impl Interface {
     }
 
     pub fn input(&mut self, frame: &[u8], egress: &mut Egress, now: Instant) {
-        let mut port = Port { frame: Some(frame), ..Port::new(egress) };
+        let mut device = SmoltcpDevice { frame: Some(frame), ..SmoltcpDevice::new(egress) };
         self.inner.poll_maintenance(to_smoltcp(now));
-        self.inner.poll_ingress_single(to_smoltcp(now), &mut port, &mut self.sockets);
+        self.inner.poll_ingress_single(to_smoltcp(now), &mut device, &mut self.sockets);
         // There is one buffer for fragments, which the next reply would overwrite.
         self.output(egress, now);
     }
@@ -81,7 +81,8 @@ impl Interface {
         let now = to_smoltcp(now);
         loop {
             let room = egress.queue.room();
-            let changed = self.inner.poll_egress(now, &mut Port::new(egress), &mut self.sockets);
+            let changed =
+                self.inner.poll_egress(now, &mut SmoltcpDevice::new(egress), &mut self.sockets);
             if changed == PollResult::None && egress.queue.room() == room {
                 return from_smoltcp(self.inner.poll_at(now, &self.sockets));
             }
@@ -90,8 +91,13 @@ impl Interface {
 
     /// The Ethernet address that smoltcp has for a neighbour. It offers no lookup, so
     /// this has it address a packet, and keeps that packet from the link.
-    pub fn neighbour(&mut self, path: Path, egress: &mut Egress, now: Instant) -> Option<Mac> {
-        let header = IpRepr::new(path.source.into(), path.destination.into(), PROBE, 0, 1);
+    pub fn neighbour(
+        &mut self,
+        ips: AddressPair,
+        egress: &mut Egress,
+        now: Instant,
+    ) -> Option<Mac> {
+        let header = IpRepr::new(ips.source.into(), ips.destination.into(), PROBE, 0, 1);
         let (mut slots, mut bytes) = ([raw::PacketMetadata::EMPTY], [0; 40]);
         let outgoing = raw::PacketBuffer::new(&mut slots[..], &mut bytes[..]);
         let incoming = raw::PacketBuffer::new(&mut [][..], &mut [][..]);
@@ -101,26 +107,26 @@ impl Interface {
         let mut sockets = SocketSet::new(&mut storage[..]);
         sockets.add(socket);
         let mut found = None;
-        let mut port = Port { probe: Some(&mut found), ..Port::new(egress) };
-        self.inner.poll_egress(to_smoltcp(now), &mut port, &mut sockets);
+        let mut device = SmoltcpDevice { probe: Some(&mut found), ..SmoltcpDevice::new(egress) };
+        self.inner.poll_egress(to_smoltcp(now), &mut device, &mut sockets);
         found.filter(|mac| !mac.is_multicast())
     }
 }
 
 /// The device that smoltcp sees.
-struct Port<'a> {
+struct SmoltcpDevice<'a> {
     frame: Option<&'a [u8]>,
     egress: &'a mut Egress,
     probe: Option<&'a mut Option<Mac>>,
 }
 
-impl<'a> Port<'a> {
+impl<'a> SmoltcpDevice<'a> {
     fn new(egress: &'a mut Egress) -> Self {
         Self { frame: None, egress, probe: None }
     }
 
-    fn reborrow(&mut self) -> Port<'_> {
-        Port { frame: None, egress: self.egress, probe: self.probe.as_deref_mut() }
+    fn reborrow(&mut self) -> SmoltcpDevice<'_> {
+        SmoltcpDevice { frame: None, egress: self.egress, probe: self.probe.as_deref_mut() }
     }
 }
 
@@ -134,21 +140,21 @@ impl phy::RxToken for Incoming<'_> {
     }
 }
 
-impl phy::Device for Port<'_> {
+impl phy::Device for SmoltcpDevice<'_> {
     type RxToken<'a>
         = Incoming<'a>
     where
         Self: 'a;
     type TxToken<'a>
-        = Port<'a>
+        = SmoltcpDevice<'a>
     where
         Self: 'a;
 
-    fn receive(&mut self, _: time::Instant) -> Option<(Incoming<'_>, Port<'_>)> {
+    fn receive(&mut self, _: time::Instant) -> Option<(Incoming<'_>, SmoltcpDevice<'_>)> {
         Some((Incoming(self.frame.take()?), self.reborrow()))
     }
 
-    fn transmit(&mut self, _: time::Instant) -> Option<Port<'_>> {
+    fn transmit(&mut self, _: time::Instant) -> Option<SmoltcpDevice<'_>> {
         (self.probe.is_some() || self.egress.queue.room() > 0).then(|| self.reborrow())
     }
 
@@ -161,18 +167,18 @@ impl phy::Device for Port<'_> {
     }
 }
 
-impl phy::TxToken for Port<'_> {
+impl phy::TxToken for SmoltcpDevice<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         let Some(mut frame) = self.egress.take(len) else { return write(&mut alloc::vec![0; len]) };
         // smoltcp leaves reserved fields as it finds them.
         frame.fill(0);
         let result = write(&mut frame);
         match (self.probe, ingress::parse(&frame).map(|parsed| parsed.kind)) {
-            (Some(found), Ok(Kind::Other(_, Some(PROBE)))) => {
+            (Some(found), Ok(FrameKind::Other(_, Some(PROBE)))) => {
                 *found = frame.first_chunk().copied().map(Mac)
             }
             // The cache sends requests of its own.
-            (Some(_), Ok(Kind::Neighbour(_))) => {}
+            (Some(_), Ok(FrameKind::Neighbour(_))) => {}
             _ => self.egress.push(frame),
         }
         result

@@ -8,22 +8,31 @@ use pinnace_wire::complete_checksum;
 use smoltcp::wire::IpProtocol;
 
 use crate::{
-    DropReason, Error, SendOptions,
+    DropReason, Error,
     addresses::Addresses,
-    egress::{Egress, Path},
-    hops::{self, Hops},
+    egress::{AddressPair, Egress},
+    hops::{self, NextHopCache},
     interface::Interface,
 };
+
+/// How a datagram is sent.
+#[derive(Clone, Copy, Debug)]
+pub struct SendOptions {
+    /// Its time to live.
+    pub hop_limit: u8,
+    /// Whether this stack gets it too, if it is a broadcast or for a group.
+    pub loopback: bool,
+}
 
 pub struct Network {
     pub now: Instant,
     pub addresses: Addresses,
     pub addresses_changed: bool,
     pub interface: Interface,
-    pub hops: Hops,
+    pub hops: NextHopCache,
     /// Dropped after `hops`, which holds packets of its pool.
     pub egress: Egress,
-    /// When [`tend_hops`](Self::tend_hops) has work.
+    /// When [`poll_next_hops`](Self::tend_hops) has work.
     pub hops_deadline: Instant,
 }
 
@@ -47,7 +56,7 @@ impl Network {
         }
         for gateway in self.addresses.gateways() {
             self.solicit(gateway);
-            self.hops_deadline = self.hops_deadline.min(self.now + hops::FRESH);
+            self.hops_deadline = self.hops_deadline.min(self.now + hops::REFRESH_INTERVAL);
         }
     }
 
@@ -62,31 +71,37 @@ impl Network {
 
     /// Sends a TCP segment or UDP datagram, whose checksum is filled in here.
     #[inline]
-    pub fn send(&mut self, mut packet: Packet, path: Path, protocol: IpProtocol, hop_limit: u8) {
-        let Some(hop) = self.addresses.next_hop(path.destination) else {
+    pub fn send(
+        &mut self,
+        mut packet: Packet,
+        ips: AddressPair,
+        protocol: IpProtocol,
+        hop_limit: u8,
+    ) {
+        let Some(hop) = self.addresses.next_hop(ips.destination) else {
             return self.count(DropReason::NoRoute);
         };
-        self.egress.frame_transport(&mut packet, path, protocol, hop_limit);
+        self.egress.frame_transport(&mut packet, ips, protocol, hop_limit);
         if let Some(mac) = self.resolve(hop) {
             return self.egress.push_to(packet, mac);
         }
         if !self.hops.hold(hop, packet, self.now) {
             self.count(DropReason::NoNeighbour);
         }
-        self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY);
+        self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY_INTERVAL);
     }
 
     /// Sends a UDP datagram to all who listen for `mac`.
     pub fn send_to_group(
         &mut self,
         mut packet: Packet,
-        path: Path,
+        ips: AddressPair,
         mac: Mac,
-        send_options: SendOptions,
+        options: SendOptions,
     ) {
-        self.egress.frame_transport(&mut packet, path, IpProtocol::Udp, send_options.hop_limit);
+        self.egress.frame_transport(&mut packet, ips, IpProtocol::Udp, options.hop_limit);
         packet[..6].copy_from_slice(&mac.0);
-        if send_options.loopback {
+        if options.loopback {
             complete_checksum(&mut packet);
             self.interface.input(&packet, &mut self.egress, self.now);
         }
@@ -96,13 +111,13 @@ impl Network {
     #[inline]
     fn resolve(&mut self, address: IpAddr) -> Option<Mac> {
         let mut hop = self.hops.entry(address);
-        if hop.was_never_asked() {
+        if hop.is_new() {
             // A neighbour that has just asked for us is known already.
             self.learn(address);
             hop = self.hops.entry(address);
         }
-        let (ask, mac) = (hop.should_ask(self.now), hop.mac);
-        if ask {
+        let (solicit, mac) = (hop.should_solicit(self.now), hop.mac);
+        if solicit {
             self.solicit(address);
         }
         mac
@@ -118,36 +133,36 @@ impl Network {
     pub fn learn(&mut self, address: IpAddr) {
         let Some(hop) = self.hops.find(address) else { return };
         let Some(source) = self.addresses.source(address) else { return };
-        let path = Path { source, destination: address };
-        let Some(mac) = self.interface.neighbour(path, &mut self.egress, self.now) else { return };
+        let ips = AddressPair { source, destination: address };
+        let Some(mac) = self.interface.neighbour(ips, &mut self.egress, self.now) else { return };
         hop.confirm(mac, self.now);
-        for _ in 0..self.hops.held.len() {
-            match self.hops.held.pop_front() {
-                Some(held) if held.hop == address => self.egress.push_to(held.frame, mac),
-                other => self.hops.held.extend(other),
+        for _ in 0..self.hops.pending.len() {
+            match self.hops.pending.pop_front() {
+                Some(pending) if pending.hop == address => self.egress.push_to(pending.frame, mac),
+                other => self.hops.pending.extend(other),
             }
         }
     }
 
     /// Asks again for hops that frames wait on, and drops frames that waited too long.
-    pub fn tend_hops(&mut self) {
-        while self.hops.held.pop_front_if(|held| held.until <= self.now).is_some() {
+    pub fn poll_next_hops(&mut self) {
+        while self.hops.pending.pop_front_if(|pending| pending.until <= self.now).is_some() {
             self.count(DropReason::NoNeighbour);
         }
-        for index in 0..self.hops.held.len() {
-            if let Some(held) = self.hops.held.get(index) {
-                self.resolve(held.hop);
+        for index in 0..self.hops.pending.len() {
+            if let Some(pending) = self.hops.pending.get(index) {
+                self.resolve(pending.hop);
             }
         }
         let mut deadline = Instant::NEVER;
         // smoltcp drops its reply to a ping if it has forgotten the router meanwhile.
         for gateway in self.addresses.gateways() {
-            if self.hops.entry(gateway).should_ask(self.now) {
+            if self.hops.entry(gateway).should_solicit(self.now) {
                 self.solicit(gateway);
             }
-            deadline = self.now + hops::FRESH + hops::RETRY;
+            deadline = self.now + hops::REFRESH_INTERVAL + hops::RETRY_INTERVAL;
         }
         self.hops_deadline =
-            if self.hops.held.is_empty() { deadline } else { self.now + hops::RETRY };
+            if self.hops.pending.is_empty() { deadline } else { self.now + hops::RETRY_INTERVAL };
     }
 }

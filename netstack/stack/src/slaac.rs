@@ -3,13 +3,19 @@
 //! smoltcp reads only one prefix of an advertisement, so this walks the options itself.
 
 use alloc::vec::Vec;
-use core::{net::Ipv6Addr, time::Duration};
+use core::{
+    net::{IpAddr, Ipv6Addr},
+    time::Duration,
+};
 
 use ipnet::{IpNet, Ipv6Net};
 use pinnace_time::Instant;
-use pinnace_wire::address::{LINK_LOCAL_PREFIX, with_eui64};
+use pinnace_wire::{
+    IpHeader,
+    address::{LINK_LOCAL_PREFIX, with_eui64},
+};
 use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, EthernetAddress, Icmpv6Packet, Ipv6Packet, NdiscOption, NdiscOptionType,
+    ETHERNET_HEADER_LEN, EthernetAddress, Icmpv6Packet, NdiscOption, NdiscOptionType,
     NdiscPrefixInfoFlags, NdiscRepr,
 };
 
@@ -38,12 +44,17 @@ impl Slaac {
     }
 
     pub fn advertisement(&mut self, frame: &[u8], network: &mut Network) -> Result<(), DropReason> {
-        let packet = Ipv6Packet::new_checked(frame.get(ETHERNET_HEADER_LEN..).unwrap_or_default())?;
-        let (router, message) = (packet.src_addr(), Icmpv6Packet::new_checked(packet.payload())?);
-        if !message.verify_checksum(&router, &packet.dst_addr()) {
+        let packet = frame.get(ETHERNET_HEADER_LEN..).unwrap_or_default();
+        let header = IpHeader::parse_v6(packet)?;
+        let (IpAddr::V6(router), IpAddr::V6(destination)) = (header.source, header.destination)
+        else {
+            return Err(DropReason::Malformed);
+        };
+        let message = Icmpv6Packet::new_checked(header.payload(packet)?)?;
+        if !message.verify_checksum(&router, &destination) {
             return Err(DropReason::BadChecksum);
         }
-        if packet.hop_limit() != u8::MAX || !router.is_unicast_link_local() {
+        if header.hop_limit != u8::MAX || !router.is_unicast_link_local() {
             return Err(DropReason::BadSource);
         }
         let mut changed = false;

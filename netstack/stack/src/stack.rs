@@ -1,5 +1,7 @@
 //! The stack as a whole: frames and time go in, frames come out.
 
+mod udp_calls;
+
 use alloc::{vec, vec::Vec};
 use core::{
     net::{IpAddr, SocketAddr},
@@ -10,9 +12,10 @@ use core::{
 
 use ipnet::IpNet;
 use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool, checksum};
-use pinnace_tcp::Secret;
+use pinnace_tcp::SecretKey;
 use pinnace_time::Instant;
 use pinnace_wire::{
+    Protocol,
     address::{link_local, multicast_mac},
     complete_checksum,
 };
@@ -32,14 +35,14 @@ use crate::{
     Config, DropReason, Drops, Error, Tcp,
     addresses::Addresses,
     dhcp::Dhcp,
-    egress::{self, Egress, Path},
-    hops::Hops,
+    egress::{self, AddressPair, Egress},
+    hops::NextHopCache,
     icmp::IcmpError,
-    ingress::{self, Kind},
+    ingress::{self, FrameKind},
     interface::Interface,
     network::Network,
     slaac::Slaac,
-    tcp::{self, Table},
+    tcp::{self, ConnectionTable},
     udp,
 };
 
@@ -57,17 +60,17 @@ const BACK_OFF: Duration = Duration::from_millis(10);
 /// Call [`receive`](Self::receive), use the sockets, call [`transmit`](Self::transmit),
 /// and then sleep until the link has news or the [`deadline`](Self::deadline) comes.
 pub struct Stack {
-    pub(crate) network: Network,
-    pub(crate) udp: Slab<udp::Binding>,
-    pub(crate) random: ChaCha20Rng,
-    table: Table,
+    network: Network,
+    udp: Slab<udp::UdpBinding>,
+    random: ChaCha20Rng,
+    table: ConnectionTable,
     dhcp: Option<Dhcp>,
     slaac: Option<Slaac>,
     /// Takes TCP that came in IPv4 fragments, which smoltcp would answer with a reset.
     reassembled: SocketHandle,
     /// When smoltcp, DHCP or SLAAC has work.
-    pub(crate) housekeeping: Instant,
-    pub(crate) has_udp_writers: bool,
+    maintenance_at: Instant,
+    has_udp_writers: bool,
     arrived: Batch,
     /// Apart from the pool for sending, so that a full link never stops reception.
     pool: Pool,
@@ -120,21 +123,21 @@ impl Stack {
             addresses_changed: false,
             egress,
             interface,
-            hops: Hops::new(hasher),
+            hops: NextHopCache::new(hasher),
             hops_deadline: Instant::NEVER,
         };
         network.reconfigure();
         let mut key = [0; 16];
         random.fill_bytes(&mut key);
         Self {
-            table: Table::new(config, hasher, Secret::new(&key)),
+            table: ConnectionTable::new(config, hasher, SecretKey::new(&key)),
             dhcp: config.dhcp.then(|| Dhcp::new(&mut network)),
             slaac: config.slaac.then(Slaac::default),
             network,
             udp: Slab::new(),
             random,
             reassembled,
-            housekeeping: now,
+            maintenance_at: now,
             has_udp_writers: false,
             pool: Pool::new(BATCH_LEN + 1, LARGE_BUFFERS),
             arrived: Batch::new(BATCH_LEN),
@@ -166,16 +169,16 @@ impl Stack {
         self.network.now = now;
         link.receive(&self.pool, &mut self.arrived)?;
         while let Some(frame) = self.arrived.pop() {
-            if let Err(reason) = self.frame(frame) {
+            if let Err(reason) = self.handle_frame(frame) {
                 self.network.count(reason);
             }
         }
         self.table.expire(&mut self.network);
         if self.network.hops_deadline <= now {
-            self.network.tend_hops();
+            self.network.poll_next_hops();
         }
-        if self.housekeeping <= now {
-            self.keep_house();
+        if self.maintenance_at <= now {
+            self.run_maintenance();
         }
         Ok(())
     }
@@ -206,7 +209,7 @@ impl Stack {
 
     /// Whether frames wait for a neighbour to say its Ethernet address.
     pub fn awaits_neighbours(&self) -> bool {
-        !self.network.hops.held.is_empty()
+        !self.network.hops.pending.is_empty()
     }
 
     /// Tells it the time, for sockets that are used long after a [`receive`](Self::receive).
@@ -236,7 +239,7 @@ impl Stack {
 
     /// When [`receive`](Self::receive) is due even if no frame arrives.
     pub fn deadline(&self) -> Instant {
-        self.table.deadline().min(self.housekeeping).min(self.network.hops_deadline)
+        self.table.deadline().min(self.maintenance_at).min(self.network.hops_deadline)
     }
 
     /// Whether all data that was written has been acknowledged or given up on.
@@ -251,7 +254,7 @@ impl Stack {
         if let Some(slaac) = &mut self.slaac {
             slaac.restart();
         }
-        self.housekeeping = self.network.now;
+        self.maintenance_at = self.network.now;
     }
 
     /// Our addresses.
@@ -270,48 +273,50 @@ impl Stack {
     }
 
     #[inline]
-    fn frame(&mut self, mut frame: Packet) -> Result<(), DropReason> {
+    fn handle_frame(&mut self, mut frame: Packet) -> Result<(), DropReason> {
         let parsed = ingress::parse(&frame)?;
         let unicast = parsed.destination == self.network.egress.link.mac;
         let neighbour: Option<IpAddr> = match parsed.kind {
-            Kind::Tcp(path, segment) if unicast => return self.segment(frame, path, segment),
-            Kind::Tcp(..) => return Err(DropReason::NotForUs),
+            FrameKind::Tcp(ips, segment) if unicast => {
+                return self.handle_segment(frame, ips, segment);
+            }
+            FrameKind::Tcp(..) => return Err(DropReason::NotForUs),
             _ if !unicast && !parsed.destination.is_multicast() => {
                 return Err(DropReason::NotForUs);
             }
-            Kind::RouterAdvert => {
+            FrameKind::RouterAdvert => {
                 let slaac = self.slaac.as_mut().ok_or(DropReason::NotForUs)?;
-                self.housekeeping = self.network.now;
+                self.maintenance_at = self.network.now;
                 complete_checksum(&mut frame);
                 return slaac.advertisement(&frame, &mut self.network);
             }
-            Kind::Probe(asker, address) if self.network.addresses.is_ours(address.into()) => {
-                self.network.egress.defend(address, asker);
+            FrameKind::Probe(prober, address) if self.network.addresses.is_ours(address.into()) => {
+                self.network.egress.defend(address, prober);
                 return Ok(());
             }
-            Kind::Probe(..) => return Err(DropReason::NotForUs),
-            Kind::Neighbour(address) => Some(address),
+            FrameKind::Probe(..) => return Err(DropReason::NotForUs),
+            FrameKind::Neighbour(address) => Some(address),
             // smoltcp would answer such a source, or renew a lease with it, and panic.
-            Kind::Other(path, _) if !self.network.addresses.is_peer(path.source) => {
+            FrameKind::Other(ips, _) if !self.network.addresses.is_peer(ips.source) => {
                 return Err(DropReason::BadSource);
             }
-            Kind::Other(path, Some(IpProtocol::Icmp | IpProtocol::Icmpv6)) => {
+            FrameKind::Other(ips, Some(IpProtocol::Icmp | IpProtocol::Icmpv6)) => {
                 complete_checksum(&mut frame);
-                if let Some(complaint) = IcmpError::parse(&frame, path.source.is_ipv6()) {
-                    return match complaint.protocol {
-                        IpProtocol::Tcp => self.table.complain(&complaint, self.network.now),
-                        IpProtocol::Udp => udp::complain(&mut self.udp, &complaint),
+                if let Some(icmp_error) = IcmpError::parse(&frame, ips.source.is_ipv6()) {
+                    return match icmp_error.protocol {
+                        Protocol::TCP => self.table.on_icmp_error(&icmp_error, self.network.now),
+                        Protocol::UDP => udp::on_icmp_error(&mut self.udp, &icmp_error),
                         _ => Err(DropReason::BadIcmp),
                     };
                 }
                 None
             }
-            Kind::Other(..) => None,
+            FrameKind::Other(..) => None,
         };
         complete_checksum(&mut frame);
         let network = &mut self.network;
         network.interface.input(&frame, &mut network.egress, network.now);
-        self.housekeeping = network.now;
+        self.maintenance_at = network.now;
         drop(frame);
         match neighbour {
             Some(address) => network.learn(address),
@@ -323,36 +328,36 @@ impl Stack {
     fn reassembled_segment(&mut self) -> Result<(), DropReason> {
         let socket = self.network.interface.sockets.get_mut::<raw::Socket>(self.reassembled);
         let Ok(bytes) = socket.recv() else { return Ok(()) };
-        let Kind::Tcp(path, segment) = ingress::ipv4(bytes, 0)? else { return Ok(()) };
+        let FrameKind::Tcp(ips, segment) = ingress::ipv4(bytes, 0)? else { return Ok(()) };
         let mut packet = self.pool.take(bytes.len()).ok_or(DropReason::ReceiveFull)?;
         packet.copy_from_slice(bytes);
-        self.segment(packet, path, segment)
+        self.handle_segment(packet, ips, segment)
     }
 
     #[inline]
-    fn segment(
+    fn handle_segment(
         &mut self,
         packet: Packet,
-        path: Path,
+        ips: AddressPair,
         range: Range<usize>,
     ) -> Result<(), DropReason> {
-        if !self.network.addresses.is_ours(path.destination) {
+        if !self.network.addresses.is_ours(ips.destination) {
             return Err(DropReason::NotForUs);
         }
-        if !self.network.addresses.is_peer(path.source) {
+        if !self.network.addresses.is_peer(ips.source) {
             return Err(DropReason::BadSource);
         }
         let segment = &packet[range];
         if packet.offload().checksum == Checksum::Unverified {
-            let sums = [path.pseudo_sum(IpProtocol::Tcp, segment.len()), checksum::data(segment)];
+            let sums = [ips.pseudo_sum(IpProtocol::Tcp, segment.len()), checksum::data(segment)];
             if checksum::combine(&sums) != u16::MAX {
                 return Err(DropReason::BadChecksum);
             }
         }
-        self.table.input(segment, path, &mut self.network)
+        self.table.input(segment, ips, &mut self.network)
     }
 
-    fn keep_house(&mut self) {
+    fn run_maintenance(&mut self) {
         let network = &mut self.network;
         udp::wake_readers(&mut self.udp, network);
         let slaac = self.slaac.as_mut().map_or(Instant::NEVER, |slaac| slaac.update(network));
@@ -360,6 +365,6 @@ impl Stack {
         if let Some(dhcp) = &mut self.dhcp {
             dhcp.update(network);
         }
-        self.housekeeping = slaac.min(interface.max(network.now + BACK_OFF));
+        self.maintenance_at = slaac.min(interface.max(network.now + BACK_OFF));
     }
 }

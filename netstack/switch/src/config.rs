@@ -1,6 +1,7 @@
 //! What the operator decides.
 
-use std::net::{IpAddr, Ipv4Addr};
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 use pinnace_dma::Mac;

@@ -1,5 +1,7 @@
 //! Why the switch drops a frame.
 
+use pinnace_wire::ParseError;
+
 pinnace_dma::counters! {
     /// Why the switch dropped a frame.
     pub enum DropReason counted by Drops {
@@ -32,12 +34,28 @@ pinnace_dma::counters! {
         /// It is a fragment that overlaps, is too short, or is of something that may not be in pieces.
         BadFragment = "bad_fragment",
         /// It is a fragment whose first did not come in time.
-        LoneFragment = "lone_fragment",
+        OrphanFragment = "lone_fragment",
         /// It is longer than its destination's link carries.
         TooLong = "too_long",
         /// Its destination is not taking frames.
         QueueFull = "queue_full",
         /// There was no buffer for a copy or an answer.
         NoBuffer = "no_buffer",
+    }
+}
+
+impl From<smoltcp::wire::Error> for DropReason {
+    fn from(_: smoltcp::wire::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl From<ParseError> for DropReason {
+    #[inline]
+    fn from(error: ParseError) -> Self {
+        match error {
+            ParseError::Malformed => Self::Malformed,
+            ParseError::BadChecksum => Self::BadChecksum,
+        }
     }
 }

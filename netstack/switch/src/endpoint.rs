@@ -1,12 +1,17 @@
 //! One stack behind the switch.
 
-use std::{collections::HashMap, net::IpAddr};
+use alloc::{string::String, vec::Vec};
+use core::net::IpAddr;
 
 use pinnace_dma::Mac;
 use pinnace_time::Instant;
 use serde::{Deserialize, Serialize};
 
-use crate::{PortId, Rule, wire::Address};
+use crate::{
+    PortId, Rule,
+    hash::{HashMap, KeyedHasher},
+    packet::PackedIp,
+};
 
 /// What is known of an endpoint when it joins.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,51 +57,51 @@ pub enum EndpointError {
 }
 
 pub struct Endpoint {
-    pub joiner: EndpointConfig,
-    pub addresses: Vec<Address>,
+    pub config: EndpointConfig,
+    pub addresses: Vec<PackedIp>,
     pub vlan: u16,
     /// What it last sent from.
     pub mac: Option<Mac>,
     pub rules: Vec<Rule>,
-    pub leaving: bool,
+    pub is_draining: bool,
     /// It has asked for routers, and so hears them.
-    pub hears_routers: bool,
+    pub wants_router_adverts: bool,
     /// Its DHCP transaction, and the Ethernet address in it.
     pub dhcp: Option<([u8; 4], Mac)>,
     /// The address that it has leased.
-    pub lease: Option<Address>,
+    pub lease: Option<PackedIp>,
     /// The neighbours that it has asked for.
-    pub asked: HashMap<Address, Asked>,
+    pub queries: HashMap<PackedIp, NeighbourQuery>,
 }
 
-pub struct Asked {
+pub struct NeighbourQuery {
     /// The address that it asked from.
-    pub from: Address,
+    pub from: PackedIp,
     /// The address that it knows the neighbour by.
-    pub known_as: Address,
+    pub known_as: PackedIp,
     /// What it was told, unless it is waiting.
-    pub told: Option<Mac>,
+    pub resolved: Option<Mac>,
     pub until: Instant,
 }
 
 impl Endpoint {
-    pub fn new(joiner: EndpointConfig, vlan: u16) -> Self {
+    pub fn new(config: EndpointConfig, vlan: u16, hasher: KeyedHasher) -> Self {
         Self {
-            joiner,
+            config,
             addresses: Vec::new(),
             vlan,
             mac: None,
             rules: Vec::new(),
-            leaving: false,
-            hears_routers: false,
+            is_draining: false,
+            wants_router_adverts: false,
             dhcp: None,
             lease: None,
-            asked: HashMap::new(),
+            queries: HashMap::with_hasher(hasher),
         }
     }
 
     #[inline]
-    pub fn has(&self, address: Address) -> bool {
+    pub fn has(&self, address: PackedIp) -> bool {
         self.addresses.contains(&address)
     }
 
@@ -104,11 +109,11 @@ impl Endpoint {
     /// it began. For the host it lets ICMP errors be checked.
     #[inline]
     pub fn is_tracked(&self) -> bool {
-        self.joiner.group.is_some() || self.joiner.is_host
+        self.config.group.is_some() || self.config.is_host
     }
 
     pub fn shares_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.joiner, &other.joiner);
+        let (ours, theirs) = (&self.config, &other.config);
         ours.group.is_some() && (ours.owner, &ours.group) == (theirs.owner, &theirs.group)
     }
 }
@@ -123,7 +128,7 @@ impl Endpoints {
     }
 }
 
-impl std::ops::Index<PortId> for Endpoints {
+impl core::ops::Index<PortId> for Endpoints {
     type Output = Endpoint;
 
     #[inline(always)]
@@ -132,7 +137,7 @@ impl std::ops::Index<PortId> for Endpoints {
     }
 }
 
-impl std::ops::IndexMut<PortId> for Endpoints {
+impl core::ops::IndexMut<PortId> for Endpoints {
     #[inline(always)]
     fn index_mut(&mut self, port: PortId) -> &mut Endpoint {
         self.0[port.index()].as_mut().expect("the port is an attached endpoint's")

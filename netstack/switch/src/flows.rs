@@ -1,45 +1,49 @@
 //! The 5-tuple rules that the switch learns, and when they end.
 
-use std::{collections::HashMap, hash::Hasher, time::Duration};
+use alloc::{boxed::Box, vec, vec::Vec};
+use core::{
+    hash::{BuildHasher, Hasher},
+    time::Duration,
+};
 
 use hashbrown::HashTable;
 use pinnace_time::Instant;
-use siphasher::sip::SipHasher13;
 use slab::Slab;
 
 use crate::{
     PortId, Protocol,
-    switch::MAX_PORTS,
-    wire::{
-        Address, SERVICES, Tuple, service,
-        transport::{FIN, Kind, RST, SYN},
+    hash::{HashMap, KeyedHasher},
+    packet::{
+        FiveTuple, PackedIp, SERVICE_COUNT, service,
+        transport::{FIN, PacketKind, RST, SYN},
     },
+    port::MAX_PORTS,
 };
 
 /// TCP's are those of RFC 5382, but for the closed one: a packet that the endpoint sends
 /// later makes the flow again.
-const UNANSWERED: Duration = Duration::from_secs(30);
-const ESTABLISHED: Duration = Duration::from_secs(7440);
-const HALF_CLOSED: Duration = Duration::from_secs(900);
-const CLOSED: Duration = Duration::from_secs(5);
-const DATAGRAMS: Duration = Duration::from_secs(180);
+const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(30);
+const ESTABLISHED_TIMEOUT: Duration = Duration::from_secs(7440);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(900);
+const CLOSED_TIMEOUT: Duration = Duration::from_secs(5);
+const DATAGRAM_TIMEOUT: Duration = Duration::from_secs(180);
 /// Each endpoint's table is swept in so many steps.
 const SWEEP_STEPS: usize = 8;
 
 /// What has been seen of a flow.
 const SENT: u8 = 1;
-const HEARD: u8 = 1 << 1;
+const RECEIVED: u8 = 1 << 1;
 const SENT_FIN: u8 = 1 << 2;
-const HEARD_FIN: u8 = 1 << 3;
+const RECEIVED_FIN: u8 = 1 << 3;
 const RESET: u8 = 1 << 4;
 /// A TCP packet after the handshake's first.
 const SYNCHRONISED: u8 = 1 << 5;
 
 pub struct Flow {
     /// An outgoing packet's ends, as the rest of the world sees them.
-    pub outside: Tuple,
+    pub outside: FiveTuple,
     /// The same as its endpoint sees them, if they are translated.
-    pub inside: Option<Box<Tuple>>,
+    pub inside: Option<Box<FiveTuple>>,
     /// It came in by a listening rule.
     pub accepted: bool,
     /// Of the last TCP segment sent.
@@ -51,14 +55,14 @@ pub struct Flow {
 
 impl Flow {
     pub fn is_closed(&self) -> bool {
-        self.seen & RESET != 0 || self.seen & (SENT_FIN | HEARD_FIN) == SENT_FIN | HEARD_FIN
+        self.seen & RESET != 0 || self.seen & (SENT_FIN | RECEIVED_FIN) == SENT_FIN | RECEIVED_FIN
     }
 
     /// Notes a packet, and renews the flow.
     #[inline(always)]
-    pub fn see(&mut self, kind: Kind, outgoing: bool, now: Instant) {
-        let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (HEARD, HEARD_FIN) };
-        let span = if let Kind::Tcp { flags, sequence } = kind {
+    pub fn observe(&mut self, kind: PacketKind, outgoing: bool, now: Instant) {
+        let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (RECEIVED, RECEIVED_FIN) };
+        let span = if let PacketKind::Tcp { flags, sequence } = kind {
             // A stranger can forge a reset. An endpoint that goes on sending has not believed it.
             if outgoing {
                 (self.sequence, self.seen) = (sequence, self.seen & !RESET);
@@ -70,17 +74,19 @@ impl Flow {
             let synchronised = if outgoing { SYNCHRONISED ^ has(SYN, SYNCHRONISED) } else { 0 };
             self.seen |= passed | has(FIN, finished) | has(RST, RESET) | synchronised;
             match self.seen {
-                _ if self.is_closed() => CLOSED,
-                seen if seen & (HEARD | SYNCHRONISED) != HEARD | SYNCHRONISED => UNANSWERED,
-                seen if seen & (SENT_FIN | HEARD_FIN) != 0 => HALF_CLOSED,
-                _ => ESTABLISHED,
+                _ if self.is_closed() => CLOSED_TIMEOUT,
+                seen if seen & (RECEIVED | SYNCHRONISED) != RECEIVED | SYNCHRONISED => {
+                    UNANSWERED_TIMEOUT
+                }
+                seen if seen & (SENT_FIN | RECEIVED_FIN) != 0 => HALF_CLOSED_TIMEOUT,
+                _ => ESTABLISHED_TIMEOUT,
             }
         } else {
             self.seen |= passed;
-            if self.seen == SENT | HEARD && self.outside.protocol != Protocol::ICMP {
-                DATAGRAMS
+            if self.seen == SENT | RECEIVED && self.outside.protocol != Protocol::ICMP {
+                DATAGRAM_TIMEOUT
             } else {
-                UNANSWERED
+                UNANSWERED_TIMEOUT
             }
         };
         self.expires = now + span;
@@ -89,55 +95,60 @@ impl Flow {
 
 /// Where a flow is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handle {
+pub struct FlowHandle {
     pub port: PortId,
     key: u32,
 }
 
 /// One endpoint's flows.
-#[derive(Default)]
-struct Owned {
+struct EndpointFlows {
     flows: Slab<Flow>,
     /// By their inside ends.
-    translated: HashMap<Tuple, u32>,
+    translated: HashMap<FiveTuple, u32>,
     /// How many that it opened there are from each address and service.
-    sources: HashMap<(Address, usize), u32>,
+    sources: HashMap<(PackedIp, usize), u32>,
     swept: usize,
 }
 
+impl EndpointFlows {
+    fn new(hasher: KeyedHasher) -> Self {
+        let (translated, sources) = (HashMap::with_hasher(hasher), HashMap::with_hasher(hasher));
+        Self { flows: Slab::new(), translated, sources, swept: 0 }
+    }
+}
+
+/// The flows of all endpoints, with one index over their outside tuples.
 pub struct Flows {
-    index: HashTable<Handle>,
-    owned: Vec<Owned>,
+    index: HashTable<FlowHandle>,
+    owned: Vec<EndpointFlows>,
     /// How many flows each service has. Most packets for a listener need no lookup.
     counts: Vec<u32>,
     /// The last that was found for a packet coming in, and for one going out.
-    recent: [Option<Handle>; 2],
+    recent: [Option<FlowHandle>; 2],
     /// Each port's account, and how many flows each account has.
-    accounts: Vec<Option<u32>>,
-    charged: HashMap<Option<u32>, usize>,
-    hasher: SipHasher13,
+    owners: Vec<Option<u32>>,
+    owner_flows: HashMap<Option<u32>, usize>,
+    hasher: KeyedHasher,
     limit: usize,
 }
 
 impl Flows {
-    pub fn new(seed: &[u8; 16], limit: usize) -> Self {
-        let (hasher, owned) =
-            (SipHasher13::new_with_key(seed), (0..MAX_PORTS).map(|_| Owned::default()).collect());
+    pub fn new(hasher: KeyedHasher, limit: usize) -> Self {
         Self {
             index: HashTable::new(),
-            owned,
-            counts: vec![0; SERVICES],
+            owned: (0..MAX_PORTS).map(|_| EndpointFlows::new(hasher)).collect(),
+            counts: vec![0; SERVICE_COUNT],
             recent: [None; 2],
-            accounts: vec![None; MAX_PORTS],
-            charged: HashMap::new(),
+            owners: vec![None; MAX_PORTS],
+            owner_flows: HashMap::with_hasher(hasher),
             hasher,
             limit,
         }
     }
 
     #[inline]
-    pub fn hash(&self, tuple: &Tuple) -> u64 {
-        let mut hasher = self.hasher;
+    pub fn hash(&self, tuple: &FiveTuple) -> u64 {
+        let mut hasher = self.hasher.build_hasher();
         let [(source_high, source), (destination_high, destination)] =
             [tuple.source, tuple.destination]
                 .map(|it| ((it.0 >> 64) as u64, (it.0 & 0xffff_ffff_ffff_ffff) as u64));
@@ -155,12 +166,17 @@ impl Flows {
 
     /// The live flow with these outside ends. `outgoing` only helps to guess.
     #[inline(always)]
-    pub fn find(&mut self, outside: &Tuple, outgoing: bool, now: Instant) -> Option<Handle> {
+    pub fn find(
+        &mut self,
+        outside: &FiveTuple,
+        outgoing: bool,
+        now: Instant,
+    ) -> Option<FlowHandle> {
         if self.counts[service(outside.protocol, outside.source_port)] == 0 {
             return None;
         }
         let handle = match self.recent[usize::from(outgoing)] {
-            Some(recent) if self.has_ends(recent, outside) => recent,
+            Some(recent) if self.has_tuple(recent, outside) => recent,
             _ => self.search(*outside)?,
         };
         self.recent[usize::from(outgoing)] = Some(handle);
@@ -168,12 +184,12 @@ impl Flows {
     }
 
     #[inline(never)]
-    fn search(&self, outside: Tuple) -> Option<Handle> {
-        self.index.find(self.hash(&outside), |&it| self.has_ends(it, &outside)).copied()
+    fn search(&self, outside: FiveTuple) -> Option<FlowHandle> {
+        self.index.find(self.hash(&outside), |&it| self.has_tuple(it, &outside)).copied()
     }
 
     #[inline(always)]
-    fn has_ends(&self, handle: Handle, outside: &Tuple) -> bool {
+    fn has_tuple(&self, handle: FlowHandle, outside: &FiveTuple) -> bool {
         matches!(self.owned[handle.port.index()].flows.get(handle.key as usize), Some(flow) if flow.outside == *outside)
     }
 
@@ -182,15 +198,15 @@ impl Flows {
     pub fn find_translated(
         &mut self,
         port: PortId,
-        inside: &Tuple,
+        inside: &FiveTuple,
         now: Instant,
-    ) -> Option<Handle> {
+    ) -> Option<FlowHandle> {
         let translated = Some(&self.owned[port.index()].translated).filter(|it| !it.is_empty())?;
-        self.alive(Handle { port, key: *translated.get(inside)? }, now)
+        self.alive(FlowHandle { port, key: *translated.get(inside)? }, now)
     }
 
     #[inline(always)]
-    fn alive(&mut self, handle: Handle, now: Instant) -> Option<Handle> {
+    fn alive(&mut self, handle: FlowHandle, now: Instant) -> Option<FlowHandle> {
         if self.get(handle).expires > now {
             return Some(handle);
         }
@@ -199,7 +215,7 @@ impl Flows {
     }
 
     #[inline]
-    pub fn get(&mut self, handle: Handle) -> &mut Flow {
+    pub fn get(&mut self, handle: FlowHandle) -> &mut Flow {
         &mut self.owned[handle.port.index()].flows[handle.key as usize]
     }
 
@@ -208,35 +224,35 @@ impl Flows {
     }
 
     /// Charges a new endpoint's flows to a user, or with `None` to the host.
-    pub fn open_account(&mut self, port: PortId, user: Option<u32>) {
-        self.accounts[port.index()] = user;
-        self.charged.retain(|_, count| *count > 0);
+    pub fn set_owner(&mut self, port: PortId, user: Option<u32>) {
+        self.owners[port.index()] = user;
+        self.owner_flows.retain(|_, count| *count > 0);
     }
 
     /// A user may have a quarter of the table. The last quarter is kept in equal shares
     /// for the endpoints, so that several users together cannot shut one out. Strangers
     /// can start `accepted` flows, so those stop at half of each.
     fn has_room(&self, port: PortId, accepted: bool) -> bool {
-        let charged = self.charged.get(&self.accounts[port.index()]).copied().unwrap_or(0);
-        let (quarter, [own, charged]) =
-            (self.limit / 4, [self.count(port), charged].map(|it| it << u8::from(accepted)));
-        own < quarter / MAX_PORTS || charged < quarter && self.index.len() < 3 * quarter
+        let owner_flows = self.owner_flows.get(&self.owners[port.index()]).copied().unwrap_or(0);
+        let (quarter, [own, owner_flows]) =
+            (self.limit / 4, [self.count(port), owner_flows].map(|it| it << u8::from(accepted)));
+        own < quarter / MAX_PORTS || owner_flows < quarter && self.index.len() < 3 * quarter
     }
 
     /// Adds a flow whose outside ends are free. It lives once it has [seen](Flow::see) a packet.
     pub fn insert(
         &mut self,
         port: PortId,
-        inside: &Tuple,
-        outside: &Tuple,
+        inside: &FiveTuple,
+        outside: &FiveTuple,
         accepted: bool,
-    ) -> Option<Handle> {
+    ) -> Option<FlowHandle> {
         if !self.has_room(port, accepted) {
             return None;
         }
         let (hash, service) = (self.hash(outside), service(outside.protocol, outside.source_port));
         let owned = &mut self.owned[port.index()];
-        let handle = Handle { port, key: u32::try_from(owned.flows.vacant_key()).ok()? };
+        let handle = FlowHandle { port, key: u32::try_from(owned.flows.vacant_key()).ok()? };
         let inside = (inside != outside).then(|| Box::new(*inside));
         owned.translated.extend(inside.as_deref().map(|&inside| (inside, handle.key)));
         if !accepted {
@@ -252,20 +268,20 @@ impl Flows {
             expires: Instant::default(),
         });
         self.counts[service] += 1;
-        *self.charged.entry(self.accounts[port.index()]).or_default() += 1;
+        *self.owner_flows.entry(self.owners[port.index()]).or_default() += 1;
         self.index.insert_unique(hash, handle, |it| {
             self.owned[it.port.index()].flows[it.key as usize].hash
         });
         Some(handle)
     }
 
-    pub fn remove(&mut self, handle: Handle) {
+    pub fn remove(&mut self, handle: FlowHandle) {
         let owned = &mut self.owned[handle.port.index()];
         let Flow { outside, inside, accepted, hash, .. } = owned.flows.remove(handle.key as usize);
         let source = (outside.source, service(outside.protocol, outside.source_port));
         self.counts[source.1] -= 1;
-        self.charged.entry(self.accounts[handle.port.index()]).and_modify(|count| *count -= 1);
-        inside.and_then(|inside| owned.translated.remove(&inside));
+        self.owner_flows.entry(self.owners[handle.port.index()]).and_modify(|count| *count -= 1);
+        inside.and_then(|inside| owned.translated.remove(&*inside));
         match owned.sources.get_mut(&source).filter(|_| !accepted) {
             Some(1) => drop(owned.sources.remove(&source)),
             Some(count) => *count -= 1,
@@ -277,12 +293,12 @@ impl Flows {
     }
 
     /// Whether an endpoint has opened flows from this address and service.
-    pub fn uses(&self, port: PortId, address: Address, service: usize) -> bool {
+    pub fn uses(&self, port: PortId, address: PackedIp, service: usize) -> bool {
         self.owned[port.index()].sources.contains_key(&(address, service))
     }
 
     /// The outside ends of an endpoint's flows.
-    pub fn opened(&self, port: PortId) -> impl Iterator<Item = &Tuple> {
+    pub fn opened(&self, port: PortId) -> impl Iterator<Item = &FiveTuple> {
         self.owned[port.index()]
             .flows
             .iter()
@@ -290,27 +306,27 @@ impl Flows {
             .map(|(_, it)| &it.outside)
     }
 
-    /// Removes those of an endpoint's flows that `ends` picks.
-    pub fn remove_where(&mut self, port: PortId, ends: impl Fn(&Flow) -> bool) {
-        self.remove_among(port, 0..self.owned[port.index()].flows.capacity(), ends);
+    /// Removes those of an endpoint's flows that `should_remove` picks.
+    pub fn remove_where(&mut self, port: PortId, should_remove: impl Fn(&Flow) -> bool) {
+        self.remove_among(port, 0..self.owned[port.index()].flows.capacity(), should_remove);
     }
 
     fn remove_among(
         &mut self,
         port: PortId,
-        keys: std::ops::Range<usize>,
-        ends: impl Fn(&Flow) -> bool,
+        keys: core::ops::Range<usize>,
+        should_remove: impl Fn(&Flow) -> bool,
     ) {
         for key in keys {
             if let (Some(flow), Ok(key)) =
                 (self.owned[port.index()].flows.get(key), u32::try_from(key))
-                && ends(flow)
+                && should_remove(flow)
             {
-                self.remove(Handle { port, key });
+                self.remove(FlowHandle { port, key });
             }
         }
         if self.count(port) == 0 {
-            self.owned[port.index()] = Owned::default();
+            self.owned[port.index()] = EndpointFlows::new(self.hasher);
         }
     }
 

@@ -1,54 +1,56 @@
 //! Fragments from one port, which all go the way that their first one does.
 
-use std::{collections::VecDeque, ops::Range, time::Duration};
+use alloc::{collections::VecDeque, vec::Vec};
+use core::{ops::Range, time::Duration};
 
 use pinnace_time::Instant;
 
 use crate::{
     DropReason, Protocol,
-    switch::Route,
-    wire::{
-        Address,
-        ip::{Fragment, Ip},
+    packet::{
+        PackedIp,
+        ip::{Fragment, IpInfo},
     },
+    route::Route,
 };
 
 const MAX_DATAGRAMS: usize = 128;
-const MAX_PIECES: usize = 64;
+const MAX_FRAGMENTS: usize = 64;
 const MAX_HELD_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
+const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Datagram {
-    identity: (Address, Address, Protocol, u32),
+    key: (PackedIp, PackedIp, Protocol, u32),
     /// Known once the first fragment has come. After a mistake it is an error for good.
     pub route: Option<Result<Route, DropReason>>,
     /// Frames that came before the first.
     pub held: Vec<Vec<u8>>,
-    pieces: Vec<Range<usize>>,
+    ranges: Vec<Range<usize>>,
     len: Option<usize>,
     until: Instant,
 }
 
 impl Datagram {
     /// False if the piece overlaps another, lies beyond the end, or cannot be followed.
-    fn admit(&mut self, piece: Range<usize>, more: bool) -> bool {
-        let aligned = !more || piece.len().is_multiple_of(8);
-        let apart = self.pieces.iter().all(|it| it.end <= piece.start || piece.end <= it.start);
-        if !more && self.len.replace(piece.end).is_some() {
+    fn admit(&mut self, range: Range<usize>, more: bool) -> bool {
+        let aligned = !more || range.len().is_multiple_of(8);
+        let is_disjoint =
+            self.ranges.iter().all(|it| it.end <= range.start || range.end <= it.start);
+        if !more && self.len.replace(range.end).is_some() {
             return false;
         }
-        let has_room = self.pieces.len() < MAX_PIECES && !piece.is_empty();
+        let has_room = self.ranges.len() < MAX_FRAGMENTS && !range.is_empty();
         if has_room {
-            self.pieces.push(piece);
+            self.ranges.push(range);
         }
         has_room
             && aligned
-            && apart
-            && self.pieces.iter().all(|it| it.end <= self.len.unwrap_or(usize::MAX))
+            && is_disjoint
+            && self.ranges.iter().all(|it| it.end <= self.len.unwrap_or(usize::MAX))
     }
 
-    fn is_whole(&self) -> bool {
-        self.len == Some(self.pieces.iter().map(Range::len).sum()) && self.held.is_empty()
+    fn is_complete(&self) -> bool {
+        self.len == Some(self.ranges.iter().map(Range::len).sum()) && self.held.is_empty()
     }
 }
 
@@ -62,30 +64,23 @@ pub struct Fragments {
 
 impl Fragments {
     /// Notes a fragment, and returns its datagram.
-    pub fn admit(&mut self, ip: &Ip, fragment: Fragment, now: Instant) -> &mut Datagram {
-        self.datagrams.retain(|it| !it.is_whole());
+    pub fn admit(&mut self, ip: &IpInfo, fragment: Fragment, now: Instant) -> &mut Datagram {
+        self.datagrams.retain(|it| !it.is_complete());
         self.expire(now);
-        let identity = (ip.source, ip.destination, ip.protocol, fragment.id);
-        let place =
-            self.datagrams.iter().position(|it| it.identity == identity).unwrap_or_else(|| {
-                if self.datagrams.len() == MAX_DATAGRAMS {
-                    self.lost += self.datagrams.pop_front().map_or(0, |oldest| oldest.held.len());
-                }
-                let (held, pieces, until) = (Vec::new(), Vec::new(), now + PATIENCE);
-                self.datagrams.push_back(Datagram {
-                    identity,
-                    route: None,
-                    held,
-                    pieces,
-                    len: None,
-                    until,
-                });
-                self.datagrams.len() - 1
-            });
-        let (datagram, start) = (&mut self.datagrams[place], usize::from(fragment.offset));
-        let piece = start..start + ip.end - ip.payload;
-        let fits = piece.end + if ip.is_v6() { 0 } else { ip.payload } <= usize::from(u16::MAX);
-        if !(datagram.admit(piece, fragment.more) && fits) {
+        let key = (ip.source, ip.destination, ip.protocol, fragment.id);
+        let index = self.datagrams.iter().position(|it| it.key == key).unwrap_or_else(|| {
+            if self.datagrams.len() == MAX_DATAGRAMS {
+                self.lost += self.datagrams.pop_front().map_or(0, |oldest| oldest.held.len());
+            }
+            let (held, ranges, until) = (Vec::new(), Vec::new(), now + FRAGMENT_TIMEOUT);
+            self.datagrams.push_back(Datagram { key, route: None, held, ranges, len: None, until });
+            self.datagrams.len() - 1
+        });
+        let (datagram, start) = (&mut self.datagrams[index], usize::from(fragment.offset));
+        let range = start..start + ip.total_len - ip.payload_start;
+        let fits =
+            range.end + if ip.is_v6() { 0 } else { ip.payload_start } <= usize::from(u16::MAX);
+        if !(datagram.admit(range, fragment.more) && fits) {
             datagram.route = Some(Err(DropReason::BadFragment));
         }
         datagram
@@ -101,10 +96,10 @@ impl Fragments {
         }
     }
 
-    /// Stops the datagrams whose route `ends` picks.
-    pub fn cut_off(&mut self, ends: impl Fn(&Route) -> bool) {
+    /// Stops the datagrams whose route `is_invalid` picks.
+    pub fn invalidate_routes(&mut self, is_invalid: impl Fn(&Route) -> bool) {
         for route in self.datagrams.iter_mut().filter_map(|it| it.route.as_mut()) {
-            if route.as_ref().is_ok_and(&ends) {
+            if route.as_ref().is_ok_and(&is_invalid) {
                 *route = Err(DropReason::Unsolicited);
             }
         }

@@ -1,52 +1,43 @@
 //! The switch as a whole: frames and time go in, frames come out.
 
-mod answers;
 mod attach;
 mod dhcp;
-mod errors;
-mod groups;
+mod forward;
+mod icmp_errors;
+mod multicast;
 mod neighbours;
-mod path;
-mod route;
+mod replies;
 mod routers;
+mod routing;
 
-use std::{net::Ipv6Addr, time::Duration};
+use alloc::{boxed::Box, vec::Vec};
+use core::{net::Ipv6Addr, time::Duration};
 
 use pinnace_dma::{Batch, Link, LinkError, Mac, Pool};
 use pinnace_time::Instant;
-pub use route::Route;
 
 use crate::{
-    Config, DropReason, Drops, claims::Claims, endpoint::Endpoints, flows::Flows,
-    fragments::Fragments, outbox::Outbox, wire::Address,
+    Config, DropReason, Drops,
+    claims::Claims,
+    endpoint::Endpoints,
+    flows::Flows,
+    fragments::Fragments,
+    hash::KeyedHasher,
+    packet::PackedIp,
+    port::{MAX_PORTS, PortId},
+    rate_limit::RateLimits,
+    tx_queue::TxQueue,
 };
 
-/// The uplink and the endpoints.
-pub const MAX_PORTS: usize = 256;
 const BATCH: usize = 64;
 /// What endpoints take the switch, and each other, to be.
 const INNER_MAC: Mac = Mac([0x02, 0x70, 0x69, 0x6e, 0x6e, 0x00]);
 /// How long the endpoints wait for an uplink that takes nothing.
-const UPLINK_PATIENCE: Duration = Duration::from_millis(100);
-
-/// A port of the switch. An endpoint's is its own until it is detached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct PortId(pub(crate) u16);
-
-impl PortId {
-    /// The way to the wire.
-    pub const UPLINK: Self = Self(0);
-
-    /// Its number, which is below 256.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-}
+const UPLINK_STALL_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// What the uplink and the endpoints have alike.
-struct Port {
-    outbox: Outbox,
+struct SwitchPort {
+    tx_queue: TxQueue,
     fragments: Fragments,
     frames_from: u64,
 }
@@ -61,22 +52,22 @@ type Capture = Box<dyn FnMut(&[u8])>;
 pub struct Switch {
     config: Config,
     /// The shared addresses with the uplink's link-local one, which is the last.
-    shared: Vec<Address>,
+    shared: Vec<PackedIp>,
     /// Every address that leads here, with its VLAN, in order.
-    local: Vec<(Address, u16)>,
+    local: Vec<(PackedIp, u16)>,
     endpoints: Endpoints,
     host: Option<PortId>,
-    ports: Vec<Port>,
+    ports: Vec<SwitchPort>,
     claims: Claims,
     flows: Flows,
     /// The ports that have been given frames.
-    due: Vec<PortId>,
+    pending_ports: Vec<PortId>,
     arrived: Batch,
     pool: Pool,
     now: Instant,
     /// When the uplink last had nothing waiting, or took something.
-    uplink_moved: Instant,
-    limits: answers::Limits,
+    uplink_progress_at: Instant,
+    limits: RateLimits,
     drops: Drops,
     capture: Option<Capture>,
 }
@@ -89,8 +80,11 @@ impl Switch {
     pub fn new(config: Config, now: Instant) -> Self {
         let link_local = pinnace_wire::address::link_local(config.mac);
         let others = config.addresses.iter().filter(|net| net.addr() != link_local.addr());
-        let port =
-            |_| Port { outbox: Outbox::new(), fragments: Fragments::default(), frames_from: 0 };
+        let port = |_| SwitchPort {
+            tx_queue: TxQueue::new(),
+            fragments: Fragments::default(),
+            frames_from: 0,
+        };
         let mut switch = Self {
             shared: others.chain([&link_local]).map(|net| net.addr().into()).collect(),
             local: Vec::new(),
@@ -98,19 +92,19 @@ impl Switch {
             host: None,
             ports: (0..MAX_PORTS).map(port).collect(),
             claims: Claims::new(),
-            flows: Flows::new(&config.seed, config.max_flows),
-            due: Vec::new(),
+            flows: Flows::new(KeyedHasher::new(&config.seed), config.max_flows),
+            pending_ports: Vec::new(),
             arrived: Batch::new(BATCH),
             // The uplink's queue, and a batch on its way to another port.
             pool: Pool::new(1024, 2 * BATCH),
             now,
-            uplink_moved: now,
-            limits: answers::Limits::default(),
+            uplink_progress_at: now,
+            limits: RateLimits::default(),
             drops: Drops::default(),
             capture: None,
             config,
         };
-        switch.list_addresses();
+        switch.rebuild_local_addresses();
         switch.announce_all();
         switch
     }
@@ -137,8 +131,8 @@ impl Switch {
         self.ports[from.index()].frames_from += count as u64;
         while let Some(frame) = self.arrived.pop() {
             self.capture.iter_mut().for_each(|capture| capture(&frame));
-            let outcome = self.frame(from, frame);
-            self.note(outcome);
+            let outcome = self.handle_frame(from, frame);
+            self.count_drop(outcome);
         }
         outcome.map(|()| count)
     }
@@ -146,27 +140,28 @@ impl Switch {
     /// Whether frames wait for room in the uplink.
     #[inline]
     pub fn is_uplink_congested(&self) -> bool {
-        !self.ports[0].outbox.is_empty()
+        !self.ports[0].tx_queue.is_empty()
     }
 
     /// A port that has been given frames since it last transmitted.
     #[inline]
     pub fn next_pending_port(&mut self) -> Option<PortId> {
-        self.due.pop()
+        self.pending_ports.pop()
     }
 
     /// Sends a port's frames. What an endpoint has no room for is dropped, so that it can
     /// hold up no other. With no link, all of them are.
     pub fn transmit(&mut self, to: PortId, link: Option<&mut dyn Link>) -> Result<(), LinkError> {
-        let outbox = &mut self.ports[to.index()].outbox;
-        let sent = outbox.sent;
-        let outcome = link.map_or(Ok(()), |link| outbox.flush(link, &self.pool, &mut self.drops));
-        if to == PortId::UPLINK && (outbox.is_empty() || outbox.sent != sent) {
-            self.uplink_moved = self.now;
-        } else if !outbox.is_empty()
-            && (to != PortId::UPLINK || self.now.since(self.uplink_moved) > UPLINK_PATIENCE)
+        let tx_queue = &mut self.ports[to.index()].tx_queue;
+        let sent = tx_queue.sent;
+        let outcome = link.map_or(Ok(()), |link| tx_queue.flush(link, &self.pool, &mut self.drops));
+        if to == PortId::UPLINK && (tx_queue.is_empty() || tx_queue.sent != sent) {
+            self.uplink_progress_at = self.now;
+        } else if !tx_queue.is_empty()
+            && (to != PortId::UPLINK
+                || self.now.since(self.uplink_progress_at) > UPLINK_STALL_TIMEOUT)
         {
-            (0..outbox.clear()).for_each(|_| self.drops.count(DropReason::QueueFull));
+            (0..tx_queue.clear()).for_each(|_| self.drops.count(DropReason::QueueFull));
         }
         outcome
     }
@@ -176,10 +171,10 @@ impl Switch {
         self.now = now;
         for (number, port) in (0..).zip(&mut self.ports) {
             port.fragments.expire(now);
-            (0..std::mem::take(&mut port.fragments.lost))
-                .for_each(|_| self.drops.count(DropReason::LoneFragment));
+            (0..core::mem::take(&mut port.fragments.lost))
+                .for_each(|_| self.drops.count(DropReason::OrphanFragment));
             if let Some(endpoint) = &mut self.endpoints.0[usize::from(number)] {
-                endpoint.asked.retain(|_, asked| asked.until > now);
+                endpoint.queries.retain(|_, query| query.until > now);
                 self.flows.sweep(PortId(number), now);
             }
         }
@@ -192,11 +187,11 @@ impl Switch {
 
     /// The frames that came from a port, and those that it was given.
     pub fn frames(&self, port: PortId) -> [u64; 2] {
-        [self.ports[port.index()].frames_from, self.ports[port.index()].outbox.sent]
+        [self.ports[port.index()].frames_from, self.ports[port.index()].tx_queue.sent]
     }
 
     #[inline]
-    fn note(&mut self, outcome: Result<(), DropReason>) {
+    fn count_drop(&mut self, outcome: Result<(), DropReason>) {
         if let Err(reason) = outcome {
             self.drops.count(reason);
         }
@@ -204,7 +199,7 @@ impl Switch {
 
     /// The VLAN of an address that leads here.
     #[inline(always)]
-    fn local_vlan(&self, address: Address) -> Option<u16> {
+    fn local_vlan(&self, address: PackedIp) -> Option<u16> {
         // Most switches have a handful, and for those a scan is quicker.
         let near = if self.local.len() > 8 {
             self.local.partition_point(|&(it, _)| it < address)
@@ -214,8 +209,8 @@ impl Switch {
         self.local[near..].iter().take(8).find(|&&(it, _)| it == address).map(|&(_, vlan)| vlan)
     }
 
-    fn link_local(&self) -> Address {
-        self.shared.last().copied().unwrap_or(Address(Ipv6Addr::UNSPECIFIED.to_bits()))
+    fn link_local(&self) -> PackedIp {
+        self.shared.last().copied().unwrap_or(PackedIp(Ipv6Addr::UNSPECIFIED.to_bits()))
     }
 }
 

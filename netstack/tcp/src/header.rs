@@ -3,7 +3,7 @@
 use smoltcp::wire::{TCP_HEADER_LEN, TcpOption, TcpPacket, TcpSeqNumber};
 
 /// The most blocks in a SACK option. No more fit beside timestamps.
-pub const MAX_BLOCKS: usize = 3;
+pub const MAX_SACK_BLOCKS: usize = 3;
 
 /// All of a header but its ports and its checksum. Urgent data stays in the stream (RFC 6093).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,15 +16,15 @@ pub struct Header {
     pub rst: bool,
     pub psh: bool,
     pub window: u16,
-    pub offer: Offer,
-    pub stamps: Option<Stamps>,
+    pub syn_options: SynOptions,
+    pub timestamp: Option<TimestampOption>,
     /// The SACK option's edges, with the absent ones last.
-    pub blocks: [Option<(u32, u32)>; MAX_BLOCKS],
+    pub sack_blocks: [Option<(u32, u32)>; MAX_SACK_BLOCKS],
 }
 
 /// The options that only a SYN has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct SynOptions {
     /// The longest segment that its sender takes.
     pub mss: Option<u16>,
     /// How far its sender's windows are shifted.
@@ -35,7 +35,7 @@ pub struct Offer {
 
 /// The timestamps option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamps {
+pub struct TimestampOption {
     /// Its sender's clock.
     pub value: u32,
     /// A value that its sender has received.
@@ -70,12 +70,12 @@ impl Header {
                 _ => TcpOption::parse(options).ok()?,
             };
             match option {
-                TcpOption::MaxSegmentSize(mss) => header.offer.mss = Some(mss),
-                TcpOption::WindowScale(scale) => header.offer.scale = Some(scale),
-                TcpOption::SackPermitted => header.offer.sack = true,
-                TcpOption::SackRange(blocks) => header.blocks = blocks,
+                TcpOption::MaxSegmentSize(mss) => header.syn_options.mss = Some(mss),
+                TcpOption::WindowScale(scale) => header.syn_options.scale = Some(scale),
+                TcpOption::SackPermitted => header.syn_options.sack = true,
+                TcpOption::SackRange(sack_blocks) => header.sack_blocks = sack_blocks,
                 TcpOption::TimeStamp { tsval, tsecr } => {
-                    header.stamps = Some(Stamps { value: tsval, echo: tsecr });
+                    header.timestamp = Some(TimestampOption { value: tsval, echo: tsecr });
                 }
                 _ => {}
             }
@@ -126,29 +126,29 @@ impl Header {
     #[inline(always)]
     fn each_option(&self, mut visit: impl FnMut(TcpOption<'_>)) {
         if self.syn {
-            let Offer { mss, scale, sack } = self.offer;
+            let SynOptions { mss, scale, sack } = self.syn_options;
             let sack = sack.then_some(TcpOption::SackPermitted);
             [mss.map(TcpOption::MaxSegmentSize), scale.map(TcpOption::WindowScale), sack]
                 .into_iter()
                 .flatten()
                 .for_each(&mut visit);
         }
-        if let Some(Stamps { value, echo }) = self.stamps {
+        if let Some(TimestampOption { value, echo }) = self.timestamp {
             visit(TcpOption::TimeStamp { tsval: value, tsecr: echo });
         }
-        if self.blocks[0].is_some() {
-            visit(TcpOption::SackRange(self.blocks));
+        if self.sack_blocks[0].is_some() {
+            visit(TcpOption::SackRange(self.sack_blocks));
         }
     }
 
     /// Whether it asks for a new connection.
     #[inline]
-    pub fn opens(&self) -> bool {
+    pub fn is_connection_request(&self) -> bool {
         self.syn && self.ack.is_none() && !self.rst && !self.fin
     }
 
     /// The reset that answers it, with `len` bytes of data, where there is no connection (3.10.7.1).
-    pub fn refusal(&self, len: usize) -> Option<Self> {
+    pub fn reset_reply(&self, len: usize) -> Option<Self> {
         let len = crate::sequence::narrow(len + usize::from(self.syn) + usize::from(self.fin));
         (!self.rst).then(|| Self {
             seq: self.ack.unwrap_or(0),

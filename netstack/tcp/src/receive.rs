@@ -1,37 +1,39 @@
 //! The stream that comes in: its bytes and its window (RFC 9293, 3.8.6.2.2 and 3.10.7.4).
 
 mod acks;
-mod gaps;
+mod out_of_order;
 
 use core::ops::Range;
 
 use pinnace_time::Instant;
 
-use self::{acks::Acks, gaps::Gaps};
+use self::{acks::AckTimer, out_of_order::OutOfOrder};
 use crate::{
-    Discard, Header, Micros, between,
-    pool::{LARGEST, Pool},
-    ring::Ring,
+    DiscardReason, Header,
+    in_flight::BufferPool,
+    micros::{Micros, micros_between},
+    pool::MAX_BUFFER_LEN,
+    ring::RingBuffer,
     sequence::{Position, narrow},
 };
 
 /// Our window scale, the least that can tell of the largest buffer (RFC 7323, 2.2).
 pub const SCALE: u8 = 7;
-const FIRST_LIMIT: usize = 64 << 10;
+const INITIAL_LIMIT: usize = 64 << 10;
 /// Shorter round trips are mostly scheduling.
 const MIN_ROUND: Micros = 1000;
 
 pub struct Receiver {
-    ring: Ring,
+    ring: RingBuffer,
     /// The first byte that the program has not read.
     read: Position,
     /// The first byte that has not come.
     next: Position,
     /// Where the window that we have promised ends.
-    edge: Position,
+    right_edge: Position,
     fin: Option<Position>,
-    gaps: Gaps,
-    pub acks: Acks,
+    out_of_order: OutOfOrder,
+    pub acks: AckTimer,
     pub scale: u8,
     /// The most that may wait to be read.
     limit: usize,
@@ -42,15 +44,15 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(next: Position, now: Instant) -> Self {
         Self {
-            ring: Ring::default(),
+            ring: RingBuffer::default(),
             read: next,
             next,
-            edge: next,
+            right_edge: next,
             fin: None,
-            gaps: Gaps::default(),
-            acks: Acks::new(next),
+            out_of_order: OutOfOrder::default(),
+            acks: AckTimer::new(next),
             scale: 0,
-            limit: FIRST_LIMIT,
+            limit: INITIAL_LIMIT,
             round: (now, next),
         }
     }
@@ -75,28 +77,29 @@ impl Receiver {
     /// Whether a segment that takes these numbers touches the window. One that ends where the
     /// window starts, or starts where it ends, still has an acknowledgement worth reading.
     #[inline]
-    pub fn touches(&self, numbers: &Range<Position>) -> bool {
-        numbers.end >= self.expected() && numbers.start <= self.edge.max(self.expected())
+    pub fn overlaps_window(&self, numbers: &Range<Position>) -> bool {
+        numbers.end >= self.expected() && numbers.start <= self.right_edge.max(self.expected())
     }
 
-    pub fn has_just_passed(&self, at: Position) -> bool {
+    pub fn is_recently_received(&self, at: Position) -> bool {
         at < self.expected() && self.expected() - at <= self.limit
     }
 
-    /// Takes in the data and the FIN of a segment that [`touches`](Self::touches) the window.
+    /// Takes in the data and the FIN of a segment that [`overlaps_window`](Self::touches) the window.
     #[inline]
-    pub fn take(
+    pub fn input(
         &mut self,
         at: Position,
         data: &[u8],
         fin: bool,
-        pool: &mut Pool,
+        pool: &mut BufferPool,
         now: Instant,
-    ) -> Result<(), Discard> {
-        let (end, was_whole) = (at + data.len(), self.gaps.is_empty() && at == self.next);
-        self.note_repeat(at..end);
-        let inside = at.max(self.next)..end.min(self.fin.unwrap_or(self.edge));
-        let mut outcome = if end > inside.end { Err(Discard::OutsideWindow) } else { Ok(()) };
+    ) -> Result<(), DiscardReason> {
+        let (end, was_in_order) =
+            (at + data.len(), self.out_of_order.is_empty() && at == self.next);
+        self.note_duplicate(at..end);
+        let inside = at.max(self.next)..end.min(self.fin.unwrap_or(self.right_edge));
+        let mut outcome = if end > inside.end { Err(DiscardReason::OutsideWindow) } else { Ok(()) };
         if !inside.is_empty() {
             outcome = self
                 .store(inside.start, &data[inside.start - at..inside.end - at], pool)
@@ -105,48 +108,53 @@ impl Receiver {
         if fin && outcome.is_ok() && self.fin.is_none() && end >= self.furthest() {
             self.fin = Some(end);
         }
-        if was_whole && outcome.is_ok() && !fin {
+        if was_in_order && outcome.is_ok() && !fin {
             self.acks.in_order(now);
         } else {
-            self.acks.demand(!was_whole);
+            self.acks.send_now(!was_in_order);
         }
         outcome
     }
 
     /// Has the next ACK tell which of these bytes had come before (RFC 2883).
     #[inline]
-    pub fn note_repeat(&mut self, bytes: Range<Position>) {
+    pub fn note_duplicate(&mut self, bytes: Range<Position>) {
         if bytes.start < self.next && !bytes.is_empty() {
-            self.gaps.repeated = bytes.start..bytes.end.min(self.next);
+            self.out_of_order.dsack = bytes.start..bytes.end.min(self.next);
         }
     }
 
     #[inline]
     fn furthest(&self) -> Position {
-        self.gaps.furthest().unwrap_or(self.next)
+        self.out_of_order.furthest().unwrap_or(self.next)
     }
 
     #[inline]
-    fn store(&mut self, at: Position, data: &[u8], pool: &mut Pool) -> Result<(), Discard> {
+    fn store(
+        &mut self,
+        at: Position,
+        data: &[u8],
+        pool: &mut BufferPool,
+    ) -> Result<(), DiscardReason> {
         let (offset, filled) = (at - self.read, self.furthest() - self.read);
         // One byte at the far edge would hold a whole window.
-        let wanted = if at > self.next && pool.is_half_lent() { 0 } else { offset + data.len() };
+        let wanted = if at > self.next && pool.is_half_used() { 0 } else { offset + data.len() };
         let room = self.ring.reserve(wanted, filled, pool).saturating_sub(offset);
         let kept = &data[..data.len().min(room)];
         let bytes = at..at + kept.len();
         let outcome = if kept.is_empty() {
-            Err(Discard::NoMemory)
+            Err(DiscardReason::NoMemory)
         } else if at == self.next {
-            self.next = self.gaps.close(bytes.end, pool);
+            self.next = self.out_of_order.close(bytes.end, pool);
             Ok(())
         } else {
-            self.gaps.add(bytes, pool)
+            self.out_of_order.add(bytes, pool)
         };
         match outcome {
             Ok(()) => self.ring.write(offset, kept),
             Err(_) => self.release_if_empty(pool),
         }
-        outcome.and(if kept.len() < data.len() { Err(Discard::NoMemory) } else { Ok(()) })
+        outcome.and(if kept.len() < data.len() { Err(DiscardReason::NoMemory) } else { Ok(()) })
     }
 
     #[inline]
@@ -160,9 +168,9 @@ impl Receiver {
 
     /// Shows `read` some unread bytes, and drops as many as it says.
     #[inline]
-    pub fn read(&mut self, read: impl FnOnce(&[u8]) -> usize, pool: &mut Pool) -> usize {
-        let piece = self.ring.piece(0, self.unread());
-        let len = read(piece).min(piece.len());
+    pub fn read(&mut self, read: impl FnOnce(&[u8]) -> usize, pool: &mut BufferPool) -> usize {
+        let contiguous = self.ring.contiguous(0, self.unread());
+        let len = read(contiguous).min(contiguous.len());
         self.ring.advance(len);
         self.read += len;
         self.release_if_empty(pool);
@@ -170,27 +178,27 @@ impl Receiver {
     }
 
     #[inline]
-    fn release_if_empty(&mut self, pool: &mut Pool) {
-        if self.read == self.next && self.gaps.is_empty() {
+    fn release_if_empty(&mut self, pool: &mut BufferPool) {
+        if self.read == self.next && self.out_of_order.is_empty() {
             self.ring.release(pool);
         }
     }
 
     /// Forgets what came out of order. What can be read stays.
-    pub fn stop(&mut self, pool: &mut Pool) {
-        self.gaps.clear(pool);
+    pub fn stop(&mut self, pool: &mut BufferPool) {
+        self.out_of_order.clear(pool);
         self.release_if_empty(pool);
     }
 
     /// Keeps the limit at three times what the program reads in a round trip, so that the
     /// window stays ahead of a sender in slow start.
     #[inline]
-    pub fn tune(&mut self, round_trip: Micros, now: Instant) {
+    pub fn autotune(&mut self, round_trip: Micros, now: Instant) {
         let (began, read) = self.round;
-        let (span, round_trip) = (between(began, now), round_trip.max(MIN_ROUND));
+        let (span, round_trip) = (micros_between(began, now), round_trip.max(MIN_ROUND));
         if span >= round_trip {
             let wanted = ((self.read - read) as u64).saturating_mul(3 * round_trip) / span;
-            let most = if self.scale == 0 { FIRST_LIMIT } else { LARGEST };
+            let most = if self.scale == 0 { INITIAL_LIMIT } else { MAX_BUFFER_LEN };
             self.limit = usize::try_from(wanted).map_or(most, |it| it.clamp(self.limit, most));
             self.round = (now, self.read);
         }
@@ -198,16 +206,21 @@ impl Receiver {
 
     /// Where the window can end now. It never moves back, and on only by a useful amount.
     #[inline]
-    fn best_edge(&self, mss: usize, pool: &Pool) -> Position {
-        let limit = self.limit.min(self.ring.capacity().max(pool.share()));
-        let edge = (self.read + limit).min(self.next + (usize::from(u16::MAX) << self.scale));
-        if edge >= self.edge + mss.min(limit / 2) { edge } else { self.edge }
+    fn next_right_edge(&self, mss: usize, pool: &BufferPool) -> Position {
+        let limit = self.limit.min(self.ring.capacity().max(pool.max_buffer_len()));
+        let right_edge = (self.read + limit).min(self.next + (usize::from(u16::MAX) << self.scale));
+        if right_edge >= self.right_edge + mss.min(limit / 2) {
+            right_edge
+        } else {
+            self.right_edge
+        }
     }
 
     #[inline]
-    pub fn wants_ack(&self, mss: usize, pool: &Pool, now: Instant) -> bool {
+    pub fn wants_ack(&self, mss: usize, pool: &BufferPool, now: Instant) -> bool {
         let has_doubled = || {
-            let (old, new) = (self.edge - self.next, self.best_edge(mss, pool) - self.next);
+            let (old, new) =
+                (self.right_edge - self.next, self.next_right_edge(mss, pool) - self.next);
             self.fin.is_none() && new > 2 * old
         };
         self.acks.is_due(self.next, mss, now) || has_doubled()
@@ -216,25 +229,25 @@ impl Receiver {
     /// The bytes that the next header's SACK option takes.
     #[inline]
     pub fn blocks_len(&self) -> usize {
-        self.gaps.option_len()
+        self.out_of_order.option_len()
     }
 
     /// Fills in what a segment that is about to leave says of this stream.
     #[inline]
-    pub fn describe(
+    pub fn fill_header(
         &mut self,
         header: &mut Header,
         has_data: bool,
         sack: bool,
         mss: usize,
-        pool: &Pool,
+        pool: &BufferPool,
     ) {
-        self.edge = self.best_edge(mss, pool);
+        self.right_edge = self.next_right_edge(mss, pool);
         let scale = if header.syn { 0 } else { self.scale };
         header.ack = Some(narrow(self.expected()));
-        header.window = u16::try_from((self.edge - self.next) >> scale).unwrap_or(u16::MAX);
+        header.window = u16::try_from((self.right_edge - self.next) >> scale).unwrap_or(u16::MAX);
         if sack && !header.syn && self.blocks_len() > 0 {
-            header.blocks = self.gaps.report();
+            header.sack_blocks = self.out_of_order.report();
         }
         self.acks.sent(self.expected(), has_data);
     }

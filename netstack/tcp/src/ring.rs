@@ -2,18 +2,18 @@
 
 use alloc::vec::Vec;
 
-use crate::pool::{Pool, SMALLEST};
+use crate::pool::{MIN_BUFFER_LEN, Pool, Reusable};
 
 /// Offsets count from its front. Its owner knows which bytes have been written.
 #[derive(Default)]
-pub struct Ring {
+pub struct RingBuffer {
     bytes: Vec<u8>,
     front: usize,
     /// How far it has lately been filled. The next buffer starts that large.
     pub peak: usize,
 }
 
-impl Ring {
+impl RingBuffer {
     #[inline]
     pub fn capacity(&self) -> usize {
         self.bytes.len()
@@ -21,11 +21,16 @@ impl Ring {
 
     /// Grows towards `wanted` bytes and keeps the first `filled`. Returns its capacity.
     #[inline]
-    pub fn reserve(&mut self, wanted: usize, filled: usize, pool: &mut Pool) -> usize {
+    pub fn reserve(
+        &mut self,
+        wanted: usize,
+        filled: usize,
+        pool: &mut Pool<impl Reusable>,
+    ) -> usize {
         if wanted > self.capacity() {
             let len = match wanted.max(self.peak) {
-                ..=SMALLEST => SMALLEST,
-                len => len.next_power_of_two().min(pool.share()),
+                ..=MIN_BUFFER_LEN => MIN_BUFFER_LEN,
+                len => len.next_power_of_two().min(pool.max_buffer_len()),
             };
             if len > self.capacity()
                 && let Some(mut larger) = pool.take(len)
@@ -41,9 +46,9 @@ impl Ring {
     }
 
     #[inline]
-    pub fn release(&mut self, pool: &mut Pool) {
+    pub fn release(&mut self, pool: &mut Pool<impl Reusable>) {
         if self.capacity() > 0 {
-            pool.give(core::mem::take(&mut self.bytes));
+            pool.put_back(core::mem::take(&mut self.bytes));
             self.front = 0;
         }
     }
@@ -60,13 +65,13 @@ impl Ring {
 
     /// As many of `len` bytes from `offset` on as lie in one piece.
     #[inline]
-    pub fn piece(&self, offset: usize, len: usize) -> &[u8] {
+    pub fn contiguous(&self, offset: usize, len: usize) -> &[u8] {
         let rest = &self.bytes[self.index(offset)..];
         &rest[..len.min(rest.len())]
     }
 
     #[inline]
-    pub fn piece_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+    pub fn contiguous_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
         let index = self.index(offset);
         let len = len.min(self.capacity() - index);
         &mut self.bytes[index..][..len]
@@ -74,7 +79,7 @@ impl Ring {
 
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
-        let first = self.piece(offset, into.len());
+        let first = self.contiguous(offset, into.len());
         let (front, back) = into.split_at_mut(first.len());
         front.copy_from_slice(first);
         if !back.is_empty() {
@@ -85,7 +90,7 @@ impl Ring {
     #[inline]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.peak = self.peak.max(offset + bytes.len());
-        let first = self.piece_mut(offset, bytes.len());
+        let first = self.contiguous_mut(offset, bytes.len());
         let (front, back) = bytes.split_at(first.len());
         first.copy_from_slice(front);
         if !back.is_empty() {

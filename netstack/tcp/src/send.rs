@@ -3,53 +3,26 @@
 
 mod acknowledge;
 mod cubic;
-pub mod path;
-mod queue;
+pub mod mss;
 mod rack;
 mod recovery;
 mod rtt;
-mod scoreboard;
 mod timers;
 mod transmit;
 
 use alloc::boxed::Box;
 use core::ops::Range;
 
-pub use self::{acknowledge::Ack, transmit::Limits};
-use self::{
-    cubic::Cubic, path::Path, queue::Queue, rack::Rack, recovery::Recovery, rtt::Rtt,
-    scoreboard::Scoreboard, timers::Timers,
-};
+pub use self::{acknowledge::Ack, transmit::SendLimits};
+use self::{cubic::Cubic, mss::PathMss, rack::Rack, recovery::Recovery, rtt::Rtt, timers::Timers};
 use crate::{
-    pool::{LARGEST, Pool},
+    in_flight::{BufferPool, InFlight, queue::SendQueue},
+    pool::MAX_BUFFER_LEN,
     sequence::Position,
 };
 
 /// A program may always copy this much ahead, if the pool has it.
-const MIN_BUFFER: usize = 64 << 10;
-
-/// What a connection needs only while some of its bytes are unacknowledged.
-pub struct Flight {
-    queue: Queue,
-    board: Scoreboard,
-}
-
-impl Flight {
-    pub fn new() -> Self {
-        Self { queue: Queue::new(), board: Scoreboard::new() }
-    }
-
-    #[inline]
-    pub fn footprint(&self) -> usize {
-        size_of::<Self>() + self.queue.footprint() + self.board.footprint()
-    }
-
-    #[inline]
-    pub fn clear(&mut self, pool: &mut Pool) {
-        self.queue.clear(pool);
-        self.board.clear();
-    }
-}
+const MIN_SEND_LIMIT: usize = 64 << 10;
 
 /// How far our FIN has come. It is no byte, so it is kept apart and needs no memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +36,7 @@ pub enum Fin {
 
 pub struct Sender {
     /// SND.UNA and SND.NXT, without the FIN.
-    oldest: Position,
+    snd_una: Position,
     next: Position,
     /// The end of what has been written.
     end: Position,
@@ -71,11 +44,11 @@ pub struct Sender {
     window: Window,
     /// Whether the peer sends SACK blocks.
     pub sack: bool,
-    flight: Option<Box<Flight>>,
+    flight: Option<Box<InFlight>>,
     /// How far its buffer was last filled.
     peak: usize,
     pub rtt: Rtt,
-    pub path: Path,
+    pub path: PathMss,
     cubic: Cubic,
     rack: Rack,
     recovery: Recovery,
@@ -84,9 +57,9 @@ pub struct Sender {
 
 /// What the peer has room for.
 struct Window {
-    edge: Position,
+    right_edge: Position,
     /// SND.WL1.
-    told_at: Position,
+    snd_wl1: Position,
     largest: usize,
     /// A byte past the edge has been sent as a probe, and may be acknowledged.
     is_probed: bool,
@@ -94,13 +67,13 @@ struct Window {
 
 impl Sender {
     /// `first` follows our SYN.
-    pub fn new(first: Position, path: Path) -> Self {
+    pub fn new(first: Position, path: PathMss) -> Self {
         Self {
-            oldest: first,
+            snd_una: first,
             next: first,
             end: first,
             fin: Fin::No,
-            window: Window { edge: first, told_at: 0, largest: 0, is_probed: false },
+            window: Window { right_edge: first, snd_wl1: 0, largest: 0, is_probed: false },
             sack: false,
             flight: None,
             peak: 0,
@@ -121,50 +94,50 @@ impl Sender {
     }
 
     #[inline]
-    pub fn oldest(&self) -> Position {
-        self.oldest
+    pub fn snd_una(&self) -> Position {
+        self.snd_una
     }
 
     /// SND.NXT.
     #[inline]
-    pub fn next_number(&self) -> Position {
+    pub fn snd_nxt(&self) -> Position {
         self.next + usize::from(!matches!(self.fin, Fin::No | Fin::Queued))
     }
 
     /// The number for a segment without data, which must not be past a window that has shrunk.
     #[inline]
-    pub fn acceptable_number(&self) -> Position {
+    pub fn acceptable_seq(&self) -> Position {
         // Scaling rounds an edge down, without the window having shrunk (RFC 7323, 2.4).
-        let has_shrunk =
-            self.next >= self.window.edge + (1 << 14) || self.window.edge == self.oldest;
-        if has_shrunk && self.next > self.window.edge {
-            self.window.edge
+        let has_shrunk = self.next >= self.window.right_edge + (1 << 14)
+            || self.window.right_edge == self.snd_una;
+        if has_shrunk && self.next > self.window.right_edge {
+            self.window.right_edge
         } else {
-            self.next_number()
+            self.snd_nxt()
         }
     }
 
     /// The bytes that were written and not acknowledged.
     #[inline]
     pub fn unacknowledged(&self) -> usize {
-        self.end - self.oldest
+        self.end - self.snd_una
     }
 
     /// Whether the peer has nothing more to acknowledge.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.oldest == self.end && matches!(self.fin, Fin::No | Fin::Acknowledged)
+        self.snd_una == self.end && matches!(self.fin, Fin::No | Fin::Acknowledged)
     }
 
     #[inline]
-    pub fn is_window_shut(&self) -> bool {
-        self.window.edge <= self.oldest && self.oldest < self.end
+    pub fn is_zero_window(&self) -> bool {
+        self.window.right_edge <= self.snd_una && self.snd_una < self.end
     }
 
     /// One window in flight, and one to follow it.
     #[inline]
     fn buffer_limit(&self) -> usize {
-        (2 * self.cubic.window).clamp(MIN_BUFFER, LARGEST)
+        (2 * self.cubic.window).clamp(MIN_SEND_LIMIT, MAX_BUFFER_LEN)
     }
 
     /// Whether it is worth waking a program that waits to write.
@@ -178,7 +151,7 @@ impl Sender {
     pub fn write(
         &mut self,
         write: impl FnOnce(&mut [u8]) -> usize,
-        pool: &mut Pool,
+        pool: &mut BufferPool,
     ) -> Option<usize> {
         let limit = self.buffer_limit();
         self.append(pool, |queue, pool| queue.write(limit, write, pool))
@@ -186,44 +159,45 @@ impl Sender {
 
     /// Sends `bytes` from where they are.
     #[inline]
-    pub fn lend(&mut self, bytes: &'static [u8], pool: &mut Pool) -> Option<usize> {
-        self.append(pool, |queue, pool| queue.lend(bytes, pool).then_some(bytes.len()))
+    pub fn write_static(&mut self, bytes: &'static [u8], pool: &mut BufferPool) -> Option<usize> {
+        self.append(pool, |queue, pool| queue.write_static(bytes, pool).then_some(bytes.len()))
     }
 
     #[inline]
     fn append(
         &mut self,
-        pool: &mut Pool,
-        append: impl FnOnce(&mut Queue, &mut Pool) -> Option<usize>,
+        pool: &mut BufferPool,
+        append: impl FnOnce(&mut SendQueue, &mut BufferPool) -> Option<usize>,
     ) -> Option<usize> {
         let flight = match &mut self.flight {
             Some(flight) => flight,
             none => {
-                let flight = none.insert(pool.take_flight()?);
+                let flight = none.insert(pool.take_state()?);
                 flight.queue.start(self.end, self.peak);
                 flight
             }
         };
         let len = append(&mut flight.queue, pool);
         self.end += len.unwrap_or(0);
-        if self.oldest == self.end {
+        if self.snd_una == self.end {
             self.release(pool);
         }
         len
     }
 
     #[inline]
-    fn release(&mut self, pool: &mut Pool) {
-        if let Some(flight) = self.flight.take() {
+    fn release(&mut self, pool: &mut BufferPool) {
+        if let Some(mut flight) = self.flight.take() {
             self.peak = flight.queue.peak();
-            pool.give_flight(flight);
+            flight.clear(pool);
+            pool.put_back_state(flight);
         }
     }
 
     /// Gives up what is unacknowledged.
-    pub fn stop(&mut self, pool: &mut Pool) {
+    pub fn stop(&mut self, pool: &mut BufferPool) {
         self.release(pool);
-        (self.oldest, self.end, self.timers) = (self.next, self.next, Timers::default());
+        (self.snd_una, self.end, self.timers) = (self.next, self.next, Timers::default());
     }
 
     /// The last of these unacknowledged bytes, as far as they were lent in one piece.

@@ -5,40 +5,40 @@ use alloc::collections::VecDeque;
 use hashbrown::HashTable;
 use pinnace_time::Instant;
 
-use crate::{Header, Stamps, sequence::is_before, timestamps::clock};
+use crate::{Header, TimestampOption, sequence::is_before, timestamps::clock};
 
 /// Twice a segment's lifetime, as that is taken today.
 const SECONDS: u32 = 60;
 
 /// What is left of a connection.
 #[derive(Clone, Copy)]
-pub struct Remains {
+pub struct TimeWaitRecord {
     pub(crate) seq: u32,
     pub(crate) ack: u32,
     /// Our clock's offset and the peer's last value, or two zeroes.
-    pub(crate) stamps: [u32; 2],
+    pub(crate) timestamp: [u32; 2],
 }
 
-impl Remains {
+impl TimeWaitRecord {
     /// An initial sequence number for the next connection between the same ends.
-    pub fn successor(&self) -> u32 {
+    pub fn next_initial_seq(&self) -> u32 {
         self.seq.wrapping_add(1 << 17)
     }
 }
 
 struct Entry {
     key: u64,
-    remains: Remains,
+    record: TimeWaitRecord,
     until: u32,
 }
 
 /// What to do with a segment for a connection in TIME-WAIT.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum TimeWaitAction {
     /// Drop it.
     Ignore,
     /// Send this.
-    Answer(Header),
+    Reply(Header),
     /// It starts a new connection.
     Reopen,
 }
@@ -61,7 +61,7 @@ impl TimeWait {
     pub const FOOTPRINT: usize = size_of::<Entry>() + 1 + size_of::<u64>();
 
     /// Adds a connection. Once there are `limit`, the oldest makes way.
-    pub fn insert(&mut self, key: u64, remains: Remains, limit: usize, now: Instant) {
+    pub fn insert(&mut self, key: u64, record: TimeWaitRecord, limit: usize, now: Instant) {
         for _ in 0..2 {
             let Some(&oldest) = self.order.front() else { break };
             if self.order.len() < limit && self.find(oldest, now).is_some() {
@@ -70,14 +70,14 @@ impl TimeWait {
             self.order.pop_front();
             self.remove(oldest);
         }
-        let entry = Entry { key, remains, until: seconds(now) + SECONDS };
+        let entry = Entry { key, record, until: seconds(now) + SECONDS };
         self.entries.entry(key, |it| it.key == key, |it| it.key).insert(entry);
         self.order.push_back(key);
     }
 
     /// What is left of a connection, if it is in TIME-WAIT.
-    pub fn find(&self, key: u64, now: Instant) -> Option<Remains> {
-        self.entries.find(key, |it| it.key == key && seconds(now) <= it.until).map(|it| it.remains)
+    pub fn find(&self, key: u64, now: Instant) -> Option<TimeWaitRecord> {
+        self.entries.find(key, |it| it.key == key && seconds(now) <= it.until).map(|it| it.record)
     }
 
     /// Ends one early.
@@ -94,28 +94,31 @@ impl TimeWait {
         header: &Header,
         len: usize,
         now: Instant,
-    ) -> Option<Verdict> {
+    ) -> Option<TimeWaitAction> {
         let entry = self.entries.find_mut(key, |it| it.key == key && seconds(now) <= it.until)?;
-        let Remains { seq, ack, stamps: stamps @ [offset, recent] } = entry.remains;
-        let has_stamps = stamps != [0; 2];
-        let is_newer = match header.stamps {
-            Some(theirs) if has_stamps && theirs.value != recent => is_before(recent, theirs.value),
-            Some(_) if !has_stamps => true,
+        let TimeWaitRecord { seq, ack, timestamp: timestamp @ [offset, recent] } = entry.record;
+        let has_timestamps = timestamp != [0; 2];
+        let is_newer = match header.timestamp {
+            Some(theirs) if has_timestamps && theirs.value != recent => {
+                is_before(recent, theirs.value)
+            }
+            Some(_) if !has_timestamps => true,
             _ => !is_before(header.seq, ack),
         };
-        if header.opens() && is_newer {
-            return Some(Verdict::Reopen);
+        if header.is_connection_request() && is_newer {
+            return Some(TimeWaitAction::Reopen);
         } else if header.rst && header.seq == ack {
             // This is how a peer that has forgotten the connection gets its SYN through.
             self.remove(key);
-            return Some(Verdict::Ignore);
+            return Some(TimeWaitAction::Ignore);
         } else if header.rst || !(header.syn || header.fin || len > 0) {
-            return Some(Verdict::Ignore);
+            return Some(TimeWaitAction::Ignore);
         }
         if header.fin && header.seq.wrapping_add(crate::sequence::narrow(len + 1)) == ack {
             entry.until = seconds(now) + SECONDS;
         }
-        let stamps = has_stamps.then(|| Stamps { value: clock(offset, now), echo: recent });
-        Some(Verdict::Answer(Header { seq, ack: Some(ack), stamps, ..Header::default() }))
+        let timestamp =
+            has_timestamps.then(|| TimestampOption { value: clock(offset, now), echo: recent });
+        Some(TimeWaitAction::Reply(Header { seq, ack: Some(ack), timestamp, ..Header::default() }))
     }
 }

@@ -2,7 +2,11 @@
 
 use pinnace_time::Instant;
 
-use crate::{Micros, Stamps, between, sequence::is_before};
+use crate::{
+    TimestampOption,
+    micros::{Micros, micros_between},
+    sequence::is_before,
+};
 
 /// After this long, the peer's clock may have gone half way round (5.5).
 const LIFETIME: Micros = 24 * 24 * 60 * 60 * 1_000_000;
@@ -26,19 +30,19 @@ pub fn clock(offset: u32, now: Instant) -> u32 {
 
 impl Timestamps {
     #[inline]
-    pub fn stamps(&self, now: Instant) -> Stamps {
-        Stamps { value: clock(self.offset, now), echo: self.recent }
+    pub fn timestamp(&self, now: Instant) -> TimestampOption {
+        TimestampOption { value: clock(self.offset, now), echo: self.recent }
     }
 
     #[inline]
-    pub fn is_stale(&self, stamps: Stamps, now: Instant) -> bool {
-        is_before(stamps.value, self.recent) && between(self.recent_at, now) < LIFETIME
+    pub fn fails_paws(&self, timestamp: TimestampOption, now: Instant) -> bool {
+        is_before(timestamp.value, self.recent) && micros_between(self.recent_at, now) < LIFETIME
     }
 
-    /// The latest moment at which the segment that `stamps` answer can have been sent.
+    /// The latest moment at which the segment that `timestamp` answer can have been sent.
     #[inline]
-    pub fn echoed(&self, stamps: Stamps, now: Instant) -> Option<Instant> {
-        let age = clock(self.offset, now).wrapping_sub(stamps.echo);
+    pub fn echoed(&self, timestamp: TimestampOption, now: Instant) -> Option<Instant> {
+        let age = clock(self.offset, now).wrapping_sub(timestamp.echo);
         let millis = (now.micros() / 1000).checked_sub(age.into())?;
         (age <= MAX_ECHO_MILLIS).then(|| Instant::from_micros(millis * 1000 + 999).min(now))
     }

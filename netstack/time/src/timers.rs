@@ -7,14 +7,14 @@ use alloc::vec::Vec;
 
 use crate::Instant;
 
-const ABSENT: usize = usize::MAX;
+const NOT_QUEUED: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
 struct Timer {
     due: Instant,
     /// The key of its heap entry, which is never after `due`.
     queued: Instant,
-    place: usize,
+    heap_index: usize,
 }
 
 /// Timers numbered from zero. Memory grows with the highest number, and no further.
@@ -30,25 +30,26 @@ impl Timers {
     pub fn set(&mut self, id: usize, due: Instant) {
         match self.timers.get_mut(id) {
             Some(timer) if timer.queued <= due => timer.due = due,
-            _ => self.advance(id, due),
+            _ => self.move_earlier(id, due),
         }
     }
 
-    fn advance(&mut self, id: usize, due: Instant) {
+    fn move_earlier(&mut self, id: usize, due: Instant) {
         if id >= self.timers.len() {
-            let unset = Timer { due: Instant::NEVER, queued: Instant::NEVER, place: ABSENT };
+            let unset =
+                Timer { due: Instant::NEVER, queued: Instant::NEVER, heap_index: NOT_QUEUED };
             self.timers.resize(id + 1, unset);
             self.heap.reserve(self.timers.len() - self.heap.len());
         }
-        let mut place = self.timers[id].place;
-        if place == ABSENT {
-            place = self.heap.len();
+        let mut heap_index = self.timers[id].heap_index;
+        if heap_index == NOT_QUEUED {
+            heap_index = self.heap.len();
             self.heap.push(id);
         }
-        self.timers[id] = Timer { due, queued: due, place };
-        while place > 0 && self.key((place - 1) / 2) > due {
-            self.swap(place, (place - 1) / 2);
-            place = (place - 1) / 2;
+        self.timers[id] = Timer { due, queued: due, heap_index };
+        while heap_index > 0 && self.key((heap_index - 1) / 2) > due {
+            self.swap(heap_index, (heap_index - 1) / 2);
+            heap_index = (heap_index - 1) / 2;
         }
     }
 
@@ -69,9 +70,9 @@ impl Timers {
                 self.swap(0, self.heap.len() - 1);
                 self.heap.pop();
                 self.timers[id] =
-                    Timer { due: Instant::NEVER, queued: Instant::NEVER, place: ABSENT };
+                    Timer { due: Instant::NEVER, queued: Instant::NEVER, heap_index: NOT_QUEUED };
             }
-            self.sink_first();
+            self.sift_down_root();
             if due <= now {
                 return Some(id);
             }
@@ -79,28 +80,28 @@ impl Timers {
         None
     }
 
-    fn sink_first(&mut self) {
-        let mut place = 0;
+    fn sift_down_root(&mut self) {
+        let mut heap_index = 0;
         loop {
-            let left = 2 * place + 1;
+            let left = 2 * heap_index + 1;
             let child = left + usize::from(self.key(left + 1) < self.key(left));
-            if self.key(child) >= self.key(place) {
+            if self.key(child) >= self.key(heap_index) {
                 return;
             }
-            self.swap(place, child);
-            place = child;
+            self.swap(heap_index, child);
+            heap_index = child;
         }
     }
 
     #[inline]
-    fn key(&self, place: usize) -> Instant {
-        self.heap.get(place).map_or(Instant::NEVER, |&id| self.timers[id].queued)
+    fn key(&self, heap_index: usize) -> Instant {
+        self.heap.get(heap_index).map_or(Instant::NEVER, |&id| self.timers[id].queued)
     }
 
     fn swap(&mut self, a: usize, b: usize) {
         self.heap.swap(a, b);
-        self.timers[self.heap[a]].place = a;
-        self.timers[self.heap[b]].place = b;
+        self.timers[self.heap[a]].heap_index = a;
+        self.timers[self.heap[b]].heap_index = b;
     }
 }
 

@@ -32,7 +32,7 @@ impl<L: Link> DhcpServer<L> {
         Self { link, addresses }
     }
 
-    fn answer(&self, frame: &[u8], pool: &Pool) -> Option<Packet> {
+    fn reply(&self, frame: &[u8], pool: &Pool) -> Option<Packet> {
         let Addresses { guest: IpAddr::V4(guest), router: pinnace_stack::IpNet::V4(router) } =
             self.addresses
         else {
@@ -48,10 +48,12 @@ impl<L: Link> DhcpServer<L> {
             .ok()
             .filter(|it| it.dst_port() == DHCP_SERVER_PORT)?;
         let message = DhcpPacket::new_checked(udp.payload()).ok()?;
-        let asked = DhcpRepr::parse(&message).ok()?;
-        let message_type = match asked.message_type {
+        let request = DhcpRepr::parse(&message).ok()?;
+        let message_type = match request.message_type {
             DhcpMessageType::Discover => DhcpMessageType::Offer,
-            DhcpMessageType::Request if asked.requested_ip.unwrap_or(asked.client_ip) == guest => {
+            DhcpMessageType::Request
+                if request.requested_ip.unwrap_or(request.client_ip) == guest =>
+            {
                 DhcpMessageType::Ack
             }
             DhcpMessageType::Request => DhcpMessageType::Nak,
@@ -69,7 +71,7 @@ impl<L: Link> DhcpServer<L> {
             parameter_request_list: None,
             dns_servers: None,
             max_size: None,
-            ..asked
+            ..request
         };
         let mut bytes = [0; MESSAGE_LEN];
         reply.emit(&mut DhcpPacket::new_unchecked(&mut bytes[..])).ok()?;
@@ -118,16 +120,16 @@ impl<L: Link> Link for DhcpServer<L> {
     }
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
-        let (mut arrived, mut answers) = (Batch::new(batch.room().min(BATCH)), Batch::new(BATCH));
+        let (mut arrived, mut replies) = (Batch::new(batch.room().min(BATCH)), Batch::new(BATCH));
         self.link.receive(pool, &mut arrived)?;
         while let Some(frame) = arrived.pop() {
-            match self.answer(&frame, pool) {
-                Some(answer) => answers.push(answer),
+            match self.reply(&frame, pool) {
+                Some(reply) => replies.push(reply),
                 None => batch.push(frame),
             };
         }
         // A guest that has no room for its answer asks again.
-        self.link.transmit(&mut answers)
+        self.link.transmit(&mut replies)
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {

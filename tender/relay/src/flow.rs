@@ -10,19 +10,19 @@ use std::{
 
 use pinnace_stack::{ConnectionId, Tcp};
 
-pub enum State {
+pub enum FlowState {
     Open,
     /// All that the guest sent has been passed on, and the client may still send.
     GuestClosed,
-    Over,
+    Finished,
 }
 
-struct News {
+struct FlowWaker {
     flow: usize,
     queue: Sender<usize>,
 }
 
-impl Wake for News {
+impl Wake for FlowWaker {
     fn wake(self: Arc<Self>) {
         // The queue is gone only when the relay is.
         let _ = self.queue.send(self.flow);
@@ -46,7 +46,7 @@ impl Flow {
     ) -> Self {
         // Failing here only costs speed.
         let _ = socket.set_nodelay(true);
-        let waker = Arc::new(News { flow, queue }).into();
+        let waker = Arc::new(FlowWaker { flow, queue }).into();
         Self { socket, connection, waker, client_closed: false, guest_closed: false }
     }
 
@@ -55,17 +55,17 @@ impl Flow {
     }
 
     /// Copies both ways as far as it can. A failure on one side resets the other.
-    pub fn advance(&mut self, tcp: &mut Tcp<'_>, guest_gone: bool) -> State {
+    pub fn advance(&mut self, tcp: &mut Tcp<'_>, guest_gone: bool) -> FlowState {
         if self.copy_to_guest(tcp).and_then(|()| self.copy_to_client(tcp, guest_gone)).is_err() {
             tcp.abort(self.connection);
             // Failing here turns the reset into an ordinary close.
             let _ = rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO));
-            return State::Over;
+            return FlowState::Finished;
         }
         match (self.guest_closed, self.client_closed) {
-            (true, true) => State::Over,
-            (true, false) => State::GuestClosed,
-            (false, _) => State::Open,
+            (true, true) => FlowState::Finished,
+            (true, false) => FlowState::GuestClosed,
+            (false, _) => FlowState::Open,
         }
     }
 

@@ -23,7 +23,7 @@ use rustix::{io::Errno, net::SocketFlags};
 use slab::Slab;
 
 pub use crate::dhcp::DhcpServer;
-use crate::flow::{Flow, State};
+use crate::flow::{Flow, FlowState};
 
 /// The two addresses on this network.
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +53,7 @@ const BUFFER_MEMORY: usize = 256 << 20;
 /// How long a silent client may stay once the guest has closed.
 const LINGER: Duration = Duration::from_secs(30);
 /// No event says that a client has acknowledged everything, so it is asked this often.
-const RECHECK: Duration = Duration::from_millis(20);
+const DELIVERY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LISTENERS: u64 = 1;
 const FIRST_FLOW: u64 = 2;
 
@@ -79,7 +79,7 @@ pub struct Relay<'a> {
     may_accept: bool,
     flows: Slab<Flow>,
     /// The flows that have news.
-    news: (Sender<usize>, Receiver<usize>),
+    woken_flows: (Sender<usize>, Receiver<usize>),
     lingering: Timers,
     started: time::Instant,
     guest_gone: bool,
@@ -117,7 +117,7 @@ impl<'a> Relay<'a> {
             listeners,
             may_accept: true,
             flows: Slab::new(),
-            news: mpsc::channel(),
+            woken_flows: mpsc::channel(),
             lingering: Timers::default(),
             started: time::Instant::now(),
             guest_gone: false,
@@ -127,7 +127,7 @@ impl<'a> Relay<'a> {
     /// Relays until the waiter is interrupted.
     pub fn run(&mut self) -> Result<(), Error> {
         loop {
-            self.work()?;
+            self.poll()?;
             if self.wait()? == Woken::Interrupted {
                 return Ok(());
             }
@@ -142,16 +142,16 @@ impl<'a> Relay<'a> {
     /// Delivers what a guest that has exited sent, and resets the connections it left open.
     pub fn finish(&mut self) -> Result<(), Error> {
         self.stop_accepting();
-        self.work()?;
+        self.poll()?;
         while !self.link.may_sleep() {
-            self.work()?;
+            self.poll()?;
         }
         self.guest_gone = true;
         self.flows.iter().for_each(|(_, flow)| flow.wake());
-        self.work()?;
+        self.poll()?;
         while !self.flows.is_empty() {
             self.wait()?;
-            self.work()?;
+            self.poll()?;
         }
         Ok(())
     }
@@ -167,14 +167,14 @@ impl<'a> Relay<'a> {
         Instant::default() + self.started.elapsed()
     }
 
-    fn work(&mut self) -> Result<(), Error> {
+    fn poll(&mut self) -> Result<(), Error> {
         let now = self.now();
         self.stack.receive(&mut *self.link, now)?;
         while let Some(id) = self.lingering.pop(now) {
-            if self.guest_gone { self.advance(id, now) } else { self.end(id) }
+            if self.guest_gone { self.advance(id, now) } else { self.close_flow(id) }
         }
         loop {
-            if let Ok(id) = self.news.1.try_recv() {
+            if let Ok(id) = self.woken_flows.1.try_recv() {
                 self.advance(id, now);
             } else if !self.accept() {
                 return Ok(self.stack.transmit(&mut *self.link)?);
@@ -185,14 +185,16 @@ impl<'a> Relay<'a> {
     fn advance(&mut self, id: usize, now: Instant) {
         let Some(flow) = self.flows.get_mut(id) else { return };
         match flow.advance(&mut self.stack.tcp(), self.guest_gone) {
-            State::Open => {}
-            State::GuestClosed if !self.guest_gone => self.lingering.set(id, now + LINGER),
-            State::GuestClosed if !flow.is_delivered() => self.lingering.set(id, now + RECHECK),
-            State::GuestClosed | State::Over => self.end(id),
+            FlowState::Open => {}
+            FlowState::GuestClosed if !self.guest_gone => self.lingering.set(id, now + LINGER),
+            FlowState::GuestClosed if !flow.is_delivered() => {
+                self.lingering.set(id, now + DELIVERY_POLL_INTERVAL)
+            }
+            FlowState::GuestClosed | FlowState::Finished => self.close_flow(id),
         }
     }
 
-    fn end(&mut self, id: usize) {
+    fn close_flow(&mut self, id: usize) {
         self.lingering.set(id, Instant::NEVER);
         self.flows.remove(id).close(&mut self.stack.tcp());
         // There may have been no descriptor or no slot for a client that waits.
@@ -213,7 +215,8 @@ impl<'a> Relay<'a> {
                 && self.waiter.watch_both_ways(&socket, FIRST_FLOW + slot.key() as u64).is_ok()
                 && let Ok(connection) = self.stack.tcp().connect(SocketAddr::new(self.guest, *port))
             {
-                let flow = Flow::new(socket.into(), connection, slot.key(), self.news.0.clone());
+                let flow =
+                    Flow::new(socket.into(), connection, slot.key(), self.woken_flows.0.clone());
                 slot.insert(flow).wake();
             }
         }

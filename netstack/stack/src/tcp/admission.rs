@@ -3,13 +3,13 @@
 
 use core::time::Duration;
 
-use pinnace_tcp::{Error, Header, Machine, Secret, Start, Verdict};
+use pinnace_tcp::{Error, Header, SecretKey, Tcb, TcbConfig, TimeWaitAction};
 use pinnace_time::Instant;
 
 use super::{
-    Table,
-    connection::{Connection, Ends, Owner},
-    wire,
+    ConnectionTable,
+    connection::{Connection, Owner, SocketPair},
+    output,
 };
 use crate::{DropReason, network::Network};
 
@@ -18,40 +18,40 @@ const SHED_SEARCH: usize = 64;
 /// A client gets this long to send its request before it counts as idle.
 const SHED_AGE: Duration = Duration::from_secs(1);
 
-impl Table {
+impl ConnectionTable {
     /// Takes in a segment for which there is no connection. Returns one that it must go on to.
-    pub(super) fn stranger(
+    pub(super) fn input_unmatched(
         &mut self,
         header: &Header,
         len: usize,
-        ends: Ends,
+        pair: SocketPair,
         key: u64,
         network: &mut Network,
     ) -> Result<Option<usize>, DropReason> {
-        let (now, listener) = (network.now, self.listener_for(ends.local));
+        let (now, listener) = (network.now, self.listener_for(pair.local));
         let has_cookies = listener.filter(|&it| now < self.listeners[it].cookies_until);
         if let Some(listener) = has_cookies
-            && let Some(syn) = self.secret.recall(ends, header, now)
+            && let Some(syn) = self.secret.check_cookie(pair, header, now)
             // A late copy of a finished connection's first request has a good cookie too.
-            && self.time_wait.input(key, &syn, 0, now).is_none_or(|it| it == Verdict::Reopen)
+            && self.time_wait.input(key, &syn, 0, now).is_none_or(|it| it == TimeWaitAction::Reopen)
         {
             self.make_room(network)?;
-            let sequence = header.ack.unwrap_or(0).wrapping_sub(1);
-            let start = Start { sequence, ..self.start(&ends, key, network) };
-            let machine = Machine::resume(start, &syn, &mut self.pool, now);
-            return Ok(Some(self.open(machine, ends, key, Owner::Backlog(listener))));
+            let initial_seq = header.ack.unwrap_or(0).wrapping_sub(1);
+            let config = TcbConfig { initial_seq, ..self.tcb_config(&pair, key, network) };
+            let tcb = Tcb::resume(config, &syn, &mut self.pool, now);
+            return Ok(Some(self.open(tcb, pair, key, Owner::Backlog(listener))));
         }
         match self.time_wait.input(key, header, len, now) {
-            Some(Verdict::Answer(answer)) => wire::answer(&answer, &ends, network),
-            Some(Verdict::Ignore) => {}
-            Some(Verdict::Reopen) | None => {
-                if let Some(listener) = listener.filter(|_| header.opens()) {
-                    return self.admit(listener, header, ends, key, network).map(|()| None);
+            Some(TimeWaitAction::Reply(reply)) => output::send_control(&reply, &pair, network),
+            Some(TimeWaitAction::Ignore) => {}
+            Some(TimeWaitAction::Reopen) | None => {
+                if let Some(listener) = listener.filter(|_| header.is_connection_request()) {
+                    return self.admit(listener, header, pair, key, network).map(|()| None);
                 } else if has_cookies.is_some() {
                     // It may follow a lost ACK with a cookie, and the client will send that again.
                     return Err(DropReason::BadCookie);
-                } else if let Some(reset) = header.refusal(len) {
-                    wire::answer(&reset, &ends, network);
+                } else if let Some(reset) = header.reset_reply(len) {
+                    output::send_control(&reset, &pair, network);
                 }
                 return Err(DropReason::ClosedPort);
             }
@@ -63,7 +63,7 @@ impl Table {
         &mut self,
         listener: usize,
         syn: &Header,
-        ends: Ends,
+        pair: SocketPair,
         key: u64,
         network: &mut Network,
     ) -> Result<(), DropReason> {
@@ -74,19 +74,18 @@ impl Table {
         } else if count >= self.limit {
             self.make_room(network)?;
         }
-        let (start, entry) = (self.start(&ends, key, network), &mut self.listeners[listener]);
+        let (config, entry) = (self.tcb_config(&pair, key, network), &mut self.listeners[listener]);
         if entry.handshakes < entry.backlog.min(self.limit / 4)
             && count < self.limit - self.limit / 4
         {
-            let id =
-                self.open(Machine::accept(start, syn, now), ends, key, Owner::Backlog(listener));
-            self.touch(id);
+            let id = self.open(Tcb::accept(config, syn, now), pair, key, Owner::Backlog(listener));
+            self.mark_dirty(id);
             return Ok(());
         }
-        entry.cookies_until = now + Secret::COOKIE_LIFE;
+        entry.cookies_until = now + SecretKey::COOKIE_LIFETIME;
         self.cookies += 1;
-        let start = Start { sequence: self.secret.cookie(ends, syn, now), ..start };
-        match wire::drain(&mut Machine::accept(start, syn, now), &ends, &mut self.pool, network) {
+        let config = TcbConfig { initial_seq: self.secret.cookie(pair, syn, now), ..config };
+        match output::drain(&mut Tcb::accept(config, syn, now), &pair, &mut self.pool, network) {
             true => Ok(()),
             false => Err(DropReason::TransmitFull),
         }
@@ -96,14 +95,14 @@ impl Table {
     fn make_room(&mut self, network: &mut Network) -> Result<(), DropReason> {
         // Shedding starts early because a slot comes free only when its program lets go.
         if self.connections.len() + self.limit / 16 + 1 >= self.limit {
-            self.shed(network);
+            self.shed_idle(network);
         }
         if self.connections.len() < self.limit { Ok(()) } else { Err(DropReason::ConnectionLimit) }
     }
 
     /// Resets one connection that has been expendable for a while, if one is found.
-    fn shed(&mut self, network: &mut Network) {
-        self.reset_one(network, |it| match it.machine.unacknowledged() {
+    fn shed_idle(&mut self, network: &mut Network) {
+        self.reset_one(network, |it| match it.tcb.unacknowledged() {
             0 => it.expendable_since,
             _ => Instant::NEVER,
         });
@@ -111,16 +110,20 @@ impl Table {
 
     /// With the pool empty, resets one whose peer has stopped taking its bytes (RFC 6429).
     #[cold]
-    pub(super) fn relieve(&mut self, network: &mut Network) {
-        self.reset_one(network, |it| it.machine.stalled_since());
+    pub(super) fn shed_stalled(&mut self, network: &mut Network) {
+        self.reset_one(network, |it| it.tcb.stalled_since());
     }
 
-    fn reset_one(&mut self, network: &mut Network, useless_since: impl Fn(&Connection) -> Instant) {
+    fn reset_one(
+        &mut self,
+        network: &mut Network,
+        sheddable_since: impl Fn(&Connection) -> Instant,
+    ) {
         for _ in 0..SHED_SEARCH {
             self.shed_cursor = (self.shed_cursor + 1) % self.connections.capacity().max(1);
             if let Some(connection) = self.connections.get(self.shed_cursor)
-                && !connection.machine.has_ended()
-                && useless_since(connection) + SHED_AGE <= network.now
+                && !connection.tcb.has_ended()
+                && sheddable_since(connection) + SHED_AGE <= network.now
             {
                 network.count(DropReason::ConnectionShed);
                 return self.abort(self.shed_cursor, Error::Reset, network.now);
@@ -128,14 +131,20 @@ impl Table {
         }
     }
 
-    pub(super) fn start(&self, ends: &Ends, key: u64, network: &Network) -> Start {
-        let (sequence, clock) = self.secret.start(ends, network.now);
+    pub(super) fn tcb_config(&self, pair: &SocketPair, key: u64, network: &Network) -> TcbConfig {
+        let (initial_seq, timestamp_offset) = self.secret.initial_numbers(pair, network.now);
         // A fast connection's numbers outrun the clock.
-        let sequence = self.time_wait.find(key, network.now).map_or(sequence, |it| it.successor());
-        Start { sequence, clock, mtu: network.egress.link.mtu, ipv6: ends.local.is_ipv6() }
+        let initial_seq =
+            self.time_wait.find(key, network.now).map_or(initial_seq, |it| it.next_initial_seq());
+        TcbConfig {
+            initial_seq,
+            timestamp_offset,
+            mtu: network.egress.link.mtu,
+            ipv6: pair.local.is_ipv6(),
+        }
     }
 
-    pub(super) fn is_in_time_wait(&self, ends: &Ends, now: Instant) -> bool {
-        self.time_wait.find(self.key(ends), now).is_some()
+    pub(super) fn is_in_time_wait(&self, pair: &SocketPair, now: Instant) -> bool {
+        self.time_wait.find(self.key(pair), now).is_some()
     }
 }

@@ -7,11 +7,11 @@ use core::{
     task::Waker,
 };
 
-use pinnace_tcp::{Machine, TimeWait};
+use pinnace_tcp::{Tcb, TimeWait};
 use pinnace_time::Instant;
 use pinnace_wire::address::to_bits;
 
-use crate::egress::Path;
+use crate::egress::AddressPair;
 
 /// Its entries in the table's slab, index, timers and queues.
 const ENTRIES: usize = 16 + 11 + 32 + 8 + 8;
@@ -24,19 +24,19 @@ const _: () = assert!(IDLE < 1024);
 
 /// The two ends of a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ends {
+pub struct SocketPair {
     pub local: SocketAddr,
     pub remote: SocketAddr,
 }
 
-impl Ends {
+impl SocketPair {
     #[inline]
-    pub fn path(&self) -> Path {
-        Path { source: self.local.ip(), destination: self.remote.ip() }
+    pub fn ips(&self) -> AddressPair {
+        AddressPair { source: self.local.ip(), destination: self.remote.ip() }
     }
 }
 
-impl Hash for Ends {
+impl Hash for SocketPair {
     #[inline(always)]
     #[expect(
         clippy::cast_possible_truncation,
@@ -61,14 +61,14 @@ pub enum Owner {
     /// In this listener's backlog, still shaking hands.
     Backlog(usize),
     /// In the program's hands, or in a listener's queue for it.
-    Program,
+    Application,
     /// Closed by the program, and finishing on its own.
-    Nobody,
+    Orphan,
 }
 
 pub struct Connection {
-    pub machine: Machine,
-    pub ends: Ends,
+    pub tcb: Tcb,
+    pub pair: SocketPair,
     /// A secret hash of its ends, so that peers cannot pick ports that collide.
     pub key: u64,
     pub owner: Owner,
@@ -82,10 +82,10 @@ pub struct Connection {
 impl Connection {
     #[inline]
     pub fn wake(&mut self) {
-        if let Some(reader) = self.reader.take_if(|_| self.machine.is_readable()) {
+        if let Some(reader) = self.reader.take_if(|_| self.tcb.is_readable()) {
             reader.wake();
         }
-        if let Some(writer) = self.writer.take_if(|_| self.machine.is_writable()) {
+        if let Some(writer) = self.writer.take_if(|_| self.tcb.is_writable()) {
             writer.wake();
         }
     }

@@ -6,16 +6,19 @@ use core::{
     task::{Poll, Waker},
 };
 
-use pinnace_tcp::{Machine, Options, Pool};
+use pinnace_tcp::{BufferPool, Options, Tcb};
 use pinnace_time::Instant;
 use rand_chacha::{ChaCha20Rng, rand_core::Rng};
 
 use super::{
-    Table,
-    connection::{Ends, Listener, Owner},
-    ephemeral_ports,
+    ConnectionTable,
+    connection::{Listener, Owner, SocketPair},
 };
-use crate::{Error, addresses::overlap, network::Network};
+use crate::{
+    Error,
+    network::Network,
+    ports::{bindings_overlap, ephemeral_ports},
+};
 
 const MAX_LISTENERS: usize = 256;
 /// How many ports are passed over for being in TIME-WAIT, before such a one is used again.
@@ -31,7 +34,7 @@ pub struct ListenerId(usize);
 
 /// The TCP sockets of a [`Stack`](crate::Stack).
 pub struct Tcp<'a> {
-    table: &'a mut Table,
+    table: &'a mut ConnectionTable,
     network: &'a Network,
     random: &'a mut ChaCha20Rng,
 }
@@ -39,7 +42,7 @@ pub struct Tcp<'a> {
 impl<'a> Tcp<'a> {
     #[inline]
     pub(crate) fn new(
-        table: &'a mut Table,
+        table: &'a mut ConnectionTable,
         network: &'a Network,
         random: &'a mut ChaCha20Rng,
     ) -> Self {
@@ -53,7 +56,7 @@ impl<'a> Tcp<'a> {
 
     /// The bytes that their buffers take now.
     pub fn buffered(&self) -> usize {
-        self.table.pool.lent()
+        self.table.pool.in_use()
     }
 
     /// How many SYNs have been answered with a cookie.
@@ -77,7 +80,10 @@ impl<'a> Tcp<'a> {
     /// The same on one address, or with 0.0.0.0 on those of IPv4.
     pub fn listen_at(&mut self, local: SocketAddr, backlog: usize) -> Result<ListenerId, Error> {
         let free = |&port: &u16| {
-            self.table.listeners.iter().all(|(_, it)| !overlap(it.local, (local.ip(), port).into()))
+            self.table
+                .listeners
+                .iter()
+                .all(|(_, it)| !bindings_overlap(it.local, (local.ip(), port).into()))
         };
         let port = match local.port() {
             _ if self.table.listeners.len() == MAX_LISTENERS => return Err(Error::Exhausted),
@@ -131,10 +137,11 @@ impl<'a> Tcp<'a> {
         let local = self.table.listeners.remove(id.0).local;
         self.table.by_port.remove(&(local.port(), local.ip()));
         // A switch that led the whole port here learns from these ACKs which flows still belong here.
-        let heirs = self.table.connections.iter().filter(|(_, it)| overlap(local, it.ends.local));
-        for id in Vec::from_iter(heirs.map(|(id, _)| id)) {
-            self.table.connections[id].machine.speak();
-            self.table.touch(id);
+        let remaining =
+            self.table.connections.iter().filter(|(_, it)| bindings_overlap(local, it.pair.local));
+        for id in Vec::from_iter(remaining.map(|(id, _)| id)) {
+            self.table.connections[id].tcb.force_ack();
+            self.table.mark_dirty(id);
         }
     }
 
@@ -146,46 +153,46 @@ impl<'a> Tcp<'a> {
         // A secret start for each peer, and random steps from there (RFC 6056, 3.3.3 and 3.3.5).
         // Ports that were simply random would soon repeat, and find the peer in TIME-WAIT.
         table.port_steps += 1 + self.random.next_u64() % 4;
-        let start = table.key(&Ends { local: SocketAddr::new(source, 0), remote });
-        let (_, ends) = ephemeral_ports(start.wrapping_add(table.port_steps))
-            .map(|port| Ends { local: SocketAddr::new(source, port), remote })
-            .filter(|ends| table.find(ends, table.key(ends)).is_none())
+        let start = table.key(&SocketPair { local: SocketAddr::new(source, 0), remote });
+        let (_, pair) = ephemeral_ports(start.wrapping_add(table.port_steps))
+            .map(|port| SocketPair { local: SocketAddr::new(source, port), remote })
+            .filter(|pair| table.find(pair, table.key(pair)).is_none())
             .enumerate()
-            .find(|(tried, ends)| *tried == FRESH_PORT_SEARCH || !table.is_in_time_wait(ends, now))
+            .find(|(tried, pair)| *tried == FRESH_PORT_SEARCH || !table.is_in_time_wait(pair, now))
             .filter(|_| table.connections.len() < table.limit)
             .ok_or(Error::Exhausted)?;
-        let key = table.key(&ends);
-        let machine = Machine::connect(table.start(&ends, key, self.network), now);
-        let id = table.open(machine, ends, key, Owner::Program);
-        table.touch(id);
+        let key = table.key(&pair);
+        let tcb = Tcb::connect(table.tcb_config(&pair, key, self.network), now);
+        let id = table.open(tcb, pair, key, Owner::Application);
+        table.mark_dirty(id);
         Ok(ConnectionId(id))
     }
 
     /// Waits for the handshake.
     pub fn connected(&mut self, id: ConnectionId, waker: &Waker) -> Poll<Result<(), Error>> {
         let connection = &mut self.table.connections[id.0];
-        if connection.machine.is_opening() {
+        if connection.tcb.is_handshaking() {
             connection.writer = Some(waker.clone());
             return Poll::Pending;
         }
-        Poll::Ready(connection.machine.failure().map_or(Ok(()), |failure| Err(failure.into())))
+        Poll::Ready(connection.tcb.failure().map_or(Ok(()), |failure| Err(failure.into())))
     }
 
     /// A connection's settings, to read or to change.
     pub fn options(&mut self, id: ConnectionId) -> &mut Options {
-        self.table.touch(id.0);
-        &mut self.table.connections[id.0].machine.options
+        self.table.mark_dirty(id.0);
+        &mut self.table.connections[id.0].tcb.options
     }
 
     /// The bytes that were written to a connection and not yet acknowledged.
     pub fn unacknowledged(&self, id: ConnectionId) -> usize {
-        self.table.connections[id.0].machine.unacknowledged()
+        self.table.connections[id.0].tcb.unacknowledged()
     }
 
     /// The local and the remote address of a connection.
     pub fn addresses(&self, id: ConnectionId) -> (SocketAddr, SocketAddr) {
-        let ends = self.table.connections[id.0].ends;
-        (ends.local, ends.remote)
+        let pair = self.table.connections[id.0].pair;
+        (pair.local, pair.remote)
     }
 
     /// Shows `read` some received bytes in place, or none at the end of the stream.
@@ -199,13 +206,13 @@ impl<'a> Tcp<'a> {
     ) -> Poll<Result<usize, Error>> {
         let connection = &mut self.table.connections[id.0];
         let result = connection
-            .machine
+            .tcb
             .receive(read, &mut self.table.pool, self.network.now)
             .map_err(Error::from);
         match result {
             Poll::Pending => connection.reader = Some(waker.clone()),
             // The window may have opened.
-            Poll::Ready(Ok(1..)) => self.table.touch(id.0),
+            Poll::Ready(Ok(1..)) => self.table.mark_dirty(id.0),
             Poll::Ready(_) => {}
         }
         result
@@ -220,7 +227,7 @@ impl<'a> Tcp<'a> {
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Error>> {
         let connection = &mut self.table.connections[id.0];
-        let result = connection.machine.peek(buffer).map_err(Error::from);
+        let result = connection.tcb.peek(buffer).map_err(Error::from);
         if result.is_pending() {
             connection.reader = Some(waker.clone());
         }
@@ -236,7 +243,7 @@ impl<'a> Tcp<'a> {
         waker: &Waker,
         write: impl FnOnce(&mut [u8]) -> usize,
     ) -> Poll<Result<usize, Error>> {
-        self.write(id, waker, |machine, pool, now| machine.send(write, pool, now))
+        self.write(id, waker, |tcb, pool, now| tcb.send(write, pool, now))
     }
 
     /// Sends all of `bytes` from where they are. However many they are, no copy is kept.
@@ -247,7 +254,7 @@ impl<'a> Tcp<'a> {
         waker: &Waker,
         bytes: &'static [u8],
     ) -> Poll<Result<usize, Error>> {
-        self.write(id, waker, |machine, pool, now| machine.send_static(bytes, pool, now))
+        self.write(id, waker, |tcb, pool, now| tcb.send_static(bytes, pool, now))
     }
 
     #[inline]
@@ -255,14 +262,18 @@ impl<'a> Tcp<'a> {
         &mut self,
         id: ConnectionId,
         waker: &Waker,
-        write: impl FnOnce(&mut Machine, &mut Pool, Instant) -> Poll<Result<usize, pinnace_tcp::Error>>,
+        write: impl FnOnce(
+            &mut Tcb,
+            &mut BufferPool,
+            Instant,
+        ) -> Poll<Result<usize, pinnace_tcp::Error>>,
     ) -> Poll<Result<usize, Error>> {
         let connection = &mut self.table.connections[id.0];
-        let result = write(&mut connection.machine, &mut self.table.pool, self.network.now);
+        let result = write(&mut connection.tcb, &mut self.table.pool, self.network.now);
         if result.is_pending() {
             connection.writer = Some(waker.clone());
         }
-        self.table.touch(id.0);
+        self.table.mark_dirty(id.0);
         result.map_err(Error::from)
     }
 
@@ -275,21 +286,21 @@ impl<'a> Tcp<'a> {
 
     /// Ends the stream after what was written. Reading goes on.
     pub fn shut_down(&mut self, id: ConnectionId) {
-        self.table.connections[id.0].machine.shut_down(&mut self.table.pool, self.network.now);
-        self.table.changed(id.0, self.network.now);
+        self.table.connections[id.0].tcb.shut_down(&mut self.table.pool, self.network.now);
+        self.table.on_change(id.0, self.network.now);
     }
 
     /// Does to every connection what the end of a process would, but leaves each to be closed.
     pub fn shut_down_all(&mut self) {
         for id in Vec::from_iter(self.table.connections.iter().map(|(id, _)| id)) {
-            self.table.connections[id].machine.abandon(&mut self.table.pool, self.network.now);
-            self.table.touch(id);
+            self.table.connections[id].tcb.orphan(&mut self.table.pool, self.network.now);
+            self.table.mark_dirty(id);
         }
     }
 
     /// Whether every byte and every FIN has been acknowledged or given up on.
     pub fn has_delivered_all(&self) -> bool {
-        self.table.connections.iter().all(|(_, it)| it.machine.has_delivered_all())
+        self.table.connections.iter().all(|(_, it)| it.tcb.has_delivered_all())
     }
 
     /// Resets a connection. It must still be closed.
@@ -300,10 +311,10 @@ impl<'a> Tcp<'a> {
     /// Lets go of a connection. What was written is still delivered.
     pub fn close(&mut self, id: ConnectionId) {
         let connection = &mut self.table.connections[id.0];
-        connection.owner = Owner::Nobody;
+        connection.owner = Owner::Orphan;
         (connection.reader, connection.writer) = (None, None);
         connection.expendable_since = self.network.now;
-        connection.machine.abandon(&mut self.table.pool, self.network.now);
-        self.table.touch(id.0);
+        connection.tcb.orphan(&mut self.table.pool, self.network.now);
+        self.table.mark_dirty(id.0);
     }
 }

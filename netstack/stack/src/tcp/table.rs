@@ -14,53 +14,53 @@ use core::{
 };
 
 use hashbrown::HashTable;
-use pinnace_tcp::{Error, Header, Machine, Pool, Secret, State, TimeWait};
+use pinnace_tcp::{BufferPool, Error, Header, SecretKey, State, Tcb, TimeWait};
 use pinnace_time::{Instant, Timers};
 use siphasher::sip::SipHasher13;
 use slab::Slab;
 
 use super::{
-    connection::{Connection, Ends, Listener, Owner},
-    wire,
+    connection::{Connection, Listener, Owner, SocketPair},
+    output,
 };
-use crate::{Config, DropReason, egress::Path, icmp::IcmpError, network::Network};
+use crate::{Config, DropReason, egress::AddressPair, icmp::IcmpError, network::Network};
 
 /// How soon a writer that found the pool empty tries again.
-const STARVED: Duration = Duration::from_millis(50);
+const STARVED_RETRY: Duration = Duration::from_millis(50);
 
-pub struct Table {
+pub struct ConnectionTable {
     /// Boxed, so that the slab's doubling copies and wastes little.
     pub(super) connections: Slab<Box<Connection>>,
     pub(super) listeners: Slab<Listener>,
     pub(super) by_port: BTreeMap<(u16, IpAddr), usize>,
     pub(super) limit: usize,
-    pub(super) pool: Pool,
-    pub(super) secret: Secret,
+    pub(super) pool: BufferPool,
+    pub(super) secret: SecretKey,
     pub(super) time_wait: TimeWait,
     pub(super) shed_cursor: usize,
     pub(super) port_steps: u64,
     /// How many SYNs have been answered with a cookie.
     pub(super) cookies: u64,
-    by_ends: HashTable<usize>,
+    by_pair: HashTable<usize>,
     keys: (u64, u64),
     dirty: VecDeque<usize>,
     timers: Timers,
 }
 
-impl Table {
-    pub fn new(config: &Config, hasher: SipHasher13, secret: Secret) -> Self {
+impl ConnectionTable {
+    pub fn new(config: &Config, hasher: SipHasher13, secret: SecretKey) -> Self {
         Self {
             connections: Slab::new(),
             listeners: Slab::new(),
             by_port: BTreeMap::new(),
             limit: config.max_connections,
-            pool: Pool::new(config.buffer_memory),
+            pool: BufferPool::new(config.buffer_memory),
             secret,
             time_wait: TimeWait::default(),
             shed_cursor: 0,
             port_steps: 0,
             cookies: 0,
-            by_ends: HashTable::new(),
+            by_pair: HashTable::new(),
             keys: hasher.keys(),
             dirty: VecDeque::new(),
             timers: Timers::default(),
@@ -72,21 +72,20 @@ impl Table {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.dirty.is_empty()
-            && self.connections.iter().all(|(_, it)| it.machine.unacknowledged() == 0)
+        self.dirty.is_empty() && self.connections.iter().all(|(_, it)| it.tcb.unacknowledged() == 0)
     }
 
     #[inline]
-    pub(super) fn key(&self, ends: &Ends) -> u64 {
+    pub(super) fn key(&self, pair: &SocketPair) -> u64 {
         // A hasher that is made here has a state that the compiler knows.
         let mut hasher = SipHasher13::new_with_keys(self.keys.0, self.keys.1);
-        ends.hash(&mut hasher);
+        pair.hash(&mut hasher);
         hasher.finish()
     }
 
     #[inline]
-    pub(super) fn find(&self, ends: &Ends, key: u64) -> Option<usize> {
-        self.by_ends.find(key, |&id| self.connections[id].ends == *ends).copied()
+    pub(super) fn find(&self, pair: &SocketPair, key: u64) -> Option<usize> {
+        self.by_pair.find(key, |&id| self.connections[id].pair == *pair).copied()
     }
 
     /// The listener whose address takes in `local`.
@@ -116,65 +115,65 @@ impl Table {
     pub fn input(
         &mut self,
         segment: &[u8],
-        path: Path,
+        ips: AddressPair,
         network: &mut Network,
     ) -> Result<(), DropReason> {
         let ([remote, local], header, data) =
             Header::parse(segment).ok_or(DropReason::Malformed)?;
-        let ends = Ends {
-            local: SocketAddr::new(path.destination, local),
-            remote: SocketAddr::new(path.source, remote),
+        let pair = SocketPair {
+            local: SocketAddr::new(ips.destination, local),
+            remote: SocketAddr::new(ips.source, remote),
         };
-        let key = self.key(&ends);
-        let mut found = self.find(&ends, key);
+        let key = self.key(&pair);
+        let mut found = self.find(&pair, key);
         // One that has ended in this very batch still has its last segment to send.
-        if let Some(id) = found.take_if(|&mut id| self.connections[id].machine.has_ended())
+        if let Some(id) = found.take_if(|&mut id| self.connections[id].tcb.has_ended())
             && !self.output(id, network)
         {
             return Err(DropReason::TransmitFull);
         }
         let id = match found {
             Some(id) => id,
-            None => match self.stranger(&header, data.len(), ends, key, network)? {
+            None => match self.input_unmatched(&header, data.len(), pair, key, network)? {
                 Some(id) => id,
                 None => return Ok(()),
             },
         };
-        let Connection { machine, ends, .. } = &mut *self.connections[id];
-        let outcome = machine.input(&header, data, &mut self.pool, network.now);
-        if machine.is_urgent() {
-            wire::drain(machine, ends, &mut self.pool, network);
+        let Connection { tcb, pair, .. } = &mut *self.connections[id];
+        let outcome = tcb.input(&header, data, &mut self.pool, network.now);
+        if tcb.needs_immediate_ack() {
+            output::drain(tcb, pair, &mut self.pool, network);
         }
-        self.changed(id, network.now);
+        self.on_change(id, network.now);
         // Early, so that there is room for this client's answer too.
         if !data.is_empty() && self.pool.is_exhausted() {
-            self.relieve(network);
+            self.shed_stalled(network);
         }
         Ok(outcome?)
     }
 
     /// Takes in an ICMP error.
-    pub fn complain(
+    pub fn on_icmp_error(
         &mut self,
         &IcmpError { local, remote, seq, mtu, .. }: &IcmpError,
         now: Instant,
     ) -> Result<(), DropReason> {
-        let ends = Ends { local, remote };
-        let id = self.find(&ends, self.key(&ends)).ok_or(DropReason::BadIcmp)?;
-        let machine = &mut self.connections[id].machine;
-        let is_believed = match mtu {
-            Some(mtu) => machine.too_long(seq, mtu, now),
-            None => machine.unreachable(seq, &mut self.pool),
+        let pair = SocketPair { local, remote };
+        let id = self.find(&pair, self.key(&pair)).ok_or(DropReason::BadIcmp)?;
+        let tcb = &mut self.connections[id].tcb;
+        let is_valid = match mtu {
+            Some(mtu) => tcb.on_packet_too_big(seq, mtu, now),
+            None => tcb.on_unreachable(seq, &mut self.pool),
         };
-        self.changed(id, now);
-        if is_believed { Ok(()) } else { Err(DropReason::BadIcmp) }
+        self.on_change(id, now);
+        if is_valid { Ok(()) } else { Err(DropReason::BadIcmp) }
     }
 
     /// Gives a new connection a slot.
-    pub(super) fn open(&mut self, machine: Machine, ends: Ends, key: u64, owner: Owner) -> usize {
+    pub(super) fn open(&mut self, tcb: Tcb, pair: SocketPair, key: u64, owner: Owner) -> usize {
         let id = self.connections.insert(Box::new(Connection {
-            machine,
-            ends,
+            tcb,
+            pair,
             key,
             owner,
             reader: None,
@@ -182,7 +181,7 @@ impl Table {
             dirty: false,
             expendable_since: Instant::NEVER,
         }));
-        self.by_ends.insert_unique(key, id, |&id| self.connections[id].key);
+        self.by_pair.insert_unique(key, id, |&id| self.connections[id].key);
         self.time_wait.remove(key);
         if let Owner::Backlog(listener) = owner {
             self.listeners[listener].handshakes += 1;
@@ -191,35 +190,35 @@ impl Table {
     }
 
     pub(super) fn abort(&mut self, id: usize, why: Error, now: Instant) {
-        self.connections[id].machine.abort(why, &mut self.pool);
-        self.changed(id, now);
+        self.connections[id].tcb.abort(why, &mut self.pool);
+        self.on_change(id, now);
     }
 
     /// Acts on whatever just happened to a connection's machine.
     #[inline]
-    pub(super) fn changed(&mut self, id: usize, now: Instant) {
+    pub(super) fn on_change(&mut self, id: usize, now: Instant) {
         let connection = &mut self.connections[id];
         if let Owner::Backlog(listener) = connection.owner
-            && !connection.machine.is_opening()
+            && !connection.tcb.is_handshaking()
         {
             let listener = &mut self.listeners[listener];
             listener.handshakes -= 1;
-            if connection.machine.state() == State::Closed {
-                connection.owner = Owner::Nobody;
-                connection.machine.abandon(&mut self.pool, now);
+            if connection.tcb.state() == State::Closed {
+                connection.owner = Owner::Orphan;
+                connection.tcb.orphan(&mut self.pool, now);
             } else {
-                connection.owner = Owner::Program;
+                connection.owner = Owner::Application;
                 listener.ready.push_back(id);
                 listener.acceptor.take().into_iter().for_each(Waker::wake);
             }
         }
         connection.wake();
-        self.touch(id);
+        self.mark_dirty(id);
     }
 
     /// Queues a connection for output.
     #[inline]
-    pub(super) fn touch(&mut self, id: usize) {
+    pub(super) fn mark_dirty(&mut self, id: usize) {
         if !core::mem::replace(&mut self.connections[id].dirty, true) {
             self.dirty.push_back(id);
         }
@@ -229,14 +228,14 @@ impl Table {
     #[inline]
     pub fn expire(&mut self, network: &mut Network) {
         while let Some(id) = self.timers.pop(network.now) {
-            let machine = &mut self.connections[id].machine;
-            if !machine.has_ended() {
-                machine.expire(&mut self.pool, network.now);
-                if machine.has_ended() {
+            let tcb = &mut self.connections[id].tcb;
+            if !tcb.has_ended() {
+                tcb.expire(&mut self.pool, network.now);
+                if tcb.has_ended() {
                     network.count(DropReason::ConnectionTimedOut);
                 }
             }
-            self.changed(id, network.now);
+            self.on_change(id, network.now);
         }
     }
 
@@ -254,25 +253,28 @@ impl Table {
 
     #[inline]
     fn output(&mut self, id: usize, network: &mut Network) -> bool {
-        let Connection { machine, ends, key, owner, writer, dirty, .. } =
-            &mut *self.connections[id];
-        if !wire::drain(machine, ends, &mut self.pool, network) {
+        let Connection { tcb, pair, key, owner, writer, dirty, .. } = &mut *self.connections[id];
+        if !output::drain(tcb, pair, &mut self.pool, network) {
             return false;
         }
         *dirty = false;
-        let is_starved = writer.is_some() && machine.is_writable();
+        let is_starved = writer.is_some() && tcb.is_writable();
         self.timers.set(
             id,
-            machine.deadline().min(if is_starved { network.now + STARVED } else { Instant::NEVER }),
+            tcb.deadline().min(if is_starved {
+                network.now + STARVED_RETRY
+            } else {
+                Instant::NEVER
+            }),
         );
-        if machine.has_ended() {
-            if let Some(remains) = machine.retire() {
-                self.time_wait.insert(*key, remains, self.limit, network.now);
+        if tcb.has_ended() {
+            if let Some(record) = tcb.take_time_wait() {
+                self.time_wait.insert(*key, record, self.limit, network.now);
             }
-            if let Ok(entry) = self.by_ends.find_entry(*key, |&it| it == id) {
+            if let Ok(entry) = self.by_pair.find_entry(*key, |&it| it == id) {
                 entry.remove();
             }
-            if *owner == Owner::Nobody {
+            if *owner == Owner::Orphan {
                 self.connections.remove(id);
             }
         }

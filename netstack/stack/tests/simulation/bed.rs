@@ -175,7 +175,7 @@ impl Pair {
     }
 
     /// After `span` both send at once, and the frames cross.
-    pub fn cross(&mut self, span: Duration) {
+    pub fn exchange_frames(&mut self, span: Duration) {
         self.server.step(span);
         self.client.step(span);
         self.server.wire.inbox.extend(self.client.wire.outbox.drain(..));
@@ -183,7 +183,7 @@ impl Pair {
     }
 
     pub fn run(&mut self, millis: u32) {
-        (0..millis).for_each(|_| self.cross(Duration::from_millis(1)));
+        (0..millis).for_each(|_| self.exchange_frames(Duration::from_millis(1)));
     }
 
     /// The client's end and the server's.
@@ -199,9 +199,9 @@ pub fn pattern(len: usize) -> Vec<u8> {
 }
 
 /// A seeded generator, so that a failure repeats.
-pub struct Dice(pub u64);
+pub struct SeededRng(pub u64);
 
-impl Dice {
+impl SeededRng {
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 =
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);

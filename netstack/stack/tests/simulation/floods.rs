@@ -74,7 +74,8 @@ fn ports_are_random_and_come_round_again_in_spite_of_time_wait() {
     for round in 0..20_000 {
         let client = pair.client.stack.tcp().connect(SERVER).unwrap();
         ports.push(pair.client.stack.tcp().addresses(client).0.port());
-        let hurry = |pair: &mut Pair| (0..4).for_each(|_| pair.cross(Duration::from_micros(100)));
+        let hurry =
+            |pair: &mut Pair| (0..4).for_each(|_| pair.exchange_frames(Duration::from_micros(100)));
         hurry(&mut pair);
         let server = pair.server.accept(pair.listener).unwrap();
         let mut ends = [(true, client), (false, server)];

@@ -6,7 +6,7 @@ use pinnace_stack::{DropReason, ListenerId};
 use smoltcp::wire::{ArpOperation, Icmpv6Packet, IpProtocol, TcpControl, TcpSeqNumber};
 
 use crate::{
-    bed::{Dice, NOOP, Node, Pair, SERVER, ip, mac, pattern, seeds},
+    bed::{NOOP, Node, Pair, SERVER, SeededRng, ip, mac, pattern, seeds},
     peer::{Peer, arp, ipv4, segments},
 };
 
@@ -46,9 +46,9 @@ fn a_window_that_shrinks_and_reopens_loses_nothing() {
     let mut peer = Peer::new(&mut node, 2, 1000, 5);
     let (connection, data) = (peer.connect(&mut node, listener), pattern(30_000));
     assert_eq!(node.write(connection, &data), data.len());
-    let (mut received, mut dice) = (Vec::<u8>::new(), Dice(1));
+    let (mut received, mut rng) = (Vec::<u8>::new(), SeededRng(1));
     for _ in 0..3000 {
-        peer.window = [0, 1, 300, 60_000][dice.below(4)];
+        peer.window = [0, 1, 300, 60_000][rng.below(4)];
         node.wire.inbox.push_back(arp(2, ArpOperation::Request));
         node.sleep(1);
         for segment in peer.send(&mut node, TcpControl::None, &[]) {
@@ -106,7 +106,7 @@ fn a_segment_in_fragments_is_reassembled_and_a_corrupt_one_is_counted() {
 fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
     let controls = [TcpControl::Syn, TcpControl::Fin, TcpControl::Rst];
     for seed in seeds(2000) {
-        let ((mut node, listener), mut dice) = (server(4), Dice(seed));
+        let ((mut node, listener), mut rng) = (server(4), SeededRng(seed));
         let mut peer = Peer::new(&mut node, 2, 1000, -100);
         peer.sack = seed % 2 == 0;
         let connection = peer.connect(&mut node, listener);
@@ -114,7 +114,7 @@ fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
         for _ in 0..150 {
             let mut near = |base: TcpSeqNumber| {
                 let far = [0, 0, 0, 0, 1, -1, 700, -700, 16_384, 70_000, i32::MAX, i32::MIN]
-                    [dice.below(12)];
+                    [rng.below(12)];
                 TcpSeqNumber(base.0.wrapping_add(far))
             };
             (peer.seq, peer.ack) = (near(seq), Some(near(ack)));
@@ -123,12 +123,12 @@ fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
                     [near(ack + gap), near(ack + gap + 1460)].map(|it| it.0.cast_unsigned()).into(),
                 )
             });
-            peer.window = [0, 1, 1000, u16::MAX][dice.below(4)];
-            let control = controls.get(dice.below(80)).copied().unwrap_or(TcpControl::None);
-            for answer in peer.send(&mut node, control, &[7; 1400][..[0, 1, 1400][dice.below(3)]]) {
-                (seq, ack) = (answer.ack, answer.seq + dice.below(answer.payload.len() + 1));
+            peer.window = [0, 1, 1000, u16::MAX][rng.below(4)];
+            let control = controls.get(rng.below(80)).copied().unwrap_or(TcpControl::None);
+            for answer in peer.send(&mut node, control, &[7; 1400][..[0, 1, 1400][rng.below(3)]]) {
+                (seq, ack) = (answer.ack, answer.seq + rng.below(answer.payload.len() + 1));
             }
-            match dice.below(40) {
+            match rng.below(40) {
                 0 => node.stack.tcp().shut_down(connection),
                 1..5 => drop(node.sleep(2)),
                 5..12 => drop(node.read(connection, &mut Vec::new())),
@@ -149,7 +149,7 @@ fn segments_with_wild_numbers_cause_no_panic_and_leak_nothing() {
 
 #[test]
 fn mangled_frames_of_every_kind_cause_no_panic() {
-    let (mut pair, mut dice) = (Pair::new(10, 10), Dice(3));
+    let (mut pair, mut rng) = (Pair::new(10, 10), SeededRng(3));
     let udp = pair.client.stack.udp_bind(0).unwrap();
     let listening = pair.server.stack.udp_bind(80).unwrap();
     let mut samples = Vec::new();
@@ -164,15 +164,15 @@ fn mangled_frames_of_every_kind_cause_no_panic() {
     samples.push(ipv4(2, IpProtocol::Icmp, &[8, 0, 0xf7, 0xff, 0, 0, 0, 0], None));
     samples.push(ipv4(2, IpProtocol::Udp, &[0; 64], Some((0, true))));
     for _ in 0..200_000 {
-        let mut frame = samples[dice.below(samples.len())].clone();
-        for _ in 0..=dice.below(3) {
-            let at = 12 + dice.below(frame.len() - 12);
-            frame[at] = [0, 1, 6, 58, 255, u8::try_from(dice.below(256)).unwrap()][dice.below(6)];
+        let mut frame = samples[rng.below(samples.len())].clone();
+        for _ in 0..=rng.below(3) {
+            let at = 12 + rng.below(frame.len() - 12);
+            frame[at] = [0, 1, 6, 58, 255, u8::try_from(rng.below(256)).unwrap()][rng.below(6)];
         }
         if frame[12..15] == [8, 0, 0x45] {
             smoltcp::wire::Ipv4Packet::new_unchecked(&mut frame[14..]).fill_checksum();
         }
-        frame.truncate(frame.len() - dice.below(8) / 7 * dice.below(frame.len()));
+        frame.truncate(frame.len() - rng.below(8) / 7 * rng.below(frame.len()));
         pair.server.wire.inbox.push_back(frame);
         pair.server.step(Duration::from_millis(1));
         pair.server.wire.outbox.clear();
@@ -221,4 +221,20 @@ fn a_listener_query_to_an_address_and_a_datagram_from_nowhere_are_dropped() {
     node.sleep(5);
     let drops = node.stack.drops();
     assert_eq!([drops[DropReason::UnknownProtocol], drops[DropReason::BadSource]], [1, 1]);
+}
+
+#[test]
+fn the_reserved_ipv4_range_is_unicast_and_the_zero_network_is_not() {
+    for (source, is_delivered) in [([240, 0, 0, 1], true), ([0, 0, 0, 1], false)] {
+        let (mut node, _) = server(1);
+        let socket = node.stack.udp_bind(7).unwrap();
+        let mut frame = ipv4(2, IpProtocol::Udp, &[0, 7, 0, 7, 0, 8, 0, 0], None);
+        frame[26..30].copy_from_slice(&source);
+        smoltcp::wire::Ipv4Packet::new_unchecked(&mut frame[14..]).fill_checksum();
+        node.wire.inbox.push_back(frame);
+        node.sleep(1);
+        let received = node.stack.udp_receive(socket, &mut [], crate::bed::NOOP);
+        assert_eq!(received.is_ready(), is_delivered);
+        assert_eq!(node.stack.drops()[DropReason::BadSource], u64::from(!is_delivered));
+    }
 }

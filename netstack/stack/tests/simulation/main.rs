@@ -4,9 +4,9 @@
 
 mod bed;
 mod floods;
-mod foreign;
 mod hostile;
 mod neighbours;
 mod peer;
+mod smoltcp_peer;
 mod tcp;
 mod transfers;

@@ -7,12 +7,12 @@ use pinnace_stack::{ConnectionId, ListenerId};
 use pinnace_time::Instant;
 
 use crate::{
-    bed::{Dice, NOOP, Node, SERVER, ready, seeds},
-    foreign::Foreign,
+    bed::{NOOP, Node, SERVER, SeededRng, ready, seeds},
+    smoltcp_peer::SmoltcpPeer,
 };
 
 /// One machine with one connection.
-pub trait End {
+pub trait TransferPeer {
     /// Takes in frames. Returns those that it sends, and its next deadline.
     fn exchange(&mut self, frames: Vec<Vec<u8>>, now: Instant) -> (Vec<Vec<u8>>, Instant);
     /// How much it took, or `None` if it is not connected yet.
@@ -27,7 +27,7 @@ pub trait End {
     }
 }
 
-struct Ours {
+struct PinnacePeer {
     node: Node,
     listener: Option<ListenerId>,
     connection: Option<ConnectionId>,
@@ -37,28 +37,28 @@ struct Ours {
     lends: bool,
 }
 
-impl Ours {
-    fn new(host: u8, skew: Duration, mut dice: Dice) -> Self {
-        let mut node = Node::on_wire(host, 8, dice.below(2) == 0);
+impl PinnacePeer {
+    fn new(host: u8, skew: Duration, mut rng: SeededRng) -> Self {
+        let mut node = Node::on_wire(host, 8, rng.below(2) == 0);
         node.now = Instant::default() + skew;
         node.step(Duration::ZERO);
         let mut tcp = node.stack.tcp();
-        tcp.set_limits(8, [12 << 10, 200 << 10, 8 << 20][dice.below(3)]);
+        tcp.set_limits(8, [12 << 10, 200 << 10, 8 << 20][rng.below(3)]);
         let listener =
-            (host == 1).then(|| tcp.listen(SERVER.port(), [1, 4][dice.below(2)]).unwrap());
+            (host == 1).then(|| tcp.listen(SERVER.port(), [1, 4][rng.below(2)]).unwrap());
         let connection = (host != 1).then(|| tcp.connect(SERVER).unwrap());
         Self {
             node,
             listener,
             connection,
             skew,
-            nagle: dice.below(2) == 0,
-            lends: dice.below(2) == 0,
+            nagle: rng.below(2) == 0,
+            lends: rng.below(2) == 0,
         }
     }
 }
 
-impl End for Ours {
+impl TransferPeer for PinnacePeer {
     fn exchange(&mut self, frames: Vec<Vec<u8>>, now: Instant) -> (Vec<Vec<u8>>, Instant) {
         self.node.wire.inbox.extend(frames);
         self.node.step((now + self.skew).since(self.node.now));
@@ -79,9 +79,9 @@ impl End for Ours {
         ready(tcp.connected(id, NOOP))?.unwrap();
         tcp.options(id).nagle = self.nagle;
         // A bad enough wire can keep a peer silent for any time.
-        tcp.options(id).user_timeout = Some(PATIENCE);
+        tcp.options(id).user_timeout = Some(TIME_LIMIT);
         let sent = match self.lends && bytes.len().is_multiple_of(2) {
-            true => ready(tcp.send_static(id, NOOP, lasting(bytes))).map_or(0, Result::unwrap),
+            true => ready(tcp.send_static(id, NOOP, static_slice(bytes))).map_or(0, Result::unwrap),
             false => self.node.write(id, bytes),
         };
         if is_last && sent == bytes.len() {
@@ -103,21 +103,21 @@ impl End for Ours {
 }
 
 /// Simulated time. smoltcp needs much of it, with timeouts of a second and more.
-const PATIENCE: Duration = Duration::from_secs(7200);
+const TIME_LIMIT: Duration = Duration::from_secs(7200);
 const MAX_LEN: usize = 400_000;
 
 static DATA: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(|| {
-    let mut dice = Dice(0);
-    (0..2 * MAX_LEN).map(|_| u8::try_from(dice.below(256)).unwrap()).collect()
+    let mut rng = SeededRng(0);
+    (0..2 * MAX_LEN).map(|_| u8::try_from(rng.below(256)).unwrap()).collect()
 });
 
-fn lasting(bytes: &[u8]) -> &'static [u8] {
+fn static_slice(bytes: &[u8]) -> &'static [u8] {
     &DATA[bytes.as_ptr().addr() - DATA.as_ptr().addr()..][..bytes.len()]
 }
 
 /// Chances are in hundredths, and times in microseconds.
 #[derive(Debug)]
-struct Weather {
+struct Impairments {
     loss: usize,
     repeats: usize,
     corruption: usize,
@@ -127,9 +127,9 @@ struct Weather {
     pause: usize,
 }
 
-impl Weather {
-    fn new(dice: &mut Dice) -> Self {
-        let mut pick = |choices: &[usize]| choices[dice.below(choices.len())];
+impl Impairments {
+    fn new(rng: &mut SeededRng) -> Self {
+        let mut pick = |choices: &[usize]| choices[rng.below(choices.len())];
         Self {
             loss: pick(&[0, 1, 5, 15]),
             repeats: pick(&[0, 5]),
@@ -141,16 +141,16 @@ impl Weather {
     }
 
     /// Each copy of `frame` that arrives, and after how long.
-    fn carry(&self, mut frame: Vec<u8>, dice: &mut Dice) -> Vec<(Duration, Vec<u8>)> {
-        let mut chance = |hundredths| dice.below(100) < hundredths;
+    fn carry(&self, mut frame: Vec<u8>, rng: &mut SeededRng) -> Vec<(Duration, Vec<u8>)> {
+        let mut chance = |hundredths| rng.below(100) < hundredths;
         let copies = if chance(self.loss) { 0 } else { 1 + usize::from(chance(self.repeats)) };
         // Nothing but the Ethernet checksum covers ARP.
         if chance(self.corruption) && frame[12..14] == [8, 0] {
-            let at = 14 + dice.below(frame.len() - 14);
-            frame[at] ^= 1 << dice.below(8);
+            let at = 14 + rng.below(frame.len() - 14);
+            frame[at] ^= 1 << rng.below(8);
         }
         let delay = |_| {
-            let extra = if dice.below(100) < self.late { dice.below(4 * self.delay) } else { 0 };
+            let extra = if rng.below(100) < self.late { rng.below(4 * self.delay) } else { 0 };
             (Duration::from_micros((self.delay + extra) as u64), frame.clone())
         };
         (0..copies).map(delay).collect()
@@ -159,7 +159,7 @@ impl Weather {
 
 /// What each end has to do, and has done.
 struct Side {
-    end: Box<dyn End>,
+    end: Box<dyn TransferPeer>,
     unwritten: Option<&'static [u8]>,
     expected: &'static [u8],
     received: Vec<u8>,
@@ -168,11 +168,15 @@ struct Side {
 }
 
 /// Returns each end's first sequence number, and the bytes that it sent, unless smoltcp stopped.
-fn transfer(seed: u64, ends: [Box<dyn End>; 2], handshake_only: bool) -> Option<[(u32, usize); 2]> {
-    let mut dice = Dice(seed);
-    let weather = Weather::new(&mut dice);
+fn transfer(
+    seed: u64,
+    ends: [Box<dyn TransferPeer>; 2],
+    handshake_only: bool,
+) -> Option<[(u32, usize); 2]> {
+    let mut rng = SeededRng(seed);
+    let impairments = Impairments::new(&mut rng);
     let data =
-        [0, MAX_LEN].map(|from| &DATA[from..][..[0, 1, 3000, 60_000, MAX_LEN][dice.below(5)]]);
+        [0, MAX_LEN].map(|from| &DATA[from..][..[0, 1, 3000, 60_000, MAX_LEN][rng.below(5)]]);
     let mut index = 0..;
     let mut sides = ends.map(|end| {
         let (index, reads_at) = (index.next().unwrap(), Instant::default());
@@ -195,7 +199,7 @@ fn transfer(seed: u64, ends: [Box<dyn End>; 2], handshake_only: bool) -> Option<
                 .extract_if((index, Instant::default(), 0)..=(index, now, u64::MAX), |_, _| true);
             let (mut sent, _) = side.end.exchange(due.map(|(_, frame)| frame).collect(), now);
             while let Some(rest) = side.unwritten {
-                let len = rest.len().min(1 + dice.below(30_000));
+                let len = rest.len().min(1 + rng.below(30_000));
                 match side.end.write(&rest[..len], len == rest.len()) {
                     Some(taken) if taken == rest.len() => side.unwritten = None,
                     Some(taken @ 1..) => side.unwritten = Some(&rest[taken..]),
@@ -206,10 +210,11 @@ fn transfer(seed: u64, ends: [Box<dyn End>; 2], handshake_only: bool) -> Option<
                 let before = side.received.len();
                 side.has_ended = side.end.read(&mut side.received);
                 if side.has_ended {
-                    assert!(side.received == side.expected, "seed {seed}: {weather:?}");
+                    assert!(side.received == side.expected, "seed {seed}: {impairments:?}");
                     next = now;
-                } else if side.received.len() > before && weather.pause > 0 {
-                    side.reads_at = now + Duration::from_micros(dice.below(weather.pause) as u64);
+                } else if side.received.len() > before && impairments.pause > 0 {
+                    side.reads_at =
+                        now + Duration::from_micros(rng.below(impairments.pause) as u64);
                 }
             }
             is_over &= all_read && side.end.finish();
@@ -219,7 +224,7 @@ fn transfer(seed: u64, ends: [Box<dyn End>; 2], handshake_only: bool) -> Option<
                 if frame[12..14] == [8, 0] && frame[23] == 6 && frame[47] & 2 != 0 {
                     firsts[index] = frame[38..].first_chunk().copied().map(u32::from_be_bytes);
                 }
-                for (delay, copy) in weather.carry(frame, &mut dice) {
+                for (delay, copy) in impairments.carry(frame, &mut rng) {
                     serial += 1;
                     flying.insert((1 - index, now + delay, serial), copy);
                 }
@@ -250,23 +255,25 @@ fn transfer(seed: u64, ends: [Box<dyn End>; 2], handshake_only: bool) -> Option<
         let progress =
             sides.each_ref().map(|it| (it.received.len(), it.expected.len(), it.has_ended));
         assert!(
-            now < Instant::default() + PATIENCE,
-            "seed {seed} stalls at {progress:?}: {weather:?}"
+            now < Instant::default() + TIME_LIMIT,
+            "seed {seed} stalls at {progress:?}: {impairments:?}"
         );
     }
-    panic!("seed {seed} spins: {weather:?}");
+    panic!("seed {seed} spins: {impairments:?}");
 }
 
 /// Host 1 listens and host 2 connects. Returns how many of our streams crossed the wrap.
 fn run(seed: u64, is_ours: [bool; 2]) -> Option<u64> {
     let ends = |skews: [Duration; 2]| {
-        [1, 2].map(|host| -> Box<dyn End> {
-            let (index, mut dice) = (usize::from(host - 1), Dice(seed << 8 | u64::from(host)));
+        [1, 2].map(|host| -> Box<dyn TransferPeer> {
+            let (index, mut rng) = (usize::from(host - 1), SeededRng(seed << 8 | u64::from(host)));
             match is_ours[index] {
-                true => Box::new(Ours::new(host, skews[index], dice)),
-                false => {
-                    Box::new(Foreign::new(host, [2000, 64 << 10, 256 << 10][dice.below(3)], seed))
-                }
+                true => Box::new(PinnacePeer::new(host, skews[index], rng)),
+                false => Box::new(SmoltcpPeer::new(
+                    host,
+                    [2000, 64 << 10, 256 << 10][rng.below(3)],
+                    seed,
+                )),
             }
         })
     };

@@ -1,15 +1,17 @@
 //! Endpoints coming and going, and what each may claim.
 
-use std::{collections::HashSet, net::IpAddr};
+use alloc::collections::BTreeSet;
+use core::net::IpAddr;
 
-use super::{MAX_PORTS, Port, PortId, Switch};
+use super::{MAX_PORTS, PortId, Switch, SwitchPort};
 use crate::{
     EndpointConfig, EndpointError, Protocol, Report, Rule,
     claims::Claim,
     endpoint::Endpoint,
     fragments::Fragments,
-    outbox::Outbox,
-    wire::{Address, service},
+    hash::KeyedHasher,
+    packet::{PackedIp, service},
+    tx_queue::TxQueue,
 };
 
 const MAX_PER_OWNER: usize = 64;
@@ -20,7 +22,7 @@ const MAX_RULES_PER_PORT: usize = 16;
 const MAX_REPORTED: usize = 512;
 const ROOT: u32 = 0;
 
-fn within(count: usize, limit: usize, what: &str) -> Result<(), EndpointError> {
+fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), EndpointError> {
     if count <= limit { Ok(()) } else { Err(EndpointError::Limit(limit, what.into())) }
 }
 
@@ -28,34 +30,35 @@ impl Switch {
     /// Adds an endpoint with its first rules, or changes nothing.
     pub fn attach(
         &mut self,
-        joiner: EndpointConfig,
+        config: EndpointConfig,
         rules: &[Rule],
     ) -> Result<PortId, EndpointError> {
-        let owned = self.endpoints.iter().filter(|(_, it)| it.joiner.owner == joiner.owner).count();
-        within(owned + 1, MAX_PER_OWNER, "endpoints of one user")?;
-        within(self.endpoints.iter().count() + 1, MAX_PORTS - 1, "endpoints")?;
-        within(joiner.grants.len(), MAX_GRANTS, "grants")?;
+        let owned = self.endpoints.iter().filter(|(_, it)| it.config.owner == config.owner).count();
+        check_limit(owned + 1, MAX_PER_OWNER, "endpoints of one user")?;
+        check_limit(self.endpoints.iter().count() + 1, MAX_PORTS - 1, "endpoints")?;
+        check_limit(config.grants.len(), MAX_GRANTS, "grants")?;
         let free = (1..).zip(&self.endpoints.0[1..]).find(|(_, it)| it.is_none());
         let port = PortId(free.map_or(0, |(number, _)| number));
 
-        let (asked, is_host) = (joiner.addresses.clone(), joiner.is_host);
-        let vlan = asked.iter().flatten().next().map_or(self.config.vlan, |&it| self.vlan_for(it));
-        self.flows.open_account(port, (!is_host).then_some(joiner.owner));
-        let mut endpoint = Endpoint::new(joiner, vlan);
-        if asked.is_none() {
+        let (requested, is_host) = (config.addresses.clone(), config.is_host);
+        let vlan =
+            requested.iter().flatten().next().map_or(self.config.vlan, |&it| self.vlan_for(it));
+        self.flows.set_owner(port, (!is_host).then_some(config.owner));
+        let mut endpoint = Endpoint::new(config, vlan, KeyedHasher::new(&self.config.seed));
+        if requested.is_none() {
             endpoint.addresses = self.shared.clone();
         }
         self.endpoints.0[port.index()] = Some(endpoint);
-        let granted = asked.iter().flatten().try_for_each(|&address| self.grant(port, address));
-        if let Err(refusal) =
+        let granted = requested.iter().flatten().try_for_each(|&address| self.grant(port, address));
+        if let Err(error) =
             granted.and_then(|()| rules.iter().try_for_each(|&rule| self.add_rule(port, rule)))
         {
             self.detach(port);
-            return Err(refusal);
+            return Err(error);
         }
         self.host = if is_host { Some(port) } else { self.host };
-        self.list_addresses();
-        asked.into_iter().flatten().for_each(|address| self.announce(address.into(), vlan));
+        self.rebuild_local_addresses();
+        requested.into_iter().flatten().for_each(|address| self.announce(address.into(), vlan));
         Ok(port)
     }
 
@@ -64,23 +67,28 @@ impl Switch {
         let Some(endpoint) = self.endpoints.0[port.index()].take() else { return };
         endpoint.rules.iter().for_each(|rule| self.claims.remove(port, rule));
         self.flows.remove_where(port, |_| true);
-        self.ports.iter_mut().for_each(|it| it.fragments.cut_off(|route| route.to == port));
-        self.ports[port.index()] =
-            Port { outbox: Outbox::new(), fragments: Fragments::default(), frames_from: 0 };
-        self.due.retain(|&it| it != port);
+        self.ports
+            .iter_mut()
+            .for_each(|it| it.fragments.invalidate_routes(|route| route.to == port));
+        self.ports[port.index()] = SwitchPort {
+            tx_queue: TxQueue::new(),
+            fragments: Fragments::default(),
+            frames_from: 0,
+        };
+        self.pending_ports.retain(|&it| it != port);
         self.host = self.host.filter(|&it| it != port);
-        self.list_addresses();
+        self.rebuild_local_addresses();
     }
 
     /// Gives an endpoint what comes to a port. If the rule names an address that the
     /// endpoint lacks, it gets that too.
     pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
         let had = self.endpoints[port].addresses.len();
-        let address = rule.address.filter(|&it| !self.is_group(it.into()));
+        let address = rule.address.filter(|&it| !self.is_multi_destination(it.into()));
         address.map_or(Ok(()), |address| self.grant(port, address))?;
         self.add_rule(port, rule).inspect_err(|_| self.endpoints[port].addresses.truncate(had))?;
         if let Some(&new) = self.endpoints[port].addresses.get(had) {
-            self.list_addresses();
+            self.rebuild_local_addresses();
             self.announce(new, self.endpoints[port].vlan);
         }
         Ok(())
@@ -94,19 +102,19 @@ impl Switch {
 
     /// Leads new connections to the other members of an endpoint's group, if there are any.
     pub fn drain(&mut self, port: PortId) {
-        self.endpoints[port].leaving = true;
+        self.endpoints[port].is_draining = true;
     }
 
     /// An endpoint's state.
     pub fn report(&self, port: PortId) -> Report {
         let (endpoint, [frames_from, frames_to], mut seen) =
-            (&self.endpoints[port], self.frames(port), HashSet::new());
+            (&self.endpoints[port], self.frames(port), BTreeSet::new());
         let sources = self
             .flows
             .opened(port)
             .take(8 * MAX_REPORTED)
             .filter(|it| it.protocol.has_ports() && it.source != self.alias());
-        let in_use = sources.filter(|it| seen.insert((it.source, it.protocol, it.source_port)));
+        let in_use = sources.filter(|it| seen.insert((it.source, it.protocol.0, it.source_port)));
         let in_use = in_use.map(|it| Rule {
             address: Some(it.source.ip()),
             ..Rule::new(it.protocol, it.source_port)
@@ -114,11 +122,11 @@ impl Switch {
         let mut report = Report::default();
         report.addresses = endpoint.addresses.iter().map(|it| it.ip()).collect();
         report.vlan = endpoint.vlan;
-        report.group = endpoint.joiner.group.clone();
-        report.leaving = endpoint.leaving;
+        report.group = endpoint.config.group.clone();
+        report.leaving = endpoint.is_draining;
         report.rules = endpoint.rules.iter().take(MAX_REPORTED).copied().collect();
         report.ports_in_use = in_use.take(MAX_REPORTED).collect();
-        report.grants = endpoint.joiner.grants.clone();
+        report.grants = endpoint.config.grants.clone();
         report.flows = self.flows.count(port);
         (report.frames_from, report.frames_to) = (frames_from, frames_to);
         report
@@ -126,8 +134,9 @@ impl Switch {
 
     fn add_rule(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
         let (endpoint, service) = (&self.endpoints[port], service(rule.protocol, rule.port));
-        let foreign =
-            rule.address.is_some_and(|it| !endpoint.has(it.into()) && !self.is_group(it.into()));
+        let foreign = rule
+            .address
+            .is_some_and(|it| !endpoint.has(it.into()) && !self.is_multi_destination(it.into()));
         if rule.protocol.has_ports() != (rule.port != 0)
             || rule.protocol == Protocol::ICMPV6
             || foreign
@@ -136,13 +145,13 @@ impl Switch {
         } else if endpoint.rules.contains(&rule) {
             return Ok(());
         }
-        within(endpoint.rules.len() + 1, MAX_RULES, "rules of one endpoint")?;
+        check_limit(endpoint.rules.len() + 1, MAX_RULES, "rules of one endpoint")?;
         let own = self.claims.on(service).iter().filter(|claim| claim.port == port).count();
-        within(own + 1, MAX_RULES_PER_PORT, "rules of one endpoint for one port")?;
+        check_limit(own + 1, MAX_RULES_PER_PORT, "rules of one endpoint for one port")?;
         let new = Claim { port, rule };
         let mut addresses =
             endpoint.addresses.iter().filter(|&&it| new.covers(it, &self.endpoints));
-        if addresses.any(|&address| self.is_held(port, address, service)) {
+        if addresses.any(|&address| self.is_port_taken(port, address, service)) {
             return Err(EndpointError::Taken(rule));
         }
         self.claims.add(port, rule);
@@ -152,20 +161,20 @@ impl Switch {
 
     /// Whether an endpoint that is not of this one's group has a service at an address.
     /// A port is held whole, however narrow the rule, and also by flows opened from it.
-    fn is_held(&self, port: PortId, address: Address, service: usize) -> bool {
-        let is_rival = |other: PortId| {
+    fn is_port_taken(&self, port: PortId, address: PackedIp, service: usize) -> bool {
+        let is_competitor = |other: PortId| {
             other != port && !self.endpoints[port].shares_with(&self.endpoints[other])
         };
         let claimed = self
             .claims
             .on(service)
             .iter()
-            .any(|it| is_rival(it.port) && it.covers(address, &self.endpoints));
-        let has_flows = service != crate::wire::service(Protocol::ICMP, 0)
+            .any(|it| is_competitor(it.port) && it.covers(address, &self.endpoints));
+        let has_flows = service != crate::packet::service(Protocol::ICMP, 0)
             && self
                 .endpoints
                 .iter()
-                .any(|(other, _)| is_rival(other) && self.flows.uses(other, address, service));
+                .any(|(other, _)| is_competitor(other) && self.flows.uses(other, address, service));
         claimed || has_flows
     }
 
@@ -180,21 +189,22 @@ impl Switch {
 
     /// Lets an endpoint use an address. The caller then lists the addresses afresh.
     pub(super) fn grant(&mut self, port: PortId, ip: IpAddr) -> Result<(), EndpointError> {
-        let (endpoint, address) = (&self.endpoints[port], Address::from(ip));
+        let (endpoint, address) = (&self.endpoints[port], PackedIp::from(ip));
         if endpoint.has(address) {
             return Ok(());
         }
-        within(
+        check_limit(
             endpoint.addresses.len() + 1,
             self.shared.len() + MAX_ADDRESSES,
             "addresses of one endpoint",
         )?;
-        let owner = endpoint.joiner.owner;
+        let owner = endpoint.config.owner;
         if !self.shared.contains(&address) {
             let used =
-                self.endpoints.iter().any(|(_, it)| it.has(address) && it.joiner.owner != owner);
-            let special =
-                !address.is_unicast() || self.is_group(address) || address == self.alias();
+                self.endpoints.iter().any(|(_, it)| it.has(address) && it.config.owner != owner);
+            let special = !address.is_unicast()
+                || self.is_multi_destination(address)
+                || address == self.alias();
             if used || special || self.config.gateways.contains(&address.ip()) {
                 return Err(EndpointError::AddressTaken(ip));
             } else if owner != ROOT && !self.config.pools.iter().any(|pool| pool.net.contains(&ip))
@@ -207,8 +217,8 @@ impl Switch {
         }
         // Its rules that name no address will cover this one too.
         let mut widened = endpoint.rules.iter().filter(|rule| rule.address.is_none());
-        if let Some(&rule) =
-            widened.find(|rule| self.is_held(port, address, service(rule.protocol, rule.port)))
+        if let Some(&rule) = widened
+            .find(|rule| self.is_port_taken(port, address, service(rule.protocol, rule.port)))
         {
             return Err(EndpointError::Taken(rule));
         }
@@ -216,7 +226,7 @@ impl Switch {
         Ok(())
     }
 
-    pub(super) fn list_addresses(&mut self) {
+    pub(super) fn rebuild_local_addresses(&mut self) {
         let own = self
             .endpoints
             .iter()

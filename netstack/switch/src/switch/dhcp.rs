@@ -1,14 +1,14 @@
 //! DHCP: a reply goes to the endpoint that asked, and a lease gives it that address.
 
-use std::net::Ipv4Addr;
+use core::net::Ipv4Addr;
 
 use pinnace_dma::{Checksum, Mac, Packet};
 use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr};
 
-use super::{Origin, PortId, Switch, path::inspect};
+use super::{Origin, PortId, Switch};
 use crate::{
     DropReason, Protocol,
-    wire::{Address, ETHERNET, Tuple, ip::Ip},
+    packet::{FiveTuple, IP_OFFSET, PackedIp, ip::IpInfo, transport::validate_for_host},
 };
 
 const SERVER: u16 = 67;
@@ -20,70 +20,75 @@ const BROADCAST_FLAG: u8 = 0x80;
 
 /// Whether a packet is for a server from an endpoint, or for a client from the wire.
 #[inline]
-pub fn is_dhcp(origin: Origin, tuple: &Tuple) -> bool {
+pub fn is_dhcp(origin: Origin, tuple: &FiveTuple) -> bool {
     let port = if origin.port == PortId::UPLINK { CLIENT } else { SERVER };
     (tuple.protocol, tuple.destination_port) == (Protocol::UDP, port) && tuple.source.is_v4()
 }
 
 impl Switch {
-    pub(super) fn dhcp(
+    pub(super) fn handle_dhcp(
         &mut self,
         origin: Origin,
         mut frame: Packet,
-        ip: &Ip,
+        ip: &IpInfo,
     ) -> Result<(), DropReason> {
-        let start = ETHERNET + ip.payload + UDP_HEADER;
+        let start = IP_OFFSET + ip.payload_start + UDP_HEADER;
         let packet = DhcpPacket::new_checked(&frame[start..])?;
         let message = DhcpRepr::parse(&packet)?;
         let (client, kind, lease) =
             (Mac(message.client_hardware_address.0), message.message_type, message.your_ip);
-        let (transaction, held) = (message.transaction_id.to_be_bytes(), message.client_ip);
+        let (transaction, client_ip) = (message.transaction_id.to_be_bytes(), message.client_ip);
         if origin.port != PortId::UPLINK {
-            self.check_client(origin, ip.source, client, held)?;
+            self.check_client(origin, ip.source, client, client_ip)?;
             self.endpoints[origin.port].dhcp = Some((transaction, client));
             // The wire does not know its Ethernet address, so the answer must be for everybody.
             frame[start + FLAGS] |= BROADCAST_FLAG;
             frame[start - 2..start].fill(0);
             frame.offload_mut().checksum = Checksum::Unverified;
-            return self.pass(origin, PortId::UPLINK, frame, None);
+            return self.deliver(origin, PortId::UPLINK, frame, None);
         }
-        let asker = self
+        let requester = self
             .endpoints
             .iter()
             .find(|(_, it)| it.dhcp == Some((transaction, client)) && it.vlan == origin.vlan);
-        let (to, _) = asker.ok_or(DropReason::Unsolicited)?;
-        inspect(&mut frame, ip)?;
+        let (to, _) = requester.ok_or(DropReason::Unsolicited)?;
+        validate_for_host(&mut frame, ip)?;
         if kind == DhcpMessageType::Ack && !lease.is_unspecified() {
             self.lease(to, lease)?;
         }
-        self.pass(origin, to, frame, self.is_group(ip.destination).then_some(Mac::BROADCAST))
+        self.deliver(
+            origin,
+            to,
+            frame,
+            self.is_multi_destination(ip.destination).then_some(Mac::BROADCAST),
+        )
     }
 
     /// An endpoint may speak only for itself. The host alone has the uplink's lease.
     fn check_client(
         &self,
         origin: Origin,
-        source: Address,
+        source: PackedIp,
         client: Mac,
-        held: Ipv4Addr,
+        client_ip: Ipv4Addr,
     ) -> Result<(), DropReason> {
         let is_host = Some(origin.port) == self.host;
-        let own = |address: Address| {
+        let own = |address: PackedIp| {
             address.ip().is_unspecified()
                 || self.endpoints[origin.port].has(address)
                     && (is_host || !self.shared.contains(&address))
         };
         let mut others = self.endpoints.iter().filter(|&(port, _)| port != origin.port);
-        let borrowed = others.any(|(_, it)| it.dhcp.is_some_and(|(_, theirs)| theirs == client));
-        let honest = own(source)
-            && own(Address::v4(held))
+        let mac_in_use = others.any(|(_, it)| it.dhcp.is_some_and(|(_, theirs)| theirs == client));
+        let is_own_request = own(source)
+            && own(PackedIp::v4(client_ip))
             && client == origin.mac
             && (client == self.config.mac) == is_host;
-        if honest && !borrowed { Ok(()) } else { Err(DropReason::Spoofed) }
+        if is_own_request && !mac_in_use { Ok(()) } else { Err(DropReason::Spoofed) }
     }
 
     fn lease(&mut self, port: PortId, ip: Ipv4Addr) -> Result<(), DropReason> {
-        let address = Address::v4(ip);
+        let address = PackedIp::v4(ip);
         if self.endpoints[port].has(address) {
             return Ok(());
         }
@@ -92,7 +97,7 @@ impl Switch {
             self.endpoints[port].addresses.retain(|&it| it != earlier);
             self.flows.remove_where(port, |flow| flow.outside.source == earlier);
         }
-        self.list_addresses();
+        self.rebuild_local_addresses();
         self.announce(address, self.endpoints[port].vlan);
         Ok(())
     }

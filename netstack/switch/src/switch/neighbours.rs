@@ -1,27 +1,28 @@
 //! ARP and neighbour discovery. No such frame passes through: the switch reads what each
 //! says, and makes its own. So the wire sees one station, and the kernel no stranger's frame.
 
-use std::{net::Ipv4Addr, time::Duration};
+use alloc::vec::Vec;
+use core::{net::Ipv4Addr, time::Duration};
 
 use pinnace_dma::{Mac, Packet};
 use pinnace_wire::address::stand_in_router;
 use smoltcp::wire::{ArpOperation, ArpPacket, ArpRepr};
 
-use super::{INNER_MAC, Origin, PortId, Switch, groups::ALL_NODES};
+use super::{INNER_MAC, Origin, PortId, Switch, multicast::ALL_NODES};
 use crate::{
     DropReason, Protocol,
-    endpoint::Asked,
-    wire::{
-        ARP, Address,
-        build::{self, Envelope},
-        ip::Ip,
+    endpoint::NeighbourQuery,
+    packet::{
+        ARP, PackedIp,
+        build::{self, IpBuilder},
+        ip::IpInfo,
     },
 };
 
-const MAX_ASKED: usize = 4096;
-const UNANSWERED: Duration = Duration::from_secs(5);
+const MAX_QUERIES: usize = 4096;
+const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(5);
 /// For so long an endpoint hears of a neighbour's new address, as when routers fail over.
-const REMEMBERED: Duration = Duration::from_secs(7200);
+const RESOLVED_TIMEOUT: Duration = Duration::from_secs(7200);
 
 const ARP_REQUEST: u8 = 1;
 const ARP_REPLY: u8 = 2;
@@ -37,13 +38,13 @@ const OVERRIDE: u8 = 0x20;
 
 /// An address, and the station that has it.
 #[derive(Clone, Copy)]
-struct Station {
-    address: Address,
+struct Neighbour {
+    address: PackedIp,
     mac: Mac,
 }
 
 impl Switch {
-    pub(super) fn arp(&mut self, origin: Origin, bytes: &[u8]) -> Result<(), DropReason> {
+    pub(super) fn handle_arp(&mut self, origin: Origin, bytes: &[u8]) -> Result<(), DropReason> {
         let ArpRepr::EthernetIpv4 {
             operation,
             source_hardware_addr,
@@ -54,112 +55,118 @@ impl Switch {
         else {
             return Err(DropReason::Unsupported);
         };
-        let sender = Station {
-            address: Address::v4(source_protocol_addr),
+        let sender = Neighbour {
+            address: PackedIp::v4(source_protocol_addr),
             mac: Mac(source_hardware_addr.0),
         };
-        let target = Address::v4(target_protocol_addr);
+        let target = PackedIp::v4(target_protocol_addr);
         match operation {
             _ if sender.mac.is_multicast() => Err(DropReason::Malformed),
             ArpOperation::Request => {
-                let told = origin.port == PortId::UPLINK && self.hear(origin, sender, 0).is_ok();
-                self.question(origin, sender, target)
-                    .or_else(|why| if told { Ok(()) } else { Err(why) })
+                let resolved = origin.port == PortId::UPLINK
+                    && self.handle_advertisement(origin, sender, 0).is_ok();
+                self.handle_request(origin, sender, target)
+                    .or_else(|why| if resolved { Ok(()) } else { Err(why) })
             }
-            ArpOperation::Reply => self.hear(origin, sender, 0),
+            ArpOperation::Reply => self.handle_advertisement(origin, sender, 0),
             ArpOperation::Unknown(_) => Err(DropReason::Unsupported),
         }
     }
 
-    pub(super) fn discovery(
+    pub(super) fn handle_discovery(
         &mut self,
         origin: Origin,
-        ip: &Ip,
+        ip: &IpInfo,
         message: &[u8],
     ) -> Result<(), DropReason> {
         let (&[kind, code, _, _, flags, _, _, _, ref target @ ..], options) =
             message.split_first_chunk::<24>().ok_or(DropReason::Malformed)?;
-        let target = Address(u128::from_be_bytes(*target));
+        let target = PackedIp(u128::from_be_bytes(*target));
         let wanted = if kind == SOLICITATION { SOURCE_OPTION } else { TARGET_OPTION };
         let mac = link_address(options, wanted)?.unwrap_or(origin.mac);
         if ip.hop_limit != u8::MAX || code != 0 || target.is_v4() || mac.is_multicast() {
             Err(DropReason::Malformed)
         } else if kind == SOLICITATION {
-            self.question(origin, Station { address: ip.source, mac }, target)
+            self.handle_request(origin, Neighbour { address: ip.source, mac }, target)
         } else {
-            self.hear(origin, Station { address: target, mac }, flags & IS_ROUTER)
+            self.handle_advertisement(origin, Neighbour { address: target, mac }, flags & IS_ROUTER)
         }
     }
 
     /// Somebody asks who has `target`.
-    fn question(
+    fn handle_request(
         &mut self,
         origin: Origin,
-        asker: Station,
-        target: Address,
+        requester: Neighbour,
+        target: PackedIp,
     ) -> Result<(), DropReason> {
         let is_local = self.local_vlan(target) == Some(origin.vlan);
         if origin.port == PortId::UPLINK {
             // A probe has no source, and is answered so that the prober leaves the address alone.
             return if !is_local {
                 Err(DropReason::NotForUs)
-            } else if self.local_vlan(asker.address) == Some(origin.vlan) {
+            } else if self.local_vlan(requester.address) == Some(origin.vlan) {
                 Err(DropReason::BadSource)
             } else {
-                self.tell(
+                self.send_advertisement(
                     origin.port,
                     origin.vlan,
-                    asker,
-                    Station { address: target, mac: self.config.mac },
+                    requester,
+                    Neighbour { address: target, mac: self.config.mac },
                     0,
                 )
             };
         }
         let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
-        let real = self.stood_in_for(target).unwrap_or(target);
+        let real = self.real_router(target).unwrap_or(target);
         let endpoint = &mut self.endpoints[origin.port];
         // It announces or probes an address, which is the switch's business.
         if endpoint.has(target)
-            || target == asker.address
-            || !asker.address.is_unicast() && target != alias
+            || target == requester.address
+            || !requester.address.is_unicast() && target != alias
         {
             return Ok(());
         } else if is_local || target == alias {
-            return self.tell(
+            return self.send_advertisement(
                 origin.port,
                 origin.vlan,
-                asker,
-                Station { address: target, mac: INNER_MAC },
+                requester,
+                Neighbour { address: target, mac: INNER_MAC },
                 0,
             );
         }
         let target = real;
         let source = match endpoint.addresses.iter().find(|it| it.is_v4() == target.is_v4()) {
-            _ if endpoint.has(asker.address) => asker.address,
+            _ if endpoint.has(requester.address) => requester.address,
             // An endpoint with an Ethernet address of its own has a link-local one to match.
             Some(&own) if !target.is_v4() => own,
             None if !target.is_v4() && origin.vlan == self.config.vlan => link_local,
             _ => return Err(DropReason::Spoofed),
         };
-        if endpoint.asked.len() >= MAX_ASKED && !endpoint.asked.contains_key(&target) {
+        if endpoint.queries.len() >= MAX_QUERIES && !endpoint.queries.contains_key(&target) {
             // One that has been answered makes way, and will be asked for again if it is needed.
             let known = endpoint
-                .asked
+                .queries
                 .iter()
                 .take(64)
-                .find(|(_, it)| it.told.is_some())
+                .find(|(_, it)| it.resolved.is_some())
                 .map(|(&address, _)| address);
-            endpoint.asked.remove(&known.ok_or(DropReason::NeighboursFull)?);
+            endpoint.queries.remove(&known.ok_or(DropReason::NeighboursFull)?);
         }
-        endpoint.asked.insert(
+        endpoint.queries.insert(
             target,
-            Asked { from: asker.address, known_as, told: None, until: self.now + UNANSWERED },
+            NeighbourQuery {
+                from: requester.address,
+                known_as,
+                resolved: None,
+                until: self.now + UNANSWERED_TIMEOUT,
+            },
         );
-        self.ask(PortId::UPLINK, origin.vlan, source, target)
+        self.send_request(PortId::UPLINK, origin.vlan, source, target)
     }
 
     /// The router that an address [stands in](stand_in_router) for.
-    fn stood_in_for(&self, target: Address) -> Option<Address> {
+    fn real_router(&self, target: PackedIp) -> Option<PackedIp> {
         self.config
             .addresses
             .iter()
@@ -168,76 +175,84 @@ impl Switch {
         self.config
             .gateways
             .iter()
-            .map(|&it| Address::from(it))
+            .map(|&it| PackedIp::from(it))
             .find(|it| it.is_v4() == target.is_v4())
     }
 
     /// A station on the wire says where it is. Those who have asked are told.
-    fn hear(&mut self, origin: Origin, station: Station, router: u8) -> Result<(), DropReason> {
+    fn handle_advertisement(
+        &mut self,
+        origin: Origin,
+        neighbour: Neighbour,
+        router: u8,
+    ) -> Result<(), DropReason> {
         if origin.port != PortId::UPLINK {
             // It has shown its Ethernet address, which is all that is wanted of it.
             return Ok(());
         }
-        self.check_stranger(origin, station.address)?;
-        let mut askers = Vec::new();
+        self.check_remote_source(origin, neighbour.address)?;
+        let mut requesters = Vec::new();
         for (number, endpoint) in (0..).zip(&mut self.endpoints.0) {
             if let Some(endpoint) = endpoint.as_mut().filter(|it| it.vlan == origin.vlan)
-                && let Some(asked) = endpoint.asked.get_mut(&station.address)
-                && asked.told.replace(station.mac) != Some(station.mac)
+                && let Some(query) = endpoint.queries.get_mut(&neighbour.address)
+                && query.resolved.replace(neighbour.mac) != Some(neighbour.mac)
             {
-                asked.until = self.now + REMEMBERED;
-                askers.push((
+                query.until = self.now + RESOLVED_TIMEOUT;
+                requesters.push((
                     PortId(number),
-                    Station { address: asked.from, mac: endpoint.mac.unwrap_or(Mac::BROADCAST) },
-                    Station { address: asked.known_as, ..station },
+                    Neighbour { address: query.from, mac: endpoint.mac.unwrap_or(Mac::BROADCAST) },
+                    Neighbour { address: query.known_as, ..neighbour },
                 ));
             }
         }
-        if askers.is_empty() {
+        if requesters.is_empty() {
             return Err(DropReason::Unsolicited);
         }
-        askers.into_iter().try_for_each(|(port, asker, station)| {
-            self.tell(port, origin.vlan, asker, station, router)
+        requesters.into_iter().try_for_each(|(port, requester, neighbour)| {
+            self.send_advertisement(port, origin.vlan, requester, neighbour, router)
         })
     }
 
-    fn ask(
+    fn send_request(
         &mut self,
         to: PortId,
         vlan: u16,
-        source: Address,
-        target: Address,
+        source: PackedIp,
+        target: PackedIp,
     ) -> Result<(), DropReason> {
-        let sender = Station { address: source, mac: self.config.mac };
+        let sender = Neighbour { address: source, mac: self.config.mac };
         if target.is_v4() {
-            let frame =
-                self.arp_frame(ARP_REQUEST, sender, Station { address: target, mac: Mac([0; 6]) })?;
+            let frame = self.arp_frame(
+                ARP_REQUEST,
+                sender,
+                Neighbour { address: target, mac: Mac([0; 6]) },
+            )?;
             return self.emit(to, vlan, Mac::BROADCAST, frame);
         }
-        let group = Address(SOLICITED_NODES | target.0 & 0xff_ffff);
+        let group = PackedIp(SOLICITED_NODES | target.0 & 0xff_ffff);
         let frame = self.discovery_frame(
             [SOLICITATION, 0, SOURCE_OPTION],
             source,
             group,
-            Station { address: target, ..sender },
+            Neighbour { address: target, ..sender },
         )?;
-        self.emit(to, vlan, group.group_mac(), frame)
+        self.emit(to, vlan, group.multicast_mac(), frame)
     }
 
-    fn tell(
+    fn send_advertisement(
         &mut self,
         to: PortId,
         vlan: u16,
-        asker: Station,
-        answer: Station,
+        requester: Neighbour,
+        answer: Neighbour,
         router: u8,
     ) -> Result<(), DropReason> {
         let (mac, frame) = if answer.address.is_v4() {
-            (asker.mac, self.arp_frame(ARP_REPLY, answer, asker)?)
+            (requester.mac, self.arp_frame(ARP_REPLY, answer, requester)?)
         } else {
-            let (mac, destination, flags) = match asker.address.is_unicast() {
-                true => (asker.mac, asker.address, router | SOLICITED | OVERRIDE),
-                false => (ALL_NODES.group_mac(), ALL_NODES, OVERRIDE),
+            let (mac, destination, flags) = match requester.address.is_unicast() {
+                true => (requester.mac, requester.address, router | SOLICITED | OVERRIDE),
+                false => (ALL_NODES.multicast_mac(), ALL_NODES, OVERRIDE),
             };
             (
                 mac,
@@ -257,19 +272,19 @@ impl Switch {
         self.local.clone().into_iter().for_each(|(address, vlan)| self.announce(address, vlan));
     }
 
-    pub(super) fn announce(&mut self, address: Address, vlan: u16) {
-        let nobody = Station { address: Address(0), mac: Mac::BROADCAST };
+    pub(super) fn announce(&mut self, address: PackedIp, vlan: u16) {
+        let everyone = Neighbour { address: PackedIp(0), mac: Mac::BROADCAST };
         let outcome = match address.is_v4() {
-            true => self.ask(PortId::UPLINK, vlan, address, address),
-            false => self.tell(
+            true => self.send_request(PortId::UPLINK, vlan, address, address),
+            false => self.send_advertisement(
                 PortId::UPLINK,
                 vlan,
-                nobody,
-                Station { address, mac: self.config.mac },
+                everyone,
+                Neighbour { address, mac: self.config.mac },
                 0,
             ),
         };
-        self.note(outcome);
+        self.count_drop(outcome);
     }
 
     /// Asks an endpoint that has sent nothing yet for its Ethernet address.
@@ -277,17 +292,17 @@ impl Switch {
         let Some(&address) = self.endpoints[port].addresses.iter().find(|it| it.is_v4()) else {
             return;
         };
-        let sender = Station { address: Address::v4(Ipv4Addr::UNSPECIFIED), mac: INNER_MAC };
-        let frame = self.arp_frame(ARP_REQUEST, sender, Station { address, mac: Mac([0; 6]) });
+        let sender = Neighbour { address: PackedIp::v4(Ipv4Addr::UNSPECIFIED), mac: INNER_MAC };
+        let frame = self.arp_frame(ARP_REQUEST, sender, Neighbour { address, mac: Mac([0; 6]) });
         let outcome = frame.and_then(|frame| self.emit(port, 0, Mac::BROADCAST, frame));
-        self.note(outcome);
+        self.count_drop(outcome);
     }
 
     fn arp_frame(
         &self,
         operation: u8,
-        sender: Station,
-        target: Station,
+        sender: Neighbour,
+        target: Neighbour,
     ) -> Result<Packet, DropReason> {
         let [from, to] = [sender, target].map(|it| it.address.0.to_be_bytes());
         build::frame(
@@ -306,12 +321,12 @@ impl Switch {
     fn discovery_frame(
         &self,
         [kind, flags, option]: [u8; 3],
-        source: Address,
-        destination: Address,
-        about: Station,
+        source: PackedIp,
+        destination: PackedIp,
+        about: Neighbour,
     ) -> Result<Packet, DropReason> {
         let body = [&about.address.0.to_be_bytes()[..], &[option, 1], &about.mac.0].concat();
-        Envelope { source, destination, protocol: Protocol::ICMP, hop_limit: u8::MAX }.around(
+        IpBuilder { source, destination, protocol: Protocol::ICMP, hop_limit: u8::MAX }.build(
             &self.pool,
             &[kind, 0, 0, 0, flags, 0, 0, 0],
             &body,

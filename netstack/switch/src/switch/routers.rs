@@ -4,47 +4,47 @@ use pinnace_dma::Packet;
 
 use super::{
     Origin, PortId, Switch,
-    groups::ALL_NODES,
+    multicast::ALL_NODES,
     neighbours::{SOURCE_OPTION, link_address},
 };
 use crate::{
     DropReason, Protocol,
-    wire::{Address, ETHERNET, build::Envelope, ip::Ip, transport::Kind},
+    packet::{IP_OFFSET, PackedIp, build::IpBuilder, ip::IpInfo, transport::PacketKind},
 };
 
-const ALL_ROUTERS: Address = Address(0xff02 << 112 | 2);
+const ALL_ROUTERS: PackedIp = PackedIp(0xff02 << 112 | 2);
 const ROUTER_SOLICITATION: u8 = 133;
 
 impl Switch {
     /// Routers are heard by the endpoints that have asked for them, and never by the host.
-    pub(super) fn routers(
+    pub(super) fn handle_routers(
         &mut self,
         origin: Origin,
         frame: &Packet,
-        ip: &Ip,
-        kind: Kind,
+        ip: &IpInfo,
+        kind: PacketKind,
     ) -> Result<(), DropReason> {
         match (kind, origin.port) {
-            (Kind::RouterAdvertisement, PortId::UPLINK) => {
+            (PacketKind::RouterAdvertisement, PortId::UPLINK) => {
                 link_address(
-                    frame.get(ETHERNET + ip.payload + 16..).ok_or(DropReason::Malformed)?,
+                    frame.get(IP_OFFSET + ip.payload_start + 16..).ok_or(DropReason::Malformed)?,
                     SOURCE_OPTION,
                 )?;
                 if ip.hop_limit != u8::MAX || ip.source.0 >> 118 != 0x3fa {
                     return Err(DropReason::BadSource);
                 }
-                let hearers = self
+                let receivers = self
                     .endpoints
                     .iter()
-                    .filter(|(_, it)| it.hears_routers && it.vlan == origin.vlan);
-                let hearers = hearers.map(|(port, _)| port).collect();
-                self.pass_to_each(origin, hearers, frame, ALL_NODES.group_mac())
+                    .filter(|(_, it)| it.wants_router_adverts && it.vlan == origin.vlan);
+                let receivers = receivers.map(|(port, _)| port).collect();
+                self.deliver_copies(origin, receivers, frame, ALL_NODES.multicast_mac())
             }
-            (Kind::RouterAdvertisement, _) => Err(DropReason::Spoofed),
+            (PacketKind::RouterAdvertisement, _) => Err(DropReason::Spoofed),
             (_, PortId::UPLINK) => Err(DropReason::NotForUs),
             (_, port) if Some(port) == self.host => Ok(()),
             (_, port) => {
-                self.endpoints[port].hears_routers = true;
+                self.endpoints[port].wants_router_adverts = true;
                 self.solicit_routers(origin.vlan)
             }
         }
@@ -54,14 +54,13 @@ impl Switch {
     /// back has not heard them meanwhile.
     pub fn solicit_routers(&mut self, vlan: u16) -> Result<(), DropReason> {
         // From no address, so that the answer goes to every node.
-        let envelope = Envelope {
-            source: Address(0),
+        let builder = IpBuilder {
+            source: PackedIp(0),
             destination: ALL_ROUTERS,
             protocol: Protocol::ICMP,
             hop_limit: u8::MAX,
         };
-        let frame =
-            envelope.around(&self.pool, &[ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &[])?;
-        self.emit(PortId::UPLINK, vlan, ALL_ROUTERS.group_mac(), frame)
+        let frame = builder.build(&self.pool, &[ROUTER_SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &[])?;
+        self.emit(PortId::UPLINK, vlan, ALL_ROUTERS.multicast_mac(), frame)
     }
 }

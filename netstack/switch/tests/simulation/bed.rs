@@ -11,13 +11,13 @@ pub const WIRE: PortId = PortId::UPLINK;
 
 /// It has no offloads, so the switch must finish every frame.
 #[derive(Default)]
-pub struct List {
+pub struct MockLink {
     pub arriving: Option<(Vec<u8>, Offload)>,
     pub sent: Vec<Vec<u8>>,
     pub full: bool,
 }
 
-impl Link for List {
+impl Link for MockLink {
     fn info(&self) -> LinkInfo {
         LinkInfo {
             mac: UPLINK_MAC,
@@ -80,9 +80,9 @@ impl Bed {
     }
 
     /// Adds an endpoint, which has made itself known by a frame.
-    pub fn join(&mut self, joiner: EndpointConfig, rules: &[&str]) -> PortId {
+    pub fn join(&mut self, config: EndpointConfig, rules: &[&str]) -> PortId {
         let port =
-            self.switch.attach(joiner, &Vec::from_iter(rules.iter().map(|it| rule(it)))).unwrap();
+            self.switch.attach(config, &Vec::from_iter(rules.iter().map(|it| rule(it)))).unwrap();
         self.output();
         self.send(port, &[&[0xff; 6][..], &crate::frames::STATION, &[0x88, 0xb5]].concat());
         port
@@ -100,7 +100,7 @@ impl Bed {
     pub fn output(&mut self) -> Vec<(PortId, Vec<u8>)> {
         let mut frames = Vec::new();
         while let Some(port) = self.switch.next_pending_port() {
-            let mut link = List::default();
+            let mut link = MockLink::default();
             self.switch.transmit(port, Some(&mut link)).unwrap();
             frames.extend(link.sent.into_iter().map(|frame| (port, frame)));
         }
@@ -116,7 +116,7 @@ impl Bed {
         self.switch
             .receive(
                 from,
-                &mut List { arriving: Some((frame.into(), offload)), ..List::default() },
+                &mut MockLink { arriving: Some((frame.into(), offload)), ..MockLink::default() },
                 self.now,
             )
             .unwrap();
@@ -153,9 +153,9 @@ impl Bed {
 }
 
 /// Numbers that follow from a seed.
-pub struct Dice(pub u64);
+pub struct SeededRng(pub u64);
 
-impl Dice {
+impl SeededRng {
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 =
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);

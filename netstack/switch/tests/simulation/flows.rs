@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use pinnace_switch::{
-    DropReason::{BadQuote, FlowsFull, NotGranted, Spoofed, Unsolicited},
+    DropReason::{BadQuote, BadSource, FlowsFull, NotGranted, Spoofed, Unsolicited},
     EndpointConfig, EndpointError,
 };
 
@@ -222,4 +222,13 @@ fn nobody_fills_the_table_for_the_others() {
         drop(bed.passes(WIRE, &tcp(&format!("9.9.9.9:{port}"), "10.0.0.2:80", SYN, b""), member))
     });
     assert_eq!(open(&mut bed, member, 9000, 500), 500);
+}
+
+#[test]
+fn the_reserved_ipv4_range_is_unicast_and_the_zero_network_is_not() {
+    let mut bed = Bed::new();
+    let guest = bed.guest(&["udp:53"]);
+    bed.passes(WIRE, &udp("240.0.0.1:53", "10.0.0.2:53", b""), guest);
+    bed.passes(guest, &udp("10.0.0.2:53", "240.0.0.1:53", b""), WIRE);
+    bed.drops(WIRE, &udp("0.0.0.1:53", "10.0.0.2:53", b""), BadSource);
 }

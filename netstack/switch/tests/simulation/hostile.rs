@@ -7,7 +7,7 @@ use pinnace_switch::EndpointConfig;
 use smoltcp::wire::Ipv4Packet;
 
 use crate::{
-    bed::{Bed, Dice, WIRE, rule},
+    bed::{Bed, SeededRng, WIRE, rule},
     frames::*,
 };
 
@@ -54,35 +54,35 @@ fn samples() -> Vec<Vec<u8>> {
 fn nothing_panics_and_nobody_sends_from_the_hosts_port() {
     let (samples, mut forwarded) = (samples(), 0);
     for seed in 0..std::env::var("PINNACE_SEEDS").map_or(20, |it| it.parse().unwrap()) {
-        let (mut bed, mut dice) = (Bed::with(|config| config.reject_closed = true), Dice(seed));
+        let (mut bed, mut rng) = (Bed::with(|config| config.reject_closed = true), SeededRng(seed));
         bed.host(&["tcp:22", "udp:53"]);
         let guest = bed.join(
             EndpointConfig { owner: 1, grants: vec![rule("udp:53")], ..EndpointConfig::default() },
             &["tcp:80"],
         );
         for _ in 0..5000 {
-            let (mut frame, from) = (dice.pick(&samples), dice.pick(&[WIRE, guest]));
-            for _ in 0..dice.below(4) {
+            let (mut frame, from) = (rng.pick(&samples), rng.pick(&[WIRE, guest]));
+            for _ in 0..rng.below(4) {
                 let (place, any) = (
-                    12 + dice.below(frame.len().min(100) - 12),
-                    u8::try_from(dice.below(256)).unwrap(),
+                    12 + rng.below(frame.len().min(100) - 12),
+                    u8::try_from(rng.below(256)).unwrap(),
                 );
-                frame[place] = dice.pick(&[any, any, 0, 1, 0x20, 44, 0x81, 0xff]);
+                frame[place] = rng.pick(&[any, any, 0, 1, 0x20, 44, 0x81, 0xff]);
             }
             if frame[12..15] == [8, 0, 0x45] {
                 Ipv4Packet::new_unchecked(&mut frame[14..]).fill_checksum();
             }
-            frame.truncate(if dice.below(8) == 0 { dice.below(100) } else { usize::MAX });
+            frame.truncate(if rng.below(8) == 0 { rng.below(100) } else { usize::MAX });
             let partial = Checksum::Partial {
-                start: dice.pick(&[0, 34, 34, 54, 54, 58]),
-                offset: dice.pick(&[0, 6, 16, 16]),
+                start: rng.pick(&[0, 34, 34, 54, 54, 58]),
+                offset: rng.pick(&[0, 6, 16, 16]),
             };
-            let cut = NonZeroU16::new(dice.pick(&[0, 0, 1, 48, 1000])).map(|size| Segmentation {
+            let cut = NonZeroU16::new(rng.pick(&[0, 0, 1, 48, 1000])).map(|size| Segmentation {
                 size,
                 header_len: 3,
                 ipv6: true,
             });
-            let offload = dice.pick(&[
+            let offload = rng.pick(&[
                 Offload::default(),
                 Offload::default(),
                 Offload { checksum: partial, segmentation: cut },
@@ -100,7 +100,7 @@ fn nothing_panics_and_nobody_sends_from_the_hosts_port() {
                     );
                 }
             }
-            if dice.below(500) == 0 {
+            if rng.below(500) == 0 {
                 bed.wait(10);
             }
         }

@@ -1,12 +1,12 @@
 //! The tables and rates that packets fill, each to its limit and one past it.
 
-use pinnace_switch::DropReason::{BadFragment, LoneFragment, NeighboursFull};
+use pinnace_switch::DropReason::{BadFragment, NeighboursFull, OrphanFragment};
 
 use crate::{
     bed::{Bed, WIRE},
+    fragments::fragment,
     frames::*,
     link_layer::arp,
-    pieces::fragment,
 };
 
 const NEAR: &str = "10.0.0.2:53";
@@ -46,7 +46,7 @@ fn a_mebibyte_of_fragments_waits_five_seconds_for_its_first() {
             assert_eq!(bed.send(WIRE, &fragment(&whole, id, 1000 * place..1000 * place + len)), []);
         }
         bed.wait(seconds);
-        assert_eq!(bed.switch.drops()[LoneFragment], lost);
+        assert_eq!(bed.switch.drops()[OrphanFragment], lost);
     }
 }
 

@@ -8,7 +8,7 @@ use pinnace_switch::{
 };
 
 use crate::{
-    bed::{Bed, List, UPLINK_MAC, WIRE},
+    bed::{Bed, MockLink, UPLINK_MAC, WIRE},
     frames::*,
 };
 
@@ -172,7 +172,8 @@ fn only_the_host_can_give_up_its_lease() {
 fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
     let mut bed = Bed::new();
     let guest = bed.guest(&[]);
-    let (mut link, mut uplink) = (List::default(), List { full: true, ..List::default() });
+    let (mut link, mut uplink) =
+        (MockLink::default(), MockLink { full: true, ..MockLink::default() });
     let mut turn = |milliseconds| {
         link.arriving = Some((udp("10.0.0.2:1", "9.9.9.9:1", b""), Default::default()));
         let taken = bed

@@ -4,9 +4,9 @@
 
 mod bed;
 mod flows;
+mod fragments;
 mod frames;
 mod hostile;
 mod limits;
 mod link_layer;
-mod pieces;
 mod reference;

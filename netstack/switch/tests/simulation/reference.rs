@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use pinnace_switch::{EndpointConfig, PortId, Rule};
 
 use crate::{
-    bed::{Bed, Dice, WIRE, rule},
+    bed::{Bed, SeededRng, WIRE, rule},
     frames::{end, read, udp},
 };
 
@@ -102,9 +102,9 @@ fn the_table_agrees_with_the_reference() {
     let seeds = std::env::var("PINNACE_SEEDS").map_or(40, |it| it.parse().unwrap());
     let mut seen = [0; 4];
     for seed in 0..seeds {
-        let (mut bed, mut reference, mut dice) = (Bed::new(), Reference::default(), Dice(seed));
+        let (mut bed, mut reference, mut rng) = (Bed::new(), Reference::default(), SeededRng(seed));
         for step in 0..1000 {
-            let address = dice.pick(&["10.0.0.2", "10.0.0.2", "10.0.0.64"]);
+            let address = rng.pick(&["10.0.0.2", "10.0.0.2", "10.0.0.64"]);
             if reference.endpoints.len() < 4 {
                 let port = bed.join(
                     EndpointConfig {
@@ -115,14 +115,14 @@ fn the_table_agrees_with_the_reference() {
                 );
                 reference.endpoints.push((port, address));
             }
-            let ((port, own), number) = (dice.pick(&reference.endpoints), dice.pick(&[1, 2, 3, 4]));
+            let ((port, own), number) = (rng.pick(&reference.endpoints), rng.pick(&[1, 2, 3, 4]));
             let (local, remote) = (
                 end(&format!("{own}:{number}")),
-                dice.pick(&["9.9.9.1:1", "9.9.9.1:2", "9.9.9.2:1"]),
+                rng.pick(&["9.9.9.1:1", "9.9.9.1:2", "9.9.9.2:1"]),
             );
             let wanted =
-                rule(&format!("udp:{number}{}", dice.pick(&["", "", ":9.9.9.1", ":9.9.9.2"])));
-            match dice.below(20) {
+                rule(&format!("udp:{number}{}", rng.pick(&["", "", ":9.9.9.1", ":9.9.9.2"])));
+            match rng.below(20) {
                 0 => {
                     bed.switch.detach(port);
                     reference.endpoints.retain(|it| it.0 != port);
@@ -130,7 +130,7 @@ fn the_table_agrees_with_the_reference() {
                     reference.flows.retain(|it| it.owner != port);
                 }
                 1 | 2 => {
-                    let seconds = dice.pick(&[1, 29, 150]);
+                    let seconds = rng.pick(&[1, 29, 150]);
                     bed.wait(seconds);
                     reference.now += seconds;
                     reference.flows.retain(|it| it.until > reference.now);
@@ -157,7 +157,7 @@ fn the_table_agrees_with_the_reference() {
                     seen[1] += usize::from(outside != local);
                 }
                 _ => {
-                    let to = dice.pick(&Vec::from_iter(
+                    let to = rng.pick(&Vec::from_iter(
                         reference.flows.iter().map(|it| it.outside).chain([local; 2]),
                     ));
                     let output = bed.send(WIRE, &udp(remote, &to.to_string(), b""));

@@ -2,37 +2,40 @@
 
 use pinnace_time::Instant;
 
-use crate::{Micros, later, sequence::Position};
+use crate::{
+    micros::{Micros, add_micros},
+    sequence::Position,
+};
 
 const DELAY: Micros = 40_000;
 /// How many ACKs go undelayed at the start, after a loss, and after a delay was in vain.
-const QUICK: u8 = 16;
+const QUICK_ACKS: u8 = 16;
 
-pub struct Acks {
+pub struct AckTimer {
     /// The last number that was acknowledged.
     pub last: Position,
     pub due: Instant,
     /// The peer counts duplicate ACKs, so this one must not be merged with the next.
-    pub is_urgent: bool,
+    pub needs_immediate_ack: bool,
     quick: u8,
 }
 
-impl Acks {
+impl AckTimer {
     pub fn new(last: Position) -> Self {
-        Self { last, due: Instant::NEVER, is_urgent: false, quick: QUICK }
+        Self { last, due: Instant::NEVER, needs_immediate_ack: false, quick: QUICK_ACKS }
     }
 
     /// Only the first of two segments waits.
     #[inline]
     pub fn in_order(&mut self, now: Instant) {
         let waits = self.due == Instant::NEVER && self.quick == 0;
-        self.due = if waits { later(now, DELAY) } else { Instant::default() };
+        self.due = if waits { add_micros(now, DELAY) } else { Instant::default() };
     }
 
-    pub fn demand(&mut self, is_out_of_order: bool) {
+    pub fn send_now(&mut self, is_out_of_order: bool) {
         self.due = Instant::default();
         if is_out_of_order {
-            (self.is_urgent, self.quick) = (true, QUICK);
+            (self.needs_immediate_ack, self.quick) = (true, QUICK_ACKS);
         }
     }
 
@@ -50,13 +53,13 @@ impl Acks {
             _ if has_data => 0,
             _ => self.quick.saturating_sub(1),
         };
-        (self.last, self.due, self.is_urgent) = (number, Instant::NEVER, false);
+        (self.last, self.due, self.needs_immediate_ack) = (number, Instant::NEVER, false);
     }
 
     #[inline]
     pub fn expire(&mut self, now: Instant) {
         if self.due <= now && self.due != Instant::default() {
-            self.quick = QUICK;
+            self.quick = QUICK_ACKS;
         }
     }
 }

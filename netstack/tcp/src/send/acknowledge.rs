@@ -3,27 +3,28 @@
 
 use pinnace_time::Instant;
 
-use super::{Fin, Sender, rack::Delivery, recovery::Phase, scoreboard::Fate};
+use super::{Fin, Sender, rack::Delivery, recovery::Phase};
 use crate::{
-    Discard, between,
-    header::MAX_BLOCKS,
-    pool::Pool,
+    DiscardReason,
+    header::MAX_SACK_BLOCKS,
+    in_flight::{BufferPool, scoreboard::RunState},
+    micros::micros_between,
     sequence::{Position, widen},
 };
 
 /// This many segments after a gap are taken for a loss, unless the path reorders.
-const THRESHOLD: usize = 3;
+const DUP_THRESHOLD: usize = 3;
 
 pub struct Ack<'a> {
     pub number: u32,
     /// Where its segment starts in the other stream.
     pub at: Position,
     pub window: usize,
-    pub blocks: &'a [Option<(u32, u32)>; MAX_BLOCKS],
+    pub sack_blocks: &'a [Option<(u32, u32)>; MAX_SACK_BLOCKS],
     /// When the segment that it answers was sent, by its timestamp.
     pub echoed: Option<Instant>,
     /// Its segment has neither data nor a FIN.
-    pub is_bare: bool,
+    pub is_pure_ack: bool,
 }
 
 impl Sender {
@@ -32,44 +33,45 @@ impl Sender {
     pub fn acknowledge(
         &mut self,
         ack: &Ack<'_>,
-        pool: &mut Pool,
+        pool: &mut BufferPool,
         now: Instant,
-    ) -> Result<bool, Discard> {
-        let number = widen(ack.number, self.oldest);
+    ) -> Result<bool, DiscardReason> {
+        let number = widen(ack.number, self.snd_una);
         if number == self.next + 1 && core::mem::take(&mut self.window.is_probed) {
             self.record_probe(now, pool);
         }
-        if number > self.next_number() || number + self.window.largest < self.oldest {
-            return Err(Discard::BadAck);
-        } else if number < self.oldest {
+        if number > self.snd_nxt() || number + self.window.largest < self.snd_una {
+            return Err(DiscardReason::BadAck);
+        } else if number < self.snd_una {
             return Ok(false);
         }
-        let (before, old_edge, bytes_end) = (self.oldest, self.window.edge, number.min(self.next));
+        let (before, old_edge, bytes_end) =
+            (self.snd_una, self.window.right_edge, number.min(self.next));
         let ends = number > self.next && self.fin != Fin::Acknowledged;
-        if bytes_end > before || ack.at >= self.window.told_at {
-            (self.window.edge, self.window.told_at) = (bytes_end + ack.window, ack.at);
+        if bytes_end > before || ack.at >= self.window.snd_wl1 {
+            (self.window.right_edge, self.window.snd_wl1) = (bytes_end + ack.window, ack.at);
             self.window.largest = self.window.largest.max(ack.window);
         }
         if ends {
             self.fin = Fin::Acknowledged;
         }
-        self.oldest = bytes_end;
+        self.snd_una = bytes_end;
         let (acked, is_duplicate) =
-            (bytes_end - before, ack.is_bare && self.window.edge == old_edge);
+            (bytes_end - before, ack.is_pure_ack && self.window.right_edge == old_edge);
         let delivery = self.deliver(ack, pool, now);
         // Nothing tells which transmission an ACK answers but its timestamp (RFC 6298, section 3).
         match ack.echoed {
             _ if delivery.bytes > 0 && !delivery.any_resent => {
-                self.rtt.sample(between(delivery.sent, now), true)
+                self.rtt.sample(micros_between(delivery.sent, now), true)
             }
-            Some(echoed) if acked > 0 => self.rtt.sample(between(echoed, now), false),
-            None if acked > 0 => self.rtt.relent(),
+            Some(echoed) if acked > 0 => self.rtt.sample(micros_between(echoed, now), false),
+            None if acked > 0 => self.rtt.limit_backoff(),
             _ => {}
         }
-        let has_repeat = ack.blocks[0].is_some() && self.read_repeat(ack, number);
-        self.judge_probe(has_repeat || is_duplicate && acked == 0 && ack.blocks[0].is_none());
+        let has_dsack = ack.sack_blocks[0].is_some() && self.detect_dsack(ack, number);
+        self.resolve_probe(has_dsack || is_duplicate && acked == 0 && ack.sack_blocks[0].is_none());
         if self.recovery.phase != Phase::Open {
-            self.recover(ack, acked, &delivery);
+            self.maybe_end_recovery(ack, acked, &delivery);
         } else if acked > 0 {
             self.grow(before, acked, now);
         }
@@ -80,12 +82,12 @@ impl Sender {
         if self.recovery.phase == Phase::Timeout && acked > 0 {
             self.grow(before, delivered.min(acked), now);
         }
-        self.react(delivered, any_lost, acked > 0);
-        if self.oldest == self.end {
+        self.update_recovery(delivered, any_lost, acked > 0);
+        if self.snd_una == self.end {
             self.release(pool);
-            self.rack.landed();
+            self.rack.reset_send_order();
         }
-        let has_reopened = old_edge <= before && self.window.edge > before;
+        let has_reopened = old_edge <= before && self.window.right_edge > before;
         if acked > 0 || ends || has_reopened {
             self.restart_timers(now);
         }
@@ -94,17 +96,18 @@ impl Sender {
 
     /// Enters the ACK's number and its blocks in the scoreboard.
     #[inline]
-    fn deliver(&mut self, ack: &Ack<'_>, pool: &mut Pool, now: Instant) -> Delivery {
+    fn deliver(&mut self, ack: &Ack<'_>, pool: &mut BufferPool, now: Instant) -> Delivery {
         let mut delivery = Delivery::default();
         let Some(flight) = &mut self.flight else { return delivery };
         let mut note = |run: &_| self.rack.delivered(run, &mut delivery, &self.rtt, now);
-        flight.board.acknowledge(self.oldest, &mut note);
-        flight.queue.advance(self.oldest, pool);
-        for &(start, end) in ack.blocks.iter().map_while(Option::as_ref).filter(|_| self.sack) {
-            let (start, end) = (widen(start, self.oldest), widen(end, self.oldest));
+        flight.scoreboard.acknowledge(self.snd_una, &mut note);
+        flight.queue.advance(self.snd_una, pool);
+        for &(start, end) in ack.sack_blocks.iter().map_while(Option::as_ref).filter(|_| self.sack)
+        {
+            let (start, end) = (widen(start, self.snd_una), widen(end, self.snd_una));
             // A block may take in the FIN.
-            if self.oldest < start && start < end && end <= self.next + 1 {
-                flight.board.sack(start..end.min(self.next), pool, &mut note);
+            if self.snd_una < start && start < end && end <= self.next + 1 {
+                flight.scoreboard.sack(start..end.min(self.next), pool, &mut note);
             }
         }
         self.rack.finish(&delivery);
@@ -112,16 +115,16 @@ impl Sender {
     }
 
     /// Whether the first block tells of bytes that arrived twice (RFC 2883).
-    fn read_repeat(&mut self, ack: &Ack<'_>, number: Position) -> bool {
+    fn detect_dsack(&mut self, ack: &Ack<'_>, number: Position) -> bool {
         let [first, second, _] =
-            ack.blocks.map(|it| it.map(|(a, b)| (widen(a, number), widen(b, number))));
+            ack.sack_blocks.map(|it| it.map(|(a, b)| (widen(a, number), widen(b, number))));
         let Some((start, end)) = first else { return false };
-        let is_repeat = end <= number || second.is_some_and(|it| it.0 <= start && end <= it.1);
+        let is_dsack = end <= number || second.is_some_and(|it| it.0 <= start && end <= it.1);
         // A needless probe shows no reordering.
-        if is_repeat && !self.timers.has_probed(end) {
-            self.rack.duplicated(self.oldest, self.next);
+        if is_dsack && !self.timers.has_probed(end) {
+            self.rack.on_dsack(self.snd_una, self.next);
         }
-        is_repeat
+        is_dsack
     }
 
     /// The window grows only as far as it is used (RFC 9438, 5.8).
@@ -130,32 +133,32 @@ impl Sender {
         if before < self.timers.limited_until {
             self.cubic.grow(acked, self.path.mss(), self.rtt.smoothed, now);
         } else {
-            self.cubic.rest(now);
+            self.cubic.skip_idle_time(now);
         }
     }
 
     /// Ends a recovery that is complete, or was needless.
-    fn recover(&mut self, ack: &Ack<'_>, acked: usize, delivery: &Delivery) {
+    fn maybe_end_recovery(&mut self, ack: &Ack<'_>, acked: usize, delivery: &Delivery) {
         if acked > 0
             && delivery.any_resent
-            && let Some(threshold) = self.recovery.was_needless(ack.echoed)
+            && let Some(ssthresh) = self.recovery.was_spurious(ack.echoed)
         {
-            self.cubic.restore(threshold);
+            self.cubic.undo(ssthresh);
             if let Some(flight) = &mut self.flight {
-                flight
-                    .board
-                    .judge(|run| if run.fate == Fate::Lost { Fate::Flying } else { run.fate });
+                flight.scoreboard.reclassify(|run| {
+                    if run.state == RunState::Lost { RunState::Unacked } else { run.state }
+                });
             }
-        } else if self.oldest < self.recovery.until {
+        } else if self.snd_una < self.recovery.until {
             return;
-        } else if self.recovery.phase == Phase::Repair {
-            self.cubic.window = self.cubic.threshold;
+        } else if self.recovery.phase == Phase::FastRecovery {
+            self.cubic.window = self.cubic.ssthresh;
         } else {
-            let room = self.cubic.threshold.saturating_sub(self.cubic.window);
+            let room = self.cubic.ssthresh.saturating_sub(self.cubic.window);
             self.cubic.window += delivery.bytes.min(room);
         }
         self.recovery.phase = Phase::Open;
-        self.rack.recovered();
+        self.rack.on_recovery_end();
     }
 
     /// Whether RACK finds a new loss.
@@ -164,16 +167,16 @@ impl Sender {
         self.timers.reorder = Instant::NEVER;
         let Some(flight) = &mut self.flight else { return false };
         let (sacked, is_recovering) =
-            (flight.board.total(Fate::Sacked), self.recovery.phase != Phase::Open);
+            (flight.scoreboard.total(RunState::Sacked), self.recovery.phase != Phase::Open);
         if sacked == 0 && !is_recovering {
             return false;
         }
-        let (is_sure, any_lost);
-        is_sure = is_recovering || sacked >= THRESHOLD * self.path.mss();
+        let (is_past_threshold, any_lost);
+        is_past_threshold = is_recovering || sacked >= DUP_THRESHOLD * self.path.mss();
         (any_lost, self.timers.reorder) =
-            self.rack.detect(&mut flight.board, is_sure, &self.rtt, now);
+            self.rack.detect(&mut flight.scoreboard, is_past_threshold, &self.rtt, now);
         // What was lost after one recovery began is a loss of its own.
-        any_lost || !is_recovering && flight.board.total(Fate::Lost) > 0
+        any_lost || !is_recovering && flight.scoreboard.total(RunState::Lost) > 0
     }
 
     /// Without SACK: guesses how much an ACK has delivered, and whether it shows a loss.
@@ -181,53 +184,55 @@ impl Sender {
         &mut self,
         acked: usize,
         is_duplicate: bool,
-        pool: &mut Pool,
+        pool: &mut BufferPool,
     ) -> (usize, bool) {
         let (mss, recovery) = (self.path.mss(), &mut self.recovery);
-        let Some(flight) = self.flight.as_mut().filter(|_| self.oldest < self.next) else {
+        let Some(flight) = self.flight.as_mut().filter(|_| self.snd_una < self.next) else {
             recovery.duplicates = 0;
             return (acked, false);
         };
         let (delivered, is_lost) = if acked > 0 {
             let counted = recovery.duplicates.min((acked - 1) / mss);
-            let is_partial = recovery.phase == Phase::Repair;
+            let is_partial = recovery.phase == Phase::FastRecovery;
             recovery.duplicates = if is_partial { recovery.duplicates - counted } else { 0 };
             (acked - counted * mss, is_partial)
-        } else if is_duplicate && recovery.duplicates * mss < self.next - self.oldest {
+        } else if is_duplicate && recovery.duplicates * mss < self.next - self.snd_una {
             recovery.duplicates += 1;
-            (mss, recovery.phase == Phase::Open && recovery.duplicates == THRESHOLD)
+            (mss, recovery.phase == Phase::Open && recovery.duplicates == DUP_THRESHOLD)
         } else {
             (0, false)
         };
         if is_lost {
-            flight.board.lose_front(mss, pool);
+            flight.scoreboard.lose_front(mss, pool);
         }
         (delivered, is_lost)
     }
 
     /// Begins a repair if one is called for, and sets the window during one.
     #[inline]
-    pub(super) fn react(&mut self, delivered: usize, any_lost: bool, has_advanced: bool) {
+    pub(super) fn update_recovery(&mut self, delivered: usize, any_lost: bool, has_advanced: bool) {
         let mss = self.path.mss();
         if any_lost && self.recovery.phase == Phase::Open {
-            self.recovery.begin(Phase::Repair, self.oldest..self.next, &mut self.cubic, mss);
+            self.recovery.begin(Phase::FastRecovery, self.snd_una..self.next, &mut self.cubic, mss);
             self.timers.cancel_probe();
         }
-        if self.recovery.phase == Phase::Repair && (delivered > 0 || any_lost) {
+        if self.recovery.phase == Phase::FastRecovery && (delivered > 0 || any_lost) {
             let (pipe, is_safe) = (self.pipe(), has_advanced && !any_lost);
             self.cubic.window =
-                self.recovery.window(delivered, pipe, is_safe, self.cubic.threshold, mss);
+                self.recovery.window(delivered, pipe, is_safe, self.cubic.ssthresh, mss);
         }
     }
 
     /// Takes in a router's word that the segment at `number` was too long. That is no congestion.
-    pub fn too_long(&mut self, number: u32, mtu: u16, now: Instant) -> bool {
-        let is_ours = (self.oldest..self.next).contains(&widen(number, self.oldest));
+    pub fn on_packet_too_big(&mut self, number: u32, mtu: u16, now: Instant) -> bool {
+        let is_ours = (self.snd_una..self.next).contains(&widen(number, self.snd_una));
         if is_ours
             && self.path.lower(mtu, now)
             && let Some(flight) = &mut self.flight
         {
-            flight.board.judge(|run| if run.fate == Fate::Flying { Fate::Lost } else { run.fate });
+            flight.scoreboard.reclassify(|run| {
+                if run.state == RunState::Unacked { RunState::Lost } else { run.state }
+            });
         }
         is_ours
     }

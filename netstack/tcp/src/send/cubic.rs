@@ -2,7 +2,7 @@
 
 use pinnace_time::Instant;
 
-use crate::{Micros, between};
+use crate::micros::{Micros, micros_between};
 
 const MAX_WINDOW: usize = 16 << 20;
 /// Further from its plateau, the curve is beyond any window.
@@ -10,120 +10,116 @@ const MAX_MILLIS: u64 = 200_000;
 
 pub struct Cubic {
     pub window: usize,
-    pub threshold: usize,
+    pub ssthresh: usize,
     /// W_max.
-    plateau: usize,
+    w_max: usize,
     /// The window before the last reduction.
-    prior: usize,
+    prior_window: usize,
     /// W_est, or zero until congestion avoidance begins.
-    reno: usize,
+    w_est: usize,
     /// K, and t without the times in which the window was not used.
-    plateau_at: Micros,
+    k: Micros,
     elapsed: Micros,
-    ticked: Instant,
+    updated_at: Instant,
     /// What the last divisions left, for the window and for W_est.
-    carry: [usize; 2],
+    remainders: [usize; 2],
 }
 
 impl Cubic {
     pub fn new(window: usize) -> Self {
         Self {
             window,
-            threshold: MAX_WINDOW,
-            plateau: 0,
-            prior: 0,
-            reno: 0,
-            plateau_at: 0,
+            ssthresh: MAX_WINDOW,
+            w_max: 0,
+            prior_window: 0,
+            w_est: 0,
+            k: 0,
             elapsed: 0,
-            ticked: Instant::default(),
-            carry: [0; 2],
+            updated_at: Instant::default(),
+            remainders: [0; 2],
         }
     }
 
     /// Lets time pass that must not count as growth (5.8).
     #[inline]
-    pub fn rest(&mut self, now: Instant) {
-        self.ticked = now;
+    pub fn skip_idle_time(&mut self, now: Instant) {
+        self.updated_at = now;
     }
 
     /// Halves the window for each timeout that has passed in silence (RFC 5681, 4.1).
     #[inline]
-    pub fn resume(&mut self, first_window: usize, timeout: Micros, now: Instant) {
-        let idle = between(self.ticked, now);
+    pub fn restart_after_idle(&mut self, first_window: usize, timeout: Micros, now: Instant) {
+        let idle = micros_between(self.updated_at, now);
         if idle >= timeout && self.window > first_window {
-            self.threshold = self.threshold.max(self.window / 4 * 3);
+            self.ssthresh = self.ssthresh.max(self.window / 4 * 3);
             self.window = (self.window >> (idle / timeout).min(32)).max(first_window);
-            self.reno = 0;
+            self.w_est = 0;
         }
-        self.rest(now);
+        self.skip_idle_time(now);
     }
 
     pub fn grow(&mut self, acked: usize, mss: usize, round_trip: Micros, now: Instant) {
-        let slow = acked.min(self.threshold.saturating_sub(self.window));
+        let slow = acked.min(self.ssthresh.saturating_sub(self.window));
         self.window += slow;
         if acked > slow {
-            self.avoid((acked - slow).min(self.window), mss, round_trip, now);
+            self.avoid_congestion((acked - slow).min(self.window), mss, round_trip, now);
         }
-        self.rest(now);
+        self.skip_idle_time(now);
     }
 
-    fn avoid(&mut self, acked: usize, mss: usize, round_trip: Micros, now: Instant) {
-        if self.reno == 0 {
-            (self.reno, self.plateau, self.elapsed) =
-                (self.window, self.plateau.max(self.window), 0);
-            let missing = (self.plateau - self.window) as u64;
-            self.plateau_at = 1000 * cube_root(missing * 2_500_000_000 / mss as u64);
+    fn avoid_congestion(&mut self, acked: usize, mss: usize, round_trip: Micros, now: Instant) {
+        if self.w_est == 0 {
+            (self.w_est, self.w_max, self.elapsed) = (self.window, self.w_max.max(self.window), 0);
+            let missing = (self.w_max - self.window) as u64;
+            self.k = 1000 * cube_root(missing * 2_500_000_000 / mss as u64);
         } else {
-            self.elapsed += between(self.ticked, now);
+            self.elapsed += micros_between(self.updated_at, now);
         }
         // Alpha is 9/17 until the window is back where it was, and then 1 (4.3).
-        let alpha = if self.reno < self.prior { 9 } else { 17 };
-        self.reno += divide(alpha * acked * mss, 17 * self.window, &mut self.carry[1]);
-        if self.curve(self.elapsed, mss) < self.reno {
-            self.window = self.window.max(self.reno);
+        let alpha = if self.w_est < self.prior_window { 9 } else { 17 };
+        self.w_est += divide(alpha * acked * mss, 17 * self.window, &mut self.remainders[1]);
+        if self.curve(self.elapsed, mss) < self.w_est {
+            self.window = self.window.max(self.w_est);
         } else {
             let target =
                 self.curve(self.elapsed + round_trip, mss).clamp(self.window, self.window * 3 / 2);
-            self.window += divide((target - self.window) * acked, self.window, &mut self.carry[0]);
+            self.window +=
+                divide((target - self.window) * acked, self.window, &mut self.remainders[0]);
         }
         self.window = self.window.min(MAX_WINDOW);
     }
 
     /// W_cubic(t).
     fn curve(&self, time: Micros, mss: usize) -> usize {
-        let millis = (time.abs_diff(self.plateau_at) / 1000).min(MAX_MILLIS);
+        let millis = (time.abs_diff(self.k) / 1000).min(MAX_MILLIS);
         let distance = millis.pow(3) / 2500 * mss as u64 / 1_000_000;
         let distance = usize::try_from(distance).unwrap_or(MAX_WINDOW);
-        if time < self.plateau_at {
-            self.plateau.saturating_sub(distance)
-        } else {
-            self.plateau + distance
-        }
+        if time < self.k { self.w_max.saturating_sub(distance) } else { self.w_max + distance }
     }
 
     /// Answers congestion with a new threshold (4.6), and with fast convergence (4.7).
     pub fn reduce(&mut self, mss: usize) {
         self.window = self.window.min(MAX_WINDOW);
-        self.plateau = if self.window < self.plateau { self.window * 17 / 20 } else { self.window };
-        (self.prior, self.reno) = (self.window, 0);
-        self.threshold = (self.window * 7 / 10).max(2 * mss);
+        self.w_max = if self.window < self.w_max { self.window * 17 / 20 } else { self.window };
+        (self.prior_window, self.w_est) = (self.window, 0);
+        self.ssthresh = (self.window * 7 / 10).max(2 * mss);
     }
 
     /// Starts again from one segment, with no plateau (4.8).
-    pub fn collapse(&mut self, mss: usize) {
-        (self.window, self.plateau, self.reno) = (mss, 0, 0);
+    pub fn on_timeout(&mut self, mss: usize) {
+        (self.window, self.w_max, self.w_est) = (mss, 0, 0);
     }
 
     /// Takes back a reduction that had no cause (4.9).
-    pub fn restore(&mut self, threshold: usize) {
-        (self.window, self.threshold) = (self.prior, threshold);
-        (self.plateau, self.reno) = (self.window, 0);
+    pub fn undo(&mut self, ssthresh: usize) {
+        (self.window, self.ssthresh) = (self.prior_window, ssthresh);
+        (self.w_max, self.w_est) = (self.window, 0);
     }
 }
 
-fn divide(dividend: usize, divisor: usize, carry: &mut usize) -> usize {
-    let dividend = dividend + *carry;
-    *carry = dividend % divisor;
+fn divide(dividend: usize, divisor: usize, remainders: &mut usize) -> usize {
+    let dividend = dividend + *remainders;
+    *remainders = dividend % divisor;
     dividend / divisor
 }
 
@@ -144,7 +140,7 @@ mod tests {
     fn after_a_loss(window: usize, round_trip: Micros) -> impl Iterator<Item = usize> {
         let mut cubic = Cubic::new(window * MSS);
         cubic.reduce(MSS);
-        cubic.window = cubic.threshold;
+        cubic.window = cubic.ssthresh;
         (0..).map(move |round| {
             let acks = (cubic.window / MSS) as u64;
             for ack in 0..acks {
@@ -177,6 +173,6 @@ mod tests {
         cubic.reduce(MSS);
         cubic.window = 80 * MSS;
         cubic.reduce(MSS);
-        assert_eq!((cubic.plateau, cubic.threshold), (68 * MSS, 56 * MSS));
+        assert_eq!((cubic.w_max, cubic.ssthresh), (68 * MSS, 56 * MSS));
     }
 }

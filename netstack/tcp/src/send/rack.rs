@@ -3,11 +3,12 @@
 
 use pinnace_time::Instant;
 
-use super::{
-    rtt::Rtt,
-    scoreboard::{Fate, Run, Scoreboard},
+use super::rtt::Rtt;
+use crate::{
+    in_flight::scoreboard::{Run, RunState, Scoreboard},
+    micros::{Micros, add_micros, micros_between},
+    sequence::Position,
 };
-use crate::{Micros, between, later, sequence::Position};
 
 /// For how many recoveries a widened reordering window stays so.
 const PERSISTENCE: u8 = 16;
@@ -40,7 +41,7 @@ pub struct Delivery {
 impl Rack {
     /// Turns count from the start again.
     #[inline]
-    pub fn landed(&mut self) {
+    pub fn reset_send_order(&mut self) {
         self.latest = (0, 0);
     }
 
@@ -52,10 +53,10 @@ impl Rack {
         (delivery.sent, delivery.furthest) =
             (delivery.sent.max(run.sent), delivery.furthest.max(run.end));
         self.has_seen_reordering |= run.end < self.furthest && !run.is_resent;
-        let round_trip = between(run.sent, now);
+        let round_trip = micros_between(run.sent, now);
         // An answer that comes too soon is to the first transmission.
-        if (!run.is_resent || round_trip >= rtt.least) && (run.turn, run.end) > self.latest {
-            (self.latest, self.round_trip) = ((run.turn, run.end), round_trip);
+        if (!run.is_resent || round_trip >= rtt.min) && (run.send_order, run.end) > self.latest {
+            (self.latest, self.round_trip) = ((run.send_order, run.end), round_trip);
         }
     }
 
@@ -66,15 +67,15 @@ impl Rack {
     }
 
     /// Says that the peer got some bytes twice (step 4).
-    pub fn duplicated(&mut self, oldest: Position, next: Position) {
+    pub fn on_dsack(&mut self, snd_una: Position, next: Position) {
         self.has_seen_reordering = true;
-        if oldest >= self.widened_until {
+        if snd_una >= self.widened_until {
             (self.widened, self.persistence) = (self.widened.saturating_add(1), PERSISTENCE);
             self.widened_until = next;
         }
     }
 
-    pub fn recovered(&mut self) {
+    pub fn on_recovery_end(&mut self) {
         self.persistence = self.persistence.saturating_sub(1);
         self.widened = if self.persistence == 0 { 0 } else { self.widened };
     }
@@ -82,26 +83,28 @@ impl Rack {
     /// Step 5. Returns whether anything is newly lost, and when to look again.
     pub fn detect(
         &self,
-        board: &mut Scoreboard,
-        is_sure: bool,
+        scoreboard: &mut Scoreboard,
+        is_past_threshold: bool,
         rtt: &Rtt,
         now: Instant,
     ) -> (bool, Instant) {
-        let reordering = match is_sure && !self.has_seen_reordering {
+        let reordering = match is_past_threshold && !self.has_seen_reordering {
             true => 0,
-            false => ((1 + u64::from(self.widened)) * rtt.least / 4).min(rtt.smoothed),
+            false => ((1 + u64::from(self.widened)) * rtt.min / 4).min(rtt.smoothed),
         };
         let mut again = Instant::NEVER;
-        let any = board.judge(|run| {
-            let due = later(run.sent, self.round_trip + reordering);
-            match run.fate {
-                Fate::Flying if (run.turn, run.end) < self.latest && due <= now => {
-                    return Fate::Lost;
+        let any = scoreboard.reclassify(|run| {
+            let due = add_micros(run.sent, self.round_trip + reordering);
+            match run.state {
+                RunState::Unacked if (run.send_order, run.end) < self.latest && due <= now => {
+                    return RunState::Lost;
                 }
-                Fate::Flying if (run.turn, run.end) < self.latest => again = again.min(due),
+                RunState::Unacked if (run.send_order, run.end) < self.latest => {
+                    again = again.min(due)
+                }
                 _ => {}
             }
-            run.fate
+            run.state
         });
         (any, again)
     }

@@ -11,7 +11,7 @@ pub enum Phase {
     #[default]
     Open,
     /// ACKs still come, and pace the repair.
-    Repair,
+    FastRecovery,
     /// They had stopped, and slow start has begun again.
     Timeout,
 }
@@ -28,7 +28,7 @@ pub struct Recovery {
     /// Duplicate ACKs, each of which stands for a segment that has left the network.
     pub duplicates: usize,
     /// The threshold before, and when the first retransmission left. Zero once it is answered.
-    threshold: usize,
+    ssthresh: usize,
     resent_at: Instant,
 }
 
@@ -42,12 +42,12 @@ impl Recovery {
         mss: usize,
     ) {
         if self.phase == Phase::Open {
-            (self.threshold, self.resent_at) = (cubic.threshold, Instant::NEVER);
+            (self.ssthresh, self.resent_at) = (cubic.ssthresh, Instant::NEVER);
             cubic.reduce(mss);
         }
         // With less in flight than the threshold, more would be sent than is delivered.
         (self.phase, self.until, self.in_flight) =
-            (phase, flight.end, flight.len().max(cubic.threshold));
+            (phase, flight.end, flight.len().max(cubic.ssthresh));
         (self.delivered, self.sent) = (0, 0);
     }
 
@@ -65,27 +65,27 @@ impl Recovery {
         delivered: usize,
         pipe: usize,
         is_safe: bool,
-        threshold: usize,
+        ssthresh: usize,
         mss: usize,
     ) -> usize {
         self.delivered += delivered;
-        let allowed = if pipe > threshold {
+        let allowed = if pipe > ssthresh {
             self.delivered
-                .saturating_mul(threshold)
+                .saturating_mul(ssthresh)
                 .div_ceil(self.in_flight)
                 .saturating_sub(self.sent)
         } else {
             let owed = self.delivered.saturating_sub(self.sent).max(delivered);
-            (owed + if is_safe { mss } else { 0 }).min(threshold - pipe)
+            (owed + if is_safe { mss } else { 0 }).min(ssthresh - pipe)
         };
         pipe + allowed.max(usize::from(self.sent == 0)).next_multiple_of(mss)
     }
 
     /// Judges the first ACK for retransmitted bytes, which answers a segment that was sent by
     /// `echoed`. If that was the original, it returns the threshold to go back to.
-    pub fn was_needless(&mut self, echoed: Option<Instant>) -> Option<usize> {
-        let threshold = core::mem::take(&mut self.threshold);
-        (threshold > 0 && self.resent_at != Instant::NEVER && echoed? < self.resent_at)
-            .then_some(threshold)
+    pub fn was_spurious(&mut self, echoed: Option<Instant>) -> Option<usize> {
+        let ssthresh = core::mem::take(&mut self.ssthresh);
+        (ssthresh > 0 && self.resent_at != Instant::NEVER && echoed? < self.resent_at)
+            .then_some(ssthresh)
     }
 }

@@ -5,14 +5,17 @@ use core::ops::Range;
 
 use pinnace_time::Instant;
 
-use super::{Fin, Sender, scoreboard::Fate, timers::Push};
-use crate::{pool::Pool, sequence::Position};
+use super::{Fin, Sender, timers::ForcedSend};
+use crate::{
+    in_flight::{BufferPool, scoreboard::RunState},
+    sequence::Position,
+};
 
 /// Bytes that were sent within this part of a round trip share an entry in the scoreboard.
-const BLUR: u64 = 64;
+const MERGE_DIVISOR: u64 = 64;
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct SendLimits {
     /// The data in a full segment with today's options, and in a frame.
     pub segment: usize,
     pub frame: usize,
@@ -23,31 +26,33 @@ impl Sender {
     /// The bytes that are taken to be in the network.
     #[inline]
     pub(super) fn pipe(&self) -> usize {
-        let flying = self.flight.as_ref().map_or(0, |it| it.board.total(Fate::Flying));
-        flying.saturating_sub(self.recovery.duplicates * self.path.mss())
+        let unacked = self.flight.as_ref().map_or(0, |it| it.scoreboard.total(RunState::Unacked));
+        unacked.saturating_sub(self.recovery.duplicates * self.path.mss())
     }
 
     /// The bytes of the next frame, and whether the FIN follows them. They count as sent.
     #[inline]
     pub fn transmit(
         &mut self,
-        limits: Limits,
-        pool: &mut Pool,
+        limits: SendLimits,
+        pool: &mut BufferPool,
         now: Instant,
     ) -> Option<(Range<Position>, bool)> {
         if self.is_idle() {
             return None;
         }
-        let push = self.timers.push.take();
-        let lost = self.flight.as_ref().and_then(|it| it.board.first(Fate::Lost));
+        let forced = self.timers.forced.take();
+        let lost = self.flight.as_ref().and_then(|it| it.scoreboard.first(RunState::Lost));
         let bytes = match lost {
-            Some(lost) => Some(self.resend(lost, push.is_some(), limits, pool, now)?),
-            None => self.send_new(push, limits, pool, now),
+            Some(lost) => Some(self.resend(lost, forced.is_some(), limits, pool, now)?),
+            None => self.send_new(forced, limits, pool, now),
         };
-        let bytes = match (bytes, push) {
+        let bytes = match (bytes, forced) {
             (Some(bytes), _) => bytes,
-            (None, Some(Push::Tail)) => self.resend_tail(limits, pool, now)?,
-            (None, Some(Push::Window)) if self.oldest == self.next && self.next < self.end => {
+            (None, Some(ForcedSend::TailLossProbe)) => self.resend_tail(limits, pool, now)?,
+            (None, Some(ForcedSend::Timeout))
+                if self.snd_una == self.next && self.next < self.end =>
+            {
                 self.window.is_probed = true;
                 self.persist(now);
                 return Some((self.next..self.next + 1, false));
@@ -68,9 +73,9 @@ impl Sender {
 
     /// How much of `wanted` bytes the congestion window and a frame have room for.
     #[inline]
-    fn allowance(&mut self, wanted: usize, is_pushed: bool, limits: Limits) -> usize {
+    fn sendable_len(&mut self, wanted: usize, is_forced: bool, limits: SendLimits) -> usize {
         let (pipe, window) = (self.pipe(), self.cubic.window);
-        let room = window.saturating_sub(pipe).max(if is_pushed || pipe == 0 {
+        let room = window.saturating_sub(pipe).max(if is_forced || pipe == 0 {
             limits.segment
         } else {
             0
@@ -78,7 +83,7 @@ impl Sender {
         let most = room.min(limits.frame);
         let len = if wanted <= most { wanted } else { most - most % limits.segment };
         // Slow start doubles the window, so half of it is full use.
-        if wanted > room || window < self.cubic.threshold && 2 * (pipe + len) > window {
+        if wanted > room || window < self.cubic.ssthresh && 2 * (pipe + len) > window {
             self.timers.limited_until = self.next + len;
         }
         len
@@ -87,16 +92,16 @@ impl Sender {
     fn resend(
         &mut self,
         lost: Range<Position>,
-        is_pushed: bool,
-        limits: Limits,
-        pool: &mut Pool,
+        is_forced: bool,
+        limits: SendLimits,
+        pool: &mut BufferPool,
         now: Instant,
     ) -> Option<Range<Position>> {
         // If the window has shrunk, one byte probes it.
-        let fits = self.window.edge.saturating_sub(lost.start).max(is_pushed.into());
-        let len = self.allowance(lost.len().min(fits), is_pushed, limits);
+        let fits = self.window.right_edge.saturating_sub(lost.start).max(is_forced.into());
+        let len = self.sendable_len(lost.len().min(fits), is_forced, limits);
         let bytes = Some(lost.start..lost.start + len).filter(|_| len > 0)?;
-        self.flight.as_mut()?.board.resend(bytes.clone(), now, pool);
+        self.flight.as_mut()?.scoreboard.resend(bytes.clone(), now, pool);
         self.recovery.sent(len, true, now);
         self.start_timers(false, now);
         Some(bytes)
@@ -105,62 +110,69 @@ impl Sender {
     #[inline]
     fn send_new(
         &mut self,
-        push: Option<Push>,
-        limits: Limits,
-        pool: &mut Pool,
+        forced: Option<ForcedSend>,
+        limits: SendLimits,
+        pool: &mut BufferPool,
         now: Instant,
     ) -> Option<Range<Position>> {
-        let (queued, usable) = (self.end - self.next, self.window.edge.saturating_sub(self.next));
+        let (queued, usable) =
+            (self.end - self.next, self.window.right_edge.saturating_sub(self.next));
         if queued == 0 || usable == 0 {
             return None;
-        } else if self.oldest == self.next {
-            self.cubic.resume(10 * self.path.mss(), self.rtt.timeout(), now);
+        } else if self.snd_una == self.next {
+            self.cubic.restart_after_idle(10 * self.path.mss(), self.rtt.timeout(), now);
         }
         let most = queued.min(usable);
-        let may_be_short = !limits.nagle || self.oldest == self.next || self.fin != Fin::No;
-        let is_worth_it = push.is_some()
+        let may_be_short = !limits.nagle || self.snd_una == self.next || self.fin != Fin::No;
+        let send_short_segment = forced.is_some()
             || may_be_short
                 && (most == queued || most < limits.segment && 2 * most >= self.window.largest);
-        let wanted = if is_worth_it { most } else { most - most % limits.segment };
-        let wanted = if push == Some(Push::Tail) { wanted.min(limits.segment) } else { wanted };
-        let bytes = self.next..self.next + self.allowance(wanted, push.is_some(), limits);
-        let board = &mut self.flight.as_mut()?.board;
-        if bytes.is_empty() || !board.push(bytes.clone(), self.rtt.smoothed / BLUR, now, pool) {
+        let wanted = if send_short_segment { most } else { most - most % limits.segment };
+        let wanted = if forced == Some(ForcedSend::TailLossProbe) {
+            wanted.min(limits.segment)
+        } else {
+            wanted
+        };
+        let bytes = self.next..self.next + self.sendable_len(wanted, forced.is_some(), limits);
+        let scoreboard = &mut self.flight.as_mut()?.scoreboard;
+        if bytes.is_empty()
+            || !scoreboard.push(bytes.clone(), self.rtt.smoothed / MERGE_DIVISOR, now, pool)
+        {
             return None;
         }
         (self.next, self.window.is_probed) = (bytes.end, false);
         self.recovery.sent(bytes.len(), false, now);
-        if push == Some(Push::Tail) {
+        if forced == Some(ForcedSend::TailLossProbe) {
             self.timers.probe = Some((bytes.end, false));
         }
-        self.start_timers(push != Some(Push::Tail), now);
+        self.start_timers(forced != Some(ForcedSend::TailLossProbe), now);
         Some(bytes)
     }
 
     /// The last segment again, or only the FIN if nothing else is missing.
     fn resend_tail(
         &mut self,
-        limits: Limits,
-        pool: &mut Pool,
+        limits: SendLimits,
+        pool: &mut BufferPool,
         now: Instant,
     ) -> Option<Range<Position>> {
-        let Some(flight) = self.flight.as_mut().filter(|_| self.oldest < self.next) else {
+        let Some(flight) = self.flight.as_mut().filter(|_| self.snd_una < self.next) else {
             return (self.fin == Fin::Sent).then_some(self.end..self.end);
         };
-        let last = flight.board.last().filter(|run| run.fate == Fate::Flying)?;
+        let last = flight.scoreboard.last().filter(|run| run.state == RunState::Unacked)?;
         let bytes = last.start.max(last.end - limits.segment)..last.end;
-        flight.board.resend(bytes.clone(), now, pool);
+        flight.scoreboard.resend(bytes.clone(), now, pool);
         self.timers.probe = Some((bytes.end, true));
         Some(bytes)
     }
 
     /// Counts the byte that probed the window as sent, now that the peer has taken it.
-    pub(super) fn record_probe(&mut self, now: Instant, pool: &mut Pool) {
+    pub(super) fn record_probe(&mut self, now: Instant, pool: &mut BufferPool) {
         let bytes = self.next..self.next + 1;
-        if self.flight.as_mut().is_some_and(|it| it.board.push(bytes.clone(), 0, now, pool)) {
+        if self.flight.as_mut().is_some_and(|it| it.scoreboard.push(bytes.clone(), 0, now, pool)) {
             self.next += 1;
             // It gives no sample of the round trip.
-            self.flight.iter_mut().for_each(|it| it.board.resend(bytes.clone(), now, pool));
+            self.flight.iter_mut().for_each(|it| it.scoreboard.resend(bytes.clone(), now, pool));
         }
     }
 }

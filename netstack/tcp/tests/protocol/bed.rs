@@ -6,14 +6,20 @@
 
 use std::{task::Poll, time::Duration};
 
-use pinnace_tcp::{Discard, Error, Header, Machine, Pool, Stamps, Start, State};
+use pinnace_tcp::{
+    BufferPool, DiscardReason, Error, Header, State, Tcb, TcbConfig, TimestampOption,
+};
 use pinnace_time::Instant;
 
 pub const OURS: u32 = u32::MAX - 2500;
 pub const THEIRS: u32 = u32::MAX / 2 - 1500;
 /// Our timestamps are the milliseconds since the start.
-pub const START: Start =
-    Start { sequence: OURS, clock: 0u32.wrapping_sub(1_000_000), mtu: 1500, ipv6: false };
+pub const CONFIG: TcbConfig = TcbConfig {
+    initial_seq: OURS,
+    timestamp_offset: 0u32.wrapping_sub(1_000_000),
+    mtu: 1500,
+    ipv6: false,
+};
 pub const EPOCH: Instant = Instant::from_micros(1_000_000_000);
 
 /// The byte at each number, in either direction.
@@ -45,16 +51,18 @@ pub fn parse(text: &str) -> (Header, Vec<u8>) {
         match word {
             "ack" => header.ack = Some(OURS.wrapping_add(number(words.next()))),
             "win" => header.window = number(words.next()).try_into().unwrap(),
-            "mss" => header.offer.mss = number(words.next()).try_into().ok(),
-            "ws" => header.offer.scale = number(words.next()).try_into().ok(),
-            "sackok" => header.offer.sack = true,
+            "mss" => header.syn_options.mss = number(words.next()).try_into().ok(),
+            "ws" => header.syn_options.scale = number(words.next()).try_into().ok(),
+            "sackok" => header.syn_options.sack = true,
             "ts" => {
-                header.stamps =
-                    Some(Stamps { value: number(words.next()), echo: number(words.next()) })
+                header.timestamp = Some(TimestampOption {
+                    value: number(words.next()),
+                    echo: number(words.next()),
+                })
             }
             "sack" => {
                 let (start, end) = range(words.next());
-                let free = header.blocks.iter_mut().find(|it| it.is_none()).unwrap();
+                let free = header.sack_blocks.iter_mut().find(|it| it.is_none()).unwrap();
                 *free = Some((OURS.wrapping_add(start), OURS.wrapping_add(end)));
             }
             _ => panic!("{word}"),
@@ -72,14 +80,18 @@ pub fn show(header: &Header, len: usize) -> String {
     text += &if len == 0 { format!(" {start}") } else { format!(" {start}:{}", start + len) };
     text.extend(header.ack.map(|ack| format!(" ack {}", theirs(ack))));
     text.extend(
-        header.blocks.iter().flatten().map(|it| format!(" sack {}:{}", theirs(it.0), theirs(it.1))),
+        header
+            .sack_blocks
+            .iter()
+            .flatten()
+            .map(|it| format!(" sack {}:{}", theirs(it.0), theirs(it.1))),
     );
     text
 }
 
 pub struct Bed {
-    pub machine: Machine,
-    pub pool: Pool,
+    pub tcb: Tcb,
+    pub pool: BufferPool,
     pub now: Instant,
     /// The last header that was sent.
     pub last: Header,
@@ -91,21 +103,21 @@ pub struct Bed {
 }
 
 impl Bed {
-    pub fn new(machine: Machine) -> Self {
-        let (pool, last) = (Pool::new(64 << 20), Header::default());
-        Self { machine, pool, now: EPOCH, last, frame_len: 0, uncopied: 0, written: 1, read: 1 }
+    pub fn new(tcb: Tcb) -> Self {
+        let (pool, last) = (BufferPool::new(64 << 20), Header::default());
+        Self { tcb, pool, now: EPOCH, last, frame_len: 0, uncopied: 0, written: 1, read: 1 }
     }
 
     pub fn connecting() -> Self {
-        let mut bed = Self::new(Machine::connect(START, EPOCH));
-        bed.gives(["S 0"]);
+        let mut bed = Self::new(Tcb::connect(CONFIG, EPOCH));
+        bed.expect_output(["S 0"]);
         bed
     }
 
     pub fn accepting(options: &str) -> Self {
         let mut bed =
-            Self::new(Machine::accept(START, &parse(format!("S 0 {options}").trim()).0, EPOCH));
-        bed.gives(["S. 0 ack 1"]);
+            Self::new(Tcb::accept(CONFIG, &parse(format!("S 0 {options}").trim()).0, EPOCH));
+        bed.expect_output(["S. 0 ack 1"]);
         bed
     }
 
@@ -114,7 +126,7 @@ impl Bed {
         let mut bed = Self::accepting(options);
         bed.wait(100);
         bed.answers(". 1 ack 1", []);
-        assert_eq!(bed.machine.state(), State::Established);
+        assert_eq!(bed.tcb.state(), State::Established);
         bed
     }
 
@@ -124,20 +136,20 @@ impl Bed {
     }
 
     /// Takes in a segment, by way of its bytes on the wire.
-    pub fn input(&mut self, text: &str) -> Result<(), Discard> {
+    pub fn input(&mut self, text: &str) -> Result<(), DiscardReason> {
         let (header, data) = parse(text);
         let mut wire = vec![0; header.wire_len().into()];
         header.emit([1, 2], &mut wire);
         wire.extend(data);
         let (ports, parsed, data) = Header::parse(&wire).unwrap();
         assert_eq!((ports, parsed), ([1, 2], header));
-        self.machine.input(&parsed, data, &mut self.pool, self.now)
+        self.tcb.input(&parsed, data, &mut self.pool, self.now)
     }
 
     /// What it sends now. The data is checked.
     pub fn output(&mut self) -> Vec<String> {
         let mut all = Vec::new();
-        while let Some(it) = self.machine.output(self.frame_len, &mut self.pool, self.now) {
+        while let Some(it) = self.tcb.output(self.frame_len, &mut self.pool, self.now) {
             let mut data = vec![0; it.len];
             it.copy_to(&mut data);
             assert!(data == bytes(it.header.seq.wrapping_sub(OURS), it.len) && all.len() < 10_000);
@@ -146,40 +158,40 @@ impl Bed {
             all.push(show(&it.header, it.len));
             self.last = it.header;
         }
-        assert!(self.machine.deadline() > self.now);
+        assert!(self.tcb.deadline() > self.now);
         all
     }
 
     #[track_caller]
-    pub fn gives<const N: usize>(&mut self, segments: [&str; N]) {
+    pub fn expect_output<const N: usize>(&mut self, segments: [&str; N]) {
         assert_eq!(self.output(), segments);
     }
 
     #[track_caller]
     pub fn answers<const N: usize>(&mut self, segment: &str, answers: [&str; N]) {
         assert_eq!(self.input(segment), Ok(()));
-        self.gives(answers);
+        self.expect_output(answers);
     }
 
     #[track_caller]
-    pub fn drops<const N: usize>(&mut self, segment: &str, why: Discard, answers: [&str; N]) {
+    pub fn drops<const N: usize>(&mut self, segment: &str, why: DiscardReason, answers: [&str; N]) {
         assert_eq!(self.input(segment), Err(why));
-        self.gives(answers);
+        self.expect_output(answers);
     }
 
     /// Lets time pass in which no timer is due.
     #[track_caller]
     pub fn wait(&mut self, millis: u64) {
         self.now = self.now + Duration::from_millis(millis);
-        assert!(self.now < self.machine.deadline(), "a timer is due");
+        assert!(self.now < self.tcb.deadline(), "a timer is due");
     }
 
     /// Goes to the next deadline. Returns the milliseconds until then.
     pub fn expire(&mut self) -> u128 {
-        let (due, before) = (self.machine.deadline(), self.now);
+        let (due, before) = (self.tcb.deadline(), self.now);
         assert_ne!(due, Instant::NEVER);
         self.now = due;
-        self.machine.expire(&mut self.pool, due);
+        self.tcb.expire(&mut self.pool, due);
         due.since(before).as_millis()
     }
 
@@ -194,7 +206,7 @@ impl Bed {
         while done < len {
             let copy =
                 |mut room: &mut [u8]| std::io::Write::write(&mut room, &data[done..]).unwrap();
-            let Poll::Ready(sent) = self.machine.send(copy, &mut self.pool, self.now) else {
+            let Poll::Ready(sent) = self.tcb.send(copy, &mut self.pool, self.now) else {
                 break;
             };
             done += sent.unwrap();
@@ -203,10 +215,10 @@ impl Bed {
         done
     }
 
-    pub fn lend(&mut self, len: u32) {
+    pub fn write_static(&mut self, len: u32) {
         let data = bytes(self.written, len as usize).leak();
         assert_eq!(
-            self.machine.send_static(data, &mut self.pool, self.now),
+            self.tcb.send_static(data, &mut self.pool, self.now),
             Poll::Ready(Ok(len as usize))
         );
         self.written += len;
@@ -220,7 +232,7 @@ impl Bed {
                 assert!(data == bytes(self.read, data.len()));
                 data.len().min(most - done)
             };
-            match self.machine.receive(check, &mut self.pool, self.now) {
+            match self.tcb.receive(check, &mut self.pool, self.now) {
                 Poll::Pending => break,
                 Poll::Ready(Ok(len @ 1..)) => {
                     (done, self.read) = (done + len, self.read + u32::try_from(len).unwrap())
@@ -232,17 +244,17 @@ impl Bed {
     }
 
     pub fn shut_down(&mut self) {
-        self.machine.shut_down(&mut self.pool, self.now);
+        self.tcb.shut_down(&mut self.pool, self.now);
     }
 
     /// Sends a first window of ten segments, and lets a round trip pass.
-    pub fn fly(&mut self, written: usize) {
+    pub fn send_initial_window(&mut self, written: usize) {
         assert_eq!((self.write(written), self.output().len()), (written, 10));
         self.wait(100);
     }
 
     #[track_caller]
-    pub fn is(&self, state: State) {
-        assert_eq!(self.machine.state(), state);
+    pub fn expect_state(&self, state: State) {
+        assert_eq!(self.tcb.state(), state);
     }
 }

@@ -2,19 +2,19 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use pinnace_tcp::{Discard, Header, Machine, Offer, Secret, Start, State};
+use pinnace_tcp::{DiscardReason, Header, SecretKey, State, SynOptions, Tcb, TcbConfig};
 
-use crate::bed::{Bed, EPOCH, START, parse};
+use crate::bed::{Bed, CONFIG, EPOCH, parse};
 
 #[test]
 fn a_guessed_reset_or_syn_gets_a_challenge_and_those_are_few() {
     let mut bed = Bed::open();
-    bed.drops("R 100000", Discard::OutsideWindow, []);
-    bed.drops("R 2", Discard::Challenged, [". 1 ack 1"]);
-    bed.drops("R 3", Discard::Challenged, []);
+    bed.drops("R 100000", DiscardReason::OutsideWindow, []);
+    bed.drops("R 2", DiscardReason::Challenged, [". 1 ack 1"]);
+    bed.drops("R 3", DiscardReason::Challenged, []);
     bed.wait(100);
-    bed.drops("S 1", Discard::Challenged, [". 1 ack 1"]);
-    bed.is(State::Established);
+    bed.drops("S 1", DiscardReason::Challenged, [". 1 ack 1"]);
+    bed.expect_state(State::Established);
 }
 
 #[test]
@@ -22,9 +22,9 @@ fn data_with_a_guessed_ack_is_not_taken() {
     let mut bed = Bed::open();
     for ack in [2, -60_001, 1 << 30] {
         bed.wait(100);
-        bed.drops(&format!(". 1:11 ack {ack}"), Discard::BadAck, [". 1 ack 1"]);
+        bed.drops(&format!(". 1:11 ack {ack}"), DiscardReason::BadAck, [". 1 ack 1"]);
     }
-    bed.drops("F 1:11", Discard::BadAck, []);
+    bed.drops("F 1:11", DiscardReason::BadAck, []);
     assert_eq!(bed.read(99), (0, None));
 }
 
@@ -41,31 +41,31 @@ fn gaps_are_bounded_and_the_stream_still_gets_through() {
     let kept =
         (1..1000).filter(|at| bed.input(&format!(". {}:{} ack 1", 2 * at, 2 * at + 1)).is_ok());
     assert_eq!(kept.count(), 128);
-    assert_eq!(bed.input(". 3000:3001 ack 1"), Err(Discard::TooManyGaps));
+    assert_eq!(bed.input(". 3000:3001 ack 1"), Err(DiscardReason::TooManyGaps));
     bed.answers(". 1:4001 ack 1", [". 1 ack 4001"]);
-    assert_eq!((bed.read(9999), bed.pool.lent()), ((4000, None), 0));
+    assert_eq!((bed.read(9999), bed.pool.in_use()), ((4000, None), 0));
 }
 
 #[test]
 fn blocks_of_single_bytes_take_bounded_memory_and_stall_nothing() {
     let mut bed = Bed::open();
-    bed.lend(10_000);
+    bed.write_static(10_000);
     bed.output();
     for at in 1..5000 {
         bed.input(&format!(". 1 ack 1 sack {}:{} sack 20000:30000 sack 9:3", 2 * at, 2 * at + 1))
             .unwrap();
     }
-    assert!(bed.pool.lent() < 24 << 10, "{}", bed.pool.lent());
+    assert!(bed.pool.in_use() < 24 << 10, "{}", bed.pool.in_use());
     bed.expire();
     assert_eq!(bed.output()[0], ". 1:2 ack 1");
     bed.input(". 1 ack 10001").unwrap();
-    assert_eq!(bed.pool.lent(), 0);
+    assert_eq!(bed.pool.in_use(), 0);
 }
 
 #[test]
 fn acks_for_single_bytes_do_not_open_the_window_faster() {
     let mut bed = Bed::open();
-    bed.fly(60_000);
+    bed.send_initial_window(60_000);
     (2..=1001).for_each(|ack| bed.input(&format!(". 1 ack {ack}")).unwrap());
     assert_eq!(bed.output().len(), 2);
 }
@@ -82,7 +82,7 @@ fn malformed_options_are_refused() {
 #[test]
 fn first_numbers_depend_on_the_key_and_the_ends_and_rise_with_time() {
     let start = |key, ends: u8, millis| {
-        Secret::new(&[key; 16]).start(ends, EPOCH + Duration::from_millis(millis))
+        SecretKey::new(&[key; 16]).initial_numbers(ends, EPOCH + Duration::from_millis(millis))
     };
     let all: BTreeSet<_> =
         (0..16).flat_map(|key| (0..16).map(move |ends| start(key, ends, 0).0 >> 8)).collect();
@@ -92,34 +92,38 @@ fn first_numbers_depend_on_the_key_and_the_ends_and_rise_with_time() {
 
 #[test]
 fn a_cookie_remembers_the_options_and_is_good_only_for_its_client_and_its_time() {
-    let (secret, syn) = (Secret::new(&[1; 16]), parse("S 0 mss 1452 ws 9 sackok").0);
+    let (secret, syn) = (SecretKey::new(&[1; 16]), parse("S 0 mss 1452 ws 9 sackok").0);
     let cookie = secret.cookie("client", &syn, EPOCH);
     let ack = Header { ack: Some(cookie.wrapping_add(1)), ..parse(". 1").0 };
-    let recall = |ends, ack: Header, seconds| {
-        secret.recall(ends, &ack, EPOCH + Duration::from_secs(seconds))
+    let check_cookie = |ends, ack: Header, seconds| {
+        secret.check_cookie(ends, &ack, EPOCH + Duration::from_secs(seconds))
     };
-    let recalled = recall("client", ack, 32).unwrap();
-    assert_eq!(recalled.offer, Offer { mss: Some(1440), scale: Some(8), sack: true });
-    assert_eq!([recall("other", ack, 0), recall("client", ack, 64)], [None; 2]);
-    assert_eq!(recall("client", Header { seq: ack.seq + 1, ..ack }, 0), None);
+    let recalled = check_cookie("client", ack, 32).unwrap();
+    assert_eq!(recalled.syn_options, SynOptions { mss: Some(1440), scale: Some(8), sack: true });
+    assert_eq!([check_cookie("other", ack, 0), check_cookie("client", ack, 64)], [None; 2]);
+    assert_eq!(check_cookie("client", Header { seq: ack.seq + 1, ..ack }, 0), None);
     for bit in 0..32 {
         assert_eq!(
-            recall("client", Header { ack: Some((cookie ^ 1 << bit).wrapping_add(1)), ..ack }, 0),
+            check_cookie(
+                "client",
+                Header { ack: Some((cookie ^ 1 << bit).wrapping_add(1)), ..ack },
+                0
+            ),
             None
         );
     }
 
     let mut bed = Bed::connecting();
-    bed.machine =
-        Machine::resume(Start { sequence: cookie, ..START }, &recalled, &mut bed.pool, EPOCH);
-    bed.machine.input(&ack, &[1], &mut bed.pool, EPOCH).unwrap();
-    assert!(bed.machine.state() == State::Established && bed.read(9).0 == 1);
+    bed.tcb =
+        Tcb::resume(TcbConfig { initial_seq: cookie, ..CONFIG }, &recalled, &mut bed.pool, EPOCH);
+    bed.tcb.input(&ack, &[1], &mut bed.pool, EPOCH).unwrap();
+    assert!(bed.tcb.state() == State::Established && bed.read(9).0 == 1);
 }
 
 #[test]
 fn a_repair_that_begins_with_three_bytes_in_flight_sends_no_more_than_is_delivered() {
     let mut bed = Bed::with("mss 1000 sackok ws 14");
-    bed.lend(100 << 20);
+    bed.write_static(100 << 20);
     bed.output();
     bed.wait(100);
     bed.input(". 1 ack 9998 win 0 sack 10000:10001").unwrap();
@@ -139,6 +143,6 @@ fn a_byte_at_the_far_edge_gets_no_buffer_from_the_second_half_of_the_pool() {
     bed.pool.set_budget(100 << 10);
     assert_eq!(
         [". 1000:1001 ack 1", ". 1:2 ack 1"].map(|it| bed.input(it)),
-        [Err(Discard::NoMemory), Ok(())]
+        [Err(DiscardReason::NoMemory), Ok(())]
     );
 }

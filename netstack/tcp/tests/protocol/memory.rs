@@ -1,6 +1,6 @@
 //! What a connection takes from the pool, and what it does when that is empty.
 
-use pinnace_tcp::Discard;
+use pinnace_tcp::DiscardReason;
 
 use crate::bed::Bed;
 
@@ -9,24 +9,24 @@ fn an_idle_connection_holds_nothing_of_the_pool() {
     let mut bed = Bed::open();
     bed.write(100);
     bed.answers(". 1:101 ack 1", [". 1:101 ack 101"]);
-    assert!((1..6 << 10).contains(&bed.pool.lent()));
+    assert!((1..6 << 10).contains(&bed.pool.in_use()));
     bed.read(100);
     bed.input(". 101 ack 101").unwrap();
-    assert_eq!(bed.pool.lent(), 0);
+    assert_eq!(bed.pool.in_use(), 0);
 }
 
 #[test]
 fn static_bytes_are_not_copied_and_mix_with_others_in_order() {
     let mut bed = Bed::open();
-    bed.lend(20 << 20);
-    assert!(bed.output().len() == 10 && bed.pool.lent() < 1 << 10);
+    bed.write_static(20 << 20);
+    assert!(bed.output().len() == 10 && bed.pool.in_use() < 1 << 10);
     assert_eq!(bed.uncopied, 10_000);
 
     let mut bed = Bed::open();
     for len in [700, 1, 1500, 90, 2000] {
         bed.write(len);
-        bed.lend(600);
-        bed.lend(30);
+        bed.write_static(600);
+        bed.write_static(30);
     }
     assert_eq!(bed.output().len(), 8);
     bed.wait(100);
@@ -40,17 +40,17 @@ fn static_bytes_are_not_copied_and_mix_with_others_in_order() {
 fn buffers_and_windows_shrink_with_the_pool_and_an_empty_one_loses_nothing() {
     let mut bed = Bed::accepting("mss 1000 sackok");
     bed.pool.set_budget(0);
-    bed.drops(". 1:11 ack 1", Discard::NoMemory, [". 1 ack 1"]);
+    bed.drops(". 1:11 ack 1", DiscardReason::NoMemory, [". 1 ack 1"]);
     assert_eq!(bed.write(10), 0);
     bed.pool.set_budget(56 << 10);
     assert_eq!(bed.write(1 << 20), 8 << 10);
     bed.output();
-    bed.drops(". 1:60001 ack 8193", Discard::NoMemory, [". 8193 ack 8193"]);
+    bed.drops(". 1:60001 ack 8193", DiscardReason::NoMemory, [". 8193 ack 8193"]);
     assert_eq!(bed.read(1 << 20).0, 8 << 10);
     // A FIN needs no memory.
     bed.pool.set_budget(0);
     bed.shut_down();
-    bed.gives(["F. 8193 ack 8193"]);
+    bed.expect_output(["F. 8193 ack 8193"]);
 }
 
 #[test]
@@ -63,5 +63,5 @@ fn the_send_buffer_follows_the_congestion_window() {
         bed.input(&format!(". 1 ack {acked}")).unwrap();
         bed.write(1 << 20);
     }
-    assert_eq!(bed.machine.unacknowledged(), 2 * 320_000);
+    assert_eq!(bed.tcb.unacknowledged(), 2 * 320_000);
 }

@@ -1,6 +1,6 @@
 //! ACKs, reassembly, and our window.
 
-use pinnace_tcp::Discard;
+use pinnace_tcp::DiscardReason;
 
 use crate::bed::Bed;
 
@@ -9,7 +9,7 @@ fn an_ack_waits_for_an_answer_or_a_second_segment_once_the_program_answers() {
     let mut bed = Bed::open();
     bed.input(". 1:11 ack 1").unwrap();
     bed.write(5);
-    bed.gives([". 1:6 ack 11"]);
+    bed.expect_output([". 1:6 ack 11"]);
     bed.answers(". 11:21 ack 6", []);
     bed.answers(". 21:31 ack 6", [". 6 ack 31"]);
     bed.answers(". 31:3031 ack 6", [". 6 ack 3031"]);
@@ -30,14 +30,14 @@ fn blocks_tell_of_the_latest_data_first_and_gaps_close() {
     assert_eq!(bed.read(99), (0, None));
     bed.answers(". 1:56 ack 1", [". 1 ack 61 sack 71:81"]);
     bed.answers(". 61:71 ack 1", [". 1 ack 81"]);
-    assert_eq!((bed.read(99), bed.pool.lent()), ((80, None), 0));
+    assert_eq!((bed.read(99), bed.pool.in_use()), ((80, None), 0));
 }
 
 #[test]
 fn data_that_comes_twice_is_reported_once() {
     let mut bed = Bed::open();
     bed.answers(". 1:21 ack 1", [". 1 ack 21"]);
-    bed.drops(". 1:11 ack 1", Discard::OutsideWindow, [". 1 ack 21 sack 1:11"]);
+    bed.drops(". 1:11 ack 1", DiscardReason::OutsideWindow, [". 1 ack 21 sack 1:11"]);
     bed.answers(". 11:31 ack 1", [". 1 ack 31 sack 11:21"]);
     bed.answers(". 41:61 ack 1", [". 1 ack 31 sack 41:61"]);
     bed.answers(". 41:51 ack 1", [". 1 ack 31 sack 41:51 sack 41:61"]);
@@ -47,20 +47,20 @@ fn data_that_comes_twice_is_reported_once() {
 fn a_peer_without_sack_gets_plain_duplicates_at_once() {
     let mut bed = Bed::with("");
     bed.input(". 11:21 ack 1").unwrap();
-    assert!(bed.machine.is_urgent());
-    bed.gives([". 1 ack 1"]);
+    assert!(bed.tcb.needs_immediate_ack());
+    bed.expect_output([". 1 ack 1"]);
 }
 
 #[test]
 fn the_window_shuts_and_opens_only_by_a_segment_or_more() {
     let mut bed = Bed::open();
     bed.answers(". 1:60001 ack 1", [". 1 ack 60001"]);
-    bed.drops(". 60001:70001 ack 1", Discard::OutsideWindow, [". 1 ack 65536"]);
-    bed.drops(". 65536:65537 ack 1", Discard::OutsideWindow, [". 1 ack 65536"]);
+    bed.drops(". 60001:70001 ack 1", DiscardReason::OutsideWindow, [". 1 ack 65536"]);
+    bed.drops(". 65536:65537 ack 1", DiscardReason::OutsideWindow, [". 1 ack 65536"]);
     assert_eq!((bed.last.window, bed.read(900).0), (0, 900));
-    bed.gives([]);
+    bed.expect_output([]);
     bed.read(100);
-    bed.gives([". 1 ack 65536"]);
+    bed.expect_output([". 1 ack 65536"]);
     assert_eq!(bed.last.window, 1001);
 }
 
@@ -88,14 +88,14 @@ fn the_timestamp_that_is_echoed_is_that_of_the_oldest_unacknowledged_segment() {
     {
         segment.into_iter().for_each(|it| bed.input(it).unwrap());
         bed.output();
-        assert_eq!(bed.last.stamps.map(|it| (it.value, it.echo)), Some((100, echo)));
+        assert_eq!(bed.last.timestamp.map(|it| (it.value, it.echo)), Some((100, echo)));
     }
 }
 
 #[test]
 fn an_old_timestamp_is_refused_unless_the_connection_has_slept_for_weeks() {
     let mut bed = Bed::with("ts 1000 0");
-    bed.drops(". 1:11 ack 1 ts 999 0", Discard::Stale, [". 1 ack 1"]);
+    bed.drops(". 1:11 ack 1 ts 999 0", DiscardReason::Stale, [". 1 ack 1"]);
     bed.wait(25 * 86_400_000);
     bed.answers(". 1:11 ack 1 ts 999 0", [". 1 ack 11"]);
 }
@@ -105,8 +105,8 @@ fn the_ack_of_a_peer_that_has_gone_back_still_counts() {
     let mut bed = Bed::open();
     bed.write(10);
     bed.answers(". 1:101 ack 1", [". 1:11 ack 101"]);
-    bed.drops(". -100000 ack 11", Discard::OutsideWindow, [". 11 ack 101"]);
-    assert_eq!(bed.machine.unacknowledged(), 10);
-    bed.drops(". 51 ack 11", Discard::OutsideWindow, []);
-    assert_eq!(bed.machine.unacknowledged(), 0);
+    bed.drops(". -100000 ack 11", DiscardReason::OutsideWindow, [". 11 ack 101"]);
+    assert_eq!(bed.tcb.unacknowledged(), 10);
+    bed.drops(". 51 ack 11", DiscardReason::OutsideWindow, []);
+    assert_eq!(bed.tcb.unacknowledged(), 0);
 }

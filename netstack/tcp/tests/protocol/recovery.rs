@@ -34,7 +34,7 @@ fn the_timeout_follows_the_round_trip_and_its_variation() {
 #[test]
 fn three_sacked_segments_repair_a_loss_at_once_and_the_rate_falls_in_proportion() {
     let mut bed = Bed::open();
-    bed.fly(60_000);
+    bed.send_initial_window(60_000);
     bed.answers(". 1 ack 1 sack 1001:2001", [". 10001:11001 ack 1"]);
     bed.answers(". 1 ack 1 sack 1001:3001", [". 11001:12001 ack 1"]);
     bed.answers(". 1 ack 1 sack 1001:4001", [". 1:1001 ack 1"]);
@@ -52,7 +52,7 @@ fn three_sacked_segments_repair_a_loss_at_once_and_the_rate_falls_in_proportion(
 #[test]
 fn only_the_gaps_are_sent_again() {
     let mut bed = Bed::open();
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     let gaps = [". 1:1001 ack 1", ". 3001:4001 ack 1", ". 4001:5001 ack 1", ". 8001:9001 ack 1"];
     bed.answers(". 1 ack 1 sack 9001:10001 sack 5001:8001 sack 1001:3001", gaps);
 }
@@ -60,7 +60,7 @@ fn only_the_gaps_are_sent_again() {
 #[test]
 fn one_sacked_segment_repairs_a_loss_after_a_quarter_of_a_round_trip() {
     let mut bed = Bed::open();
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1 ack 8001 sack 9001:10001", []);
     bed.after(25, [". 8001:9001 ack 1"]);
 }
@@ -68,7 +68,7 @@ fn one_sacked_segment_repairs_a_loss_after_a_quarter_of_a_round_trip() {
 #[test]
 fn a_lost_retransmission_is_found_without_a_timeout() {
     let mut bed = Bed::open();
-    bed.fly(12_000);
+    bed.send_initial_window(12_000);
     bed.answers(
         ". 1 ack 1 sack 1001:10001",
         [". 1:1001 ack 1", ". 10001:11001 ack 1", ". 11001:12001 ack 1"],
@@ -80,7 +80,7 @@ fn a_lost_retransmission_is_found_without_a_timeout() {
 #[test]
 fn a_path_that_has_reordered_gets_time_and_more_after_a_needless_repair() {
     let mut bed = Bed::open();
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1 ack 1 sack 1001:2001", []);
     bed.answers(". 1 ack 2001", []);
     bed.answers(". 1 ack 2001 sack 3001:10001", []);
@@ -97,14 +97,14 @@ fn a_path_that_has_reordered_gets_time_and_more_after_a_needless_repair() {
 #[test]
 fn a_lost_tail_is_probed_after_two_round_trips() {
     let mut bed = Bed::open();
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1 ack 7001", []);
     bed.after(202, [". 9001:10001 ack 1"]);
     bed.wait(100);
     bed.answers(". 1 ack 7001 sack 9001:10001", [". 7001:8001 ack 1"]);
 
     let mut bed = Bed::open();
-    bed.fly(20_000);
+    bed.send_initial_window(20_000);
     bed.after(102, [". 10001:11001 ack 1"]);
     bed.after(300, [". 1:1001 ack 1"]);
 }
@@ -128,7 +128,7 @@ fn a_probe_that_repairs_a_loss_reduces_the_window_and_a_needless_one_does_not() 
 #[test]
 fn without_sack_three_duplicates_and_each_partial_ack_repair_a_loss() {
     let mut bed = Bed::with("mss 1000");
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1 ack 1", []);
     bed.answers(". 1 ack 1", []);
     bed.answers(". 1 ack 1", [". 1:1001 ack 1"]);
@@ -141,19 +141,19 @@ fn without_sack_three_duplicates_and_each_partial_ack_repair_a_loss() {
 #[test]
 fn what_the_peer_sacked_and_threw_away_is_sent_again() {
     let mut bed = Bed::open();
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1 ack 1 sack 1001:10001", [". 1:1001 ack 1"]);
     bed.wait(100);
     bed.answers(". 1 ack 1001", []);
     bed.expire();
-    bed.gives([". 1001:2001 ack 1"]);
+    bed.expect_output([". 1001:2001 ack 1"]);
 }
 
 #[test]
 fn a_timeout_that_the_timestamp_shows_to_be_needless_is_taken_back() {
     for (echo, next) in [(100, ". 10001:11001 ack 1"), (400, ". 2001:3001 ack 1")] {
         let mut bed = Bed::with("mss 1012 ts 1 0");
-        bed.fly(30_000);
+        bed.send_initial_window(30_000);
         bed.after(200, [". 1:1001 ack 1"]);
         bed.wait(10);
         bed.input(&format!(". 1 ack 2001 ts 2 {echo}")).unwrap();

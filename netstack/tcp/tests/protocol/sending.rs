@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use pinnace_tcp::Machine;
+use pinnace_tcp::Tcb;
 
-use crate::bed::{Bed, EPOCH, OURS, START, parse};
+use crate::bed::{Bed, CONFIG, EPOCH, OURS, parse};
 
 #[test]
 fn the_first_window_is_ten_segments_and_doubles_each_round_trip() {
     let mut bed = Bed::with("mss 1000 sackok ws 7");
-    bed.lend(1 << 20);
+    bed.write_static(1 << 20);
     assert_eq!(bed.output().len(), 10);
     for (acked, count) in [(10_001, 20), (30_001, 40), (70_001, 80)] {
         bed.wait(100);
@@ -39,7 +39,7 @@ fn a_link_that_cuts_frames_gets_whole_segments_in_one() {
     let mut bed = Bed::open();
     bed.frame_len = 4500;
     bed.write(9500);
-    bed.gives([". 1:4001 ack 1", ". 4001:8001 ack 1", ". 8001:9501 ack 1"]);
+    bed.expect_output([". 1:4001 ack 1", ". 4001:8001 ack 1", ". 8001:9501 ack 1"]);
     assert!(bed.last.psh);
 }
 
@@ -47,7 +47,7 @@ fn a_link_that_cuts_frames_gets_whole_segments_in_one() {
 fn options_come_out_of_the_segment() {
     let mut bed = Bed::with("mss 1000 sackok ts 1 0");
     bed.write(988);
-    bed.gives([". 1:989 ack 1"]);
+    bed.expect_output([". 1:989 ack 1"]);
     bed.write(988);
     bed.answers(
         ". 11:21 ack 1 ts 2 100",
@@ -58,9 +58,12 @@ fn options_come_out_of_the_segment() {
 #[test]
 fn without_an_mss_option_each_ip_version_has_its_default() {
     for (ipv6, first) in [(false, ". 1:537 ack 1"), (true, ". 1:1221 ack 1")] {
-        let mut bed =
-            Bed::new(Machine::accept(pinnace_tcp::Start { ipv6, ..START }, &parse("S 0").0, EPOCH));
-        bed.gives(["S. 0 ack 1"]);
+        let mut bed = Bed::new(Tcb::accept(
+            pinnace_tcp::TcbConfig { ipv6, ..CONFIG },
+            &parse("S 0").0,
+            EPOCH,
+        ));
+        bed.expect_output(["S. 0 ack 1"]);
         bed.answers(". 1 ack 1", []);
         bed.write(2000);
         assert_eq!(bed.output()[0], first);
@@ -73,25 +76,25 @@ fn the_peers_window_is_scaled_and_an_old_update_is_ignored() {
     bed.answers(". 1:11 ack 1 win 250", [". 1 ack 11"]);
     bed.answers(". 11:21 ack 1 win 125", [". 1 ack 21"]);
     bed.write(5000);
-    bed.gives([". 1:1001 ack 21"]);
+    bed.expect_output([". 1:1001 ack 21"]);
     bed.input(". 1:21 ack 1 win 500").unwrap();
-    bed.gives([". 1001 ack 21"]);
+    bed.expect_output([". 1001 ack 21"]);
     bed.answers(". 21 ack 1 win 250", [". 1001:2001 ack 21"]);
 }
 
 #[test]
 fn nagle_holds_a_short_segment_until_the_ack_or_the_close() {
     let mut bed = Bed::open();
-    bed.machine.options.nagle = true;
+    bed.tcb.options.nagle = true;
     bed.write(10);
-    bed.gives([". 1:11 ack 1"]);
+    bed.expect_output([". 1:11 ack 1"]);
     bed.write(1020);
-    bed.gives([". 11:1011 ack 1"]);
+    bed.expect_output([". 11:1011 ack 1"]);
     bed.answers(". 1 ack 1011", [". 1011:1031 ack 1"]);
     bed.write(5);
-    bed.gives([]);
+    bed.expect_output([]);
     bed.shut_down();
-    bed.gives(["F. 1031:1036 ack 1"]);
+    bed.expect_output(["F. 1031:1036 ack 1"]);
 }
 
 #[test]
@@ -107,7 +110,7 @@ fn a_silly_window_is_used_only_after_a_wait() {
     let mut bed = Bed::accepting("mss 1000");
     bed.answers(". 1 ack 1 win 300", []);
     bed.write(5000);
-    bed.gives([". 1:301 ack 1"]);
+    bed.expect_output([". 1:301 ack 1"]);
 }
 
 #[test]
@@ -126,7 +129,7 @@ fn a_shut_window_is_probed_with_one_byte_ever_more_slowly() {
 #[test]
 fn a_window_that_shrinks_is_probed_and_its_acks_stay_inside() {
     let mut bed = Bed::with("mss 1000");
-    bed.fly(10_000);
+    bed.send_initial_window(10_000);
     bed.answers(". 1:11 ack 1001 win 0", [". 1001 ack 11"]);
     bed.after(300, [". 1001:1002 ack 11"]);
     bed.answers(". 11 ack 1002", [". 1002:2002 ack 11"]);
@@ -138,19 +141,19 @@ fn a_routers_word_shortens_segments_for_ten_minutes_and_is_no_congestion() {
     bed.write(2920);
     bed.output();
     for forged in [OURS, OURS.wrapping_add(2921)] {
-        assert!(!bed.machine.too_long(forged, 1000, bed.now));
+        assert!(!bed.tcb.on_packet_too_big(forged, 1000, bed.now));
     }
-    assert!(bed.machine.too_long(OURS + 1, 1040, bed.now));
-    bed.gives([". 1:1001 ack 1", ". 1001:2001 ack 1", ". 2001:2921 ack 1"]);
+    assert!(bed.tcb.on_packet_too_big(OURS + 1, 1040, bed.now));
+    bed.expect_output([". 1:1001 ack 1", ". 1001:2001 ack 1", ". 2001:2921 ack 1"]);
     // It is never raised by a router, nor lowered past what every path carries.
-    bed.machine.too_long(OURS + 1, 1400, bed.now);
-    bed.gives([]);
-    bed.machine.too_long(OURS + 1, 68, bed.now);
+    bed.tcb.on_packet_too_big(OURS + 1, 1400, bed.now);
+    bed.expect_output([]);
+    bed.tcb.on_packet_too_big(OURS + 1, 68, bed.now);
     assert_eq!(bed.output()[0], ". 1:537 ack 1");
     bed.answers(". 1 ack 2921", []);
     bed.now = bed.now + Duration::from_secs(600);
     bed.write(1460);
-    bed.gives([". 2921:4381 ack 1"]);
+    bed.expect_output([". 2921:4381 ack 1"]);
 }
 
 #[test]

@@ -39,8 +39,8 @@ pub fn run(input: &mut Input<'_>) {
         .unwrap();
     let mut ports = vec![PortId::UPLINK, host];
     while let Some(step) = input.step() {
-        let (bytes, place) = (input.piece(), usize::from(step / 8) % ports.len());
-        let from = ports[place];
+        let (bytes, index) = (input.piece(), usize::from(step / 8) % ports.len());
+        let from = ports[index];
         let arriving = match step % 8 {
             0 | 1 => Some((repaired(bytes), Offload::default())),
             2 => Some((bytes.into(), Offload::default())),
@@ -48,23 +48,23 @@ pub fn run(input: &mut Input<'_>) {
                 .map(|offload| (repaired(bytes), offload)),
             4 => {
                 if let Ok(Request::Attach(it)) = serde_json::from_slice(bytes) {
-                    let joiner = EndpointConfig {
+                    let endpoint = EndpointConfig {
                         owner: 1 + u32::from(step / 128),
                         is_host: false,
                         addresses: it.addresses,
                         group: it.group,
                         grants: it.grants,
                     };
-                    ports.extend(switch.attach(joiner, &it.rules));
+                    ports.extend(switch.attach(endpoint, &it.rules));
                 }
                 None
             }
-            5 if place > 1 => {
+            5 if index > 1 => {
                 match serde_json::from_slice(bytes) {
                     Ok(Order::Claim(rule)) => _ = switch.claim(from, rule),
                     Ok(Order::Release(rule)) => switch.release(from, &rule),
                     Ok(Order::Leave) => switch.drain(from),
-                    Err(_) => switch.detach(ports.remove(place)),
+                    Err(_) => switch.detach(ports.remove(index)),
                 }
                 None
             }
@@ -74,14 +74,14 @@ pub fn run(input: &mut Input<'_>) {
                 None
             }
         };
-        let is_stranger = place > 1 && arriving.is_some();
+        let is_from_guest = index > 1 && arriving.is_some();
         if arriving.is_some() {
             switch.receive(from, &mut Wire { arriving, ..Wire::default() }, now).unwrap();
         }
         while let Some(to) = switch.next_pending_port() {
             let mut wire = Wire::default();
             switch.transmit(to, Some(&mut wire)).unwrap();
-            for frame in wire.sent.iter().filter(|_| is_stranger && to == PortId::UPLINK) {
+            for frame in wire.sent.iter().filter(|_| is_from_guest && to == PortId::UPLINK) {
                 let is_first_tcp = frame[12..].starts_with(&[8, 0, 0x45])
                     && frame[23] == 6
                     && frame[20] & 0x1f == 0
@@ -103,7 +103,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     );
     let own = step(4, br#"{"Attach":{"addresses":["10.0.0.70"],"rules":["icmp"]}}"#);
     let pairs = frames::samples([1, 2]).into_iter().zip(frames::samples([2, 1]));
-    let talk = |(inward, outward): (Vec<u8>, Vec<u8>)| {
+    let script = |(inward, outward): (Vec<u8>, Vec<u8>)| {
         [
             attach.clone(),
             own.clone(),
@@ -114,5 +114,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ]
         .concat()
     };
-    pairs.map(talk).collect()
+    pairs.map(script).collect()
 }

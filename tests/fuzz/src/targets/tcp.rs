@@ -3,38 +3,42 @@
 
 use std::{sync::LazyLock, task::Poll, time::Duration};
 
-use pinnace_tcp::{Error, Header, Machine, Offer, Pool, Stamps, Start};
+use pinnace_tcp::{BufferPool, Error, Header, SynOptions, Tcb, TcbConfig, TimestampOption};
 use pinnace_time::Instant;
 
 use crate::Input;
 
-const START: Start = Start { sequence: u32::MAX - 2000, clock: 0, mtu: 1500, ipv6: false };
+const CONFIG: TcbConfig =
+    TcbConfig { initial_seq: u32::MAX - 2000, timestamp_offset: 0, mtu: 1500, ipv6: false };
 const THEIRS: u32 = u32::MAX - 5000;
 const BUDGET: usize = 256 << 10;
 
 /// The start of our stream, to send without a copy.
-static LASTING: LazyLock<Vec<u8>> =
-    LazyLock::new(|| stream(START.sequence).take(1 << 20).collect());
+static STATIC_STREAM: LazyLock<Vec<u8>> =
+    LazyLock::new(|| stream(CONFIG.initial_seq).take(1 << 20).collect());
 
 fn stream(from: u32) -> impl Iterator<Item = u8> {
     (0..).map(move |step| from.wrapping_add(step).wrapping_mul(0x9e37_79b9).to_be_bytes()[0])
 }
 
 pub fn run(input: &mut Input<'_>) {
-    let (mut now, mut pool) = (Instant::from_micros(1 << 30), Pool::new(BUDGET));
+    let (mut now, mut pool) = (Instant::from_micros(1 << 30), BufferPool::new(BUDGET));
     let (flags, mss, scale): (u8, u16, u8) = input.take();
-    let offer =
-        Offer { mss: Some(mss), scale: (flags & 1 > 0).then_some(scale), sack: flags & 2 > 0 };
-    let stamps = |value, echo| (flags & 4 > 0).then_some(Stamps { value, echo });
-    let syn = Header { seq: THEIRS, syn: true, offer, stamps: stamps(1, 0), ..Header::default() };
-    let mut machine = if flags & 8 > 0 {
-        Machine::connect(START, now)
-    } else {
-        Machine::accept(START, &syn, now)
+    let syn_options =
+        SynOptions { mss: Some(mss), scale: (flags & 1 > 0).then_some(scale), sack: flags & 2 > 0 };
+    let timestamp = |value, echo| (flags & 4 > 0).then_some(TimestampOption { value, echo });
+    let syn = Header {
+        seq: THEIRS,
+        syn: true,
+        syn_options,
+        timestamp: timestamp(1, 0),
+        ..Header::default()
     };
-    let (mut read, mut written) = (THEIRS.wrapping_add(1), START.sequence.wrapping_add(1));
+    let mut tcb =
+        if flags & 8 > 0 { Tcb::connect(CONFIG, now) } else { Tcb::accept(CONFIG, &syn, now) };
+    let (mut read, mut written) = (THEIRS.wrapping_add(1), CONFIG.initial_seq.wrapping_add(1));
     // What it last acknowledged, the end of what it has sent, and its last timestamp.
-    let (mut next, mut sent, mut clock) = (THEIRS, START.sequence, 0);
+    let (mut next, mut sent, mut clock) = (THEIRS, CONFIG.initial_seq, 0);
     while let Some(step) = input.step() {
         let amount = usize::from(input.take::<u16>());
         let mut near = |base: u32| {
@@ -44,8 +48,8 @@ pub fn run(input: &mut Input<'_>) {
         match step % 8 {
             0..3 => {
                 let (seq, ack, value, echo) = (near(next), near(sent), near(1), near(clock));
-                let blocks =
-                    [0, 1, 2].map(|place| (place < step / 8 % 4).then(|| (near(sent), near(sent))));
+                let sack_blocks =
+                    [0, 1, 2].map(|index| (index < step / 8 % 4).then(|| (near(sent), near(sent))));
                 let (bits, window): (u8, u16) = input.take();
                 let [syn, fin, rst, lacks_ack] = [1, 2, 3, 4].map(|it| bits % 32 == it);
                 let header = Header {
@@ -56,20 +60,20 @@ pub fn run(input: &mut Input<'_>) {
                     rst,
                     psh: false,
                     window,
-                    offer,
-                    stamps: stamps(value, echo),
-                    blocks,
+                    syn_options,
+                    timestamp: timestamp(value, echo),
+                    sack_blocks,
                 };
                 let data = Vec::from_iter(stream(seq.wrapping_add(syn.into())).take(amount % 3000));
                 // A SYN that begins the stream elsewhere only moves the numbers.
-                let began = machine.is_opening() && syn && flags & 8 > 0 && next == THEIRS;
-                let _ = machine.input(&header, &data, &mut pool, now);
+                let began = tcb.is_handshaking() && syn && flags & 8 > 0 && next == THEIRS;
+                let _ = tcb.input(&header, &data, &mut pool, now);
                 read = if began { seq.wrapping_add(1) } else { read };
             }
             3 if step >= 128 => {
-                let from = written.wrapping_sub(START.sequence) as usize;
-                if let Some(bytes) = LASTING.get(from..from + amount)
-                    && let Poll::Ready(Ok(len)) = machine.send_static(bytes, &mut pool, now)
+                let from = written.wrapping_sub(CONFIG.initial_seq) as usize;
+                if let Some(bytes) = STATIC_STREAM.get(from..from + amount)
+                    && let Poll::Ready(Ok(len)) = tcb.send_static(bytes, &mut pool, now)
                 {
                     written = written.wrapping_add(len.try_into().unwrap());
                 }
@@ -82,7 +86,7 @@ pub fn run(input: &mut Input<'_>) {
                         .map(|(to, byte)| *to = byte)
                         .count()
                 };
-                if let Poll::Ready(Ok(len)) = machine.send(fill, &mut pool, now) {
+                if let Poll::Ready(Ok(len)) = tcb.send(fill, &mut pool, now) {
                     written = written.wrapping_add(len.try_into().unwrap());
                 }
             }
@@ -94,20 +98,22 @@ pub fn run(input: &mut Input<'_>) {
                     );
                     data.len().min(amount)
                 };
-                if let Poll::Ready(Ok(len)) = machine.receive(check, &mut pool, now) {
+                if let Poll::Ready(Ok(len)) = tcb.receive(check, &mut pool, now) {
                     read = read.wrapping_add(len.try_into().unwrap());
                 }
             }
             5 => now = now + Duration::from_micros((amount as u64) << (step / 16)),
-            6 if step < 128 => _ = machine.too_long(near(sent), amount.try_into().unwrap(), now),
-            6 => machine.shut_down(&mut pool, now),
-            _ => now = machine.deadline().min(now + Duration::from_secs(200)).max(now),
+            6 if step < 128 => {
+                _ = tcb.on_packet_too_big(near(sent), amount.try_into().unwrap(), now)
+            }
+            6 => tcb.shut_down(&mut pool, now),
+            _ => now = tcb.deadline().min(now + Duration::from_secs(200)).max(now),
         }
-        if machine.deadline() <= now {
-            machine.expire(&mut pool, now);
+        if tcb.deadline() <= now {
+            tcb.expire(&mut pool, now);
         }
         for count in 0.. {
-            let Some(it) = machine.output(if flags & 16 > 0 { 65_000 } else { 0 }, &mut pool, now)
+            let Some(it) = tcb.output(if flags & 16 > 0 { 65_000 } else { 0 }, &mut pool, now)
             else {
                 break;
             };
@@ -120,22 +126,22 @@ pub fn run(input: &mut Input<'_>) {
             let end = it.header.seq.wrapping_add(len);
             sent = if end.wrapping_sub(sent).cast_signed() > 0 { end } else { sent };
             (next, clock) =
-                (it.header.ack.unwrap_or(next), it.header.stamps.map_or(clock, |it| it.value));
+                (it.header.ack.unwrap_or(next), it.header.timestamp.map_or(clock, |it| it.value));
         }
-        assert!(machine.deadline() > now && pool.lent() <= BUDGET);
-        if machine.has_ended() {
+        assert!(tcb.deadline() > now && pool.in_use() <= BUDGET);
+        if tcb.has_ended() {
             break;
         }
     }
-    machine.abort(Error::Reset, &mut pool);
-    machine.abandon(&mut pool, now);
-    assert_eq!(pool.lent(), 0, "memory has leaked");
+    tcb.abort(Error::Reset, &mut pool);
+    tcb.orphan(&mut pool, now);
+    assert_eq!(pool.in_use(), 0, "memory has leaked");
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let segment = |len: u8, seq: u8, ack: u8| [0, len, 0, seq, 0, ack, 4, 0, 0, 0, 0, 0, 0, 0x40];
     let (write, read, wait) = ([3, 0, 0x20], [4, 0, 1], [7, 0, 0]);
-    let talk = [
+    let script = [
         &wait[..],
         &segment(0, 0, 0),
         &write,
@@ -146,5 +152,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
         &read,
         &[0x86, 0, 0],
     ];
-    [0, 7, 23, 15].map(|flags| [&[flags, 180, 5, 7][..], &talk.concat()].concat()).into()
+    [0, 7, 23, 15].map(|flags| [&[flags, 180, 5, 7][..], &script.concat()].concat()).into()
 }

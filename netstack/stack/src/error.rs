@@ -1,0 +1,48 @@
+//! The errors of socket operations.
+
+/// Why a socket operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another socket has the port.
+    #[error("port {0} is in use")]
+    PortInUse(u16),
+    /// Nothing listens at the remote address.
+    #[error("the connection was refused")]
+    Refused,
+    /// The connection was cut.
+    #[error("the connection was reset")]
+    Reset,
+    /// The peer stopped answering.
+    #[error("the peer stopped answering")]
+    TimedOut,
+    /// Data was written after this side shut down.
+    #[error("the connection is shut down")]
+    ShutDown,
+    /// No address or route leads there.
+    #[error("there is no route to that address")]
+    Unreachable,
+    /// A table or queue is at its limit.
+    #[error("too many sockets or queued packets")]
+    Exhausted,
+    /// A datagram does not fit in one packet.
+    #[error("a datagram of {len} bytes is over the limit of {limit}")]
+    TooLarge {
+        /// Its length.
+        len: usize,
+        /// The most that fits.
+        limit: usize,
+    },
+}
+
+impl From<pinnace_tcp::Error> for Error {
+    fn from(error: pinnace_tcp::Error) -> Self {
+        match error {
+            pinnace_tcp::Error::Refused => Self::Refused,
+            pinnace_tcp::Error::Unreachable => Self::Unreachable,
+            pinnace_tcp::Error::Reset => Self::Reset,
+            pinnace_tcp::Error::TimedOut => Self::TimedOut,
+            pinnace_tcp::Error::ShutDown => Self::ShutDown,
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! UDP sockets. smoltcp queues what arrives. What leaves takes TCP's way out, where a
+//! datagram for a dead neighbour waits aside and holds up no other.
+
+use alloc::{vec, vec::Vec};
+use core::{
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    task::{Poll, Waker},
+};
+
+use pinnace_wire::address::is_unicast;
+use rand_chacha::rand_core::Rng;
+use smoltcp::{
+    socket::udp,
+    wire::{IpListenEndpoint, IpProtocol, UDP_HEADER_LEN, UdpPacket},
+};
+
+use super::Stack;
+use crate::{
+    Error,
+    egress::{AddressPair, HOP_LIMIT},
+    network::SendOptions,
+    ports::{bindings_overlap, ephemeral_ports},
+    udp::{UdpBinding, UdpId, wake_readers},
+};
+
+const MAX_SOCKETS: usize = 64;
+const QUEUE_DATAGRAMS: usize = 64;
+const QUEUE_BYTES: usize = 64 << 10;
+
+impl Stack {
+    /// Opens a UDP socket on every address. Port 0 picks a free port.
+    pub fn udp_bind(&mut self, port: u16) -> Result<UdpId, Error> {
+        self.udp_bind_at((Ipv6Addr::UNSPECIFIED, port).into())
+    }
+
+    /// The same on one address, unless that is unspecified.
+    pub fn udp_bind_at(&mut self, mut local: SocketAddr) -> Result<UdpId, Error> {
+        let free = |&port: &u16| {
+            self.udp.iter().all(|(_, it)| !bindings_overlap(it.local, (local.ip(), port).into()))
+        };
+        let port = match local.port() {
+            _ if self.udp.len() == MAX_SOCKETS => return Err(Error::Exhausted),
+            0 => ephemeral_ports(self.random.next_u64()).find(free).ok_or(Error::Exhausted)?,
+            port => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
+        };
+        local.set_port(port);
+        let queue = |datagrams, bytes| {
+            udp::PacketBuffer::new(vec![udp::PacketMetadata::EMPTY; datagrams], vec![0; bytes])
+        };
+        let mut socket = udp::Socket::new(queue(QUEUE_DATAGRAMS, QUEUE_BYTES), queue(0, 0));
+        let addr = Some(local.ip()).filter(|it| !it.is_unspecified()).map(Into::into);
+        socket.bind(IpListenEndpoint { addr, port }).map_err(|_| Error::PortInUse(port))?;
+        let (socket, groups) = (self.network.interface.sockets.add(socket), Vec::new());
+        Ok(UdpId(self.udp.insert(UdpBinding {
+            socket,
+            local,
+            groups,
+            port_unreachable: None,
+            reader: None,
+            writer: None,
+        })))
+    }
+
+    /// The port that a socket has.
+    pub fn udp_port(&self, id: UdpId) -> u16 {
+        self.udp[id.0].local.port()
+    }
+
+    /// Copies the next datagram, cut to fit `buffer`, or has `waker` woken for one.
+    pub fn udp_peek(
+        &mut self,
+        id: UdpId,
+        buffer: &mut [u8],
+        waker: &Waker,
+    ) -> Poll<(usize, SocketAddr)> {
+        let binding = &mut self.udp[id.0];
+        let socket = self.network.interface.sockets.get_mut::<udp::Socket>(binding.socket);
+        let Ok((datagram, from)) = socket.peek() else {
+            binding.reader = Some(waker.clone());
+            return Poll::Pending;
+        };
+        let len = datagram.len().min(buffer.len());
+        buffer[..len].copy_from_slice(&datagram[..len]);
+        Poll::Ready((len, SocketAddr::new(from.endpoint.addr.into(), from.endpoint.port)))
+    }
+
+    /// The same, and takes it.
+    pub fn udp_receive(
+        &mut self,
+        id: UdpId,
+        buffer: &mut [u8],
+        waker: &Waker,
+    ) -> Poll<(usize, SocketAddr)> {
+        let poll = self.udp_peek(id, buffer, waker);
+        // It fails only if there is none.
+        let _ = self.network.interface.sockets.get_mut::<udp::Socket>(self.udp[id.0].socket).recv();
+        poll
+    }
+
+    /// The last peer that has said that its port is closed. That also wakes a reader.
+    pub fn udp_take_port_unreachable(&mut self, id: UdpId) -> Option<SocketAddr> {
+        self.udp[id.0].port_unreachable.take()
+    }
+
+    /// Sends a datagram that fits in one packet to one other machine.
+    pub fn udp_send(&mut self, id: UdpId, datagram: &[u8], to: SocketAddr) -> Result<(), Error> {
+        self.network
+            .source_for(to)
+            .ok()
+            .filter(|_| !self.is_broadcast(to.ip()))
+            .ok_or(Error::Unreachable)?;
+        self.udp_send_with(id, datagram, to, SendOptions { hop_limit: HOP_LIMIT, loopback: false })
+    }
+
+    /// The same, or to a group or a broadcast address.
+    pub fn udp_send_with(
+        &mut self,
+        id: UdpId,
+        datagram: &[u8],
+        to: SocketAddr,
+        options: SendOptions,
+    ) -> Result<(), Error> {
+        let (network, local) = (&mut self.network, self.udp[id.0].local);
+        let group = network.addresses.group_mac(to.ip());
+        let source = match group {
+            Some(_) => network.addresses.multicast_source(to.ip()).ok_or(Error::Unreachable)?,
+            None => network.source_for(to)?,
+        };
+        let source = match local.ip() {
+            bound if !is_unicast(bound) => source,
+            bound => {
+                Some(bound).filter(|it| it.is_ipv6() == to.is_ipv6()).ok_or(Error::Unreachable)?
+            }
+        };
+        let headers = if to.is_ipv6() { 40 } else { 20 } + UDP_HEADER_LEN;
+        let limit = usize::from(network.egress.link.mtu) - headers;
+        let len = u16::try_from(UDP_HEADER_LEN + datagram.len())
+            .ok()
+            .filter(|_| datagram.len() <= limit)
+            .ok_or(Error::TooLarge { len: datagram.len(), limit })?;
+        let has_room = network.egress.queue.room() > 0;
+        let mut packet =
+            network.egress.pool.take(len.into()).filter(|_| has_room).ok_or(Error::Exhausted)?;
+        let mut header = UdpPacket::new_unchecked(&mut *packet);
+        header.set_src_port(local.port());
+        header.set_dst_port(to.port());
+        header.set_len(len);
+        header.payload_mut().copy_from_slice(datagram);
+        let ips = AddressPair { source, destination: to.ip() };
+        match group {
+            Some(mac) => {
+                network.send_to_group(packet, ips, mac, options);
+                wake_readers(&mut self.udp, network);
+            }
+            None => network.send(packet, ips, IpProtocol::Udp, options.hop_limit),
+        }
+        Ok(())
+    }
+
+    /// Has `waker` woken when it is worth sending again after [`Error::Exhausted`].
+    pub fn udp_wake_when_writable(&mut self, id: UdpId, waker: &Waker) {
+        (self.udp[id.0].writer, self.has_udp_writers) = (Some(waker.clone()), true);
+    }
+
+    /// Joins a multicast group or leaves it. False if that changes nothing for this socket.
+    pub fn udp_set_membership(
+        &mut self,
+        id: UdpId,
+        group: IpAddr,
+        is_member: bool,
+    ) -> Result<bool, Error> {
+        if self.udp[id.0].groups.contains(&group) == is_member {
+            return Ok(false);
+        }
+        self.udp[id.0].groups.retain(|&it| it != group);
+        if !self.udp.iter().any(|(_, it)| it.groups.contains(&group)) {
+            self.network.interface.set_membership(group, is_member)?;
+            (self.network.addresses_changed, self.maintenance_at) = (true, self.network.now);
+        }
+        self.udp[id.0].groups.extend(is_member.then_some(group));
+        Ok(true)
+    }
+
+    /// Closes a socket, and drops what it has not read.
+    pub fn udp_close(&mut self, id: UdpId) {
+        while let Some(&group) = self.udp[id.0].groups.last() {
+            // Leaving cannot fail.
+            let _ = self.udp_set_membership(id, group, false);
+        }
+        self.network.interface.sockets.remove(self.udp.remove(id.0).socket);
+    }
+}

@@ -1,0 +1,108 @@
+//! What the switch reads in a frame, and how it changes one.
+
+pub mod build;
+pub mod ip;
+pub mod rewrite;
+pub mod transport;
+
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use pinnace_dma::Mac;
+use pinnace_wire::address;
+
+use crate::Protocol;
+
+/// The Ethernet header without a tag, which is where IP starts.
+pub const IP_OFFSET: usize = 14;
+pub const IPV4: u16 = 0x0800;
+pub const ARP: u16 = 0x0806;
+pub const VLAN: u16 = 0x8100;
+pub const IPV6: u16 = 0x86dd;
+
+/// An address of either version, as one number. IPv4 is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PackedIp(pub u128);
+
+impl PackedIp {
+    #[inline]
+    pub const fn v4(ip: Ipv4Addr) -> Self {
+        Self(address::to_bits(IpAddr::V4(ip)))
+    }
+
+    #[inline]
+    pub fn is_v4(self) -> bool {
+        self.0 >> 32 == 0xffff
+    }
+
+    #[inline]
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from_bits(self.0).to_canonical()
+    }
+
+    /// Whether it names many machines, by its form alone.
+    #[inline]
+    pub fn is_multi_destination(self) -> bool {
+        self.0 >> 120 == 0xff || self.0 >> 28 == 0xf_fffe || self == Self::v4(Ipv4Addr::BROADCAST)
+    }
+
+    /// Whether it can be one machine's on a network.
+    #[inline]
+    pub fn is_unicast(self) -> bool {
+        match u32::try_from(self.0 & 0xffff_ffff) {
+            Ok(bits) if self.is_v4() => address::is_unicast(Ipv4Addr::from_bits(bits).into()),
+            _ => address::is_unicast(Ipv6Addr::from_bits(self.0).into()),
+        }
+    }
+
+    /// The Ethernet address of a group, or of everybody.
+    pub fn multicast_mac(self) -> Mac {
+        match self.ip() {
+            group if group.is_ipv6() || group.is_multicast() => address::multicast_mac(group),
+            _ => Mac::BROADCAST,
+        }
+    }
+}
+
+impl From<IpAddr> for PackedIp {
+    #[inline(always)]
+    fn from(ip: IpAddr) -> Self {
+        Self(address::to_bits(ip))
+    }
+}
+
+/// A packet's two ends. An echo's identifier is the port of whoever asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FiveTuple {
+    pub source: PackedIp,
+    pub destination: PackedIp,
+    pub source_port: u16,
+    pub destination_port: u16,
+    pub protocol: Protocol,
+}
+
+impl FiveTuple {
+    /// That of an answer.
+    #[inline]
+    pub fn reversed(&self) -> Self {
+        Self {
+            source: self.destination,
+            destination: self.source,
+            source_port: self.destination_port,
+            destination_port: self.source_port,
+            protocol: self.protocol,
+        }
+    }
+}
+
+/// The place of a protocol's port in a table of all of them.
+#[inline]
+pub fn service(protocol: Protocol, port: u16) -> usize {
+    match protocol {
+        Protocol::TCP => port.into(),
+        Protocol::UDP => 1 << 16 | usize::from(port),
+        Protocol(number) => 2 << 16 | usize::from(number),
+    }
+}
+
+/// The length of such a table.
+pub const SERVICE_COUNT: usize = 2 << 16 | 256;

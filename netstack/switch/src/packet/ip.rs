@@ -1,0 +1,78 @@
+//! The switch's policy on IP headers: no options but a router alert, and no IPv6 extension
+//! headers but that and the fragment header.
+
+pub use pinnace_wire::Fragment;
+use pinnace_wire::{IpHeader, IpOptions};
+
+use super::PackedIp;
+use crate::{DropReason, Protocol};
+
+/// The IPv6 extension headers: hop-by-hop, routing, fragment, "no next header", destination
+/// options and mobility.
+const EXTENSION_HEADERS: [u8; 6] = [0, 43, 44, 59, 60, 135];
+
+/// An IP header that has been checked. Offsets are from its start.
+#[derive(Clone, Copy, Debug)]
+pub struct IpInfo {
+    pub source: PackedIp,
+    pub destination: PackedIp,
+    /// ICMPv6 is given as ICMP.
+    pub protocol: Protocol,
+    pub hop_limit: u8,
+    /// It has the one option that is allowed, which only group management uses.
+    pub router_alert: bool,
+    pub payload_start: usize,
+    pub total_len: usize,
+    pub fragment: Option<Fragment>,
+}
+
+impl IpInfo {
+    /// Its `end` may lie beyond `bytes`, as it does for a packet that is quoted.
+    #[inline(always)]
+    pub fn parse(bytes: &[u8], v6: bool) -> Result<Self, DropReason> {
+        if v6 { Self::v6(bytes) } else { Self::v4(bytes) }
+    }
+
+    #[inline(always)]
+    fn v4(bytes: &[u8]) -> Result<Self, DropReason> {
+        let header = IpHeader::parse_v4(bytes)?;
+        if header.options == IpOptions::Other || header.protocol == Protocol::ICMPV6 {
+            return Err(DropReason::Unsupported);
+        }
+        Ok(Self::new(&header))
+    }
+
+    #[inline(always)]
+    fn v6(bytes: &[u8]) -> Result<Self, DropReason> {
+        let ip = Self::new(&IpHeader::parse_v6(bytes)?);
+        // An IPv4-mapped address would pass for the IPv4 address in every table.
+        if ip.source.is_v4() || ip.destination.is_v4() {
+            return Err(DropReason::Malformed);
+        }
+        match ip.protocol {
+            Protocol::ICMPV6 => Ok(Self { protocol: Protocol::ICMP, ..ip }),
+            Protocol::ICMP | Protocol::IGMP => Err(DropReason::Unsupported),
+            Protocol(number) if EXTENSION_HEADERS.contains(&number) => Err(DropReason::Unsupported),
+            _ => Ok(ip),
+        }
+    }
+
+    #[inline(always)]
+    fn new(header: &IpHeader) -> Self {
+        Self {
+            source: header.source.into(),
+            destination: header.destination.into(),
+            protocol: header.protocol,
+            hop_limit: header.hop_limit,
+            router_alert: header.options == IpOptions::RouterAlert,
+            payload_start: header.payload_start,
+            total_len: header.total_len,
+            fragment: header.fragment,
+        }
+    }
+
+    #[inline]
+    pub fn is_v6(&self) -> bool {
+        !self.source.is_v4()
+    }
+}

@@ -1,0 +1,245 @@
+//! A frame's path, from its port to an outbox.
+//!
+//! An ordinary packet's is inlined whole. Passing its headers between functions
+//! through memory took a third of the time.
+
+use pinnace_dma::{Checksum, Mac, Packet};
+
+use super::{INNER_MAC, Origin, PortId, Switch, dhcp};
+use crate::{
+    DropReason,
+    packet::{
+        ARP, IP_OFFSET, IPV4, IPV6, VLAN,
+        ip::{Fragment, IpInfo},
+        rewrite,
+        transport::{self, PacketKind, validate_for_host},
+    },
+    route::Route,
+};
+
+impl Switch {
+    #[inline(always)]
+    pub(super) fn handle_frame(
+        &mut self,
+        from: PortId,
+        mut frame: Packet,
+    ) -> Result<(), DropReason> {
+        let tag = if from == PortId::UPLINK { rewrite::untag(&mut frame)? } else { 0 };
+        let &[a, b, c, d, e, f, g, h, i, j, k, l, high, low] =
+            frame.first_chunk().ok_or(DropReason::Malformed)?;
+        let (destination, source) = (Mac([a, b, c, d, e, f]), Mac([g, h, i, j, k, l]));
+        if source.is_multicast() {
+            return Err(DropReason::Malformed);
+        }
+        let vlan = if from == PortId::UPLINK {
+            if destination != self.config.mac && !destination.is_multicast() {
+                return Err(DropReason::NotForUs);
+            }
+            tag
+        } else {
+            // An endpoint's word is not taken for a checksum.
+            if frame.offload().checksum == Checksum::Verified {
+                frame.offload_mut().checksum = Checksum::Unverified;
+            }
+            let endpoint = &mut self.endpoints[from];
+            endpoint.mac = Some(source);
+            endpoint.vlan
+        };
+        let origin = Origin { port: from, vlan, mac: source };
+        match u16::from_be_bytes([high, low]) {
+            ethertype @ (IPV4 | IPV6) => self.handle_packet(origin, frame, ethertype == IPV6),
+            ARP => self.handle_arp(origin, &frame[IP_OFFSET..]),
+            VLAN => Err(DropReason::WrongVlan),
+            _ => Err(DropReason::Unsupported),
+        }
+    }
+
+    #[inline(always)]
+    fn handle_packet(
+        &mut self,
+        origin: Origin,
+        mut frame: Packet,
+        v6: bool,
+    ) -> Result<(), DropReason> {
+        let ip = IpInfo::parse(&frame[IP_OFFSET..], v6)?;
+        let mut offload = *frame.offload();
+        let payload = frame
+            .get(IP_OFFSET + ip.payload_start..IP_OFFSET + ip.total_len)
+            .ok_or(DropReason::Malformed)?;
+        transport::check_offload(&ip, payload, &mut offload)?;
+        *frame.offload_mut() = offload;
+        frame.truncate(IP_OFFSET + ip.total_len);
+        if let Some(fragment) = ip.fragment {
+            return self.handle_fragment(origin, frame, &ip, fragment);
+        }
+        let (tuple, kind) = transport::parse(&ip, &frame[IP_OFFSET + ip.payload_start..])?;
+        match kind {
+            PacketKind::GroupQuery | PacketKind::GroupReport => {
+                return self.handle_membership(origin, frame, &ip, kind);
+            }
+            _ if ip.router_alert => return Err(DropReason::Unsupported),
+            PacketKind::NeighbourDiscovery => {
+                return self.handle_discovery(origin, &ip, &frame[IP_OFFSET + ip.payload_start..]);
+            }
+            PacketKind::RouterSolicitation | PacketKind::RouterAdvertisement => {
+                return self.handle_routers(origin, &frame, &ip, kind);
+            }
+            PacketKind::IcmpError => return self.handle_icmp_error(origin, frame, &ip),
+            PacketKind::Udp if dhcp::is_dhcp(origin, &tuple) => {
+                return self.handle_dhcp(origin, frame, &ip);
+            }
+            _ if self.is_multi_destination(ip.destination) => {
+                return self.handle_multicast(origin, frame, &ip, &tuple);
+            }
+            _ => {}
+        }
+        match self.route(origin, &tuple, kind) {
+            Ok(route) => self.forward(origin, frame, &ip, &route),
+            Err(DropReason::Unsolicited) => {
+                self.reply_to_unsolicited(origin, &frame, &ip, &tuple, kind)
+            }
+            Err(reason) => Err(reason),
+        }
+    }
+
+    fn handle_fragment(
+        &mut self,
+        origin: Origin,
+        frame: Packet,
+        ip: &IpInfo,
+        fragment: Fragment,
+    ) -> Result<(), DropReason> {
+        // The table is lent out, so that routing can use the rest.
+        let mut fragments = core::mem::take(&mut self.ports[origin.port.index()].fragments);
+        let datagram = fragments.admit(ip, fragment, self.now);
+        if datagram.route.is_none() && fragment.offset == 0 {
+            let header = transport::parse(ip, &frame[IP_OFFSET + ip.payload_start..]).ok().filter(
+                |(tuple, kind)| {
+                    let plain = matches!(
+                        kind,
+                        PacketKind::Tcp { .. }
+                            | PacketKind::Udp
+                            | PacketKind::EchoRequest
+                            | PacketKind::EchoReply
+                            | PacketKind::Other
+                    );
+                    plain
+                        && !dhcp::is_dhcp(origin, tuple)
+                        && !ip.router_alert
+                        && !self.is_multi_destination(ip.destination)
+                },
+            );
+            let header = header.ok_or(DropReason::BadFragment);
+            datagram.route =
+                Some(header.and_then(|(tuple, kind)| self.route(origin, &tuple, kind)));
+        }
+        let outcome = match datagram.route {
+            None => {
+                datagram.held.push(frame.to_vec());
+                Ok(())
+            }
+            Some(route) => {
+                let outcome = route.and_then(|route| self.forward(origin, frame, ip, &route));
+                for held in datagram.held.drain(..) {
+                    let outcome = route.and_then(|route| {
+                        self.forward(
+                            origin,
+                            self.copy(&held)?,
+                            &IpInfo::parse(&held[IP_OFFSET..], ip.is_v6())?,
+                            &route,
+                        )
+                    });
+                    self.count_drop(outcome);
+                }
+                outcome
+            }
+        };
+        self.ports[origin.port.index()].fragments = fragments;
+        outcome
+    }
+
+    pub(super) fn copy(&self, bytes: &[u8]) -> Result<Packet, DropReason> {
+        let mut copy = self.pool.take(bytes.len()).ok_or(DropReason::NoBuffer)?;
+        copy.copy_from_slice(bytes);
+        Ok(copy)
+    }
+
+    #[inline(always)]
+    fn forward(
+        &mut self,
+        origin: Origin,
+        mut frame: Packet,
+        ip: &IpInfo,
+        route: &Route,
+    ) -> Result<(), DropReason> {
+        if Some(route.to) == self.host {
+            validate_for_host(&mut frame, ip)?;
+        }
+        if let Some((old, new)) = &route.translation {
+            let partial = matches!(frame.offload().checksum, Checksum::Partial { .. });
+            rewrite::translate(&mut frame[IP_OFFSET..], ip, old, new, partial);
+        }
+        if self.endpoint_mac(route.to) == Some(Mac::BROADCAST) {
+            self.probe(route.to);
+        }
+        self.deliver(origin, route.to, frame, None)
+    }
+
+    /// Passes a frame on, to a `group` of stations or to one.
+    #[inline(always)]
+    pub(super) fn deliver(
+        &mut self,
+        origin: Origin,
+        to: PortId,
+        mut frame: Packet,
+        group: Option<Mac>,
+    ) -> Result<(), DropReason> {
+        // An endpoint has picked its next hop on the wire itself.
+        if let Some(mac) = group.or_else(|| self.endpoint_mac(to)) {
+            frame[..6].copy_from_slice(&mac.0);
+        }
+        let source = if origin.port == PortId::UPLINK { origin.mac } else { INNER_MAC };
+        self.enqueue(to, origin.vlan, source, frame)
+    }
+
+    /// An endpoint that has never sent anything is reached by broadcast.
+    #[inline]
+    fn endpoint_mac(&self, port: PortId) -> Option<Mac> {
+        self.endpoints.0[port.index()].as_ref().map(|it| it.mac.unwrap_or(Mac::BROADCAST))
+    }
+
+    /// Sends a frame of the switch's own making.
+    pub(super) fn emit(
+        &mut self,
+        to: PortId,
+        vlan: u16,
+        destination: Mac,
+        mut frame: Packet,
+    ) -> Result<(), DropReason> {
+        frame[..6].copy_from_slice(&destination.0);
+        frame[6..12]
+            .copy_from_slice(&if to == PortId::UPLINK { self.config.mac } else { INNER_MAC }.0);
+        self.capture.iter_mut().for_each(|capture| capture(&frame));
+        self.enqueue(to, vlan, INNER_MAC, frame)
+    }
+
+    #[inline(always)]
+    fn enqueue(
+        &mut self,
+        to: PortId,
+        vlan: u16,
+        source: Mac,
+        mut frame: Packet,
+    ) -> Result<(), DropReason> {
+        let uplink = to == PortId::UPLINK;
+        frame[6..12].copy_from_slice(&if uplink { self.config.mac } else { source }.0);
+        if uplink && vlan != 0 {
+            rewrite::tag(&mut frame, vlan);
+        }
+        let tx_queue = &mut self.ports[to.index()].tx_queue;
+        if tx_queue.is_empty() {
+            self.pending_ports.push(to);
+        }
+        if tx_queue.waiting.push(frame) { Ok(()) } else { Err(DropReason::QueueFull) }
+    }
+}

@@ -1,0 +1,96 @@
+//! ICMP errors, which go by the packet that they quote.
+
+use pinnace_dma::Packet;
+
+use super::{Origin, PortId, Switch};
+use crate::{
+    DropReason, Protocol,
+    packet::{
+        FiveTuple, IP_OFFSET, build,
+        ip::IpInfo,
+        rewrite,
+        transport::{self, PacketKind},
+    },
+};
+
+const ICMP_HEADER: usize = 8;
+/// A quoted TCP segment lies within this of the last that was sent (RFC 5927).
+const SEQUENCE_SLACK: u32 = 1 << 24;
+
+impl Switch {
+    pub(super) fn handle_icmp_error(
+        &mut self,
+        origin: Origin,
+        mut frame: Packet,
+        ip: &IpInfo,
+    ) -> Result<(), DropReason> {
+        let start = IP_OFFSET + ip.payload_start + ICMP_HEADER;
+        let (quoted, tuple, kind) = read_quote(&frame[start..], ip).ok_or(DropReason::BadQuote)?;
+        if origin.port == PortId::UPLINK {
+            self.check_inbound_addresses(origin, ip.source, ip.destination)?;
+        } else {
+            // An endpoint may complain only of what was meant for it.
+            let receiver = self
+                .sender_of(&tuple.reversed(), PacketKind::Other)
+                .filter(|(_, inside)| inside.is_none());
+            if !self.endpoints[origin.port].has(ip.source)
+                || receiver.is_none_or(|(port, _)| port != origin.port)
+            {
+                return Err(DropReason::Spoofed);
+            } else if self.local_vlan(ip.destination) != Some(origin.vlan) {
+                return self.deliver(origin, PortId::UPLINK, frame, None);
+            }
+        }
+        let (to, inside) = self.sender_of(&tuple, kind).ok_or(DropReason::BadQuote)?;
+        if let Some(inside) = inside {
+            rewrite::translate(&mut frame[start..], &quoted, &tuple, &inside, false);
+            build::fill_transport_checksum(
+                &mut frame[IP_OFFSET + ip.payload_start..],
+                ip.source,
+                ip.destination,
+                Protocol::ICMP,
+            );
+        }
+        self.deliver(origin, to, frame, None)
+    }
+
+    /// The endpoint that can have sent a packet, and the ends that it used if they were translated.
+    fn sender_of(
+        &mut self,
+        tuple: &FiveTuple,
+        kind: PacketKind,
+    ) -> Option<(PortId, Option<FiveTuple>)> {
+        let Some(handle) = self.flows.find(tuple, true, self.now) else {
+            return self
+                .listener(&tuple.reversed())
+                .filter(|&it| Some(it) != self.host)
+                .map(|port| (port, None));
+        };
+        let flow = self.flows.get(handle);
+        match kind {
+            PacketKind::Tcp { sequence, .. }
+                if sequence.wrapping_sub(flow.sequence).wrapping_add(SEQUENCE_SLACK)
+                    > 2 * SEQUENCE_SLACK =>
+            {
+                None
+            }
+            _ => Some((handle.port, flow.inside.as_deref().copied())),
+        }
+    }
+}
+
+/// `None` unless it is the start of an ordinary packet from the error's destination.
+fn read_quote(quote: &[u8], error: &IpInfo) -> Option<(IpInfo, FiveTuple, PacketKind)> {
+    let ip = IpInfo::parse(quote, error.is_v6()).ok()?;
+    let (tuple, kind) = transport::identify(&ip, quote.get(ip.payload_start..)?).ok()?;
+    let ordinary = matches!(
+        kind,
+        PacketKind::Tcp { .. }
+            | PacketKind::Udp
+            | PacketKind::EchoRequest
+            | PacketKind::EchoReply
+            | PacketKind::Other
+    );
+    (ordinary && ip.source == error.destination && ip.fragment.is_none_or(|it| it.offset == 0))
+        .then_some((ip, tuple, kind))
+}

@@ -1,0 +1,167 @@
+//! Broadcast and multicast: UDP for whoever has claimed its port, and group management.
+
+use alloc::vec::Vec;
+use core::{net::Ipv4Addr, time::Duration};
+
+use pinnace_dma::{Mac, Packet};
+use pinnace_wire::address::is_subnet_broadcast;
+
+use super::{Origin, PortId, Switch};
+use crate::{
+    DropReason, Protocol,
+    packet::{
+        FiveTuple, PackedIp,
+        build::IpBuilder,
+        ip::IpInfo,
+        service,
+        transport::{PacketKind, validate_for_host},
+    },
+};
+
+const ALL_HOSTS: PackedIp = PackedIp::v4(Ipv4Addr::new(224, 0, 0, 1));
+pub(super) const ALL_NODES: PackedIp = PackedIp(0xff02 << 112 | 1);
+/// A query comes from some router's link-local address.
+const QUERIER: PackedIp = PackedIp(0xfe80 << 112 | 0x70_696e_6e00);
+/// General queries of the newest versions, to be answered within a second.
+const IGMP_QUERY: [u8; 12] = [0x11, 10, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
+const MLD_QUERY: [u8; 28] =
+    [130, 0, 0, 0, 3, 0xe8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
+
+fn with_any_destination(tuple: FiveTuple) -> FiveTuple {
+    FiveTuple { destination: PackedIp(0), destination_port: 0, ..tuple }
+}
+
+impl Switch {
+    /// Whether an address names many machines. That includes a shared network's broadcast.
+    #[inline(always)]
+    pub(super) fn is_multi_destination(&self, address: PackedIp) -> bool {
+        let broadcasts = |net| is_subnet_broadcast(address.ip(), net);
+        address.is_multi_destination()
+            || address.0 & 3 == 3 && self.config.addresses.iter().any(broadcasts)
+    }
+
+    pub(super) fn handle_multicast(
+        &mut self,
+        origin: Origin,
+        frame: Packet,
+        ip: &IpInfo,
+        tuple: &FiveTuple,
+    ) -> Result<(), DropReason> {
+        if tuple.protocol != Protocol::UDP {
+            return Err(DropReason::Unsupported);
+        } else if origin.port == PortId::UPLINK {
+            self.check_remote_source(origin, tuple.source)?;
+        } else if !self.endpoints[origin.port].has(tuple.source)
+            || self.is_claimed_by_other(origin.port, tuple)
+        {
+            return Err(DropReason::Spoofed);
+        } else {
+            self.open_reply_flow(origin.port, tuple);
+        }
+        let claims =
+            self.claims.on(service(Protocol::UDP, tuple.destination_port)).iter().filter(|claim| {
+                let named = claim
+                    .rule
+                    .address
+                    .map(PackedIp::from)
+                    .filter(|&it| self.is_multi_destination(it));
+                let wants = named.is_none_or(|it| it == tuple.destination)
+                    && claim.rule.admits(|| tuple.source.ip(), tuple.source_port);
+                wants && claim.port != origin.port && self.endpoints[claim.port].vlan == origin.vlan
+            });
+        let mut candidates: Vec<_> = claims
+            .map(|claim| claim.port)
+            .chain(Some(PortId::UPLINK).filter(|&it| it != origin.port))
+            .collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        let mut frame = frame;
+        if self.host.is_some_and(|host| candidates.contains(&host)) {
+            validate_for_host(&mut frame, ip)?;
+        }
+        self.deliver_copies(origin, candidates, &frame, tuple.destination.multicast_mac())
+    }
+
+    /// Anybody may answer a call to a group, so its flow has no other end. Answers do not renew it.
+    fn open_reply_flow(&mut self, from: PortId, tuple: &FiveTuple) {
+        let wildcard = with_any_destination(*tuple);
+        let handle = self
+            .flows
+            .find(&wildcard, true, self.now)
+            .or_else(|| self.flows.insert(from, &wildcard, &wildcard, false));
+        if let Some(handle) = handle.filter(|it| it.port == from) {
+            self.flows.get(handle).observe(PacketKind::Udp, true, self.now);
+        }
+    }
+
+    /// The endpoint that has lately called a group from the source of `outside`.
+    #[inline(never)]
+    pub(super) fn multicast_sender(&mut self, outside: FiveTuple) -> Option<PortId> {
+        self.flows.find(&with_any_destination(outside), false, self.now).map(|it| it.port)
+    }
+
+    pub(super) fn deliver_copies(
+        &mut self,
+        origin: Origin,
+        ports: Vec<PortId>,
+        frame: &Packet,
+        group: Mac,
+    ) -> Result<(), DropReason> {
+        for &port in &ports {
+            let outcome = self.copy(frame).and_then(|mut copy| {
+                *copy.offload_mut() = *frame.offload();
+                self.deliver(origin, port, copy, Some(group))
+            });
+            self.count_drop(outcome);
+        }
+        if ports.is_empty() { Err(DropReason::Unsolicited) } else { Ok(()) }
+    }
+
+    /// Reports go out as they are. For any query that comes in, the endpoints get a
+    /// general one of the switch's own, so that switches which snoop keep sending.
+    pub(super) fn handle_membership(
+        &mut self,
+        origin: Origin,
+        frame: Packet,
+        ip: &IpInfo,
+        kind: PacketKind,
+    ) -> Result<(), DropReason> {
+        match (kind, origin.port) {
+            _ if !ip.destination.is_multi_destination() || ip.hop_limit != 1 => {
+                Err(DropReason::Malformed)
+            }
+            (PacketKind::GroupReport, PortId::UPLINK) => Err(DropReason::NotForUs),
+            (PacketKind::GroupQuery, PortId::UPLINK) => self.query(origin.vlan, ip.is_v6()),
+            (PacketKind::GroupReport, port)
+                if self.endpoints[port].has(ip.source)
+                    || ip.source.ip().is_unspecified()
+                    || ip.source == self.link_local() =>
+            {
+                self.deliver(origin, PortId::UPLINK, frame, Some(ip.destination.multicast_mac()))
+            }
+            _ => Err(DropReason::Spoofed),
+        }
+    }
+
+    fn query(&mut self, vlan: u16, v6: bool) -> Result<(), DropReason> {
+        if !self.limits.queries[usize::from(v6)].allows(self.now, Duration::from_secs(1), 4) {
+            return Err(DropReason::Unsolicited);
+        }
+        let (source, destination, protocol, query) = match v6 {
+            true => (QUERIER, ALL_NODES, Protocol::ICMP, &MLD_QUERY[..]),
+            false => {
+                (PackedIp::v4(Ipv4Addr::UNSPECIFIED), ALL_HOSTS, Protocol::IGMP, &IGMP_QUERY[..])
+            }
+        };
+        let ports: Vec<_> =
+            self.endpoints.iter().filter(|(_, it)| it.vlan == vlan).map(|(port, _)| port).collect();
+        ports.into_iter().try_for_each(|port| {
+            let frame = IpBuilder { source, destination, protocol, hop_limit: 1 }.build(
+                &self.pool,
+                query,
+                &[],
+            )?;
+            self.emit(port, vlan, destination.multicast_mac(), frame)
+        })
+    }
+}

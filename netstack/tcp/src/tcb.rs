@@ -1,0 +1,231 @@
+//! One connection: its state (RFC 9293, 3.3.2), and the program's calls (3.10.1 to 3.10.5).
+
+mod handshake;
+mod input;
+mod output;
+mod timeouts;
+
+use core::task::Poll;
+
+use pinnace_time::Instant;
+
+use self::{handshake::Handshake, timeouts::Timeouts};
+pub use self::{handshake::TcbConfig, output::OutgoingSegment};
+use crate::{
+    BufferPool, Error, Options, TimeWaitRecord,
+    receive::Receiver,
+    send::{Fin, Sender},
+    sequence::narrow,
+    timestamps::Timestamps,
+};
+
+/// The states of the RFC. A listener has no machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "these are the RFC's names")]
+pub enum State {
+    SynSent,
+    SynReceived,
+    Established,
+    FinWait1,
+    FinWait2,
+    CloseWait,
+    Closing,
+    LastAck,
+    TimeWait,
+    Closed,
+}
+
+/// A connection. After anything is done to it, call [`output`](Self::output) until that
+/// returns nothing, and call [`expire`](Self::expire) at its [`deadline`](Self::deadline).
+///
+/// It holds none of the pool's memory once it has ended and been read or abandoned.
+pub struct Tcb {
+    state: State,
+    failure: Option<Error>,
+    /// The program's choices.
+    pub options: Options,
+    sender: Sender,
+    receiver: Receiver,
+    /// How far the peer's windows are shifted.
+    scale: u8,
+    timestamps: Option<Timestamps>,
+    handshake: Handshake,
+    timeouts: Timeouts,
+    /// The number for a reset that is yet to be sent.
+    reset: Option<u32>,
+    /// No ACK answers a dubious segment before this.
+    next_challenge: Instant,
+}
+
+impl Tcb {
+    /// Its state.
+    #[inline]
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Whether it is shaking hands.
+    #[inline]
+    pub fn is_handshaking(&self) -> bool {
+        matches!(self.state, State::SynSent | State::SynReceived)
+    }
+
+    /// Whether it has no more use for segments, once its output has been taken.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, State::TimeWait | State::Closed)
+    }
+
+    /// Why it has ended, unless both sides closed it.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure
+    }
+
+    /// The bytes that were written and not acknowledged.
+    #[inline]
+    pub fn unacknowledged(&self) -> usize {
+        self.sender.unacknowledged()
+    }
+
+    /// Whether [`receive`](Self::receive) is ready.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        self.receiver.unread() > 0 || self.receiver.has_ended() || self.state == State::Closed
+    }
+
+    /// Whether it is worth trying [`send`](Self::send) again.
+    #[inline]
+    pub fn is_writable(&self) -> bool {
+        !self.is_handshaking() && (self.sender.has_room() || self.sender.fin != Fin::No)
+    }
+
+    /// Shows `read` some received bytes, or none at the end, and drops as many as it says.
+    /// What came before a reset can still be read.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        read: impl FnOnce(&[u8]) -> usize,
+        pool: &mut BufferPool,
+        now: Instant,
+    ) -> Poll<Result<usize, Error>> {
+        if self.receiver.unread() > 0 || self.receiver.has_ended() {
+            let len = self.receiver.read(read, pool);
+            self.receiver.autotune(self.sender.rtt.smoothed, now);
+            Poll::Ready(Ok(len))
+        } else {
+            self.failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+        }
+    }
+
+    /// Copies received bytes without using them. Zero is the end of the stream.
+    #[inline]
+    pub fn peek(&self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
+        if self.receiver.unread() > 0 || self.receiver.has_ended() {
+            return Poll::Ready(Ok(self.receiver.peek(buffer)));
+        }
+        self.failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
+    }
+
+    /// Has it send an ACK, though there is nothing new to acknowledge.
+    pub fn force_ack(&mut self) {
+        if !self.is_handshaking() {
+            self.receiver.acks.send_now(false);
+        }
+    }
+
+    /// Whether every byte and its FIN, if there is one, has been acknowledged or given up on.
+    pub fn has_delivered_all(&self) -> bool {
+        self.has_ended() || self.sender.is_idle()
+    }
+
+    /// Shows `write` some room, and sends as many bytes of it as it says.
+    #[inline]
+    pub fn send(
+        &mut self,
+        write: impl FnOnce(&mut [u8]) -> usize,
+        pool: &mut BufferPool,
+        now: Instant,
+    ) -> Poll<Result<usize, Error>> {
+        self.append(|sender| sender.write(write, pool), now)
+    }
+
+    /// Sends all of `bytes` from where they are, with no copy kept.
+    #[inline]
+    pub fn send_static(
+        &mut self,
+        bytes: &'static [u8],
+        pool: &mut BufferPool,
+        now: Instant,
+    ) -> Poll<Result<usize, Error>> {
+        self.append(|sender| sender.write_static(bytes, pool), now)
+    }
+
+    #[inline]
+    fn append(
+        &mut self,
+        append: impl FnOnce(&mut Sender) -> Option<usize>,
+        now: Instant,
+    ) -> Poll<Result<usize, Error>> {
+        if self.failure.is_some() || self.sender.fin != Fin::No {
+            return Poll::Ready(Err(self.failure.unwrap_or(Error::ShutDown)));
+        } else if self.is_handshaking() {
+            return Poll::Pending;
+        } else if self.sender.is_idle() {
+            self.timeouts.progress = now;
+        }
+        append(&mut self.sender).map_or(Poll::Pending, |len| Poll::Ready(Ok(len)))
+    }
+
+    /// Ends the stream after what was written. Reading goes on.
+    pub fn shut_down(&mut self, pool: &mut BufferPool, now: Instant) {
+        self.state = match self.state {
+            State::SynSent => return self.end(Some(Error::ShutDown), pool),
+            // The FIN waits for the handshake.
+            State::SynReceived => State::SynReceived,
+            State::Established => State::FinWait1,
+            State::CloseWait => State::LastAck,
+            _ => return,
+        };
+        if self.sender.is_idle() {
+            self.timeouts.progress = now;
+        }
+        self.sender.fin = Fin::Queued;
+    }
+
+    /// Says that the program has let go. What was written is still delivered. Input is
+    /// discarded, where a reset could cost the peer our last bytes.
+    pub fn orphan(&mut self, pool: &mut BufferPool, now: Instant) {
+        (self.timeouts.is_orphan, self.timeouts.progress) = (true, now);
+        self.shut_down(pool, now);
+        self.discard(pool);
+    }
+
+    fn discard(&mut self, pool: &mut BufferPool) {
+        while self.receiver.read(<[u8]>::len, pool) > 0 {}
+    }
+
+    /// Ends it at once, with a reset if the peer needs one.
+    pub fn abort(&mut self, why: Error, pool: &mut BufferPool) {
+        if !self.has_ended() {
+            self.reset =
+                (self.state != State::SynSent).then(|| narrow(self.sender.acceptable_seq()));
+            self.end(Some(why), pool);
+        }
+    }
+
+    fn end(&mut self, failure: Option<Error>, pool: &mut BufferPool) {
+        (self.state, self.failure) = (State::Closed, failure);
+        self.sender.stop(pool);
+        self.receiver.stop(pool);
+    }
+
+    /// Closes it, and returns what must outlast it if it is in TIME-WAIT.
+    pub fn take_time_wait(&mut self) -> Option<TimeWaitRecord> {
+        let timestamp = self.timestamps.map_or([0; 2], |it| [it.offset, it.recent]);
+        let (seq, ack) = (narrow(self.sender.snd_nxt()), narrow(self.receiver.expected()));
+        (self.state == State::TimeWait).then(|| {
+            self.state = State::Closed;
+            TimeWaitRecord { seq, ack, timestamp }
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! How long to wait for a peer: the user timeout and keep-alive (RFC 9293, 3.8.3 and 3.8.4),
+//! and a window that stays shut (RFC 6429).
+
+use core::time::Duration;
+
+use pinnace_time::Instant;
+
+use super::{State, Tcb};
+use crate::{BufferPool, Error};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
+/// Any stranger can start such a handshake, and a real client tries again.
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(20);
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// The same once the program has let go, and also the wait for the peer's FIN.
+const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    /// When the peer last acknowledged something new, or when we began to wait for that.
+    pub progress: Instant,
+    pub last_heard: Instant,
+    pub probes: u8,
+    pub probe_due: bool,
+    pub is_orphan: bool,
+}
+
+impl Timeouts {
+    pub fn new(now: Instant) -> Self {
+        Self { progress: now, last_heard: now, probes: 0, probe_due: false, is_orphan: false }
+    }
+}
+
+impl Tcb {
+    /// When [`expire`](Self::expire) is due.
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        if self.has_ended() {
+            return Instant::NEVER;
+        }
+        let ours = self.sender.deadline().min(self.receiver.acks.due).min(self.handshake.due);
+        ours.min(self.timeout_at()).min(self.probe_at())
+    }
+
+    /// Since when it has held written bytes of which the peer has taken none.
+    pub fn stalled_since(&self) -> Instant {
+        if self.unacknowledged() > 0 { self.timeouts.progress } else { Instant::NEVER }
+    }
+
+    /// Fires the timers that are due.
+    pub fn expire(&mut self, pool: &mut BufferPool, now: Instant) {
+        let allowed = self.options.keep_alive.map_or(0, |it| it.probes);
+        if self.timeout_at() <= now || self.probe_at() <= now && self.timeouts.probes >= allowed {
+            return self.abort(Error::TimedOut, pool);
+        } else if self.probe_at() <= now {
+            (self.timeouts.last_heard, self.timeouts.probe_due) = (now, true);
+            self.timeouts.probes += 1;
+        }
+        self.receiver.acks.expire(now);
+        self.sender.expire(now);
+    }
+
+    #[inline]
+    pub(super) fn on_ack(&mut self, has_advanced: bool, now: Instant) {
+        (self.timeouts.last_heard, self.timeouts.probes) = (now, 0);
+        let waits_for_room = || {
+            self.sender.is_zero_window()
+                && self.options.user_timeout.is_none()
+                && !self.timeouts.is_orphan
+        };
+        if has_advanced || waits_for_room() {
+            self.timeouts.progress = now;
+        }
+    }
+
+    #[inline]
+    fn timeout_at(&self) -> Instant {
+        let (chosen, is_orphan) = (self.options.user_timeout, self.timeouts.is_orphan);
+        self.timeouts.progress
+            + match self.state {
+                State::SynReceived if self.handshake.is_passive => ACCEPT_TIMEOUT,
+                State::SynSent | State::SynReceived => chosen.unwrap_or(CONNECT_TIMEOUT),
+                State::FinWait2 if is_orphan => ORPHAN_TIMEOUT,
+                _ if self.sender.is_idle() => return Instant::NEVER,
+                _ => chosen.unwrap_or(if is_orphan { ORPHAN_TIMEOUT } else { STALL_TIMEOUT }),
+            }
+    }
+
+    #[inline]
+    fn probe_at(&self) -> Instant {
+        match self.options.keep_alive {
+            Some(it) if self.sender.is_idle() && !self.is_handshaking() => {
+                let seconds = if self.timeouts.probes == 0 { it.idle } else { it.interval };
+                self.timeouts.last_heard + Duration::from_secs(seconds.max(1).into())
+            }
+            _ => Instant::NEVER,
+        }
+    }
+}
