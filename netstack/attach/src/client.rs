@@ -1,4 +1,4 @@
-//! Talks to a switch.
+//! The client's side of the protocol.
 
 use std::{
     fs::File,
@@ -8,76 +8,82 @@ use std::{
     time::Duration,
 };
 
+use pinnace_linux::send_to;
 use rustix::net::{
     self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
     sockopt::{self, Timeout},
 };
 
-use crate::{Attach, Line, Network, Order, Reply, Request, Status, send_to};
+use crate::{
+    line::Line,
+    protocol::{Attach, Network, Order, Reply, Request, Status},
+};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Why a switch did not do what it was asked.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// None is running.
+    /// No switch is listening at this path.
     #[error(
         "no switch is listening at {0:?}; start one with `sudo pinnace switch --uplink xdp:IFACE`"
     )]
     Absent(PathBuf),
-    /// Its socket is not for this user.
+    /// This user may not use the socket at this path.
     #[error(
         "this user may not use the switch at {0:?}; start it with --allow-group and one of this user's groups"
     )]
     Denied(PathBuf),
-    /// It said this.
+    /// The switch has refused the request, for this reason.
     #[error("the switch refused: {0}")]
     Refused(String),
-    /// It has put the endpoint out, and said this.
-    #[error("the switch has put this endpoint out: {0}")]
+    /// The switch has evicted the endpoint, for this reason.
+    #[error("the switch has evicted this endpoint: {0}")]
     Evicted(String),
-    /// Anything else.
+    /// A system call has failed, or a reply was late or malformed.
     #[error("cannot talk to the switch: {0}")]
     Io(#[from] io::Error),
 }
 
-/// An endpoint's place at a switch, which it keeps until this is dropped. It becomes
-/// readable when the switch has ended or has put it out.
+/// An endpoint's control connection. The endpoint stays attached until this is dropped. It becomes
+/// readable when the switch has ended or has evicted the endpoint.
 #[derive(Debug)]
 pub struct Connection {
     line: Line,
-    /// What the switch rings, to be waited on edge-triggered.
+    /// The descriptor that the switch signals when the ring has frames or free space. Wait on it
+    /// edge-triggered.
     pub doorbell: OwnedFd,
     /// The uplink's network.
     pub network: Network,
 }
 
 impl Connection {
-    /// Joins, with a ring that may have been used before, and the `bell` that wakes the switch.
+    /// Joins the switch at `socket`. The `ring` may have been used with a previous switch, and
+    /// `bell` is the eventfd by which the endpoint wakes the switch.
     pub fn attach(
         socket: &Path,
         attach: &Attach,
         ring: BorrowedFd<'_>,
         bell: BorrowedFd<'_>,
     ) -> Result<Self, Error> {
-        let line = request(socket, &Request::Attach(attach.clone()), &[ring, bell])?;
-        match answer(&line)? {
+        let line = send_request(socket, &Request::Attach(attach.clone()), &[ring, bell])?;
+        match receive_reply(&line)? {
             (Reply::Welcome(network), Some(doorbell)) => Ok(Self { line, doorbell, network }),
             _ => Err(io::Error::from(io::ErrorKind::InvalidData).into()),
         }
     }
 
-    /// Gives an order, and waits until it is done.
+    /// Sends an order, and waits for the switch's reply.
     pub fn order(&self, order: &Order) -> Result<(), Error> {
         self.line.send(order, &[])?;
-        answer(&self.line).map(drop)
+        receive_reply(&self.line).map(drop)
     }
 
-    /// Fails if the endpoint no longer has its place.
+    /// Fails if the switch has ended or has evicted the endpoint. It does not block.
     pub fn check(&self) -> Result<(), Error> {
         match self.line.receive() {
-            Ok((Reply::Evicted(why), _)) => Err(Error::Evicted(why)),
+            Ok((Reply::Evicted(reason), _)) => Err(Error::Evicted(reason)),
             Err(error)
                 if !matches!(
                     error.kind(),
@@ -99,16 +105,21 @@ impl AsFd for Connection {
 
 /// Asks a switch for its state.
 pub fn status(socket: &Path) -> Result<Status, Error> {
-    let (_, file) = answer(&request(socket, &Request::Status, &[])?)?;
+    let (_, file) = receive_reply(&send_request(socket, &Request::Status, &[])?)?;
     let file = File::from(file.ok_or(io::Error::from(io::ErrorKind::InvalidData))?);
     Ok(serde_json::from_reader(BufReader::new(file)).map_err(io::Error::from)?)
 }
 
-fn request(path: &Path, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<Line, Error> {
+/// Sends a request, and returns the line on which the reply will come.
+fn send_request(
+    path: &Path,
+    request: &Request,
+    descriptors: &[BorrowedFd<'_>],
+) -> Result<Line, Error> {
     let send = || {
         let socket =
             net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
+        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(TIMEOUT))?;
         let ((ours, theirs), address) = (Line::pair()?, SocketAddrUnix::new(path)?);
         let descriptors = [&[theirs.as_fd()], descriptors].concat();
         send_to(
@@ -127,10 +138,10 @@ fn request(path: &Path, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Re
     })
 }
 
-fn answer(line: &Line) -> Result<(Reply, Option<OwnedFd>), Error> {
-    match line.wait(PATIENCE)? {
-        (Reply::Refused(why), _) => Err(Error::Refused(why)),
-        (Reply::Evicted(why), _) => Err(Error::Evicted(why)),
+fn receive_reply(line: &Line) -> Result<(Reply, Option<OwnedFd>), Error> {
+    match line.wait(TIMEOUT)? {
+        (Reply::Refused(reason), _) => Err(Error::Refused(reason)),
+        (Reply::Evicted(reason), _) => Err(Error::Evicted(reason)),
         (reply, mut descriptors) => Ok((reply, descriptors.pop())),
     }
 }

@@ -1,4 +1,4 @@
-//! Messages with descriptors, on Unix sockets.
+//! The control channel between a client and the switch.
 
 use std::{
     io,
@@ -12,17 +12,18 @@ use serde::{Serialize, de::DeserializeOwned};
 
 const MAX_MESSAGE: usize = 128 << 10;
 
-/// One end of a sequenced-packet socket pair, for JSON messages. Sending never waits.
+/// One end of a control channel: a sequenced-packet socket pair that carries JSON messages and
+/// descriptors. Sending never blocks.
 #[derive(Debug)]
 pub struct Line(MessageSocket);
 
 impl Line {
-    /// Both ends.
+    /// Creates both ends of a channel.
     pub fn pair() -> io::Result<(Self, Self)> {
         MessageSocket::pair().map(|(one, other)| (Self(one), Self(other)))
     }
 
-    /// An end that a stranger has sent, if it is one.
+    /// Takes a descriptor that an untrusted process has sent. `None` if it is another kind of file.
     pub fn adopt(socket: OwnedFd) -> Option<Self> {
         MessageSocket::adopt(socket).map(Self)
     }
@@ -32,8 +33,8 @@ impl Line {
         send_to(self, None, &serde_json::to_vec(message)?, descriptors, SendFlags::DONTWAIT)
     }
 
-    /// Takes a waiting message. The error is of the kind `WouldBlock` if there is none,
-    /// `InvalidData` if it is not understood, and another if the line has ended.
+    /// Receives a message, without blocking. The error's kind is `WouldBlock` if none is waiting,
+    /// `InvalidData` if it does not parse, and any other if the channel has closed.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
         let Received { bytes, descriptors, .. } = receive_from(self, MAX_MESSAGE)?;
         if bytes.is_empty() {
@@ -44,9 +45,9 @@ impl Line {
         Ok((message, descriptors))
     }
 
-    /// The same, after waiting for at most `patience`.
-    pub fn wait<T: DeserializeOwned>(&self, patience: Duration) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.0.wait_readable(patience)?;
+    /// Waits for at most `timeout`, and then [receives](Self::receive) a message.
+    pub fn wait<T: DeserializeOwned>(&self, timeout: Duration) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.0.wait_readable(timeout)?;
         self.receive()
     }
 }

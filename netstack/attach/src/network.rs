@@ -1,33 +1,35 @@
-//! The link, addresses and routers that an endpoint takes from its uplink's.
+//! Derives an endpoint's link, addresses and gateways from those of its uplink.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
+use pinnace_wire::address::{is_link_local, stand_in_router};
 
-use crate::{Network, is_link_local, stand_in_router};
+use crate::protocol::Network;
 
 impl Network {
-    /// An endpoint's link. Without an Ethernet address of its `own` it has the uplink's. One that
-    /// leases needs its own, so that a DHCP server can tell it from the host.
-    pub fn link(&self, own: Option<Mac>) -> LinkInfo {
-        let mac = own.unwrap_or(Mac(self.mac));
+    /// Describes an endpoint's link, which has the uplink's MAC address unless `own_mac` is given.
+    /// An endpoint that uses DHCP needs its own, so that the server can tell it from the host.
+    pub fn link(&self, own_mac: Option<Mac>) -> LinkInfo {
+        let mac = own_mac.unwrap_or(Mac(self.mac));
         LinkInfo { mac, mtu: self.mtu, checksum_offload: true, segmentation_offload: true }
     }
 
-    /// At most `most` of the shared addresses. One of each version comes before a second of either.
-    pub fn shared(&self, most: usize) -> Vec<IpNet> {
+    /// Returns at most `limit` of the shared addresses, without the link-local ones. One address of
+    /// each IP version comes before a second of either.
+    pub fn shared(&self, limit: usize) -> Vec<IpNet> {
         let mut usable: Vec<_> =
             self.addresses.iter().filter(|net| !is_link_local(net.addr())).copied().collect();
         let firsts =
             [false, true].map(|v6| usable.iter().copied().find(|net| net.addr().is_ipv6() == v6));
         usable.sort_by_key(|net| !firsts.contains(&Some(*net)));
-        usable.truncate(most);
+        usable.truncate(limit);
         usable
     }
 
-    /// Adds a router for each version that has an address and none. An address that is alone on
-    /// its network gets a wider one, with a stand-in for the router.
+    /// Adds the uplink's gateway for each IP version that has an address but no gateway. A /32 or
+    /// /128 address has no room for one, so its prefix is widened and it gets a stand-in gateway.
     pub fn route(&self, addresses: &mut [IpNet], gateways: &mut Vec<IpAddr>) {
         for &(mut gateway) in &self.gateways {
             let is_ipv6 = gateway.is_ipv6();
@@ -41,10 +43,10 @@ impl Network {
             {
                 (*net, gateway) = stand_in;
             }
-            let is_near = |net: &IpNet| {
+            let is_on_link = |net: &IpNet| {
                 net.contains(&gateway) || is_link_local(gateway) && net.addr().is_ipv6()
             };
-            gateways.extend(addresses.iter().any(is_near).then_some(gateway));
+            gateways.extend(addresses.iter().any(is_on_link).then_some(gateway));
         }
     }
 }

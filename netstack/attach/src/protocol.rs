@@ -1,4 +1,4 @@
-//! The messages.
+//! The protocol's messages. Their names and fields are the JSON that is sent.
 
 use std::{
     collections::BTreeMap,
@@ -12,16 +12,17 @@ use serde::{Deserialize, Serialize};
 /// Where the switch listens unless it is told otherwise.
 pub const DEFAULT_SOCKET: &str = "/run/usnetd.socket";
 
-/// The version of this protocol. Within one, fields and messages are only added.
+/// The version of this protocol. Within a version, fields and messages are only ever added.
 pub const VERSION: u32 = 1;
 
 /// A client's first message.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Join. After the line come a ring, of which the client is the `Guest` side, and an
-    /// eventfd by which it wakes the switch. The answer is a [`Reply::Welcome`].
+    /// Attaches an endpoint. Two descriptors follow the line's: a ring, of which the client is the
+    /// `Guest` side, and an eventfd by which it wakes the switch. The reply is a
+    /// [`Reply::Welcome`].
     Attach(Attach),
-    /// The answer is a [`Reply::Status`].
+    /// Asks for the switch's state. The reply is a [`Reply::Status`].
     Status,
 }
 
@@ -31,99 +32,102 @@ pub enum Request {
 pub struct Attach {
     /// The client's [`VERSION`].
     pub version: u32,
-    /// What to call it, for people.
+    /// The endpoint's name, as the switch's status and metrics show it.
     pub name: String,
-    /// The uplink's interface or PCI address. By default the first.
+    /// The uplink's interface name or PCI address. By default the first uplink.
     pub uplink: Option<String>,
-    /// Its addresses. By default the shared ones. With none, it may lease one.
+    /// The endpoint's own IP addresses, or `None` for the shared ones. With an empty list it may
+    /// lease one by DHCP.
     pub addresses: Option<Vec<IpAddr>>,
-    /// Its ports.
+    /// The ports that the endpoint claims.
     pub rules: Vec<Rule>,
-    /// The group in which it shares them.
+    /// The name of a group whose members share these ports.
     pub group: Option<String>,
-    /// The host's ports that it may reach at the alias address.
+    /// The ports on the host's loopback that the endpoint may reach at the alias address.
     pub grants: Vec<Rule>,
-    /// Whether its frames must come as from a wire: cut to size, with finished checksums.
+    /// Whether frames must reach the endpoint as they would from a wire: within the MTU, and with
+    /// complete checksums.
     pub no_offloads: bool,
 }
 
-/// What an endpoint says on its line. Each is answered with `Done` or `Refused`.
+/// A request from an attached endpoint. The reply is [`Reply::Done`] or [`Reply::Refused`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// Take a port.
+    /// Claims a port.
     Claim(Rule),
-    /// Give one back.
+    /// Releases a port.
     Release(Rule),
-    /// Let the rest of the group have the new connections.
+    /// Sends new connections to the rest of the endpoint's group. Its open connections continue.
     Leave,
 }
 
-/// What the switch says on a line.
+/// A message from the switch to a client.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// The endpoint has joined. With this comes a descriptor to wait on, edge-triggered,
-    /// which is the ring's doorbell.
+    /// The endpoint has joined. The ring's doorbell comes with this message, to be waited on
+    /// edge-triggered.
     Welcome(Network),
-    /// With this comes a file that holds a [`Status`].
+    /// A file that holds a [`Status`] as JSON comes with this message.
     Status,
-    /// It is done.
+    /// The order has been carried out.
     Done,
-    /// Nothing has changed, for this reason.
+    /// The request has changed nothing, for this reason.
     Refused(String),
-    /// The endpoint has been put out, for this reason, and should not come back.
+    /// The endpoint has been evicted for this reason, and should not rejoin.
     Evicted(String),
 }
 
-/// An uplink's network. The switch always takes checksum and segmentation offload.
+/// An uplink's network. The switch always accepts frames that need checksum or segmentation
+/// offload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
-    /// The uplink's Ethernet address.
+    /// The uplink's MAC address.
     pub mac: [u8; 6],
-    /// The largest IP packet that it carries.
+    /// The size of the largest IP packet that the uplink carries.
     pub mtu: u16,
-    /// The shared addresses.
+    /// The addresses that the uplink's endpoints share.
     pub addresses: Vec<IpNet>,
-    /// The default routers.
+    /// The default gateways.
     pub gateways: Vec<IpAddr>,
-    /// The address that leads to the host's loopback.
+    /// The address at which endpoints reach the host's loopback.
     pub alias: Ipv4Addr,
 }
 
 /// The state of a switch.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
-    /// Each of its uplinks.
+    /// The state of each uplink.
     pub uplinks: Vec<UplinkStatus>,
 }
 
 /// The state of one uplink.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct UplinkStatus {
-    /// As on the command line.
+    /// The uplink's interface name or PCI address.
     pub name: String,
-    /// Its addresses.
+    /// The uplink's addresses and MTU.
     #[serde(flatten)]
     pub network: Network,
-    /// Frames, and what its link has dropped.
+    /// The uplink's frame counts and its link's own counters, by name.
     pub counters: BTreeMap<String, u64>,
-    /// What the switch has dropped, by reason.
+    /// The frames that the switch has dropped, by reason.
     pub drops: BTreeMap<String, u64>,
-    /// Its endpoints.
+    /// The uplink's endpoints.
     pub endpoints: Vec<EndpointStatus>,
 }
 
 /// The state of one endpoint.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EndpointStatus {
-    /// What it calls itself.
+    /// The name that the endpoint gave.
     pub name: String,
-    /// `host`, `ring`, `usnetd` or `vm`.
+    /// The kind of endpoint: `host`, `ring`, `usnetd` or `vm`.
     pub kind: String,
-    /// Its user, as the kernel told it.
+    /// The client's user ID, as the kernel reported it.
     pub uid: u32,
-    /// Its process, likewise.
+    /// The client's process ID, as the kernel reported it.
     pub pid: Option<i32>,
-    /// Its rules and counters.
+    /// The endpoint's rules and counters.
     #[serde(flatten)]
     pub report: Report,
 }

@@ -13,25 +13,26 @@ use pinnace_sandbox::{
     Policy, allow,
 };
 
-/// How long a client may take to ask, and again to hear.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a client may take to send its request, and how long a write to it may block.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A listening socket.
+/// An HTTP server for metrics.
 pub struct Exporter(TcpListener);
 
 impl Exporter {
-    /// Listens. Waiting for a client is the caller's job.
+    /// Listens without blocking. The caller waits until the descriptor is readable, and then calls
+    /// [`answer`](Self::answer) until that returns false.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true).map(|()| Self(listener))
     }
 
-    /// Where it listens.
+    /// The address at which the exporter listens.
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
     }
 
-    /// The calls that it makes. It can only ever answer.
+    /// The exporter's system calls. With these it can answer clients, but cannot connect anywhere.
     pub fn policy(&self) -> Policy<'_> {
         allow! {
             SYS_accept4(Fd(0, self.as_fd()));
@@ -41,10 +42,11 @@ impl Exporter {
         }
     }
 
-    /// Answers a client with what `gather` gives, or with 503. False if none was waiting.
+    /// Answers one client with the text from `gather`, or with 503 if there is none. Returns false
+    /// if no client was waiting.
     pub fn answer(&self, gather: impl FnOnce() -> Option<Vec<u8>>) -> bool {
-        // What goes wrong with one client is no matter for the next.
-        self.0.accept().map(|(client, _)| drop(converse(client, gather))).is_ok()
+        // An error concerns only that client.
+        self.0.accept().map(|(client, _)| drop(serve_client(client, gather))).is_ok()
     }
 }
 
@@ -54,17 +56,17 @@ impl AsFd for Exporter {
     }
 }
 
-fn converse(mut client: TcpStream, gather: impl FnOnce() -> Option<Vec<u8>>) -> io::Result<()> {
+fn serve_client(mut client: TcpStream, gather: impl FnOnce() -> Option<Vec<u8>>) -> io::Result<()> {
     let (start, mut input, mut len) = (Instant::now(), [0; 8 << 10], 0);
     let (status, body) = loop {
-        // A time of zero is refused, which ends this.
-        client.set_read_timeout(Some(PATIENCE.saturating_sub(start.elapsed())))?;
+        // Once the time is up this fails, since a timeout of zero is invalid.
+        client.set_read_timeout(Some(CLIENT_TIMEOUT.saturating_sub(start.elapsed())))?;
         match client.read(&mut input[len..])? {
             0 => return Ok(()),
-            more => len += more,
+            read => len += read,
         }
-        let mut fields = [httparse::EMPTY_HEADER; 64];
-        let mut request = httparse::Request::new(&mut fields);
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
         let parsed = request.parse(&input[..len]);
         match (parsed, request.method, request.path.and_then(|it| it.split('?').next())) {
             (Ok(httparse::Status::Partial), ..) => {}
@@ -76,10 +78,10 @@ fn converse(mut client: TcpStream, gather: impl FnOnce() -> Option<Vec<u8>>) -> 
             (Err(_), ..) => break ("400 Bad Request", Vec::new()),
         }
     };
-    let (kind, len) = (crate::MEDIA_TYPE, body.len());
+    let (media_type, len) = (crate::MEDIA_TYPE, body.len());
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n"
+        "HTTP/1.1 {status}\r\nContent-Type: {media_type}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n"
     );
-    client.set_write_timeout(Some(PATIENCE))?;
+    client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     client.write_all(&[head.as_bytes(), &body].concat())
 }

@@ -1,4 +1,19 @@
 //! Writes Prometheus's text format. Every name gets the prefix `pinnace_`.
+//!
+//! An [`Exposition`] is the text of one scrape. Begin a [`Family`] for each metric name, add its
+//! samples, and convert the whole to a `String`:
+//!
+//! ```
+//! use pinnace_metrics::{Exposition, Kind};
+//!
+//! let mut exposition = Exposition::default();
+//! let mut drops = exposition.family("dropped", Kind::Counter, "Frames that were dropped.");
+//! drops.sample(&[("reason", "checksum")], 3);
+//! assert!(String::from(exposition).ends_with("pinnace_dropped_total{reason=\"checksum\"} 3\n"));
+//! ```
+//!
+//! The crate is `no_std`, so that guests can use it. The feature `exporter` adds a small HTTP
+//! server for processes on the host.
 
 #![cfg_attr(not(feature = "exporter"), no_std)]
 #![forbid(unsafe_code)]
@@ -14,23 +29,23 @@ use core::fmt::{Display, Write};
 /// The media type of an [`Exposition`].
 pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// What a family's numbers mean.
+/// The type of a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// They only grow. The name gets `_total`.
+    /// A count that only grows. Its name gets the suffix `_total`.
     Counter,
-    /// They say how things are now.
+    /// A current value, which can go up and down.
     Gauge,
-    /// They are buckets, a sum and a count.
+    /// A distribution, written as buckets, a sum and a count.
     Histogram,
 }
 
-/// The text so far.
+/// The text of one scrape.
 #[derive(Default)]
 pub struct Exposition(String);
 
 impl Exposition {
-    /// Begins the samples of one name.
+    /// Writes a metric's `HELP` and `TYPE` lines. Its samples follow.
     pub fn family(&mut self, name: &str, kind: Kind, help: &str) -> Family<'_> {
         let (suffix, kind) = match kind {
             Kind::Counter => ("_total", "counter"),
@@ -50,30 +65,30 @@ impl From<Exposition> for String {
     }
 }
 
-/// The samples of one name.
+/// Writes the samples of one metric.
 pub struct Family<'a> {
     text: &'a mut String,
     name: String,
 }
 
 impl Family<'_> {
-    /// Adds one. A label's value may be anyone's text.
+    /// Adds a sample. Label values are escaped, so they may be untrusted text.
     pub fn sample(&mut self, labels: &[(&str, &str)], value: u64) {
         self.part("", labels, &value);
     }
 
-    /// Adds one of a histogram's, whose name has a suffix.
+    /// Adds a sample whose name has a suffix, such as a histogram's `_bucket`.
     pub fn part(&mut self, suffix: &str, labels: &[(&str, &str)], value: &dyn Display) {
         self.text.extend([&self.name, suffix]);
-        for (place, (label, text)) in labels.iter().enumerate() {
-            self.text.extend([if place == 0 { "{" } else { "," }, label, "=\""]);
+        for (index, (label, text)) in labels.iter().enumerate() {
+            self.text.extend([if index == 0 { "{" } else { "," }, label, "=\""]);
             text.chars().for_each(|character| match character {
                 '"' | '\\' => self.text.extend(['\\', character]),
                 '\n' => self.text.push_str("\\n"),
                 _ if character.is_control() => self.text.push(char::REPLACEMENT_CHARACTER),
                 _ => self.text.push(character),
             });
-            self.text.push_str(if place + 1 == labels.len() { "\"}" } else { "\"" });
+            self.text.push_str(if index + 1 == labels.len() { "\"}" } else { "\"" });
         }
         let _ = writeln!(self.text, " {value}");
     }

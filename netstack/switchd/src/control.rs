@@ -1,7 +1,7 @@
-//! The control process: it knows who each endpoint is, and passes their wishes on.
+//! The control process, which knows who each client is and passes its requests to a packet process.
 
-mod lane;
 mod native;
+mod process;
 #[doc(hidden)]
 pub mod usnetd;
 
@@ -32,51 +32,59 @@ use rustix::{
     process::umask,
 };
 
-use self::lane::Lane;
+use self::process::PacketProcess;
 use crate::{
-    Error, Event, Options,
-    error::failed,
+    error::{Error, host_error},
+    event::Event,
     journal::{Change, Journal},
-    options::Plug,
+    options::{Options, VmLink},
     packets::{
-        messages::{HOST, Id, News, Order},
+        messages::{Command, EndpointId, HOST, Message},
         pcap,
     },
     plan::Plan,
 };
 
-/// usnetd's limit.
+/// The longest request in bytes, as in usnetd.
 const MAX_REQUEST: usize = 4000;
-/// Replies that a client leaves unread count against the socket that they came from.
+/// The control socket's send buffer. Replies that clients leave unread count against it.
 const REPLY_BUFFER: usize = 64 << 20;
 
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
-/// An uplink's number, and an endpoint's on it.
-type Key = (usize, Id);
+
+/// Identifies a client across all uplinks.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct ClientKey {
+    /// The index of the client's uplink, and of that uplink's packet process.
+    uplink: usize,
+    id: EndpointId,
+}
 
 struct Client {
     name: String,
     uid: u32,
     pid: Option<i32>,
-    kind: Kind,
+    kind: ClientKind,
 }
 
-enum Kind {
+enum ClientKind {
+    /// The host's kernel.
     Host,
-    /// With the socket that its monitor connects to, unless it has a TAP.
+    /// A VM, with the socket that its monitor connects to unless it has a TAP.
     Vm(Option<UnixListener>),
+    /// A client of `pinnace-attach`, with its control connection.
     Ring(Line),
-    /// With its address, and its process if that is visible from here.
+    /// A usnetd client, with its socket's address, and a pidfd if its process is visible from here.
     Usnetd(SocketAddrUnix, Option<OwnedFd>),
 }
 
-impl Kind {
-    /// What becomes readable when there is news of it.
-    fn source(&self) -> Option<BorrowedFd<'_>> {
+impl ClientKind {
+    /// The descriptor that becomes readable when the client needs attention.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Host => None,
             Self::Vm(listener) => listener.as_ref().map(AsFd::as_fd),
-            Self::Ring(line) => Some(line.as_fd()),
+            Self::Ring(connection) => Some(connection.as_fd()),
             Self::Usnetd(_, process) => process.as_ref().map(AsFd::as_fd),
         }
     }
@@ -84,12 +92,13 @@ impl Kind {
 
 pub struct Control {
     socket: UnixDatagram,
-    clients: BTreeMap<Key, Client>,
-    lanes: Vec<Lane>,
-    next_id: Id,
+    clients: BTreeMap<ClientKey, Client>,
+    processes: Vec<PacketProcess>,
+    next_id: EndpointId,
 }
 
 impl Control {
+    /// Binds the sockets, starts a packet process for each plan, and drops most privileges.
     pub fn start(
         options: &Options,
         plans: Vec<Plan>,
@@ -105,75 +114,86 @@ impl Control {
             .transpose()?;
         let socket = bind(&options.socket, options, journal, UnixDatagram::bind)?;
         sockopt::set_socket_passcred(&socket, true)
-            .map_err(failed("ask for clients' credentials"))?;
+            .map_err(host_error("ask for clients' credentials"))?;
         let _ = sockopt::set_socket_send_buffer_size_force(&socket, REPLY_BUFFER);
         let mut control = Self {
             socket,
             clients: BTreeMap::new(),
-            lanes: Vec::new(),
-            next_id: HOST + 1 + options.vms.len() as Id,
+            processes: Vec::new(),
+            next_id: HOST + 1 + options.vms.len() as EndpointId,
         };
         for (number, plan) in plans.iter().enumerate() {
             let mut add = |id, name, kind| {
-                control.clients.insert((number, id), Client { name, uid: 0, pid: None, kind })
+                control.clients.insert(
+                    ClientKey { uplink: number, id },
+                    Client { name, uid: 0, pid: None, kind },
+                )
             };
             for (id, (vm, _)) in (HOST + 1..).zip(&plan.vms) {
-                match &vm.plug {
-                    Plug::Tap(name) => add(id, name.clone(), Kind::Vm(None)),
-                    Plug::Socket(path) => {
+                match &vm.link {
+                    VmLink::Tap(name) => add(id, name.clone(), ClientKind::Vm(None)),
+                    VmLink::Socket(path) => {
                         let listener = bind(path, options, journal, UnixListener::bind)?;
-                        // Each stream that it accepts inherits this.
+                        // Each accepted stream inherits this option.
                         let _ = pinnace_linux::refuse_descriptors(listener.as_fd());
-                        listener.set_nonblocking(true).map_err(failed("listen for a VM"))?;
-                        add(id, path.display().to_string(), Kind::Vm(Some(listener)))
+                        listener.set_nonblocking(true).map_err(host_error("listen for a VM"))?;
+                        add(id, path.display().to_string(), ClientKind::Vm(Some(listener)))
                     }
                 };
             }
-            let lane = Lane::start(options, plan, pcap.as_ref(), journal)?;
-            observer(Event::Serving(&lane.uplink.name(), &lane.network, lane.host_tap.as_deref()));
-            lane.host_tap.clone().and_then(|name| add(HOST, name, Kind::Host));
+            let process = PacketProcess::start(options, plan, pcap.as_ref(), journal)?;
+            observer(Event::Serving(
+                &process.uplink.name(),
+                &process.network,
+                process.host_tap.as_deref(),
+            ));
+            process.host_tap.clone().and_then(|name| add(HOST, name, ClientKind::Host));
             if plan.interface.is_some()
                 && Path::new("/run/systemd/resolve").exists()
-                && let Some(tap) = &lane.host_tap
+                && let Some(tap) = &process.host_tap
             {
                 let advice = format!(
                     "systemd-resolved cannot use its DNS servers now; give them to the host's TAP with `resolvectl dns {tap} SERVER`"
                 );
-                observer(Event::Notice(&lane.uplink.name(), &advice));
+                observer(Event::Notice(&process.uplink.name(), &advice));
             }
-            control.lanes.push(lane);
+            control.processes.push(process);
         }
-        // To answer a client's socket, to end the packet processes, and to undo.
+        // These are needed to reply to a client's socket, to kill the packet processes, and to undo
+        // the journal.
         let kept = CapabilitySet::DAC_OVERRIDE | CapabilitySet::KILL | CapabilitySet::NET_ADMIN;
-        privileges::keep_only(kept).map_err(failed("give up privileges"))?;
+        privileges::keep_only(kept).map_err(host_error("give up privileges"))?;
         Ok(control)
     }
 
     /// Runs until a signal comes, or an uplink fails.
     pub fn run(&mut self, signals: &Signals, observer: Observer<'_>) -> Result<(), Error> {
         loop {
-            let impatience = InterruptTimer::start();
-            for number in 0..self.lanes.len() {
-                while let Some(news) = self.lanes[number].next_news()? {
-                    self.hear(number, news, observer)?;
+            let timer = InterruptTimer::start();
+            for number in 0..self.processes.len() {
+                while let Some(message) = self.processes[number].next_notification()? {
+                    self.handle_notification(number, message, observer)?;
                 }
             }
-            let (keys, mut sources): (Vec<Key>, Vec<_>) =
-                self.clients.iter().filter_map(|(&key, it)| Some((key, it.kind.source()?))).unzip();
+            let (keys, mut sources): (Vec<ClientKey>, Vec<_>) = self
+                .clients
+                .iter()
+                .filter_map(|(&key, it)| Some((key, it.kind.descriptor()?)))
+                .unzip();
             sources.extend(
                 [signals.as_fd(), self.socket.as_fd()]
                     .into_iter()
-                    .chain(self.lanes.iter().map(AsFd::as_fd)),
+                    .chain(self.processes.iter().map(AsFd::as_fd)),
             );
-            let mut waits: Vec<_> =
+            let mut poll_fds: Vec<_> =
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-            drop(impatience);
-            retry_on_intr(|| poll(&mut waits, None)).map_err(failed("wait for clients"))?;
-            let _impatience = InterruptTimer::start();
-            let has_request = !waits[keys.len() + 1].revents().is_empty();
-            let stirred: Vec<_> = keys
+            drop(timer);
+            retry_on_intr(|| poll(&mut poll_fds, None)).map_err(host_error("wait for clients"))?;
+            let _timer = InterruptTimer::start();
+            let has_request = !poll_fds[keys.len() + 1].revents().is_empty();
+            let ready_clients: Vec<_> = keys
                 .into_iter()
-                .zip(&waits)
+                .zip(&poll_fds)
                 .filter(|(_, it)| !it.revents().is_empty())
                 .map(|(key, _)| key)
                 .collect();
@@ -182,31 +202,37 @@ impl Control {
             {
                 return Ok(());
             }
-            // Those that have ended come first, so that their ports are free for a request.
-            stirred.into_iter().try_for_each(|key| self.attend(key))?;
+            // Clients that have exited are handled first, so that their ports are free for a new
+            // request.
+            ready_clients.into_iter().try_for_each(|key| self.handle_client(key))?;
             if has_request && let Ok(request) = receive_from(&self.socket, MAX_REQUEST) {
-                self.request(request)?;
+                self.handle_request(request)?;
             }
         }
     }
 
-    fn hear(&mut self, lane: usize, news: News, observer: Observer<'_>) -> Result<(), Error> {
-        let name = self.lanes[lane].uplink.name();
-        match news {
-            News::Notice(text) => observer(Event::Notice(&name, &text)),
-            News::Unplugged(id, why) => match self.clients.get(&(lane, id)) {
-                Some(Client { kind: Kind::Host, .. }) => {
+    fn handle_notification(
+        &mut self,
+        uplink: usize,
+        message: Message,
+        observer: Observer<'_>,
+    ) -> Result<(), Error> {
+        let name = self.processes[uplink].uplink.name();
+        match message {
+            Message::Notice(text) => observer(Event::Notice(&name, &text)),
+            Message::LinkFailed(id, reason) => match self.clients.get(&ClientKey { uplink, id }) {
+                Some(Client { kind: ClientKind::Host, .. }) => {
                     return Err(Error::Uplink(name, "the host's TAP was deleted".into()));
                 }
-                Some(Client { kind: Kind::Vm(_), name: vm, .. }) => {
-                    observer(Event::Notice(&name, &format!("the VM at {vm} has gone")))
+                Some(Client { kind: ClientKind::Vm(_), name: vm, .. }) => {
+                    observer(Event::Notice(&name, &format!("the VM at {vm} has disconnected")))
                 }
                 Some(Client { kind, name: client, .. }) => {
-                    if let Kind::Ring(line) = kind {
-                        observer(Event::Notice(&name, &format!("put out {client:?}: {why}")));
-                        let _ = line.send(&Reply::Evicted(why), &[]);
+                    if let ClientKind::Ring(connection) = kind {
+                        observer(Event::Notice(&name, &format!("evicted {client:?}: {reason}")));
+                        let _ = connection.send(&Reply::Evicted(reason), &[]);
                     }
-                    self.detach((lane, id))?;
+                    self.detach(ClientKey { uplink, id })?;
                 }
                 None => {}
             },
@@ -215,50 +241,55 @@ impl Control {
         Ok(())
     }
 
-    fn attend(&mut self, key: Key) -> Result<(), Error> {
+    /// Serves a client whose descriptor has become readable.
+    fn handle_client(&mut self, key: ClientKey) -> Result<(), Error> {
         match self.clients.get(&key).map(|it| &it.kind) {
-            Some(Kind::Ring(_)) => self.order(key),
-            Some(Kind::Usnetd(..)) => self.detach(key),
-            Some(Kind::Vm(Some(listener))) => match listener
+            Some(ClientKind::Ring(_)) => self.handle_order(key),
+            Some(ClientKind::Usnetd(..)) => self.detach(key),
+            Some(ClientKind::Vm(Some(listener))) => match listener
                 .accept()
                 .and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream))
             {
-                Ok(stream) => {
-                    self.lanes[key.0].ask(&Order::Plug(key.1), &[stream.as_fd()]).map(drop)
-                }
+                Ok(stream) => self.processes[key.uplink]
+                    .execute(&Command::ConnectVm(key.id), &[stream.as_fd()])
+                    .map(drop),
                 Err(_) => Ok(()),
             },
             _ => Ok(()),
         }
     }
 
-    fn request(&mut self, mut request: Received) -> Result<(), Error> {
+    /// Serves a datagram on the socket. A native client sends its connection along, and a usnetd
+    /// client sends from a named socket.
+    fn handle_request(&mut self, mut request: Received) -> Result<(), Error> {
         let Some(sender) = request.sender else { return Ok(()) };
         let (uid, pid) = (sender.uid.as_raw(), Some(sender.pid.as_raw_pid()));
         let mut descriptors = std::mem::take(&mut request.descriptors).into_iter();
         match (descriptors.next().and_then(Line::adopt), request.from) {
-            (Some(line), _) => {
-                self.native_request(&request.bytes, line, descriptors.collect(), uid, pid)
-            }
-            (None, Some(from)) => self.usnetd_request(&request.bytes, from, uid, pid),
+            (Some(connection), _) => self.handle_native_request(
+                &request.bytes,
+                connection,
+                descriptors.collect(),
+                uid,
+                pid,
+            ),
+            (None, Some(from)) => self.handle_usnetd_request(&request.bytes, from, uid, pid),
             // There is nowhere to send an error.
             (None, None) => Ok(()),
         }
     }
 
-    fn detach(&mut self, key: Key) -> Result<(), Error> {
-        // The client learns that its ports are free only once they are.
+    fn detach(&mut self, key: ClientKey) -> Result<(), Error> {
+        // The connection closes last, so a client that sees it close knows that its ports are free.
         let _client = self.clients.remove(&key);
-        self.lanes[key.0].ask(&Order::Detach(key.1), &[]).map(drop)
+        self.processes[key.uplink].execute(&Command::Detach(key.id), &[]).map(drop)
     }
 
-    /// A key for a new endpoint on the uplink of this name, or on the first.
-    fn new_key(&mut self, uplink: Option<&str>) -> Option<Key> {
+    /// Allocates a key for a new endpoint on the named uplink, or else on the first.
+    fn new_key(&mut self, uplink: Option<&str>) -> Option<ClientKey> {
         self.next_id += 1;
-        Some((
-            self.lanes.iter().position(|lane| uplink.is_none_or(|name| lane.is_called(name)))?,
-            self.next_id,
-        ))
+        let matches = |process: &PacketProcess| uplink.is_none_or(|name| process.has_name(name));
+        Some(ClientKey { uplink: self.processes.iter().position(matches)?, id: self.next_id })
     }
 }
 
@@ -269,31 +300,31 @@ fn bind<'a, S>(
     journal: &mut Journal,
     bind: fn(&'a Path) -> io::Result<S>,
 ) -> Result<S, Error> {
-    let unusable = |error| Error::File("listen at", path.into(), error);
-    // One that another program has left behind refuses every connection.
+    let file_error = |error| Error::File("listen at", path.into(), error);
+    // A socket that a dead program has left behind refuses every connection.
     let stale = UnixDatagram::unbound()
         .and_then(|it| it.connect(path))
         .is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
     match path.symlink_metadata() {
         Ok(found) if stale && found.file_type().is_socket() => {
-            fs::remove_file(path).map_err(unusable)?
+            fs::remove_file(path).map_err(file_error)?
         }
         Ok(_) => {
-            return Err(unusable(io::Error::other(
+            return Err(file_error(io::Error::other(
                 "something is there already; stop its program, or choose another path",
             )));
         }
         Err(_) => {}
     }
-    journal.note(Change::Socket(std::path::absolute(path).map_err(unusable)?))?;
-    let earlier = umask(Mode::from_raw_mode(0o177));
+    journal.record(Change::Socket(std::path::absolute(path).map_err(file_error)?))?;
+    let previous = umask(Mode::from_raw_mode(0o177));
     let socket = bind(path);
-    umask(earlier);
-    let socket = socket.map_err(unusable)?;
+    umask(previous);
+    let socket = socket.map_err(file_error)?;
     if options.group.is_some() {
         chown(path, None, options.group)
             .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o660)))
-            .map_err(unusable)?;
+            .map_err(file_error)?;
     }
     Ok(socket)
 }

@@ -9,47 +9,47 @@ pub enum Error {
     /// The options contradict each other.
     #[error("{0}")]
     Usage(String),
-    /// One of usnetd's settings cannot be used.
+    /// The named setting of usnetd is invalid, for this reason.
     #[error("in the setting {0}: {1}")]
     Setting(&'static str, String),
-    /// A file cannot be used for this.
-    #[error("cannot {0} {1:?}: {2}{remedy}", remedy = as_root(.2))]
+    /// An operation on a file has failed.
+    #[error("cannot {0} {1:?}: {2}{remedy}", remedy = remedy_for(.2))]
     File(&'static str, PathBuf, #[source] io::Error),
-    /// Another has the socket.
+    /// Another switch is using the socket.
     #[error("a switch is running at {0:?} already; stop it, or give this one another --socket")]
     Running(PathBuf),
-    /// The interface is not fit for the switch, for this reason.
+    /// The named interface cannot be used, for this reason.
     #[error("the interface {0:?} {1}")]
     Interface(String, String),
-    /// A login would be lost.
+    /// Starting would cut off an SSH login.
     #[error("this would cut off the SSH login from {from}; add --allow tcp:{port}, or use --force")]
     Login {
-        /// Its client.
+        /// The address of the SSH client.
         from: SocketAddr,
-        /// The host's port.
+        /// The port of the host's SSH server.
         port: u16,
     },
-    /// The packet process of this uplink said this.
+    /// The named uplink's packet process has failed, for this reason.
     #[error("{0}: {1}")]
     Uplink(String, String),
-    /// The host would not do this step.
-    #[error("cannot {0}: {1}{remedy}", remedy = as_root(.1))]
+    /// A system call for the named step has failed.
+    #[error("cannot {0}: {1}{remedy}", remedy = remedy_for(.1))]
     Host(&'static str, #[source] io::Error),
     /// A TAP cannot be opened.
     #[error(transparent)]
     Tap(#[from] pinnace_linux::TapError),
-    /// A card cannot be opened.
+    /// A NIC cannot be opened through VFIO.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
     /// The uplink has failed.
     #[error(transparent)]
     Link(#[from] pinnace_dma::LinkError),
-    /// The host or a VM does not get its place.
+    /// The rules or addresses of the host or of a VM were refused.
     #[error(transparent)]
     Refused(#[from] pinnace_switch::EndpointError),
 }
 
-fn as_root(cause: &io::Error) -> &'static str {
+fn remedy_for(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => "; run the switch with sudo",
         io::ErrorKind::ResourceBusy => "; another program has the interface, so stop that",
@@ -57,6 +57,7 @@ fn as_root(cause: &io::Error) -> &'static str {
     }
 }
 
-pub fn failed<E: Into<io::Error>>(step: &'static str) -> impl Fn(E) -> Error {
+/// For `map_err`: names the `step` that a system call was part of.
+pub fn host_error<E: Into<io::Error>>(step: &'static str) -> impl Fn(E) -> Error {
     move |error| Error::Host(step, error.into())
 }

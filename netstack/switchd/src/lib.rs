@@ -1,13 +1,35 @@
-//! `pinnace switch`: the L4 switch on a Linux host.
+//! `pinnace switch`: runs the L4 switch of `pinnace-switch` on a Linux host.
 //!
-//! Each uplink has a process that touches its packets, without privileges and under
-//! seccomp. The caller becomes the control process, which sees no packet. It talks to
-//! clients, and undoes the changes to the host.
+//! The switch lets the host's kernel, guests, programs and VMs share an uplink and its IP
+//! addresses. Each of them is an *endpoint*, and gets only the packets for its own ports and flows.
+//!
+//! # Processes
+//!
+//! - Each uplink has a *packet process*, which forwards its frames without privileges and under
+//!   seccomp.
+//! - The caller of [`run`] becomes the *control process*, which sees no packet. It serves clients on
+//!   a Unix socket, in the protocol of `pinnace-attach` or of usnetd, and turns their requests into
+//!   commands for the packet processes.
+//! - With `--metrics`, a confined *exporter* asks for the status as any client does, and serves it
+//!   to Prometheus.
+//!
+//! # Order of calls
+//!
+//! Build [`Options`], add usnetd's settings with [`Options::add_settings`], and call [`run`], which:
+//!
+//! 1. locks the journal beside the socket, and undoes what a crashed switch has left;
+//! 2. plans each uplink, and refuses what cannot work before it changes anything;
+//! 3. starts the processes, and records each change to the host in the journal before it is made;
+//! 4. reports [`Event::Ready`], and serves until `SIGTERM`, `SIGINT` or the failure of an uplink;
+//! 5. undoes the changes in the journal.
+//!
+//! [`clean_up`] does only the first step, and also opens an uplink that was left closed.
 
 #![forbid(unsafe_code)]
 
 mod control;
 mod error;
+mod event;
 mod journal;
 mod metrics;
 mod options;
@@ -16,68 +38,55 @@ mod plan;
 mod settings;
 mod ssh;
 
-use std::{net::SocketAddr, path::Path};
+use std::path::Path;
 
 // For the fuzzer.
 #[doc(hidden)]
 pub use control::usnetd;
 pub use error::Error;
+pub use event::Event;
 pub use options::{Options, Uplink, Vm, parse_pool};
-use pinnace_attach::Network;
 use pinnace_sandbox::{Notifier, Signals};
 pub use pinnace_switch::AddressPool;
 
 use crate::{
     control::Control,
-    error::failed,
+    error::host_error,
     journal::{Change, Journal},
 };
 
-/// Something that the operator may want to know.
-#[derive(Clone, Copy, Debug)]
-pub enum Event<'a> {
-    /// An earlier switch had left changes, and they have been undone.
-    Recovered,
-    /// The uplink of this name is being served, with this interface for the host.
-    Serving(&'a str, &'a Network, Option<&'a str>),
-    /// Its metrics can be had at this address.
-    Exporting(SocketAddr),
-    /// Clients can join.
-    Ready,
-    /// Something has happened on the uplink of this name. The text may be a client's.
-    Notice(&'a str, &'a str),
-}
-
 /// Runs the switch until a signal ends it.
 ///
-/// This forks and takes over the signals. Call it from a program with one thread.
+/// This forks, and takes over signal handling. Call it from a program that has one thread.
 pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(), Error> {
-    let signals = Signals::take().map_err(failed("take over the signals"))?;
+    let signals = Signals::take().map_err(host_error("take over the signals"))?;
     let mut journal = Journal::open(&options.socket)?;
-    // An uplink that was left shut stays so through any failure.
+    // An uplink that `--fail-closed` left closed stays closed, even if this start fails.
     let is_pin = |change: &Change| matches!(change, Change::Pin(path) if path.exists());
     if journal.undo(is_pin)? {
         observer(Event::Recovered);
     }
-    let plans = plan::make(options)?;
+    let plans = plan::plan_all(options)?;
     let exporter = options.metrics.map(|address| metrics::start(address, &options.socket));
-    let exporter = exporter.transpose().map_err(failed("listen at the address of --metrics"))?;
+    let exporter =
+        exporter.transpose().map_err(host_error("listen at the address of --metrics"))?;
     exporter.iter().for_each(|(_, address)| observer(Event::Exporting(*address)));
-    let wanted: Vec<_> =
-        plans.iter().filter(|_| options.fail_closed).map(plan::Plan::pin).collect();
-    let outcome =
+    let wanted_pins: Vec<_> =
+        plans.iter().filter(|_| options.fail_closed).map(plan::Plan::pin_path).collect();
+    let result =
         Control::start(options, plans, &mut journal, &mut observer).and_then(|mut control| {
-            journal
-                .undo(|change| !matches!(change, Change::Pin(path) if !wanted.contains(path)))?;
+            journal.undo(
+                |change| !matches!(change, Change::Pin(path) if !wanted_pins.contains(path)),
+            )?;
             observer(Event::Ready);
             Notifier::connect().into_iter().for_each(Notifier::ready);
             control.run(&signals, &mut observer)
         });
-    let undone = journal.undo(|change| outcome.is_err() && is_pin(change));
-    outcome.and(undone.map(drop))
+    let undone = journal.undo(|change| result.is_err() && is_pin(change));
+    result.and(undone.map(drop))
 }
 
-/// Undoes what a switch with this socket has left on the host. False if there was nothing.
+/// Undoes what a switch with this socket has left on the host. Returns whether there was anything.
 pub fn clean_up(socket: &Path) -> Result<bool, Error> {
     Journal::open(socket)?.undo(|_| false)
 }

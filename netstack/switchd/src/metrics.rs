@@ -1,4 +1,4 @@
-//! The process that serves the switch's status to Prometheus. To the switch it is a client.
+//! The exporter process, which asks the switch for its status and serves that to Prometheus.
 
 use std::{collections::BTreeSet, io, net::SocketAddr, os::fd::AsFd, path::Path};
 
@@ -11,7 +11,7 @@ use pinnace_sandbox::{
     privileges::{self, CapabilitySet},
 };
 
-/// Returns where it listens too.
+/// Forks the exporter. Returns the process, and the address at which it listens.
 pub fn start(address: SocketAddr, socket: &Path) -> io::Result<(Child, SocketAddr)> {
     let exporter = Exporter::bind(address)?;
     let child = Child::fork(|| export(&exporter, socket).map_or(1, |()| 0))?;
@@ -23,22 +23,23 @@ fn export(exporter: &Exporter, socket: &Path) -> io::Result<()> {
     let (waiter, stderr) = (Waiter::new()?, io::stderr());
     waiter.watch(exporter, 0)?;
     pinnace_sandbox::close_all_except(&[stderr.as_fd(), waiter.as_fd(), exporter.as_fd()])?;
-    // The socket is root's.
+    // The process keeps its user ID, since only that user may open the switch's socket.
     privileges::keep_identity_and(CapabilitySet::empty())?;
-    let basics = pinnace_sandbox::base_policy(waiter.as_fd());
+    let base = pinnace_sandbox::base_policy(waiter.as_fd());
     pinnace_sandbox::confine([
-        basics,
+        base,
         exporter.policy(),
         pinnace_sandbox::unix_client_policy(),
         allow! { SYS_read(); },
     ])?;
     loop {
-        while exporter.answer(|| pinnace_attach::status(socket).ok().map(|it| text(&it).into())) {}
+        while exporter.answer(|| pinnace_attach::status(socket).ok().map(|it| render(&it).into())) {
+        }
         waiter.wait(None, drop)?;
     }
 }
 
-fn text(Status { uplinks }: &Status) -> String {
+fn render(Status { uplinks }: &Status) -> String {
     let mut text = Exposition::default();
     let mut family = text.family(
         "switch_uplink_events",
@@ -57,27 +58,37 @@ fn text(Status { uplinks }: &Status) -> String {
             family.sample(&[("uplink", &uplink.name), ("reason", reason)], count);
         }
     }
-    let mut of_each = |name, kind, help, value: fn(&EndpointStatus) -> u64| {
+    let mut per_endpoint = |name, kind, help, value: fn(&EndpointStatus) -> u64| {
         let mut family = text.family(name, kind, help);
         for uplink in uplinks {
-            // One process may have several of one name, and a series must not repeat.
+            // A process may have several endpoints of one name. They are summed, since a series
+            // must not repeat.
             let key = |it: &EndpointStatus| (it.name.clone(), it.pid);
             for (name, pid) in uplink.endpoints.iter().map(key).collect::<BTreeSet<_>>() {
-                let alike = uplink.endpoints.iter().filter(|it| it.name == name && it.pid == pid);
-                let (sum, pid) =
-                    (alike.map(value).sum(), pid.map(|it| it.to_string()).unwrap_or_default());
+                let same_series =
+                    uplink.endpoints.iter().filter(|it| it.name == name && it.pid == pid);
+                let (sum, pid) = (
+                    same_series.map(value).sum(),
+                    pid.map(|it| it.to_string()).unwrap_or_default(),
+                );
                 family.sample(&[("uplink", &uplink.name), ("endpoint", &name), ("pid", &pid)], sum);
             }
         }
     };
-    of_each("switch_endpoint_flows", Kind::Gauge, "Flows of each endpoint.", |it| {
+    per_endpoint("switch_endpoint_flows", Kind::Gauge, "Flows of each endpoint.", |it| {
         it.report.flows as u64
     });
-    of_each("switch_endpoint_sent_frames", Kind::Counter, "Frames from each endpoint.", |it| {
-        it.report.frames_from
-    });
-    of_each("switch_endpoint_received_frames", Kind::Counter, "Frames to each endpoint.", |it| {
-        it.report.frames_to
-    });
+    per_endpoint(
+        "switch_endpoint_sent_frames",
+        Kind::Counter,
+        "Frames from each endpoint.",
+        |it| it.report.frames_from,
+    );
+    per_endpoint(
+        "switch_endpoint_received_frames",
+        Kind::Counter,
+        "Frames to each endpoint.",
+        |it| it.report.frames_to,
+    );
     text.into()
 }

@@ -1,4 +1,4 @@
-//! What the operator asks for, and how it is written.
+//! The switch's options, and the syntax of `--uplink`, `--pool` and `--vm`.
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -15,41 +15,42 @@ use pinnace_vfio::PciAddress;
 /// How to run the switch.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Each has its own addresses, rules and endpoints.
+    /// The uplinks. Each has its own addresses, rules and endpoints.
     pub uplinks: Vec<Uplink>,
-    /// Where clients find it.
+    /// The path of the control socket.
     pub socket: PathBuf,
-    /// The group, besides root, whose members may be clients.
+    /// The ID of the group whose members may be clients, as root may.
     pub group: Option<u32>,
     /// The host's ports that may be reached, on the named uplink or on all.
     pub allowed: Vec<(Option<String>, Rule)>,
-    /// Where endpoints may take addresses of their own.
+    /// The networks from which endpoints may take addresses of their own.
     pub pools: Vec<AddressPool>,
     /// Virtual machines with fixed rules.
     pub vms: Vec<Vm>,
     /// The address at which endpoints reach the host's loopback.
     pub alias: Ipv4Addr,
-    /// Whether the host's kernel is left out.
+    /// Whether the host's kernel gets no endpoint.
     pub no_host: bool,
-    /// Whether closed ports answer.
+    /// Whether a packet for a closed port is answered, instead of dropped silently.
     pub reject_closed: bool,
-    /// Whether an AF_XDP uplink stays shut if the switch dies.
+    /// Whether an AF_XDP uplink keeps dropping all packets if the switch dies.
     pub fail_closed: bool,
-    /// Whether to start even if that cuts something off.
+    /// Whether to start even if that cuts off an SSH login, or an interface on top of an uplink.
     pub force: bool,
-    /// A file for every frame.
+    /// A file in which to capture every frame.
     pub pcap: Option<PathBuf>,
-    /// Where to serve its metrics.
+    /// The address at which to serve metrics.
     pub metrics: Option<SocketAddr>,
 }
 
-/// A way to the wire, written `KIND:NAME[,ip=CIDR][,gateway=IP][,mac=MAC][,vlan=ID]`.
+/// The switch's link to the outside network, written
+/// `KIND:NAME[,ip=CIDR][,gateway=IP][,mac=MAC][,vlan=ID]`.
 #[derive(Clone, Debug)]
 pub struct Uplink {
     pub(crate) device: Device,
-    /// The shared addresses. By default the interface's own.
+    /// The addresses that the endpoints share. By default they are the interface's own.
     pub addresses: Vec<IpNet>,
-    /// The routers, likewise.
+    /// The default gateways. By default they are the interface's own.
     pub gateways: Vec<IpAddr>,
     pub(crate) mac: Option<Mac>,
     pub(crate) vlan: u16,
@@ -64,7 +65,7 @@ pub(crate) enum Device {
 }
 
 impl Uplink {
-    /// Its interface or its PCI address.
+    /// The uplink's interface name or PCI address.
     pub fn name(&self) -> String {
         match &self.device {
             Device::Xdp(name) | Device::Macvtap(name) | Device::Tap(name) => name.clone(),
@@ -72,18 +73,18 @@ impl Uplink {
         }
     }
 
-    /// Whether this is its name, in any spelling.
-    pub(crate) fn is_called(&self, name: &str) -> bool {
+    /// Whether `name` names this uplink. A PCI address has several spellings.
+    pub(crate) fn has_name(&self, name: &str) -> bool {
         self.name() == name
             || name.parse().is_ok_and(|address| self.device == Device::Vfio(address))
     }
 }
 
-fn value<T: FromStr>(word: &str, text: &str, form: &str) -> Result<T, String> {
-    text.parse().map_err(|_| format!("write {word:?} as {form}"))
+fn parse_value<T: FromStr>(word: &str, text: &str, expected: &str) -> Result<T, String> {
+    text.parse().map_err(|_| format!("write {word:?} as {expected}"))
 }
 
-fn vlan(word: &str, text: &str) -> Result<u16, String> {
+fn parse_vlan(word: &str, text: &str) -> Result<u16, String> {
     text.parse()
         .ok()
         .filter(|it| (1..4095).contains(it))
@@ -100,7 +101,7 @@ impl FromStr for Uplink {
             Some(("macvtap", name)) => Device::Macvtap(interface_name(name)?),
             Some(("tap", name)) => Device::Tap(interface_name(name)?),
             Some(("vfio", address)) => {
-                Device::Vfio(address.parse::<PciAddress>().map_err(|why| why.to_string())?)
+                Device::Vfio(address.parse::<PciAddress>().map_err(|reason| reason.to_string())?)
             }
             _ => {
                 return Err(
@@ -108,24 +109,24 @@ impl FromStr for Uplink {
                 );
             }
         };
-        let own_mac = matches!(device, Device::Tap(_) | Device::Vfio(_));
+        let takes_mac = matches!(device, Device::Tap(_) | Device::Vfio(_));
         let mut uplink =
             Self { device, addresses: Vec::new(), gateways: Vec::new(), mac: None, vlan: 0 };
         for word in words {
             match word.split_once('=') {
                 Some(("ip", text)) => {
-                    uplink.addresses.push(value(word, text, "ip=ADDRESS/PREFIX")?)
+                    uplink.addresses.push(parse_value(word, text, "ip=ADDRESS/PREFIX")?)
                 }
                 Some(("gateway", text)) => {
-                    uplink.gateways.push(value(word, text, "gateway=ADDRESS")?)
+                    uplink.gateways.push(parse_value(word, text, "gateway=ADDRESS")?)
                 }
-                Some(("mac", text)) if own_mac => {
-                    uplink.mac = Some(text.parse::<Mac>().map_err(|why| why.to_string())?)
+                Some(("mac", text)) if takes_mac => {
+                    uplink.mac = Some(text.parse::<Mac>().map_err(|reason| reason.to_string())?)
                 }
-                Some(("vlan", text)) => uplink.vlan = vlan(word, text)?,
+                Some(("vlan", text)) => uplink.vlan = parse_vlan(word, text)?,
                 _ => {
                     return Err(format!(
-                        "{word:?} is not ip=, gateway= or vlan=, or mac= for a TAP or a card"
+                        "{word:?} is not ip=, gateway= or vlan=, or mac= for a TAP or a NIC"
                     ));
                 }
             }
@@ -134,18 +135,18 @@ impl FromStr for Uplink {
     }
 }
 
-/// Reads `CIDR[,vlan=ID]`.
+/// Parses the value of `--pool`, which is `CIDR[,vlan=ID]`.
 pub fn parse_pool(text: &str) -> Result<AddressPool, String> {
     let (net, id) = text.split_once(",vlan=").map_or((text, None), |(net, id)| (net, Some(id)));
-    let net = value(text, net, "NETWORK/PREFIX, and then perhaps ,vlan=ID")?;
-    Ok(AddressPool { net, vlan: id.map(|id| vlan(text, id)).transpose()? })
+    let net = parse_value(text, net, "NETWORK/PREFIX, and then perhaps ,vlan=ID")?;
+    Ok(AddressPool { net, vlan: id.map(|id| parse_vlan(text, id)).transpose()? })
 }
 
 /// A virtual machine, written `tap:IFACE` or `socket:PATH`, and then its rules,
 /// `ip=ADDRESS`, `grant=tcp:PORT` and `uplink=NAME`, with commas between them.
 #[derive(Clone, Debug)]
 pub struct Vm {
-    pub(crate) plug: Plug,
+    pub(crate) link: VmLink,
     pub(crate) rules: Vec<Rule>,
     pub(crate) addresses: Vec<IpAddr>,
     pub(crate) grants: Vec<Rule>,
@@ -153,7 +154,7 @@ pub struct Vm {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Plug {
+pub(crate) enum VmLink {
     Tap(String),
     Socket(PathBuf),
 }
@@ -163,16 +164,16 @@ impl FromStr for Vm {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split(',');
-        let plug = match words.next().and_then(|it| it.split_once(':')) {
-            Some(("tap", name)) => Plug::Tap(interface_name(name)?),
-            Some(("socket", path)) if !path.is_empty() => Plug::Socket(path.into()),
+        let link = match words.next().and_then(|it| it.split_once(':')) {
+            Some(("tap", name)) => VmLink::Tap(interface_name(name)?),
+            Some(("socket", path)) if !path.is_empty() => VmLink::Socket(path.into()),
             _ => return Err(
                 "write it as tap:IFACE or socket:PATH, and then its ports, as in tap:vm0,tcp:80"
                     .into(),
             ),
         };
         let mut vm = Self {
-            plug,
+            link,
             rules: Vec::new(),
             addresses: Vec::new(),
             grants: Vec::new(),
@@ -181,15 +182,17 @@ impl FromStr for Vm {
         for word in words {
             match word.split_once('=') {
                 Some(("ip", text)) => {
-                    vm.addresses.push(value(word, text, "ip=ADDRESS, without a prefix")?)
+                    vm.addresses.push(parse_value(word, text, "ip=ADDRESS, without a prefix")?)
                 }
                 Some(("grant", text)) => {
-                    vm.grants.push(value(word, text, "grant=tcp:PORT or grant=udp:PORT")?)
+                    vm.grants.push(parse_value(word, text, "grant=tcp:PORT or grant=udp:PORT")?)
                 }
                 Some(("uplink", name)) => vm.uplink = Some(name.into()),
-                _ => {
-                    vm.rules.push(value(word, word, "tcp:PORT, udp:PORT, ip=, grant= or uplink=")?)
-                }
+                _ => vm.rules.push(parse_value(
+                    word,
+                    word,
+                    "tcp:PORT, udp:PORT, ip=, grant= or uplink=",
+                )?),
             }
         }
         Ok(vm)

@@ -1,7 +1,7 @@
-//! The process that touches one uplink's packets.
+//! The packet process, which forwards the frames of one uplink. "Port" here means a switch port.
 
+pub mod commands;
 pub mod messages;
-pub mod orders;
 pub mod pcap;
 mod setup;
 
@@ -18,127 +18,136 @@ use pinnace_dma::{Link, LinkError, LinkInfo, LinkState};
 use pinnace_linux::{Waiter, Woken};
 use pinnace_switch::{PortId, Switch};
 use pinnace_time::Instant;
-pub use setup::life;
+pub use setup::main;
 
 use self::{
-    messages::{Id, News},
+    messages::{EndpointId, Message},
     pcap::Pcap,
 };
-use crate::{Error, error::failed};
+use crate::error::{Error, host_error};
 
-/// While every turn moves frames, descriptors and orders are looked at once in so many.
-const BUSY_TURNS: u32 = 8;
-const TEND_EVERY: Duration = Duration::from_millis(250);
-/// How soon an uplink that had no room is tried again.
-const RETRY: Duration = Duration::from_millis(1);
+/// Under load, epoll is asked about descriptors and commands once in this many rounds.
+const BUSY_ROUNDS: u32 = 8;
+const LINK_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How soon to retry an uplink whose transmit queue was full.
+const CONGESTION_RETRY: Duration = Duration::from_millis(1);
 
-/// A link, and how to know that it has frames.
-struct Wire {
+/// The link of one switch port, and how to tell that it has frames.
+struct PortLink {
     link: Box<dyn Link>,
-    /// Its frames are in memory, so looking is cheap. Otherwise it is read when it is `ready`.
-    polled: bool,
-    ready: bool,
-    /// A copy of what wakes the process for it, unless it lasts as long as the process.
-    watched: Option<OwnedFd>,
+    /// Whether the link's frames are in shared memory, where checking is cheap enough for every
+    /// round. Other links are read only while `is_ready` is set.
+    is_polled: bool,
+    is_ready: bool,
+    /// The descriptor that wakes the process for this link, kept so that it can be unregistered.
+    /// `None` for the uplink, which lasts as long as the process.
+    wakeup: Option<OwnedFd>,
 }
 
-struct Packets {
+/// The state of a packet process.
+struct Forwarder {
     switch: Switch,
     uplink: LinkInfo,
-    /// By port.
-    wires: Vec<Option<Wire>>,
-    /// The ports that have one.
-    wired: Vec<PortId>,
-    ports: BTreeMap<Id, PortId>,
+    /// The links, indexed by switch port.
+    links: Vec<Option<PortLink>>,
+    /// The switch ports that have a link. The uplink comes first.
+    linked_ports: Vec<PortId>,
+    ports: BTreeMap<EndpointId, PortId>,
     waiter: Waiter,
-    line: Rc<Line>,
+    control: Rc<Line>,
     pcap: Option<Pcap>,
     started: time::Instant,
     link_state: Option<LinkState>,
 }
 
-impl Packets {
+impl Forwarder {
     fn now(&self) -> Instant {
         Instant::default() + self.started.elapsed()
     }
 
     /// Runs until the control process hangs up.
     fn run(&mut self) -> Result<(), Error> {
-        let (mut busy_turns, mut tend_at, mut tick_at) =
+        let (mut busy_rounds, mut poll_uplink_at, mut tick_at) =
             (0, Instant::default(), Instant::default());
         loop {
             let now = self.now();
-            if now >= tend_at {
-                tend_at = if self.tend()? { now + TEND_EVERY } else { Instant::NEVER };
+            if now >= poll_uplink_at {
+                poll_uplink_at =
+                    if self.poll_uplink()? { now + LINK_POLL_INTERVAL } else { Instant::NEVER };
             }
             if now >= tick_at {
                 self.switch.tick(now);
                 tick_at = now + Switch::TICK;
             }
-            busy_turns = if self.turn(now)? { busy_turns + 1 } else { 0 };
-            if busy_turns % BUSY_TURNS != 0 {
+            busy_rounds = if self.forward_round(now)? { busy_rounds + 1 } else { 0 };
+            if busy_rounds % BUSY_ROUNDS != 0 {
                 continue;
             }
-            let limit = match busy_turns == 0 && self.may_sleep() {
+            let timeout = match busy_rounds == 0 && self.may_sleep() {
                 false => Duration::ZERO,
-                true if self.switch.is_uplink_congested() => RETRY,
-                true => tend_at.min(tick_at).since(now),
+                true if self.switch.is_uplink_congested() => CONGESTION_RETRY,
+                true => poll_uplink_at.min(tick_at).since(now),
             };
-            if !limit.is_zero() {
+            if !timeout.is_zero() {
                 self.pcap.iter().for_each(Pcap::flush);
             }
-            busy_turns = 0;
-            let wires = &mut self.wires;
-            let note = |token| {
-                wires
+            busy_rounds = 0;
+            let links = &mut self.links;
+            let mark_ready = |token| {
+                links
                     .get_mut(usize::try_from(token).unwrap_or(0))
                     .into_iter()
                     .flatten()
-                    .for_each(|it| it.ready = true)
+                    .for_each(|it| it.is_ready = true)
             };
-            let woken = self.waiter.wait(Some(limit), note).map_err(failed("wait for frames"))?;
-            self.wired.iter().for_each(|port| {
-                self.wires[port.index()].iter_mut().for_each(|it| it.link.awake())
+            let woken = self
+                .waiter
+                .wait(Some(timeout), mark_ready)
+                .map_err(host_error("wait for frames"))?;
+            self.linked_ports.iter().for_each(|port| {
+                self.links[port.index()].iter_mut().for_each(|it| it.link.awake())
             });
-            if woken == Woken::Interrupted && !self.obey()? {
+            if woken == Woken::Interrupted && !self.handle_command()? {
                 self.pcap.iter().for_each(Pcap::flush);
                 let _ = self.switch.solicit_routers(0);
                 self.transmit(PortId::UPLINK)?;
-                return self.wires[0].iter_mut().try_for_each(|it| Ok(it.link.finish()?));
+                return self.links[0].iter_mut().try_for_each(|it| Ok(it.link.finish()?));
             }
         }
     }
 
-    /// Takes a batch from each port. False if none had a frame.
-    fn turn(&mut self, now: Instant) -> Result<bool, Error> {
-        let (mut moved, mut place) = (false, 0);
-        // A port that fails leaves the list, and the one after it waits for the next turn.
-        while let Some(&port) = self.wired.get(place) {
-            moved |= self.serve(port, now)? > 0;
-            place += 1;
+    /// Forwards one batch from each port. Returns whether any port had a frame.
+    fn forward_round(&mut self, now: Instant) -> Result<bool, Error> {
+        let (mut moved, mut index) = (false, 0);
+        // A port that fails leaves the list, so the port after it is skipped until the next round.
+        while let Some(&port) = self.linked_ports.get(index) {
+            moved |= self.forward_batch(port, now)? > 0;
+            index += 1;
         }
         self.transmit(PortId::UPLINK)?;
         Ok(moved)
     }
 
-    /// Takes one batch from a port, and sends all that comes of it.
-    fn serve(&mut self, port: PortId, now: Instant) -> Result<usize, Error> {
-        let Some(wire) = self.wires[port.index()].as_mut().filter(|it| it.polled || it.ready)
+    /// Receives one batch from a port, and transmits the resulting frames. Returns the batch's
+    /// size.
+    fn forward_batch(&mut self, port: PortId, now: Instant) -> Result<usize, Error> {
+        let Some(port_link) =
+            self.links[port.index()].as_mut().filter(|it| it.is_polled || it.is_ready)
         else {
             return Ok(0);
         };
-        let outcome = self.switch.receive(port, &mut *wire.link, now);
-        wire.ready = !wire.polled && !wire.link.may_sleep();
-        match outcome {
-            // A ring tells its other end of the room with its next transmission.
-            Ok(1..) if wire.polled && port != PortId::UPLINK => self.transmit(port)?,
+        let result = self.switch.receive(port, &mut *port_link.link, now);
+        port_link.is_ready = !port_link.is_polled && !port_link.link.may_sleep();
+        match result {
+            // Transmitting on a ring also tells its other end about the space that has been freed.
+            Ok(1..) if port_link.is_polled && port != PortId::UPLINK => self.transmit(port)?,
             Ok(_) => {}
-            Err(error) => self.fail(port, error)?,
+            Err(error) => self.handle_link_error(port, error)?,
         }
-        self.transmit_due().map(|()| outcome.unwrap_or(0))
+        self.transmit_pending().map(|()| result.unwrap_or(0))
     }
 
-    fn transmit_due(&mut self) -> Result<(), Error> {
+    fn transmit_pending(&mut self) -> Result<(), Error> {
         while let Some(port) = self.switch.next_pending_port() {
             self.transmit(port)?;
         }
@@ -146,29 +155,34 @@ impl Packets {
     }
 
     fn transmit(&mut self, port: PortId) -> Result<(), Error> {
-        let link = self.wires[port.index()].as_mut().map(|it| &mut *it.link as &mut dyn Link);
-        self.switch.transmit(port, link).or_else(|error| self.fail(port, error))
+        let link = self.links[port.index()].as_mut().map(|it| &mut *it.link as &mut dyn Link);
+        self.switch.transmit(port, link).or_else(|error| self.handle_link_error(port, error))
     }
 
     fn may_sleep(&mut self) -> bool {
         // Frames that wait at an endpoint are no reason to spin while the uplink is full.
-        let asked = if self.switch.is_uplink_congested() { &self.wired[..1] } else { &self.wired };
-        asked.iter().all(|port| {
-            self.wires[port.index()]
+        let ports = if self.switch.is_uplink_congested() {
+            &self.linked_ports[..1]
+        } else {
+            &self.linked_ports
+        };
+        ports.iter().all(|port| {
+            self.links[port.index()]
                 .as_mut()
-                .is_none_or(|it| if it.polled { it.link.may_sleep() } else { !it.ready })
+                .is_none_or(|it| if it.is_polled { it.link.may_sleep() } else { !it.is_ready })
         })
     }
 
-    /// False if the uplink needs no tending.
-    fn tend(&mut self) -> Result<bool, Error> {
+    /// Polls the uplink's link state, and reports a change. Returns false if the uplink has no such
+    /// state and need not be polled again.
+    fn poll_uplink(&mut self) -> Result<bool, Error> {
         let Some(state) =
-            self.wires[0].as_mut().map(|it| it.link.poll_link()).transpose()?.flatten()
+            self.links[0].as_mut().map(|it| it.link.poll_link()).transpose()?.flatten()
         else {
             return Ok(false);
         };
         if self.link_state.replace(state) != Some(state) {
-            self.tell(&News::Notice(format!("the link is {state}")));
+            self.notify(&Message::Notice(format!("the link is {state}")));
             if state.is_up() {
                 self.switch.announce_all();
             }
@@ -176,42 +190,44 @@ impl Packets {
         Ok(true)
     }
 
-    /// An endpoint whose link fails loses that link. The control process decides the rest.
-    fn fail(&mut self, port: PortId, error: LinkError) -> Result<(), Error> {
+    /// Closes an endpoint's failed link, and leaves the endpoint's fate to the control process. A
+    /// failure of the uplink ends the process.
+    fn handle_link_error(&mut self, port: PortId, error: LinkError) -> Result<(), Error> {
         if port == PortId::UPLINK {
             return Err(error.into());
         }
-        self.unplug(port);
+        self.remove_link(port);
         if let Some((&id, _)) = self.ports.iter().find(|&(_, &it)| it == port) {
-            self.tell(&News::Unplugged(id, error.to_string()));
+            self.notify(&Message::LinkFailed(id, error.to_string()));
         }
         Ok(())
     }
 
-    fn plug(
+    fn set_link(
         &mut self,
         port: PortId,
         link: Box<dyn Link>,
-        polled: bool,
-        watched: Option<OwnedFd>,
+        is_polled: bool,
+        wakeup: Option<OwnedFd>,
     ) -> io::Result<()> {
-        self.unplug(port);
-        watched.iter().try_for_each(|it| self.waiter.watch(it, port.index() as u64))?;
-        self.wires[port.index()] = Some(Wire { link, polled, ready: true, watched });
-        self.wired.push(port);
+        self.remove_link(port);
+        wakeup.iter().try_for_each(|it| self.waiter.watch(it, port.index() as u64))?;
+        self.links[port.index()] = Some(PortLink { link, is_polled, is_ready: true, wakeup });
+        self.linked_ports.push(port);
         Ok(())
     }
 
-    fn unplug(&mut self, port: PortId) {
-        self.wires[port.index()]
+    fn remove_link(&mut self, port: PortId) {
+        self.links[port.index()]
             .take()
-            .and_then(|it| it.watched)
+            .and_then(|it| it.wakeup)
             .inspect(|it| self.waiter.forget(it.as_fd()));
-        self.wired.retain(|&it| it != port);
+        self.linked_ports.retain(|&it| it != port);
     }
 
-    /// If the control process is gone, its line says so next.
-    fn tell(&self, news: &News) {
-        let _ = self.line.send(news, &[]);
+    /// Sends a notification. If that fails the control process is gone, which the main loop sees
+    /// next.
+    fn notify(&self, message: &Message) {
+        let _ = self.control.send(message, &[]);
     }
 }

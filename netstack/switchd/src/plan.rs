@@ -1,4 +1,5 @@
-//! Works out what each uplink is to be, and refuses what cannot work, before anything changes.
+//! Plans how each uplink is set up, and refuses what cannot work before anything on the host
+//! changes.
 
 use std::{net::IpAddr, path::PathBuf};
 
@@ -8,53 +9,56 @@ use pinnace_switch::{Protocol, Rule};
 use pinnace_wire::address::{GatewayError, check_gateway, is_link_local, stand_in_router};
 
 use crate::{
-    Error, Options, Uplink, Vm,
-    error::failed,
-    options::{Device, Plug},
+    error::{Error, host_error},
+    options::{Device, Options, Uplink, Vm, VmLink},
     ssh,
 };
 
-const PINS: &str = "/sys/fs/bpf";
+const BPF_MOUNT: &str = "/sys/fs/bpf";
 const BPF_FILE_SYSTEM: rustix::fs::FsWord = 0xcafe_4a11;
-/// A default route that the host did not have before is its last resort.
-const LAST_RESORT: u32 = 1 << 20;
+/// The metric of a default route that the host did not have before, so that its own routes win.
+const FALLBACK_METRIC: u32 = 1 << 20;
 
+/// What the switch will do with one uplink.
 pub struct Plan {
-    /// With its addresses and routers filled in.
+    /// The uplink, with its addresses and gateways filled in.
     pub uplink: Uplink,
-    /// The kernel's interface, unless the switch is the wire's only station.
+    /// The interface that the switch takes over from the kernel. `None` for a TAP or a VFIO uplink.
     pub interface: Option<Interface>,
-    /// For the host's TAP, whose index they lack.
+    /// The routes for the host's TAP. The interface index is filled in once the TAP exists.
     pub routes: Vec<Route>,
+    /// The host's ports that can be reached through this uplink.
     pub allowed: Vec<Rule>,
-    /// Each with its TAP, if it has one.
+    /// The VMs on this uplink, each with its TAP if it has one.
     pub vms: Vec<(Vm, Option<Interface>)>,
 }
 
 impl Plan {
-    pub fn pin(&self) -> PathBuf {
-        // A BPF file system takes no dots.
-        PathBuf::from(PINS).join(format!("pinnace-{}", self.uplink.name().replace('.', "_")))
+    /// Where `--fail-closed` pins the XDP program, so that it outlives the switch.
+    pub fn pin_path(&self) -> PathBuf {
+        // A BPF file system allows no dots in names.
+        PathBuf::from(BPF_MOUNT).join(format!("pinnace-{}", self.uplink.name().replace('.', "_")))
     }
 }
 
-/// The name of the macvtap on an interface.
+/// The name of the macvtap that the switch creates on an interface.
 pub fn macvtap_name(lower: &Interface) -> String {
     format!("pinnace-v{}", lower.index)
 }
 
-pub fn make(options: &Options) -> Result<Vec<Plan>, Error> {
+/// Checks the options, and returns a plan for each uplink.
+pub fn plan_all(options: &Options) -> Result<Vec<Plan>, Error> {
     let Options { uplinks, allowed, vms, .. } = options;
     let named =
         allowed.iter().map(|(name, _)| name).chain(vms.iter().map(|vm| &vm.uplink)).flatten();
     let repeats =
         |index: &usize| uplinks[..*index].iter().any(|it| it.name() == uplinks[*index].name());
-    let mistake = if uplinks.is_empty() {
+    let usage_error = if uplinks.is_empty() {
         "name an uplink, as in --uplink xdp:eth0".into()
     } else if let Some(index) = (0..uplinks.len()).find(repeats) {
         format!("{} is named as an uplink twice", uplinks[index].name())
     } else if let Some(name) =
-        named.into_iter().find(|name| !uplinks.iter().any(|it| it.is_called(name)))
+        named.into_iter().find(|name| !uplinks.iter().any(|it| it.has_name(name)))
     {
         format!("a port or a VM is for {name:?}, which is not an uplink")
     } else if options.no_host && !allowed.is_empty() {
@@ -65,23 +69,26 @@ pub fn make(options: &Options) -> Result<Vec<Plan>, Error> {
         return uplinks
             .iter()
             .enumerate()
-            .map(|(index, uplink)| plan(options, uplink, index == 0))
+            .map(|(index, uplink)| plan_uplink(options, uplink, index == 0))
             .collect();
     };
-    Err(Error::Usage(mistake))
+    Err(Error::Usage(usage_error))
 }
 
-fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Error> {
+fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Error> {
     let allowed = options
         .allowed
         .iter()
-        .filter(|(name, _)| name.as_ref().is_none_or(|it| uplink.is_called(it)));
+        .filter(|(name, _)| name.as_ref().is_none_or(|it| uplink.has_name(it)));
     let vms = options
         .vms
         .iter()
-        .filter(|vm| vm.uplink.as_ref().map_or(is_first, |it| uplink.is_called(it)));
+        .filter(|vm| vm.uplink.as_ref().map_or(is_first, |it| uplink.has_name(it)));
     let vms = vms.map(|vm| {
-        Ok((vm.clone(), if let Plug::Tap(name) = &vm.plug { Some(find(name)?) } else { None }))
+        Ok((
+            vm.clone(),
+            if let VmLink::Tap(name) = &vm.link { Some(find_interface(name)?) } else { None },
+        ))
     });
     let mut plan = Plan {
         uplink: uplink.clone(),
@@ -91,8 +98,8 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
         vms: vms.collect::<Result<_, Error>>()?,
     };
     if let Device::Xdp(name) | Device::Macvtap(name) = &uplink.device {
-        let interface = find(name)?;
-        take_over(&mut plan, &interface, options)?;
+        let interface = find_interface(name)?;
+        plan_takeover(&mut plan, &interface, options)?;
         plan.interface = Some(interface);
     }
     let Uplink { addresses, gateways, .. } = &plan.uplink;
@@ -104,13 +111,13 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
     }
     // A /32 or a /128 has no subnet for its gateway to be in.
     let has_lone_address = addresses.iter().any(|&net| stand_in_router(net).is_some());
-    let near = |gateway: &&IpAddr| match check_gateway(**gateway, addresses) {
+    let is_usable = |gateway: &&IpAddr| match check_gateway(**gateway, addresses) {
         Err(GatewayError::OffLink) => has_lone_address,
-        outcome => outcome.is_ok(),
+        result => result.is_ok(),
     };
-    if let Some(stray) = uplink.gateways.iter().find(|it| !near(it)) {
+    if let Some(unusable) = uplink.gateways.iter().find(|it| !is_usable(it)) {
         return Err(Error::Usage(format!(
-            "the gateway {stray} is not another machine on the network of any address"
+            "the gateway {unusable} is not another machine on the network of any address"
         )));
     }
     let route = |destination, gateway, metric| {
@@ -122,53 +129,55 @@ fn plan(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Erro
             .iter()
             .map(|net| route(net.trunc(), None, u32::from(net.addr().is_ipv6()))),
     );
-    let everywhere = |gateway| IpNet::new_assert(gateway, 0).trunc();
+    let default_destination = |gateway| IpNet::new_assert(gateway, 0).trunc();
     plan.routes.extend(
         gateways
             .iter()
             .filter(|it| uplink.gateways.contains(it))
-            .map(|&it| route(everywhere(it), Some(it), LAST_RESORT)),
+            .map(|&it| route(default_destination(it), Some(it), FALLBACK_METRIC)),
     );
-    // A router must be reachable before a route can lead through it.
+    // A gateway must be reachable before a route can use it.
     plan.routes.sort_by_key(|route| route.hops[0].gateway.is_some());
     Ok(plan)
 }
 
-fn find(name: &str) -> Result<Interface, Error> {
-    let unfit = |why: String| Error::Interface(name.into(), why);
-    match Interface::find(name).map_err(failed("ask about an interface"))? {
-        None => Err(unfit("does not exist; see `ip link`".into())),
+/// Finds an interface, and checks that the switch can use it.
+fn find_interface(name: &str) -> Result<Interface, Error> {
+    let unsuitable = |reason: String| Error::Interface(name.into(), reason);
+    match Interface::find(name).map_err(host_error("ask about an interface"))? {
+        None => Err(unsuitable("does not exist; see `ip link`".into())),
         Some(it) if it.mac.is_none_or(|mac| mac.0 == [0; 6]) => {
-            Err(unfit("is not Ethernet".into()))
+            Err(unsuitable("is not Ethernet".into()))
         }
         Some(it) if !it.up => {
-            Err(unfit(format!("is down; bring it up with `sudo ip link set {name} up`")))
+            Err(unsuitable(format!("is down; bring it up with `sudo ip link set {name} up`")))
         }
         Some(it) if it.controller.is_some() => {
-            Err(unfit("is a port of a bridge or a bond; name that instead".into()))
+            Err(unsuitable("is a port of a bridge or a bond; name that instead".into()))
         }
         Some(it) => Ok(it),
     }
 }
 
-/// The interface keeps its addresses and routes. The host's TAP gets copies that are preferred.
-fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Result<(), Error> {
-    let unfit = |why: String| Err(Error::Interface(interface.name.clone(), why));
-    let own = interface.addresses().map_err(failed("list the addresses"))?;
+/// Checks that taking over `interface` cuts nothing off, and copies its addresses and routes into
+/// the plan. The interface keeps its own, and the kernel prefers the copies on the host's TAP.
+fn plan_takeover(plan: &mut Plan, interface: &Interface, options: &Options) -> Result<(), Error> {
+    let unsuitable = |reason: String| Err(Error::Interface(interface.name.clone(), reason));
+    let interface_addresses = interface.addresses().map_err(host_error("list the addresses"))?;
     if matches!(plan.uplink.device, Device::Xdp(_)) && interface.mtu > xdp::MAX_MTU {
-        return unfit(format!(
+        return unsuitable(format!(
             "has an MTU over {}, which AF_XDP does not take here; lower it, or use macvtap:",
             xdp::MAX_MTU
         ));
     } else if options.fail_closed
-        && !rustix::fs::statfs(PINS).is_ok_and(|it| it.f_type == BPF_FILE_SYSTEM)
+        && !rustix::fs::statfs(BPF_MOUNT).is_ok_and(|it| it.f_type == BPF_FILE_SYSTEM)
     {
-        return unfit(format!(
-            "cannot be kept shut without a BPF file system; run `sudo mount -t bpf bpf {PINS}`"
+        return unsuitable(format!(
+            "cannot be kept closed without a BPF file system; run `sudo mount -t bpf bpf {BPF_MOUNT}`"
         ));
     }
     if !options.force {
-        let all = Interface::all().map_err(failed("list the interfaces"))?;
+        let all = Interface::all().map_err(host_error("list the interfaces"))?;
         // Each end of a veth pair names the other.
         let is_upper = |it: &&Interface| {
             it.lower == Some(interface.index) && interface.lower != Some(it.index)
@@ -176,7 +185,10 @@ fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Resul
         if let Some(upper) =
             all.iter().filter(is_upper).find(|it| it.name != macvtap_name(interface))
         {
-            return unfit(format!("carries {:?}, which would be cut off; use --force", upper.name));
+            return unsuitable(format!(
+                "carries {:?}, which would be cut off; use --force",
+                upper.name
+            ));
         }
         let kept = |local: IpAddr| {
             plan.uplink.addresses.is_empty()
@@ -187,9 +199,9 @@ fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Resul
                 (rule.protocol, rule.port) == (Protocol::TCP, local.port())
                     && rule.admits(|| from.ip(), from.port())
             };
-            let is_here = |address| own.iter().any(|net| net.addr() == address);
-            if is_here(local.ip())
-                && !is_here(from.ip())
+            let is_local = |address| interface_addresses.iter().any(|net| net.addr() == address);
+            if is_local(local.ip())
+                && !is_local(from.ip())
                 && !(kept(local.ip()) && plan.allowed.iter().any(allows))
             {
                 return Err(Error::Login { from, port: local.port() });
@@ -199,10 +211,10 @@ fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Resul
     if !plan.uplink.addresses.is_empty() {
         return Ok(());
     }
-    if own.iter().any(|net| !is_link_local(net.addr())) {
-        plan.uplink.addresses = own;
+    if interface_addresses.iter().any(|net| !is_link_local(net.addr())) {
+        plan.uplink.addresses = interface_addresses;
     }
-    let mut routes = Route::all().map_err(failed("list the routes"))?;
+    let mut routes = Route::all().map_err(host_error("list the routes"))?;
     routes.sort_by_key(|route| route.metric);
     for mut route in routes {
         route.hops.retain(|hop| hop.interface == interface.index);
@@ -211,7 +223,7 @@ fn take_over(plan: &mut Plan, interface: &Interface, options: &Options) -> Resul
         if route.destination.prefix_len() == 0 && !gateways.iter().any(|it| it.is_ipv6() == ipv6) {
             gateways.extend(hop.gateway.filter(|it| it.is_ipv6() == ipv6));
         }
-        // IPv6 would share the load between equal routes.
+        // IPv6 would balance traffic between routes of equal metric.
         route.metric = if ipv6 { route.metric.saturating_sub(1).max(1) } else { route.metric };
         route.source = route
             .source

@@ -8,13 +8,13 @@ use std::{
     path::Path,
 };
 
-use crate::{Error, Options};
+use crate::{error::Error, options::Options};
 
-const MAX_LEN: u64 = 64 << 10;
+const MAX_FILE_LEN: u64 = 64 << 10;
 
 impl Options {
-    /// Fills in from usnetd's settings what the flags have left out. The environment
-    /// comes before the `file`.
+    /// Fills in what the flags have left out from usnetd's settings. The environment takes
+    /// precedence over `file`.
     pub fn add_settings(&mut self, file: Option<&Path>) -> Result<(), Error> {
         let stored = file.map(read).transpose()?.unwrap_or_default();
         self.apply(|name| env::var(name).ok().or_else(|| stored.get(name).cloned()))
@@ -34,7 +34,7 @@ impl Options {
             let uplinks = list("INTERFACES").into_iter().map(|name| format!("xdp:{name}").parse());
             self.uplinks = uplinks
                 .collect::<Result<_, _>>()
-                .map_err(|why| Error::Setting("INTERFACES", why))?;
+                .map_err(|reason| Error::Setting("INTERFACES", reason))?;
         }
         if let (None, [group, ..]) = (self.group, &list("ALLOW_GID")[..]) {
             self.group = Some(group.parse().map_err(|_| {
@@ -45,7 +45,7 @@ impl Options {
             let allowed = port
                 .split_once(':')
                 .and_then(|(uplink, rule)| Some((Some(uplink.into()), rule.parse().ok()?)));
-            let wrong = || {
+            let invalid = || {
                 Error::Setting(
                     "DEBUG_PORTS",
                     format!(
@@ -53,7 +53,7 @@ impl Options {
                     ),
                 )
             };
-            self.allowed.push(allowed.ok_or_else(wrong)?);
+            self.allowed.push(allowed.ok_or_else(invalid)?);
         }
         match &list("NO_HOST_RINGS").concat().to_ascii_lowercase()[..] {
             "true" => self.no_host = true,
@@ -69,7 +69,7 @@ impl Options {
             .pcap
             .take()
             .or_else(|| setting("PCAP_LOG").filter(|it| !it.is_empty()).map(Into::into));
-        // ADD_MACS has nothing to do: endpoints are found by their IP addresses.
+        // ADD_MACS is ignored, since endpoints are found by their IP addresses.
         if list("STATIC_PIPES").is_empty() {
             Ok(())
         } else {
@@ -81,9 +81,9 @@ impl Options {
 fn read(path: &Path) -> Result<BTreeMap<String, String>, Error> {
     let unreadable = |error| Error::File("read the settings in", path.into(), error);
     let text = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_LEN + 1)))
+        .and_then(|file| io::read_to_string(file.take(MAX_FILE_LEN + 1)))
         .map_err(unreadable)?;
-    if text.len() as u64 > MAX_LEN {
+    if text.len() as u64 > MAX_FILE_LEN {
         return Err(unreadable(io::Error::other("it is longer than 64 KiB")));
     }
     let pairs = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());

@@ -7,22 +7,23 @@ use std::{
     path::PathBuf,
 };
 
-const SSH: u16 = 22;
+const SSH_PORT: u16 = 22;
 const ESTABLISHED: &str = "01";
 const SERVERS: [&str; 2] = ["sshd", "dropbear"];
 
-/// The host's end and the client's end of each connection to port 22 or to an SSH server.
+/// Returns the local and remote address of each connection to port 22 or to an SSH server.
 pub fn logins() -> Vec<(SocketAddr, SocketAddr)> {
-    let held = server_sockets();
+    let server_sockets = server_sockets();
     let login = |line: &str| {
         let &[_, local, remote, ESTABLISHED, _, _, _, _, _, inode, ..] =
             &Vec::from_iter(line.split_whitespace())[..]
         else {
             return None;
         };
-        let (local, remote) = (address(local)?, address(remote)?);
-        (local.port() == SSH || held.contains(&PathBuf::from(format!("socket:[{inode}]"))))
-            .then_some((local, remote))
+        let (local, remote) = (parse_address(local)?, parse_address(remote)?);
+        (local.port() == SSH_PORT
+            || server_sockets.contains(&PathBuf::from(format!("socket:[{inode}]"))))
+        .then_some((local, remote))
     };
     let tables = ["tcp", "tcp6"]
         .map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
@@ -44,8 +45,8 @@ fn server_sockets() -> BTreeSet<PathBuf> {
         .collect()
 }
 
-/// The kernel prints an address as words of this machine's byte order.
-fn address(text: &str) -> Option<SocketAddr> {
+/// Parses an address in `/proc/net/tcp`, where it is written as 32-bit words in native byte order.
+fn parse_address(text: &str) -> Option<SocketAddr> {
     let (digits, port) = text.split_once(':')?;
     let words = digits
         .as_bytes()

@@ -6,63 +6,65 @@ use std::{
     os::fd::{AsFd, AsRawFd, OwnedFd},
 };
 
-use pinnace_attach::{Attach, EndpointStatus, Line, Reply, Request, Status, UplinkStatus, VERSION};
+use pinnace_attach::{
+    Attach, EndpointStatus, Line, Order, Reply, Request, Status, UplinkStatus, VERSION,
+};
 use pinnace_linux::SharedRing;
 use pinnace_switch::EndpointConfig;
 
-use super::{Client, Control, Key, Kind};
+use super::{Client, ClientKey, ClientKind, Control};
 use crate::{
-    Error,
+    error::Error,
     packets::{
-        messages::{News, Order},
-        orders::LARGEST_RING,
+        commands::MAX_RING_CAPACITY,
+        messages::{Command, Message},
     },
 };
 
 const MAX_NAME: usize = 64;
 
 impl Control {
-    pub(super) fn native_request(
+    pub(super) fn handle_native_request(
         &mut self,
         bytes: &[u8],
-        line: Line,
+        connection: Line,
         descriptors: Vec<OwnedFd>,
         uid: u32,
         pid: Option<i32>,
     ) -> Result<(), Error> {
         let refusal = match serde_json::from_slice(bytes) {
             Err(error) => format!("the request is not understood, or is over 4000 bytes: {error}"),
-            Ok(Request::Status) => match to_file(&self.status()?) {
+            Ok(Request::Status) => match status_file(&self.status()?) {
                 Ok(file) => {
-                    let _ = line.send(&Reply::Status, &[file.as_fd()]);
+                    let _ = connection.send(&Reply::Status, &[file.as_fd()]);
                     return Ok(());
                 }
                 Err(error) => error.to_string(),
             },
-            Ok(Request::Attach(attach)) if !attach.grants.is_empty() && !self.is_neighbour(&line) => {
+            Ok(Request::Attach(attach)) if !attach.grants.is_empty() && !self.shares_network_namespace(&connection) => {
                 "only a client in the host's own network namespace may grant its ports, on Linux 5.14 or later".into()
             }
             Ok(Request::Attach(attach)) => match self.attach(&attach, descriptors, uid)? {
                 Ok((key, bell)) => {
-                    // If it has gone already, its line says so next.
-                    let _ = line.send(
-                        &Reply::Welcome(self.lanes[key.0].network.clone()),
+                    // If the client has already gone, the main loop sees its connection close.
+                    let _ = connection.send(
+                        &Reply::Welcome(self.processes[key.uplink].network.clone()),
                         bell.as_ref().map(AsFd::as_fd).as_slice(),
                     );
                     let name = attach.name.chars().take(MAX_NAME).collect();
-                    self.clients.insert(key, Client { name, uid, pid, kind: Kind::Ring(line) });
+                    self.clients.insert(key, Client { name, uid, pid, kind: ClientKind::Ring(connection) });
                     return Ok(());
                 }
-                Err(why) => why,
+                Err(reason) => reason,
             },
         };
-        let _ = line.send(&Reply::Refused(refusal), &[]);
+        let _ = connection.send(&Reply::Refused(refusal), &[]);
         Ok(())
     }
 
-    /// Whether a client can reach the host's loopback by itself.
-    fn is_neighbour(&self, line: &Line) -> bool {
-        matches!([line.as_fd(), self.socket.as_fd()].map(pinnace_linux::namespace_of), [Ok(theirs), Ok(ours)] if theirs == ours)
+    /// Whether a client is in the host's network namespace, and so can reach its loopback anyway.
+    fn shares_network_namespace(&self, connection: &Line) -> bool {
+        matches!([connection.as_fd(), self.socket.as_fd()].map(pinnace_linux::namespace_of), [Ok(theirs), Ok(ours)] if theirs == ours)
     }
 
     fn attach(
@@ -70,8 +72,8 @@ impl Control {
         attach: &Attach,
         descriptors: Vec<OwnedFd>,
         owner: u32,
-    ) -> Result<Result<(Key, Option<OwnedFd>), String>, Error> {
-        let refuse = |why: String| Ok(Err(why));
+    ) -> Result<Result<(ClientKey, Option<OwnedFd>), String>, Error> {
+        let refuse = |reason: String| Ok(Err(reason));
         let Attach { version, uplink, addresses, rules, group, grants, .. } = attach.clone();
         if version != VERSION {
             return refuse(format!(
@@ -79,74 +81,83 @@ impl Control {
             ));
         }
         let Some(key) = self.new_key(uplink.as_deref()) else {
-            let names: Vec<_> = self.lanes.iter().map(|lane| lane.uplink.name()).collect();
+            let names: Vec<_> =
+                self.processes.iter().map(|process| process.uplink.name()).collect();
             return refuse(format!(
                 "it has no uplink {:?}, only {}",
                 uplink.unwrap_or_default(),
                 names.join(" and ")
             ));
         };
-        // Any other kind of file could make the packet process wait.
+        // Any other kind of file could block the packet process.
         let is_eventfd = |it: &OwnedFd| {
             fs::read_link(format!("/proc/self/fd/{}", it.as_raw_fd()))
                 .is_ok_and(|it| it.as_os_str() == "anon_inode:[eventfd]")
         };
         let checked =
             <[OwnedFd; 2]>::try_from(descriptors).ok().filter(|[_, bell]| is_eventfd(bell));
-        let Some((ring, bell)) = checked
-            .and_then(|[ring, bell]| Some((SharedRing::adopt(ring, LARGEST_RING).ok()?, bell)))
-        else {
-            return refuse("after the line must come a sealed memfd with rings of at most 4 MiB, and an eventfd".into());
+        let Some((ring, bell)) = checked.and_then(|[ring, bell]| {
+            Some((SharedRing::adopt(ring, MAX_RING_CAPACITY).ok()?, bell))
+        }) else {
+            return refuse("after the connection, the request must carry a sealed memfd with rings of at most 4 MiB, and an eventfd".into());
         };
-        let joiner = EndpointConfig { owner, is_host: false, addresses, group, grants };
-        let order = Order::AttachRing { id: key.1, joiner, rules, offloads: !attach.no_offloads };
-        Ok(self.lanes[key.0]
-            .ask(&order, &[ring.as_fd(), bell.as_fd()])?
+        let config = EndpointConfig { owner, is_host: false, addresses, group, grants };
+        let command =
+            Command::AttachRing { id: key.id, config, rules, offloads: !attach.no_offloads };
+        Ok(self.processes[key.uplink]
+            .execute(&command, &[ring.as_fd(), bell.as_fd()])?
             .map(|(_, bell)| (key, bell)))
     }
 
-    /// Takes one message from an endpoint's line.
-    pub(super) fn order(&mut self, key @ (lane, id): Key) -> Result<(), Error> {
-        let Some(Client { kind: Kind::Ring(line), .. }) = self.clients.get(&key) else {
+    /// Serves one order from an endpoint's connection.
+    pub(super) fn handle_order(&mut self, key: ClientKey) -> Result<(), Error> {
+        let ClientKey { uplink, id } = key;
+        let Some(Client { kind: ClientKind::Ring(connection), .. }) = self.clients.get(&key) else {
             return Ok(());
         };
-        let order = match line.receive() {
-            Ok((pinnace_attach::Order::Claim(rule), _)) => Ok(Order::Claim(id, rule)),
-            Ok((pinnace_attach::Order::Release(rule), _)) => Ok(Order::Release(id, rule)),
-            Ok((pinnace_attach::Order::Leave, _)) => Ok(Order::Leave(id)),
+        let command = match connection.receive() {
+            Ok((Order::Claim(rule), _)) => Ok(Command::Claim(id, rule)),
+            Ok((Order::Release(rule), _)) => Ok(Command::Release(id, rule)),
+            Ok((Order::Leave, _)) => Ok(Command::Drain(id)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(format!("the order is not understood: {error}"))
             }
             Err(_) => return self.detach(key),
         };
-        let outcome = match order {
-            Ok(order) => self.lanes[lane].ask(&order, &[])?.map(drop),
-            Err(why) => Err(why),
+        let result = match command {
+            Ok(command) => self.processes[uplink].execute(&command, &[])?.map(drop),
+            Err(reason) => Err(reason),
         };
-        // A client that does not read its answers has lost count of them.
-        line.send(&outcome.map_or_else(Reply::Refused, |()| Reply::Done), &[])
+        // If the reply cannot be sent, the client would pair later replies with the wrong orders.
+        connection
+            .send(&result.map_or_else(Reply::Refused, |()| Reply::Done), &[])
             .or_else(|_| self.detach(key))
     }
 
     pub(super) fn status(&mut self) -> Result<Status, Error> {
+        let first_key = |uplink| ClientKey { uplink, id: 0 };
         let mut uplinks = Vec::new();
-        for (number, lane) in self.lanes.iter_mut().enumerate() {
-            let Ok((News::Totals(counters, drops), _)) = lane.ask(&Order::Totals, &[])? else {
+        for (number, process) in self.processes.iter_mut().enumerate() {
+            let Ok((Message::Totals(counters, drops), _)) =
+                process.execute(&Command::Totals, &[])?
+            else {
                 continue;
             };
             let mut endpoints = Vec::new();
-            for (&(_, id), Client { name, uid, pid, kind }) in
-                self.clients.range((number, 0)..(number + 1, 0))
+            for (&ClientKey { id, .. }, Client { name, uid, pid, kind }) in
+                self.clients.range(first_key(number)..first_key(number + 1))
             {
-                let Ok((News::Report(report), _)) = lane.ask(&Order::Report(id), &[])? else {
+                let Ok((Message::Report(report), _)) =
+                    process.execute(&Command::Report(id), &[])?
+                else {
                     continue;
                 };
                 let kind = match kind {
-                    Kind::Host => "host",
-                    Kind::Vm(_) => "vm",
-                    Kind::Ring(_) => "ring",
-                    Kind::Usnetd(..) => "usnetd",
+                    ClientKind::Host => "host",
+                    ClientKind::Vm(_) => "vm",
+                    ClientKind::Ring(_) => "ring",
+                    ClientKind::Usnetd(..) => "usnetd",
                 };
                 endpoints.push(EndpointStatus {
                     name: name.clone(),
@@ -157,8 +168,8 @@ impl Control {
                 });
             }
             uplinks.push(UplinkStatus {
-                name: lane.uplink.name(),
-                network: lane.network.clone(),
+                name: process.uplink.name(),
+                network: process.network.clone(),
                 counters,
                 drops,
                 endpoints,
@@ -168,8 +179,9 @@ impl Control {
     }
 }
 
-/// It can be too long for a message, and a pipe would make the switch wait for its reader.
-fn to_file(status: &Status) -> io::Result<File> {
+/// Writes the status to a memfd. It can be too long for a message, and a pipe would make the switch
+/// wait for its reader.
+fn status_file(status: &Status) -> io::Result<File> {
     let mut file = File::from(pinnace_linux::memfd("pinnace-status")?);
     io::Write::write_all(&mut file, &serde_json::to_vec(status)?)?;
     file.rewind().map(|()| file)

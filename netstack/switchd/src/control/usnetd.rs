@@ -16,19 +16,20 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::{Client, Control, Key, Kind};
-use crate::{Error, packets::messages::Order};
+use super::{Client, ClientKey, ClientKind, Control};
+use crate::{error::Error, packets::messages::Command};
 
 const OK: &[u8] = b"OK";
 const ERROR: &[u8] = b"ER";
-const HERE_IT_IS: &[u8] = b"$";
-/// So many ports of each kind fit the answer's datagram.
+const CHANNEL_ATTACHED: &[u8] = b"$";
+/// The most ports of each kind that are listed, so that the answer fits in a datagram.
 const MAX_LISTED: usize = 4096;
 const CHANNEL_BUFFER: usize = 1 << 20;
 
+/// A usnetd client's request.
 #[derive(Deserialize)]
 pub enum Request {
-    /// The id that it claims is not believed.
+    /// Asks for a datagram channel on an uplink. The process ID that the client states is ignored.
     #[serde(rename = "RequestUDS")]
     Channel(String, IgnoredAny),
     AddMatch(Match),
@@ -37,6 +38,7 @@ pub enum Request {
     DeleteClient,
 }
 
+/// usnetd's form of a [`Rule`].
 #[derive(Deserialize)]
 pub struct Match {
     dst_addr: Ip,
@@ -89,47 +91,46 @@ impl From<Match> for Rule {
 }
 
 impl Control {
-    pub(super) fn usnetd_request(
+    pub(super) fn handle_usnetd_request(
         &mut self,
         bytes: &[u8],
         from: SocketAddrUnix,
         uid: u32,
         pid: Option<i32>,
     ) -> Result<(), Error> {
-        let is_it = |it: &Client| {
-            it.uid == uid && matches!(&it.kind, Kind::Usnetd(address, _) if *address == from)
+        let is_sender = |it: &Client| {
+            it.uid == uid && matches!(&it.kind, ClientKind::Usnetd(address, _) if *address == from)
         };
-        let known = self.clients.iter().find(|(_, it)| is_it(it)).map(|(&key, _)| key);
+        let known = self.clients.iter().find(|(_, it)| is_sender(it)).map(|(&key, _)| key);
         let (answer, channel) = match (serde_json::from_slice(bytes), known) {
             (Ok(Request::Channel(uplink, _)), _) => {
                 match self.open_channel(&uplink, known, &from, uid, pid)? {
-                    Some(channel) => (HERE_IT_IS.into(), Some(channel)),
+                    Some(channel) => (CHANNEL_ATTACHED.into(), Some(channel)),
                     None => (ERROR.into(), None),
                 }
             }
-            (Ok(Request::AddMatch(wanted)), Some((lane, id))) => (
-                if self.lanes[lane].ask(&Order::Claim(id, wanted.into()), &[])?.is_ok() {
-                    OK
-                } else {
-                    ERROR
-                }
-                .into(),
-                None,
-            ),
-            (Ok(Request::RemoveMatch(wanted)), Some((lane, id))) => {
-                return self.lanes[lane].ask(&Order::Release(id, wanted.into()), &[]).map(drop);
+            (Ok(Request::AddMatch(wanted)), Some(ClientKey { uplink, id })) => {
+                let claimed =
+                    self.processes[uplink].execute(&Command::Claim(id, wanted.into()), &[])?;
+                (if claimed.is_ok() { OK } else { ERROR }.into(), None)
+            }
+            (Ok(Request::RemoveMatch(wanted)), Some(ClientKey { uplink, id })) => {
+                return self.processes[uplink]
+                    .execute(&Command::Release(id, wanted.into()), &[])
+                    .map(drop);
             }
             (Ok(Request::DeleteClient), Some(key)) => return self.detach(key),
-            // A client expects no answer to these, and would take one for that of its next request.
+            // A client expects no answer to these requests, and would mistake one for the answer to
+            // its next.
             (Ok(Request::RemoveMatch(_) | Request::DeleteClient), None) => return Ok(()),
             (Ok(Request::QueryUsedPorts), _) => {
                 let uplinks = self.status()?.uplinks;
                 (used_ports(uplinks.iter().flat_map(|it| &it.endpoints).map(|it| &it.report)), None)
             }
-            // That includes the request for a netmap pipe.
+            // Requests that do not parse include the one for a netmap pipe.
             (Ok(Request::AddMatch(_)), None) | (Err(_), _) => (ERROR.into(), None),
         };
-        // A client that does not read its answers goes without.
+        // If the client's queue is full, the answer is dropped.
         let _ = send_to(
             &self.socket,
             Some(&from),
@@ -140,11 +141,12 @@ impl Control {
         Ok(())
     }
 
-    /// A new channel replaces any that the client had.
+    /// Attaches the client, and returns its end of the channel. This replaces any channel that it
+    /// had.
     fn open_channel(
         &mut self,
         uplink: &str,
-        earlier: Option<Key>,
+        previous: Option<ClientKey>,
         from: &SocketAddrUnix,
         uid: u32,
         pid: Option<i32>,
@@ -161,24 +163,26 @@ impl Control {
         };
         let _ = sockopt::set_socket_send_buffer_size_force(&ours, CHANNEL_BUFFER);
         let _ = pinnace_linux::refuse_descriptors(ours.as_fd());
-        let order = Order::AttachDatagrams(
-            key.1,
+        let command = Command::AttachDatagrams(
+            key.id,
             EndpointConfig { owner: uid, ..EndpointConfig::default() },
         );
-        if self.lanes[key.0].ask(&order, &[ours.as_fd()])?.is_err() {
+        if self.processes[key.uplink].execute(&command, &[ours.as_fd()])?.is_err() {
             return Ok(None);
         }
-        earlier.into_iter().try_for_each(|earlier| self.detach(earlier))?;
+        previous.into_iter().try_for_each(|previous| self.detach(previous))?;
         let name =
             String::from_utf8_lossy(from.path_bytes().or(from.abstract_name()).unwrap_or_default())
                 .into();
-        self.clients
-            .insert(key, Client { name, uid, pid, kind: Kind::Usnetd(from.clone(), process) });
+        self.clients.insert(
+            key,
+            Client { name, uid, pid, kind: ClientKind::Usnetd(from.clone(), process) },
+        );
         Ok(Some(theirs.into()))
     }
 }
 
-/// The answer to `QueryUsedPorts`.
+/// Encodes the answer to `QueryUsedPorts`.
 pub fn used_ports<'a>(endpoints: impl Iterator<Item = &'a Report>) -> Vec<u8> {
     let (mut listening, mut connected) = (Vec::new(), Vec::new());
     for report in endpoints {

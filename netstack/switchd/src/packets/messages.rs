@@ -1,4 +1,4 @@
-//! What the control process and a packet process say to each other.
+//! The messages between the control process and a packet process.
 
 use std::collections::BTreeMap;
 
@@ -6,44 +6,53 @@ use pinnace_attach::Network;
 use pinnace_switch::{EndpointConfig, Report, Rule};
 use serde::{Deserialize, Serialize};
 
-/// An endpoint's number, which is never used again.
-pub type Id = u64;
-/// The host's. The VMs' follow.
-pub const HOST: Id = 0;
+/// The number by which both processes know an endpoint. Unlike a switch port, it is never reused.
+pub type EndpointId = u64;
+/// The host's kernel. The VMs have the numbers that follow, in the order of their flags.
+pub const HOST: EndpointId = 0;
 
-/// Each is answered with one piece of [`News`].
+/// A request from the control process. Each gets one reply: [`Message::Done`] or
+/// [`Message::Refused`], unless it says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// With a ring and the bell that wakes the switch. `Done` comes with the endpoint's bell.
-    AttachRing {
-        id: Id,
-        joiner: EndpointConfig,
-        rules: Vec<Rule>,
-        offloads: bool,
-    },
-    /// With one end of a datagram socket pair.
-    AttachDatagrams(Id, EndpointConfig),
-    /// With a VM's stream socket.
-    Plug(Id),
-    Claim(Id, Rule),
-    Release(Id, Rule),
-    Leave(Id),
-    Detach(Id),
-    Report(Id),
+pub enum Command {
+    /// Adds an endpoint. Its ring and the eventfd that wakes the switch come with the command, and
+    /// the endpoint's doorbell comes with the reply.
+    AttachRing { id: EndpointId, config: EndpointConfig, rules: Vec<Rule>, offloads: bool },
+    /// Adds a usnetd client. One end of a datagram socket pair comes with the command.
+    AttachDatagrams(EndpointId, EndpointConfig),
+    /// Gives a VM's endpoint a link: the stream socket that comes with the command.
+    ConnectVm(EndpointId),
+    /// Adds a rule to an endpoint.
+    Claim(EndpointId, Rule),
+    /// Removes a rule from an endpoint.
+    Release(EndpointId, Rule),
+    /// Sends new connections to the rest of an endpoint's group.
+    Drain(EndpointId),
+    /// Forwards an endpoint's last frames, and removes it.
+    Detach(EndpointId),
+    /// The reply is a [`Message::Report`].
+    Report(EndpointId),
+    /// The reply is a [`Message::Totals`].
     Totals,
 }
 
+/// What a packet process sends: a reply to a [`Command`], or a notification.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum Message {
+    /// The command has been carried out.
     Done,
+    /// The command has changed nothing, for this reason.
     Refused(String),
+    /// An endpoint's rules and counters.
     Report(Report),
-    /// The uplink's counters, and the drops.
+    /// The uplink's counters, and the switch's drops by reason.
     Totals(BTreeMap<String, u64>, BTreeMap<String, u64>),
-    /// The first message, with the name of the host's TAP.
+    /// The first notification, with the uplink's network and the name of the host's TAP.
     Ready(Network, Option<String>),
-    /// These may come at any time. After a failure it exits.
+    /// The last notification: the process exits because of this error.
     Failed(String),
+    /// A notification for the operator.
     Notice(String),
-    Unplugged(Id, String),
+    /// A notification that an endpoint's link has failed, for this reason, and has been closed.
+    LinkFailed(EndpointId, String),
 }

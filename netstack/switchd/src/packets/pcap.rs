@@ -1,4 +1,4 @@
-//! Frames in a pcap file, which the processes of several uplinks may append to.
+//! Captures frames in a pcap file. The processes of several uplinks may append to the same file.
 
 use std::{
     cell::RefCell,
@@ -14,7 +14,7 @@ use std::{
 const HEADER: [u32; 6] = [0xa1b2_c3d4, 4 << 16 | 2, 0, 0, 1 << 18, 1];
 const BUFFER_LEN: usize = 256 << 10;
 
-/// Starts the file afresh.
+/// Creates or truncates the file, and writes its header.
 pub fn create(path: &Path) -> io::Result<File> {
     let flags = libc::O_APPEND | libc::O_TRUNC | libc::O_NOFOLLOW;
     let mut file =
@@ -27,8 +27,9 @@ pub struct Pcap(Rc<RefCell<Writer>>);
 
 struct Writer {
     file: File,
-    /// Whole records, which are written with one call.
+    /// Whole records, written with one call so that those of different processes do not interleave.
     buffer: Vec<u8>,
+    /// The bytes that could not be written.
     lost: u64,
 }
 
@@ -52,7 +53,8 @@ impl Pcap {
         }
     }
 
-    /// After one failure nothing more is written, since a record may have been cut.
+    /// Writes the buffer out. After a failure nothing more is written, since a record may be cut
+    /// short.
     pub fn flush(&self) {
         let Writer { file, buffer, lost } = &mut *self.0.borrow_mut();
         if *lost > 0 || file.write_all(buffer).is_err() {

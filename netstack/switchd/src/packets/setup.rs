@@ -1,4 +1,4 @@
-//! All that a packet process does while it has privileges.
+//! Starts a packet process: opens its links while it has privileges, and then confines it.
 
 use std::{
     collections::BTreeMap,
@@ -23,44 +23,44 @@ use pinnace_sandbox::{
 use pinnace_switch::{Config, EndpointConfig, PortId, Switch};
 
 use super::{
-    Packets,
-    messages::{HOST, News},
+    Forwarder,
+    messages::{HOST, Message},
     pcap::Pcap,
 };
 use crate::{
-    Error, Options,
-    error::failed,
-    options::Device,
+    error::{Error, host_error},
+    options::{Device, Options},
     plan::{Plan, macvtap_name},
 };
 
-/// About 120 MiB when they are all in use.
+/// The size of the flow table, which takes about 120 MiB when it is full.
 const MAX_FLOWS: usize = 1 << 20;
 
-/// The life of a packet process. Its errors become a message to the control process.
-pub fn life(options: &Options, plan: &Plan, line: Line, pcap: Option<File>) -> u8 {
+/// The body of a packet process. It reports an error to the control process, and returns its exit
+/// status.
+pub fn main(options: &Options, plan: &Plan, control: Line, pcap: Option<File>) -> u8 {
     let stderr = io::stderr();
-    let kept = [Some(line.as_fd()), Some(stderr.as_fd()), pcap.as_ref().map(AsFd::as_fd)];
+    let kept = [Some(control.as_fd()), Some(stderr.as_fd()), pcap.as_ref().map(AsFd::as_fd)];
     let closed = pinnace_sandbox::close_all_except(&Vec::from_iter(kept.into_iter().flatten()));
-    let line = Rc::new(line);
+    let control = Rc::new(control);
     let started = closed
-        .map_err(failed("close descriptors"))
-        .and_then(|()| start(options, plan, Rc::clone(&line), pcap));
-    let Err(error) = started.and_then(|mut packets| packets.run()) else { return 0 };
-    let _ = line.send(&News::Failed(error.to_string()), &[]);
+        .map_err(host_error("close descriptors"))
+        .and_then(|()| start(options, plan, Rc::clone(&control), pcap));
+    let Err(error) = started.and_then(|mut forwarder| forwarder.run()) else { return 0 };
+    let _ = control.send(&Message::Failed(error.to_string()), &[]);
     1
 }
 
 fn start(
     options: &Options,
     plan: &Plan,
-    line: Rc<Line>,
+    control: Rc<Line>,
     pcap: Option<File>,
-) -> Result<Packets, Error> {
-    rustix::thread::set_name(c"pinnace-packets").map_err(failed("name the process"))?;
-    let waiter = Waiter::new().map_err(failed("wait for frames"))?;
-    waiter.interrupt_on(&line).map_err(failed("wait for orders"))?;
-    let (link, polled) = open_uplink(options, plan, &waiter)?;
+) -> Result<Forwarder, Error> {
+    rustix::thread::set_name(c"pinnace-packets").map_err(host_error("name the process"))?;
+    let waiter = Waiter::new().map_err(host_error("wait for frames"))?;
+    waiter.interrupt_on(&control).map_err(host_error("wait for commands"))?;
+    let (link, is_polled) = open_uplink(options, plan, &waiter)?;
     let (uplink, addresses, gateways) =
         (link.info(), plan.uplink.addresses.clone(), plan.uplink.gateways.clone());
     let config = Config {
@@ -72,49 +72,53 @@ fn start(
         alias: options.alias,
         reject_closed: options.reject_closed,
         max_flows: MAX_FLOWS,
-        seed: pinnace_sandbox::random().map_err(failed("make a secret"))?,
+        seed: pinnace_sandbox::random().map_err(host_error("get random bytes"))?,
     };
-    let mut packets = Packets {
+    let mut forwarder = Forwarder {
         switch: Switch::new(config, Default::default()),
         uplink,
-        wires: (0..=u8::MAX).map(|_| None).collect(),
-        wired: Vec::new(),
+        links: (0..=u8::MAX).map(|_| None).collect(),
+        linked_ports: Vec::new(),
         ports: BTreeMap::new(),
         waiter,
-        line,
+        control,
         pcap: pcap.map(Pcap::new),
         started: time::Instant::now(),
         link_state: None,
     };
-    packets.plug(PortId::UPLINK, link, polled, None).map_err(failed("wait for frames"))?;
-    if let Some(pcap) = packets.pcap.clone() {
-        packets.switch.capture(move |frame| pcap.add(frame));
+    forwarder
+        .set_link(PortId::UPLINK, link, is_polled, None)
+        .map_err(host_error("wait for frames"))?;
+    if let Some(pcap) = forwarder.pcap.clone() {
+        forwarder.switch.capture(move |frame| pcap.add(frame));
     }
-    let host_tap = (!options.no_host).then(|| packets.add_host(options, plan)).transpose()?;
-    packets.add_vms(plan)?;
+    let host_tap = (!options.no_host).then(|| forwarder.add_host(options, plan)).transpose()?;
+    forwarder.add_vms(plan)?;
 
-    privileges::drop_all().map_err(failed("give up privileges"))?;
-    let policies =
-        [pinnace_sandbox::base_policy(packets.waiter.as_fd()), packet_policy(packets.line.as_fd())];
-    pinnace_sandbox::confine(policies).map_err(failed("confine the packet process"))?;
+    privileges::drop_all().map_err(host_error("give up privileges"))?;
+    let policies = [
+        pinnace_sandbox::base_policy(forwarder.waiter.as_fd()),
+        packet_policy(forwarder.control.as_fd()),
+    ];
+    pinnace_sandbox::confine(policies).map_err(host_error("confine the packet process"))?;
     let network =
         Network { mac: uplink.mac.0, mtu: uplink.mtu, addresses, gateways, alias: options.alias };
-    packets.tell(&News::Ready(network, host_tap));
-    Ok(packets)
+    forwarder.notify(&Message::Ready(network, host_tap));
+    Ok(forwarder)
 }
 
-/// Every system call of a packet process, besides the basics. It can open nothing, and
-/// name no address, so it has only the descriptors that it is given.
-fn packet_policy(line: BorrowedFd<'_>) -> Policy<'_> {
+/// The system calls of a packet process, besides the base policy. It can open no file and name no
+/// address, so it has only the descriptors that it is given.
+fn packet_policy(control: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_read();
         SYS_write();
         SYS_writev();
         SYS_sendto(Is(4, 0));
         SYS_getsockopt(Int(1, libc::SOL_XDP));
-        SYS_recvmsg(Fd(0, line));
-        SYS_sendmsg(Fd(0, line));
-        // For an endpoint's ring and its bells.
+        SYS_recvmsg(Fd(0, control));
+        SYS_sendmsg(Fd(0, control));
+        // For an endpoint's ring and its doorbells.
         SYS_fcntl(Int(1, libc::F_GET_SEALS));
         SYS_fcntl(Int(1, libc::F_DUPFD_CLOEXEC));
         SYS_fstat();
@@ -128,29 +132,30 @@ fn packet_policy(line: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Also whether its frames are in memory.
+/// Opens the uplink. Also returns whether its frames are in shared memory, and so can be polled.
 fn open_uplink(
     options: &Options,
     plan: &Plan,
     waiter: &Waiter,
 ) -> Result<(Box<dyn Link>, bool), Error> {
-    let watch = |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(failed("wait for frames"));
+    let watch =
+        |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(host_error("wait for frames"));
     let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
     match (&plan.uplink.device, &plan.interface) {
         (Device::Xdp(_), Some(interface)) => {
-            let link = XdpLink::open(interface, XdpProgram::pinned(&plan.pin()).ok())
-                .map_err(failed("set up AF_XDP"))?;
+            let link = XdpLink::open(interface, XdpProgram::pinned(&plan.pin_path()).ok())
+                .map_err(host_error("set up AF_XDP"))?;
             link.sockets().try_for_each(watch)?;
             if options.fail_closed && link.hook().is_new {
-                // An earlier one was of an interface that has gone.
-                let _ = std::fs::remove_file(plan.pin());
-                link.hook().pin(&plan.pin()).map_err(failed("pin the XDP program"))?;
+                // A previous pin belongs to an interface that has been deleted.
+                let _ = std::fs::remove_file(plan.pin_path());
+                link.hook().pin(&plan.pin_path()).map_err(host_error("pin the XDP program"))?;
             }
             Ok((Box::new(link), true))
         }
         (Device::Macvtap(_), Some(interface @ Interface { mac: Some(mac), .. })) => {
             let macvtap = Macvtap::create(&macvtap_name(interface), interface, None)
-                .map_err(failed("make a macvtap"))?;
+                .map_err(host_error("make a macvtap"))?;
             watch(macvtap.as_fd())?;
             Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
         }
@@ -168,8 +173,8 @@ fn open_uplink(
     }
 }
 
-impl Packets {
-    /// Returns the name of the host's TAP.
+impl Forwarder {
+    /// Adds the host's kernel as an endpoint on a new TAP. Returns the TAP's name.
     fn add_host(&mut self, options: &Options, plan: &Plan) -> Result<String, Error> {
         let (port, tap) = (
             self.switch.attach(
@@ -186,9 +191,9 @@ impl Packets {
             IpNet::from(std::net::IpAddr::from(options.alias)),
             plan,
         )
-        .map_err(failed("set up the host's TAP"))?;
-        self.plug_descriptor(port, tap, Framing::Virtio)
-            .map_err(failed("wait for the host's frames"))?;
+        .map_err(host_error("set up the host's TAP"))?;
+        self.set_descriptor_link(port, tap, Framing::Virtio)
+            .map_err(host_error("wait for the host's frames"))?;
         self.ports.insert(HOST, port);
         Ok(interface.name)
     }
@@ -204,12 +209,12 @@ impl Packets {
                 },
                 &vm.rules,
             )?;
-            // The VM's monitor has the TAP's own descriptor.
+            // The VM's monitor holds the TAP's descriptor, so the switch puts a macvtap on top.
             if let Some(tap) = tap {
                 let macvtap = Macvtap::create(&macvtap_name(tap), tap, None)
-                    .map_err(failed("take over a VM's TAP"))?;
-                self.plug_descriptor(port, macvtap, Framing::Virtio)
-                    .map_err(failed("wait for a VM's frames"))?;
+                    .map_err(host_error("take over a VM's TAP"))?;
+                self.set_descriptor_link(port, macvtap, Framing::Virtio)
+                    .map_err(host_error("wait for a VM's frames"))?;
             }
             self.ports.insert(id, port);
         }
@@ -217,7 +222,7 @@ impl Packets {
     }
 }
 
-/// All of this ends with the TAP.
+/// Gives the host's TAP its addresses and routes. They vanish with the TAP, so none is journalled.
 fn configure_host(
     tap: &Interface,
     mac: Mac,

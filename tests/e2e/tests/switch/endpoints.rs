@@ -159,8 +159,8 @@ fn an_endpoint_that_corrupts_its_ring_or_never_reads_harms_only_itself() {
     let switch = pair.start_switch("--uplink xdp:eth0");
     let _guest = host.serve(&format!("one.img {SWITCH_FLAGS}"));
     host.run(&format!("pinnace run corrupt-network.img {SWITCH_FLAGS}"))
-        .assert(1, &["put this endpoint out", "impossible index"]);
-    switch.wait_for("put out");
+        .assert(1, &["evicted this endpoint", "impossible index"]);
+    switch.wait_for("evicted");
 
     let (ring, bell) =
         (SharedRing::new("test", Capacity::new(4096).unwrap()).unwrap(), Bell::new().unwrap());
