@@ -1,0 +1,4 @@
+//! The protocol and its client, without a real switch.
+
+mod membership;
+mod messages;
