@@ -36,6 +36,12 @@ impl Backend {
     pub fn has_tender(self) -> bool {
         matches!(self, Self::Process | Self::Kvm)
     }
+
+    /// Waits until a guest that was booted this way says that it accepts connections.
+    #[track_caller]
+    pub fn wait_until_serving(self, guest: &Process) {
+        guest.wait_for(if self.has_tender() { "Serving on " } else { "Listening on TCP port " });
+    }
 }
 
 impl Testbed {
@@ -48,8 +54,8 @@ impl Testbed {
         Process::start(command.args(command_line.into_iter().flat_map(|line| ["-append", line])))
     }
 
-    /// Boots `NAME.img`, which `pinnace build BUILT_FROM` made, and checks that what
-    /// boots has that file's hash.
+    /// Boots `NAME.img`. For an ISO, it runs `pinnace build BUILT_FROM` again, and checks that the
+    /// image inside has the same hash. The other back ends ignore `built_from`.
     pub fn boot(&self, backend: Backend, name: &str, built_from: &str) -> Process {
         let hash = |file: &str| Sha256::digest(self.read(file));
         let image = format!("{name}.img");
@@ -81,8 +87,9 @@ impl Testbed {
             ));
             assert_eq!(hash(&format!("{name}.inside")), hash(&image));
         }
+        // QEMU 7.2 emulates VAES wrongly, which breaks AES-GCM.
         self.qemu(
-            &format!("-cpu max -m 256 {machine}"),
+            &format!("-cpu max,-vaes -m 256 {machine}"),
             nic,
             pvh.then_some(&format!("ip={v4} ip={v6}")),
         )

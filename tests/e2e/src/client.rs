@@ -64,11 +64,16 @@ impl Client {
 
     /// Reads a response's head.
     pub fn read_head(&mut self) -> Response {
+        Response::new(&self.read_head_text(), Vec::new())
+    }
+
+    /// Reads the head of a request or a response, up to and including its empty line.
+    pub fn read_head_text(&mut self) -> String {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             assert_ne!(self.0.read_line(&mut head).unwrap(), 0, "closed after {head:?}");
         }
-        Response::new(&head, Vec::new())
+        head
     }
 
     /// Reads a response that has a `Content-Length`.

@@ -45,10 +45,6 @@ on_every_back_end! {
     uefi_disk: UefiDisk,
 }
 
-fn await_service(backend: Backend, guest: &Process) {
-    guest.wait_for(if backend.has_tender() { "Serving on " } else { "Listening on TCP port " });
-}
-
 fn boot_guest(bed: &Testbed, backend: Backend, name: &str) -> Process {
     bed.build_guest(name);
     bed.boot(backend, name, &format!("site --unikernel {name}"))
@@ -72,7 +68,7 @@ fn serves(backend: Backend) {
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 1\n");
     bed.run_ok("pinnace build site -o site.img");
     let guest = bed.boot(backend, "site", "site");
-    await_service(backend, &guest);
+    backend.wait_until_serving(&guest);
 
     assert!(bed.curl(&format!("{GUEST}/large")).body == large);
     assert!(bed.curl("-r 9000000- [fd00::2]/large").body == large[9_000_000..]);
@@ -120,7 +116,7 @@ fn has_facilities(backend: Backend) {
     assert_ne!(first, second);
 
     let (guest, upload) = (boot_guest(&bed, backend, "echo"), random_bytes(1_000_000));
-    await_service(backend, &guest);
+    backend.wait_until_serving(&guest);
     bed.write("upload", &upload);
     assert!(bed.curl(&format!("--data-binary @upload {GUEST}/echo")).body == upload);
     let (socket, start) = (UdpSocket::bind("10.0.0.1:0").unwrap(), Instant::now());
