@@ -1,4 +1,4 @@
-//! Our addresses and routers, and what follows from them for a destination.
+//! The interface's addresses and gateways, and the routing decisions that follow from them.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
@@ -7,9 +7,10 @@ use ipnet::IpNet;
 use pinnace_dma::Mac;
 use pinnace_wire::address::{is_subnet_broadcast, is_unicast, multicast_mac};
 
-/// As many as smoltcp is built to hold.
+/// The number of addresses that smoltcp is built to hold.
 const MAX_ADDRESSES: usize = 8;
 
+/// The interface's current addresses and default gateways, from any source.
 #[derive(Default)]
 pub struct Addresses {
     nets: Vec<IpNet>,
@@ -26,7 +27,7 @@ impl Addresses {
         self.gateways.into_iter().flatten()
     }
 
-    /// False if the address is unusable, already there, or one too many.
+    /// Adds an address. Returns false if it is not unicast, is already there, or does not fit.
     pub fn add(&mut self, net: IpNet) -> bool {
         let added = self.is_peer(net.addr()) && self.nets.len() < MAX_ADDRESSES;
         if added {
@@ -39,6 +40,7 @@ impl Addresses {
         self.nets.retain(|ours| *ours != net);
     }
 
+    /// Sets the gateway of one IP version. An address that cannot be a peer's clears it.
     pub fn set_gateway(&mut self, ipv6: bool, gateway: Option<IpAddr>) {
         self.gateways[usize::from(ipv6)] = gateway.filter(|&address| self.is_peer(address));
     }
@@ -48,13 +50,13 @@ impl Addresses {
         self.nets.iter().any(|net| net.addr() == address)
     }
 
-    /// Whether `address` can belong to one other machine.
+    /// Whether `address` is a unicast address that is not ours.
     #[inline]
     pub fn is_peer(&self, address: IpAddr) -> bool {
         is_unicast(address) && !self.is_ours(address)
     }
 
-    /// The neighbour that takes packets for `destination`.
+    /// The next hop towards `destination`: itself if it is on-link, or else the default gateway.
     #[inline]
     pub fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
         match self.on_link(destination) {
@@ -63,7 +65,7 @@ impl Addresses {
         }
     }
 
-    /// The address to send to `destination` from.
+    /// Selects the source address for packets to `destination`.
     pub fn source(&self, destination: IpAddr) -> Option<IpAddr> {
         let routable = |net: &&IpNet| match net {
             IpNet::V4(_) => destination.is_ipv4(),
@@ -72,14 +74,14 @@ impl Addresses {
         self.on_link(destination).or_else(|| self.nets.iter().find(routable)).map(IpNet::addr)
     }
 
-    /// The same for a group, which a link-local address can send to as well.
+    /// Selects the source address for a multicast or broadcast, falling back to a link-local one.
     pub fn multicast_source(&self, group: IpAddr) -> Option<IpAddr> {
         self.source(group).or_else(|| {
             self.nets.iter().map(IpNet::addr).find(|it| it.is_ipv6() == group.is_ipv6())
         })
     }
 
-    /// Where on the link a broadcast or a multicast goes. `None` for any other address.
+    /// The destination MAC address for a broadcast or multicast address, or `None` for any other.
     pub fn group_mac(&self, address: IpAddr) -> Option<Mac> {
         let is_broadcast_of = |net: &IpNet| is_subnet_broadcast(address, net);
         match address {

@@ -5,6 +5,7 @@ use smoltcp::{iface::SocketHandle, socket::dhcpv4, time::Duration};
 
 use crate::network::Network;
 
+/// smoltcp's DHCP client, and the lease that is currently applied to the interface.
 pub struct Dhcp {
     socket: SocketHandle,
     lease: Option<IpNet>,
@@ -14,7 +15,7 @@ impl Dhcp {
     pub fn new(network: &mut Network) -> Self {
         let mut socket = dhcpv4::Socket::new();
         let mut retry = socket.get_retry_config();
-        // Until there is an address nothing is served, and the default is ten seconds.
+        // smoltcp's default is ten seconds, and nothing is served until there is an address.
         retry.discover_timeout = Duration::from_secs(4);
         socket.set_retry_config(retry);
         Self { socket: network.interface.sockets.add(socket), lease: None }

@@ -6,37 +6,37 @@ use pinnace_wire::ParseError;
 pinnace_dma::counters! {
     /// Why a frame or a connection was dropped.
     pub enum DropReason counted by Drops {
-        /// A header is cut short or contradicts itself.
+        /// A header is truncated or inconsistent.
         Malformed = "dropped_malformed",
         /// A checksum is wrong.
         BadChecksum = "dropped_bad_checksum",
-        /// It is addressed to another machine.
+        /// The frame is addressed to another host.
         NotForUs = "dropped_not_for_us",
-        /// Its source cannot be another machine's address.
+        /// The source address is not unicast, or is one of ours.
         BadSource = "dropped_bad_source",
-        /// It is not ARP, IPv4 or IPv6.
+        /// The frame is not ARP, IPv4 or IPv6.
         UnknownProtocol = "dropped_unknown_protocol",
-        /// No TCP connection or listener wants it. It was answered with a reset.
+        /// The segment matches no connection or listener, and was answered with a reset.
         ClosedPort = "dropped_closed_port",
-        /// Its connection is in TIME-WAIT.
+        /// The segment's connection is in TIME-WAIT.
         TimeWait = "dropped_time_wait",
-        /// Its sequence number, or some of its data, is outside the window.
+        /// The segment, or some of its data, is outside the receive window.
         OutsideWindow = "dropped_outside_window",
-        /// It acknowledges nothing that can be in flight.
+        /// The segment's acknowledgement number is missing or out of range.
         BadAck = "dropped_bad_ack",
-        /// Its timestamp is older than one that came before.
+        /// The segment's timestamp is older than the last one received (PAWS).
         Stale = "dropped_stale",
-        /// It is a SYN or a reset that may be forged. The peer was asked to confirm it.
+        /// The segment is a SYN or a reset that may be forged, and got a challenge ACK.
         Challenged = "dropped_challenged",
-        /// It has no connection, and brings no cookie while those are in use.
+        /// The segment matches no connection and has no valid SYN cookie, while cookies are in use.
         BadCookie = "dropped_bad_cookie",
         /// The memory for TCP's buffers has run out.
         NoMemory = "dropped_no_memory",
-        /// Its data would leave one gap too many.
+        /// The segment would exceed the limit on out-of-order ranges.
         TooManyGaps = "dropped_too_many_gaps",
-        /// An ICMP error is about no segment in flight, or is not one to act on.
+        /// An ICMP error quotes no segment in flight, or is of a kind that the stack ignores.
         BadIcmp = "dropped_bad_icmp",
-        /// Too many connections wait to be accepted.
+        /// The listener's accept queue is full.
         BacklogFull = "dropped_backlog_full",
         /// A new client found the connection table full.
         ConnectionLimit = "dropped_connection_limit",
@@ -44,13 +44,13 @@ pinnace_dma::counters! {
         ConnectionTimedOut = "dropped_connection_timed_out",
         /// An idle or a stalled connection was reset to make room for others.
         ConnectionShed = "dropped_connection_shed",
-        /// No route leads to its destination.
+        /// There is no route to the packet's destination.
         NoRoute = "dropped_no_route",
-        /// Its next hop did not answer ARP or neighbour discovery.
+        /// The packet's next hop did not answer ARP or neighbour discovery.
         NoNeighbour = "dropped_no_neighbour",
         /// No buffer was free for a reassembled packet.
         ReceiveFull = "dropped_receive_full",
-        /// The link is slower than the replies are made.
+        /// The transmit queue or its buffer pool is full.
         TransmitFull = "dropped_transmit_full",
     }
 }

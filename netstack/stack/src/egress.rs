@@ -1,4 +1,4 @@
-//! Frames on their way out: their IP and Ethernet headers, and the queue for the link.
+//! Outgoing frames: their IP and Ethernet headers, and the transmit queue.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -18,14 +18,15 @@ use crate::{DropReason, Drops, hops::MAX_PENDING};
 const QUEUE_LEN: usize = 128;
 const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_PENDING + 1;
 const LARGE_BUFFERS: usize = 4;
-/// Tails take no buffer, but a download that queued more would hold up everyone else.
+/// The limit on queued tail bytes. A tail is static data that a frame refers to without a copy. It
+/// takes no buffer, but a download that queued more would delay every other connection.
 const MAX_TAILS_LEN: usize = LARGE_BUFFERS << 16;
 pub const HOP_LIMIT: u8 = 64;
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
 
-/// The two ends of an IP packet. Both are of one IP version.
+/// The source and destination addresses of an IP packet. Both have the same IP version.
 #[derive(Clone, Copy)]
 pub struct AddressPair {
     pub source: IpAddr,
@@ -38,18 +39,20 @@ impl AddressPair {
         Self { source: header.source, destination: header.destination }
     }
 
+    /// The checksum of the pseudo-header, for a payload of `len` bytes.
     #[inline]
     pub fn pseudo_sum(self, protocol: IpProtocol, len: usize) -> u16 {
         checksum::pseudo_header([self.source, self.destination], protocol.into(), len)
     }
 }
 
+/// The transmit side of the interface: its queue, its buffers, and the stack's drop counters.
 pub struct Egress {
     pub link: LinkInfo,
     pub queue: Batch,
     pub drops: Drops,
     pub pool: Pool,
-    /// Whether frames may have tails.
+    /// Whether the link does scatter-gather, so that frames may have tails.
     pub gathers: bool,
     /// The bytes of the tails that were queued since the queue was last empty.
     pub tails_len: usize,
@@ -68,13 +71,14 @@ impl Egress {
         self.queue.room() > 0 && self.pool.has_every_size() && self.tails_len < MAX_TAILS_LEN
     }
 
+    /// Attaches static data to the end of a packet, without copying it.
     #[inline]
     pub fn add_tail(&mut self, packet: &mut Packet, tail: &'static [u8]) {
         packet.set_tail(tail);
         self.tails_len += tail.len();
     }
 
-    /// A buffer to send from. Its lack counts as a drop.
+    /// Takes a transmit buffer, or counts a drop if there is none.
     #[inline]
     pub fn take(&mut self, len: usize) -> Option<Packet> {
         let packet = self.pool.take(len);
@@ -84,6 +88,7 @@ impl Egress {
         packet
     }
 
+    /// Queues a complete frame, or counts a drop if the queue is full.
     #[inline]
     pub fn push(&mut self, frame: Packet) {
         if !self.queue.push(frame) {
@@ -91,14 +96,15 @@ impl Egress {
         }
     }
 
-    /// Queues a frame that lacks only its destination.
+    /// Fills in a frame's destination MAC address, and queues the frame.
     #[inline]
     pub fn push_to(&mut self, mut frame: Packet, destination: Mac) {
         frame[..6].copy_from_slice(&destination.0);
         self.push(frame);
     }
 
-    /// Makes a TCP segment or UDP datagram a frame that lacks only its destination.
+    /// Prepends the IP and Ethernet headers to a TCP segment or UDP datagram, and sets up its
+    /// checksum. The destination MAC address is left for [`push_to`](Self::push_to).
     #[inline]
     pub fn frame_transport(
         &self,
@@ -122,6 +128,7 @@ impl Egress {
         }
     }
 
+    /// Prepends the IP and Ethernet headers.
     #[inline]
     fn frame_ip(&self, packet: &mut Packet, ips: AddressPair, protocol: IpProtocol, hop_limit: u8) {
         let (source, destination) = (ips.source.into(), ips.destination.into());
@@ -135,6 +142,7 @@ impl Egress {
         self.frame(packet, if ipv6 { EthernetProtocol::Ipv6 } else { EthernetProtocol::Ipv4 });
     }
 
+    /// Prepends an Ethernet header without its destination.
     #[inline]
     fn frame(&self, packet: &mut Packet, kind: EthernetProtocol) {
         let mut header = EthernetFrame::new_unchecked(packet.prepend(ETHERNET_HEADER_LEN));
@@ -142,6 +150,7 @@ impl Egress {
         header.set_ethertype(kind);
     }
 
+    /// Queues an ARP message. It is broadcast unless `to` is given.
     fn arp(
         &mut self,
         operation: ArpOperation,
@@ -162,12 +171,12 @@ impl Egress {
         self.push_to(packet, to.unwrap_or(Mac::BROADCAST));
     }
 
-    /// Tells a station without an address that `address` is ours.
+    /// Answers an ARP probe for one of our addresses (RFC 5227).
     pub fn defend(&mut self, address: Ipv4Addr, prober: Mac) {
         self.arp(ArpOperation::Reply, address, Ipv4Addr::UNSPECIFIED, Some(prober));
     }
 
-    /// Asks the link who has `target`.
+    /// Sends an ARP request or a neighbour solicitation for `target`.
     pub fn solicit(&mut self, source: IpAddr, target: IpAddr) {
         let mac = EthernetAddress(self.link.mac.0);
         match (source, target) {
@@ -183,7 +192,7 @@ impl Egress {
         }
     }
 
-    /// Tells the link that `address` is here, so that stale caches are corrected.
+    /// Sends a gratuitous ARP or an unsolicited neighbour advertisement, to correct stale caches.
     pub fn announce(&mut self, address: IpAddr) {
         match address {
             IpAddr::V4(_) => self.solicit(address, address),
@@ -196,7 +205,7 @@ impl Egress {
         }
     }
 
-    /// Sends a neighbour discovery message to a group.
+    /// Sends a neighbour discovery message to a multicast group.
     pub fn multicast(&mut self, source: Ipv6Addr, group: Ipv6Addr, message: NdiscRepr<'_>) {
         let message = Icmpv6Repr::Ndisc(message);
         let Some(mut packet) = self.take(message.buffer_len()) else { return };

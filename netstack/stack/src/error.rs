@@ -10,7 +10,7 @@ pub enum Error {
     /// Nothing listens at the remote address.
     #[error("the connection was refused")]
     Refused,
-    /// The connection was cut.
+    /// The connection was reset, by the peer or by this side.
     #[error("the connection was reset")]
     Reset,
     /// The peer stopped answering.
@@ -19,7 +19,7 @@ pub enum Error {
     /// Data was written after this side shut down.
     #[error("the connection is shut down")]
     ShutDown,
-    /// No address or route leads there.
+    /// There is no source address or no route for the destination.
     #[error("there is no route to that address")]
     Unreachable,
     /// A table or queue is at its limit.
@@ -28,9 +28,9 @@ pub enum Error {
     /// A datagram does not fit in one packet.
     #[error("a datagram of {len} bytes is over the limit of {limit}")]
     TooLarge {
-        /// Its length.
+        /// The datagram's length, in bytes.
         len: usize,
-        /// The most that fits.
+        /// The longest datagram that fits, in bytes.
         limit: usize,
     },
 }

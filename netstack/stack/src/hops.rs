@@ -18,13 +18,14 @@ const WAYS: usize = 4;
 /// Half of smoltcp's lifetime for a neighbour, so that its entry is renewed in time.
 pub const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 pub const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Unanswered requests after which a hop counts as gone.
+/// The number of unanswered requests after which a hop's MAC address is forgotten.
 const MAX_REQUESTS: u8 = 3;
 const PENDING_TIMEOUT: Duration = Duration::from_secs(3);
 pub const MAX_PENDING: usize = 128;
 const MAX_PENDING_PER_HOP: usize = 16;
 const MAX_PENDING_LEN: usize = 1514;
 
+/// The cache entry of one next hop.
 #[derive(Clone, Copy)]
 pub struct NextHop {
     address: IpAddr,
@@ -34,11 +35,12 @@ pub struct NextHop {
 }
 
 impl NextHop {
+    /// Records that the hop has answered from `mac`.
     pub fn confirm(&mut self, mac: Mac, now: Instant) {
         *self = Self { mac: Some(mac), solicit_at: now + REFRESH_INTERVAL, requests: 0, ..*self };
     }
 
-    /// Whether a request should be sent now. It is taken as sent.
+    /// Whether an ARP request or a solicitation is due. If so, it is recorded as sent.
     #[inline]
     pub fn should_solicit(&mut self, now: Instant) -> bool {
         if now < self.solicit_at {
@@ -51,21 +53,24 @@ impl NextHop {
         true
     }
 
+    /// Whether the entry has neither a MAC address nor a request outstanding.
     pub fn is_new(&self) -> bool {
         self.mac.is_none() && self.requests == 0
     }
 }
 
+/// A frame that waits for the MAC address of its next hop.
 pub struct PendingFrame {
     pub hop: IpAddr,
     pub frame: Packet,
     pub until: Instant,
 }
 
+/// A set-associative cache of next hops, and the frames that wait for one to be resolved.
 pub struct NextHopCache {
     sets: Vec<[Option<NextHop>; WAYS]>,
     hasher: SipHasher13,
-    /// Most traffic goes through one router, so its set is remembered.
+    /// The last address looked up, and its set. Most traffic goes through one router.
     last: Option<(IpAddr, usize)>,
     pub pending: VecDeque<PendingFrame>,
 }
@@ -76,6 +81,7 @@ impl NextHopCache {
         Self { sets: vec![[None; WAYS]; SETS], hasher, last: None, pending }
     }
 
+    /// The cache set that `address` hashes to.
     #[inline]
     fn set(&mut self, address: IpAddr) -> &mut [Option<NextHop>; WAYS] {
         let index = match self.last {
@@ -94,7 +100,7 @@ impl NextHopCache {
         self.set(address).iter_mut().flatten().find(|hop| hop.address == address)
     }
 
-    /// Finds a hop or adds it. A hop that never answered makes way before one that did.
+    /// Finds a hop or adds it. A hop that never answered is evicted before one that did.
     #[inline]
     pub fn entry(&mut self, address: IpAddr) -> &mut NextHop {
         let set = self.set(address);
@@ -113,7 +119,8 @@ impl NextHopCache {
         })
     }
 
-    /// Keeps a frame until its hop answers. False if some frame was dropped for it.
+    /// Keeps a frame until its hop answers. Returns false if this frame or an older one was
+    /// dropped.
     pub fn hold(&mut self, hop: IpAddr, frame: Packet, now: Instant) -> bool {
         // Large buffers are few, and live flows need them.
         if frame.wire_len() > MAX_PENDING_LEN

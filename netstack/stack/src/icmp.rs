@@ -12,21 +12,22 @@ const PORT_UNREACHABLE: u8 = 3;
 const FRAGMENTATION_NEEDED: u8 = 4;
 const PORT_UNREACHABLE_V6: u8 = 4;
 
-/// Word of a segment or a datagram that could not be delivered.
+/// An ICMP error about a segment or datagram that this stack sent.
 pub struct IcmpError {
     pub protocol: Protocol,
     pub local: SocketAddr,
     pub remote: SocketAddr,
-    /// A segment's sequence number.
+    /// The quoted sequence number, if the protocol is TCP.
     pub seq: u32,
-    /// What the path carries, if it was too long.
+    /// The path MTU, if the error is "fragmentation needed" or "packet too big".
     pub mtu: Option<u16>,
-    /// Whether its port is closed.
+    /// Whether the error is "port unreachable".
     pub is_port_unreachable: bool,
 }
 
 impl IcmpError {
-    /// From a frame that holds a whole ICMP message. `None` if that is about anything else.
+    /// Parses a frame that holds a whole ICMP message. Returns `None` for any other kind of
+    /// message.
     pub fn parse(frame: &[u8], ipv6: bool) -> Option<Self> {
         let packet = frame.get(ETHERNET_HEADER_LEN..)?;
         if ipv6 { Self::ipv6(packet) } else { Self::ipv4(packet) }

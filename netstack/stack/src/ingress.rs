@@ -1,4 +1,4 @@
-//! Sorts a received frame by which part of the stack wants it.
+//! Classifies a received frame by the part of the stack that handles it.
 
 use core::{
     net::{IpAddr, Ipv4Addr},
@@ -14,23 +14,26 @@ use smoltcp::wire::{
 
 use crate::{DropReason, egress::AddressPair};
 
+/// A frame's destination MAC address and its classification.
 pub struct ParsedFrame {
     pub destination: Mac,
     pub kind: FrameKind,
 }
 
+/// What a received frame holds.
 pub enum FrameKind {
-    /// A whole TCP segment, and where it is in the frame.
+    /// An unfragmented TCP segment, and its byte range in the frame.
     Tcp(AddressPair, Range<usize>),
-    /// ARP or neighbour discovery, from this address.
+    /// An ARP or neighbour discovery message, with its sender's address.
     Neighbour(IpAddr),
-    /// This station asks whether an address is taken (RFC 5227). smoltcp ignores that.
+    /// An ARP probe (RFC 5227), with its sender and the address in question. smoltcp ignores these.
     Probe(Mac, Ipv4Addr),
     RouterAdvert,
-    /// Anything else in IP, with its protocol unless it is a fragment.
+    /// Any other IP packet. The protocol is `None` for a fragment or after IPv6 options.
     Other(AddressPair, Option<IpProtocol>),
 }
 
+/// Checks a frame's Ethernet and IP headers, and classifies it.
 #[inline]
 pub fn parse(frame: &[u8]) -> Result<ParsedFrame, DropReason> {
     let frame = EthernetFrame::new_checked(frame)?;

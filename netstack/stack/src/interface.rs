@@ -20,7 +20,8 @@ use crate::{
     ingress::{self, FrameKind},
 };
 
-/// An experimental protocol number (RFC 3692). Such packets never leave.
+/// An experimental protocol number (RFC 3692), for the packets with which [`Interface::neighbour`]
+/// looks up a MAC address. They are never transmitted.
 const PROBE: IpProtocol = IpProtocol::Unknown(253);
 
 fn to_smoltcp(now: Instant) -> time::Instant {
@@ -31,8 +32,9 @@ fn from_smoltcp(deadline: Option<time::Instant>) -> Instant {
     deadline.map_or(Instant::NEVER, |at| Instant::from_micros(at.total_micros().unsigned_abs()))
 }
 
+/// smoltcp's interface and its sockets, which handle everything but TCP.
 pub struct Interface {
-    /// Some 30 KiB, which would otherwise be copied from frame to frame of a small stack.
+    /// Boxed, because moving its 30 KiB between calls could overflow a guest's small call stack.
     inner: Box<iface::Interface>,
     pub sockets: SocketSet<'static>,
 }
@@ -45,6 +47,7 @@ impl Interface {
         Self { inner: Box::new(inner), sockets: SocketSet::new(Vec::new()) }
     }
 
+    /// Copies our addresses and gateways into smoltcp.
     pub fn configure(&mut self, addresses: &Addresses) {
         self.inner.update_ip_addrs(|list| {
             list.clear();
@@ -60,6 +63,7 @@ impl Interface {
         });
     }
 
+    /// Joins or leaves a multicast group.
     pub fn set_membership(&mut self, group: IpAddr, is_member: bool) -> Result<(), Error> {
         match is_member {
             true => self.inner.join_multicast_group(group),
@@ -68,15 +72,16 @@ impl Interface {
         .map_err(|_| Error::Exhausted)
     }
 
+    /// Passes one received frame to smoltcp, and queues any reply.
     pub fn input(&mut self, frame: &[u8], egress: &mut Egress, now: Instant) {
         let mut device = SmoltcpDevice { frame: Some(frame), ..SmoltcpDevice::new(egress) };
         self.inner.poll_maintenance(to_smoltcp(now));
         self.inner.poll_ingress_single(to_smoltcp(now), &mut device, &mut self.sockets);
-        // There is one buffer for fragments, which the next reply would overwrite.
+        // smoltcp has one buffer for outgoing fragments, which the next reply would overwrite.
         self.output(egress, now);
     }
 
-    /// Sends what is due, and returns when to do so again.
+    /// Queues the frames that smoltcp has due, and returns when to call this again.
     pub fn output(&mut self, egress: &mut Egress, now: Instant) -> Instant {
         let now = to_smoltcp(now);
         loop {
@@ -89,8 +94,8 @@ impl Interface {
         }
     }
 
-    /// The Ethernet address that smoltcp has for a neighbour. It offers no lookup, so
-    /// this has it address a packet, and keeps that packet from the link.
+    /// The MAC address that smoltcp has cached for a neighbour. smoltcp offers no lookup, so this
+    /// makes it send a probe packet, reads that packet's destination, and discards it.
     pub fn neighbour(
         &mut self,
         ips: AddressPair,
@@ -113,7 +118,7 @@ impl Interface {
     }
 }
 
-/// The device that smoltcp sees.
+/// The device that smoltcp sees: at most one frame to receive, and our transmit queue.
 struct SmoltcpDevice<'a> {
     frame: Option<&'a [u8]>,
     egress: &'a mut Egress,
@@ -130,7 +135,7 @@ impl<'a> SmoltcpDevice<'a> {
     }
 }
 
-/// Bytes for smoltcp to take in.
+/// A received frame, as smoltcp's receive token.
 struct Incoming<'a>(&'a [u8]);
 
 impl phy::RxToken for Incoming<'_> {
@@ -177,7 +182,7 @@ impl phy::TxToken for SmoltcpDevice<'_> {
             (Some(found), Ok(FrameKind::Other(_, Some(PROBE)))) => {
                 *found = frame.first_chunk().copied().map(Mac)
             }
-            // The cache sends requests of its own.
+            // The next-hop cache sends its own requests, so one that a probe caused is dropped.
             (Some(_), Ok(FrameKind::Neighbour(_))) => {}
             _ => self.egress.push(frame),
         }

@@ -1,7 +1,55 @@
-//! A TCP/IP stack that does no I/O: it is handed a [`Link`](pinnace_dma::Link) and the time.
+//! A TCP/IP stack for one interface. It does no I/O of its own: the caller passes in a
+//! [`Link`](pinnace_dma::Link) and the time, so the same code runs on a NIC and in a simulation.
 //!
-//! smoltcp does the wire formats, neighbours, ICMP, reassembly, UDP input and DHCP. TCP is
-//! `pinnace-tcp`'s: a hash table finds the connection, and only those with work to do are visited.
+//! A [`Stack`] owns its sockets, and callers refer to them by ID. TCP's calls are on [`Tcp`], and
+//! UDP's are the `udp_` methods of `Stack`. No call blocks. One that must wait stores a waker and
+//! returns `Pending`, and a later `receive` or `transmit` wakes it.
+//!
+//! `pinnace-tcp` runs each TCP connection. A hash table finds the connection for a segment, and
+//! only connections with work to do are visited. smoltcp handles ARP and neighbour discovery,
+//! ICMP echo, IPv4 reassembly, UDP input and DHCP. Drops are counted by [`DropReason`].
+//!
+//! # Order of calls
+//!
+//! Create the stack from a [`Config`], and then repeat:
+//!
+//! 1. [`Stack::receive`] processes a batch of frames and fires timers.
+//! 2. The application uses its sockets. Writes are only queued.
+//! 3. [`Stack::transmit`] sends what is queued.
+//! 4. If [`Stack::take_address_change`] is true, pass [`Stack::multicast_macs`] to the link.
+//! 5. Sleep until a frame arrives or the [`Stack::deadline`] comes. If [`Stack::has_unsent`], also
+//!    wake when the link has room.
+//!
+//! # Example
+//!
+//! One iteration of a server that greets each client and closes:
+//!
+//! ```
+//! use core::task::{Poll, Waker};
+//!
+//! use pinnace_dma::{Link, LinkError};
+//! use pinnace_stack::{ListenerId, Stack};
+//! use pinnace_time::Instant;
+//!
+//! fn poll(
+//!     stack: &mut Stack,
+//!     link: &mut dyn Link,
+//!     listener: ListenerId,
+//!     now: Instant,
+//! ) -> Result<Instant, LinkError> {
+//!     stack.receive(link, now)?;
+//!     let mut tcp = stack.tcp();
+//!     while let Poll::Ready(connection) = tcp.accept(listener, Waker::noop()) {
+//!         match tcp.send_static(connection, Waker::noop(), b"hello\n") {
+//!             Poll::Ready(Ok(_)) => {}
+//!             _ => tcp.abort(connection),
+//!         }
+//!         tcp.close(connection);
+//!     }
+//!     stack.transmit(link)?;
+//!     Ok(stack.deadline())
+//! }
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]

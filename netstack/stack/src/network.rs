@@ -15,28 +15,30 @@ use crate::{
     interface::Interface,
 };
 
-/// How a datagram is sent.
+/// The options for sending one UDP datagram.
 #[derive(Clone, Copy, Debug)]
 pub struct SendOptions {
-    /// Its time to live.
+    /// The time to live, or the IPv6 hop limit.
     pub hop_limit: u8,
-    /// Whether this stack gets it too, if it is a broadcast or for a group.
+    /// Whether this stack also receives the datagram, if it is a broadcast or a multicast.
     pub loopback: bool,
 }
 
+/// The IP layer: addresses, next hops, smoltcp's interface and the transmit queue.
 pub struct Network {
     pub now: Instant,
     pub addresses: Addresses,
     pub addresses_changed: bool,
     pub interface: Interface,
     pub hops: NextHopCache,
-    /// Dropped after `hops`, which holds packets of its pool.
+    /// Declared after `hops`, whose pending frames must be dropped before their pool is.
     pub egress: Egress,
-    /// When [`poll_next_hops`](Self::tend_hops) has work.
+    /// When [`poll_next_hops`](Self::poll_next_hops) is next due.
     pub hops_deadline: Instant,
 }
 
 impl Network {
+    /// Counts a drop.
     #[inline]
     pub fn count(&mut self, reason: DropReason) {
         self.egress.drops.count(reason);
@@ -49,7 +51,7 @@ impl Network {
         self.announce();
     }
 
-    /// Tells the link who we are, and asks for its routers.
+    /// Announces our addresses on the link, and starts to resolve the gateways.
     pub fn announce(&mut self) {
         for net in self.addresses.nets() {
             self.egress.announce(net.addr());
@@ -60,7 +62,7 @@ impl Network {
         }
     }
 
-    /// Our address for a conversation that we start with `remote`.
+    /// The source address for traffic that we start to `remote`. Fails if there is no route.
     pub fn source_for(&self, remote: SocketAddr) -> Result<IpAddr, Error> {
         let (addresses, address) = (&self.addresses, remote.ip());
         let routed = remote.port() != 0
@@ -91,7 +93,7 @@ impl Network {
         self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY_INTERVAL);
     }
 
-    /// Sends a UDP datagram to all who listen for `mac`.
+    /// Sends a broadcast or multicast UDP datagram to the MAC address `mac`.
     pub fn send_to_group(
         &mut self,
         mut packet: Packet,
@@ -108,11 +110,12 @@ impl Network {
         self.egress.push(packet);
     }
 
+    /// The cached MAC address of a next hop. Sends a request for it if one is due.
     #[inline]
     fn resolve(&mut self, address: IpAddr) -> Option<Mac> {
         let mut hop = self.hops.entry(address);
         if hop.is_new() {
-            // A neighbour that has just asked for us is known already.
+            // smoltcp already knows a neighbour that has just asked for our address.
             self.learn(address);
             hop = self.hops.entry(address);
         }
@@ -129,7 +132,8 @@ impl Network {
         }
     }
 
-    /// Takes over what smoltcp knows about a hop in use, and sends what waited for it.
+    /// Copies a next hop's MAC address from smoltcp's cache, and sends the frames that waited for
+    /// it.
     pub fn learn(&mut self, address: IpAddr) {
         let Some(hop) = self.hops.find(address) else { return };
         let Some(source) = self.addresses.source(address) else { return };
@@ -144,7 +148,7 @@ impl Network {
         }
     }
 
-    /// Asks again for hops that frames wait on, and drops frames that waited too long.
+    /// Repeats requests for unresolved hops, refreshes the gateways, and drops expired frames.
     pub fn poll_next_hops(&mut self) {
         while self.hops.pending.pop_front_if(|pending| pending.until <= self.now).is_some() {
             self.count(DropReason::NoNeighbour);

@@ -2,7 +2,7 @@
 
 use core::net::{IpAddr, SocketAddr};
 
-/// The upper half of the ports, from any on and round.
+/// Every port from 32768 up, once, beginning at one that `start` picks and wrapping around.
 pub fn ephemeral_ports(start: u64) -> impl Iterator<Item = u16> {
     const FIRST: u16 = 1 << 15;
     let [low, high, ..] = start.to_le_bytes();
@@ -10,7 +10,7 @@ pub fn ephemeral_ports(start: u64) -> impl Iterator<Item = u16> {
     (start..=u16::MAX).chain(FIRST..start)
 }
 
-/// Whether sockets that are bound to these could want the same packet. `::` takes IPv4 too.
+/// Whether sockets bound to these two addresses could match the same packet. `::` covers IPv4 too.
 pub fn bindings_overlap(one: SocketAddr, other: SocketAddr) -> bool {
     let covers = |wide: IpAddr, it: IpAddr| {
         wide == it || wide.is_unspecified() && (wide.is_ipv6() || it.is_ipv4())

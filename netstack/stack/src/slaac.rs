@@ -25,12 +25,13 @@ const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
 const SOLICITATIONS: u8 = 3;
 const SOLICIT_INTERVAL: Duration = Duration::from_secs(4);
 const MAX_PREFIXES: usize = 4;
-/// An advertisement cannot cut an address's life below this (RFC 4862, 5.5.3 e).
+/// An advertisement cannot shorten an address's lifetime below this (RFC 4862, 5.5.3 e).
 const TWO_HOURS: Duration = Duration::from_secs(7200);
 
+/// The state of stateless address autoconfiguration.
 #[derive(Default)]
 pub struct Slaac {
-    /// Each address, and when it ends.
+    /// Each configured address, and when it expires.
     addresses: Vec<(IpNet, Instant)>,
     router: Option<(Ipv6Addr, Instant)>,
     solicited: u8,
@@ -38,11 +39,12 @@ pub struct Slaac {
 }
 
 impl Slaac {
-    /// Asks for routers afresh.
+    /// Starts the router solicitations again.
     pub fn restart(&mut self) {
         (self.solicited, self.solicit_at) = (0, Instant::default());
     }
 
+    /// Processes a frame that holds a router advertisement.
     pub fn advertisement(&mut self, frame: &[u8], network: &mut Network) -> Result<(), DropReason> {
         let packet = frame.get(ETHERNET_HEADER_LEN..).unwrap_or_default();
         let header = IpHeader::parse_v6(packet)?;
@@ -79,7 +81,7 @@ impl Slaac {
         Ok(())
     }
 
-    /// Takes in one prefix. True if it gave a new address.
+    /// Processes one prefix information option. Returns whether it added an address.
     fn prefix(&mut self, option: &NdiscOption<&[u8]>, network: &mut Network) -> bool {
         let flags = option.prefix_flags();
         if !flags.contains(NdiscPrefixInfoFlags::ADDRCONF)
@@ -105,7 +107,8 @@ impl Slaac {
         added
     }
 
-    /// Solicits and expires what is due, and returns when to do so again.
+    /// Sends a solicitation if one is due, and expires addresses and the router. Returns when to
+    /// call this again.
     pub fn update(&mut self, network: &mut Network) -> Instant {
         let (now, mac) = (network.now, network.egress.link.mac);
         if self.solicit_at <= now {

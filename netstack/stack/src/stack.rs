@@ -1,4 +1,4 @@
-//! The stack as a whole: frames and time go in, frames come out.
+//! The [`Stack`], and its receive and transmit paths.
 
 mod udp_calls;
 
@@ -46,19 +46,19 @@ use crate::{
     udp,
 };
 
-/// 224.0.0.1 and ff02::1.
+/// The MAC addresses of the all-hosts groups, 224.0.0.1 and ff02::1.
 const ALL_HOSTS: [Mac; 2] = [Mac([1, 0, 0x5e, 0, 0, 1]), Mac([0x33, 0x33, 0, 0, 0, 1])];
 const BATCH_LEN: usize = 64;
 const LARGE_BUFFERS: usize = 4;
 /// The longest TCP segment that may arrive in fragments.
 const REASSEMBLED_LEN: usize = 16 << 10;
-/// How long to leave smoltcp alone when it wants to send and the link is full.
+/// How long to wait before polling smoltcp again when it wants to send and the link is full.
 const BACK_OFF: Duration = Duration::from_millis(10);
 
 /// One network interface with its sockets.
 ///
-/// Call [`receive`](Self::receive), use the sockets, call [`transmit`](Self::transmit),
-/// and then sleep until the link has news or the [`deadline`](Self::deadline) comes.
+/// Call [`receive`](Self::receive), use the sockets, call [`transmit`](Self::transmit), and then
+/// sleep until a frame arrives or the [`deadline`](Self::deadline) comes.
 pub struct Stack {
     network: Network,
     udp: Slab<udp::UdpBinding>,
@@ -66,30 +66,33 @@ pub struct Stack {
     table: ConnectionTable,
     dhcp: Option<Dhcp>,
     slaac: Option<Slaac>,
-    /// Takes TCP that came in IPv4 fragments, which smoltcp would answer with a reset.
+    /// A raw socket for TCP segments that smoltcp has reassembled from IPv4 fragments. Without it,
+    /// smoltcp would answer them with a reset.
     reassembled: SocketHandle,
-    /// When smoltcp, DHCP or SLAAC has work.
+    /// When smoltcp, DHCP or SLAAC next has work.
     maintenance_at: Instant,
     has_udp_writers: bool,
     arrived: Batch,
-    /// Apart from the pool for sending, so that a full link never stops reception.
+    /// The receive buffers. They are separate from the transmit buffers, so that a full link never
+    /// stops reception.
     pool: Pool,
 }
 
 impl Stack {
-    /// The most memory that a stack takes, apart from its sockets and their buffers.
+    /// The most memory that a stack takes, in bytes, apart from its sockets and their buffers.
     pub const FOOTPRINT: usize =
         egress::FOOTPRINT + Pool::footprint(BATCH_LEN + 1, LARGE_BUFFERS) + (512 << 10);
 
-    /// The most memory that each TCP connection takes, apart from its buffers.
+    /// The most memory that each TCP connection takes, in bytes, apart from its buffers.
     pub const CONNECTION_FOOTPRINT: usize = tcp::FOOTPRINT;
 
-    /// A stack for a link with these abilities.
+    /// Creates a stack for a link with the given MAC address, MTU and offloads.
     pub fn new(config: &Config, link: LinkInfo, now: Instant) -> Self {
         Self::with_egress(config, Egress::new(link, None), now)
     }
 
-    /// A stack that makes its frames where `link` can send them without a copy.
+    /// Creates a stack that builds its frames in `link`'s own buffers, if it has any, to save a
+    /// copy.
     pub fn for_link(config: &Config, link: &dyn Link, now: Instant) -> Self {
         let mut egress = Egress::new(link.info(), link.send_pool());
         egress.gathers = link.gathers() && egress.link.checksum_offload;
@@ -144,8 +147,8 @@ impl Stack {
         }
     }
 
-    /// The multicast groups that it needs the link to [`join`](Link::join_multicast). They follow
-    /// from its addresses, and from what its sockets have joined.
+    /// The multicast MAC addresses to pass to [`Link::join_multicast`]. They follow from the
+    /// stack's addresses, and from the groups that its sockets have joined.
     pub fn multicast_macs(&self) -> Vec<Mac> {
         let solicited = self.addresses().iter().filter_map(|net| match net.addr() {
             IpAddr::V4(_) => None,
@@ -164,7 +167,8 @@ impl Stack {
         Tcp::new(&mut self.table, &self.network, &mut self.random)
     }
 
-    /// Takes in one batch of frames, fires timers, and wakes the sockets concerned.
+    /// Processes one batch of frames from `link`, fires the timers that are due, and wakes the
+    /// sockets concerned.
     pub fn receive(&mut self, link: &mut dyn Link, now: Instant) -> Result<(), LinkError> {
         self.network.now = now;
         link.receive(&self.pool, &mut self.arrived)?;
@@ -183,7 +187,7 @@ impl Stack {
         Ok(())
     }
 
-    /// Sends all that there is to send, or as much as the link has room for.
+    /// Sends pending segments and frames until none is left or the link is full.
     pub fn transmit(&mut self, link: &mut dyn Link) -> Result<(), LinkError> {
         loop {
             let finished = self.table.flush(&mut self.network);
@@ -207,17 +211,17 @@ impl Stack {
         !self.network.egress.queue.is_empty() || self.table.has_unsent()
     }
 
-    /// Whether frames wait for a neighbour to say its Ethernet address.
+    /// Whether any frame waits for ARP or neighbour discovery.
     pub fn awaits_neighbours(&self) -> bool {
         !self.network.hops.pending.is_empty()
     }
 
-    /// Tells it the time, for sockets that are used long after a [`receive`](Self::receive).
+    /// Sets the stack's clock, for sockets that are used long after a [`receive`](Self::receive).
     pub fn set_time(&mut self, now: Instant) {
         self.network.now = now;
     }
 
-    /// Wakes all that wait on any of its sockets.
+    /// Wakes every task that waits on one of the stack's sockets.
     pub fn wake_all(&mut self) {
         self.table.wake_all();
         self.udp
@@ -227,12 +231,12 @@ impl Stack {
             .for_each(Waker::wake);
     }
 
-    /// Our address for a conversation that we start with `remote`.
+    /// The source address for traffic to `remote`. Fails if there is no route.
     pub fn source_for(&self, remote: SocketAddr) -> Result<IpAddr, Error> {
         self.network.source_for(remote)
     }
 
-    /// Whether this is an IPv4 broadcast address here.
+    /// Whether `address` is the limited broadcast, or the broadcast address of one of our subnets.
     pub fn is_broadcast(&self, address: IpAddr) -> bool {
         self.network.addresses.group_mac(address) == Some(Mac::BROADCAST)
     }
@@ -248,7 +252,8 @@ impl Stack {
         self.network.egress.queue.is_empty() && self.table.is_flushed()
     }
 
-    /// Says that the link has come back, so that neighbours and routers are told.
+    /// Tells the stack that the link is up again, so that it announces its addresses and solicits
+    /// routers.
     pub fn link_restored(&mut self) {
         self.network.announce();
         if let Some(slaac) = &mut self.slaac {
@@ -257,21 +262,22 @@ impl Stack {
         self.maintenance_at = self.network.now;
     }
 
-    /// Our addresses.
+    /// The interface's current addresses.
     pub fn addresses(&self) -> &[IpNet] {
         self.network.addresses.nets()
     }
 
-    /// Whether the addresses or the groups may have changed since this was last asked.
+    /// Whether the addresses or the multicast groups may have changed since the last call.
     pub fn take_address_change(&mut self) -> bool {
         core::mem::take(&mut self.network.addresses_changed)
     }
 
-    /// What has been dropped, by reason.
+    /// The drop counters, by reason.
     pub fn drops(&self) -> &Drops {
         &self.network.egress.drops
     }
 
+    /// Dispatches one received frame to TCP, SLAAC, the ICMP error handlers or smoltcp.
     #[inline]
     fn handle_frame(&mut self, mut frame: Packet) -> Result<(), DropReason> {
         let parsed = ingress::parse(&frame)?;
@@ -325,6 +331,7 @@ impl Stack {
         Ok(())
     }
 
+    /// Passes on a TCP segment that smoltcp has just reassembled, if there is one.
     fn reassembled_segment(&mut self) -> Result<(), DropReason> {
         let socket = self.network.interface.sockets.get_mut::<raw::Socket>(self.reassembled);
         let Ok(bytes) = socket.recv() else { return Ok(()) };
@@ -334,6 +341,7 @@ impl Stack {
         self.handle_segment(packet, ips, segment)
     }
 
+    /// Checks a TCP segment's addresses and checksum, and passes it to the connection table.
     #[inline]
     fn handle_segment(
         &mut self,
@@ -357,6 +365,7 @@ impl Stack {
         self.table.input(segment, ips, &mut self.network)
     }
 
+    /// Wakes UDP readers, and runs the timers of smoltcp, SLAAC and DHCP.
     fn run_maintenance(&mut self) {
         let network = &mut self.network;
         udp::wake_readers(&mut self.udp, network);

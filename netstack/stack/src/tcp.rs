@@ -1,5 +1,5 @@
-//! TCP, in three layers: [`Tcp`] is what programs call, `table` finds connections and
-//! decides when each starts and ends, and `pinnace-tcp` is one connection's protocol.
+//! TCP, in three layers: [`Tcp`] is what applications call, `table` finds connections and decides
+//! when each starts and ends, and `pinnace-tcp` runs the protocol for one connection.
 
 mod admission;
 mod connection;

@@ -11,20 +11,22 @@ use smoltcp::{iface::SocketHandle, socket::udp};
 
 use crate::{DropReason, icmp::IcmpError, network::Network, ports::bindings_overlap};
 
-/// A UDP socket, until it is given to [`Stack::udp_close`].
+/// The ID of a UDP socket. It is valid until [`udp_close`](crate::Stack::udp_close).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UdpId(pub(crate) usize);
 
+/// The state of one UDP socket.
 pub struct UdpBinding {
     pub socket: SocketHandle,
     pub local: SocketAddr,
     pub groups: Vec<IpAddr>,
-    /// The last peer that has said that its port is closed.
+    /// The last destination for which an ICMP "port unreachable" arrived.
     pub port_unreachable: Option<SocketAddr>,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
 }
 
+/// Wakes the reader of each socket that has a datagram queued.
 pub fn wake_readers(bindings: &mut Slab<UdpBinding>, network: &Network) {
     for (_, binding) in bindings {
         let socket = network.interface.sockets.get::<udp::Socket>(binding.socket);
@@ -34,6 +36,7 @@ pub fn wake_readers(bindings: &mut Slab<UdpBinding>, network: &Network) {
     }
 }
 
+/// Records a "port unreachable" on the socket that sent the quoted datagram.
 pub fn on_icmp_error(
     bindings: &mut Slab<UdpBinding>,
     icmp_error: &IcmpError,

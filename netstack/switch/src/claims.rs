@@ -1,4 +1,4 @@
-//! The listening rules of every endpoint, by port.
+//! The listening rules of all endpoints, indexed by protocol and port.
 
 use alloc::{vec, vec::Vec};
 
@@ -10,6 +10,7 @@ use crate::{
     packet::{FiveTuple, PackedIp, SERVICE_COUNT, service},
 };
 
+/// A rule, and the switch port of the endpoint that installed it.
 #[derive(Clone, Copy)]
 pub struct Claim {
     pub port: PortId,
@@ -17,7 +18,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// Whether it holds its port at this address, for whichever senders.
+    /// Whether the rule applies at this local address, whatever senders it is limited to.
     #[inline(always)]
     pub fn covers(&self, address: PackedIp, endpoints: &Endpoints) -> bool {
         match self.rule.address {
@@ -26,7 +27,7 @@ impl Claim {
         }
     }
 
-    /// Whether it wants a packet that arrives.
+    /// Whether the rule matches an incoming packet.
     #[inline(always)]
     pub fn matches(&self, arriving: &FiveTuple, endpoints: &Endpoints) -> bool {
         self.covers(arriving.destination, endpoints)
@@ -34,8 +35,9 @@ impl Claim {
     }
 }
 
+/// The table of all claims.
 pub struct Claims {
-    /// For each service, one more than the key of its list, or 0. No hash is needed.
+    /// For each [`service`] index, the key of its list plus one, or 0 if it has no claims.
     slots: Vec<u32>,
     lists: Slab<Vec<Claim>>,
 }
@@ -45,6 +47,7 @@ impl Claims {
         Self { slots: vec![0; SERVICE_COUNT], lists: Slab::new() }
     }
 
+    /// The claims on one protocol and port, given by their [`service`] index.
     #[inline]
     pub fn on(&self, service: usize) -> &[Claim] {
         (self.slots[service] as usize).checked_sub(1).map_or(&[], |key| &self.lists[key])

@@ -5,41 +5,43 @@ use pinnace_wire::ParseError;
 pinnace_dma::counters! {
     /// Why the switch dropped a frame.
     pub enum DropReason counted by Drops {
-        /// A header is cut short, or contradicts itself.
+        /// A header is truncated or inconsistent.
         Malformed = "malformed",
         /// A checksum is wrong.
         BadChecksum = "bad_checksum",
-        /// It is not ARP or IP, or has IP options, extension headers or an ICMP type that is not passed on.
+        /// The frame is not ARP or IP, or has IP options, extension headers or an ICMP type that
+        /// the switch does not forward.
         Unsupported = "unsupported",
-        /// Its offload request does not match its headers.
+        /// The frame's offload request does not match its headers.
         BadOffload = "bad_offload",
-        /// Its destination is nobody here.
+        /// The destination is not a local address.
         NotForUs = "not_for_us",
-        /// Its VLAN tag is not its destination's, or an endpoint sent a tag.
+        /// The VLAN tag is not that of the destination, or an endpoint sent a tagged frame.
         WrongVlan = "wrong_vlan",
-        /// It came from the wire with a source that cannot be there.
+        /// A packet from the uplink has a source that is local or not unicast.
         BadSource = "bad_source",
-        /// No flow and no rule asks for it.
+        /// The packet matches no flow and no rule.
         Unsolicited = "unsolicited",
-        /// An endpoint sent it from an address or a port that is not its own.
+        /// An endpoint sent from an address or a port that is not its own.
         Spoofed = "spoofed",
-        /// An endpoint sent it to a port of the host that it was not granted.
+        /// An endpoint sent to a port of the host that it was not granted.
         NotGranted = "not_granted",
-        /// It would start a flow, and its endpoint may have no more.
+        /// The packet would open a flow, and its endpoint has reached its quota.
         FlowsFull = "flows_full",
-        /// Its endpoint is asking for too many neighbours.
+        /// The endpoint has too many unanswered neighbour queries.
         NeighboursFull = "neighbours_full",
-        /// It is an ICMP error about no packet that was sent from here.
+        /// An ICMP error quotes a packet that no endpoint can have sent.
         BadQuote = "bad_quote",
-        /// It is a fragment that overlaps, is too short, or is of something that may not be in pieces.
+        /// A fragment overlaps another, is too short, or is of a kind of packet that may not be
+        /// fragmented.
         BadFragment = "bad_fragment",
-        /// It is a fragment whose first did not come in time.
+        /// The first fragment of this fragment's packet did not arrive in time.
         OrphanFragment = "lone_fragment",
-        /// It is longer than its destination's link carries.
+        /// The frame exceeds the MTU of the destination's link.
         TooLong = "too_long",
-        /// Its destination is not taking frames.
+        /// The destination's transmit queue is full.
         QueueFull = "queue_full",
-        /// There was no buffer for a copy or an answer.
+        /// There was no buffer for a copy or a reply.
         NoBuffer = "no_buffer",
     }
 }

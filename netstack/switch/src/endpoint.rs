@@ -1,4 +1,4 @@
-//! One stack behind the switch.
+//! Endpoints: the network stacks that are attached to the switch.
 
 use alloc::{string::String, vec::Vec};
 use core::net::IpAddr;
@@ -13,73 +13,76 @@ use crate::{
     packet::PackedIp,
 };
 
-/// What is known of an endpoint when it joins.
+/// The configuration with which an endpoint attaches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EndpointConfig {
-    /// The user that it belongs to. Root may take any address.
+    /// The user ID of the endpoint's owner. Root may take any address.
     pub owner: u32,
-    /// Whether it is the host's kernel, which is given only what has been checked in full.
+    /// Whether the endpoint is the host's kernel, which gets only fully validated packets.
     pub is_host: bool,
-    /// Its addresses. `None` means the shared ones.
+    /// The endpoint's addresses. `None` means the shared ones.
     pub addresses: Option<Vec<IpAddr>>,
-    /// Endpoints of one owner that name the same group may share a port.
+    /// The endpoint's group. Endpoints of one owner that name the same group may share a port.
     pub group: Option<String>,
-    /// The host's ports that it may reach at the alias address.
+    /// The host's ports that the endpoint may reach at the alias address.
     pub grants: Vec<Rule>,
 }
 
-/// Why an endpoint does not get what it asks for. Nothing has then changed.
+/// Why the switch refused to attach an endpoint or to add a rule. Nothing has been changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[non_exhaustive]
 pub enum EndpointError {
-    /// Another endpoint has the port.
+    /// Another endpoint has claimed the port, or has flows from it.
     #[error(
         "{0} is taken by another endpoint; choose another port, or share it by running both as one user with the same --group"
     )]
     Taken(Rule),
-    /// The rule contradicts itself.
+    /// The rule's port does not suit its protocol, or its address is not the endpoint's.
     #[error("{0} is no rule: TCP and UDP need a port, and other protocols have none")]
     BadRule(Rule),
-    /// The address is not for this endpoint.
+    /// The address is neither shared nor in a pool, and the owner is not root.
     #[error(
         "the address {0} is not for this user; use the shared one, or start the switch with a --pool that holds it"
     )]
     NotInPool(IpAddr),
-    /// It is a router's, another user's, or nobody's.
+    /// The address belongs to a router or another user, or is not unicast.
     #[error("the address {0} is a router's, another user's or not a machine's; choose another")]
     AddressTaken(IpAddr),
     /// The endpoint's addresses are in different VLANs.
     #[error("the address {0} is in another VLAN than the endpoint's others")]
     OtherVlan(IpAddr),
-    /// A table is full.
+    /// A limit was reached. The fields are the limit and what it counts.
     #[error("there may be at most {0} {1}")]
     Limit(usize, String),
 }
 
+/// The state of an attached endpoint.
 pub struct Endpoint {
     pub config: EndpointConfig,
     pub addresses: Vec<PackedIp>,
     pub vlan: u16,
-    /// What it last sent from.
+    /// The source MAC address of the endpoint's last frame.
     pub mac: Option<Mac>,
     pub rules: Vec<Rule>,
     pub is_draining: bool,
-    /// It has asked for routers, and so hears them.
+    /// Whether the endpoint has sent a router solicitation, and so gets router advertisements.
     pub wants_router_adverts: bool,
-    /// Its DHCP transaction, and the Ethernet address in it.
+    /// The transaction ID and client MAC address of the endpoint's last DHCP request.
     pub dhcp: Option<([u8; 4], Mac)>,
-    /// The address that it has leased.
+    /// The address that the endpoint has leased by DHCP.
     pub lease: Option<PackedIp>,
-    /// The neighbours that it has asked for.
+    /// The endpoint's ARP and neighbour discovery queries, by the address to resolve.
     pub queries: HashMap<PackedIp, NeighbourQuery>,
 }
 
+/// An endpoint's request for a neighbour's MAC address. It is kept after the answer, so that the
+/// endpoint can be told of changes.
 pub struct NeighbourQuery {
-    /// The address that it asked from.
+    /// The source address of the request.
     pub from: PackedIp,
-    /// The address that it knows the neighbour by.
+    /// The address that the endpoint asked for, which may be a stand-in for the real router's.
     pub known_as: PackedIp,
-    /// What it was told, unless it is waiting.
+    /// The MAC address that the endpoint was last given, or `None` while it waits.
     pub resolved: Option<Mac>,
     pub until: Instant,
 }
@@ -100,25 +103,27 @@ impl Endpoint {
         }
     }
 
+    /// Whether `address` is one of the endpoint's.
     #[inline]
     pub fn has(&self, address: PackedIp) -> bool {
         self.addresses.contains(&address)
     }
 
-    /// Whether each connection to its listeners gets a flow. In a group that keeps it where
-    /// it began. For the host it lets ICMP errors be checked.
+    /// Whether each connection to the endpoint's listeners gets a flow. In a group, the flow keeps
+    /// a connection on the member that accepted it. For the host, it lets ICMP errors be checked.
     #[inline]
     pub fn is_tracked(&self) -> bool {
         self.config.group.is_some() || self.config.is_host
     }
 
+    /// Whether the two endpoints have the same owner and group, and so may share ports.
     pub fn shares_with(&self, other: &Self) -> bool {
         let (ours, theirs) = (&self.config, &other.config);
         ours.group.is_some() && (ours.owner, &ours.group) == (theirs.owner, &theirs.group)
     }
 }
 
-/// Every endpoint, by its port.
+/// All endpoints, indexed by switch port.
 #[derive(Default)]
 pub struct Endpoints(pub Vec<Option<Endpoint>>);
 

@@ -1,4 +1,4 @@
-//! The 5-tuple rules that the switch learns, and when they end.
+//! Connection tracking: the flows that the switch learns from traffic, and when they expire.
 
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::{
@@ -20,33 +20,34 @@ use crate::{
     port::MAX_PORTS,
 };
 
-/// TCP's are those of RFC 5382, but for the closed one: a packet that the endpoint sends
-/// later makes the flow again.
+/// The idle timeouts. TCP's follow RFC 5382, except that a closed flow expires sooner, which is
+/// safe because a later packet from the endpoint opens it again.
 const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(30);
 const ESTABLISHED_TIMEOUT: Duration = Duration::from_secs(7440);
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(900);
 const CLOSED_TIMEOUT: Duration = Duration::from_secs(5);
 const DATAGRAM_TIMEOUT: Duration = Duration::from_secs(180);
-/// Each endpoint's table is swept in so many steps.
+/// The number of ticks over which each endpoint's table is swept.
 const SWEEP_STEPS: usize = 8;
 
-/// What has been seen of a flow.
+/// The bits of `Flow::seen`. "Sent" and "received" are from the endpoint's point of view.
 const SENT: u8 = 1;
 const RECEIVED: u8 = 1 << 1;
 const SENT_FIN: u8 = 1 << 2;
 const RECEIVED_FIN: u8 = 1 << 3;
 const RESET: u8 = 1 << 4;
-/// A TCP packet after the handshake's first.
+/// The endpoint has sent a TCP segment without SYN.
 const SYNCHRONISED: u8 = 1 << 5;
 
+/// One tracked connection, UDP exchange or ping.
 pub struct Flow {
-    /// An outgoing packet's ends, as the rest of the world sees them.
+    /// The 5-tuple of an outgoing packet after translation, as the peer sees it.
     pub outside: FiveTuple,
-    /// The same as its endpoint sees them, if they are translated.
+    /// The 5-tuple of an outgoing packet as the endpoint sends it, if the flow is translated.
     pub inside: Option<Box<FiveTuple>>,
-    /// It came in by a listening rule.
+    /// Whether the peer opened the flow, through a listening rule.
     pub accepted: bool,
-    /// Of the last TCP segment sent.
+    /// The sequence number of the last TCP segment that the endpoint sent.
     pub sequence: u32,
     seen: u8,
     hash: u64,
@@ -54,16 +55,17 @@ pub struct Flow {
 }
 
 impl Flow {
+    /// Whether the connection has been reset, or has seen a FIN in each direction.
     pub fn is_closed(&self) -> bool {
         self.seen & RESET != 0 || self.seen & (SENT_FIN | RECEIVED_FIN) == SENT_FIN | RECEIVED_FIN
     }
 
-    /// Notes a packet, and renews the flow.
+    /// Updates the flow's state and its expiry for one packet.
     #[inline(always)]
     pub fn observe(&mut self, kind: PacketKind, outgoing: bool, now: Instant) {
         let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (RECEIVED, RECEIVED_FIN) };
         let span = if let PacketKind::Tcp { flags, sequence } = kind {
-            // A stranger can forge a reset. An endpoint that goes on sending has not believed it.
+            // A reset can be forged. If the endpoint goes on sending, it has rejected the reset.
             if outgoing {
                 (self.sequence, self.seen) = (sequence, self.seen & !RESET);
             }
@@ -93,7 +95,7 @@ impl Flow {
     }
 }
 
-/// Where a flow is kept.
+/// The ID of a flow: its endpoint, and its key in that endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FlowHandle {
     pub port: PortId,
@@ -103,9 +105,9 @@ pub struct FlowHandle {
 /// One endpoint's flows.
 struct EndpointFlows {
     flows: Slab<Flow>,
-    /// By their inside ends.
+    /// The keys of the translated flows, by inside tuple.
     translated: HashMap<FiveTuple, u32>,
-    /// How many that it opened there are from each address and service.
+    /// The number of flows that the endpoint opened from each address and [`service`].
     sources: HashMap<(PackedIp, usize), u32>,
     swept: usize,
 }
@@ -121,11 +123,11 @@ impl EndpointFlows {
 pub struct Flows {
     index: HashTable<FlowHandle>,
     owned: Vec<EndpointFlows>,
-    /// How many flows each service has. Most packets for a listener need no lookup.
+    /// The number of flows of each local [`service`]. At zero, a packet needs no hash lookup.
     counts: Vec<u32>,
-    /// The last that was found for a packet coming in, and for one going out.
+    /// The last flow that was found for an incoming packet, and for an outgoing one.
     recent: [Option<FlowHandle>; 2],
-    /// Each port's account, and how many flows each account has.
+    /// The user that each switch port's flows count against. `None` is the host.
     owners: Vec<Option<u32>>,
     owner_flows: HashMap<Option<u32>, usize>,
     hasher: KeyedHasher,
@@ -146,6 +148,7 @@ impl Flows {
         }
     }
 
+    /// The keyed hash of a 5-tuple.
     #[inline]
     pub fn hash(&self, tuple: &FiveTuple) -> u64 {
         let mut hasher = self.hasher.build_hasher();
@@ -164,7 +167,7 @@ impl Flows {
         hasher.finish()
     }
 
-    /// The live flow with these outside ends. `outgoing` only helps to guess.
+    /// Finds the unexpired flow with this outside tuple. `outgoing` only selects a cache entry.
     #[inline(always)]
     pub fn find(
         &mut self,
@@ -193,7 +196,7 @@ impl Flows {
         matches!(self.owned[handle.port.index()].flows.get(handle.key as usize), Some(flow) if flow.outside == *outside)
     }
 
-    /// An endpoint's live flow that is translated from these ends.
+    /// Finds an endpoint's unexpired translated flow by its inside tuple.
     #[inline(always)]
     pub fn find_translated(
         &mut self,
@@ -205,6 +208,7 @@ impl Flows {
         self.alive(FlowHandle { port, key: *translated.get(inside)? }, now)
     }
 
+    /// Returns `handle`, unless the flow has expired, in which case it is removed.
     #[inline(always)]
     fn alive(&mut self, handle: FlowHandle, now: Instant) -> Option<FlowHandle> {
         if self.get(handle).expires > now {
@@ -223,15 +227,17 @@ impl Flows {
         self.owned[port.index()].flows.len()
     }
 
-    /// Charges a new endpoint's flows to a user, or with `None` to the host.
+    /// Makes a new endpoint's flows count against a user, or with `None` against the host.
     pub fn set_owner(&mut self, port: PortId, user: Option<u32>) {
         self.owners[port.index()] = user;
         self.owner_flows.retain(|_, count| *count > 0);
     }
 
-    /// A user may have a quarter of the table. The last quarter is kept in equal shares
-    /// for the endpoints, so that several users together cannot shut one out. Strangers
-    /// can start `accepted` flows, so those stop at half of each.
+    /// Whether an endpoint may have another flow.
+    ///
+    /// A user may have a quarter of the table. The last quarter is reserved in equal shares for the
+    /// endpoints, so that several users together cannot shut one out. Any remote host can open
+    /// `accepted` flows, so those get only half of each quota.
     fn has_room(&self, port: PortId, accepted: bool) -> bool {
         let owner_flows = self.owner_flows.get(&self.owners[port.index()]).copied().unwrap_or(0);
         let (quarter, [own, owner_flows]) =
@@ -239,7 +245,8 @@ impl Flows {
         own < quarter / MAX_PORTS || owner_flows < quarter && self.index.len() < 3 * quarter
     }
 
-    /// Adds a flow whose outside ends are free. It lives once it has [seen](Flow::see) a packet.
+    /// Adds a flow, whose outside tuple must be unused. Returns `None` if the quota is reached. The
+    /// flow counts as expired until the first call of [`Flow::observe`].
     pub fn insert(
         &mut self,
         port: PortId,
@@ -297,7 +304,7 @@ impl Flows {
         self.owned[port.index()].sources.contains_key(&(address, service))
     }
 
-    /// The outside ends of an endpoint's flows.
+    /// The outside tuples of the flows that an endpoint has opened itself.
     pub fn opened(&self, port: PortId) -> impl Iterator<Item = &FiveTuple> {
         self.owned[port.index()]
             .flows
@@ -330,7 +337,7 @@ impl Flows {
         }
     }
 
-    /// Frees some of an endpoint's flows that have expired.
+    /// Removes the expired flows from the next part of an endpoint's table.
     pub fn sweep(&mut self, port: PortId, now: Instant) {
         let owned = &mut self.owned[port.index()];
         let (capacity, start) = (owned.flows.capacity(), owned.swept);

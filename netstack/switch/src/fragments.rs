@@ -1,4 +1,5 @@
-//! Fragments from one port, which all go the way that their first one does.
+//! Tracks IP fragments, without reassembling them. Only a packet's first fragment has its ports, so
+//! the others follow that fragment's route.
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::{ops::Range, time::Duration};
@@ -19,11 +20,12 @@ const MAX_FRAGMENTS: usize = 64;
 const MAX_HELD_BYTES: usize = 1 << 20;
 const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The fragments that have been seen of one IP packet.
 pub struct Datagram {
     key: (PackedIp, PackedIp, Protocol, u32),
-    /// Known once the first fragment has come. After a mistake it is an error for good.
+    /// The route, once the first fragment has arrived. After a bad fragment it stays an error.
     pub route: Option<Result<Route, DropReason>>,
-    /// Frames that came before the first.
+    /// The frames that arrived before the first fragment.
     pub held: Vec<Vec<u8>>,
     ranges: Vec<Range<usize>>,
     len: Option<usize>,
@@ -31,7 +33,8 @@ pub struct Datagram {
 }
 
 impl Datagram {
-    /// False if the piece overlaps another, lies beyond the end, or cannot be followed.
+    /// Records a fragment's byte range. Returns false if it is empty, overlaps another, lies beyond
+    /// the end, is misaligned or is one too many.
     fn admit(&mut self, range: Range<usize>, more: bool) -> bool {
         let aligned = !more || range.len().is_multiple_of(8);
         let is_disjoint =
@@ -49,21 +52,23 @@ impl Datagram {
             && self.ranges.iter().all(|it| it.end <= self.len.unwrap_or(usize::MAX))
     }
 
+    /// Whether every fragment has arrived and been forwarded.
     fn is_complete(&self) -> bool {
         self.len == Some(self.ranges.iter().map(Range::len).sum()) && self.held.is_empty()
     }
 }
 
-/// There are few enough to search. The oldest makes way for a new one.
+/// The fragmented packets from one switch port. They are few enough for a linear search, and the
+/// oldest is evicted for a new one.
 #[derive(Default)]
 pub struct Fragments {
     datagrams: VecDeque<Datagram>,
-    /// Held frames that were given up on, for the caller to count.
+    /// The number of held frames that were discarded, for the caller to count as drops.
     pub lost: usize,
 }
 
 impl Fragments {
-    /// Notes a fragment, and returns its datagram.
+    /// Records a fragment, and returns the state of its packet.
     pub fn admit(&mut self, ip: &IpInfo, fragment: Fragment, now: Instant) -> &mut Datagram {
         self.datagrams.retain(|it| !it.is_complete());
         self.expire(now);
@@ -86,6 +91,7 @@ impl Fragments {
         datagram
     }
 
+    /// Discards the oldest packets while they have timed out or too many bytes are held.
     pub fn expire(&mut self, now: Instant) {
         let bytes = |datagram: &Datagram| datagram.held.iter().map(Vec::len).sum::<usize>();
         let mut held: usize = self.datagrams.iter().map(bytes).sum();
@@ -96,7 +102,7 @@ impl Fragments {
         }
     }
 
-    /// Stops the datagrams whose route `is_invalid` picks.
+    /// Makes the remaining fragments be dropped for each packet whose route `is_invalid`.
     pub fn invalidate_routes(&mut self, is_invalid: impl Fn(&Route) -> bool) {
         for route in self.datagrams.iter_mut().filter_map(|it| it.route.as_mut()) {
             if route.as_ref().is_ok_and(&is_invalid) {

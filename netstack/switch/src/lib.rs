@@ -1,8 +1,52 @@
-//! The logic of the L4 switch: which of many stacks on one address gets each packet.
-//! It does no I/O, and is handed its links and its clock.
+//! The forwarding logic of the L4 switch, which lets many network stacks share one IP address.
+//! It does no I/O of its own: the caller passes in each [`Link`](pinnace_dma::Link) and the time.
 //!
-//! Port 0 is the uplink, and every other is an endpoint that is not trusted. A packet for
-//! an endpoint goes by its flow, or else by a [`Rule`], or else nowhere.
+//! A [`Switch`] has numbered ports. [`PortId::UPLINK`] leads to the network, and every other port
+//! leads to an *endpoint*: a guest, a program or the host's kernel. No endpoint is trusted.
+//!
+//! An incoming packet goes to the endpoint that owns its *flow*, which the switch learns from
+//! outgoing traffic. Without a flow it goes to the endpoint that has claimed its TCP or UDP port
+//! with a [`Rule`]. Any other packet is dropped, and counted by [`DropReason`]. If two endpoints
+//! pick the same source port, the switch translates one of them. It answers ARP and neighbour
+//! discovery itself.
+//!
+//! # Order of calls
+//!
+//! 1. Create the switch from a [`Config`], and [`attach`](Switch::attach) endpoints at any time.
+//!    [`claim`](Switch::claim) and [`release`](Switch::release) change their rules.
+//! 2. Call [`receive`](Switch::receive) for each port that may have frames.
+//! 3. Call [`transmit`](Switch::transmit) for each port that
+//!    [`next_pending_port`](Switch::next_pending_port) returns, and again for the uplink while it
+//!    [is congested](Switch::is_uplink_congested).
+//! 4. Call [`tick`](Switch::tick) once every [`Switch::TICK`].
+//!
+//! # Example
+//!
+//! One round of forwarding:
+//!
+//! ```
+//! use pinnace_dma::{Link, LinkError};
+//! use pinnace_switch::{PortId, Switch};
+//! use pinnace_time::Instant;
+//! use std::collections::BTreeMap;
+//!
+//! fn forward<L: Link>(
+//!     switch: &mut Switch,
+//!     links: &mut BTreeMap<PortId, L>,
+//!     now: Instant,
+//! ) -> Result<(), LinkError> {
+//!     for (&port, link) in links.iter_mut() {
+//!         switch.receive(port, link, now)?;
+//!     }
+//!     let congested = switch.is_uplink_congested().then_some(PortId::UPLINK);
+//!     let mut next = congested.or_else(|| switch.next_pending_port());
+//!     while let Some(port) = next {
+//!         switch.transmit(port, links.get_mut(&port).map(|link| link as &mut dyn Link))?;
+//!         next = switch.next_pending_port();
+//!     }
+//!     Ok(())
+//! }
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -1,4 +1,4 @@
-//! What the switch reads in a frame, and how it changes one.
+//! The switch's view of a packet: addresses, 5-tuples, validation and rewriting.
 
 pub mod build;
 pub mod ip;
@@ -12,14 +12,14 @@ use pinnace_wire::address;
 
 use crate::Protocol;
 
-/// The Ethernet header without a tag, which is where IP starts.
+/// The offset of the IP header in a frame without a VLAN tag.
 pub const IP_OFFSET: usize = 14;
 pub const IPV4: u16 = 0x0800;
 pub const ARP: u16 = 0x0806;
 pub const VLAN: u16 = 0x8100;
 pub const IPV6: u16 = 0x86dd;
 
-/// An address of either version, as one number. IPv4 is mapped.
+/// An IPv4 or IPv6 address as one number, which is quick to compare. IPv4 is in its mapped form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PackedIp(pub u128);
 
@@ -39,13 +39,13 @@ impl PackedIp {
         Ipv6Addr::from_bits(self.0).to_canonical()
     }
 
-    /// Whether it names many machines, by its form alone.
+    /// Whether this is a multicast address or the limited broadcast.
     #[inline]
     pub fn is_multi_destination(self) -> bool {
         self.0 >> 120 == 0xff || self.0 >> 28 == 0xf_fffe || self == Self::v4(Ipv4Addr::BROADCAST)
     }
 
-    /// Whether it can be one machine's on a network.
+    /// Whether this is a unicast address, by [`address::is_unicast`].
     #[inline]
     pub fn is_unicast(self) -> bool {
         match u32::try_from(self.0 & 0xffff_ffff) {
@@ -54,7 +54,7 @@ impl PackedIp {
         }
     }
 
-    /// The Ethernet address of a group, or of everybody.
+    /// The destination MAC address for a multicast or broadcast address.
     pub fn multicast_mac(self) -> Mac {
         match self.ip() {
             group if group.is_ipv6() || group.is_multicast() => address::multicast_mac(group),
@@ -70,7 +70,8 @@ impl From<IpAddr> for PackedIp {
     }
 }
 
-/// A packet's two ends. An echo's identifier is the port of whoever asks.
+/// A packet's addresses, ports and protocol. For an ICMP echo, the identifier is the requester's
+/// port, and the other port is zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FiveTuple {
     pub source: PackedIp,
@@ -81,7 +82,7 @@ pub struct FiveTuple {
 }
 
 impl FiveTuple {
-    /// That of an answer.
+    /// The 5-tuple of a packet in the opposite direction.
     #[inline]
     pub fn reversed(&self) -> Self {
         Self {
@@ -94,7 +95,7 @@ impl FiveTuple {
     }
 }
 
-/// The place of a protocol's port in a table of all of them.
+/// The index of a service, which is a protocol and a port, in a table of all services.
 #[inline]
 pub fn service(protocol: Protocol, port: u16) -> usize {
     match protocol {
@@ -104,5 +105,5 @@ pub fn service(protocol: Protocol, port: u16) -> usize {
     }
 }
 
-/// The length of such a table.
+/// The number of indices that [`service`] can return.
 pub const SERVICE_COUNT: usize = 2 << 16 | 256;

@@ -4,11 +4,12 @@ use core::time::Duration;
 
 use pinnace_time::Instant;
 
-/// Lets something happen at a steady rate, with bursts.
+/// A token bucket, stored as the time at which it is full again.
 #[derive(Default)]
 pub struct RateLimiter(Instant);
 
 impl RateLimiter {
+    /// Takes a token, if there is one. The bucket holds `burst`, and gains one each `every`.
     pub fn allows(&mut self, now: Instant, every: Duration, burst: u32) -> bool {
         let next = self.0.max(now) + every;
         let allowed = next.since(now) <= every * burst;
@@ -19,9 +20,10 @@ impl RateLimiter {
     }
 }
 
+/// The limiters for rejections of closed ports, and for multicast queries.
 #[derive(Default)]
 pub struct RateLimits {
     pub rejections: RateLimiter,
-    /// For IPv4 and IPv6.
+    /// The limiters for IGMP and for MLD queries.
     pub queries: [RateLimiter; 2],
 }

@@ -1,4 +1,4 @@
-//! The switch as a whole: frames and time go in, frames come out.
+//! The [`Switch`], and its receive, transmit and timer calls.
 
 mod attach;
 mod dhcp;
@@ -30,42 +30,42 @@ use crate::{
 };
 
 const BATCH: usize = 64;
-/// What endpoints take the switch, and each other, to be.
+/// The MAC address under which endpoints see the switch and each other.
 const INNER_MAC: Mac = Mac([0x02, 0x70, 0x69, 0x6e, 0x6e, 0x00]);
-/// How long the endpoints wait for an uplink that takes nothing.
+/// How long endpoints are held back by an uplink that takes no frames, before its queue is dropped.
 const UPLINK_STALL_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// What the uplink and the endpoints have alike.
+/// The state that every switch port has, whether it is the uplink or an endpoint.
 struct SwitchPort {
     tx_queue: TxQueue,
     fragments: Fragments,
     frames_from: u64,
 }
 
-/// Sees a frame that has come in, or that the switch has made.
+/// A callback that sees each frame that the switch receives or builds.
 type Capture = Box<dyn FnMut(&[u8])>;
 
 /// One uplink and its endpoints.
 ///
-/// For each port in turn, call [`receive`](Self::receive), and then
-/// [`transmit`](Self::transmit) for each port that [is due](Self::next_pending_port).
+/// Call [`receive`](Self::receive) for each port in turn, and then [`transmit`](Self::transmit) for
+/// each port that [`next_pending_port`](Self::next_pending_port) returns.
 pub struct Switch {
     config: Config,
-    /// The shared addresses with the uplink's link-local one, which is the last.
+    /// The shared addresses. The last is the uplink's link-local address.
     shared: Vec<PackedIp>,
-    /// Every address that leads here, with its VLAN, in order.
+    /// Every shared or endpoint address with its VLAN, sorted.
     local: Vec<(PackedIp, u16)>,
     endpoints: Endpoints,
     host: Option<PortId>,
     ports: Vec<SwitchPort>,
     claims: Claims,
     flows: Flows,
-    /// The ports that have been given frames.
+    /// The ports that have frames to transmit.
     pending_ports: Vec<PortId>,
     arrived: Batch,
     pool: Pool,
     now: Instant,
-    /// When the uplink last had nothing waiting, or took something.
+    /// When the uplink's queue was last empty, or the uplink last took a frame.
     uplink_progress_at: Instant,
     limits: RateLimits,
     drops: Drops,
@@ -76,7 +76,7 @@ impl Switch {
     /// How often to call [`tick`](Self::tick).
     pub const TICK: Duration = Duration::from_secs(1);
 
-    /// A switch with no endpoint.
+    /// Creates a switch without endpoints, and queues announcements of its addresses on the uplink.
     pub fn new(config: Config, now: Instant) -> Self {
         let link_local = pinnace_wire::address::link_local(config.mac);
         let others = config.addresses.iter().filter(|net| net.addr() != link_local.addr());
@@ -95,7 +95,7 @@ impl Switch {
             flows: Flows::new(KeyedHasher::new(&config.seed), config.max_flows),
             pending_ports: Vec::new(),
             arrived: Batch::new(BATCH),
-            // The uplink's queue, and a batch on its way to another port.
+            // Enough buffers for the uplink's queue, and for a batch on its way to another port.
             pool: Pool::new(1024, 2 * BATCH),
             now,
             uplink_progress_at: now,
@@ -109,13 +109,14 @@ impl Switch {
         switch
     }
 
-    /// Shows `capture` every frame that comes in by any port, and each that the switch makes.
+    /// Calls `capture` with every frame that the switch receives on any port, or builds itself.
     pub fn capture(&mut self, capture: impl FnMut(&[u8]) + 'static) {
         self.capture = Some(Box::new(capture));
     }
 
-    /// Takes in one batch, and returns how many frames it had. While the uplink is behind
-    /// it takes none from an endpoint, which then has to wait as it would for a card.
+    /// Receives and routes one batch from a port, and returns the number of frames. While the
+    /// uplink is congested, this receives nothing from an endpoint, which pushes back as a full NIC
+    /// would.
     pub fn receive(
         &mut self,
         from: PortId,
@@ -137,20 +138,20 @@ impl Switch {
         outcome.map(|()| count)
     }
 
-    /// Whether frames wait for room in the uplink.
+    /// Whether frames are queued for the uplink.
     #[inline]
     pub fn is_uplink_congested(&self) -> bool {
         !self.ports[0].tx_queue.is_empty()
     }
 
-    /// A port that has been given frames since it last transmitted.
+    /// Takes the next port that has had frames queued since it last transmitted.
     #[inline]
     pub fn next_pending_port(&mut self) -> Option<PortId> {
         self.pending_ports.pop()
     }
 
-    /// Sends a port's frames. What an endpoint has no room for is dropped, so that it can
-    /// hold up no other. With no link, all of them are.
+    /// Sends a port's queued frames. Those that an endpoint has no room for are dropped, so that it
+    /// cannot delay other ports. Without a link, all of an endpoint's frames are dropped.
     pub fn transmit(&mut self, to: PortId, link: Option<&mut dyn Link>) -> Result<(), LinkError> {
         let tx_queue = &mut self.ports[to.index()].tx_queue;
         let sent = tx_queue.sent;
@@ -166,7 +167,7 @@ impl Switch {
         outcome
     }
 
-    /// Lets flows, fragments and neighbours expire.
+    /// Expires flows, fragments and neighbour queries.
     pub fn tick(&mut self, now: Instant) {
         self.now = now;
         for (number, port) in (0..).zip(&mut self.ports) {
@@ -180,12 +181,12 @@ impl Switch {
         }
     }
 
-    /// What has been dropped, by reason.
+    /// The drop counters, by reason.
     pub fn drops(&self) -> &Drops {
         &self.drops
     }
 
-    /// The frames that came from a port, and those that it was given.
+    /// The number of frames received from a port, and the number sent to it.
     pub fn frames(&self, port: PortId) -> [u64; 2] {
         [self.ports[port.index()].frames_from, self.ports[port.index()].tx_queue.sent]
     }
@@ -197,10 +198,10 @@ impl Switch {
         }
     }
 
-    /// The VLAN of an address that leads here.
+    /// The VLAN of a shared or endpoint address, or `None` for any other address.
     #[inline(always)]
     fn local_vlan(&self, address: PackedIp) -> Option<u16> {
-        // Most switches have a handful, and for those a scan is quicker.
+        // Most switches have a handful of addresses, for which a scan beats a binary search.
         let near = if self.local.len() > 8 {
             self.local.partition_point(|&(it, _)| it < address)
         } else {
@@ -209,12 +210,13 @@ impl Switch {
         self.local[near..].iter().take(8).find(|&&(it, _)| it == address).map(|&(_, vlan)| vlan)
     }
 
+    /// The uplink's IPv6 link-local address.
     fn link_local(&self) -> PackedIp {
         self.shared.last().copied().unwrap_or(PackedIp(Ipv6Addr::UNSPECIFIED.to_bits()))
     }
 }
 
-/// Where a frame came from.
+/// The switch port, VLAN and source MAC address of a received frame.
 #[derive(Clone, Copy)]
 struct Origin {
     port: PortId,

@@ -1,4 +1,4 @@
-//! The frames that wait for one link, and the offloads that it cannot do itself.
+//! The transmit queue of one port, which also does in software the offloads that its link lacks.
 
 use pinnace_dma::{
     Batch, Checksum, Link, LinkError, LinkInfo, Offload, Packet, Pool, Segmentation, checksum,
@@ -8,19 +8,20 @@ use smoltcp::wire::Ipv4Packet;
 
 use crate::{DropReason, Drops, packet::IP_OFFSET};
 
-/// A batch of input can become twice as many frames, with answers and held fragments.
+/// The queue's capacity. Replies and held fragments can make a batch of input grow.
 const WAITING: usize = 256;
 const READY: usize = 64;
 const FIN_AND_PUSH: u8 = 0x09;
 const WINDOW_REDUCED: u8 = 0x80;
 
+/// The frames that wait for one link.
 pub struct TxQueue {
-    /// Those in front of `waiting`, in a form that the link takes.
+    /// The frames ahead of `waiting`, which need no offload that the link lacks.
     ready: Batch,
     pub waiting: Batch,
-    /// How much of the first waiting frame's payload has been cut off.
+    /// The payload bytes of the first waiting frame that have already been made into segments.
     segmented: usize,
-    /// Frames that the link has taken.
+    /// The number of frames that the link has taken.
     pub sent: u64,
 }
 
@@ -34,14 +35,14 @@ impl TxQueue {
         self.ready.is_empty() && self.waiting.is_empty()
     }
 
-    /// Drops everything, and returns how much that was.
+    /// Drops every queued frame, and returns their number.
     pub fn clear(&mut self) -> usize {
         let count = READY + WAITING - self.ready.room() - self.waiting.room();
         *self = Self { sent: self.sent, ..Self::new() };
         count
     }
 
-    /// Sends until the link is full.
+    /// Sends frames until the queue is empty or the link is full.
     pub fn flush(
         &mut self,
         link: &mut dyn Link,
@@ -61,6 +62,8 @@ impl TxQueue {
         }
     }
 
+    /// Moves frames from `waiting` to `ready`. It segments them and finishes their checksums if the
+    /// link cannot, and drops those that exceed its MTU.
     fn prepare(&mut self, link: &LinkInfo, pool: &Pool, drops: &mut Drops) {
         let fits = |frame: &[u8], offload: &Offload| {
             let len = offload.segmentation.map_or(frame.len(), |segmentation| {
@@ -108,12 +111,14 @@ impl TxQueue {
     }
 }
 
+/// The offset of the IP header in a frame that may have a VLAN tag.
 #[inline]
 fn ip_start(frame: &[u8]) -> usize {
     if frame.get(12..IP_OFFSET) == Some(&[0x81, 0]) { IP_OFFSET + 4 } else { IP_OFFSET }
 }
 
-/// The segment that starts so far into the payload of a frame whose offload has been checked.
+/// Builds the TCP segment that starts `done` bytes into the payload of a large frame, whose offload
+/// request has been checked.
 fn segment(frame: &Packet, segmentation: Segmentation, done: usize, pool: &Pool) -> Option<Packet> {
     let Checksum::Partial { start, .. } = frame.offload().checksum else { return None };
     let ((headers, payload), ip, tcp) =

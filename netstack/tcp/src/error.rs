@@ -1,33 +1,33 @@
 //! Why a connection fails, and why a segment is discarded.
 
-/// Why a connection carries no more data.
+/// Why a connection can carry no more data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     /// The peer answered our SYN with a reset.
     Refused,
-    /// A router answered it with an error.
+    /// An ICMP "destination unreachable" answered our SYN.
     Unreachable,
-    /// Either side cut the connection.
+    /// The connection was reset, by the peer or by this side.
     Reset,
     /// The peer stopped answering.
     TimedOut,
-    /// This side has ended its stream.
+    /// This side has shut down its sending direction.
     ShutDown,
 }
 
 /// Why a segment, or some of its data, was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DiscardReason {
-    /// Its sequence number is outside the window.
+    /// The segment, or some of its data, is outside the receive window.
     OutsideWindow,
-    /// It acknowledges nothing, or nothing that can be in flight.
+    /// The acknowledgement number is missing or out of range.
     BadAck,
-    /// Its timestamp is older than one that came before.
+    /// The timestamp is older than the last one received (PAWS).
     Stale,
-    /// It is a SYN or a reset that may be forged. The peer was asked to confirm it.
+    /// The segment is a SYN or a reset that may be forged, and got a challenge ACK.
     Challenged,
-    /// The pool has no memory for its data.
+    /// The pool has no memory for the segment's data.
     NoMemory,
-    /// Its data would leave one gap too many.
+    /// The segment would exceed the limit on out-of-order ranges.
     TooManyGaps,
 }

@@ -1,11 +1,12 @@
-//! A segment's header and options (RFC 9293, 3.1 and 3.2), in smoltcp's wire format.
+//! A segment's header and options (RFC 9293, 3.1 and 3.2). smoltcp reads and writes the bytes.
 
 use smoltcp::wire::{TCP_HEADER_LEN, TcpOption, TcpPacket, TcpSeqNumber};
 
-/// The most blocks in a SACK option. No more fit beside timestamps.
+/// The limit on blocks in a SACK option. No more fit beside the timestamps option.
 pub const MAX_SACK_BLOCKS: usize = 3;
 
-/// All of a header but its ports and its checksum. Urgent data stays in the stream (RFC 6093).
+/// A TCP header without its ports and checksum. The urgent pointer is ignored, so urgent data stays
+/// in the stream (RFC 6093).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(missing_docs, reason = "these are the RFC's fields")]
 pub struct Header {
@@ -18,27 +19,27 @@ pub struct Header {
     pub window: u16,
     pub syn_options: SynOptions,
     pub timestamp: Option<TimestampOption>,
-    /// The SACK option's edges, with the absent ones last.
+    /// The left and right edge of each SACK block, with the absent blocks last.
     pub sack_blocks: [Option<(u32, u32)>; MAX_SACK_BLOCKS],
 }
 
 /// The options that only a SYN has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SynOptions {
-    /// The longest segment that its sender takes.
+    /// The maximum segment size that the SYN's sender accepts.
     pub mss: Option<u16>,
-    /// How far its sender's windows are shifted.
+    /// The window scale of the SYN's sender.
     pub scale: Option<u8>,
-    /// Whether its sender understands SACK.
+    /// Whether the SYN's sender permits SACK.
     pub sack: bool,
 }
 
 /// The timestamps option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimestampOption {
-    /// Its sender's clock.
+    /// TSval: the sender's timestamp clock.
     pub value: u32,
-    /// A value that its sender has received.
+    /// TSecr: a timestamp that the sender has received.
     pub echo: u32,
 }
 
@@ -83,7 +84,7 @@ impl Header {
         Some(([packet.src_port(), packet.dst_port()], header, packet.payload()))
     }
 
-    /// Its length on the wire.
+    /// The header's length on the wire, with its options.
     #[inline]
     pub fn wire_len(&self) -> u8 {
         let mut len = TCP_HEADER_LEN;
@@ -91,7 +92,8 @@ impl Header {
         u8::try_from(len).unwrap_or(u8::MAX)
     }
 
-    /// Fills `bytes`, which are [`wire_len`](Self::wire_len) long, apart from the checksum.
+    /// Writes the header, apart from its checksum. `bytes` must be [`wire_len`](Self::wire_len)
+    /// long.
     #[inline]
     pub fn emit(&self, [source, destination]: [u16; 2], bytes: &mut [u8]) {
         let mut packet = TcpPacket::new_unchecked(bytes);
@@ -141,13 +143,14 @@ impl Header {
         }
     }
 
-    /// Whether it asks for a new connection.
+    /// Whether the segment is a plain SYN, which asks for a new connection.
     #[inline]
     pub fn is_connection_request(&self) -> bool {
         self.syn && self.ack.is_none() && !self.rst && !self.fin
     }
 
-    /// The reset that answers it, with `len` bytes of data, where there is no connection (3.10.7.1).
+    /// The reset that answers this segment, with `len` bytes of data, if it matches no connection
+    /// (3.10.7.1). A reset gets no answer.
     pub fn reset_reply(&self, len: usize) -> Option<Self> {
         let len = crate::sequence::narrow(len + usize::from(self.syn) + usize::from(self.fin));
         (!self.rst).then(|| Self {

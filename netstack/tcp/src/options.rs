@@ -1,30 +1,30 @@
-//! What a program may choose for a connection (RFC 9293, 3.7.4, 3.8.3 and 3.8.4).
+//! The socket options of a connection (RFC 9293, 3.7.4, 3.8.3 and 3.8.4).
 
 use core::{num::NonZeroU8, time::Duration};
 
-/// A connection's settings. By default all are off.
+/// A connection's socket options. By default all are off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Options {
-    /// Whether to hold a short segment back while data is in flight.
+    /// Whether to use Nagle's algorithm, which holds a short segment back while data is in flight.
     pub nagle: bool,
-    /// Whether to ask a silent peer if it is still there.
+    /// Whether and when to send keep-alive probes.
     pub keep_alive: Option<KeepAlive>,
-    /// How long the peer may take to acknowledge any more of what was written. Without it,
-    /// a peer gets two minutes, and any time for which it answers that it has no room.
+    /// How long written data may go without progress before the connection is aborted. By default
+    /// that is two minutes, not counting time in which the peer answers with a zero window.
     pub user_timeout: Option<Duration>,
-    /// The time to live, for whoever puts its segments into packets.
+    /// The time to live of the connection's packets. The IP layer applies it.
     pub hop_limit: Option<NonZeroU8>,
 }
 
-/// When to probe an idle connection, and when to give it up.
+/// When to send keep-alive probes on an idle connection, and when to give up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeepAlive {
     /// The seconds of silence before the first probe.
     pub idle: u32,
-    /// The seconds to wait for an answer to each.
+    /// The seconds to wait for an answer to each probe.
     pub interval: u32,
-    /// How many may go unanswered.
+    /// The number of unanswered probes after which the connection is aborted.
     pub probes: u8,
 }
 

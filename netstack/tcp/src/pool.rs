@@ -9,7 +9,7 @@ use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 pub const MIN_BUFFER_LEN: usize = 2 << 10;
 pub const MAX_BUFFER_LEN: usize = 4 << 20;
 const SIZES: usize = (MAX_BUFFER_LEN / MIN_BUFFER_LEN).ilog2() as usize + 1;
-/// Beyond this, what is given back goes to the heap.
+/// The limit on cached bytes. Beyond it, returned memory is freed.
 const MAX_CACHED: usize = 16 << 20;
 
 /// Per-connection state that the pool allocates, charges to its budget and keeps for reuse.
@@ -31,12 +31,12 @@ pub struct Pool<S> {
 }
 
 impl<S: Reusable> Pool<S> {
-    /// A pool that holds at most `budget` bytes, lent and spare together.
+    /// Creates a pool that holds at most `budget` bytes, in use and cached together.
     pub fn new(budget: usize) -> Self {
         Self { budget, in_use: 0, cached: 0, buffers: Default::default(), states: Vec::new() }
     }
 
-    /// Changes the budget. Nothing that is lent is taken away.
+    /// Changes the budget. Memory that is in use is not taken away.
     pub fn set_budget(&mut self, budget: usize) {
         self.budget = budget;
     }
@@ -46,7 +46,7 @@ impl<S: Reusable> Pool<S> {
         self.in_use
     }
 
-    /// Whether it has been unable to lend even the least, or soon will be.
+    /// Whether less than a sixteenth of the budget is free, so that requests fail or soon will.
     pub fn is_exhausted(&self) -> bool {
         self.in_use + self.budget / 16 + MIN_BUFFER_LEN > self.budget
     }
@@ -55,19 +55,20 @@ impl<S: Reusable> Pool<S> {
         self.in_use > self.budget / 2
     }
 
-    /// What is free, apart from the last quarter.
+    /// The free bytes, apart from the last quarter of the budget.
     #[inline]
     fn unreserved(&self) -> usize {
         (self.budget - self.budget / 4).saturating_sub(self.in_use)
     }
 
-    /// The largest buffer that may be asked for.
+    /// The size of the largest buffer that may be taken at the moment.
     #[inline]
     pub(crate) fn max_buffer_len(&self) -> usize {
         1 << (self.unreserved() / 4).clamp(MIN_BUFFER_LEN, MAX_BUFFER_LEN).ilog2()
     }
 
-    /// `len` is a power of two, from [`MIN_BUFFER_LEN`] to the [`max_buffer_len`](Self::share).
+    /// Takes a buffer. `len` must be a power of two, from [`MIN_BUFFER_LEN`] to
+    /// [`max_buffer_len`](Self::max_buffer_len).
     #[inline]
     pub(crate) fn take(&mut self, len: usize) -> Option<Vec<u8>> {
         if let Some(buffer) = self.free_list(len).pop() {
@@ -82,6 +83,7 @@ impl<S: Reusable> Pool<S> {
         })
     }
 
+    /// Returns a buffer that came from [`take`](Self::take).
     #[inline]
     pub(crate) fn put_back(&mut self, buffer: Vec<u8>) {
         if self.try_cache(buffer.len()) {
@@ -89,11 +91,13 @@ impl<S: Reusable> Pool<S> {
         }
     }
 
+    /// The cached buffers of size `len`.
     #[inline]
     fn free_list(&mut self, len: usize) -> &mut Vec<Vec<u8>> {
         &mut self.buffers[(len / MIN_BUFFER_LEN).trailing_zeros() as usize]
     }
 
+    /// Takes an empty `S`, if the budget allows.
     #[inline]
     pub(crate) fn take_state(&mut self) -> Option<Box<S>> {
         let state = match self.states.pop() {
@@ -107,6 +111,7 @@ impl<S: Reusable> Pool<S> {
         Some(state)
     }
 
+    /// Returns a value that came from [`take_state`](Self::take_state). The caller has emptied it.
     #[inline]
     pub(crate) fn put_back_state(&mut self, state: Box<S>) {
         if self.try_cache(state.footprint()) {
@@ -114,7 +119,8 @@ impl<S: Reusable> Pool<S> {
         }
     }
 
-    /// Makes room in `list` for one more item, unless it has `limit` or memory is short.
+    /// Makes room in `list` for one more item, and charges any growth to the budget. Returns false
+    /// if the list has reached `limit` or memory is short.
     #[inline]
     pub(crate) fn extend<T>(&mut self, list: &mut VecDeque<T>, limit: usize) -> bool {
         let (len, more) = (list.len(), list.len().max(4));
@@ -133,6 +139,7 @@ impl<S: Reusable> Pool<S> {
         self.in_use -= core::mem::take(list).capacity() * size_of::<T>();
     }
 
+    /// Accounts for the return of `len` bytes. Returns whether to cache them, or else to free them.
     #[inline]
     fn try_cache(&mut self, len: usize) -> bool {
         self.in_use -= len;
@@ -141,7 +148,7 @@ impl<S: Reusable> Pool<S> {
         try_cache
     }
 
-    /// Frees what is spare, the largest first, until `len` more bytes fit the budget.
+    /// Frees cached memory, the largest buffers first, until `len` more bytes fit the budget.
     fn make_room(&mut self, len: usize) -> bool {
         if self.in_use + len > self.budget {
             return false;

@@ -1,4 +1,5 @@
-//! The stream that comes in: its bytes and its window (RFC 9293, 3.8.6.2.2 and 3.10.7.4).
+//! The receiving side: buffering, reassembly and the receive window (RFC 9293, 3.8.6.2.2 and
+//! 3.10.7.4).
 
 mod acks;
 mod out_of_order;
@@ -17,27 +18,28 @@ use crate::{
     sequence::{Position, narrow},
 };
 
-/// Our window scale, the least that can tell of the largest buffer (RFC 7323, 2.2).
+/// Our window scale: the smallest that can advertise the largest buffer (RFC 7323, 2.2).
 pub const SCALE: u8 = 7;
 const INITIAL_LIMIT: usize = 64 << 10;
-/// Shorter round trips are mostly scheduling.
+/// The shortest round trip that window tuning assumes. Shorter ones mostly measure scheduling.
 const MIN_ROUND: Micros = 1000;
 
+/// The state of one connection's incoming stream.
 pub struct Receiver {
     ring: RingBuffer,
-    /// The first byte that the program has not read.
+    /// The first byte that the application has not read.
     read: Position,
-    /// The first byte that has not come.
+    /// The first byte that has not been received.
     next: Position,
-    /// Where the window that we have promised ends.
+    /// The right edge of the window that we have advertised.
     right_edge: Position,
     fin: Option<Position>,
     out_of_order: OutOfOrder,
     pub acks: AckTimer,
     pub scale: u8,
-    /// The most that may wait to be read.
+    /// The limit on unread bytes, which [`autotune`](Self::autotune) raises.
     limit: usize,
-    /// When the current round trip began, and how far the program had read.
+    /// When the current round trip began, and how far the application had read by then.
     round: (Instant, Position),
 }
 
@@ -57,35 +59,39 @@ impl Receiver {
         }
     }
 
-    /// Whether the FIN and all before it have come.
+    /// Whether the FIN and all data before it have been received.
     #[inline]
     pub fn has_ended(&self) -> bool {
         self.fin == Some(self.next)
     }
 
-    /// RCV.NXT.
+    /// RCV.NXT: the next sequence number expected, which counts the FIN.
     #[inline]
     pub fn expected(&self) -> Position {
         self.next + usize::from(self.has_ended())
     }
 
+    /// The number of bytes that are ready to be read.
     #[inline]
     pub fn unread(&self) -> usize {
         self.next - self.read
     }
 
-    /// Whether a segment that takes these numbers touches the window. One that ends where the
-    /// window starts, or starts where it ends, still has an acknowledgement worth reading.
+    /// Whether a segment with these sequence numbers overlaps the window. One that ends where the
+    /// window starts, or starts where it ends, counts too, because its acknowledgement is still
+    /// useful.
     #[inline]
     pub fn overlaps_window(&self, numbers: &Range<Position>) -> bool {
         numbers.end >= self.expected() && numbers.start <= self.right_edge.max(self.expected())
     }
 
+    /// Whether `at` is before RCV.NXT by no more than one receive buffer.
     pub fn is_recently_received(&self, at: Position) -> bool {
         at < self.expected() && self.expected() - at <= self.limit
     }
 
-    /// Takes in the data and the FIN of a segment that [`overlaps_window`](Self::touches) the window.
+    /// Processes the data and the FIN of a segment for which
+    /// [`overlaps_window`](Self::overlaps_window) holds.
     #[inline]
     pub fn input(
         &mut self,
@@ -116,7 +122,8 @@ impl Receiver {
         outcome
     }
 
-    /// Has the next ACK tell which of these bytes had come before (RFC 2883).
+    /// Makes the next ACK report those of `bytes` that had already been received (D-SACK, RFC
+    /// 2883).
     #[inline]
     pub fn note_duplicate(&mut self, bytes: Range<Position>) {
         if bytes.start < self.next && !bytes.is_empty() {
@@ -124,11 +131,13 @@ impl Receiver {
         }
     }
 
+    /// The end of the furthest data received, in order or not.
     #[inline]
     fn furthest(&self) -> Position {
         self.out_of_order.furthest().unwrap_or(self.next)
     }
 
+    /// Buffers data that lies inside the window.
     #[inline]
     fn store(
         &mut self,
@@ -137,7 +146,8 @@ impl Receiver {
         pool: &mut BufferPool,
     ) -> Result<(), DiscardReason> {
         let (offset, filled) = (at - self.read, self.furthest() - self.read);
-        // One byte at the far edge would hold a whole window.
+        // Under memory pressure, out-of-order data may not grow the buffer: one byte at the right
+        // edge would hold a whole window's memory.
         let wanted = if at > self.next && pool.is_half_used() { 0 } else { offset + data.len() };
         let room = self.ring.reserve(wanted, filled, pool).saturating_sub(offset);
         let kept = &data[..data.len().min(room)];
@@ -166,7 +176,7 @@ impl Receiver {
         len
     }
 
-    /// Shows `read` some unread bytes, and drops as many as it says.
+    /// Calls `read` with unread bytes, and consumes as many as it returns.
     #[inline]
     pub fn read(&mut self, read: impl FnOnce(&[u8]) -> usize, pool: &mut BufferPool) -> usize {
         let contiguous = self.ring.contiguous(0, self.unread());
@@ -184,13 +194,13 @@ impl Receiver {
         }
     }
 
-    /// Forgets what came out of order. What can be read stays.
+    /// Discards out-of-order data. Data that arrived in order can still be read.
     pub fn stop(&mut self, pool: &mut BufferPool) {
         self.out_of_order.clear(pool);
         self.release_if_empty(pool);
     }
 
-    /// Keeps the limit at three times what the program reads in a round trip, so that the
+    /// Grows the limit to three times what the application reads in a round trip, so that the
     /// window stays ahead of a sender in slow start.
     #[inline]
     pub fn autotune(&mut self, round_trip: Micros, now: Instant) {
@@ -204,7 +214,8 @@ impl Receiver {
         }
     }
 
-    /// Where the window can end now. It never moves back, and on only by a useful amount.
+    /// The right edge to advertise next. It never moves back, and moves on only by a useful amount,
+    /// which avoids the silly window syndrome.
     #[inline]
     fn next_right_edge(&self, mss: usize, pool: &BufferPool) -> Position {
         let limit = self.limit.min(self.ring.capacity().max(pool.max_buffer_len()));
@@ -216,6 +227,7 @@ impl Receiver {
         }
     }
 
+    /// Whether to send a pure ACK, because one is due or the window has more than doubled.
     #[inline]
     pub fn wants_ack(&self, mss: usize, pool: &BufferPool, now: Instant) -> bool {
         let has_doubled = || {
@@ -226,13 +238,14 @@ impl Receiver {
         self.acks.is_due(self.next, mss, now) || has_doubled()
     }
 
-    /// The bytes that the next header's SACK option takes.
+    /// The length of the SACK option in the next header.
     #[inline]
     pub fn blocks_len(&self) -> usize {
         self.out_of_order.option_len()
     }
 
-    /// Fills in what a segment that is about to leave says of this stream.
+    /// Fills in the acknowledgement number, window and SACK blocks of a segment that is about to be
+    /// sent.
     #[inline]
     pub fn fill_header(
         &mut self,

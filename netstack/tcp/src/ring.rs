@@ -1,15 +1,16 @@
-//! A window onto a stream of bytes, in a buffer that is borrowed while it holds any.
+//! A ring buffer for part of a byte stream. It borrows its memory from the pool only while it holds
+//! data.
 
 use alloc::vec::Vec;
 
 use crate::pool::{MIN_BUFFER_LEN, Pool, Reusable};
 
-/// Offsets count from its front. Its owner knows which bytes have been written.
+/// A ring buffer whose offsets count from its front. Its owner tracks which bytes are valid.
 #[derive(Default)]
 pub struct RingBuffer {
     bytes: Vec<u8>,
     front: usize,
-    /// How far it has lately been filled. The next buffer starts that large.
+    /// The recent high-water mark. The next buffer that is taken starts at this size.
     pub peak: usize,
 }
 
@@ -19,7 +20,7 @@ impl RingBuffer {
         self.bytes.len()
     }
 
-    /// Grows towards `wanted` bytes and keeps the first `filled`. Returns its capacity.
+    /// Grows towards `wanted` bytes, and keeps the first `filled`. Returns the new capacity.
     #[inline]
     pub fn reserve(
         &mut self,
@@ -45,6 +46,7 @@ impl RingBuffer {
         self.capacity()
     }
 
+    /// Returns the memory to the pool.
     #[inline]
     pub fn release(&mut self, pool: &mut Pool<impl Reusable>) {
         if self.capacity() > 0 {
@@ -53,6 +55,7 @@ impl RingBuffer {
         }
     }
 
+    /// Moves the front on by `len` bytes.
     #[inline]
     pub fn advance(&mut self, len: usize) {
         self.front = self.index(len);
@@ -63,7 +66,7 @@ impl RingBuffer {
         (self.front + offset) & self.capacity().saturating_sub(1)
     }
 
-    /// As many of `len` bytes from `offset` on as lie in one piece.
+    /// The `len` bytes from `offset` on, or fewer if the buffer wraps before their end.
     #[inline]
     pub fn contiguous(&self, offset: usize, len: usize) -> &[u8] {
         let rest = &self.bytes[self.index(offset)..];

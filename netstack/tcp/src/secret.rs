@@ -1,5 +1,5 @@
-//! What a stranger must not predict: initial sequence numbers (RFC 6528), the timestamp
-//! clock's offset, and SYN cookies (RFC 4987, 3.6).
+//! The numbers that an off-path attacker must not predict: initial sequence numbers (RFC 6528), the
+//! timestamp clock's offset, and SYN cookies (RFC 4987, 3.6).
 
 use core::hash::{Hash, Hasher};
 
@@ -8,22 +8,24 @@ use siphasher::sip::SipHasher24;
 
 use crate::{Header, SynOptions, send::mss::MIN_MSS};
 
-/// A cookie is good in the period in which it was made, and in the next.
+/// A cookie is valid in the period in which it was made, and in the next.
 const PERIOD_MICROS: u64 = 32_000_000;
-/// A cookie has three bits for each of these. Rounding down only costs speed.
+/// The MSS values and window scales that a cookie can encode, in three bits each. Rounding down to
+/// one of them only costs speed.
 const SIZES: [u16; 8] = [MIN_MSS, 536, 1220, 1360, 1400, 1440, 1460, 8940];
 const SCALES: [Option<u8>; 8] =
     [None, Some(0), Some(2), Some(4), Some(6), Some(7), Some(8), Some(10)];
 
-/// A key. `pair` is whatever tells one connection from another.
+/// The key for initial sequence numbers and SYN cookies. In its methods, `pair` is any value that
+/// identifies the connection, such as its addresses and ports.
 pub struct SecretKey(SipHasher24);
 
 impl SecretKey {
-    /// The longest that a cookie is good for.
+    /// The longest time for which a SYN cookie is valid.
     pub const COOKIE_LIFETIME: core::time::Duration =
         core::time::Duration::from_micros(2 * PERIOD_MICROS);
 
-    /// From random bytes.
+    /// Creates a key from random bytes.
     pub fn new(key: &[u8; 16]) -> Self {
         Self(SipHasher24::new_with_key(key))
     }
@@ -35,15 +37,15 @@ impl SecretKey {
         [[a, b, c, d], [e, f, g, h]].map(u32::from_le_bytes)
     }
 
-    /// An initial sequence number, and the offset of the timestamp clock.
+    /// The initial sequence number and the timestamp offset for a new connection.
     #[expect(clippy::cast_possible_truncation, reason = "the clock wraps")]
     pub fn initial_numbers(&self, pair: impl Hash, now: Instant) -> (u32, u32) {
         let [sequence, clock] = self.hash(pair);
         (sequence.wrapping_add((now.micros() / 4) as u32), clock)
     }
 
-    /// An initial sequence number that remembers `syn`: its options and the period are the
-    /// low byte, and the rest is their signature.
+    /// The SYN cookie for `syn`, to use as the initial sequence number. Its low byte encodes the
+    /// SYN's options and the period, and the rest is their signature.
     pub fn cookie(&self, pair: impl Hash, syn: &Header, now: Instant) -> u32 {
         let SynOptions { mss, scale, sack } = syn.syn_options;
         let size = SIZES[1..].iter().map(|&it| u8::from(it <= mss.unwrap_or(536))).sum::<u8>();
@@ -53,7 +55,7 @@ impl SecretKey {
         self.sign(pair, syn.seq, encoded, period)
     }
 
-    /// The SYN that `ack` follows, if what it acknowledges is a cookie of ours.
+    /// Reconstructs the SYN that came before `ack`, if `ack` acknowledges a valid cookie.
     pub fn check_cookie(&self, pair: impl Hash, ack: &Header, now: Instant) -> Option<Header> {
         let (cookie, seq) = (ack.ack?.wrapping_sub(1), ack.seq.wrapping_sub(1));
         let ([encoded, ..], current) = (cookie.to_le_bytes(), now.micros() / PERIOD_MICROS);

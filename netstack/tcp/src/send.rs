@@ -1,5 +1,7 @@
-//! The stream that goes out (RFC 9293, 3.8.6.2.1 and 3.10.7.4): its state, and what the
-//! program does to it. The rest is in `transmit`, `acknowledge` and `timers`.
+//! The sending side (RFC 9293, 3.8.6.2.1 and 3.10.7.4): its state, and the application's writes.
+//!
+//! `transmit` chooses what to send, `acknowledge` processes ACKs, and `timers` handles their
+//! absence.
 
 mod acknowledge;
 mod cubic;
@@ -21,10 +23,10 @@ use crate::{
     sequence::Position,
 };
 
-/// A program may always copy this much ahead, if the pool has it.
+/// The send buffer may always hold this much, if the pool has the memory.
 const MIN_SEND_LIMIT: usize = 64 << 10;
 
-/// How far our FIN has come. It is no byte, so it is kept apart and needs no memory.
+/// The state of our FIN. It is kept apart from the data, so that closing needs no buffer memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fin {
     No,
@@ -34,8 +36,9 @@ pub enum Fin {
     Acknowledged,
 }
 
+/// The state of one connection's outgoing stream.
 pub struct Sender {
-    /// SND.UNA and SND.NXT, without the FIN.
+    /// SND.UNA, the oldest unacknowledged byte. Neither it nor `next` counts the FIN.
     snd_una: Position,
     next: Position,
     /// The end of what has been written.
@@ -45,7 +48,7 @@ pub struct Sender {
     /// Whether the peer sends SACK blocks.
     pub sack: bool,
     flight: Option<Box<InFlight>>,
-    /// How far its buffer was last filled.
+    /// The high-water mark of the last send buffer, which sizes the next one.
     peak: usize,
     pub rtt: Rtt,
     pub path: PathMss,
@@ -55,18 +58,18 @@ pub struct Sender {
     timers: Timers,
 }
 
-/// What the peer has room for.
+/// The peer's receive window.
 struct Window {
     right_edge: Position,
-    /// SND.WL1.
+    /// SND.WL1: the sequence number of the segment that last updated the window.
     snd_wl1: Position,
     largest: usize,
-    /// A byte past the edge has been sent as a probe, and may be acknowledged.
+    /// Whether a byte past the right edge has been sent as a window probe, and may be acknowledged.
     is_probed: bool,
 }
 
 impl Sender {
-    /// `first` follows our SYN.
+    /// Creates a sender whose first byte, after the SYN, is at `first`.
     pub fn new(first: Position, path: PathMss) -> Self {
         Self {
             snd_una: first,
@@ -86,8 +89,8 @@ impl Sender {
         }
     }
 
-    /// Ends the handshake. The first window is ten segments (RFC 6928), or one if more than
-    /// one SYN was lost.
+    /// Sets the initial congestion window after a handshake that took `syns` SYNs. It is ten
+    /// segments (RFC 6928), or one if more than one SYN was lost.
     pub fn start(&mut self, syns: u8) {
         let mss = self.path.mss();
         self.cubic = Cubic::new(if syns > 2 { mss } else { (10 * mss).min((2 * mss).max(14_600)) });
@@ -98,16 +101,17 @@ impl Sender {
         self.snd_una
     }
 
-    /// SND.NXT.
+    /// SND.NXT: the next sequence number to send, which counts the FIN.
     #[inline]
     pub fn snd_nxt(&self) -> Position {
         self.next + usize::from(!matches!(self.fin, Fin::No | Fin::Queued))
     }
 
-    /// The number for a segment without data, which must not be past a window that has shrunk.
+    /// The sequence number for a segment without data. It must not lie past a window that has
+    /// shrunk.
     #[inline]
     pub fn acceptable_seq(&self) -> Position {
-        // Scaling rounds an edge down, without the window having shrunk (RFC 7323, 2.4).
+        // Window scaling rounds the right edge down, which is not shrinking (RFC 7323, 2.4).
         let has_shrunk = self.next >= self.window.right_edge + (1 << 14)
             || self.window.right_edge == self.snd_una;
         if has_shrunk && self.next > self.window.right_edge {
@@ -129,24 +133,26 @@ impl Sender {
         self.snd_una == self.end && matches!(self.fin, Fin::No | Fin::Acknowledged)
     }
 
+    /// Whether data is waiting and the peer's window is zero.
     #[inline]
     pub fn is_zero_window(&self) -> bool {
         self.window.right_edge <= self.snd_una && self.snd_una < self.end
     }
 
-    /// One window in flight, and one to follow it.
+    /// The limit on the send buffer: one congestion window in flight, and one to follow it.
     #[inline]
     fn buffer_limit(&self) -> usize {
         (2 * self.cubic.window).clamp(MIN_SEND_LIMIT, MAX_BUFFER_LEN)
     }
 
-    /// Whether it is worth waking a program that waits to write.
+    /// Whether enough of the send buffer is free to wake a blocked writer.
     #[inline]
     pub fn has_room(&self) -> bool {
         self.flight.as_ref().is_none_or(|it| it.queue.copied() <= self.buffer_limit() / 4 * 3)
     }
 
-    /// Shows `write` some room, and sends as many bytes as it says. `None` if there is none.
+    /// Calls `write` with free buffer space, and queues as many bytes as it returns. Returns `None`
+    /// if there is no space.
     #[inline]
     pub fn write(
         &mut self,
@@ -157,7 +163,7 @@ impl Sender {
         self.append(pool, |queue, pool| queue.write(limit, write, pool))
     }
 
-    /// Sends `bytes` from where they are.
+    /// Queues `bytes` by reference. Returns `None` if no more slices fit.
     #[inline]
     pub fn write_static(&mut self, bytes: &'static [u8], pool: &mut BufferPool) -> Option<usize> {
         self.append(pool, |queue, pool| queue.write_static(bytes, pool).then_some(bytes.len()))
@@ -185,6 +191,7 @@ impl Sender {
         len
     }
 
+    /// Returns the in-flight state and its buffer to the pool.
     #[inline]
     fn release(&mut self, pool: &mut BufferPool) {
         if let Some(mut flight) = self.flight.take() {
@@ -194,13 +201,13 @@ impl Sender {
         }
     }
 
-    /// Gives up what is unacknowledged.
+    /// Discards all unacknowledged data, and stops the timers.
     pub fn stop(&mut self, pool: &mut BufferPool) {
         self.release(pool);
         (self.snd_una, self.end, self.timers) = (self.next, self.next, Timers::default());
     }
 
-    /// The last of these unacknowledged bytes, as far as they were lent in one piece.
+    /// The end of the range `bytes`, as far as it lies within one static slice.
     #[inline]
     pub fn tail(&self, bytes: Range<Position>) -> &'static [u8] {
         self.flight.as_ref().and_then(|it| it.queue.tail(bytes)).unwrap_or_default()

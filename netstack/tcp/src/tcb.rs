@@ -1,4 +1,5 @@
-//! One connection: its state (RFC 9293, 3.3.2), and the program's calls (3.10.1 to 3.10.5).
+//! The transmission control block: a connection's state (RFC 9293, 3.3.2), and the application's
+//! calls (3.10.1 to 3.10.5).
 
 mod handshake;
 mod input;
@@ -19,7 +20,7 @@ use crate::{
     timestamps::Timestamps,
 };
 
-/// The states of the RFC. A listener has no machine.
+/// The connection states of RFC 9293. LISTEN is missing, because a listener has no [`Tcb`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "these are the RFC's names")]
 pub enum State {
@@ -35,48 +36,51 @@ pub enum State {
     Closed,
 }
 
-/// A connection. After anything is done to it, call [`output`](Self::output) until that
-/// returns nothing, and call [`expire`](Self::expire) at its [`deadline`](Self::deadline).
+/// A transmission control block: the protocol state of one connection.
 ///
-/// It holds none of the pool's memory once it has ended and been read or abandoned.
+/// After any call that changes it, call [`output`](Self::output) until that returns `None`, and
+/// call [`expire`](Self::expire) at its [`deadline`](Self::deadline).
+///
+/// It holds none of the pool's memory once it has ended and has been read to the end or
+/// [orphaned](Self::orphan).
 pub struct Tcb {
     state: State,
     failure: Option<Error>,
-    /// The program's choices.
+    /// The connection's socket options.
     pub options: Options,
     sender: Sender,
     receiver: Receiver,
-    /// How far the peer's windows are shifted.
+    /// The peer's window scale.
     scale: u8,
     timestamps: Option<Timestamps>,
     handshake: Handshake,
     timeouts: Timeouts,
-    /// The number for a reset that is yet to be sent.
+    /// The sequence number of a reset that is yet to be sent.
     reset: Option<u32>,
-    /// No ACK answers a dubious segment before this.
+    /// The earliest time for the next challenge ACK.
     next_challenge: Instant,
 }
 
 impl Tcb {
-    /// Its state.
+    /// The connection's state.
     #[inline]
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// Whether it is shaking hands.
+    /// Whether the connection is in SYN-SENT or SYN-RECEIVED.
     #[inline]
     pub fn is_handshaking(&self) -> bool {
         matches!(self.state, State::SynSent | State::SynReceived)
     }
 
-    /// Whether it has no more use for segments, once its output has been taken.
+    /// Whether the connection is in TIME-WAIT or CLOSED. It may still have a last segment to send.
     #[inline]
     pub fn has_ended(&self) -> bool {
         matches!(self.state, State::TimeWait | State::Closed)
     }
 
-    /// Why it has ended, unless both sides closed it.
+    /// Why the connection failed. `None` while it is open, and after an orderly close.
     pub fn failure(&self) -> Option<Error> {
         self.failure
     }
@@ -93,14 +97,14 @@ impl Tcb {
         self.receiver.unread() > 0 || self.receiver.has_ended() || self.state == State::Closed
     }
 
-    /// Whether it is worth trying [`send`](Self::send) again.
+    /// Whether a blocked writer should try [`send`](Self::send) again.
     #[inline]
     pub fn is_writable(&self) -> bool {
         !self.is_handshaking() && (self.sender.has_room() || self.sender.fin != Fin::No)
     }
 
-    /// Shows `read` some received bytes, or none at the end, and drops as many as it says.
-    /// What came before a reset can still be read.
+    /// Calls `read` with received bytes, or with an empty slice at the end of the stream, and
+    /// consumes as many as it returns. Data that arrived before a reset can still be read.
     #[inline]
     pub fn receive(
         &mut self,
@@ -117,7 +121,7 @@ impl Tcb {
         }
     }
 
-    /// Copies received bytes without using them. Zero is the end of the stream.
+    /// Copies received bytes without consuming them. Returns zero at the end of the stream.
     #[inline]
     pub fn peek(&self, buffer: &mut [u8]) -> Poll<Result<usize, Error>> {
         if self.receiver.unread() > 0 || self.receiver.has_ended() {
@@ -126,19 +130,19 @@ impl Tcb {
         self.failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
     }
 
-    /// Has it send an ACK, though there is nothing new to acknowledge.
+    /// Makes an ACK due, even if there is nothing new to acknowledge.
     pub fn force_ack(&mut self) {
         if !self.is_handshaking() {
             self.receiver.acks.send_now(false);
         }
     }
 
-    /// Whether every byte and its FIN, if there is one, has been acknowledged or given up on.
+    /// Whether all data and any FIN have been acknowledged, or the connection has ended.
     pub fn has_delivered_all(&self) -> bool {
         self.has_ended() || self.sender.is_idle()
     }
 
-    /// Shows `write` some room, and sends as many bytes of it as it says.
+    /// Calls `write` with free space in the send buffer, and queues as many bytes as it returns.
     #[inline]
     pub fn send(
         &mut self,
@@ -149,7 +153,7 @@ impl Tcb {
         self.append(|sender| sender.write(write, pool), now)
     }
 
-    /// Sends all of `bytes` from where they are, with no copy kept.
+    /// Queues all of `bytes` by reference, so that they take no buffer memory.
     #[inline]
     pub fn send_static(
         &mut self,
@@ -176,7 +180,7 @@ impl Tcb {
         append(&mut self.sender).map_or(Poll::Pending, |len| Poll::Ready(Ok(len)))
     }
 
-    /// Ends the stream after what was written. Reading goes on.
+    /// Queues a FIN after the data that was written. The connection can still be read.
     pub fn shut_down(&mut self, pool: &mut BufferPool, now: Instant) {
         self.state = match self.state {
             State::SynSent => return self.end(Some(Error::ShutDown), pool),
@@ -192,19 +196,20 @@ impl Tcb {
         self.sender.fin = Fin::Queued;
     }
 
-    /// Says that the program has let go. What was written is still delivered. Input is
-    /// discarded, where a reset could cost the peer our last bytes.
+    /// Tells the connection that the application has closed it. Written data is still delivered.
+    /// Further input is discarded without a reset, which could make the peer lose our last bytes.
     pub fn orphan(&mut self, pool: &mut BufferPool, now: Instant) {
         (self.timeouts.is_orphan, self.timeouts.progress) = (true, now);
         self.shut_down(pool, now);
         self.discard(pool);
     }
 
+    /// Discards all unread data.
     fn discard(&mut self, pool: &mut BufferPool) {
         while self.receiver.read(<[u8]>::len, pool) > 0 {}
     }
 
-    /// Ends it at once, with a reset if the peer needs one.
+    /// Closes the connection at once, with a reset if the peer needs one.
     pub fn abort(&mut self, why: Error, pool: &mut BufferPool) {
         if !self.has_ended() {
             self.reset =
@@ -213,13 +218,14 @@ impl Tcb {
         }
     }
 
+    /// Enters CLOSED, and frees everything but the data that can still be read.
     fn end(&mut self, failure: Option<Error>, pool: &mut BufferPool) {
         (self.state, self.failure) = (State::Closed, failure);
         self.sender.stop(pool);
         self.receiver.stop(pool);
     }
 
-    /// Closes it, and returns what must outlast it if it is in TIME-WAIT.
+    /// If the connection is in TIME-WAIT, closes it and returns the record to keep in its place.
     pub fn take_time_wait(&mut self) -> Option<TimeWaitRecord> {
         let timestamp = self.timestamps.map_or([0; 2], |it| [it.offset, it.recent]);
         let (seq, ack) = (narrow(self.sender.snd_nxt()), narrow(self.receiver.expected()));

@@ -1,4 +1,5 @@
-//! TIME-WAIT without a machine (RFC 9293, 3.6.1), and its early end by a new SYN (RFC 6191).
+//! TIME-WAIT in a small record without a TCB (RFC 9293, 3.6.1), and its early end by a new SYN (RFC
+//! 6191).
 
 use alloc::collections::VecDeque;
 
@@ -7,20 +8,20 @@ use pinnace_time::Instant;
 
 use crate::{Header, TimestampOption, sequence::is_before, timestamps::clock};
 
-/// Twice a segment's lifetime, as that is taken today.
+/// The duration of TIME-WAIT: twice a maximum segment lifetime of 30 seconds.
 const SECONDS: u32 = 60;
 
-/// What is left of a connection.
+/// The state that is kept of a connection in TIME-WAIT.
 #[derive(Clone, Copy)]
 pub struct TimeWaitRecord {
     pub(crate) seq: u32,
     pub(crate) ack: u32,
-    /// Our clock's offset and the peer's last value, or two zeroes.
+    /// Our timestamp offset and the peer's last timestamp, or two zeroes without timestamps.
     pub(crate) timestamp: [u32; 2],
 }
 
 impl TimeWaitRecord {
-    /// An initial sequence number for the next connection between the same ends.
+    /// An initial sequence number for the next connection with the same addresses and ports.
     pub fn next_initial_seq(&self) -> u32 {
         self.seq.wrapping_add(1 << 17)
     }
@@ -35,20 +36,20 @@ struct Entry {
 /// What to do with a segment for a connection in TIME-WAIT.
 #[derive(Debug, PartialEq, Eq)]
 pub enum TimeWaitAction {
-    /// Drop it.
+    /// Drop the segment.
     Ignore,
-    /// Send this.
+    /// Reply with this header.
     Reply(Header),
-    /// It starts a new connection.
+    /// Treat the segment as the SYN of a new connection.
     Reopen,
 }
 
-/// Connections in TIME-WAIT. Each is known only by a secret hash of its ends, its `key`.
-/// They need no timer: an entry that is over is ignored, and later makes way.
+/// The connections in TIME-WAIT. Each is identified only by `key`, a keyed hash of its addresses
+/// and ports. There are no timers: an expired entry is ignored, and is evicted later.
 #[derive(Default)]
 pub struct TimeWait {
     entries: HashTable<Entry>,
-    /// Oldest first. Some may have ended early.
+    /// The keys, oldest first. Some may belong to entries that were removed early.
     order: VecDeque<u64>,
 }
 
@@ -57,10 +58,10 @@ fn seconds(now: Instant) -> u32 {
 }
 
 impl TimeWait {
-    /// The bytes that a connection takes here, in tables that are full.
+    /// The bytes that one entry takes when the tables have no spare capacity.
     pub const FOOTPRINT: usize = size_of::<Entry>() + 1 + size_of::<u64>();
 
-    /// Adds a connection. Once there are `limit`, the oldest makes way.
+    /// Adds a connection. Once there are `limit`, the oldest is evicted.
     pub fn insert(&mut self, key: u64, record: TimeWaitRecord, limit: usize, now: Instant) {
         for _ in 0..2 {
             let Some(&oldest) = self.order.front() else { break };
@@ -75,19 +76,19 @@ impl TimeWait {
         self.order.push_back(key);
     }
 
-    /// What is left of a connection, if it is in TIME-WAIT.
+    /// The record of a connection, if it is in TIME-WAIT.
     pub fn find(&self, key: u64, now: Instant) -> Option<TimeWaitRecord> {
         self.entries.find(key, |it| it.key == key && seconds(now) <= it.until).map(|it| it.record)
     }
 
-    /// Ends one early.
+    /// Ends a connection's TIME-WAIT early.
     pub fn remove(&mut self, key: u64) {
         if let Ok(entry) = self.entries.find_entry(key, |it| it.key == key) {
             entry.remove();
         }
     }
 
-    /// Takes in a segment with `len` bytes of data. `None` if no such connection is here.
+    /// Processes a segment with `len` bytes of data. Returns `None` if `key` is not in TIME-WAIT.
     pub fn input(
         &mut self,
         key: u64,

@@ -1,5 +1,9 @@
-//! Time for code that is handed its clock: an [`Instant`], and a queue of [`Timers`]
-//! that the network stack and the executor both use.
+//! Time for code that does not read a clock itself.
+//!
+//! The caller passes the current [`Instant`] into each call, so the same code runs on a real clock
+//! and in a simulation. [`Timers`] is the deadline queue that the network stack and the executor
+//! both use: [`set`](Timers::set) timers, sleep until [`next`](Timers::next), and then
+//! [`pop`](Timers::pop) until none is due.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,7 +16,7 @@ use core::{ops::Add, time::Duration};
 
 pub use timers::Timers;
 
-/// A moment on a clock that never goes back, in microseconds from any start.
+/// A point in time on a monotonic clock, in microseconds from an arbitrary start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(u64);
 

@@ -1,7 +1,7 @@
-//! A queue of numbered timers in which moving one later costs a single store.
+//! A queue of numbered timers in which postponing one costs a single store.
 //!
-//! Network timers are moved on every packet and hardly ever fire. So a timer keeps its
-//! old place in the heap, and is only sorted anew when that place comes up.
+//! Network timers are postponed on every packet and hardly ever fire. So a postponed timer keeps
+//! its old position in the heap, and is moved only when it reaches the root.
 
 use alloc::vec::Vec;
 
@@ -12,12 +12,12 @@ const NOT_QUEUED: usize = usize::MAX;
 #[derive(Clone, Copy)]
 struct Timer {
     due: Instant,
-    /// The key of its heap entry, which is never after `due`.
+    /// The timer's key in the heap, which is never after `due`.
     queued: Instant,
     heap_index: usize,
 }
 
-/// Timers numbered from zero. Memory grows with the highest number, and no further.
+/// A queue of timers that are numbered from zero. Its memory grows with the highest number in use.
 #[derive(Default)]
 pub struct Timers {
     timers: Vec<Timer>,
@@ -34,6 +34,7 @@ impl Timers {
         }
     }
 
+    /// Adds a timer to the heap, or moves it towards the root.
     fn move_earlier(&mut self, id: usize, due: Instant) {
         if id >= self.timers.len() {
             let unset =
@@ -93,6 +94,7 @@ impl Timers {
         }
     }
 
+    /// The key at a position in the heap, or [`Instant::NEVER`] past its end.
     #[inline]
     fn key(&self, heap_index: usize) -> Instant {
         self.heap.get(heap_index).map_or(Instant::NEVER, |&id| self.timers[id].queued)

@@ -1,4 +1,4 @@
-//! A DHCP server with one address to give, for a guest that cannot be told it.
+//! A DHCP server with one address to lease, for a guest that takes no address as an argument.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -14,24 +14,26 @@ use smoltcp::{
 
 use crate::Addresses;
 
-/// The least that a BOOTP client must accept, and more than an answer needs.
+/// The length of a reply: the minimum BOOTP message, which is more than the options need.
 const MESSAGE_LEN: usize = 300;
 const LEASE_SECONDS: u32 = 86_400;
 const BATCH: usize = 64;
 const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 
-/// A link that answers DHCP itself, and keeps the relay's IPv6 announcements from the guest.
+/// A wrapper for the link to a guest. It answers the guest's DHCP requests, and filters out the
+/// relay's IPv6 announcements.
 pub struct DhcpServer<L> {
     link: L,
     addresses: Addresses,
 }
 
 impl<L: Link> DhcpServer<L> {
-    /// It offers the guest's address, if that is IPv4.
+    /// Wraps `link`. The server offers `addresses.guest`, if that is an IPv4 address.
     pub fn new(link: L, addresses: Addresses) -> Self {
         Self { link, addresses }
     }
 
+    /// The reply to `frame`, if it is a DHCP discover or request.
     fn reply(&self, frame: &[u8], pool: &Pool) -> Option<Packet> {
         let Addresses { guest: IpAddr::V4(guest), router: pinnace_stack::IpNet::V4(router) } =
             self.addresses
@@ -78,6 +80,7 @@ impl<L: Link> DhcpServer<L> {
         self.broadcast(router.addr(), &bytes, pool)
     }
 
+    /// Builds the broadcast frame that carries a DHCP reply.
     fn broadcast(&self, src_addr: Ipv4Addr, message: &[u8], pool: &Pool) -> Option<Packet> {
         let udp = UdpRepr { src_port: DHCP_SERVER_PORT, dst_port: DHCP_CLIENT_PORT };
         let (dst_addr, payload_len) = (Ipv4Addr::BROADCAST, udp.header_len() + message.len());
@@ -128,7 +131,7 @@ impl<L: Link> Link for DhcpServer<L> {
                 None => batch.push(frame),
             };
         }
-        // A guest that has no room for its answer asks again.
+        // If the guest has no room for a reply, it repeats its request.
         self.link.transmit(&mut replies)
     }
 

@@ -10,6 +10,7 @@ use std::{
 
 use pinnace_stack::{ConnectionId, Tcp};
 
+/// How far a flow has got towards closing.
 pub enum FlowState {
     Open,
     /// All that the guest sent has been passed on, and the client may still send.
@@ -17,6 +18,7 @@ pub enum FlowState {
     Finished,
 }
 
+/// A waker that puts a flow's ID in the relay's queue of woken flows.
 struct FlowWaker {
     flow: usize,
     queue: Sender<usize>,
@@ -24,11 +26,12 @@ struct FlowWaker {
 
 impl Wake for FlowWaker {
     fn wake(self: Arc<Self>) {
-        // The queue is gone only when the relay is.
+        // Sending fails only after the relay has been dropped.
         let _ = self.queue.send(self.flow);
     }
 }
 
+/// A client's socket on the host, and the matching connection to the guest.
 pub struct Flow {
     socket: TcpStream,
     connection: ConnectionId,
@@ -69,8 +72,9 @@ impl Flow {
         }
     }
 
-    /// Whether the client has all that was written. Until then the socket must stay open,
-    /// since one more byte from the client would reset a closed one, with its data.
+    /// Whether the client has acknowledged all that was written. Until then the socket must stay
+    /// open, since one more byte from the client would reset a closed socket and lose its unsent
+    /// data.
     pub fn is_delivered(&self) -> bool {
         !matches!(self.socket.take_error(), Ok(None))
             || !pinnace_linux::unacknowledged(&self.socket).is_ok_and(|bytes| bytes > 0)

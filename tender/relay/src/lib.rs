@@ -1,7 +1,12 @@
-//! The network behind `--publish`: a router with a TCP/IP stack of its own, which opens
-//! a connection to the guest for each one that a host socket accepts.
+//! The network behind `--publish`: a router with a TCP/IP stack of its own, which opens a
+//! connection to the guest for each one that a host socket accepts, and copies bytes between them.
 //!
-//! It needs no privileges. It never connects outwards, so the guest cannot either.
+//! The relay needs no privileges. It never connects outwards, so the guest cannot either.
+//!
+//! Create a [`Relay`] from the host's listeners and the link to the guest, and call
+//! [`run`](Relay::run), which returns whenever its waiter is interrupted. To shut down, call
+//! [`stop_accepting`](Relay::stop_accepting) while the guest drains, and [`finish`](Relay::finish)
+//! once it has exited. Wrap the link in a [`DhcpServer`] for a guest that gets its address by DHCP.
 
 #![forbid(unsafe_code)]
 
@@ -25,21 +30,22 @@ use slab::Slab;
 pub use crate::dhcp::DhcpServer;
 use crate::flow::{Flow, FlowState};
 
-/// The two addresses on this network.
+/// The two addresses on the network between the relay and the guest.
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {
-    /// The guest's.
+    /// The guest's address.
     pub guest: IpAddr,
-    /// The relay's own, which is where the guest sees every client come from.
+    /// The relay's address and subnet. The guest sees every client come from this address.
     pub router: IpNet,
 }
 
-/// Those of a guest that is told its address.
+/// The default addresses, for a guest that takes its address as an argument.
 pub const ADDRESSES: Addresses = Addresses {
     guest: IpAddr::V4(Ipv4Addr::new(10, 0, 2, 15)),
     router: IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 2, 2)), 24),
 };
-/// What either end of the ring may rely on. Nothing here touches a wire.
+/// The relay's MAC address, and the MTU and offloads of both ends of the ring. Frames stay in
+/// memory, so they need neither checksums nor segmentation.
 pub const LINK: LinkInfo = LinkInfo {
     mac: Mac([0x02, 0, 10, 0, 2, 2]),
     mtu: 1500,
@@ -47,12 +53,12 @@ pub const LINK: LinkInfo = LinkInfo {
     segmentation_offload: true,
 };
 
-/// Further clients wait in the host's backlog.
+/// The limit on relayed connections. Further clients wait in the host's backlog.
 const MAX_FLOWS: usize = 4096;
 const BUFFER_MEMORY: usize = 256 << 20;
 /// How long a silent client may stay once the guest has closed.
 const LINGER: Duration = Duration::from_secs(30);
-/// No event says that a client has acknowledged everything, so it is asked this often.
+/// How often to check whether a client has acknowledged everything, for which there is no event.
 const DELIVERY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const LISTENERS: u64 = 1;
 const FIRST_FLOW: u64 = 2;
@@ -60,25 +66,25 @@ const FIRST_FLOW: u64 = 2;
 /// Why a relay stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The guest broke the ring's rules.
+    /// The guest wrote invalid data to the ring.
     #[error("the guest corrupted its network ring: {0}")]
     Corrupt(#[from] LinkError),
-    /// Anything else.
+    /// Waiting for the sockets failed.
     #[error("the relay cannot wait for its sockets: {0}")]
     Io(#[from] io::Error),
 }
 
-/// Host sockets joined to a link to the guest.
+/// Relays TCP connections from listeners on the host to a guest.
 pub struct Relay<'a> {
     stack: Stack,
     link: Box<dyn Link + 'a>,
     guest: IpAddr,
     waiter: &'a Waiter,
-    /// Each with the guest's port that it leads to.
+    /// The host's listeners, each with the guest port that it forwards to.
     listeners: Vec<(TcpListener, u16)>,
     may_accept: bool,
     flows: Slab<Flow>,
-    /// The flows that have news.
+    /// The queue of the IDs of flows that may be able to make progress.
     woken_flows: (Sender<usize>, Receiver<usize>),
     lingering: Timers,
     started: time::Instant,
@@ -86,7 +92,8 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    /// `waiter` already watches the link, with token 0.
+    /// Creates a relay. Each listener comes with the guest port to forward to. `waiter` must
+    /// already watch the link, with token 0.
     pub fn new(
         listeners: Vec<(TcpListener, u16)>,
         link: Box<dyn Link + 'a>,
@@ -100,7 +107,8 @@ impl<'a> Relay<'a> {
         }
         let config = Config {
             addresses: vec![router],
-            // Routers are looked up ahead of need, so the first burst of clients finds the guest.
+            // The stack resolves gateways in advance, so the first burst of clients need not wait
+            // for ARP.
             gateways: vec![guest],
             dhcp: false,
             slaac: false,
@@ -156,7 +164,7 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    /// Each counter with its name.
+    /// The relay's metrics, as names and values.
     pub fn counters(&self) -> impl Iterator<Item = (String, u64)> {
         let all =
             [("connections", self.flows.len() as u64)].into_iter().chain(self.stack.drops().iter());
@@ -167,6 +175,8 @@ impl<'a> Relay<'a> {
         Instant::default() + self.started.elapsed()
     }
 
+    /// Does all the work that is ready: receives frames, advances flows, accepts clients and
+    /// transmits.
     fn poll(&mut self) -> Result<(), Error> {
         let now = self.now();
         self.stack.receive(&mut *self.link, now)?;
@@ -182,6 +192,7 @@ impl<'a> Relay<'a> {
         }
     }
 
+    /// Copies one flow's data, and closes the flow or sets its timer once the guest has closed.
     fn advance(&mut self, id: usize, now: Instant) {
         let Some(flow) = self.flows.get_mut(id) else { return };
         match flow.advance(&mut self.stack.tcp(), self.guest_gone) {
@@ -197,11 +208,11 @@ impl<'a> Relay<'a> {
     fn close_flow(&mut self, id: usize) {
         self.lingering.set(id, Instant::NEVER);
         self.flows.remove(id).close(&mut self.stack.tcp());
-        // There may have been no descriptor or no slot for a client that waits.
+        // A waiting client may have been left for lack of a descriptor or a slot.
         self.may_accept = true;
     }
 
-    /// Takes at most one client from each listener. True if there may be more.
+    /// Accepts at most one client from each listener. Returns whether more may be waiting.
     fn accept(&mut self) -> bool {
         if !std::mem::take(&mut self.may_accept) || self.flows.len() >= MAX_FLOWS {
             return false;
@@ -223,6 +234,7 @@ impl<'a> Relay<'a> {
         self.may_accept
     }
 
+    /// Sleeps until an event or the next deadline, and wakes the flows whose sockets are ready.
     fn wait(&mut self) -> io::Result<Woken> {
         let deadline = self.stack.deadline().min(self.lingering.next());
         let limit = if self.link.may_sleep() { deadline.since(self.now()) } else { Duration::ZERO };

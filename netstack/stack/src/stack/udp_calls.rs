@@ -1,5 +1,7 @@
-//! UDP sockets. smoltcp queues what arrives. What leaves takes TCP's way out, where a
-//! datagram for a dead neighbour waits aside and holds up no other.
+//! The UDP calls that applications make.
+//!
+//! smoltcp queues incoming datagrams. Outgoing ones take the same path as TCP segments, on which a
+//! datagram for a dead neighbour waits separately and delays no other.
 
 use alloc::{vec, vec::Vec};
 use core::{
@@ -33,7 +35,8 @@ impl Stack {
         self.udp_bind_at((Ipv6Addr::UNSPECIFIED, port).into())
     }
 
-    /// The same on one address, unless that is unspecified.
+    /// Opens a UDP socket on one address, or on all if that is unspecified. Port 0 picks a free
+    /// port.
     pub fn udp_bind_at(&mut self, mut local: SocketAddr) -> Result<UdpId, Error> {
         let free = |&port: &u16| {
             self.udp.iter().all(|(_, it)| !bindings_overlap(it.local, (local.ip(), port).into()))
@@ -61,12 +64,13 @@ impl Stack {
         })))
     }
 
-    /// The port that a socket has.
+    /// The socket's local port.
     pub fn udp_port(&self, id: UdpId) -> u16 {
         self.udp[id.0].local.port()
     }
 
-    /// Copies the next datagram, cut to fit `buffer`, or has `waker` woken for one.
+    /// Copies the next datagram, truncated to fit `buffer`, and leaves it queued. Returns its
+    /// length and sender. If there is none, `waker` is woken when one arrives.
     pub fn udp_peek(
         &mut self,
         id: UdpId,
@@ -84,7 +88,7 @@ impl Stack {
         Poll::Ready((len, SocketAddr::new(from.endpoint.addr.into(), from.endpoint.port)))
     }
 
-    /// The same, and takes it.
+    /// Like [`udp_peek`](Self::udp_peek), but also removes the datagram from the queue.
     pub fn udp_receive(
         &mut self,
         id: UdpId,
@@ -92,17 +96,18 @@ impl Stack {
         waker: &Waker,
     ) -> Poll<(usize, SocketAddr)> {
         let poll = self.udp_peek(id, buffer, waker);
-        // It fails only if there is none.
+        // This fails only if the queue is empty.
         let _ = self.network.interface.sockets.get_mut::<udp::Socket>(self.udp[id.0].socket).recv();
         poll
     }
 
-    /// The last peer that has said that its port is closed. That also wakes a reader.
+    /// Takes the last destination for which an ICMP "port unreachable" arrived. Such an error also
+    /// wakes the socket's reader.
     pub fn udp_take_port_unreachable(&mut self, id: UdpId) -> Option<SocketAddr> {
         self.udp[id.0].port_unreachable.take()
     }
 
-    /// Sends a datagram that fits in one packet to one other machine.
+    /// Sends a unicast datagram, which must fit in one packet.
     pub fn udp_send(&mut self, id: UdpId, datagram: &[u8], to: SocketAddr) -> Result<(), Error> {
         self.network
             .source_for(to)
@@ -112,7 +117,7 @@ impl Stack {
         self.udp_send_with(id, datagram, to, SendOptions { hop_limit: HOP_LIMIT, loopback: false })
     }
 
-    /// The same, or to a group or a broadcast address.
+    /// Sends a unicast, multicast or broadcast datagram, which must fit in one packet.
     pub fn udp_send_with(
         &mut self,
         id: UdpId,
@@ -157,12 +162,13 @@ impl Stack {
         Ok(())
     }
 
-    /// Has `waker` woken when it is worth sending again after [`Error::Exhausted`].
+    /// Registers `waker` to be woken when a send that failed with [`Error::Exhausted`] can be
+    /// retried.
     pub fn udp_wake_when_writable(&mut self, id: UdpId, waker: &Waker) {
         (self.udp[id.0].writer, self.has_udp_writers) = (Some(waker.clone()), true);
     }
 
-    /// Joins a multicast group or leaves it. False if that changes nothing for this socket.
+    /// Joins or leaves a multicast group. Returns whether the socket's membership changed.
     pub fn udp_set_membership(
         &mut self,
         id: UdpId,
@@ -181,7 +187,7 @@ impl Stack {
         Ok(true)
     }
 
-    /// Closes a socket, and drops what it has not read.
+    /// Closes a socket, and drops its unread datagrams.
     pub fn udp_close(&mut self, id: UdpId) {
         while let Some(&group) = self.udp[id.0].groups.last() {
             // Leaving cannot fail.

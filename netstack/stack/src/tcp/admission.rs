@@ -1,5 +1,5 @@
-//! Which new connections get a slot. When handshakes crowd a listener or the table, a SYN
-//! gets a cookie and no slot, so a flood of forged ones displaces nobody.
+//! Admission of new connections. When a listener or the table has too many handshakes under way, a
+//! SYN gets a cookie and no slot, so a SYN flood displaces no real client.
 
 use core::time::Duration;
 
@@ -13,13 +13,15 @@ use super::{
 };
 use crate::{DropReason, network::Network};
 
-/// How many slots one new client searches for an idle connection to shed.
+/// How many slots are searched for a connection to shed, for each new client.
 const SHED_SEARCH: usize = 64;
-/// A client gets this long to send its request before it counts as idle.
+/// How long a connection must have been idle or stalled before it may be shed. This gives a new
+/// client time to send its request.
 const SHED_AGE: Duration = Duration::from_secs(1);
 
 impl ConnectionTable {
-    /// Takes in a segment for which there is no connection. Returns one that it must go on to.
+    /// Processes a segment that matches no connection. If its SYN cookie opens one, this returns
+    /// that connection, which must then process the segment.
     pub(super) fn input_unmatched(
         &mut self,
         header: &Header,
@@ -32,7 +34,7 @@ impl ConnectionTable {
         let has_cookies = listener.filter(|&it| now < self.listeners[it].cookies_until);
         if let Some(listener) = has_cookies
             && let Some(syn) = self.secret.check_cookie(pair, header, now)
-            // A late copy of a finished connection's first request has a good cookie too.
+            // A late duplicate of a finished connection's first request has a valid cookie too.
             && self.time_wait.input(key, &syn, 0, now).is_none_or(|it| it == TimeWaitAction::Reopen)
         {
             self.make_room(network)?;
@@ -48,7 +50,8 @@ impl ConnectionTable {
                 if let Some(listener) = listener.filter(|_| header.is_connection_request()) {
                     return self.admit(listener, header, pair, key, network).map(|()| None);
                 } else if has_cookies.is_some() {
-                    // It may follow a lost ACK with a cookie, and the client will send that again.
+                    // The ACK with the cookie may have been lost. The client will retransmit it, so
+                    // no reset is sent.
                     return Err(DropReason::BadCookie);
                 } else if let Some(reset) = header.reset_reply(len) {
                     output::send_control(&reset, &pair, network);
@@ -59,6 +62,7 @@ impl ConnectionTable {
         Err(DropReason::TimeWait)
     }
 
+    /// Answers a SYN for a listener, with a new connection or with a SYN cookie.
     fn admit(
         &mut self,
         listener: usize,
@@ -68,7 +72,8 @@ impl ConnectionTable {
         network: &mut Network,
     ) -> Result<(), DropReason> {
         let (now, count) = (network.now, self.connections.len());
-        // Only a SYN is sure to be sent again, so a handshake that has begun may overfill the queue.
+        // Only a SYN is sure to be retransmitted, so the limit is enforced here, and handshakes
+        // under way may overfill the queue.
         if self.listeners[listener].ready.len() >= self.listeners[listener].backlog {
             return Err(DropReason::BacklogFull);
         } else if count >= self.limit {
@@ -91,9 +96,9 @@ impl ConnectionTable {
         }
     }
 
-    /// Fails unless another connection fits. The client then tries again.
+    /// Sheds an idle connection if the table is nearly full, and fails if no slot is free.
     fn make_room(&mut self, network: &mut Network) -> Result<(), DropReason> {
-        // Shedding starts early because a slot comes free only when its program lets go.
+        // Shedding starts early, because a slot is freed only when the application closes it.
         if self.connections.len() + self.limit / 16 + 1 >= self.limit {
             self.shed_idle(network);
         }
@@ -108,12 +113,14 @@ impl ConnectionTable {
         });
     }
 
-    /// With the pool empty, resets one whose peer has stopped taking its bytes (RFC 6429).
+    /// Resets one connection whose peer has stopped acknowledging, to free its buffers (RFC 6429).
     #[cold]
     pub(super) fn shed_stalled(&mut self, network: &mut Network) {
         self.reset_one(network, |it| it.tcb.stalled_since());
     }
 
+    /// Resets the next connection that has been sheddable for [`SHED_AGE`], if the search finds
+    /// one.
     fn reset_one(
         &mut self,
         network: &mut Network,
@@ -131,9 +138,11 @@ impl ConnectionTable {
         }
     }
 
+    /// Chooses the initial sequence number and the other parameters of a new connection.
     pub(super) fn tcb_config(&self, pair: &SocketPair, key: u64, network: &Network) -> TcbConfig {
         let (initial_seq, timestamp_offset) = self.secret.initial_numbers(pair, network.now);
-        // A fast connection's numbers outrun the clock.
+        // A fast connection's sequence numbers outrun the clock, so its successor starts after
+        // them.
         let initial_seq =
             self.time_wait.find(key, network.now).map_or(initial_seq, |it| it.next_initial_seq());
         TcbConfig {

@@ -13,16 +13,17 @@ use pinnace_wire::address::to_bits;
 
 use crate::egress::AddressPair;
 
-/// Its entries in the table's slab, index, timers and queues.
+/// The bytes of one connection's entries in the table's slab, index, timers and queues.
 const ENTRIES: usize = 16 + 11 + 32 + 8 + 8;
-/// An idle connection on the heap, with those tables just after they have doubled in size.
+/// The heap memory of an idle connection, just after those tables have doubled in size.
 const IDLE: usize = size_of::<Connection>() + 16 + 2 * ENTRIES;
-/// For each, another may be in TIME-WAIT.
+/// The most memory for one connection. It includes a TIME-WAIT entry, since there may be as many of
+/// those as there are connections.
 pub const FOOTPRINT: usize = IDLE + 2 * TimeWait::FOOTPRINT;
 
 const _: () = assert!(IDLE < 1024);
 
-/// The two ends of a connection.
+/// The local and remote addresses and ports that identify a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SocketPair {
     pub local: SocketAddr,
@@ -40,7 +41,7 @@ impl Hash for SocketPair {
     #[inline(always)]
     #[expect(
         clippy::cast_possible_truncation,
-        reason = "its last bits tell our few addresses apart"
+        reason = "the low bits tell our few local addresses apart"
     )]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let ports = u32::from(self.remote.port()) << 16 | u32::from(self.local.port());
@@ -56,30 +57,33 @@ impl Hash for SocketPair {
     }
 }
 
+/// Who is responsible for closing a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
-    /// In this listener's backlog, still shaking hands.
+    /// The listener with this ID, while the handshake is under way.
     Backlog(usize),
-    /// In the program's hands, or in a listener's queue for it.
+    /// The application, which has accepted the connection or will find it in the accept queue.
     Application,
-    /// Closed by the program, and finishing on its own.
+    /// The stack. The application has closed the connection, which is still finishing.
     Orphan,
 }
 
+/// One entry in the connection table.
 pub struct Connection {
     pub tcb: Tcb,
     pub pair: SocketPair,
-    /// A secret hash of its ends, so that peers cannot pick ports that collide.
+    /// A keyed hash of `pair`, so that peers cannot pick ports that collide.
     pub key: u64,
     pub owner: Owner,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
-    /// Whether it is in the queue for output.
+    /// Whether the connection is queued for output.
     pub dirty: bool,
     pub expendable_since: Instant,
 }
 
 impl Connection {
+    /// Wakes the reader and the writer, if they can make progress.
     #[inline]
     pub fn wake(&mut self) {
         if let Some(reader) = self.reader.take_if(|_| self.tcb.is_readable()) {
@@ -91,13 +95,14 @@ impl Connection {
     }
 }
 
+/// A listening socket.
 pub struct Listener {
     pub local: SocketAddr,
-    /// The most connections that are shaking hands, and the most that wait to be accepted.
+    /// The limit on handshakes under way, and also on connections that wait to be accepted.
     pub backlog: usize,
     pub handshakes: usize,
     pub ready: VecDeque<usize>,
     pub acceptor: Option<Waker>,
-    /// Until then an ACK may bring back a cookie. At other times none can be guessed.
+    /// SYN cookies are accepted until this time. While none has been sent, none can be guessed.
     pub cookies_until: Instant,
 }

@@ -1,4 +1,4 @@
-//! Puts segments into packets.
+//! Puts outgoing TCP segments into packets.
 
 use core::num::NonZeroU16;
 
@@ -9,10 +9,10 @@ use smoltcp::wire::IpProtocol;
 use super::connection::SocketPair;
 use crate::{egress::HOP_LIMIT, network::Network};
 
-/// The data in a frame that the link cuts up. With its headers it stays under 64 KiB.
+/// The most data in a frame with segmentation offload. With its headers it stays under 64 KiB.
 const FRAME_LEN: usize = 65_535 - 128;
 
-/// Sends what a machine owes. False if room ran out first.
+/// Sends a connection's pending segments. Returns false if the transmit queue filled up first.
 #[inline]
 pub fn drain(
     tcb: &mut Tcb,
@@ -49,6 +49,7 @@ pub fn send_control(header: &Header, pair: &SocketPair, network: &mut Network) {
     }
 }
 
+/// Builds a segment with `len` bytes of data, which `fill` writes.
 #[inline]
 fn build_segment(
     header: &Header,

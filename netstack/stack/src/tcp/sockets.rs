@@ -1,4 +1,5 @@
-//! The TCP calls that programs make. One that must wait keeps a waker, and is pending.
+//! The TCP calls that applications make. A call that must wait stores its waker, and returns
+//! `Pending`.
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::{
@@ -21,14 +22,14 @@ use crate::{
 };
 
 const MAX_LISTENERS: usize = 256;
-/// How many ports are passed over for being in TIME-WAIT, before such a one is used again.
+/// How many ports in TIME-WAIT `connect` skips before it reuses one.
 const FRESH_PORT_SEARCH: usize = 8;
 
-/// A connection, until it is given to [`Tcp::close`]. After that it may name another.
+/// The ID of a connection. It is valid until [`Tcp::close`], and may then be reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConnectionId(usize);
 
-/// A listener, until it is given to [`Tcp::unlisten`]. After that it may name another.
+/// The ID of a listener. It is valid until [`Tcp::unlisten`], and may then be reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ListenerId(usize);
 
@@ -49,35 +50,36 @@ impl<'a> Tcp<'a> {
         Self { table, network, random }
     }
 
-    /// How many connections there are, apart from those in TIME-WAIT.
+    /// The number of connections, not counting those in TIME-WAIT.
     pub fn connections(&self) -> usize {
         self.table.connections.len()
     }
 
-    /// The bytes that their buffers take now.
+    /// The bytes of buffer memory that connections hold.
     pub fn buffered(&self) -> usize {
         self.table.pool.in_use()
     }
 
-    /// How many SYNs have been answered with a cookie.
+    /// The number of SYNs that have been answered with a cookie.
     pub fn cookies_sent(&self) -> u64 {
         self.table.cookies
     }
 
-    /// Changes the most connections that there may be, and the most bytes for their buffers.
-    /// None is closed for it.
+    /// Changes the connection limit and the buffer budget. No existing connection is closed.
     pub fn set_limits(&mut self, connections: usize, buffer_memory: usize) {
         self.table.limit = connections;
         self.table.pool.set_budget(buffer_memory);
     }
 
-    /// Listens on every address. Port 0 picks a free port. Once `backlog` connections are shaking
-    /// hands, further clients get cookies. Once as many wait, they are ignored and so try again.
+    /// Listens on every address. Port 0 picks a free port.
+    ///
+    /// Once `backlog` handshakes are under way, further clients get SYN cookies. Once `backlog`
+    /// connections wait to be accepted, further SYNs are dropped, and their clients retry.
     pub fn listen(&mut self, port: u16, backlog: usize) -> Result<ListenerId, Error> {
         self.listen_at((Ipv6Addr::UNSPECIFIED, port).into(), backlog)
     }
 
-    /// The same on one address, or with 0.0.0.0 on those of IPv4.
+    /// Like [`listen`](Self::listen), but on one address. `0.0.0.0` means every IPv4 address.
     pub fn listen_at(&mut self, local: SocketAddr, backlog: usize) -> Result<ListenerId, Error> {
         let free = |&port: &u16| {
             self.table
@@ -103,7 +105,7 @@ impl<'a> Tcp<'a> {
         Ok(ListenerId(id))
     }
 
-    /// The port that a listener has.
+    /// The listener's local port.
     pub fn port(&self, id: ListenerId) -> u16 {
         self.table.listeners[id.0].local.port()
     }
@@ -114,7 +116,7 @@ impl<'a> Tcp<'a> {
         if let Some(connection) = listener.ready.pop_front() {
             return Poll::Ready(ConnectionId(connection));
         }
-        // Of two tasks that wait here, the earlier must get to register again.
+        // Only one waker is stored, so a task that this one replaces is woken to register again.
         if let Some(earlier) =
             listener.acceptor.replace(waker.clone()).filter(|it| !it.will_wake(waker))
         {
@@ -136,7 +138,7 @@ impl<'a> Tcp<'a> {
         }
         let local = self.table.listeners.remove(id.0).local;
         self.table.by_port.remove(&(local.port(), local.ip()));
-        // A switch that led the whole port here learns from these ACKs which flows still belong here.
+        // A switch that forwarded the whole port here learns from these ACKs which flows to keep.
         let remaining =
             self.table.connections.iter().filter(|(_, it)| bindings_overlap(local, it.pair.local));
         for id in Vec::from_iter(remaining.map(|(id, _)| id)) {
@@ -145,7 +147,7 @@ impl<'a> Tcp<'a> {
         }
     }
 
-    /// Starts to connect. [`connected`](Self::connected) tells how it ends.
+    /// Starts an active open. [`connected`](Self::connected) reports the result.
     pub fn connect(&mut self, remote: SocketAddr) -> Result<ConnectionId, Error> {
         let source = self.network.source_for(remote)?;
         let remote = SocketAddr::new(remote.ip(), remote.port());
@@ -168,7 +170,7 @@ impl<'a> Tcp<'a> {
         Ok(ConnectionId(id))
     }
 
-    /// Waits for the handshake.
+    /// Polls for the end of the handshake, and returns why it failed if it did.
     pub fn connected(&mut self, id: ConnectionId, waker: &Waker) -> Poll<Result<(), Error>> {
         let connection = &mut self.table.connections[id.0];
         if connection.tcb.is_handshaking() {
@@ -189,14 +191,14 @@ impl<'a> Tcp<'a> {
         self.table.connections[id.0].tcb.unacknowledged()
     }
 
-    /// The local and the remote address of a connection.
+    /// The local and remote addresses of a connection, in that order.
     pub fn addresses(&self, id: ConnectionId) -> (SocketAddr, SocketAddr) {
         let pair = self.table.connections[id.0].pair;
         (pair.local, pair.remote)
     }
 
-    /// Shows `read` some received bytes in place, or none at the end of the stream.
-    /// It returns how many it has used, and so does this.
+    /// Calls `read` with received bytes in place, or with an empty slice at the end of the stream.
+    /// `read` returns how many bytes it consumed, which is also this call's result.
     #[inline]
     pub fn receive(
         &mut self,
@@ -218,7 +220,7 @@ impl<'a> Tcp<'a> {
         result
     }
 
-    /// Copies received bytes without using them. Zero is the end of the stream.
+    /// Copies received bytes without consuming them. Returns zero at the end of the stream.
     #[inline]
     pub fn peek(
         &mut self,
@@ -234,8 +236,8 @@ impl<'a> Tcp<'a> {
         result
     }
 
-    /// Shows `write` some room in the send buffer. It returns how many bytes it has put
-    /// there, and so does this.
+    /// Calls `write` with free space in the send buffer. `write` returns how many bytes it wrote,
+    /// which is also this call's result.
     #[inline]
     pub fn send(
         &mut self,
@@ -246,7 +248,7 @@ impl<'a> Tcp<'a> {
         self.write(id, waker, |tcb, pool, now| tcb.send(write, pool, now))
     }
 
-    /// Sends all of `bytes` from where they are. However many they are, no copy is kept.
+    /// Queues all of `bytes` by reference, so that they take no buffer memory.
     #[inline]
     pub fn send_static(
         &mut self,
@@ -277,20 +279,20 @@ impl<'a> Tcp<'a> {
         result.map_err(Error::from)
     }
 
-    /// Says whether a connection may be reset when the table is nearly full.
+    /// Sets whether an idle connection may be reset when the table is nearly full.
     #[inline]
     pub fn set_expendable(&mut self, id: ConnectionId, expendable: bool) {
         let since = if expendable { self.network.now } else { Instant::NEVER };
         self.table.connections[id.0].expendable_since = since;
     }
 
-    /// Ends the stream after what was written. Reading goes on.
+    /// Sends a FIN after the data that was written. The connection can still be read.
     pub fn shut_down(&mut self, id: ConnectionId) {
         self.table.connections[id.0].tcb.shut_down(&mut self.table.pool, self.network.now);
         self.table.on_change(id.0, self.network.now);
     }
 
-    /// Does to every connection what the end of a process would, but leaves each to be closed.
+    /// Finishes every connection as the exit of a process would. The IDs stay valid until closed.
     pub fn shut_down_all(&mut self) {
         for id in Vec::from_iter(self.table.connections.iter().map(|(id, _)| id)) {
             self.table.connections[id].tcb.orphan(&mut self.table.pool, self.network.now);
@@ -303,12 +305,12 @@ impl<'a> Tcp<'a> {
         self.table.connections.iter().all(|(_, it)| it.tcb.has_delivered_all())
     }
 
-    /// Resets a connection. It must still be closed.
+    /// Resets a connection. The caller must still [`close`](Self::close) it.
     pub fn abort(&mut self, id: ConnectionId) {
         self.table.abort(id.0, pinnace_tcp::Error::Reset, self.network.now);
     }
 
-    /// Lets go of a connection. What was written is still delivered.
+    /// Closes a connection and frees its ID. Data that was written is still delivered.
     pub fn close(&mut self, id: ConnectionId) {
         let connection = &mut self.table.connections[id.0];
         connection.owner = Owner::Orphan;

@@ -1,6 +1,6 @@
-//! The table of connections: which one a segment is for, and when each ends.
+//! The connection table: matches segments to connections, runs their timers, and removes them.
 //!
-//! No step here looks at more than a fixed number of connections.
+//! The work for one segment does not grow with the number of connections.
 
 use alloc::{
     boxed::Box,
@@ -25,9 +25,10 @@ use super::{
 };
 use crate::{Config, DropReason, egress::AddressPair, icmp::IcmpError, network::Network};
 
-/// How soon a writer that found the pool empty tries again.
+/// How soon a writer that found the buffer pool empty is woken to try again.
 const STARVED_RETRY: Duration = Duration::from_millis(50);
 
+/// All TCP connections and listeners of one stack, with their timers and their buffer pool.
 pub struct ConnectionTable {
     /// Boxed, so that the slab's doubling copies and wastes little.
     pub(super) connections: Slab<Box<Connection>>,
@@ -39,7 +40,7 @@ pub struct ConnectionTable {
     pub(super) time_wait: TimeWait,
     pub(super) shed_cursor: usize,
     pub(super) port_steps: u64,
-    /// How many SYNs have been answered with a cookie.
+    /// The number of SYNs that have been answered with a cookie.
     pub(super) cookies: u64,
     by_pair: HashTable<usize>,
     keys: (u64, u64),
@@ -75,9 +76,10 @@ impl ConnectionTable {
         self.dirty.is_empty() && self.connections.iter().all(|(_, it)| it.tcb.unacknowledged() == 0)
     }
 
+    /// The keyed hash of `pair`, for the index and for TIME-WAIT.
     #[inline]
     pub(super) fn key(&self, pair: &SocketPair) -> u64 {
-        // A hasher that is made here has a state that the compiler knows.
+        // Creating the hasher here lets the compiler fold its initial state.
         let mut hasher = SipHasher13::new_with_keys(self.keys.0, self.keys.1);
         pair.hash(&mut hasher);
         hasher.finish()
@@ -88,7 +90,7 @@ impl ConnectionTable {
         self.by_pair.find(key, |&id| self.connections[id].pair == *pair).copied()
     }
 
-    /// The listener whose address takes in `local`.
+    /// The listener that is bound to `local`, or to a wildcard address that covers it.
     pub(super) fn listener_for(&self, local: SocketAddr) -> Option<usize> {
         let any_v4 = local.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
         let mut addresses =
@@ -96,7 +98,7 @@ impl ConnectionTable {
         addresses.find_map(|address| self.by_port.get(&(local.port(), address)).copied())
     }
 
-    /// Wakes all that wait.
+    /// Wakes every task that waits on a connection or a listener.
     pub fn wake_all(&mut self) {
         let connections =
             self.connections.iter_mut().flat_map(|(_, it)| [it.reader.take(), it.writer.take()]);
@@ -110,7 +112,7 @@ impl ConnectionTable {
         !self.dirty.is_empty()
     }
 
-    /// Takes in a segment whose addresses and checksum are good.
+    /// Processes a segment whose addresses and checksum have been checked.
     #[inline]
     pub fn input(
         &mut self,
@@ -126,7 +128,7 @@ impl ConnectionTable {
         };
         let key = self.key(&pair);
         let mut found = self.find(&pair, key);
-        // One that has ended in this very batch still has its last segment to send.
+        // A connection that ended earlier in this batch still has its last segment to send.
         if let Some(id) = found.take_if(|&mut id| self.connections[id].tcb.has_ended())
             && !self.output(id, network)
         {
@@ -145,14 +147,14 @@ impl ConnectionTable {
             output::drain(tcb, pair, &mut self.pool, network);
         }
         self.on_change(id, network.now);
-        // Early, so that there is room for this client's answer too.
+        // Shedding on input frees memory in time for this client's response.
         if !data.is_empty() && self.pool.is_exhausted() {
             self.shed_stalled(network);
         }
         Ok(outcome?)
     }
 
-    /// Takes in an ICMP error.
+    /// Passes an ICMP error to the connection whose segment it quotes.
     pub fn on_icmp_error(
         &mut self,
         &IcmpError { local, remote, seq, mtu, .. }: &IcmpError,
@@ -169,7 +171,7 @@ impl ConnectionTable {
         if is_valid { Ok(()) } else { Err(DropReason::BadIcmp) }
     }
 
-    /// Gives a new connection a slot.
+    /// Adds a connection to the table, and returns its ID.
     pub(super) fn open(&mut self, tcb: Tcb, pair: SocketPair, key: u64, owner: Owner) -> usize {
         let id = self.connections.insert(Box::new(Connection {
             tcb,
@@ -194,7 +196,8 @@ impl ConnectionTable {
         self.on_change(id, now);
     }
 
-    /// Acts on whatever just happened to a connection's machine.
+    /// Follows up a change to a connection's state: moves it to the accept queue once its handshake
+    /// is done, wakes its tasks, and queues it for output.
     #[inline]
     pub(super) fn on_change(&mut self, id: usize, now: Instant) {
         let connection = &mut self.connections[id];
@@ -239,7 +242,8 @@ impl ConnectionTable {
         }
     }
 
-    /// Makes the segments that queued connections owe. False if room ran out first.
+    /// Sends the segments of all dirty connections. Returns false if the transmit queue filled up
+    /// first.
     #[inline]
     pub fn flush(&mut self, network: &mut Network) -> bool {
         while let Some(id) = self.dirty.pop_front() {
@@ -251,6 +255,8 @@ impl ConnectionTable {
         true
     }
 
+    /// Sends one connection's segments, sets its timer, and removes it if it has ended. Returns
+    /// false if the transmit queue filled up first.
     #[inline]
     fn output(&mut self, id: usize, network: &mut Network) -> bool {
         let Connection { tcb, pair, key, owner, writer, dirty, .. } = &mut *self.connections[id];

@@ -32,7 +32,7 @@ pub fn ready<T>(poll: Poll<T>) -> Option<T> {
 /// A link on which every checksum is made and checked.
 pub struct Wire {
     mac: Mac,
-    /// Whether it is the link that joins a frame's tail to it, and finishes its checksum.
+    /// Whether the link does scatter-gather and checksum offload.
     gathers: bool,
     pub inbox: VecDeque<Vec<u8>>,
     pub outbox: Vec<Vec<u8>>,
@@ -83,12 +83,12 @@ pub struct Node {
 }
 
 impl Node {
-    /// The machine at 10.0.0.`host` and fd00::`host`.
+    /// A host with the addresses 10.0.0.`host` and fd00::`host`.
     pub fn new(host: u8, max_connections: usize) -> Self {
         Self::on_wire(host, max_connections, false)
     }
 
-    /// The same on a link that gathers, or not.
+    /// Like [`Node::new`], with a choice of whether the link does scatter-gather.
     pub fn on_wire(host: u8, max_connections: usize, gathers: bool) -> Self {
         let addresses = vec![
             IpNet::new_assert(ip(host).into(), 24),
@@ -108,7 +108,7 @@ impl Node {
         Self { stack: Stack::for_link(&config, &wire, now), wire, now }
     }
 
-    /// Lets `span` pass, and then takes in all that has arrived.
+    /// Lets `span` pass, and then processes every frame that has arrived.
     pub fn step(&mut self, span: Duration) {
         self.now = self.now + span;
         loop {
@@ -174,7 +174,7 @@ impl Pair {
         Self { server, client: Node::new(2, 1000), listener }
     }
 
-    /// After `span` both send at once, and the frames cross.
+    /// Lets `span` pass on both stacks, and then delivers each one's frames to the other.
     pub fn exchange_frames(&mut self, span: Duration) {
         self.server.step(span);
         self.client.step(span);
@@ -186,7 +186,7 @@ impl Pair {
         (0..millis).for_each(|_| self.exchange_frames(Duration::from_millis(1)));
     }
 
-    /// The client's end and the server's.
+    /// Opens a connection, and returns its ID on the client and on the server.
     pub fn connect(&mut self, to: SocketAddr) -> (ConnectionId, ConnectionId) {
         let client = self.client.stack.tcp().connect(to).unwrap();
         self.run(8);
@@ -209,7 +209,7 @@ impl SeededRng {
     }
 }
 
-/// `PINNACE_SEEDS` asks for a longer run.
+/// The seeds to run: `usual` of them, or as many as `PINNACE_SEEDS` says.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("PINNACE_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }

@@ -1,4 +1,4 @@
-//! Many connections at once, real and forged, and what routers say of them.
+//! Many connections at once, real and forged, and ICMP errors about them.
 
 use std::{collections::BTreeSet, task::Poll, time::Duration};
 
@@ -55,7 +55,7 @@ fn an_ack_with_a_guessed_cookie_opens_nothing() {
     peer.send(&mut node, TcpControl::None, b"GET");
     let connection = node.accept(listener).unwrap();
 
-    // Nor does a late copy of the real one, once its connection has ended.
+    // A late duplicate of the real ACK opens nothing either, once its connection has ended.
     node.stack.tcp().close(connection);
     let copy = peer.segment(TcpControl::None, b"GET");
     node.step(Duration::ZERO);
@@ -67,7 +67,7 @@ fn an_ack_with_a_guessed_cookie_opens_nothing() {
 }
 
 #[test]
-fn ports_are_random_and_come_round_again_in_spite_of_time_wait() {
+fn ephemeral_ports_are_random_and_are_reused_despite_time_wait() {
     let (mut pair, mut ports) = (Pair::new(20_000, 10), Vec::new());
     pair.client.stack.tcp().set_limits(20_000, 1 << 20);
     pair.connect(SERVER);
@@ -114,7 +114,7 @@ fn stalled_peers_share_the_budget_and_leave_room_for_a_new_one() {
     assert_eq!(pair.client.stack.tcp().receive(client, NOOP, <[u8]>::len), Poll::Ready(Ok(10)));
 }
 
-/// A router's error of this code about `frame`.
+/// An ICMP "destination unreachable" with this code, which quotes `frame`.
 fn icmp(code: u8, mtu: u16, frame: &[u8]) -> Vec<u8> {
     let mut message = [&[3, code, 0, 0, 0, 0][..], &mtu.to_be_bytes(), &frame[14..42]].concat();
     Icmpv4Packet::new_unchecked(&mut message[..]).fill_checksum();
@@ -122,7 +122,7 @@ fn icmp(code: u8, mtu: u16, frame: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn a_routers_error_counts_only_if_it_quotes_a_segment_in_flight() {
+fn an_icmp_error_counts_only_if_it_quotes_a_segment_in_flight() {
     let mut node = Node::new(1, 10);
     let listener = node.stack.tcp().listen(80, 1).unwrap();
     let connection = Peer::new(&mut node, 2, 1000, 5).connect(&mut node, listener);

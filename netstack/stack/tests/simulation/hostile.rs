@@ -17,7 +17,7 @@ fn server(backlog: usize) -> (Node, ListenerId) {
 }
 
 #[test]
-fn reset_handshakes_free_their_slots_and_fall_silent() {
+fn reset_handshakes_free_their_slots_and_stop_retransmitting() {
     let (mut node, listener) = server(2);
     let mut peers = [1000, 1001].map(|port| Peer::new(&mut node, 2, port, 5));
     peers.iter_mut().for_each(|peer| peer.open(&mut node));
@@ -70,7 +70,7 @@ fn data_past_our_window_and_across_the_sequence_wrap_stays_intact() {
         let (connection, data) = (peer.connect(&mut node, listener), pattern(100_000));
         let (first, mut received) = (peer.seq, Vec::new());
         for _ in 0..20 {
-            // All that is left, whatever the window says.
+            // The peer sends the rest of the data, ignoring the window.
             for (index, piece) in data[received.len()..].chunks(1400).enumerate() {
                 peer.seq = first + received.len() + index * 1400;
                 peer.send(&mut node, TcpControl::None, piece);
@@ -205,7 +205,7 @@ fn a_segment_half_the_sequence_space_away_from_a_full_window_is_dropped() {
 }
 
 #[test]
-fn a_listener_query_to_an_address_and_a_datagram_from_nowhere_are_dropped() {
+fn a_unicast_mld_query_and_a_datagram_from_the_unspecified_address_are_dropped() {
     let (mut node, _) = server(1);
     let [from, to] = ["fe80::9", "fe80::ff:fe00:1"].map(|text| text.parse::<Ipv6Addr>().unwrap());
     let mut query = [&[130, 0, 0, 0, 0, 1, 0, 0][..], &to.octets(), &[0; 4]].concat();

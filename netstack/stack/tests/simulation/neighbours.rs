@@ -1,4 +1,4 @@
-//! Neighbours that die, chatter and move.
+//! Next-hop resolution, with dead neighbours and expiring entries.
 
 use std::time::Duration;
 

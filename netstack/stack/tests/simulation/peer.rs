@@ -1,4 +1,4 @@
-//! Frames from a scripted peer to the machine at 10.0.0.1, and its answers.
+//! Frames from a scripted peer to the stack at 10.0.0.1, and the stack's replies.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub fn arp(host: u8, operation: ArpOperation) -> Vec<u8> {
     ethernet(host, EthernetProtocol::Arp, &bytes)
 }
 
-/// An IPv4 packet, or with `fragment` the part at that offset and whether more follow.
+/// An IPv4 packet. `fragment` gives its fragment offset and "more fragments" flag.
 pub fn ipv4(
     host: u8,
     next_header: IpProtocol,
@@ -139,7 +139,7 @@ impl Peer {
         segments(node)
     }
 
-    /// Sends a SYN, and takes note of the answer.
+    /// Sends a SYN, and records the sequence number of the SYN-ACK.
     pub fn open(&mut self, node: &mut Node) {
         let answers = self.send(node, TcpControl::Syn, &[]);
         self.seq += 1;

@@ -87,7 +87,7 @@ impl SmoltcpPeer {
 impl TransferPeer for SmoltcpPeer {
     fn exchange(&mut self, frames: Vec<Vec<u8>>, now: Instant) -> (Vec<Vec<u8>>, Instant) {
         let now = time::Instant::from_micros(now.micros().cast_signed());
-        // In LAST-ACK it ignores window updates, so it must have nothing left to send by then.
+        // In LAST-ACK smoltcp ignores window updates, so it must have nothing left to send by then.
         if self.has_written
             && (self.socket().state() != State::CloseWait || self.socket().send_queue() == 0)
         {
@@ -116,7 +116,8 @@ impl TransferPeer for SmoltcpPeer {
         }
     }
 
-    /// It goes idle when a shut window opens, even with bytes in flight. If those are lost, it waits for ever.
+    /// smoltcp goes idle when a zero window opens, even with bytes in flight. If those are lost, it
+    /// waits for ever.
     fn has_lost_its_timer(&self) -> bool {
         self.sockets.get::<Socket<'_>>(self.socket).send_queue() > 0
     }

@@ -1,4 +1,4 @@
-//! Connections between two honest stacks.
+//! Connections between two well-behaved stacks.
 
 use std::{net::SocketAddr, task::Poll};
 

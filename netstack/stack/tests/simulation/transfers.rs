@@ -11,17 +11,17 @@ use crate::{
     smoltcp_peer::SmoltcpPeer,
 };
 
-/// One machine with one connection.
+/// One side of a transfer: a host with one connection.
 pub trait TransferPeer {
-    /// Takes in frames. Returns those that it sends, and its next deadline.
+    /// Processes incoming frames. Returns the frames to send, and the next deadline.
     fn exchange(&mut self, frames: Vec<Vec<u8>>, now: Instant) -> (Vec<Vec<u8>>, Instant);
-    /// How much it took, or `None` if it is not connected yet.
+    /// Returns how many bytes were written, or `None` before the connection is established.
     fn write(&mut self, bytes: &[u8], is_last: bool) -> Option<usize>;
-    /// True at the end of the stream.
+    /// Appends the received bytes to `into`. Returns true at the end of the stream.
     fn read(&mut self, into: &mut Vec<u8>) -> bool;
-    /// Lets go. True once nothing is left.
+    /// Closes the connection. Returns true once all its resources are freed.
     fn finish(&mut self) -> bool;
-    /// Asked when nobody has a deadline: whether that is known to be its own fault.
+    /// Whether a stall, in which neither side has a deadline, is due to a known bug in this peer.
     fn has_lost_its_timer(&self) -> bool {
         false
     }
@@ -31,7 +31,7 @@ struct PinnacePeer {
     node: Node,
     listener: Option<ListenerId>,
     connection: Option<ConnectionId>,
-    /// How far its clock is ahead.
+    /// How far this host's clock is ahead of the simulation's.
     skew: Duration,
     nagle: bool,
     lends: bool,
@@ -115,7 +115,7 @@ fn static_slice(bytes: &[u8]) -> &'static [u8] {
     &DATA[bytes.as_ptr().addr() - DATA.as_ptr().addr()..][..bytes.len()]
 }
 
-/// Chances are in hundredths, and times in microseconds.
+/// The faults of the simulated wire. Probabilities are percentages, and times are microseconds.
 #[derive(Debug)]
 struct Impairments {
     loss: usize,
@@ -123,7 +123,7 @@ struct Impairments {
     corruption: usize,
     delay: usize,
     late: usize,
-    /// How long a reader may look away, which shuts windows.
+    /// How long a reader may pause, which closes the receive window.
     pause: usize,
 }
 
@@ -140,7 +140,7 @@ impl Impairments {
         }
     }
 
-    /// Each copy of `frame` that arrives, and after how long.
+    /// Applies the faults to `frame`. Returns each copy that arrives, with its delay.
     fn carry(&self, mut frame: Vec<u8>, rng: &mut SeededRng) -> Vec<(Duration, Vec<u8>)> {
         let mut chance = |hundredths| rng.below(100) < hundredths;
         let copies = if chance(self.loss) { 0 } else { 1 + usize::from(chance(self.repeats)) };
@@ -157,7 +157,7 @@ impl Impairments {
     }
 }
 
-/// What each end has to do, and has done.
+/// The data and the progress of one side of a transfer.
 struct Side {
     end: Box<dyn TransferPeer>,
     unwritten: Option<&'static [u8]>,
@@ -277,7 +277,8 @@ fn run(seed: u64, is_ours: [bool; 2]) -> Option<u64> {
             }
         })
     };
-    // First numbers rise with the clock, so a rehearsal tells which clocks start them near the wrap.
+    // Initial sequence numbers rise with the clock, so a trial handshake shows which clock offsets
+    // start them near the wrap.
     let rehearsal = transfer(seed, ends([Duration::ZERO; 2]), true)?;
     let skews = rehearsal.map(|(first, len)| {
         let wanted = 0u32.wrapping_sub(u32::try_from(len / 2).unwrap());

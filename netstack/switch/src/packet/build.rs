@@ -1,4 +1,4 @@
-//! Makes the frames that the switch sends itself. They lack only their Ethernet addresses.
+//! Builds the frames that the switch sends itself. The caller fills in their MAC addresses.
 
 use pinnace_dma::{Packet, Pool, checksum};
 use smoltcp::{
@@ -9,10 +9,10 @@ use smoltcp::{
 use super::{IP_OFFSET, IPV4, IPV6, PackedIp, transport::pseudo_sum};
 use crate::{DropReason, Protocol};
 
-/// The hop-by-hop header that multicast listeners insist on, before ICMPv6.
+/// The hop-by-hop header with a router alert, which an MLD message must have.
 const ROUTER_ALERT: [u8; 8] = [58, 0, 5, 2, 0, 0, 1, 0];
 
-/// An IP header to be.
+/// The header fields of an IP packet to build.
 #[derive(Clone, Copy)]
 pub struct IpBuilder {
     pub source: PackedIp,
@@ -21,6 +21,7 @@ pub struct IpBuilder {
     pub hop_limit: u8,
 }
 
+/// Builds a frame whose payload is `parts`, concatenated.
 pub fn frame(pool: &Pool, ethertype: u16, parts: &[&[u8]]) -> Result<Packet, DropReason> {
     let len = IP_OFFSET + parts.iter().map(|part| part.len()).sum::<usize>();
     let mut frame = pool.take(len).ok_or(DropReason::NoBuffer)?;
@@ -33,8 +34,8 @@ pub fn frame(pool: &Pool, ethertype: u16, parts: &[&[u8]]) -> Result<Packet, Dro
 }
 
 impl IpBuilder {
-    /// A TCP, ICMP or IGMP packet of a header and a body. Its checksum is filled in.
-    /// One that may take a single hop is for multicast listeners.
+    /// Builds a TCP, ICMP or IGMP packet from a header and a body, and fills in its checksum. An
+    /// ICMPv6 packet with a hop limit of 1 is taken to be MLD, and gets a router alert.
     pub fn build(self, pool: &Pool, head: &[u8], body: &[u8]) -> Result<Packet, DropReason> {
         let (v4, len) = (self.source.is_v4(), head.len() + body.len());
         let (next, extension) = match self.protocol {
@@ -56,7 +57,7 @@ impl IpBuilder {
     }
 }
 
-/// Works out the checksum of a TCP, ICMP or IGMP payload afresh.
+/// Computes the checksum of a TCP, ICMP or IGMP message from scratch, and stores it.
 pub fn fill_transport_checksum(
     payload: &mut [u8],
     source: PackedIp,

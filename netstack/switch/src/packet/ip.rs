@@ -11,15 +11,15 @@ use crate::{DropReason, Protocol};
 /// options and mobility.
 const EXTENSION_HEADERS: [u8; 6] = [0, 43, 44, 59, 60, 135];
 
-/// An IP header that has been checked. Offsets are from its start.
+/// An IP header that has passed the switch's checks. Offsets count from its first byte.
 #[derive(Clone, Copy, Debug)]
 pub struct IpInfo {
     pub source: PackedIp,
     pub destination: PackedIp,
-    /// ICMPv6 is given as ICMP.
+    /// The transport protocol. ICMPv6 is given as ICMP.
     pub protocol: Protocol,
     pub hop_limit: u8,
-    /// It has the one option that is allowed, which only group management uses.
+    /// Whether the header has a router alert, which the switch allows only on IGMP and MLD.
     pub router_alert: bool,
     pub payload_start: usize,
     pub total_len: usize,
@@ -27,7 +27,7 @@ pub struct IpInfo {
 }
 
 impl IpInfo {
-    /// Its `end` may lie beyond `bytes`, as it does for a packet that is quoted.
+    /// Parses and checks a header. `total_len` may exceed `bytes`, as in an ICMP error's quote.
     #[inline(always)]
     pub fn parse(bytes: &[u8], v6: bool) -> Result<Self, DropReason> {
         if v6 { Self::v6(bytes) } else { Self::v4(bytes) }

@@ -1,4 +1,4 @@
-//! Changes a packet's ends or its tag, and keeps its checksums right (RFC 1624).
+//! Rewrites a packet's addresses, ports or VLAN tag, and updates its checksums (RFC 1624).
 
 use pinnace_dma::{Checksum, Packet, checksum};
 use smoltcp::wire::Ipv4Packet;
@@ -6,9 +6,9 @@ use smoltcp::wire::Ipv4Packet;
 use super::{FiveTuple, IP_OFFSET, VLAN, ip::IpInfo};
 use crate::{DropReason, Protocol};
 
-/// Gives the IP packet in `bytes`, whose ends are `old`, those of `new`. Only IPv4
-/// addresses ever change. The packet may be a later fragment, or cut short in a quote.
-/// A `partial` checksum covers only the addresses, and is not yet inverted.
+/// Changes the 5-tuple of the IP packet in `bytes` from `old` to `new`. Only IPv4 addresses are
+/// ever changed. The packet may be a later fragment, or truncated in an ICMP error's quote. A
+/// `partial` checksum covers only the pseudo-header, and is not yet inverted.
 pub fn translate(bytes: &mut [u8], ip: &IpInfo, old: &FiveTuple, new: &FiveTuple, partial: bool) {
     let (header, payload) = bytes.split_at_mut(ip.payload_start);
     let addresses =
@@ -51,7 +51,7 @@ pub fn translate(bytes: &mut [u8], ip: &IpInfo, old: &FiveTuple, new: &FiveTuple
     .to_be_bytes();
 }
 
-/// Takes a frame's tag off, and returns its VLAN. That is 0 if it has none.
+/// Removes a frame's VLAN tag, and returns the VLAN ID, or 0 if there was no tag.
 #[inline]
 pub fn untag(frame: &mut Packet) -> Result<u16, DropReason> {
     let Some(&[.., 0x81, 0x00, high, low, _, _]) = frame.first_chunk::<18>() else { return Ok(0) };
@@ -61,7 +61,7 @@ pub fn untag(frame: &mut Packet) -> Result<u16, DropReason> {
     Ok(u16::from_be_bytes([high & 0xf, low]))
 }
 
-/// Puts a tag on a frame that has none.
+/// Adds a VLAN tag to an untagged frame.
 pub fn tag(frame: &mut Packet, vlan: u16) {
     frame.prepend(4);
     frame.copy_within(4..4 + 12, 0);
@@ -69,6 +69,7 @@ pub fn tag(frame: &mut Packet, vlan: u16) {
     move_offload(frame, 4);
 }
 
+/// Shifts the offsets in a frame's offload request, after a tag was added or removed.
 fn move_offload(frame: &mut Packet, distance: i16) -> Option<()> {
     let offload = frame.offload_mut();
     if let Some(segmentation) = &mut offload.segmentation {

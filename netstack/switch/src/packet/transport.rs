@@ -1,4 +1,4 @@
-//! Checks what follows an IP header.
+//! Classifies and validates the TCP, UDP, ICMP or IGMP header that follows an IP header.
 
 use pinnace_dma::{Checksum, Offload, Packet, checksum};
 use smoltcp::wire::{IpProtocol, TcpOption};
@@ -10,10 +10,10 @@ pub const FIN: u8 = 1;
 pub const SYN: u8 = 1 << 1;
 pub const RST: u8 = 1 << 2;
 pub const ACK: u8 = 1 << 4;
-/// Linux's floor. Shorter segments would only multiply the switch's work.
+/// The smallest segment size for offload, as in Linux. Less would only multiply the switch's work.
 const MIN_SEGMENT: u16 = 48;
 
-/// What a packet is, as far as that decides its way.
+/// The kind of a packet, as far as it affects forwarding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PacketKind {
     Tcp {
@@ -29,7 +29,7 @@ pub enum PacketKind {
     NeighbourDiscovery,
     RouterSolicitation,
     RouterAdvertisement,
-    /// IGMP or MLD.
+    /// An IGMP or MLD query.
     GroupQuery,
     GroupReport,
     /// A protocol that the switch does not know.
@@ -37,14 +37,15 @@ pub enum PacketKind {
 }
 
 impl PacketKind {
-    /// Whether it asks for a TCP connection.
+    /// Whether the packet is a TCP SYN without ACK.
     #[inline]
     pub fn is_syn(self) -> bool {
         matches!(self, Self::Tcp { flags, .. } if flags & (SYN | ACK) == SYN)
     }
 }
 
-/// Reads the first eight bytes of a packet's payload, which is all that an ICMP error must quote.
+/// Reads a packet's 5-tuple and kind. It needs only the first eight bytes of the payload, which is
+/// all that an ICMP error must quote.
 #[inline(always)]
 pub fn identify(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), DropReason> {
     let tuple = |source_port, destination_port| FiveTuple {
@@ -80,7 +81,8 @@ pub fn identify(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), 
     })
 }
 
-/// The same for a packet, or its first fragment, whose whole header must be there.
+/// Like [`identify`], but for a whole packet or a first fragment, whose transport header must be
+/// complete and valid.
 #[inline(always)]
 pub fn parse(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), DropReason> {
     let (tuple, kind) = identify(ip, payload)?;
@@ -110,7 +112,7 @@ pub fn parse(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), Dro
     if is_valid { Ok((tuple, kind)) } else { Err(DropReason::Malformed) }
 }
 
-/// The sum of what a checksum covers besides the payload itself.
+/// The checksum of the pseudo-header. ICMP and IGMP over IPv4 have none, and give zero.
 pub fn pseudo_sum(source: PackedIp, destination: PackedIp, protocol: Protocol, len: usize) -> u16 {
     let protocol = match protocol {
         Protocol::ICMP | Protocol::IGMP if source.is_v4() => return 0,
@@ -142,8 +144,8 @@ pub fn check_options(segment: &[u8]) -> Result<(), DropReason> {
     Ok(())
 }
 
-/// Checks that an offload touches only the packet's own checksum. One that pointed
-/// elsewhere could change an address or a port after the switch has judged it.
+/// Checks that an offload request touches only the packet's own checksum. One that pointed
+/// elsewhere could change an address or a port after the switch has checked it.
 #[inline(always)]
 pub fn check_offload(ip: &IpInfo, payload: &[u8], offload: &mut Offload) -> Result<(), DropReason> {
     let Checksum::Partial { start, offset } = offload.checksum else {
@@ -166,7 +168,8 @@ pub fn check_offload(ip: &IpInfo, payload: &[u8], offload: &mut Offload) -> Resu
     Ok(())
 }
 
-/// The checks that only the host's kernel is spared: other stacks make their own in safe code.
+/// Checks the TCP options and the checksum of a packet for the host's kernel. Other endpoints make
+/// these checks themselves, in memory-safe code.
 pub fn validate_for_host(frame: &mut Packet, ip: &IpInfo) -> Result<(), DropReason> {
     let payload = &frame[IP_OFFSET + ip.payload_start..];
     if ip.protocol == Protocol::TCP && ip.fragment.is_none_or(|it| it.offset == 0) {

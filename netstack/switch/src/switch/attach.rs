@@ -1,4 +1,4 @@
-//! Endpoints coming and going, and what each may claim.
+//! Attaching and detaching endpoints, and the checks on their addresses and rules.
 
 use alloc::collections::BTreeSet;
 use core::net::IpAddr;
@@ -27,7 +27,7 @@ fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), EndpointErr
 }
 
 impl Switch {
-    /// Adds an endpoint with its first rules, or changes nothing.
+    /// Adds an endpoint with its initial rules. On an error, nothing is changed.
     pub fn attach(
         &mut self,
         config: EndpointConfig,
@@ -80,8 +80,8 @@ impl Switch {
         self.rebuild_local_addresses();
     }
 
-    /// Gives an endpoint what comes to a port. If the rule names an address that the
-    /// endpoint lacks, it gets that too.
+    /// Adds a rule for an endpoint. If the rule names an address that the endpoint lacks, the
+    /// endpoint also gets that address, if it is allowed to.
     pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
         let had = self.endpoints[port].addresses.len();
         let address = rule.address.filter(|&it| !self.is_multi_destination(it.into()));
@@ -94,18 +94,18 @@ impl Switch {
         Ok(())
     }
 
-    /// Withdraws one of an endpoint's own rules, if it has it.
+    /// Removes one of an endpoint's rules. Does nothing if the endpoint has no such rule.
     pub fn release(&mut self, port: PortId, rule: &Rule) {
         self.endpoints[port].rules.retain(|it| it != rule);
         self.claims.remove(port, rule);
     }
 
-    /// Leads new connections to the other members of an endpoint's group, if there are any.
+    /// Sends new connections to the other members of the endpoint's group, if there are any.
     pub fn drain(&mut self, port: PortId) {
         self.endpoints[port].is_draining = true;
     }
 
-    /// An endpoint's state.
+    /// Reports an endpoint's addresses, rules and counters.
     pub fn report(&self, port: PortId) -> Report {
         let (endpoint, [frames_from, frames_to], mut seen) =
             (&self.endpoints[port], self.frames(port), BTreeSet::new());
@@ -159,8 +159,8 @@ impl Switch {
         Ok(())
     }
 
-    /// Whether an endpoint that is not of this one's group has a service at an address.
-    /// A port is held whole, however narrow the rule, and also by flows opened from it.
+    /// Whether an endpoint outside this one's group holds a service at an address. Any rule holds
+    /// the whole port, whatever senders it is limited to, and so does a flow opened from the port.
     fn is_port_taken(&self, port: PortId, address: PackedIp, service: usize) -> bool {
         let is_competitor = |other: PortId| {
             other != port && !self.endpoints[port].shares_with(&self.endpoints[other])
@@ -178,6 +178,7 @@ impl Switch {
         claimed || has_flows
     }
 
+    /// The VLAN of an address: its pool's, or else that of the shared addresses.
     fn vlan_for(&self, address: IpAddr) -> u16 {
         let pool = self
             .config
@@ -187,7 +188,8 @@ impl Switch {
         pool.and_then(|pool| pool.vlan).unwrap_or(self.config.vlan)
     }
 
-    /// Lets an endpoint use an address. The caller then lists the addresses afresh.
+    /// Gives an endpoint an address, if it may have it. The caller must then call
+    /// [`rebuild_local_addresses`](Self::rebuild_local_addresses).
     pub(super) fn grant(&mut self, port: PortId, ip: IpAddr) -> Result<(), EndpointError> {
         let (endpoint, address) = (&self.endpoints[port], PackedIp::from(ip));
         if endpoint.has(address) {
@@ -215,7 +217,7 @@ impl Switch {
         if self.vlan_for(ip) != endpoint.vlan {
             return Err(EndpointError::OtherVlan(ip));
         }
-        // Its rules that name no address will cover this one too.
+        // The endpoint's rules that name no address will cover the new address too.
         let mut widened = endpoint.rules.iter().filter(|rule| rule.address.is_none());
         if let Some(&rule) = widened
             .find(|rule| self.is_port_taken(port, address, service(rule.protocol, rule.port)))

@@ -1,4 +1,5 @@
-//! DHCP: a reply goes to the endpoint that asked, and a lease gives it that address.
+//! DHCP snooping: a reply goes to the endpoint that sent the request, and a lease gives that
+//! endpoint the leased address.
 
 use core::net::Ipv4Addr;
 
@@ -14,11 +15,11 @@ use crate::{
 const SERVER: u16 = 67;
 const CLIENT: u16 = 68;
 const UDP_HEADER: usize = 8;
-/// Its offset in a message.
+/// The offset of the flags field in a DHCP message.
 const FLAGS: usize = 10;
 const BROADCAST_FLAG: u8 = 0x80;
 
-/// Whether a packet is for a server from an endpoint, or for a client from the wire.
+/// Whether a packet is a DHCP request from an endpoint, or a DHCP reply from the uplink.
 #[inline]
 pub fn is_dhcp(origin: Origin, tuple: &FiveTuple) -> bool {
     let port = if origin.port == PortId::UPLINK { CLIENT } else { SERVER };
@@ -41,7 +42,7 @@ impl Switch {
         if origin.port != PortId::UPLINK {
             self.check_client(origin, ip.source, client, client_ip)?;
             self.endpoints[origin.port].dhcp = Some((transaction, client));
-            // The wire does not know its Ethernet address, so the answer must be for everybody.
+            // The network does not know the endpoint's MAC address, so the reply must be broadcast.
             frame[start + FLAGS] |= BROADCAST_FLAG;
             frame[start - 2..start].fill(0);
             frame.offload_mut().checksum = Checksum::Unverified;
@@ -64,7 +65,8 @@ impl Switch {
         )
     }
 
-    /// An endpoint may speak only for itself. The host alone has the uplink's lease.
+    /// Checks that a request names only the endpoint's own addresses. Only the host may use the
+    /// uplink's MAC address or a shared IP address.
     fn check_client(
         &self,
         origin: Origin,
@@ -87,6 +89,7 @@ impl Switch {
         if is_own_request && !mac_in_use { Ok(()) } else { Err(DropReason::Spoofed) }
     }
 
+    /// Gives an endpoint a leased address, in place of any that it leased before.
     fn lease(&mut self, port: PortId, ip: Ipv4Addr) -> Result<(), DropReason> {
         let address = PackedIp::v4(ip);
         if self.endpoints[port].has(address) {

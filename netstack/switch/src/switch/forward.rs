@@ -1,7 +1,7 @@
-//! A frame's path, from its port to an outbox.
+//! The forwarding path, from a received frame to a transmit queue.
 //!
-//! An ordinary packet's is inlined whole. Passing its headers between functions
-//! through memory took a third of the time.
+//! The path of an ordinary packet is inlined whole. Passing its headers between functions through
+//! memory took a third of the time.
 
 use pinnace_dma::{Checksum, Mac, Packet};
 
@@ -18,6 +18,7 @@ use crate::{
 };
 
 impl Switch {
+    /// Checks a frame's Ethernet header and VLAN, and dispatches it by EtherType.
     #[inline(always)]
     pub(super) fn handle_frame(
         &mut self,
@@ -37,7 +38,7 @@ impl Switch {
             }
             tag
         } else {
-            // An endpoint's word is not taken for a checksum.
+            // An endpoint is not trusted to have verified a checksum.
             if frame.offload().checksum == Checksum::Verified {
                 frame.offload_mut().checksum = Checksum::Unverified;
             }
@@ -54,6 +55,7 @@ impl Switch {
         }
     }
 
+    /// Validates an IP packet, and routes it or passes it to the handler for its kind.
     #[inline(always)]
     fn handle_packet(
         &mut self,
@@ -102,6 +104,8 @@ impl Switch {
         }
     }
 
+    /// Forwards a fragment by the route of its packet's first fragment, or holds it until that
+    /// arrives.
     fn handle_fragment(
         &mut self,
         origin: Origin,
@@ -109,7 +113,7 @@ impl Switch {
         ip: &IpInfo,
         fragment: Fragment,
     ) -> Result<(), DropReason> {
-        // The table is lent out, so that routing can use the rest.
+        // The table is moved out of `self` for the moment, so that routing can borrow the rest.
         let mut fragments = core::mem::take(&mut self.ports[origin.port.index()].fragments);
         let datagram = fragments.admit(ip, fragment, self.now);
         if datagram.route.is_none() && fragment.offset == 0 {
@@ -158,12 +162,14 @@ impl Switch {
         outcome
     }
 
+    /// Copies a frame into a new buffer.
     pub(super) fn copy(&self, bytes: &[u8]) -> Result<Packet, DropReason> {
         let mut copy = self.pool.take(bytes.len()).ok_or(DropReason::NoBuffer)?;
         copy.copy_from_slice(bytes);
         Ok(copy)
     }
 
+    /// Applies a route to a unicast packet, and delivers it.
     #[inline(always)]
     fn forward(
         &mut self,
@@ -185,7 +191,8 @@ impl Switch {
         self.deliver(origin, route.to, frame, None)
     }
 
-    /// Passes a frame on, to a `group` of stations or to one.
+    /// Sets a frame's MAC addresses and queues it on a port. `group` is the destination MAC address
+    /// of a multicast or broadcast.
     #[inline(always)]
     pub(super) fn deliver(
         &mut self,
@@ -194,7 +201,8 @@ impl Switch {
         mut frame: Packet,
         group: Option<Mac>,
     ) -> Result<(), DropReason> {
-        // An endpoint has picked its next hop on the wire itself.
+        // A frame for the uplink keeps its destination, since the endpoint resolved the next hop
+        // itself.
         if let Some(mac) = group.or_else(|| self.endpoint_mac(to)) {
             frame[..6].copy_from_slice(&mac.0);
         }
@@ -202,13 +210,13 @@ impl Switch {
         self.enqueue(to, origin.vlan, source, frame)
     }
 
-    /// An endpoint that has never sent anything is reached by broadcast.
+    /// An endpoint's MAC address, or broadcast if it has sent nothing yet. `None` for the uplink.
     #[inline]
     fn endpoint_mac(&self, port: PortId) -> Option<Mac> {
         self.endpoints.0[port.index()].as_ref().map(|it| it.mac.unwrap_or(Mac::BROADCAST))
     }
 
-    /// Sends a frame of the switch's own making.
+    /// Queues a frame that the switch has built itself.
     pub(super) fn emit(
         &mut self,
         to: PortId,
@@ -223,6 +231,7 @@ impl Switch {
         self.enqueue(to, vlan, INNER_MAC, frame)
     }
 
+    /// Sets a frame's source MAC address and VLAN tag, and adds it to a port's transmit queue.
     #[inline(always)]
     fn enqueue(
         &mut self,

@@ -1,4 +1,4 @@
-//! ICMP errors, which go by the packet that they quote.
+//! ICMP errors, which are routed by the packet that they quote.
 
 use pinnace_dma::Packet;
 
@@ -14,7 +14,7 @@ use crate::{
 };
 
 const ICMP_HEADER: usize = 8;
-/// A quoted TCP segment lies within this of the last that was sent (RFC 5927).
+/// How far a quoted TCP sequence number may be from the last one sent (RFC 5927).
 const SEQUENCE_SLACK: u32 = 1 << 24;
 
 impl Switch {
@@ -29,7 +29,7 @@ impl Switch {
         if origin.port == PortId::UPLINK {
             self.check_inbound_addresses(origin, ip.source, ip.destination)?;
         } else {
-            // An endpoint may complain only of what was meant for it.
+            // An endpoint may send an error only about a packet that would have been routed to it.
             let receiver = self
                 .sender_of(&tuple.reversed(), PacketKind::Other)
                 .filter(|(_, inside)| inside.is_none());
@@ -54,7 +54,7 @@ impl Switch {
         self.deliver(origin, to, frame, None)
     }
 
-    /// The endpoint that can have sent a packet, and the ends that it used if they were translated.
+    /// The endpoint that can have sent a packet, and its inside tuple if the flow is translated.
     fn sender_of(
         &mut self,
         tuple: &FiveTuple,
@@ -79,7 +79,8 @@ impl Switch {
     }
 }
 
-/// `None` unless it is the start of an ordinary packet from the error's destination.
+/// Parses the packet that an ICMP error quotes. Returns `None` unless it is the start of an
+/// ordinary packet that the error's destination sent.
 fn read_quote(quote: &[u8], error: &IpInfo) -> Option<(IpInfo, FiveTuple, PacketKind)> {
     let ip = IpInfo::parse(quote, error.is_v6()).ok()?;
     let (tuple, kind) = transport::identify(&ip, quote.get(ip.payload_start..)?).ok()?;

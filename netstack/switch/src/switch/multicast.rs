@@ -1,4 +1,4 @@
-//! Broadcast and multicast: UDP for whoever has claimed its port, and group management.
+//! Broadcast and multicast: UDP for the endpoints that have claimed its port, and IGMP and MLD.
 
 use alloc::vec::Vec;
 use core::{net::Ipv4Addr, time::Duration};
@@ -20,9 +20,9 @@ use crate::{
 
 const ALL_HOSTS: PackedIp = PackedIp::v4(Ipv4Addr::new(224, 0, 0, 1));
 pub(super) const ALL_NODES: PackedIp = PackedIp(0xff02 << 112 | 1);
-/// A query comes from some router's link-local address.
+/// The source of the switch's MLD queries, which must be a link-local address.
 const QUERIER: PackedIp = PackedIp(0xfe80 << 112 | 0x70_696e_6e00);
-/// General queries of the newest versions, to be answered within a second.
+/// General IGMPv3 and MLDv2 queries, with a maximum response time of one second.
 const IGMP_QUERY: [u8; 12] = [0x11, 10, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
 const MLD_QUERY: [u8; 28] =
     [130, 0, 0, 0, 3, 0xe8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
@@ -32,7 +32,7 @@ fn with_any_destination(tuple: FiveTuple) -> FiveTuple {
 }
 
 impl Switch {
-    /// Whether an address names many machines. That includes a shared network's broadcast.
+    /// Whether an address is multicast or broadcast, including the broadcast of a shared subnet.
     #[inline(always)]
     pub(super) fn is_multi_destination(&self, address: PackedIp) -> bool {
         let broadcasts = |net| is_subnet_broadcast(address.ip(), net);
@@ -40,6 +40,7 @@ impl Switch {
             || address.0 & 3 == 3 && self.config.addresses.iter().any(broadcasts)
     }
 
+    /// Copies a UDP multicast or broadcast to the uplink and to each endpoint with a matching rule.
     pub(super) fn handle_multicast(
         &mut self,
         origin: Origin,
@@ -82,7 +83,8 @@ impl Switch {
         self.deliver_copies(origin, candidates, &frame, tuple.destination.multicast_mac())
     }
 
-    /// Anybody may answer a call to a group, so its flow has no other end. Answers do not renew it.
+    /// Opens a flow for the unicast replies to a multicast. Any host may reply, so the flow has a
+    /// wildcard destination. Replies do not renew it.
     fn open_reply_flow(&mut self, from: PortId, tuple: &FiveTuple) {
         let wildcard = with_any_destination(*tuple);
         let handle = self
@@ -94,12 +96,13 @@ impl Switch {
         }
     }
 
-    /// The endpoint that has lately called a group from the source of `outside`.
+    /// The endpoint that recently sent a multicast from the source address and port of `outside`.
     #[inline(never)]
     pub(super) fn multicast_sender(&mut self, outside: FiveTuple) -> Option<PortId> {
         self.flows.find(&with_any_destination(outside), false, self.now).map(|it| it.port)
     }
 
+    /// Delivers a copy of a frame to each of `ports`.
     pub(super) fn deliver_copies(
         &mut self,
         origin: Origin,
@@ -117,8 +120,9 @@ impl Switch {
         if ports.is_empty() { Err(DropReason::Unsolicited) } else { Ok(()) }
     }
 
-    /// Reports go out as they are. For any query that comes in, the endpoints get a
-    /// general one of the switch's own, so that switches which snoop keep sending.
+    /// Handles IGMP and MLD. An endpoint's report goes out unchanged. For any query from the
+    /// uplink, the endpoints get a general query that the switch builds, so that they report again
+    /// and snooping switches keep forwarding their groups.
     pub(super) fn handle_membership(
         &mut self,
         origin: Origin,
@@ -143,6 +147,7 @@ impl Switch {
         }
     }
 
+    /// Sends a general query to every endpoint in a VLAN, subject to a rate limit.
     fn query(&mut self, vlan: u16, v6: bool) -> Result<(), DropReason> {
         if !self.limits.queries[usize::from(v6)].allows(self.now, Duration::from_secs(1), 4) {
             return Err(DropReason::Unsolicited);

@@ -1,5 +1,6 @@
-//! ARP and neighbour discovery. No such frame passes through: the switch reads what each
-//! says, and makes its own. So the wire sees one station, and the kernel no stranger's frame.
+//! ARP and neighbour discovery. The switch forwards no such frame: it parses each, and builds its
+//! own. So the network sees one MAC address, and the host's kernel parses no remote ARP or
+//! discovery message.
 
 use alloc::vec::Vec;
 use core::{net::Ipv4Addr, time::Duration};
@@ -21,7 +22,7 @@ use crate::{
 
 const MAX_QUERIES: usize = 4096;
 const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(5);
-/// For so long an endpoint hears of a neighbour's new address, as when routers fail over.
+/// How long an endpoint is told of changes to a neighbour's MAC address, as in a router failover.
 const RESOLVED_TIMEOUT: Duration = Duration::from_secs(7200);
 
 const ARP_REQUEST: u8 = 1;
@@ -36,7 +37,7 @@ const IS_ROUTER: u8 = 0x80;
 const SOLICITED: u8 = 0x40;
 const OVERRIDE: u8 = 0x20;
 
-/// An address, and the station that has it.
+/// An IP address and its MAC address.
 #[derive(Clone, Copy)]
 struct Neighbour {
     address: PackedIp,
@@ -73,6 +74,7 @@ impl Switch {
         }
     }
 
+    /// Handles an IPv6 neighbour solicitation or advertisement.
     pub(super) fn handle_discovery(
         &mut self,
         origin: Origin,
@@ -93,7 +95,8 @@ impl Switch {
         }
     }
 
-    /// Somebody asks who has `target`.
+    /// Handles an ARP request or a neighbour solicitation for `target`. The switch answers for
+    /// local addresses, and asks the uplink for any other that an endpoint wants.
     fn handle_request(
         &mut self,
         origin: Origin,
@@ -102,7 +105,7 @@ impl Switch {
     ) -> Result<(), DropReason> {
         let is_local = self.local_vlan(target) == Some(origin.vlan);
         if origin.port == PortId::UPLINK {
-            // A probe has no source, and is answered so that the prober leaves the address alone.
+            // An address probe is answered too, so that its sender does not take the address.
             return if !is_local {
                 Err(DropReason::NotForUs)
             } else if self.local_vlan(requester.address) == Some(origin.vlan) {
@@ -120,7 +123,7 @@ impl Switch {
         let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
         let real = self.real_router(target).unwrap_or(target);
         let endpoint = &mut self.endpoints[origin.port];
-        // It announces or probes an address, which is the switch's business.
+        // An endpoint's announcements and probes are ignored, since the switch sends its own.
         if endpoint.has(target)
             || target == requester.address
             || !requester.address.is_unicast() && target != alias
@@ -138,13 +141,14 @@ impl Switch {
         let target = real;
         let source = match endpoint.addresses.iter().find(|it| it.is_v4() == target.is_v4()) {
             _ if endpoint.has(requester.address) => requester.address,
-            // An endpoint with an Ethernet address of its own has a link-local one to match.
+            // The source may be a link-local address that the endpoint derived from its own MAC
+            // address.
             Some(&own) if !target.is_v4() => own,
             None if !target.is_v4() && origin.vlan == self.config.vlan => link_local,
             _ => return Err(DropReason::Spoofed),
         };
         if endpoint.queries.len() >= MAX_QUERIES && !endpoint.queries.contains_key(&target) {
-            // One that has been answered makes way, and will be asked for again if it is needed.
+            // A resolved entry is evicted. The endpoint will ask again if it needs it.
             let known = endpoint
                 .queries
                 .iter()
@@ -165,7 +169,7 @@ impl Switch {
         self.send_request(PortId::UPLINK, origin.vlan, source, target)
     }
 
-    /// The router that an address [stands in](stand_in_router) for.
+    /// The real gateway, if `target` is a [stand-in](stand_in_router) for one.
     fn real_router(&self, target: PackedIp) -> Option<PackedIp> {
         self.config
             .addresses
@@ -179,7 +183,7 @@ impl Switch {
             .find(|it| it.is_v4() == target.is_v4())
     }
 
-    /// A station on the wire says where it is. Those who have asked are told.
+    /// Handles a neighbour's MAC address, and passes it to the endpoints that have asked for it.
     fn handle_advertisement(
         &mut self,
         origin: Origin,
@@ -187,7 +191,7 @@ impl Switch {
         router: u8,
     ) -> Result<(), DropReason> {
         if origin.port != PortId::UPLINK {
-            // It has shown its Ethernet address, which is all that is wanted of it.
+            // An endpoint's reply only serves to show its MAC address, which is already recorded.
             return Ok(());
         }
         self.check_remote_source(origin, neighbour.address)?;
@@ -213,6 +217,7 @@ impl Switch {
         })
     }
 
+    /// Sends an ARP request or a neighbour solicitation for `target`.
     fn send_request(
         &mut self,
         to: PortId,
@@ -239,6 +244,7 @@ impl Switch {
         self.emit(to, vlan, group.multicast_mac(), frame)
     }
 
+    /// Sends `requester` an ARP reply or a neighbour advertisement. `router` is the router flag.
     fn send_advertisement(
         &mut self,
         to: PortId,
@@ -267,11 +273,12 @@ impl Switch {
         self.emit(to, vlan, mac, frame)
     }
 
-    /// Tells the wire that every address is here, as is needed when the link has come back.
+    /// Announces every local address on the uplink. Call this when the link is up again.
     pub fn announce_all(&mut self) {
         self.local.clone().into_iter().for_each(|(address, vlan)| self.announce(address, vlan));
     }
 
+    /// Sends a gratuitous ARP or an unsolicited neighbour advertisement on the uplink.
     pub(super) fn announce(&mut self, address: PackedIp, vlan: u16) {
         let everyone = Neighbour { address: PackedIp(0), mac: Mac::BROADCAST };
         let outcome = match address.is_v4() {
@@ -287,7 +294,7 @@ impl Switch {
         self.count_drop(outcome);
     }
 
-    /// Asks an endpoint that has sent nothing yet for its Ethernet address.
+    /// Sends an ARP probe to an endpoint that has sent nothing yet, to learn its MAC address.
     pub(super) fn probe(&mut self, port: PortId) {
         let Some(&address) = self.endpoints[port].addresses.iter().find(|it| it.is_v4()) else {
             return;
@@ -334,7 +341,8 @@ impl Switch {
     }
 }
 
-/// Checks a list of options, and returns the Ethernet address in that of one kind.
+/// Validates neighbour discovery options, and returns the MAC address in the option of type
+/// `wanted`.
 pub(super) fn link_address(mut options: &[u8], wanted: u8) -> Result<Option<Mac>, DropReason> {
     let mut found = None;
     while let &[kind, units, ..] = options {

@@ -1,4 +1,4 @@
-//! What the switch says itself to packets that nobody wants.
+//! The switch's own replies to packets that match no flow and no rule.
 
 use core::time::Duration;
 
@@ -16,12 +16,13 @@ use crate::{
 };
 
 const HOP_LIMIT: u8 = 64;
-/// As much as keeps an error within the least MTU of each IP version.
+/// How much of a packet an ICMP error quotes, so that it fits the minimum MTU of its IP version.
 const QUOTED_V4: usize = 576 - 28;
 const QUOTED_V6: usize = 1280 - 48;
 
 impl Switch {
-    /// Answers a ping, or perhaps says that a port is closed.
+    /// Answers an echo request. If `reject_closed` is set, this also answers TCP with a reset and
+    /// UDP with "port unreachable".
     pub(super) fn reply_to_unsolicited(
         &mut self,
         origin: Origin,
@@ -75,7 +76,7 @@ impl Switch {
     }
 }
 
-/// The reset for a segment (RFC 9293, 3.10.7.1).
+/// Builds the header of the reset that answers a segment (RFC 9293, 3.10.7.1).
 fn reset(tuple: &FiveTuple, segment: &[u8], flags: u8, sequence: u32) -> [u8; 20] {
     let mut header = [0; 20];
     header[..4].copy_from_slice(

@@ -16,7 +16,8 @@ const ALL_ROUTERS: PackedIp = PackedIp(0xff02 << 112 | 2);
 const ROUTER_SOLICITATION: u8 = 133;
 
 impl Switch {
-    /// Routers are heard by the endpoints that have asked for them, and never by the host.
+    /// Handles a router solicitation or advertisement. Advertisements go to the endpoints that have
+    /// solicited one, and never to the host.
     pub(super) fn handle_routers(
         &mut self,
         origin: Origin,
@@ -50,10 +51,10 @@ impl Switch {
         }
     }
 
-    /// Asks the routers to advertise themselves. A host that is about to get its interface
-    /// back has not heard them meanwhile.
+    /// Sends a router solicitation on the uplink. This also serves a host that is about to get its
+    /// interface back, and has missed the advertisements meanwhile.
     pub fn solicit_routers(&mut self, vlan: u16) -> Result<(), DropReason> {
-        // From no address, so that the answer goes to every node.
+        // The source is unspecified, so that the router multicasts its answer to all nodes.
         let builder = IpBuilder {
             source: PackedIp(0),
             destination: ALL_ROUTERS,

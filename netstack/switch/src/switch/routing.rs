@@ -1,4 +1,4 @@
-//! Where a unicast packet goes: by its flow, or else by a listening rule.
+//! Routes a unicast packet: by its flow, or else by a listening rule.
 
 use core::net::Ipv4Addr;
 
@@ -15,11 +15,12 @@ use crate::{
 };
 
 const LOOPBACK: PackedIp = PackedIp::v4(Ipv4Addr::LOCALHOST);
-/// Translation picks among the ports from here up.
+/// The lowest source port that port translation picks.
 const FIRST_NAT_PORT: u16 = 49_152;
 const NAT_PORT_ATTEMPTS: u16 = 64;
 
 impl Switch {
+    /// Decides which switch port a unicast packet goes to, and whether it is translated.
     #[inline(always)]
     pub(super) fn route(
         &mut self,
@@ -45,12 +46,13 @@ impl Switch {
         Ok(Route { to, translation: new.map(|new| (*tuple, new)) })
     }
 
+    /// The address at which endpoints reach the host's loopback.
     #[inline]
     pub(super) fn alias(&self) -> PackedIp {
         PackedIp::v4(self.config.alias)
     }
 
-    /// Checks the addresses of a packet from the wire.
+    /// Checks the source and destination addresses of a packet from the uplink.
     #[inline(always)]
     pub(super) fn check_inbound_addresses(
         &self,
@@ -65,6 +67,7 @@ impl Switch {
         }
     }
 
+    /// Checks that a packet from the uplink has a unicast source that is not a local address.
     #[inline]
     pub(super) fn check_remote_source(
         &self,
@@ -77,7 +80,7 @@ impl Switch {
         if possible { Ok(()) } else { Err(DropReason::BadSource) }
     }
 
-    /// The endpoint that gets a packet for a local address, and its ends if they change.
+    /// Finds the endpoint for a packet to a local address, and the new 5-tuple if it is translated.
     #[inline(always)]
     fn inbound(
         &mut self,
@@ -89,7 +92,8 @@ impl Switch {
             && let Some(handle) = self.flows.find(&outside, false, self.now)
         {
             let flow = self.flows.get(handle);
-            // A new connection from the same port starts afresh, and perhaps elsewhere.
+            // A SYN on a closed flow starts a new connection, perhaps to another member of the
+            // group.
             if !(kind.is_syn() && flow.is_closed()) {
                 flow.observe(kind, false, self.now);
                 return Ok((handle.port, flow.inside.as_ref().map(|inside| inside.reversed())));
@@ -102,7 +106,8 @@ impl Switch {
                 .map(|port| (port, None))
                 .ok_or(DropReason::Unsolicited);
         };
-        // With no room for a flow, a group's hash still keeps it there until the members change.
+        // If the flow table is full, the hash keeps the connection on this member until the group
+        // changes.
         if self.endpoints[to].is_tracked()
             && (kind.is_syn() || kind == PacketKind::Udp)
             && let Some(handle) = self.flows.insert(to, &outside, &outside, true)
@@ -112,7 +117,8 @@ impl Switch {
         Ok((to, None))
     }
 
-    /// The endpoint whose rule takes a packet. Those that are leaving come last.
+    /// The endpoint whose rule matches a packet. A draining endpoint is chosen only if no other
+    /// matches.
     #[inline(always)]
     pub(super) fn listener(&self, tuple: &FiveTuple) -> Option<PortId> {
         match self.claims.on(service(tuple.protocol, tuple.destination_port)) {
@@ -121,13 +127,15 @@ impl Switch {
         }
     }
 
+    /// Chooses among several claims on one port.
     #[inline(never)]
     fn pick_group_member(&self, claims: &[Claim], tuple: FiveTuple) -> Option<PortId> {
         let candidates = claims
             .iter()
             .filter(|claim| claim.matches(&tuple, &self.endpoints))
             .map(|claim| claim.port);
-        // Each member draws a lot from the flow's hash, so one that comes or goes moves only its own share.
+        // Rendezvous hashing: when a member joins or leaves, only its own share of connections
+        // moves.
         let hash = self.flows.hash(&tuple);
         let score = |port: PortId| {
             let mixed = (hash ^ u64::from(port.0).wrapping_mul(0x9e37_79b9_7f4a_7c15))
@@ -137,7 +145,8 @@ impl Switch {
         candidates.max_by_key(|&port| (!self.endpoints[port].is_draining, score(port)))
     }
 
-    /// Checks and notes a packet from an endpoint. Returns its ends if they change.
+    /// Checks a packet from an endpoint, and updates its flow. Returns the new 5-tuple if it is
+    /// translated.
     #[inline(always)]
     fn outbound(
         &mut self,
@@ -152,7 +161,7 @@ impl Switch {
             None => self.flows.find(tuple, true, self.now),
             translated => translated,
         };
-        // Another endpoint's translated flow may have these very ends on the outside. So may its own.
+        // A translated flow, this endpoint's or another's, may have this same tuple on the outside.
         let own = found.filter(|&it| {
             it.port == from && self.flows.get(it).inside.as_deref().is_none_or(|it| it == tuple)
         });
@@ -168,8 +177,8 @@ impl Switch {
         Ok(flow.inside.is_some().then_some(flow.outside))
     }
 
-    /// Makes the flow of an outgoing packet that has none, unless its answers need none.
-    /// `taken` is whether its ends are another flow's.
+    /// Opens a flow for an outgoing packet that has none, unless a listening rule covers the
+    /// replies. `taken` is whether another flow already has this tuple on the outside.
     #[inline]
     fn open(
         &mut self,
@@ -217,7 +226,7 @@ impl Switch {
             .unwrap_or(false)
     }
 
-    /// The same ends, from a port that nobody has claimed or uses for them.
+    /// Returns `tuple` with a source port that no rule claims and no flow to that destination uses.
     fn with_free_port(&mut self, tuple: &FiveTuple) -> Result<FiveTuple, DropReason> {
         let mut tuple = *tuple;
         for attempt in 0..NAT_PORT_ATTEMPTS {
@@ -234,7 +243,8 @@ impl Switch {
         Err(DropReason::FlowsFull)
     }
 
-    /// The host sees an endpoint's packet come from the alias to its loopback, and answers there.
+    /// Routes a packet to the alias address. The host sees it arrive on its loopback from the
+    /// alias, and its replies are translated back.
     fn through_alias(
         &mut self,
         from: PortId,

@@ -1,4 +1,4 @@
-//! A switch whose links are lists.
+//! A switch with mock links and a simulated clock.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use pinnace_time::Instant;
 pub const UPLINK_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 pub const WIRE: PortId = PortId::UPLINK;
 
-/// It has no offloads, so the switch must finish every frame.
+/// A link without offloads, so the switch must segment frames and finish checksums itself.
 #[derive(Default)]
 pub struct MockLink {
     pub arriving: Option<(Vec<u8>, Offload)>,
@@ -79,7 +79,7 @@ impl Bed {
         bed
     }
 
-    /// Adds an endpoint, which has made itself known by a frame.
+    /// Attaches an endpoint, and sends a frame from it so that the switch learns its MAC address.
     pub fn join(&mut self, config: EndpointConfig, rules: &[&str]) -> PortId {
         let port =
             self.switch.attach(config, &Vec::from_iter(rules.iter().map(|it| rule(it)))).unwrap();
@@ -88,7 +88,7 @@ impl Bed {
         port
     }
 
-    /// The same for a user, on the shared addresses.
+    /// Attaches an endpoint of an ordinary user, on the shared addresses.
     pub fn guest(&mut self, rules: &[&str]) -> PortId {
         self.join(EndpointConfig { owner: 1000, ..EndpointConfig::default() }, rules)
     }
@@ -152,7 +152,7 @@ impl Bed {
     }
 }
 
-/// Numbers that follow from a seed.
+/// A seeded random number generator, so that a failure repeats.
 pub struct SeededRng(pub u64);
 
 impl SeededRng {

@@ -1,4 +1,4 @@
-//! Rules that are learnt, and when they end.
+//! Connection tracking: how flows are opened, translated and expired.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ const ENDS: [(&str, &str); 2] =
     [("10.0.0.2:40000", "9.9.9.9:443"), ("[fd00::2]:40000", "[2001:db8::9]:443")];
 
 #[test]
-fn a_connection_lasts_as_its_state_says() {
+fn a_tcp_flow_expires_according_to_its_state() {
     let (syn, open) = (&[(true, SYN)][..], &[(true, SYN), (false, SYN_ACK), (true, ACK)][..]);
     for (steps, seconds) in [
         (syn.to_vec(), 30),
@@ -24,7 +24,7 @@ fn a_connection_lasts_as_its_state_says() {
         ([open, &[(true, FIN)]].concat(), 900),
         ([open, &[(true, FIN), (false, FIN)]].concat(), 5),
         ([open, &[(false, RST)]].concat(), 5),
-        // The endpoint did not believe that reset.
+        // The endpoint rejected that reset, and goes on sending.
         ([open, &[(false, RST), (true, ACK)]].concat(), 7440),
     ] {
         for ((near, far), waited) in ENDS.into_iter().zip([seconds - 1, seconds]) {
@@ -131,15 +131,15 @@ fn an_icmp_error_goes_to_whoever_sent_what_it_quotes() {
         for bad in [&guessed[..], &tcp(far, near, ACK, b""), &sent[..sent.len() - 13]] {
             bed.drops(WIRE, &error(bad), BadQuote);
         }
-        // An endpoint cannot have a stranger give up on another's connection.
-        let complaint = icmp(
+        // An endpoint cannot send a remote peer an error about another endpoint's connection.
+        let icmp_error = icmp(
             &to,
             &end(far).ip().to_string(),
             kind,
             &[&[0; 4], &tcp(far, near, ACK, b"")[14..]].concat(),
         );
-        bed.drops(guest, &complaint, Spoofed);
-        bed.passes(host, &complaint, WIRE);
+        bed.drops(guest, &icmp_error, Spoofed);
+        bed.passes(host, &icmp_error, WIRE);
     }
 }
 
@@ -190,7 +190,7 @@ fn a_group_spreads_connections_and_each_stays_where_it_began() {
 }
 
 #[test]
-fn nobody_fills_the_table_for_the_others() {
+fn no_user_can_fill_the_flow_table_for_the_others() {
     let mut bed = Bed::new();
     let open = |bed: &mut Bed, from, first: u16, count: u16| {
         (first..first + count)
@@ -213,7 +213,7 @@ fn nobody_fills_the_table_for_the_others() {
     greedy.into_iter().for_each(|port| bed.switch.detach(port));
     assert_eq!(open(&mut bed, modest, 2000, 500), 500);
 
-    // Nor can strangers use up what a member of a group needs for connections of its own.
+    // Remote peers cannot use up the flows that a group member needs for its own connections.
     let member = bed.join(
         EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() },
         &["tcp:80"],

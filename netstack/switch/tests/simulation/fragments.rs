@@ -1,4 +1,4 @@
-//! Fragments, and large frames that the switch must cut up itself.
+//! IP fragments, and large frames that the switch must segment in software.
 
 use std::num::NonZeroU16;
 
@@ -84,7 +84,7 @@ fn fragments_that_overlap_hide_their_header_or_are_unwanted_go_nowhere() {
     }
 }
 
-/// A frame as a stack leaves it to a card.
+/// A frame with a partial checksum and a segmentation request, as a stack hands it to a NIC.
 fn unfinished(from: &str, to: &str, flags: u8, data: &[u8]) -> (Vec<u8>, Offload) {
     let mut frame = tcp(from, to, flags, data);
     let (start, len) = (header_len(&frame), u32::try_from(20 + data.len()).unwrap());
@@ -102,7 +102,7 @@ fn unfinished(from: &str, to: &str, flags: u8, data: &[u8]) -> (Vec<u8>, Offload
 }
 
 #[test]
-fn a_large_frame_is_cut_into_right_segments_also_when_it_is_translated() {
+fn a_large_frame_is_segmented_correctly_also_when_it_is_translated() {
     let data = Vec::from_iter((0u16..30_001).flat_map(u16::to_be_bytes));
     for (near, far) in ENDS {
         let mut bed = Bed::new();
@@ -129,7 +129,7 @@ fn a_large_frame_is_cut_into_right_segments_also_when_it_is_translated() {
 }
 
 #[test]
-fn an_offload_cannot_rewrite_a_header_after_it_has_been_judged() {
+fn an_offload_cannot_rewrite_a_header_after_it_has_been_checked() {
     let mut bed = Bed::new();
     let (guest, (frame, right)) =
         (bed.guest(&[]), unfinished(ENDS[0].0, ENDS[0].1, ACK, &[7; 2000]));

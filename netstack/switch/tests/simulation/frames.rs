@@ -1,4 +1,4 @@
-//! Frames that smoltcp makes and checks, so that the switch does not mark its own work.
+//! Test frames. smoltcp builds and checks them, so that the switch is not tested against itself.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -59,7 +59,7 @@ pub fn udp(from: &str, to: &str, data: &[u8]) -> Vec<u8> {
     ip(from.ip(), to.ip(), IpProtocol::Udp, &datagram.into_inner())
 }
 
-/// `rest` follows the checksum.
+/// An ICMP message of type `kind`. `rest` is the bytes after the checksum.
 pub fn icmp(from: &str, to: &str, kind: u8, rest: &[u8]) -> Vec<u8> {
     let (from, to, mut message): (IpAddr, IpAddr, _) =
         (from.parse().unwrap(), to.parse().unwrap(), [&[kind, 0, 0, 0], rest].concat());
@@ -71,7 +71,7 @@ pub fn icmp(from: &str, to: &str, kind: u8, rest: &[u8]) -> Vec<u8> {
     ip(from, to, if from.is_ipv4() { IpProtocol::Icmp } else { IpProtocol::Icmpv6 }, &message)
 }
 
-/// The ends and the data of a TCP or UDP frame, whose checksums must be right.
+/// The source, destination and data of a TCP or UDP frame, whose checksums must be right.
 #[track_caller]
 pub fn read(frame: &[u8]) -> (SocketAddr, SocketAddr, Vec<u8>) {
     let (from, to, protocol, payload): (IpAddr, IpAddr, _, _) = if frame[12] == 8 {

@@ -13,7 +13,7 @@ const NEAR: &str = "10.0.0.2:53";
 const FAR: &str = "9.9.9.9:53";
 
 #[test]
-fn a_datagram_has_64_pieces() {
+fn a_datagram_has_at_most_64_fragments() {
     let mut bed = Bed::new();
     let guest = bed.guest(&["udp:53"]);
     let whole = udp(FAR, NEAR, &[7; 64 * 8]);
@@ -23,7 +23,7 @@ fn a_datagram_has_64_pieces() {
 }
 
 #[test]
-fn the_oldest_of_128_datagrams_makes_way_for_the_next() {
+fn the_oldest_of_128_fragmented_datagrams_is_evicted_for_the_next() {
     let whole = udp(FAR, NEAR, &[7; 8]);
     for (count, passed) in [(128, 1), (129, 0)] {
         let mut bed = Bed::new();
@@ -36,7 +36,7 @@ fn the_oldest_of_128_datagrams_makes_way_for_the_next() {
 #[test]
 fn a_mebibyte_of_fragments_waits_five_seconds_for_its_first() {
     let whole = udp(FAR, NEAR, &[7; 40_000]);
-    // With 34 bytes of headers each, four of these pieces make 4 KiB.
+    // With 34 bytes of headers each, four of these fragments make 4 KiB.
     let lengths = [984, 992, 992, 992];
     for (is_over, seconds, lost) in [(false, 4, 0), (true, 4, 32), (false, 5, 1024)] {
         let mut bed = Bed::new();

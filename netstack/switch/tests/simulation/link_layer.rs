@@ -34,7 +34,7 @@ fn with_hop_limit(mut frame: Vec<u8>, limit: u8) -> Vec<u8> {
 }
 
 #[test]
-fn the_switch_answers_for_its_addresses_and_tells_only_those_who_asked() {
+fn the_switch_answers_arp_for_its_addresses_and_passes_replies_only_to_requesters() {
     let mut bed = Bed::new();
     let (host, guest) = (bed.host(&[]), own(&mut bed, "10.0.0.64", &[]));
     for address in [[10, 0, 0, 2], [10, 0, 0, 64]] {
@@ -64,7 +64,7 @@ fn the_switch_answers_for_its_addresses_and_tells_only_those_who_asked() {
 }
 
 #[test]
-fn routers_are_heard_by_those_who_ask_and_nobody_may_pose_as_one() {
+fn router_advertisements_reach_only_solicitors_and_no_endpoint_may_send_one() {
     let mut bed = Bed::new();
     let (host, guest, _quiet) = (bed.host(&[]), bed.guest(&[]), bed.guest(&[]));
     let advertisement = with_hop_limit(icmp("fe80::1", "ff02::1", 134, &[0; 12]), 255);
@@ -110,7 +110,7 @@ fn an_endpoint_sees_only_its_own_vlan_and_never_a_tag() {
 }
 
 #[test]
-fn a_broadcast_goes_to_each_that_has_its_port() {
+fn a_broadcast_goes_to_each_endpoint_that_has_claimed_its_port() {
     let mut bed = Bed::new();
     let (_host, one, other) =
         (bed.host(&[]), bed.guest(&["udp:5353"]), own(&mut bed, "10.0.0.64", &["udp:5353"]));
@@ -136,7 +136,7 @@ fn a_broadcast_goes_to_each_that_has_its_port() {
 }
 
 #[test]
-fn anybody_may_answer_a_call_to_a_group_for_a_while() {
+fn any_host_may_reply_to_a_multicast_for_a_while() {
     let mut bed = Bed::new();
     let (host, answer) = (bed.host(&[]), udp("[fe80::1]:547", "[fd00::2]:546", b""));
     bed.drops(WIRE, &answer, Unsolicited);

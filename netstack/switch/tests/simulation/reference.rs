@@ -1,4 +1,4 @@
-//! Holds the rule table against a list that is searched from the top, on random histories.
+//! Compares the switch's rule table with a simple linear model, on random sequences of events.
 
 use std::net::SocketAddr;
 

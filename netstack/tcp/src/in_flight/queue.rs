@@ -1,5 +1,7 @@
-//! The bytes that wait to be sent or acknowledged (RFC 9293, 3.9.1.2). Those that live for
-//! ever are only pointed to. The others are copied into a ring, with no gaps for the first kind.
+//! The send queue: bytes that wait to be sent or acknowledged (RFC 9293, 3.9.1.2).
+//!
+//! Static data is queued by reference. All other data is copied into a ring buffer, which leaves no
+//! gaps for the static data in between.
 
 use alloc::collections::VecDeque;
 use core::ops::Range;
@@ -12,18 +14,20 @@ use crate::{
 
 const MAX_STATIC_SLICES: usize = 256;
 
+/// Static data in the stream, starting at position `at`.
 struct StaticSlice {
     at: Position,
     bytes: &'static [u8],
-    /// How many bytes had been copied before it.
+    /// The number of bytes that had been copied into the ring before this slice.
     after: usize,
 }
 
+/// One connection's unsent and unacknowledged bytes.
 pub struct SendQueue {
     ring: RingBuffer,
     slices: VecDeque<StaticSlice>,
     end: Position,
-    /// How many bytes have entered the ring, and how many have left it.
+    /// The number of bytes that have entered the ring, and the number that have left it.
     entered: usize,
     left: usize,
 }
@@ -39,7 +43,8 @@ impl SendQueue {
         self.slices.capacity() * size_of::<StaticSlice>()
     }
 
-    /// `expected` is how large a buffer to begin with.
+    /// Starts an empty queue at position `at`. `expected` is the size of the first buffer to ask
+    /// for.
     #[inline]
     pub fn start(&mut self, at: Position, expected: usize) {
         (self.ring.peak, self.end, self.entered, self.left) = (expected, at, 0, 0);
@@ -51,16 +56,20 @@ impl SendQueue {
         self.slices.clear();
     }
 
+    /// The number of bytes in the ring, which excludes static data.
     #[inline]
     pub fn copied(&self) -> usize {
         self.entered - self.left
     }
 
+    /// The ring's recent high-water mark.
     #[inline]
     pub fn peak(&self) -> usize {
         self.ring.peak
     }
 
+    /// Calls `write` with free space in the ring, which may hold `limit` bytes. Returns the number
+    /// of bytes written, or `None` if there is no space.
     #[inline]
     pub fn write(
         &mut self,
@@ -78,6 +87,7 @@ impl SendQueue {
         Some(len)
     }
 
+    /// Queues `bytes` by reference. Returns false if no more slices fit.
     #[inline]
     pub fn write_static(&mut self, bytes: &'static [u8], pool: &mut Pool<impl Reusable>) -> bool {
         let has_room = pool.extend(&mut self.slices, MAX_STATIC_SLICES);
@@ -88,7 +98,7 @@ impl SendQueue {
         has_room
     }
 
-    /// How many copied bytes precede `at`, given the first loan that does not end before it.
+    /// The number of copied bytes before `at`, given the first static slice that ends after it.
     #[inline]
     fn copied_before(&self, at: Position, slice: Option<&StaticSlice>) -> usize {
         slice.map_or_else(
@@ -108,7 +118,7 @@ impl SendQueue {
         }
     }
 
-    /// The last of these bytes, as far as they lie in one loan.
+    /// The end of the range `bytes`, as far as it lies within one static slice.
     #[inline]
     pub fn tail(&self, bytes: Range<Position>) -> Option<&'static [u8]> {
         let slice = match self.slices.back()? {
@@ -120,6 +130,7 @@ impl SendQueue {
         slice.bytes.get(bytes.start.saturating_sub(slice.at)..bytes.end - slice.at)
     }
 
+    /// Copies queued bytes from position `at` on, whether they are static or in the ring.
     #[inline]
     pub fn copy(&self, mut at: Position, mut into: &mut [u8]) {
         let mut index = self.slices.partition_point(|slice| slice.at + slice.bytes.len() <= at);

@@ -1,4 +1,5 @@
-//! What has become of each byte in flight (RFC 6675), and when it was sent (RFC 8985, 6.1).
+//! The SACK scoreboard: the state of each byte in flight (RFC 6675), and when it was sent (RFC
+//! 8985, 6.1).
 
 use alloc::collections::VecDeque;
 use core::ops::Range;
@@ -11,9 +12,11 @@ use crate::{
     sequence::Position,
 };
 
-/// This bounds both the memory and the work for an ACK. Blocks that need more are ignored.
+/// The limit on runs, which bounds the memory and the work for an ACK. SACK blocks that would need
+/// more are ignored.
 const MAX_RUNS: usize = 512;
 
+/// What is known about the delivery of a run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RunState {
     Unacked,
@@ -21,13 +24,13 @@ pub enum RunState {
     Sacked,
 }
 
-/// Neighbouring bytes that were last sent together, and have one fate.
+/// A range of bytes that were last sent together, and have the same state.
 #[derive(Clone, Copy)]
 pub struct Run {
     pub start: Position,
     pub end: Position,
     pub sent: Instant,
-    /// Orders transmissions, of which many share a reading of the clock.
+    /// A counter that orders transmissions, since many of them share one reading of the clock.
     pub send_order: u64,
     pub state: RunState,
     pub is_resent: bool,
@@ -40,11 +43,12 @@ impl Run {
     }
 }
 
+/// The runs that cover all bytes that have been sent and not cumulatively acknowledged.
 pub struct Scoreboard {
-    /// In order, with no gaps.
+    /// The runs in stream order, with no gaps between them.
     runs: VecDeque<Run>,
     send_order: u64,
-    /// How many bytes have each fate.
+    /// The number of bytes in each [`RunState`].
     totals: [usize; 3],
 }
 
@@ -64,11 +68,13 @@ impl Scoreboard {
         (self.send_order, self.totals) = (0, [0; 3]);
     }
 
+    /// The number of bytes in `state`.
     #[inline]
     pub fn total(&self, state: RunState) -> usize {
         self.totals[state as usize]
     }
 
+    /// The bytes of the first run in `state`.
     #[inline]
     pub fn first(&self, state: RunState) -> Option<Range<Position>> {
         let run =
@@ -80,8 +86,8 @@ impl Scoreboard {
         self.runs.back().copied()
     }
 
-    /// Records new bytes. They join the last run if it is less than `merge_interval` old, or if there
-    /// is no room for another. False if they cannot be recorded.
+    /// Records newly sent bytes. They join the last run if it is at most `merge_interval` old, or
+    /// if there is no room for another. Returns false if they cannot be recorded.
     #[inline]
     pub fn push(
         &mut self,
@@ -114,8 +120,8 @@ impl Scoreboard {
         true
     }
 
-    /// Records that bytes of one run have been sent again. If it cannot be split, all of it
-    /// counts as sent, and the rest is found to be lost later.
+    /// Records the retransmission of bytes from one run. If the run cannot be split, all of it
+    /// counts as retransmitted, and the rest is later detected as lost.
     pub fn resend(&mut self, bytes: Range<Position>, now: Instant, pool: &mut Pool<impl Reusable>) {
         self.send_order += 1;
         self.split(bytes.start, pool);
@@ -126,7 +132,7 @@ impl Scoreboard {
         (run.sent, run.send_order, run.is_resent) = (now, self.send_order, true);
     }
 
-    /// Drops the bytes before `end`, and shows `delivered` those that were not sacked.
+    /// Removes the bytes before `end`, and calls `delivered` for those that were not sacked before.
     #[inline]
     pub fn acknowledge(&mut self, end: Position, mut delivered: impl FnMut(&Run)) {
         while let Some(run) = self.runs.front_mut().filter(|run| run.start < end) {
@@ -142,7 +148,7 @@ impl Scoreboard {
         }
     }
 
-    /// Takes in a SACK block, and shows `delivered` what is news.
+    /// Applies a SACK block, and calls `delivered` for each run that it newly covers.
     pub fn sack(
         &mut self,
         block: Range<Position>,
@@ -160,7 +166,8 @@ impl Scoreboard {
         }
     }
 
-    /// Gives each run the fate that `reclassify` says. Returns whether any is newly lost.
+    /// Sets each run's state to what `reclassify` returns, and merges runs where it can. Returns
+    /// whether any run is newly lost.
     pub fn reclassify(&mut self, mut reclassify: impl FnMut(&Run) -> RunState) -> bool {
         let (mut any, mut kept) = (false, 0);
         for index in 0..self.runs.len() {
@@ -168,7 +175,7 @@ impl Scoreboard {
             any |= state == RunState::Lost && self.runs[index].state != state;
             self.set_state(index, state);
             let run = self.runs[index];
-            // The time of sending matters only while a run is in flight.
+            // Only unacknowledged runs need their own send time, so the others can be merged.
             match index.checked_sub(1).map(|_| &mut self.runs[kept - 1]) {
                 Some(last) if last.state == state && state != RunState::Unacked => {
                     (last.end, last.is_resent) = (run.end, last.is_resent | run.is_resent);
@@ -180,7 +187,7 @@ impl Scoreboard {
         any
     }
 
-    /// Takes the oldest `len` bytes for lost.
+    /// Marks the oldest `len` bytes as lost.
     pub fn lose_front(&mut self, len: usize, pool: &mut Pool<impl Reusable>) {
         if let Some(end) = self.runs.front().map(|run| run.start + len) {
             self.split(end, pool);
@@ -188,12 +195,12 @@ impl Scoreboard {
         }
     }
 
-    /// The run that has the byte `at`, or else their count.
+    /// The index of the run that holds the byte `at`, or the number of runs if none does.
     fn index(&self, at: Position) -> usize {
         self.runs.partition_point(|run| run.end <= at)
     }
 
-    /// Makes a run start at `at`, if there is room. Sacked ones need never be told apart.
+    /// Splits a run so that one starts at `at`, if there is room. Sacked runs never need splitting.
     fn split(&mut self, at: Position, pool: &mut Pool<impl Reusable>) {
         let index = self.index(at);
         if let Some(&run) =

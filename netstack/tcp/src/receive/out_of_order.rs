@@ -1,4 +1,4 @@
-//! What has come out of order, and the SACK blocks that tell of it (RFC 2018 and 2883).
+//! Out-of-order data, and the SACK blocks that report it (RFC 2018 and 2883).
 
 use alloc::collections::VecDeque;
 use core::ops::Range;
@@ -10,14 +10,15 @@ use crate::{
     sequence::{Position, narrow},
 };
 
-/// This bounds both the memory and the work for a segment.
+/// The limit on out-of-order ranges, which bounds the memory and the work for a segment.
 const MAX_GAPS: usize = 128;
 
+/// The ranges that have been received beyond RCV.NXT. Their bytes are in the receive buffer.
 #[derive(Default)]
 pub struct OutOfOrder {
-    /// The runs of bytes that follow a gap, the latest to change first. None touches another.
+    /// The ranges, with the most recently changed first. No two overlap or touch.
     runs: VecDeque<Range<Position>>,
-    /// Bytes that came twice. They are reported once.
+    /// Bytes that were received twice. The next ACK reports them in a D-SACK block.
     pub dsack: Range<Position>,
 }
 
@@ -32,6 +33,7 @@ impl OutOfOrder {
         self.runs.iter().map(|run| run.end).max()
     }
 
+    /// Adds a range, and merges it with those that it overlaps or touches.
     pub fn add(
         &mut self,
         bytes: Range<Position>,
@@ -59,7 +61,8 @@ impl OutOfOrder {
         Ok(())
     }
 
-    /// Says that everything before `end` has come. Returns the first byte that has not.
+    /// Records that everything before `end` has been received. Returns the first byte still
+    /// missing.
     #[inline]
     pub fn close(&mut self, end: Position, pool: &mut BufferPool) -> Position {
         let mut next = end;
@@ -79,6 +82,7 @@ impl OutOfOrder {
         pool.free(&mut self.runs);
     }
 
+    /// The length of the SACK option that [`report`](Self::report) would fill.
     #[inline]
     pub fn option_len(&self) -> usize {
         if self.runs.is_empty() && self.dsack.is_empty() {
@@ -87,6 +91,7 @@ impl OutOfOrder {
         4 + 8 * (self.runs.len() + usize::from(!self.dsack.is_empty())).min(MAX_SACK_BLOCKS)
     }
 
+    /// The SACK blocks for the next ACK. A D-SACK block comes first, and is reported only once.
     pub fn report(&mut self) -> [Option<(u32, u32)>; MAX_SACK_BLOCKS] {
         let dsack = Some(core::mem::take(&mut self.dsack)).filter(|it| !it.is_empty());
         let mut sack_blocks = dsack.iter().chain(&self.runs);

@@ -1,5 +1,5 @@
-//! What an ACK does to the stream that goes out (RFC 9293, 3.10.7.4, RFC 5961, section 5, and
-//! RFC 8985, 6.2), and what an ICMP error does (RFC 5927, 7.2).
+//! How the sender processes an ACK (RFC 9293, 3.10.7.4, RFC 5961, section 5, and RFC 8985, 6.2) and
+//! an ICMP "packet too big" (RFC 5927, 7.2).
 
 use pinnace_time::Instant;
 
@@ -12,23 +12,24 @@ use crate::{
     sequence::{Position, widen},
 };
 
-/// This many segments after a gap are taken for a loss, unless the path reorders.
+/// This many segments after a gap mean a loss, unless the path has reordered before.
 const DUP_THRESHOLD: usize = 3;
 
+/// The parts of a received segment that concern the sender.
 pub struct Ack<'a> {
     pub number: u32,
-    /// Where its segment starts in the other stream.
+    /// The segment's sequence number, as a position in the incoming stream.
     pub at: Position,
     pub window: usize,
     pub sack_blocks: &'a [Option<(u32, u32)>; MAX_SACK_BLOCKS],
-    /// When the segment that it answers was sent, by its timestamp.
+    /// When the acknowledged segment was sent, according to the echoed timestamp.
     pub echoed: Option<Instant>,
-    /// Its segment has neither data nor a FIN.
+    /// Whether the segment has neither data nor a FIN.
     pub is_pure_ack: bool,
 }
 
 impl Sender {
-    /// Takes in an ACK. True if it acknowledges something new.
+    /// Processes an ACK. Returns whether it acknowledges anything new.
     #[inline]
     pub fn acknowledge(
         &mut self,
@@ -59,7 +60,8 @@ impl Sender {
         let (acked, is_duplicate) =
             (bytes_end - before, ack.is_pure_ack && self.window.right_edge == old_edge);
         let delivery = self.deliver(ack, pool, now);
-        // Nothing tells which transmission an ACK answers but its timestamp (RFC 6298, section 3).
+        // After a retransmission, only the timestamp tells which copy an ACK answers (RFC 6298,
+        // section 3).
         match ack.echoed {
             _ if delivery.bytes > 0 && !delivery.any_resent => {
                 self.rtt.sample(micros_between(delivery.sent, now), true)
@@ -94,7 +96,7 @@ impl Sender {
         Ok(acked > 0 || ends)
     }
 
-    /// Enters the ACK's number and its blocks in the scoreboard.
+    /// Applies the acknowledgement number and the SACK blocks to the scoreboard and the send queue.
     #[inline]
     fn deliver(&mut self, ack: &Ack<'_>, pool: &mut BufferPool, now: Instant) -> Delivery {
         let mut delivery = Delivery::default();
@@ -105,7 +107,7 @@ impl Sender {
         for &(start, end) in ack.sack_blocks.iter().map_while(Option::as_ref).filter(|_| self.sack)
         {
             let (start, end) = (widen(start, self.snd_una), widen(end, self.snd_una));
-            // A block may take in the FIN.
+            // A block may include the FIN.
             if self.snd_una < start && start < end && end <= self.next + 1 {
                 flight.scoreboard.sack(start..end.min(self.next), pool, &mut note);
             }
@@ -114,20 +116,20 @@ impl Sender {
         delivery
     }
 
-    /// Whether the first block tells of bytes that arrived twice (RFC 2883).
+    /// Whether the first block is a D-SACK, which reports bytes that arrived twice (RFC 2883).
     fn detect_dsack(&mut self, ack: &Ack<'_>, number: Position) -> bool {
         let [first, second, _] =
             ack.sack_blocks.map(|it| it.map(|(a, b)| (widen(a, number), widen(b, number))));
         let Some((start, end)) = first else { return false };
         let is_dsack = end <= number || second.is_some_and(|it| it.0 <= start && end <= it.1);
-        // A needless probe shows no reordering.
+        // The duplicate of a tail loss probe is no sign of reordering.
         if is_dsack && !self.timers.has_probed(end) {
             self.rack.on_dsack(self.snd_una, self.next);
         }
         is_dsack
     }
 
-    /// The window grows only as far as it is used (RFC 9438, 5.8).
+    /// Grows the congestion window, but only if it limited the sender (RFC 9438, 5.8).
     #[inline]
     fn grow(&mut self, before: Position, acked: usize, now: Instant) {
         if before < self.timers.limited_until {
@@ -137,7 +139,7 @@ impl Sender {
         }
     }
 
-    /// Ends a recovery that is complete, or was needless.
+    /// Ends a recovery that is complete, or undoes one that was spurious.
     fn maybe_end_recovery(&mut self, ack: &Ack<'_>, acked: usize, delivery: &Delivery) {
         if acked > 0
             && delivery.any_resent
@@ -161,7 +163,7 @@ impl Sender {
         self.rack.on_recovery_end();
     }
 
-    /// Whether RACK finds a new loss.
+    /// Runs RACK's loss detection. Returns whether it found a new loss.
     #[inline]
     pub(super) fn detect_loss(&mut self, now: Instant) -> bool {
         self.timers.reorder = Instant::NEVER;
@@ -175,11 +177,12 @@ impl Sender {
         is_past_threshold = is_recovering || sacked >= DUP_THRESHOLD * self.path.mss();
         (any_lost, self.timers.reorder) =
             self.rack.detect(&mut flight.scoreboard, is_past_threshold, &self.rtt, now);
-        // What was lost after one recovery began is a loss of its own.
+        // A loss that is left over from an earlier recovery starts a new one.
         any_lost || !is_recovering && flight.scoreboard.total(RunState::Lost) > 0
     }
 
-    /// Without SACK: guesses how much an ACK has delivered, and whether it shows a loss.
+    /// Counts duplicate ACKs from a peer without SACK. Returns an estimate of the bytes that this
+    /// ACK has delivered, and whether it shows a loss.
     fn count_duplicates(
         &mut self,
         acked: usize,
@@ -208,7 +211,7 @@ impl Sender {
         (delivered, is_lost)
     }
 
-    /// Begins a repair if one is called for, and sets the window during one.
+    /// Enters fast recovery after a loss, and sets the congestion window while it lasts.
     #[inline]
     pub(super) fn update_recovery(&mut self, delivered: usize, any_lost: bool, has_advanced: bool) {
         let mss = self.path.mss();
@@ -223,7 +226,8 @@ impl Sender {
         }
     }
 
-    /// Takes in a router's word that the segment at `number` was too long. That is no congestion.
+    /// Processes an ICMP "packet too big" about the segment at `number`, and returns whether that
+    /// segment is in flight. The congestion window is not reduced.
     pub fn on_packet_too_big(&mut self, number: u32, mtu: u16, now: Instant) -> bool {
         let is_ours = (self.snd_una..self.next).contains(&widen(number, self.snd_una));
         if is_ours

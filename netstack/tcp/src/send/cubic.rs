@@ -5,23 +5,24 @@ use pinnace_time::Instant;
 use crate::micros::{Micros, micros_between};
 
 const MAX_WINDOW: usize = 16 << 20;
-/// Further from its plateau, the curve is beyond any window.
+/// The limit on the time from K. Beyond it, the curve is outside any possible window.
 const MAX_MILLIS: u64 = 200_000;
 
+/// The congestion control state of one connection.
 pub struct Cubic {
     pub window: usize,
     pub ssthresh: usize,
-    /// W_max.
+    /// W_max: the window at which the cubic curve levels off.
     w_max: usize,
     /// The window before the last reduction.
     prior_window: usize,
-    /// W_est, or zero until congestion avoidance begins.
+    /// W_est: the window that Reno would have, or zero until congestion avoidance begins.
     w_est: usize,
-    /// K, and t without the times in which the window was not used.
+    /// K: the time at which the curve reaches `w_max`. `elapsed` is t, without idle periods.
     k: Micros,
     elapsed: Micros,
     updated_at: Instant,
-    /// What the last divisions left, for the window and for W_est.
+    /// The remainders of the last divisions, for the window and for `w_est`.
     remainders: [usize; 2],
 }
 
@@ -40,13 +41,13 @@ impl Cubic {
         }
     }
 
-    /// Lets time pass that must not count as growth (5.8).
+    /// Skips the time since the last update, which must not count towards growth (5.8).
     #[inline]
     pub fn skip_idle_time(&mut self, now: Instant) {
         self.updated_at = now;
     }
 
-    /// Halves the window for each timeout that has passed in silence (RFC 5681, 4.1).
+    /// Halves the window for each retransmission timeout that has passed idle (RFC 5681, 4.1).
     #[inline]
     pub fn restart_after_idle(&mut self, first_window: usize, timeout: Micros, now: Instant) {
         let idle = micros_between(self.updated_at, now);
@@ -58,6 +59,7 @@ impl Cubic {
         self.skip_idle_time(now);
     }
 
+    /// Grows the window for `acked` bytes, by slow start and then by congestion avoidance.
     pub fn grow(&mut self, acked: usize, mss: usize, round_trip: Micros, now: Instant) {
         let slow = acked.min(self.ssthresh.saturating_sub(self.window));
         self.window += slow;
@@ -89,7 +91,7 @@ impl Cubic {
         self.window = self.window.min(MAX_WINDOW);
     }
 
-    /// W_cubic(t).
+    /// W_cubic(t): the curve's window at `time`.
     fn curve(&self, time: Micros, mss: usize) -> usize {
         let millis = (time.abs_diff(self.k) / 1000).min(MAX_MILLIS);
         let distance = millis.pow(3) / 2500 * mss as u64 / 1_000_000;
@@ -97,7 +99,7 @@ impl Cubic {
         if time < self.k { self.w_max.saturating_sub(distance) } else { self.w_max + distance }
     }
 
-    /// Answers congestion with a new threshold (4.6), and with fast convergence (4.7).
+    /// Lowers the slow start threshold after a loss (4.6), with fast convergence (4.7).
     pub fn reduce(&mut self, mss: usize) {
         self.window = self.window.min(MAX_WINDOW);
         self.w_max = if self.window < self.w_max { self.window * 17 / 20 } else { self.window };
@@ -105,18 +107,19 @@ impl Cubic {
         self.ssthresh = (self.window * 7 / 10).max(2 * mss);
     }
 
-    /// Starts again from one segment, with no plateau (4.8).
+    /// Restarts from one segment after a retransmission timeout, and forgets `w_max` (4.8).
     pub fn on_timeout(&mut self, mss: usize) {
         (self.window, self.w_max, self.w_est) = (mss, 0, 0);
     }
 
-    /// Takes back a reduction that had no cause (4.9).
+    /// Undoes a reduction that turned out to be spurious (4.9).
     pub fn undo(&mut self, ssthresh: usize) {
         (self.window, self.ssthresh) = (self.prior_window, ssthresh);
         (self.w_max, self.w_est) = (self.window, 0);
     }
 }
 
+/// Divides, and carries the remainder over to the next call.
 fn divide(dividend: usize, divisor: usize, remainders: &mut usize) -> usize {
     let dividend = dividend + *remainders;
     *remainders = dividend % divisor;
@@ -161,14 +164,14 @@ mod tests {
     }
 
     #[test]
-    fn on_a_short_path_it_keeps_up_with_reno() {
+    fn on_a_short_path_the_window_keeps_up_with_reno() {
         let mut windows = after_a_loss(100, 1000);
         // 30 segments at 9/17 a round take 57 rounds. From there it is one a round.
         assert_eq!([windows.nth(33), windows.nth(22), windows.nth(49)], [87, 99, 149].map(Some));
     }
 
     #[test]
-    fn a_second_loss_below_the_plateau_gives_way() {
+    fn a_second_loss_below_w_max_triggers_fast_convergence() {
         let mut cubic = Cubic::new(100 * MSS);
         cubic.reduce(MSS);
         cubic.window = 80 * MSS;

@@ -1,5 +1,5 @@
-//! RACK (RFC 8985, section 6): a run is lost once a later one has arrived, and it has had
-//! a round trip and a little more to do the same.
+//! RACK loss detection (RFC 8985, section 6): a run is lost once one that was sent later has been
+//! delivered, and a round trip plus the reordering window has passed since it was sent.
 
 use pinnace_time::Instant;
 
@@ -10,42 +10,45 @@ use crate::{
     sequence::Position,
 };
 
-/// For how many recoveries a widened reordering window stays so.
+/// The number of recoveries for which a widened reordering window stays wide.
 const PERSISTENCE: u8 = 16;
 
+/// The RACK state of one connection.
 #[derive(Default)]
 pub struct Rack {
-    /// The turn and the end of the latest run to be sent that has arrived, and its round trip.
+    /// The send order and end of the most recently sent run that has been delivered. `round_trip`
+    /// is that run's.
     latest: (u64, Position),
     round_trip: Micros,
-    /// The furthest byte that has arrived.
+    /// The end of the furthest data that has been delivered.
     furthest: Position,
     has_seen_reordering: bool,
-    /// The quarters of a round trip that the reordering window has gained.
+    /// How far the reordering window has been widened, in quarters of a round trip.
     widened: u8,
     persistence: u8,
-    /// It is widened once for each round trip, which lasts until this is acknowledged.
+    /// The window is widened at most once in a round trip, which ends when this is acknowledged.
     widened_until: Position,
 }
 
-/// What one ACK says has arrived.
+/// A summary of the data that one ACK newly acknowledges or sacks.
 #[derive(Default)]
 pub struct Delivery {
     pub bytes: usize,
     pub any_resent: bool,
-    /// When the latest of it was sent.
+    /// When the most recently sent part of that data was sent.
     pub sent: Instant,
     furthest: Position,
 }
 
 impl Rack {
-    /// Turns count from the start again.
+    /// Forgets the latest delivery. Call this when the scoreboard is released, since the next one
+    /// counts its send order from zero.
     #[inline]
     pub fn reset_send_order(&mut self) {
         self.latest = (0, 0);
     }
 
-    /// Steps 2 and 3.
+    /// Records a delivered run, and detects reordering (steps 2 and 3).
     #[inline]
     pub fn delivered(&mut self, run: &Run, delivery: &mut Delivery, rtt: &Rtt, now: Instant) {
         delivery.bytes += run.len();
@@ -54,19 +57,20 @@ impl Rack {
             (delivery.sent.max(run.sent), delivery.furthest.max(run.end));
         self.has_seen_reordering |= run.end < self.furthest && !run.is_resent;
         let round_trip = micros_between(run.sent, now);
-        // An answer that comes too soon is to the first transmission.
+        // An ACK that comes sooner than the minimum round trip is for the original transmission.
         if (!run.is_resent || round_trip >= rtt.min) && (run.send_order, run.end) > self.latest {
             (self.latest, self.round_trip) = ((run.send_order, run.end), round_trip);
         }
     }
 
-    /// Blocks come in any order, so reordering is judged between ACKs.
+    /// Ends the processing of one ACK. SACK blocks come in any order, so reordering is detected
+    /// only between ACKs.
     #[inline]
     pub fn finish(&mut self, delivery: &Delivery) {
         self.furthest = self.furthest.max(delivery.furthest);
     }
 
-    /// Says that the peer got some bytes twice (step 4).
+    /// Widens the reordering window, because a D-SACK shows a spurious retransmission (step 4).
     pub fn on_dsack(&mut self, snd_una: Position, next: Position) {
         self.has_seen_reordering = true;
         if snd_una >= self.widened_until {
@@ -75,12 +79,14 @@ impl Rack {
         }
     }
 
+    /// Counts a recovery, and resets the reordering window after enough of them.
     pub fn on_recovery_end(&mut self) {
         self.persistence = self.persistence.saturating_sub(1);
         self.widened = if self.persistence == 0 { 0 } else { self.widened };
     }
 
-    /// Step 5. Returns whether anything is newly lost, and when to look again.
+    /// Marks overdue runs as lost (step 5). Returns whether any is newly lost, and when to check
+    /// again.
     pub fn detect(
         &self,
         scoreboard: &mut Scoreboard,

@@ -1,39 +1,42 @@
-//! The window during a loss: proportional rate reduction (RFC 6937), counting duplicate ACKs
-//! for a peer without SACK (RFC 6582), and taking back a needless reduction (RFC 3522).
+//! Loss recovery: proportional rate reduction (RFC 6937), duplicate ACKs from a peer without SACK
+//! (RFC 6582), and the detection of spurious retransmissions (RFC 3522).
 
 use pinnace_time::Instant;
 
 use super::cubic::Cubic;
 use crate::sequence::Position;
 
+/// Whether the sender is recovering from a loss. `Open` means that it is not.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
     Open,
-    /// ACKs still come, and pace the repair.
+    /// ACKs are still arriving, and pace the retransmissions.
     FastRecovery,
-    /// They had stopped, and slow start has begun again.
+    /// The retransmission timer has fired, and slow start has begun again.
     Timeout,
 }
 
+/// The loss recovery state of one connection.
 #[derive(Default)]
 pub struct Recovery {
     pub phase: Phase,
-    /// It ends when this is acknowledged.
+    /// The recovery point: recovery ends when this position is acknowledged.
     pub until: Position,
-    /// RecoverFS, prr_delivered and prr_out.
+    /// This field and the next two are RecoverFS, prr_delivered and prr_out of RFC 6937.
     in_flight: usize,
     delivered: usize,
     sent: usize,
-    /// Duplicate ACKs, each of which stands for a segment that has left the network.
+    /// The number of duplicate ACKs, each of which stands for a segment that has left the network.
     pub duplicates: usize,
-    /// The threshold before, and when the first retransmission left. Zero once it is answered.
+    /// The slow start threshold before the recovery, for an undo. It is zero once the first
+    /// retransmission, sent at `resent_at`, has been acknowledged.
     ssthresh: usize,
     resent_at: Instant,
 }
 
 impl Recovery {
-    /// `flight` is what has been sent and not acknowledged.
+    /// Starts a recovery. `flight` is what has been sent and not acknowledged.
     pub fn begin(
         &mut self,
         phase: Phase,
@@ -51,6 +54,7 @@ impl Recovery {
         (self.delivered, self.sent) = (0, 0);
     }
 
+    /// Records `len` bytes as sent, for the rate reduction.
     #[inline]
     pub fn sent(&mut self, len: usize, is_resent: bool, now: Instant) {
         self.sent += len;
@@ -59,7 +63,8 @@ impl Recovery {
         }
     }
 
-    /// The window after an ACK. It is `safe` if it has advanced and shows no further loss.
+    /// The congestion window after an ACK. `is_safe` says that the ACK advanced SND.UNA and showed
+    /// no further loss.
     pub fn window(
         &mut self,
         delivered: usize,
@@ -81,8 +86,8 @@ impl Recovery {
         pipe + allowed.max(usize::from(self.sent == 0)).next_multiple_of(mss)
     }
 
-    /// Judges the first ACK for retransmitted bytes, which answers a segment that was sent by
-    /// `echoed`. If that was the original, it returns the threshold to go back to.
+    /// Checks the first ACK for retransmitted bytes, whose timestamp says that it answers a segment
+    /// sent by `echoed`. If that was the original, this returns the threshold to restore.
     pub fn was_spurious(&mut self, echoed: Option<Instant>) -> Option<usize> {
         let ssthresh = core::mem::take(&mut self.ssthresh);
         (ssthresh > 0 && self.resent_at != Instant::NEVER && echoed? < self.resent_at)

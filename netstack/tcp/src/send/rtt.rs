@@ -3,13 +3,15 @@
 use crate::micros::Micros;
 
 const INITIAL_TIMEOUT: Micros = 1_000_000;
-/// In place of the RFC's second. As a margin over the round trip, it covers a delayed ACK too.
+/// The least margin of the timeout over the round trip, in place of the RFC's minimum of one
+/// second. It also covers a delayed ACK.
 const MIN_MARGIN: Micros = 200_000;
 const MAX_TIMEOUT: Micros = 60_000_000;
 
+/// The round-trip time estimator.
 #[derive(Default)]
 pub struct Rtt {
-    /// These are zero until the first sample.
+    /// The smoothed round-trip time. It, `min` and `variation` are zero until the first sample.
     pub smoothed: Micros,
     pub min: Micros,
     variation: Micros,
@@ -18,7 +20,7 @@ pub struct Rtt {
 }
 
 impl Rtt {
-    /// A coarse sample, from a timestamp, says nothing of the least.
+    /// Adds a sample. One from a timestamp is not `is_exact`, and does not update the minimum.
     #[inline]
     pub fn sample(&mut self, sample: Micros, is_exact: bool) {
         let sample = sample.clamp(1, MAX_TIMEOUT);
@@ -32,6 +34,7 @@ impl Rtt {
         self.backoff = 0;
     }
 
+    /// The retransmission timeout, with its backoff.
     #[inline]
     pub fn timeout(&self) -> Micros {
         let base = match self.smoothed {
@@ -41,12 +44,13 @@ impl Rtt {
         (base << self.backoff).min(MAX_TIMEOUT)
     }
 
-    /// For progress that gives no sample. The timeout stays doubled, so that a longer round trip
-    /// can be measured, but not so often that a lossy path comes to a halt.
+    /// Limits the backoff after an ACK that gives no sample. Some backoff stays, so that a longer
+    /// round trip can be measured, but not so much that a lossy path comes to a halt.
     pub fn limit_backoff(&mut self) {
         self.backoff = self.backoff.min(4);
     }
 
+    /// Doubles the retransmission timeout.
     pub fn back_off(&mut self) {
         self.backoff = (self.backoff + 1).min(16);
     }

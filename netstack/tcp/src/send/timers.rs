@@ -1,5 +1,5 @@
-//! What the sender does when ACKs stop: a tail loss probe (RFC 8985, section 7), a timeout
-//! (RFC 6298, section 5), or a probe of a shut window (RFC 9293, 3.8.6.1).
+//! The sender's timers: the tail loss probe (RFC 8985, section 7), the retransmission timeout (RFC
+//! 6298, section 5), and the zero-window probe (RFC 9293, 3.8.6.1).
 
 use pinnace_time::Instant;
 
@@ -10,22 +10,25 @@ use crate::{
     sequence::Position,
 };
 
-/// Added to two round trips, which on a local link are less than a scheduler's whim.
+/// Added to the two round trips of the probe timeout, which on a LAN are shorter than scheduling
+/// delays.
 const PROBE_SLACK: Micros = 2000;
 /// A peer may hold back its ACK for a single segment this long.
 const ACK_DELAY: Micros = 200_000;
-/// A few window probes may be lost before a peer counts as silent.
+/// The longest interval between window probes. A few can be lost before the connection times out.
 const MAX_PERSIST: Micros = 20_000_000;
 
-/// A segment that a timer sends, whatever the windows say.
+/// The timer that forces the next segment out, whatever the windows allow. `Timeout` is the
+/// retransmission or the persist timer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ForcedSend {
     TailLossProbe,
     Timeout,
 }
 
+/// The sender's deadlines, and the state of its probes.
 pub struct Timers {
-    /// Retransmits, or with nothing in flight probes the window.
+    /// The retransmission timer, which is the persist timer while nothing is in flight.
     retry: Instant,
     tail: Instant,
     pub reorder: Instant,
@@ -33,7 +36,7 @@ pub struct Timers {
     retries: u8,
     is_persisting: bool,
     pub forced: Option<ForcedSend>,
-    /// The end of the probe that is in flight, and whether it was a retransmission.
+    /// The end of the tail loss probe in flight, and whether it was a retransmission.
     pub probe: Option<(Position, bool)>,
     /// The congestion window was in full use while the bytes before this were sent.
     pub limited_until: Position,
@@ -59,6 +62,7 @@ impl Timers {
         (self.tail, self.probe) = (Instant::NEVER, None);
     }
 
+    /// Whether `end` is the end of the tail loss probe in flight, with or without a FIN.
     pub fn has_probed(&self, end: Position) -> bool {
         self.probe.is_some_and(|(probe, _)| (probe..=probe + 1).contains(&end))
     }
@@ -70,12 +74,13 @@ impl Sender {
         self.timers.retry.min(self.timers.tail).min(self.timers.reorder)
     }
 
+    /// Whether data or a FIN has been sent and not acknowledged.
     #[inline]
     fn is_waiting(&self) -> bool {
         self.snd_una < self.next || matches!(self.fin, Fin::Sent | Fin::Lost)
     }
 
-    /// For when the peer has acknowledged something.
+    /// Restarts the timers after an ACK that made progress.
     #[inline]
     pub(super) fn restart_timers(&mut self, now: Instant) {
         (self.timers.retry, self.timers.tail, self.timers.retries) =
@@ -85,7 +90,7 @@ impl Sender {
         }
     }
 
-    /// For when something has been sent.
+    /// Starts the timers after a transmission. `is_new` data also arms the tail loss probe.
     #[inline]
     pub(super) fn start_timers(&mut self, is_new: bool, now: Instant) {
         let timers = &mut self.timers;
@@ -99,7 +104,7 @@ impl Sender {
         }
     }
 
-    /// For when the peer's window holds data back, and no ACK is on its way.
+    /// Starts the persist timer, for when the peer's window holds data back and no ACK is expected.
     pub(super) fn persist(&mut self, now: Instant) {
         if self.timers.retry == Instant::NEVER {
             (self.timers.retry, self.timers.is_persisting) =
@@ -107,10 +112,12 @@ impl Sender {
         }
     }
 
+    /// The interval until the next window probe.
     fn probe_wait(&self) -> Micros {
         (self.rtt.timeout() << self.timers.retries.min(8)).min(MAX_PERSIST)
     }
 
+    /// Fires the sender's timers that are due.
     pub fn expire(&mut self, now: Instant) {
         if self.timers.reorder <= now {
             let any_lost = self.detect_loss(now);
@@ -118,7 +125,7 @@ impl Sender {
         }
         if self.timers.tail <= now {
             self.timers.tail = Instant::NEVER;
-            // An earlier probe that is still unanswered leaves it to the timeout.
+            // While an earlier probe is unanswered, the retransmission timer takes over.
             if self.timers.probe.is_none_or(|(end, _)| end <= self.snd_una) {
                 (self.timers.forced, self.timers.retry) =
                     (Some(ForcedSend::TailLossProbe), add_micros(now, self.rtt.timeout()));
@@ -133,8 +140,9 @@ impl Sender {
         }
     }
 
+    /// Handles a retransmission timeout.
     fn time_out(&mut self, now: Instant) {
-        // A shut window explains the silence, and says nothing of the round trip.
+        // A zero window explains the missing ACK, so the timeout is not backed off.
         let is_zero_window = self.is_zero_window();
         if !is_zero_window {
             self.rtt.back_off();
@@ -144,7 +152,7 @@ impl Sender {
             add_micros(now, if is_zero_window { self.probe_wait() } else { self.rtt.timeout() });
         self.fin = if self.fin == Fin::Sent { Fin::Lost } else { self.fin };
         let Some(flight) = &mut self.flight else { return };
-        // A peer may throw away what it has sacked (RFC 2018, section 8).
+        // A peer may discard data that it has sacked (RFC 2018, section 8).
         let has_reneged = self.timers.retries > 1
             || flight.scoreboard.first(RunState::Sacked).is_some_and(|it| it.start == self.snd_una);
         flight.scoreboard.reclassify(|run| {
@@ -160,7 +168,8 @@ impl Sender {
         self.cubic.on_timeout(mss);
     }
 
-    /// A probe that was not `needless` has repaired a loss, which must still be paid for (7.4).
+    /// Ends a tail loss probe once it is acknowledged. A retransmission that was not spurious has
+    /// repaired a loss, so the congestion window is reduced (RFC 8985, 7.4).
     #[inline]
     pub(super) fn resolve_probe(&mut self, was_spurious: bool) {
         match self.timers.probe {

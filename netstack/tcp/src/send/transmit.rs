@@ -1,5 +1,5 @@
-//! Which bytes leave next: lost ones, then new ones, within both windows, and in segments
-//! that are worth their headers (RFC 9293, 3.7.4 and 3.8.6.2.1, and RFC 6675, section 5).
+//! Chooses the bytes to send next: lost ones, then new ones, within the congestion and receive
+//! windows, and avoiding small segments (RFC 9293, 3.7.4 and 3.8.6.2.1, and RFC 6675, section 5).
 
 use core::ops::Range;
 
@@ -11,26 +11,29 @@ use crate::{
     sequence::Position,
 };
 
-/// Bytes that were sent within this part of a round trip share an entry in the scoreboard.
+/// Bytes that are sent within the round trip divided by this share one run in the scoreboard.
 const MERGE_DIVISOR: u64 = 64;
 
+/// The limits on one transmission.
 #[derive(Clone, Copy)]
 pub struct SendLimits {
-    /// The data in a full segment with today's options, and in a frame.
+    /// The bytes of data in a full segment with the current options. `frame` is the same for a
+    /// frame that the link will segment.
     pub segment: usize,
     pub frame: usize,
     pub nagle: bool,
 }
 
 impl Sender {
-    /// The bytes that are taken to be in the network.
+    /// An estimate of the bytes that are in the network ("pipe" in RFC 6675).
     #[inline]
     pub(super) fn pipe(&self) -> usize {
         let unacked = self.flight.as_ref().map_or(0, |it| it.scoreboard.total(RunState::Unacked));
         unacked.saturating_sub(self.recovery.duplicates * self.path.mss())
     }
 
-    /// The bytes of the next frame, and whether the FIN follows them. They count as sent.
+    /// Returns the bytes of the next frame and whether the FIN follows them, and records them as
+    /// sent.
     #[inline]
     pub fn transmit(
         &mut self,
@@ -82,13 +85,14 @@ impl Sender {
         });
         let most = room.min(limits.frame);
         let len = if wanted <= most { wanted } else { most - most % limits.segment };
-        // Slow start doubles the window, so half of it is full use.
+        // Slow start doubles the window, so using half of it counts as full use.
         if wanted > room || window < self.cubic.ssthresh && 2 * (pipe + len) > window {
             self.timers.limited_until = self.next + len;
         }
         len
     }
 
+    /// Retransmits as much of the range `lost` as the windows allow.
     fn resend(
         &mut self,
         lost: Range<Position>,
@@ -107,6 +111,7 @@ impl Sender {
         Some(bytes)
     }
 
+    /// Sends new data, if the windows, Nagle's algorithm and silly window avoidance allow it.
     #[inline]
     fn send_new(
         &mut self,
@@ -149,7 +154,8 @@ impl Sender {
         Some(bytes)
     }
 
-    /// The last segment again, or only the FIN if nothing else is missing.
+    /// Retransmits the last segment as a tail loss probe, or only the FIN if all data is
+    /// acknowledged.
     fn resend_tail(
         &mut self,
         limits: SendLimits,
@@ -166,12 +172,12 @@ impl Sender {
         Some(bytes)
     }
 
-    /// Counts the byte that probed the window as sent, now that the peer has taken it.
+    /// Records the byte of a window probe as sent, once the peer has acknowledged it.
     pub(super) fn record_probe(&mut self, now: Instant, pool: &mut BufferPool) {
         let bytes = self.next..self.next + 1;
         if self.flight.as_mut().is_some_and(|it| it.scoreboard.push(bytes.clone(), 0, now, pool)) {
             self.next += 1;
-            // It gives no sample of the round trip.
+            // Marking it as retransmitted keeps it from giving a round-trip sample.
             self.flight.iter_mut().for_each(|it| it.scoreboard.resend(bytes.clone(), now, pool));
         }
     }

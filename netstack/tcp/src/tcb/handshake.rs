@@ -1,5 +1,5 @@
-//! Opening a connection, from either side or from both (RFC 9293, 3.5, 3.10.7.2 and 3.10.7.3),
-//! and agreeing on its options (RFC 2018 and 7323).
+//! Active, passive and simultaneous opens (RFC 9293, 3.5, 3.10.7.2 and 3.10.7.3), and the
+//! negotiation of options (RFC 2018 and 7323).
 
 use pinnace_time::Instant;
 
@@ -16,31 +16,32 @@ use crate::{
 const MAX_SCALE: u8 = 14;
 const TIMESTAMP_LEN: u16 = 12;
 
-/// What a machine must be told at its start.
+/// The parameters of a new connection.
 #[derive(Clone, Copy, Debug)]
 pub struct TcbConfig {
     /// The initial sequence number.
     pub initial_seq: u32,
     /// The offset of the timestamp clock.
     pub timestamp_offset: u32,
-    /// The longest IP packet that the link carries.
+    /// The link's MTU.
     pub mtu: u16,
-    /// Whether those packets are IPv6.
+    /// Whether the connection runs over IPv6.
     pub ipv6: bool,
 }
 
+/// The options in our SYN, and the state of its retransmission.
 #[derive(Clone, Copy)]
 pub struct Handshake {
     pub syn_options: SynOptions,
     pub is_passive: bool,
-    /// How many SYNs have been sent, when the last was, and when the next is due.
+    /// The number of SYNs sent. The last left at `sent_at`, and the next is `due`.
     syns: u8,
     sent_at: Instant,
     pub due: Instant,
 }
 
 impl Tcb {
-    /// Opens actively.
+    /// Starts an active open.
     pub fn connect(config: TcbConfig, now: Instant) -> Self {
         let path = PathMss::new(config.mtu, config.ipv6);
         let syn_options =
@@ -70,7 +71,7 @@ impl Tcb {
         }
     }
 
-    /// Opens in answer to `syn`. Any data in it is left for the peer to send again.
+    /// Starts a passive open for `syn`. Any data in the SYN is left for the peer to retransmit.
     pub fn accept(config: TcbConfig, syn: &Header, now: Instant) -> Self {
         let mut tcb = Self::connect(config, now);
         (tcb.state, tcb.handshake.is_passive) = (State::SynReceived, true);
@@ -78,7 +79,8 @@ impl Tcb {
         tcb
     }
 
-    /// The same for a SYN that a cookie has answered already. Its next input is the ACK.
+    /// Starts a passive open for a SYN that was answered with a cookie, so no SYN-ACK is sent. Pass
+    /// the ACK that carried the cookie to [`input`](Self::input) next.
     pub fn resume(config: TcbConfig, syn: &Header, pool: &mut BufferPool, now: Instant) -> Self {
         let mut tcb = Self::accept(config, syn, now);
         tcb.syn(pool, now);
@@ -86,6 +88,7 @@ impl Tcb {
         tcb
     }
 
+    /// Applies the sequence number and the options of the peer's SYN.
     fn negotiate(&mut self, syn: &Header, now: Instant) {
         let SynOptions { mss, scale, sack } = syn.syn_options;
         self.receiver = Receiver::new(origin(syn.seq) + 1, now);
@@ -101,7 +104,7 @@ impl Tcb {
             SynOptions { scale: scale.and(Some(SCALE)), sack, ..self.handshake.syn_options };
     }
 
-    /// Our SYN, if it is due.
+    /// The header of our SYN or SYN-ACK, if one is due.
     pub(super) fn syn(&mut self, pool: &BufferPool, now: Instant) -> Option<Header> {
         let handshake = &mut self.handshake;
         if now < handshake.due {
@@ -117,7 +120,7 @@ impl Tcb {
         Some(header)
     }
 
-    /// Takes in a segment in SYN-SENT.
+    /// Processes a segment in SYN-SENT.
     pub(super) fn input_syn_sent(
         &mut self,
         header: &Header,
@@ -154,7 +157,7 @@ impl Tcb {
         Ok(())
     }
 
-    /// For the segment that acknowledges our SYN.
+    /// Completes the handshake, given the segment that acknowledges our SYN.
     pub(super) fn establish(&mut self, header: &Header, now: Instant) {
         let (Handshake { syns, sent_at, .. }, rtt) = (self.handshake, &mut self.sender.rtt);
         // With no sample after a lost SYN, the timeout starts at four seconds (RFC 6298, 5.7).

@@ -1,5 +1,5 @@
-//! A segment arrives (RFC 9293, 3.10.7.4). One that may be forged or old gets an ACK and no
-//! trust (RFC 5961, and RFC 7323, 5.3).
+//! Processing of an incoming segment (RFC 9293, 3.10.7.4). One that may be forged or old gets only
+//! a challenge ACK (RFC 5961, and RFC 7323, 5.3).
 
 use pinnace_time::Instant;
 
@@ -11,11 +11,12 @@ use crate::{
     sequence::{Position, narrow, widen},
 };
 
-/// The limit is each connection's own. A shared one would tell a stranger which connections exist.
+/// The least time between challenge ACKs. The limit is per connection, since a shared one would let
+/// an off-path attacker learn which connections exist.
 const CHALLENGE_INTERVAL: Micros = 100_000;
 
 impl Tcb {
-    /// Takes in a segment whose checksum is right.
+    /// Processes a segment whose checksum has been verified.
     #[inline]
     pub fn input(
         &mut self,
@@ -55,11 +56,13 @@ impl Tcb {
             let why = if fails_paws { DiscardReason::Stale } else { DiscardReason::OutsideWindow };
             outcome = self.challenge(why, now);
             if !is_pure_ack {
-                // The peer sends again what it thinks is lost, and needs to know better at once.
+                // The peer is retransmitting data that has arrived, so it gets an ACK without the
+                // rate limit.
                 self.receiver.note_duplicate(at..at + data.len());
                 self.receiver.acks.send_now(false);
             }
-            // Two ends that have both gone back would otherwise ignore each other's ACKs for ever.
+            // The ACK of a slightly old segment still counts. Otherwise two peers that are both
+            // retransmitting would ignore each other's ACKs for ever.
             if fails_paws || self.is_handshaking() || !self.receiver.is_recently_received(at) {
                 return outcome;
             }
@@ -103,6 +106,8 @@ impl Tcb {
         outcome
     }
 
+    /// Moves through the closing states, according to which FINs have been received and
+    /// acknowledged.
     fn advance_close_state(&mut self, pool: &mut BufferPool) {
         self.state =
             match (self.state, self.receiver.has_ended(), self.sender.fin == Fin::Acknowledged) {
@@ -115,6 +120,7 @@ impl Tcb {
             };
     }
 
+    /// Processes a reset. Only one at exactly RCV.NXT closes the connection (RFC 5961, section 3).
     fn reset_by_peer(
         &mut self,
         at: Position,
@@ -130,6 +136,7 @@ impl Tcb {
         Ok(())
     }
 
+    /// Makes a challenge ACK due if the rate limit allows, and returns `why` as the error.
     fn challenge(&mut self, why: DiscardReason, now: Instant) -> Result<(), DiscardReason> {
         if self.next_challenge <= now {
             self.next_challenge = add_micros(now, CHALLENGE_INTERVAL);
@@ -138,14 +145,14 @@ impl Tcb {
         Err(why)
     }
 
-    /// Takes in an ICMP error that says that the packet with the segment at `seq` was longer than
-    /// `mtu`. False if no such segment is in flight, as when the error is forged.
+    /// Processes an ICMP "packet too big" that quotes the segment at `seq`. Returns false if no
+    /// such segment is in flight, as when the error is forged.
     pub fn on_packet_too_big(&mut self, seq: u32, mtu: u16, now: Instant) -> bool {
         self.sender.on_packet_too_big(seq, mtu, now)
     }
 
-    /// The same for one that says that the peer cannot be reached. It is believed only of our
-    /// first SYN, since routes come back (RFC 5927, 5.2).
+    /// Processes an ICMP "destination unreachable" that quotes the segment at `seq`. It ends only a
+    /// connection in SYN-SENT, since routes come back (RFC 5927, 5.2). Returns whether it did.
     pub fn on_unreachable(&mut self, seq: u32, pool: &mut BufferPool) -> bool {
         let is_valid = self.state == State::SynSent && seq == narrow(self.sender.snd_una() - 1);
         if is_valid {

@@ -1,4 +1,4 @@
-//! Makes the segments that a connection owes (RFC 9293, 3.7).
+//! Produces a connection's outgoing segments (RFC 9293, 3.7).
 
 use pinnace_time::Instant;
 
@@ -9,13 +9,13 @@ use crate::{
     sequence::{Position, narrow},
 };
 
-/// A segment to send, or several that share a header.
+/// A segment to send, or with segmentation offload several that share a header.
 pub struct OutgoingSegment<'a> {
-    /// The header.
+    /// The segment's header.
     pub header: Header,
-    /// The bytes of data.
+    /// The length of the data.
     pub len: usize,
-    /// The most that one segment may have. The link must cut what is longer.
+    /// The most data that one segment may carry. The link must segment anything longer.
     pub segment_len: usize,
     at: Position,
     sender: &'a Sender,
@@ -29,7 +29,7 @@ impl OutgoingSegment<'_> {
         self.sender.copy(self.at, &mut bytes[..len]);
     }
 
-    /// The end of the data, as far as that lives for ever and so needs no copy.
+    /// The end of the data, as far as it is static and so can be sent without a copy.
     #[inline]
     pub fn tail(&self) -> &'static [u8] {
         self.sender.tail(self.at..self.at + self.len)
@@ -43,8 +43,8 @@ impl Tcb {
         self.receiver.acks.needs_immediate_ack
     }
 
-    /// The next thing to send, which counts as sent. If the link cuts frames into segments,
-    /// `frame_len` is the most data that it takes in one, and otherwise zero.
+    /// Returns the next segment to send, and records it as sent. If the link has segmentation
+    /// offload, `frame_len` is the most data that it takes in one frame; otherwise it is zero.
     #[inline]
     pub fn output(
         &mut self,
@@ -72,7 +72,8 @@ impl Tcb {
             let (at, fin);
             (at, fin, bytes) = match sent {
                 Some((bytes, fin)) => (bytes.start, fin, bytes),
-                // A number that is too old gets an answer from any peer.
+                // A keep-alive probe has an old sequence number, which any peer answers with an
+                // ACK.
                 None if core::mem::take(&mut self.timeouts.probe_due) => {
                     (self.sender.snd_una() - 1, false, bytes)
                 }
@@ -98,6 +99,7 @@ impl Tcb {
         })
     }
 
+    /// Fills in the timestamps, acknowledgement number, window and SACK blocks.
     #[inline]
     pub(super) fn fill_header(
         &mut self,

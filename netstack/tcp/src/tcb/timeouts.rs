@@ -1,5 +1,5 @@
-//! How long to wait for a peer: the user timeout and keep-alive (RFC 9293, 3.8.3 and 3.8.4),
-//! and a window that stays shut (RFC 6429).
+//! Connection timeouts: the user timeout and keep-alive (RFC 9293, 3.8.3 and 3.8.4), and a peer
+//! whose window stays at zero (RFC 6429).
 
 use core::time::Duration;
 
@@ -9,12 +9,14 @@ use super::{State, Tcb};
 use crate::{BufferPool, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
-/// Any stranger can start such a handshake, and a real client tries again.
+/// The timeout of a passive open. It is short because anyone can start one, and a real client
+/// retries.
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(20);
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
-/// The same once the program has let go, and also the wait for the peer's FIN.
+/// The stall timeout once the application has closed the connection, and the wait in FIN-WAIT-2.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The state behind the connection timeout and keep-alive.
 #[derive(Clone, Copy)]
 pub struct Timeouts {
     /// When the peer last acknowledged something new, or when we began to wait for that.
@@ -42,7 +44,8 @@ impl Tcb {
         ours.min(self.timeout_at()).min(self.probe_at())
     }
 
-    /// Since when it has held written bytes of which the peer has taken none.
+    /// Since when the peer has acknowledged none of the written data, or [`Instant::NEVER`] if
+    /// there is none to acknowledge.
     pub fn stalled_since(&self) -> Instant {
         if self.unacknowledged() > 0 { self.timeouts.progress } else { Instant::NEVER }
     }
@@ -60,6 +63,8 @@ impl Tcb {
         self.sender.expire(now);
     }
 
+    /// Restarts the keep-alive timer for an acceptable ACK, and the timeout if the ACK made
+    /// progress.
     #[inline]
     pub(super) fn on_ack(&mut self, has_advanced: bool, now: Instant) {
         (self.timeouts.last_heard, self.timeouts.probes) = (now, 0);
@@ -73,6 +78,7 @@ impl Tcb {
         }
     }
 
+    /// When the connection is aborted for lack of progress.
     #[inline]
     fn timeout_at(&self) -> Instant {
         let (chosen, is_orphan) = (self.options.user_timeout, self.timeouts.is_orphan);
@@ -86,6 +92,7 @@ impl Tcb {
             }
     }
 
+    /// When the next keep-alive probe is due.
     #[inline]
     fn probe_at(&self) -> Instant {
         match self.options.keep_alive {

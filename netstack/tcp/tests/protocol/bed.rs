@@ -1,8 +1,8 @@
-//! A machine, its clock, and segments as text.
+//! A TCB with a simulated clock, and a text notation for segments.
 //!
 //! `"F. 1:11 ack 5 sack 20:30"` has FIN and ACK, and the ten bytes from number 1. Numbers count
-//! from each side's SYN, and both wrap early. Only a segment that comes in has its window and its
-//! other options written: `win N`, `mss N`, `ws N`, `sackok` and `ts VALUE ECHO`.
+//! from each side's SYN, and both wrap early. Only an incoming segment has its window and its other
+//! options written: `win N`, `mss N`, `ws N`, `sackok` and `ts VALUE ECHO`.
 
 use std::{task::Poll, time::Duration};
 
@@ -22,7 +22,7 @@ pub const CONFIG: TcbConfig = TcbConfig {
 };
 pub const EPOCH: Instant = Instant::from_micros(1_000_000_000);
 
-/// The byte at each number, in either direction.
+/// The stream's bytes from a sequence number on, in either direction.
 pub fn bytes(from: u32, len: usize) -> Vec<u8> {
     (u64::from(from)..).map(|at| (at % 251) as u8).take(len).collect()
 }
@@ -96,7 +96,7 @@ pub struct Bed {
     /// The last header that was sent.
     pub last: Header,
     pub frame_len: usize,
-    /// How many bytes were sent as tails.
+    /// How many bytes were sent by reference, without a copy.
     pub uncopied: usize,
     written: u32,
     read: u32,
@@ -130,12 +130,12 @@ impl Bed {
         bed
     }
 
-    /// The same with SACK and segments of 1,000 bytes.
+    /// An established connection with SACK and an MSS of 1,000 bytes.
     pub fn open() -> Self {
         Self::with("mss 1000 sackok")
     }
 
-    /// Takes in a segment, by way of its bytes on the wire.
+    /// Encodes a segment, parses it again, and passes it to the TCB.
     pub fn input(&mut self, text: &str) -> Result<(), DiscardReason> {
         let (header, data) = parse(text);
         let mut wire = vec![0; header.wire_len().into()];
@@ -146,7 +146,7 @@ impl Bed {
         self.tcb.input(&parsed, data, &mut self.pool, self.now)
     }
 
-    /// What it sends now. The data is checked.
+    /// The segments that the TCB sends now, as text. Their data is checked.
     pub fn output(&mut self) -> Vec<String> {
         let mut all = Vec::new();
         while let Some(it) = self.tcb.output(self.frame_len, &mut self.pool, self.now) {
@@ -200,7 +200,7 @@ impl Bed {
         assert_eq!((self.expire(), self.output()), (millis, segments.map(String::from).into()));
     }
 
-    /// Writes as much of `len` bytes as it takes.
+    /// Writes up to `len` bytes, and returns how many the TCB took.
     pub fn write(&mut self, len: usize) -> usize {
         let (data, mut done) = (bytes(self.written, len), 0);
         while done < len {

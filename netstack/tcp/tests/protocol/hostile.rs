@@ -1,4 +1,4 @@
-//! Segments from a stranger who guesses, and from a peer who lies.
+//! Segments from an off-path attacker who guesses, and from a peer who lies.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -7,7 +7,7 @@ use pinnace_tcp::{DiscardReason, Header, SecretKey, State, SynOptions, Tcb, TcbC
 use crate::bed::{Bed, CONFIG, EPOCH, parse};
 
 #[test]
-fn a_guessed_reset_or_syn_gets_a_challenge_and_those_are_few() {
+fn a_guessed_reset_or_syn_gets_a_rate_limited_challenge_ack() {
     let mut bed = Bed::open();
     bed.drops("R 100000", DiscardReason::OutsideWindow, []);
     bed.drops("R 2", DiscardReason::Challenged, [". 1 ack 1"]);
@@ -80,7 +80,7 @@ fn malformed_options_are_refused() {
 }
 
 #[test]
-fn first_numbers_depend_on_the_key_and_the_ends_and_rise_with_time() {
+fn initial_sequence_numbers_depend_on_the_key_and_the_socket_pair_and_rise_with_time() {
     let start = |key, ends: u8, millis| {
         SecretKey::new(&[key; 16]).initial_numbers(ends, EPOCH + Duration::from_millis(millis))
     };
@@ -121,7 +121,7 @@ fn a_cookie_remembers_the_options_and_is_good_only_for_its_client_and_its_time()
 }
 
 #[test]
-fn a_repair_that_begins_with_three_bytes_in_flight_sends_no_more_than_is_delivered() {
+fn a_recovery_that_begins_with_three_bytes_in_flight_sends_no_more_than_is_delivered() {
     let mut bed = Bed::with("mss 1000 sackok ws 14");
     bed.write_static(100 << 20);
     bed.output();

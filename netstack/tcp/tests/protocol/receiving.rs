@@ -5,7 +5,7 @@ use pinnace_tcp::DiscardReason;
 use crate::bed::Bed;
 
 #[test]
-fn an_ack_waits_for_an_answer_or_a_second_segment_once_the_program_answers() {
+fn acks_are_delayed_for_a_reply_or_a_second_segment_once_the_application_replies() {
     let mut bed = Bed::open();
     bed.input(". 1:11 ack 1").unwrap();
     bed.write(5);
@@ -15,12 +15,12 @@ fn an_ack_waits_for_an_answer_or_a_second_segment_once_the_program_answers() {
     bed.answers(". 31:3031 ack 6", [". 6 ack 3031"]);
     bed.answers(". 3031:3041 ack 6", []);
     bed.after(40, [". 6 ack 3041"]);
-    // That wait was in vain.
+    // That delayed ACK timed out, so the next ones are sent at once.
     bed.answers(". 3041:3051 ack 6", [". 6 ack 3051"]);
 }
 
 #[test]
-fn blocks_tell_of_the_latest_data_first_and_gaps_close() {
+fn sack_blocks_report_the_latest_data_first_and_gaps_close() {
     let mut bed = Bed::open();
     bed.answers(". 11:21 ack 1", [". 1 ack 1 sack 11:21"]);
     bed.answers(". 51:61 ack 1", [". 1 ack 1 sack 51:61 sack 11:21"]);
@@ -52,7 +52,7 @@ fn a_peer_without_sack_gets_plain_duplicates_at_once() {
 }
 
 #[test]
-fn the_window_shuts_and_opens_only_by_a_segment_or_more() {
+fn the_window_closes_and_reopens_only_by_a_segment_or_more() {
     let mut bed = Bed::open();
     bed.answers(". 1:60001 ack 1", [". 1 ack 60001"]);
     bed.drops(". 60001:70001 ack 1", DiscardReason::OutsideWindow, [". 1 ack 65536"]);
@@ -101,7 +101,7 @@ fn an_old_timestamp_is_refused_unless_the_connection_has_slept_for_weeks() {
 }
 
 #[test]
-fn the_ack_of_a_peer_that_has_gone_back_still_counts() {
+fn the_ack_in_a_retransmitted_segment_still_counts() {
     let mut bed = Bed::open();
     bed.write(10);
     bed.answers(". 1:101 ack 1", [". 1:11 ack 101"]);

@@ -1,4 +1,4 @@
-//! Loss, and what only looks like it.
+//! Loss recovery, reordering and spurious retransmissions.
 
 use crate::bed::Bed;
 
@@ -78,7 +78,7 @@ fn a_lost_retransmission_is_found_without_a_timeout() {
 }
 
 #[test]
-fn a_path_that_has_reordered_gets_time_and_more_after_a_needless_repair() {
+fn reordering_opens_the_reordering_window_and_a_dsack_widens_it() {
     let mut bed = Bed::open();
     bed.send_initial_window(10_000);
     bed.answers(". 1 ack 1 sack 1001:2001", []);
@@ -110,7 +110,7 @@ fn a_lost_tail_is_probed_after_two_round_trips() {
 }
 
 #[test]
-fn a_probe_that_repairs_a_loss_reduces_the_window_and_a_needless_one_does_not() {
+fn a_probe_that_repairs_a_loss_reduces_the_window_and_a_spurious_one_does_not() {
     for (answer, window) in [(". 1 ack 3001", 7), (". 1 ack 3001 sack 2001:3001", 10)] {
         let mut bed = Bed::open();
         bed.write(3000);
@@ -150,7 +150,7 @@ fn what_the_peer_sacked_and_threw_away_is_sent_again() {
 }
 
 #[test]
-fn a_timeout_that_the_timestamp_shows_to_be_needless_is_taken_back() {
+fn a_timeout_that_the_timestamp_shows_to_be_spurious_is_undone() {
     for (echo, next) in [(100, ". 10001:11001 ack 1"), (400, ". 2001:3001 ack 1")] {
         let mut bed = Bed::with("mss 1012 ts 1 0");
         bed.send_initial_window(30_000);

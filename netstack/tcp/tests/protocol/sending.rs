@@ -19,7 +19,7 @@ fn the_first_window_is_ten_segments_and_doubles_each_round_trip() {
 }
 
 #[test]
-fn a_window_that_is_not_used_does_not_grow_and_one_that_rests_shrinks() {
+fn an_unused_congestion_window_does_not_grow_and_an_idle_one_shrinks() {
     let mut bed = Bed::open();
     for round in 1..=20 {
         bed.write(1000);
@@ -35,7 +35,7 @@ fn a_window_that_is_not_used_does_not_grow_and_one_that_rests_shrinks() {
 }
 
 #[test]
-fn a_link_that_cuts_frames_gets_whole_segments_in_one() {
+fn a_link_with_segmentation_offload_gets_several_full_segments_in_one_frame() {
     let mut bed = Bed::open();
     bed.frame_len = 4500;
     bed.write(9500);
@@ -106,7 +106,7 @@ fn a_silly_window_is_used_only_after_a_wait() {
     bed.answers(". 1 ack 1001 win 300", []);
     bed.after(300, [". 1001:1301 ack 1"]);
 
-    // It is not silly if the peer has never had more.
+    // A small window is used at once if the peer has never offered more.
     let mut bed = Bed::accepting("mss 1000");
     bed.answers(". 1 ack 1 win 300", []);
     bed.write(5000);
@@ -114,7 +114,7 @@ fn a_silly_window_is_used_only_after_a_wait() {
 }
 
 #[test]
-fn a_shut_window_is_probed_with_one_byte_ever_more_slowly() {
+fn a_zero_window_is_probed_with_one_byte_and_backoff() {
     let mut bed = Bed::open();
     bed.write(1500);
     bed.answers(". 1 ack 1 win 0", []);
@@ -136,7 +136,7 @@ fn a_window_that_shrinks_is_probed_and_its_acks_stay_inside() {
 }
 
 #[test]
-fn a_routers_word_shortens_segments_for_ten_minutes_and_is_no_congestion() {
+fn packet_too_big_lowers_the_mss_for_ten_minutes_and_keeps_the_congestion_window() {
     let mut bed = Bed::with("mss 1460 sackok");
     bed.write(2920);
     bed.output();
@@ -145,7 +145,7 @@ fn a_routers_word_shortens_segments_for_ten_minutes_and_is_no_congestion() {
     }
     assert!(bed.tcb.on_packet_too_big(OURS + 1, 1040, bed.now));
     bed.expect_output([". 1:1001 ack 1", ". 1001:2001 ack 1", ". 2001:2921 ack 1"]);
-    // It is never raised by a router, nor lowered past what every path carries.
+    // An ICMP error never raises the MSS, nor lowers it below the minimum for its IP version.
     bed.tcb.on_packet_too_big(OURS + 1, 1400, bed.now);
     bed.expect_output([]);
     bed.tcb.on_packet_too_big(OURS + 1, 68, bed.now);

@@ -210,7 +210,7 @@ fn time_wait_repeats_its_ack_and_gives_way_to_a_newer_syn() {
     const { assert!(TimeWait::FOOTPRINT <= 48) };
 }
 
-/// The seconds until it gives up, while `peer` does as it likes after each timer.
+/// The seconds until the connection times out. `peer` runs after each timer.
 fn seconds_until_timeout(bed: &mut Bed, mut peer: impl FnMut(&mut Bed)) -> u128 {
     let mut millis = 0;
     while bed.tcb.state() != Closed && millis < 1_000_000 {
@@ -225,7 +225,7 @@ fn seconds_until_timeout(bed: &mut Bed, mut peer: impl FnMut(&mut Bed)) -> u128 
 }
 
 #[test]
-fn a_silent_peer_is_given_up() {
+fn a_silent_peer_times_out() {
     assert_eq!(seconds_until_timeout(&mut Bed::connecting(), |_| {}), 180);
     assert_eq!(seconds_until_timeout(&mut Bed::accepting(""), |_| {}), 20);
     for (chosen, is_orphan, seconds) in
@@ -249,7 +249,7 @@ fn a_silent_peer_is_given_up() {
 }
 
 #[test]
-fn a_peer_that_answers_with_a_shut_window_is_kept_unless_there_is_a_user_timeout() {
+fn a_peer_that_answers_with_a_zero_window_is_kept_unless_there_is_a_user_timeout() {
     for (chosen, seconds) in [(None, 1000), (Some(Duration::from_secs(9)), 9)] {
         let mut bed = Bed::open();
         bed.tcb.options.user_timeout = chosen;
@@ -276,7 +276,7 @@ fn keep_alive_probes_an_idle_peer_until_it_answers_or_has_gone() {
 }
 
 #[test]
-fn a_routers_refusal_ends_only_a_connect() {
+fn destination_unreachable_ends_only_a_connection_in_syn_sent() {
     let (mut connecting, mut open) = (Bed::connecting(), Bed::open());
     assert!(!connecting.tcb.on_unreachable(OURS + 1, &mut connecting.pool));
     assert!(connecting.tcb.on_unreachable(OURS, &mut connecting.pool));

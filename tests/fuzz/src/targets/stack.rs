@@ -1,4 +1,4 @@
-//! Frames into the stack, with DHCP and SLAAC on, a listener and a UDP socket.
+//! Fuzzes the stack with frames, while it has DHCP and SLAAC on, a listener and a UDP socket.
 
 use std::{
     task::{Poll, Waker},
@@ -28,7 +28,7 @@ pub fn run(input: &mut Input<'_>) {
     let (mut wire, mut now) = (Wire::default(), Instant::from_micros(1 << 30));
     let mut stack = Stack::new(&config, wire.info(), now);
     let (listener, socket) = (stack.tcp().listen(80, 2).unwrap(), stack.udp_bind(7).unwrap());
-    // The acknowledgement that the stack's last segment would like.
+    // The acknowledgement number that would be valid for the stack's last segment.
     let mut wanted = [0; 4];
     while let Some(step) = input.step() {
         let mut frame = input.piece().to_vec();

@@ -1,5 +1,5 @@
-//! Frames into the switch from the wire, the host and endpoints, which come and go by the
-//! messages of its protocol.
+//! Fuzzes the switch with frames from the uplink, the host and endpoints, and with the control
+//! messages that attach and detach endpoints.
 
 use std::time::Duration;
 

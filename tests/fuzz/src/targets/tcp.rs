@@ -1,5 +1,5 @@
-//! Segments, time and a program's calls into one TCP connection. Each byte of either stream
-//! follows from its number, so whatever is delivered or sent can be checked.
+//! Fuzzes one TCP connection with segments, time and application calls. Each byte of either stream
+//! follows from its sequence number, so whatever is delivered or sent can be checked.
 
 use std::{sync::LazyLock, task::Poll, time::Duration};
 
@@ -37,7 +37,7 @@ pub fn run(input: &mut Input<'_>) {
     let mut tcb =
         if flags & 8 > 0 { Tcb::connect(CONFIG, now) } else { Tcb::accept(CONFIG, &syn, now) };
     let (mut read, mut written) = (THEIRS.wrapping_add(1), CONFIG.initial_seq.wrapping_add(1));
-    // What it last acknowledged, the end of what it has sent, and its last timestamp.
+    // The TCB's last acknowledgement number, the end of what it has sent, and its last timestamp.
     let (mut next, mut sent, mut clock) = (THEIRS, CONFIG.initial_seq, 0);
     while let Some(step) = input.step() {
         let amount = usize::from(input.take::<u16>());
@@ -65,7 +65,7 @@ pub fn run(input: &mut Input<'_>) {
                     sack_blocks,
                 };
                 let data = Vec::from_iter(stream(seq.wrapping_add(syn.into())).take(amount % 3000));
-                // A SYN that begins the stream elsewhere only moves the numbers.
+                // A SYN with another initial sequence number only shifts the stream's numbers.
                 let began = tcb.is_handshaking() && syn && flags & 8 > 0 && next == THEIRS;
                 let _ = tcb.input(&header, &data, &mut pool, now);
                 read = if began { seq.wrapping_add(1) } else { read };
