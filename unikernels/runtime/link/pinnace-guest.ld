@@ -7,6 +7,7 @@ PHDRS {
     rodata PT_LOAD FLAGS(4);
     data PT_LOAD FLAGS(6);
     note PT_NOTE FLAGS(4);
+    tls PT_TLS FLAGS(4);
 }
 
 SECTIONS {
@@ -20,26 +21,30 @@ SECTIONS {
     pinnace_constants = .;
     .note.pinnace : { KEEP(*(.note.pinnace)) } :rodata :note
     .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) } :rodata
+    .init_array : {
+        pinnace_constructors = .;
+        KEEP(*(SORT_BY_INIT_PRIORITY(.init_array.*)))
+        KEEP(*(.init_array))
+        pinnace_constructors_end = .;
+    } :rodata
     .got : { *(.got .got.*) } :rodata
 
     . = ALIGN(4K);
     pinnace_data = .;
+    /* There is one thread, so the template of its thread-locals is used in place. The thread
+       pointer is the aligned end of that block, and points to its own address. */
+    .tdata : { *(.tdata .tdata.* .tbss .tbss.*) . = ALIGN(8); } :data :tls
+    .thread_pointer ALIGN(MAX(ALIGNOF(.tdata), 8)) : {
+        pinnace_thread_pointer = .;
+        QUAD(pinnace_thread_pointer)
+    } :data
     .data : { *(.data .data.*) } :data
     .bss : { *(.bss .bss.* COMMON) } :data
 
     /* Where an image puts its archive. */
     pinnace_site = ALIGN(4K);
 
-    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.GNU-stack .comment) }
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .fini_array* .gcc_except_table* .note.GNU-stack .comment) }
 }
 
-/* What the compiler expects of a C library. */
-memcpy = pinnace_copy;
-memmove = pinnace_copy;
-memset = pinnace_fill;
-memcmp = pinnace_compare;
-bcmp = pinnace_compare;
-
-/* The prebuilt core library names an unwinder, which an aborting program never calls. */
-PROVIDE(rust_eh_personality = pinnace_trap);
-PROVIDE(_Unwind_Resume = pinnace_trap);
+INCLUDE pinnace-libc.ld

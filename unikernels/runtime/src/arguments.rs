@@ -1,7 +1,6 @@
 //! The guest's arguments: `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off`.
 
-use alloc::vec::Vec;
-use core::net::IpAddr;
+use std::net::IpAddr;
 
 use pinnace_stack::{Config, IpNet};
 use pinnace_wire::address::{GatewayError, check_address, check_next_gateway};

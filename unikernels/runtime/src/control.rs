@@ -1,30 +1,26 @@
-//! The guest's end of the control channel. With no tender, its news goes to the console.
+//! The guest's end of the control channel. With no tender, its messages go to the serial port.
 
-use alloc::vec::Vec;
-use core::net::IpAddr;
+use std::{net::IpAddr, task::Waker};
 
-use pinnace_abi::{MAX_MESSAGE, ToGuest, ToHost};
+use pinnace_abi::{MAX_MESSAGE, MessagePart, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
 use pinnace_stack::IpNet;
 
-use crate::{
-    platform::{Channel, print_serial},
-    secrets::Inbox,
-};
+use crate::platform::{Channel, print_serial_line};
 
 pub struct Control {
     pub channel: Option<Channel>,
     /// The addresses that the tender has been told of.
     reported: Vec<IpAddr>,
-    pub secrets: Inbox,
+    pub secrets: SecretsBuffer,
 }
 
 impl Control {
     pub fn new(channel: Option<Channel>) -> Self {
-        Self { channel, reported: Vec::new(), secrets: Inbox::default() }
+        Self { channel, reported: Vec::new(), secrets: SecretsBuffer::default() }
     }
 
-    /// Secrets are put aside, and not returned.
+    /// The next message from the tender. Keys are not returned, but gathered in `secrets`.
     #[inline]
     pub fn receive(&mut self) -> Result<Option<ToGuest<'static>>, Corrupt> {
         let Some(channel) = &mut self.channel else { return Ok(None) };
@@ -36,8 +32,8 @@ impl Control {
                     Some(ToGuest::Report) => Some(ToGuest::Report),
                     Some(ToGuest::Leave) => Some(ToGuest::Leave),
                     Some(ToGuest::Scrape) => Some(ToGuest::Scrape),
-                    Some(ToGuest::Secrets(piece)) => {
-                        self.secrets.add(piece);
+                    Some(ToGuest::Secrets(part)) => {
+                        self.secrets.add(part);
                         None
                     }
                     None => None,
@@ -49,19 +45,21 @@ impl Control {
         }
     }
 
-    /// Every message is only news, so one that the tender has no room for is left out.
+    /// Sends a message to the tender. None needs an answer, so one that finds the ring full is dropped.
     pub fn send(&mut self, message: ToHost<'_>) {
         let Some(channel) = &mut self.channel else {
             match message {
                 ToHost::Listening(port) => {
-                    print_serial(format_args!("Listening on TCP port {port}"))
+                    print_serial_line(format_args!("Listening on TCP port {port}"))
                 }
-                ToHost::AddressAdded(address) => print_serial(format_args!("Address {address}")),
+                ToHost::AddressAdded(address) => {
+                    print_serial_line(format_args!("Address {address}"))
+                }
                 ToHost::AddressRemoved(address) => {
-                    print_serial(format_args!("No longer at {address}"))
+                    print_serial_line(format_args!("No longer at {address}"))
                 }
                 ToHost::Counter(name, value) => {
-                    print_serial(format_args!("counter {name} {value}"))
+                    print_serial_line(format_args!("counter {name} {value}"))
                 }
                 ToHost::SecretsTaken | ToHost::Metrics(_) => true,
             };
@@ -74,7 +72,7 @@ impl Control {
 
     pub fn report_addresses(&mut self, nets: &[IpNet]) {
         let current: Vec<IpAddr> = nets.iter().map(IpNet::addr).collect();
-        let earlier = core::mem::take(&mut self.reported);
+        let earlier = std::mem::take(&mut self.reported);
         for &address in earlier.iter().filter(|address| !current.contains(address)) {
             self.send(ToHost::AddressRemoved(address));
         }
@@ -82,5 +80,24 @@ impl Control {
             self.send(ToHost::AddressAdded(address));
         }
         self.reported = current;
+    }
+}
+
+/// Gathers the parts of the keys that the tender sends.
+#[derive(Default)]
+pub struct SecretsBuffer {
+    partial: Vec<u8>,
+    pub complete: Option<Vec<u8>>,
+    /// The task that waits for complete keys.
+    pub waker: Option<Waker>,
+}
+
+impl SecretsBuffer {
+    fn add(&mut self, MessagePart { bytes, is_last }: MessagePart<'_>) {
+        self.partial.extend_from_slice(bytes);
+        if is_last {
+            self.complete = Some(std::mem::take(&mut self.partial));
+            self.waker.take().into_iter().for_each(Waker::wake);
+        }
     }
 }

@@ -1,17 +1,19 @@
 //! Tasks, and the queue of those that can run. A waker is a task's number.
 
-use alloc::{boxed::Box, collections::VecDeque};
-use core::{cell::RefCell, pin::Pin, task::Context};
+use std::collections::VecDeque;
+use std::{
+    cell::RefCell,
+    pin::Pin,
+    task::{Context, Waker},
+};
 
 use slab::Slab;
 
-use crate::platform;
-
-type Work = Pin<Box<dyn Future<Output = ()>>>;
+type BoxedFuture = Pin<Box<dyn Future<Output = ()>>>;
 
 struct Task {
-    /// Taken out while it is polled, since it may spawn and wake.
-    future: Option<Work>,
+    /// The future is taken out while it is polled, since it may spawn and wake tasks.
+    future: Option<BoxedFuture>,
     queued: bool,
 }
 
@@ -28,7 +30,7 @@ impl Executor {
         self.wake(id);
     }
 
-    /// A waker that has outlived its task costs whichever task has its number one poll.
+    /// Queues a task. A waker that outlives its task makes the next task with that number run once more.
     #[inline]
     pub fn wake(&self, id: usize) {
         if let Some(task) = self.tasks.borrow_mut().get_mut(id).filter(|task| !task.queued) {
@@ -44,11 +46,11 @@ impl Executor {
 
     /// Polls the tasks that are ready now. Those that they wake wait until the network
     /// has had a turn, so that a busy task cannot starve it.
-    pub fn run_round(&self) {
+    pub fn run_round(&self, waker: impl Fn(usize) -> Waker) {
         let round = self.ready.borrow().len();
         for _ in 0..round {
             let Some((id, mut future)) = self.take_next() else { continue };
-            if future.as_mut().poll(&mut Context::from_waker(&platform::waker(id))).is_ready() {
+            if future.as_mut().poll(&mut Context::from_waker(&waker(id))).is_ready() {
                 self.tasks.borrow_mut().remove(id);
             } else {
                 self.tasks.borrow_mut()[id].future = Some(future);
@@ -56,7 +58,7 @@ impl Executor {
         }
     }
 
-    fn take_next(&self) -> Option<(usize, Work)> {
+    fn take_next(&self) -> Option<(usize, BoxedFuture)> {
         let id = self.ready.borrow_mut().pop_front()?;
         let mut tasks = self.tasks.borrow_mut();
         let task = tasks.get_mut(id)?;

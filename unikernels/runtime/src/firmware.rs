@@ -4,7 +4,7 @@
 mod acpi;
 mod loader;
 
-use core::ops::Range;
+use std::ops::Range;
 
 use heapless::Vec;
 
@@ -22,7 +22,7 @@ pub struct IoApic {
 
 /// An input of an I/O APIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line {
+pub struct IrqLine {
     pub number: u32,
     pub level_triggered: bool,
     pub active_low: bool,
@@ -33,13 +33,13 @@ pub struct Line {
 pub struct MmioDevice {
     pub address: u64,
     pub len: u64,
-    pub line: Line,
+    pub line: IrqLine,
 }
 
-/// What does not fit in a list is left unused.
+/// The memory and devices of a machine. What does not fit in a list is left unused.
 #[derive(Default)]
-pub struct Machine {
-    /// No two overlap.
+pub struct MachineInfo {
+    /// The usable memory. No two ranges overlap.
     pub ram: Vec<Range<u64>, 128>,
     pub command_line: heapless::String<4096>,
     /// The port of ACPI's power-management timer.
@@ -58,8 +58,8 @@ pub enum Error {
     CommandLine,
 }
 
-impl Machine {
-    /// `magic` says which protocol's information is at `info`.
+impl MachineInfo {
+    /// Fills this in from the boot loader's information. `magic` says which protocol's information is at `info`.
     pub fn describe(&mut self, magic: u32, info: u64, read: Reader<'_>) -> Result<(), Error> {
         if let Some(root) = loader::parse(self, magic, info, read)? {
             acpi::parse(self, root, read);
@@ -90,7 +90,7 @@ fn mmio_argument(text: &str) -> Option<MmioDevice> {
         .map_or(number(size), |kibibytes| number(kibibytes)?.checked_mul(1024))?;
     let address = number(parts.next()?)?;
     let line =
-        Line { number: parts.next()?.parse().ok()?, level_triggered: false, active_low: false };
+        IrqLine { number: parts.next()?.parse().ok()?, level_triggered: false, active_low: false };
     Some(MmioDevice { address, len, line })
 }
 
@@ -108,12 +108,12 @@ mod tests {
 
     #[test]
     fn devices_on_the_command_line_are_read_as_qemu_and_firecracker_write_them() {
-        let place = |text| {
+        let parse = |text| {
             mmio_argument(text).map(|device| (device.address, device.len, device.line.number))
         };
-        assert_eq!(place("512@0xfeb00e00:12"), Some((0xfeb0_0e00, 512, 12)));
-        assert_eq!(place("4K@0xd0000000:5:1"), Some((0xd000_0000, 4096, 5)));
-        assert_eq!(place("4K@0xd0000000"), None);
+        assert_eq!(parse("512@0xfeb00e00:12"), Some((0xfeb0_0e00, 512, 12)));
+        assert_eq!(parse("4K@0xd0000000:5:1"), Some((0xd000_0000, 4096, 5)));
+        assert_eq!(parse("4K@0xd0000000"), None);
     }
 
     #[test]
@@ -129,11 +129,11 @@ mod tests {
             [200, 5, 1],
         ];
         let info = [1 << 32, 0, 0, 0, 0, 56, map.len() as u64];
-        let memory = alloc::vec::Vec::from_iter(
+        let memory = std::vec::Vec::from_iter(
             info.iter().chain(map.as_flattened()).flat_map(|it| it.to_le_bytes()),
         );
         let read = |address: u64, len| memory.get(usize::try_from(address).ok()?..)?.get(..len);
-        let mut machine = Machine::default();
+        let mut machine = MachineInfo::default();
         assert_eq!(machine.describe(loader::PVH, 0, &read), Ok(()));
         assert_eq!(machine.ram, [12..40, 200..205, 50..90]);
     }
@@ -147,9 +147,9 @@ mod tests {
                 [0, 0, 0, 1, 1, 6, 14, 24, 48, 128, u32::MAX, state][(state >> 16) as usize % 12]
                     .to_le_bytes()
             };
-            let memory: alloc::vec::Vec<u8> = (0..64).flat_map(|_| word()).collect();
+            let memory: std::vec::Vec<u8> = (0..64).flat_map(|_| word()).collect();
             let read = |address: u64, len| memory.get(usize::try_from(address).ok()?..)?.get(..len);
-            described += usize::from(Machine::default().describe(magic, 0, &read).is_ok());
+            described += usize::from(MachineInfo::default().describe(magic, 0, &read).is_ok());
         }
         assert!(described > 0);
     }

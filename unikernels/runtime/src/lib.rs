@@ -1,37 +1,69 @@
-//! What a service stands on inside an image: a heap, clocks, entropy, a console,
-//! sockets, and an executor for ordinary `async` Rust. There is one thread.
+//! What a service stands on inside an image: `std`, clocks, random numbers, a console, sockets,
+//! and an executor for ordinary `async` Rust. Services use it through `pinnace-service`.
 //!
-//! A guest names its first task with [`main!`]. It exits when every task has finished
-//! and all that they wrote has been delivered. `images/examples` has whole guests.
+//! # The model
 //!
-//! Outside a guest this crate compiles, for tests and documentation, and its functions panic.
+//! A guest has one thread, which runs one event loop. Each iteration receives frames into the
+//! TCP/IP stack, fires the timers that are due, handles the tender's control messages, polls each
+//! task that was woken, and transmits. When there is nothing to do, the guest sleeps. A task that
+//! computes or blocks therefore stops the network too.
+//!
+//! 1. The tender or the boot loader enters the program, and the runtime starts the heap and the link.
+//! 2. The task that [`main!`] names runs, before the first frame is read. It may [`spawn`] others.
+//! 3. When the operator asks the guest to stop, [`is_draining`] becomes true and listeners close.
+//! 4. The guest exits when every task has finished and all that they wrote has been delivered.
+//!
+//! ```no_run
+//! use pinnace_runtime::{net, spawn};
+//!
+//! pinnace_runtime::main!(run);
+//!
+//! async fn run() -> Result<(), net::Error> {
+//!     let mut listener = net::TcpListener::bind(7, 128)?;
+//!     while let Some(mut stream) = listener.accept().await {
+//!         spawn(async move { drop(stream.write_all(b"Hello\n").await) });
+//!     }
+//!     Ok(())
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! # Features
+//!
+//! `guest` links the entry point, the allocator, and the few functions of a C library that `std`
+//! calls. `sim` adds the module of that name, which runs guests inside a host test. Outside a
+//! guest and a simulation, this crate's functions panic.
 
-#![no_std]
 #![deny(unsafe_code)]
-#![cfg_attr(not(feature = "guest"), allow(dead_code, unused_imports))]
-
-extern crate alloc;
+#![cfg_attr(not(feature = "guest"), allow(dead_code))]
 
 mod arguments;
 pub mod cards;
 mod console;
 mod control;
+mod counters;
 mod executor;
 mod firmware;
+#[cfg(feature = "guest")]
+#[allow(unsafe_code)]
+mod guest;
+mod interface;
 #[doc(hidden)]
 pub mod metrics;
 pub mod net;
 #[allow(unsafe_code)]
 mod platform;
+mod random;
 #[doc(hidden)]
 pub mod secrets;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
 mod system;
 pub mod time;
-mod wire;
+mod timers;
 
-use rand_chacha::rand_core::Rng;
-
-use crate::platform::system;
+use crate::system::system;
 
 /// Starts a task. It first runs when the caller next waits.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
@@ -55,7 +87,7 @@ pub fn is_leaving() -> bool {
 
 /// Fills `bytes` from a cryptographic generator.
 pub fn random(bytes: &mut [u8]) {
-    system().random.borrow_mut().fill_bytes(bytes);
+    system().random.borrow_mut().fill(bytes);
 }
 
 /// The image's archive of files and settings.
@@ -66,12 +98,14 @@ pub fn archive() -> &'static [u8] {
 /// The value of each `name=VALUE` among the guest's arguments.
 #[doc(hidden)]
 pub fn arguments(name: &str) -> impl Iterator<Item = &'static str> {
-    let words = system().arguments.split_ascii_whitespace();
-    words.filter_map(move |word| word.strip_prefix(name)?.strip_prefix('='))
+    system().arguments(name)
 }
 
 /// Ends the guest at once, with data that is still on its way undelivered.
 pub fn exit(status: u8) -> ! {
+    #[cfg(feature = "guest")]
+    guest::exit(status);
+    #[cfg(not(feature = "guest"))]
     platform::exit(status)
 }
 
@@ -79,7 +113,7 @@ pub fn exit(status: u8) -> ! {
 /// An error is printed, and ends the guest with status 1.
 ///
 /// With `main!(cards: task)` the task takes the [`Cards`](cards::Cards) as its argument
-/// and drives them itself, and sockets lead nowhere.
+/// and drives them itself, and sockets have no link.
 #[macro_export]
 macro_rules! main {
     (cards: $task:path) => {
@@ -88,10 +122,10 @@ macro_rules! main {
     ($task:path) => {
         $crate::main!(@ false, $task());
     };
-    (@ $drives_cards:literal, $future:expr) => {
+    (@ $drives_nics:literal, $future:expr) => {
         #[unsafe(no_mangle)]
         fn pinnace_drives_cards() -> bool {
-            $drives_cards
+            $drives_nics
         }
 
         #[unsafe(no_mangle)]
@@ -115,25 +149,25 @@ macro_rules! println {
 }
 
 #[doc(hidden)]
-pub fn print_line(text: core::fmt::Arguments<'_>) {
-    system().console.print_line(text, || false);
+pub fn print_line(text: std::fmt::Arguments<'_>) {
+    system().console.print_line(text);
 }
 
-/// Queues a line of printable ASCII, with its end. It is sent whole or dropped, and never waits.
+/// Queues a line of printable ASCII, with its newline. It is sent whole or dropped, and never waits.
 #[doc(hidden)]
 #[inline]
 pub fn log(line: &[u8]) {
     system().console.log(line);
 }
 
-/// For guests that test the tender.
+/// The tender's boot information, for guests that test the tender.
 #[doc(hidden)]
 pub fn boot_info() -> &'static pinnace_abi::BootInfo {
     system().platform.boot.expect("there is a tender")
 }
 
-/// For guests that test the tender.
+/// Rings a channel's doorbell, for guests that test the tender.
 #[doc(hidden)]
 pub fn ring_doorbell(channel: pinnace_abi::ChannelInfo) {
-    pinnace_ring::Doorbell::ring(&platform::Bell::of(boot_info(), channel));
+    pinnace_ring::Doorbell::ring(&platform::Doorbell::of(boot_info(), channel));
 }

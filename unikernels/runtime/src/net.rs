@@ -8,7 +8,7 @@ pub use pinnace_stack::{Error, KeepAlive};
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 
-use crate::platform::system;
+use crate::system::system;
 
 /// The connections asked for do not fit in the guest's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,7 +31,7 @@ pub fn limit_connections(
     bytes_each: usize,
 ) -> Result<usize, TooLittleMemory> {
     const RESERVE: usize = Stack::FOOTPRINT + (1 << 20);
-    const LEAST_REST: usize = 512 << 10;
+    const MIN_REMAINDER: usize = 512 << 10;
     /// A task's entries and its timer's, in tables that have just doubled in size.
     const TASK: usize = 224;
     let (system, each) =
@@ -39,9 +39,9 @@ pub fn limit_connections(
     let available = system.platform.heap_len.saturating_sub(RESERVE);
     let connections = count.unwrap_or((available / 2 / each).max(1));
     let taken = connections.saturating_mul(each);
-    let Some(rest) = available.checked_sub(taken).filter(|&rest| rest >= LEAST_REST) else {
+    let Some(rest) = available.checked_sub(taken).filter(|&rest| rest >= MIN_REMAINDER) else {
         // The program and its stack come out of the same memory.
-        let needed = taken.saturating_add(RESERVE + LEAST_REST + (2 << 20));
+        let needed = taken.saturating_add(RESERVE + MIN_REMAINDER + (2 << 20));
         return Err(TooLittleMemory { connections, needed_mib: needed.div_ceil(1 << 20) });
     };
     system.stack.borrow_mut().tcp().set_limits(connections, rest / 2);
@@ -49,6 +49,6 @@ pub fn limit_connections(
 }
 
 #[inline]
-fn stack() -> core::cell::RefMut<'static, Stack> {
+fn stack() -> std::cell::RefMut<'static, Stack> {
     system().stack.borrow_mut()
 }

@@ -1,125 +1,147 @@
-//! The only code in a guest that knows what it runs on, and the only unsafe code.
+//! What differs between a process, a KVM guest, bare metal and a simulation: the clock, sleeping,
+//! exiting, and the devices that the runtime starts with.
 //!
-//! Its soundness rests on two promises: there is one thread, and the tender or the boot
+//! Its unsafe code rests on two promises: a guest has one thread, and the tender or the boot
 //! loader tells the truth about memory.
 
-#[cfg(feature = "guest")]
-mod entry;
 mod kvm;
 mod memory;
-mod metal;
-#[cfg(feature = "guest")]
-mod metal_entry;
+pub mod metal;
 mod port;
 mod process;
-mod tended;
+#[cfg(feature = "sim")]
+pub mod simulated;
+pub mod tender;
 
-use alloc::{boxed::Box, string::String, vec::Vec};
-use core::{
-    cell::OnceCell,
+use std::{
     ptr,
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
     task::{RawWaker, RawWakerVTable, Waker},
     time::Duration,
 };
 
-pub use metal::serial::{offer as offer_serial, print_line as print_serial};
-use pinnace_abi::{BootInfo, PLATFORM_KVM};
+pub use metal::serial::{
+    offer as offer_serial, print as print_serial, print_line as print_serial_line,
+};
+use pinnace_abi::{BootInfo, PLATFORM_KVM, SEED_LEN};
 use pinnace_dma::{DmaMemory, Link, Mac, PciId, RegisterSpace};
 use pinnace_time::Instant;
-pub use tended::Bell;
+pub use tender::Doorbell;
 
-use crate::system::System;
+/// The platform that has no tender. The ABI's `PLATFORM_` numbers name the others.
+pub const BARE_METAL: u32 = u32::MAX;
 
-/// Beside the ABI's `PLATFORM_` numbers: there is no tender.
-const METAL: u32 = u32::MAX;
+/// Bare metal needs symbols of `boot.s`, which a host test does not link.
+const CAN_BOOT: bool = cfg!(feature = "guest");
 
-pub type Channel = pinnace_ring::Channel<Bell>;
+pub type Channel = pinnace_ring::Channel<Doorbell>;
 
-/// What the platform hands over at the start. With no tender there are no channels.
+/// What the platform hands to the runtime at the start. With no tender there are no channels.
 pub struct Devices {
     pub console: Option<Channel>,
     pub control: Option<Channel>,
     pub network: Network,
-    pub seed: [u8; 32],
+    /// The only copy of the random seed.
+    pub seed: &'static mut [u8; SEED_LEN],
     pub arguments: String,
 }
 
 pub enum Network {
     Link(Box<dyn Link>),
-    /// One or more NICs that have not been touched yet, and an address to give them.
-    Cards(Vec<(PciId, RegisterSpace)>, DmaMemory, Option<Mac>),
+    /// One or more NICs that have not been touched yet, their DMA memory, and a MAC address to
+    /// give them in place of their own.
+    Nics(Vec<(PciId, RegisterSpace)>, DmaMemory, Option<Mac>),
 }
 
 pub struct Platform {
+    /// The image's archive.
     pub site: &'static [u8],
     pub heap_len: usize,
     pub boot: Option<&'static BootInfo>,
-    machine: Machine,
+    backend: Backend,
 }
 
-enum Machine {
-    Process { wait: u32 },
+enum Backend {
+    Process {
+        epoll: u32,
+    },
     Kvm(kvm::Kvm),
     Metal(metal::Metal),
+    #[cfg(feature = "sim")]
+    Simulated(simulated::Clock),
 }
 
 impl Platform {
+    /// The time on a clock that never goes back.
     #[inline]
     pub fn now(&self) -> Instant {
-        match &self.machine {
-            Machine::Process { .. } => process::now(),
-            Machine::Kvm(kvm) => kvm.now(),
-            Machine::Metal(metal) => metal.now(),
+        match &self.backend {
+            Backend::Process { .. } => process::now(),
+            Backend::Kvm(kvm) => kvm.now(),
+            Backend::Metal(metal) => metal.now(),
+            #[cfg(feature = "sim")]
+            Backend::Simulated(clock) => clock.now(),
         }
     }
 
+    /// The time since 1970 began in UTC.
     pub fn unix_time(&self) -> Duration {
-        match &self.machine {
-            Machine::Process { .. } => process::unix_time(),
-            Machine::Kvm(kvm) => kvm.unix_time(),
-            Machine::Metal(metal) => metal.unix_time(),
+        match &self.backend {
+            Backend::Process { .. } => process::unix_time(),
+            Backend::Kvm(kvm) => kvm.unix_time(),
+            Backend::Metal(metal) => metal.unix_time(),
+            #[cfg(feature = "sim")]
+            Backend::Simulated(clock) => clock.unix_time(),
         }
     }
 
-    /// Sleeps until a link or the tender has news, or `deadline` comes. `now` is a recent time.
+    /// Sleeps until a link or the tender wakes the guest, or `deadline` comes. `now` is a recent time.
     pub fn sleep(&self, now: Instant, deadline: Instant) {
-        match &self.machine {
-            Machine::Process { wait } => process::sleep(*wait, now, deadline),
-            Machine::Kvm(kvm) => kvm.sleep(now, deadline),
-            Machine::Metal(metal) => metal.sleep(deadline),
+        match &self.backend {
+            Backend::Process { epoll } => process::sleep(*epoll, now, deadline),
+            Backend::Kvm(kvm) => kvm.sleep(now, deadline),
+            Backend::Metal(metal) => {
+                if CAN_BOOT {
+                    metal.sleep(deadline);
+                }
+            }
+            #[cfg(feature = "sim")]
+            Backend::Simulated(clock) => clock.advance_to(deadline),
         }
     }
 }
 
-/// Which platform this is. It is known before all else, so that any failure can end the guest.
+/// Which platform this is. It is set before all else, so that any failure can end the guest.
 static KIND: AtomicU32 = AtomicU32::new(0);
+
+pub fn set_kind(kind: u32) {
+    KIND.store(kind, Relaxed);
+}
+
+pub fn is_bare_metal() -> bool {
+    KIND.load(Relaxed) == BARE_METAL
+}
 
 pub fn exit(status: u8) -> ! {
     match KIND.load(Relaxed) {
+        #[cfg(feature = "sim")]
+        0 => simulated::exit(status),
         PLATFORM_KVM => kvm::exit(status),
-        METAL => metal::exit(status),
+        BARE_METAL if CAN_BOOT => metal::exit(status),
         _ => process::exit(status),
     }
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "guests are 64-bit")]
-fn address(number: u64) -> usize {
+pub fn address(number: u64) -> usize {
     number as usize
 }
 
-struct OneThread<T>(T);
-
-// SAFETY: a guest has one thread. Elsewhere there is no entry point, and the only such
-// value that threads can reach is `SYSTEM`, of which they read that it is unset.
-unsafe impl<T> Sync for OneThread<T> {}
-
-static SYSTEM: OneThread<OnceCell<System>> = OneThread(OnceCell::new());
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 
 #[inline]
-pub fn system() -> &'static System {
-    SYSTEM.0.get().expect("pinnace-runtime works only inside a guest")
+pub fn count_allocation() {
+    ALLOCATIONS.store(ALLOCATIONS.load(Relaxed) + 1, Relaxed);
 }
 
 /// How often the heap has been asked for memory.
@@ -127,14 +149,20 @@ pub fn allocations() -> u64 {
     ALLOCATIONS.load(Relaxed)
 }
 
-/// The waker of task number `id`.
+/// A way to wake a task by its number, from any thread.
+pub trait WakeTask {
+    fn wake(task: usize);
+}
+
+/// The waker of a task. It holds only the task's number, so cloning it costs nothing.
 #[inline]
-pub fn waker(id: usize) -> Waker {
-    static TABLE: RawWakerVTable =
-        RawWakerVTable::new(|id| RawWaker::new(id, &TABLE), wake, wake, |_| {});
-    fn wake(id: *const ()) {
-        system().executor.wake(id.addr());
+pub fn waker<W: WakeTask>(task: usize) -> Waker {
+    fn raw<W: WakeTask>(task: *const ()) -> RawWaker {
+        RawWaker::new(task, const { &RawWakerVTable::new(raw::<W>, wake::<W>, wake::<W>, |_| {}) })
     }
-    // SAFETY: the data is a number that is never dereferenced, and there is one thread.
-    unsafe { Waker::new(ptr::without_provenance(id), &TABLE) }
+    fn wake<W: WakeTask>(task: *const ()) {
+        W::wake(task.addr());
+    }
+    // SAFETY: the data is a number that is never dereferenced, and the functions are safe ones.
+    unsafe { Waker::from_raw(raw::<W>(ptr::without_provenance(task))) }
 }

@@ -1,7 +1,6 @@
-//! The guest's state, and the loop that turns frames and time into running tasks.
+//! The guest's state, and the event loop that turns frames and time into running tasks.
 
-use alloc::{boxed::Box, string::String};
-use core::{
+use std::{
     cell::{Cell, RefCell},
     fmt::Display,
     task::Waker,
@@ -12,136 +11,209 @@ use pinnace_abi::{MessagePart, ToGuest, ToHost};
 use pinnace_dma::LinkError;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
-use rand_chacha::{
-    ChaCha20Rng,
-    rand_core::{Rng, SeedableRng},
-};
 
 use crate::{
     arguments,
-    cards::Cards,
     console::Console,
     control::Control,
+    counters,
     executor::Executor,
-    metrics,
-    platform::{Channel, Devices, Platform},
-    time::Sleepers,
-    wire::{self, Wire},
+    interface::{self, Interface, Nics},
+    platform::{self, Channel, Devices, Platform, WakeTask},
+    random::Generator,
+    timers::TimerQueue,
 };
 
-/// The time that a serial port takes to empty its queue.
-const SERIAL_PACE: Duration = Duration::from_micros(1400);
+/// The time that a serial port takes to empty its FIFO.
+const SERIAL_FIFO_TIME: Duration = Duration::from_micros(1400);
+
+thread_local! {
+    /// A guest sets this once. A simulation sets it to each of its guests in turn.
+    static CURRENT: Cell<Option<&'static System>> = const { Cell::new(None) };
+}
+
+/// The state of the guest that is running.
+#[inline]
+pub fn system() -> &'static System {
+    try_system().expect("pinnace-runtime works only inside a guest or a simulation")
+}
+
+/// The state of the guest that is running, unless it is still starting.
+#[inline]
+pub fn try_system() -> Option<&'static System> {
+    CURRENT.get()
+}
 
 pub struct System {
     pub platform: &'static Platform,
     pub console: Console,
     pub control: RefCell<Control>,
     pub executor: Executor,
-    pub sleepers: RefCell<Sleepers>,
+    pub timers: RefCell<TimerQueue>,
     pub stack: RefCell<Stack>,
-    pub random: RefCell<ChaCha20Rng>,
+    pub random: RefCell<Generator>,
+    /// The time at which this iteration of the event loop began.
     pub now: Cell<Instant>,
-    /// The time of day, and when it was read.
-    pub wall_clock: Cell<(Instant, Duration)>,
+    /// When the time of day was last read, and what it was.
+    wall_clock: Cell<(Instant, Duration)>,
     pub draining: Cell<bool>,
     pub leaving: Cell<bool>,
-    /// For a guest that drives them itself, until it takes them.
-    pub cards: Cell<Option<Cards>>,
-    /// The task that waits for a card's interrupt.
-    pub interruptible: Cell<Option<Waker>>,
-    pub arguments: String,
-    pub metrics: Cell<Option<metrics::Source>>,
-    pub wire: RefCell<Wire>,
+    /// The NICs of a guest that drives them itself, until it takes them.
+    pub nics: Cell<Option<Nics>>,
+    /// The task that waits for a NIC's interrupt.
+    pub interrupt_waker: Cell<Option<Waker>>,
+    arguments: String,
+    pub service_metrics: Cell<Option<counters::Source>>,
+    pub interface: RefCell<Interface>,
+}
+
+/// What the event loop should do after one iteration.
+pub enum Next {
+    /// There is more work already.
+    Continue,
+    /// There is no work before this time, unless a frame or a control message comes.
+    SleepUntil(Instant),
+    /// Every task has finished, and all data has been delivered.
+    Exit,
+}
+
+impl WakeTask for System {
+    fn wake(task: usize) {
+        system().executor.wake(task);
+    }
 }
 
 impl System {
-    /// `None` once the reason has been printed.
-    pub fn new(platform: Platform, devices: Devices, drives_cards: bool) -> Option<Self> {
+    /// Starts the link and the stack. On failure it prints the reason and returns `None`.
+    pub fn new(platform: Platform, devices: Devices, drives_nics: bool) -> Option<&'static Self> {
         let (platform, console) = (&*Box::leak(Box::new(platform)), Console::new(devices.console));
-        let mut random = ChaCha20Rng::from_seed(devices.seed);
-        let mut seed = [0; 32];
-        random.fill_bytes(&mut seed);
-        let complain =
-            |error: &dyn Display| console.print_line(format_args!("error: {error}"), || false);
+        let (mut random, mut stack_seed) = (Generator::new(devices.seed), [0; 32]);
+        random.fill(&mut stack_seed);
+        let report = |error: &dyn Display| console.print_line(format_args!("error: {error}"));
         let mut config =
-            arguments::network(&devices.arguments, seed).map_err(|why| complain(&why)).ok()?;
+            arguments::network(&devices.arguments, stack_seed).map_err(|why| report(&why)).ok()?;
         let mut control = Control::new(devices.control);
-        let (wire, cards) =
-            wire::open(devices.network, drives_cards, platform, &console, &mut control)
-                .map_err(|why| complain(&why))
+        let (interface, nics) =
+            interface::open(devices.network, drives_nics, platform, &console, &mut control)
+                .map_err(|why| report(&why))
                 .ok()?;
         config.buffer_memory = platform.heap_len / 4;
         config.max_connections = platform.heap_len / 4 / Stack::CONNECTION_FOOTPRINT;
         let now = platform.now();
-        let mut stack = Stack::for_link(&config, &*wire.link, now);
-        if cards.is_some() {
-            // Its link-local address leads nowhere, and is no news.
+        let mut stack = Stack::for_link(&config, &*interface.link, now);
+        if nics.is_some() {
+            // The stack has no real link, so its link-local address is not worth reporting.
             stack.take_address_change();
         }
-        Some(Self {
+        Some(Box::leak(Box::new(Self {
             platform,
             console,
             control: RefCell::new(control),
             executor: Executor::default(),
-            sleepers: RefCell::default(),
+            timers: RefCell::default(),
             stack: RefCell::new(stack),
             random: RefCell::new(random),
             now: Cell::new(now),
             wall_clock: Cell::default(),
             draining: Cell::new(false),
             leaving: Cell::new(false),
-            cards: Cell::new(cards),
-            interruptible: Cell::new(None),
+            nics: Cell::new(nics),
+            interrupt_waker: Cell::new(None),
             arguments: devices.arguments,
-            metrics: Cell::new(None),
-            wire: RefCell::new(wire),
-        })
+            service_metrics: Cell::new(None),
+            interface: RefCell::new(interface),
+        })))
+    }
+
+    /// Makes this the guest that [`system`] returns.
+    pub fn enter(&'static self) {
+        CURRENT.set(Some(self));
+    }
+
+    /// The value of each `name=VALUE` among the guest's arguments.
+    pub fn arguments(&self, name: &str) -> impl Iterator<Item = &str> {
+        let words = self.arguments.split_ascii_whitespace();
+        words.filter_map(move |word| word.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    /// The time since 1970 began in UTC, as of `now`.
+    #[inline]
+    pub fn unix_time(&self, now: Instant) -> Duration {
+        let (mut read_at, mut reading) = self.wall_clock.get();
+        // The host's clock can be set, so it is read again each second.
+        if reading.is_zero() || now.since(read_at).as_secs() > 0 {
+            (read_at, reading) = (now, self.platform.unix_time());
+            self.wall_clock.set((read_at, reading));
+        }
+        reading + now.since(read_at)
+    }
+
+    /// Polls each task that is ready, once.
+    #[inline]
+    fn run_tasks(&self) {
+        self.executor.run_round(platform::waker::<Self>);
     }
 
     /// Runs until every task has finished and its data has been delivered.
     pub fn run(&self) -> Result<(), LinkError> {
-        // The first task gets to listen before the first frame is looked at.
-        self.executor.run_round();
+        // The first task gets to listen before the first frame is read.
+        self.run_tasks();
         loop {
-            let now = self.platform.now();
-            self.now.set(now);
-            if self.wire.borrow().due <= now {
-                self.tend()?;
+            match self.poll()? {
+                Next::Continue => {}
+                Next::SleepUntil(deadline) => {
+                    self.platform.sleep(self.now.get(), deadline);
+                    self.interrupt_waker.take().into_iter().for_each(Waker::wake);
+                }
+                Next::Exit => return Ok(()),
             }
-            self.stack.borrow_mut().receive(&mut *self.wire.borrow_mut().link, now)?;
-            self.sleepers.borrow_mut().wake_due(now);
-            self.obey()?;
-            self.executor.run_round();
-
-            let (mut stack, mut control) = (self.stack.borrow_mut(), self.control.borrow_mut());
-            let Wire { link, due, .. } = &mut *self.wire.borrow_mut();
-            let link = &mut **link;
-            stack.transmit(link)?;
-            if stack.take_address_change() {
-                link.join_multicast(&stack.multicast_macs());
-                control.report_addresses(stack.addresses());
-            }
-            control.channel.iter_mut().for_each(Channel::flush);
-            let has_logged_all = self.console.flush();
-            if self.executor.tasks() == 0 && stack.is_flushed() {
-                return link.finish();
-            }
-            if self.executor.is_idle()
-                && link.may_sleep()
-                && control.channel.as_mut().is_none_or(Channel::may_sleep)
-            {
-                let timers = self.sleepers.borrow().timers.next();
-                let serial = if has_logged_all { Instant::NEVER } else { now + SERIAL_PACE };
-                self.platform.sleep(now, stack.deadline().min(timers).min(*due).min(serial));
-                self.interruptible.take().into_iter().for_each(Waker::wake);
-            }
-            link.awake();
         }
     }
 
-    fn tend(&self) -> Result<(), LinkError> {
-        if let Some(state) = self.wire.borrow_mut().tend(self.now.get())? {
-            self.console.print_line(format_args!("The link is {state}"), || false);
+    /// One iteration of the event loop: receives frames, fires timers, runs tasks and transmits.
+    #[inline]
+    pub fn poll(&self) -> Result<Next, LinkError> {
+        let now = self.platform.now();
+        self.now.set(now);
+        if self.interface.borrow().next_poll <= now {
+            self.poll_link()?;
+        }
+        {
+            let link = &mut *self.interface.borrow_mut().link;
+            link.awake();
+            self.stack.borrow_mut().receive(link, now)?;
+        }
+        self.timers.borrow_mut().wake_due(now);
+        self.handle_control()?;
+        self.run_tasks();
+
+        let (mut stack, mut control) = (self.stack.borrow_mut(), self.control.borrow_mut());
+        let Interface { link, next_poll, .. } = &mut *self.interface.borrow_mut();
+        let link = &mut **link;
+        stack.transmit(link)?;
+        if stack.take_address_change() {
+            link.join_multicast(&stack.multicast_macs());
+            control.report_addresses(stack.addresses());
+        }
+        control.channel.iter_mut().for_each(Channel::flush);
+        let console_is_empty = self.console.flush();
+        if self.executor.tasks() == 0 && stack.is_flushed() {
+            return link.finish().map(|()| Next::Exit);
+        }
+        let may_sleep = self.executor.is_idle()
+            && link.may_sleep()
+            && control.channel.as_mut().is_none_or(Channel::may_sleep);
+        if !may_sleep {
+            return Ok(Next::Continue);
+        }
+        let timers = self.timers.borrow().next_deadline();
+        let serial = if console_is_empty { Instant::NEVER } else { now + SERIAL_FIFO_TIME };
+        Ok(Next::SleepUntil(stack.deadline().min(timers).min(*next_poll).min(serial)))
+    }
+
+    fn poll_link(&self) -> Result<(), LinkError> {
+        if let Some(state) = self.interface.borrow_mut().poll_link(self.now.get())? {
+            self.console.print_line(format_args!("The link is {state}"));
             if state.is_up() {
                 self.stack.borrow_mut().link_restored();
             }
@@ -149,10 +221,10 @@ impl System {
         Ok(())
     }
 
-    fn obey(&self) -> Result<(), LinkError> {
+    fn handle_control(&self) -> Result<(), LinkError> {
         let mut control = self.control.borrow_mut();
-        while let Some(order) = control.receive()? {
-            match order {
+        while let Some(message) = control.receive()? {
+            match message {
                 ToGuest::Leave => self.leaving.set(true),
                 ToGuest::Drain => {
                     self.leaving.set(true);
@@ -162,19 +234,31 @@ impl System {
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
                 ToGuest::Link { up: false } | ToGuest::Secrets(_) => {}
                 ToGuest::Report => {
-                    self.tend()?;
-                    self.report(&mut |name, value| control.send(ToHost::Counter(name, value)));
+                    self.poll_link()?;
+                    self.counters().report(&mut |name, value| {
+                        control.send(ToHost::Counter(name, value));
+                    });
                 }
-                ToGuest::Scrape => MessagePart::split(metrics::text().as_bytes())
-                    .for_each(|piece| control.send(ToHost::Metrics(piece))),
+                ToGuest::Scrape => MessagePart::split(self.metrics_text().as_bytes())
+                    .for_each(|part| control.send(ToHost::Metrics(part))),
             }
         }
         Ok(())
     }
 
-    fn report(&self, tell: &mut dyn FnMut(&str, u64)) {
-        self.wire.borrow().link.counters(&mut |name, value| tell(name, value));
-        metrics::own(self).into_iter().for_each(|(name, _, _, value)| tell(name, value));
-        self.stack.borrow().drops().iter().for_each(|(name, value)| tell(name, value));
+    /// The runtime's metrics and the service's, in Prometheus's text format.
+    pub fn metrics_text(&self) -> String {
+        let mut text = self.counters().exposition();
+        self.service_metrics.get().inspect(|source| source(&mut text));
+        text.into()
+    }
+
+    fn counters(&self) -> counters::Counters<'_> {
+        counters::Counters {
+            stack: &self.stack,
+            interface: &self.interface,
+            tasks: self.executor.tasks(),
+            dropped_lines: self.console.dropped_lines.get(),
+        }
     }
 }

@@ -1,19 +1,18 @@
 //! Clocks, sleeping and timeouts.
 
-use core::{
+use std::{
     future::poll_fn,
     pin::{Pin, pin},
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
     time::Duration,
 };
 
 pub use pinnace_time::Instant;
-use pinnace_time::Timers;
-use slab::Slab;
 
-use crate::platform::system;
+use crate::system::system;
 
-/// The time at which this round of tasks began. Reading it costs nothing.
+/// The time at which this iteration of the event loop began. Unlike `std::time::Instant::now`,
+/// it reads no clock.
 #[inline]
 pub fn now() -> Instant {
     system().now.get()
@@ -22,19 +21,12 @@ pub fn now() -> Instant {
 /// The time since 1970 began in UTC, as of [`now`].
 #[inline]
 pub fn unix_time() -> Duration {
-    let system = system();
-    let (mut read_at, mut reading) = system.wall_clock.get();
-    // The host's clock can be set, so it is read again each second.
-    if reading.is_zero() || now().since(read_at).as_secs() > 0 {
-        (read_at, reading) = (now(), system.platform.unix_time());
-        system.wall_clock.set((read_at, reading));
-    }
-    reading + now().since(read_at)
+    system().unix_time(now())
 }
 
 /// Waits for `duration`.
 pub fn sleep(duration: Duration) -> Sleep {
-    Sleep { slot: system().sleepers.borrow_mut().wakers.insert(None), until: now() + duration }
+    Sleep { slot: system().timers.borrow_mut().insert(), until: now() + duration }
 }
 
 /// Runs `future` for at most `duration`. `None` if that was not enough.
@@ -47,7 +39,7 @@ pub async fn timeout<T>(duration: Duration, future: impl Future<Output = T>) -> 
     .await
 }
 
-/// A future that is ready from some moment on.
+/// A future that is ready once its deadline has come.
 #[must_use = "it does nothing unless it is awaited"]
 #[derive(Debug)]
 pub struct Sleep {
@@ -56,7 +48,7 @@ pub struct Sleep {
 }
 
 impl Sleep {
-    /// Moves the moment. It takes effect when this is next polled.
+    /// Moves the deadline. The change takes effect when the future is next polled.
     #[inline]
     pub fn reset(&mut self, until: Instant) {
         self.until = until;
@@ -71,31 +63,13 @@ impl Future for Sleep {
         if self.until <= now() {
             return Poll::Ready(());
         }
-        let mut sleepers = system().sleepers.borrow_mut();
-        sleepers.wakers[self.slot] = Some(context.waker().clone());
-        sleepers.timers.set(self.slot, self.until);
+        system().timers.borrow_mut().arm(self.slot, self.until, context.waker());
         Poll::Pending
     }
 }
 
 impl Drop for Sleep {
     fn drop(&mut self) {
-        let mut sleepers = system().sleepers.borrow_mut();
-        sleepers.timers.set(self.slot, Instant::NEVER);
-        sleepers.wakers.remove(self.slot);
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Sleepers {
-    wakers: Slab<Option<Waker>>,
-    pub(crate) timers: Timers,
-}
-
-impl Sleepers {
-    pub(crate) fn wake_due(&mut self, now: Instant) {
-        while let Some(slot) = self.timers.pop(now) {
-            self.wakers[slot].take().into_iter().for_each(Waker::wake);
-        }
+        system().timers.borrow_mut().remove(self.slot);
     }
 }

@@ -1,6 +1,6 @@
 //! As much ACPI as finds the I/O APICs, a timer, and the virtio devices of a machine without PCI.
 
-use super::{IoApic, Line, Machine, MmioDevice, Reader, u32_at, u64_at};
+use super::{IoApic, IrqLine, MachineInfo, MmioDevice, Reader, u32_at, u64_at};
 
 const HEADER_LEN: usize = 36;
 const MADT_IO_APIC: u8 = 1;
@@ -10,8 +10,8 @@ const VIRTIO_ID: &[u8] = b"LNRO0005";
 const FIXED_MEMORY: &[u8] = &[0x86, 9, 0];
 const ONE_INTERRUPT: &[u8] = &[0x89, 6, 0];
 
-/// A table that cannot be read is passed over.
-pub fn parse(machine: &mut Machine, root: &[u8], read: Reader<'_>) -> Option<()> {
+/// Adds what ACPI's tables describe to `machine`. A table that cannot be read is skipped.
+pub fn parse(machine: &mut MachineInfo, root: &[u8], read: Reader<'_>) -> Option<()> {
     let table = |address: u64| read(address, u32_at(read(address, HEADER_LEN)?, 4)? as usize);
     let extended = u64_at(root, 24).filter(|&address| root[15] >= 2 && address != 0);
     let list = table(
@@ -37,7 +37,7 @@ pub fn parse(machine: &mut Machine, root: &[u8], read: Reader<'_>) -> Option<()>
     Some(())
 }
 
-fn io_apics(machine: &mut Machine, table: &[u8]) -> Option<()> {
+fn io_apics(machine: &mut MachineInfo, table: &[u8]) -> Option<()> {
     let mut entries = table.get(HEADER_LEN + 8..)?;
     while let [kind, len @ 2..=255, ..] = *entries {
         if kind == MADT_IO_APIC {
@@ -56,13 +56,13 @@ fn io_apics(machine: &mut Machine, table: &[u8]) -> Option<()> {
 
 /// Monitors describe these devices with constant resources that follow the id, so
 /// searching for them spares an interpreter for ACPI's language.
-fn virtio_devices(machine: &mut Machine, mut definitions: &[u8]) -> Option<()> {
+fn virtio_devices(machine: &mut MachineInfo, mut definitions: &[u8]) -> Option<()> {
     loop {
         definitions = after(definitions, VIRTIO_ID)?;
         let (memory, interrupt) =
             (after(definitions, FIXED_MEMORY)?, after(definitions, ONE_INTERRUPT)?);
         let flags = *interrupt.first()?;
-        let line = Line {
+        let line = IrqLine {
             number: u32_at(interrupt, 2)?,
             level_triggered: flags & 2 == 0,
             active_low: flags & 4 != 0,

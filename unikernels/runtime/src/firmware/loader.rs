@@ -1,8 +1,8 @@
 //! The boot information of PVH (`hvm_start_info`) and of multiboot2 (its section 3.6).
 
-use core::{ffi::CStr, ops::Range};
+use std::{ffi::CStr, ops::Range};
 
-use super::{Error, Machine, Reader, u32_at, u64_at};
+use super::{Error, MachineInfo, Reader, u32_at, u64_at};
 
 pub const PVH: u32 = 0x336e_c578;
 pub const MULTIBOOT2: u32 = 0x36d7_6289;
@@ -18,7 +18,7 @@ const TAG_NEW_ACPI: u32 = 15;
 
 /// Fills in the memory and the command line, and returns ACPI's root pointer.
 pub fn parse<'a>(
-    machine: &mut Machine,
+    machine: &mut MachineInfo,
     magic: u32,
     info: u64,
     read: Reader<'a>,
@@ -49,7 +49,7 @@ fn map_entry(entry: &[u8]) -> Option<(Range<u64>, u32)> {
 }
 
 /// Ranges that touch become one, since the image must lie within one.
-fn add(Machine { ram, .. }: &mut Machine, mut new: Range<u64>) {
+fn add(MachineInfo { ram, .. }: &mut MachineInfo, mut new: Range<u64>) {
     ram.retain(|known| {
         let is_apart = known.end < new.start || new.end < known.start;
         if !is_apart {
@@ -60,7 +60,7 @@ fn add(Machine { ram, .. }: &mut Machine, mut new: Range<u64>) {
     let _ = ram.push(new);
 }
 
-fn reserve(Machine { ram, .. }: &mut Machine, hole: &Range<u64>) {
+fn reserve(MachineInfo { ram, .. }: &mut MachineInfo, hole: &Range<u64>) {
     let mut above = None;
     ram.retain_mut(|known| {
         if known.start < hole.start {

@@ -1,6 +1,6 @@
 //! TCP listeners and streams.
 
-use core::{
+use std::{
     future::poll_fn,
     net::SocketAddr,
     task::{Context, Poll},
@@ -11,9 +11,9 @@ use pinnace_abi::ToHost;
 use pinnace_stack::{ConnectionId, ListenerId};
 
 use super::{Error, KeepAlive, stack};
-use crate::platform::system;
+use crate::system::system;
 
-/// A port that accepts connections.
+/// A socket that accepts TCP connections.
 #[derive(Debug)]
 pub struct TcpListener(ListenerId);
 
@@ -34,7 +34,7 @@ impl TcpListener {
     /// The next connection, or `None` once the guest [is draining](crate::is_draining).
     pub async fn accept(&mut self) -> Option<TcpStream> {
         poll_fn(|context| match stack().tcp().accept(self.0, context.waker()) {
-            Poll::Pending if crate::is_draining() => Poll::Ready(None),
+            Poll::Pending if system().draining.get() => Poll::Ready(None),
             poll => poll.map(|id| Some(TcpStream(id))),
         })
         .await
@@ -92,7 +92,7 @@ impl TcpStream {
         stack().tcp().receive(self.0, context.waker(), |bytes| copy(buffer, bytes))
     }
 
-    /// The same, but the bytes stay to be read.
+    /// Copies some received bytes if there are any, and leaves them to be read again.
     #[inline]
     pub fn poll_peek(
         &mut self,

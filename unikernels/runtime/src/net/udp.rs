@@ -1,12 +1,13 @@
 //! UDP sockets.
 
-use core::{future::poll_fn, net::SocketAddr, task::Poll};
+use std::{future::poll_fn, net::SocketAddr, task::Poll};
 
 use pinnace_stack::UdpId;
 
 use super::{Error, stack};
+use crate::system::system;
 
-/// A UDP port.
+/// A UDP socket.
 #[derive(Debug)]
 pub struct UdpSocket(UdpId);
 
@@ -16,7 +17,7 @@ impl UdpSocket {
         stack().udp_bind(port).map(Self)
     }
 
-    /// The port that it has.
+    /// The port that the socket is bound to.
     pub fn port(&self) -> u16 {
         stack().udp_port(self.0)
     }
@@ -25,7 +26,7 @@ impl UdpSocket {
     /// `None` once the guest [is draining](crate::is_draining).
     pub async fn recv_from(&mut self, buffer: &mut [u8]) -> Option<(usize, SocketAddr)> {
         poll_fn(|context| match stack().udp_receive(self.0, buffer, context.waker()) {
-            _ if crate::is_draining() => Poll::Ready(None),
+            _ if system().draining.get() => Poll::Ready(None),
             poll => poll.map(Some),
         })
         .await

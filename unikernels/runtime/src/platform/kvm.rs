@@ -1,6 +1,6 @@
 //! The platform of a KVM guest: three kinds of port, and a page that tells the time.
 
-use core::{cell::Cell, ptr, time::Duration};
+use std::{cell::Cell, ptr, time::Duration};
 
 use pinnace_abi::{BootInfo, ClockPage, PORT_EXIT, PORT_WAIT, WAIT_FOREVER};
 use pinnace_time::Instant;
@@ -36,7 +36,13 @@ impl Kvm {
     fn read(&self) -> (ClockPage, Duration) {
         // SAFETY: the page is mapped for good, and is written only while the guest is stopped.
         let page = unsafe { self.page.read_volatile() };
-        (page, port::span(port::ticks().saturating_sub(self.written_at.get()), page.tsc_khz))
+        (
+            page,
+            port::ticks_to_duration(
+                port::ticks().saturating_sub(self.written_at.get()),
+                page.tsc_khz,
+            ),
+        )
     }
 
     #[inline]

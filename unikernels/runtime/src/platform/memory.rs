@@ -3,9 +3,9 @@
 //!
 //! They are assembly because the compiler would turn such loops into calls to themselves.
 
-core::arch::global_asm!(
+std::arch::global_asm!(
     ".pushsection .text.pinnace_memory,\"ax\",@progbits",
-    ".globl pinnace_copy, pinnace_fill, pinnace_compare, pinnace_trap",
+    ".globl pinnace_copy, pinnace_fill, pinnace_compare, pinnace_string_len, pinnace_trap",
     // memmove(rdi, rsi, rdx). Up to 32 bytes, both ends are loaded before either is stored.
     "pinnace_copy:",
     "    mov rax, rdi",
@@ -127,6 +127,13 @@ core::arch::global_asm!(
     "    sub eax, ecx",
     "    jz 4b",
     "5:  ret",
+    // strlen(rdi)
+    "pinnace_string_len:",
+    "    mov rax, -1",
+    "2:  inc rax",
+    "    cmp byte ptr [rdi + rax], 0",
+    "    jne 2b",
+    "    ret",
     "pinnace_trap:",
     "    ud2",
     ".popsection",
@@ -134,8 +141,6 @@ core::arch::global_asm!(
 
 #[cfg(test)]
 mod tests {
-    use alloc::vec::Vec;
-
     unsafe extern "C" {
         fn pinnace_copy(to: *mut u8, from: *const u8, len: usize) -> *mut u8;
         fn pinnace_fill(to: *mut u8, byte: i32, len: usize) -> *mut u8;

@@ -4,21 +4,20 @@
 //! they are taken only inside [`halt`], and do nothing but end it.
 
 mod apic;
-mod cards;
 mod clock;
 mod devices;
 mod entropy;
+mod nics;
 mod pci;
 pub mod serial;
 pub mod space;
 
-use alloc::string::ToString;
-use core::{fmt::Display, time::Duration};
+use std::{fmt::Display, time::Duration};
 
 use pinnace_time::Instant;
 
 use self::{apic::Apic, clock::Clock};
-use super::{Devices, Machine, Network, Platform};
+use super::{Backend, Devices, Network, Platform};
 use crate::firmware;
 
 unsafe extern "C" {
@@ -37,7 +36,7 @@ pub fn exit(status: u8) -> ! {
     serial::print_line(format_args!(
         "The guest has ended with status {status}, and the machine is halted."
     ));
-    apic::silence();
+    apic::mask_all();
     loop {
         halt();
     }
@@ -54,20 +53,21 @@ pub struct Metal {
 }
 
 /// Starts the clocks and the devices. Whatever is missing ends the guest, with its remedy.
-pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, Devices) {
+pub fn open(machine: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
     let clock = Clock::calibrate(machine.timer_port).unwrap_or_else(|why| fail(why));
     let apic = Apic::start(&clock).unwrap_or_else(|why| fail(why));
     let bus = pci::Bus::scan();
-    let found = devices::Inventory { machine, bus: &bus, clock: &clock, apic: &apic };
-    let seed = entropy::seed(|bytes| found.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
+    let found = devices::VirtioDevices { machine, bus: &bus, clock: &clock, apic: &apic };
+    let seed = Box::leak(Box::default());
+    entropy::gather(seed, |bytes| found.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
     serial::print_line(format_args!(
         "{} MiB of memory, {} MHz",
         layout.heap_len >> 20,
         clock.khz() / 1000
     ));
-    let network = match cards::find(&bus, &apic) {
-        Some(cards) => cards,
-        None => Network::Link(found.open_card().unwrap_or_else(|why| fail(why))),
+    let network = match nics::find(&bus, &apic) {
+        Some(nics) => nics,
+        None => Network::Link(found.open_nic().unwrap_or_else(|why| fail(why))),
     };
     if clock.unix_time().is_none() {
         serial::print_line(format_args!(
@@ -81,8 +81,8 @@ pub fn open(machine: &firmware::Machine, layout: &space::Layout) -> (Platform, D
         seed,
         arguments: machine.command_line.to_string(),
     };
-    let machine = Machine::Metal(Metal { clock, apic });
-    (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, machine }, devices)
+    let backend = Backend::Metal(Metal { clock, apic });
+    (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, backend }, devices)
 }
 
 impl Metal {

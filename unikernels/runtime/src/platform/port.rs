@@ -2,23 +2,23 @@
 //!
 //! Only the platform can call these, and it names no port that makes a device write to memory.
 
-use core::arch::asm;
+use std::arch::asm;
 
 pub fn read8(port: u16) -> u8 {
     let value;
-    // SAFETY: see above.
+    // SAFETY: no port that the platform names makes a device write to memory.
     unsafe { asm!("in al, dx", in("dx") port, out("al") value, options(nostack, preserves_flags)) };
     value
 }
 
 pub fn write8(port: u16, value: u8) {
-    // SAFETY: see above.
+    // SAFETY: no port that the platform names makes a device write to memory.
     unsafe { asm!("out dx, al", in("dx") port, in("al") value, options(nostack, preserves_flags)) };
 }
 
 pub fn read32(port: u16) -> u32 {
     let value;
-    // SAFETY: see above.
+    // SAFETY: no port that the platform names makes a device write to memory.
     unsafe {
         asm!("in eax, dx", in("dx") port, out("eax") value, options(nostack, preserves_flags))
     };
@@ -27,7 +27,7 @@ pub fn read32(port: u16) -> u32 {
 
 #[inline]
 pub fn write32(port: u16, value: u32) {
-    // SAFETY: see above.
+    // SAFETY: no port that the platform names makes a device write to memory.
     unsafe {
         asm!("out dx, eax", in("dx") port, in("eax") value, options(nostack, preserves_flags))
     };
@@ -36,13 +36,13 @@ pub fn write32(port: u16, value: u32) {
 #[inline]
 pub fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction.
-    unsafe { core::arch::x86_64::_rdtsc() }
+    unsafe { std::arch::x86_64::_rdtsc() }
 }
 
 /// The time in which a counter of `khz` counts `ticks`.
 #[inline]
-pub fn span(ticks: u64, khz: u64) -> core::time::Duration {
+pub fn ticks_to_duration(ticks: u64, khz: u64) -> std::time::Duration {
     let khz = khz.max(1);
-    core::time::Duration::from_millis(ticks / khz)
-        + core::time::Duration::from_nanos(ticks % khz * 1_000_000 / khz)
+    std::time::Duration::from_millis(ticks / khz)
+        + std::time::Duration::from_nanos(ticks % khz * 1_000_000 / khz)
 }

@@ -1,6 +1,6 @@
 //! The platform of a guest that is a Linux process: four system calls.
 
-use core::{arch::asm, ptr, time::Duration};
+use std::{arch::asm, ptr, time::Duration};
 
 use pinnace_time::Instant;
 
@@ -15,7 +15,7 @@ const CLOCK_MONOTONIC: usize = 1;
 type Timespec = [u64; 2];
 
 /// Results are not looked at: on a guest's own descriptors these calls can only be
-/// interrupted, and every caller looks at the world afresh afterwards.
+/// interrupted, and every caller polls its state again afterwards.
 ///
 /// # Safety
 /// Each argument that the call takes as an address must be valid for what it does there.
@@ -64,12 +64,12 @@ pub fn unix_time() -> Duration {
     clock(CLOCK_REALTIME)
 }
 
-pub fn sleep(wait: u32, now: Instant, deadline: Instant) {
-    let span = deadline.since(now);
-    let span: Timespec = [span.as_secs(), span.subsec_nanos().into()];
-    let limit = if deadline == Instant::NEVER { ptr::null() } else { &raw const span };
+pub fn sleep(epoll: u32, now: Instant, deadline: Instant) {
+    let timeout = deadline.since(now);
+    let timeout: Timespec = [timeout.as_secs(), timeout.subsec_nanos().into()];
+    let limit = if deadline == Instant::NEVER { ptr::null() } else { &raw const timeout };
     let mut event = [0u32; 3];
     let event = (&raw mut event).expose_provenance();
     // SAFETY: it writes one 12-byte event, and reads one timespec or none.
-    unsafe { syscall(EPOLL_PWAIT2, [wait as usize, event, 1, limit.expose_provenance()]) };
+    unsafe { syscall(EPOLL_PWAIT2, [epoll as usize, event, 1, limit.expose_provenance()]) };
 }

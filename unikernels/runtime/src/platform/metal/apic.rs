@@ -1,6 +1,6 @@
 //! Interrupts: the local APIC with its timer, and the lines of I/O APICs.
 
-use core::time::Duration;
+use std::time::Duration;
 
 use pinnace_x86::{PAGE, Unmappable};
 
@@ -9,7 +9,7 @@ use super::{
     space::Registers,
 };
 use crate::{
-    firmware::{IoApic, Line},
+    firmware::{IoApic, IrqLine},
     platform::port,
 };
 
@@ -37,7 +37,7 @@ const IO_VERSION: u32 = 1;
 const IO_FIRST_ROUTE: u32 = 0x10;
 
 unsafe extern "C" {
-    /// `boot.s` writes it before any Rust runs.
+    /// The local APIC's address, which `boot.s` writes before any Rust runs.
     safe static pinnace_apic: u64;
 }
 
@@ -55,8 +55,8 @@ pub fn address() -> u64 {
     pinnace_apic
 }
 
-/// Keeps every interrupt away for good, so that a halt lasts.
-pub fn silence() {
+/// Masks every interrupt for good, so that a halt lasts.
+pub fn mask_all() {
     PIC_MASKS.into_iter().for_each(|mask| port::write8(mask, u8::MAX));
     if let Ok(registers) = Registers::map(address(), PAGE) {
         registers.write(PRIORITY, 0xffu32);
@@ -83,8 +83,9 @@ impl Apic {
             registers.write(register, value);
         }
         // A timer that is a little off only costs a second, short sleep.
-        let (ticks, counts) = clock::race(|| Some(registers.read(TIMER_COUNT).into()), 50_000)
-            .ok_or(Error::NoTimer)?;
+        let (ticks, counts) =
+            clock::measure_countdown(|| Some(registers.read(TIMER_COUNT).into()), 50_000)
+                .ok_or(Error::NoTimer)?;
         Ok(Self { registers, timer_khz: counts * clock.khz() / ticks.max(1) })
     }
 
@@ -103,8 +104,8 @@ impl Apic {
         (0xfee0_0000 | self.id() << 12, VECTOR)
     }
 
-    /// Leads a line to this processor.
-    pub fn route(&self, line: Line, io_apics: &[IoApic]) -> Result<(), Error> {
+    /// Routes an interrupt line to this processor.
+    pub fn route(&self, line: IrqLine, io_apics: &[IoApic]) -> Result<(), Error> {
         let owner = io_apics
             .iter()
             .filter(|it| it.first_line <= line.number)

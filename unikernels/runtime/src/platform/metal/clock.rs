@@ -1,6 +1,6 @@
 //! The time-stamp counter, measured against the PIT or ACPI's timer, and the time of day from the CMOS clock.
 
-use core::{arch::x86_64::__cpuid, time::Duration};
+use std::{arch::x86_64::__cpuid, time::Duration};
 
 use jiff::civil::DateTime;
 
@@ -14,14 +14,14 @@ const PIT_ONE_SHOT: u8 = 0x30;
 /// Latches counter 0's status and count.
 const PIT_READ_BACK: u8 = 0xc2;
 const PIT_RAN_OUT: u8 = 0x80;
-/// 20 ms.
+/// The PIT is measured over 20 ms.
 const PIT_WINDOW: u64 = PIT_HZ / 50;
-/// Longer than any of these measurements, on a processor of any speed.
-const PATIENCE_TICKS: u64 = 1 << 30;
+/// This is longer than any of these measurements, on a processor of any speed.
+const TIMEOUT_TICKS: u64 = 1 << 30;
 
 const CMOS_INDEX: u16 = 0x70;
 const CMOS_DATA: u16 = 0x71;
-/// Year, month, day, hour, minute, second.
+/// The registers of the year, month, day, hour, minute and second.
 const CMOS_TIME: [u8; 6] = [9, 8, 7, 4, 2, 0];
 const CMOS_A: u8 = 10;
 const CMOS_UPDATING: u8 = 0x80;
@@ -55,7 +55,7 @@ impl Clock {
 
     #[inline]
     pub fn uptime(&self) -> Duration {
-        port::span(port::ticks().saturating_sub(self.start), self.khz)
+        port::ticks_to_duration(port::ticks().saturating_sub(self.start), self.khz)
     }
 
     /// The CMOS clock, taken for UTC. It is read afresh each time, so nothing drifts.
@@ -84,10 +84,12 @@ fn stated_khz() -> Option<u64> {
 fn khz_by_acpi(timer: u16) -> Option<u64> {
     const HZ: u64 = 3_579_545;
     const MASK: u32 = 0xff_ffff;
-    // It rises, and may have only 24 bits.
+    // This timer counts up, and may have only 24 bits.
     let start = port::read32(timer);
-    let (ticks, counts) =
-        race(|| Some((MASK - (port::read32(timer).wrapping_sub(start) & MASK)).into()), HZ / 50)?;
+    let (ticks, counts) = measure_countdown(
+        || Some((MASK - (port::read32(timer).wrapping_sub(start) & MASK)).into()),
+        HZ / 50,
+    )?;
     Some(ticks * HZ / counts / 1000).filter(|&khz| khz > 0)
 }
 
@@ -100,12 +102,13 @@ fn khz_by_pit() -> Option<u64> {
         let [status, low, high] = [PIT_COUNTER; 3].map(port::read8);
         (status & PIT_RAN_OUT == 0).then_some(u16::from_le_bytes([low, high]).into())
     };
-    let (ticks, counts) = race(read, PIT_WINDOW)?;
+    let (ticks, counts) = measure_countdown(read, PIT_WINDOW)?;
     Some(ticks * PIT_HZ / counts / 1000).filter(|&khz| khz > 0)
 }
 
-/// Lets a falling counter fall by `window`, and returns the ticks that passed and how far it fell.
-pub fn race(read: impl Fn() -> Option<u64>, window: u64) -> Option<(u64, u64)> {
+/// Waits until a down-counter has fallen by `window`. Returns the ticks of the time-stamp counter
+/// that passed, and how far the down-counter fell.
+pub fn measure_countdown(read: impl Fn() -> Option<u64>, window: u64) -> Option<(u64, u64)> {
     // Of several readings, the quickest was least disturbed.
     let sample = || {
         let readings = (0..8).map(|_| {
@@ -121,7 +124,7 @@ pub fn race(read: impl Fn() -> Option<u64>, window: u64) -> Option<(u64, u64)> {
         let (ticks, counts) = (end.checked_sub(start)?, first.checked_sub(last)?);
         if counts >= window {
             return Some((ticks, counts));
-        } else if ticks > PATIENCE_TICKS {
+        } else if ticks > TIMEOUT_TICKS {
             return None;
         }
     }

@@ -1,7 +1,6 @@
 //! Finds the virtio devices, on PCI or not, and hands them to their drivers.
 
-use alloc::boxed::Box;
-use core::{ptr::NonNull, time::Duration};
+use std::{ptr::NonNull, time::Duration};
 
 use pinnace_dma::{Link, Mac};
 use pinnace_virtio::{Host, Net};
@@ -22,28 +21,28 @@ use virtio_drivers::{
 use super::{
     apic::{self, Apic},
     clock::Clock,
-    pci::{self, Bus, MAX_CAPABILITIES, Ports},
+    pci::{self, Bus, ConfigPorts, MAX_CAPABILITIES},
     serial,
     space::Registers,
 };
-use crate::firmware::{Machine, MmioDevice};
+use crate::firmware::{MachineInfo, MmioDevice};
 
 const MMIO_DEVICE_ID: u64 = 8;
 const VENDOR_CAPABILITY: u8 = 9;
 const COMMON_CONFIGURATION: u16 = 1;
 const QUEUE_SELECT: u64 = 22;
 const QUEUE_VECTOR: u64 = 26;
-/// For a card that has no address of its own.
-const SPARE_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+/// The MAC address of a NIC that has no address of its own.
+const DEFAULT_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error<'a> {
     #[error(
-        "there is no supported network card; add an Intel 82599 or a virtio one, in QEMU with `-device virtio-net-pci` (on microvm, virtio-net-device). {0}"
+        "there is no supported NIC; add an Intel 82599 or a virtio one, in QEMU with `-device virtio-net-pci` (on microvm, virtio-net-device). {0}"
     )]
-    NoCard(&'a Bus),
-    #[error("cannot use the virtio network card: {0}")]
-    Card(Cause),
+    NoNic(&'a Bus),
+    #[error("cannot use the virtio NIC: {0}")]
+    Nic(Cause),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,39 +62,39 @@ pub enum Cause {
 }
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Location {
     Mmio(MmioDevice),
     Pci(DeviceFunction),
 }
 
-pub struct Inventory<'a> {
-    pub machine: &'a Machine,
+pub struct VirtioDevices<'a> {
+    pub machine: &'a MachineInfo,
     pub bus: &'a Bus,
     pub clock: &'a Clock,
     pub apic: &'a Apic,
 }
 
-impl<'a> Inventory<'a> {
-    /// Starts the first network card.
-    pub fn open_card(&self) -> Result<Box<dyn Link>, Error<'a>> {
-        let place = self.find(DeviceType::Network).ok_or(Error::NoCard(self.bus))?;
-        let link = self.card(place).map_err(Error::Card)?;
-        let (info, said) = (link.info(), |on| if on { "on" } else { "off" });
+impl<'a> VirtioDevices<'a> {
+    /// Starts the first NIC.
+    pub fn open_nic(&self) -> Result<Box<dyn Link>, Error<'a>> {
+        let location = self.find(DeviceType::Network).ok_or(Error::NoNic(self.bus))?;
+        let link = self.start_nic(location).map_err(Error::Nic)?;
+        let (info, on_off) = (link.info(), |on| if on { "on" } else { "off" });
         serial::print_line(format_args!(
             "virtio-net {}, checksum offload {}, TSO {}",
             info.mac,
-            said(info.checksum_offload),
-            said(info.segmentation_offload),
+            on_off(info.checksum_offload),
+            on_off(info.segmentation_offload),
         ));
         Ok(link)
     }
 
-    /// False if there is no entropy device that works.
+    /// Fills `bytes` from virtio-rng. Returns false if there is no such device that works.
     pub fn read_entropy(&self, bytes: &mut [u8]) -> bool {
-        let Some(place) = self.find(DeviceType::EntropySource) else { return false };
-        let host = Wiring { clock: self.clock, common: None };
+        let Some(location) = self.find(DeviceType::EntropySource) else { return false };
+        let host = VirtioHost { clock: self.clock, common: None };
         let read = self
-            .transport(place)
+            .transport(location)
             .and_then(|transport| Ok(pinnace_virtio::read_entropy(transport, &host, bytes)?));
         read.map_err(|why| {
             serial::print_line(format_args!("warning: cannot use virtio-rng: {why}"))
@@ -103,8 +102,8 @@ impl<'a> Inventory<'a> {
         .is_ok()
     }
 
-    fn find(&self, kind: DeviceType) -> Option<Place> {
-        let is_it = |device: &&MmioDevice| {
+    fn find(&self, kind: DeviceType) -> Option<Location> {
+        let has_kind = |device: &&MmioDevice| {
             let registers = Registers::map(device.address, 0x100)
                 .ok()
                 .filter(|_| device.address.is_multiple_of(4));
@@ -114,14 +113,14 @@ impl<'a> Inventory<'a> {
         self.machine
             .mmio_devices
             .iter()
-            .find(is_it)
-            .map(|&device| Place::Mmio(device))
-            .or(on_bus.map(|(at, _)| Place::Pci(*at)))
+            .find(has_kind)
+            .map(|&device| Location::Mmio(device))
+            .or(on_bus.map(|(at, _)| Location::Pci(*at)))
     }
 
-    fn transport(&self, place: Place) -> Result<SomeTransport<'static>, Cause> {
-        Ok(match place {
-            Place::Mmio(device) => {
+    fn transport(&self, location: Location) -> Result<SomeTransport<'static>, Cause> {
+        Ok(match location {
+            Location::Mmio(device) => {
                 let registers = Registers::map(device.address, device.len)?;
                 // SAFETY: the registers are mapped for good, and each device is opened once.
                 unsafe {
@@ -129,36 +128,36 @@ impl<'a> Inventory<'a> {
                 }?
                 .into()
             }
-            Place::Pci(at) => {
+            Location::Pci(at) => {
                 self.bus.enable(at);
-                PciTransport::new::<Mapper, _>(&mut PciRoot::new(Ports), at)?.into()
+                PciTransport::new::<Mapper, _>(&mut PciRoot::new(ConfigPorts), at)?.into()
             }
         })
     }
 
-    fn card(&self, place: Place) -> Result<Box<dyn Link>, Cause> {
-        let transport = self.transport(place)?;
-        let common = match place {
-            Place::Mmio(device) => {
+    fn start_nic(&self, location: Location) -> Result<Box<dyn Link>, Cause> {
+        let transport = self.transport(location)?;
+        let common = match location {
+            Location::Mmio(device) => {
                 self.apic.route(device.line, &self.machine.io_apics).map(|()| None)?
             }
-            Place::Pci(at) => Some(
+            Location::Pci(at) => Some(
                 pci::route_msi_x(at, self.apic.message())
                     .and_then(|()| common_configuration(at))?,
             ),
         };
         Ok(Box::new(Net::new(
             transport,
-            &mut Wiring { clock: self.clock, common },
+            &mut VirtioHost { clock: self.clock, common },
             common.is_none(),
-            SPARE_MAC,
+            DEFAULT_MAC,
         )?))
     }
 }
 
 /// `virtio-drivers` does not set up MSI-X, so these registers are needed beside its transport.
 fn common_configuration(at: DeviceFunction) -> Result<Registers, pci::Error> {
-    let root = PciRoot::new(Ports);
+    let root = PciRoot::new(ConfigPorts);
     let mut capabilities =
         root.capabilities(at).take(MAX_CAPABILITIES).filter(|it| it.offset <= 0xf0);
     let found = capabilities
@@ -166,18 +165,18 @@ fn common_configuration(at: DeviceFunction) -> Result<Registers, pci::Error> {
     let capability = found.ok_or(pci::Error::NoBar)?.offset;
     pci::map_bar(
         at,
-        Ports.read_word(at, capability + 4) & 0xff,
-        Ports.read_word(at, capability + 8),
+        ConfigPorts.read_word(at, capability + 4) & 0xff,
+        ConfigPorts.read_word(at, capability + 8),
         QUEUE_VECTOR + 2,
     )
 }
 
-struct Wiring<'a> {
+struct VirtioHost<'a> {
     clock: &'a Clock,
     common: Option<Registers>,
 }
 
-impl Host for Wiring<'_> {
+impl Host for VirtioHost<'_> {
     fn uptime(&self) -> Duration {
         self.clock.uptime()
     }
@@ -191,7 +190,7 @@ impl Host for Wiring<'_> {
     }
 }
 
-/// A PCI transport takes one of these, and only maps registers with it.
+/// The hardware abstraction that a PCI transport asks for. It only maps registers with it.
 struct Mapper;
 
 // SAFETY: the one method that returns gives a mapping that lasts.

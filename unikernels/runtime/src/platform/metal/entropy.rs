@@ -1,6 +1,6 @@
 //! The seed of the guest's generator, from every source that the machine has.
 
-use core::arch::x86_64::{__cpuid, __cpuid_count, _rdrand64_step, _rdseed64_step};
+use std::arch::x86_64::{__cpuid, __cpuid_count, _rdrand64_step, _rdseed64_step};
 
 /// Either instruction may find its pool empty for a moment.
 const TRIES: usize = 100_000;
@@ -12,20 +12,35 @@ const TRIES: usize = 100_000;
 )]
 pub struct NoEntropy;
 
-/// `device` fills its argument from virtio-rng, if there is one. One good source is enough.
-pub fn seed(device: impl FnOnce(&mut [u8]) -> bool) -> Result<[u8; 32], NoEntropy> {
+/// Fills `seed`, and leaves no copy of it on the stack. `device` fills its argument from
+/// virtio-rng, if there is one. One good source is enough.
+pub fn gather(
+    seed: &mut [u8; 32],
+    device: impl FnOnce(&mut [u8]) -> bool,
+) -> Result<(), NoEntropy> {
+    let result = mix_sources(seed, device);
+    zeroize::zeroize_stack::<{ 32 << 10 }>();
+    result
+}
+
+#[inline(never)]
+fn mix_sources(
+    seed: &mut [u8; 32],
+    device: impl FnOnce(&mut [u8]) -> bool,
+) -> Result<(), NoEntropy> {
     let has_rdseed = __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ebx & 1 << 18 != 0;
     let has_rdrand = __cpuid(1).ecx & 1 << 30 != 0;
     let mut from_device = [0; 32];
     let sources = [
         // SAFETY: the processor has the instruction.
         has_rdseed.then(|| draw(|word| unsafe { _rdseed64_step(word) })).flatten(),
-        // SAFETY: likewise.
+        // SAFETY: the processor has the instruction.
         has_rdrand.then(|| draw(|word| unsafe { _rdrand64_step(word) })).flatten(),
         device(&mut from_device).then_some(from_device),
     ];
-    let mix = |a: [u8; 32], b: [u8; 32]| core::array::from_fn(|index| a[index] ^ b[index]);
-    sources.into_iter().flatten().filter(varies).reduce(mix).ok_or(NoEntropy)
+    let mix = |a: [u8; 32], b: [u8; 32]| std::array::from_fn(|index| a[index] ^ b[index]);
+    *seed = sources.into_iter().flatten().filter(varies).reduce(mix).ok_or(NoEntropy)?;
+    Ok(())
 }
 
 fn draw(step: impl Fn(&mut u64) -> i32) -> Option<[u8; 32]> {

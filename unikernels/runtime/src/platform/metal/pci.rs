@@ -1,7 +1,6 @@
 //! PCI, through the configuration ports. The firmware has numbered the buses and placed the BARs.
 
-use alloc::vec::Vec;
-use core::fmt;
+use std::fmt;
 
 use pinnace_x86::Unmappable;
 use virtio_drivers::transport::pci::bus::{
@@ -21,9 +20,9 @@ const MSI_X_MASK_ALL: u32 = 1 << 30;
 pub const MAX_CAPABILITIES: usize = 48;
 
 #[derive(Clone, Copy)]
-pub struct Ports;
+pub struct ConfigPorts;
 
-impl Ports {
+impl ConfigPorts {
     fn select(at: DeviceFunction, register: u8) {
         let [bus, device, function, register] =
             [at.bus, at.device, at.function, register].map(u32::from);
@@ -31,7 +30,7 @@ impl Ports {
     }
 }
 
-impl ConfigurationAccess for Ports {
+impl ConfigurationAccess for ConfigPorts {
     fn read_word(&self, at: DeviceFunction, register: u8) -> u32 {
         Self::select(at, register);
         port::read32(DATA)
@@ -67,23 +66,28 @@ impl Bus {
         // Each try is slow in a virtual machine, so a bus with no function 0 is passed over.
         let in_use = |&bus: &u8| {
             (0..32).any(|device| {
-                Ports.read_word(DeviceFunction { bus, device, function: 0 }, 0) != u32::MAX
+                ConfigPorts.read_word(DeviceFunction { bus, device, function: 0 }, 0) != u32::MAX
             })
         };
         port::write32(ADDRESS, 1 << 31);
         let buses = (0..=u8::MAX).take(if port::read32(ADDRESS) == 1 << 31 { 256 } else { 0 });
-        Self(buses.filter(in_use).flat_map(|bus| PciRoot::new(Ports).enumerate_bus(bus)).collect())
+        Self(
+            buses
+                .filter(in_use)
+                .flat_map(|bus| PciRoot::new(ConfigPorts).enumerate_bus(bus))
+                .collect(),
+        )
     }
 
     /// Lets a function, and each bridge above it, answer and reach memory.
     pub fn enable(&self, at: DeviceFunction) {
         let above = self.0.iter().filter(|(bridge, info)| {
-            let [_, first, last, _] = Ports.read_word(*bridge, BUS_NUMBERS).to_le_bytes();
+            let [_, first, last, _] = ConfigPorts.read_word(*bridge, BUS_NUMBERS).to_le_bytes();
             info.header_type == HeaderType::PciPciBridge
                 && first != 0
                 && (first..=last).contains(&at.bus)
         });
-        let mut root = PciRoot::new(Ports);
+        let mut root = PciRoot::new(ConfigPorts);
         for function in above.map(|(bridge, _)| *bridge).chain([at]) {
             let (_, command) = root.get_status_command(function);
             root.set_command(function, command | Command::MEMORY_SPACE | Command::BUS_MASTER);
@@ -99,7 +103,7 @@ impl fmt::Display for Bus {
         out.write_str("The PCI devices are:")?;
         self.0.iter().try_for_each(
             |(at, DeviceFunctionInfo { vendor_id, device_id, class, subclass, .. })| {
-                let note = if *class == 2 { ", a network card" } else { "" };
+                let note = if *class == 2 { ", a NIC" } else { "" };
                 write!(
                     out,
                     "\n  {at} {vendor_id:04x}:{device_id:04x} class {class:02x}{subclass:02x}{note}"
@@ -112,7 +116,7 @@ impl fmt::Display for Bus {
 /// Maps `len` bytes at `offset` in one of a function's BARs.
 pub fn map_bar(at: DeviceFunction, bar: u32, offset: u32, len: u64) -> Result<Registers, Error> {
     let bar = u8::try_from(bar).ok().filter(|&bar| bar < 6).ok_or(Error::NoBar)?;
-    let info = PciRoot::new(Ports).bar_info(at, bar).ok().flatten();
+    let info = PciRoot::new(ConfigPorts).bar_info(at, bar).ok().flatten();
     let (address, _) = info
         .and_then(|info| info.memory_address_size())
         .filter(|&(address, size)| address != 0 && u64::from(offset) + len <= size)
@@ -122,16 +126,16 @@ pub fn map_bar(at: DeviceFunction, bar: u32, offset: u32, len: u64) -> Result<Re
 
 /// Makes a function's MSI-X entry 0 send this address and data.
 pub fn route_msi_x(at: DeviceFunction, (address, data): (u32, u32)) -> Result<(), Error> {
-    let root = PciRoot::new(Ports);
+    let root = PciRoot::new(ConfigPorts);
     let found =
         root.capabilities(at).take(MAX_CAPABILITIES).find(|it| it.id == MSI_X && it.offset <= 0xf4);
     let capability = found.ok_or(Error::NoMsiX)?.offset;
-    let table = Ports.read_word(at, capability + 4);
+    let table = ConfigPorts.read_word(at, capability + 4);
     let entry = map_bar(at, table & 7, table & !7, 16)?;
-    Ports.write_word(
+    ConfigPorts.write_word(
         at,
         capability,
-        Ports.read_word(at, capability) & !MSI_X_MASK_ALL | MSI_X_ENABLE,
+        ConfigPorts.read_word(at, capability) & !MSI_X_MASK_ALL | MSI_X_ENABLE,
     );
     for (offset, value) in [(0, address), (4, 0), (8, data), (12, 0)] {
         entry.write(offset, value);

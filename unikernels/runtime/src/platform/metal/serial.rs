@@ -1,28 +1,28 @@
 //! The console: a 16550 on the first serial port, at 115200 baud, 8N1.
 
-use core::fmt::{self, Write};
+use std::fmt::{self, Write};
 
 use crate::platform::port;
 
 const DATA: u16 = 0x3f8;
 const INTERRUPTS: u16 = DATA + 1;
 const FIFO: u16 = DATA + 2;
-const LINE: u16 = DATA + 3;
+const LINE_CONTROL: u16 = DATA + 3;
 const MODEM: u16 = DATA + 4;
 const STATUS: u16 = DATA + 5;
 const DIVISOR_LATCH: u8 = 0x80;
 const READY: u8 = 0x20;
 const FIFO_LEN: usize = 16;
-/// A read takes about a microsecond, and a byte 87.
-const PATIENCE: usize = 10_000;
+/// Reading the status takes about a microsecond, and sending a byte takes 87.
+const MAX_POLLS: usize = 10_000;
 
 pub fn start() {
     for (register, value) in [
         (INTERRUPTS, 0),
-        (LINE, DIVISOR_LATCH),
+        (LINE_CONTROL, DIVISOR_LATCH),
         (DATA, 1),
         (DATA + 1, 0),
-        (LINE, 3),
+        (LINE_CONTROL, 3),
         (FIFO, 7),
         (MODEM, 3),
     ] {
@@ -30,7 +30,12 @@ pub fn start() {
     }
 }
 
-/// False if the port stopped taking bytes.
+/// Prints `text`. Returns false if the port stopped taking bytes.
+pub fn print(text: fmt::Arguments<'_>) -> bool {
+    Escaped.write_fmt(text).is_ok()
+}
+
+/// Prints `text` and a newline. Returns false if the port stopped taking bytes.
 pub fn print_line(text: fmt::Arguments<'_>) -> bool {
     writeln!(Escaped, "{text}").is_ok()
 }
@@ -44,13 +49,13 @@ pub fn offer(bytes: impl Iterator<Item = u8>) {
 
 fn send(text: &str) -> fmt::Result {
     for byte in text.bytes() {
-        (0..PATIENCE).find(|_| port::read8(STATUS) & READY != 0).ok_or(fmt::Error)?;
+        (0..MAX_POLLS).find(|_| port::read8(STATUS) & READY != 0).ok_or(fmt::Error)?;
         port::write8(DATA, byte);
     }
     Ok(())
 }
 
-/// There is no tender to keep a client's text from steering the terminal.
+/// Escapes control characters, since there is no tender to keep a client's text from steering the terminal.
 struct Escaped;
 
 impl Write for Escaped {

@@ -1,7 +1,7 @@
 //! The address space on bare metal: everything at its physical address, but for the
 //! stack, and nothing both writable and executable.
 
-use core::{
+use std::{
     cell::RefCell,
     ops::Range,
     ptr::{self, NonNull},
@@ -12,14 +12,14 @@ use pinnace_abi::archive::Header;
 use pinnace_abi::{MIN_HEAP, STACK_LEN};
 use pinnace_x86::{PAGE, PageTables, Permission, Unmappable};
 
-use crate::platform::{OneThread, address};
+use crate::platform::address;
 
-/// Far from all else, so that what lies below it is its guard.
+/// The stack lies far from all else, so the unmapped memory below it is its guard.
 pub const STACK: Range<u64> = 0x7f00_0000_0000..0x7f00_0000_0000 + STACK_LEN;
 pub const GUARD: Range<u64> = STACK.start - (1 << 20)..STACK.start;
-/// Below this is the firmware's, and leaving it unmapped catches null pointers.
+/// Memory below this is the firmware's, and leaving it unmapped catches null pointers.
 const LOWEST: u64 = 1 << 20;
-/// What `boot.s` maps.
+/// The end of the memory that `boot.s` maps.
 const EARLY_LIMIT: u64 = 1 << 32;
 /// Tables are set aside for this many devices' registers.
 const DEVICE_RANGES: usize = 16;
@@ -31,7 +31,9 @@ unsafe extern "C" {
     safe static pinnace_site: Header;
 }
 
-static TABLES: OneThread<RefCell<Option<PageTables<'static>>>> = OneThread(RefCell::new(None));
+thread_local! {
+    static TABLES: RefCell<Option<PageTables<'static>>> = const { RefCell::new(None) };
+}
 
 pub struct Layout {
     pub site: &'static [u8],
@@ -50,20 +52,24 @@ pub enum Error {
     Map(#[from] Unmappable),
 }
 
-fn place<T>(symbol: &'static T) -> u64 {
+fn address_of<T>(symbol: &'static T) -> u64 {
     ptr::from_ref(symbol).expose_provenance() as u64
 }
 
 pub fn code() -> Range<u64> {
-    place(&pinnace_code)..place(&pinnace_constants)
+    address_of(&pinnace_code)..address_of(&pinnace_constants)
 }
 
 fn image() -> [(&'static str, Range<u64>, Permission); 4] {
-    let site = place(&pinnace_site);
+    let site = address_of(&pinnace_site);
     [
         ("its code", code(), Permission::Execute),
-        ("its constants", place(&pinnace_constants)..place(&pinnace_data), Permission::Read),
-        ("its data", place(&pinnace_data)..site, Permission::Write),
+        (
+            "its constants",
+            address_of(&pinnace_constants)..address_of(&pinnace_data),
+            Permission::Read,
+        ),
+        ("its data", address_of(&pinnace_data)..site, Permission::Write),
         ("its site", site..site.saturating_add(pinnace_site.len.get()), Permission::Read),
     ]
 }
@@ -72,7 +78,7 @@ fn image() -> [(&'static str, Range<u64>, Permission); 4] {
 pub fn name(address: u64) -> Option<&'static str> {
     let part =
         image().into_iter().find(|(_, range, _)| range.contains(&address)).map(|(name, ..)| name);
-    let mapped = TABLES.0.try_borrow().ok()?.as_ref()?.permission(address);
+    let mapped = TABLES.with(|it| Some(it.try_borrow().ok()?.as_ref()?.permission(address)))?;
     part.or(STACK.contains(&address).then_some("its stack"))
         .or((mapped == Some(Permission::Write)).then_some("its heap"))
 }
@@ -121,10 +127,10 @@ pub unsafe fn arrange(
     donor.start += carved;
 
     // SAFETY: this is free, mapped, page-aligned memory, and any bytes are a table.
-    let supply = unsafe {
+    let frames = unsafe {
         slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(address(root)), count)
     };
-    let mut tables = PageTables::new(supply, root);
+    let mut tables = PageTables::new(frames, root);
     tables.map(STACK.start, stack, STACK_LEN, Permission::Write)?;
     let writable =
         free.iter().cloned().chain(Some(root..stack)).map(|range| (range, Permission::Write));
@@ -135,7 +141,7 @@ pub unsafe fn arrange(
     }
     // The interrupt handler writes there.
     tables.map(super::apic::address(), super::apic::address(), PAGE, Permission::Device)?;
-    TABLES.0.replace(Some(tables));
+    TABLES.set(Some(tables));
     // SAFETY: the new tables map the image, and so this code and its stack, where it was.
     unsafe { super::pinnace_call(root) };
 
@@ -174,21 +180,22 @@ pub struct Registers {
 impl Registers {
     /// Maps them. An address that is memory, and so mapped otherwise, is refused.
     pub fn map(physical: u64, len: u64) -> Result<Self, Unmappable> {
-        let mut tables = TABLES.0.borrow_mut();
-        tables.as_mut().ok_or(Unmappable(physical))?.map(
-            physical,
-            physical,
-            len,
-            Permission::Device,
-        )?;
+        TABLES.with_borrow_mut(|tables| {
+            tables.as_mut().ok_or(Unmappable(physical))?.map(
+                physical,
+                physical,
+                len,
+                Permission::Device,
+            )
+        })?;
         let base = NonNull::new(ptr::with_exposed_provenance_mut(address(physical)));
         Ok(Self { base: base.ok_or(Unmappable(physical))?, len })
     }
 
     fn at<T>(self, offset: u64) -> *mut T {
-        let place = self.base.as_ptr().wrapping_add(address(offset)).cast::<T>();
-        assert!(offset + size_of::<T>() as u64 <= self.len && place.is_aligned());
-        place
+        let register = self.base.as_ptr().wrapping_add(address(offset)).cast::<T>();
+        assert!(offset + size_of::<T>() as u64 <= self.len && register.is_aligned());
+        register
     }
 
     pub fn read(self, offset: u64) -> u32 {
@@ -197,12 +204,12 @@ impl Registers {
     }
 
     pub fn read_16(self, offset: u64) -> u16 {
-        // SAFETY: as above.
+        // SAFETY: it is mapped and aligned, and is no memory of Rust's.
         unsafe { self.at::<u16>(offset).read_volatile() }
     }
 
     pub fn write<T: Into<u32>>(self, offset: u64, value: T) {
-        // SAFETY: as above.
+        // SAFETY: it is mapped and aligned, and is no memory of Rust's.
         unsafe { self.at::<T>(offset).write_volatile(value) }
     }
 }

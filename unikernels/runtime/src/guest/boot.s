@@ -127,6 +127,13 @@
     mov eax, 0x28
     ltr ax
     lidt [.Lidt_pointer]
+    # Entering ring 3 would clear a ring-0 selector in FS, and on some processors its base too.
+    mov eax, 0x1b
+    mov fs, eax
+    mov ecx, 0xc0000100                 # the FS base, which is the thread pointer
+    mov eax, offset pinnace_thread_pointer
+    xor edx, edx
+    wrmsr
     mov eax, offset {start}
 
 # Calls rax in ring 3, on the boot stack, with interrupts off and every port allowed.

@@ -1,57 +1,64 @@
 //! What a guest gets from a tender, whether it is a process or runs under KVM.
 
-use alloc::boxed::Box;
-use core::{ffi::CStr, ptr, slice};
+use std::{ffi::CStr, ptr, slice};
 
 use pinnace_abi::{
     BootInfo, ChannelInfo, NicInfo, OFFLOAD_CHECKSUM, OFFLOAD_SEGMENTATION, PLATFORM_KVM,
-    PLATFORM_PROCESS,
+    PLATFORM_PROCESS, SEED_LEN,
 };
 use pinnace_dma::{DmaMemory, LinkInfo, Mac, PciId, RegisterSpace};
-use pinnace_ring::{Capacity, Doorbell, Memory, RingLink, Side};
+use pinnace_ring::{Capacity, Memory, RingLink, Side};
 
-use super::{Channel, Devices, Machine, Network, Platform, address, kvm::Kvm, port, process};
+use super::{Backend, Channel, Devices, Network, Platform, address, kvm::Kvm, port, process};
 
 /// The way to wake the other end of a channel.
-pub enum Bell {
+pub enum Doorbell {
     Descriptor(u32),
-    Port(u16),
+    IoPort(u16),
+    /// A simulation polls both ends of every channel.
+    #[cfg(feature = "sim")]
+    Simulated,
 }
 
-impl Bell {
+impl Doorbell {
     pub fn of(boot: &BootInfo, channel: ChannelInfo) -> Self {
         match u16::try_from(channel.doorbell) {
-            Ok(port) if boot.platform == PLATFORM_KVM => Self::Port(port),
+            Ok(port) if boot.platform == PLATFORM_KVM => Self::IoPort(port),
             _ => Self::Descriptor(channel.doorbell),
         }
     }
 }
 
-impl Doorbell for Bell {
+impl pinnace_ring::Doorbell for Doorbell {
     fn ring(&self) {
         match *self {
             Self::Descriptor(descriptor) => process::ring(descriptor),
-            Self::Port(number) => port::write32(number, 0),
+            Self::IoPort(number) => port::write32(number, 0),
+            #[cfg(feature = "sim")]
+            Self::Simulated => {}
         }
     }
 }
 
-/// `None` if the boot info makes no sense.
+/// Opens the channels and devices that the boot information describes. `None` if it makes no sense.
 ///
 /// # Safety
 /// `boot` is what the tender passed, and this is called once.
-pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
-    let machine = match boot.platform {
-        PLATFORM_PROCESS => Machine::Process { wait: boot.wait },
+pub unsafe fn open(
+    boot: &'static BootInfo,
+    seed: &'static mut [u8; SEED_LEN],
+) -> Option<(Platform, Devices)> {
+    let backend = match boot.platform {
+        PLATFORM_PROCESS => Backend::Process { epoll: boot.wait },
         // SAFETY: the caller's promise.
-        PLATFORM_KVM => Machine::Kvm(unsafe { Kvm::new(boot) }),
+        PLATFORM_KVM => Backend::Kvm(unsafe { Kvm::new(boot) }),
         _ => return None,
     };
     let channel = |info: ChannelInfo| {
         let base = pointer(info.address)?;
         // SAFETY: the tender maps each channel for good, and nothing else refers to it.
         let memory = unsafe { Memory::new(base, Capacity::new(info.capacity)?, ()) };
-        Some(Channel::new(memory, Side::Guest, Bell::of(boot, info)))
+        Some(Channel::new(memory, Side::Guest, Doorbell::of(boot, info)))
     };
     let link = LinkInfo {
         mac: Mac(boot.mac),
@@ -59,7 +66,7 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
         checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
         segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
     };
-    // SAFETY: the site is mapped read-only for good, and the other is a part of it.
+    // SAFETY: the site is mapped read-only for good, and the lendable region is a part of it.
     let [site, lendable] = [boot.site, boot.lendable].map(|region| unsafe {
         let start = pointer(region.address).unwrap_or(ptr::NonNull::dangling());
         slice::from_raw_parts(start.as_ptr(), address(region.len))
@@ -72,12 +79,12 @@ pub unsafe fn open(boot: &'static BootInfo) -> Option<(Platform, Devices)> {
                 RingLink::new(channel(boot.network)?, link).lending(lendable),
             )),
             // SAFETY: the caller's promise.
-            _ => unsafe { cards(boot) }?,
+            _ => unsafe { nics(boot) }?,
         },
-        seed: boot.seed,
+        seed,
         arguments: CStr::from_bytes_until_nul(&boot.arguments).ok()?.to_str().ok()?.into(),
     };
-    Some((Platform { site, heap_len: address(boot.heap.len), boot: Some(boot), machine }, devices))
+    Some((Platform { site, heap_len: address(boot.heap.len), boot: Some(boot), backend }, devices))
 }
 
 fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
@@ -86,8 +93,8 @@ fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
 
 /// # Safety
 /// As for [`open`].
-unsafe fn cards(boot: &BootInfo) -> Option<Network> {
-    let card = |info: &NicInfo| {
+unsafe fn nics(boot: &BootInfo) -> Option<Network> {
+    let nic = |info: &NicInfo| {
         let base = pointer(info.registers.address)?;
         let id = PciId { vendor: info.vendor, device: info.device };
         // SAFETY: the tender maps the registers for good.
@@ -97,5 +104,5 @@ unsafe fn cards(boot: &BootInfo) -> Option<Network> {
     // SAFETY: the tender maps it for good, and nothing else refers to it.
     let memory = unsafe { DmaMemory::mapped(base, len, boot.dma_bus_address, ()) };
     let mac = Some(Mac(boot.mac)).filter(|mac| mac.0 != [0; 6]);
-    Some(Network::Cards(boot.nics.iter().map_while(card).collect(), memory, mac))
+    Some(Network::Nics(boot.nics.iter().map_while(nic).collect(), memory, mac))
 }

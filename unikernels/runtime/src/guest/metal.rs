@@ -1,18 +1,23 @@
-//! The first Rust on bare metal, and the last after an exception.
+//! The entry point on bare metal, and the handler that reports a processor exception.
 
-use core::{arch::asm, ptr};
+use std::{arch::asm, ptr};
 
 use pinnace_x86::{Call, Exception, Fault, gate};
 
-use super::metal::{self, fail, serial, space};
-use super::{METAL, entry};
-use crate::firmware::Machine;
+use super::heap;
+use crate::{
+    firmware::MachineInfo,
+    platform::{
+        self, BARE_METAL,
+        metal::{self, fail, serial, space},
+    },
+};
 
-/// Watchdogs and management controllers send these, and the service is not at fault.
+/// Watchdogs and management controllers send non-maskable interrupts, which are ignored.
 const NON_MASKABLE: usize = 2;
 const INVALID_OPCODE: usize = 6;
 
-core::arch::global_asm!(include_str!("metal/boot.s"), start = sym start, report = sym report);
+std::arch::global_asm!(include_str!("boot.s"), start = sym start, report = sym report);
 
 unsafe extern "C" {
     static mut pinnace_gates: [[u64; 2]; 256];
@@ -26,7 +31,7 @@ unsafe extern "C" {
 /// # Safety
 /// Only `boot.s` calls this, once, with the first 4 GiB mapped.
 unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
-    entry::set_kind(METAL);
+    platform::set_kind(BARE_METAL);
     for vector in 0..256 {
         let handler = match vector {
             NON_MASKABLE => &raw const pinnace_ignore,
@@ -46,22 +51,21 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
             .ok()
             .filter(|start| (1..=(1usize << 32).saturating_sub(len)).contains(start))?;
         // SAFETY: it is mapped, and nothing writes to what the firmware left until the heap is made.
-        Some(unsafe { core::slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(start), len) })
+        Some(unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(start), len) })
     };
-    let mut machine = Machine::default();
+    let mut machine = MachineInfo::default();
     machine.describe(magic, info.into(), &read).unwrap_or_else(|why| fail(why));
     // SAFETY: this is the one call, and nothing that `read` gave is still in use.
-    let layout =
-        unsafe { space::arrange(&machine.ram, entry::add_heap) }.unwrap_or_else(|why| fail(why));
+    let layout = unsafe { space::arrange(&machine.ram, heap::add) }.unwrap_or_else(|why| fail(why));
     // SAFETY: the new stack is mapped and unused, and the old one stays as it is.
     unsafe {
         asm!("mov rsp, {}", "call {}", in(reg) space::STACK.end, sym on_own_stack, in("rdi") &machine, in("rsi") &layout, options(noreturn))
     }
 }
 
-extern "C" fn on_own_stack(machine: &Machine, layout: &space::Layout) -> ! {
+extern "C" fn on_own_stack(machine: &MachineInfo, layout: &space::Layout) -> ! {
     let (platform, devices) = metal::open(machine, layout);
-    entry::run(platform, devices)
+    super::run(platform, devices)
 }
 
 extern "C" fn report(
@@ -79,7 +83,7 @@ extern "C" fn report(
             .all(|byte| space::code().contains(byte));
         // SAFETY: the code is mapped, and never changes.
         in_code.then(|| unsafe {
-            ptr::with_exposed_provenance::<[u8; 2]>(super::address(instruction)).read()
+            ptr::with_exposed_provenance::<[u8; 2]>(platform::address(instruction)).read()
         })
     };
     let fault = if exception.is_system_call(opcode) {

@@ -1,6 +1,4 @@
-//! Finds the NICs that have a driver, and readies them as a tender would.
-
-use alloc::vec::Vec;
+//! Finds the NICs that have a driver, and prepares them as a tender would.
 
 use pinnace_abi::{DMA_PER_NIC, MAX_NICS};
 use pinnace_dma::{DmaMemory, PciId, RegisterSpace};
@@ -13,21 +11,21 @@ use super::{
 };
 use crate::platform::Network;
 
-/// `None` if there is none that can be used.
+/// The NICs on the bus, or `None` if there is none that can be used.
 pub fn find(bus: &Bus, apic: &Apic) -> Option<Network> {
-    let cards = bus.0.iter().filter_map(|&(at, ref info)| {
+    let nics = bus.0.iter().filter_map(|&(at, ref info)| {
         let id = PciId { vendor: info.vendor_id, device: info.device_id };
         let len = pinnace_drivers::find(id)?.registers_len;
         let warn =
             |why| serial::print_line(format_args!("warning: cannot use the NIC at {at}: {why}"));
-        Some((id, ready(bus, at, apic, len).map_err(warn).ok()?))
+        Some((id, prepare(bus, at, apic, len).map_err(warn).ok()?))
     });
-    let cards: Vec<_> = cards.take(MAX_NICS).collect();
-    let len = cards.len() * DMA_PER_NIC;
-    (len > 0).then(|| Network::Cards(cards, DmaMemory::new(len), None))
+    let nics: Vec<_> = nics.take(MAX_NICS).collect();
+    let len = nics.len() * DMA_PER_NIC;
+    (len > 0).then(|| Network::Nics(nics, DmaMemory::new(len), None))
 }
 
-fn ready(
+fn prepare(
     bus: &Bus,
     at: DeviceFunction,
     apic: &Apic,

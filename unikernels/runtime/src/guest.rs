@@ -1,0 +1,106 @@
+//! What makes a binary a guest: its entry points, its ELF notes, its heap and its panic hook.
+//! With `platform` below it, this is the runtime's only unsafe code.
+
+mod heap;
+mod libc;
+mod metal;
+
+use std::{
+    fmt,
+    io::{self, Write},
+    panic, ptr,
+    time::Duration,
+};
+
+use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_THREAD_POINTER, PANIC_STATUS, SEED_LEN, VERSION};
+
+use crate::{
+    platform::{self, Devices, Platform, address, tender},
+    system::{System, try_system},
+};
+
+// Each note is the lengths of its owner's name and of its value, its type, the name, and the value.
+std::arch::global_asm!(
+    ".pushsection .note.pinnace, \"a\", @note",
+    ".balign 4",
+    ".long 8, 4, {abi}",
+    ".asciz \"Pinnace\"",
+    ".long {version}",
+    ".long 8, 8, {thread_pointer}",
+    ".asciz \"Pinnace\"",
+    ".quad pinnace_thread_pointer",
+    ".popsection",
+    abi = const NOTE_ABI,
+    version = const VERSION,
+    thread_pointer = const NOTE_THREAD_POINTER,
+);
+
+unsafe extern "Rust" {
+    /// Spawns the guest's first task. The `main!` macro defines it.
+    safe fn pinnace_main();
+    /// Whether that task drives the NICs itself. The `main!` macro defines it.
+    safe fn pinnace_drives_cards() -> bool;
+}
+
+/// The entry point under a tender.
+///
+/// # Safety
+/// Only the tender calls this, once, as the guest ABI says.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
+    platform::set_kind(boot.platform);
+    let memory = ptr::with_exposed_provenance_mut::<u8>(address(boot.heap.address));
+    // SAFETY: this memory is ours alone. It starts with the seed, and the heap gets the rest.
+    let seed = unsafe {
+        heap::add(memory.add(SEED_LEN), address(boot.heap.len) - SEED_LEN);
+        &mut *memory.cast()
+    };
+    // SAFETY: the boot information is the tender's, and this is its only use.
+    let Some((platform, devices)) = (unsafe { tender::open(boot, seed) }) else {
+        platform::exit(1)
+    };
+    run(platform, devices)
+}
+
+/// Starts the runtime and the first task, and ends the guest when all tasks have finished.
+fn run(platform: Platform, devices: Devices) -> ! {
+    panic::set_hook(Box::new(|panic| {
+        let message = panic.payload_as_str().unwrap_or("the panic has no message");
+        match panic.location() {
+            Some(location) => fail(format_args!("the guest panicked at {location}:\n{message}")),
+            None => fail(format_args!("the guest panicked:\n{message}")),
+        }
+    }));
+    let Some(system) = System::new(platform, devices, pinnace_drives_cards()) else {
+        platform::exit(1)
+    };
+    system.enter();
+    libc::run_constructors();
+    pinnace_main();
+    if let Err(error) = system.run() {
+        system.console.print_line(format_args!("error: {error}"));
+        exit(1);
+    }
+    exit(0)
+}
+
+/// Prints what `print!` has left in its buffer, and ends the guest.
+pub fn exit(status: u8) -> ! {
+    // The console takes every write, so there is no error to report.
+    let _ = io::stdout().flush();
+    try_system().inspect(|system| system.console.finish_line());
+    platform::exit(status)
+}
+
+/// Prints why the guest cannot go on, and ends it with the status of a panic.
+fn fail(reason: fmt::Arguments<'_>) -> ! {
+    if let Some(system) = try_system() {
+        // Nothing is being served any more, so this text may wait a second for room.
+        let deadline = system.platform.now() + Duration::from_secs(1);
+        system.console.finish_line();
+        system.console.print(format_args!("{reason}\n"), &mut || system.platform.now() < deadline);
+    } else if platform::is_bare_metal() {
+        platform::print_serial_line(reason);
+    }
+    platform::exit(PANIC_STATUS)
+}

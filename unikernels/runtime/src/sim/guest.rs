@@ -1,0 +1,201 @@
+//! One simulated guest, and the tender's side of its console and control channels.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    panic::{self, AssertUnwindSafe},
+    pin::Pin,
+    rc::Rc,
+    time::Duration,
+};
+
+use pinnace_abi::{MAX_MESSAGE, MessagePart, SEED_LEN, ToGuest};
+use pinnace_ring::{Capacity, Memory, Side, Tag};
+use pinnace_time::Instant;
+
+use super::{
+    GUEST_ADDRESS,
+    ethernet::{VirtualLink, VirtualNic},
+};
+use crate::{
+    platform::{
+        Channel, Devices, Doorbell, Network,
+        simulated::{self, Clock, Exit},
+    },
+    system::{Next, System, try_system},
+    time,
+};
+
+/// What a simulated guest is started with.
+pub struct Options {
+    /// The guest's arguments, such as `ip=10.0.0.3/24`. The default gives it [`GUEST_ADDRESS`].
+    pub arguments: String,
+    /// The image's archive of files and settings. The default is none.
+    pub archive: &'static [u8],
+    /// The size of the guest's heap. The default is 64 MiB.
+    pub heap_len: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let arguments = format!("ip={GUEST_ADDRESS}/24 ip=fd00::2/64");
+        Self { arguments, archive: &[], heap_len: 64 << 20 }
+    }
+}
+
+/// A handle on a simulated guest, with what a tender can do to it.
+#[derive(Clone)]
+pub struct Guest(Rc<State>);
+
+struct State {
+    /// `None` if the guest could not start.
+    system: Option<&'static System>,
+    nic: Rc<VirtualNic>,
+    console: RefCell<Channel>,
+    control: RefCell<Channel>,
+    printed: RefCell<Vec<u8>>,
+    unsent_messages: RefCell<VecDeque<Vec<u8>>>,
+    unstarted_tasks: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
+    status: Cell<Option<u8>>,
+}
+
+/// The guest's end and the tender's end of a new channel.
+fn channel() -> (Channel, RefCell<Channel>) {
+    let memory = Memory::private(Capacity::new(256 << 10).expect("it is a power of two"));
+    let tender = Channel::new(memory.clone(), Side::Host, Doorbell::Simulated);
+    (Channel::new(memory, Side::Guest, Doorbell::Simulated), RefCell::new(tender))
+}
+
+impl Guest {
+    pub(super) fn new(options: Options, clock: Clock, link: VirtualLink) -> Self {
+        let ((guest_console, console), (guest_control, control)) = (channel(), channel());
+        let (nic, seed) = (Rc::clone(&link.nic), Box::leak(Box::new([0; SEED_LEN])));
+        seed[..6].copy_from_slice(&nic.mac.0);
+        let devices = Devices {
+            console: Some(guest_console),
+            control: Some(guest_control),
+            network: Network::Link(Box::new(link)),
+            seed,
+            arguments: options.arguments,
+        };
+        let platform = simulated::open(clock, options.archive, options.heap_len);
+        let system = System::new(platform, devices, false);
+        Self(Rc::new(State {
+            system,
+            nic,
+            console,
+            control,
+            printed: RefCell::default(),
+            unsent_messages: RefCell::default(),
+            unstarted_tasks: RefCell::default(),
+            status: Cell::new(system.is_none().then_some(1)),
+        }))
+    }
+
+    /// Starts a further task inside this guest.
+    pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.0.unstarted_tasks.borrow_mut().push(Box::pin(task));
+    }
+
+    /// Sends a control message, such as [`ToGuest::Drain`].
+    pub fn send(&self, message: ToGuest<'_>) {
+        let record = pinnace_abi::encode(&message, &mut [0; MAX_MESSAGE]).map(<[u8]>::to_vec);
+        self.0.unsent_messages.borrow_mut().push_back(record.expect("the message is too long"));
+    }
+
+    /// Asks the guest to finish its work and exit, as SIGTERM does.
+    pub fn drain(&self) {
+        self.send(ToGuest::Drain);
+    }
+
+    /// Gives the guest new keys. Its arguments must include `secrets=yes`.
+    pub fn send_secrets(&self, secrets: &[u8]) {
+        MessagePart::split(secrets).for_each(|part| self.send(ToGuest::Secrets(part)));
+    }
+
+    /// Plugs the guest's cable in or pulls it out. Nobody is told: frames just vanish.
+    pub fn set_connected(&self, is_connected: bool) {
+        self.0.nic.is_connected.set(is_connected);
+    }
+
+    /// All that the guest has printed and logged.
+    pub fn console(&self) -> String {
+        self.read_channels();
+        String::from_utf8_lossy(&self.0.printed.borrow()).into()
+    }
+
+    /// The guest's metrics, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let (caller, system) = (try_system(), self.0.system.expect("the guest did not start"));
+        system.enter();
+        let text = system.metrics_text();
+        caller.inspect(|caller| caller.enter());
+        text
+    }
+
+    /// The guest's exit status, once it has exited.
+    pub fn status(&self) -> Option<u8> {
+        self.0.status.get()
+    }
+
+    /// Waits until the guest has exited, to within 10 ms, and returns its status.
+    pub async fn exited(&self) -> u8 {
+        loop {
+            match self.status() {
+                Some(status) => return status,
+                None => time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        let is_idle = self.0.unsent_messages.borrow().is_empty()
+            && self.0.unstarted_tasks.borrow().is_empty();
+        !is_idle && self.status().is_none()
+    }
+
+    /// Runs one iteration of the guest's event loop, and returns when it needs the next.
+    pub(super) fn poll(&self) -> Instant {
+        let Some(system) = self.0.system.filter(|_| self.status().is_none()) else {
+            self.0.nic.incoming.take();
+            return Instant::NEVER;
+        };
+        system.enter();
+        self.write_control();
+        let tasks = self.0.unstarted_tasks.take();
+        tasks.into_iter().for_each(|task| system.executor.spawn(task));
+        let next = panic::catch_unwind(AssertUnwindSafe(|| system.poll()));
+        self.read_channels();
+        let status = match next.map(|next| next.expect("a virtual link cannot fail")) {
+            Ok(Next::Continue) => return system.platform.now(),
+            Ok(Next::SleepUntil(deadline)) => return deadline,
+            Ok(Next::Exit) => 0,
+            Err(panic) => panic.downcast::<Exit>().unwrap_or_else(|it| panic::resume_unwind(it)).0,
+        };
+        self.0.status.set(Some(status));
+        Instant::NEVER
+    }
+
+    fn write_control(&self) {
+        let (mut control, mut unsent) =
+            (self.0.control.borrow_mut(), self.0.unsent_messages.borrow_mut());
+        while unsent.front().is_some_and(|record| control.send(Tag::default(), record) == Ok(true))
+        {
+            unsent.pop_front();
+        }
+        control.flush();
+    }
+
+    /// Keeps the console's text, and discards the guest's control messages.
+    fn read_channels(&self) {
+        let (mut console, mut control) = (self.0.console.borrow_mut(), self.0.control.borrow_mut());
+        let mut printed = self.0.printed.borrow_mut();
+        while let Ok(Some(())) = console.receive_with(|record| {
+            printed.extend_from_slice(record.payload.copy_to(&mut vec![0; record.payload.len()]));
+            Some(())
+        }) {}
+        while let Ok(Some(())) = control.receive_with(|_| Some(())) {}
+        console.flush();
+        control.flush();
+    }
+}
