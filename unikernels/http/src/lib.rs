@@ -1,8 +1,60 @@
-//! An HTTP/1.1 server (RFC 9110 and 9112) that does no I/O of its own.
+//! An HTTP server (RFC 9110 and 9112) that does no I/O of its own.
 //!
-//! A [`Server`] reads requests from a [`Transport`] and gives each to a [`Handler`].
-//! It alone decides framing, so a handler cannot get a connection out of step. An idle
-//! connection holds no buffer, and a request allocates nothing once one has been made.
+//! # Writing a handler
+//!
+//! A [`Handler`] gets each [`Request`] with an [`Exchange`]. It may [read](Exchange::read) the
+//! request's body, and then calls [`respond`](Exchange::respond) for a [`Response`]. It adds
+//! headers to that, and either sends it whole or streams its [`Body`]. Both ways end in a [`Sent`],
+//! which the handler returns. The server alone decides the framing, so a handler cannot
+//! desynchronize a connection.
+//!
+//! ```
+//! use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
+//!
+//! struct Echo;
+//!
+//! impl Handler for Echo {
+//!     async fn handle(
+//!         &self,
+//!         _: &Request<'_>,
+//!         exchange: Exchange<'_, impl Transport>,
+//!     ) -> Result<Sent, Error> {
+//!         let mut body = exchange.respond(Status::OK).stream(None).await?;
+//!         let mut buffer = [0; 1024];
+//!         while let len @ 1.. = body.read(&mut buffer).await? {
+//!             body.write(&buffer[..len]).await?;
+//!         }
+//!         body.finish().await
+//!     }
+//! }
+//! ```
+//!
+//! # Running a server
+//!
+//! `pinnace-web` does this on the runtime's sockets. Any other byte stream can implement
+//! [`Transport`]. One [`Server`] serves all connections: call [`greet`](Server::greet) for a new
+//! one, and [`answer`](Server::answer) each time that it is readable. An idle connection holds no
+//! buffer, and a request allocates nothing once the server has warmed up.
+//!
+//! ```
+//! # use pinnace_http::{Error, Handler, Server, Transport};
+//! async fn serve(
+//!     server: &Server,
+//!     connection: &mut impl Transport,
+//!     handler: &impl Handler,
+//! ) -> Result<(), Error> {
+//!     server.greet(connection);
+//!     while connection.readable().await? && server.answer(connection, handler).await? {}
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Layers
+//!
+//! The types that a handler sees hold HTTP's semantics, and know no wire format. A protocol version
+//! implements `stream::RequestStream` for one request, and passes it to `dispatch::dispatch`. The
+//! `http1` module is such an implementation, and no semantic module imports it. These modules are
+//! hidden because only Pinnace's own crates use them, and they may change.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -10,137 +62,32 @@
 
 extern crate alloc;
 
-mod body;
+#[doc(hidden)]
+pub mod dispatch;
+mod error;
 mod exchange;
-mod head;
+#[doc(hidden)]
+pub mod forward;
+mod handler;
+#[doc(hidden)]
+pub mod headers;
+#[doc(hidden)]
+pub mod http1;
+mod limits;
 mod request;
-mod response;
-mod server;
 mod status;
 #[doc(hidden)]
-pub mod upstream;
+pub mod stream;
+mod text;
+mod transport;
 
-use core::{
-    net::SocketAddr,
-    task::{Context, Poll},
-    time::Duration,
-};
-
-pub use exchange::Exchange;
+pub use error::Error;
+pub use exchange::{Body, Exchange, Response, Sent};
+pub use handler::Handler;
+pub use http1::server::Server;
+pub use limits::Limits;
 pub use request::Request;
 #[doc(hidden)]
-pub use response::is_settable;
-pub use response::{Body, Response, Sent};
-pub use server::{Limits, Server};
+pub use request::Version;
 pub use status::Status;
-
-/// Answers requests.
-///
-/// ```
-/// use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
-///
-/// struct Hello;
-///
-/// impl Handler for Hello {
-///     async fn handle(
-///         &self,
-///         request: &Request<'_>,
-///         exchange: Exchange<'_, impl Transport>,
-///     ) -> Result<Sent, Error> {
-///         if request.path() != "/" {
-///             return exchange.respond(Status::NOT_FOUND).send_reason().await;
-///         }
-///         exchange.respond(Status::OK).header("Content-Type", "text/plain").send(b"hello\n").await
-///     }
-/// }
-/// ```
-pub trait Handler {
-    /// Answers one request. An error ends the connection.
-    async fn handle(
-        &self,
-        request: &Request<'_>,
-        exchange: Exchange<'_, impl Transport>,
-    ) -> Result<Sent, Error>;
-
-    /// Hears how each request ended, for a log: its status if a response began, and the bytes
-    /// of that body. There is no request if its head was refused.
-    #[inline]
-    fn answered(&self, _request: Option<&Request<'_>>, _status: Option<Status>, _bytes: u64) {}
-}
-
-/// A connection, with the clocks that go with it.
-pub trait Transport {
-    /// Makes whatever still waits after `timeout` fail with [`Error::TimedOut`].
-    fn set_timeout(&mut self, timeout: Duration);
-
-    /// Waits until a read would not wait, or the server wants idle connections closed.
-    /// False in the second case.
-    async fn readable(&mut self) -> Result<bool, Error>;
-
-    /// Reads some bytes. Zero is the end of the stream.
-    async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
-
-    /// Writes some bytes, and says how many.
-    async fn write(&mut self, bytes: &[u8]) -> Result<usize, Error>;
-
-    /// The same for bytes that it may point to until they are delivered.
-    async fn write_static(&mut self, bytes: &'static [u8]) -> Result<usize, Error> {
-        self.write(bytes).await
-    }
-
-    /// Sends what it has held back. This follows each response, and each piece of a stream.
-    async fn flush(&mut self) -> Result<(), Error> {
-        Ok(())
-    }
-
-    /// Ready once the client has closed with nothing left to read.
-    fn poll_gone(&mut self, _: &mut Context<'_>) -> Poll<()> {
-        Poll::Pending
-    }
-
-    /// The client's address, if it has one.
-    fn peer(&self) -> Option<SocketAddr> {
-        None
-    }
-
-    /// Whether it is encrypted.
-    fn is_secure(&self) -> bool {
-        false
-    }
-
-    /// Says whether the connection is between requests, so that little is lost with it.
-    fn set_idle(&mut self, idle: bool);
-
-    /// Whether the server is shutting down, and should take no further request.
-    fn is_draining(&self) -> bool;
-
-    /// The time since 1970 began, in UTC.
-    fn unix_time(&self) -> Duration;
-}
-
-/// Why an exchange cannot go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The connection is gone.
-    #[error("the connection was lost")]
-    Disconnected,
-    /// The client was too slow.
-    #[error("the client took too long")]
-    TimedOut,
-    /// The request is refused. The client gets this status, unless a response has begun.
-    #[error("the request was refused with {0}")]
-    Refused(Status),
-    /// The handler set a field that is malformed, too long, or the server's to set.
-    #[error("a response field is malformed, too long, or one that the server sets")]
-    BadField,
-    /// The handler wrote more or less than the length that it declared.
-    #[error("the response body is not of the declared length")]
-    WrongLength,
-}
-
-impl From<Status> for Error {
-    fn from(status: Status) -> Self {
-        Self::Refused(status)
-    }
-}
+pub use transport::Transport;

@@ -14,16 +14,7 @@ macro_rules! statuses {
                 pub const $name: Self = Self($code);
             )+
 
-            /// The start of a response, if the status has a name.
-            #[inline]
-            pub(crate) fn line(self) -> Option<&'static str> {
-                match self.0 {
-                    $($code => Some(concat!("HTTP/1.1 ", $code, " ", $reason)),)+
-                    _ => None,
-                }
-            }
-
-            /// The usual phrase for it, or an empty one.
+            /// The reason phrase, which is empty for a status with no constant here.
             pub const fn reason(self) -> &'static str {
                 match self.0 {
                     101 => "Switching Protocols",
@@ -80,7 +71,7 @@ impl Status {
         if matches!(code, 200..=599) { Some(Self(code)) } else { None }
     }
 
-    /// Its number.
+    /// The three-digit code.
     pub const fn code(self) -> u16 {
         self.0
     }

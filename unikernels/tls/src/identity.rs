@@ -39,7 +39,7 @@ impl Identity {
 }
 
 /// Whether `pattern` is `name`, or is a `*.` that stands for its first label.
-pub fn is_named(pattern: &str, name: &str) -> bool {
+pub fn name_matches(pattern: &str, name: &str) -> bool {
     match (pattern.strip_prefix("*."), name.split_once('.')) {
         (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest),
         _ => pattern.eq_ignore_ascii_case(name),
@@ -73,7 +73,7 @@ impl ResolvesServerCert for Resolver {
             };
             let usable = certified.key.choose_scheme(hello.signature_schemes()).is_some()
                 && provider::SUITES.iter().any(suits);
-            let matching = names.iter().filter(|pattern| is_named(pattern, name));
+            let matching = names.iter().filter(|pattern| name_matches(pattern, name));
             (!usable, matching.map(|pattern| u8::from(pattern.starts_with('*'))).min().unwrap_or(2))
         };
         self.0.lock().iter().min_by_key(rank).map(|(_, certified)| certified.clone())
@@ -102,6 +102,9 @@ mod tests {
     #[test]
     fn a_wildcard_stands_for_one_label() {
         let names = ["www.Example.com", "example.com", "a.b.example.com", "wwwexample.com"];
-        assert_eq!(names.map(|name| is_named("*.example.com", name)), [true, false, false, false]);
+        assert_eq!(
+            names.map(|name| name_matches("*.example.com", name)),
+            [true, false, false, false]
+        );
     }
 }

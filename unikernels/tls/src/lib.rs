@@ -23,7 +23,7 @@ use core::time::Duration;
 
 pub use acceptor::{Acceptor, Handshake};
 pub use buffers::Buffers;
-pub use identity::{Identity, is_named};
+pub use identity::{Identity, name_matches};
 pub use key::{Key, KeyError};
 // For the fuzzer's client.
 #[doc(hidden)]

@@ -1,4 +1,5 @@
-//! What stands between a request and the handler: health, the way to HTTPS, routes and the log.
+//! Decides what answers a request: the health check, the metrics, the redirect to HTTPS, a route or
+//! the service's handler. It also counts and logs each response.
 
 use alloc::{boxed::Box, vec::Vec};
 use core::{
@@ -7,77 +8,82 @@ use core::{
 };
 
 use ipnet::IpNet;
+use pinnace_dma::FreeList;
 use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
 use pinnace_runtime::{
     net::TcpStream,
     time::{self, Instant},
 };
-use pinnace_settings::Config;
+use pinnace_settings::{Config, Mistake};
 
 use crate::{
-    log::{Entry, Log},
-    proxy::Pipes,
-    routes::{self, Answer, Location, Routes},
-    spares::Spares,
-    tally::Tally,
+    access_log::{AccessLog, LogEntry},
+    connection::ListenerKind,
+    metrics::Metrics,
+    proxy::ProxyBuffers,
+    routes::{Responder, Routes},
+    slots::RequestSlots,
+    url::{self, Location},
 };
 
 /// Where a certificate authority looks for its challenge. It may do so before there is HTTPS.
-const ACME: &str = "/.well-known/acme-challenge/";
+const ACME_PREFIX: &str = "/.well-known/acme-challenge/";
 
-fn is_challenge(path: &str) -> bool {
+fn is_acme_challenge(path: &str) -> bool {
     let is_token =
         |text: &str| text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
-    path.strip_prefix(ACME).is_some_and(is_token)
+    path.strip_prefix(ACME_PREFIX).is_some_and(is_token)
 }
 
-/// Which of the listeners a client came to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Port {
-    Http,
-    Https,
-    Metrics,
-}
-
+/// What all requests share.
 pub struct Appliance<H> {
     config: &'static Config,
     routes: Routes,
     handler: H,
-    /// Who may have the metrics.
-    observers: Vec<IpNet>,
-    log: Option<RefCell<Log>>,
-    pub tally: Tally,
-    pub pipes: Spares<Pipes>,
-    /// How many more requests may wait for upstreams. They must leave desks for the rest.
-    pub free_calls: Cell<usize>,
+    /// The networks that may fetch the metrics.
+    metrics_clients: Vec<IpNet>,
+    log: Option<RefCell<AccessLog>>,
+    pub metrics: Metrics,
+    pub proxy_buffers: FreeList<Box<ProxyBuffers>>,
+    /// Bounds the requests that wait for upstreams, so that they leave request slots for others.
+    pub proxy_slots: RequestSlots,
 }
 
 impl<H: Handler> Appliance<H> {
-    pub fn new(config: &'static Config, routes: Routes, handler: H) -> Result<Self, crate::Error> {
-        let observers =
+    /// An appliance that keeps at most `max_spare` unused proxy buffers. It has no proxy slots yet.
+    pub fn new(
+        config: &'static Config,
+        routes: Routes,
+        handler: H,
+        max_spare: usize,
+    ) -> Result<Self, Mistake> {
+        let metrics_clients =
             config.metrics.as_ref().map(|it| it.networks()).transpose()?.unwrap_or_default();
-        let log = config.http.access_log.map(|format| Log::new(format).into());
         Ok(Self {
             config,
             routes,
             handler,
-            observers,
-            log,
-            tally: Tally::default(),
-            pipes: Spares::default(),
-            free_calls: Cell::new(0),
+            metrics_clients,
+            log: config.http.access_log.map(|format| AccessLog::new(format).into()),
+            metrics: Metrics::default(),
+            proxy_buffers: FreeList::new(max_spare),
+            proxy_slots: RequestSlots::default(),
         })
     }
 
+    /// The handler for requests from one client. `client` is called only if there is an access log.
     #[inline]
-    pub fn visit(&self, port: Port, transport: &impl Transport) -> Visit<'_, H> {
-        let client = self.log.as_ref().and_then(|_| transport.peer()).map(|it| it.ip());
-        Visit {
+    pub fn handler_for(
+        &self,
+        listener: ListenerKind,
+        client: impl FnOnce() -> Option<IpAddr>,
+    ) -> ClientHandler<'_, H> {
+        ClientHandler {
             appliance: self,
-            port,
-            client,
-            began: Cell::new(Instant::NEVER),
-            tunnel: Cell::new(None),
+            listener,
+            client: self.log.as_ref().and_then(|_| client()),
+            started: Cell::new(Instant::NEVER),
+            websocket_upstream: Cell::new(None),
         }
     }
 
@@ -86,8 +92,9 @@ impl<H: Handler> Appliance<H> {
         request: &Request<'_>,
         exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let is_observer = |address: IpAddr| self.observers.iter().any(|it| it.contains(&address));
-        if !exchange.peer().map(|it| it.ip()).is_some_and(is_observer) {
+        let is_allowed =
+            |address: IpAddr| self.metrics_clients.iter().any(|it| it.contains(&address));
+        if !exchange.peer().map(|it| it.ip()).is_some_and(is_allowed) {
             return Err(Status::FORBIDDEN.into());
         } else if request.path() != "/metrics" {
             return Err(Status::NOT_FOUND.into());
@@ -98,13 +105,13 @@ impl<H: Handler> Appliance<H> {
     }
 }
 
-async fn lead_to_https(
+async fn redirect_to_https(
     request: &Request<'_>,
     port: u16,
     exchange: Exchange<'_, impl Transport>,
 ) -> Result<Sent, Error> {
-    let (host, asked) = routes::split_host(request).ok_or(Status::BAD_REQUEST)?;
-    let (port, mut digits) = (secure_port(asked, port), itoa::Buffer::new());
+    let (host, asked) = url::split_host(request).ok_or(Status::BAD_REQUEST)?;
+    let (port, mut digits) = (public_https_port(asked, port), itoa::Buffer::new());
     let [colon, port] = if port == 443 { ["", ""] } else { [":", digits.format(port)] };
     let rest =
         Location { to: "", rest: request.path().trim_start_matches('*'), query: request.query() };
@@ -118,9 +125,9 @@ async fn lead_to_https(
     response.send_reason().await
 }
 
-/// The port of HTTPS as this client would reach it. One that came by a published port
-/// needs the other published port.
-fn secure_port(asked: Option<&str>, port: u16) -> u16 {
+/// The HTTPS port as this client can reach it. A client that named a port (`asked`) probably came
+/// through a published one, and so needs the host's port that is published for HTTPS.
+fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
     let published = pinnace_runtime::arguments("published").filter_map(|pair| {
         let (outer, inner) = pair.split_once(':')?;
         outer.parse().ok().filter(|_| inner.parse() == Ok(port))
@@ -128,24 +135,26 @@ fn secure_port(asked: Option<&str>, port: u16) -> u16 {
     published.take(usize::from(asked.is_some())).next().unwrap_or(port)
 }
 
-/// The handler for one stay at a desk.
-pub struct Visit<'a, H> {
+/// The appliance as the handler of one client's requests, which it takes one at a time.
+pub struct ClientHandler<'a, H> {
     appliance: &'a Appliance<H>,
-    port: Port,
+    listener: ListenerKind,
     client: Option<IpAddr>,
-    began: Cell<Instant>,
-    /// The upstream of a connection that has become a WebSocket.
-    pub tunnel: Cell<Option<Box<TcpStream>>>,
+    /// When the current request reached the handler, or `NEVER`.
+    started: Cell<Instant>,
+    /// The upstream connection, if the last request has become a WebSocket.
+    pub websocket_upstream: Cell<Option<Box<TcpStream>>>,
 }
 
-impl<H: Handler> Handler for Visit<'_, H> {
+impl<H: Handler> Handler for ClientHandler<'_, H> {
     async fn handle(
         &self,
         request: &Request<'_>,
         mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let Appliance { config, routes, handler, tally, pipes, free_calls, .. } = self.appliance;
-        self.began.set(time::now());
+        let Appliance { config, routes, handler, metrics, proxy_buffers, proxy_slots, .. } =
+            self.appliance;
+        self.started.set(time::now());
         if config.http.health.as_deref() == Some(request.path()) {
             let status = if pinnace_runtime::is_leaving() {
                 Status::SERVICE_UNAVAILABLE
@@ -158,32 +167,36 @@ impl<H: Handler> Handler for Visit<'_, H> {
                 .send_reason()
                 .await;
         }
-        match (self.port, &config.https) {
-            (Port::Metrics, _) => return self.appliance.send_metrics(request, exchange).await,
-            (Port::Http, Some(https)) if https.redirect && !is_challenge(request.path()) => {
-                return lead_to_https(request, https.port.get(), exchange).await;
+        match (self.listener, &config.https) {
+            (ListenerKind::Metrics, _) => {
+                return self.appliance.send_metrics(request, exchange).await;
+            }
+            (ListenerKind::Http, Some(https))
+                if https.redirect && !is_acme_challenge(request.path()) =>
+            {
+                return redirect_to_https(request, https.port.get(), exchange).await;
             }
             _ => {}
         }
         match routes.find(request, &mut exchange)? {
             None => handler.handle(request, exchange).await,
-            Some((Answer::Files(site), _)) => site.handle(request, exchange).await,
-            Some((&Answer::Refuse(status), _)) => exchange.respond(status).send_reason().await,
-            Some((&Answer::Redirect(status, to), prefix)) => {
+            Some((Responder::Files(site), _)) => site.handle(request, exchange).await,
+            Some((&Responder::Status(status), _)) => exchange.respond(status).send_reason().await,
+            Some((&Responder::Redirect(status, to), prefix)) => {
                 let location = Location {
                     to,
-                    rest: routes.below(prefix, request.path())?,
+                    rest: routes.strip_prefix(prefix, request.path())?,
                     query: request.query(),
                 };
                 exchange.respond(status).header_display("Location", location).send_reason().await
             }
-            Some((Answer::Proxy(proxy), prefix)) => {
-                let rest = routes.below(prefix, request.path())?;
-                free_calls.set(free_calls.get().checked_sub(1).ok_or(Status::SERVICE_UNAVAILABLE)?);
-                let outcome = proxy.pass(request, rest, exchange, &mut pipes.borrow(), tally).await;
-                free_calls.update(|free| free + 1);
-                let (sent, tunnel) = outcome?;
-                self.tunnel.set(tunnel.map(Box::new));
+            Some((Responder::Proxy(proxy), prefix)) => {
+                let rest = routes.strip_prefix(prefix, request.path())?;
+                let _slot = proxy_slots.try_acquire_slot().ok_or(Status::SERVICE_UNAVAILABLE)?;
+                let mut buffers = proxy_buffers.lease(ProxyBuffers::new);
+                let (sent, upstream) =
+                    proxy.forward(request, rest, exchange, &mut buffers, metrics).await?;
+                self.websocket_upstream.set(upstream.map(Box::new));
                 Ok(sent)
             }
         }
@@ -191,16 +204,16 @@ impl<H: Handler> Handler for Visit<'_, H> {
 
     #[inline]
     fn answered(&self, request: Option<&Request<'_>>, status: Option<Status>, bytes: u64) {
-        let duration = time::now().since(self.began.replace(Instant::NEVER));
-        if self.port == Port::Metrics {
+        let duration = time::now().since(self.started.replace(Instant::NEVER));
+        if self.listener == ListenerKind::Metrics {
             return;
         }
-        self.appliance.tally.response(status, bytes, duration);
+        self.appliance.metrics.count_response(status, bytes, duration);
         self.appliance.handler.answered(request, status, bytes);
         if let Some(log) = &self.appliance.log {
             let (client, is_secure, unix_time) =
-                (self.client, self.port == Port::Https, time::unix_time());
-            let entry = Entry { request, client, is_secure, status, bytes, duration, unix_time };
+                (self.client, self.listener == ListenerKind::Https, time::unix_time());
+            let entry = LogEntry { request, client, is_secure, status, bytes, duration, unix_time };
             pinnace_runtime::log(log.borrow_mut().line(&entry));
         }
     }

@@ -1,28 +1,51 @@
-//! HTTP services on the runtime. [`serve_project`] runs any [`Handler`] with all that
-//! `pinnace.toml` asks for, and [`Site`] is the one that serves the files in an image.
+//! HTTP services on the runtime. [`serve_project`] runs any [`Handler`] with everything that
+//! `pinnace.toml` asks for, and [`Site`] is the handler that serves the files in an image.
+//!
+//! ```no_run
+//! async fn run() -> Result<(), pinnace_web::Error> {
+//!     // A service of your own returns its handler here, and may keep the site for other paths.
+//!     pinnace_web::serve_project(|site| site).await
+//! }
+//! ```
+//!
+//! # The path of a request
+//!
+//! 1. Each accepted connection gets a small task, which holds no buffer while it is idle.
+//! 2. When bytes arrive, the task waits for a request slot. There are as many slots as the memory
+//!    can serve at once, so that load cannot exhaust the heap.
+//! 3. On the HTTPS port, the TLS handshake comes first. `pinnace-http` then parses the request.
+//! 4. The first of these that applies answers it: the health check, the metrics, the redirect to
+//!    HTTPS, a `[[route]]` (files, a redirect, a status or the proxy), and the handler.
+//! 5. The response is counted and logged, and the slot is released.
+//!
+//! Steps 4 and 5 work on any protocol version. Slots and buffers are held in guards, so a request
+//! can be cancelled at any await.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod access_log;
 mod appliance;
 mod connection;
-mod desks;
+mod error;
+mod future_pool;
 mod listen;
-mod log;
+mod metrics;
 mod proxy;
 mod routes;
-mod secure;
 mod site;
-mod spares;
-mod tally;
+mod slots;
+mod tls;
+mod url;
+mod websocket;
 
 use alloc::boxed::Box;
 
+pub use error::Error;
 use pinnace_abi::archive::Archive;
 use pinnace_http::Handler;
-use pinnace_runtime::net;
 #[doc(hidden)]
 pub use pinnace_settings as config;
 use pinnace_settings::Config;
@@ -39,7 +62,7 @@ pub async fn serve_project<H: Handler + 'static>(
     serve_archive::<true, H>(handler).await
 }
 
-/// The same, where the stock program that has no TLS says so.
+/// [`serve_project`], with a choice of whether TLS is compiled in. The plain stock image leaves it out.
 #[doc(hidden)]
 pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
     handler: impl FnOnce(Site) -> H,
@@ -58,31 +81,4 @@ pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
 pub async fn serve(settings: &Settings, handler: impl Handler + 'static) -> Result<(), Error> {
     let config = Box::leak(Box::new(Config { http: settings.clone(), ..Config::default() }));
     listen::listen::<false>(config, Routes::default(), handler).await
-}
-
-/// Why a service cannot start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The image's archive cannot be read.
-    #[error(transparent)]
-    Damaged(#[from] pinnace_abi::archive::Damaged),
-    /// The image's settings are damaged, or of a later version than this program.
-    #[error(transparent)]
-    UnreadableSettings(#[from] config::DecodeError),
-    /// `max_connections` does not fit.
-    #[error(transparent)]
-    Memory(#[from] net::TooLittleMemory),
-    /// The port cannot be opened.
-    #[error("cannot listen: {0}")]
-    Listen(#[from] net::Error),
-    /// A setting is wrong.
-    #[error(transparent)]
-    Setting(#[from] config::Mistake),
-    /// HTTPS is on, and there is no certificate.
-    #[error("HTTPS has no certificate; run the image with --cert, or build it with --bake-keys")]
-    NoKeys,
-    /// The certificates are of a kind that came after this image.
-    #[error("this image cannot use the certificates that it was given; build it again")]
-    BadKeys,
 }

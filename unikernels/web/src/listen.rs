@@ -1,7 +1,7 @@
-//! Joins the HTTP server to the runtime's sockets: one small task for each connection.
+//! Runs the HTTP server on the runtime's sockets: one small task for each connection.
 
 use alloc::boxed::Box;
-use core::{pin::Pin, time::Duration};
+use core::{num::NonZeroU32, pin::Pin, time::Duration};
 
 use pinnace_http::{Handler, Limits, Server, Transport};
 use pinnace_runtime::net::{self, TcpListener, TcpStream};
@@ -9,139 +9,145 @@ use pinnace_settings::{Config, Settings};
 use pinnace_tls::Buffers;
 
 use crate::{
-    Error,
-    appliance::{Appliance, Port},
-    connection::Connection,
-    desks::{Desks, Queue},
-    proxy::{Pipes, tunnel},
+    appliance::Appliance,
+    connection::{Connection, ListenerKind},
+    error::Error,
+    future_pool::FuturePool,
+    proxy::ProxyBuffers,
     routes::Routes,
-    secure::{Gate, Secure},
+    slots::RequestSlots,
+    tls::{TlsAcceptor, TlsSession},
+    websocket,
 };
 
 const BACKLOG: usize = 1024;
 /// What rustls allocates during a handshake, with a long chain.
 const HANDSHAKE_FOOTPRINT: usize = 24 << 10;
+/// The most unused buffers of each kind that are kept for reuse.
+const MAX_SPARE: usize = 4096;
 
-/// What connections share. They outlive the call that made it, and the guest ends with them.
+/// What all connections share. It is leaked, since they outlive [`listen`] during a drain.
 struct Shared<H> {
     server: Server,
     appliance: Appliance<H>,
-    queue: Queue,
-    gate: Option<&'static Gate>,
+    slots: RequestSlots,
+    tls: Option<&'static TlsAcceptor>,
     send_timeout: Duration,
 }
 
+/// Opens the ports that `config` names, and accepts connections until the guest drains.
 pub async fn listen<const TLS: bool>(
     config: &'static Config,
     routes: Routes,
     handler: impl Handler + 'static,
 ) -> Result<(), Error> {
     let limits = limits(&config.http);
-    let gate = if TLS && config.https.is_some() {
-        Some(apart(Gate::open(&config.baked_keys)).await?)
+    let tls = if TLS && config.https.is_some() {
+        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, MAX_SPARE)).await?)
     } else {
         None
     };
-    let (server, appliance) = (Server::new(limits), Appliance::new(config, routes, handler)?);
     let send_timeout = limits.send_timeout;
     let shared = &*Box::leak(Box::new(Shared {
-        server,
-        appliance,
-        queue: Queue::default(),
-        gate,
+        server: Server::new(limits),
+        appliance: Appliance::new(config, routes, handler, MAX_SPARE)?,
+        slots: RequestSlots::default(),
+        tls,
         send_timeout,
     }));
     pinnace_runtime::metrics::provide(Box::leak(Box::new(move |text: &mut _| {
-        shared.appliance.tally.report(gate, text)
+        let expiries = tls.map(|tls| tls.expiries.borrow());
+        shared.appliance.metrics.report(expiries.as_ref().map_or(&[], |it| it), text)
     })));
 
-    let work = move |mut connection: Connection<TLS>| async move {
-        let outcome = shared.attend(&mut connection).await;
+    // This future is large, so it lives in the pool, and only while its connection has a slot.
+    let serve = move |mut connection: Connection<TLS>| async move {
+        let outcome = shared.serve(&mut connection).await;
         (connection, outcome)
     };
-    let desks = &*Box::leak(Box::new(Desks::new()));
-    let task = move |(stream, port): (TcpStream, Port)| async move {
-        let mut connection = Connection::new(stream, port, &shared.queue);
+    let futures = &*Box::leak(Box::new(FuturePool::new(MAX_SPARE)));
+    let task = move |(stream, listener): (TcpStream, ListenerKind)| async move {
+        let mut connection = Connection::new(stream, listener, &shared.slots);
         shared.server.greet(&mut connection);
         while connection.readable().await == Ok(true) {
-            shared.queue.enter().await;
-            connection.sit_down();
+            let _slot = shared.slots.acquire_slot().await;
+            connection.slot_acquired();
             let outcome;
-            (connection, outcome) = desks.run(move || work(connection)).await;
-            connection.get_up();
-            shared.queue.leave();
+            (connection, outcome) = futures.run(move || serve(connection)).await;
+            connection.slot_released();
             match outcome {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(_) => return connection.abort(),
             }
         }
-        connection.part();
+        connection.close_now();
     };
 
-    let if_secure = |bytes| if gate.is_some() { bytes } else { 0 };
-    let count = config.http.max_connections.map(|count| count.get() as usize);
-    let memory =
-        net::limit_connections(count, size_of_result(&task) + if_secure(Secure::FOOTPRINT))?;
-    let desk = Server::ANSWER_FOOTPRINT
-        + size_of_result(&work)
-        + if_secure(Buffers::FOOTPRINT + HANDSHAKE_FOOTPRINT)
-        + if config.routes.iter().any(|route| route.proxy.is_some()) {
-            Pipes::FOOTPRINT
-        } else {
-            0
-        };
-    let count = (memory / desk).max(2);
-    shared.queue.open(count);
-    shared.appliance.free_calls.set(count * 3 / 4);
+    // The memory that connections do not need is divided into request slots.
+    let if_tls = |bytes| if tls.is_some() { bytes } else { 0 };
+    let max_connections = config.http.max_connections.map(|count| count.get() as usize);
+    let idle_footprint = size_of_result(&task) + if_tls(TlsSession::FOOTPRINT);
+    let memory = net::limit_connections(max_connections, idle_footprint)?;
+    let has_proxy = config.routes.iter().any(|route| route.proxy.is_some());
+    let slot_footprint = Server::ANSWER_FOOTPRINT
+        + size_of_result(&serve)
+        + if_tls(Buffers::FOOTPRINT + HANDSHAKE_FOOTPRINT)
+        + if has_proxy { ProxyBuffers::FOOTPRINT } else { 0 };
+    let slots = (memory / slot_footprint).max(2);
+    shared.slots.set_count(slots);
+    shared.appliance.proxy_slots.set_count(slots * 3 / 4);
 
-    let accept = move |mut listener: TcpListener, port| async move {
+    let accept = move |mut listener: TcpListener, kind| async move {
         while let Some(mut stream) = listener.accept().await {
             stream.set_user_timeout(Some(send_timeout));
-            pinnace_runtime::spawn(task((stream, port)));
+            pinnace_runtime::spawn(task((stream, kind)));
         }
     };
-    let plain = TcpListener::bind(config.http.port.get(), BACKLOG)?;
-    let secure = config.https.as_ref().filter(|_| TLS).map(|it| (it.port, Port::Https));
-    for (number, port) in
-        secure.into_iter().chain(config.metrics.as_ref().map(|it| (it.port, Port::Metrics)))
-    {
-        pinnace_runtime::spawn(accept(TcpListener::bind(number.get(), BACKLOG)?, port));
+    let http = TcpListener::bind(config.http.port.get(), BACKLOG)?;
+    let https = config.https.as_ref().filter(|_| TLS).map(|it| (it.port, ListenerKind::Https));
+    let metrics = config.metrics.as_ref().map(|it| (it.port, ListenerKind::Metrics));
+    for (port, kind) in https.into_iter().chain(metrics) {
+        pinnace_runtime::spawn(accept(TcpListener::bind(port.get(), BACKLOG)?, kind));
     }
-    accept(plain, Port::Http).await;
+    accept(http, ListenerKind::Http).await;
     Ok(())
 }
 
 impl<H: Handler> Shared<H> {
-    /// Does what a connection needs a desk for. False if it is then to be closed.
-    async fn attend<const TLS: bool>(
+    /// Does the work that needs a request slot: a TLS handshake, requests, or a WebSocket's bytes.
+    /// Returns whether the connection stays open.
+    async fn serve<const TLS: bool>(
         &self,
         connection: &mut Connection<TLS>,
     ) -> Result<bool, pinnace_http::Error> {
         if TLS
-            && let (Some(gate), Port::Https, None) =
-                (self.gate, connection.port, &connection.secure)
+            && let (Some(tls), ListenerKind::Https, None) =
+                (self.tls, connection.listener, &connection.tls)
         {
-            connection.secure = apart(gate.shake_hands(connection, &self.appliance.tally)).await?;
+            connection.tls =
+                out_of_line(tls.handshake(connection, &self.appliance.metrics)).await?;
             self.server.greet(connection);
-            if !connection.holds_bytes() {
+            if !connection.has_buffered_bytes() {
                 return Ok(connection.is_secure());
             }
         }
         loop {
-            let goes_on = if let Some(mut upstream) = connection.tunnel.take() {
-                let pipes = &mut self.appliance.pipes.borrow();
+            let stays_open = if let Some(mut upstream) = connection.websocket_upstream.take() {
+                let buffers = &mut self.appliance.proxy_buffers.lease(ProxyBuffers::new);
                 let is_open =
-                    tunnel::pump(connection, &mut upstream, pipes, self.send_timeout).await?;
-                connection.lead_to(Some(upstream).filter(|_| is_open))
+                    websocket::forward(connection, &mut upstream, buffers, self.send_timeout)
+                        .await?;
+                connection.set_websocket_upstream(Some(upstream).filter(|_| is_open))
             } else {
-                let visit = self.appliance.visit(connection.port, connection);
-                self.server.answer(connection, &visit).await?
-                    || connection.lead_to(visit.tunnel.take())
+                let client = || connection.peer().map(|peer| peer.ip());
+                let handler = self.appliance.handler_for(connection.listener, client);
+                self.server.answer(connection, &handler).await?
+                    || connection.set_websocket_upstream(handler.websocket_upstream.take())
             };
-            if !goes_on {
+            if !stays_open {
                 return connection.close(self.send_timeout).await.map(|()| false);
-            } else if !connection.holds_bytes() {
+            } else if !connection.has_buffered_bytes() {
                 return Ok(true);
             }
         }
@@ -149,7 +155,7 @@ impl<H: Handler> Shared<H> {
 }
 
 fn limits(settings: &Settings) -> Limits {
-    let duration = |seconds: core::num::NonZeroU32| Duration::from_secs(seconds.get().into());
+    let duration = |seconds: NonZeroU32| Duration::from_secs(seconds.get().into());
     let mut limits = Limits::default();
     limits.max_body = settings.max_body;
     limits.header_timeout = duration(settings.header_timeout);
@@ -159,11 +165,15 @@ fn limits(settings: &Settings) -> Limits {
     limits
 }
 
-/// Keeps a future's code out of its caller's, and so out of a program that never makes one.
-fn apart<'a, T>(future: impl Future<Output = T> + 'a) -> Pin<Box<dyn Future<Output = T> + 'a>> {
+/// Boxes a future, which keeps its state out of its caller's. Its code is then linked only into a
+/// program that creates it.
+fn out_of_line<'a, T>(
+    future: impl Future<Output = T> + 'a,
+) -> Pin<Box<dyn Future<Output = T> + 'a>> {
     Box::pin(future)
 }
 
+/// The size of what a function returns, for futures whose types have no name.
 fn size_of_result<A, T>(_: &impl Fn(A) -> T) -> usize {
     size_of::<T>()
 }

@@ -1,63 +1,37 @@
-//! The reverse proxy. Both bodies stream at once, through a buffer each.
+//! The reverse proxy. A request's body and its response stream at the same time, through a buffer each.
 
-mod call;
+mod buffers;
 mod pool;
-mod reply;
-pub mod tunnel;
+mod response;
+mod upstream;
 
-use alloc::{boxed::Box, vec, vec::Vec};
-use core::{net::SocketAddr, ops::Range};
+use core::net::SocketAddr;
 
 use pinnace_http::{
     Error, Exchange, Request, Sent, Status, Transport,
-    upstream::{self, MAX_REPLY_HEAD, Origin, Upload},
+    forward::ForwardedRequest,
+    http1::client::{self, Framing},
 };
 use pinnace_runtime::net::TcpStream;
 use pinnace_settings::Upstream;
 
+pub use self::buffers::ProxyBuffers;
 use self::{
-    call::{Call, Failure},
-    pool::Pool,
+    pool::ConnectionPool,
+    upstream::{Failure, UpstreamCall},
 };
 use crate::{
-    routes,
-    tally::{Count, Tally},
+    metrics::{Event, Metrics},
+    url,
 };
 
-/// The bytes on their way to an upstream and from it.
-pub struct Pipes {
-    outward: Vec<u8>,
-    /// How much of that has gone.
-    sent: usize,
-    inward: Box<[u8]>,
-    unread: Range<usize>,
-}
-
-impl Pipes {
-    /// The most memory that one takes. A head grows by what is added to it.
-    pub const FOOTPRINT: usize = 3 * MAX_REPLY_HEAD;
-
-    fn clear(&mut self) {
-        self.outward.clear();
-        (self.sent, self.unread) = (0, 0..0);
-    }
-
-    fn unread(&self) -> &[u8] {
-        &self.inward[self.unread.clone()]
-    }
-}
-
-impl Default for Pipes {
-    fn default() -> Self {
-        Self { outward: Vec::new(), sent: 0, inward: vec![0; MAX_REPLY_HEAD].into(), unread: 0..0 }
-    }
-}
-
+/// Forwards a route's requests to its upstream.
 pub struct Proxy {
     upstream: Upstream<'static>,
-    /// `None` if it is on the host, and nothing leads there.
+    /// The address to connect to. `None` if the upstream is on the host, and the guest has not been
+    /// given an address for the host.
     address: Option<SocketAddr>,
-    pool: Pool,
+    pool: ConnectionPool,
 }
 
 impl Proxy {
@@ -66,87 +40,96 @@ impl Proxy {
         let ip =
             if upstream.address.ip().is_loopback() { host } else { Some(upstream.address.ip()) };
         let address = ip.map(|ip| SocketAddr::new(ip, upstream.address.port()));
-        Self { upstream, address, pool: Pool::default() }
+        Self { upstream, address, pool: ConnectionPool::default() }
     }
 
-    /// Passes a request on. `rest` is what follows the route's path. With the response comes the
-    /// upstream's connection, if that and the client's are now a WebSocket.
-    pub async fn pass(
+    /// Forwards a request, and its response. `rest` is what follows the route's path. If the request
+    /// has become a WebSocket, this also returns the upstream connection.
+    ///
+    /// Dropping the future closes the upstream connection, which is in an unknown state.
+    pub async fn forward(
         &'static self,
         request: &Request<'_>,
         rest: &str,
         exchange: Exchange<'_, impl Transport>,
-        pipes: &mut Pipes,
-        tally: &Tally,
+        buffers: &mut ProxyBuffers,
+        metrics: &Metrics,
     ) -> Result<(Sent, Option<TcpStream>), Error> {
-        self.converse(request, rest, exchange, pipes, tally).await.map_err(|failure| {
-            let (count, status) = match failure {
+        self.try_forward(request, rest, exchange, buffers, metrics).await.map_err(|failure| {
+            let (event, status) = match failure {
                 Failure::Client(error) if error != Error::BadField => return error,
-                Failure::Silent => (Count::SilentUpstream, Status::GATEWAY_TIMEOUT),
-                _ => (Count::BadUpstream, Status::BAD_GATEWAY),
+                Failure::TimedOut => (Event::UpstreamTimeout, Status::GATEWAY_TIMEOUT),
+                _ => (Event::UpstreamError, Status::BAD_GATEWAY),
             };
-            tally.count(count);
+            metrics.count(event);
             status.into()
         })
     }
 
-    async fn converse(
+    async fn try_forward(
         &'static self,
         request: &Request<'_>,
         rest: &str,
         mut exchange: Exchange<'_, impl Transport>,
-        pipes: &mut Pipes,
-        tally: &Tally,
+        buffers: &mut ProxyBuffers,
+        metrics: &Metrics,
     ) -> Result<(Sent, Option<TcpStream>), Failure> {
-        let mut call = self.ask(request, rest, &mut exchange, pipes, tally).await?;
-        let (response, head) = reply::pass_head(request, exchange, &mut call, pipes).await?;
+        let mut call = self.send_request(request, rest, &mut exchange, buffers, metrics).await?;
+        let (response, head) =
+            response::forward_head(request, exchange, &mut call, buffers).await?;
         if head.is_upgrade {
-            let (sent, early) = response.hand_over(pipes.unread()).await?;
-            return Ok((sent, Some(call.into_tunnel(early).await?)));
+            let (sent, early) = response.upgrade(buffers.unread()).await?;
+            return Ok((sent, Some(call.into_websocket(early).await?)));
         }
-        let sent = reply::pass_body(head, response, &mut call, pipes).await?;
-        if let Some(stream) =
-            call.finish(pipes).filter(|_| head.keeps_alive && !upstream::is_last(request))
+        let sent = response::forward_body(head, response, &mut call, buffers).await?;
+        if let Some(stream) = call
+            .into_reusable(buffers)
+            .filter(|_| head.keep_alive && !client::must_close_after(request))
         {
             self.pool.put(stream);
         }
         Ok((sent, None))
     }
 
-    /// Sends the request, until the first bytes of a reply have come.
-    async fn ask(
+    /// Sends the request, until the first bytes of a response have arrived.
+    async fn send_request(
         &self,
         request: &Request<'_>,
         rest: &str,
         exchange: &mut Exchange<'_, impl Transport>,
-        pipes: &mut Pipes,
-        tally: &Tally,
-    ) -> Result<Call, Failure> {
-        let Upstream { path, authority: host, timeout, .. } = self.upstream;
-        let path = path.map_or([request.path(), ""], |base| routes::join(base, rest));
-        let origin = Origin {
+        buffers: &mut ProxyBuffers,
+        metrics: &Metrics,
+    ) -> Result<UpstreamCall, Failure> {
+        let Upstream { path, authority: default_host, timeout, .. } = self.upstream;
+        let path = path.map_or([request.path(), ""], |base| url::join(base, rest));
+        let forwarded = ForwardedRequest {
+            request,
             path,
-            host,
+            default_host,
             client: exchange.peer().map(|it| it.ip()),
             is_secure: exchange.is_secure(),
         };
-        let upload = upstream::upload(request);
-        let may_repeat = upload == Upload::Nothing
+        let framing = Framing::of(request);
+        let may_retry = framing == Framing::Empty
             && matches!(request.method(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
         let mut pooled = self.pool.take();
         loop {
             let is_reused = pooled.is_some();
-            tally.count(if is_reused { Count::ReusedUpstream } else { Count::NewUpstream });
+            metrics.count(if is_reused {
+                Event::ReusedUpstreamConnection
+            } else {
+                Event::NewUpstreamConnection
+            });
             let stream = match pooled.take() {
                 Some(stream) => stream,
-                None => call::connect(self.address, timeout).await?,
+                None => upstream::connect(self.address, timeout).await?,
             };
-            pipes.clear();
-            upstream::write_head(request, &origin, &mut pipes.outward);
-            let mut call = Call::new(stream, upload, timeout);
-            match call.fill(pipes, exchange).await {
-                // The upstream may have closed it while the request was on its way.
-                Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat => {}
+            buffers.clear();
+            client::write_request_head(&forwarded, &mut buffers.to_upstream);
+            let mut call = UpstreamCall::new(stream, framing, timeout);
+            match call.receive(buffers, exchange).await {
+                // The upstream may have closed an idle connection while the request was on its way.
+                Err(Failure::Closed | Failure::Broken) if is_reused && may_retry => {}
                 outcome => return outcome.map(|()| call),
             }
         }

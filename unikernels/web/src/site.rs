@@ -9,26 +9,27 @@ use core::cell::RefCell;
 
 use pinnace_abi::archive::{Archive, Encoding, File};
 use pinnace_http::{Error, Exchange, Handler, Request, Response, Sent, Status, Transport};
+use pinnace_settings::Settings;
 
-use self::{negotiate::Tag, ranges::Ranges};
-use crate::Settings;
+use self::{negotiate::EntityTag, ranges::Ranges};
 
 /// A handler that serves static files.
 pub struct Site {
     archive: Archive<'static>,
-    /// The folder that it serves, with its slash unless it is the top.
+    /// The folder being served, with a trailing slash unless it is the archive's top.
     root: String,
     index: Vec<String>,
     not_found: Option<File<'static>>,
-    /// The page of an application that does its own routing.
+    /// The page for every missing file, for a single-page application.
     fallback: Option<File<'static>>,
-    /// The path being looked up. It is never held across a wait.
+    /// The path being looked up. It is never borrowed across an await.
     scratch: RefCell<Vec<u8>>,
 }
 
-enum Found {
+/// The result of looking up a path.
+enum Lookup {
     File(File<'static>),
-    /// A folder that was named without its slash.
+    /// A folder that was named without its trailing slash.
     Folder(&'static [u8]),
     Nothing(Status),
 }
@@ -36,10 +37,11 @@ enum Found {
 impl Site {
     /// A handler for the files in `archive`.
     pub fn new(archive: Archive<'static>, settings: &Settings) -> Self {
-        Self::below(archive, settings, "", None)
+        Self::with_root(archive, settings, "", None)
     }
 
-    pub(crate) fn below(
+    /// A handler for the files in the folder `root`, with a `fallback` page for missing ones.
+    pub(crate) fn with_root(
         archive: Archive<'static>,
         settings: &Settings,
         root: &str,
@@ -55,28 +57,28 @@ impl Site {
         Self { archive, root, index, not_found, fallback, scratch: RefCell::default() }
     }
 
-    fn find(&self, target: &str) -> Found {
+    fn find(&self, target: &str) -> Lookup {
         match (self.look_up(target), self.fallback) {
-            (Found::Nothing(status), Some(page)) if status != Status::BAD_REQUEST => {
-                Found::File(page)
+            (Lookup::Nothing(status), Some(page)) if status != Status::BAD_REQUEST => {
+                Lookup::File(page)
             }
             (found, _) => found,
         }
     }
 
-    fn look_up(&self, target: &str) -> Found {
+    fn look_up(&self, target: &str) -> Lookup {
         let path = &mut *self.scratch.borrow_mut();
         if path::resolve(target, path).is_none() {
-            return Found::Nothing(Status::BAD_REQUEST);
+            return Lookup::Nothing(Status::BAD_REQUEST);
         } else if !self.root.is_empty() {
             path.extend_from_slice(self.root.as_bytes());
             path.rotate_right(self.root.len());
         }
         if path.last().is_some_and(|&last| last != b'/') {
             return match self.archive.find(path) {
-                Some(file) if file.is_folder() => Found::Folder(&file.path[self.root.len()..]),
-                Some(file) => Found::File(file),
-                None => Found::Nothing(Status::NOT_FOUND),
+                Some(file) if file.is_folder() => Lookup::Folder(&file.path[self.root.len()..]),
+                Some(file) => Lookup::File(file),
+                None => Lookup::Nothing(Status::NOT_FOUND),
             };
         }
         let folder = path.len();
@@ -84,14 +86,14 @@ impl Site {
             path.truncate(folder);
             path.extend_from_slice(name.as_bytes());
             if let Some(file) = self.archive.find(path).filter(|file| !file.is_folder()) {
-                return Found::File(file);
+                return Lookup::File(file);
             }
         }
         let exists = self
             .archive
             .find(&path[..folder.saturating_sub(1)])
             .is_some_and(|file| file.is_folder());
-        Found::Nothing(if exists { Status::FORBIDDEN } else { Status::NOT_FOUND })
+        Lookup::Nothing(if exists { Status::FORBIDDEN } else { Status::NOT_FOUND })
     }
 }
 
@@ -109,23 +111,27 @@ impl Handler for Site {
                 .await;
         }
         match (self.find(request.path()), &self.not_found) {
-            (Found::File(file), _) => send_file(&file, request, exchange).await,
-            (Found::Folder(folder), _) => {
-                // Made from the archive's path, so that `//host` cannot lead off the site.
-                let location = path::Location { folder, query: request.query() };
+            (Lookup::File(file), _) => send_file(&file, request, exchange).await,
+            (Lookup::Folder(folder), _) => {
+                // Made from the archive's path, so that `//host` cannot redirect to another host.
+                let location = path::FolderUrl { folder, query: request.query() };
                 exchange
                     .respond(Status::MOVED_PERMANENTLY)
                     .header_display("Location", location)
                     .send_reason()
                     .await
             }
-            (Found::Nothing(Status::NOT_FOUND), Some(page)) => {
+            (Lookup::Nothing(Status::NOT_FOUND), Some(page)) => {
                 let (encoding, bytes) = negotiate::encoding(request, page);
-                describe(vary(exchange.respond(Status::NOT_FOUND), page), page, encoding)
-                    .send_static(bytes)
-                    .await
+                add_content_headers(
+                    add_vary(exchange.respond(Status::NOT_FOUND), page),
+                    page,
+                    encoding,
+                )
+                .send_static(bytes)
+                .await
             }
-            (Found::Nothing(status), _) => exchange.respond(status).send_reason().await,
+            (Lookup::Nothing(status), _) => exchange.respond(status).send_reason().await,
         }
     }
 }
@@ -135,26 +141,26 @@ async fn send_file(
     request: &Request<'_>,
     exchange: Exchange<'_, impl Transport>,
 ) -> Result<Sent, Error> {
-    // Those who ask for a range mean one of the file itself.
+    // A range refers to the uncompressed file.
     let range = request.header("range").filter(|_| request.method() == "GET");
     let (encoding, bytes) = match range {
         Some(_) => (Encoding::Identity, file.bytes()),
         None => negotiate::encoding(request, file),
     };
-    let tag = Tag::new(file, encoding);
+    let tag = EntityTag::new(file, encoding);
     let status = negotiate::precondition(request, &tag);
     if status == Status::PRECONDITION_FAILED {
         return exchange.respond(status).send_reason().await;
     }
     let respond =
-        |exchange, status| vary(Exchange::respond(exchange, status), file).header("ETag", &tag);
+        |exchange, status| add_vary(Exchange::respond(exchange, status), file).header("ETag", &tag);
     if status == Status::NOT_MODIFIED {
         return respond(exchange, status).send(&[]).await;
     }
     let unchanged = || request.header("if-range").is_none_or(|theirs| theirs == tag.as_ref());
     match range.filter(|_| unchanged()).and_then(|range| Ranges::parse(range, bytes.len())) {
         None => {
-            describe(respond(exchange, status), file, encoding)
+            add_content_headers(respond(exchange, status), file, encoding)
                 .header("Accept-Ranges", "bytes")
                 .send_static(bytes)
                 .await
@@ -171,13 +177,13 @@ async fn send_file(
 }
 
 #[inline]
-fn vary<'a, T: Transport>(response: Response<'a, T>, file: &File<'_>) -> Response<'a, T> {
+fn add_vary<'a, T: Transport>(response: Response<'a, T>, file: &File<'_>) -> Response<'a, T> {
     let varies = file.encoded(Encoding::Gzip).or(file.encoded(Encoding::Brotli)).is_some();
     if varies { response.header("Vary", "Accept-Encoding") } else { response }
 }
 
 #[inline]
-fn describe<'a, T: Transport>(
+fn add_content_headers<'a, T: Transport>(
     response: Response<'a, T>,
     file: &File<'_>,
     encoding: Encoding,

@@ -1,4 +1,4 @@
-//! Requests into the server, which passes each on as a proxy would, and replies from an upstream.
+//! Requests into the server, which forwards each as a proxy would, and responses from an upstream.
 
 use std::{
     cell::RefCell,
@@ -10,19 +10,21 @@ use std::{
 
 use pinnace_http::{
     Error, Exchange, Handler, Limits, Request, Sent, Server, Status, Transport,
-    upstream::{self, Origin, Upload},
+    forward::ForwardedRequest,
+    http1::client::{self, Framing},
 };
 
 use crate::Input;
 
-struct Script<'a> {
+/// A transport that reads from a slice.
+struct ScriptedClient<'a> {
     input: &'a [u8],
-    /// The most that one read gives.
+    /// The most bytes that one read returns.
     piece: usize,
     output: Vec<u8>,
 }
 
-impl Transport for Script<'_> {
+impl Transport for ScriptedClient<'_> {
     async fn readable(&mut self) -> Result<bool, Error> {
         Ok(!self.input.is_empty())
     }
@@ -52,61 +54,68 @@ impl Transport for Script<'_> {
 /// All that the server sends.
 fn serve(input: &[u8], piece: usize, handler: &impl Handler) -> Vec<u8> {
     let (server, mut script) =
-        (Server::new(Limits::default()), Script { input, piece, output: Vec::new() });
-    let life = async {
+        (Server::new(Limits::default()), ScriptedClient { input, piece, output: Vec::new() });
+    let connection = async {
         while !script.input.is_empty() && server.answer(&mut script, handler).await == Ok(true) {}
     };
-    assert!(pin!(life).poll(&mut Context::from_waker(Waker::noop())).is_ready());
+    assert!(pin!(connection).poll(&mut Context::from_waker(Waker::noop())).is_ready());
     script.output
 }
 
-/// A request's method, path and body, and the bytes that would pass it on.
-type Heard = ([Vec<u8>; 3], Vec<u8>);
+/// A request's method, path and body, and the bytes that would forward it.
+type Received = ([Vec<u8>; 3], Vec<u8>);
 
 #[derive(Default)]
-struct Gateway(RefCell<Vec<Heard>>);
+struct Proxy(RefCell<Vec<Received>>);
 
-impl Handler for Gateway {
+impl Handler for Proxy {
     async fn handle(
         &self,
         request: &Request<'_>,
         mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let (mut body, mut passed, mut piece) = (Vec::<u8>::new(), Vec::new(), [0; 4096]);
-        let origin =
-            Origin { path: [request.path(), ""], host: "a", client: None, is_secure: false };
-        upstream::write_head(request, &origin, &mut passed);
+        let (mut body, mut forwarded, mut piece) = (Vec::<u8>::new(), Vec::new(), [0; 4096]);
+        let head = ForwardedRequest {
+            request,
+            path: [request.path(), ""],
+            default_host: "a",
+            client: None,
+            is_secure: false,
+        };
+        client::write_request_head(&head, &mut forwarded);
         while let len @ 1.. = exchange.read(&mut piece).await? {
             body.extend(&piece[..len]);
         }
-        match upstream::upload(request) {
-            Upload::Chunked => {
+        match Framing::of(request) {
+            Framing::Chunked => {
                 for chunk in body.chunks(999).chain([&[][..]]) {
-                    let (line, skip) = upstream::chunk_size(chunk.len().try_into().unwrap());
-                    passed.extend([&line[skip..], chunk, b"\r\n"].concat());
+                    let (line, skip) = client::chunk_size_line(chunk.len().try_into().unwrap());
+                    forwarded.extend([&line[skip..], chunk, b"\r\n"].concat());
                 }
             }
-            _ => passed.extend(&body),
+            _ => forwarded.extend(&body),
         }
-        self.0.borrow_mut().push(([request.method().into(), request.path().into(), body], passed));
+        self.0
+            .borrow_mut()
+            .push(([request.method().into(), request.path().into(), body], forwarded));
         exchange.respond(Status::OK).send(b"ok").await
     }
 }
 
 pub fn requests(input: &mut Input<'_>) {
     let (piece, bytes) = (usize::from(input.take::<u8>()) + 1, input.rest());
-    let [whole, cut] = [Gateway::default(), Gateway::default()];
+    let [whole, cut] = [Proxy::default(), Proxy::default()];
     serve(bytes, usize::MAX, &whole);
     serve(bytes, piece, &cut);
     // A head that is both bad and unfinished may be refused for either reason.
     assert_eq!(whole.0, cut.0, "it matters how the bytes are cut up");
-    for (request, passed) in whole.0.take() {
-        let upstream = Gateway::default();
-        let answer = serve(&passed, usize::MAX, &upstream);
+    for (request, forwarded) in whole.0.take() {
+        let upstream = Proxy::default();
+        let answer = serve(&forwarded, usize::MAX, &upstream);
         // What is added may take a head past a limit.
         if !answer.starts_with(b"HTTP/1.1 431") && !answer.starts_with(b"HTTP/1.1 414") {
-            let heard = Vec::from_iter(upstream.0.take().into_iter().map(|it| it.0));
-            assert_eq!(heard, [request], "the upstream hears other requests");
+            let received = Vec::from_iter(upstream.0.take().into_iter().map(|it| it.0));
+            assert_eq!(received, [request], "the upstream receives other requests");
         }
     }
 }
@@ -122,7 +131,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     .into()
 }
 
-/// Answers with the fields and the body of an upstream's reply.
+/// Answers with the headers and the body of an upstream's response.
 struct Relay<'a>(&'a [u8]);
 
 impl Handler for Relay<'_> {
@@ -132,32 +141,32 @@ impl Handler for Relay<'_> {
         exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
         let (body, _) = body_of(self.0).ok_or(Status::BAD_GATEWAY)?;
-        let response = upstream::read_reply(self.0, false, |reply| {
-            Some(reply.pass_on(exchange.respond(reply.status()?)))
+        let response = client::parse_response(self.0, false, |reply| {
+            Some(reply.copy_headers(exchange.respond(reply.status()?)))
         });
         response.ok().flatten().flatten().ok_or(Status::BAD_GATEWAY)?.send(&body).await
     }
 }
 
-/// The body of a whole reply, and what follows it.
+/// The body of a whole response, and what follows it.
 fn body_of(bytes: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let (len, mut decoder) =
-        upstream::read_reply(bytes, false, |reply| (reply.len, reply.body)).ok()??;
+        client::parse_response(bytes, false, |reply| (reply.len, reply.body)).ok()??;
     let (mut body, mut rest) = (Vec::new(), &bytes[len..]);
     while !decoder.is_done() && !rest.is_empty() {
         let (framing, len) = decoder.decode(rest).ok()?;
         body.extend(&rest[framing..][..len]);
         rest = &rest[framing + len..];
     }
-    (decoder.is_done() || decoder.ends_with_stream()).then_some((body, rest))
+    (decoder.is_done() || decoder.ends_at_close()).then_some((body, rest))
 }
 
 pub fn replies(input: &mut Input<'_>) {
     let reply = input.rest();
-    let passed = serve(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", usize::MAX, &Relay(reply));
+    let forwarded = serve(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", usize::MAX, &Relay(reply));
     // What is added may take a head past a limit.
-    if let Ok(Some(code)) = upstream::read_reply(&passed, false, |reply| reply.code) {
-        let (body, rest) = body_of(&passed).unwrap();
+    if let Ok(Some(code)) = client::parse_response(&forwarded, false, |reply| reply.code) {
+        let (body, rest) = body_of(&forwarded).unwrap();
         assert!(rest.is_empty(), "the client gets a second response");
         assert!(matches!(code, 500 | 502) || Some(body) == body_of(reply).map(|it| it.0));
     }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
-mod bed;
+mod cancellation;
+mod harness;
 mod requests;
 mod responses;

@@ -2,10 +2,10 @@
 
 use pinnace_http::Error;
 
-use crate::bed::{MAX_BODY, answer, play, statuses};
+use crate::harness::{MAX_BODY, answer, run_script, statuses};
 
-fn post(fields: &str, body: &str) -> String {
-    format!("POST /echo HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n{body}")
+fn post(headers: &str, body: &str) -> String {
+    format!("POST /echo HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{body}")
 }
 
 fn chunked(body: &str) -> String {
@@ -41,7 +41,7 @@ fn bodies_are_read_whether_sized_or_chunked() {
 
 #[test]
 fn ambiguous_framing_is_refused_and_ends_the_connection() {
-    for fields in [
+    for headers in [
         "Content-Length: 5\r\nTransfer-Encoding: chunked",
         "Transfer-Encoding: chunked\r\nContent-Length: 5",
         "Content-Length: 5\r\nContent-Length: 5",
@@ -56,8 +56,8 @@ fn ambiguous_framing_is_refused_and_ends_the_connection() {
         "X: folded\r\n Content-Length: 5",
         "Host: b",
     ] {
-        let request = post(fields, "0\r\n\r\n");
-        assert_eq!(statuses(&request), [400], "{fields}");
+        let request = post(headers, "0\r\n\r\n");
+        assert_eq!(statuses(&request), [400], "{headers}");
         assert!(answer(&request).contains("Connection: close\r\n"));
     }
     for body in [
@@ -100,7 +100,7 @@ fn every_limit_holds_from_both_sides() {
     let line = |len: usize| format!("GET /{} HTTP/1.1\r\nHost: a\r\n\r\n", "a".repeat(len - 16));
     let head =
         |len: usize| format!("GET / HTTP/1.1\r\nHost: a\r\nX: {}\r\n\r\n", "a".repeat(len - 32));
-    let fields =
+    let headers =
         |count: usize| format!("GET / HTTP/1.1\r\nHost: a\r\n{}\r\n", "X: y\r\n".repeat(count - 1));
     let sized = |len: usize| post(&format!("Content-Length: {len}"), &"a".repeat(len));
     let pieces = |len: usize| {
@@ -110,7 +110,7 @@ fn every_limit_holds_from_both_sides() {
     let limits: [(&dyn Fn(usize) -> String, _, _); 5] = [
         (&line, 8192, 414),
         (&head, 16_384, 431),
-        (&fields, 100, 431),
+        (&headers, 100, 431),
         (&sized, max_body, 413),
         (&pieces, max_body, 413),
     ];
@@ -126,7 +126,7 @@ fn every_limit_holds_from_both_sides() {
 #[test]
 fn a_client_that_expects_continue_is_answered_at_once() {
     let waiting = post("Expect: 100-continue\r\nContent-Length: 2", "");
-    let stalled = |request: &str| play(request.as_bytes(), Err(Error::TimedOut)).0;
+    let stalled = |request: &str| run_script(request.as_bytes(), Err(Error::TimedOut)).0;
     assert!(stalled(&waiting).starts_with("HTTP/1.1 100 Continue\r\n\r\n"));
     assert_eq!(statuses(&format!("{waiting}ok")), [100, 200, 200]);
     assert_eq!(statuses(&post("Expect: 100-continue", "")), [200, 200]);
@@ -137,7 +137,7 @@ fn a_client_that_expects_continue_is_answered_at_once() {
 
 #[test]
 fn a_half_sent_request_gets_408_and_an_idle_connection_just_closes() {
-    let stalled = |request: &str| play(request.as_bytes(), Err(Error::TimedOut)).0;
+    let stalled = |request: &str| run_script(request.as_bytes(), Err(Error::TimedOut)).0;
     assert!(stalled("GET / HT").starts_with("HTTP/1.1 408"));
     assert!(stalled(&post("Content-Length: 5", "he")).starts_with("HTTP/1.1 408"));
     assert_eq!(stalled("") + &stalled("\r\n"), "");
@@ -158,6 +158,6 @@ fn any_one_wrong_byte_gives_the_same_answer_however_the_input_is_cut() {
     for (at, byte) in (0..good.len()).flat_map(|at| b"\0\n\r :f\xff".map(|byte| (at, byte))) {
         let mut input = good.clone().into_bytes();
         input[at] = byte;
-        assert!(play(&input, Ok(0)).0.starts_with("HTTP/1.1 "));
+        assert!(run_script(&input, Ok(0)).0.starts_with("HTTP/1.1 "));
     }
 }

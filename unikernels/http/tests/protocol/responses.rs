@@ -2,7 +2,7 @@
 
 use pinnace_http::Error;
 
-use crate::bed::{answer, play, statuses};
+use crate::harness::{answer, run_script, statuses};
 
 fn get(path: &str) -> String {
     format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n")
@@ -43,18 +43,18 @@ fn a_handler_cannot_split_a_response_or_misstate_its_length() {
         assert!(!answer(&get(path)).contains("Cookie"));
     }
     for path in ["/stream?15", "/stream?17"] {
-        assert_eq!(play(get(path).as_bytes(), Ok(0)).1, Err(Error::WrongLength));
+        assert_eq!(run_script(get(path).as_bytes(), Ok(0)).1, Err(Error::WrongLength));
     }
 }
 
 #[test]
-fn a_control_byte_is_found_at_every_place_in_a_value() {
+fn a_control_byte_is_found_at_every_position_in_a_value() {
     for (len, byte) in (1..20).flat_map(|len| (0..=255u8).map(move |byte| (len, byte))) {
-        for (place, filler) in (0..len).flat_map(|at| [b' ', b'~', 0xff].map(|it| (at, it))) {
+        for (position, filler) in (0..len).flat_map(|at| [b' ', b'~', 0xff].map(|it| (at, it))) {
             let mut value = vec![filler; len];
-            value[place] = byte;
+            value[position] = byte;
             let is_allowed = byte == b'\t' || !byte.is_ascii_control();
-            assert_eq!(pinnace_http::is_settable("Name", &value), is_allowed, "{value:?}");
+            assert_eq!(pinnace_http::headers::is_settable("Name", &value), is_allowed, "{value:?}");
         }
     }
 }

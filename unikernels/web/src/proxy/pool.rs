@@ -1,4 +1,4 @@
-//! An upstream's connections that wait for another request.
+//! The idle connections to one upstream, kept for reuse.
 
 use alloc::vec::Vec;
 use core::{
@@ -14,22 +14,23 @@ use pinnace_runtime::{
 
 const MAX_IDLE: usize = 256;
 /// With the sweep's delay, this is under the five seconds after which many servers close theirs.
-const KEEP: Duration = Duration::from_secs(4);
-const SWEEP: Duration = Duration::from_millis(500);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Pool {
-    /// Each with the time at which it came. The latest is used first, so that spare ones age.
+pub struct ConnectionPool {
+    /// Each connection, and when it became idle. The latest is reused first, so that surplus ones
+    /// time out.
     idle: RefCell<Vec<(TcpStream, Instant)>>,
-    is_swept: Cell<bool>,
+    is_sweeping: Cell<bool>,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub fn take(&self) -> Option<TcpStream> {
         let mut idle = self.idle.borrow_mut();
         core::iter::from_fn(|| idle.pop()).find_map(|(mut stream, _)| {
             stream.set_expendable(false);
-            is_quiet(&mut stream).then_some(stream)
+            is_reusable(&mut stream).then_some(stream)
         })
     }
 
@@ -39,26 +40,29 @@ impl Pool {
             stream.set_expendable(true);
             idle.push((stream, time::now()));
         }
-        if !self.is_swept.replace(true) {
+        if !self.is_sweeping.replace(true) {
             pinnace_runtime::spawn(self.sweep());
         }
     }
 
-    /// Runs while there are any, or have lately been.
+    /// Closes connections that have timed out or are unusable, until the pool has been unused for
+    /// a whole timeout.
     async fn sweep(&self) {
         let mut last_used = time::now();
-        while time::now().since(last_used) < KEEP && !pinnace_runtime::is_draining() {
-            time::sleep(SWEEP).await;
+        while time::now().since(last_used) < IDLE_TIMEOUT && !pinnace_runtime::is_draining() {
+            time::sleep(SWEEP_INTERVAL).await;
             let mut idle = self.idle.borrow_mut();
             last_used = idle.last().map_or(last_used, |it| it.1);
-            idle.retain_mut(|(stream, since)| time::now().since(*since) < KEEP && is_quiet(stream));
+            idle.retain_mut(|(stream, since)| {
+                time::now().since(*since) < IDLE_TIMEOUT && is_reusable(stream)
+            });
         }
         self.idle.borrow_mut().clear();
-        self.is_swept.set(false);
+        self.is_sweeping.set(false);
     }
 }
 
-/// Whether the upstream has neither closed it nor sent what nobody asked for.
-fn is_quiet(stream: &mut TcpStream) -> bool {
+/// Whether the upstream has neither closed an idle connection nor sent anything on it.
+fn is_reusable(stream: &mut TcpStream) -> bool {
     stream.poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
 }

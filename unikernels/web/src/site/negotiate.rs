@@ -1,9 +1,9 @@
-//! Which form of a file a client gets, and whether it has it (RFC 9110, 12.5.3 and 13).
+//! Content negotiation and conditional requests (RFC 9110, 12.5.3 and 13).
 
 use pinnace_abi::archive::{Encoding, File};
 use pinnace_http::{Request, Status};
 
-/// The stored form that the client likes best. Of equals, brotli wins and then gzip.
+/// The stored encoding that the client prefers, and its bytes. In a tie, brotli wins and then gzip.
 pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u8]) {
     let (mut named, mut others) = ([None; 3], None);
     for item in request.items("accept-encoding") {
@@ -31,7 +31,7 @@ pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u
     best
 }
 
-/// `q=0.5` in thousandths.
+/// Parses a quality value such as `q=0.5` into thousandths.
 fn weight(parameter: &[u8]) -> Option<u16> {
     let [b'q' | b'Q', b'=', whole @ (b'0' | b'1'), rest @ ..] = parameter else { return None };
     let decimals = rest.strip_prefix(b".").unwrap_or(rest).iter().chain(b"000").take(3);
@@ -41,12 +41,12 @@ fn weight(parameter: &[u8]) -> Option<u16> {
 }
 
 /// A strong entity tag, with its quotes. Each encoding has its own.
-pub struct Tag {
+pub struct EntityTag {
     bytes: [u8; 37],
     len: usize,
 }
 
-impl Tag {
+impl EntityTag {
     pub fn new(file: &File<'_>, encoding: Encoding) -> Self {
         let mut bytes = [b'"'; 37];
         bytes[1..33].copy_from_slice(file.digest);
@@ -59,15 +59,15 @@ impl Tag {
     }
 }
 
-impl AsRef<[u8]> for Tag {
+impl AsRef<[u8]> for EntityTag {
     fn as_ref(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 }
 
-/// 200, 304 or 412. Files have no dates, which would make builds differ, so conditions
-/// on dates are ignored as RFC 9110 asks.
-pub fn precondition(request: &Request<'_>, tag: &Tag) -> Status {
+/// The status that the request's conditions call for: 200, 304 or 412. Files have no dates, which
+/// would make builds differ, so conditions on dates are ignored as RFC 9110 asks.
+pub fn precondition(request: &Request<'_>, tag: &EntityTag) -> Status {
     let matches = |theirs: &[u8]| theirs == b"*" || theirs == tag.as_ref();
     if request.header("if-match").is_some() && !request.items("if-match").any(matches) {
         Status::PRECONDITION_FAILED

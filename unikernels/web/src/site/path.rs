@@ -1,46 +1,47 @@
-//! Between the paths of URLs and those of the archive.
+//! Converts between the paths of URLs and those of the archive.
 
 use alloc::vec::Vec;
 use core::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-/// Decodes `target` into `path`, with dot segments and repeated slashes resolved. It has
-/// no slash in front, and ends in one if a folder is meant. `None` if it climbs out of
+/// Decodes `target` into `path`, with dot segments and repeated slashes resolved. The result
+/// has no leading slash, and ends in one if a folder is meant. `None` if it climbs out of
 /// the root or holds a NUL.
 pub fn resolve(target: &str, path: &mut Vec<u8>) -> Option<()> {
     path.clear();
     // Most targets have nothing to decode or to resolve.
-    let is_odd = |&[before, byte]: &[u8; 2]| {
+    let needs_work = |&[before, byte]: &[u8; 2]| {
         byte <= b'/' && matches!([before, byte], [_, b'%' | 0] | [b'/', b'/' | b'.'])
     };
     if let whole @ [b'/', plain @ ..] = target.as_bytes()
-        && !whole.array_windows().any(is_odd)
+        && !whole.array_windows().any(needs_work)
     {
         path.extend_from_slice(plain);
         return Some(());
     }
-    let mut name = 0;
+    let mut start = 0;
     for byte in percent_decode_str(target) {
         match byte {
             0 => return None,
             b'/' => {
-                if settle(path, name)? {
+                if resolve_segment(path, start)? {
                     path.push(b'/');
                 }
-                name = path.len();
+                start = path.len();
             }
             _ => path.push(byte),
         }
     }
-    settle(path, name).map(drop)
+    resolve_segment(path, start).map(drop)
 }
 
-/// Acts on the last name of `path`, which starts at `name`. True if it is an ordinary one.
-fn settle(path: &mut Vec<u8>, name: usize) -> Option<bool> {
-    let end = match &path[name..] {
-        b"" | b"." => name,
-        b".." => path[..name.checked_sub(1)?]
+/// Resolves the last segment of `path`, which starts at `start`, if it is empty, `.` or `..`.
+/// Returns true if it is an ordinary name instead, and `None` if it climbs out of the root.
+fn resolve_segment(path: &mut Vec<u8>, start: usize) -> Option<bool> {
+    let end = match &path[start..] {
+        b"" | b"." => start,
+        b".." => path[..start.checked_sub(1)?]
             .iter()
             .rposition(|&byte| byte == b'/')
             .map_or(0, |slash| slash + 1),
@@ -50,13 +51,13 @@ fn settle(path: &mut Vec<u8>, name: usize) -> Option<bool> {
     Some(false)
 }
 
-/// The URL of a folder, with its slash.
-pub struct Location<'a> {
+/// The URL of a folder, with its trailing slash.
+pub struct FolderUrl<'a> {
     pub folder: &'a [u8],
     pub query: Option<&'a str>,
 }
 
-impl fmt::Display for Location<'_> {
+impl fmt::Display for FolderUrl<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ESCAPED: &AsciiSet =
             &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -8,16 +8,16 @@ use pinnace_http::{Error, Response, Sent, Transport};
 /// A request for more ranges gets the whole file.
 const MAX_RANGES: usize = 16;
 
-/// A checked `Range` field for a file of some length.
+/// A checked `Range` header for a file of some length.
 pub struct Ranges<'a> {
     list: &'a str,
     len: usize,
 }
 
 impl<'a> Ranges<'a> {
-    /// `None` if the field should be ignored: it is malformed, or costs more than the file.
-    pub fn parse(field: &'a [u8], len: usize) -> Option<Self> {
-        let (unit, list) = str::from_utf8(field).ok()?.split_once('=')?;
+    /// `None` if the header should be ignored: it is malformed, or costs more than the file.
+    pub fn parse(header: &'a [u8], len: usize) -> Option<Self> {
+        let (unit, list) = str::from_utf8(header).ok()?.split_once('=')?;
         let (mut count, mut total) = (0, 0usize);
         for item in items(list) {
             count += 1;
@@ -36,6 +36,7 @@ impl<'a> Ranges<'a> {
         self.iter().next().is_none()
     }
 
+    /// Sends one range as a plain body, and several as `multipart/byteranges`.
     pub async fn send(
         &self,
         file: &File<'static>,
@@ -54,10 +55,13 @@ impl<'a> Ranges<'a> {
         let boundary = str::from_utf8(file.digest).unwrap_or_default();
         let closing: [&[u8]; 3] = [b"\r\n--", file.digest, b"--\r\n"];
         let mut digits = [itoa::Buffer::new(); 3];
-        let mut len = closing.iter().map(|piece| piece.len()).sum::<usize>();
+        let mut len = closing.iter().map(|bytes| bytes.len()).sum::<usize>();
         for range in self.iter() {
             len += range.len()
-                + part(file, range, &mut digits).iter().map(|piece| piece.len()).sum::<usize>();
+                + part_head(file, range, &mut digits)
+                    .iter()
+                    .map(|bytes| bytes.len())
+                    .sum::<usize>();
         }
         let response = response.header_display(
             "Content-Type",
@@ -65,20 +69,20 @@ impl<'a> Ranges<'a> {
         );
         let mut body = response.stream(Some(len as u64)).await?;
         for range in self.iter() {
-            for piece in &part(file, range.clone(), &mut digits) {
-                body.write(piece).await?;
+            for bytes in &part_head(file, range.clone(), &mut digits) {
+                body.write(bytes).await?;
             }
             body.write_static(&file.bytes()[range]).await?;
         }
-        for piece in closing {
-            body.write(piece).await?;
+        for bytes in closing {
+            body.write(bytes).await?;
         }
         body.finish().await
     }
 }
 
-/// The pieces of the head of one part of a multipart body.
-fn part<'a>(
+/// The head of one part of a multipart body, as slices to concatenate.
+fn part_head<'a>(
     file: &File<'a>,
     range: Range<usize>,
     [a, b, c]: &'a mut [itoa::Buffer; 3],
@@ -124,8 +128,8 @@ mod tests {
 
     use super::*;
 
-    fn selected(field: &str) -> Option<Vec<(usize, usize)>> {
-        let ranges = Ranges::parse(field.as_bytes(), 100)?;
+    fn selected(header: &str) -> Option<Vec<(usize, usize)>> {
+        let ranges = Ranges::parse(header.as_bytes(), 100)?;
         Some(ranges.iter().map(|range| (range.start, range.end)).collect())
     }
 
@@ -138,12 +142,12 @@ mod tests {
     }
 
     #[test]
-    fn malformed_and_wasteful_fields_are_ignored() {
+    fn malformed_and_wasteful_headers_are_ignored() {
         let many = format!("bytes={}", "0-0,".repeat(MAX_RANGES + 1));
-        for field in
+        for header in
             ["bytes=", "bytes=5-4", "bytes=-", "bytes=+1-2", "lines=1-2", "bytes=0-,0-", &many]
         {
-            assert_eq!(selected(field), None, "{field}");
+            assert_eq!(selected(header), None, "{header}");
         }
     }
 }

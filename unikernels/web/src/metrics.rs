@@ -1,14 +1,12 @@
-//! What the service has done, for Prometheus.
+//! The service's counters, and their Prometheus exposition.
 
-use alloc::format;
+use alloc::{format, string::String};
 use core::{cell::Cell, time::Duration};
 
 use pinnace_http::Status;
 use pinnace_metrics::{Exposition, Kind};
 
-use crate::secure::Gate;
-
-/// The upper ends of the buckets of durations, in microseconds and as labels.
+/// The upper bounds of the duration histogram's buckets, in microseconds and as labels.
 const BUCKETS: [(u64, &str); 7] = [
     (1000, "0.001"),
     (10_000, "0.01"),
@@ -19,25 +17,33 @@ const BUCKETS: [(u64, &str); 7] = [
     (u64::MAX, "+Inf"),
 ];
 
+/// Something that is counted. The variants of one metric are adjacent, in the order of its labels.
 #[derive(Clone, Copy)]
-pub enum Count {
+pub enum Event {
     FullHandshake,
     ResumedHandshake,
     FailedHandshake,
-    NewUpstream,
-    ReusedUpstream,
-    BadUpstream,
-    SilentUpstream,
+    NewUpstreamConnection,
+    ReusedUpstreamConnection,
+    UpstreamError,
+    UpstreamTimeout,
+}
+
+/// When a certificate expires.
+pub struct CertificateExpiry {
+    /// The certificate's first DNS name.
+    pub name: String,
+    pub unix_seconds: u64,
 }
 
 #[derive(Default)]
-pub struct Tally {
-    /// By the first digit of the status, which is 0 if there was none.
+pub struct Metrics {
+    /// Responses by the first digit of the status, which is 0 if there was none.
     responses: [Cell<u64>; 6],
-    bytes: Cell<u64>,
+    body_bytes: Cell<u64>,
     durations: [Cell<u64>; BUCKETS.len()],
-    micros: Cell<u64>,
-    counts: [Cell<u64>; 7],
+    total_micros: Cell<u64>,
+    events: [Cell<u64>; 7],
 }
 
 #[inline]
@@ -45,21 +51,21 @@ fn add(cell: &Cell<u64>, more: u64) {
     cell.update(|sum| sum.wrapping_add(more));
 }
 
-impl Tally {
-    pub fn count(&self, what: Count) {
-        add(&self.counts[what as usize], 1);
+impl Metrics {
+    pub fn count(&self, event: Event) {
+        add(&self.events[event as usize], 1);
     }
 
     #[inline]
-    pub fn response(&self, status: Option<Status>, bytes: u64, duration: Duration) {
+    pub fn count_response(&self, status: Option<Status>, bytes: u64, duration: Duration) {
         let micros = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
         add(&self.responses[status.map_or(0, |it| usize::from(it.code() / 100))], 1);
-        add(&self.bytes, bytes);
-        add(&self.micros, micros);
+        add(&self.body_bytes, bytes);
+        add(&self.total_micros, micros);
         add(&self.durations[BUCKETS.iter().take_while(|it| it.0 < micros).count()], 1);
     }
 
-    pub fn report(&self, gate: Option<&Gate>, text: &mut Exposition) {
+    pub fn report(&self, certificates: &[CertificateExpiry], text: &mut Exposition) {
         let mut counter = |name, help, label, values: &[&str], cells: &[Cell<u64>]| {
             let mut family = text.family(name, Kind::Counter, help);
             values
@@ -76,14 +82,14 @@ impl Tally {
             &self.responses,
         );
         let (results, uses) = (["full", "resumed", "failed"], ["new", "reused"]);
-        counter("tls_handshakes", "Handshakes by their result.", "result", &results, &self.counts);
+        counter("tls_handshakes", "Handshakes by their result.", "result", &results, &self.events);
         let help = "Requests to upstreams, by their connection.";
         counter(
             "upstream_requests",
             help,
             "connection",
             &uses,
-            &self.counts[Count::NewUpstream as usize..],
+            &self.events[Event::NewUpstreamConnection as usize..],
         );
         let (help, causes) = ("Requests that an upstream failed.", ["error", "timeout"]);
         counter(
@@ -91,10 +97,10 @@ impl Tally {
             help,
             "cause",
             &causes,
-            &self.counts[Count::BadUpstream as usize..],
+            &self.events[Event::UpstreamError as usize..],
         );
         text.family("http_response_bytes", Kind::Counter, "Bytes of bodies.")
-            .sample(&[], self.bytes.get());
+            .sample(&[], self.body_bytes.get());
 
         let help = "From a request's head until TCP had its whole response.";
         let (mut family, mut total) =
@@ -103,15 +109,14 @@ impl Tally {
             total += count.get();
             family.part("_bucket", &[("le", bound)], &total);
         }
-        let micros = self.micros.get();
+        let micros = self.total_micros.get();
         family.part("_sum", &[], &format_args!("{}.{:06}", micros / 1_000_000, micros % 1_000_000));
         family.part("_count", &[], &total);
 
         let help = "When each certificate expires.";
         let mut family = text.family("tls_certificate_expiry_timestamp_seconds", Kind::Gauge, help);
-        let Some(gate) = gate else { return };
-        for (number, (name, expires)) in gate.expiries.borrow().iter().enumerate() {
-            family.sample(&[("name", name), ("number", &format!("{number}"))], *expires);
+        for (number, CertificateExpiry { name, unix_seconds }) in certificates.iter().enumerate() {
+            family.sample(&[("name", name), ("number", &format!("{number}"))], *unix_seconds);
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Script<'a> {
     /// The most bytes that one read or write moves.
     piece: usize,
     /// What a read gives after the input: the end, or a timeout.
-    afterwards: Result<usize, Error>,
+    at_end: Result<usize, Error>,
     output: Vec<u8>,
 }
 
@@ -23,13 +23,13 @@ impl Transport for Script<'_> {
     fn set_timeout(&mut self, _: Duration) {}
 
     async fn readable(&mut self) -> Result<bool, Error> {
-        if self.input.is_empty() { self.afterwards.map(|_| true) } else { Ok(true) }
+        if self.input.is_empty() { self.at_end.map(|_| true) } else { Ok(true) }
     }
 
     async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         assert!(!buffer.is_empty());
         if self.input.is_empty() {
-            return self.afterwards;
+            return self.at_end;
         }
         let len = buffer.len().min(self.piece);
         Ok(std::io::Read::read(&mut self.input, &mut buffer[..len]).unwrap())
@@ -52,9 +52,9 @@ impl Transport for Script<'_> {
     }
 }
 
-struct Obedient;
+struct TestHandler;
 
-impl Handler for Obedient {
+impl Handler for TestHandler {
     async fn handle(
         &self,
         request: &Request<'_>,
@@ -95,18 +95,18 @@ impl Handler for Obedient {
 
 async fn serve(server: &Server, script: &mut Script<'_>) -> Result<(), Error> {
     server.greet(script);
-    while script.readable().await == Ok(true) && server.answer(script, &Obedient).await? {}
+    while script.readable().await == Ok(true) && server.answer(script, &TestHandler).await? {}
     Ok(())
 }
 
-/// All that the server answers, without its `Server` and `Date` fields, and how it ends.
+/// All that the server answers, without its `Server` and `Date` headers, and how it ends.
 /// The answer must be the same however the bytes are cut up.
-pub fn play(input: &[u8], afterwards: Result<usize, Error>) -> (String, Result<(), Error>) {
+pub fn run_script(input: &[u8], at_end: Result<usize, Error>) -> (String, Result<(), Error>) {
     let mut limits = Limits::default();
     limits.max_body = MAX_BODY;
     let server = Server::new(limits);
     let [whole, rest @ ..] = [usize::MAX, 1, 7, 5000].map(|piece| {
-        let mut script = Script { input, piece, afterwards, output: Vec::new() };
+        let mut script = Script { input, piece, at_end, output: Vec::new() };
         let Poll::Ready(ending) =
             pin!(serve(&server, &mut script)).poll(&mut Context::from_waker(Waker::noop()))
         else {
@@ -122,7 +122,7 @@ pub fn play(input: &[u8], afterwards: Result<usize, Error>) -> (String, Result<(
 }
 
 pub fn answer(input: &str) -> String {
-    let (output, ending) = play(input.as_bytes(), Ok(0));
+    let (output, ending) = run_script(input.as_bytes(), Ok(0));
     assert_eq!(ending, Ok(()));
     output
 }

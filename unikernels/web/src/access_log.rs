@@ -7,12 +7,13 @@ use jiff::{Timestamp, tz::Offset};
 use pinnace_http::{Request, Status};
 use pinnace_settings::LogFormat;
 
-/// The most bytes that a target takes in a line, and any other text of the client's.
+/// The most bytes that a request's target takes in a line.
 const MAX_TARGET: usize = 2000;
+/// The most bytes that any other text from the client takes.
 const MAX_TEXT: usize = 400;
 
-/// One request.
-pub struct Entry<'a> {
+/// What is logged of one request.
+pub struct LogEntry<'a> {
     pub request: Option<&'a Request<'a>>,
     pub client: Option<IpAddr>,
     pub is_secure: bool,
@@ -22,22 +23,23 @@ pub struct Entry<'a> {
     pub unix_time: Duration,
 }
 
-pub struct Log {
+pub struct AccessLog {
     format: LogFormat,
     line: String,
-    /// A second, and how it is written.
+    /// The Unix time in seconds of the last line, and its formatted text.
     time: (Option<u64>, String),
 }
 
-impl Log {
+impl AccessLog {
     pub fn new(format: LogFormat) -> Self {
         Self { format, line: String::new(), time: (None, String::new()) }
     }
 
-    pub fn line(&mut self, entry: &Entry<'_>) -> &[u8] {
+    /// Formats one line, with its line end.
+    pub fn line(&mut self, entry: &LogEntry<'_>) -> &[u8] {
         self.set_time(entry.unix_time.as_secs());
         self.line.clear();
-        // As nginx has it: the client left before any response.
+        // 499 is nginx's code for a client that left before any response.
         let status = entry.status.map_or(499, Status::code);
         let header = |name| entry.request.and_then(|it| it.header(name));
         let (referer, agent) = (header("referer"), header("user-agent"));
@@ -51,16 +53,16 @@ impl Log {
 
     fn combined(
         &mut self,
-        entry: &Entry<'_>,
+        entry: &LogEntry<'_>,
         status: u16,
         texts: [Option<&[u8]>; 2],
     ) -> core::fmt::Result {
-        self.client(entry.client)?;
+        self.push_client(entry.client)?;
         self.line.extend([" - - [", &self.time.1, "] \""]);
         if let Some(request) = entry.request {
-            self.text(&[request.method().as_bytes()], MAX_TEXT)?;
+            self.push_escaped(&[request.method().as_bytes()], MAX_TEXT)?;
             self.line.push(' ');
-            self.target(request)?;
+            self.push_target(request)?;
             self.line.extend([" ", request.version()]);
         } else {
             self.line.push('-');
@@ -68,7 +70,7 @@ impl Log {
         write!(self.line, "\" {status} {}", entry.bytes)?;
         for text in texts {
             self.line.push_str(" \"");
-            self.text(&[text.unwrap_or(b"-")], MAX_TEXT)?;
+            self.push_escaped(&[text.unwrap_or(b"-")], MAX_TEXT)?;
             self.line.push('"');
         }
         self.line.write_char('\n')
@@ -76,19 +78,19 @@ impl Log {
 
     fn json(
         &mut self,
-        entry: &Entry<'_>,
+        entry: &LogEntry<'_>,
         status: u16,
         [referer, agent]: [Option<&[u8]>; 2],
     ) -> core::fmt::Result {
-        let Entry { request, bytes, duration, .. } = *entry;
+        let LogEntry { request, bytes, duration, .. } = *entry;
         self.line.extend(["{\"time\":\"", &self.time.1, "\",\"client\":\""]);
-        self.client(entry.client)?;
+        self.push_client(entry.client)?;
         self.line.extend([
             "\",\"scheme\":\"http",
             if entry.is_secure { "s" } else { "" },
             "\",\"target\":\"",
         ]);
-        request.map_or(Ok(()), |request| self.target(request))?;
+        request.map_or(Ok(()), |request| self.push_target(request))?;
         for (name, text) in [
             ("method", request.map(|it| it.method().as_bytes())),
             ("host", request.and_then(|it| it.host()).map(str::as_bytes)),
@@ -97,7 +99,7 @@ impl Log {
             ("user_agent", agent),
         ] {
             self.line.extend(["\",\"", name, "\":\""]);
-            self.text(&[text.unwrap_or_default()], MAX_TEXT)?;
+            self.push_escaped(&[text.unwrap_or_default()], MAX_TEXT)?;
         }
         let (seconds, micros) = (duration.as_secs(), duration.subsec_micros());
         writeln!(
@@ -106,20 +108,20 @@ impl Log {
         )
     }
 
-    fn client(&mut self, client: Option<IpAddr>) -> core::fmt::Result {
+    fn push_client(&mut self, client: Option<IpAddr>) -> core::fmt::Result {
         match client {
             Some(address) => write!(self.line, "{address}"),
             None => self.line.write_char('-'),
         }
     }
 
-    fn target(&mut self, request: &Request<'_>) -> core::fmt::Result {
+    fn push_target(&mut self, request: &Request<'_>) -> core::fmt::Result {
         let (mark, query) = request.query().map_or(("", ""), |query| ("?", query));
-        self.text(&[request.path(), mark, query].map(str::as_bytes), MAX_TARGET)
+        self.push_escaped(&[request.path(), mark, query].map(str::as_bytes), MAX_TARGET)
     }
 
     /// Escapes the client's text, and cuts it off with `...` after about `limit` bytes.
-    fn text(&mut self, parts: &[&[u8]], limit: usize) -> core::fmt::Result {
+    fn push_escaped(&mut self, parts: &[&[u8]], limit: usize) -> core::fmt::Result {
         let end = self.line.len() + limit;
         for chunk in parts.iter().flat_map(|part| part.utf8_chunks()) {
             let invalid = chunk.invalid().iter().map(|&byte| Err(byte));

@@ -1,10 +1,11 @@
-//! Finds a request's body in the bytes that follow its head (RFC 9112, sections 6 and 7.1).
+//! Separates a message's body from its framing (RFC 9112, sections 6 and 7.1).
 
-use crate::Status;
+use crate::status::Status;
 
-/// The most bytes of chunk extensions, padding and trailer fields in one request.
-const MAX_EXTRAS: usize = 16 << 10;
+/// The most bytes of chunk extensions, padding and trailers in one body.
+const MAX_OVERHEAD: usize = 16 << 10;
 
+/// What the next byte must be. A number is the chunk's size, or in `Data` the bytes that remain.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     SizeStart,
@@ -24,42 +25,51 @@ enum State {
 }
 
 #[derive(Clone, Copy)]
-pub struct Decoder {
+pub struct BodyDecoder {
     state: State,
     chunked: bool,
+    /// How many more bytes of chunk data are allowed.
     allowance: u64,
-    extras: usize,
+    /// The bytes that count against [`MAX_OVERHEAD`].
+    overhead: usize,
 }
 
-impl Decoder {
-    pub fn sized(len: u64) -> Self {
-        let state = if len == 0 { State::Done } else { State::Data(len) };
-        Self { state, chunked: false, allowance: 0, extras: 0 }
+impl BodyDecoder {
+    /// The decoder for a message with no body.
+    pub const EMPTY: Self = Self { state: State::Done, chunked: false, allowance: 0, overhead: 0 };
+
+    /// A decoder for a body of `len` bytes, or with `None` for a chunked one of at most `max_len`.
+    #[inline]
+    pub fn new(len: Option<u64>, max_len: u64) -> Self {
+        match len {
+            Some(0) => Self::EMPTY,
+            Some(len) => Self { state: State::Data(len), ..Self::EMPTY },
+            None => {
+                Self { state: State::SizeStart, chunked: true, allowance: max_len, overhead: 0 }
+            }
+        }
     }
 
-    pub fn chunked(allowance: u64) -> Self {
-        Self { state: State::SizeStart, chunked: true, allowance, extras: 0 }
-    }
-
+    #[inline]
     pub fn is_done(&self) -> bool {
         self.state == State::Done
     }
 
-    /// Counts extras from here on. A reply may be of any length, and have some with each chunk.
-    pub fn forgive(&mut self) {
-        self.extras = 0;
+    /// Restarts the count of extensions, padding and trailers.
+    pub fn reset_overhead(&mut self) {
+        self.overhead = 0;
     }
 
     /// Returns how many bytes at the start of `input` are framing, and how many after
-    /// them, up to `most`, are body.
-    pub fn decode(&mut self, input: &[u8], most: usize) -> Result<(usize, usize), Status> {
+    /// them, up to `max_len`, are body.
+    pub fn decode(&mut self, input: &[u8], max_len: usize) -> Result<(usize, usize), Status> {
         for (framing, &byte) in input.iter().enumerate() {
             match self.state {
                 State::Done => return Ok((framing, 0)),
                 State::Data(left) => {
                     let len = usize::try_from(left)
                         .unwrap_or(usize::MAX)
-                        .min(most)
+                        .min(max_len)
                         .min(input.len() - framing);
                     self.state = match left - len as u64 {
                         0 if self.chunked => State::DataCr,
@@ -76,7 +86,7 @@ impl Decoder {
 
     fn step(&mut self, byte: u8) -> Result<State, Status> {
         let digit = char::from(byte).to_digit(16).map(u64::from);
-        let text = byte == b'\t' || !byte.is_ascii_control();
+        let is_text = byte == b'\t' || !byte.is_ascii_control();
         let next = match (self.state, byte, digit) {
             (State::SizeStart, _, Some(digit)) => State::Size(digit),
             (State::Size(size), _, Some(digit)) => {
@@ -85,7 +95,7 @@ impl Decoder {
             (State::Size(size) | State::Blank(size), b' ' | b'\t', _) => State::Blank(size),
             (State::Size(size) | State::Blank(size), b';', _) => State::Extension(size),
             (State::Size(size) | State::Extension(size), b'\r', _) => State::SizeLf(size),
-            (State::Extension(size), ..) if text => State::Extension(size),
+            (State::Extension(size), ..) if is_text => State::Extension(size),
             (State::SizeLf(0), b'\n', _) | (State::TrailerLf, b'\n', _) => State::TrailerStart,
             (State::SizeLf(size), b'\n', _) => {
                 self.allowance =
@@ -97,15 +107,15 @@ impl Decoder {
             (State::TrailerStart, b'\r', _) => State::EndLf,
             (State::TrailerStart, ..) if byte.is_ascii_graphic() => State::Trailer,
             (State::Trailer, b'\r', _) => State::TrailerLf,
-            (State::Trailer, ..) if text => State::Trailer,
+            (State::Trailer, ..) if is_text => State::Trailer,
             (State::EndLf, b'\n', _) => State::Done,
             _ => return Err(Status::BAD_REQUEST),
         };
-        self.extras += usize::from(match next {
+        self.overhead += usize::from(match next {
             // The last chunk needs one zero, so only further ones are padding.
             State::Size(0) => self.state != State::SizeStart,
             _ => matches!(next, State::Blank(_) | State::Extension(_) | State::Trailer),
         });
-        if self.extras > MAX_EXTRAS { Err(Status::CONTENT_TOO_LARGE) } else { Ok(next) }
+        if self.overhead > MAX_OVERHEAD { Err(Status::CONTENT_TOO_LARGE) } else { Ok(next) }
     }
 }

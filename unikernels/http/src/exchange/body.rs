@@ -1,0 +1,84 @@
+//! A response's body that is sent in parts.
+
+use super::{Exchange, Sent};
+use crate::{
+    error::Error,
+    stream::{Data, RequestStream},
+    transport::Transport,
+};
+
+/// The body of a response whose head has been sent.
+#[must_use = "a body must be finished"]
+pub struct Body<'a, T> {
+    exchange: Exchange<'a, T>,
+    remaining: Remaining,
+}
+
+/// What a body can still take.
+#[derive(Clone, Copy)]
+enum Remaining {
+    /// The response has no body, so writes are discarded.
+    Omitted,
+    Exactly(u64),
+    Any,
+    /// A write failed or was cancelled, so how much of it was sent is unknown.
+    Interrupted,
+}
+
+impl<'a, T: Transport> Body<'a, T> {
+    pub(super) fn new(exchange: Exchange<'a, T>, len: Option<u64>, has_body: bool) -> Self {
+        let remaining = len.map_or(Remaining::Any, Remaining::Exactly);
+        Self { exchange, remaining: if has_body { remaining } else { Remaining::Omitted } }
+    }
+
+    /// Reads some of the request's body, as [`Exchange::read`] does.
+    pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        self.exchange.read(buffer).await
+    }
+
+    /// Sends the next part of the body. This waits while the client is behind.
+    ///
+    /// If the future is dropped with some of `bytes` unsent, the body cannot be continued: later
+    /// calls fail with [`Error::WrongLength`].
+    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.write_data(Data::Borrowed(bytes)).await
+    }
+
+    /// Sends a static part of the body, as [`write`](Self::write) does but without copying it.
+    pub async fn write_static(&mut self, bytes: &'static [u8]) -> Result<(), Error> {
+        self.write_data(Data::Static(bytes)).await
+    }
+
+    /// Ends the body.
+    pub async fn finish(mut self) -> Result<Sent, Error> {
+        match self.remaining {
+            Remaining::Exactly(1..) | Remaining::Interrupted => return Err(Error::WrongLength),
+            Remaining::Any => self.exchange.stream().end_body().await?,
+            Remaining::Exactly(0) | Remaining::Omitted => {}
+        }
+        self.exchange.stream().flush().await.map(|()| Sent(()))
+    }
+
+    /// The exchange, for code that reads the request both before and after the response begins.
+    #[doc(hidden)]
+    pub fn exchange(&mut self) -> &mut Exchange<'a, T> {
+        &mut self.exchange
+    }
+
+    async fn write_data(&mut self, data: Data<'_>) -> Result<(), Error> {
+        let len = data.bytes().len() as u64;
+        let afterwards = match self.remaining {
+            Remaining::Omitted => return Ok(()),
+            Remaining::Interrupted => return Err(Error::WrongLength),
+            Remaining::Exactly(owed) => {
+                Remaining::Exactly(owed.checked_sub(len).ok_or(Error::WrongLength)?)
+            }
+            Remaining::Any => Remaining::Any,
+        };
+        self.remaining = Remaining::Interrupted;
+        self.exchange.stream().send_data(data).await?;
+        self.remaining = afterwards;
+        self.exchange.state.bytes_sent += len;
+        self.exchange.stream().flush().await
+    }
+}

@@ -1,0 +1,148 @@
+//! A response's status and headers, and the choice of its body.
+
+use core::fmt::{Display, Write};
+
+use super::{Body, Exchange, Sent};
+use crate::{
+    error::Error,
+    headers::{Headers, is_settable},
+    status::Status,
+    stream::{BodyLength, Data, RequestStream},
+    text::VecWriter,
+    transport::Transport,
+};
+
+/// The longest response head.
+pub const MAX_RESPONSE_HEAD: usize = 16 << 10;
+
+/// A response that is being put together.
+#[must_use = "nothing is sent until a body is chosen"]
+pub struct Response<'a, T> {
+    exchange: Exchange<'a, T>,
+    status: Status,
+    has_bad_header: bool,
+}
+
+impl<'a, T: Transport> Response<'a, T> {
+    #[inline]
+    pub(super) fn new(exchange: Exchange<'a, T>, status: Status) -> Self {
+        let stream = exchange.adapter.as_request_stream();
+        stream.begin_head(status);
+        if !exchange.state.presets.is_empty() {
+            add_presets(stream, exchange.state.presets.as_headers());
+        }
+        Self { exchange, status, has_bad_header: false }
+    }
+
+    /// Adds a header. A malformed one, or one about framing, makes sending fail with
+    /// [`Error::BadField`], so text from a client can never inject headers.
+    #[inline(always)]
+    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+        if !self.is_preset(name) {
+            let (stream, value) = (self.exchange.stream(), value.as_ref());
+            let head = stream.begin_header(name.as_bytes());
+            head.extend_from_slice(value);
+            self.has_bad_header |= !is_settable(name, value) || head.len() > MAX_RESPONSE_HEAD;
+            stream.end_header();
+        }
+        self
+    }
+
+    /// Adds a header whose value is formatted in place, with no allocation.
+    pub fn header_display(mut self, name: &str, value: impl Display) -> Self {
+        if !self.is_preset(name) {
+            let stream = self.exchange.stream();
+            let head = stream.begin_header(name.as_bytes());
+            let start = head.len();
+            let written = write!(VecWriter { buffer: head, max_len: MAX_RESPONSE_HEAD }, "{value}");
+            self.has_bad_header |= written.is_err()
+                || !is_settable(name, &head[start..])
+                || head.len() > MAX_RESPONSE_HEAD;
+            stream.end_header();
+        }
+        self
+    }
+
+    /// Sends the response with this body.
+    pub fn send(self, body: &[u8]) -> impl Future<Output = Result<Sent, Error>> {
+        self.send_whole(Data::Borrowed(body))
+    }
+
+    /// Sends the response with a static body, such as a file of the image, which is not copied.
+    pub fn send_static(self, body: &'static [u8]) -> impl Future<Output = Result<Sent, Error>> {
+        self.send_whole(Data::Static(body))
+    }
+
+    /// Sends the response with its status as a line of plain text.
+    pub async fn send_reason(self) -> Result<Sent, Error> {
+        let (mut line, mut len) = ([0; 40], 0);
+        for part in
+            [itoa::Buffer::new().format(self.status.code()), " ", self.status.reason(), "\n"]
+        {
+            line[len..len + part.len()].copy_from_slice(part.as_bytes());
+            len += part.len();
+        }
+        self.header("Content-Type", "text/plain").send(&line[..len]).await
+    }
+
+    /// Sends the head, for a body that follows in parts: `len` bytes in all, or any number.
+    pub async fn stream(mut self, len: Option<u64>) -> Result<Body<'a, T>, Error> {
+        // The handler may yet read the request's body, and after the head it is too late to ask.
+        self.exchange.stream().send_continue().await?;
+        let has_body = self.end_head(len.map_or(BodyLength::Unknown, BodyLength::Known))?;
+        self.exchange.stream().send_head().await?;
+        self.exchange.stream().flush().await?;
+        Ok(Body::new(self.exchange, len, has_body))
+    }
+
+    /// Sends the head of a 101, and the `first` bytes of the new protocol. Returns the bytes of it
+    /// that the client has sent already. The server is then done with the connection.
+    #[doc(hidden)]
+    pub async fn upgrade(self, first: &[u8]) -> Result<(Sent, &'a [u8]), Error> {
+        if self.has_bad_header {
+            return Err(Error::BadField);
+        }
+        let Exchange { adapter, state } = self.exchange;
+        state.status = Some(self.status);
+        Ok((Sent(()), adapter.as_request_stream().upgrade(first).await?))
+    }
+
+    async fn send_whole(mut self, body: Data<'_>) -> Result<Sent, Error> {
+        let has_body = self.end_head(BodyLength::Known(body.bytes().len() as u64))?;
+        self.exchange.stream().send_head().await?;
+        if has_body {
+            self.exchange.stream().send_data(body).await?;
+            self.exchange.state.bytes_sent = body.bytes().len() as u64;
+        }
+        self.exchange.stream().flush().await.map(|()| Sent(()))
+    }
+
+    /// Completes the head, and returns whether a body follows it.
+    #[inline]
+    fn end_head(&mut self, length: BodyLength) -> Result<bool, Error> {
+        if self.has_bad_header {
+            return Err(Error::BadField);
+        }
+        let (length, has_body) = match self.status.allows_body() {
+            true => (length, !self.exchange.state.is_head_request),
+            false => (BodyLength::NotAllowed, false),
+        };
+        self.exchange.state.status = Some(self.status);
+        self.exchange.stream().end_head(length, has_body);
+        Ok(has_body)
+    }
+
+    /// Whether a preset header overrides headers of this name.
+    #[inline(always)]
+    fn is_preset(&self, name: &str) -> bool {
+        let presets = &self.exchange.state.presets;
+        !presets.is_empty() && presets.contains(name)
+    }
+}
+
+fn add_presets(stream: &mut impl RequestStream, presets: Headers<'_>) {
+    for (name, value) in presets.iter() {
+        stream.begin_header(name).extend_from_slice(value);
+        stream.end_header();
+    }
+}

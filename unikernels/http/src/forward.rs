@@ -1,0 +1,105 @@
+//! Which headers a reverse proxy forwards and adds, in any protocol version (RFC 9110, 7.6).
+
+use core::{fmt::Write, net::IpAddr};
+
+use crate::{
+    exchange::Response, headers::items, request::Request, text::SliceWriter, transport::Transport,
+};
+
+/// Headers that are about one connection, or that each hop writes for itself.
+pub(crate) const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "content-length",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+];
+/// Request headers that are the proxy's to act on or to set, so a client's are dropped. CGI would
+/// turn `Proxy` into the `HTTP_PROXY` variable.
+const RESERVED: [&str; 7] =
+    ["expect", "forwarded", "host", "proxy", "proxy-authorization", "upgrade", "x-real-ip"];
+const MAX_ADDRESS_TEXT: usize = "ffff:ffff:ffff:ffff:ffff:ffff:255.255.255.255".len();
+
+/// A client's request as the upstream is to see it.
+pub struct ForwardedRequest<'a> {
+    /// The client's request.
+    pub request: &'a Request<'a>,
+    /// The path for the upstream, as two parts to concatenate.
+    pub path: [&'a str; 2],
+    /// The host for a request that names none.
+    pub default_host: &'a str,
+    /// The client's address.
+    pub client: Option<IpAddr>,
+    /// Whether the request came over TLS.
+    pub is_secure: bool,
+}
+
+impl<'a> ForwardedRequest<'a> {
+    /// The host that the upstream is asked for.
+    pub fn host(&self) -> &'a str {
+        self.request.host().unwrap_or(self.default_host)
+    }
+
+    /// Those of the client's headers that the upstream gets.
+    pub fn end_to_end_headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let request = self.request;
+        let has_options = request.header("connection").is_some();
+        request.headers().filter(move |(name, _)| {
+            let is_dropped = HOP_BY_HOP.iter().chain(&RESERVED).any(|it| is_cgi_alias(name, it))
+                || name.get(..12).is_some_and(|start| is_cgi_alias(start, "x-forwarded-"))
+                || has_options
+                    && request.items("connection").any(|it| it.eq_ignore_ascii_case(name));
+            !is_dropped
+        })
+    }
+
+    /// Calls `add` with the name and value of each `X-Forwarded-` header.
+    pub fn add_proxy_headers(&self, mut add: impl FnMut(&[u8], &[u8])) {
+        add(b"X-Forwarded-Host", self.host().as_bytes());
+        add(b"X-Forwarded-Proto", if self.is_secure { b"https" } else { b"http" });
+        let mut text = [0; MAX_ADDRESS_TEXT];
+        let mut writer = SliceWriter(&mut text);
+        if self.client.is_some_and(|client| write!(writer, "{client}").is_ok()) {
+            let len = MAX_ADDRESS_TEXT - writer.0.len();
+            add(b"X-Forwarded-For", &text[..len]);
+        }
+    }
+}
+
+/// Whether the client asks for a WebSocket. No other upgrade is forwarded, since it would let the
+/// client make requests that the proxy does not see.
+pub fn wants_websocket(request: &Request<'_>) -> bool {
+    let has =
+        |name, item: &str| request.items(name).any(|it| it.eq_ignore_ascii_case(item.as_bytes()));
+    has("upgrade", "websocket")
+        && has("connection", "upgrade")
+        && (request.method(), request.version()) == ("GET", "HTTP/1.1")
+        && request.body_len() == Some(0)
+}
+
+/// Adds to `response` those of an upstream's `headers` that are meant for the client.
+pub fn copy_response_headers<'a, 'h, T: Transport>(
+    headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
+    is_upgrade: bool,
+    response: Response<'a, T>,
+) -> Response<'a, T> {
+    let connection = headers.clone().filter(|(name, _)| name.eq_ignore_ascii_case("connection"));
+    let options = connection.flat_map(|(_, value)| items(value));
+    let is_dropped = |name: &str| match name.eq_ignore_ascii_case("upgrade") {
+        true => !is_upgrade,
+        false => {
+            HOP_BY_HOP.iter().chain(&["date", "server"]).any(|it| name.eq_ignore_ascii_case(it))
+                || options.clone().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+        }
+    };
+    let kept = headers.filter(|(name, _)| !is_dropped(name));
+    kept.fold(response, |response, (name, value)| response.header(name, value))
+}
+
+/// Whether CGI, which reads `_` as `-` and ignores case, would take `name` for the lowercase `of`.
+fn is_cgi_alias(name: &[u8], of: &str) -> bool {
+    let normalize = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == of.len() && name.iter().map(normalize).eq(of.bytes())
+}

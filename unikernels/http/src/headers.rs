@@ -1,0 +1,130 @@
+//! Lists of headers, and the rules for their names and values (RFC 9110, section 5).
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::text::append;
+
+/// Where one header is in a buffer.
+pub struct HeaderSpan {
+    /// The range of the header's name.
+    pub name: Range<usize>,
+    /// The range of the header's value.
+    pub value: Range<usize>,
+}
+
+/// A borrowed list of headers. A parser can make one over its input, with no copy.
+#[derive(Clone, Copy)]
+pub struct Headers<'a> {
+    bytes: &'a [u8],
+    spans: &'a [HeaderSpan],
+}
+
+impl<'a> Headers<'a> {
+    /// The headers at `spans`, which must lie inside `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8], spans: &'a [HeaderSpan]) -> Self {
+        Self { bytes, spans }
+    }
+
+    /// Every header's name and value, in order.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        self.spans.iter().map(|it| (&self.bytes[it.name.clone()], &self.bytes[it.value.clone()]))
+    }
+
+    /// The value of each header of this name, ignoring case.
+    #[inline]
+    pub fn values(self, wanted: &str) -> impl Iterator<Item = &'a [u8]> {
+        let Self { bytes, spans } = self;
+        // Most names differ in length, and so need not be read.
+        let is_wanted = move |name: &Range<usize>| {
+            name.end.wrapping_sub(name.start) == wanted.len()
+                && bytes[name.clone()].eq_ignore_ascii_case(wanted.as_bytes())
+        };
+        spans.iter().filter(move |it| is_wanted(&it.name)).map(|it| &bytes[it.value.clone()])
+    }
+}
+
+/// An owned list of headers, whose memory can be reused.
+#[derive(Default)]
+pub struct HeaderList {
+    bytes: Vec<u8>,
+    spans: Vec<HeaderSpan>,
+}
+
+impl HeaderList {
+    /// Appends a header, without checking it.
+    pub fn push(&mut self, name: &[u8], value: &[u8]) {
+        let (start, middle) = (self.bytes.len(), self.bytes.len() + name.len());
+        append(&mut self.bytes, [name, value]);
+        self.spans.push(HeaderSpan { name: start..middle, value: middle..self.bytes.len() });
+    }
+
+    /// Whether the list has a header of this name, ignoring case.
+    pub fn contains(&self, name: &str) -> bool {
+        self.as_headers().values(name).next().is_some()
+    }
+
+    /// Whether the list has no header.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Removes every header, and keeps the memory.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+    }
+
+    /// Borrows the list.
+    #[inline]
+    pub fn as_headers(&self) -> Headers<'_> {
+        Headers::new(&self.bytes, &self.spans)
+    }
+}
+
+/// The items of a comma-separated header value.
+pub(crate) fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Whether a header is well formed, and not one that the server sets.
+#[inline(always)]
+pub fn is_settable(name: &str, value: &[u8]) -> bool {
+    // Inlining lets the compiler do these checks on a name that is a constant.
+    let reserved = ["content-length", "transfer-encoding", "connection", "date"];
+    !has_control(value)
+        && !name.is_empty()
+        && name.bytes().fold(true, |all, byte| all & TOKEN[usize::from(byte)])
+        && !reserved.iter().any(|it| name.eq_ignore_ascii_case(it))
+}
+
+/// Whether `value` has a control character other than a tab. Most values are printable ASCII,
+/// which is checked eight bytes at a time.
+#[inline(always)]
+fn has_control(value: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 255;
+    // A byte's top bit ends up set if the byte is below a space or above a tilde.
+    let unprintable = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        word | word.wrapping_sub(ONES * 0x20) | word.wrapping_add(ONES)
+    };
+    let is_printable = value.last_chunk().is_some_and(|last| {
+        let words = value.as_chunks().0.iter();
+        words.fold(unprintable(last), |all, word| all | unprintable(word)) & (ONES * 0x80) == 0
+    });
+    !is_printable && value.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t')
+}
+
+/// Which bytes may be in a header's name (RFC 9110, 5.6.2).
+const TOKEN: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], b'!');
+    while byte <= b'~' {
+        table[byte as usize] = !matches!(byte, b'"' | b'(' | b')' | b',' | b'/' | b':'..=b'@' | b'['..=b']' | b'{' | b'}');
+        byte += 1;
+    }
+    table
+};

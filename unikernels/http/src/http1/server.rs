@@ -1,0 +1,222 @@
+//! The loop of an HTTP/1 connection: read a request's head, dispatch it, and repeat.
+
+use alloc::{boxed::Box, vec, vec::Vec};
+use core::ops::Range;
+
+use pinnace_dma::FreeList;
+
+use super::{
+    decoder::BodyDecoder,
+    head::{self, MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE, RequestHead},
+    server_headers::ServerHeaders,
+    stream::Http1Stream,
+};
+use crate::{
+    dispatch::{self, Adapter, ResponseState},
+    error::Error,
+    exchange::MAX_RESPONSE_HEAD,
+    handler::Handler,
+    headers::HeaderSpan,
+    limits::Limits,
+    status::Status,
+    transport::Transport,
+};
+
+/// A request's head stays in the input buffer while its body passes through the rest.
+const INPUT_LEN: usize = MAX_HEAD + (2 << 10);
+/// The most unused [`Buffers`] that a server keeps.
+const MAX_SPARE_BUFFERS: usize = 4096;
+
+/// An HTTP/1.1 server. It holds what all connections share: the limits and the spare buffers.
+pub struct Server {
+    limits: Limits,
+    buffers: FreeList<Box<Buffers>>,
+    server_headers: ServerHeaders,
+}
+
+impl Server {
+    /// The most memory that the server takes for each [`answer`](Self::answer) that is under way.
+    pub const ANSWER_FOOTPRINT: usize =
+        INPUT_LEN + MAX_RESPONSE_HEAD + MAX_HEADERS * size_of::<HeaderSpan>();
+
+    /// A server with these limits.
+    pub fn new(limits: Limits) -> Self {
+        let buffers = FreeList::new(MAX_SPARE_BUFFERS);
+        Self { limits, buffers, server_headers: ServerHeaders::new() }
+    }
+
+    /// Prepares a new connection. Call [`answer`](Self::answer) each time that it is
+    /// [`readable`](Transport::readable).
+    pub fn greet(&self, transport: &mut impl Transport) {
+        transport.set_timeout(self.limits.header_timeout);
+        transport.set_idle(true);
+    }
+
+    /// Answers the requests that have begun to arrive, and returns whether the connection stays
+    /// open. After false, close it. After an error, reset it, since a response may be incomplete.
+    ///
+    /// Dropping the future cancels the handler, and the server keeps its buffers. Reset the
+    /// connection then too.
+    pub async fn answer(
+        &self,
+        transport: &mut impl Transport,
+        handler: &impl Handler,
+    ) -> Result<bool, Error> {
+        let mut lease = self.buffers.lease(Buffers::new);
+        let buffers = &mut **lease;
+        buffers.unread = 0..0;
+        let mut outcome = Ok(true);
+        while outcome == Ok(true) {
+            outcome = self.answer_one(transport, handler, buffers).await;
+            transport.set_idle(true);
+            buffers.skip_blank_lines();
+            if buffers.unread.is_empty() {
+                break;
+            }
+        }
+        transport.set_timeout(self.limits.keep_alive_timeout);
+        outcome
+    }
+
+    /// Answers one request. False if it is the connection's last.
+    async fn answer_one(
+        &self,
+        transport: &mut impl Transport,
+        handler: &impl Handler,
+        buffers: &mut Buffers,
+    ) -> Result<bool, Error> {
+        let head = self.read_head(transport, buffers).await;
+        transport.set_idle(false);
+        let Buffers { input, unread, headers, output, response } = buffers;
+        let head = match head {
+            Ok(Some(head)) => head,
+            Ok(None) => return Ok(false),
+            Err(Error::Refused(status)) => {
+                let is_head_request = input[unread.clone()].starts_with(b"HEAD ");
+                let stream = &mut Adapter(self.bodiless_stream(transport, output));
+                dispatch::refuse(handler, status, is_head_request, stream, response).await?;
+                return Ok(false);
+            }
+            Err(error) => return Err(error),
+        };
+        let body_start = unread.start + head.len;
+        let (front, input) = input.split_at_mut(body_start);
+        let request = head.request(&front[unread.start..], headers);
+        let mut adapter = Adapter(Http1Stream {
+            input,
+            unread: 0..unread.end - body_start,
+            body: BodyDecoder::new(head.body_len, self.limits.max_body),
+            continue_written: head.expects_continue.then_some(0),
+            is_http_10: head.is_http_10,
+            keep_alive: head.keep_alive,
+            ..self.bodiless_stream(transport, output)
+        });
+        dispatch::dispatch(handler, &request, &mut adapter, response).await?;
+        let stream = &mut adapter.0;
+        let is_reusable =
+            stream.keep_alive && (stream.body.is_done() || stream.discard_body().await == Ok(true));
+        *unread = body_start + stream.unread.start..body_start + stream.unread.end;
+        Ok(is_reusable)
+    }
+
+    /// The stream of an HTTP/1.1 request that has no body and is its connection's last.
+    #[inline(always)]
+    fn bodiless_stream<'a, T>(
+        &'a self,
+        transport: &'a mut T,
+        output: &'a mut Vec<u8>,
+    ) -> Http1Stream<'a, T> {
+        Http1Stream {
+            transport,
+            limits: &self.limits,
+            server_headers: &self.server_headers,
+            input: &mut [],
+            unread: 0..0,
+            output,
+            body: BodyDecoder::EMPTY,
+            continue_written: None,
+            is_http_10: false,
+            keep_alive: false,
+            is_reading: false,
+            is_chunked: false,
+        }
+    }
+
+    /// Reads until the unread input starts with a whole head, and parses that. Returns `None` if
+    /// the client went away without starting a request.
+    async fn read_head(
+        &self,
+        transport: &mut impl Transport,
+        buffers: &mut Buffers,
+    ) -> Result<Option<RequestHead>, Error> {
+        transport.set_timeout(self.limits.header_timeout);
+        let mut worth_parsing = true;
+        loop {
+            buffers.skip_blank_lines();
+            let Buffers { input, unread, headers, .. } = buffers;
+            // Blank lines alone start no request, and so must not hold up a drain.
+            if unread.start > 0 && Range::is_empty(unread) && transport.readable().await != Ok(true)
+            {
+                return Ok(None);
+            }
+            let head = if worth_parsing && !Range::is_empty(unread) {
+                head::parse(&input[unread.clone()], headers, self.limits.max_body)?
+            } else {
+                None
+            };
+            // Make room for the rest of the head, or for the body after it.
+            if head.as_ref().is_none_or(|head| unread.start + head.len > MAX_HEAD)
+                && unread.start > 0
+            {
+                input.copy_within(unread.clone(), 0);
+                *unread = 0..unread.len();
+            }
+            if head.is_some() {
+                return Ok(head);
+            }
+            let old_end = unread.end;
+            unread.end += match transport.read(&mut input[old_end..]).await {
+                Ok(0) | Err(Error::TimedOut) if old_end == 0 => return Ok(None),
+                Ok(0) => return Err(Status::BAD_REQUEST.into()),
+                Err(Error::TimedOut) => return Err(Status::REQUEST_TIMEOUT.into()),
+                read => read?,
+            };
+            // A head that trickles in is parsed once for each line, not for each byte.
+            worth_parsing = old_end == 0
+                || input[old_end..unread.end].contains(&b'\n')
+                || [MAX_REQUEST_LINE, MAX_HEAD]
+                    .iter()
+                    .any(|limit| (old_end + 1..=unread.end).contains(limit));
+        }
+    }
+}
+
+/// The memory of a connection that is in the middle of a request.
+struct Buffers {
+    input: Box<[u8]>,
+    /// The bytes of `input` that have been received and not consumed.
+    unread: Range<usize>,
+    /// Where the request's headers are, counted from the start of its head.
+    headers: Vec<HeaderSpan>,
+    output: Vec<u8>,
+    response: ResponseState,
+}
+
+impl Buffers {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            input: vec![0; INPUT_LEN].into(),
+            unread: 0..0,
+            headers: Vec::with_capacity(MAX_HEADERS),
+            output: Vec::with_capacity(1 << 10),
+            response: ResponseState::default(),
+        })
+    }
+
+    /// Some clients end a body with an extra line end (RFC 9112, 2.2).
+    fn skip_blank_lines(&mut self) {
+        let bytes = self.input[self.unread.clone()].iter();
+        self.unread.start += bytes.take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    }
+}

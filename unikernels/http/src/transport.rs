@@ -1,0 +1,67 @@
+//! The byte stream that a server reads requests from.
+
+use core::{
+    convert::Infallible,
+    net::SocketAddr,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use crate::{error::Error, stream::RequestStream};
+
+/// A client's connection, with its timeout and a clock.
+pub trait Transport {
+    /// Makes any operation that still waits `timeout` from now fail with [`Error::TimedOut`].
+    fn set_timeout(&mut self, timeout: Duration);
+
+    /// Waits until a read would not wait, and returns true. Returns false instead if the server
+    /// wants idle connections closed.
+    async fn readable(&mut self) -> Result<bool, Error>;
+
+    /// Reads some bytes, and returns how many. Zero is the end of the stream.
+    async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
+
+    /// Writes some bytes, and returns how many.
+    async fn write(&mut self, bytes: &[u8]) -> Result<usize, Error>;
+
+    /// Writes some static bytes, which the transport may refer to instead of copying them.
+    async fn write_static(&mut self, bytes: &'static [u8]) -> Result<usize, Error> {
+        self.write(bytes).await
+    }
+
+    /// Sends any buffered bytes. It is called after each response, and each write to a streamed body.
+    async fn flush(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Ready once the client has closed the connection and nothing is left to read.
+    fn poll_gone(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+
+    /// The client's address, if it has one.
+    fn peer(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    /// Whether the connection is encrypted.
+    fn is_secure(&self) -> bool {
+        false
+    }
+
+    /// Tells the transport whether it is between requests, when closing it would lose little.
+    fn set_idle(&mut self, idle: bool);
+
+    /// Whether the server is shutting down, and should take no further request.
+    fn is_draining(&self) -> bool;
+
+    /// The time since the Unix epoch.
+    fn unix_time(&self) -> Duration;
+
+    /// The stream behind an [`Exchange`](crate::Exchange). Only
+    /// [`Adapter`](crate::dispatch::Adapter) overrides this; its documentation says why.
+    #[doc(hidden)]
+    fn as_request_stream(&mut self) -> &mut impl RequestStream {
+        None::<&mut Infallible>.expect("an exchange is only ever made from an adapter")
+    }
+}
