@@ -48,7 +48,7 @@ pinnace_dma::counters! {
         NoRoute = "dropped_no_route",
         /// The packet's next hop did not answer ARP or neighbour discovery.
         NoNeighbour = "dropped_no_neighbour",
-        /// No buffer was free for a reassembled packet.
+        /// No buffer was free for a reassembled packet, or for the copy of a frame in DMA memory.
         ReceiveFull = "dropped_receive_full",
         /// The transmit queue or its buffer pool is full.
         TransmitFull = "dropped_transmit_full",

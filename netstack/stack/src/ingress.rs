@@ -58,6 +58,37 @@ pub fn parse(frame: &[u8]) -> Result<ParsedFrame, DropReason> {
     Ok(ParsedFrame { destination: Mac(frame.dst_addr().0), kind })
 }
 
+/// Room for Ethernet, IPv6 and the longest TCP header.
+pub const MAX_TCP_HEADERS_LEN: usize = 128;
+
+/// Splits a TCP segment to `mac` into its header, taken from `head`, and its payload, taken from
+/// `frame`. `head` is a copy of the start of `frame`, and nothing else is parsed.
+///
+/// `None` for any other frame, including a malformed one, a fragment and one with IP options.
+#[inline]
+pub fn split_tcp<'a>(
+    head: &'a [u8],
+    frame: &'a [u8],
+    mac: Mac,
+) -> Option<(AddressPair, &'a [u8], &'a [u8])> {
+    let ethernet = EthernetFrame::new_checked(head).ok().filter(|it| it.dst_addr().0 == mac.0)?;
+    let packet = ethernet.payload();
+    let ip = match ethernet.ethertype() {
+        EthernetProtocol::Ipv4 => IpHeader::parse_v4(packet).ok()?,
+        EthernetProtocol::Ipv6 => IpHeader::parse_v6(packet).ok()?,
+        _ => return None,
+    };
+    if ip.protocol != Protocol::TCP || ip.fragment.is_some() || ip.options != IpOptions::None {
+        return None;
+    }
+    let segment = packet.get(ip.payload_start..)?;
+    // The data offset, in words, is the upper half of this byte.
+    let header_len = usize::from(segment.get(12)? >> 4) * 4;
+    let payload = ip.payload_start + header_len..ip.total_len;
+    let payload = frame.get(ETHERNET_HEADER_LEN..)?.get(payload)?;
+    Some((AddressPair::of(&ip), segment.get(..header_len)?, payload))
+}
+
 /// Classifies an IPv4 packet that starts `offset` bytes into its buffer.
 #[inline]
 pub fn ipv4(packet: &[u8], offset: usize) -> Result<FrameKind, DropReason> {

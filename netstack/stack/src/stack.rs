@@ -280,6 +280,10 @@ impl Stack {
     /// Dispatches one received frame to TCP, SLAAC, the ICMP error handlers or smoltcp.
     #[inline]
     fn handle_frame(&mut self, mut frame: Packet) -> Result<(), DropReason> {
+        if frame.is_in_dma_memory() {
+            let Some(copy) = self.handle_dma_frame(frame)? else { return Ok(()) };
+            frame = copy;
+        }
         let parsed = ingress::parse(&frame)?;
         let unicast = parsed.destination == self.network.egress.link.mac;
         let neighbour: Option<IpAddr> = match parsed.kind {
@@ -331,6 +335,21 @@ impl Stack {
         Ok(())
     }
 
+    /// A faulty NIC could change this frame after it was checked, so only a copy is parsed. Of
+    /// an ordinary TCP segment only the headers are copied. Any other frame is copied whole,
+    /// and the copy is returned for the caller to dispatch.
+    #[inline(never)]
+    fn handle_dma_frame(&mut self, frame: Packet) -> Result<Option<Packet>, DropReason> {
+        let mut buffer = [0; ingress::MAX_TCP_HEADERS_LEN];
+        let (head, mac) = (frame.copy_head(&mut buffer), self.network.egress.link.mac);
+        if let Some((ips, header, payload)) = ingress::split_tcp(head, &frame, mac) {
+            return self
+                .handle_tcp(ips, header, Some(payload), frame.offload().checksum)
+                .map(|()| None);
+        }
+        self.pool.copy(&frame).ok_or(DropReason::ReceiveFull).map(Some)
+    }
+
     /// Passes on a TCP segment that smoltcp has just reassembled, if there is one.
     fn reassembled_segment(&mut self) -> Result<(), DropReason> {
         let socket = self.network.interface.sockets.get_mut::<raw::Socket>(self.reassembled);
@@ -341,7 +360,7 @@ impl Stack {
         self.handle_segment(packet, ips, segment)
     }
 
-    /// Checks a TCP segment's addresses and checksum, and passes it to the connection table.
+    /// Handles the TCP segment at `range` in `packet`.
     #[inline]
     fn handle_segment(
         &mut self,
@@ -349,20 +368,37 @@ impl Stack {
         ips: AddressPair,
         range: Range<usize>,
     ) -> Result<(), DropReason> {
+        self.handle_tcp(ips, &packet[range], None, packet.offload().checksum)
+    }
+
+    /// Checks a TCP segment's addresses and checksum, and passes it to the connection table.
+    /// If `payload` is given, `segment` holds only the TCP header.
+    #[inline]
+    fn handle_tcp(
+        &mut self,
+        ips: AddressPair,
+        segment: &[u8],
+        payload: Option<&[u8]>,
+        checksum: Checksum,
+    ) -> Result<(), DropReason> {
         if !self.network.addresses.is_ours(ips.destination) {
             return Err(DropReason::NotForUs);
         }
         if !self.network.addresses.is_peer(ips.source) {
             return Err(DropReason::BadSource);
         }
-        let segment = &packet[range];
-        if packet.offload().checksum == Checksum::Unverified {
-            let sums = [ips.pseudo_sum(IpProtocol::Tcp, segment.len()), checksum::data(segment)];
+        if checksum == Checksum::Unverified {
+            let len = segment.len() + payload.map_or(0, <[u8]>::len);
+            let sums = [
+                ips.pseudo_sum(IpProtocol::Tcp, len),
+                checksum::data(segment),
+                payload.map_or(0, checksum::data),
+            ];
             if checksum::combine(&sums) != u16::MAX {
                 return Err(DropReason::BadChecksum);
             }
         }
-        self.table.input(segment, ips, &mut self.network)
+        self.table.input(segment, payload, ips, &mut self.network)
     }
 
     /// Wakes UDP readers, and runs the timers of smoltcp, SLAAC and DHCP.

@@ -130,7 +130,16 @@ impl Switch {
         let outcome = link.receive(&self.pool, &mut self.arrived);
         let count = BATCH - self.arrived.room();
         self.ports[from.index()].frames_from += count as u64;
-        while let Some(frame) = self.arrived.pop() {
+        while let Some(mut frame) = self.arrived.pop() {
+            // A faulty NIC could change a header between the check and the delivery. A packet's
+            // headers and payload share one buffer, so the whole frame is copied.
+            if frame.is_in_dma_memory() {
+                let Some(copy) = self.pool.copy(&frame) else {
+                    self.drops.count(DropReason::NoBuffer);
+                    continue;
+                };
+                frame = copy;
+            }
             self.capture.iter_mut().for_each(|capture| capture(&frame));
             let outcome = self.handle_frame(from, frame);
             self.count_drop(outcome);

@@ -112,16 +112,19 @@ impl ConnectionTable {
         !self.dirty.is_empty()
     }
 
-    /// Processes a segment whose addresses and checksum have been checked.
+    /// Processes a segment whose addresses and checksum have been checked. If `payload` is given,
+    /// `segment` holds only the header.
     #[inline]
     pub fn input(
         &mut self,
         segment: &[u8],
+        payload: Option<&[u8]>,
         ips: AddressPair,
         network: &mut Network,
     ) -> Result<(), DropReason> {
         let ([remote, local], header, data) =
             Header::parse(segment).ok_or(DropReason::Malformed)?;
+        let data = payload.unwrap_or(data);
         let pair = SocketPair {
             local: SocketAddr::new(ips.destination, local),
             remote: SocketAddr::new(ips.source, remote),

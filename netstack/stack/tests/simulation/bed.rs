@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Pool, checksum};
+use pinnace_dma::{Batch, Checksum, DmaMemory, Link, LinkError, LinkInfo, Mac, Pool, checksum};
 use pinnace_stack::{Config, ConnectionId, Error, IpNet, ListenerId, Stack};
 use pinnace_time::Instant;
 
@@ -34,6 +34,8 @@ pub struct Wire {
     mac: Mac,
     /// Whether the link does scatter-gather and checksum offload.
     gathers: bool,
+    /// Where received frames go instead of the stack's pool, as on a NIC.
+    pub dma_pool: Option<Pool>,
     pub inbox: VecDeque<Vec<u8>>,
     pub outbox: Vec<Vec<u8>>,
 }
@@ -52,7 +54,7 @@ impl Link for Wire {
         while batch.room() > 0
             && let Some(bytes) = self.inbox.pop_front()
         {
-            let mut frame = pool.take(bytes.len()).unwrap();
+            let mut frame = self.dma_pool.as_ref().unwrap_or(pool).take(bytes.len()).unwrap();
             frame.copy_from_slice(&bytes);
             batch.push(frame);
         }
@@ -103,9 +105,21 @@ impl Node {
             buffer_memory: 8 << 20,
             seed: [host; 32],
         };
-        let wire = Wire { mac: mac(host), gathers, inbox: VecDeque::new(), outbox: Vec::new() };
+        let wire = Wire {
+            mac: mac(host),
+            gathers,
+            dma_pool: None,
+            inbox: VecDeque::new(),
+            outbox: Vec::new(),
+        };
         let now = Instant::from_micros(1_000_000);
         Self { stack: Stack::for_link(&config, &wire, now), wire, now }
+    }
+
+    /// Makes its link receive into DMA memory.
+    pub fn use_dma_memory(&mut self) {
+        let mut memory = DmaMemory::new(Pool::footprint(256, 0));
+        self.wire.dma_pool = Pool::in_memory(&mut memory, 256, 0);
     }
 
     /// Lets `span` pass, and then processes every frame that has arrived.

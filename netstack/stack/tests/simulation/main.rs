@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod bed;
+mod dma;
 mod floods;
 mod hostile;
 mod neighbours;

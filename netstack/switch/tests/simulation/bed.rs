@@ -15,6 +15,8 @@ pub struct MockLink {
     pub arriving: Option<(Vec<u8>, Offload)>,
     pub sent: Vec<Vec<u8>>,
     pub full: bool,
+    /// Where received frames go instead of the switch's pool, as on a NIC.
+    pub dma_pool: Option<Pool>,
 }
 
 impl Link for MockLink {
@@ -29,7 +31,7 @@ impl Link for MockLink {
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
         if let Some((bytes, offload)) = self.arriving.take() {
-            let mut frame = pool.take(bytes.len()).unwrap();
+            let mut frame = self.dma_pool.as_ref().unwrap_or(pool).take(bytes.len()).unwrap();
             frame.copy_from_slice(&bytes);
             *frame.offload_mut() = offload;
             batch.push(frame);

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use pinnace_dma::{DmaMemory, Offload, Pool};
 use pinnace_switch::{
     DropReason::{BadQuote, BadSource, FlowsFull, NotGranted, Spoofed, Unsolicited},
     EndpointConfig, EndpointError,
 };
 
 use crate::{
-    bed::{Bed, WIRE, rule},
+    bed::{Bed, MockLink, WIRE, rule},
     frames::*,
 };
 
@@ -231,4 +232,17 @@ fn the_reserved_ipv4_range_is_unicast_and_the_zero_network_is_not() {
     bed.passes(WIRE, &udp("240.0.0.1:53", "10.0.0.2:53", b""), guest);
     bed.passes(guest, &udp("10.0.0.2:53", "240.0.0.1:53", b""), WIRE);
     bed.drops(WIRE, &udp("0.0.0.1:53", "10.0.0.2:53", b""), BadSource);
+}
+
+#[test]
+fn a_nic_that_rewrites_its_buffer_cannot_change_a_frame_that_was_let_through() {
+    let mut bed = Bed::new();
+    let (host, frame) = (bed.host(&["tcp:22"]), tcp("9.9.9.9:4000", "10.0.0.2:22", SYN, b""));
+    let pool = Pool::in_memory(&mut DmaMemory::new(Pool::footprint(1, 0)), 1, 0).unwrap();
+    let arriving = Some((frame.clone(), Offload::default()));
+    let mut nic = MockLink { arriving, dma_pool: Some(pool.clone()), ..MockLink::default() };
+    bed.switch.receive(WIRE, &mut nic, bed.now).unwrap();
+    pool.take(frame.len()).expect("the switch keeps no DMA buffer").fill(0);
+    let delivered = bed.output().into_iter().map(|(port, frame)| (port, frame[14..].to_vec()));
+    assert_eq!(Vec::from_iter(delivered), [(host, frame[14..].to_vec())]);
 }
