@@ -1,5 +1,7 @@
-//! A guest's place at the switch. In place of a carrier it has an agent, which keeps that
-//! place and takes it again after the switch has restarted. No frame passes through it.
+//! Attaches a guest to a switch.
+//!
+//! The switch is given the guest's ring and moves the frames itself. So the guest's network helper
+//! is only an *agent*, which holds the connection to the switch and rejoins it after a restart.
 
 use std::{io, os::fd::AsFd};
 
@@ -16,20 +18,22 @@ use crate::{
     rings::RingDevice,
 };
 
-/// As many as a guest takes.
+/// The most fixed addresses that a guest takes.
 const MAX_ADDRESSES: usize = 3;
 
+/// A guest's membership of a switch, until the agent takes it over.
 pub struct SwitchAttachment {
     pub membership: Membership,
-    /// Whether the guest leases an address.
-    leases: bool,
+    /// Whether the guest gets an address by DHCP.
+    uses_dhcp: bool,
 }
 
 impl SwitchAttachment {
-    pub fn take(
+    /// Joins the switch, and hands it the guest's network ring.
+    pub fn join(
         options: &SwitchOptions,
         addressing: &Addressing,
-        port: &RingDevice,
+        device: &RingDevice,
         no_offloads: bool,
     ) -> Result<Self, Error> {
         let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
@@ -45,12 +49,14 @@ impl SwitchAttachment {
             grants,
             no_offloads,
         };
-        let membership = Membership::join(socket, request, port.ring.as_fd(), port.bell.as_fd())?;
-        Ok(Self { membership, leases: addressing.addresses.contains(&Address::Dhcp) })
+        let membership =
+            Membership::join(socket, request, device.ring.as_fd(), device.bell.as_fd())?;
+        Ok(Self { membership, uses_dhcp: addressing.addresses.contains(&Address::Dhcp) })
     }
 
-    /// The guest's link and its addresses. Whatever the `addressing` leaves out is the switch's.
-    pub fn describe(&self, addressing: &Addressing, spare_mac: Mac) -> (LinkInfo, Addressing) {
+    /// The guest's link properties and addresses. The switch supplies whatever `addressing` leaves
+    /// out. A guest that uses DHCP and was given no MAC address gets `random_mac`.
+    pub fn describe(&self, addressing: &Addressing, random_mac: Mac) -> (LinkInfo, Addressing) {
         let (network, mut addressing) = (&self.membership.connection().network, addressing.clone());
         let mut fixed = match addressing.addresses.is_empty() {
             true => network.shared(MAX_ADDRESSES),
@@ -60,9 +66,9 @@ impl SwitchAttachment {
         addressing.addresses = fixed
             .into_iter()
             .map(Address::Fixed)
-            .chain(self.leases.then_some(Address::Dhcp))
+            .chain(self.uses_dhcp.then_some(Address::Dhcp))
             .collect();
-        (network.link(addressing.mac.or(self.leases.then_some(spare_mac))), addressing)
+        (network.link(addressing.mac.or(self.uses_dhcp.then_some(random_mac))), addressing)
     }
 
     /// The TCP ports that the switch forwards to the guest.
@@ -71,60 +77,72 @@ impl SwitchAttachment {
         rules.filter(|it| it.protocol == attach::Protocol::TCP).map(|it| it.port).collect()
     }
 
-    /// Starts the agent. `guest` is what the ring's other end sleeps on.
-    pub fn start_agent(self, port: &RingDevice, guest: &Waiter) -> io::Result<Helper> {
+    /// Starts the agent. `guest` is the epoll instance on which the ring's guest side sleeps, and
+    /// to which the switch's doorbell is added.
+    pub fn start_agent(self, device: &RingDevice, guest: &Waiter) -> io::Result<Helper> {
         guest.watch(&self.membership.connection().doorbell, 0)?;
         let shares_ports = self.membership.request.group.is_some();
-        Ok(Helper { shares_ports, ..Helper::start(|line| self.keep(port, guest, line))? })
+        Ok(Helper {
+            shares_ports,
+            ..Helper::start(|supervisor| self.run_agent(device, guest, supervisor))?
+        })
     }
 
-    fn keep(mut self, port: &RingDevice, guest: &Waiter, line: &HelperSocket) -> HelperResult {
+    /// The agent's main function.
+    fn run_agent(
+        mut self,
+        device: &RingDevice,
+        guest: &Waiter,
+        supervisor: &HelperSocket,
+    ) -> HelperResult {
         rustix::thread::set_name(c"pinnace-agent")?;
         let (waiter, stderr) = (Waiter::new()?, io::stderr());
-        waiter.interrupt_on(line)?;
+        waiter.interrupt_on(supervisor)?;
         waiter.watch(self.membership.connection(), 0)?;
         let held = [
             self.membership.connection().as_fd(),
             self.membership.connection().doorbell.as_fd(),
-            port.ring.as_fd(),
-            port.bell.as_fd(),
+            device.ring.as_fd(),
+            device.bell.as_fd(),
         ];
         pinnace_sandbox::close_all_except(
-            &[&held[..], &[stderr.as_fd(), waiter.as_fd(), guest.as_fd(), line.as_fd()]].concat(),
+            &[&held[..], &[stderr.as_fd(), waiter.as_fd(), guest.as_fd(), supervisor.as_fd()]]
+                .concat(),
         )?;
-        // The switch must know it as the same user each time.
+        // The switch must see the same user each time that the agent joins.
         privileges::keep_identity_and(CapabilitySet::empty())?;
         pinnace_sandbox::confine([
             pinnace_sandbox::base_policy(waiter.as_fd()),
-            policy::helper_socket(line.as_fd()),
+            policy::helper_socket(supervisor.as_fd()),
             pinnace_sandbox::unix_client_policy(),
         ])?;
 
         let fixed = self.membership.request.addresses.clone();
         loop {
             waiter.wait(self.membership.timeout(), drop)?;
-            match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
+            match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 Some(ToHelper::Finish) => return Ok(()),
                 Some(ToHelper::Drain) => {
-                    // A switch that has gone sends nothing either.
+                    // This fails if the switch has gone, and then no new clients come anyway.
                     let _ = self.membership.order(&attach::Order::Leave);
                 }
-                Some(ToHelper::Address(lease)) if self.leases && lease.is_ipv4() => {
+                Some(ToHelper::Address(lease)) if self.uses_dhcp && lease.is_ipv4() => {
                     self.membership.request.addresses =
                         fixed.clone().map(|fixed| [fixed, vec![lease]].concat());
                 }
                 _ => {}
             }
-            match self.membership.poll(port.ring.as_fd(), port.bell.as_fd())? {
-                Some(MembershipEvent::Lost) => line.send(&FromHelper::Switch(false)),
+            match self.membership.poll(device.ring.as_fd(), device.bell.as_fd())? {
+                Some(MembershipEvent::Lost) => supervisor.send(&FromHelper::Switch(false)),
                 Some(MembershipEvent::Refused(error)) => {
-                    line.send(&FromHelper::Refused(HelperSocket::truncate(&error.to_string())));
+                    supervisor
+                        .send(&FromHelper::Refused(HelperSocket::truncate(&error.to_string())));
                 }
                 Some(MembershipEvent::Rejoined { old }) => {
                     guest.forget(&old.doorbell);
                     guest.watch(&self.membership.connection().doorbell, 0)?;
                     waiter.watch(self.membership.connection(), 0)?;
-                    line.send(&FromHelper::Switch(true));
+                    supervisor.send(&FromHelper::Switch(true));
                 }
                 None => {}
             }

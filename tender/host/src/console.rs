@@ -1,4 +1,4 @@
-//! What a guest and its supervisor say to each other.
+//! The supervisor's end of the guest's console, and of its control channel if it has one.
 
 use std::{
     collections::VecDeque,
@@ -20,33 +20,37 @@ use crate::{
     text::{LineBuffer, printable},
 };
 
-/// Records taken from a ring in one turn, so that a guest cannot keep signals waiting.
-/// It is as many as the console's ring holds, so one turn empties an exited guest's.
-const TURN: usize = CONSOLE_RING.bytes() as usize / 16;
-/// The same for a pipe, in bytes.
-pub const PIPE_LEN: usize = 64 << 10;
+/// The most records that one poll takes from a ring, so that a guest cannot delay signals. The
+/// console ring holds no more than this, so one poll empties that of a guest that has exited.
+const MAX_RECORDS_PER_POLL: usize = CONSOLE_RING.bytes() as usize / 16;
+/// The most bytes that one poll reads from a console pipe.
+pub const MAX_PIPE_READ: usize = 64 << 10;
 
+/// The way in which a guest's output reaches the supervisor.
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
 pub enum GuestConsole {
-    /// One of our own guests rings `bell`, and is woken by `guest`. Messages are `unsent` while
-    /// its control ring is full.
+    /// A Pinnace guest has a console channel and a control channel.
     Rings {
         control: Channel<Bell>,
         console: Channel<Bell>,
+        /// The doorbell that the guest rings.
         bell: Bell,
-        guest: Bell,
-        reach: Endpoints,
+        /// The doorbell that wakes the guest.
+        guest_bell: Bell,
+        endpoints: Endpoints,
+        /// Control messages that wait for room in the ring.
         unsent: VecDeque<Vec<u8>>,
     },
-    /// A Solo5 guest hears nothing. Its text comes through this pipe, which may hold more.
+    /// A Solo5 guest writes to this pipe, and has no control channel. `has_more` is set if the last
+    /// read filled its buffer.
     Pipe { text: OwnedFd, has_more: bool },
-    /// Or its text goes straight to standard output.
+    /// A Solo5 guest writes straight to standard output.
     Direct,
 }
 
 impl GuestConsole {
-    /// What has news when the guest has spoken.
-    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+    /// The descriptor that becomes readable when the guest has output.
+    pub fn wake_source(&self) -> Option<BorrowedFd<'_>> {
         match self {
             Self::Rings { bell, .. } => Some(bell.as_fd()),
             Self::Pipe { text, .. } => Some(text.as_fd()),
@@ -54,31 +58,35 @@ impl GuestConsole {
         }
     }
 
+    /// The system calls that the supervisor needs for this console.
     pub fn policy(&self) -> Policy<'_> {
         match self {
-            Self::Rings { guest, .. } => policy::doorbell(guest.as_fd()),
+            Self::Rings { guest_bell, .. } => policy::doorbell(guest_bell.as_fd()),
             Self::Pipe { text, .. } => policy::console_pipe(text.as_fd()),
             Self::Direct => Policy::new(),
         }
     }
 
-    pub fn listens(&self) -> bool {
+    /// Whether the guest can be sent control messages, and so can be asked to drain.
+    pub fn has_control_channel(&self) -> bool {
         matches!(self, Self::Rings { .. })
     }
 
-    /// Whether so much waits for the guest that no more should be asked for.
+    /// Whether so many messages wait for the guest that no more should be produced.
     pub fn is_backed_up(&self) -> bool {
         matches!(self, Self::Rings { unsent, .. } if unsent.len() > MAX_SECRETS / MAX_MESSAGE)
     }
 
-    pub fn tell(&mut self, message: ToGuest<'_>) -> Result<(), Error> {
+    /// Sends a control message, or queues it if the ring is full. Without a control channel it is
+    /// dropped.
+    pub fn send_control(&mut self, message: ToGuest<'_>) -> Result<(), Error> {
         if let Self::Rings { unsent, .. } = self {
             unsent.extend(encode(&message, &mut [0; MAX_MESSAGE]).map(Vec::from));
         }
-        self.send()
+        self.flush()
     }
 
-    fn send(&mut self) -> Result<(), Error> {
+    fn flush(&mut self) -> Result<(), Error> {
         let Self::Rings { control, unsent, .. } = self else { return Ok(()) };
         while let Some(record) = unsent.front()
             && control.send(Tag::default(), record).map_err(|why| Error::Corrupt("control", why))?
@@ -88,55 +96,59 @@ impl GuestConsole {
         Ok(())
     }
 
-    /// Takes one turn's worth, and passes on to `order` what the helpers need to know.
-    pub fn hear(
+    /// Handles a bounded batch of the guest's output and control messages. Those that concern a
+    /// helper go to `to_helpers`.
+    pub fn poll(
         &mut self,
         lines: &mut LineBuffer,
         observer: &mut dyn FnMut(Event<'_>),
-        order: impl Fn(&ToHelper<'_>),
+        to_helpers: impl Fn(&ToHelper<'_>),
     ) -> Result<(), Error> {
-        self.send()?;
-        let (control, console, reach) = match self {
-            Self::Rings { control, console, reach, .. } => (control, console, reach),
+        self.flush()?;
+        let (control, console, endpoints) = match self {
+            Self::Rings { control, console, endpoints, .. } => (control, console, endpoints),
             Self::Pipe { text, has_more } => {
-                let mut bytes = Vec::with_capacity(PIPE_LEN);
+                let mut bytes = Vec::with_capacity(MAX_PIPE_READ);
                 *has_more = rustix::io::read(text, rustix::buffer::spare_capacity(&mut bytes))
-                    .is_ok_and(|len| len == PIPE_LEN);
+                    .is_ok_and(|len| len == MAX_PIPE_READ);
                 lines.add(&bytes, |line| observer(Event::Console(line)));
                 return Ok(());
             }
             Self::Direct => return Ok(()),
         };
         let mut buffer = [0; 8 << 10];
-        for _ in 0..TURN {
+        for _ in 0..MAX_RECORDS_PER_POLL {
             let record =
                 console.receive(&mut buffer).map_err(|why| Error::Corrupt("console", why))?;
             let Some(text) = record else { break };
             lines.add(text, |line| observer(Event::Console(line)));
         }
-        for _ in 0..TURN {
+        for _ in 0..MAX_RECORDS_PER_POLL {
             let record = control
                 .receive(&mut buffer[..MAX_MESSAGE])
                 .map_err(|why| Error::Corrupt("control", why))?;
             let Some(record) = record else { break };
             match decode(record) {
-                Some(ToHost::Listening(port)) => reach.listening(port, observer),
+                Some(ToHost::Listening(port)) => endpoints.listening(port, observer),
                 Some(ToHost::AddressAdded(address)) => {
-                    order(&ToHelper::Address(address));
-                    reach.address_added(address, observer)
+                    to_helpers(&ToHelper::Address(address));
+                    endpoints.address_added(address, observer)
                 }
-                Some(ToHost::AddressRemoved(address)) => reach.address_removed(address, observer),
+                Some(ToHost::AddressRemoved(address)) => {
+                    endpoints.address_removed(address, observer)
+                }
                 Some(ToHost::Counter(name, value)) => {
                     observer(Event::Counter(&printable(name.as_bytes()), value))
                 }
                 Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
-                Some(ToHost::Metrics(piece)) => order(&ToHelper::Metrics(piece)),
+                Some(ToHost::Metrics(part)) => to_helpers(&ToHelper::Metrics(part)),
                 None => {}
             }
         }
         Ok(())
     }
 
+    /// Whether the supervisor may sleep, because nothing is left to poll.
     pub fn may_sleep(&mut self) -> bool {
         match self {
             Self::Rings { control, console, .. } => control.may_sleep() & console.may_sleep(),

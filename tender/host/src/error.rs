@@ -19,9 +19,9 @@ pub enum Error {
         "{given} MiB is too little memory for this image; give it at least {needed} with --mem"
     )]
     TooLittleMemory {
-        /// What it was given.
+        /// The memory that the guest was given, in MiB.
         given: u32,
-        /// The least that it starts with.
+        /// The least memory that it starts with, in MiB.
         needed: u64,
     },
     /// A published port cannot be opened.
@@ -29,7 +29,7 @@ pub enum Error {
     Listen {
         /// The host's address.
         address: SocketAddr,
-        /// What the host said.
+        /// The error from the host.
         cause: io::Error,
     },
     /// The TAP cannot be opened.
@@ -41,25 +41,25 @@ pub enum Error {
     /// A Solo5 guest cannot start, or has broken its ABI.
     #[error(transparent)]
     Solo5(#[from] Solo5Error),
-    /// A card cannot be opened.
+    /// A NIC cannot be opened.
     #[error(transparent)]
     Vfio(#[from] pinnace_vfio::Error),
-    /// The guest ABI has no place for so many.
-    #[error("a guest takes at most {} cards", pinnace_abi::MAX_NICS)]
+    /// More NICs were given than the guest ABI has room for.
+    #[error("a guest takes at most {} NICs", pinnace_abi::MAX_NICS)]
     TooManyNics,
     /// The guest would have the address of the host's own end of the TAP.
     #[error("{0} is the host's own address on the TAP; give the guest another with --mac")]
     SameMac(pinnace_dma::Mac),
-    /// The host would not do a step of the set-up.
+    /// The named step of the set-up failed.
     #[error("cannot {0}: {1}")]
     Setup(&'static str, #[source] io::Error),
-    /// The guest did something that it must not.
+    /// The guest faulted, or made a forbidden system call.
     #[error("the guest {0}")]
     Fault(#[from] Fault),
-    /// It used another architecture's system calls.
+    /// The guest made a system call of another architecture, such as `int 0x80`.
     #[error("the guest made a forbidden system call of another architecture")]
     ForeignSyscall,
-    /// It used a port, or left KVM in another way, near this instruction.
+    /// The guest used an unknown I/O port, or caused another unexpected VM exit, near this address.
     #[error("the guest used a port or an instruction that the monitor does not offer, at {0:#x}")]
     UnexpectedExit(u64),
     /// The guest was stopped, because the file that its site is mapped from was about to change.
@@ -67,7 +67,7 @@ pub enum Error {
         "the guest was stopped, because its image file was opened for writing; replace a running image by renaming, as `mv` and `pinnace build` do"
     )]
     ImageChanged,
-    /// Something else ended it, with this signal.
+    /// Another process or the kernel killed the guest with this signal.
     #[error(
         "the guest was killed by signal {0}; if nobody sent it, check that the host has the memory that --mem promises"
     )]
@@ -81,13 +81,13 @@ pub enum Error {
     /// The guest broke the rules of the named ring.
     #[error("the guest corrupted its {0} ring: {1}")]
     Corrupt(&'static str, #[source] Corrupt),
-    /// The carrier or one of its like failed, and said this.
+    /// A helper process failed, with this message.
     #[error("{0}")]
     Helper(String),
-    /// The exporter cannot be started.
+    /// The metrics exporter cannot be started.
     #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
     Metrics(SocketAddr, #[source] io::Error),
-    /// The guest had not finished when its time was up.
+    /// The guest had not finished when the grace period, of this many seconds, ended.
     #[error(
         "the guest had not finished after {0} s, so any open connections were cut; allow longer with --grace"
     )]

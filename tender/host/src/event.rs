@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-/// Something that the operator may want to know. Its text is [`printable`].
+/// Something that the operator may want to know. Text that came from the guest has been
+/// escaped by [`printable`](crate::printable).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
     /// The guest printed a line.
@@ -13,13 +14,13 @@ pub enum Event<'a> {
     Serving(u16, SocketAddr),
     /// The Solo5 guest's device of this name needs these addresses and routers.
     NeedsAddresses(&'a str, &'a [IpNet], &'a [IpAddr]),
-    /// Or it needs this address, which DHCP offers it.
+    /// The Solo5 guest's device of this name needs this address, which DHCP offers it.
     OffersAddress(&'a str, IpNet),
-    /// This address leads to the Solo5 guest's TCP port, whether or not it listens.
+    /// This address is forwarded to the Solo5 guest's TCP port, whether or not the guest listens.
     Forwarding(u16, SocketAddr),
     /// The guest is about to ask for an address on the network of this name.
     AwaitingDhcp(&'a str),
-    /// There were too few huge pages for the cards' memory, which would take this many.
+    /// There were too few huge pages for the NICs' DMA memory, which needs this many.
     NoHugePages(usize),
     /// The site is too large to copy, and its file cannot be leased, for this reason. So a write
     /// to the file may reach the guest before the guest is stopped.
@@ -28,21 +29,21 @@ pub enum Event<'a> {
     AddressLost(IpAddr),
     /// The TAP of this name is down.
     LinkDown(&'a str),
-    /// It is up again.
+    /// The TAP of this name is up again.
     LinkUp(&'a str),
-    /// The switch has gone.
+    /// The connection to the switch is lost.
     SwitchLost,
-    /// It is there, but refuses the guest for this reason.
+    /// The switch is running, but refuses to take the guest back, for this reason.
     SwitchRefused(&'a str),
-    /// The guest has its place again.
+    /// The guest has rejoined the switch.
     SwitchBack,
-    /// The guest listens on a port that the switch does not lead to it.
+    /// The guest listens on a port that the switch does not forward to it.
     PortNotForwarded(u16),
-    /// Its metrics can be had at this address of the host.
+    /// The guest's metrics are served at this address of the host.
     ServingMetrics(SocketAddr),
-    /// It uses the keys that were read after SIGHUP.
+    /// The guest has started to use the keys that were read after SIGHUP.
     Reloaded,
-    /// Something is wrong with its keys.
+    /// The key reader has a warning.
     Warning(&'a str),
     /// The guest has been asked to finish.
     Draining,
@@ -50,11 +51,11 @@ pub enum Event<'a> {
     Counter(&'a str, u64),
 }
 
-/// How a guest came to its end, if nothing went wrong.
+/// How a guest ended, if nothing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ended {
-    /// By itself, with this status.
+    /// The guest exited with this status.
     Exited(u8),
-    /// This signal asked for it, and the guest's ABI has no way to pass that on.
+    /// The supervisor received this signal and killed the guest, whose ABI has no way to drain.
     Stopped(i32),
 }

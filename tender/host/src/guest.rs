@@ -11,6 +11,7 @@ use crate::{
     report::{ExitReport, KvmStep, hypercall_name, kind},
 };
 
+/// The supervisor's handle on the guest's process, with what it needs to explain a fault.
 pub struct GuestProcess {
     pub child: Child,
     report: ExitReport,
@@ -27,14 +28,14 @@ impl GuestProcess {
         Self { child, report, regions: regions.collect(), stack_guard: plan.stack_guard.clone() }
     }
 
-    /// The guest's own exit status, or what went wrong.
-    pub fn outcome(&self, ending: ExitStatus) -> Result<u8, Error> {
+    /// The guest's own exit status, or the error that its exit report describes.
+    pub fn outcome(&self, status: ExitStatus) -> Result<u8, Error> {
         let [kind, address, number, instruction, code, vector] = self.report.read();
         let cause = || io::Error::from_raw_os_error(i32::try_from(address).unwrap_or(0));
         let region =
             self.regions.iter().find(|(_, range)| range.contains(&address)).map(|&(name, _)| name);
         let is = |signal: i32| kind == u64::from(signal.unsigned_abs());
-        Err(match (ending, kind) {
+        Err(match (status, kind) {
             (ExitStatus::Killed(libc::SIGSYS), _) => Error::ForeignSyscall,
             (ExitStatus::Killed(signal), _) => Error::Killed(signal),
             (ExitStatus::Exited(status), 0) => return Ok(status),

@@ -1,5 +1,7 @@
-//! The process that moves a guest's frames, and the supervisor's line to it. The agent,
-//! the reader of keys and the exporter of metrics are started and ended in the same way.
+//! Helper processes, and the messages between them and the supervisor.
+//!
+//! Every child of the supervisor apart from the guest is a helper. Each is forked by
+//! [`Helper::start`], confines itself, and runs until it receives [`ToHelper::Finish`].
 
 use std::{
     error, io,
@@ -14,12 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy;
 
-/// The longest message on a [`HelperSocket`].
+/// The length of the longest message on a [`HelperSocket`].
 pub const MAX_HELPER_MESSAGE: usize = 2048;
 
-/// How a carrier's life ends. Its errors only ever become a message to the supervisor.
+/// The result of a helper's main function. An error is sent to the supervisor as text.
 pub type HelperResult = Result<(), Box<dyn error::Error>>;
 
+/// A message from the supervisor to a helper.
 #[derive(Serialize, Deserialize)]
 pub enum ToHelper<'a> {
     /// Take no new clients.
@@ -28,44 +31,51 @@ pub enum ToHelper<'a> {
     Report,
     /// The guest has exited: deliver what it left, and exit.
     Finish,
-    /// The guest has this address now.
+    /// The guest has gained this address.
     Address(IpAddr),
     /// Read the keys again.
     Reload,
-    /// What the guest answers to [`FromHelper::Scrape`].
+    /// A part of the guest's answer to [`FromHelper::Scrape`].
     Metrics(#[serde(borrow)] MessagePart<'a>),
 }
 
+/// A message from a helper to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum FromHelper<'a> {
+    /// One counter, in answer to [`ToHelper::Report`].
     Counter(&'a str, u64),
+    /// The helper is about to exit with this error.
     Failed(&'a str),
-    /// Whether the guest has its place at the switch.
+    /// The guest has rejoined the switch (true), or has lost it (false).
     Switch(bool),
-    /// Why it does not get that back.
+    /// The switch refuses to take the guest back, for this reason.
     Refused(&'a str),
+    /// A warning for the operator.
     Warning(&'a str),
-    /// The keys are good enough to start with.
+    /// The key reader has read keys that the guest can start with.
     Checked,
+    /// A part of the keys for the guest.
     Secrets(#[serde(borrow)] MessagePart<'a>),
     /// A client wants the guest's metrics.
     Scrape,
 }
 
-/// One end of a socket pair. While the guest runs, the supervisor never waits for the other.
+/// One end of the socket between the supervisor and a helper. While the guest runs, the supervisor
+/// never blocks on it.
 pub struct HelperSocket(MessageSocket);
 
 impl HelperSocket {
-    /// As much of `text` as a message holds.
+    /// The longest prefix of `text` that fits in a message.
     pub fn truncate(text: &str) -> &str {
         &text[..text.floor_char_boundary(MAX_HELPER_MESSAGE - 8)]
     }
 
-    /// A message that cannot be sent has nobody left to read it.
+    /// Sends a message without blocking. It is dropped if the other end is full or has closed.
     pub fn send(&self, message: &impl Serialize) {
         self.send_with(message, Wait::No);
     }
 
+    /// Sends a message, and waits for room if there is none.
     pub fn send_blocking(&self, message: &impl Serialize) {
         self.send_with(message, Wait::Yes);
     }
@@ -92,8 +102,9 @@ impl HelperSocket {
         decode(self.0.receive(buffer, Wait::Yes).ok()?)
     }
 
-    /// Makes this process a carrier that has only `kept`, and hears orders through `waiter`.
-    /// Returns what any carrier may do.
+    /// Names this process as a network helper, drops its privileges, closes all but `kept`, and
+    /// makes a message on this socket interrupt `waiter`. Returns the policy that all such helpers
+    /// need, to which the caller adds its own before it confines itself.
     pub fn enter_sandbox<'a>(
         &'a self,
         waiter: &'a Waiter,
@@ -115,6 +126,7 @@ impl AsFd for HelperSocket {
     }
 }
 
+/// The job of a helper.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Network,
@@ -131,9 +143,10 @@ impl Role {
         }
     }
 
-    /// Each hears only what is its business, so nothing of the guest's reaches the keys.
-    pub fn takes(self, order: &ToHelper<'_>) -> bool {
-        match order {
+    /// Whether a helper with this role is sent `message`. Nothing that comes from the guest is sent
+    /// to the key reader.
+    pub fn accepts(self, message: &ToHelper<'_>) -> bool {
+        match message {
             ToHelper::Finish => true,
             ToHelper::Reload => self == Self::Keys,
             ToHelper::Metrics(_) => self == Self::Metrics,
@@ -142,25 +155,28 @@ impl Role {
     }
 }
 
+/// The supervisor's handle on a helper process. Dropping it kills the process.
 pub struct Helper {
     pub child: Child,
-    pub line: HelperSocket,
+    pub socket: HelperSocket,
     pub role: Role,
-    /// Whether others take over the guest's ports when it drains.
+    /// Whether other guests take over the guest's ports when it drains.
     pub shares_ports: bool,
 }
 
 impl Helper {
-    pub fn start(life: impl FnOnce(&HelperSocket) -> HelperResult) -> io::Result<Self> {
+    /// Forks a helper that runs `main`. Its role is [`Role::Network`] unless the caller changes
+    /// that.
+    pub fn start(main: impl FnOnce(&HelperSocket) -> HelperResult) -> io::Result<Self> {
         let (ours, theirs) = MessageSocket::pair()?;
         let theirs = HelperSocket(theirs);
-        let child = Child::fork(|| match life(&theirs) {
+        let child = Child::fork(|| match main(&theirs) {
             Ok(()) => 0,
             Err(error) => {
                 theirs.send(&FromHelper::Failed(HelperSocket::truncate(&error.to_string())));
                 1
             }
         })?;
-        Ok(Self { child, line: HelperSocket(ours), role: Role::Network, shares_ports: false })
+        Ok(Self { child, socket: HelperSocket(ours), role: Role::Network, shares_ports: false })
     }
 }

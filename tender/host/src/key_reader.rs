@@ -1,5 +1,5 @@
-//! The process that reads keys. It keeps the right to read a few folders, and has no other:
-//! no network, no frame, and nothing from the guest.
+//! The helper process that reads keys. It can read files in a few folders, and nothing else: it
+//! has no network, and receives nothing from the guest.
 
 use std::{io, os::fd::AsFd, path::PathBuf};
 
@@ -18,45 +18,46 @@ use crate::{
     text::printable,
 };
 
-/// Where a guest's keys come from. This runs in the reader's process.
+/// The source of a guest's keys. Its methods run in the key reader's process.
 pub trait Secrets {
-    /// All that [`read`](Self::read) opens lies below these.
+    /// The folders below which [`read`](Self::read) opens files. Landlock denies it all others.
     fn folders(&self) -> Vec<PathBuf>;
 
-    /// What the guest is to have. An error ends the run if it is the first time, and
-    /// otherwise leaves the guest with what it has.
+    /// Reads the keys, in the form that the guest takes. An error from the first call ends the run.
+    /// After a later one, the guest keeps the keys that it has.
     fn read(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, String>;
 }
 
-/// Starts the reader, and waits for its verdict. The keys themselves stay with it until the
-/// supervisor listens, so that no other child is forked with a copy.
+/// Starts the key reader, and waits until it has checked the keys. They stay in its socket until
+/// the supervisor's loop runs, so no other child is forked with a copy.
 pub fn start(
     secrets: &mut dyn Secrets,
     observer: &mut dyn FnMut(Event<'_>),
 ) -> Result<Helper, Error> {
-    let reader = Helper::start(|line| read(secrets, line));
+    let reader = Helper::start(|supervisor| read(secrets, supervisor));
     let reader = Helper {
         role: Role::Keys,
-        ..reader.map_err(|it| Error::Setup("start the reader of keys", it))?
+        ..reader.map_err(|it| Error::Setup("start the key reader", it))?
     };
     loop {
-        match reader.line.receive_blocking(&mut [0; MAX_HELPER_MESSAGE]) {
+        match reader.socket.receive_blocking(&mut [0; MAX_HELPER_MESSAGE]) {
             Some(FromHelper::Checked) => return Ok(reader),
             Some(FromHelper::Warning(text)) => {
                 observer(Event::Warning(&printable(text.as_bytes())))
             }
             Some(FromHelper::Failed(why)) => return Err(Error::Helper(printable(why.as_bytes()))),
-            _ => return Err(Error::Helper("the reader of keys ended without a word".into())),
+            _ => return Err(Error::Helper("the key reader exited unexpectedly".into())),
         }
     }
 }
 
-fn read(secrets: &mut dyn Secrets, line: &HelperSocket) -> HelperResult {
+/// The key reader's main function.
+fn read(secrets: &mut dyn Secrets, supervisor: &HelperSocket) -> HelperResult {
     rustix::thread::set_name(c"pinnace-keys")?;
     let (waiter, stderr) = (Waiter::new()?, io::stderr());
-    waiter.interrupt_on(line)?;
-    pinnace_sandbox::close_all_except(&[stderr.as_fd(), waiter.as_fd(), line.as_fd()])?;
-    // A kernel without Landlock leaves it all that its user can read.
+    waiter.interrupt_on(supervisor)?;
+    pinnace_sandbox::close_all_except(&[stderr.as_fd(), waiter.as_fd(), supervisor.as_fd()])?;
+    // On a kernel without Landlock, the process can read all that its user can.
     Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V1))?
         .create()?
@@ -65,21 +66,22 @@ fn read(secrets: &mut dyn Secrets, line: &HelperSocket) -> HelperResult {
     privileges::keep_identity_and(CapabilitySet::DAC_READ_SEARCH)?;
     pinnace_sandbox::confine([
         pinnace_sandbox::base_policy(waiter.as_fd()),
-        policy::helper_socket(line.as_fd()),
+        policy::helper_socket(supervisor.as_fd()),
         policy::key_reader(),
     ])?;
 
     let mut warn =
-        |text: &str| line.send_blocking(&FromHelper::Warning(HelperSocket::truncate(text)));
+        |text: &str| supervisor.send_blocking(&FromHelper::Warning(HelperSocket::truncate(text)));
     let hand_over = |bytes: Vec<u8>| {
-        MessagePart::split(&bytes).for_each(|piece| line.send_blocking(&FromHelper::Secrets(piece)))
+        MessagePart::split(&bytes)
+            .for_each(|part| supervisor.send_blocking(&FromHelper::Secrets(part)))
     };
     let first = secrets.read(&mut warn)?;
-    line.send_blocking(&FromHelper::Checked);
+    supervisor.send_blocking(&FromHelper::Checked);
     hand_over(first);
     loop {
         waiter.wait(None, drop)?;
-        match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
+        match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
             Some(ToHelper::Finish) => return Ok(()),
             Some(ToHelper::Reload) => {
                 secrets.read(&mut warn).map_or_else(|why| warn(&why), hand_over)

@@ -1,4 +1,4 @@
-//! KVM mode: a machine with one processor, in a confined process of its own.
+//! KVM mode: a virtual machine with one vCPU, run by a confined monitor process.
 
 mod memory;
 pub mod vcpu;
@@ -20,23 +20,26 @@ use crate::{
 };
 
 const API_VERSION: i32 = 12;
-/// Intel's processors want three spare pages below 4 GiB, where the guest has nothing.
-const SPARE_PAGES: usize = 0xfffb_d000;
+/// The address of the three pages that KVM needs for a TSS on Intel's processors. They must lie
+/// below 4 GiB, where a guest in ring 3 has nothing.
+const KVM_TSS_ADDRESS: usize = 0xfffb_d000;
 
+/// The step of the monitor that failed, and its error.
 pub type Failure = (KvmStep, io::Error);
 
-/// Where a guest starts.
+/// The privilege level at which a guest starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CpuMode {
-    /// It is a kernel, whose addresses are physical ones.
+    /// Ring 0, with virtual addresses equal to physical ones. This is for Solo5's hvt.
     Kernel,
+    /// Ring 3, for Pinnace's own guests.
     User,
 }
 
 /// How a guest ended.
 pub enum Exit {
     Status(u8),
-    /// The words of a [`ExitReport`].
+    /// The words of an [`ExitReport`].
     Report([u64; 6]),
 }
 
@@ -49,11 +52,12 @@ pub fn open() -> Result<Kvm, Error> {
     }
 }
 
-/// A virtual machine belongs to the process that makes it, so all of it is made in the child.
+/// Forks the monitor's process, which makes a virtual machine from `plan` and passes it to
+/// `monitor`. KVM ties a machine to the process that made it, so the parent cannot do that.
 pub fn start(
     kvm: &Kvm,
     plan: &LoadPlan<'_>,
-    ring: CpuMode,
+    cpu_mode: CpuMode,
     monitor: impl FnOnce(&mut Vm) -> Result<Exit, Failure>,
 ) -> io::Result<GuestProcess> {
     let report = ExitReport::new()?;
@@ -63,7 +67,7 @@ pub fn start(
             return 1;
         }
         // Once it is confined, the monitor may neither close a descriptor nor unmap memory.
-        let machine = Vm::new(kvm, plan, ring).map(ManuallyDrop::new);
+        let machine = Vm::new(kvm, plan, cpu_mode).map(ManuallyDrop::new);
         match machine.and_then(|mut machine| monitor(&mut machine)) {
             Ok(Exit::Status(status)) => return status,
             Ok(Exit::Report(words)) => report.write(words),
@@ -74,6 +78,7 @@ pub fn start(
     Ok(GuestProcess::new(child, report, plan))
 }
 
+/// A virtual machine that is ready to run.
 pub struct Vm {
     pub vm: VmFd,
     pub vcpu: VcpuFd,
@@ -82,22 +87,23 @@ pub struct Vm {
 }
 
 impl Vm {
-    fn new(kvm: &Kvm, plan: &LoadPlan<'_>, ring: CpuMode) -> Result<Self, Failure> {
+    fn new(kvm: &Kvm, plan: &LoadPlan<'_>, cpu_mode: CpuMode) -> Result<Self, Failure> {
         rustix::thread::set_name(c"pinnace-guest").map_err(KvmStep::Vm.failed())?;
         let vm = kvm.create_vm().map_err(KvmStep::Vm.failed())?;
-        if ring == CpuMode::User {
-            vm.set_tss_address(SPARE_PAGES).map_err(KvmStep::Vm.failed())?;
+        if cpu_mode == CpuMode::User {
+            vm.set_tss_address(KVM_TSS_ADDRESS).map_err(KvmStep::Vm.failed())?;
         }
-        let memory = Memory::new(&vm, plan, ring).map_err(KvmStep::Memory.failed())?;
+        let memory = Memory::new(&vm, plan, cpu_mode).map_err(KvmStep::Memory.failed())?;
         let vcpu =
-            vcpu::new(kvm, &vm, plan, memory.tables, ring).map_err(KvmStep::Vcpu.failed())?;
+            vcpu::new(kvm, &vm, plan, memory.tables, cpu_mode).map_err(KvmStep::Vcpu.failed())?;
         let tsc_khz = vcpu.get_tsc_khz().map_err(KvmStep::Vcpu.failed())?.into();
         Ok(Self { vm, vcpu, memory, tsc_khz })
     }
 
-    /// Leaves this process `kept` and the processor, whose descriptor keeps the machine alive.
+    /// Closes all but `kept` and the vCPU, whose descriptor keeps the machine alive, and then
+    /// confines this process to running the vCPU and to `policy`.
     pub fn confine(&self, kept: &[BorrowedFd<'_>], policy: Policy<'_>) -> Result<(), Failure> {
-        let vcpu = sys::borrow(&self.vcpu);
+        let vcpu = sys::vcpu_fd(&self.vcpu);
         pinnace_sandbox::close_all_except(&[kept, &[vcpu]].concat())
             .and_then(|()| pinnace_sandbox::confine([policy::monitor(vcpu), policy]))
             .map_err(KvmStep::Confine.failed())

@@ -1,5 +1,5 @@
-//! The process that serves a guest's metrics on the host. It gets them through the
-//! supervisor, so that works on any network.
+//! The helper process that serves a guest's metrics on the host. It fetches them through the
+//! supervisor and the control channel, so it works whatever network the guest is on.
 
 use std::{
     mem,
@@ -18,58 +18,64 @@ use crate::{
     helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
 };
 
-/// A guest that says more has its text cut.
+/// A guest's metrics are truncated to this many bytes.
 const MAX_TEXT: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a client waits for the guest's metrics.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Listens on `address`, and starts the exporter.
 pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result<Helper, Error> {
     let failed = |cause| Error::Metrics(address, cause);
     let exporter = Exporter::bind(address).map_err(failed)?;
     observer(Event::ServingMetrics(exporter.address().map_err(failed)?));
     Ok(Helper {
         role: Role::Metrics,
-        ..Helper::start(|line| export(&exporter, line)).map_err(failed)?
+        ..Helper::start(|supervisor| export(&exporter, supervisor)).map_err(failed)?
     })
 }
 
-fn export(exporter: &Exporter, line: &HelperSocket) -> HelperResult {
+/// The exporter's main function.
+fn export(exporter: &Exporter, supervisor: &HelperSocket) -> HelperResult {
     let waiter = Waiter::new()?;
     waiter.watch(exporter, 0)?;
-    let allowed = line.enter_sandbox(&waiter, &[exporter.as_fd()])?;
+    let allowed = supervisor.enter_sandbox(&waiter, &[exporter.as_fd()])?;
     rustix::thread::set_name(c"pinnace-metrics")?;
     pinnace_sandbox::confine([allowed, exporter.policy()])?;
-    let mut inbox = Inbox { line, waiter: &waiter, partial: Vec::new(), is_finished: false };
-    while !inbox.is_finished {
-        let had_client = exporter.answer(|| inbox.scrape());
+    let mut scraper =
+        Scraper { supervisor, waiter: &waiter, partial: Vec::new(), is_finished: false };
+    while !scraper.is_finished {
+        let had_client = exporter.answer(|| scraper.scrape());
         // An answer that comes too late is dropped here.
-        inbox.wait(had_client.then_some(Duration::ZERO));
+        scraper.wait(had_client.then_some(Duration::ZERO));
     }
     Ok(())
 }
 
-struct Inbox<'a> {
-    line: &'a HelperSocket,
+/// Reassembles the guest's metrics from the supervisor's messages.
+struct Scraper<'a> {
+    supervisor: &'a HelperSocket,
     waiter: &'a Waiter,
     partial: Vec<u8>,
     is_finished: bool,
 }
 
-impl Inbox<'_> {
+impl Scraper<'_> {
+    /// Asks the guest for its metrics. Returns `None` if they do not come in time.
     fn scrape(&mut self) -> Option<Vec<u8>> {
-        self.line.send(&FromHelper::Scrape);
+        self.supervisor.send(&FromHelper::Scrape);
         let start = Instant::now();
         loop {
-            let left = PATIENCE.checked_sub(start.elapsed()).filter(|_| !self.is_finished)?;
+            let left = SCRAPE_TIMEOUT.checked_sub(start.elapsed()).filter(|_| !self.is_finished)?;
             if let Some(text) = self.wait(Some(left)) {
                 return Some(text);
             }
         }
     }
 
-    /// Takes one order, and gives the text if that ends one.
+    /// Waits for one message, and returns the metrics if that message completes them.
     fn wait(&mut self, limit: Option<Duration>) -> Option<Vec<u8>> {
         self.is_finished |= self.waiter.wait(limit, drop).is_err();
-        match self.line.receive(&mut [0; MAX_HELPER_MESSAGE])? {
+        match self.supervisor.receive(&mut [0; MAX_HELPER_MESSAGE])? {
             ToHelper::Finish => self.is_finished = true,
             ToHelper::Metrics(MessagePart { bytes, is_last }) => {
                 self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));

@@ -27,7 +27,7 @@ use crate::{
 /// Runs `image` until it ends, and returns its exit status.
 ///
 /// This forks, takes over the signals and confines the caller for good. Call it from a
-/// program with one thread, which has only to print and exit afterwards.
+/// program with one thread, which may only print and exit afterwards.
 pub fn run(
     image: Image,
     options: &Options,
@@ -46,75 +46,75 @@ pub fn run(
 
     let site = Site::open(&image, &mut observer).map_err(setup("load the site"))?;
 
-    let port = |name, capacity, bell: &Bell, number| {
-        SharedRing::new(name, capacity).map(|ring| RingDevice { ring, bell: bell.clone(), number })
+    let ring = |name, capacity, bell: &Bell, io_port| {
+        SharedRing::new(name, capacity).map(|ring| RingDevice { ring, bell: bell.clone(), io_port })
     };
     let bell = || Bell::new().map_err(setup("make a doorbell"));
     let (guest_bell, supervisor_bell, network_bell) = (bell()?, bell()?, bell()?);
-    let devices = (|| {
+    let rings = (|| {
         let wait = Waiter::new()?;
         wait.watch(&guest_bell, 0)?;
         Ok(GuestRings {
-            control: port("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
-            console: port("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
+            control: ring("pinnace-control", CONTROL_RING, &supervisor_bell, 0x520)?,
+            console: ring("pinnace-console", CONSOLE_RING, &supervisor_bell, 0x528)?,
             network: (!matches!(options.network, Network::Vfio(..)))
-                .then(|| port("pinnace-network", NETWORK_RING, &network_bell, 0x530))
+                .then(|| ring("pinnace-network", NETWORK_RING, &network_bell, 0x530))
                 .transpose()?,
             wait,
         })
     })()
     .map_err(setup("make the guest's rings"))?;
-    let mut opened = network::open(&options.network, devices.network.as_ref())?;
+    let mut opened = network::open(&options.network, rings.network.as_ref())?;
     if reader.is_some() {
         opened.arguments += " secrets=yes";
     }
-    let claimed = opened.place.as_ref().map(SwitchAttachment::tcp_ports);
-    let reach = Endpoints::new(std::mem::take(&mut opened.published), claimed);
-    if let Some(cards) = &opened.cards {
-        cards.interrupt_on(guest_bell.as_fd())?;
-        cards.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
+    let claimed = opened.switch.as_ref().map(SwitchAttachment::tcp_ports);
+    let endpoints = Endpoints::new(std::mem::take(&mut opened.published), claimed);
+    if let Some(nics) = &opened.nics {
+        nics.interrupt_on(guest_bell.as_fd())?;
+        nics.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
     }
 
-    let carrier = devices
+    let helper = rings
         .network
         .as_ref()
-        .map(|port| network_helper::start(&mut opened, &site, port, &guest_bell, &devices.wait));
-    let carrier = carrier.transpose().map_err(setup("start the network"))?;
+        .map(|device| network_helper::start(&mut opened, &site, device, &guest_bell, &rings.wait));
+    let helper = helper.transpose().map_err(setup("start the network"))?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
-    let plan = layout::plan(&image, &site, options.mode, heap_len, &devices, &opened)
+    let plan = layout::plan(&image, &site, options.mode, heap_len, &rings, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
-        Some(kvm) => monitor::start(&kvm, &plan, &devices),
+        Some(kvm) => monitor::start(&kvm, &plan, &rings),
         None => {
-            let bells: Vec<_> = devices.ports().map(|port| port.bell.as_fd()).collect();
-            let kept = [&bells[..], &[devices.wait.as_fd()]].concat();
-            process::start(&plan, &kept, None, policy::guest(devices.wait.as_fd(), &bells))
+            let bells: Vec<_> = rings.iter().map(|device| device.bell.as_fd()).collect();
+            let kept = [&bells[..], &[rings.wait.as_fd()]].concat();
+            process::start(&plan, &kept, None, policy::guest(rings.wait.as_fd(), &bells))
         }
     };
     let guest = guest.map_err(setup("start the guest"))?;
     drop(plan);
 
     let channel =
-        |port: &RingDevice| Ok(Channel::new(port.ring.map()?, Side::Host, guest_bell.clone()));
-    let control = channel(&devices.control).map_err(setup("map the control ring"))?;
-    let console = channel(&devices.console).map_err(setup("map the console ring"))?;
+        |device: &RingDevice| Ok(Channel::new(device.ring.map()?, Side::Host, guest_bell.clone()));
+    let control = channel(&rings.control).map_err(setup("map the control ring"))?;
+    let console = channel(&rings.console).map_err(setup("map the console ring"))?;
     let children = Children {
         guest,
         console: GuestConsole::Rings {
             control,
             console,
             bell: supervisor_bell,
-            guest: guest_bell,
-            reach,
+            guest_bell,
+            endpoints,
             unsent: VecDeque::new(),
         },
-        helpers: [carrier, reader, exporter].into_iter().flatten().collect(),
+        helpers: [helper, reader, exporter].into_iter().flatten().collect(),
         taps: opened.tap.into_iter().collect(),
-        cards: opened.cards,
+        nics: opened.nics,
         site_guard: site.guard,
         serves,
     };
-    drop((image, site.file, devices, network_bell));
+    drop((image, site.file, rings, network_bell));
     let mut supervisor = Supervisor::new(children, signals)?;
     match &options.network {
         Network::Tap(name, addressing) if addressing.asks_dhcp() => {
@@ -122,7 +122,7 @@ pub fn run(
         }
         // An image that forwards frames has no port, and wants no address.
         Network::Vfio(_, addressing) if addressing.asks_dhcp() && serves => {
-            observer(Event::AwaitingDhcp("the card"))
+            observer(Event::AwaitingDhcp("the NIC"))
         }
         Network::Switch(_, addressing) if addressing.addresses.contains(&Address::Dhcp) => {
             observer(Event::AwaitingDhcp("the switch"))

@@ -1,4 +1,4 @@
-//! What a guest is connected to, and the part of setting that up which needs privileges.
+//! Opens a guest's network, which is the part of the set-up that may need privileges.
 
 use std::{
     io,
@@ -17,11 +17,13 @@ use crate::{
     rings::RingDevice,
 };
 
+/// The guest's MAC address on the private network behind published ports.
 pub const PUBLISHED_MAC: Mac = Mac([0x02, 0, 10, 0, 2, 15]);
-/// So many published ports fit in the guest's arguments.
-const MAX_NAMED: usize = 32;
+/// The most published ports that fit in the guest's arguments.
+const MAX_PORTS_IN_ARGUMENTS: usize = 32;
 const BACKLOG: i32 = 4096;
 
+/// A TAP that a guest uses, and the state of its link.
 pub struct OpenTap {
     pub name: String,
     pub tap: Tap,
@@ -30,7 +32,8 @@ pub struct OpenTap {
 }
 
 impl OpenTap {
-    /// With the guest's link, whose address is `mac` if that is given.
+    /// Starts to monitor `tap`, and returns it with the guest's link properties. The guest's MAC
+    /// address is `mac`, or else is derived from the TAP's.
     pub fn new(name: &str, tap: Tap, mac: Option<Mac>) -> Result<(Self, LinkInfo), Error> {
         let watch = InterfaceMonitor::new(&tap.interface)
             .map_err(|error| TapError::Other(name.into(), error))?;
@@ -44,15 +47,18 @@ impl OpenTap {
     }
 }
 
+/// A guest's network, opened: one of a TAP, NICs, a switch or published ports.
 pub struct OpenNetwork {
     pub link: LinkInfo,
+    /// The boot arguments that configure the guest's addresses.
     pub arguments: String,
     pub tap: Option<OpenTap>,
-    pub cards: Option<Passthrough>,
-    /// The carrier takes this and the listeners.
-    pub place: Option<SwitchAttachment>,
+    pub nics: Option<Passthrough>,
+    /// The switch. The network helper takes this.
+    pub switch: Option<SwitchAttachment>,
+    /// The host's listening sockets, each with the guest's port. The network helper takes these.
     pub listeners: Vec<(TcpListener, u16)>,
-    /// What they are bound to.
+    /// The addresses that the listeners are bound to.
     pub published: Vec<PublishedPort>,
 }
 
@@ -62,15 +68,15 @@ impl OpenNetwork {
             link,
             arguments,
             tap: None,
-            cards: None,
-            place: None,
+            nics: None,
+            switch: None,
             listeners: Vec::new(),
             published: Vec::new(),
         }
     }
 }
 
-/// A guest has a `ring` unless it has cards.
+/// Opens `network`. `ring` is the guest's network ring, which it has unless it drives NICs.
 pub fn open(network: &Network, ring: Option<&RingDevice>) -> Result<OpenNetwork, Error> {
     match (network, ring) {
         (Network::Published(ports), _) => publish(ports),
@@ -78,27 +84,28 @@ pub fn open(network: &Network, ring: Option<&RingDevice>) -> Result<OpenNetwork,
             let (tap, link) = OpenTap::new(name, Tap::open(name)?, addressing.mac)?;
             Ok(OpenNetwork { tap: Some(tap), ..OpenNetwork::new(link, addressing.arguments()) })
         }
-        (Network::Vfio(addresses, addressing), _) => cards(addresses, addressing),
+        (Network::Vfio(addresses, addressing), _) => open_nics(addresses, addressing),
         (Network::Switch(options, addressing), ring) => {
             let failed = |error| Error::Setup("join the switch", error);
-            let place = SwitchAttachment::take(
+            let switch = SwitchAttachment::join(
                 options,
                 addressing,
                 ring.ok_or_else(|| failed(io::ErrorKind::NotFound.into()))?,
                 false,
             )?;
             let (link, addressing) =
-                place.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
+                switch.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
             let arguments = format!(
                 "{} slaac=off host={}",
                 addressing.arguments(),
-                place.membership.connection().network.alias
+                switch.membership.connection().network.alias
             );
-            Ok(OpenNetwork { place: Some(place), ..OpenNetwork::new(link, arguments) })
+            Ok(OpenNetwork { switch: Some(switch), ..OpenNetwork::new(link, arguments) })
         }
     }
 }
 
+/// Listens on the host's side of each published port.
 pub fn publish(ports: &[PublishedPort]) -> Result<OpenNetwork, Error> {
     let (mut listeners, mut published) = (Vec::new(), Vec::new());
     for &PublishedPort { host, guest } in ports {
@@ -109,7 +116,7 @@ pub fn publish(ports: &[PublishedPort]) -> Result<OpenNetwork, Error> {
     }
     let pinnace_relay::Addresses { guest, router } = pinnace_relay::ADDRESSES;
     let mut arguments = format!("ip={guest}/{}", router.prefix_len());
-    let named = published.iter().take(MAX_NAMED);
+    let named = published.iter().take(MAX_PORTS_IN_ARGUMENTS);
     arguments.extend(named.map(|it| format!(" published={}:{}", it.host.port(), it.guest)));
     Ok(OpenNetwork {
         listeners,
@@ -131,12 +138,12 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-fn cards(addresses: &[PciAddress], addressing: &Addressing) -> Result<OpenNetwork, Error> {
+fn open_nics(addresses: &[PciAddress], addressing: &Addressing) -> Result<OpenNetwork, Error> {
     if addresses.len() > pinnace_abi::MAX_NICS {
         return Err(Error::TooManyNics);
     }
     let mac = addressing.mac.unwrap_or(Mac([0; 6]));
     let link = LinkInfo { mac, mtu: 0, checksum_offload: false, segmentation_offload: false };
-    let cards = Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_NIC)?;
-    Ok(OpenNetwork { cards: Some(cards), ..OpenNetwork::new(link, addressing.arguments()) })
+    let nics = Passthrough::open(addresses, addresses.len() * pinnace_abi::DMA_PER_NIC)?;
+    Ok(OpenNetwork { nics: Some(nics), ..OpenNetwork::new(link, addressing.arguments()) })
 }

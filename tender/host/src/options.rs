@@ -25,47 +25,47 @@ pub enum Mode {
 pub struct Options {
     /// How the guest is isolated.
     pub mode: Mode,
-    /// The guest's memory: its program, stack and heap. Its site is mapped besides.
+    /// The memory for the guest's program, stack and heap, in MiB. The site does not count.
     pub memory_mib: u32,
-    /// What it is connected to.
+    /// The guest's network.
     pub network: Network,
-    /// How long it may take to finish its work after SIGTERM or SIGINT.
+    /// How long the guest may take to finish its work after SIGTERM or SIGINT.
     pub grace: Duration,
-    /// Where the host serves its metrics.
+    /// The host address at which to serve the guest's metrics.
     pub metrics: Option<SocketAddr>,
 }
 
 /// What a guest is connected to.
 #[derive(Clone, Debug)]
 pub enum Network {
-    /// A private network, into which some of the host's TCP ports lead.
+    /// A private network, to which some of the host's TCP ports are forwarded.
     Published(Vec<PublishedPort>),
     /// The TAP interface of this name, which must exist.
     Tap(String, Addressing),
-    /// One or two cards that are bound to vfio-pci, which the guest drives itself.
+    /// One or two NICs that are bound to vfio-pci, which the guest drives itself.
     Vfio(Vec<PciAddress>, Addressing),
-    /// A switch. A addressing with no address takes the shared ones.
+    /// A switch. A guest that is given no address shares the host's.
     Switch(SwitchOptions, Addressing),
 }
 
-/// One of the host's ports that leads to one of the guest's.
+/// A TCP port of the host that is forwarded to a port of the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PublishedPort {
-    /// Where the host listens. RingDevice 0 picks a free one.
+    /// Where the host listens. Port 0 picks a free one.
     pub host: SocketAddr,
     /// The guest's port.
     pub guest: u16,
 }
 
-/// A guest's place on a real network.
+/// A guest's IP and MAC addresses on a real network.
 #[derive(Clone, Debug, Default)]
 pub struct Addressing {
-    /// The guest's addresses. None means DHCP.
+    /// The guest's IP addresses. An empty list means DHCP.
     pub addresses: Vec<Address>,
-    /// Its default routers.
+    /// The guest's default routers.
     pub gateways: Vec<IpAddr>,
-    /// Its Ethernet address. By default a card's own, or one that follows from a TAP's
-    /// own, so that it is the same on each run and differs between TAPs.
+    /// The guest's MAC address. By default it is the NIC's own, or is derived from the TAP's, so
+    /// that it is the same on each run and differs between TAPs.
     pub mac: Option<Mac>,
 }
 
@@ -88,13 +88,13 @@ impl Addressing {
 /// Where one of a guest's addresses comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// It is this one.
+    /// A fixed address, with its prefix length.
     Fixed(IpNet),
     /// From a DHCP server.
     Dhcp,
 }
 
-/// The words that tell a guest its addresses and routers.
+/// The boot arguments that tell a guest its addresses and routers.
 pub fn guest_arguments(addresses: &[Address], gateways: &[IpAddr]) -> Vec<String> {
     let addresses = addresses.iter().map(|address| match address {
         Address::Fixed(net) => format!("ip={net}"),
@@ -103,19 +103,19 @@ pub fn guest_arguments(addresses: &[Address], gateways: &[IpAddr]) -> Vec<String
     addresses.chain(gateways.iter().map(|ip| format!("gateway={ip}"))).collect()
 }
 
-/// A guest's place at a switch.
+/// How a guest joins a switch.
 #[derive(Clone, Debug)]
 pub struct SwitchOptions {
     /// The switch's socket.
     pub socket: PathBuf,
-    /// Which of its uplinks. By default the first.
+    /// The switch's uplink to use. The default is its first.
     pub uplink: Option<String>,
-    /// What the switch calls the guest.
+    /// The guest's name in the switch's status.
     pub name: String,
-    /// The guest's ports.
+    /// The ports that the switch forwards to the guest.
     pub rules: Vec<Rule>,
-    /// The group in which it shares them.
+    /// The group of guests that share those ports.
     pub group: Option<String>,
-    /// The host's ports that it may reach.
+    /// The ports on the host's loopback that the guest may connect to.
     pub grants: Vec<Rule>,
 }

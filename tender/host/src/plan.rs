@@ -1,4 +1,4 @@
-//! What a guest's memory holds, and where. Nothing else is in it.
+//! The load plan: a guest's whole address space and first registers, for either mode to set up.
 
 use std::{borrow::Cow, ops::Range, os::fd::BorrowedFd};
 
@@ -6,9 +6,11 @@ use pinnace_image::{Access, Program};
 
 use crate::site::WriteGuard;
 
+/// The name of the region that holds the site.
 pub const SITE: &str = "its site";
 pub const MIB: u64 = 1 << 20;
 
+/// What a region is mapped from.
 pub enum Contents<'a> {
     /// These bytes, then zeroes.
     Bytes(Cow<'a, [u8]>),
@@ -16,12 +18,13 @@ pub enum Contents<'a> {
     File(BorrowedFd<'a>, u64),
     /// Memory that the host uses too.
     Shared(BorrowedFd<'a>),
-    /// A card's registers, from this offset in its descriptor.
+    /// A NIC's registers, from this offset in its descriptor.
     Registers(BorrowedFd<'a>, u64),
 }
 
+/// A range of the guest's address space.
 pub struct Region<'a> {
-    /// What to call it in a message.
+    /// The region's name in a message about a fault, such as "its stack".
     pub name: &'static str,
     pub address: u64,
     pub len: u64,
@@ -29,6 +32,7 @@ pub struct Region<'a> {
     pub contents: Contents<'a>,
 }
 
+/// Everything that is mapped for a guest, and the addresses that it starts with.
 #[derive(Default)]
 pub struct LoadPlan<'a> {
     pub regions: Vec<Region<'a>>,
@@ -37,9 +41,11 @@ pub struct LoadPlan<'a> {
     pub stack_end: u64,
     /// A fault in here is an overflow of the stack.
     pub stack_guard: Range<u64>,
+    /// The address of the boot information, which is the entry point's argument.
     pub boot_info: u64,
+    /// The address of the site.
     pub site: u64,
-    /// Zero for a guest that has no clock page.
+    /// The address of the clock page, or zero if the guest has none.
     pub clock: u64,
     /// The FS base that the guest starts with, if not zero.
     pub thread_pointer: Option<u64>,
@@ -56,6 +62,7 @@ impl LoadPlan<'_> {
     }
 }
 
+/// One region for each of the program's segments.
 pub fn program_regions(program: &Program) -> impl Iterator<Item = Region<'_>> {
     program.segments().iter().map(|(segment, bytes)| Region {
         name: match segment.access {

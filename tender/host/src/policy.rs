@@ -1,5 +1,7 @@
-//! Every system call that each of the tender's processes may make.
-//! A guest that makes any other is ended and reported.
+//! The seccomp policies: every system call that each of the tender's processes may make.
+//!
+//! A process's filter is the union of several of these lists. Any other call ends a guest, and
+//! fails with `ENOSYS` in the other processes.
 
 use std::os::fd::BorrowedFd;
 
@@ -9,6 +11,7 @@ use pinnace_sandbox::{
     Policy, allow,
 };
 
+/// A Pinnace guest in process mode.
 pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     let rings = bells.iter().flat_map(|&bell| allow! { SYS_write(Fd(0, bell), Is(2, 8)); });
     let rest = allow! {
@@ -20,12 +23,12 @@ pub fn guest<'a>(wait: BorrowedFd<'a>, bells: &[BorrowedFd<'a>]) -> Policy<'a> {
     rings.chain(rest).collect()
 }
 
-/// A doorbell, or the socket of a service manager.
+/// Ringing a doorbell, or notifying a service manager.
 pub fn doorbell(bell: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_write(Fd(0, bell)); }
 }
 
-/// Either end of the line between the supervisor and the carrier.
+/// Either end of the socket between the supervisor and a helper.
 pub fn helper_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_sendto(Fd(0, socket));
@@ -33,6 +36,7 @@ pub fn helper_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// Printing, receiving signals, and releasing the pages of set-up code.
 pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_write(Int(0, libc::STDOUT_FILENO));
@@ -41,6 +45,7 @@ pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// Signalling one child, and waiting for it.
 pub fn child_control(child: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_waitid();
@@ -48,15 +53,15 @@ pub fn child_control(child: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// The supervisor can reset a card, and do nothing else to it.
-pub fn nic_reset(card: BorrowedFd<'_>) -> Policy<'_> {
+/// The supervisor can reset a NIC, and do nothing else to it.
+pub fn nic_reset(nic: BorrowedFd<'_>) -> Policy<'_> {
     const VFIO_DEVICE_RESET: u64 = 0x3b6f;
     allow! {
-        SYS_ioctl(Fd(0, card), Is(1, VFIO_DEVICE_RESET));
+        SYS_ioctl(Fd(0, nic), Is(1, VFIO_DEVICE_RESET));
     }
 }
 
-/// What the supervisor needs besides, to follow a TAP and to leave it as it was found.
+/// Following a TAP's link state, and turning its offloads off at the end.
 pub fn tap_watch<'a>(tap: BorrowedFd<'a>, netlink: BorrowedFd<'a>) -> Policy<'a> {
     allow! {
         SYS_ioctl(Fd(0, tap), Is(1, libc::TUNSETOFFLOAD), Is(2, 0));
@@ -74,6 +79,7 @@ pub fn site_guard(guard: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// Moving frames to and from a TAP.
 pub fn pump(tap: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_readv(Fd(0, tap));
@@ -96,7 +102,7 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// The reader of keys can open a file only to read it.
+/// The key reader can open a file only to read it.
 pub fn key_reader() -> Policy<'static> {
     allow! {
         SYS_openat(Lacks(2, libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC));
@@ -107,25 +113,27 @@ pub fn key_reader() -> Policy<'static> {
     }
 }
 
-/// A KVM monitor, once its machine is made. It can no longer change that machine.
-pub fn monitor(processor: BorrowedFd<'_>) -> Policy<'_> {
+/// Any KVM monitor, once it has made its virtual machine. It can run the vCPU and read its
+/// registers, and cannot change the machine.
+pub fn monitor(vcpu: BorrowedFd<'_>) -> Policy<'_> {
     const KVM_RUN: u64 = 0xae80;
     const KVM_GET_REGS: u64 = 0x8090_ae81;
     const KVM_GET_SREGS: u64 = 0x8138_ae83;
     allow! {
-        SYS_ioctl(Fd(0, processor), Is(1, KVM_RUN));
-        SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_REGS));
-        SYS_ioctl(Fd(0, processor), Is(1, KVM_GET_SREGS));
+        SYS_ioctl(Fd(0, vcpu), Is(1, KVM_RUN));
+        SYS_ioctl(Fd(0, vcpu), Is(1, KVM_GET_REGS));
+        SYS_ioctl(Fd(0, vcpu), Is(1, KVM_GET_SREGS));
         SYS_clock_gettime();
         SYS_exit_group();
     }
 }
 
+/// The monitor of a Pinnace guest, which sleeps on the guest's behalf.
 pub fn native_monitor(wait: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_epoll_pwait(Fd(0, wait)); }
 }
 
-/// A Solo5 guest that is a process, apart from its devices.
+/// A Solo5 spt guest, apart from its devices.
 pub fn spt<'a>(wait: BorrowedFd<'a>, timer: BorrowedFd<'a>) -> Policy<'a> {
     const ARCH_SET_FS: u64 = 0x1002;
     allow! {
@@ -139,7 +147,7 @@ pub fn spt<'a>(wait: BorrowedFd<'a>, timer: BorrowedFd<'a>) -> Policy<'a> {
     }
 }
 
-/// The monitor of one that is a virtual machine, likewise.
+/// The monitor of a Solo5 hvt guest, apart from its devices.
 pub fn hvt_monitor() -> Policy<'static> {
     allow! {
         SYS_write(Int(0, libc::STDOUT_FILENO));
@@ -147,7 +155,7 @@ pub fn hvt_monitor() -> Policy<'static> {
     }
 }
 
-/// What either needs for one device. A disk's file cannot be made to grow.
+/// One device of an spt guest or an hvt monitor. A disk's file cannot be made to grow.
 pub fn solo5_device(file: BorrowedFd<'_>, properties: DeviceProperties) -> Policy<'_> {
     match properties {
         DeviceProperties::Net { .. } => allow! {
@@ -164,7 +172,7 @@ pub fn solo5_device(file: BorrowedFd<'_>, properties: DeviceProperties) -> Polic
     }
 }
 
-/// The other end of a Solo5 guest's socket.
+/// The helper's end of a Solo5 guest's network socket.
 pub fn frame_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_read(Fd(0, socket));
@@ -172,6 +180,7 @@ pub fn frame_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// Reading a Solo5 guest's console.
 pub fn console_pipe(pipe: BorrowedFd<'_>) -> Policy<'_> {
     allow! { SYS_read(Fd(0, pipe)); }
 }

@@ -18,7 +18,9 @@ use crate::{
     sys,
 };
 
-/// The guest gets the descriptors `kept`, and `stdout` in place of ours if there is one.
+/// Forks a process that executes the launcher for `plan`, and so becomes the guest under `policy`.
+/// It keeps only the descriptors `kept`, and `stdout` replaces its standard output if that is
+/// given.
 pub fn start(
     plan: &LoadPlan<'_>,
     kept: &[BorrowedFd<'_>],

@@ -1,4 +1,4 @@
-//! Runs several tenders as one.
+//! Runs several supervisors, each with its own guest, as one command.
 
 use std::os::fd::AsFd;
 
@@ -7,9 +7,9 @@ use pinnace_sandbox::{Child, ExitStatus, Signals, privileges};
 
 use crate::{error::Error, policy};
 
-/// Calls `replica` with its number in each of `count` processes, passes signals on to them,
-/// and waits for them all. Returns the first status that is not 0. When one fails the rest
-/// are drained, so that whatever restarts a failed service hears of it.
+/// Forks `count` processes, and calls `replica` with its number in each. Forwards signals to them,
+/// waits for them all, and returns the first exit status that is not 0. When one fails the others
+/// are drained, so that a service manager sees the failure and can restart them all.
 ///
 /// Like [`run`](crate::run), this confines the caller for good.
 pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, Error> {
@@ -17,7 +17,7 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
     let (signals, waiter) = (Signals::take().map_err(failed)?, Waiter::new().map_err(failed)?);
     let start = |number| {
         Child::fork(|| {
-            // Otherwise Ctrl-C would reach it twice, and so cut its connections.
+            // In our process group it would get Ctrl-C twice, and a second signal cuts connections.
             let _ = rustix::process::setpgid(None, None);
             replica(number)
         })
@@ -43,11 +43,11 @@ pub fn run_replicas(count: u8, mut replica: impl FnMut(u8) -> u8) -> Result<u8, 
             children.iter().for_each(|child| child.signal(signal));
         }
         children.retain(|child| {
-            let ending = child.try_wait().unwrap_or(Some(ExitStatus::Exited(1)));
-            if let (0, Some(ending)) = (status, ending) {
-                status = if let ExitStatus::Exited(status) = ending { status } else { 1 };
+            let exit = child.try_wait().unwrap_or(Some(ExitStatus::Exited(1)));
+            if let (0, Some(exit)) = (status, exit) {
+                status = if let ExitStatus::Exited(code) = exit { code } else { 1 };
             }
-            ending.is_none()
+            exit.is_none()
         });
         if status != 0 && !std::mem::replace(&mut is_stopping, true) {
             children.iter().for_each(|child| child.signal(libc::SIGTERM));

@@ -7,15 +7,16 @@ use std::{
 
 use pinnace_linux::SharedWords;
 
-/// The first word of a report. `launcher.s` writes a signal's number, or `CALL_FAILED`.
+/// The values of a report's first word. `launcher.s` writes a signal's number, or `CALL_FAILED`.
 pub mod kind {
-    /// Then an error number, and the system call that gave it.
+    /// A system call failed. The error number and the call's number follow.
     pub const CALL_FAILED: u64 = u64::MAX;
-    /// Then an error number, and the monitor's step that gave it.
+    /// KVM refused a step. The error number and the [`KvmStep`](super::KvmStep) follow.
     pub const KVM_FAILED: u64 = 1 << 8;
-    /// The guest left KVM in a way that the ABI has no place for.
+    /// The guest caused a VM exit that its ABI does not define.
     pub const UNEXPECTED_EXIT: u64 = 2 << 8;
-    /// Then an address that is not the guest's, the hypercall that named it, and a length.
+    /// A hypercall named memory that is not the guest's. The address, the hypercall and the length
+    /// follow.
     pub const BAD_POINTER: u64 = 3 << 8;
     /// KVM had to emulate an instruction, and could not.
     pub const UNEMULATED: u64 = 4 << 8;
@@ -23,9 +24,11 @@ pub mod kind {
     pub const TRIPLE_FAULT: u64 = 5 << 8;
 }
 
-/// A page on which the guest's process says why it ended: a [`kind`], an address, a
-/// system call's number, the instruction's address, an error code, and a vector.
-/// A guest that is a process can write here too, and so lie about its own end.
+/// A shared page on which the guest's process says why it ended. Its six words are a [`kind`], an
+/// address, a system call's number, the instruction's address, an error code, and an exception
+/// vector. It stays zero if the guest exits normally.
+///
+/// In process mode the guest can write this page too, and so can lie about why it ended.
 pub struct ExitReport(SharedWords<6>);
 
 impl AsFd for ExitReport {
@@ -47,6 +50,7 @@ impl ExitReport {
         self.0.store(words);
     }
 
+    /// Reports a failure of the kind `CALL_FAILED` or `KVM_FAILED`. `what` is the call or the step.
     pub fn failure(&self, kind: u64, error: &io::Error, what: u64) {
         self.write([
             kind,
@@ -70,6 +74,7 @@ pub enum KvmStep {
 }
 
 impl KvmStep {
+    /// Completes "KVM would not ..." for the step with this number.
     pub fn describe(number: u64) -> &'static str {
         let steps = [
             "make a virtual machine",
@@ -85,6 +90,7 @@ impl KvmStep {
     }
 }
 
+/// The name of a Solo5 hypercall, for a message.
 pub fn hypercall_name(number: u64) -> &'static str {
     let names = [
         "wall-time",

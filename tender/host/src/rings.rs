@@ -7,25 +7,26 @@ pub const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
 pub const CONSOLE_RING: Capacity = Capacity::new(256 << 10).unwrap();
 pub const CONTROL_RING: Capacity = Capacity::new(64 << 10).unwrap();
 
-/// A channel's memory, and the doorbell of the host's end.
+/// One channel's shared memory, and the doorbell that wakes the host's end.
 pub struct RingDevice {
     pub ring: SharedRing,
     pub bell: Bell,
-    /// The I/O port by which a KVM guest rings it.
-    pub number: u16,
+    /// The I/O port through which a KVM guest rings the doorbell.
+    pub io_port: u16,
 }
 
+/// All of a Pinnace guest's channels.
 pub struct GuestRings {
     pub control: RingDevice,
     pub console: RingDevice,
-    /// A guest has this or cards.
+    /// The network channel, unless the guest drives NICs.
     pub network: Option<RingDevice>,
-    /// What the guest sleeps on.
+    /// The epoll instance on which the guest sleeps.
     pub wait: Waiter,
 }
 
 impl GuestRings {
-    pub fn ports(&self) -> impl Iterator<Item = &RingDevice> {
+    pub fn iter(&self) -> impl Iterator<Item = &RingDevice> {
         [&self.control, &self.console].into_iter().chain(&self.network)
     }
 }

@@ -1,7 +1,7 @@
-//! Runs Solo5's guests, such as MirageOS unikernels: `spt` as a process, `hvt` under KVM.
+//! Runs Solo5 guests, such as MirageOS unikernels: `spt` as a process, `hvt` under KVM.
 //!
-//! The launcher, the machine, the filters and the supervisor are those of our own guests.
-//! What differs is the layout, and that each device is a descriptor.
+//! They share the launcher, the virtual machine and the supervisor with Pinnace's own guests.
+//! They differ in their memory layout, and in that each device is a file descriptor, not a ring.
 
 mod devices;
 mod hvt;
@@ -11,7 +11,7 @@ mod spt;
 
 use std::{ffi::OsString, os::fd::AsFd, path::PathBuf, time::Duration};
 
-// For the fuzzer.
+// The hidden items are public for the fuzzer.
 #[doc(hidden)]
 pub use devices::OpenDevice;
 #[doc(hidden)]
@@ -36,34 +36,34 @@ use crate::{
 /// How to run a Solo5 image.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// All of the guest's memory.
+    /// The guest's memory in MiB.
     pub memory_mib: u32,
-    /// Its command line.
+    /// The guest's command line.
     pub arguments: Vec<OsString>,
-    /// What is said of each device, by its name.
+    /// The settings of the devices, each with its device's name.
     pub devices: Vec<(String, DeviceSetting)>,
     /// The network of the one device that `devices` does not attach.
     pub network: Option<Network>,
-    /// With published ports, what the guest is known to take as its address.
+    /// With published ports, the addresses that the guest is configured to use.
     pub addressing: Addressing,
-    /// Whether its text goes to standard output as it is, and not through the observer.
+    /// Whether the guest writes to standard output directly, and not through the observer.
     pub raw_console: bool,
-    /// How long what it has sent may take to be delivered after its end.
+    /// How long the helpers may take to deliver the guest's last data after it has exited.
     pub grace: Duration,
 }
 
-/// One thing about one device.
+/// One setting of one device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DeviceSetting {
-    /// It is the TAP of this name.
+    /// Attach the TAP of this name.
     Tap(String),
-    /// It is this inherited descriptor, on which each read or write is one frame.
+    /// Attach this inherited descriptor, on which each read or write is one frame.
     Descriptor(i32),
-    /// It has this address.
+    /// Give the net device this MAC address.
     Mac(Mac),
-    /// It is this file or block device.
+    /// Attach this file or block device.
     Disk(PathBuf),
-    /// Its sectors have this many bytes.
+    /// Give the disk sectors of this many bytes.
     SectorSize(u16),
 }
 
@@ -88,7 +88,7 @@ pub fn run(
     });
     let (text, console) =
         pipe.transpose().map_err(|it| setup("make the console")(it.into()))?.unzip();
-    let start = layout::Start {
+    let start = layout::BootConfig {
         image: &image,
         memory,
         command_line,
@@ -110,7 +110,7 @@ pub fn run(
         console,
         helpers: attached.helpers,
         taps: attached.taps,
-        cards: None,
+        nics: None,
         site_guard: None,
         serves: false,
     };

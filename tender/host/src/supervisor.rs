@@ -1,5 +1,5 @@
-//! The supervisor's loop: passes on the guest's text and the operator's signals, and
-//! sees the other processes out. It never touches a frame.
+//! The supervisor's event loop. It prints the guest's console, acts on signals, passes messages
+//! between the guest and the helpers, and waits for all of them to exit. It never touches a frame.
 
 use std::{
     io, mem,
@@ -24,39 +24,40 @@ use crate::{
     text::{LineBuffer, printable},
 };
 
-/// Before a guest that shares its ports is asked to drain, clients that are on their way
-/// get this long to arrive, and busy ones to move.
-const HANDOVER: Duration = Duration::from_secs(1);
+/// How long a guest that shares its ports keeps serving before it is asked to drain. In this time
+/// connections that are being opened arrive, and busy clients move to other guests.
+const HANDOVER_TIME: Duration = Duration::from_secs(1);
 
-/// By this time after its start, the supervisor has run all the code that it needs only once.
-const SETTLED: Duration = Duration::from_millis(250);
+/// How long after its start the supervisor releases the pages of its set-up code.
+const RELEASE_SETUP_AFTER: Duration = Duration::from_millis(250);
 
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
-/// What a supervisor watches over.
+/// The processes that a supervisor waits for, and the resources that must outlive them.
 pub struct Children {
     pub guest: GuestProcess,
     pub console: GuestConsole,
-    /// Those that have not ended.
+    /// The helpers that are still running.
     pub helpers: Vec<Helper>,
     pub taps: Vec<OpenTap>,
-    /// Dropped after `guest`, so that they are reset when nothing can start them again.
-    pub cards: Option<Passthrough>,
+    /// Dropped after `guest`, so that the NICs are reset only when nothing can start them again.
+    pub nics: Option<Passthrough>,
     /// Dropped after `guest` and `helpers`, since dropping it lets a writer change the image file.
     pub site_guard: Option<WriteGuard>,
-    /// Whether the guest has started only once it serves on a port.
+    /// Whether start-up is complete only once the guest listens on a port.
     pub serves: bool,
 }
 
+/// The state of the supervisor's event loop.
 pub struct Supervisor {
     children: Children,
     signals: Signals,
     waiter: Waiter,
-    /// Until it has been told that the guest has started.
+    /// The service manager, until it has been told that start-up is complete.
     notifier: Option<Notifier>,
     lines: LineBuffer,
     link_losses: u64,
-    /// The signal that asked for the end.
+    /// The signal that started the shutdown.
     stopped_by: Option<i32>,
     /// When the guest is to be asked to drain.
     drain_at: Option<Instant>,
@@ -65,26 +66,27 @@ pub struct Supervisor {
     ended: Option<Ended>,
 }
 
-fn lost(error: io::Error) -> Error {
+fn supervise_error(error: io::Error) -> Error {
     Error::Setup("watch the guest", error)
 }
 
-fn broadcast(helpers: &[Helper], order: &ToHelper<'_>) {
-    helpers.iter().filter(|it| it.role.takes(order)).for_each(|it| it.line.send(order));
+/// Sends `message` to each helper that it concerns.
+fn broadcast(helpers: &[Helper], message: &ToHelper<'_>) {
+    helpers.iter().filter(|it| it.role.accepts(message)).for_each(|it| it.socket.send(message));
 }
 
 impl Supervisor {
-    /// Confines this process to supervising.
+    /// Confines this process to the system calls that supervising `children` needs.
     pub fn new(children: Children, signals: Signals) -> Result<Self, Error> {
-        let (Children { guest, console, helpers, taps, cards, site_guard, .. }, waiter) =
-            (&children, Waiter::new().map_err(lost)?);
+        let (Children { guest, console, helpers, taps, nics, site_guard, .. }, waiter) =
+            (&children, Waiter::new().map_err(supervise_error)?);
         let notifier = Notifier::connect();
         let sources = [signals.as_fd(), guest.child.as_fd()]
             .into_iter()
-            .chain(console.source())
-            .chain(helpers.iter().flat_map(|it| [it.child.as_fd(), it.line.as_fd()]));
+            .chain(console.wake_source())
+            .chain(helpers.iter().flat_map(|it| [it.child.as_fd(), it.socket.as_fd()]));
         for source in sources.chain(taps.iter().map(|open| open.watch.as_fd())) {
-            waiter.watch(source, 0).map_err(lost)?;
+            waiter.watch(source, 0).map_err(supervise_error)?;
         }
         let always = [
             pinnace_sandbox::base_policy(waiter.as_fd()),
@@ -95,12 +97,11 @@ impl Supervisor {
             notifier.as_ref().map(|it| policy::doorbell(it.as_fd())).unwrap_or_default(),
         ];
         let helpers = helpers.iter().flat_map(|it| {
-            [policy::child_control(it.child.as_fd()), policy::helper_socket(it.line.as_fd())]
+            [policy::child_control(it.child.as_fd()), policy::helper_socket(it.socket.as_fd())]
         });
         let taps = taps.iter().map(|open| policy::tap_watch(open.tap.as_fd(), open.watch.as_fd()));
-        let cards =
-            cards.iter().flat_map(Passthrough::nics).map(|it| policy::nic_reset(it.as_fd()));
-        pinnace_sandbox::confine(always.into_iter().chain(helpers).chain(taps).chain(cards))
+        let nics = nics.iter().flat_map(Passthrough::nics).map(|it| policy::nic_reset(it.as_fd()));
+        pinnace_sandbox::confine(always.into_iter().chain(helpers).chain(taps).chain(nics))
             .map_err(|error| Error::Setup("confine the supervisor", error))?;
         Ok(Self {
             children,
@@ -116,8 +117,10 @@ impl Supervisor {
         })
     }
 
+    /// Runs until the guest and all helpers have exited. After SIGTERM or SIGINT they have `grace`
+    /// to do so.
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<Ended, Error> {
-        let mut settled_at = Some(Instant::now() + SETTLED);
+        let mut release_at = Some(Instant::now() + RELEASE_SETUP_AFTER);
         let mut notifier = self.notifier.take();
         notifier.take_if(|_| !self.children.serves).into_iter().for_each(Notifier::ready);
         let observer = &mut |event: Event<'_>| {
@@ -137,10 +140,10 @@ impl Supervisor {
             self.poll_signals(grace, observer)?;
             let now = Instant::now();
             if self.drain_at.take_if(|at| *at <= now).is_some() {
-                self.children.console.tell(ToGuest::Drain)?;
-                if !self.children.console.listens() {
+                self.children.console.send_control(ToGuest::Drain)?;
+                if !self.children.console.has_control_channel() {
                     self.children.guest.child.signal(libc::SIGKILL);
-                    // It is the helpers that get the grace.
+                    // The grace period starts again, for the helpers, when the guest has exited.
                     self.deadline = None;
                 }
             }
@@ -148,29 +151,32 @@ impl Supervisor {
                 let ended = self.ended.filter(|&ended| ended != Ended::Exited(0));
                 return ended.ok_or(Error::GraceExpired(grace.as_secs()));
             }
-            let has_settled = settled_at.take_if(|at| *at <= now).is_some();
-            let next = [self.drain_at, self.deadline, settled_at].into_iter().flatten().min();
+            let should_release = release_at.take_if(|at| *at <= now).is_some();
+            let next = [self.drain_at, self.deadline, release_at].into_iter().flatten().min();
             let left = match self.children.console.may_sleep() {
                 true => next.map(|at| at.saturating_duration_since(now)),
                 false => Some(Duration::ZERO),
             };
-            if has_settled {
+            if should_release {
                 pinnace_sandbox::release_setup_pages();
             }
-            self.waiter.wait(left, drop).map_err(lost)?;
+            self.waiter.wait(left, drop).map_err(supervise_error)?;
         }
     }
 
     fn poll_guest(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
         let Children { guest, console, helpers, site_guard, .. } = &mut self.children;
-        // Asked first, so that whatever it said before it ended is heard below.
-        let ending =
-            if self.ended.is_none() { guest.child.try_wait().map_err(lost)? } else { None };
-        console.hear(&mut self.lines, observer, |order| broadcast(helpers, order))?;
-        let Some(ending) = ending else { return Ok(()) };
+        // The status is read first, so that the poll below sees the guest's last output.
+        let status = if self.ended.is_none() {
+            guest.child.try_wait().map_err(supervise_error)?
+        } else {
+            None
+        };
+        console.poll(&mut self.lines, observer, |message| broadcast(helpers, message))?;
+        let Some(status) = status else { return Ok(()) };
         self.lines.finish(|line| observer(Event::Console(line)));
-        self.ended = Some(match (ending, self.stopped_by) {
-            (ExitStatus::Killed(libc::SIGKILL), Some(signal)) if !console.listens() => {
+        self.ended = Some(match (status, self.stopped_by) {
+            (ExitStatus::Killed(libc::SIGKILL), Some(signal)) if !console.has_control_channel() => {
                 Ended::Stopped(signal)
             }
             (ExitStatus::Killed(libc::SIGKILL), _)
@@ -178,7 +184,7 @@ impl Supervisor {
             {
                 return Err(Error::ImageChanged);
             }
-            _ => Ended::Exited(guest.outcome(ending)?),
+            _ => Ended::Exited(guest.outcome(status)?),
         });
         broadcast(helpers, &ToHelper::Finish);
         self.deadline.get_or_insert(Instant::now() + grace);
@@ -186,36 +192,36 @@ impl Supervisor {
     }
 
     fn poll_helpers(&mut self, observer: Observer<'_>) -> Result<(), Error> {
-        for carrier in mem::take(&mut self.children.helpers) {
-            // Likewise.
-            let ending = carrier.child.try_wait().map_err(lost)?;
-            while let Some(news) = carrier.line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
-                self.handle_helper_message(news, observer)?;
+        for helper in mem::take(&mut self.children.helpers) {
+            // The status is read first, so that the helper's last messages are not missed.
+            let status = helper.child.try_wait().map_err(supervise_error)?;
+            while let Some(message) = helper.socket.receive(&mut [0; MAX_HELPER_MESSAGE]) {
+                self.handle_helper_message(message, observer)?;
             }
-            let how = match ending {
+            let how = match status {
                 None => {
-                    self.children.helpers.push(carrier);
+                    self.children.helpers.push(helper);
                     continue;
                 }
                 Some(ExitStatus::Exited(0)) if self.ended.is_some() => continue,
                 Some(ExitStatus::Exited(status)) => format!("exited with status {status}"),
                 Some(ExitStatus::Killed(signal)) => format!("was killed by signal {signal}"),
             };
-            return Err(Error::Helper(format!("the {} {how}", carrier.role.name())));
+            return Err(Error::Helper(format!("the {} {how}", helper.role.name())));
         }
         Ok(())
     }
 
     fn handle_helper_message(
         &mut self,
-        news: FromHelper<'_>,
+        message: FromHelper<'_>,
         observer: Observer<'_>,
     ) -> Result<(), Error> {
-        match news {
+        match message {
             FromHelper::Switch(up) => {
                 self.link_losses += u64::from(!up);
                 observer(if up { Event::SwitchBack } else { Event::SwitchLost });
-                self.children.console.tell(ToGuest::Link { up })?;
+                self.children.console.send_control(ToGuest::Link { up })?;
             }
             FromHelper::Refused(why) => observer(Event::SwitchRefused(&printable(why.as_bytes()))),
             FromHelper::Counter(name, value) => {
@@ -223,9 +229,11 @@ impl Supervisor {
             }
             FromHelper::Failed(why) => return Err(Error::Helper(printable(why.as_bytes()))),
             FromHelper::Warning(text) => observer(Event::Warning(&printable(text.as_bytes()))),
-            FromHelper::Secrets(piece) => self.children.console.tell(ToGuest::Secrets(piece))?,
+            FromHelper::Secrets(part) => {
+                self.children.console.send_control(ToGuest::Secrets(part))?
+            }
             FromHelper::Scrape if !self.children.console.is_backed_up() => {
-                self.children.console.tell(ToGuest::Scrape)?
+                self.children.console.send_control(ToGuest::Scrape)?
             }
             FromHelper::Scrape | FromHelper::Checked => {}
         }
@@ -233,30 +241,31 @@ impl Supervisor {
     }
 
     fn poll_signals(&mut self, grace: Duration, observer: Observer<'_>) -> Result<(), Error> {
-        let Children { console, helpers, cards, .. } = &mut self.children;
+        let Children { console, helpers, nics, .. } = &mut self.children;
         while let Some(signal) = self.signals.next() {
             if signal == libc::SIGHUP {
                 if self.deadline.is_none() && !console.is_backed_up() {
                     broadcast(helpers, &ToHelper::Reload);
                 }
             } else if signal == libc::SIGUSR1 {
-                console.tell(ToGuest::Report)?;
+                console.send_control(ToGuest::Report)?;
                 if self.ended.is_none() {
                     broadcast(helpers, &ToHelper::Report);
                 }
-                if cards.is_none() {
+                if nics.is_none() {
                     observer(Event::Counter("link_losses", self.link_losses));
                 }
             } else if self.deadline.is_some() {
                 return Err(Error::Interrupted);
             } else {
                 let hands_over = helpers.iter().any(|it| it.shares_ports);
-                let drain_at = Instant::now() + if hands_over { HANDOVER } else { Duration::ZERO };
+                let drain_at =
+                    Instant::now() + if hands_over { HANDOVER_TIME } else { Duration::ZERO };
                 (self.drain_at, self.deadline) = (Some(drain_at), Some(drain_at + grace));
                 self.stopped_by = Some(signal);
                 broadcast(helpers, &ToHelper::Drain);
-                console.tell(ToGuest::Leave)?;
-                if console.listens() {
+                console.send_control(ToGuest::Leave)?;
+                if console.has_control_channel() {
                     observer(Event::Draining);
                 }
             }
@@ -266,11 +275,11 @@ impl Supervisor {
 
     fn poll_links(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         for OpenTap { name, watch, is_up, .. } in &mut self.children.taps {
-            while let Some(up) = watch.next_state().map_err(lost)? {
+            while let Some(up) = watch.next_state().map_err(supervise_error)? {
                 if mem::replace(is_up, up) != up {
                     self.link_losses += u64::from(!up);
                     observer(if up { Event::LinkUp(name) } else { Event::LinkDown(name) });
-                    self.children.console.tell(ToGuest::Link { up })?;
+                    self.children.console.send_control(ToGuest::Link { up })?;
                 }
             }
         }

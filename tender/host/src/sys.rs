@@ -1,4 +1,4 @@
-//! The tender's unsafe code: executing, KVM's memory, and the launcher's code.
+//! The tender's unsafe code: exec, leases, KVM's memory, and the launcher's machine code.
 
 pub mod launcher;
 
@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use vm_memory::{MmapRegion, VolatileSlice};
 use vmm_sys_util::eventfd::EventFd;
 
-/// Becomes the program in `file`, with an empty environment. It returns only on failure.
+/// Executes the program in `file`, with an empty environment. It returns only on failure.
 pub fn execute(file: BorrowedFd<'_>, name: &CStr) -> io::Error {
     let (arguments, environment) = ([name.as_ptr(), ptr::null()], [ptr::null()]);
     // SAFETY: both lists end in a null, and hold only C strings.
@@ -85,23 +85,24 @@ pub fn fill_with_random(memory: &VolatileSlice<'_>) -> io::Result<()> {
 }
 
 /// A copy of an eventfd, in the type that KVM's crate takes.
-pub fn event(bell: BorrowedFd<'_>) -> io::Result<EventFd> {
+pub fn kvm_eventfd(bell: BorrowedFd<'_>) -> io::Result<EventFd> {
     // SAFETY: the copy is new, and nothing else owns it.
     Ok(unsafe { EventFd::from_raw_fd(bell.try_clone_to_owned()?.into_raw_fd()) })
 }
 
-/// A copy of a descriptor that this process was started with.
+/// Duplicates a descriptor that this process was started with.
 pub fn inherited(number: i32) -> io::Result<OwnedFd> {
     // SAFETY: this only asks about the number. Those that we open are closed on exec,
     // so one that is not belongs to no value, and stays open.
     match unsafe { libc::fcntl(number, libc::F_GETFD) } {
-        // SAFETY: as above.
+        // SAFETY: the descriptor is open and has no owner that could close it.
         0 => unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned(),
         _ => Err(Errno::BADF.into()),
     }
 }
 
-pub fn borrow(vcpu: &VcpuFd) -> BorrowedFd<'_> {
+/// The vCPU's descriptor.
+pub fn vcpu_fd(vcpu: &VcpuFd) -> BorrowedFd<'_> {
     // SAFETY: it is open for as long as `vcpu` lives.
     unsafe { BorrowedFd::borrow_raw(vcpu.as_raw_fd()) }
 }

@@ -1,9 +1,9 @@
-//! A guest's text, made safe to show.
+//! Splits a guest's console output into lines, and escapes it for display.
 
-/// A longer line is broken.
+/// A line of more bytes than this is split.
 const MAX_LINE: usize = 4096;
 
-/// `bytes` as text that cannot steer a terminal or forge a line in a log.
+/// Turns `bytes` into text that cannot control a terminal or forge a line in a log.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::new();
     for character in String::from_utf8_lossy(bytes).chars() {
@@ -16,11 +16,12 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
-/// Gathers pieces of console text into lines.
+/// Collects console output into lines.
 #[derive(Default)]
 pub struct LineBuffer(Vec<u8>);
 
 impl LineBuffer {
+    /// Appends output, and calls `line` with each line that it completes, escaped.
     pub fn add(&mut self, bytes: &[u8], mut line: impl FnMut(&str)) {
         for &byte in bytes {
             if byte == b'\n' || self.0.len() == MAX_LINE {
@@ -33,6 +34,7 @@ impl LineBuffer {
         }
     }
 
+    /// Passes a last, unterminated line to `line`.
     pub fn finish(&mut self, line: impl FnMut(&str)) {
         if !self.0.is_empty() {
             self.add(b"\n", line);
@@ -47,8 +49,8 @@ mod tests {
     #[test]
     fn lines_are_joined_bounded_and_escaped() {
         let (mut lines, mut seen) = (LineBuffer::default(), Vec::new());
-        for piece in [&b"caf\xc3"[..], b"\xa9\n\x1b[2J\r\xff\n", &[b'x'; MAX_LINE + 1]] {
-            lines.add(piece, |line| seen.push(line.to_owned()));
+        for part in [&b"caf\xc3"[..], b"\xa9\n\x1b[2J\r\xff\n", &[b'x'; MAX_LINE + 1]] {
+            lines.add(part, |line| seen.push(line.to_owned()));
         }
         lines.finish(|line| seen.push(line.to_owned()));
         assert_eq!(seen, ["café", "\\u{1b}[2J\\r\u{fffd}", &"x".repeat(MAX_LINE), "x"]);

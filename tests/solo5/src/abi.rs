@@ -48,7 +48,7 @@ pub fn is_hvt() -> bool {
 /// Makes a Linux system call, as an spt guest does.
 pub fn call(number: u64, [a, b, c, d]: [u64; 4]) -> i64 {
     let result;
-    // SAFETY: not sound in general. The tests ask for bad calls on purpose, and only this guest suffers.
+    // SAFETY: not sound in general. The tests ask for bad calls on purpose.
     unsafe {
         asm!("syscall", inout("rax") number => result, in("rdi") a, in("rsi") b, in("rdx") c,
             in("r10") d, in("r8") 0, in("r9") 0, out("rcx") _, out("r11") _);

@@ -1,4 +1,4 @@
-//! What can go wrong with a Solo5 guest alone.
+//! The errors that only a Solo5 guest can cause.
 
 use std::{io, path::PathBuf};
 
@@ -13,13 +13,13 @@ pub enum Solo5Error {
     /// A hypercall cannot name addresses beyond 4 GiB.
     #[error("an hvt guest can have at most 4096 MiB; give a smaller --mem, or build it for spt")]
     TooMuchMemory,
-    /// The command line has this many bytes.
+    /// The command line is too long, at this many bytes.
     #[error("the guest's arguments have {0} bytes, and Solo5 takes at most 8191")]
     LongArguments(usize),
     /// A flag names a device that is not in the manifest.
     #[error("the image declares no {0} device {1:?}; `pinnace inspect` lists its devices")]
     Undeclared(DeviceKind, String),
-    /// Two flags say the same kind of thing about this device.
+    /// Two flags give the same setting for this device.
     #[error("the device {0} is given twice; keep one of its flags")]
     Twice(String),
     /// This disk is not attached.
@@ -30,14 +30,14 @@ pub enum Solo5Error {
         "the image's net device {0} is not attached; add --net:{0}=IFACE, or to `pinnace run`, --publish HOSTPORT:GUESTPORT"
     )]
     NoNet(String),
-    /// There is a network, and this many devices that lack one.
+    /// `--net` or `--publish` needs exactly one unattached net device, and there are this many.
     #[error(
         "--net and --publish attach the one net device that no --net:NAME= names, and the image has {0} such; `pinnace inspect` lists its devices"
     )]
     NotOneNet(usize),
-    /// It was given a card.
+    /// The guest was given a NIC, for which it has no driver.
     #[error(
-        "a Solo5 guest has no driver for a card; give the card to `pinnace switch --uplink vfio:`, and use --net switch"
+        "a Solo5 guest has no driver for a NIC; give the NIC to `pinnace switch --uplink vfio:`, and use --net switch"
     )]
     NicPassthrough,
     /// Published ports were asked for with addresses that do not suit them.
@@ -53,7 +53,7 @@ pub enum Solo5Error {
     /// A disk cannot be opened.
     #[error("cannot open {0:?} to read and write it: {1}; make a disk with `truncate -s 1G FILE`")]
     Disk(PathBuf, io::Error),
-    /// A disk of the first size has sectors of the second.
+    /// A disk's size, given first, is not a positive multiple of its sector size.
     #[error(
         "{0:?} has {1} bytes, which is not one or more whole sectors of {2}; resize it with `truncate`"
     )]
@@ -66,19 +66,19 @@ pub enum Solo5Error {
         "the guest's {call} hypercall points outside the memory that it may use ({len} bytes at {address:#x})"
     )]
     BadPointer {
-        /// Its name.
+        /// The hypercall's name.
         call: &'static str,
-        /// Where it pointed.
+        /// The address that it named.
         address: u64,
-        /// For how long.
+        /// The length that it named.
         len: u64,
     },
-    /// KVM gave up on the instruction at this address.
+    /// KVM failed to emulate the instruction at this address.
     #[error(
         "KVM could not run the guest's instruction at {0:#x}, as happens to SSE code where KVM emulates ring 0; build the unikernel for spt"
     )]
     Unemulated(u64),
-    /// The processor shut down.
+    /// The guest caused a triple fault.
     #[error("the guest caused an exception that it could not handle (a triple fault)")]
     TripleFault,
     /// KVM cannot be opened, or refused this step.
@@ -89,7 +89,7 @@ pub enum Solo5Error {
 }
 
 impl Solo5Error {
-    /// For such a guest, another mode is no remedy.
+    /// Rewords a KVM error for an hvt guest, for which `--mode process` is no remedy.
     pub(crate) fn of_hvt(error: Error) -> Error {
         match error {
             Error::NoKvm(cause) => Self::Kvm("use /dev/kvm", cause).into(),

@@ -14,19 +14,20 @@ use crate::{
     sys,
 };
 
-/// GuestProcess-physical memory starts above the addresses that mean something on a PC.
-/// A kernel's lies below, and only its page tables are here.
+/// The guest-physical address of the page tables, above the addresses that are special on a PC. The
+/// memory of a guest in ring 3 follows them. A kernel's memory lies below.
 const FIRST: u64 = 1 << 32;
 
+/// The monitor's mappings of the guest's memory.
 pub struct Memory {
-    /// Each by the address at which the guest sees it.
+    /// Each region's virtual address in the guest, its mapping here, and the guest's permission.
     regions: Vec<(u64, &'static MmapRegion, Permission)>,
     /// The physical address of the page tables, which the guest does not see.
     pub tables: u64,
 }
 
 impl Memory {
-    pub fn new(vm: &VmFd, plan: &LoadPlan<'_>, ring: CpuMode) -> io::Result<Self> {
+    pub fn new(vm: &VmFd, plan: &LoadPlan<'_>, cpu_mode: CpuMode) -> io::Result<Self> {
         let mut wanted = Vec::new();
         for region in &plan.regions {
             let permission = match region.access {
@@ -38,7 +39,7 @@ impl Memory {
             wanted.push((region.address, map(region.len, &region.contents)?, permission));
         }
         for (address, bytes, permission) in
-            (ring == CpuMode::User).then(vcpu::kernel_pages).into_iter().flatten()
+            (cpu_mode == CpuMode::User).then(vcpu::kernel_pages).into_iter().flatten()
         {
             wanted.push((
                 address,
@@ -58,7 +59,7 @@ impl Memory {
             // The same offset in a large page on both sides lets the tables use large pages.
             let placed = next.next_multiple_of(LARGE_PAGE) + address % LARGE_PAGE;
             let (physical, len) =
-                (if ring == CpuMode::Kernel { address } else { placed }, mapping.size() as u64);
+                (if cpu_mode == CpuMode::Kernel { address } else { placed }, mapping.size() as u64);
             tables.map(address, physical, len, permission).map_err(io::Error::other)?;
             sys::add_memory(
                 vm,
@@ -93,7 +94,7 @@ impl Memory {
         self.find_where(address, len, |_| true)
     }
 
-    /// The same, if the guest may write to them.
+    /// The `len` bytes at `address`, if they all lie in one region that the guest may write.
     pub fn find_writable(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         self.find_where(address, len, |permission| permission == Permission::Write)
     }
@@ -114,9 +115,10 @@ impl Memory {
         self.find(address, N)?.read_slice(&mut bytes, 0).ok().map(|()| bytes)
     }
 
-    /// Only for an address of the tender's own choosing.
+    /// Writes to guest memory, whatever the guest's permission. Use it only for an address that the
+    /// tender chose.
     pub fn write(&self, address: u64, bytes: &[u8]) {
-        self.find(address, bytes.len()).inspect(|place| place.copy_from(bytes));
+        self.find(address, bytes.len()).inspect(|target| target.copy_from(bytes));
     }
 }
 

@@ -1,8 +1,8 @@
-//! The virtual processor: how it starts, and what it leaves after a fault.
+//! The vCPU: its initial state, and what its registers say after a fault.
 //!
-//! For a guest in ring 3, all of ring 0's code is one `hlt` for each exception, and one for `syscall`, which some
-//! hypervisors cannot turn off. A triple fault would stop the guest too, but AMD's
-//! processors lose their registers in one.
+//! For a guest in ring 3, the only code in ring 0 is one `hlt` for each exception, and one for
+//! `syscall`, which some hypervisors cannot turn off. A triple fault would stop the guest too,
+//! but AMD's processors lose their registers in one.
 
 use std::io;
 
@@ -17,20 +17,21 @@ use zerocopy::{IntoBytes, transmute};
 use super::{CpuMode, memory::Memory};
 use crate::{plan::LoadPlan, report::kind};
 
-/// Above all that a plan places.
+/// The address of the exception handlers, above all that a plan values.
 const HANDLERS: u64 = 0x7e00_0000_0000;
 const GDT: u64 = HANDLERS + PAGE;
 const IDT: u64 = GDT + 64;
 const STACK_END: u64 = GDT + PAGE;
 const TSS: u64 = STACK_END;
 const TSS_LEN: u16 = 104;
-/// A bitmap of zeroes follows it, to allow every port: some hypervisors ignore IOPL.
+/// The TSS ends with an I/O bitmap of zeroes, which allows every port. Some hypervisors ignore
+/// IOPL.
 const TSS_LIMIT: u16 = TSS_LEN + 8192;
 
 const EXCEPTIONS: u16 = 32;
 const CALL_HANDLER: u64 = HANDLERS + EXCEPTIONS as u64;
 const HLT: u8 = 0xf4;
-/// Null; ring 0's code and data; ring 3's data and code.
+/// The GDT: the null descriptor, ring 0's code and data, and ring 3's data and code.
 const DESCRIPTORS: [u64; 5] =
     [0, 0x00af_9b00_0000_ffff, 0x00cf_9300_0000_ffff, 0x00cf_f300_0000_ffff, 0x00af_fb00_0000_ffff];
 
@@ -50,7 +51,8 @@ const RFLAGS: u64 = 0x3002;
 /// x87, SSE and AVX.
 const VECTOR_STATE: u32 = 7;
 
-/// CpuMode 0's pages, each with its address.
+/// The ring 0 pages for a guest in ring 3, each with its address: the handlers, and then the
+/// descriptor tables, stack and TSS.
 pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
     let offset = |address: u64| usize::try_from(address - GDT).unwrap_or(0);
     let gates: Vec<_> = (0..EXCEPTIONS).map(|vector| gate(HANDLERS + u64::from(vector))).collect();
@@ -69,17 +71,18 @@ pub fn kernel_pages() -> [(u64, Vec<u8>, Permission); 2] {
     ]
 }
 
+/// Makes the vCPU, in long mode at the plan's entry point. `tables` is the value for CR3.
 pub fn new(
     kvm: &Kvm,
     vm: &VmFd,
     plan: &LoadPlan<'_>,
     tables: u64,
-    ring: CpuMode,
+    cpu_mode: CpuMode,
 ) -> io::Result<VcpuFd> {
     let vcpu = vm.create_vcpu(0)?;
     let cpuid = kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES)?;
     vcpu.set_cpuid2(&cpuid)?;
-    let (dpl, code, data, rflags) = match ring {
+    let (dpl, code, data, rflags) = match cpu_mode {
         CpuMode::Kernel => (0, KERNEL_CODE, 0x10, 2),
         CpuMode::User => (3, 0x23, 0x1b, RFLAGS),
     };
@@ -92,10 +95,10 @@ pub fn new(
     system.tr = kvm_segment { type_: 11, present: 1, ..Default::default() };
     system.ldt = kvm_segment { unusable: 1, ..Default::default() };
     (system.cr0, system.cr3, system.cr4, system.efer) = (CR0, tables, CR4, EFER);
-    match ring {
-        // It brings descriptor tables of its own.
+    match cpu_mode {
+        // A kernel loads descriptor tables of its own.
         CpuMode::Kernel => vcpu.set_sregs(&system)?,
-        CpuMode::User => supply_ring_zero(&vcpu, system, &cpuid)?,
+        CpuMode::User => set_up_ring_zero(&vcpu, system, &cpuid)?,
     }
     vcpu.set_regs(&kvm_regs {
         rip: plan.entry,
@@ -107,8 +110,8 @@ pub fn new(
     Ok(vcpu)
 }
 
-/// Does for a guest in ring 3 what a kernel would.
-fn supply_ring_zero(vcpu: &VcpuFd, mut system: kvm_sregs, cpuid: &CpuId) -> io::Result<()> {
+/// Sets up what a kernel would for a guest in ring 3: descriptor tables, `syscall` and AVX.
+fn set_up_ring_zero(vcpu: &VcpuFd, mut system: kvm_sregs, cpuid: &CpuId) -> io::Result<()> {
     let saveable = cpuid
         .as_slice()
         .iter()
@@ -137,13 +140,14 @@ fn supply_ring_zero(vcpu: &VcpuFd, mut system: kvm_sregs, cpuid: &CpuId) -> io::
     Ok(())
 }
 
-/// The report for a processor that has halted in an exception's handler.
+/// The exit report for a vCPU that has halted in an exception handler.
 pub fn exception(vcpu: &VcpuFd, memory: &Memory) -> io::Result<[u64; 6]> {
     let (registers, address) = (vcpu.get_regs()?, vcpu.get_sregs()?.cr2);
     let vector = u8::try_from(registers.rip.wrapping_sub(HANDLERS + 1))
         .ok()
         .filter(|&vector| u16::from(vector) < EXCEPTIONS);
-    // Below the five words of every frame, some have an error code. The rest find zero.
+    // An exception pushes five words, and some push an error code below them. For the others
+    // that word is still zero.
     let [code, instruction]: [u64; 2] =
         transmute!(memory.read(STACK_END - 6 * 8).unwrap_or([0; 16]));
     let signal = |number: i32| number.unsigned_abs().into();

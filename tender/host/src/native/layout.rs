@@ -1,4 +1,4 @@
-//! Lays out one of our own guests: its image, stack, heap, rings and cards.
+//! Lays out a Pinnace guest's address space: its image, stack, heap, rings and NICs.
 
 use std::{
     borrow::Cow,
@@ -22,9 +22,9 @@ use crate::{
     site::Site,
 };
 
-/// Unmapped space before each region that the tender places, which guards the stack too.
+/// Unmapped space before each region that the tender values, which guards the stack too.
 const GAP: u64 = MIB;
-/// Those regions start at a random page in the 2^44 bytes from here.
+/// The regions that the tender values start at a random page in the 2^44 bytes from here.
 const PLACED_FROM: u64 = 1 << 45;
 
 /// What is left of the guest's memory for its heap.
@@ -35,12 +35,13 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
     )
 }
 
+/// Lays out the guest's address space, and fills in its boot information.
 pub fn plan<'a>(
     image: &'a Image,
     site: &'a Site,
     mode: Mode,
     heap_len: u64,
-    devices: &'a GuestRings,
+    rings: &'a GuestRings,
     opened: &'a OpenNetwork,
 ) -> io::Result<LoadPlan<'a>> {
     let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
@@ -66,18 +67,18 @@ pub fn plan<'a>(
         heap: layout.place("its heap", heap_len, Access::Write, zeroes()),
         site: site_region,
         seed: [0; _],
-        control: layout.place_channel(&devices.control),
-        console: layout.place_channel(&devices.console),
-        network: devices
+        control: layout.place_channel(&rings.control),
+        console: layout.place_channel(&rings.console),
+        network: rings
             .network
             .as_ref()
-            .map(|port| layout.place_channel(port))
+            .map(|device| layout.place_channel(device))
             .unwrap_or_default(),
         mac: link.mac.0,
         mtu: link.mtu,
         offloads: (u32::from(link.checksum_offload) * abi::OFFLOAD_CHECKSUM)
             | (u32::from(link.segmentation_offload) * abi::OFFLOAD_SEGMENTATION),
-        wait: devices.wait.as_fd().as_raw_fd().unsigned_abs(),
+        wait: rings.wait.as_fd().as_raw_fd().unsigned_abs(),
         arguments: [0; _],
         clock,
         dma: abi::Region::default(),
@@ -89,8 +90,8 @@ pub fn plan<'a>(
         let Range { start, end } = site.lendable()?;
         boot.lendable = abi::Region { address: site_region.address + start, len: end - start };
     }
-    if let Some(cards) = &opened.cards {
-        layout.place_nics(cards, &mut boot);
+    if let Some(nics) = &opened.nics {
+        layout.place_nics(nics, &mut boot);
     }
     if arguments.len() >= boot.arguments.len() {
         return Err(io::ErrorKind::ArgumentListTooLong.into());
@@ -117,6 +118,7 @@ pub fn plan<'a>(
     })
 }
 
+/// BootValues regions one after another, with a gap before each.
 struct Layout<'a> {
     regions: Vec<Region<'a>>,
     mode: Mode,
@@ -137,24 +139,24 @@ impl<'a> Layout<'a> {
         abi::Region { address, len }
     }
 
-    fn place_nics(&mut self, cards: &'a Passthrough, boot: &mut BootInfo) {
-        // Huge pages can only be mapped at their own size.
+    fn place_nics(&mut self, nics: &'a Passthrough, boot: &mut BootInfo) {
+        // A mapping of huge pages must be aligned to their size.
         self.next = (self.next + GAP).next_multiple_of(LARGE_PAGE) - GAP;
-        let (memory, len) = cards.memory_file();
+        let (memory, len) = nics.memory_file();
         boot.dma =
             self.place("its DMA memory", len as u64, Access::Write, Contents::Shared(memory));
         boot.dma_bus_address = Passthrough::BUS_ADDRESS;
-        for (info, card) in boot.nics.iter_mut().zip(cards.nics()) {
+        for (info, nic) in boot.nics.iter_mut().zip(nics.nics()) {
             let (len, contents) = (
-                card.registers_len as u64,
-                Contents::Registers(card.as_fd(), card.registers_offset()),
+                nic.registers_len as u64,
+                Contents::Registers(nic.as_fd(), nic.registers_offset()),
             );
-            info.registers = self.place("its card's registers", len, Access::Write, contents);
-            (info.vendor, info.device) = (card.id.vendor, card.id.device);
+            info.registers = self.place("its NIC's registers", len, Access::Write, contents);
+            (info.vendor, info.device) = (nic.id.vendor, nic.id.device);
         }
     }
 
-    fn place_channel(&mut self, RingDevice { ring, bell, number }: &'a RingDevice) -> ChannelInfo {
+    fn place_channel(&mut self, RingDevice { ring, bell, io_port }: &'a RingDevice) -> ChannelInfo {
         let capacity = ring.capacity();
         let region = self.place(
             "a ring",
@@ -167,7 +169,7 @@ impl<'a> Layout<'a> {
             capacity: capacity.bytes(),
             doorbell: match self.mode {
                 Mode::Process => bell.as_fd().as_raw_fd().unsigned_abs(),
-                Mode::Kvm => (*number).into(),
+                Mode::Kvm => (*io_port).into(),
             },
         }
     }

@@ -1,8 +1,8 @@
-//! The monitor of one of our own guests: no device but a few ports.
+//! The KVM monitor for Pinnace's own guests, whose only devices are a few I/O ports.
 //!
-//! The guest starts in ring 3 on page tables that it cannot reach, and has no way into
-//! ring 0 but a fault or `syscall`, and both end it. The monitor uses no address that
-//! the guest supplies, and still checks the bounds of those of its own.
+//! The guest starts in ring 3, on page tables that it cannot reach. It can enter ring 0 only
+//! by a fault or `syscall`, and both end it. The monitor uses no address that the guest
+//! supplies, and it checks the bounds of its own addresses too.
 
 use std::{
     io,
@@ -25,22 +25,23 @@ use crate::{
     sys,
 };
 
-pub fn start(kvm: &Kvm, plan: &LoadPlan<'_>, devices: &GuestRings) -> io::Result<GuestProcess> {
+/// Starts a monitor that runs the guest of `plan`.
+pub fn start(kvm: &Kvm, plan: &LoadPlan<'_>, rings: &GuestRings) -> io::Result<GuestProcess> {
     kvm::start(kvm, plan, CpuMode::User, |machine| {
-        for port in devices.ports() {
-            let event = sys::event(port.bell.as_fd()).map_err(KvmStep::Vm.failed())?;
-            let at = IoEventAddress::Pio(port.number.into());
+        for device in rings.iter() {
+            let event = sys::kvm_eventfd(device.bell.as_fd()).map_err(KvmStep::Vm.failed())?;
+            let at = IoEventAddress::Pio(device.io_port.into());
             machine.vm.register_ioevent(&event, &at, NoDatamatch).map_err(KvmStep::Vm.failed())?;
         }
-        // KVM keeps the doorbells.
-        machine.confine(&[devices.wait.as_fd()], policy::native_monitor(devices.wait.as_fd()))?;
-        run(machine, plan, &devices.wait).map_err(KvmStep::Run.failed())
+        // KVM holds its own references to the doorbells, so their descriptors can be closed.
+        machine.confine(&[rings.wait.as_fd()], policy::native_monitor(rings.wait.as_fd()))?;
+        run(machine, plan, &rings.wait).map_err(KvmStep::Run.failed())
     })
 }
 
 fn run(machine: &mut Vm, plan: &LoadPlan<'_>, waiter: &Waiter) -> io::Result<Exit> {
     let (Vm { vcpu, memory, tsc_khz, .. }, started) = (machine, Instant::now());
-    let tell_time = || {
+    let update_clock_page = || {
         let micros = |span: Duration| u64::try_from(span.as_micros()).unwrap_or(u64::MAX);
         let page = ClockPage {
             monotonic_micros: micros(started.elapsed()),
@@ -49,16 +50,16 @@ fn run(machine: &mut Vm, plan: &LoadPlan<'_>, waiter: &Waiter) -> io::Result<Exi
         };
         memory.write(plan.clock, page.as_bytes());
     };
-    // Only the site's pages can go missing.
+    // A host page can be missing only if the image file was truncated under the site's mapping.
     let lost_site = [libc::SIGBUS.unsigned_abs().into(), plan.site, 0, 0, 0, 0];
-    tell_time();
+    update_clock_page();
     Ok(Exit::Report(loop {
         match vcpu.run() {
             Ok(VcpuExit::IoOut(PORT_WAIT, &[a, b, c, d])) => {
                 let micros =
                     Some(u32::from_le_bytes([a, b, c, d])).filter(|&micros| micros != WAIT_FOREVER);
                 waiter.wait(micros.map(|micros| Duration::from_micros(micros.into())), drop)?;
-                tell_time();
+                update_clock_page();
             }
             Ok(VcpuExit::IoOut(PORT_EXIT, &[status, ..])) => return Ok(Exit::Status(status)),
             Ok(VcpuExit::Hlt) => break kvm::vcpu::exception(vcpu, memory)?,

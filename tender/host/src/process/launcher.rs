@@ -45,10 +45,13 @@ fn protection(access: Access) -> u64 {
     })
 }
 
+/// A launcher that is being written.
 struct Script {
     file: File,
     file_len: u64,
+    /// The system calls. Each has a number, six arguments, and whether it may fail.
     steps: Vec<[u64; 8]>,
+    /// The values that the calls' arguments point to.
     data: Vec<u64>,
 }
 
@@ -65,7 +68,8 @@ pub fn write(
         steps: Vec::new(),
         data: Vec::new(),
     };
-    // The kernel's stack, vDSO and clock pages. Some kernels seal the last two.
+    // Unmap the initial stack, the vDSO and the clock pages. This step may fail, since some
+    // kernels seal the last two.
     script.steps.push([libc::SYS_munmap.cast_unsigned(), END, TOP - END, 0, 0, 0, 0, 1]);
     script.map(REPORT, PAGE, Access::Write, libc::MAP_SHARED, Some((report.as_raw_fd(), 0)));
     script.call(libc::SYS_prctl, [int(libc::PR_SET_DUMPABLE), 0]);
@@ -138,7 +142,8 @@ impl Script {
             Contents::File(fd, offset) => {
                 self.map(address, len, access, libc::MAP_PRIVATE, Some((fd.as_raw_fd(), *offset)))
             }
-            // From the sealed copy, so that the code that runs is the code that was checked.
+            // These are mapped from a copy in the sealed launcher, so the code that runs is the
+            // code that was checked.
             Contents::Bytes(bytes) => {
                 let (stored, source) = (
                     (bytes.len() as u64).next_multiple_of(PAGE),
@@ -159,7 +164,8 @@ impl Script {
         Ok(())
     }
 
-    /// Has the kernel write the random seed at `address`, in a private page that ends up with `access`.
+    /// Has the kernel write the random seed at `address`, in a private page that ends up with the
+    /// permission `access`.
     fn write_seed(&mut self, address: u64, access: Access) {
         let page = address / PAGE * PAGE;
         self.call(libc::SYS_mprotect, [page, PAGE, protection(Access::Write)]);
@@ -171,7 +177,7 @@ impl Script {
         self.map(SIGNAL_STACK, SIGNAL_STACK_LEN, Access::Write, libc::MAP_PRIVATE, None);
         let stack = self.data(&[SIGNAL_STACK, 0, SIGNAL_STACK_LEN]);
         self.call(libc::SYS_sigaltstack, [stack, 0]);
-        // The handler never returns, but the kernel insists on a way back.
+        // The handler never returns, but the kernel requires a restorer.
         let (handler, flags) =
             (CODE + HANDLER_OFFSET, libc::SA_SIGINFO | libc::SA_ONSTACK | SA_RESTORER);
         let action = self.data(&[handler, int(flags), handler, u64::MAX]);

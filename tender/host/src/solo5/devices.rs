@@ -23,19 +23,20 @@ use crate::{
 };
 
 const DEFAULT_SECTOR: u16 = 512;
-/// A descriptor does not say.
+/// The MTU of a device that is an inherited descriptor, which cannot be asked for one.
 const DEFAULT_MTU: u16 = 1500;
 
 /// A device that is attached.
 pub struct OpenDevice {
-    /// What the manifest says of it.
+    /// The device's entry in the manifest.
     pub declared: Device,
-    /// What the guest is told of it.
+    /// The properties that the guest is told.
     pub properties: DeviceProperties,
-    /// What it reads and writes.
+    /// The descriptor that backs the device.
     pub file: OwnedFd,
 }
 
+/// A guest's devices, with the TAPs and the helpers behind them.
 #[derive(Default)]
 pub struct Attached {
     pub devices: Vec<OpenDevice>,
@@ -57,29 +58,30 @@ impl DeviceSetting {
     }
 }
 
-/// What the flags say of one device.
-struct Wanted<'a> {
+/// The flags for one device: what backs it, and its MAC address or sector size.
+struct DeviceFlags<'a> {
     declared: &'a Device,
     backing: Option<&'a DeviceSetting>,
     detail: Option<&'a DeviceSetting>,
 }
 
-/// Checks everything that can be before it opens anything.
-fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>, Solo5Error> {
+/// Matches the flags to the manifest's devices, and checks them without opening anything.
+fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<DeviceFlags<'a>>, Solo5Error> {
     let mut all: Vec<_> = image
         .devices
         .iter()
-        .map(|declared| Wanted { declared, backing: None, detail: None })
+        .map(|declared| DeviceFlags { declared, backing: None, detail: None })
         .collect();
     for (name, setting) in &options.devices {
-        let named =
-            |it: &&mut Wanted<'_>| (&it.declared.name, it.declared.kind) == (name, setting.kind());
+        let named = |it: &&mut DeviceFlags<'_>| {
+            (&it.declared.name, it.declared.kind) == (name, setting.kind())
+        };
         let device = all
             .iter_mut()
             .find(named)
             .ok_or_else(|| Solo5Error::Undeclared(setting.kind(), name.clone()))?;
-        let place = if setting.attaches() { &mut device.backing } else { &mut device.detail };
-        if place.replace(setting).is_some() {
+        let slot = if setting.attaches() { &mut device.backing } else { &mut device.detail };
+        if slot.replace(setting).is_some() {
             return Err(Solo5Error::Twice(name.clone()));
         }
     }
@@ -97,15 +99,16 @@ fn wanted<'a>(image: &'a Image, options: &'a Options) -> Result<Vec<Wanted<'a>>,
     }
 }
 
+/// Opens every device that the image declares.
 pub fn attach(
     image: &Image,
     options: &Options,
     observer: &mut dyn FnMut(Event<'_>),
 ) -> Result<Attached, Error> {
     let (mut attached, mut wanted) = (Attached::default(), wanted(image, options)?);
-    // A network is announced, so it waits until the rest has opened.
+    // Opening `options.network` prints its addresses, so it comes last, when nothing else can fail.
     wanted.sort_by_key(|it| it.backing.is_none());
-    for Wanted { declared, backing, detail } in wanted {
+    for DeviceFlags { declared, backing, detail } in wanted {
         let mac = if let Some(&DeviceSetting::Mac(mac)) = detail { Some(mac) } else { None };
         let (file, properties) = match (backing, &options.network) {
             (Some(DeviceSetting::Disk(path)), _) => disk(
@@ -153,7 +156,7 @@ fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, DeviceProperties) {
 }
 
 impl Attached {
-    /// The guest reads and writes the TAP itself.
+    /// Opens a TAP, which the guest reads and writes directly.
     fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, DeviceProperties), Error> {
         let (open, link) = OpenTap::new(name, Tap::open_bare(name)?, mac)?;
         let file = open.tap.as_fd().try_clone_to_owned();
@@ -181,7 +184,7 @@ fn disk(path: &Path, sector: u16) -> Result<(OwnedFd, DeviceProperties), Solo5Er
     }
     let failed = |error| Solo5Error::Disk(path.into(), error);
     let mut file = File::options().read(true).write(true).open(path).map_err(failed)?;
-    // A block device has no length but this.
+    // A block device's metadata has no length, so seek to find it.
     let capacity = file.seek(SeekFrom::End(0)).map_err(failed)?;
     if capacity == 0 || !capacity.is_multiple_of(sector.into()) {
         return Err(Solo5Error::DiskSize(path.into(), capacity, sector));

@@ -1,6 +1,7 @@
-//! The `hvt` target: a kernel in a virtual machine, whose hypercalls are writes to ports.
+//! The `hvt` target: a kernel in a virtual machine, which makes hypercalls by writing to I/O ports.
 //!
-//! Each names a block of words. The monitor copies that once, and checks every address in it.
+//! The value written is the address of an argument block. The monitor copies that block once,
+//! and checks every address in it.
 
 use std::{
     io,
@@ -18,7 +19,7 @@ use rustix::{
 use vm_memory::VolatileSlice;
 use zerocopy::IntoBytes;
 
-use super::{devices::OpenDevice, layout::Start};
+use super::{devices::OpenDevice, layout::BootConfig};
 use crate::{
     guest::GuestProcess,
     kvm::{self, CpuMode, Exit, Memory, Vm},
@@ -40,16 +41,16 @@ const NET_WRITE: u16 = 6;
 const NET_READ: u16 = 7;
 const HALT: u16 = 8;
 
-/// What a device's call answers.
+/// The result code of a hypercall on a device.
 #[derive(Clone, Copy)]
-enum Answer {
+enum ResultCode {
     Done = 0,
     Again = 1,
     Invalid = 2,
     Failed = 3,
 }
 
-/// An address and a length that the guest had no right to name.
+/// The address and length of a range that a hypercall named, and the guest may not use.
 pub struct BadPointer(pub u64, pub u64);
 
 /// A guest's memory. The fuzzer has one that needs no virtual machine.
@@ -64,8 +65,8 @@ impl GuestMemory for Memory {
     }
 }
 
-pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<GuestProcess> {
-    // With no features offered in the last two words, the guest keeps to hypercalls.
+pub fn start(kvm: &Kvm, start: &BootConfig<'_>) -> io::Result<GuestProcess> {
+    // The last two words offer no optional features, so the guest uses only hypercalls.
     let plan = start
         .plan(BOOT_INFO, |it| [it.memory, it.image_end, 0, it.command_line, it.manifest, 0, 0]);
     kvm::start(kvm, &plan, CpuMode::Kernel, |machine| {
@@ -78,7 +79,7 @@ pub fn start(kvm: &Kvm, start: &Start<'_>) -> io::Result<GuestProcess> {
         let (kept, allowed) = start.grants();
         machine.confine(&kept, [allowed, policy::hvt_monitor()].concat())?;
         let exit = monitor.run(machine).map_err(KvmStep::Run.failed());
-        // It may no longer ask the kernel to take memory back.
+        // Freeing these could call `munmap` or `brk`, which the filter refuses.
         std::mem::forget((monitor, kept));
         exit
     })
@@ -90,12 +91,12 @@ pub struct Monitor<'a> {
     console: BorrowedFd<'a>,
     /// The net devices, and the bit of each in a set of ready ones.
     polled: (Vec<PollFd<'a>>, Vec<u64>),
-    /// All that the kernel reads or writes passes through here.
+    /// A bounce buffer, so that the kernel is never given a pointer into guest memory.
     buffer: Vec<u8>,
 }
 
 impl<'a> Monitor<'a> {
-    /// One for a guest with these devices.
+    /// Makes a monitor for a guest with these devices.
     pub fn new(devices: &'a [OpenDevice], console: BorrowedFd<'a>) -> Self {
         let nets = devices.iter().filter(|it| it.declared.kind == DeviceKind::Net);
         let polled = nets.map(|it| (PollFd::new(&it.file, PollFlags::IN), 1 << it.declared.handle));
@@ -133,14 +134,15 @@ impl<'a> Monitor<'a> {
         Ok(Exit::Report([kind, 0, 0, vcpu.get_regs()?.rip, 0, 0]))
     }
 
-    /// Answers the call whose block is at `address`. Gives a status if the guest has ended.
+    /// Handles the hypercall whose argument block is at `address`. Returns the exit status if the
+    /// guest has halted.
     pub fn call(
         &mut self,
         number: u16,
         address: u32,
         memory: &impl GuestMemory,
     ) -> Result<Option<u8>, BadPointer> {
-        let block = Block { memory, address: address.into() };
+        let block = ArgumentBlock { memory, address: address.into() };
         match number {
             WALL_TIME => {
                 let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
@@ -169,9 +171,9 @@ impl<'a> Monitor<'a> {
                 let [handle, data, room] = block.words()?;
                 let received = self.receive(handle, block.bytes(data, room, true)?);
                 block.set(2, received.unwrap_or(room))?;
-                block.set(3, received.err().unwrap_or(Answer::Done) as u32)?;
+                block.set(3, received.err().unwrap_or(ResultCode::Done) as u32)?;
             }
-            // The first word leads to registers for a core dump, which is not made.
+            // HALT. Its first word points to registers for a core dump, which is not made.
             _ => return block.words().map(|[_, status]| Some(status.to_le_bytes()[0])),
         }
         Ok(None)
@@ -183,7 +185,7 @@ impl<'a> Monitor<'a> {
         self.devices.iter().find(named).map(|it| (it.file.as_fd(), it.properties))
     }
 
-    /// Text that nobody takes is lost.
+    /// Writes `text` to the console. If a write fails, the rest is dropped.
     fn print(&mut self, mut text: VolatileSlice<'_>) {
         while let len @ 1.. = text.copy_to(&mut self.buffer)
             && let Ok(written) = write(self.console, &self.buffer[..len])
@@ -212,64 +214,68 @@ impl<'a> Monitor<'a> {
         offset: u64,
         data: VolatileSlice<'_>,
         reads: bool,
-    ) -> Answer {
+    ) -> ResultCode {
         let Some((file, DeviceProperties::Block { capacity, sector })) =
             self.device(handle, DeviceKind::Block)
         else {
-            return Answer::Invalid;
+            return ResultCode::Invalid;
         };
         let buffer = &mut self.buffer[..sector.into()];
         if offset.saturating_add(data.len() as u64) > capacity
             || !data.len().is_multiple_of(buffer.len())
         {
-            return Answer::Invalid;
+            return ResultCode::Invalid;
         }
         for done in (0..data.len()).step_by(buffer.len()) {
-            let Ok(piece) = data.subslice(done, buffer.len()) else { return Answer::Invalid };
+            let Ok(part) = data.subslice(done, buffer.len()) else { return ResultCode::Invalid };
             let moved = if reads {
-                pread(file, &mut *buffer, offset + done as u64).inspect(|_| piece.copy_from(buffer))
+                pread(file, &mut *buffer, offset + done as u64).inspect(|_| part.copy_from(buffer))
             } else {
-                piece.copy_to(buffer);
+                part.copy_to(buffer);
                 pwrite(file, buffer, offset + done as u64)
             };
             if moved != Ok(buffer.len()) {
-                return Answer::Failed;
+                return ResultCode::Failed;
             }
         }
-        Answer::Done
+        ResultCode::Done
     }
 
-    fn send(&mut self, handle: u64, frame: VolatileSlice<'_>) -> Answer {
+    fn send(&mut self, handle: u64, frame: VolatileSlice<'_>) -> ResultCode {
         let Some((file, _)) =
             self.device(handle, DeviceKind::Net).filter(|_| frame.len() <= MAX_FRAME)
         else {
-            return Answer::Invalid;
+            return ResultCode::Invalid;
         };
         let len = frame.copy_to(&mut self.buffer);
-        if write(file, &self.buffer[..len]) == Ok(len) { Answer::Done } else { Answer::Failed }
+        if write(file, &self.buffer[..len]) == Ok(len) {
+            ResultCode::Done
+        } else {
+            ResultCode::Failed
+        }
     }
 
-    fn receive(&mut self, handle: u64, room: VolatileSlice<'_>) -> Result<u64, Answer> {
-        let (file, _) = self.device(handle, DeviceKind::Net).ok_or(Answer::Invalid)?;
+    fn receive(&mut self, handle: u64, room: VolatileSlice<'_>) -> Result<u64, ResultCode> {
+        let (file, _) = self.device(handle, DeviceKind::Net).ok_or(ResultCode::Invalid)?;
         let buffer = &mut self.buffer[..room.len().min(MAX_FRAME)];
         match read(file, &mut *buffer).map(|len| len.min(room.len())) {
-            Ok(0) | Err(Errno::AGAIN) => Err(Answer::Again),
+            Ok(0) | Err(Errno::AGAIN) => Err(ResultCode::Again),
             Ok(len) => {
                 room.copy_from(&buffer[..len]);
                 Ok(len as u64)
             }
-            Err(_) => Err(Answer::Failed),
+            Err(_) => Err(ResultCode::Failed),
         }
     }
 }
 
-/// A hypercall's words, in the guest's memory.
-struct Block<'a, M> {
+/// A hypercall's argument block, in the guest's memory.
+struct ArgumentBlock<'a, M> {
     memory: &'a M,
     address: u64,
 }
 
-impl<M: GuestMemory> Block<'_, M> {
+impl<M: GuestMemory> ArgumentBlock<'_, M> {
     fn bytes(
         &self,
         address: u64,

@@ -25,21 +25,22 @@ const FIRST: u64 = 0x10000;
 const MAX_ARGUMENTS: usize = 8192;
 /// Room for the boot info of either target.
 const BOOT_INFO_LEN: u64 = 64;
-/// A guest's stack starts at the end of its memory, before it has checked that it fits.
+/// The least memory after the image. A guest uses its stack, at the end of memory, before it checks
+/// that it fits.
 const MIN_HEAP: u64 = 512 << 10;
 
 /// What a guest of either target starts with.
-pub struct Start<'a> {
+pub struct BootConfig<'a> {
     pub image: &'a Image,
     pub memory: u64,
     pub command_line: Vec<u8>,
     pub devices: &'a [OpenDevice],
-    /// What becomes its standard output, if not ours.
+    /// The guest's standard output, if that is not the supervisor's.
     pub console: Option<BorrowedFd<'a>>,
 }
 
-/// What the boot info of either target tells.
-pub struct Places {
+/// The sizes and addresses that the boot information of both targets holds.
+pub struct BootValues {
     pub memory: u64,
     pub image_end: u64,
     pub command_line: u64,
@@ -50,7 +51,7 @@ fn image_end(image: &Image) -> u64 {
     image.program.segments().last().map_or(LOAD_ADDRESS, |(segment, _)| segment.end())
 }
 
-/// An hvt guest's is a whole number of large pages.
+/// The guest's memory in bytes, from `given` MiB. For hvt it is rounded down to whole large pages.
 pub fn memory_len(image: &Image, given: u32) -> Result<u64, Error> {
     let step = if image.target == Target::Hvt { 2 * MIB } else { MIB };
     let (len, least) = (u64::from(given) * MIB / step * step, image_end(image) + MIN_HEAP);
@@ -70,24 +71,25 @@ pub fn command_line(arguments: &[OsString]) -> Result<Vec<u8>, Solo5Error> {
     }
 }
 
-impl<'a> Start<'a> {
-    /// `words` gives the target's boot info, which goes to the address `boot_info`.
+impl<'a> BootConfig<'a> {
+    /// Lays out the guest's memory. `words` makes the target's boot information, which is placed at
+    /// the address `boot_info`.
     pub fn plan<const N: usize>(
         &self,
         boot_info: u64,
-        words: impl FnOnce(Places) -> [u64; N],
+        words: impl FnOnce(BootValues) -> [u64; N],
     ) -> LoadPlan<'a> {
         let attached =
             self.devices.iter().map(|it| (&it.declared, it.properties, it.file.as_raw_fd()));
         let (manifest, at) = (self.image.manifest(attached), boot_info + BOOT_INFO_LEN);
-        let places = Places {
+        let values = BootValues {
             memory: self.memory,
             image_end: image_end(self.image),
             command_line: at + manifest.len() as u64,
             manifest: at,
         };
         let mut low: Vec<u8> = (FIRST..boot_info).map(|_| 0).collect();
-        low.extend(words(places).as_bytes());
+        low.extend(words(values).as_bytes());
         low.extend((size_of::<[u64; N]>() as u64..BOOT_INFO_LEN).map(|_| 0));
         low.extend(manifest.iter().chain(&self.command_line));
 
@@ -122,7 +124,7 @@ impl<'a> Start<'a> {
         }
     }
 
-    /// The descriptors that either target needs, with what may be done with the devices.
+    /// The descriptors that the guest's process keeps, and the policy for its devices.
     pub fn grants(&self) -> (Vec<BorrowedFd<'a>>, Policy<'a>) {
         let files = self.devices.iter().map(|it| it.file.as_fd());
         let calls =
@@ -131,7 +133,8 @@ impl<'a> Start<'a> {
     }
 }
 
-/// Zeroes join the data in front of them, so that a buffer can reach across.
+/// Adds a region. One of zeroes is merged into the region before it, so that a guest's buffer can
+/// span both.
 fn append<'a>(regions: &mut Vec<Region<'a>>, region: Region<'a>) {
     let is_blank = matches!(&region.contents, Contents::Bytes(bytes) if bytes.is_empty());
     match regions.last_mut() {

@@ -1,5 +1,5 @@
-//! Published ports and the switch, for a guest that knows only a TAP. It gets a datagram
-//! socket in place of one, and a carrier has the other end.
+//! Published ports and the switch for a Solo5 guest, which expects a TAP. It gets a datagram
+//! socket in place of one, and a network helper has the other end.
 
 use std::{
     io,
@@ -29,7 +29,8 @@ use crate::{
 
 /// What MirageOS takes if it is built without DHCP and given no address.
 const DEFAULT_ADDRESS: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2)), 24);
-/// A guest takes a full socket for a fault, since a TAP is never full.
+/// The send buffer of each socket. It is large because a guest treats a full socket as a fatal
+/// error, since a TAP is never full.
 const SOCKET_BUFFER: usize = 2 << 20;
 const BATCH: usize = 64;
 
@@ -37,7 +38,8 @@ fn failed(error: io::Error) -> Error {
     Error::Setup("start the network", error)
 }
 
-/// The guest's end and the carrier's. A carrier keeps both, so that neither ever sees the other close.
+/// Makes the guest's socket and the helper's. The helper keeps both open, so that neither side ever
+/// sees the other close.
 fn sockets() -> io::Result<[OwnedFd; 2]> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let pair: [OwnedFd; 2] =
@@ -50,6 +52,7 @@ fn sockets() -> io::Result<[OwnedFd; 2]> {
     Ok(pair)
 }
 
+/// Starts a relay for published ports, and returns the guest's socket and link properties.
 pub fn publish(
     device: &str,
     ports: &[PublishedPort],
@@ -69,27 +72,30 @@ pub fn publish(
     let router = IpNet::new_assert(router.ok_or(Solo5Error::PublishedAddress)?, guest.prefix_len());
     let (opened, [theirs, ours]) = (network::publish(ports)?, sockets().map_err(failed)?);
     let listeners = opened.listeners;
-    let carrier = Helper::start(|line| {
+    let helper = Helper::start(|supervisor| {
         let waiter = Waiter::new()?;
         waiter.watch_both_ways(&ours, 0)?;
         let mut kept = vec![ours.as_fd(), theirs.as_fd()];
         kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
         let allowed =
-            [line.enter_sandbox(&waiter, &kept)?, policy::frame_socket(ours.as_fd())].concat();
+            [supervisor.enter_sandbox(&waiter, &kept)?, policy::frame_socket(ours.as_fd())]
+                .concat();
         let LinkInfo { mac, mtu, .. } = pinnace_relay::LINK;
         let addresses = Addresses { guest: guest.addr(), router };
         let link = Box::new(DhcpServer::new(
             FrameLink::new(ours.as_fd(), Framing::Datagram, mac, mtu),
             addresses,
         ));
-        network_helper::relay(listeners, link, addresses, &waiter, allowed, line)
+        network_helper::relay(listeners, link, addresses, &waiter, allowed, supervisor)
     });
-    helpers.push(carrier.map_err(failed)?);
+    helpers.push(helper.map_err(failed)?);
     observer(Event::OffersAddress(device, guest));
     opened.published.iter().for_each(|it| observer(Event::Forwarding(it.guest, it.host)));
     Ok((theirs, LinkInfo { mac: mac.unwrap_or(opened.link.mac), ..opened.link }))
 }
 
+/// Joins a switch through an agent and a [`bridge`], and returns the guest's socket and link
+/// properties.
 pub fn join(
     device: &str,
     options: &SwitchOptions,
@@ -98,13 +104,16 @@ pub fn join(
     observer: &mut dyn FnMut(Event<'_>),
 ) -> Result<(OwnedFd, LinkInfo), Error> {
     let ring = SharedRing::new("pinnace-network", NETWORK_RING).map_err(failed)?;
-    let port = RingDevice { ring, bell: Bell::new().map_err(failed)?, number: 0 };
-    let place = SwitchAttachment::take(options, addressing, &port, true)?;
+    let ring_device = RingDevice { ring, bell: Bell::new().map_err(failed)?, io_port: 0 };
+    let switch = SwitchAttachment::join(options, addressing, &ring_device, true)?;
     let (link, addressing) =
-        place.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
+        switch.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
     let (waiter, pair) = (Waiter::new().map_err(failed)?, sockets().map_err(failed)?);
-    helpers.push(place.start_agent(&port, &waiter).map_err(failed)?);
-    helpers.push(Helper::start(|line| bridge(&pair, &port, link, &waiter, line)).map_err(failed)?);
+    helpers.push(switch.start_agent(&ring_device, &waiter).map_err(failed)?);
+    helpers.push(
+        Helper::start(|supervisor| bridge(&pair, &ring_device, link, &waiter, supervisor))
+            .map_err(failed)?,
+    );
 
     let addresses: Vec<_> = addressing.fixed().collect();
     observer(Event::NeedsAddresses(device, &addresses, &addressing.gateways));
@@ -121,20 +130,23 @@ pub fn join(
 /// the socket, since whoever else holds one can make it block.
 fn bridge(
     [theirs, ours]: &[OwnedFd; 2],
-    port: &RingDevice,
+    ring_device: &RingDevice,
     link: LinkInfo,
     waiter: &Waiter,
-    line: &HelperSocket,
+    supervisor: &HelperSocket,
 ) -> HelperResult {
-    let mut ring =
-        RingLink::new(Channel::new(port.ring.map()?, Side::Guest, port.bell.clone()), link);
+    let mut ring = RingLink::new(
+        Channel::new(ring_device.ring.map()?, Side::Guest, ring_device.bell.clone()),
+        link,
+    );
     let mut socket = FrameLink::new(ours, Framing::Datagram, link.mac, link.mtu);
     waiter.watch(ours, 0)?;
-    let common = line.enter_sandbox(waiter, &[ours.as_fd(), theirs.as_fd(), port.bell.as_fd()])?;
+    let common = supervisor
+        .enter_sandbox(waiter, &[ours.as_fd(), theirs.as_fd(), ring_device.bell.as_fd()])?;
     pinnace_sandbox::confine([
         common,
         policy::frame_socket(ours.as_fd()),
-        policy::doorbell(port.bell.as_fd()),
+        policy::doorbell(ring_device.bell.as_fd()),
     ])?;
     let [(in_pool, mut inward), (out_pool, mut outward)] =
         [(); 2].map(|()| (Pool::new(BATCH, BATCH), Batch::new(BATCH)));
@@ -152,12 +164,13 @@ fn bridge(
         }
         let limit = (!has_sent_all || !ring.may_sleep()).then_some(Duration::ZERO);
         if waiter.wait(limit, drop)? == Woken::Interrupted {
-            match line.receive(&mut [0; MAX_HELPER_MESSAGE]) {
+            match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 Some(ToHelper::Finish) => finishing = true,
                 Some(ToHelper::Report) => {
-                    socket
-                        .counters(&mut |name, value| line.send(&FromHelper::Counter(name, value)));
-                    line.send(&FromHelper::Counter("link_dropped_guest_full", dropped));
+                    socket.counters(&mut |name, value| {
+                        supervisor.send(&FromHelper::Counter(name, value))
+                    });
+                    supervisor.send(&FromHelper::Counter("link_dropped_guest_full", dropped));
                 }
                 _ => {}
             }

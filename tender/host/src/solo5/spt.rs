@@ -11,14 +11,14 @@ use rustix::{
     time::{TimerfdClockId, TimerfdFlags, timerfd_create},
 };
 
-use super::layout::Start;
+use super::layout::BootConfig;
 use crate::{guest::GuestProcess, policy, process};
 
 const BOOT_INFO: u64 = 0x11000;
-/// What tells the timer's event from a device's.
+/// The timer's epoll token. A device's token is its handle.
 const TIMER: u64 = 0xffff_fffe;
 
-pub fn start(start: &Start<'_>) -> io::Result<GuestProcess> {
+pub fn start(start: &BootConfig<'_>) -> io::Result<GuestProcess> {
     let wait = epoll::create(CreateFlags::CLOEXEC)?;
     let timer =
         timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
