@@ -10,8 +10,8 @@ use pinnace_abi::archive::Encoding;
 /// A longer file is stored only as it is, and never held in memory whole.
 pub const MAX_COMPRESSED: u64 = 32 << 20;
 /// Brotli's best setting takes seconds for each MiB, so longer files get a lesser one.
-const MAX_BEST: usize = 1 << 20;
-/// A compressed form must save at least the header fields that it costs.
+const MAX_BEST_QUALITY_LEN: usize = 1 << 20;
+/// A compressed encoding must save at least the bytes of the headers that it costs.
 const MIN_SAVING: usize = 64;
 
 /// How hard to compress.
@@ -23,7 +23,7 @@ pub enum Effort {
     Best,
 }
 
-pub fn compresses(kind: &Mime) -> bool {
+pub fn is_compressible(kind: &Mime) -> bool {
     let subtypes =
         ["javascript", "json", "xml", "wasm", "ttf", "otf", "font-sfnt", "x-icon", "bmp"];
     kind.type_() == mime::TEXT
@@ -31,14 +31,16 @@ pub fn compresses(kind: &Mime) -> bool {
         || subtypes.contains(&kind.subtype().as_str())
 }
 
-/// The forms that are worth keeping.
+/// Compresses `bytes` with gzip and brotli, and returns the results that are worth keeping.
 pub fn compress(bytes: &[u8], effort: Effort) -> io::Result<Vec<(Encoding, Vec<u8>)>> {
     if bytes.len() <= MIN_SAVING {
         return Ok(Vec::new());
     }
     let (level, quality) = match effort {
         Effort::Quick => (Compression::fast(), 2),
-        Effort::Best => (Compression::best(), if bytes.len() <= MAX_BEST { 11 } else { 9 }),
+        Effort::Best => {
+            (Compression::best(), if bytes.len() <= MAX_BEST_QUALITY_LEN { 11 } else { 9 })
+        }
     };
     let mut gzip = GzEncoder::new(Vec::new(), level);
     gzip.write_all(bytes)?;
@@ -48,6 +50,9 @@ pub fn compress(bytes: &[u8], effort: Effort) -> io::Result<Vec<(Encoding, Vec<u
         BrotliEncoderParams { quality, lgwin, size_hint: bytes.len(), ..Default::default() };
     let mut brotli = Vec::new();
     brotli::BrotliCompress(&mut { bytes }, &mut brotli, &parameters)?;
-    let forms = [(Encoding::Gzip, gzip.finish()?), (Encoding::Brotli, brotli)];
-    Ok(forms.into_iter().filter(|(_, form)| form.len() + MIN_SAVING <= bytes.len()).collect())
+    let encodings = [(Encoding::Gzip, gzip.finish()?), (Encoding::Brotli, brotli)];
+    Ok(encodings
+        .into_iter()
+        .filter(|(_, encoded)| encoded.len() + MIN_SAVING <= bytes.len())
+        .collect())
 }

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::Error;
+use crate::error::Error;
 
 /// With no tender the whole image is loaded into one piece of memory below 4 GiB.
 const MAX_LEN: u64 = 1 << 30;
@@ -16,6 +16,8 @@ pub fn check_len(len: u64) -> Result<(), Error> {
     if len > MAX_LEN { Err(Error::TooLargeToBoot(len)) } else { Ok(()) }
 }
 
+/// Writes the ISO to `out`, whose name in messages is `name`.
+///
 /// `arguments` become the guest's command line. They are words that GRUB takes as they are.
 pub fn write(mut image: File, arguments: &[String], out: &Path, name: &Path) -> Result<(), Error> {
     let failed = |error| Error::Write(name.into(), error);
@@ -66,9 +68,9 @@ fn run(command: &mut Command) -> Result<String, Error> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into());
     }
-    let said = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     Err(Error::Iso(format!(
         "{program} failed: {:?}",
-        said.lines().rfind(|line| !line.is_empty()).unwrap_or_default()
+        stderr.lines().rfind(|line| !line.is_empty()).unwrap_or_default()
     )))
 }

@@ -9,9 +9,12 @@ use std::{
 
 use pinnace_image::solo5::Target;
 
-use crate::{Error, folder_of, replace};
+use crate::{
+    error::Error,
+    output::{folder_of, replace},
+};
 
-/// Whether `folder` is such a project. With a `pinnace.toml` it is a site, whatever else it holds.
+/// Whether `folder` is a MirageOS project. With a `pinnace.toml` it is a site, whatever else it holds.
 pub fn is_project(folder: &Path) -> bool {
     folder.join("config.ml").is_file() && folder.join("pinnace.toml").symlink_metadata().is_err()
 }
@@ -20,11 +23,11 @@ pub fn is_project(folder: &Path) -> bool {
 /// own files in `folder`, and print to standard error.
 pub fn build(folder: &Path, target: Target, out: &Path) -> Result<(), Error> {
     folder_of(out)?;
-    let works = |words: &[&str]| {
-        let status = opam(folder, words).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    let succeeds = |arguments: &[&str]| {
+        let status = opam(folder, arguments).stdout(Stdio::null()).stderr(Stdio::null()).status();
         status.is_ok_and(|status| status.success())
     };
-    for (words, lacking, remedy) in [
+    for (arguments, tool, remedy) in [
         (
             &["--version"][..],
             "opam",
@@ -37,8 +40,8 @@ pub fn build(folder: &Path, target: Target, out: &Path) -> Result<(), Error> {
         ),
         (&["exec", "--", "make", "--version"], "make", "install your system's make package"),
     ] {
-        if !works(words) {
-            return Err(Error::MirageLacks(lacking, remedy));
+        if !succeeds(arguments) {
+            return Err(Error::MirageToolMissing(tool, remedy));
         }
     }
     let target = target.to_string();
@@ -67,8 +70,8 @@ pub fn build(folder: &Path, target: Target, out: &Path) -> Result<(), Error> {
     })
 }
 
-fn opam(folder: &Path, words: &[&str]) -> Command {
+fn opam(folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new("opam");
-    command.args(words).current_dir(folder);
+    command.args(arguments).current_dir(folder);
     command
 }

@@ -14,11 +14,11 @@ const TENDER: &str = "pinnace-tender";
 const IMAGE: &str = "site.img";
 /// Where a Kubernetes secret, or certbot's folder, is to be mounted.
 const CERTIFICATES: &str = "/tls";
-/// nobody, who needs no /etc/passwd.
+/// The user and group `nobody`, as numbers, which need no /etc/passwd.
 const USER: &str = "65534:65534";
 
 /// The container's part of the configuration. Its ports need no privileges.
-pub fn settings(description: &Description) -> Value {
+pub fn container_config(description: &Description) -> Value {
     let mut ports: Vec<_> = description
         .ports
         .iter()
@@ -27,36 +27,43 @@ pub fn settings(description: &Description) -> Value {
     if ports.is_empty() {
         ports.push((8080, 80));
     }
-    let mut words: Vec<_> =
-        ports.iter().map(|(outer, inner)| format!("--publish=0.0.0.0:{outer}:{inner}")).collect();
+    let mut arguments: Vec<_> = ports
+        .iter()
+        .map(|(container_port, guest_port)| {
+            format!("--publish=0.0.0.0:{container_port}:{guest_port}")
+        })
+        .collect();
     if description.ports.iter().any(|it| it.scheme == "https") && !description.has_keys {
-        words.push(format!("--cert={CERTIFICATES}"));
+        arguments.push(format!("--cert={CERTIFICATES}"));
     }
-    let exposed: serde_json::Map<_, _> =
-        ports.iter().map(|(outer, _)| (format!("{outer}/tcp"), json!({}))).collect();
+    let exposed: serde_json::Map<_, _> = ports
+        .iter()
+        .map(|(container_port, _)| (format!("{container_port}/tcp"), json!({})))
+        .collect();
     json!({
         "User": USER,
         "Entrypoint": [format!("/{TENDER}"), format!("/{IMAGE}")],
-        "Cmd": words,
+        "Cmd": arguments,
         "ExposedPorts": exposed,
         "WorkingDir": "/",
         "Labels": { "org.opencontainers.image.title": description.name },
     })
 }
 
-/// `layer` is an empty file to work in. Nothing depends on the time or the user.
+/// Writes the archive to `out`. `layer` is an empty scratch file. Nothing in the archive
+/// depends on the time or the user.
 pub fn write(
     tender: &[u8],
     mut image: File,
-    settings: Value,
+    container: Value,
     mut layer: File,
     out: &File,
 ) -> io::Result<()> {
-    let mut files = Builder::new(Hashing(BufWriter::new(&layer), Sha256::new()));
+    let mut files = Builder::new(HashingWriter(BufWriter::new(&layer), Sha256::new()));
     append(&mut files, TENDER, 0o555, tender.len() as u64, tender)?;
     image.rewind()?;
     append(&mut files, IMAGE, 0o444, image.metadata()?.len(), image)?;
-    let Hashing(mut written, digest) = files.into_inner()?;
+    let HashingWriter(mut written, digest) = files.into_inner()?;
     written.flush()?;
     drop(written);
     layer.rewind()?;
@@ -77,7 +84,7 @@ pub fn write(
     };
     let rootfs = json!({ "type": "layers", "diff_ids": [layer["digest"]] });
     let config =
-        json!({ "architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs });
+        json!({ "architecture": "amd64", "os": "linux", "config": container, "rootfs": rootfs });
     let config = document("config.v1+json", config)?;
     let kind = "application/vnd.oci.image.manifest.v1+json";
     let manifest =
@@ -110,9 +117,10 @@ fn append(
     tar.append_data(&mut header, path, bytes)
 }
 
-struct Hashing<W>(W, Sha256);
+/// A writer that also hashes what passes through it.
+struct HashingWriter<W>(W, Sha256);
 
-impl<W: Write> Write for Hashing<W> {
+impl<W: Write> Write for HashingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.write(bytes).inspect(|&len| self.1.update(&bytes[..len]))
     }

@@ -1,4 +1,4 @@
-//! Writes a site as an archive, with each file's type, digest and compressed forms.
+//! Writes a site as an archive, with each file's type, digest and compressed encodings.
 
 use std::{
     ffi::OsStr,
@@ -20,28 +20,29 @@ use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::{
-    Build, Effort, Error,
-    compress::{MAX_COMPRESSED, compress, compresses},
-    walk::{Node, Tree},
+    compress::{Effort, MAX_COMPRESSED, compress, is_compressible},
+    error::Error,
+    tree::{Node, Tree},
 };
 
-/// Files are read and compressed in batches of at most so many, and of `MAX_COMPRESSED` bytes.
-const BATCH: usize = 256;
+/// Files are read and compressed in batches of at most this many, and of `MAX_COMPRESSED` bytes.
+const MAX_BATCH_FILES: usize = 256;
 /// A batch of fewer bytes is not worth a thread.
-const MIN_SHARED: u64 = 64 << 10;
-const PIECE: u64 = 1 << 20;
+const MIN_PARALLEL_BYTES: u64 = 64 << 10;
+/// A file that is too large to compress is copied this many bytes at a time.
+const COPY_CHUNK: u64 = 1 << 20;
 
 /// How much of a site has been packed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Its files.
+    /// The number of files.
     pub files: usize,
-    /// Their bytes, before compression.
+    /// The files' bytes, before compression.
     pub bytes: u64,
 }
 
-/// A file's digest and its forms.
-type Forms = (Sha256, Vec<(Encoding, Vec<u8>)>);
+/// A file's digest and its bytes in each encoding.
+type EncodedFile = (Sha256, Vec<(Encoding, Vec<u8>)>);
 /// A file's path in the site, where it comes from, and its entry.
 type Item<'a> = (&'a [u8], &'a Node, &'a mut Entry);
 
@@ -71,15 +72,15 @@ impl Writer<'_> {
         (self.report)(self.done);
     }
 
-    fn large_file(&mut self, path: &Path, entry: &mut Entry) -> Result<(), Error> {
+    fn append_large_file(&mut self, path: &Path, entry: &mut Entry) -> Result<(), Error> {
         let unreadable = |error| Error::Read(path.into(), error);
         let (source, start) = (File::open(path).map_err(unreadable)?, self.len);
-        let (mut digest, mut piece) = (Sha256::new(), Vec::new());
-        while (&source).take(PIECE).read_to_end(&mut piece).map_err(unreadable)? > 0 {
-            digest.update(&piece);
-            self.append(&piece)?;
-            self.advance(0, piece.len() as u64);
-            piece.clear();
+        let (mut digest, mut chunk) = (Sha256::new(), Vec::new());
+        while (&source).take(COPY_CHUNK).read_to_end(&mut chunk).map_err(unreadable)? > 0 {
+            digest.update(&chunk);
+            self.append(&chunk)?;
+            self.advance(0, chunk.len() as u64);
+            chunk.clear();
         }
         entry.contents[Encoding::Identity as usize] =
             Span { offset: start.into(), len: (self.len - start).into() };
@@ -88,33 +89,33 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Every core takes part, and the order of the archive does not depend on that.
-    fn batch(&mut self, items: &mut [Item<'_>], effort: Effort) -> Result<(), Error> {
+    /// Compresses a batch of files on every core, and appends them in their own order.
+    fn append_batch(&mut self, items: &mut [Item<'_>], effort: Effort) -> Result<(), Error> {
         let (next, results) =
             (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
         let work = || {
-            let places = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for ((path, node, _), result) in
-                places.map_while(|place| items.get(place).zip(results.get(place)))
+                indices.map_while(|index| items.get(index).zip(results.get(index)))
             {
-                result.get_or_init(|| forms(path, node, effort));
+                result.get_or_init(|| encode_file(path, node, effort));
             }
         };
-        let is_shared =
-            items.len() > 1 && items.iter().map(|it| it.1.len()).sum::<u64>() >= MIN_SHARED;
+        let is_parallel =
+            items.len() > 1 && items.iter().map(|it| it.1.len()).sum::<u64>() >= MIN_PARALLEL_BYTES;
         let cores =
-            if is_shared { thread::available_parallelism().map_or(1, NonZero::get) } else { 1 };
+            if is_parallel { thread::available_parallelism().map_or(1, NonZero::get) } else { 1 };
         thread::scope(|scope| {
-            // What a thread that cannot start would have done is done here.
+            // If a thread cannot start, this one does its share.
             (1..cores).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
             work();
         });
         for ((_, node, entry), result) in
             items.iter_mut().zip(results.into_iter().filter_map(OnceLock::into_inner))
         {
-            let (digest, forms) = result?;
+            let (digest, encodings) = result?;
             set_digest(entry, digest);
-            for (encoding, bytes) in forms {
+            for (encoding, bytes) in encodings {
                 entry.contents[encoding as usize] = self.append(&bytes)?;
             }
             self.advance(1, node.len());
@@ -123,7 +124,7 @@ impl Writer<'_> {
     }
 }
 
-fn forms(path: &[u8], node: &Node, effort: Effort) -> Result<Forms, Error> {
+fn encode_file(path: &[u8], node: &Node, effort: Effort) -> Result<EncodedFile, Error> {
     let bytes = match node {
         Node::File(source, _) => {
             fs::read(source).map_err(|error| Error::Read(source.clone(), error))?
@@ -131,24 +132,25 @@ fn forms(path: &[u8], node: &Node, effort: Effort) -> Result<Forms, Error> {
         Node::Bytes(bytes) => bytes.to_vec(),
         Node::Folder => Vec::new(),
     };
-    let mut forms = match compresses(&media_type(path)) {
+    let mut encodings = match is_compressible(&media_type(path)) {
         true => compress(&bytes, effort)
             .map_err(|error| Error::Read(OsStr::from_bytes(path).into(), error))?,
         false => Vec::new(),
     };
     let digest = Sha256::new_with_prefix(&bytes);
-    forms.insert(0, (Encoding::Identity, bytes));
-    Ok((digest, forms))
+    encodings.insert(0, (Encoding::Identity, bytes));
+    Ok((digest, encodings))
 }
 
+/// Stores the first half of the digest, in hexadecimal.
 fn set_digest(entry: &mut Entry, digest: Sha256) {
     let half =
         digest.finalize().iter().take(16).fold(0, |half, &byte| half << 8 | u128::from(byte));
     entry.digest.copy_from_slice(format!("{half:032x}").as_bytes());
 }
 
-/// The length of the archive without its compressed forms, for which no file need be read.
-pub fn least_len(Build { tree, settings, .. }: &Build<'_>) -> u64 {
+/// The length of the archive without its compressed encodings, for which no file need be read.
+pub fn min_len(tree: &Tree, settings: &[u8]) -> u64 {
     let names = tree.nodes.iter().map(|(path, node)| match node {
         Node::Folder => path.len(),
         _ => path.len() + content_type(&media_type(path)).len(),
@@ -161,8 +163,14 @@ fn index_len(tree: &Tree) -> u64 {
 }
 
 /// Writes the archive into the empty file `out`, whose name in messages is `name`.
-pub fn pack(build: &Build<'_>, out: &File, name: &Path) -> Result<(), Error> {
-    let Build { tree, settings, effort, report, .. } = build;
+pub fn pack(
+    tree: &Tree,
+    settings: &[u8],
+    effort: Effort,
+    report: &dyn Fn(Progress),
+    out: &File,
+    name: &Path,
+) -> Result<(), Error> {
     let index_len = index_len(tree);
     let mut writer = Writer {
         out: BufWriter::new(out),
@@ -182,22 +190,24 @@ pub fn pack(build: &Build<'_>, out: &File, name: &Path) -> Result<(), Error> {
         entries.push(entry);
     }
     let settings = writer.append(settings)?;
-    let (mut batch, mut held) = (Vec::new(), 0);
+    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     for ((path, node), entry) in tree.nodes.iter().zip(&mut entries) {
-        if batch.len() == BATCH || held + node.len() > MAX_COMPRESSED {
-            writer.batch(&mut batch, *effort)?;
-            (batch, held) = (Vec::new(), 0);
+        if batch.len() == MAX_BATCH_FILES || batch_bytes + node.len() > MAX_COMPRESSED {
+            writer.append_batch(&mut batch, effort)?;
+            (batch, batch_bytes) = (Vec::new(), 0);
         }
         match node {
             Node::Folder => {}
-            Node::File(source, len) if *len > MAX_COMPRESSED => writer.large_file(source, entry)?,
+            Node::File(source, len) if *len > MAX_COMPRESSED => {
+                writer.append_large_file(source, entry)?
+            }
             _ => {
-                held += node.len();
+                batch_bytes += node.len();
                 batch.push((&path[..], node, entry));
             }
         }
     }
-    writer.batch(&mut batch, *effort)?;
+    writer.append_batch(&mut batch, effort)?;
     let header = Header {
         magic: MAGIC,
         len: writer.len.into(),
@@ -216,10 +226,10 @@ fn media_type(path: &[u8]) -> Mime {
     mime_guess::from_path(OsStr::from_bytes(path)).first_or_octet_stream()
 }
 
-/// HTML, XML and CSS name their own encoding. Other text cannot, and is taken for UTF-8.
+/// HTML, XML and CSS declare their own charset. Other text cannot, and is taken for UTF-8.
 fn content_type(kind: &Mime) -> String {
-    let names_its_own = [mime::HTML, mime::XML, mime::CSS].contains(&kind.subtype());
-    if kind.type_() == mime::TEXT && !names_its_own {
+    let declares_charset = [mime::HTML, mime::XML, mime::CSS].contains(&kind.subtype());
+    if kind.type_() == mime::TEXT && !declares_charset {
         format!("{kind}; charset=utf-8")
     } else {
         kind.to_string()

@@ -1,5 +1,5 @@
-//! A TLS client. rustls shakes hands, and the records after that are made and read here, apart
-//! from the server's code. Neither side has any chance in it, so a handshake can be replayed.
+//! A TLS client. rustls does the handshake, and later records are encrypted and decrypted here,
+//! independently of the server's code. Neither side is random, so a handshake can be replayed.
 
 use std::{
     sync::{Arc, LazyLock, Mutex},
@@ -26,38 +26,39 @@ pub const PLATFORM: Platform =
 pub static PROVIDER: LazyLock<CryptoProvider> = LazyLock::new(|| pinnace_tls::provider(PLATFORM));
 pub const APPLICATION_DATA: u8 = 23;
 
-/// A client that trusts anyone, and keeps its last ticket.
+/// A client that accepts any certificate, and keeps its last ticket.
 pub fn config(provider: CryptoProvider) -> ClientConfig {
     let builder = ClientConfig::builder_with_details(provider.into(), Arc::new(PLATFORM));
     let builder = builder.with_safe_default_protocol_versions().unwrap().dangerous();
-    let mut config =
-        builder.with_custom_certificate_verifier(Arc::new(Trusting)).with_no_client_auth();
+    let mut config = builder
+        .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    config.resumption = Resumption::store(Arc::new(Wallet::default()));
+    config.resumption = Resumption::store(Arc::new(TicketStore::default()));
     config.enable_secret_extraction = true;
     config
 }
 
 /// A handshake that both sides have finished.
-pub struct Shaken {
+pub struct CompletedHandshake {
     pub client: UnbufferedClientConnection,
-    pub said: Vec<u8>,
-    pub heard: Vec<u8>,
+    pub client_bytes: Vec<u8>,
+    pub server_bytes: Vec<u8>,
     pub is_resumed: bool,
 }
 
-pub fn shake_hands(config: Arc<ClientConfig>, acceptor: &Acceptor) -> Shaken {
+pub fn handshake(config: Arc<ClientConfig>, acceptor: &Acceptor) -> CompletedHandshake {
     let mut client = UnbufferedClientConnection::new(config, "a.test".try_into().unwrap()).unwrap();
     let (mut server, mut buffers) = (acceptor.accept().unwrap(), Buffers::default());
-    let (mut said, mut heard, mut unread, mut is_done) =
+    let (mut client_bytes, mut server_bytes, mut unread, mut is_done) =
         (Vec::new(), Vec::new(), Vec::new(), false);
     loop {
         let UnbufferedStatus { discard, state } = client.process_tls_records(&mut unread);
         match state.unwrap() {
             ConnectionState::EncodeTlsData(mut record) => {
-                let len = record.encode(buffers.room()).unwrap();
-                said.extend(&buffers.room()[..len]);
-                buffers.arrived(len);
+                let len = record.encode(buffers.input_space()).unwrap();
+                client_bytes.extend(&buffers.input_space()[..len]);
+                buffers.mark_received(len);
                 is_done = server.advance(&mut buffers).unwrap();
             }
             ConnectionState::TransmitTlsData(records) => records.done(),
@@ -66,24 +67,24 @@ pub fn shake_hands(config: Arc<ClientConfig>, acceptor: &Acceptor) -> Shaken {
         }
         unread.drain(..discard);
         unread.extend(buffers.outgoing());
-        heard.extend(buffers.outgoing());
-        buffers.sent(buffers.outgoing().len());
+        server_bytes.extend(buffers.outgoing());
+        buffers.mark_sent(buffers.outgoing().len());
     }
     assert!(is_done);
-    Shaken { client, said, heard, is_resumed: server.is_resumed() }
+    CompletedHandshake { client, client_bytes, server_bytes, is_resumed: server.is_resumed() }
 }
 
 /// One direction's key (RFC 8446, 5.2; RFC 5288; RFC 7905).
 pub struct Key {
     aead: Aead,
     iv: [u8; 12],
-    tls_13: bool,
-    /// The number of its first record.
+    is_tls_13: bool,
+    /// The sequence number of the first record.
     pub first: u64,
 }
 
 impl Key {
-    pub fn new((first, secrets): (u64, Secrets), tls_13: bool) -> Self {
+    pub fn new((first, secrets): (u64, Secrets), is_tls_13: bool) -> Self {
         let (cipher, key, iv) = match secrets {
             Secrets::Aes128Gcm { key, iv } => (Cipher::Aes128, key, iv),
             Secrets::Aes256Gcm { key, iv } => (Cipher::Aes256, key, iv),
@@ -91,56 +92,66 @@ impl Key {
             _ => unreachable!(),
         };
         let aead = Aead::new(cipher, key.as_ref()).unwrap();
-        Self { aead, iv: iv.as_ref().try_into().unwrap(), tls_13, first }
+        Self { aead, iv: iv.as_ref().try_into().unwrap(), is_tls_13, first }
     }
 
-    fn nonce(&self, number: u64) -> [u8; 12] {
-        let number = u128::from(number).to_be_bytes();
-        std::array::from_fn(|place| self.iv[place] ^ number[4 + place])
+    fn nonce(&self, sequence: u64) -> [u8; 12] {
+        let sequence = u128::from(sequence).to_be_bytes();
+        std::array::from_fn(|index| self.iv[index] ^ sequence[4 + index])
     }
 
     /// How much of the nonce a record carries.
     fn explicit_len(&self) -> usize {
-        if !self.tls_13 && self.aead.is_gcm() { 8 } else { 0 }
+        if !self.is_tls_13 && self.aead.is_gcm() { 8 } else { 0 }
     }
 
-    fn context(&self, number: u64, kind: u8, sealed_len: usize) -> Vec<u8> {
-        match self.tls_13 {
-            true => header(kind, sealed_len),
-            false => [number.to_be_bytes().into(), header(kind, sealed_len - TAG_LEN)].concat(),
+    fn aad(&self, sequence: u64, content_type: u8, sealed_len: usize) -> Vec<u8> {
+        match self.is_tls_13 {
+            true => header(content_type, sealed_len),
+            false => {
+                [sequence.to_be_bytes().into(), header(content_type, sealed_len - TAG_LEN)].concat()
+            }
         }
     }
 
-    pub fn seal(&self, number: u64, kind: u8, data: &[u8]) -> Vec<u8> {
-        let (inner, kind) =
-            if self.tls_13 { (&[kind][..], APPLICATION_DATA) } else { (&[][..], kind) };
-        let (nonce, mut sealed) = (self.nonce(number), [data, inner, &[0; TAG_LEN]].concat());
-        self.aead.seal(nonce, &self.context(number, kind, sealed.len()), &mut sealed).unwrap();
+    pub fn seal(&self, sequence: u64, content_type: u8, data: &[u8]) -> Vec<u8> {
+        let (inner, content_type) = if self.is_tls_13 {
+            (&[content_type][..], APPLICATION_DATA)
+        } else {
+            (&[][..], content_type)
+        };
+        let (nonce, mut sealed) = (self.nonce(sequence), [data, inner, &[0; TAG_LEN]].concat());
+        self.aead
+            .seal(nonce, &self.aad(sequence, content_type, sealed.len()), &mut sealed)
+            .unwrap();
         let explicit = &nonce[12 - self.explicit_len()..];
-        [&header(kind, explicit.len() + sealed.len()), explicit, &sealed].concat()
+        [&header(content_type, explicit.len() + sealed.len()), explicit, &sealed].concat()
     }
 
-    /// Takes a record off the front, and gives its kind and its data.
-    pub fn open(&self, number: u64, wire: &mut &[u8]) -> (u8, Vec<u8>) {
-        let Some(&[kind, 3, 3, high, low]) = wire.split_off(..5) else { panic!("it is no record") };
+    /// Takes a record off the front of `wire`, and returns its content type and plaintext.
+    pub fn open(&self, sequence: u64, wire: &mut &[u8]) -> (u8, Vec<u8>) {
+        let Some(&[content_type, 3, 3, high, low]) = wire.split_off(..5) else {
+            panic!("the server sent something that is not a record")
+        };
         let body = wire.split_off(..usize::from(u16::from_be_bytes([high, low]))).unwrap();
-        let (nonce, (explicit, sealed)) = (self.nonce(number), body.split_at(self.explicit_len()));
+        let (nonce, (explicit, sealed)) =
+            (self.nonce(sequence), body.split_at(self.explicit_len()));
         assert!(nonce.ends_with(explicit));
         let mut data = sealed.to_vec();
-        self.aead.open(nonce, &self.context(number, kind, data.len()), &mut data).unwrap();
+        self.aead.open(nonce, &self.aad(sequence, content_type, data.len()), &mut data).unwrap();
         data.truncate(data.len() - TAG_LEN);
-        (if self.tls_13 { data.pop().unwrap() } else { kind }, data)
+        (if self.is_tls_13 { data.pop().unwrap() } else { content_type }, data)
     }
 }
 
-fn header(kind: u8, len: usize) -> Vec<u8> {
-    [&[kind, 3, 3][..], &u16::try_from(len).unwrap().to_be_bytes()].concat()
+fn header(content_type: u8, len: usize) -> Vec<u8> {
+    [&[content_type, 3, 3][..], &u16::try_from(len).unwrap().to_be_bytes()].concat()
 }
 
 #[derive(Debug, Default)]
-struct Wallet(Mutex<Option<Tls12ClientSessionValue>>, Mutex<Option<Tls13ClientSessionValue>>);
+struct TicketStore(Mutex<Option<Tls12ClientSessionValue>>, Mutex<Option<Tls13ClientSessionValue>>);
 
-impl ClientSessionStore for Wallet {
+impl ClientSessionStore for TicketStore {
     fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}
 
     fn kx_hint(&self, _: &ServerName<'_>) -> Option<NamedGroup> {
@@ -167,11 +178,11 @@ impl ClientSessionStore for Wallet {
 }
 
 #[derive(Debug)]
-struct Trusting;
+struct AcceptAnyCertificate;
 
-type Verdict<T> = Result<T, rustls::Error>;
+type TlsResult<T> = Result<T, rustls::Error>;
 
-impl ServerCertVerifier for Trusting {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,
@@ -179,7 +190,7 @@ impl ServerCertVerifier for Trusting {
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> TlsResult<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 
@@ -188,7 +199,7 @@ impl ServerCertVerifier for Trusting {
         _: &[u8],
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> TlsResult<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
@@ -197,7 +208,7 @@ impl ServerCertVerifier for Trusting {
         _: &[u8],
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> TlsResult<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 

@@ -1,5 +1,18 @@
-//! The three ciphers of TLS behind one type. Their generic code is compiled where it is used,
-//! so this is a crate of its own: it is made fast, and the rest of TLS small.
+//! The three AEAD ciphers of TLS behind one type, which encrypts and decrypts in place.
+//!
+//! The ciphers' code is generic, and so is compiled in the crate that uses it. Having a crate of its
+//! own lets it be optimised for speed while the rest of TLS is optimised for size.
+//!
+//! ```
+//! use pinnace_aead::{Aead, Cipher, TAG_LEN};
+//!
+//! let aead = Aead::new(Cipher::Aes128, &[7; 16]).unwrap();
+//! let (nonce, mut message) = ([1; 12], [&b"hello"[..], &[0; TAG_LEN]].concat());
+//! aead.seal(nonce, b"header", &mut message).unwrap();
+//! assert_eq!(aead.open(nonce, b"forged", &mut message.clone()), None);
+//! aead.open(nonce, b"header", &mut message).unwrap();
+//! assert!(message.starts_with(b"hello"));
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -7,10 +20,10 @@
 use aes_gcm::{AeadInOut, Aes128Gcm, Aes256Gcm, KeyInit};
 use chacha20poly1305::ChaCha20Poly1305;
 
-/// What sealing adds.
+/// The length of the authentication tag.
 pub const TAG_LEN: usize = 16;
 
-/// A cipher.
+/// An AEAD algorithm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cipher {
     /// AES-128-GCM.
@@ -30,7 +43,7 @@ enum Keyed {
     ChaCha(ChaCha20Poly1305),
 }
 
-macro_rules! each {
+macro_rules! with_cipher {
     ($aead:expr, $it:ident => $call:expr) => {
         match &$aead.0 {
             Keyed::Aes128($it) => $call,
@@ -41,7 +54,7 @@ macro_rules! each {
 }
 
 impl Aead {
-    /// `None` if the key has the wrong length.
+    /// Sets up `cipher` with `key`. Returns `None` if the key has the wrong length.
     #[inline(never)]
     pub fn new(cipher: Cipher, key: &[u8]) -> Option<Self> {
         let keyed = match cipher {
@@ -52,26 +65,27 @@ impl Aead {
         keyed.ok().map(Self)
     }
 
-    /// Whether it is one of the two AES-GCM.
+    /// Whether the cipher is AES-GCM, with either key size.
     pub fn is_gcm(&self) -> bool {
         !matches!(self.0, Keyed::ChaCha(_))
     }
 
-    /// Encrypts all of `bytes` but the end, where the tag goes.
+    /// Encrypts `bytes` in place, except the last [`TAG_LEN`], where it writes the tag. The tag also
+    /// covers `aad`. Never use a nonce twice with one key.
     #[inline(never)]
-    pub fn seal(&self, nonce: [u8; 12], context: &[u8], bytes: &mut [u8]) -> Option<()> {
+    pub fn seal(&self, nonce: [u8; 12], aad: &[u8], bytes: &mut [u8]) -> Option<()> {
         let (text, tag) = bytes.split_last_chunk_mut::<TAG_LEN>()?;
         let made =
-            each!(self, it => it.encrypt_inout_detached(&nonce.into(), context, text.into()));
+            with_cipher!(self, it => it.encrypt_inout_detached(&nonce.into(), aad, text.into()));
         *tag = made.ok()?.into();
         Some(())
     }
 
-    /// The reverse. `None` if they are not authentic.
+    /// Decrypts in place what [`seal`](Self::seal) wrote. Returns `None` if the tag is wrong.
     #[inline(never)]
-    pub fn open(&self, nonce: [u8; 12], context: &[u8], bytes: &mut [u8]) -> Option<()> {
+    pub fn open(&self, nonce: [u8; 12], aad: &[u8], bytes: &mut [u8]) -> Option<()> {
         let (text, tag) = bytes.split_last_chunk_mut::<TAG_LEN>()?;
         let (nonce, tag) = (&nonce.into(), &(*tag).into());
-        each!(self, it => it.decrypt_inout_detached(nonce, context, text.into(), tag)).ok()
+        with_cipher!(self, it => it.decrypt_inout_detached(nonce, aad, text.into(), tag)).ok()
     }
 }

@@ -12,21 +12,21 @@ use rustls::{
 };
 
 use crate::{
-    Buffers, Error, Identity, KeyError, Platform, Session, identity::Resolver, provider,
-    tickets::Tickets,
+    Buffers, Error, Identity, KeyError, Platform, Session, identity::CertificateResolver, provider,
+    tickets::Ticketer,
 };
 
 /// What all of a server's handshakes share.
 pub struct Acceptor {
     config: Arc<ServerConfig>,
-    resolver: Arc<Resolver>,
+    resolver: Arc<CertificateResolver>,
     platform: Platform,
 }
 
 impl Acceptor {
-    /// One that has no certificate yet. A little of its memory is never given back.
+    /// An acceptor with no certificates yet. It leaks a few bytes, so make only one.
     pub fn new(platform: Platform) -> Self {
-        let resolver = Arc::new(Resolver::default());
+        let resolver = Arc::new(CertificateResolver::default());
         let mut config =
             ServerConfig::builder_with_details(provider::new(platform).into(), Arc::new(platform))
                 .with_safe_default_protocol_versions()
@@ -34,14 +34,14 @@ impl Acceptor {
                 .with_no_client_auth()
                 .with_cert_resolver(resolver.clone());
         config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-        config.ticketer = Arc::new(Tickets::new(platform));
+        config.ticketer = Arc::new(Ticketer::new(platform));
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.enable_secret_extraction = true;
         Self { config: config.into(), resolver, platform }
     }
 
-    /// Uses these from the next handshake on. Open connections and tickets stay good.
-    pub fn replace(&self, identities: &[Identity]) -> Result<(), KeyError> {
+    /// Replaces the certificates for later handshakes. Open connections and tickets stay valid.
+    pub fn set_identities(&self, identities: &[Identity]) -> Result<(), KeyError> {
         self.resolver.replace(identities, self.platform)
     }
 
@@ -49,7 +49,7 @@ impl Acceptor {
     pub fn accept(&self) -> Result<Handshake, Error> {
         let connection = UnbufferedServerConnection::new(self.config.clone());
         let connection = connection.map_err(|_| Error::Handshake)?;
-        Ok(Handshake { connection, shown: 0, record_end: 0, has_begun: false })
+        Ok(Handshake { connection, visible: 0, record_end: 0, has_begun: false })
     }
 }
 
@@ -62,17 +62,17 @@ impl TimeProvider for Platform {
 /// A handshake under way.
 pub struct Handshake {
     connection: UnbufferedServerConnection,
-    /// How much of what is unread rustls may see. It is shown one more record at a time, so
-    /// that it takes none of those that are the session's.
-    shown: usize,
-    /// Where the last record that it was shown whole ends.
+    /// How much of the unread input rustls may see. This grows by one record at a time, so that
+    /// rustls consumes no record that belongs to the session.
+    visible: usize,
+    /// Where the last wholly visible record ends.
     record_end: usize,
     has_begun: bool,
 }
 
 impl Handshake {
-    /// Acts on what has arrived, and leaves its answer [outgoing](Buffers::outgoing). True once
-    /// it is time to [`finish`](Self::finish).
+    /// Processes the received bytes, and leaves the reply [outgoing](Buffers::outgoing). Returns
+    /// true once it is time to [`finish`](Self::finish).
     pub fn advance(&mut self, buffers: &mut Buffers) -> Result<bool, Error> {
         let unread = buffers.unread.len();
         if unread > 0
@@ -81,10 +81,10 @@ impl Handshake {
         {
             return Err(Error::Plaintext);
         }
-        while self.shown < buffers.unread.len() {
+        while self.visible < buffers.unread.len() {
             let end = buffers.record_len(self.record_end).map(|len| self.record_end + len);
-            self.shown = buffers.unread.len().min(end.unwrap_or(usize::MAX));
-            self.record_end = end.filter(|&end| end == self.shown).unwrap_or(self.record_end);
+            self.visible = buffers.unread.len().min(end.unwrap_or(usize::MAX));
+            self.record_end = end.filter(|&end| end == self.visible).unwrap_or(self.record_end);
             if let Err(error) = self.process(buffers) {
                 self.take_alert(buffers);
                 return Err(error);
@@ -99,9 +99,9 @@ impl Handshake {
         loop {
             let Buffers { input, unread, output, ready, .. } = buffers;
             let UnbufferedStatus { discard, state } =
-                self.connection.process_tls_records(&mut input[unread.start..][..self.shown]);
+                self.connection.process_tls_records(&mut input[unread.start..][..self.visible]);
             unread.start += discard;
-            self.shown -= discard;
+            self.visible -= discard;
             self.record_end = self.record_end.saturating_sub(discard);
             match state.map_err(|_| Error::Handshake)? {
                 ConnectionState::EncodeTlsData(record) => encode(record, output, ready)?,
@@ -114,7 +114,7 @@ impl Handshake {
         }
     }
 
-    /// Takes only what rustls has ready. Asked for more, it would read the bad record again.
+    /// Queues the alert that rustls has ready. It gets no input, or it would read the bad record again.
     fn take_alert(&mut self, Buffers { output, ready, .. }: &mut Buffers) {
         while self.connection.wants_write()
             && let Ok(ConnectionState::EncodeTlsData(record)) =
@@ -123,12 +123,12 @@ impl Handshake {
         {}
     }
 
-    /// Whether the client came with a good ticket.
+    /// Whether the client resumed a session with a valid ticket.
     pub fn is_resumed(&self) -> bool {
         self.connection.handshake_kind() == Some(rustls::HandshakeKind::Resumed)
     }
 
-    /// The connection's keys. What is left in its buffers is the session's.
+    /// Turns the completed handshake into a session. Input left in the buffers belongs to that.
     pub fn finish(self) -> Result<Session, Error> {
         let parts = self.connection.dangerous_into_kernel_connection().ok();
         parts.and_then(|(keys, secrets)| Session::new(keys, secrets)).ok_or(Error::Handshake)

@@ -1,37 +1,38 @@
-//! The memory of a connection that is busy.
+//! The input and output buffers of a connection that is in use.
 
 use alloc::{boxed::Box, vec, vec::Vec};
 use core::ops::Range;
 
-/// A record's type, version and length.
+/// The length of a record's header: its type, version and length.
 pub const HEADER_LEN: usize = 5;
-/// The most data in a record.
-pub const MAX_DATA: usize = 1 << 14;
+/// The most plaintext in a record.
+pub const MAX_PLAINTEXT: usize = 1 << 14;
 /// The longest protected record, with its header (RFC 8446, 5.2).
-pub const MAX_RECORD: usize = HEADER_LEN + MAX_DATA + 256;
-/// A handshake message must lie in here whole, with the headers of its records.
+pub const MAX_RECORD: usize = HEADER_LEN + MAX_PLAINTEXT + 256;
+/// A handshake message must fit in the input buffer whole, with the headers of its records.
 const INPUT_LEN: usize = MAX_RECORD + 1024;
 
-/// What has come from the wire and what is to go to it. Once it [is empty](Self::is_empty),
-/// another connection can have it.
+/// The bytes received from a socket and those to be sent to it. Once the buffers
+/// [are empty](Self::is_empty), another connection can use them.
 pub struct Buffers {
     pub(crate) input: Box<[u8]>,
-    /// The part of `input` that has not been looked at.
+    /// The part of `input` that has been received and not processed.
     pub(crate) unread: Range<usize>,
-    /// The part that is decrypted, and waits to be taken.
-    pub(crate) data: Range<usize>,
+    /// The part of `input` that has been decrypted and not consumed.
+    pub(crate) plaintext: Range<usize>,
     pub(crate) output: Vec<u8>,
-    /// The part of `output` that is ready for the wire. A record may be growing after it.
+    /// The part of `output` that is encrypted and unsent. An unfinished record may follow it.
     pub(crate) ready: Range<usize>,
 }
 
 impl Buffers {
-    /// The memory that one takes.
+    /// The memory that a `Buffers` takes.
     pub const FOOTPRINT: usize = INPUT_LEN + MAX_RECORD;
 
-    /// Where the next bytes from the wire go. Ask only when no data waits to be taken.
+    /// The space to read into from the socket. Call this only when there is no
+    /// [`plaintext`](Self::plaintext), which it may overwrite.
     #[inline]
-    pub fn room(&mut self) -> &mut [u8] {
+    pub fn input_space(&mut self) -> &mut [u8] {
         if self.unread.start > 0 {
             self.input.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
@@ -39,33 +40,33 @@ impl Buffers {
         &mut self.input[self.unread.end..]
     }
 
-    /// Says that so many bytes have been put in the [`room`](Self::room).
+    /// Records that `len` bytes were read into the [`input_space`](Self::input_space).
     #[inline]
-    pub fn arrived(&mut self, len: usize) {
+    pub fn mark_received(&mut self, len: usize) {
         self.unread.end += len;
     }
 
-    /// Decrypted data.
+    /// The decrypted bytes that have not been consumed.
     #[inline]
-    pub fn data(&self) -> &[u8] {
-        &self.input[self.data.clone()]
+    pub fn plaintext(&self) -> &[u8] {
+        &self.input[self.plaintext.clone()]
     }
 
-    /// Says that so much of the [`data`](Self::data) has been used.
+    /// Discards the first `len` bytes of the [`plaintext`](Self::plaintext).
     #[inline]
-    pub fn taken(&mut self, len: usize) {
-        self.data.start += len;
+    pub fn consume_plaintext(&mut self, len: usize) {
+        self.plaintext.start += len;
     }
 
-    /// What is ready for the wire.
+    /// The bytes to write to the socket.
     #[inline]
     pub fn outgoing(&self) -> &[u8] {
         &self.output[self.ready.clone()]
     }
 
-    /// Says that so much of the [`outgoing`](Self::outgoing) has gone.
+    /// Records that `len` of the [`outgoing`](Self::outgoing) bytes were written.
     #[inline]
-    pub fn sent(&mut self, len: usize) {
+    pub fn mark_sent(&mut self, len: usize) {
         self.ready.start += len;
         if self.ready.start == self.output.len() {
             self.output.clear();
@@ -73,20 +74,20 @@ impl Buffers {
         }
     }
 
-    /// Whether it holds nothing in either direction.
+    /// Whether the buffers hold nothing in either direction.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.unread.is_empty() && self.data.is_empty() && self.output.is_empty()
+        self.unread.is_empty() && self.plaintext.is_empty() && self.output.is_empty()
     }
 
-    /// Forgets what it holds.
+    /// Discards the contents, and keeps the memory.
     #[inline]
     pub fn clear(&mut self) {
-        (self.unread, self.data, self.ready) = (0..0, 0..0, 0..0);
+        (self.unread, self.plaintext, self.ready) = (0..0, 0..0, 0..0);
         self.output.clear();
     }
 
-    /// The length with its header of the record that starts `offset` bytes into what is unread.
+    /// The length, header included, of the record that starts `offset` bytes into the unread input.
     #[inline]
     pub(crate) fn record_len(&self, offset: usize) -> Option<usize> {
         let [_, _, _, high, low] = *self.input[self.unread.clone()].get(offset..)?.first_chunk()?;
@@ -97,6 +98,6 @@ impl Buffers {
 impl Default for Buffers {
     fn default() -> Self {
         let (input, output) = (vec![0; INPUT_LEN].into(), Vec::with_capacity(MAX_RECORD));
-        Self { input, unread: 0..0, data: 0..0, output, ready: 0..0 }
+        Self { input, unread: 0..0, plaintext: 0..0, output, ready: 0..0 }
     }
 }

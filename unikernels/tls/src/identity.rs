@@ -10,35 +10,35 @@ use rustls::{
 use serde::{Deserialize, Serialize};
 use spin::mutex::SpinMutex;
 
-use crate::{Key, KeyError, Platform, key::Signing, provider};
+use crate::{Key, KeyError, Platform, key::KeySigner, provider};
 
 /// A certificate and its key. The host has read and checked them, so a guest parses no X.509.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
-    /// The DNS names that it is for, in lower case. One may start with `*.`.
+    /// The DNS names that the certificate is for, in lower case. One may start with `*.`.
     pub names: Vec<String>,
     /// The certificate and then its issuers, each in DER.
     pub chain: Vec<Vec<u8>>,
-    /// What [`Key::parse`] takes.
+    /// The private key in DER, as [`Key::parse`] takes it.
     pub key: Vec<u8>,
-    /// The last second at which it is valid, since 1970 began.
+    /// The last second at which the certificate is valid, in Unix time.
     pub expires: u64,
 }
 
 impl Identity {
-    /// The form in which a guest gets them. Any later `pinnace` gives this to today's
-    /// images, so it can only be appended to.
+    /// Encodes identities for a guest. Any later `pinnace` sends this encoding to released images,
+    /// so it can only be appended to.
     pub fn encode(identities: &[Self]) -> Vec<u8> {
         postcard::to_allocvec(identities).expect("plain data encodes into a growing buffer")
     }
 
-    /// The reverse.
+    /// Decodes what [`encode`](Self::encode) wrote.
     pub fn decode(bytes: &[u8]) -> Option<Vec<Self>> {
         postcard::from_bytes(bytes).ok()
     }
 }
 
-/// Whether `pattern` is `name`, or is a `*.` that stands for its first label.
+/// Whether `pattern` is `name`, or has a `*.` in place of its first label.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
     match (pattern.strip_prefix("*."), name.split_once('.')) {
         (Some(domain), Some((_, rest))) => domain.eq_ignore_ascii_case(rest),
@@ -46,13 +46,14 @@ pub fn name_matches(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// Chooses a certificate by the client's SNI. It holds each certificate with its DNS names.
 #[derive(Default)]
-pub struct Resolver(SpinMutex<Vec<(Vec<String>, Arc<CertifiedKey>)>>);
+pub struct CertificateResolver(SpinMutex<Vec<(Vec<String>, Arc<CertifiedKey>)>>);
 
-impl Resolver {
+impl CertificateResolver {
     pub fn replace(&self, identities: &[Identity], platform: Platform) -> Result<(), KeyError> {
         let load = |Identity { names, chain, key, .. }: &Identity| {
-            let key = Arc::new(Signing::new(Key::parse(key)?, platform));
+            let key = Arc::new(KeySigner::new(Key::parse(key)?, platform));
             let chain = chain.iter().cloned().map(Into::into).collect();
             Ok((names.clone(), Arc::new(CertifiedKey::new(chain, key))))
         };
@@ -61,18 +62,18 @@ impl Resolver {
     }
 }
 
-impl ResolvesServerCert for Resolver {
-    /// An exact name comes before a wildcard, and that before no match at all. Among equals
-    /// it is the first that the client can use.
+impl ResolvesServerCert for CertificateResolver {
+    /// An exact name comes before a wildcard, and that before no match at all. Among equals,
+    /// the first that the client can use wins.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
         let rank = |(names, certified): &&(Vec<String>, Arc<CertifiedKey>)| {
-            let suits = |suite: &SupportedCipherSuite| {
+            let is_usable_suite = |suite: &SupportedCipherSuite| {
                 hello.cipher_suites().contains(&suite.suite())
                     && suite.usable_for_signature_algorithm(certified.key.algorithm())
             };
             let usable = certified.key.choose_scheme(hello.signature_schemes()).is_some()
-                && provider::SUITES.iter().any(suits);
+                && provider::SUITES.iter().any(is_usable_suite);
             let matching = names.iter().filter(|pattern| name_matches(pattern, name));
             (!usable, matching.map(|pattern| u8::from(pattern.starts_with('*'))).min().unwrap_or(2))
         };
@@ -80,9 +81,9 @@ impl ResolvesServerCert for Resolver {
     }
 }
 
-impl core::fmt::Debug for Resolver {
+impl core::fmt::Debug for CertificateResolver {
     fn fmt(&self, out: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        out.write_str("Resolver")
+        out.write_str("CertificateResolver")
     }
 }
 
@@ -91,7 +92,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn identities_keep_their_form() {
+    fn identities_keep_their_encoding() {
         let bytes = [1, 1, 1, b'a', 2, 1, 7, 1, 8, 1, 9, 5];
         let identities = Identity::decode(&bytes).unwrap();
         let Identity { names, chain, key, expires } = &identities[0];

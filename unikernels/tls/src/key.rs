@@ -17,16 +17,17 @@ use sha2::{Digest, Sha256, Sha384};
 
 use crate::Platform;
 
-/// Shorter is unsafe. Longer would hold up every other client for each handshake.
+/// The allowed sizes of an RSA key. A shorter one is unsafe, and a longer one would
+/// hold up every other client for each handshake.
 const RSA_BITS: core::ops::RangeInclusive<u32> = 2048..=4096;
 
 /// Why a key cannot be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
-    /// It is damaged, or of another kind.
+    /// The key is damaged, or of an unsupported kind.
     #[error("it is not an ECDSA key on P-256 or P-384, or an RSA key")]
     Unknown,
-    /// It has this many bits.
+    /// The RSA key has this many bits, which is out of range.
     #[error("it is an RSA key of {0} bits, and not of 2048 to 4096")]
     RsaSize(u32),
 }
@@ -41,7 +42,7 @@ enum Kind {
 }
 
 impl Key {
-    /// Reads the DER of PKCS #8, SEC 1 or PKCS #1.
+    /// Parses a key in the DER encoding of PKCS #8, SEC 1 or PKCS #1.
     pub fn parse(der: &[u8]) -> Result<Self, KeyError> {
         if let Ok(key) = p256::SecretKey::from_der(der) {
             return Ok(Self(Kind::P256(key.into())));
@@ -57,8 +58,8 @@ impl Key {
         }
     }
 
-    /// Its public half, in the DER of a certificate's `SubjectPublicKeyInfo`.
-    pub fn public(&self) -> Option<Vec<u8>> {
+    /// The public key, in the DER of a certificate's `SubjectPublicKeyInfo`.
+    pub fn public_key_der(&self) -> Option<Vec<u8>> {
         let document = match &self.0 {
             Kind::P256(key) => p256::PublicKey::from(key.verifying_key()).to_public_key_der(),
             Kind::P384(key) => p384::PublicKey::from(key.verifying_key()).to_public_key_der(),
@@ -78,20 +79,20 @@ impl Key {
 
 pub const RSA_SCHEMES: &[Scheme] = &[Scheme::RSA_PSS_SHA256, Scheme::RSA_PKCS1_SHA256];
 
-/// A key, and the scheme that was chosen for it.
-pub struct Signing {
+/// A key as rustls signs with it, and the signature scheme that was chosen for it.
+pub struct KeySigner {
     key: Arc<Key>,
     scheme: Scheme,
     platform: Platform,
 }
 
-impl Signing {
+impl KeySigner {
     pub fn new(key: Key, platform: Platform) -> Self {
         Self { scheme: key.schemes()[0], key: key.into(), platform }
     }
 }
 
-impl SigningKey for Signing {
+impl SigningKey for KeySigner {
     fn choose_scheme(&self, offered: &[Scheme]) -> Option<Box<dyn Signer>> {
         let &scheme = self.key.schemes().iter().find(|scheme| offered.contains(scheme))?;
         Some(Box::new(Self { key: self.key.clone(), scheme, ..*self }))
@@ -105,7 +106,7 @@ impl SigningKey for Signing {
     }
 }
 
-impl Signer for Signing {
+impl Signer for KeySigner {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rustls::Error> {
         let random = &mut { self.platform };
         let signature = match &self.key.0 {
@@ -130,8 +131,8 @@ impl Signer for Signing {
     }
 }
 
-impl fmt::Debug for Signing {
+impl fmt::Debug for KeySigner {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Signing")
+        out.write_str("KeySigner")
     }
 }

@@ -1,9 +1,43 @@
 //! A TLS 1.3 and 1.2 server that does no I/O.
 //!
-//! rustls does the handshake, on a provider that joins it to the RustCrypto crates. It then
-//! hands over the keys, as it would to a kernel, and a [`Session`] frames the records. That
-//! way data is decrypted in place, a request allocates nothing, and an idle connection
-//! holds no [`Buffers`].
+//! rustls does the handshake, with a crypto provider made from the RustCrypto crates. It then hands
+//! over the traffic keys, as it would for kernel TLS, and a [`Session`] encrypts and decrypts the
+//! records. That way data is decrypted in place, a request allocates nothing, and an idle
+//! connection holds no [`Buffers`].
+//!
+//! # The order of calls
+//!
+//! 1. Make one [`Acceptor`], and give it certificates with [`Acceptor::set_identities`].
+//! 2. For each connection, call [`Acceptor::accept`]. Call [`Handshake::advance`] whenever bytes
+//!    have arrived, and [`Handshake::finish`] once that returns true.
+//! 3. To read, call [`Session::receive`], and take the [`Buffers::plaintext`]. To write, call
+//!    [`Session::write`] and then [`Session::flush`]. End with [`Session::close`].
+//!
+//! The caller moves bytes between the socket and the [`Buffers`]: in through
+//! [`input_space`](Buffers::input_space), and out through [`outgoing`](Buffers::outgoing). Send
+//! what is outgoing even after an error, since it may be an alert.
+//!
+//! ```
+//! # use std::{error::Error, io::{Read, Write}, net::TcpStream};
+//! # use pinnace_tls::{Acceptor, Buffers, Session};
+//! fn handshake(
+//!     acceptor: &Acceptor,
+//!     socket: &mut TcpStream,
+//!     buffers: &mut Buffers,
+//! ) -> Result<Session, Box<dyn Error>> {
+//!     let mut handshake = acceptor.accept()?;
+//!     while let len @ 1.. = socket.read(buffers.input_space())? {
+//!         buffers.mark_received(len);
+//!         let is_done = handshake.advance(buffers);
+//!         socket.write_all(buffers.outgoing())?;
+//!         buffers.mark_sent(buffers.outgoing().len());
+//!         if is_done? {
+//!             return Ok(handshake.finish()?);
+//!         }
+//!     }
+//!     Err("the client closed the connection".into())
+//! }
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -12,55 +46,22 @@ extern crate alloc;
 
 mod acceptor;
 mod buffers;
+mod error;
 mod identity;
 mod key;
-mod protection;
+mod platform;
 mod provider;
+mod record;
 mod session;
 mod tickets;
 
-use core::time::Duration;
-
 pub use acceptor::{Acceptor, Handshake};
 pub use buffers::Buffers;
+pub use error::Error;
 pub use identity::{Identity, name_matches};
 pub use key::{Key, KeyError};
+pub use platform::Platform;
 // For the fuzzer's client.
 #[doc(hidden)]
 pub use provider::new as provider;
 pub use session::Session;
-
-/// What a server needs of its platform.
-#[derive(Clone, Copy, Debug)]
-pub struct Platform {
-    /// Fills bytes from a cryptographic generator.
-    pub random: fn(&mut [u8]),
-    /// The time since 1970 began.
-    pub unix_time: fn() -> Duration,
-}
-
-/// Why a connection cannot go on. An alert may wait in its [`Buffers`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// rustls refused the handshake, or the client gave it up.
-    #[error("the handshake failed")]
-    Handshake,
-    /// The client speaks plain HTTP, by its first byte.
-    #[error("the client does not speak TLS")]
-    Plaintext,
-    /// A record or a handshake message is over its limit.
-    #[error("a record is too long")]
-    Overflow,
-    /// A record was changed on its way.
-    #[error("a record is not authentic")]
-    Forged,
-    /// A record has no place here, as a renegotiation has none.
-    #[error("a record is out of place")]
-    Unexpected,
-    /// The client sent a fatal alert.
-    #[error("the client sent alert {0}")]
-    Alert(u8),
-    /// The key has protected all that it safely can, and TLS 1.2 cannot change it.
-    #[error("the key is used up")]
-    Exhausted,
-}

@@ -1,8 +1,8 @@
-//! What rustls is given to work with. There is no primitive here, only the joints.
+//! The crypto provider for rustls. It is glue code for the RustCrypto crates, with no primitives.
 
 mod ciphers;
-mod exchange;
 mod hashes;
+mod key_exchange;
 
 use alloc::{boxed::Box, sync::Arc};
 use core::convert::Infallible;
@@ -26,10 +26,11 @@ use self::{
 };
 use crate::{
     Key, Platform,
-    key::{RSA_SCHEMES, Signing},
+    key::{KeySigner, RSA_SCHEMES},
 };
 
-/// AES-GCM's limit (RFC 8446, 5.5), which costs nothing to keep with ChaCha20 too.
+/// The most records to encrypt with one key. This is AES-GCM's limit
+/// (RFC 8446, 5.5), which costs nothing to keep with ChaCha20 too.
 pub const RECORDS_PER_KEY: u64 = 1 << 24;
 
 const ECDSA_SCHEMES: &[Scheme] = &[Scheme::ECDSA_NISTP256_SHA256, Scheme::ECDSA_NISTP384_SHA384];
@@ -61,7 +62,7 @@ macro_rules! suite {
     };
 }
 
-/// The client's order decides, since it knows whether it has AES in hardware.
+/// The cipher suites. The client's order of preference decides, since it knows whether it has AES in hardware.
 pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS13_AES_128_GCM_SHA256, SHA_256, Aes128),
     suite!(TLS13_AES_256_GCM_SHA384, SHA_384, Aes256),
@@ -74,16 +75,16 @@ pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, SHA_256, ChaCha, RSA_SCHEMES),
 ];
 
-/// The suites and groups of this crate. A little of its memory is never given back.
+/// A provider with this crate's cipher suites and key exchange groups. It leaks a few bytes.
 pub fn new(platform: Platform) -> CryptoProvider {
-    let lasting = &*Box::leak(Box::new(platform));
+    let leaked = &*Box::leak(Box::new(platform));
     CryptoProvider {
         cipher_suites: SUITES.into(),
-        kx_groups: exchange::groups(platform),
+        kx_groups: key_exchange::groups(platform),
         // No client is asked for a certificate.
         signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
-        secure_random: lasting,
-        key_provider: lasting,
+        secure_random: leaked,
+        key_provider: leaked,
     }
 }
 
@@ -94,7 +95,7 @@ impl KeyProvider for Platform {
     ) -> Result<Arc<dyn SigningKey>, rustls::Error> {
         let key = Key::parse(der.secret_der());
         let key = key.map_err(|_| rustls::Error::General("the key cannot be used".into()))?;
-        Ok(Arc::new(Signing::new(key, *self)))
+        Ok(Arc::new(KeySigner::new(key, *self)))
     }
 }
 

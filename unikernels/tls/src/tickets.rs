@@ -1,4 +1,4 @@
-//! Resumption without a cache: a client keeps its session, sealed with a key of ours.
+//! Stateless session resumption: the client keeps its session in a ticket that the server encrypts.
 
 use alloc::vec::Vec;
 use core::fmt;
@@ -9,22 +9,23 @@ use spin::mutex::SpinMutex;
 
 use crate::Platform;
 
-/// A key seals for this many seconds, opens for as many more, and is then forgotten.
-const PERIOD: u32 = 6 * 3600;
+/// A ticket key encrypts for this many seconds, decrypts for as many more, and is then forgotten.
+const ROTATION_SECONDS: u32 = 6 * 3600;
 
-pub struct Tickets {
+pub struct Ticketer {
     platform: Platform,
-    /// The number of the period, its key, and the key of the one before.
+    /// The number of the current rotation period, its key, and the key of the period before.
     keys: SpinMutex<(u64, [Option<Aead>; 2])>,
 }
 
-impl Tickets {
+impl Ticketer {
     pub fn new(platform: Platform) -> Self {
         Self { platform, keys: SpinMutex::default() }
     }
 
+    /// Rotates the keys if that is due, and passes them to `work`.
     fn with_keys<T>(&self, work: impl FnOnce(&[Option<Aead>; 2]) -> T) -> T {
-        let now = (self.platform.unix_time)().as_secs() / u64::from(PERIOD);
+        let now = (self.platform.unix_time)().as_secs() / u64::from(ROTATION_SECONDS);
         let (period, keys) = &mut *self.keys.lock();
         if *period != now || keys[0].is_none() {
             let mut key = [0; 32];
@@ -36,13 +37,13 @@ impl Tickets {
     }
 }
 
-impl ProducesTickets for Tickets {
+impl ProducesTickets for Ticketer {
     fn enabled(&self) -> bool {
         true
     }
 
     fn lifetime(&self) -> u32 {
-        PERIOD
+        ROTATION_SECONDS
     }
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
@@ -65,9 +66,9 @@ impl ProducesTickets for Tickets {
     }
 }
 
-impl fmt::Debug for Tickets {
+impl fmt::Debug for Ticketer {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("Tickets")
+        out.write_str("Ticketer")
     }
 }
 
@@ -84,7 +85,7 @@ mod tests {
     fn a_ticket_opens_for_one_more_period_and_only_unchanged() {
         static NOW: AtomicU64 = AtomicU64::new(0);
         static DRAWS: AtomicU8 = AtomicU8::new(0);
-        let tickets = Tickets::new(Platform {
+        let tickets = Ticketer::new(Platform {
             random: |bytes| bytes.fill(DRAWS.fetch_add(1, Relaxed)),
             unix_time: || Duration::from_secs(NOW.load(Relaxed)),
         });
@@ -92,7 +93,7 @@ mod tests {
         assert_eq!(tickets.decrypt(&ticket[1..]), None);
         assert_eq!(tickets.decrypt(&ticket[..13]), None);
         let opens = [0, 1, 2].map(|period| {
-            NOW.store(period * u64::from(PERIOD), Relaxed);
+            NOW.store(period * u64::from(ROTATION_SECONDS), Relaxed);
             tickets.decrypt(&ticket).is_some_and(|session| session == b"session")
         });
         assert_eq!(opens, [true, true, false]);

@@ -62,7 +62,7 @@ impl TlsAcceptor {
 
     fn load(&self, bytes: &[u8]) -> Result<(), StartError> {
         let identities = Identity::decode(bytes).ok_or(StartError::BadKeys)?;
-        self.acceptor.replace(&identities).map_err(|_| StartError::BadKeys)?;
+        self.acceptor.set_identities(&identities).map_err(|_| StartError::BadKeys)?;
         let expiry = |it: &Identity| CertificateExpiry {
             name: it.names.first().cloned().unwrap_or_default(),
             unix_seconds: it.expires,
@@ -79,9 +79,9 @@ impl TlsAcceptor {
     ) -> Result<Option<Box<TlsSession>>, Error> {
         let mut buffers = session::lease_buffers(&self.buffers);
         // A client that only connects, as a probe does, has not failed.
-        match transport.read(buffers.room()).await? {
+        match transport.read(buffers.input_space()).await? {
             0 => return Ok(None),
-            len => buffers.arrived(len),
+            len => buffers.mark_received(len),
         }
         let outcome = self.negotiate(transport, &mut buffers).await;
         metrics.count(match outcome {
@@ -102,12 +102,12 @@ impl TlsAcceptor {
             let progress = handshake.advance(buffers);
             while let bytes @ [_, ..] = buffers.outgoing() {
                 let len = transport.write(bytes).await?;
-                buffers.sent(len);
+                buffers.mark_sent(len);
             }
             match progress {
-                Ok(false) => match transport.read(buffers.room()).await? {
+                Ok(false) => match transport.read(buffers.input_space()).await? {
                     0 => return Ok(None),
-                    len => buffers.arrived(len),
+                    len => buffers.mark_received(len),
                 },
                 Ok(true) => {
                     let kind = if handshake.is_resumed() {

@@ -55,8 +55,9 @@ pub fn read(
     if let Some(second) = keys.next() {
         return Err(in_key(Some(second.line), Problem::SecondKey));
     }
-    let public =
-        Key::parse(&key.der).map_err(|why| in_key(Some(key.line), Problem::Key(why)))?.public();
+    let public = Key::parse(&key.der)
+        .map_err(|why| in_key(Some(key.line), Problem::Key(why)))?
+        .public_key_der();
     let fits = |it: &Certificate| {
         public.is_some() && it.tbs_certificate().subject_public_key_info().to_der().ok() == public
     };

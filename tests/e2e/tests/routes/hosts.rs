@@ -1,4 +1,4 @@
-//! Virtual hosts, redirects, response fields and the fallback.
+//! Virtual hosts, redirects, response headers and the fallback.
 
 use pinnace_e2e::Testbed;
 

@@ -47,7 +47,10 @@ pub fn run(input: &mut Input<'_>) {
                 chain.push(bytes);
             }
             KEY => text.extend(block("PRIVATE KEY", bytes)),
-            _ => _ = Identity::decode(bytes).map(|it| ACCEPTOR.with(|guest| guest.replace(&it))),
+            _ => {
+                _ = Identity::decode(bytes)
+                    .map(|it| ACCEPTOR.with(|guest| guest.set_identities(&it)))
+            }
         }
     }
     let file = file(&text);
@@ -70,11 +73,11 @@ pub fn run(input: &mut Input<'_>) {
     assert!(identity.names.iter().all(|it| *it == it.to_ascii_lowercase()));
     let size = identity.chain.iter().map(Vec::len).sum::<usize>() >> 10;
     if TRIED.with_borrow_mut(|tried| tried.insert((identity.key.clone(), size))) {
-        let public = Key::parse(&identity.key).unwrap().public().unwrap();
+        let public = Key::parse(&identity.key).unwrap().public_key_der().unwrap();
         assert!(identity.chain[0].windows(public.len()).any(|it| it == public));
         ACCEPTOR.with(|guest| {
-            guest.replace(&identities).unwrap();
-            client::shake_hands(client::config(PROVIDER.clone()).into(), guest);
+            guest.set_identities(&identities).unwrap();
+            client::handshake(client::config(PROVIDER.clone()).into(), guest);
         });
     }
 }
@@ -94,12 +97,12 @@ fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     [head, body].concat()
 }
 
-/// A key of `len` bytes in the form of SEC 1.
+/// An elliptic-curve key of `len` bytes, in the encoding of SEC 1.
 pub fn elliptic(len: usize, parameters: &[u8]) -> Vec<u8> {
     der(SEQUENCE, &[&[2, 1, 1], &der(OCTETS, &[&vec![1; len]]), parameters])
 }
 
-/// It never expires. Nothing here looks at its signature.
+/// A certificate for `key` that never expires. Nothing here checks its signature.
 fn certificate(key: &[u8]) -> Vec<u8> {
     let algorithm = der(SEQUENCE, &[&der(IDENTIFIER, &[b"\x2a\x86\x48\xce\x3d\x04\x03\x02"])]);
     let common_name = der(SEQUENCE, &[&der(IDENTIFIER, &[b"\x55\x04\x03"]), &der(12, &[b"a"])]);
@@ -109,7 +112,7 @@ fn certificate(key: &[u8]) -> Vec<u8> {
     let names = der(SEQUENCE, &[&der(IDENTIFIER, &[b"\x55\x1d\x11"]), &der(OCTETS, &[&names])]);
     let extensions = der(0xa3, &[&der(SEQUENCE, &[&names])]);
     let (version_and_serial, public) =
-        ([0xa0, 3, 2, 1, 2, 2, 1, 1], Key::parse(key).unwrap().public().unwrap());
+        ([0xa0, 3, 2, 1, 2, 2, 1, 1], Key::parse(key).unwrap().public_key_der().unwrap());
     let signed = der(
         SEQUENCE,
         &[&version_and_serial, &algorithm, &name, &dates, &name, &public, &extensions],

@@ -8,16 +8,16 @@ use rustls::ProtocolVersion;
 
 use crate::{
     Input,
-    client::{self, APPLICATION_DATA, Key, PLATFORM, PROVIDER, Shaken},
+    client::{self, APPLICATION_DATA, CompletedHandshake, Key, PLATFORM, PROVIDER},
     input::step,
     targets::keys,
 };
 
 const ALERT: u8 = 21;
 const HANDSHAKE: u8 = 22;
-const MAX_DATA: usize = 1 << 14;
-/// So many records in a row may have no data.
-const MAX_HOLLOW: u64 = 32;
+const MAX_PLAINTEXT: usize = 1 << 14;
+/// The most consecutive records without data that the server accepts.
+const MAX_EMPTY_RECORDS: u64 = 32;
 const MAX_UPDATES: usize = 4;
 
 static ACCEPTOR: LazyLock<Acceptor> = LazyLock::new(|| {
@@ -28,17 +28,17 @@ static ACCEPTOR: LazyLock<Acceptor> = LazyLock::new(|| {
         expires: 0,
     };
     let acceptor = Acceptor::new(PLATFORM);
-    acceptor.replace(&["b.test", "*.test"].map(identity)).unwrap();
+    acceptor.set_identities(&["b.test", "*.test"].map(identity)).unwrap();
     acceptor
 });
 
-/// An honest handshake, and the client's keys before and after each update.
+/// A valid handshake, and the client's keys before and after each update.
 struct Script {
-    said: Vec<u8>,
-    heard: Vec<u8>,
-    tls_13: bool,
-    outward: Vec<Key>,
-    inward: Vec<Key>,
+    client_bytes: Vec<u8>,
+    server_bytes: Vec<u8>,
+    is_tls_13: bool,
+    tx: Vec<Key>,
+    rx: Vec<Key>,
 }
 
 /// Each version and cipher, in full and resumed; each group; and records that are cut small.
@@ -54,42 +54,47 @@ static SCRIPTS: LazyLock<Vec<Script>> = LazyLock::new(|| {
         config.max_fragment_size = max_fragment_size;
         let config = Arc::new(config);
         for resumes in [false, true] {
-            let Shaken { client, said, heard, is_resumed } =
-                client::shake_hands(config.clone(), &ACCEPTOR);
+            let CompletedHandshake { client, client_bytes, server_bytes, is_resumed } =
+                client::handshake(config.clone(), &ACCEPTOR);
             assert_eq!(is_resumed, resumes);
             let (first, mut later) = client.dangerous_into_kernel_connection().unwrap();
-            let tls_13 = later.protocol_version() == ProtocolVersion::TLSv1_3;
-            let mut keys = [first.tx, first.rx].map(|it| vec![Key::new(it, tls_13)]);
-            for _ in (0..=MAX_UPDATES).filter(|_| tls_13) {
+            let is_tls_13 = later.protocol_version() == ProtocolVersion::TLSv1_3;
+            let mut keys = [first.tx, first.rx].map(|it| vec![Key::new(it, is_tls_13)]);
+            for _ in (0..=MAX_UPDATES).filter(|_| is_tls_13) {
                 keys[0].push(Key::new(later.update_tx_secret().unwrap(), true));
                 keys[1].push(Key::new(later.update_rx_secret().unwrap(), true));
             }
-            let [outward, inward] = keys;
-            scripts.push(Script { said, heard, tls_13, outward, inward });
+            let [tx, rx] = keys;
+            scripts.push(Script { client_bytes, server_bytes, is_tls_13, tx, rx });
         }
     }
     scripts
 });
 
 /// What a client sends, and what the server may make of it.
-struct Talk {
+struct ClientStream {
     wire: Vec<u8>,
     /// The data that came before any record that must end the connection.
     data: Vec<u8>,
-    /// How much of that came before any record that may.
+    /// How much of `data` came before any record that may end it.
     certain: Option<usize>,
     is_broken: bool,
 }
 
-fn talk(script: &Script, opening: &[u8], input: &mut Input<'_>) -> Talk {
-    let mut talk = Talk { wire: opening.into(), data: Vec::new(), certain: None, is_broken: false };
-    let (mut updates, mut number, mut hollow) = (0, script.outward[0].first, 0);
-    while let Some(step) = input.step().filter(|_| talk.wire.len() < 1 << 16) {
-        let (mut data, key) = (input.piece().to_vec(), &script.outward[updates]);
-        let is_update = step % 8 == 3 && script.tls_13 && updates < MAX_UPDATES;
-        let mut kind = match step % 8 {
+fn generate(script: &Script, handshake_bytes: &[u8], input: &mut Input<'_>) -> ClientStream {
+    let mut stream = ClientStream {
+        wire: handshake_bytes.into(),
+        data: Vec::new(),
+        certain: None,
+        is_broken: false,
+    };
+    let (mut updates, mut sequence, mut empty_records) = (0, script.tx[0].first, 0);
+    while let Some(step) = input.step().filter(|_| stream.wire.len() < 1 << 16) {
+        let (mut data, key) = (input.piece().to_vec(), &script.tx[updates]);
+        let is_update = step % 8 == 3 && script.is_tls_13 && updates < MAX_UPDATES;
+        let mut content_type = match step % 8 {
             1 => {
-                data.resize(MAX_DATA - 16 + usize::from(step / 8), 9);
+                data.resize(MAX_PLAINTEXT - 16 + usize::from(step / 8), 9);
                 APPLICATION_DATA
             }
             2 => input.take(),
@@ -99,59 +104,69 @@ fn talk(script: &Script, opening: &[u8], input: &mut Input<'_>) -> Talk {
             }
             _ => APPLICATION_DATA,
         };
-        let mut record = key.seal(number, kind, &data);
-        let (mut is_broken, mut records) = (data.len() > MAX_DATA, 1);
+        let mut record = key.seal(sequence, content_type, &data);
+        let (mut is_broken, mut records) = (data.len() > MAX_PLAINTEXT, 1);
         match step % 8 {
             // A record's version is not covered by its tag.
             4 => match usize::from(input.take::<u16>()) % record.len() {
                 1 | 2 => {}
-                place => (record[place], is_broken) = (record[place] ^ (1 << (step / 32)), true),
+                index => (record[index], is_broken) = (record[index] ^ (1 << (step / 32)), true),
             },
-            5 => (record, is_broken) = (key.seal(number ^ (1 << (step / 8)), kind, &data), true),
+            5 => {
+                (record, is_broken) =
+                    (key.seal(sequence ^ (1 << (step / 8)), content_type, &data), true)
+            }
             6 if !data.is_empty() => (record, is_broken) = (data.clone(), true),
             // A key update may come in two records.
             3 if step & 8 != 0 => {
                 let (start, end) = data.split_at(1 + usize::from(step / 16 % 4));
-                record = [key.seal(number, kind, start), key.seal(number + 1, kind, end)].concat();
+                record = [
+                    key.seal(sequence, content_type, start),
+                    key.seal(sequence + 1, content_type, end),
+                ]
+                .concat();
                 records = 2;
             }
             _ => {}
         }
-        talk.wire.extend(record);
-        // What looks like a kind of zero is padding.
-        while script.tls_13
-            && kind == 0
+        stream.wire.extend(record);
+        // What looks like a content type of zero is padding.
+        while script.is_tls_13
+            && content_type == 0
             && let Some(last) = data.pop()
         {
-            kind = last;
+            content_type = last;
         }
-        let has_data = kind == APPLICATION_DATA && !data.is_empty();
-        (number, hollow) = (number + records, if has_data { 0 } else { hollow + records });
-        talk.is_broken |= is_broken || hollow > MAX_HOLLOW;
+        let has_data = content_type == APPLICATION_DATA && !data.is_empty();
+        (sequence, empty_records) =
+            (sequence + records, if has_data { 0 } else { empty_records + records });
+        stream.is_broken |= is_broken || empty_records > MAX_EMPTY_RECORDS;
         if is_update {
-            (updates, number) = (updates + 1, 0);
-        } else if kind != APPLICATION_DATA {
-            talk.certain.get_or_insert(talk.data.len());
-        } else if !talk.is_broken {
-            talk.data.extend(data);
+            (updates, sequence) = (updates + 1, 0);
+        } else if content_type != APPLICATION_DATA {
+            stream.certain.get_or_insert(stream.data.len());
+        } else if !stream.is_broken {
+            stream.data.extend(data);
         }
     }
-    talk
+    stream
 }
 
 pub fn run(input: &mut Input<'_>) {
     let script = &SCRIPTS[usize::from(input.take::<u8>()) % SCRIPTS.len()];
-    let (cut, opening) = (usize::from(input.take::<u16>()) + 1, input.piece());
-    let opening = if opening.is_empty() { &script.said } else { opening };
-    let (talk, is_honest) = (talk(script, opening, input), *opening == script.said);
+    let (cut, handshake_bytes) = (usize::from(input.take::<u16>()) + 1, input.piece());
+    let handshake_bytes =
+        if handshake_bytes.is_empty() { &script.client_bytes } else { handshake_bytes };
+    let (stream, is_unmodified) =
+        (generate(script, handshake_bytes, input), *handshake_bytes == script.client_bytes);
 
-    let (mut wire, mut buffers) = (&talk.wire[..], Buffers::default());
+    let (mut wire, mut buffers) = (&stream.wire[..], Buffers::default());
     let mut feed = |buffers: &mut Buffers| {
-        let room = buffers.room();
-        assert!(!room.is_empty(), "it waits for bytes that it has no room for");
+        let room = buffers.input_space();
+        assert!(!room.is_empty(), "the server waits for bytes that it has no room for");
         let bytes = wire.split_off(..wire.len().min(room.len()).min(cut)).unwrap();
         room[..bytes.len()].copy_from_slice(bytes);
-        buffers.arrived(bytes.len());
+        buffers.mark_received(bytes.len());
         !bytes.is_empty()
     };
     let mut handshake = ACCEPTOR.accept().unwrap();
@@ -160,22 +175,25 @@ pub fn run(input: &mut Input<'_>) {
             (_, Ok(true)) => break,
             (true, Ok(false)) => {}
             (_, outcome) => {
-                assert!(!is_honest, "an honest handshake gave {outcome:?}");
+                assert!(!is_unmodified, "a valid handshake gave {outcome:?}");
                 return check_refusal(buffers.outgoing());
             }
         }
     }
-    let mut heard = Vec::new();
-    drain(&mut buffers, &mut heard);
-    let greeting = std::mem::take(&mut heard);
-    assert!(SCRIPTS.iter().any(|it| it.heard == greeting), "a changed handshake went through");
+    let mut server_bytes = Vec::new();
+    drain(&mut buffers, &mut server_bytes);
+    let server_flight = std::mem::take(&mut server_bytes);
+    assert!(
+        SCRIPTS.iter().any(|it| it.server_bytes == server_flight),
+        "a changed handshake went through"
+    );
 
     let (mut session, mut data) = (handshake.finish().unwrap(), Vec::new());
     let outcome = loop {
         match session.receive(&mut buffers) {
-            Ok(true) if !buffers.data().is_empty() => {
-                data.extend(buffers.data());
-                echo(&mut session, &mut buffers, &mut heard);
+            Ok(true) if !buffers.plaintext().is_empty() => {
+                data.extend(buffers.plaintext());
+                echo(&mut session, &mut buffers, &mut server_bytes);
             }
             Ok(false) if feed(&mut buffers) => {}
             Ok(_) => {
@@ -185,51 +203,57 @@ pub fn run(input: &mut Input<'_>) {
             Err(error) => break Err(error),
         }
     };
-    drain(&mut buffers, &mut heard);
-    assert!(talk.data.starts_with(&data), "it gave data that was not sent, or came too late");
-    if is_honest {
-        assert!(data.len() >= talk.certain.unwrap_or(talk.data.len()), "data was lost");
-        assert!(outcome.is_ok() || talk.is_broken || talk.certain.is_some(), "{outcome:?}");
-        check_answer(script, &heard, &data, outcome);
+    drain(&mut buffers, &mut server_bytes);
+    assert!(
+        stream.data.starts_with(&data),
+        "the server gave data that was not sent, or came too late"
+    );
+    if is_unmodified {
+        assert!(data.len() >= stream.certain.unwrap_or(stream.data.len()), "data was lost");
+        assert!(outcome.is_ok() || stream.is_broken || stream.certain.is_some(), "{outcome:?}");
+        check_answer(script, &server_bytes, &data, outcome);
     }
 }
 
 /// A handshake that fails leaves whole records, and none after a fatal alert in the clear.
-fn check_refusal(mut heard: &[u8]) {
-    while let Some(&[kind, _, _, high, low]) = heard.split_off(..5) {
-        let body = heard.split_off(..usize::from(u16::from_be_bytes([high, low]))).unwrap();
-        assert!(!matches!((kind, body), (ALERT, [2, _])) || heard.is_empty(), "it spoke on");
+fn check_refusal(mut server_bytes: &[u8]) {
+    while let Some(&[content_type, _, _, high, low]) = server_bytes.split_off(..5) {
+        let body = server_bytes.split_off(..usize::from(u16::from_be_bytes([high, low]))).unwrap();
+        assert!(
+            !matches!((content_type, body), (ALERT, [2, _])) || server_bytes.is_empty(),
+            "the server sent more after a fatal alert"
+        );
     }
-    assert!(heard.is_empty());
+    assert!(server_bytes.is_empty());
 }
 
-fn drain(buffers: &mut Buffers, heard: &mut Vec<u8>) {
-    heard.extend(buffers.outgoing());
-    buffers.sent(buffers.outgoing().len());
+fn drain(buffers: &mut Buffers, server_bytes: &mut Vec<u8>) {
+    server_bytes.extend(buffers.outgoing());
+    buffers.mark_sent(buffers.outgoing().len());
 }
 
-fn echo(session: &mut Session, buffers: &mut Buffers, heard: &mut Vec<u8>) {
-    while !buffers.data().is_empty() {
-        let data = buffers.data().to_vec();
+fn echo(session: &mut Session, buffers: &mut Buffers, server_bytes: &mut Vec<u8>) {
+    while !buffers.plaintext().is_empty() {
+        let data = buffers.plaintext().to_vec();
         let len = session.write(buffers, &data).unwrap();
-        buffers.taken(len);
-        drain(buffers, heard);
+        buffers.consume_plaintext(len);
+        drain(buffers, server_bytes);
     }
 }
 
 /// The client must be able to read the echo, and then why the connection ended.
-fn check_answer(script: &Script, mut heard: &[u8], data: &[u8], outcome: Result<(), Error>) {
-    let (mut updates, mut number) = (0, script.inward[0].first);
+fn check_answer(script: &Script, mut server_bytes: &[u8], data: &[u8], outcome: Result<(), Error>) {
+    let (mut updates, mut sequence) = (0, script.rx[0].first);
     let (mut echo, mut alert) = (Vec::new(), None);
-    while !heard.is_empty() {
-        let (kind, body) = script.inward[updates].open(number, &mut heard);
-        assert!(body.len() <= MAX_DATA && alert.is_none());
-        number += 1;
-        match (kind, &body[..]) {
+    while !server_bytes.is_empty() {
+        let (content_type, body) = script.rx[updates].open(sequence, &mut server_bytes);
+        assert!(body.len() <= MAX_PLAINTEXT && alert.is_none());
+        sequence += 1;
+        match (content_type, &body[..]) {
             (APPLICATION_DATA, _) => echo.extend(body),
-            (HANDSHAKE, [24, 0, 0, 1, 0]) => (updates, number) = (updates + 1, 0),
+            (HANDSHAKE, [24, 0, 0, 1, 0]) => (updates, sequence) = (updates + 1, 0),
             (ALERT, &[level, _]) => alert = Some(level),
-            other => panic!("it sent {other:?}"),
+            other => panic!("the server sent {other:?}"),
         }
     }
     match outcome {
@@ -239,9 +263,10 @@ fn check_answer(script: &Script, mut heard: &[u8], data: &[u8], outcome: Result<
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let start =
-        |script: u8, cut: u8, opening: &[u8]| [vec![script, cut], step(0, opening)].concat();
-    let any = |kind, data: &[u8]| [step(2, data), vec![kind]].concat();
+    let start = |script: u8, cut: u8, handshake_bytes: &[u8]| {
+        [vec![script, cut], step(0, handshake_bytes)].concat()
+    };
+    let any = |content_type, data: &[u8]| [step(2, data), vec![content_type]].concat();
     let request = step(0, b"GET / HTTP/1.1\r\n\r\n");
     let middles = [
         [step(0x8b, &[]), step(0, &[]), step(3, &[])].concat(),
@@ -249,19 +274,22 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [any(ALERT, &[1, 90]), step(4, b"forged"), vec![9, 0]].concat(),
     ];
     let mut seeds = Vec::new();
-    for (number, script) in (0..).zip(&*SCRIPTS) {
-        let middle = &middles[usize::from(number) % middles.len()];
+    for (sequence, script) in (0..).zip(&*SCRIPTS) {
+        let middle = &middles[usize::from(sequence) % middles.len()];
         seeds.push(
-            [&start(number, 255, &[])[..], &request, middle, &request, &any(ALERT, &[1, 0])]
+            [&start(sequence, 255, &[])[..], &request, middle, &request, &any(ALERT, &[1, 0])]
                 .concat(),
         );
-        seeds.push([start(number, 20 * number, &script.said), request.clone()].concat());
+        seeds
+            .push([start(sequence, 20 * sequence, &script.client_bytes), request.clone()].concat());
     }
     // A share of a group that the server lacks makes it ask for another.
-    let said = &SCRIPTS[0].said;
-    let mut hello = said[..5 + usize::from(u16::from_be_bytes([said[3], said[4]]))].to_vec();
+    let client_bytes = &SCRIPTS[0].client_bytes;
+    let mut hello = client_bytes
+        [..5 + usize::from(u16::from_be_bytes([client_bytes[3], client_bytes[4]]))]
+        .to_vec();
     let share = hello.windows(4).position(|it| it == [0, 29, 0, 32]).unwrap();
     hello[share + 1] = 30;
-    seeds.push(start(0, 255, &[&hello[..], said].concat()));
+    seeds.push(start(0, 255, &[&hello[..], client_bytes].concat()));
     seeds
 }

@@ -32,21 +32,24 @@ impl<'a, T: Transport> Body<'a, T> {
     }
 
     /// Reads some of the request's body, as [`Exchange::read`] does.
-    pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
-        self.exchange.read(buffer).await
+    pub fn read(&mut self, buffer: &mut [u8]) -> impl Future<Output = Result<usize, Error>> {
+        self.exchange.read(buffer)
     }
 
     /// Sends the next part of the body. This waits while the client is behind.
     ///
     /// If the future is dropped with some of `bytes` unsent, the body cannot be continued: later
     /// calls fail with [`Error::WrongLength`].
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.write_data(Data::Borrowed(bytes)).await
+    pub fn write(&mut self, bytes: &[u8]) -> impl Future<Output = Result<(), Error>> {
+        self.write_data(Data::Borrowed(bytes))
     }
 
     /// Sends a static part of the body, as [`write`](Self::write) does but without copying it.
-    pub async fn write_static(&mut self, bytes: &'static [u8]) -> Result<(), Error> {
-        self.write_data(Data::Static(bytes)).await
+    pub fn write_static(
+        &mut self,
+        bytes: &'static [u8],
+    ) -> impl Future<Output = Result<(), Error>> {
+        self.write_data(Data::Static(bytes))
     }
 
     /// Ends the body.

@@ -12,7 +12,7 @@ use rustls::{
     },
 };
 
-use crate::protection::Protection;
+use crate::record::RecordCipher;
 
 #[derive(Clone, Copy)]
 pub struct Algorithm(pub Cipher);
@@ -26,14 +26,15 @@ impl Algorithm {
         }
     }
 
-    fn protection(self, key: AeadKey, iv: Iv, tls_13: bool) -> Box<Protection> {
-        let protection = Protection::new(self.secrets(key, iv), tls_13);
-        protection.expect("rustls makes keys of the length that it is told").into()
+    fn cipher(self, key: AeadKey, iv: Iv, is_tls_13: bool) -> Box<RecordCipher> {
+        let cipher = RecordCipher::new(self.secrets(key, iv), is_tls_13);
+        cipher.expect("rustls makes keys of the length that it is told").into()
     }
 }
 
-/// TLS 1.2 derives the nonce's start in two parts, of which a reader has only the first.
-fn joined(fixed: &[u8], explicit: &[u8]) -> Iv {
+/// Joins the two parts of a TLS 1.2 IV. A decrypter has only the first, and gets the explicit part
+/// from each record.
+fn tls_12_iv(fixed: &[u8], explicit: &[u8]) -> Iv {
     let mut iv = [0; 12];
     iv.iter_mut().zip(fixed.iter().chain(explicit)).for_each(|(to, &from)| *to = from);
     iv.into()
@@ -41,11 +42,11 @@ fn joined(fixed: &[u8], explicit: &[u8]) -> Iv {
 
 impl Tls13AeadAlgorithm for Algorithm {
     fn encrypter(&self, key: AeadKey, iv: Iv) -> Box<dyn MessageEncrypter> {
-        self.protection(key, iv, true)
+        self.cipher(key, iv, true)
     }
 
     fn decrypter(&self, key: AeadKey, iv: Iv) -> Box<dyn MessageDecrypter> {
-        self.protection(key, iv, true)
+        self.cipher(key, iv, true)
     }
 
     fn key_len(&self) -> usize {
@@ -59,11 +60,11 @@ impl Tls13AeadAlgorithm for Algorithm {
 
 impl Tls12AeadAlgorithm for Algorithm {
     fn encrypter(&self, key: AeadKey, fixed: &[u8], explicit: &[u8]) -> Box<dyn MessageEncrypter> {
-        self.protection(key, joined(fixed, explicit), false)
+        self.cipher(key, tls_12_iv(fixed, explicit), false)
     }
 
     fn decrypter(&self, key: AeadKey, fixed: &[u8]) -> Box<dyn MessageDecrypter> {
-        self.protection(key, joined(fixed, &[]), false)
+        self.cipher(key, tls_12_iv(fixed, &[]), false)
     }
 
     fn key_block_shape(&self) -> KeyBlockShape {
@@ -78,45 +79,45 @@ impl Tls12AeadAlgorithm for Algorithm {
         fixed: &[u8],
         explicit: &[u8],
     ) -> Result<Secrets, UnsupportedOperationError> {
-        Ok(self.secrets(key, joined(fixed, explicit)))
+        Ok(self.secrets(key, tls_12_iv(fixed, explicit)))
     }
 }
 
-impl MessageEncrypter for Protection {
+impl MessageEncrypter for RecordCipher {
     fn encrypt(
         &mut self,
         message: OutboundPlainMessage<'_>,
-        number: u64,
+        sequence: u64,
     ) -> Result<OutboundOpaqueMessage, Error> {
-        let (before, after) = self.margins();
+        let (before, after) = self.overhead();
         let mut body = PrefixedPayload::with_capacity(before + message.payload.len() + after);
         body.extend(core::iter::repeat_n(&0, before));
         body.extend_from_chunks(&message.payload);
         body.extend(core::iter::repeat_n(&0, after));
-        let kind =
-            self.seal(number, message.typ.into(), body.as_mut()).ok_or(Error::EncryptError)?;
-        Ok(OutboundOpaqueMessage::new(kind.into(), ProtocolVersion::TLSv1_2, body))
+        let content_type =
+            self.seal(sequence, message.typ.into(), body.as_mut()).ok_or(Error::EncryptError)?;
+        Ok(OutboundOpaqueMessage::new(content_type.into(), ProtocolVersion::TLSv1_2, body))
     }
 
     fn encrypted_payload_len(&self, len: usize) -> usize {
-        let (before, after) = self.margins();
+        let (before, after) = self.overhead();
         before + len + after
     }
 }
 
-impl MessageDecrypter for Protection {
+impl MessageDecrypter for RecordCipher {
     fn decrypt<'a>(
         &mut self,
         mut message: InboundOpaqueMessage<'a>,
-        number: u64,
+        sequence: u64,
     ) -> Result<InboundPlainMessage<'a>, Error> {
-        let opened = self.open(number, message.typ.into(), &mut message.payload);
-        let (kind, data) = opened.map_err(|error| match error {
+        let opened = self.open(sequence, message.typ.into(), &mut message.payload);
+        let (content_type, data) = opened.map_err(|error| match error {
             crate::Error::Overflow => Error::PeerSentOversizedRecord,
             _ => Error::DecryptError,
         })?;
-        message.typ = kind.into();
-        if self.tls_13 {
+        message.typ = content_type.into();
+        if self.is_tls_13 {
             message.version = ProtocolVersion::TLSv1_3;
         }
         Ok(message.into_plain_message_range(data))

@@ -15,11 +15,11 @@ pub static SHA_384: Sha<Sha384> = Sha(HashAlgorithm::SHA384, PhantomData);
 
 pub struct Sha<D>(HashAlgorithm, PhantomData<D>);
 
-struct Running<D>(D);
+struct HashContext<D>(D);
 
 impl<D: Digest + Clone + Send + Sync + 'static> Hash for Sha<D> {
     fn start(&self) -> Box<dyn Context> {
-        Box::new(Running(D::new()))
+        Box::new(HashContext(D::new()))
     }
 
     fn hash(&self, data: &[u8]) -> Output {
@@ -35,7 +35,7 @@ impl<D: Digest + Clone + Send + Sync + 'static> Hash for Sha<D> {
     }
 }
 
-impl<D: Digest + Clone + Send + Sync + 'static> Context for Running<D> {
+impl<D: Digest + Clone + Send + Sync + 'static> Context for HashContext<D> {
     fn fork_finish(&self) -> Output {
         Output::new(&self.0.clone().finalize())
     }
@@ -53,11 +53,13 @@ impl<D: Digest + Clone + Send + Sync + 'static> Context for Running<D> {
     }
 }
 
-struct Keyed<D: EagerHash>(hmac::Hmac<D>);
+struct HmacKey<D: EagerHash>(hmac::Hmac<D>);
 
 impl<D: EagerHash<Core: Send + Sync> + Send + Sync + 'static> Hmac for Sha<D> {
     fn with_key(&self, key: &[u8]) -> Box<dyn Key> {
-        Box::new(Keyed::<D>(KeyInit::new_from_slice(key).expect("HMAC takes a key of any length")))
+        Box::new(HmacKey::<D>(
+            KeyInit::new_from_slice(key).expect("HMAC takes a key of any length"),
+        ))
     }
 
     fn hash_output_len(&self) -> usize {
@@ -65,7 +67,7 @@ impl<D: EagerHash<Core: Send + Sync> + Send + Sync + 'static> Hmac for Sha<D> {
     }
 }
 
-impl<D: EagerHash<Core: Send + Sync>> Key for Keyed<D> {
+impl<D: EagerHash<Core: Send + Sync>> Key for HmacKey<D> {
     fn sign_concat(&self, first: &[u8], middle: &[&[u8]], last: &[u8]) -> Tag {
         let mut mac = self.0.clone();
         [first].iter().chain(middle).chain([&last]).for_each(|part| mac.update(part));

@@ -58,12 +58,14 @@ impl TlsSession {
         let (session, buffers) = self.parts();
         loop {
             match session.receive(buffers) {
-                Ok(true) => return Poll::Ready(Ok(!buffers.data().is_empty())),
+                Ok(true) => return Poll::Ready(Ok(!buffers.plaintext().is_empty())),
                 Ok(false) => {
-                    match ready!(stream.poll_read(context, buffers.room())).map_err(disconnected)? {
+                    match ready!(stream.poll_read(context, buffers.input_space()))
+                        .map_err(disconnected)?
+                    {
                         // There was no close_notify, but HTTP's framing reveals a truncated message.
                         0 => return Poll::Ready(Ok(false)),
-                        len => buffers.arrived(len),
+                        len => buffers.mark_received(len),
                     }
                 }
                 Err(error) => {
@@ -82,9 +84,9 @@ impl TlsSession {
     ) -> Poll<Result<usize, Error>> {
         ready!(self.poll_data(stream, context))?;
         let (_, buffers) = self.parts();
-        let len = buffer.len().min(buffers.data().len());
-        buffer[..len].copy_from_slice(&buffers.data()[..len]);
-        buffers.taken(len);
+        let len = buffer.len().min(buffers.plaintext().len());
+        buffer[..len].copy_from_slice(&buffers.plaintext()[..len]);
+        buffers.consume_plaintext(len);
         Poll::Ready(Ok(len))
     }
 
@@ -137,7 +139,7 @@ fn send(
 ) -> Poll<Result<(), Error>> {
     while let bytes @ [_, ..] = buffers.outgoing() {
         let len = ready!(stream.poll_write(context, bytes)).map_err(disconnected)?;
-        buffers.sent(len);
+        buffers.mark_sent(len);
     }
     Poll::Ready(Ok(()))
 }

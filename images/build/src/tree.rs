@@ -9,25 +9,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::Error;
+use crate::{
+    error::Error,
+    limits::{MAX_ENTRIES, MAX_GIB},
+};
 
-pub const MAX_ENTRIES: usize = 1_000_000;
-pub const MAX_GIB: u64 = 16;
-/// A longer file is not looked into for a private key.
+/// A longer file is not searched for a private key.
 const MAX_KEY_FILE: u64 = 1 << 20;
 
 /// Why something in the folder is not in the site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// Its name starts with a dot, and is not `.well-known`.
+    /// The file's name starts with a dot, and is not `.well-known`.
     Hidden,
-    /// It is a socket, a pipe or a device.
+    /// The file is a socket, a pipe or a device.
     Special,
-    /// It is the image being written.
+    /// The file is the image being written.
     Output,
-    /// It holds the image's settings.
+    /// The file holds the image's settings.
     Settings,
-    /// It holds a private key.
+    /// The file holds a private key.
     Key,
 }
 
@@ -45,7 +46,7 @@ impl fmt::Display for Reason {
 
 pub enum Node {
     Folder,
-    /// With its length.
+    /// A file on disk, with its length.
     File(PathBuf, u64),
     Bytes(&'static [u8]),
 }
@@ -89,7 +90,7 @@ impl Tree {
             tree: Self::of(&[]),
             bytes: 0,
         };
-        walk.folder(Path::new(""))?;
+        walk.visit_folder(Path::new(""))?;
         walk.tree.skipped.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(walk.tree)
     }
@@ -99,12 +100,12 @@ impl Tree {
         self.nodes.get(path.as_bytes()).is_some_and(|node| !matches!(node, Node::Folder))
     }
 
-    /// Whether it has a folder there.
+    /// Whether the site has a folder at `path`.
     pub fn has_folder(&self, path: &str) -> bool {
         matches!(self.nodes.get(path.as_bytes()), Some(Node::Folder))
     }
 
-    /// How many bytes its files have.
+    /// The total length of the site's files.
     pub fn bytes(&self) -> u64 {
         self.nodes.values().map(Node::len).sum()
     }
@@ -128,16 +129,16 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// Walks the innermost open folder, which is at `path` in the site.
-    fn folder(&mut self, path: &Path) -> Result<(), Error> {
+    fn visit_folder(&mut self, path: &Path) -> Result<(), Error> {
         let real = self.open.last().cloned().unwrap_or_default();
         let entries = fs::read_dir(real).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         for entry in entries.map_err(|error| Error::Read(self.folder.join(path), error))? {
-            self.entry(&path.join(entry.file_name()), &entry)?;
+            self.visit_entry(&path.join(entry.file_name()), &entry)?;
         }
         Ok(())
     }
 
-    fn entry(&mut self, path: &Path, entry: &fs::DirEntry) -> Result<(), Error> {
+    fn visit_entry(&mut self, path: &Path, entry: &fs::DirEntry) -> Result<(), Error> {
         if path.file_name().is_some_and(is_hidden) {
             self.tree.skipped.push((path.into(), Reason::Hidden));
             return Ok(());
@@ -172,12 +173,13 @@ impl Walk<'_> {
         } else {
             self.tree.nodes.insert(key, Node::Folder);
             self.open.push(real);
-            self.folder(path)?;
+            self.visit_folder(path)?;
             self.open.pop();
         }
         Ok(())
     }
 
+    /// Resolves a symbolic link, unless it would publish something from outside the site or loop.
     fn follow(&self, path: &Path, link: &Path) -> Result<PathBuf, Error> {
         let refuse = |target, why| Err(Error::Link { link: self.folder.join(path), target, why });
         let Ok(target) = link.canonicalize() else {
@@ -194,7 +196,7 @@ impl Walk<'_> {
     }
 }
 
-/// A key that lies beside the pages must not be published with them.
+/// Whether a file holds a private key, which must not be published with the pages beside it.
 fn is_key(path: &Path, real: &Path, len: u64) -> bool {
     path.extension().is_some_and(|it| it == "pem" || it == "key")
         && len <= MAX_KEY_FILE

@@ -10,7 +10,7 @@ use rustls::{
 
 use crate::Platform;
 
-/// Takes the peer's share, and gives the secret unless that share is bad.
+/// Takes the peer's key share, and returns the shared secret unless that share is invalid.
 type Agree = Box<dyn FnOnce(&[u8]) -> Option<SharedSecret> + Send + Sync>;
 
 #[derive(Debug)]
@@ -20,18 +20,22 @@ struct Group {
     platform: Platform,
 }
 
-struct Exchange(NamedGroup, Vec<u8>, Agree);
+struct KeyExchange {
+    group: NamedGroup,
+    share: Vec<u8>,
+    agree: Agree,
+}
 
 macro_rules! nist {
     ($curve:ident) => {
         |random| {
             let secret = $curve::ecdh::EphemeralSecret::generate_from_rng(random);
             let share = secret.public_key().to_sec1_point(false).as_bytes().into();
-            let agree = move |theirs: &[u8]| {
+            let agree = move |peer_share: &[u8]| {
                 // TLS allows only uncompressed points.
-                let theirs = Some(theirs).filter(|point| point.starts_with(&[4]))?;
+                let peer_share = Some(peer_share).filter(|point| point.starts_with(&[4]))?;
                 let shared =
-                    secret.diffie_hellman(&$curve::PublicKey::from_sec1_bytes(theirs).ok()?);
+                    secret.diffie_hellman(&$curve::PublicKey::from_sec1_bytes(peer_share).ok()?);
                 Some(shared.raw_secret_bytes()[..].into())
             };
             (share, Box::new(agree))
@@ -51,8 +55,8 @@ pub fn groups(platform: Platform) -> Vec<&'static dyn SupportedKxGroup> {
 fn x25519(random: &mut Platform) -> (Vec<u8>, Agree) {
     let secret = x25519_dalek::EphemeralSecret::random_from_rng(random);
     let share = x25519_dalek::PublicKey::from(&secret).as_bytes().into();
-    let agree = move |theirs: &[u8]| {
-        let shared = secret.diffie_hellman(&<[u8; 32]>::try_from(theirs).ok()?.into());
+    let agree = move |peer_share: &[u8]| {
+        let shared = secret.diffie_hellman(&<[u8; 32]>::try_from(peer_share).ok()?.into());
         shared.was_contributory().then(|| shared.as_bytes()[..].into())
     };
     (share, Box::new(agree))
@@ -61,7 +65,7 @@ fn x25519(random: &mut Platform) -> (Vec<u8>, Agree) {
 impl SupportedKxGroup for Group {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
         let (share, agree) = (self.start)(&mut { self.platform });
-        Ok(Box::new(Exchange(self.name, share, agree)))
+        Ok(Box::new(KeyExchange { group: self.name, share, agree }))
     }
 
     fn ffdhe_group(&self) -> Option<rustls::ffdhe_groups::FfdheGroup<'static>> {
@@ -73,13 +77,13 @@ impl SupportedKxGroup for Group {
     }
 }
 
-impl ActiveKeyExchange for Exchange {
-    fn complete(self: Box<Self>, theirs: &[u8]) -> Result<SharedSecret, Error> {
-        (self.2)(theirs).ok_or(PeerMisbehaved::InvalidKeyShare.into())
+impl ActiveKeyExchange for KeyExchange {
+    fn complete(self: Box<Self>, peer_share: &[u8]) -> Result<SharedSecret, Error> {
+        (self.agree)(peer_share).ok_or(PeerMisbehaved::InvalidKeyShare.into())
     }
 
     fn pub_key(&self) -> &[u8] {
-        &self.1
+        &self.share
     }
 
     fn ffdhe_group(&self) -> Option<rustls::ffdhe_groups::FfdheGroup<'static>> {
@@ -87,6 +91,6 @@ impl ActiveKeyExchange for Exchange {
     }
 
     fn group(&self) -> NamedGroup {
-        self.0
+        self.group
     }
 }
