@@ -62,7 +62,10 @@ pub trait Transport {
     /// [`Adapter`](crate::dispatch::Adapter) overrides this; its documentation says why.
     #[doc(hidden)]
     fn as_request_stream(&mut self) -> &mut impl RequestStream {
-        #[expect(clippy::unnecessary_literal_unwrap, reason = "a bare panic would give the result no type")]
+        #[expect(
+            clippy::unnecessary_literal_unwrap,
+            reason = "a bare panic would give the result no type"
+        )]
         None::<&mut Infallible>.expect("an exchange is only ever made from an adapter")
     }
 }

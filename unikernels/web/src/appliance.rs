@@ -218,3 +218,6 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -65,6 +65,11 @@ impl Metrics {
         add(&self.durations[BUCKETS.iter().take_while(|it| it.0 < micros).count()], 1);
     }
 
+    #[cfg(test)]
+    pub fn total_responses(&self) -> u64 {
+        self.responses.iter().map(Cell::get).sum()
+    }
+
     pub fn report(&self, certificates: &[CertificateExpiry], text: &mut Exposition) {
         let mut counter = |name, help, label, values: &[&str], cells: &[Cell<u64>]| {
             let mut family = text.family(name, Kind::Counter, help);
