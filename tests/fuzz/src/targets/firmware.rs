@@ -11,7 +11,7 @@ use pinnace_wire::address::is_unicast;
 use crate::{
     Input,
     frames::Wire,
-    runtime::{arguments, firmware::Machine},
+    runtime::{arguments, firmware::MachineInfo},
 };
 
 const PVH: u32 = 0x336e_c578;
@@ -33,7 +33,7 @@ pub fn run(input: &mut Input<'_>) {
     let read = |address: u64, len| {
         memory.get(usize::try_from(address.checked_sub(START.into())?).ok()?..)?.get(..len)
     };
-    let mut machine = Machine::default();
+    let mut machine = MachineInfo::default();
     if machine.describe(magic, START.into(), &read).is_err() {
         return;
     }
@@ -155,7 +155,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let info = tags(&[tag(14, &root), tag(6, &[words(&[24, 0]), map()].concat())]);
     multiboot[..info.len()].copy_from_slice(&info);
     for (magic, memory) in [(PVH, &pvh), (MULTIBOOT2, &multiboot)] {
-        let (mut machine, memory) = (Machine::default(), [&memory[..], &[0; 4096]].concat());
+        let (mut machine, memory) = (MachineInfo::default(), [&memory[..], &[0; 4096]].concat());
         let read =
             |at: u64, len| memory.get(usize::try_from(at).ok()? - START as usize..)?.get(..len);
         machine.describe(magic, START.into(), &read).unwrap();

@@ -3,7 +3,7 @@
 //!
 //! They are assembly because the compiler would turn such loops into calls to themselves.
 
-std::arch::global_asm!(
+core::arch::global_asm!(
     ".pushsection .text.pinnace_memory,\"ax\",@progbits",
     ".globl pinnace_copy, pinnace_fill, pinnace_compare, pinnace_string_len, pinnace_trap",
     // memmove(rdi, rsi, rdx). Up to 32 bytes, both ends are loaded before either is stored.
