@@ -114,7 +114,8 @@ impl Handshake {
         }
     }
 
-    /// Queues the alert that rustls has ready. It gets no input, or it would read the bad record again.
+    /// Queues the alert that rustls has ready. It gets no input, or it would read the bad
+    /// record again.
     fn take_alert(&mut self, Buffers { output, ready, .. }: &mut Buffers) {
         while self.connection.wants_write()
             && let Ok(ConnectionState::EncodeTlsData(record)) =

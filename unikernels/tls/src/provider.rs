@@ -62,7 +62,8 @@ macro_rules! suite {
     };
 }
 
-/// The cipher suites. The client's order of preference decides, since it knows whether it has AES in hardware.
+/// The cipher suites. The client's order of preference decides, since it knows whether it has AES in
+/// hardware.
 pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS13_AES_128_GCM_SHA256, SHA_256, Aes128),
     suite!(TLS13_AES_256_GCM_SHA384, SHA_384, Aes256),

@@ -129,8 +129,8 @@ async fn redirect_to_https(
 /// through a published one, and so needs the host's port that is published for HTTPS.
 fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
     let published = pinnace_runtime::arguments("published").filter_map(|pair| {
-        let (outer, inner) = pair.split_once(':')?;
-        outer.parse().ok().filter(|_| inner.parse() == Ok(port))
+        let (host_port, guest_port) = pair.split_once(':')?;
+        host_port.parse().ok().filter(|_| guest_port.parse() == Ok(port))
     });
     published.take(usize::from(asked.is_some())).next().unwrap_or(port)
 }

@@ -62,7 +62,8 @@ pub async fn serve_project<H: Handler + 'static>(
     serve_archive::<true, H>(handler).await
 }
 
-/// [`serve_project`], with a choice of whether TLS is compiled in. The plain stock image leaves it out.
+/// [`serve_project`], with a choice of whether TLS is compiled in. The plain stock image leaves
+/// it out.
 #[doc(hidden)]
 pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
     handler: impl FnOnce(Site) -> H,

@@ -1,4 +1,5 @@
-//! The reverse proxy. A request's body and its response stream at the same time, through a buffer each.
+//! The reverse proxy. A request's body and its response stream at the same time, each through
+//! its own buffer.
 
 mod buffers;
 mod pool;
