@@ -14,7 +14,10 @@ use pinnace_wire::address::{
     MAX_STATIC_ADDRESSES, check_address, check_next_gateway, is_subnet_address,
 };
 
-use crate::{Error, solo5};
+use crate::{
+    Error,
+    device_flags::{DEVICE_HELP, DeviceFlag},
+};
 
 /// The most memory that a guest can be given.
 pub const MAX_MEMORY_MIB: u32 = 1 << 20;
@@ -39,7 +42,7 @@ pub enum Mode {
 
 /// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
 #[derive(Args)]
-#[command(after_help = solo5::DEVICE_HELP)]
+#[command(after_help = DEVICE_HELP)]
 pub struct Run {
     /// An image, or a folder to pack first [default: the welcome site]
     #[arg(value_name = "FILE|SRC")]
@@ -47,7 +50,7 @@ pub struct Run {
     /// For a Solo5 image: its arguments, after --
     #[arg(value_name = "ARGUMENT")]
     pub arguments: Vec<OsString>,
-    #[arg(long, hide = true, value_name = "FLAG", value_parser = solo5::DeviceFlag)]
+    #[arg(long, hide = true, value_name = "FLAG", value_parser = DeviceFlag)]
     pub(crate) device: Vec<(String, DeviceSetting)>,
     /// How to isolate the guest [default: process, or kvm for an hvt image]
     #[arg(long)]

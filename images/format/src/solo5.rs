@@ -115,7 +115,7 @@ impl Image {
             _ => return Err(Error::Solo5Target("an unknown target")),
         };
         if version != ABI_VERSION {
-            return Err(Error::Solo5Version(version));
+            return Err(Error::Solo5Version { found: version, known: ABI_VERSION });
         }
         // The note starts with four bytes of padding, which align the manifest.
         let manifest = note(NOTE_MANIFEST).and_then(|note| note.get(4..));
