@@ -1,0 +1,17 @@
+//! The stock web service on the runtime's simulated platform: routes, the proxy, timeouts and
+//! limits, each at the value that the manual states.
+//!
+//! A test gives the text of a `pinnace.toml`, and then plays the clients and the upstreams from
+//! 10.0.0.1. The service is at 10.0.0.2. Time is virtual, so a test may wait for hours.
+
+#![cfg(test)]
+
+mod harness;
+mod https;
+mod limits;
+mod monitoring;
+mod proxy;
+mod proxy_limits;
+mod routes;
+mod timeouts;
+mod websocket;
