@@ -73,30 +73,6 @@ fn idle_and_half_sent_requests_time_out_while_others_are_served() {
 }
 
 #[test]
-fn idle_connections_at_the_limit_make_way_for_a_new_client() {
-    let bed = Testbed::new();
-    bed.write(
-        "site/pinnace.toml",
-        "[http]\nmax_connections = 32\nheader_timeout = 600\nbody_timeout = 600\n",
-    );
-    let server = bed.serve(&format!("site {TAP_FLAGS}"));
-    let connect = |index: usize| {
-        let mut client = Client::connect((GUEST, 80));
-        client.send(
-            ["POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n", "GET / HT", ""][index / 40],
-        );
-        client
-    };
-    let _idle: Vec<_> = (0..120).map(connect).collect();
-    assert_eq!(bed.curl(GUEST).status, 200);
-    let counters = server.counters();
-    assert!(
-        counters["dropped_connection_shed"] > 0 && counters["tcp_connections"] <= 32,
-        "{counters:?}"
-    );
-}
-
-#[test]
 fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
     let bed = Testbed::new();
     bed.write("site/large", random_bytes(20 << 20));

@@ -7,7 +7,6 @@ mod flags;
 mod guests;
 mod http;
 mod keys;
-mod proxy;
 mod settings;
 mod sites;
 mod sockets;
@@ -15,7 +14,7 @@ mod switch;
 
 use std::fmt::Display;
 
-use pinnace_e2e::{Client, Process, TAP_FLAGS, Testbed, target_path};
+use pinnace_e2e::{Process, TAP_FLAGS, Testbed, target_path};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The MiB of writable memory that each of a command's processes may map, where a test names no other.
@@ -43,13 +42,6 @@ fn serving(bed: &Testbed, line: &str) -> Process {
 fn serve(bed: &Testbed, settings: &str, flags: &str) -> Process {
     bed.write("site/pinnace.toml", settings);
     serving(bed, &capped(format!("run site {TAP_FLAGS} --mem 8 {flags}")))
-}
-
-/// Sends a request to the guest on a new connection.
-fn send(request: &str) -> Client {
-    let mut client = Client::connect((pinnace_e2e::GUEST, 80));
-    client.send(request);
-    client
 }
 
 /// `text`, with its `~` replaced by as many letters as make it `len` bytes long.

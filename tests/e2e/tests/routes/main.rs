@@ -1,10 +1,12 @@
 //! What `pinnace.toml` puts in front of a site: routes, the proxy, the log and metrics.
+//!
+//! These tests need a real peer or a real process. The rest are in `unikernels/web/tests/simulation`.
 
 #![cfg(test)]
 
-mod hosts;
-mod observing;
+mod monitoring;
 mod proxy;
+mod routing;
 mod websocket;
 
 use pinnace_e2e::{Process, TAP_FLAGS, Testbed};

@@ -1,9 +1,9 @@
-//! Access logs, the health path and metrics.
+//! The access log on a real pipe, and metrics as promtool sees them.
 
-use std::{fs::File, io::Write, process::Stdio};
+use std::{fs::File, process::Stdio};
 
 use pinnace_e2e::{
-    Client, GUEST, Process, TAP_FLAGS, Testbed, eventually,
+    GUEST, Process, TAP_FLAGS, Testbed, eventually,
     switch::{HostPair, SWITCH_FLAGS},
 };
 use serde_json::Value;
@@ -17,7 +17,7 @@ pub fn sample(metrics: &str, series: &str) -> u64 {
     value.unwrap_or_else(|| panic!("{series} is not in:\n{metrics}")).parse().unwrap()
 }
 
-/// Fetches them, and has promtool check them.
+/// Fetches the metrics at `address`, and has promtool check them.
 #[track_caller]
 fn scrape(bed: &Testbed, address: &str) -> String {
     let response = bed.curl(&format!("{address}/metrics"));
@@ -30,64 +30,6 @@ fn scrape(bed: &Testbed, address: &str) -> String {
         .wait()
         .assert(0, &[]);
     response.status_and_text().1.into()
-}
-
-/// The log of an awkward request, a long one and one that is refused.
-fn log(format: &str) -> Vec<String> {
-    let bed = Testbed::new();
-    let server = serve(&bed, &format!("[http]\naccess_log = \"{format}\"\n"), "");
-    let mut client = Client::connect((GUEST, 80));
-    let awkward = b"GET /?q=\"\\\xc3\xa9 HTTP/1.1\r\nHost: a\r\nReferer: \xff\t\xe2\x80\xae\r\nUser-Agent: \" 200 \xf0\x9f\xa6\x80\r\n\r\n";
-    client.0.get_mut().write_all(awkward).unwrap();
-    assert_eq!(client.read_response().status, 200);
-    let quotes = "\"".repeat(3000);
-    client.send(&format!(
-        "{} /{quotes} HTTP/1.0\r\nHost: {0}\r\nReferer: {quotes}\r\nUser-Agent: {quotes}\r\n\r\n",
-        "M".repeat(2000)
-    ));
-    assert_eq!(client.read_response().status, 405);
-    assert_eq!(Client::connect((GUEST, 80)).get("/\x1b[2J").status, 400);
-    let lines: Vec<String> =
-        server.stop().text.lines().filter(|it| it.contains("10.0.0.1")).map(Into::into).collect();
-    assert!(lines.len() == 3 && lines.iter().all(|line| line.is_ascii()), "{lines:?}");
-    lines
-}
-
-#[test]
-fn a_clients_text_stays_text_in_the_combined_log() {
-    let lines = log("combined");
-    let (start, rest) = lines[0].split_once("] ").unwrap();
-    assert!(
-        start.starts_with("10.0.0.1 - - [") && start.ends_with(" +0000") && start.len() == 40,
-        "{start}"
-    );
-    assert_eq!(
-        rest,
-        r#""GET /?q=\x22\x5C\xC3\xA9 HTTP/1.1" 200 5 "\xFF\x09\xE2\x80\xAE" "\x22 200 \xF0\x9F\xA6\x80""#
-    );
-    assert!(lines[1].matches('"').count() == 6 && lines[1].contains("... HTTP/1.0\" 405 23 "));
-    assert!(lines[2].ends_with(r#"] "-" 400 16 "-" "-""#));
-}
-
-#[test]
-fn a_clients_text_stays_text_in_the_json_log() {
-    let entries: Vec<Value> =
-        log("json").iter().map(|line| serde_json::from_str(line).unwrap()).collect();
-    for (key, expected) in [
-        ("client", Value::from("10.0.0.1")),
-        ("scheme", "http".into()),
-        ("method", "GET".into()),
-        ("host", "a".into()),
-        ("target", "/?q=\"\\é".into()),
-        ("referer", "\u{fffd}\t\u{202e}".into()),
-        ("user_agent", "\" 200 🦀".into()),
-        ("status", 200.into()),
-        ("bytes", 5.into()),
-    ] {
-        assert_eq!(entries[0][key], expected);
-    }
-    assert!(entries[1]["target"].as_str().unwrap().ends_with("\"..."));
-    assert!(entries[2]["status"] == 400 && entries[2]["seconds"].is_f64());
 }
 
 #[test]
@@ -106,15 +48,15 @@ fn a_log_that_nobody_reads_loses_whole_lines_and_no_request() {
         report.contains("Complete requests:      20000")
             && report.contains("Failed requests:        0")
     );
-    let lost = sample(&scrape(&bed, "10.0.0.2:9100"), "console_lines_dropped_total");
+    let dropped = sample(&scrape(&bed, "10.0.0.2:9100"), "console_lines_dropped_total");
     server.signal(rustix::process::Signal::TERM);
     let text = std::io::read_to_string(&mut reader).unwrap();
     let kept = text.lines().filter(|line| serde_json::from_str::<Value>(line).is_ok()).count();
-    assert!(lost > 0 && kept as u64 + lost == 20_000, "{kept} and {lost}");
+    assert!(dropped > 0 && kept as u64 + dropped == 20_000, "{kept} and {dropped}");
 }
 
 #[test]
-fn metrics_are_off_the_public_port_and_only_for_those_who_are_allowed() {
+fn metrics_are_served_only_on_their_own_ports_and_to_allowed_networks() {
     let bed = Testbed::new();
     let server =
         serve(&bed, "[http]\nhealth = \"/up\"\n[metrics]\nallow = [\"10.0.0.1\"]\n", "--metrics 0");

@@ -1,4 +1,4 @@
-//! Virtual hosts, redirects, response headers and the fallback.
+//! Routes as curl sees them, and the messages for mistakes in their settings.
 
 use pinnace_e2e::Testbed;
 
@@ -6,18 +6,10 @@ use crate::serve;
 
 const SETTINGS: &str = r#"
 [[route]]
-headers = { X-Frame-Options = "DENY", Cache-Control = "no-cache" }
+headers = { X-Frame-Options = "DENY" }
 
 [[route]]
 status = 421
-
-[[route]]
-hosts = ["blog.test", "*.blog.test"]
-root = "blog"
-
-[[route]]
-hosts = ["www.blog.test"]
-redirect = "https://blog.test"
 
 [[route]]
 hosts = ["app.test"]
@@ -25,61 +17,28 @@ root = "app/"
 fallback = "index.html"
 
 [[route]]
-hosts = ["app.test"]
-path = "/assets/"
-root = "app"
-headers = { cache-control = "immutable", Content-Type = "text/x-ours" }
-
-[[route]]
-path = "/old news"
-redirect = "/new"
-status = 307
+hosts = ["*.app.test"]
+redirect = "http://app.test"
 "#;
 
 #[test]
-fn the_longest_path_and_then_the_most_exact_host_answers() {
+fn curl_follows_a_redirect_to_a_virtual_host_with_a_fallback_page() {
     let bed = Testbed::new();
-    for name in [
-        "blog/index.html",
-        "blog/post/index.html",
-        "blog/404.html",
-        "app/index.html",
-        "app/assets/a.js",
-    ] {
-        bed.write(format!("site/{name}"), name);
-    }
+    bed.write("site/app/index.html", "page");
+    bed.write("site/app/a.js", "script");
     let _server = serve(&bed, SETTINGS, "");
-    let get = |url: &str| bed.curl(&format!("--connect-to ::10.0.0.2:80 {url}"));
-    for (url, status, expected) in [
-        ("blog.test/", 200, "blog/index.html"),
-        ("A.Blog.Test.:8080/post/", 200, "blog/post/index.html"),
-        ("blog.test/post", 301, "/post/"),
-        ("blog.test/app/", 404, "blog/404.html"),
-        ("blog.test/../app/", 400, "400 Bad Request\n"),
-        ("www.blog.test/post/?a=b", 301, "https://blog.test/post/?a=b"),
-        ("app.test/users/7", 200, "app/index.html"),
-        ("app.test/assets-of-mine", 200, "app/index.html"),
-        ("app.test/assets/a.js", 200, "app/assets/a.js"),
-        ("app.test/assets/b.js", 404, "404 Not Found\n"),
-        ("blog.test/old%20news/today?x", 307, "/new/today?x"),
-        ("unknown.test/blog/", 421, "421 Misdirected Request\n"),
+    for (url, expected) in [
+        ("www.app.test/a.js", (200, "script")),
+        ("www.app.test/users/7", (200, "page")),
+        ("unknown.test/app/", (421, "421 Misdirected Request\n")),
     ] {
-        let response = get(url);
-        let said = if status / 100 == 3 {
-            response.header("location")
-        } else {
-            response.status_and_text().1
-        };
-        assert_eq!((response.status, said), (status, expected), "{url}");
-        assert!(status == 400 || response.header("x-frame-options") == "DENY", "{url}");
+        let response = bed.curl(&format!("--location --connect-to ::10.0.0.2:80 {url}"));
+        assert_eq!(
+            (response.status_and_text(), response.header("x-frame-options")),
+            (expected, "DENY"),
+            "{url}"
+        );
     }
-    assert_eq!(get("app.test/").header("cache-control"), "no-cache");
-    let head = bed.run_ok("curl -qsI --connect-to ::10.0.0.2: app.test/assets/a.js");
-    let fields: Vec<_> = head.lines().filter(|it| it.to_lowercase().starts_with(['c'])).collect();
-    assert_eq!(
-        fields,
-        ["Content-Type: text/x-ours", "cache-control: immutable", "Content-Length: 15"]
-    );
 }
 
 #[test]
