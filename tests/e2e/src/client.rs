@@ -1,7 +1,7 @@
 //! HTTP over Linux's TCP, for when a test must choose each byte and when it is sent.
 
 use std::{
-    io::{BufRead, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{Shutdown, TcpStream, ToSocketAddrs},
     thread,
 };
@@ -102,9 +102,14 @@ impl Client {
         });
     }
 
-    /// Reads until the server closes.
-    pub fn read_to_end(&mut self) -> std::io::Result<Vec<u8>> {
+    /// Reads until the server closes or resets the connection. It panics on a timeout, so that a
+    /// server which does neither cannot pass for one that resets.
+    #[track_caller]
+    pub fn read_to_end(&mut self) -> io::Result<Vec<u8>> {
         let mut rest = Vec::new();
-        self.0.read_to_end(&mut rest).map(|_| rest)
+        let result = self.0.read_to_end(&mut rest);
+        let timed_out = result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        assert!(!timed_out, "the connection stayed open, after {} bytes", rest.len());
+        result.map(|_| rest)
     }
 }

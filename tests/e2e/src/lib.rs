@@ -40,7 +40,9 @@ use std::{
 pub use backend::Backend;
 pub use certificates::P256;
 pub use client::{Client, Response};
-pub use process::{Output, Process, cpu_seconds, resident_mib, status_field};
+pub use process::{
+    Output, Process, assert_idle, cpu_seconds, resident_mib, status_field, wait_until_blocked,
+};
 pub use testbed::{GUEST, GUEST_MAC, HOST, TAP_FLAGS, Testbed, random_bytes};
 
 /// How long anything may take before a test gives up. No test passes for being quick.

@@ -4,7 +4,10 @@ use std::{
     collections::BTreeMap,
     fs,
     io::Write,
+    mem,
     process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -200,6 +203,40 @@ pub fn cpu_seconds(ids: &[u32]) -> f64 {
         time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
     };
     ids.iter().map(seconds).sum()
+}
+
+/// Checks that processes with no work go to sleep and stay asleep.
+///
+/// They must have three quiet seconds in a row, in each of which they use at most `quiet` seconds
+/// of CPU. Timers and neighbour discovery may wake them before that, but for little work in all.
+/// The bounds are on CPU time, so a loaded machine makes no difference.
+#[track_caller]
+pub fn assert_idle(ids: &[u32], quiet: f64) {
+    const QUIET_SECONDS: usize = 3;
+    const MAX_SECONDS: usize = 30;
+    let budget = 0.05 + quiet * MAX_SECONDS as f64;
+    let (mut used, mut before) = (Vec::new(), cpu_seconds(ids));
+    while used.last_chunk::<QUIET_SECONDS>().is_none_or(|last| last.iter().any(|&it| it > quiet)) {
+        thread::sleep(Duration::from_secs(1));
+        let now = cpu_seconds(ids);
+        used.push(now - mem::replace(&mut before, now));
+        assert!(
+            used.len() <= MAX_SECONDS && used.iter().sum::<f64>() <= budget,
+            "not idle; the CPU time in each second was {used:?}"
+        );
+    }
+}
+
+/// Waits until the thread with this ID is blocked in the kernel, and stays so between two polls.
+#[track_caller]
+pub fn wait_until_blocked(thread_id: u32) {
+    let mut last_switches = None;
+    eventually("a thread to block", || {
+        let field = |name| status_field(thread_id, name).expect("the thread has not exited");
+        let switches = field("State").starts_with('S').then(|| field("voluntary_ctxt_switches"));
+        let previous = mem::replace(&mut last_switches, switches);
+        (previous.is_some() && previous == last_switches).then_some(())
+    });
 }
 
 /// The sum of a memory field, such as `VmRSS`, over these processes, in MiB.

@@ -14,7 +14,7 @@ use std::{
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use tempfile::TempDir;
 
-use crate::{Output, Process, Response, target_path};
+use crate::{Output, Process, Response, eventually, target_path};
 
 /// The host's address on the TAP.
 pub const HOST: &str = "10.0.0.1";
@@ -194,6 +194,21 @@ impl Testbed {
             folders.concat()
         ));
         format!("nginx -e stderr -p {} -c {name}", self.path("").display())
+    }
+
+    /// One of the kernel's network counters in this namespace, by the name that `nstat` gives it.
+    #[track_caller]
+    pub fn kernel_counter(&self, name: &str) -> u64 {
+        let table = self.run_ok(&format!("nstat -asz {name}"));
+        table.lines().nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    /// Waits until clients in this namespace have opened `count` more TCP connections.
+    #[track_caller]
+    pub fn wait_for_new_connections(&self, count: u64) {
+        let opened = || self.kernel_counter("TcpActiveOpens");
+        let before = opened();
+        eventually("new connections", || (opened() >= before + count).then_some(()));
     }
 
     /// Makes one request with curl.

@@ -3,15 +3,12 @@
 #![cfg(test)]
 
 use std::{
+    fs,
     net::UdpSocket,
-    thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use pinnace_e2e::{
-    Backend, Client, GUEST, Process, TIMEOUT, Testbed, cpu_seconds, eventually, random_bytes,
-};
-use sha2::{Digest, Sha256};
+use pinnace_e2e::{Backend, Client, GUEST, Process, TIMEOUT, Testbed, assert_idle, random_bytes};
 
 macro_rules! on_every_back_end {
     ($($module:ident: $backend:ident,)+) => {$(
@@ -61,12 +58,12 @@ fn ending(backend: Backend, guest: Process) -> (i32, String) {
 }
 
 fn serves(backend: Backend) {
-    static HASH: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new();
     let (bed, large, text) = (Testbed::new(), random_bytes(16 << 20), "words ".repeat(10_000));
     bed.write("site/large", &large);
     bed.write("site/docs/index.html", &text);
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 1\n");
     bed.run_ok("pinnace build site -o site.img");
+    let image = bed.read("site.img");
     let guest = bed.boot(backend, "site", "site");
     backend.wait_until_serving(&guest);
 
@@ -83,13 +80,24 @@ fn serves(backend: Backend) {
     let mut idle = Client::connect((GUEST, 80));
     assert_eq!(idle.get("/").status_and_text(), (200, "home\n"));
     assert_eq!(idle.read_to_end().unwrap(), b"");
-    eventually("a second in which it mostly sleeps", || {
-        let before = cpu_seconds(&guest.process_tree());
-        thread::sleep(Duration::from_secs(1));
-        (cpu_seconds(&guest.process_tree()) - before < 0.02).then_some(())
-    });
-    let hash = Sha256::digest(bed.read("site.img")).to_vec();
-    assert_eq!(HASH.get_or_init(|| hash.clone()), &hash);
+    // An emulator has timers of its own.
+    assert_idle(&guest.process_tree(), if backend.has_tender() { 0.002 } else { 0.02 });
+    if backend.has_tender() {
+        assert_eq!(has_vcpu(guest.child("pinnace-guest")), backend == Backend::Kvm);
+    }
+
+    // Process mode is the reference: every back end has run the very bytes that it runs.
+    drop(guest);
+    let _reference = bed.serve("site.img --mode process");
+    assert!(bed.curl("127.0.0.1:8080/large").body == large);
+    assert!(bed.read("site.img") == image, "booting changed the image");
+}
+
+/// Whether a process holds one of KVM's virtual CPUs.
+fn has_vcpu(id: u32) -> bool {
+    let mut descriptors = fs::read_dir(format!("/proc/{id}/fd")).unwrap();
+    descriptors
+        .any(|it| it.unwrap().path().read_link().unwrap().to_string_lossy().contains("kvm-vcpu"))
 }
 
 fn has_facilities(backend: Backend) {

@@ -2,7 +2,9 @@
 
 #![cfg(test)]
 
-use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed, eventually, random_bytes, status_field};
+use pinnace_e2e::{
+    Client, GUEST, TAP_FLAGS, Testbed, assert_idle, eventually, random_bytes, status_field,
+};
 
 #[test]
 fn a_steady_state_request_allocates_nothing() {
@@ -44,14 +46,7 @@ fn an_idle_image_stays_small_and_asleep() {
             |id| status_field(id, field).unwrap().trim_end_matches(" kB").parse::<u64>().unwrap();
         server.process_tree().into_iter().map(number).sum()
     };
-    eventually("a whole second of sleep", || {
-        let before =
-            (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.process_tree()));
-        std::thread::sleep(std::time::Duration::from_secs(1));
-        (before
-            == (sum("voluntary_ctxt_switches"), pinnace_e2e::cpu_seconds(&server.process_tree())))
-            .then_some(())
-    });
+    assert_idle(&server.process_tree(), 0.0);
     // A monitor has the tender's own code in it, which a guest that is a process has not.
     let limit = if pinnace_e2e::mode() == "kvm" { 12 << 10 } else { 8 << 10 };
     assert!(sum("VmRSS") < limit, "{} KiB", sum("VmRSS"));

@@ -5,12 +5,15 @@
 #[path = "sandbox/image_file.rs"]
 mod image_file;
 
-use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt, time::Duration};
+use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt};
 
 use pinnace_e2e::{
     Client, GUEST, Process, TAP_FLAGS, Testbed, eventually, random_bytes, status_field,
 };
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::{
+    net::sockopt::set_socket_recv_buffer_size,
+    process::{Pid, Signal, kill_process, kill_process_group},
+};
 
 fn pid(id: u32) -> Pid {
     Pid::from_raw(id.cast_signed()).unwrap()
@@ -188,6 +191,13 @@ fn no_process_outlives_another() {
     }
 }
 
+/// Waits until the server's FIN has reached the client, whatever it has left to read.
+fn wait_until_server_closes(bed: &Testbed, client: &Client) {
+    let port = client.0.get_ref().local_addr().unwrap().port();
+    let query = format!("ss -Htn state close-wait sport = :{port}");
+    eventually("the server to close", || (!bed.run_ok(&query).is_empty()).then_some(()));
+}
+
 #[test]
 fn a_download_under_way_survives_sigterm_and_ctrl_c() {
     let (bed, large) = (Testbed::new(), random_bytes(30 << 20));
@@ -209,6 +219,8 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         let mut unwanted = Client::connect(address);
         unwanted.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx");
         assert_eq!([idle.read_response().status, unwanted.read_response().status], [405; 2]);
+        // This leaves room for the part of the file that is read last.
+        set_socket_recv_buffer_size(download.0.get_ref(), 200_000).unwrap();
         download.send_get("/large");
         assert_eq!(download.read_head().status, 200);
         // As a terminal and systemd do, to all three processes.
@@ -217,8 +229,8 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         eventually("the port to close", || std::net::TcpStream::connect(address).err());
         let mut received = vec![0; large.len() - 100_000];
         download.0.read_exact(&mut received).unwrap();
-        // By now the rest is in the host's buffers, which a late request must not reset.
-        std::thread::sleep(Duration::from_millis(200));
+        // The rest is then in the host's buffers, which a late request must not reset.
+        wait_until_server_closes(&bed, &download);
         download.send_get("/");
         received.extend(download.0.by_ref().take(100_000).bytes().map(Result::unwrap));
         assert!(received == large);

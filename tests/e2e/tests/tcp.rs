@@ -37,11 +37,6 @@ fn download(route: &RoutedNetwork) {
     }
 }
 
-fn linux_counter(bed: &Testbed, name: &str) -> u64 {
-    let line = bed.run_ok(&format!("nstat -asz TcpExt{name}"));
-    line.lines().nth(1).unwrap().split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 #[test]
 fn downloads_cross_a_bad_link_with_and_without_each_option() {
     let route = RoutedNetwork::new(BAD);
@@ -51,7 +46,7 @@ fn downloads_cross_a_bad_link_with_and_without_each_option() {
     route.client.run("ss -tio").assert(0, &["ts sack", "wscale:7,"]);
     drop(client);
     download(&route);
-    assert!(linux_counter(&route.client, "TCPOFOQueue") > 0);
+    assert!(route.client.kernel_counter("TcpExtTCPOFOQueue") > 0);
     for option in ["sack", "timestamps", "window_scaling"] {
         route.client.run_ok(&format!("sysctl -w net.ipv4.tcp_{option}=0"));
         assert!(
@@ -78,8 +73,8 @@ fn uploads_and_connections_from_the_guest_cross_it_too() {
         );
     }
     // Linux has repaired losses by our blocks, and found nothing wrong with any.
-    assert!(linux_counter(&route.client, "TCPSackRecovery") > 0);
-    assert_eq!(linux_counter(&route.client, "TCPSACKReneging"), 0);
+    assert!(route.client.kernel_counter("TcpExtTCPSackRecovery") > 0);
+    assert_eq!(route.client.kernel_counter("TcpExtTCPSACKReneging"), 0);
 
     let listener = TcpListener::bind("10.9.0.1:13").unwrap();
     thread::spawn(move || {
@@ -156,7 +151,12 @@ fn a_slow_download_takes_no_buffer_and_outlasts_the_keep_alive_timeout() {
     let mut client = Client::connect((GUEST, 80));
     client.send_get("/large");
     client.read_head();
-    thread::sleep(Duration::from_millis(3500));
+    // Each of these lasts until the guest's keep-alive timeout closes it.
+    for _ in 0..3 {
+        let mut idle = Client::connect((GUEST, 80));
+        assert_eq!(idle.get("/").status, 200);
+        assert_eq!(idle.read_to_end().unwrap(), b"");
+    }
     assert!((1..32 << 10).contains(&server.counters()["tcp_buffer_bytes"]));
     // The next request is on its way before the last byte has come.
     client.send_get("/");

@@ -1,6 +1,6 @@
 //! SIGHUP, and the process that keeps the right to read keys.
 
-use std::{fs, thread, time::Duration};
+use std::fs;
 
 use pinnace_e2e::{P256, Process, Testbed, status_field};
 use rustix::process::Signal;
@@ -31,6 +31,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
             bed.command("wrk -t 1 -c 4 -d 60 --timeout 60 https://10.0.0.2/ -H").arg(field),
         )
     });
+    bed.wait_for_new_connections(20);
     for number in 1..=5 {
         renew(&bed, number, 30);
         server.signal(Signal::HUP);
@@ -39,7 +40,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
             &handshake(&bed, ""),
             &[&format!("subject=CN = archive-{number}-cert"), "200 OK"],
         );
-        thread::sleep(Duration::from_millis(100));
+        bed.wait_for_new_connections(20);
     }
     for client in load {
         client.signal(Signal::INT);

@@ -12,7 +12,7 @@ use super::{
     IS_OURS,
     net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket},
 };
-use crate::{ENDS, World, at, kind};
+use crate::{ENDS, World, at, kind, spawn_until_blocked};
 
 const MOMENT: Duration = Duration::from_millis(50);
 const HERE: &str = ENDS[0][0];
@@ -188,10 +188,10 @@ fn either_half_can_be_shut_and_that_wakes_those_who_wait() {
 
     let (stream, remote) = connected(&world);
     thread::scope(|scope| {
-        let reader = scope.spawn(|| rest(&stream));
-        let writer = scope.spawn(|| kind(std::io::copy(&mut std::io::repeat(0), &mut &stream)));
+        let reader = spawn_until_blocked(scope, || rest(&stream));
+        let fill = || kind(std::io::copy(&mut std::io::repeat(0), &mut &stream));
+        let writer = spawn_until_blocked(scope, fill);
         remote.peek(&mut [0]).unwrap();
-        thread::sleep(MOMENT);
         stream.shutdown(Shutdown::Read).unwrap();
         assert_eq!(reader.join().unwrap(), b"");
         stream.shutdown(Shutdown::Both).unwrap();
@@ -274,7 +274,7 @@ fn nodelay_and_the_ttl_are_kept_and_the_ttl_is_on_the_wire() {
     assert_eq!((stream.nodelay().unwrap(), stream.ttl().unwrap()), (true, 9));
     assert_eq!([0, 256].map(|ttl| kind(stream.set_ttl(ttl))), [InvalidInput; 2]);
 
-    let (least, timeout) = (10i32, Some(Duration::from_millis(300)));
+    let least = 10i32;
     // SAFETY: it reads one int.
     let set = unsafe {
         libc::setsockopt(
@@ -285,9 +285,14 @@ fn nodelay_and_the_ttl_are_kept_and_the_ttl_is_on_the_wire() {
             4,
         )
     };
-    stream.write_all(b"x").and(remote.set_read_timeout(timeout)).unwrap();
-    assert_eq!((set, kind(remote.peek(&mut [0]))), (0, WouldBlock));
-    stream.set_ttl(10).and(remote.set_read_timeout(None)).unwrap();
+    assert_eq!(set, 0);
+    stream.write_all(b"x").and(remote.set_nonblocking(true)).unwrap();
+    eventually("a segment with too small a TTL", || {
+        (world.pair.remote.kernel_counter("TcpExtTCPMinTTLDrop") > 0).then_some(())
+    });
+    world.pair.host.enter();
+    assert_eq!(kind(remote.peek(&mut [0])), WouldBlock);
+    stream.set_ttl(10).and(remote.set_nonblocking(false)).unwrap();
     assert_eq!(remote.peek(&mut [0]).unwrap(), 1);
 
     let listener = TcpListener::bind(at(HERE, 80)).unwrap();

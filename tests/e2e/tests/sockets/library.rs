@@ -2,15 +2,13 @@
 
 use std::{
     io::{ErrorKind::*, Read, Write},
-    net as kernel,
-    sync::mpsc,
-    thread,
+    net as kernel, thread,
 };
 
 use pinnace_e2e::{Testbed, eventually, status_field};
 use pinnace_sockets::{Stack, TcpListener, TcpStream, UdpSocket, lookup_host};
 
-use crate::{World, at, kind};
+use crate::{World, at, kind, spawn_until_blocked, thread_id};
 
 fn rules(world: &World) -> String {
     let status = world.pair.status();
@@ -110,20 +108,18 @@ fn only_the_thread_whose_socket_is_ready_is_woken() {
     let world = World::new(true);
     let listener = world.remote(|| kernel::TcpListener::bind("192.0.2.1:7"));
     let pair = || (TcpStream::connect("192.0.2.1:7").unwrap(), listener.accept().unwrap().0);
-    let ((mut quiet, quiet_remote), (mut busy, mut busy_remote), (sender, id)) =
-        (pair(), pair(), mpsc::channel());
-    let sleeper = thread::spawn(move || {
-        sender.send(rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs()).unwrap();
-        quiet.read(&mut [0]).unwrap()
+    let ((mut quiet, quiet_remote), (mut busy, mut busy_remote)) = (pair(), pair());
+    let wakes =
+        || status_field(thread_id(), "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
+    thread::scope(|scope| {
+        let sleeper = spawn_until_blocked(scope, move || (quiet.read(&mut [0]).unwrap(), wakes()));
+        for _ in 0..200 {
+            busy_remote.write_all(b"x").and(busy.read_exact(&mut [0])).unwrap();
+        }
+        drop(quiet_remote);
+        let (len, wakes) = sleeper.join().unwrap();
+        assert!(len == 0 && wakes < 20, "{len} bytes after {wakes} wakes");
     });
-    let id = id.recv().unwrap();
-    let wakes = || status_field(id, "voluntary_ctxt_switches").unwrap().parse::<u32>().unwrap();
-    for _ in 0..200 {
-        busy_remote.write_all(b"x").and(busy.read_exact(&mut [0])).unwrap();
-    }
-    assert!(wakes() < 10, "{}", wakes());
-    drop(quiet_remote);
-    assert_eq!(sleeper.join().unwrap(), 0);
 }
 
 #[test]

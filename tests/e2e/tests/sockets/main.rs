@@ -6,9 +6,14 @@ mod asynchronous;
 mod library;
 mod programs;
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::mpsc,
+    thread::{Scope, ScopedJoinHandle},
+};
 
-use pinnace_e2e::{Process, switch::HostPair};
+use pinnace_e2e::{Process, switch::HostPair, wait_until_blocked};
 use pinnace_sockets::{Entered, Stack};
 
 #[path = "."]
@@ -68,6 +73,25 @@ impl World {
 
 fn at(host: &str, port: u16) -> SocketAddr {
     format!("{host}:{port}").parse().unwrap()
+}
+
+fn thread_id() -> u32 {
+    rustix::thread::gettid().as_raw_nonzero().get().unsigned_abs()
+}
+
+/// Starts a thread, and returns once `call` has blocked in it.
+#[track_caller]
+fn spawn_until_blocked<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    call: impl FnOnce() -> T + Send + 'scope,
+) -> ScopedJoinHandle<'scope, T> {
+    let (sender, id) = mpsc::channel();
+    let thread = scope.spawn(move || {
+        sender.send(thread_id()).unwrap();
+        call()
+    });
+    wait_until_blocked(id.recv().unwrap());
+    thread
 }
 
 #[track_caller]

@@ -12,7 +12,7 @@ use pinnace_e2e::{
 use pinnace_linux::{Bell, SharedRing};
 use pinnace_ring::Capacity;
 
-use crate::{echo, exchange, is_silent};
+use crate::{assert_unsolicited, echo, exchange};
 
 #[test]
 fn a_linux_vm_shares_the_address_by_a_tap_and_has_its_own_by_a_socket() {
@@ -109,7 +109,7 @@ fn a_guest_leases_an_address_of_its_own_and_keeps_it_over_a_restart() {
     let switch = pair.start_switch("--uplink xdp:eth0");
     let guest = pair.host.serve(&format!("one.img {SWITCH_FLAGS} --ip dhcp"));
     assert_eq!(pair.get_page("192.0.2.77"), "one");
-    assert!(is_silent(&pair.remote, &format!("{SHARED}:80")));
+    assert_unsolicited(&pair, &format!("{SHARED}:80"));
     switch.stop().assert(0, &[]);
     let _switch = pair.start_switch("--uplink xdp:eth0");
     guest.wait_for("The switch is back");

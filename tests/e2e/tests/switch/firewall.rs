@@ -107,11 +107,10 @@ fn nothing_unsolicited_arrives(uplink: &str) {
             .count()
             > 20_000
     );
-    assert!(
-        crate::is_silent(remote, &format!("{SHARED}:2223"))
-            && crate::is_silent(remote, &format!("{SHARED_V6}:2223"))
-    );
     remote.run_ok(&format!("ping -c 1 -w 60 {SHARED}"));
+    for address in [SHARED, SHARED_V6] {
+        crate::assert_unsolicited(&pair, &format!("{address}:2223"));
+    }
     remote.run("ping -c 1 -W 0.1 ff02::1%eth0");
     sentinel.send_to(b"the end", (SHARED, 9)).unwrap();
     tshark.wait_for("udp:d");

@@ -3,12 +3,12 @@
 use std::fs;
 
 use pinnace_e2e::{
-    Client, Process, cpu_seconds, eventually, status_field,
+    Client, Process, assert_idle, eventually, status_field,
     switch::{HostPair, REMOTE, SHARED, SWITCH_FLAGS},
 };
 use rustix::{mount, process::Signal, thread::UnshareFlags};
 
-use crate::{echo, exchange, is_silent, still_echoes};
+use crate::{assert_syns_dropped, echo, exchange, still_echoes};
 
 fn state(pair: &HostPair) -> String {
     ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
@@ -23,6 +23,13 @@ fn settled(pair: &HostPair) -> String {
             it.contains("fe80::") && pair.host.run_ok("ip link show eth0").contains("state UP")
         })
     })
+}
+
+/// The frames that an XDP program has dropped on the host's `eth0`, over all of its queues.
+fn xdp_drops(pair: &HostPair) -> u64 {
+    let statistics = pair.host.run_ok("ethtool -S eth0");
+    let counts = statistics.lines().filter_map(|line| line.split_once("_xdp_drops: "));
+    counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
 }
 
 fn kill(switch: Process) {
@@ -87,6 +94,10 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
     echo(&pair.host, "[::]:2223");
     let before = settled(&pair);
     exchange(&pair.remote, &format!("{SHARED}:2223"));
+    // The host answers no ARP request while it is shut, and the SYNs must still be sent.
+    let link = pair.host.run_ok("ip -brief link show eth0");
+    let mac = link.split_whitespace().nth(2).unwrap();
+    pair.remote.run_ok(&format!("ip neighbour replace {SHARED} lladdr {mac} dev eth0"));
     for _ in 0..2 {
         let switch = pair.start_switch("--uplink xdp:eth0 --fail-closed");
         pair.host.run_ok(&format!("ping -c 1 -w 60 {REMOTE}"));
@@ -95,7 +106,7 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
         pair.host
             .run("pinnace switch --socket switch.socket --uplink xdp:eth0 --pcap no/such")
             .assert(1, &[]);
-        assert!(is_silent(&pair.remote, &format!("{SHARED}:2223")));
+        assert_syns_dropped(&pair, &format!("{SHARED}:2223"), || xdp_drops(&pair));
     }
     pair.host.run_ok("pinnace switch --socket switch.socket --clean-up");
     assert_restored(&pair, &before);
@@ -150,11 +161,8 @@ fn whatever_touches_packets_is_confined_and_sleeps_when_idle() {
         held.map(|it| it.display().to_string())
             .all(|it| !it.contains("/dev/net/tun") && !it.contains("bpf") && !it.contains("memfd"))
     );
-    eventually("half a second in which nothing runs", || {
-        let before = cpu_seconds(&switch.process_tree());
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        (cpu_seconds(&switch.process_tree()) == before).then_some(())
-    });
+    // Its timers wake it briefly once a second.
+    assert_idle(&switch.process_tree(), 0.002);
 }
 
 #[test]

@@ -11,12 +11,16 @@ mod usnetd;
 
 use std::{
     io::{self, Read},
-    net::{TcpListener, TcpStream, ToSocketAddrs},
+    net::{SocketAddr, TcpListener},
     thread,
-    time::Duration,
 };
 
-use pinnace_e2e::{Client, Testbed};
+use pinnace_e2e::{Client, Testbed, eventually, switch::HostPair};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    net::{self, AddressFamily, SocketFlags, SocketType},
+};
 
 /// Echoes for each client, until the test ends.
 fn echo(bed: &Testbed, address: &str) {
@@ -45,10 +49,33 @@ fn still_echoes(client: &mut Client) {
     assert_eq!(&heard, b"ping");
 }
 
-/// Whether a connection gets no answer of any kind for a moment.
-fn is_silent(bed: &Testbed, address: &str) -> bool {
-    bed.enter();
-    let address = address.to_socket_addrs().unwrap().next().unwrap();
-    TcpStream::connect_timeout(&address, Duration::from_millis(300))
-        .is_err_and(|it| it.kind() == io::ErrorKind::TimedOut)
+/// Checks that the switch drops connections from the remote machine to `address`, with no answer.
+#[track_caller]
+fn assert_unsolicited(pair: &HostPair, address: &str) {
+    assert_syns_dropped(pair, address, || pair.drop_count("unsolicited"));
+}
+
+/// Sends SYNs from the remote machine to `address`. Checks that the counter `drops` rises by as many,
+/// which shows that they arrived, and that none of them was answered.
+#[track_caller]
+fn assert_syns_dropped(pair: &HostPair, address: &str, drops: impl Fn() -> u64) {
+    /// Enough that a stray packet cannot stand in for them.
+    const COUNT: u64 = 16;
+    let (address, before) = (address.parse::<SocketAddr>().unwrap(), drops());
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    pair.remote.enter();
+    let connect = |_| {
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK, None);
+        let socket = socket.unwrap();
+        assert_eq!(net::connect(&socket, &address), Err(Errno::INPROGRESS));
+        socket
+    };
+    let sockets = Vec::from_iter((0..COUNT).map(connect));
+    eventually("the SYNs to be dropped", || {
+        let are_dropped = drops() >= before + COUNT;
+        let mut waits = Vec::from_iter(sockets.iter().map(|it| PollFd::new(it, PollFlags::OUT)));
+        let answered = poll(&mut waits, Some(&Timespec::default())).unwrap();
+        assert_eq!(answered, 0, "{address} answered");
+        are_dropped.then_some(())
+    });
 }

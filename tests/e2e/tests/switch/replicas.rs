@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use pinnace_e2e::{
-    Client, eventually,
+    Client, Process, eventually,
     switch::{HostPair, SHARED, SWITCH_FLAGS},
 };
 use rustix::process::Signal;
@@ -59,9 +59,12 @@ fn an_image_is_replaced_with_no_failed_request() {
     let mut staying = Vec::from_iter((0..20).map(|_| Client::connect((SHARED, 80))));
     let mut download = Client::connect((SHARED, 80));
     download.send_get("/large.bin");
-    let loads = ["", "-H Connection:close"].map(|flags| {
-        pair.remote.start(&format!("wrk -t 1 -c 4 -d 100 --timeout 100 {flags} http://{SHARED}/"))
+    // wrk ignores a header that has no space after its colon.
+    let loads = ["Connection: keep-alive", "Connection: close"].map(|header| {
+        let line = format!("wrk -t 1 -c 4 -d 100 --timeout 100 http://{SHARED}/ -H");
+        Process::start(pair.remote.command(&line).arg(header))
     });
+    pair.remote.wait_for_new_connections(50);
 
     let _new = pair.host.serve(&format!("new.img {SWITCH_FLAGS} --group web"));
     let pages = |count| BTreeSet::from_iter((0..count).map(|_| pair.get_page(SHARED)));

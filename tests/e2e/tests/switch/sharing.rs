@@ -7,7 +7,7 @@ use pinnace_e2e::{
     switch::{HostPair, REMOTE, SHARED, SHARED_V6, SWITCH_FLAGS},
 };
 
-use crate::{echo, exchange, is_silent};
+use crate::{assert_unsolicited, echo, exchange};
 
 fn everybody_shares(pair: &HostPair) {
     let HostPair { host, remote } = pair;
@@ -32,7 +32,7 @@ fn everybody_shares(pair: &HostPair) {
             remote.curl(&format!("http://{address}:81/large.bin")).body == random_bytes(4 << 20)
         );
         exchange(remote, &format!("{address}:2222"));
-        assert!(is_silent(remote, &format!("{address}:2223")));
+        assert_unsolicited(pair, &format!("{address}:2223"));
         remote.run_ok(&format!("ping -c 1 -w 60 {}", address.trim_matches(['[', ']'])));
     }
     // Flows spread over both of the wire's queues.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use pinnace_e2e::{
-    Process, TIMEOUT, eventually,
+    Process, TIMEOUT, eventually, status_field,
     switch::{HostPair, SHARED},
 };
 use rustix::{
@@ -118,6 +118,9 @@ fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
         sockopt::set_socket_linger(&slow, Some(Duration::from_secs(3600))).unwrap();
         // Stopped meanwhile, the switch is sure to hold the last reference.
         switch.signal(Signal::STOP);
+        eventually("the switch to stop", || {
+            status_field(switch.id(), "State")?.starts_with('T').then_some(())
+        });
         pinnace_attach::send_to(
             &client.0,
             Some(&server),
