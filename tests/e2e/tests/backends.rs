@@ -15,17 +15,17 @@ macro_rules! on_every_back_end {
         mod $module {
             #[test]
             fn the_same_image_serves_its_site() {
-                super::serves(super::Backend::$backend);
+                super::serves_its_site(super::Backend::$backend);
             }
 
             #[test]
             fn the_runtime_has_clocks_entropy_tasks_and_sockets() {
-                super::has_facilities(super::Backend::$backend);
+                super::runtime_facilities_work(super::Backend::$backend);
             }
 
             #[test]
             fn each_isolation_guest_is_stopped_and_reported() {
-                super::isolates(super::Backend::$backend);
+                super::stops_misbehaving_guests(super::Backend::$backend);
             }
         }
     )+};
@@ -47,8 +47,9 @@ fn boot_guest(bed: &Testbed, backend: Backend, name: &str) -> Process {
     bed.boot(backend, name, &format!("site --unikernel {name}"))
 }
 
-/// Its status and all that it printed. With no tender, the status is printed too.
-fn ending(backend: Backend, guest: Process) -> (i32, String) {
+/// Waits for the guest to exit, and returns its status and output. With no tender, the status is
+/// read from the output.
+fn wait_for_exit(backend: Backend, guest: Process) -> (i32, String) {
     if backend.has_tender() {
         let output = guest.wait();
         return (output.status.unwrap(), output.text);
@@ -57,7 +58,7 @@ fn ending(backend: Backend, guest: Process) -> (i32, String) {
     (rest.split(',').next().unwrap().parse().unwrap(), guest.text())
 }
 
-fn serves(backend: Backend) {
+fn serves_its_site(backend: Backend) {
     let (bed, large, text) = (Testbed::new(), random_bytes(16 << 20), "words ".repeat(10_000));
     bed.write("site/large", &large);
     bed.write("site/docs/index.html", &text);
@@ -76,7 +77,7 @@ fn serves(backend: Backend) {
     let report = bed.run_ok(&format!("ab -q -s 60 -n 500 -c 20 http://{GUEST}/")).replace(' ', "");
     assert!(report.contains("Completerequests:500\nFailedrequests:0\n"), "{report}");
 
-    // Only a timer can wake it to close this.
+    // Only a timer can wake the guest to close this connection.
     let mut idle = Client::connect((GUEST, 80));
     assert_eq!(idle.get("/").status_and_text(), (200, "home\n"));
     assert_eq!(idle.read_to_end().unwrap(), b"");
@@ -100,10 +101,10 @@ fn has_vcpu(id: u32) -> bool {
         .any(|it| it.unwrap().path().read_link().unwrap().to_string_lossy().contains("kvm-vcpu"))
 }
 
-fn has_facilities(backend: Backend) {
+fn runtime_facilities_work(backend: Backend) {
     let bed = Testbed::new();
     let [first, second] = [(); 2].map(|()| {
-        let (status, text) = ending(backend, boot_guest(&bed, backend, "facilities"));
+        let (status, text) = wait_for_exit(backend, boot_guest(&bed, backend, "facilities"));
         assert!(status == 7 && text.contains("order [10, 20, 30], timeout None"), "{text}");
         let number = |name| {
             text.lines()
@@ -135,7 +136,7 @@ fn has_facilities(backend: Backend) {
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
 }
 
-fn isolates(backend: Backend) {
+fn stops_misbehaving_guests(backend: Backend) {
     let bed = Testbed::new();
     let everywhere = [
         ("forbidden-call", 1, "made a forbidden system call, socket (41), at 0x2"),
@@ -153,18 +154,18 @@ fn isolates(backend: Backend) {
         ("overflow-stack", 1, "overflowed its stack at 0x2"),
         ("panic", 101, "the answer was 41\\u{1b}[2J"),
     ];
-    // With no tender there are no rings, and the ports are the guest's own.
-    let tended = [
+    // With no tender there are no rings, and the guest may use any I/O port.
+    let with_tender = [
         ("corrupt-network", 1, "corrupted its network ring"),
         ("corrupt-console", 1, "corrupted its console ring"),
         ("stray-port", 1, " at 0x2"),
     ];
     for (name, expected, words) in
-        everywhere.into_iter().chain(tended.into_iter().filter(|_| backend.has_tender()))
+        everywhere.into_iter().chain(with_tender.into_iter().filter(|_| backend.has_tender()))
     {
         bed.build_misbehaving_guest(name);
         let guest = bed.boot(backend, name, &format!("site --unikernel {name}"));
-        let (status, text) = ending(backend, guest);
+        let (status, text) = wait_for_exit(backend, guest);
         assert!(
             status == expected && text.contains(words) && !text.contains("escaped"),
             "{name} gave {status}:\n{text}"

@@ -9,7 +9,7 @@ use std::{
 
 use pinnace_e2e::{GUEST, GUEST_MAC, Process, Testbed, random_bytes};
 
-const FIXED: Option<&str> = Some("ip=10.0.0.2/24");
+const STATIC_IP: Option<&str> = Some("ip=10.0.0.2/24");
 
 fn bed() -> Testbed {
     let bed = Testbed::new();
@@ -52,16 +52,16 @@ fn dhcp_is_the_default_and_the_command_line_names_a_router() {
 }
 
 #[test]
-fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
+fn a_nic_behind_bridges_and_memory_above_4_gib_are_found() {
     let bed = bed();
     let bridges = "-device pcie-root-port,id=rp,chassis=1 -device pcie-pci-bridge,id=bridge,bus=rp";
     // A BAR too large for the low hole makes the firmware put every 64-bit one above 4 GiB.
-    let crowd =
+    let large_bar =
         "-object memory-backend-ram,id=big,size=8G,reserve=off -device ivshmem-plain,memdev=big";
     let ram = "-object memory-backend-ram,id=ram,size=5G,reserve=off";
-    for card in ["virtio-net-pci,bus=bridge,addr=3", "virtio-net-pci"] {
+    for nic in ["virtio-net-pci,bus=bridge,addr=3", "virtio-net-pci"] {
         let monitor = "-monitor unix:monitor,server,nowait";
-        let guest = bed.qemu(&format!("-M q35,memory-backend=ram -m 5G {ram} -cpu max -kernel site.img {bridges} {crowd} {monitor}"), card, FIXED);
+        let guest = bed.qemu(&format!("-M q35,memory-backend=ram -m 5G {ram} -cpu max -kernel site.img {bridges} {large_bar} {monitor}"), nic, STATIC_IP);
         assert_serves(&bed, &guest);
         let mebibytes: u32 = guest
             .text()
@@ -74,7 +74,7 @@ fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
             .parse()
             .unwrap();
         assert!(mebibytes > 5000);
-        let listing = ask_monitor(&bed, "info pci");
+        let listing = query_qemu_monitor(&bed, "info pci");
         let bar = listing
             .split("1af4:1000")
             .nth(1)
@@ -89,17 +89,17 @@ fn a_card_behind_bridges_and_memory_above_4_gib_are_found() {
     }
 }
 
-fn ask_monitor(bed: &Testbed, question: &str) -> String {
+fn query_qemu_monitor(bed: &Testbed, query: &str) -> String {
     let mut monitor = std::os::unix::net::UnixStream::connect(bed.path("monitor")).unwrap();
-    monitor.write_all(format!("{question}\ninfo status\n").as_bytes()).unwrap();
+    monitor.write_all(format!("{query}\ninfo status\n").as_bytes()).unwrap();
     let lines = BufReader::new(monitor).lines().map(Result::unwrap);
     lines.take_while(|line| !line.contains("VM status")).collect::<Vec<_>>().join("\n")
 }
 
 #[test]
-fn every_kind_of_virtio_card_carries_a_large_file() {
+fn every_kind_of_virtio_nic_carries_a_large_file() {
     let bed = bed();
-    for (machine, card, offloads) in [
+    for (machine, nic, offloads) in [
         ("-M pc", "virtio-net-pci,disable-legacy=on", "checksum offload on, TSO on"),
         (
             "-M q35",
@@ -114,7 +114,7 @@ fn every_kind_of_virtio_card_carries_a_large_file() {
             "checksum offload on, TSO on",
         ),
     ] {
-        let guest = bed.qemu(&format!("{machine} -cpu max -kernel site.img"), card, FIXED);
+        let guest = bed.qemu(&format!("{machine} -cpu max -kernel site.img"), nic, STATIC_IP);
         assert_serves(&bed, &guest);
         assert!(guest.text().contains(offloads), "{}", guest.text());
     }
@@ -124,34 +124,34 @@ fn every_kind_of_virtio_card_carries_a_large_file() {
 fn without_entropy_it_refuses_and_virtio_rng_is_a_remedy() {
     let bed = bed();
     assert_refuses(
-        &bed.qemu("-M q35 -kernel site.img", "virtio-net-pci", FIXED),
+        &bed.qemu("-M q35 -kernel site.img", "virtio-net-pci", STATIC_IP),
         &["no source of entropy", "-cpu max", "virtio-rng-pci"],
     );
-    for (machine, card) in [
+    for (machine, nic) in [
         ("-M q35 -device virtio-rng-pci", "virtio-net-pci"),
         ("-M microvm -device virtio-rng-device", "virtio-net-device"),
     ] {
-        assert_serves(&bed, &bed.qemu(&format!("{machine} -kernel site.img"), card, FIXED));
+        assert_serves(&bed, &bed.qemu(&format!("{machine} -kernel site.img"), nic, STATIC_IP));
     }
 }
 
 #[test]
 fn what_a_machine_lacks_is_named_with_its_remedy() {
     let bed = bed();
-    for (machine, card, line, words) in [
+    for (machine, nic, line, words) in [
         (
             "-M q35",
             "e1000",
-            FIXED,
+            STATIC_IP,
             &[
                 "no supported network card",
                 "8086:100e class 0200, a network card",
                 "00:00.0 8086:29c0",
             ][..],
         ),
-        ("-M q35", "virtio-net-pci,disable-modern=on", FIXED, &["disable-modern"]),
-        ("-M q35", "virtio-net-pci,vectors=0", FIXED, &["MSI-X", "vectors"]),
-        ("-M q35 -m 34", "virtio-net-pci", FIXED, &["does not fit", "at least 44 MiB"]),
+        ("-M q35", "virtio-net-pci,disable-modern=on", STATIC_IP, &["disable-modern"]),
+        ("-M q35", "virtio-net-pci,vectors=0", STATIC_IP, &["MSI-X", "vectors"]),
+        ("-M q35 -m 34", "virtio-net-pci", STATIC_IP, &["does not fit", "at least 44 MiB"]),
         ("-M q35", "virtio-net-pci", Some("ip=10.0.0.2"), &["ip=10.0.0.2", "ADDRESS/PREFIX"]),
         (
             "-M microvm,acpi=off,auto-kernel-cmdline=off",
@@ -159,25 +159,28 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
             Some("virtio_mmio.device=512@0xfeb00e00:100"),
             &["interrupt line 100"],
         ),
-        ("-M microvm,pit=off", "virtio-net-device", FIXED, &["pit=on"]),
+        ("-M microvm,pit=off", "virtio-net-device", STATIC_IP, &["pit=on"]),
     ] {
         assert_refuses(
-            &bed.qemu(&format!("{machine} -cpu max -kernel site.img"), card, line),
+            &bed.qemu(&format!("{machine} -cpu max -kernel site.img"), nic, line),
             words,
         );
     }
-    let guest =
-        bed.qemu("-M microvm,rtc=off -m 44 -cpu max -kernel site.img", "virtio-net-device", FIXED);
+    let guest = bed.qemu(
+        "-M microvm,rtc=off -m 44 -cpu max -kernel site.img",
+        "virtio-net-device",
+        STATIC_IP,
+    );
     assert_serves(&bed, &guest);
     assert!(guest.text().contains("rtc=on"));
 }
 
 #[test]
-fn an_unfit_processor_and_too_little_memory_for_grub_are_explained() {
+fn an_unsupported_processor_and_too_little_memory_for_grub_are_explained() {
     let bed = bed();
     for cpu in ["qemu32", "max,-nx", "max,-apic"] {
         let guest =
-            bed.qemu(&format!("-M q35 -cpu {cpu} -kernel site.img"), "virtio-net-pci", FIXED);
+            bed.qemu(&format!("-M q35 -cpu {cpu} -kernel site.img"), "virtio-net-pci", STATIC_IP);
         assert!(guest.wait_for("error: the processor lacks").contains("-cpu max"));
     }
     bed.run_ok("pinnace build site --format iso -o site.iso");
@@ -186,15 +189,15 @@ fn an_unfit_processor_and_too_little_memory_for_grub_are_explained() {
 }
 
 #[test]
-fn it_needs_no_pit_beside_acpi_and_outlasts_a_non_maskable_interrupt() {
+fn a_guest_needs_no_pit_beside_acpi_and_survives_a_non_maskable_interrupt() {
     let bed = bed();
     let guest = bed.qemu(
         "-M q35,pit=off -cpu max -kernel site.img -monitor unix:monitor,server,nowait",
         "virtio-net-pci",
-        FIXED,
+        STATIC_IP,
     );
     assert_serves(&bed, &guest);
-    ask_monitor(&bed, "nmi");
+    query_qemu_monitor(&bed, "nmi");
     assert_serves(&bed, &guest);
 }
 

@@ -139,7 +139,7 @@ fn a_full_disk_fails_the_build_and_leaves_the_old_image() {
 }
 
 #[test]
-fn each_mistake_in_the_settings_is_named_with_its_place() {
+fn each_mistake_in_the_settings_is_named_with_its_line() {
     let bed = Testbed::new();
     for (text, words) in [
         (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "expected one of `port`"][..]),

@@ -14,7 +14,7 @@ fn a_steady_state_request_allocates_nothing() {
     let mut client = Client::connect((GUEST, 80));
     let mut round = |count| {
         for _ in 0..count {
-            for (path, fields, status) in [
+            for (path, headers, status) in [
                 ("/", "", 200),
                 ("/docs", "", 301),
                 ("/missing", "", 404),
@@ -22,7 +22,7 @@ fn a_steady_state_request_allocates_nothing() {
                 ("/docs/large.txt", "Accept-Encoding: br\r\n", 200),
                 ("/docs/large.txt", "Range: bytes=0-9,20-29\r\n", 206),
             ] {
-                client.send(&format!("GET {path} HTTP/1.1\r\nHost: a\r\n{fields}\r\n"));
+                client.send(&format!("GET {path} HTTP/1.1\r\nHost: a\r\n{headers}\r\n"));
                 assert_eq!(client.read_response().status, status);
             }
         }
@@ -47,7 +47,7 @@ fn an_idle_image_stays_small_and_asleep() {
         server.process_tree().into_iter().map(number).sum()
     };
     assert_idle(&server.process_tree(), 0.0);
-    // A monitor has the tender's own code in it, which a guest that is a process has not.
+    // In KVM mode the guest's process also maps the tender's code.
     let limit = if pinnace_e2e::mode() == "kvm" { 12 << 10 } else { 8 << 10 };
     assert!(sum("VmRSS") < limit, "{} KiB", sum("VmRSS"));
 }
@@ -87,7 +87,7 @@ fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
 }
 
 #[test]
-fn half_sent_requests_that_fill_the_least_memory_make_way_for_whole_ones() {
+fn half_sent_requests_that_fill_the_least_memory_are_evicted_for_whole_ones() {
     let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 600\n");
     let _server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
@@ -101,14 +101,14 @@ fn half_sent_requests_that_fill_the_least_memory_make_way_for_whole_ones() {
 fn a_refusal_reaches_a_client_that_is_still_sending() {
     let bed = Testbed::new();
     let _server = bed.serve(&format!("site {TAP_FLAGS}"));
-    for (fields, status) in [
+    for (headers, status) in [
         (format!("X: {}", "a".repeat(20_000)), 431),
         ("Content-Length: 2000000".into(), 413),
         ("Content-Length: 5\r\nTransfer-Encoding: chunked".into(), 400),
     ] {
         let mut client = Client::connect((GUEST, 80));
         client.send(&format!(
-            "POST / HTTP/1.1\r\nHost: a\r\n{fields}\r\n\r\n{}",
+            "POST / HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n{}",
             "b".repeat(2_000_000)
         ));
         assert_eq!(client.read_response().status, status);

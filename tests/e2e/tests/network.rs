@@ -32,7 +32,7 @@ fn ping_and_large_files_work_on_both_ip_versions() {
 fn large_frames_cross_the_tap_and_tshark_finds_their_segments_right() {
     let (bed, large) = (Testbed::new(), random_bytes(1 << 20));
     bed.write("site/large", &large);
-    // Beyond a router with no offloads, the kernel has to cut frames and finish checksums.
+    // Beyond a router with no offloads, the kernel has to segment frames and finish checksums.
     let remote = bed.start("unshare --net sleep 120");
     eventually("the namespace", || {
         (pinnace_e2e::status_field(remote.id(), "Name")? == "sleep").then_some(())
@@ -101,7 +101,7 @@ fn dnsmasq_gives_addresses_by_dhcp_and_slaac() {
         server.wait_for(&format!("Serving on http://{host}"));
         assert_eq!(bed.curl(&format!("http://{host}/")).status_and_text(), (200, "home\n"));
     }
-    // Clients on other networks are answered through the routers that it was told of.
+    // Clients on other networks are answered through the routers that DHCP and SLAAC named.
     for (client, host) in [("192.0.2.9", "10.0.0.77"), ("2001:db8::9", "[fd00::ff:fe00:2]")] {
         bed.run_ok(&format!("ip address add {client} dev lo"));
         assert_eq!(bed.curl(&format!("--interface {client} http://{host}/")).status, 200);
@@ -167,7 +167,7 @@ fn a_tap_that_starts_down_counts_its_drops_and_is_left_as_it_was() {
 }
 
 #[test]
-fn a_network_that_cannot_be_had_gets_its_cause_and_remedy() {
+fn an_unavailable_network_is_reported_with_its_cause_and_remedy() {
     let bed = Testbed::new();
     bed.run_ok("ip tuntap add tun0 mode tun");
     bed.assert_fails(

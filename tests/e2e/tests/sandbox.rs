@@ -20,7 +20,7 @@ fn pid(id: u32) -> Pid {
 }
 
 #[track_caller]
-fn guest_ends(name: &str, status: i32, words: &[&str]) {
+fn assert_guest_exits(name: &str, status: i32, words: &[&str]) {
     let bed = Testbed::new();
     bed.build_misbehaving_guest(name);
     // A debug build makes calls that a release build does not.
@@ -40,21 +40,21 @@ fn guest_ends(name: &str, status: i32, words: &[&str]) {
     }
 }
 
-/// The `backends` suite has every isolation guest. This is about the tender's own ending.
+/// The `backends` suite has every isolation guest. This checks how the tender itself exits.
 #[test]
 fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_network() {
-    guest_ends(
+    assert_guest_exits(
         "forbidden-call",
         1,
         &["error: the guest made a forbidden system call, socket (41)"],
     );
-    guest_ends("corrupt-network", 1, &["error: the guest corrupted its network ring"]);
-    guest_ends(
+    assert_guest_exits("corrupt-network", 1, &["error: the guest corrupted its network ring"]);
+    assert_guest_exits(
         "corrupt-console",
         1,
         &["error: the guest corrupted its console ring", "0x7ffffff0"],
     );
-    guest_ends(
+    assert_guest_exits(
         "panic",
         101,
         &["the guest panicked at tests/guests/src/bin/misdeeds.rs", "the answer was 41"],
@@ -107,7 +107,7 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
         }
         found.insert(format!("{} {name}", fields[1]));
     }
-    // The first is the same in every process, and the second is there if the program has data.
+    // Every process has the vsyscall page. The other mapping exists if the program has data.
     for optional in ["--xp [vsyscall]", "rw-p memfd:pinnace-guest"] {
         found.remove(optional);
     }
@@ -214,7 +214,7 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         );
         server.wait_for("Serving on ");
         let (mut idle, mut download) = (Client::connect(address), Client::connect(address));
-        // Neither a spare line end nor the rest of a body that nobody wants is work under way.
+        // Neither an extra CRLF nor the unread rest of a body may hold up the drain.
         idle.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx\r\n");
         let mut unwanted = Client::connect(address);
         unwanted.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx");
@@ -223,7 +223,7 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         set_socket_recv_buffer_size(download.0.get_ref(), 200_000).unwrap();
         download.send_get("/large");
         assert_eq!(download.read_head().status, 200);
-        // As a terminal and systemd do, to all three processes.
+        // A terminal and systemd both signal all three processes.
         kill_process_group(pid(server.id()), signal).unwrap();
         assert_eq!(idle.read_to_end().unwrap(), b"");
         eventually("the port to close", || std::net::TcpStream::connect(address).err());

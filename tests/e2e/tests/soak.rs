@@ -1,5 +1,5 @@
-//! Everything at once, behind the switch: every kind of client, noise, link flaps and kills.
-//! `PINNACE_SOAK` is the seconds of each of its four stretches.
+//! Everything at once, behind the switch: every kind of client, malformed packets, link flaps and kills.
+//! `PINNACE_SOAK` is the length of each of its four phases, in seconds.
 
 #![cfg(test)]
 
@@ -40,19 +40,19 @@ const URLS: [&str; 4] = [
     "https://site.test/proxied/file",
 ];
 const PAUSE: Duration = Duration::from_millis(20);
-/// The most that all processes together may grow in a stretch, once they have warmed up.
-const FLAT_MIB: f64 = 2.0;
+/// The most that all processes together may grow in a phase, once they have warmed up.
+const MAX_GROWTH_MIB: f64 = 2.0;
 
 /// Tells the clients to stop, on a panic too.
-struct Ending<'a>(&'a AtomicBool);
+struct StopOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Ending<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Relaxed);
     }
 }
 
-/// True if it came whole. What curl takes for whole must be right.
+/// Downloads one of [`URLS`], and returns whether curl succeeded. If so, the bytes must be right.
 fn download(remote: &Testbed, number: usize, file: &[u8]) -> bool {
     let flags = format!("-qsf -m 5 --cacert root.pem --connect-to ::{SHARED}: -o copy-{number}");
     let is_whole = remote.run(&format!("curl {flags} {}", URLS[number])).status == Some(0);
@@ -64,8 +64,8 @@ fn download(remote: &Testbed, number: usize, file: &[u8]) -> bool {
     is_whole
 }
 
-/// One that stops in a head, in a handshake or in a download, or leaves in the middle of one.
-fn dawdle(kind: usize) -> Option<TcpStream> {
+/// A client that stalls in a request head, a TLS handshake or a download, or disconnects there.
+fn slow_client(kind: usize) -> Option<TcpStream> {
     let (port, start) = [
         (80, &b"GET / HT"[..]),
         (443, &[22, 3, 1, 2, 0, 1]),
@@ -81,7 +81,7 @@ fn dawdle(kind: usize) -> Option<TcpStream> {
 
 #[test]
 fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
-    let stretch =
+    let phase =
         Duration::from_secs(std::env::var("PINNACE_SOAK").map_or(30, |it| it.parse().unwrap()));
     let (pair, file) = (HostPair::new(), random_bytes(1 << 20));
     let (host, remote) = (&pair.host, &pair.remote);
@@ -100,7 +100,7 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
 
     let (is_over, whole) = (AtomicBool::new(false), URLS.map(|_| AtomicU32::new(0)));
     thread::scope(|scope| {
-        let (_ending, is_over, whole, file) = (Ending(&is_over), &is_over, &whole, &file);
+        let (_stop, is_over, whole, file) = (StopOnDrop(&is_over), &is_over, &whole, &file);
         let rounds = move || {
             (0usize..).take_while(move |_| !is_over.load(Relaxed)).inspect(|_| thread::sleep(PAUSE))
         };
@@ -114,7 +114,7 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
         scope.spawn(move || {
             remote.enter();
             let mut slow = Vec::from_iter((0..200).map(|_| None));
-            rounds().for_each(|round| slow[round % 200] = dawdle(round));
+            rounds().for_each(|round| slow[round % 200] = slow_client(round));
         });
         scope.spawn(move || {
             remote.enter();
@@ -129,7 +129,7 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
             });
         });
         // A download of each kind may have been under way already, and so two are waited for.
-        let await_service = || {
+        let wait_for_service = || {
             let before = whole.each_ref().map(|it| it.load(Relaxed));
             eventually("service", || {
                 whole
@@ -142,23 +142,23 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
 
         let memory = |processes: [&Process; 2]| {
             let start = Instant::now();
-            while start.elapsed() < stretch {
+            while start.elapsed() < phase {
                 remote.run_ok("ip link set eth0 down");
                 thread::sleep(10 * PAUSE);
                 remote.run_ok("ip link set eth0 up");
                 processes[1].signal(Signal::HUP);
-                await_service();
-                thread::sleep(stretch / 10);
+                wait_for_service();
+                thread::sleep(phase / 10);
             }
             resident_mib(&processes.map(Process::process_tree).concat(), "RssAnon")
         };
         let sizes = [(); 3].map(|()| memory([&switch, &image]));
-        println!("anonymous memory after each stretch, in MiB: {sizes:.1?}");
-        assert!(sizes[2] < sizes[1] + FLAT_MIB, "{sizes:?}");
+        println!("anonymous memory after each phase, in MiB: {sizes:.1?}");
+        assert!(sizes[2] < sizes[1] + MAX_GROWTH_MIB, "{sizes:?}");
 
         // As systemd would, this starts again only what has ended.
         let (start, mut kills) = (Instant::now(), 0);
-        while start.elapsed() < stretch || kills < 4 {
+        while start.elapsed() < phase || kills < 4 {
             let is_switch = kills % 2 == 0;
             let (service, child) = if is_switch {
                 (&mut switch, "pinnace-packets")
@@ -171,7 +171,7 @@ fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
             ));
             eventually("its end", || (!service.is_alive()).then_some(()));
             *service = if is_switch { start_switch() } else { start_image() };
-            await_service();
+            wait_for_service();
             kills += 1;
         }
         println!("{kills} kills; whole downloads of each kind: {whole:?}");

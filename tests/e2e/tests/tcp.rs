@@ -1,4 +1,4 @@
-//! Our TCP against Linux's, over bad links and among bad clients.
+//! Our TCP against Linux's, over lossy links and among misbehaving clients.
 
 #![cfg(test)]
 
@@ -17,7 +17,7 @@ use pinnace_e2e::{
 
 const LARGE: usize = 1 << 20;
 const HOSTS: [&str; 2] = [GUEST, "[fd00::2]"];
-const BAD: Impairments = Impairments {
+const LOSSY: Impairments = Impairments {
     loss: 0.03,
     reorder: 0.05,
     delay: Duration::from_millis(1),
@@ -38,8 +38,8 @@ fn download(route: &RoutedNetwork) {
 }
 
 #[test]
-fn downloads_cross_a_bad_link_with_and_without_each_option() {
-    let route = RoutedNetwork::new(BAD);
+fn downloads_cross_a_lossy_link_with_and_without_each_option() {
+    let route = RoutedNetwork::new(LOSSY);
     let server = serve_site(&route);
     route.client.enter();
     let client = Client::connect((GUEST, 80));
@@ -61,8 +61,8 @@ fn downloads_cross_a_bad_link_with_and_without_each_option() {
 }
 
 #[test]
-fn uploads_and_connections_from_the_guest_cross_it_too() {
-    let route = RoutedNetwork::new(BAD);
+fn uploads_and_connections_from_the_guest_cross_a_lossy_link() {
+    let route = RoutedNetwork::new(LOSSY);
     route.router.build_guest("echo");
     let _server = route.router.serve(&format!("echo.img {ROUTED_FLAGS}"));
     route.client.write("body", random_bytes(LARGE));
@@ -72,7 +72,7 @@ fn uploads_and_connections_from_the_guest_cross_it_too() {
                 == random_bytes(LARGE)
         );
     }
-    // Linux has repaired losses by our blocks, and found nothing wrong with any.
+    // Linux has repaired losses by our SACK blocks, and found nothing wrong with any.
     assert!(route.client.kernel_counter("TcpExtTCPSackRecovery") > 0);
     assert_eq!(route.client.kernel_counter("TcpExtTCPSACKReneging"), 0);
 
@@ -89,16 +89,16 @@ fn uploads_and_connections_from_the_guest_cross_it_too() {
 }
 
 #[test]
-fn a_router_that_says_its_mtu_is_believed() {
+fn path_mtu_discovery_follows_a_routers_icmp_errors() {
     let route = RoutedNetwork::new(Impairments::default());
     let server = serve_site(&route);
     route.router.run_ok("ip link set wire mtu 1300");
-    // Otherwise it would cut large frames up without complaint.
+    // With GRO, the router would segment large frames and send no ICMP error.
     route.router.run_ok("ethtool -K tap0 gro off");
     download(&route);
     let counters = route.router.run_ok("nstat -as IcmpOutDestUnreachs Icmp6OutPktTooBigs");
     assert_eq!(counters.lines().count(), 3, "{counters}");
-    // Segments of 1,300 bytes, and not those of the fallback.
+    // The segments fit 1,300 bytes, and are not the shorter ones of black-hole recovery.
     route.client.enter();
     let mut client = Client::connect((GUEST, 80));
     assert_eq!(client.get("/large").body.len(), LARGE);
@@ -107,7 +107,7 @@ fn a_router_that_says_its_mtu_is_believed() {
 }
 
 #[test]
-fn a_link_that_drops_long_packets_in_silence_gets_shorter_ones() {
+fn an_mtu_black_hole_leads_to_shorter_segments() {
     let route = RoutedNetwork::new(Impairments { mtu: Some(1400), ..Impairments::default() });
     let _server = serve_site(&route);
     download(&route);
@@ -166,7 +166,7 @@ fn a_slow_download_takes_no_buffer_and_outlasts_the_keep_alive_timeout() {
 }
 
 #[test]
-fn clients_that_ask_for_much_and_take_nothing_make_way() {
+fn clients_that_request_much_and_read_nothing_are_evicted() {
     let bed = Testbed::new();
     bed.write("site/large", random_bytes(LARGE));
     bed.write("site/pinnace.toml", "[http]\nsend_timeout = 600\n");

@@ -25,7 +25,7 @@ fn run(bed: &Testbed, change: impl FnOnce(&mut Value)) -> Process {
     change(&mut config);
     bed.write("bundle/config.json", config.to_string());
     bed.run_ok("chown -R 1000:1000 .");
-    // It wants no cgroup, and crun refuses to look at some machines' layout of them.
+    // The container needs no cgroup, and crun refuses to look at some machines' layout of them.
     let script = "mount -t tmpfs none /sys/fs/cgroup && exec setpriv --reuid 1000 --regid 1000 --clear-groups --pdeathsig TERM \
                   crun --root state run --bundle bundle site";
     Process::start(bed.command("unshare --mount sh -c").arg(script).env("HOME", bed.path("")))

@@ -54,7 +54,7 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
     for (unit, most) in [("pinnace-switch", 45), ("pinnace@", 30)] {
         let path = format!("root/lib/systemd/system/{unit}.service");
         bed.run_ok(&format!("systemd-analyze security --offline=true --threshold={most} {path}"));
-        // It checks that the program is there.
+        // `systemd-analyze verify` checks that the unit's program exists.
         let text = String::from_utf8(bed.read(&path)).unwrap();
         bed.write(
             &path,
@@ -68,12 +68,12 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
 }
 
 #[test]
-fn the_service_manager_hears_of_a_start_only_when_clients_can_come() {
+fn the_service_manager_is_notified_only_when_clients_can_connect() {
     let pair = HostPair::new();
     let by_name =
         UnixDatagram::bind_addr(&SocketAddr::from_abstract_name("notify").unwrap()).unwrap();
     let by_path = UnixDatagram::bind(pair.host.path("notify")).unwrap();
-    // systemd's is open to all.
+    // systemd's notification socket is writable by every user.
     pair.host.run_ok("chmod 777 notify");
     let start = |line: &str, name: &str, socket: &UnixDatagram| {
         let process = Process::start(pair.host.command(line).env("NOTIFY_SOCKET", name));
@@ -116,9 +116,9 @@ fn the_doctor_names_what_a_host_lacks_with_its_fix() {
         output.text
     };
     let names = ["KVM", "TAP", "AF_XDP", "IOMMU", "VFIO", "memlock", "huge pages"];
-    let poor = examine("ulimit -l 64 && setpriv --bounding-set -net_raw");
-    assert!(names.iter().all(|name| poor.contains(&format!("missing  {name} "))), "{poor}");
-    assert_eq!(poor.matches("fix: ").count(), names.len());
+    let lacking = examine("ulimit -l 64 && setpriv --bounding-set -net_raw");
+    assert!(names.iter().all(|name| lacking.contains(&format!("missing  {name} "))), "{lacking}");
+    assert_eq!(lacking.matches("fix: ").count(), names.len());
     for fix in [
         "modprobe tun",
         "with sudo",
@@ -127,12 +127,12 @@ fn the_doctor_names_what_a_host_lacks_with_its_fix() {
         "64 KiB may be locked",
         "LimitMEMLOCK",
     ] {
-        assert!(poor.contains(fix), "{fix} is not in:\n{poor}");
+        assert!(lacking.contains(fix), "{fix} is not in:\n{lacking}");
     }
 
     // These stand in for the kernel's files.
     let pages = "/sys/kernel/mm/hugepages/hugepages-2048kB";
-    let rich = |free| {
+    let equipped = |free| {
         examine(&format!(
             "mkdir -p /dev/net /dev/vfio /sys/kernel/iommu_groups/0 /sys/bus/pci/drivers/vfio-pci {pages} \
              && touch /dev/kvm /dev/net/tun /dev/vfio/vfio && echo 5 >{pages}/nr_hugepages \
@@ -140,10 +140,10 @@ fn the_doctor_names_what_a_host_lacks_with_its_fix() {
         ))
     };
     assert_eq!(
-        rich(2).lines().filter(|line| line.starts_with("ok ")).count(),
+        equipped(2).lines().filter(|line| line.starts_with("ok ")).count(),
         names.len() + 1,
         "{}",
-        rich(2)
+        equipped(2)
     );
-    assert!(rich(1).contains("sysctl vm.nr_hugepages=6"));
+    assert!(equipped(1).contains("sysctl vm.nr_hugepages=6"));
 }

@@ -1,4 +1,4 @@
-//! The way from no certificate to a renewed one, behind the switch. The authority is Pebble.
+//! certbot gets and renews a certificate for an image behind the switch. The CA is Pebble.
 
 use pinnace_e2e::{
     P256, Process, eventually,

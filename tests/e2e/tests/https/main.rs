@@ -9,7 +9,7 @@ mod reload;
 
 use pinnace_e2e::{P256, Process, Response, TAP_FLAGS, Testbed};
 
-/// What leads curl to the guest under any name.
+/// The flags that make curl connect to the guest for any host name.
 const CURL: &str = "--cacert root.pem --connect-to ::10.0.0.2:";
 
 /// A site with HTTPS, and a certificate for example.test in `tls/`.
@@ -31,7 +31,7 @@ fn get(bed: &Testbed, arguments: &str) -> Response {
     bed.curl(&format!("{CURL} {arguments}"))
 }
 
-/// What OpenSSL says of a handshake and one request.
+/// OpenSSL's output for a handshake and one request.
 fn handshake(bed: &Testbed, flags: &str) -> String {
     let client = Process::interactive(&mut bed.command(&format!(
         "openssl s_client -connect 10.0.0.2:443 -CAfile root.pem -verify_return_error -ign_eof {flags}"
@@ -41,6 +41,6 @@ fn handshake(bed: &Testbed, flags: &str) -> String {
 }
 
 #[track_caller]
-fn assert_has(text: &str, words: &[&str]) {
+fn assert_contains(text: &str, words: &[&str]) {
     words.iter().for_each(|word| assert!(text.contains(word), "{word:?} is not in:\n{text}"));
 }

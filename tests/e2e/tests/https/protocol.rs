@@ -4,7 +4,7 @@ use std::io::Write;
 
 use pinnace_e2e::{Client, GUEST, P256, Process, random_bytes};
 
-use crate::{assert_has, bed, get, handshake, serve};
+use crate::{assert_contains, bed, get, handshake, serve};
 
 #[test]
 fn every_suite_carries_a_large_file_with_every_kind_of_key() {
@@ -29,7 +29,7 @@ fn every_suite_carries_a_large_file_with_every_kind_of_key() {
     for (flags, words) in [
         ("-groups P-256", "ECDH, prime256v1"),
         ("-groups P-384 -tls1_2 -servername p384.test", "ECDH, secp384r1"),
-        // The client's first share is of no use, so it is asked again.
+        // The client's first key share is unsupported, so it gets a HelloRetryRequest.
         ("-groups X448:X25519", "Temp Key: X25519"),
         ("-tls1_2 -servername rsa.test -sigalgs RSA+SHA256", "Peer signature type: RSA\n"),
         ("-tls1_3 -servername rsa.test", "Peer signature type: RSA-PSS"),
@@ -40,7 +40,7 @@ fn every_suite_carries_a_large_file_with_every_kind_of_key() {
             "ALPN protocol: http/1.1",
         ),
     ] {
-        assert_has(&handshake(&bed, flags), &[words, "200 OK", "home\n", "\nclosed\n"]);
+        assert_contains(&handshake(&bed, flags), &[words, "200 OK", "home\n", "\nclosed\n"]);
     }
 }
 
@@ -60,7 +60,10 @@ fn the_name_chooses_the_certificate_and_the_client_its_kind() {
         ("-servername example.test -sigalgs rsa_pss_rsae_sha256", "rsa"),
         ("-servername example.test -tls1_2 -cipher ECDHE-RSA-AES128-GCM-SHA256", "rsa"),
     ] {
-        assert_has(&handshake(&bed, flags), &[&format!("subject=CN = {chosen}-cert"), "200 OK"]);
+        assert_contains(
+            &handshake(&bed, flags),
+            &[&format!("subject=CN = {chosen}-cert"), "200 OK"],
+        );
     }
 }
 
@@ -69,11 +72,11 @@ fn a_session_is_resumed_in_both_versions() {
     let bed = bed();
     let _server = serve(&bed, "--cert tls");
     for version in ["-tls1_3", "-tls1_2"] {
-        assert_has(
+        assert_contains(
             &handshake(&bed, &format!("{version} -sess_out session")),
             &["New, TLS", "200 OK"],
         );
-        assert_has(
+        assert_contains(
             &handshake(&bed, &format!("{version} -sess_in session")),
             &["Reused, TLS", "200 OK"],
         );
@@ -145,7 +148,7 @@ fn requests_are_pipelined_and_allocate_nothing() {
 }
 
 #[test]
-fn plain_http_leads_to_https_except_for_health_and_challenges() {
+fn plain_http_redirects_to_https_except_for_health_and_challenges() {
     let bed = bed();
     bed.write("site/.well-known/acme-challenge/token", "proof");
     let server = serve(&bed, "--cert tls");

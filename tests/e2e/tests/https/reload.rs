@@ -5,7 +5,7 @@ use std::fs;
 use pinnace_e2e::{P256, Process, Testbed, status_field};
 use rustix::process::Signal;
 
-use crate::{assert_has, bed, get, handshake, serve};
+use crate::{assert_contains, bed, get, handshake, serve};
 
 /// Renews as certbot does: new files for root alone in `archive`, and new links in `live`.
 fn renew(bed: &Testbed, number: u32, days: i32) {
@@ -24,11 +24,11 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
     let server = serve(&bed, "--cert live/example.test");
     let (mut early, _openssl) = bed.tls_client("-connect 10.0.0.2:443");
     assert_eq!(early.get("/").status, 200);
-    assert_has(&handshake(&bed, "-sess_out session"), &["subject=CN = archive-0-cert"]);
+    assert_contains(&handshake(&bed, "-sess_out session"), &["subject=CN = archive-0-cert"]);
 
-    let load = ["Connection: keep-alive", "Connection: close"].map(|field| {
+    let load = ["Connection: keep-alive", "Connection: close"].map(|header| {
         Process::start(
-            bed.command("wrk -t 1 -c 4 -d 60 --timeout 60 https://10.0.0.2/ -H").arg(field),
+            bed.command("wrk -t 1 -c 4 -d 60 --timeout 60 https://10.0.0.2/ -H").arg(header),
         )
     });
     bed.wait_for_new_connections(20);
@@ -36,7 +36,7 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
         renew(&bed, number, 30);
         server.signal(Signal::HUP);
         server.wait_for_count("Reloaded the certificates", number as usize);
-        assert_has(
+        assert_contains(
             &handshake(&bed, ""),
             &[&format!("subject=CN = archive-{number}-cert"), "200 OK"],
         );
@@ -49,18 +49,18 @@ fn renewed_certificates_are_taken_with_no_failed_request() {
         assert!(!report.contains("Socket errors") && !report.contains("Non-2xx"), "{report}");
     }
     assert_eq!(early.get("/").status, 200);
-    assert_has(&handshake(&bed, "-sess_in session"), &["Reused, TLS"]);
+    assert_contains(&handshake(&bed, "-sess_in session"), &["Reused, TLS"]);
 
     renew(&bed, 6, -1);
     server.signal(Signal::HUP);
     assert!(server.wait_for("warning: a certificate stays as it was").contains("expired"));
     server.wait_for("warning: no certificate was reloaded");
-    assert_has(&handshake(&bed, ""), &["subject=CN = archive-5-cert", "200 OK"]);
+    assert_contains(&handshake(&bed, ""), &["subject=CN = archive-5-cert", "200 OK"]);
     server.stop().assert(0, &[]);
 }
 
 #[test]
-fn the_reader_has_no_network_and_reads_only_its_folders() {
+fn the_key_reader_has_no_network_and_reads_only_its_folders() {
     let bed = bed();
     bed.issue_certificate("elsewhere", "example.test", P256, 30);
     let server = serve(&bed, "--cert tls");
@@ -69,7 +69,7 @@ fn the_reader_has_no_network_and_reads_only_its_folders() {
     assert_eq!(filters(reader), filters(std::process::id()) + 1);
     // CAP_DAC_READ_SEARCH.
     assert_eq!(status_field(reader, "CapPrm").unwrap(), "0000000000000004");
-    // Standard error, its waiter and its line.
+    // Standard error, an epoll descriptor and the socket to the supervisor.
     let links = fs::read_dir(format!("/proc/{reader}/fd")).unwrap();
     let links = links.map(|entry| entry.unwrap().path().read_link().unwrap());
     assert_eq!(links.filter(|link| !link.to_string_lossy().contains("pinnace-closed")).count(), 3);

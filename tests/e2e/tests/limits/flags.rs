@@ -2,10 +2,10 @@
 
 use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed, eventually, resident_mib};
 
-use crate::{allow_descriptors, capped, serving, within};
+use crate::{capped, raise_descriptor_limit, serving, within};
 
 #[test]
-fn each_serves_at_its_limit_and_is_refused_past_it() {
+fn each_flag_serves_at_its_limit_and_is_refused_past_it() {
     let bed = Testbed::new();
     bed.write("site/pinnace.toml", "memory = 8\n[http]\nport = 65535\n");
     bed.run_ok("pinnace build site -o site.img");
@@ -31,9 +31,9 @@ fn each_serves_at_its_limit_and_is_refused_past_it() {
         serving(&bed, &capped(format!("run site.img {at}"))).stop().assert(0, &[]);
         bed.run(&capped(format!("run site.img {past}"))).assert(status, &[words]);
     }
-    // The `nic` suite has two.
-    let cards = "--net vfio:0000:ff:00.0 --net vfio:0000:ff:00.1 --net vfio:0000:ff:00.2";
-    bed.assert_fails(&capped(format!("run site.img {cards}")), 2, &["two different NICs"]);
+    // The `nic` suite runs a guest with two NICs.
+    let nics = "--net vfio:0000:ff:00.0 --net vfio:0000:ff:00.1 --net vfio:0000:ff:00.2";
+    bed.assert_fails(&capped(format!("run site.img {nics}")), 2, &["two different NICs"]);
 }
 
 #[test]
@@ -47,8 +47,8 @@ fn a_guest_may_have_a_tebibyte_and_takes_only_what_it_uses() {
 }
 
 #[test]
-fn the_relay_holds_4096_clients_and_the_next_waits_for_a_place() {
-    allow_descriptors(8192);
+fn the_relay_holds_4096_clients_and_the_next_waits_for_a_slot() {
+    raise_descriptor_limit(8192);
     let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 600\n");
     let server = serving(&bed, &capped("run site --mem 24"));
@@ -62,7 +62,7 @@ fn the_relay_holds_4096_clients_and_the_next_waits_for_a_place() {
     next.send_get("/");
     let backlog = || bed.run_ok("ss -ltnH").split_whitespace().nth(1).unwrap().to_owned();
     eventually("a client in the backlog", || (backlog() == "1").then_some(()));
-    // The relay has been awake since it came.
+    // This request shows that the relay has run since that client connected.
     assert_eq!(held[0].get("/").status, 200);
     assert_eq!((server.counters()["tcp_connections"], &*backlog()), (4096, "1"));
     held.pop();

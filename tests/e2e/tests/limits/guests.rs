@@ -7,7 +7,7 @@ use pinnace_e2e::{
 
 use crate::capped;
 
-/// Runs a guest that takes ever more, and returns the last amount that it got.
+/// Runs a guest that allocates until it fails, and returns the last amount that it reported.
 fn fill(name: &str) -> (Output, u32) {
     let bed = Testbed::new();
     bed.build_guest(name);
@@ -26,7 +26,7 @@ fn a_guest_has_256_listeners_64_udp_sockets_and_no_more_memory_than_it_is_given(
 }
 
 #[test]
-fn its_stack_has_512_kib() {
+fn a_guests_stack_has_512_kib() {
     let (output, kib) = fill("fill-stack");
     output.assert(1, &["overflowed its stack"]);
     // The runtime's own frames lie above the task's.

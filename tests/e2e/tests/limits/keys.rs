@@ -1,11 +1,11 @@
-//! Certificates and their keys. The `https` suite has their number.
+//! Certificates and their keys. The `https` suite tests the limit on their number.
 
 use pinnace_e2e::{GUEST, P256, Testbed};
 
 use crate::{capped, padded, serve};
 
 /// Writes the chain of `tls` to `name`, with a further certificate that makes it `len` bytes of DER.
-fn lengthen(bed: &Testbed, name: &str, len: usize) {
+fn write_chain_of_len(bed: &Testbed, name: &str, len: usize) {
     let der_len = |file: &str| {
         bed.run_ok(&format!("openssl x509 -in {file} -outform DER -out der"));
         bed.read("der").len()
@@ -43,8 +43,8 @@ fn an_rsa_key_has_2048_to_4096_bits() {
         // With its usual exponent, OpenSSL makes no long key with an odd number of bits.
         let key = format!("rsa:{past} -pkeyopt rsa_keygen_pubexp:65521");
         bed.issue_certificate("past", "example.test", &key, 30);
-        // The longest answer of a handshake has the longest chain too.
-        lengthen(&bed, "longest", 12 << 10);
+        // The longest key and the longest chain together give the largest handshake.
+        write_chain_of_len(&bed, "longest", 12 << 10);
         assert_limit(&bed, "longest", "past", &format!("{past} bits, and not of 2048 to 4096"));
     }
 }
@@ -53,8 +53,8 @@ fn an_rsa_key_has_2048_to_4096_bits() {
 fn a_chain_has_12_kib_and_a_file_and_all_certificates_together_1_mib() {
     let bed = Testbed::new();
     bed.issue_certificate("tls", "example.test", P256, 30);
-    lengthen(&bed, "longest", 12 << 10);
-    lengthen(&bed, "too-long", (12 << 10) + 1);
+    write_chain_of_len(&bed, "longest", 12 << 10);
+    write_chain_of_len(&bed, "too-long", (12 << 10) + 1);
     let text = String::from_utf8(bed.read("longest")).unwrap() + "~";
     bed.write("largest", padded(&text, 1 << 20));
     bed.write("too-large", padded(&text, (1 << 20) + 1));

@@ -20,16 +20,17 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// The MiB of writable memory that each of a command's processes may map, where a test names no other.
 const CAP: u64 = 32;
 
-/// The line that runs `pinnace` under a cap of so many MiB. Its children inherit the cap.
+/// The command line that runs `pinnace` under a cap of so many MiB. Its child processes inherit the cap.
 fn within(mib: u64, arguments: impl Display) -> String {
     format!("prlimit --data={} {} {arguments}", mib << 20, target_path("release/pinnace").display())
 }
 
+/// The command line that runs `pinnace` under the default cap.
 fn capped(arguments: impl Display) -> String {
     within(CAP, arguments)
 }
 
-/// Starts a line, and waits until it serves.
+/// Starts a command line, and waits until it serves.
 #[track_caller]
 fn serving(bed: &Testbed, line: &str) -> Process {
     let server = bed.start(line);
@@ -49,14 +50,14 @@ fn padded(text: &str, len: usize) -> String {
     text.replace('~', &"a".repeat(len + 1 - text.len()))
 }
 
-fn allow_descriptors(count: u64) {
+fn raise_descriptor_limit(count: u64) {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     assert!(maximum.is_none_or(|it| it >= count), "this test cannot run: it needs {count} files");
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 #[test]
-fn the_cap_binds_a_guest_and_the_builder() {
+fn the_memory_cap_applies_to_a_guest_and_the_builder() {
     let bed = Testbed::new();
     serving(&bed, &capped("run site --mem 24")).stop().assert(0, &[]);
     bed.assert_fails(&capped("run site --mem 33"), 1, &["Cannot allocate memory", "smaller --mem"]);

@@ -1,4 +1,4 @@
-//! What a site and an image may hold. The `deploy` suite has the 16 GiB.
+//! What a site and an image may hold. The `deploy` suite tests the limit of 16 GiB.
 
 use std::{fs, os::unix::fs::symlink};
 
@@ -6,7 +6,7 @@ use pinnace_e2e::{GUEST, TAP_FLAGS, Testbed};
 
 use crate::{capped, serving, within};
 
-/// A line that is killed if it writes more to a file than a message, so that a refusal which
+/// A command line that is killed if it writes over 4 KiB to a file, so that a refusal which
 /// comes after the work fails the test, however fast the machine is.
 fn without_writing(line: &str) -> String {
     format!("prlimit --fsize=4096 {line}")

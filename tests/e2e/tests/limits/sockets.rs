@@ -52,7 +52,7 @@ fn a_datagram_fills_a_packet_and_a_socket_queues_64_or_64_kib() {
             for &len in lengths.iter().chain(&[1]) {
                 theirs.send_to(&buffer[..len], (GUEST, 1)).unwrap();
             }
-            // When this has come, so have the others.
+            // Once this marker has arrived, so have the datagrams before it.
             theirs.send_to(b"", (GUEST, 2)).unwrap();
             marker.recv(&mut buffer).unwrap();
             assert_eq!(Vec::from_iter(std::iter::from_fn(|| ours.recv(&mut buffer).ok())), lengths);

@@ -1,4 +1,4 @@
-//! The switch's flags, and what endpoints may claim. Its simulation has the tables that packets fill.
+//! The switch's flags, and what endpoints may claim. The switch's simulation tests the tables that packets fill.
 
 use std::{net::UdpSocket, os::fd::AsFd, thread};
 
@@ -14,7 +14,7 @@ use rustix::{
     thread::{set_thread_gid, set_thread_uid},
 };
 
-use crate::{allow_descriptors, capped, serving, within};
+use crate::{capped, raise_descriptor_limit, serving, within};
 
 const ON_TAP: &str = "--no-host --uplink tap:tap0,ip=10.0.0.2/24";
 
@@ -44,16 +44,16 @@ fn join(bed: &Testbed, user: u32) -> Result<Connection, Error> {
 
 #[track_caller]
 fn assert_refused<T>(outcome: Result<T, Error>, limit: &str) {
-    let said = outcome.map(drop).unwrap_err().to_string();
-    assert!(said.ends_with(&format!("there may be at most {limit}")), "{said}");
+    let message = outcome.map(drop).unwrap_err().to_string();
+    assert!(message.ends_with(&format!("there may be at most {limit}")), "{message}");
 }
 
 #[test]
 fn an_uplink_has_255_endpoints_and_a_user_64() {
-    allow_descriptors(2048);
+    raise_descriptor_limit(2048);
     let bed = Testbed::new();
     let _switch = start(&bed, &format!("{ON_TAP} --allow-group 4000"));
-    let mut held = Vec::from_iter((0..255).map(|place| join(&bed, 1000 + place / 64).unwrap()));
+    let mut held = Vec::from_iter((0..255).map(|index| join(&bed, 1000 + index / 64).unwrap()));
     assert_refused(join(&bed, 2000), "255 endpoints");
     held.pop();
     assert_refused(join(&bed, 1000), "64 endpoints of one user");
@@ -78,10 +78,12 @@ fn the_host_has_262144_flows() {
     let _switch = start(&pair.host, "--uplink xdp:eth0");
     pair.host.enter();
     let sockets = [(); 16].map(|()| UdpSocket::bind((SHARED, 0)).unwrap());
-    let mut ends = (1..=u16::MAX).flat_map(|port| sockets.iter().map(move |it| (it, port))).cycle();
+    let mut flows =
+        (1..=u16::MAX).flat_map(|port| sockets.iter().map(move |it| (it, port))).cycle();
     // Some are lost on the way to the switch, so there are more than enough.
     let status = eventually("a flow that is refused", || {
-        ends.by_ref()
+        flows
+            .by_ref()
             .take(1 << 15)
             .for_each(|(from, port)| drop(from.send_to(b"", (REMOTE, port))));
         Some(pair.status()).filter(|status| status["drops"]["flows_full"] != 0)

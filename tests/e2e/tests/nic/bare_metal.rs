@@ -1,11 +1,11 @@
-//! Images that find the card by themselves.
+//! Images that find the NIC by themselves.
 
 use pinnace_e2e::{GUEST, Testbed};
 
-use crate::{assert_only, download, flap, pack_site};
+use crate::{assert_only_violations, download, flap_link, pack_site};
 
 #[test]
-fn an_image_serves_through_the_card_and_survives_a_flap() {
+fn an_image_serves_through_the_nic_and_survives_a_link_flap() {
     let bed = Testbed::new();
     pack_site(&bed);
     let model = bed.start_nic_model("sfp");
@@ -13,11 +13,11 @@ fn an_image_serves_through_the_card_and_survives_a_flap() {
     assert_eq!(machine.wait_for("Intel 82599 ").trim(), "00:1b:21:12:34:56");
     machine.wait_for("The link is up at 10000 Mbit/s");
     download(&bed, GUEST);
-    flap(&bed, |words| drop(machine.wait_for(words)));
+    flap_link(&bed, |words| drop(machine.wait_for(words)));
     download(&bed, "[fd00::2]");
     drop(machine);
     let output = model.wait();
-    assert_only(&output.text, &[]);
+    assert_only_violations(&output.text, &[]);
     assert!(!output.text.contains(" 0 interrupts"), "{}", output.text);
 }
 
@@ -42,5 +42,5 @@ fn the_generator_sends_frames_that_tshark_accepts_and_shows_its_rate() {
     let rate = machine.wait_for(", out ");
     assert!(rate.contains(" frames/s (") && !rate.starts_with('0'), "{rate}");
     drop(machine);
-    assert_only(&model.wait().text, &[]);
+    assert_only_violations(&model.wait().text, &[]);
 }

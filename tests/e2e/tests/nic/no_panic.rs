@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use pinnace_e2e::{Testbed, target_path};
 
-/// All that the fast paths may be made of.
+/// The only functions that the fast paths may call.
 const ALLOWED: [&str; 4] = ["pinnace_ixgbe::", "pinnace_dma::", "memcpy", "memset"];
 
 struct Program {
     bed: Testbed,
-    /// By address: its name, and its instructions.
+    /// Each function's name and instructions, by its address.
     functions: BTreeMap<u64, (String, Vec<String>)>,
 }
 
@@ -40,7 +40,7 @@ impl Program {
     }
 
     /// The target of a call through the global offset table, which the linker has filled in.
-    fn through_table(&self, instruction: &str) -> Option<u64> {
+    fn got_target(&self, instruction: &str) -> Option<u64> {
         let slot = hex(instruction.split_once("(%rip)")?.1.split_whitespace().nth(1)?)?;
         let range = format!("--start-address={slot} --stop-address={}", slot + 8);
         let dump = self.bed.run_ok(&format!("objdump --full-contents {range} guest"));
@@ -48,22 +48,23 @@ impl Program {
         hex(&digits).map(u64::swap_bytes).filter(|target| self.functions.contains_key(target))
     }
 
-    /// What is wrong with all that the function whose name has these words can reach.
-    fn objections(&self, words: [&str; 2]) -> BTreeSet<String> {
+    /// The forbidden functions and instructions that are reachable from the function whose name
+    /// contains the first of `words` and ends with the second.
+    fn panic_sources(&self, words: [&str; 2]) -> BTreeSet<String> {
         let named = |(_, (name, _)): &(&u64, &(String, _))| {
             name.contains(words[0]) && name.ends_with(words[1])
         };
         let mut waiting: Vec<u64> =
             self.functions.iter().filter(named).map(|(&at, _)| at).collect();
         assert!(!waiting.is_empty(), "there is no function {words:?}");
-        let (mut seen, mut objections) = (BTreeSet::new(), BTreeSet::new());
+        let (mut seen, mut panic_sources) = (BTreeSet::new(), BTreeSet::new());
         while let Some(address) = waiting.pop() {
             let (&start, (name, instructions)) =
                 self.functions.range(..=address).next_back().unwrap();
             if !seen.insert(start) {
                 continue;
             } else if !ALLOWED.iter().any(|allowed| name.contains(allowed)) {
-                objections.insert(name.clone());
+                panic_sources.insert(name.clone());
                 continue;
             }
             for instruction in instructions {
@@ -72,16 +73,16 @@ impl Program {
                     .skip_while(|it| ["addr32", "notrack"].contains(it));
                 let (operation, operand) = (words.next().unwrap(), words.next().unwrap_or(""));
                 if operation == "call" || operation.starts_with('j') {
-                    match hex(operand).or_else(|| self.through_table(instruction)) {
+                    match hex(operand).or_else(|| self.got_target(instruction)) {
                         Some(target) => waiting.push(target),
-                        None => drop(objections.insert(format!("{instruction} in {name}"))),
+                        None => drop(panic_sources.insert(format!("{instruction} in {name}"))),
                     }
                 } else if ["ud2", "div", "idiv"].contains(&operation) {
-                    objections.insert(format!("{instruction} in {name}"));
+                    panic_sources.insert(format!("{instruction} in {name}"));
                 }
             }
         }
-        objections
+        panic_sources
     }
 }
 
@@ -89,24 +90,27 @@ impl Program {
 fn the_general_path_cannot_reach_a_panic() {
     let program = Program::read("web");
     for method in ["Link>::receive", "Link>::transmit"] {
-        assert_eq!(program.objections(["pinnace_ixgbe::link::IxgbeLink", method]), BTreeSet::new());
+        assert_eq!(
+            program.panic_sources(["pinnace_ixgbe::link::IxgbeLink", method]),
+            BTreeSet::new()
+        );
     }
 }
 
 #[test]
 fn the_forwarding_path_cannot_reach_a_panic() {
     assert_eq!(
-        Program::read("forward").objections(["pinnace_ixgbe::forward::Forwarder", "::run"]),
+        Program::read("forward").panic_sources(["pinnace_ixgbe::forward::Forwarder", "::run"]),
         BTreeSet::new()
     );
 }
 
 #[test]
 fn the_proof_finds_the_overflow_checks_of_the_slow_path() {
-    let objections =
-        Program::read("web").objections(["pinnace_ixgbe::link::IxgbeLink", "Link>::poll_link"]);
+    let panic_sources =
+        Program::read("web").panic_sources(["pinnace_ixgbe::link::IxgbeLink", "Link>::poll_link"]);
     assert!(
-        objections.iter().any(|it| it.contains("panic") || it.contains("expect_failed")),
-        "{objections:#?}"
+        panic_sources.iter().any(|it| it.contains("panic") || it.contains("expect_failed")),
+        "{panic_sources:#?}"
     );
 }

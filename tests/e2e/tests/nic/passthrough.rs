@@ -1,6 +1,6 @@
 //! Our images on the model, through Linux's vfio-pci and an emulated IOMMU.
 //!
-//! Booting the machine is dear, so one test goes through a card's whole life on it.
+//! Booting the VM is slow, so one test goes through a NIC's whole life on it.
 
 use std::{
     fs,
@@ -11,11 +11,14 @@ use std::{
 
 use pinnace_e2e::{Client, GUEST, Process, Testbed, lab::Shell, random_bytes, solo5, target_path};
 
-use crate::{assert_only, download, flap, others::IN_USE, pack_site};
+use crate::{
+    assert_only_violations, download, flap_link, pack_site,
+    third_party_drivers::THIRD_PARTY_VIOLATIONS,
+};
 
 const FIRST: &str = "0000:01:00.0";
 const SECOND: &str = "0000:02:00.0";
-/// The virtio device in the second card's group.
+/// The virtio device in the second NIC's group.
 const NEIGHBOUR: &str = "0000:02:00.1";
 const AS_USER: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
 const ADDRESSES: &str = "--ip 10.0.0.2/24 --ip fd00::2/64";
@@ -27,8 +30,8 @@ struct Lab {
 }
 
 #[test]
-fn a_card_is_bound_used_in_every_way_and_given_back() {
-    // The far end of the second card's wire is a machine that echoes.
+fn a_nic_is_bound_used_in_every_way_and_unbound() {
+    // The far end of the second NIC's wire is a machine that echoes.
     let remote = Testbed::new();
     remote.run_ok("ip address add 10.0.0.9/24 dev tap0");
     remote.run_ok("ip address delete fd00::1/64 dev tap0");
@@ -39,7 +42,7 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
 
     let bed = Testbed::new();
     pack_site(&bed);
-    // The machine has a /tmp of its own.
+    // The VM has a /tmp of its own.
     let shared = tempfile::tempdir_in(target_path("")).unwrap();
     for name in ["forward", "stray-dma", "site"] {
         if name != "site" {
@@ -72,10 +75,10 @@ fn a_card_is_bound_used_in_every_way_and_given_back() {
     lab.switching();
     lab.serving_from_the_library();
     lab.forwarding(&echo);
-    assert_only(&lab.model.text(), &IN_USE);
+    assert_only_violations(&lab.model.text(), &THIRD_PARTY_VIOLATIONS);
     lab.stray_dma();
     lab.unbinding();
-    assert_only(&remote_model.text(), &IN_USE);
+    assert_only_violations(&remote_model.text(), &THIRD_PARTY_VIOLATIONS);
 }
 
 #[test]
@@ -95,7 +98,7 @@ fn a_machine_that_does_not_remap_interrupts_is_refused() {
 
 impl Lab {
     #[track_caller]
-    fn refused(&self, line: &str, words: &[&str]) {
+    fn assert_refused(&self, line: &str, words: &[&str]) {
         self.shell.run(line).assert(1, words);
     }
 
@@ -108,7 +111,7 @@ impl Lab {
         self.shell.wait_for("log", words);
     }
 
-    /// Ends it with a signal, and checks that the card stops. Returns its status and output.
+    /// Runs `kill` to end the tender, and checks that the NIC stops. Returns the tender's output.
     fn end(&self, kill: &str) -> pinnace_e2e::Output {
         let stops = self.model.text().matches("stopped").count();
         let output =
@@ -120,9 +123,9 @@ impl Lab {
     fn binding(&self) {
         let shell = &self.shell;
         let listed = shell.run_ok("pinnace nic list", &[]);
-        let row = |card| {
+        let row = |address| {
             Vec::from_iter(
-                listed.lines().find(|it| it.starts_with(card)).unwrap().split_whitespace(),
+                listed.lines().find(|it| it.starts_with(address)).unwrap().split_whitespace(),
             )
         };
         assert_eq!(
@@ -135,22 +138,28 @@ impl Lab {
                 .ends_with(&format!("shares its group with {NEIGHBOUR} (driver virtio-pci)"))
         );
 
-        self.refused(
+        self.assert_refused(
             &format!("pinnace run --net vfio:{FIRST}"),
             &["not bound", "pinnace nic bind"],
         );
-        self.refused(&format!("{AS_USER} pinnace nic bind {FIRST}"), &["sudo"]);
-        self.refused(&format!("pinnace nic bind {FIRST} --user no-such-user"), &["no user"]);
-        self.refused(&format!("pinnace nic bind {NEIGHBOUR}"), &["1af4:", "not an Intel 82599"]);
-        self.refused("pinnace nic bind 7f:00.0", &["no PCI device 0000:7f:00.0"]);
-        // The model inserts no tags.
+        self.assert_refused(&format!("{AS_USER} pinnace nic bind {FIRST}"), &["sudo"]);
+        self.assert_refused(&format!("pinnace nic bind {FIRST} --user no-such-user"), &["no user"]);
+        self.assert_refused(
+            &format!("pinnace nic bind {NEIGHBOUR}"),
+            &["1af4:", "not an Intel 82599"],
+        );
+        self.assert_refused("pinnace nic bind 7f:00.0", &["no PCI device 0000:7f:00.0"]);
+        // The model cannot insert VLAN tags.
         shell.run_ok("ethtool -K eth0 txvlan off", &[]);
         shell
             .run_ok("ip link set eth0 up && ip link add link eth0 name lan up type vlan id 7", &[]);
         shell.run_ok("ip route add 192.0.2.0/24 dev lan", &[]);
-        self.refused(&format!("pinnace nic bind {FIRST}"), &["192.0.2.0/24", "\"lan\"", "--force"]);
+        self.assert_refused(
+            &format!("pinnace nic bind {FIRST}"),
+            &["192.0.2.0/24", "\"lan\"", "--force"],
+        );
         shell.run_ok(&format!("pinnace nic bind {FIRST} --force"), &["for root"]);
-        self.refused(
+        self.assert_refused(
             &format!("{AS_USER} pinnace run --net vfio:{FIRST}"),
             &["may not open", "--user"],
         );
@@ -173,7 +182,7 @@ impl Lab {
         );
 
         let limited = format!("prlimit --memlock=65536 {AS_USER} pinnace run --net vfio:{FIRST}");
-        self.refused(&limited, &["needs 4194304 bytes", "allowed 65536", "ulimit -l 4096"]);
+        self.assert_refused(&limited, &["needs 4194304 bytes", "allowed 65536", "ulimit -l 4096"]);
     }
 
     fn serving_as_a_process(&self) {
@@ -185,10 +194,10 @@ impl Lab {
             self.model.text()
         );
         download(bed, GUEST);
-        flap(bed, |words| shell.wait_for("log", words));
+        flap_link(bed, |words| shell.wait_for("log", words));
         download(bed, "[fd00::2]");
 
-        // One child, with the card's registers and no descriptor that leads to it.
+        // One child, with the NIC's registers and no descriptor that leads to it.
         shell.run_ok("guest=$(echo $(cat /proc/$tender/task/*/children))", &[]);
         let held = shell.run_ok(
             "ls -l /proc/$guest/fd | grep -o 'anon_inode.*' | sort; ls /proc/$guest/fd | wc -l",
@@ -199,18 +208,18 @@ impl Lab {
             "cat /proc/$guest/maps /proc/$guest/status",
             &["vfio-device", "pinnace-dma", "Seccomp:\t2"],
         );
-        self.refused(
+        self.assert_refused(
             &format!("{AS_USER} pinnace run --net vfio:{FIRST}"),
             &["in use by another program"],
         );
-        self.refused(&format!("pinnace nic unbind {FIRST}"), &["in use by another program"]);
+        self.assert_refused(&format!("pinnace nic unbind {FIRST}"), &["in use by another program"]);
         shell.run_ok("kill -USR1 $tender", &[]);
         shell.wait_for("log", "counter card_dropped_bad_frame 0");
         let warning = "warning: there are too few huge pages";
         self.end("kill $tender")
             .assert(0, &[warning, "Intel 82599 00:1b:21:12:34:56", "The link is up at 10000"]);
 
-        // However it ends, the card is reset.
+        // However the guest ends, the NIC is reset.
         self.start(
             &format!("site.img --net vfio:{FIRST} {ADDRESSES} --mac 02:00:00:00:00:02"),
             "Serving on",
@@ -307,7 +316,10 @@ impl Lab {
             self.model.text().contains("violation Iommu: a read at 0x1005").then_some(())
         });
         self.end("kill $tender").assert(0, &["0 frames arrived"]);
-        assert_only(&self.model.text(), &[IN_USE[0], "Iommu: a read at 0x1005"]);
+        assert_only_violations(
+            &self.model.text(),
+            &[THIRD_PARTY_VIOLATIONS[0], "Iommu: a read at 0x1005"],
+        );
     }
 
     fn unbinding(&self) {
@@ -317,6 +329,6 @@ impl Lab {
         );
         self.shell
             .run_ok(&format!("cat /sys/bus/pci/devices/{FIRST}/driver_override"), &["(null)"]);
-        self.refused(&format!("pinnace nic unbind {FIRST}"), &["nothing to undo"]);
+        self.assert_refused(&format!("pinnace nic unbind {FIRST}"), &["nothing to undo"]);
     }
 }

@@ -6,13 +6,13 @@ use pinnace_e2e::random_bytes;
 use pinnace_sockets::tokio::{TcpListener, TcpStream, UdpSocket, lookup_host};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{World, kind};
+use crate::{Topology, error_kind};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
-    let world = World::new(true);
+async fn two_tasks_share_a_stream_whether_it_is_remote_or_local() {
+    let topology = Topology::new(true);
     let (remote, local) = (
-        world.remote(|| kernel::TcpListener::bind("192.0.2.1:7")),
+        topology.on_remote(|| kernel::TcpListener::bind("192.0.2.1:7")),
         TcpListener::bind("0.0.0.0:7").await.unwrap(),
     );
     std::thread::spawn(move || {
@@ -31,14 +31,14 @@ async fn two_tasks_share_a_stream_whether_it_is_far_or_local() {
         reader.read_to_end(&mut echoed).await.unwrap();
         assert!(echoed == random_bytes(4 << 20));
     }
-    assert_eq!(kind(TcpStream::connect("192.0.2.1:8").await), ErrorKind::ConnectionRefused);
+    assert_eq!(error_kind(TcpStream::connect("192.0.2.1:8").await), ErrorKind::ConnectionRefused);
 }
 
 #[tokio::test]
 async fn datagrams_go_both_ways() {
-    let world = World::new(true);
+    let topology = Topology::new(true);
     let (remote, socket) = (
-        world.remote(|| kernel::UdpSocket::bind("192.0.2.1:7")),
+        topology.on_remote(|| kernel::UdpSocket::bind("192.0.2.1:7")),
         UdpSocket::bind("0.0.0.0:0").await.unwrap(),
     );
     std::thread::spawn(move || {

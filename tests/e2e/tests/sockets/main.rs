@@ -1,4 +1,4 @@
-//! The socket library. `conformance` is compiled twice, against std and against it.
+//! The socket library. `conformance` is compiled twice, against std and against the library.
 
 #![cfg(test)]
 
@@ -20,50 +20,52 @@ use pinnace_sockets::{Entered, Stack};
 mod on_std {
     use std::net;
 
-    const IS_OURS: bool = false;
+    const IS_LIBRARY: bool = false;
 
     mod conformance;
 }
 
 #[path = "."]
-mod on_ours {
+mod on_library {
     use pinnace_sockets as net;
 
-    const IS_OURS: bool = true;
+    const IS_LIBRARY: bool = true;
 
     #[expect(clippy::duplicate_mod, reason = "both must pass the same tests")]
     mod conformance;
 }
 
-/// The host's address and the other machine's, for each IP version.
-const ENDS: [[&str; 2]; 2] = [["192.0.2.2", "192.0.2.1"], ["[2001:db8::2]", "[2001:db8::1]"]];
+/// The host's address and the remote machine's, for each IP version.
+const ADDRESSES: [[&str; 2]; 2] = [["192.0.2.2", "192.0.2.1"], ["[2001:db8::2]", "[2001:db8::1]"]];
 
-/// This thread is on the host. The other machine always has the kernel's sockets.
-struct World {
-    ours: Option<(Entered, Process)>,
+/// A host, on which this thread runs, and a remote machine that always uses the kernel's sockets.
+struct Topology {
+    /// The library's stack and the switch, unless the host uses the kernel's sockets too.
+    library: Option<(Entered, Process)>,
     pair: HostPair,
 }
 
-impl World {
-    fn new(is_ours: bool) -> Self {
-        let mut world = Self { ours: None, pair: HostPair::new() };
-        if is_ours {
-            let switch = world.pair.start_switch("--uplink xdp:eth0");
-            world.ours = Some((world.join().enter(), switch));
+impl Topology {
+    fn new(is_library: bool) -> Self {
+        let mut topology = Self { library: None, pair: HostPair::new() };
+        if is_library {
+            let switch = topology.pair.start_switch("--uplink xdp:eth0");
+            topology.library = Some((topology.join().enter(), switch));
         }
-        world
+        topology
     }
 
     fn link(&self) -> String {
         format!("switch:{}", self.pair.host.path("switch.socket").display())
     }
 
-    /// Another stack behind the switch.
+    /// Opens another stack behind the switch.
     fn join(&self) -> Stack {
         Stack::open(&self.link()).unwrap()
     }
 
-    fn remote<T>(&self, work: impl FnOnce() -> io::Result<T>) -> T {
+    /// Runs `work` in the remote machine's namespace.
+    fn on_remote<T>(&self, work: impl FnOnce() -> io::Result<T>) -> T {
         self.pair.remote.enter();
         let outcome = work();
         self.pair.host.enter();
@@ -95,6 +97,6 @@ fn spawn_until_blocked<'scope, T: Send + 'scope>(
 }
 
 #[track_caller]
-fn kind<T>(outcome: io::Result<T>) -> io::ErrorKind {
+fn error_kind<T>(outcome: io::Result<T>) -> io::ErrorKind {
     outcome.map(drop).unwrap_err().kind()
 }

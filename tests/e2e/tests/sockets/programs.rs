@@ -12,7 +12,7 @@ use pinnace_e2e::{
     target_path,
 };
 
-use crate::World;
+use crate::Topology;
 
 const GREETING: (u16, &str) = (200, "hello\n");
 
@@ -28,30 +28,33 @@ fn serve(bed: &Testbed, example: &str, variable: &str, link: &str) -> Process {
 }
 
 #[test]
-fn the_threaded_server_differs_from_its_twin_in_one_import_and_serves_through_the_switch() {
+fn the_threaded_server_differs_from_the_kernel_version_in_one_import_and_serves_through_the_switch()
+{
     let code = |source: &'static str| source.lines().filter(|line| !line.starts_with("//!"));
     let ours = code(include_str!("../../../../netstack/sockets/examples/threads/pinnace.rs"));
     let theirs = code(include_str!("../../../../netstack/sockets/examples/threads/kernel.rs"));
     assert!(ours.map(|line| line.replace("use pinnace_sockets::", "use std::net::")).eq(theirs));
 
-    let world = World::new(true);
-    let _server = serve(&world.pair.host, "threads", "PINNACE_NET", &world.link());
-    world
+    let topology = Topology::new(true);
+    let _server = serve(&topology.pair.host, "threads", "PINNACE_NET", &topology.link());
+    topology
         .pair
         .remote
         .run(&format!("ab -n 2000 -c 32 http://{SHARED}/"))
         .assert(0, &["Failed requests:        0"]);
-    assert_eq!(world.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
-    start(&world.pair.host, "threads", "PINNACE_NET", &world.link())
+    assert_eq!(topology.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
+    start(&topology.pair.host, "threads", "PINNACE_NET", &topology.link())
         .wait()
         .assert(1, &["AddrInUse"]);
 }
 
 #[test]
 fn axum_serves_through_the_switch() {
-    let world = World::new(true);
-    let (_server, remote) =
-        (serve(&world.pair.host, "axum", "PINNACE_NET", &world.link()), &world.pair.remote);
+    let topology = Topology::new(true);
+    let (_server, remote) = (
+        serve(&topology.pair.host, "axum", "PINNACE_NET", &topology.link()),
+        &topology.pair.remote,
+    );
     remote.write("body", random_bytes(1 << 20));
     assert!(
         remote.curl(&format!("--data-binary @body {SHARED}/echo")).body == random_bytes(1 << 20)
@@ -59,11 +62,11 @@ fn axum_serves_through_the_switch() {
     remote
         .run(&format!("ab -k -n 5000 -c 32 http://{SHARED}/"))
         .assert(0, &["Failed requests:        0"]);
-    assert_eq!(world.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
+    assert_eq!(topology.pair.host.curl("127.0.0.1").status_and_text(), GREETING);
 }
 
 #[test]
-fn without_a_link_it_says_how_to_get_one_and_never_uses_the_kernel() {
+fn without_a_link_the_library_says_how_to_get_one_and_never_uses_the_kernel() {
     let bed = Testbed::new();
     for (variable, link, words) in [
         ("PINNACE_NET", "switch:absent", "start one with `sudo pinnace switch"),
@@ -141,7 +144,7 @@ fn what_was_written_before_an_exit_is_delivered() {
     const NAME: &str = "programs::what_was_written_before_an_exit_is_delivered";
     if env::var_os("PINNACE_NET").is_some() {
         let mut stream = pinnace_sockets::TcpStream::connect("192.0.2.1:7").unwrap();
-        // The exit ends its stream too, which it must not take for the peer's doing.
+        // The exit closes this stream too. Its reader must not see that as the peer's close.
         let mut other = pinnace_sockets::TcpStream::connect("192.0.2.1:7").unwrap();
         std::thread::spawn(move || println!("the other thread read {:?}", other.read(&mut [0])));
         stream.set_nonblocking(true).unwrap();
@@ -152,11 +155,12 @@ fn what_was_written_before_an_exit_is_delivered() {
         println!("wrote {written} bytes");
         std::process::exit(0);
     }
-    let world = World::new(true);
-    let listener = world.remote(|| kernel::TcpListener::bind("192.0.2.1:7"));
+    let topology = Topology::new(true);
+    let listener = topology.on_remote(|| kernel::TcpListener::bind("192.0.2.1:7"));
     rustix::net::sockopt::set_socket_recv_buffer_size(&listener, 4096).unwrap();
     let line = format!("{} --exact --nocapture {NAME}", env::current_exe().unwrap().display());
-    let writer = Process::start(world.pair.host.command(&line).env("PINNACE_NET", world.link()));
+    let writer =
+        Process::start(topology.pair.host.command(&line).env("PINNACE_NET", topology.link()));
     let written: usize = writer.wait_for("wrote ").split(' ').next().unwrap().parse().unwrap();
     let mut received = Vec::new();
     let [mut first, mut second] = [(); 2].map(|()| listener.accept().unwrap().0);
@@ -166,7 +170,7 @@ fn what_was_written_before_an_exit_is_delivered() {
     assert!(written > 32 << 10 && received == vec![7; written]);
     let output = writer.wait();
     assert!(output.status == Some(0) && !output.text.contains("other thread"), "{}", output.text);
-    eventually("its place to be free", || {
-        (world.pair.status()["endpoints"].as_array()?.len() == 2).then_some(())
+    eventually("its endpoint to be removed", || {
+        (topology.pair.status()["endpoints"].as_array()?.len() == 2).then_some(())
     });
 }

@@ -13,21 +13,21 @@ pub fn arguments_text_clocks_and_the_status_pass_through(target: &str) {
     let (bed, run) = (bed(), format!("pinnace run app.{target}"));
     solo5::write(&bed, &format!("app.{target}"), &[]);
     assert_eq!(bed.run_ok(&run), "memory 512 MiB, arguments []\n");
-    let said = bed.run_ok(&format!("{run} --mem=4096 a -- --ipv4=é --net:x=y"));
-    assert_eq!(said, "memory 4096 MiB, arguments [a --ipv4=é --net:x=y]\n");
+    let printed = bed.run_ok(&format!("{run} --mem=4096 a -- --ipv4=é --net:x=y"));
+    assert_eq!(printed, "memory 4096 MiB, arguments [a --ipv4=é --net:x=y]\n");
     bed.run(&format!("{run} exit 40")).assert(64, &[]);
     assert_eq!(bed.run_ok(&format!("{run} text")), "\\u{1b}[1mbold\\r\n\u{fffd} no end\n");
     assert!(bed.run_ok(&format!("{run} flood")) == "0123456789abcde\n".repeat(1 << 14));
 
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();
-    let (before, said, after) = (now(), bed.run_ok(&format!("{run} clocks")), now());
+    let (before, printed, after) = (now(), bed.run_ok(&format!("{run} clocks")), now());
     let numbers: Vec<u128> =
-        said.split_whitespace().skip(1).map(|it| it.parse().unwrap()).collect();
-    assert!((before..after).contains(&numbers[0]), "{said}");
+        printed.split_whitespace().skip(1).map(|it| it.parse().unwrap()).collect();
+    assert!((before..after).contains(&numbers[0]), "{printed}");
     // An emulator's counter is a little off the rate that it states.
     assert!(
         numbers[1..].iter().all(|slept| (290_000_000..after - before).contains(slept)),
-        "{said}"
+        "{printed}"
     );
 }
 
@@ -59,12 +59,12 @@ pub fn disks_are_read_and_written_in_their_own_sectors(target: &str) {
         .assert(0, &["device disk63 1 1"]);
 }
 
-pub fn under_solo5s_name_it_is_solo5s_tender(target: &str) {
+pub fn a_link_named_solo5_takes_solo5s_command_line(target: &str) {
     let (bed, app) = (bed(), format!("app.{target}"));
     let tender = bed.path(format!("solo5-{target}")).display().to_string();
     solo5::write(&bed, &app, &[]);
-    let said = bed.run_ok(&format!("{tender} --mem=16 -- {app} --mem=1 -- --net:a=b --help"));
-    assert_eq!(said, "memory 16 MiB, arguments [--mem=1 -- --net:a=b --help]\n");
+    let printed = bed.run_ok(&format!("{tender} --mem=16 -- {app} --mem=1 -- --net:a=b --help"));
+    assert_eq!(printed, "memory 16 MiB, arguments [--mem=1 -- --net:a=b --help]\n");
     assert_eq!(bed.run_ok(&format!("{tender} {app} text")), "\x1b[1mbold\r\n\u{fffd} no end");
     bed.run(&format!("{tender} {app} exit ff")).assert(255, &[]);
     bed.run(&format!("{tender} --help")).assert(1, &["--block:NAME=FILE"]);

@@ -1,4 +1,5 @@
-//! Guests that reach for what is not theirs. Their numbers are hexadecimal.
+//! Guests that try to use memory and devices that they were not given. Numbers in their
+//! arguments are hexadecimal.
 
 use std::fs;
 
@@ -74,7 +75,7 @@ fn an_spt_guest_holds_only_its_memory_and_its_devices() {
     }
 }
 
-/// On the nested bed, whose ring 0 is real.
+/// Checks hvt's hypercalls. This runs on the nested testbed, whose ring 0 is real.
 pub fn hypercalls() {
     let bed = bed();
     solo5::write(&bed, "app.hvt", &DEVICES);
@@ -113,7 +114,7 @@ pub fn hypercalls() {
     }
 }
 
-/// Which it is depends on this machine.
+/// The outcome depends on this machine's KVM.
 #[test]
 fn an_hvt_guest_with_sse_runs_or_is_told_to_become_spt() {
     let bed = bed();

@@ -21,7 +21,7 @@ macro_rules! on_both_targets {
             $(#[test] fn $test() { crate::$module::$test("hvt") })+
 
             #[test]
-            fn a_hypercall_reaches_only_what_is_the_guests() {
+            fn a_hypercall_reaches_only_the_guests_memory_and_devices() {
                 crate::isolation::hypercalls();
             }
         }
@@ -31,13 +31,13 @@ macro_rules! on_both_targets {
 on_both_targets! {
     guests::arguments_text_clocks_and_the_status_pass_through,
     guests::disks_are_read_and_written_in_their_own_sectors,
-    guests::under_solo5s_name_it_is_solo5s_tender,
+    guests::a_link_named_solo5_takes_solo5s_command_line,
     networks::each_net_device_has_its_own_tap_or_descriptor,
-    networks::published_ports_lead_to_it,
-    networks::it_shares_an_address_with_a_rust_image_behind_the_switch,
+    networks::published_ports_forward_to_the_guest,
+    networks::the_guest_shares_an_address_with_a_rust_image_behind_the_switch,
 }
 
-/// A bed in which `./solo5-spt` and `./solo5-hvt` are links to `pinnace`.
+/// A testbed in which `./solo5-spt` and `./solo5-hvt` are links to `pinnace`.
 fn bed() -> Testbed {
     let bed = Testbed::new();
     for name in ["solo5-spt", "solo5-hvt"] {

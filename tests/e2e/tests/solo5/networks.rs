@@ -33,7 +33,7 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
     ] {
         bed.run_ok(&format!("ip {line}"));
     }
-    // One of our own guests leaves it set for virtio headers.
+    // A Pinnace guest that is killed leaves the TAP set up for virtio headers.
     bed.serve("site --net tap:tap0 --ip 10.0.0.2/24").signal(rustix::process::Signal::KILL);
     pinnace_e2e::eventually("a free TAP", || {
         bed.run_ok("ip link show tap0").contains("NO-CARRIER").then_some(())
@@ -49,14 +49,24 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
     Client::connect("10.1.0.2:7").assert_echoes();
     bed.run_ok("ping -c 1 -w 60 -M do -s 8900 10.1.0.2");
 
-    let (asker, kind) = ([2, 0, 0, 0, 0, 1], [8, 6, 0, 1, 8, 0, 6, 4, 0]);
+    let (requester, kind) = ([2, 0, 0, 0, 0, 1], [8, 6, 0, 1, 8, 0, 6, 4, 0]);
     ours.send(
-        &[&[255; 6][..], &asker, &kind, &[1], &asker, &[10, 2, 0, 1], &[0; 6], &[10, 2, 0, 2]]
-            .concat(),
+        &[
+            &[255; 6][..],
+            &requester,
+            &kind,
+            &[1],
+            &requester,
+            &[10, 2, 0, 1],
+            &[0; 6],
+            &[10, 2, 0, 2],
+        ]
+        .concat(),
     )
     .unwrap();
     ours.set_read_timeout(Some(TIMEOUT)).unwrap();
-    let (reply, mut frame) = ([&asker[..], &[2, 0, 0, 0, 0, 12], &kind, &[2]].concat(), [0; 1514]);
+    let (reply, mut frame) =
+        ([&requester[..], &[2, 0, 0, 0, 0, 12], &kind, &[2]].concat(), [0; 1514]);
     while !frame.starts_with(&reply) {
         ours.recv(&mut frame).unwrap();
     }
@@ -67,7 +77,7 @@ pub fn each_net_device_has_its_own_tap_or_descriptor(target: &str) {
     server.stop().assert(0, &[]);
 }
 
-pub fn published_ports_lead_to_it(target: &str) {
+pub fn published_ports_forward_to_the_guest(target: &str) {
     let bed = bed();
     solo5::write(&bed, &format!("app.{target}"), &[("service", NET)]);
     bed.run_ok("ip link delete tap0");
@@ -84,7 +94,7 @@ pub fn published_ports_lead_to_it(target: &str) {
     }
 }
 
-pub fn it_shares_an_address_with_a_rust_image_behind_the_switch(target: &str) {
+pub fn the_guest_shares_an_address_with_a_rust_image_behind_the_switch(target: &str) {
     let pair = HostPair::new();
     solo5::write(&pair.host, &format!("app.{target}"), &[("service", NET)]);
     pair.build_site("rust", 80);

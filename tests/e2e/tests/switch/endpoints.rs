@@ -12,7 +12,7 @@ use pinnace_e2e::{
 use pinnace_linux::{Bell, SharedRing};
 use pinnace_ring::Capacity;
 
-use crate::{assert_unsolicited, echo, exchange};
+use crate::{assert_echoes, assert_unsolicited, start_echo_server};
 
 #[test]
 fn a_linux_vm_shares_the_address_by_a_tap_and_has_its_own_by_a_socket() {
@@ -22,15 +22,17 @@ fn a_linux_vm_shares_the_address_by_a_tap_and_has_its_own_by_a_socket() {
     pair.build_site("one", 80);
     let _switch = pair.start_switch("--uplink xdp:eth0 --vm tap:tap0,tcp:7001,grant=tcp:3000 --vm socket:vm.socket,ip=192.0.2.50,tcp:80");
     let _guest = host.serve(&format!("one.img {SWITCH_FLAGS}"));
-    ["127.0.0.1:3000", "127.0.0.1:3001"].iter().for_each(|address| echo(host, address));
-    echo(remote, "[::]:7");
-    let cards = format!(
+    ["127.0.0.1:3000", "127.0.0.1:3001"]
+        .iter()
+        .for_each(|address| start_echo_server(host, address));
+    start_echo_server(remote, "[::]:7");
+    let nics = format!(
         "-netdev tap,id=a,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=a \
          -netdev stream,id=b,server=off,addr.type=unix,addr.path={} -device virtio-net-pci,netdev=b",
         host.path("vm.socket").display()
     );
     host.enter();
-    let vm = Shell::boot(&[], &[("NESTED_FLAGS", &cards)]);
+    let vm = Shell::boot(&[], &[("NESTED_FLAGS", &nics)]);
     let serve = |port| {
         vm.run_ok(&format!("/tmp/busybox nc -l -p {port} -e /tmp/busybox cat & until ss -ltn | grep -q :{port}; do sleep 0.1; done"), &[])
     };
@@ -38,11 +40,11 @@ fn a_linux_vm_shares_the_address_by_a_tap_and_has_its_own_by_a_socket() {
 
     vm.run_ok(&format!("ip address add {SHARED}/24 dev eth0 && ip link set eth0 up && ip route add default via {REMOTE}"), &[]);
     serve(7001);
-    exchange(remote, &format!("{SHARED}:7001"));
+    assert_echoes(remote, &format!("{SHARED}:7001"));
     assert_eq!((&*pair.get_page(SHARED), &*call(&format!("{REMOTE} 7"))), ("one", "hello\n"));
     assert_eq!(call("169.254.77.1 3000"), "hello\n");
     assert!(!call("169.254.77.1 3001").contains("hello") && pair.drop_count("not_granted") > 0);
-    // It does not get the guest's port by listening there, nor by sending from there.
+    // The VM does not get the guest's port by listening on it, nor by sending from it.
     serve(80);
     vm.run_ok(&format!("kill $! && wait $!; echo | /tmp/busybox nc -p 80 {REMOTE} 7"), &[]);
     assert_eq!(pair.get_page(SHARED), "one");
@@ -53,7 +55,7 @@ fn a_linux_vm_shares_the_address_by_a_tap_and_has_its_own_by_a_socket() {
     );
     for bed in [remote, host] {
         serve(80);
-        exchange(bed, "192.0.2.50:80");
+        assert_echoes(bed, "192.0.2.50:80");
     }
     vm.run_ok(&format!("curl -qs --noproxy '*' --max-time 50 {SHARED}"), &["one"]);
 }
@@ -90,11 +92,11 @@ fn a_guest_reaches_the_ports_of_the_host_that_it_is_granted_and_no_others() {
     );
 
     pair.remote.enter();
-    let (socket, mut heard) = (std::net::UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 8]);
+    let (socket, mut received) = (std::net::UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 8]);
     socket.set_read_timeout(Some(TIMEOUT)).and_then(|()| socket.set_broadcast(true)).unwrap();
     for address in [SHARED, "192.0.2.255"] {
         socket.send_to(b"datagram", (address, 7)).unwrap();
-        assert_eq!((socket.recv(&mut heard).unwrap(), &heard), (8, b"datagram"));
+        assert_eq!((socket.recv(&mut received).unwrap(), &received), (8, b"datagram"));
     }
     host.run("pinnace status --socket switch.socket")
         .assert(0, &["Endpoint one (ring, user 0", "tcp:80, udp:7", "tcp:3000 at 169.254.77.1"]);
@@ -183,11 +185,11 @@ fn an_endpoint_that_corrupts_its_ring_or_never_reads_harms_only_itself() {
                 .contains(words)
         );
     }
-    let deaf = attach(&request, ring.as_fd(), bell.as_fd()).unwrap();
-    // It cannot get at the bell that the switch rings, to make that block.
-    assert!(rustix::io::write(&deaf.doorbell, &(u64::MAX - 1).to_ne_bytes()).is_err());
-    assert!(deaf.order(&Order::Claim("tcp:80".parse().unwrap())).is_err());
-    deaf.order(&Order::Release("tcp:80".parse().unwrap())).unwrap();
+    let stalled = attach(&request, ring.as_fd(), bell.as_fd()).unwrap();
+    // The endpoint cannot fill the eventfd that the switch writes to, which would block the switch.
+    assert!(rustix::io::write(&stalled.doorbell, &(u64::MAX - 1).to_ne_bytes()).is_err());
+    assert!(stalled.order(&Order::Claim("tcp:80".parse().unwrap())).is_err());
+    stalled.order(&Order::Release("tcp:80".parse().unwrap())).unwrap();
 
     pair.remote.enter();
     let (flood, mut client) =
@@ -197,6 +199,6 @@ fn an_endpoint_that_corrupts_its_ring_or_never_reads_harms_only_itself() {
         assert_eq!(client.get("/").status_and_text(), (200, "one"));
     }
     assert!(pair.drop_count("queue_full") > 1000);
-    drop(deaf);
+    drop(stalled);
     attach(&request, ring.as_fd(), bell.as_fd()).unwrap();
 }

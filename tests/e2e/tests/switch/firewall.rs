@@ -11,7 +11,7 @@ use pinnace_e2e::{
 };
 use rustix::net::{AddressFamily, SendFlags, SocketType};
 
-use crate::echo;
+use crate::start_echo_server;
 
 /// A socket that sends whole frames from `eth0`.
 fn raw_socket() -> OwnedFd {
@@ -19,12 +19,12 @@ fn raw_socket() -> OwnedFd {
     let index = rustix::net::netdevice::name_to_index(&socket, "eth0").unwrap();
     // The family, no protocol, and the interface, as a `sockaddr_ll`.
     let address = [libc::AF_PACKET.cast_unsigned(), index, 0, 0, 0];
-    // SAFETY: it reads those 20 bytes.
+    // SAFETY: `bind` reads only the 20 bytes of `address`.
     assert_eq!(unsafe { libc::bind(socket.as_raw_fd(), address.as_ptr().cast(), 20) }, 0);
     socket
 }
 
-/// An IPv4 frame to everybody's card, with a right header checksum.
+/// An IPv4 frame to the broadcast MAC address, with a valid header checksum.
 fn ipv4(protocol: u8, to: [u8; 4], fragment: u16, payload: &[u8]) -> Vec<u8> {
     let len = u16::try_from(20 + payload.len()).unwrap().to_be_bytes();
     let mut header = [
@@ -42,7 +42,7 @@ fn ipv4(protocol: u8, to: [u8; 4], fragment: u16, payload: &[u8]) -> Vec<u8> {
     [&[0xff; 6][..], &[2; 6], &[8, 0], &header, payload].concat()
 }
 
-/// Well-formed and unwanted, or malformed and aimed at the one port that is allowed.
+/// Frames that are well-formed and unsolicited, or malformed and aimed at the one port that is allowed.
 fn flood() -> impl Iterator<Item = Vec<u8>> {
     let (junk, shared) = (random_bytes(1 << 20), [192, 0, 2, 2]);
     (0..3000).flat_map(move |round: usize| {
@@ -78,8 +78,8 @@ fn flood() -> impl Iterator<Item = Vec<u8>> {
 fn nothing_unsolicited_arrives(uplink: &str) {
     let pair = HostPair::new();
     let HostPair { host, remote } = &pair;
-    echo(host, "[::]:2222");
-    echo(host, "[::]:2223");
+    start_echo_server(host, "[::]:2222");
+    start_echo_server(host, "[::]:2223");
     let _switch = pair.start_switch(&format!(
         "--uplink {uplink}:eth0 --allow tcp:2222 --allow udp:9 --pcap all.pcap"
     ));
@@ -146,7 +146,7 @@ fn no_unsolicited_or_malformed_packet_reaches_the_kernel_on_a_macvtap() {
 fn closed_ports_answer_if_that_is_asked_for_and_a_rule_can_name_its_senders() {
     let pair = HostPair::new();
     pair.remote.run_ok("ip address add 192.0.2.9/24 dev eth0");
-    echo(&pair.host, "[::]:2222");
+    start_echo_server(&pair.host, "[::]:2222");
     let _switch = pair.start_switch("--uplink xdp:eth0 --reject-closed --allow tcp:2222:192.0.2.9");
     for address in [SHARED, SHARED_V6] {
         pair.remote
@@ -161,5 +161,5 @@ fn closed_ports_answer_if_that_is_asked_for_and_a_rule_can_name_its_senders() {
         );
     }
     pair.remote.run_ok("ip route add 192.0.2.2 dev eth0 src 192.0.2.9");
-    crate::exchange(&pair.remote, &format!("{SHARED}:2222"));
+    crate::assert_echoes(&pair.remote, &format!("{SHARED}:2222"));
 }

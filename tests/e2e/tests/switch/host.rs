@@ -8,7 +8,7 @@ use pinnace_e2e::{
 };
 use rustix::{mount, process::Signal, thread::UnshareFlags};
 
-use crate::{assert_syns_dropped, echo, exchange, still_echoes};
+use crate::{assert_echoes, assert_still_echoes, assert_syns_dropped, start_echo_server};
 
 fn state(pair: &HostPair) -> String {
     ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
@@ -16,7 +16,7 @@ fn state(pair: &HostPair) -> String {
         .concat()
 }
 
-/// The state, once the kernel has noticed that the wire is up.
+/// The host's network state, once the kernel has noticed that the link is up.
 fn settled(pair: &HostPair) -> String {
     eventually("the link", || {
         Some(state(pair)).filter(|it| {
@@ -44,13 +44,13 @@ fn kill(switch: Process) {
 #[track_caller]
 fn assert_restored(pair: &HostPair, before: &str) {
     eventually("the host to be as it was", || (state(pair) == before).then_some(()));
-    exchange(&pair.remote, &format!("{SHARED}:2223"));
+    assert_echoes(&pair.remote, &format!("{SHARED}:2223"));
 }
 
 #[test]
 fn af_xdp_leaves_nothing_behind_even_when_killed() {
     let pair = HostPair::new();
-    echo(&pair.host, "[::]:2223");
+    start_echo_server(&pair.host, "[::]:2223");
     let before = settled(&pair);
     pair.start_switch("--uplink xdp:eth0")
         .stop()
@@ -67,7 +67,7 @@ fn af_xdp_leaves_nothing_behind_even_when_killed() {
 #[test]
 fn a_macvtap_is_undone_on_exit_at_the_next_start_or_on_request() {
     let pair = HostPair::new();
-    echo(&pair.host, "[::]:2223");
+    start_echo_server(&pair.host, "[::]:2223");
     let before = settled(&pair);
     kill(pair.start_switch("--uplink macvtap:eth0"));
     assert_ne!(state(&pair), before);
@@ -91,9 +91,9 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
     )
     .unwrap();
     mount::mount("bpf", "/sys/fs/bpf", "bpf", mount::MountFlags::empty(), None).unwrap();
-    echo(&pair.host, "[::]:2223");
+    start_echo_server(&pair.host, "[::]:2223");
     let before = settled(&pair);
-    exchange(&pair.remote, &format!("{SHARED}:2223"));
+    assert_echoes(&pair.remote, &format!("{SHARED}:2223"));
     // The host answers no ARP request while it is shut, and the SYNs must still be sent.
     let link = pair.host.run_ok("ip -brief link show eth0");
     let mac = link.split_whitespace().nth(2).unwrap();
@@ -117,10 +117,10 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
 #[test]
 fn a_live_ssh_login_is_not_cut_off_unasked() {
     let pair = HostPair::new();
-    echo(&pair.host, "[::]:22");
+    start_echo_server(&pair.host, "[::]:22");
     pair.remote.enter();
     let mut login = Client::connect((SHARED, 22));
-    still_echoes(&mut login);
+    assert_still_echoes(&mut login);
     for flags in ["", "--allow tcp:22:203.0.113.0/24", "--no-host"] {
         let line = format!("pinnace switch --socket switch.socket --uplink xdp:eth0 {flags}");
         pair.host.assert_fails(
@@ -130,9 +130,9 @@ fn a_live_ssh_login_is_not_cut_off_unasked() {
         );
     }
     let switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:22");
-    still_echoes(&mut login);
+    assert_still_echoes(&mut login);
     switch.stop().assert(0, &[]);
-    still_echoes(&mut login);
+    assert_still_echoes(&mut login);
     pair.start_switch("--uplink xdp:eth0 --force").stop().assert(0, &[]);
 }
 
@@ -152,7 +152,7 @@ fn whatever_touches_packets_is_confined_and_sleeps_when_idle() {
             ["0000000000000000", "2", "1"]
         );
     }
-    // To answer any socket, to end its children, and to undo.
+    // CAP_DAC_OVERRIDE to answer any socket, CAP_KILL for its children, CAP_NET_ADMIN to clean up.
     assert_eq!(field(switch.id(), "CapPrm"), "0000000000001022");
     let held = fs::read_dir(format!("/proc/{}/fd", switch.id()))
         .unwrap()

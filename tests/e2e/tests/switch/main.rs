@@ -22,8 +22,8 @@ use rustix::{
     net::{self, AddressFamily, SocketFlags, SocketType},
 };
 
-/// Echoes for each client, until the test ends.
-fn echo(bed: &Testbed, address: &str) {
+/// Starts an echo server, which runs until the test ends.
+fn start_echo_server(bed: &Testbed, address: &str) {
     bed.enter();
     let listener = TcpListener::bind(address).unwrap();
     thread::spawn(move || {
@@ -33,20 +33,20 @@ fn echo(bed: &Testbed, address: &str) {
     });
 }
 
-/// Sends a megabyte to such a server, and checks what comes back.
+/// Sends a megabyte to an echo server, and checks what comes back.
 #[track_caller]
-fn exchange(bed: &Testbed, address: &str) {
+fn assert_echoes(bed: &Testbed, address: &str) {
     bed.enter();
     Client::connect(address).assert_echoes();
 }
 
 /// Checks that a connection that is open still echoes.
 #[track_caller]
-fn still_echoes(client: &mut Client) {
-    let mut heard = [0; 4];
+fn assert_still_echoes(client: &mut Client) {
+    let mut echoed = [0; 4];
     client.send("ping");
-    client.0.read_exact(&mut heard).unwrap();
-    assert_eq!(&heard, b"ping");
+    client.0.read_exact(&mut echoed).unwrap();
+    assert_eq!(&echoed, b"ping");
 }
 
 /// Checks that the switch drops connections from the remote machine to `address`, with no answer.

@@ -7,9 +7,9 @@ use pinnace_e2e::{
     switch::{HostPair, REMOTE, SHARED, SHARED_V6, SWITCH_FLAGS},
 };
 
-use crate::{assert_unsolicited, echo, exchange};
+use crate::{assert_echoes, assert_unsolicited, start_echo_server};
 
-fn everybody_shares(pair: &HostPair) {
+fn assert_guests_and_host_share_the_address(pair: &HostPair) {
     let HostPair { host, remote } = pair;
     let kvm_works = OpenOptions::new().read(true).write(true).open("/dev/kvm").is_ok();
     pair.build_site("one", 80);
@@ -20,8 +20,10 @@ fn everybody_shares(pair: &HostPair) {
         if kvm_works { "kvm" } else { "process" }
     ));
     one.wait_for("Serving on http://192.0.2.2:80");
-    [":80", ":2222", ":2223"].iter().for_each(|port| echo(host, &format!("[::]{port}")));
-    echo(remote, "[::]:7");
+    [":80", ":2222", ":2223"]
+        .iter()
+        .for_each(|port| start_echo_server(host, &format!("[::]{port}")));
+    start_echo_server(remote, "[::]:7");
 
     for address in [SHARED, SHARED_V6] {
         assert_eq!(
@@ -31,26 +33,28 @@ fn everybody_shares(pair: &HostPair) {
         assert!(
             remote.curl(&format!("http://{address}:81/large.bin")).body == random_bytes(4 << 20)
         );
-        exchange(remote, &format!("{address}:2222"));
+        assert_echoes(remote, &format!("{address}:2222"));
         assert_unsolicited(pair, &format!("{address}:2223"));
         remote.run_ok(&format!("ping -c 1 -w 60 {}", address.trim_matches(['[', ']'])));
     }
-    // Flows spread over both of the wire's queues.
+    // Flows spread over both of the veth's queues.
     assert!(
         remote
             .run_ok(&format!("ab -q -n 200 -c 8 http://{SHARED}/"))
             .contains("Failed requests:        0")
     );
 
-    [REMOTE, "[2001:db8::1]"].iter().for_each(|address| exchange(host, &format!("{address}:7")));
-    // These are in fragments both ways.
+    [REMOTE, "[2001:db8::1]"]
+        .iter()
+        .for_each(|address| assert_echoes(host, &format!("{address}:7")));
+    // These pings are fragmented in both directions.
     host.run_ok(&format!("ping -c 1 -w 60 -s 4000 {REMOTE}"));
     host.run_ok("ping -c 1 -w 60 -s 4000 2001:db8::1");
     assert_eq!(look_up(pair), [203, 0, 113, 9]);
     [one, other].into_iter().for_each(|guest| guest.stop().assert(0, &[]));
 }
 
-/// Has the host ask the other machine's DNS server for a name.
+/// Has the host ask the remote machine's DNS server for a name.
 fn look_up(pair: &HostPair) -> [u8; 4] {
     let server = pair
         .remote
@@ -70,7 +74,7 @@ fn look_up(pair: &HostPair) -> [u8; 4] {
 fn on_af_xdp() {
     let pair = HostPair::new();
     let _switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:2222");
-    everybody_shares(&pair);
+    assert_guests_and_host_share_the_address(&pair);
     assert_eq!(pair.status()["counters"]["link_queues"], 2);
 }
 
@@ -79,7 +83,7 @@ fn on_a_macvtap() {
     let pair = HostPair::new();
     pair.remote.run_ok("ethtool -K eth0 tx on");
     let _switch = pair.start_switch("--uplink macvtap:eth0 --allow tcp:2222");
-    everybody_shares(&pair);
+    assert_guests_and_host_share_the_address(&pair);
 }
 
 #[test]
@@ -92,7 +96,7 @@ fn on_a_tap() {
         .iter()
         .for_each(|port| drop(pair.host.run_ok(&format!("ip link set {port} master bridge0"))));
     let _switch = pair.start_switch("--uplink tap:tap0 --ip 192.0.2.2/24 --ip 2001:db8::2/64 --gateway 192.0.2.1 --allow tcp:2222");
-    everybody_shares(&pair);
+    assert_guests_and_host_share_the_address(&pair);
 }
 
 #[test]
@@ -148,15 +152,15 @@ fn the_host_uploads_across_a_router_with_a_smaller_mtu() {
         ("eth0", &["203.0.113.2/24", "2001:db8:1::2/64"]),
     );
     pair.remote.run_ok("sysctl -w net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
-    // Only the router knows, so that no MSS gives it away.
+    // Only the router knows the smaller MTU, so that no MSS option reveals it.
     for (router, server) in [("203.0.113.1", "203.0.113.2"), ("2001:db8:1::1", "2001:db8:1::2")] {
         pair.remote.run_ok(&format!("ip route add {server} dev eth1 mtu lock 1300"));
         beyond.run_ok(&format!("ip route add default via {router}"));
     }
-    echo(&beyond, "[::]:7");
+    start_echo_server(&beyond, "[::]:7");
     let _switch = pair.start_switch("--uplink xdp:eth0");
     for server in ["203.0.113.2", "[2001:db8:1::2]"] {
-        exchange(&pair.host, &format!("{server}:7"));
+        assert_echoes(&pair.host, &format!("{server}:7"));
         assert!(
             pair.host
                 .run_ok(&format!("ip route get {}", server.trim_matches(['[', ']'])))
@@ -176,7 +180,7 @@ fn guests_come_back_after_the_switch_has_restarted_with_their_connections() {
     for (round, signal) in (1..).zip([rustix::process::Signal::TERM, rustix::process::Signal::KILL])
     {
         assert!(client.get("/large.bin").body == random_bytes(4 << 20));
-        // Meanwhile the host's kernel has the wire, and would reset the connection.
+        // Meanwhile the host's kernel has the interface, and would reset the connection.
         pair.remote.run_ok("ip link set eth0 down");
         switch.signal(signal);
         switch.wait();

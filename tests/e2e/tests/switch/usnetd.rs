@@ -17,7 +17,7 @@ use rustix::{
     process::Signal,
 };
 
-use crate::{echo, exchange};
+use crate::{assert_echoes, start_echo_server};
 
 struct Client(UnixDatagram, PathBuf);
 
@@ -28,13 +28,13 @@ impl Client {
         Self(socket, pair.host.path("switch.socket"))
     }
 
-    fn tell(&self, request: &str) {
+    fn send(&self, request: &str) {
         self.0.send_to(request.as_bytes(), &self.1).unwrap();
     }
 
-    /// The answer, and the channel if one came with it.
-    fn ask(&self, request: &str) -> (String, Option<UnixDatagram>) {
-        self.tell(request);
+    /// Sends a request. Returns the answer, and the frame socket if one came with it.
+    fn request(&self, request: &str) -> (String, Option<UnixDatagram>) {
+        self.send(request);
         let mut answer =
             eventually("an answer", || pinnace_attach::receive_from(&self.0, 100_000).ok());
         assert_eq!(answer.from.unwrap().path_bytes(), Some(&b"switch.socket"[..]));
@@ -55,12 +55,12 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
     let pair = HostPair::new();
     let _switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:22");
     let [first, second] = ["first", "second"].map(|name| Client::new(&pair, name));
-    assert_eq!(first.ask(&rule("AddMatch", 7, "null")).0, "ER");
-    let (answer, channel) = first.ask(CHANNEL);
+    assert_eq!(first.request(&rule("AddMatch", 7, "null")).0, "ER");
+    let (answer, channel) = first.request(CHANNEL);
     let channel = channel.unwrap();
-    assert_eq!((&*answer, &*first.ask(&rule("AddMatch", 7, "null")).0), ("$", "OK"));
+    assert_eq!((&*answer, &*first.request(&rule("AddMatch", 7, "null")).0), ("$", "OK"));
 
-    let _other = second.ask(&CHANNEL.replace("eth0", "pinnace0")).1.unwrap();
+    let _other = second.request(&CHANNEL.replace("eth0", "pinnace0")).1.unwrap();
     let long = format!("{}{}", rule("AddMatch", 8, "null"), " ".repeat(4000));
     let narrower = rule("AddMatch", 7, r#"{"Ipv4":"192.0.2.1"}"#);
     for bad in [
@@ -72,17 +72,17 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
         r#"{"RequestNetmapPipe":["eth0",1]}"#,
         &rule("AddMatch", 0, "null"),
     ] {
-        assert_eq!(second.ask(bad).0, "ER", "{bad}");
+        assert_eq!(second.request(bad).0, "ER", "{bad}");
     }
-    second.tell(&rule("RemoveMatch", 7, "null"));
-    let used = second.ask(r#""QueryUsedPorts""#).0;
+    second.send(&rule("RemoveMatch", 7, "null"));
+    let used = second.request(r#""QueryUsedPorts""#).0;
     assert!(
         used.starts_with(r#"{"QueryUsedPortsAnswer":{"listening":[[6,{"Ipv4":"192.0.2.2"},22],"#),
         "{used}"
     );
     assert!(used.ends_with(r#"[17,{"Ipv4":"192.0.2.2"},7]],"connected":[]}}"#), "{used}");
 
-    // An echo is the same frame with its ends swapped.
+    // An echo is the same frame with its addresses and ports swapped.
     pair.remote.enter();
     let (socket, mut frame) = (UdpSocket::bind("0.0.0.0:0").unwrap(), [0; 2048]);
     socket
@@ -98,14 +98,14 @@ fn a_client_gets_a_channel_and_its_port_and_nobody_elses() {
     channel.send(&frame[..47]).unwrap();
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
 
-    first.tell(&rule("RemoveMatch", 7, "null"));
-    assert_eq!(second.ask(&narrower).0, "OK");
-    second.tell(r#""DeleteClient""#);
-    assert_eq!(first.ask(&rule("AddMatch", 7, "null")).0, "OK");
+    first.send(&rule("RemoveMatch", 7, "null"));
+    assert_eq!(second.request(&narrower).0, "OK");
+    second.send(r#""DeleteClient""#);
+    assert_eq!(first.request(&rule("AddMatch", 7, "null")).0, "OK");
 }
 
 #[test]
-fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
+fn a_lingering_socket_that_a_client_sends_does_not_block_the_switch() {
     let pair = HostPair::new();
     let switch = pair.start_switch("--uplink xdp:eth0");
     let (client, listener) =
@@ -136,17 +136,17 @@ fn a_socket_that_takes_an_hour_to_close_holds_nothing_up() {
 }
 
 #[test]
-fn its_settings_come_from_a_file_as_people_save_it_or_from_the_environment() {
+fn usnetds_settings_come_from_a_file_as_people_save_it_or_from_the_environment() {
     let pair = HostPair::new();
     let host = &pair.host;
-    echo(host, "[::]:2222");
+    start_echo_server(host, "[::]:2222");
     host.write("usnetd.conf", "\u{feff}# usnetd\r\nINTERFACES=eth0\r\nALLOW_GID=1\r\nDEBUG_PORTS=\"eth0:TCP:2222:192.0.2.1, eth0:ICMP\"\r\nADD_MACS=02:00:00:00:00:01\r\nPCAP_LOG=all.pcap\r\n");
     let switch = Process::start(
         host.command("pinnace switch --socket switch.socket --settings usnetd.conf")
             .env("ALLOW_GID", "4000"),
     );
     switch.wait_for("Listening at");
-    exchange(&pair.remote, &format!("{SHARED}:2222"));
+    assert_echoes(&pair.remote, &format!("{SHARED}:2222"));
     pair.remote.run_ok(&format!("ping -c 1 -w 60 {SHARED}"));
     assert_eq!(host.run_ok("stat -c %a:%g switch.socket"), "660:4000\n");
     switch.stop().assert(0, &[]);

@@ -17,7 +17,7 @@ pub fn run() {
             let text = choices[number..][..400]
                 .iter()
                 .zip(number..)
-                .map(|(&choice, place)| &words[usize::from(choice) * 3 + place % 3][..]);
+                .map(|(&choice, index)| &words[usize::from(choice) * 3 + index % 3][..]);
             bed.write(
                 format!("site/{}/{number}.html", number / 100),
                 Vec::from_iter(text).join(" "),

@@ -4,22 +4,22 @@ use std::{net::TcpStream, time::Instant};
 
 use pinnace_e2e::{Process, Testbed, cpu_seconds, eventually};
 
-use crate::{Spread, plots};
+use crate::{Summary, plots};
 
 pub const ROUNDS: usize = 5;
 
-/// A server.
-pub struct Side<'a> {
+/// One of the servers in a comparison.
+pub struct Server<'a> {
     pub name: &'a str,
-    /// The machine of its client.
+    /// The testbed in which the client runs.
     pub bed: &'a Testbed,
-    /// All of its processes.
+    /// The server's processes, whose CPU time is measured.
     pub pids: Vec<u32>,
     pub address: &'a str,
 }
 
-impl<'a> Side<'a> {
-    /// Waits until it can be reached.
+impl<'a> Server<'a> {
+    /// Waits until the server accepts connections.
     pub fn new(name: &'a str, bed: &'a Testbed, processes: &[&Process], address: &'a str) -> Self {
         bed.enter();
         eventually(name, || TcpStream::connect(address).ok());
@@ -48,7 +48,7 @@ impl<'a> Side<'a> {
             .unwrap()
     }
 
-    /// The same for so many requests of ab's.
+    /// Runs ab for `count` requests, with `ADDRESS` in `words` replaced. Returns `count`.
     pub fn ab(&self, count: u32, words: &str) -> f64 {
         let report =
             self.bed.run_ok(&format!("ab -n {count} {}", words.replace("ADDRESS", self.address)));
@@ -60,34 +60,34 @@ impl<'a> Side<'a> {
     }
 }
 
-/// `load` runs a client to its end, and says how much of `unit` it got. Ratios are to the first side.
-pub fn compare(title: &str, unit: &str, sides: &[Side<'_>], load: impl Fn(&Side<'_>) -> f64) {
-    let once = |side: &Side<'_>| {
-        let (start, before) = (Instant::now(), [cpu_seconds(&side.pids), clients_seconds()]);
-        let work = load(side);
+/// `load` runs a client to its end, and says how much of `unit` it got. Ratios are to the first server.
+pub fn compare(title: &str, unit: &str, servers: &[Server<'_>], load: impl Fn(&Server<'_>) -> f64) {
+    let once = |server: &Server<'_>| {
+        let (start, before) = (Instant::now(), [cpu_seconds(&server.pids), client_cpu_seconds()]);
+        let work = load(server);
         let seconds = [
-            cpu_seconds(&side.pids) - before[0],
-            clients_seconds() - before[1],
+            cpu_seconds(&server.pids) - before[0],
+            client_cpu_seconds() - before[1],
             start.elapsed().as_secs_f64(),
         ];
         seconds.map(|seconds| work / seconds)
     };
-    let rounds: Vec<Vec<_>> = (0..ROUNDS).map(|_| sides.iter().map(once).collect()).collect();
+    let rounds: Vec<Vec<_>> = (0..ROUNDS).map(|_| servers.iter().map(once).collect()).collect();
     println!("{title}: {unit} per second of the server's CPU, of the client's, and of the clock");
-    for (place, side) in sides.iter().enumerate() {
-        let [server, client, clock] =
-            [0, 1, 2].map(|figure| Spread::of(rounds.iter().map(|it| it[place][figure])));
-        println!("  {:24} {server}; {client}; {clock}", side.name);
-        if place > 0 {
-            let ratio = Spread::of(rounds.iter().map(|it| it[place][0] / it[0][0]));
+    for (index, server) in servers.iter().enumerate() {
+        let [server_cpu, client_cpu, clock] =
+            [0, 1, 2].map(|figure| Summary::of(rounds.iter().map(|it| it[index][figure])));
+        println!("  {:24} {server_cpu}; {client_cpu}; {clock}", server.name);
+        if index > 0 {
+            let ratio = Summary::of(rounds.iter().map(|it| it[index][0] / it[0][0]));
             println!("  {:24} {ratio}", "ratio");
-            plots::keep_ratio(&format!("{title}: {} / {}", side.name, sides[0].name), ratio);
+            plots::record_ratio(&format!("{title}: {} / {}", server.name, servers[0].name), ratio);
         }
     }
 }
 
 /// The CPU time of all children that have ended.
-fn clients_seconds() -> f64 {
+fn client_cpu_seconds() -> f64 {
     let usage =
         nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_CHILDREN).unwrap();
     [usage.user_time(), usage.system_time()]

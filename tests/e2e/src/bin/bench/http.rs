@@ -4,7 +4,7 @@ use pinnace_e2e::{P256, TAP_FLAGS, Testbed};
 
 use crate::{
     PAGE_LEN,
-    compare::{Side, compare},
+    compare::{Server, compare},
 };
 
 const PIPELINE: &str = r#"
@@ -12,7 +12,7 @@ const PIPELINE: &str = r#"
     request = function() return batch end"#;
 const LARGE: usize = 16 << 20;
 
-/// A bed with the site of all these comparisons.
+/// A testbed with the site of all these comparisons.
 pub fn bed() -> Testbed {
     let bed = Testbed::new();
     bed.write("site/index.html", "x".repeat(PAGE_LEN));
@@ -27,29 +27,29 @@ pub fn nginx(bed: &Testbed, address: &str) -> String {
     ))
 }
 
-pub fn keep_alive(side: &Side<'_>) -> f64 {
-    side.wrk(&["-c64", "http://ADDRESS/index.html"])
+pub fn keep_alive(server: &Server<'_>) -> f64 {
+    server.wrk(&["-c64", "http://ADDRESS/index.html"])
 }
 
-fn gigabytes(side: &Side<'_>, scheme: &str) -> f64 {
-    side.wrk(&["-c4", &format!("{scheme}://ADDRESS/large.bin")]) * LARGE as f64 / 1e9
+fn gigabytes(server: &Server<'_>, scheme: &str) -> f64 {
+    server.wrk(&["-c4", &format!("{scheme}://ADDRESS/large.bin")]) * LARGE as f64 / 1e9
 }
 
 pub fn plain() {
     let bed = bed();
     let (nginx, pinnace) =
         (bed.start(&nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP_FLAGS}")));
-    let sides = [
-        Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
-        Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+    let servers = [
+        Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
+        Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
     ];
-    compare("keep-alive", "requests", &sides, keep_alive);
-    compare("a connection for each", "requests", &sides, |it| {
+    compare("keep-alive", "requests", &servers, keep_alive);
+    compare("a connection for each", "requests", &servers, |it| {
         it.wrk(&["-c64", "-HConnection: close", "http://ADDRESS/index.html"])
     });
-    compare("16 MiB downloads", "GB", &sides, |it| gigabytes(it, "http"));
+    compare("16 MiB downloads", "GB", &servers, |it| gigabytes(it, "http"));
     bed.write("pipeline.lua", PIPELINE);
-    compare("pipelined 16 deep", "requests", &sides, |it| {
+    compare("pipelined 16 deep", "requests", &servers, |it| {
         it.wrk(&["-c64", "-spipeline.lua", "http://ADDRESS/index.html"])
     });
 }
@@ -65,17 +65,17 @@ pub fn secure() {
                       ssl_certificate tls/fullchain.pem; ssl_certificate_key tls/privkey.pem; }",
         ));
         let pinnace = bed.serve(&format!("site {TAP_FLAGS} --cert tls"));
-        let sides = [
-            Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8443"),
-            Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:443"),
+        let servers = [
+            Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8443"),
+            Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:443"),
         ];
         if key == P256 {
-            compare("HTTPS keep-alive", "requests", &sides, |it| {
+            compare("HTTPS keep-alive", "requests", &servers, |it| {
                 it.wrk(&["-c64", "https://ADDRESS/index.html"])
             });
-            compare("HTTPS downloads", "GB", &sides, |it| gigabytes(it, "https"));
+            compare("HTTPS downloads", "GB", &servers, |it| gigabytes(it, "https"));
         }
-        compare(&format!("full handshakes, {kind}"), "requests", &sides, |it| {
+        compare(&format!("full handshakes, {kind}"), "requests", &servers, |it| {
             it.ab(count, "-c 16 https://ADDRESS/index.html")
         });
     }
@@ -94,13 +94,13 @@ pub fn proxied() {
     ));
     bed.write("front/pinnace.toml", "[[route]]\nproxy = \"http://10.0.0.1:3000\"\n");
     let pinnace = bed.serve(&format!("front {TAP_FLAGS}"));
-    Side::new("the upstream", &bed, &[], "10.0.0.1:3000");
-    let sides = [
-        Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
-        Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+    Server::new("the upstream", &bed, &[], "10.0.0.1:3000");
+    let servers = [
+        Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
+        Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
     ];
-    compare("proxied keep-alive", "requests", &sides, keep_alive);
-    compare("proxied downloads", "GB", &sides, |it| gigabytes(it, "http"));
+    compare("proxied keep-alive", "requests", &servers, keep_alive);
+    compare("proxied downloads", "GB", &servers, |it| gigabytes(it, "http"));
 }
 
 pub fn kvm() {
@@ -112,11 +112,11 @@ pub fn kvm() {
     }
     let process = bed.serve(&format!("site {TAP_FLAGS}"));
     let kvm = bed.serve("site --mode kvm --net tap:tap1 --ip 10.0.1.2/24");
-    let sides = [
-        Side::new("process mode", &bed, &[&process], "10.0.0.2:80"),
-        Side::new("KVM mode", &bed, &[&kvm], "10.0.1.2:80"),
+    let servers = [
+        Server::new("process mode", &bed, &[&process], "10.0.0.2:80"),
+        Server::new("KVM mode", &bed, &[&kvm], "10.0.1.2:80"),
     ];
-    compare("keep-alive, 256 connections", "requests", &sides, |it| {
+    compare("keep-alive, 256 connections", "requests", &servers, |it| {
         it.wrk(&["-c256", "http://ADDRESS/index.html"])
     });
 }

@@ -5,7 +5,7 @@ use std::{mem, thread, time::Duration};
 use pinnace_e2e::{Client, GUEST, TAP_FLAGS, Testbed};
 use rustix::process::Signal;
 
-/// Stepping is slow.
+/// The requests to measure. They are few because single-stepping is slow.
 const REQUESTS: usize = 32;
 
 pub fn run() {
@@ -51,17 +51,17 @@ fn per_request(bed: &Testbed, at_once: usize, connections: usize) -> usize {
             (0..rounds).for_each(|_| round());
             server.signal(Signal::KILL);
         });
-        step_to_the_end(guest) / (rounds * at_once)
+        count_instructions(guest) / (rounds * at_once)
     })
 }
 
 /// The guest's clock is made to advance a nanosecond with each instruction. By the true one it
 /// would be so slow that its timers sent every answer again.
-fn step_to_the_end(guest: i32) -> usize {
+fn count_instructions(guest: i32) -> usize {
     let start = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     let (start, mut count, mut last) = (Duration::try_from(start).unwrap(), 0, 0);
     while trace(libc::PTRACE_SINGLESTEP, guest, 0, 0) == 0 && stopped(guest) {
-        // SAFETY: it is plain numbers.
+        // SAFETY: the struct holds only integers, for which zero is valid.
         let mut registers: libc::user_regs_struct = unsafe { mem::zeroed() };
         trace(libc::PTRACE_GETREGS, guest, 0, (&raw mut registers).expose_provenance() as u64);
         // A repeated string instruction stops once for each repetition.
@@ -77,13 +77,13 @@ fn step_to_the_end(guest: i32) -> usize {
 }
 
 fn trace(request: u32, id: i32, address: u64, data: u64) -> i64 {
-    // SAFETY: the only request that touches this process's memory is given a place for registers.
+    // SAFETY: the only request that touches this process's memory is given a whole register struct.
     unsafe { libc::ptrace(request, id, address, data) }
 }
 
-/// Waits for the guest. False if it has ended.
+/// Waits until the traced guest stops. Returns false if it has exited.
 fn stopped(id: i32) -> bool {
     let mut status = 0;
-    // SAFETY: it writes one int.
+    // SAFETY: `waitpid` writes only to `status`.
     unsafe { libc::waitpid(id, &raw mut status, libc::__WALL) == id && libc::WIFSTOPPED(status) }
 }

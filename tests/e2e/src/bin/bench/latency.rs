@@ -11,8 +11,8 @@ use pinnace_e2e::{Client, TAP_FLAGS};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{
-    Spread,
-    compare::{ROUNDS, Side},
+    Summary,
+    compare::{ROUNDS, Server},
     http, plots,
 };
 
@@ -25,20 +25,20 @@ pub fn run() {
     let bed = http::bed();
     let (nginx, pinnace) =
         (bed.start(&http::nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP_FLAGS}")));
-    let sides = [
-        Side::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
-        Side::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+    let servers = [
+        Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
+        Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
     ];
     // The client's own sleeps would otherwise end 50 µs late.
     rustix::thread::set_current_timer_slack(1.try_into().ok()).unwrap();
     let rounds: Vec<_> =
-        (0..ROUNDS).map(|_| sides.each_ref().map(|side| round(side.address))).collect();
+        (0..ROUNDS).map(|_| servers.each_ref().map(|server| round(server.address))).collect();
     println!("latency at {RATE} requests a second, in µs");
     for (figure, (percentile, _)) in PERCENTILES.iter().enumerate() {
-        for (place, side) in sides.iter().enumerate() {
-            let spread = Spread::of(rounds.iter().map(|it| it[place][figure]));
-            println!("  {percentile:6} {:8} {spread}", side.name);
-            plots::keep_latency(&format!("{percentile}, {}", side.name), spread);
+        for (index, server) in servers.iter().enumerate() {
+            let summary = Summary::of(rounds.iter().map(|it| it[index][figure]));
+            println!("  {percentile:6} {:8} {summary}", server.name);
+            plots::record_latency(&format!("{percentile}, {}", server.name), summary);
         }
     }
 }

@@ -21,7 +21,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// The size of the page that nginx ships with.
 const PAGE_LEN: usize = 612;
 
-/// The arguments are a part, and the modes that this machine has.
+/// The arguments are the part to run, and then the modes that this machine supports.
 fn main() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
@@ -45,22 +45,22 @@ fn main() {
     }
 }
 
-/// The least, the median and the most.
+/// The minimum, median and maximum of some measurements.
 #[derive(Clone, Copy)]
-struct Spread([f64; 3]);
+struct Summary([f64; 3]);
 
-impl Spread {
+impl Summary {
     fn of(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<f64> = values.collect();
         values.sort_by(f64::total_cmp);
-        Self([0, values.len() / 2, values.len() - 1].map(|place| values[place]))
+        Self([0, values.len() / 2, values.len() - 1].map(|index| values[index]))
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [least, middle, most] = self.0.map(rounded);
-        write!(out, "{middle} ({least} to {most})")
+        let [min, median, max] = self.0.map(rounded);
+        write!(out, "{median} ({min} to {max})")
     }
 }
 

@@ -1,25 +1,25 @@
-//! Keeps the figures of each part in `target/bench`, and draws them.
+//! Records the figures of each part in `target/bench`, and draws them.
 
 use std::{fmt::Write as _, fs, io::Write};
 
 use pinnace_e2e::target_path;
 
-use crate::Spread;
+use crate::Summary;
 
 const ROW: usize = 22;
 /// Where the axis starts and ends.
 const LEFT: f64 = 400.0;
 const RIGHT: f64 = 760.0;
 
-pub fn keep_ratio(label: &str, spread: Spread) {
-    keep("ratios", label, spread);
+pub fn record_ratio(label: &str, summary: Summary) {
+    record("ratios", label, summary);
 }
 
-pub fn keep_latency(label: &str, spread: Spread) {
-    keep("latency", label, spread);
+pub fn record_latency(label: &str, summary: Summary) {
+    record("latency", label, summary);
 }
 
-fn keep(plot: &str, label: &str, Spread(figures): Spread) {
+fn record(plot: &str, label: &str, Summary(figures): Summary) {
     let mut file = fs::File::options()
         .create(true)
         .append(true)
@@ -43,9 +43,9 @@ pub fn draw() {
 
 /// A dot for each median and a line for its range, on a logarithmic axis.
 fn plot(name: &str, title: &str, ticks: &[f64]) {
-    let kept = fs::read_to_string(target_path(&format!("bench/{name}.json"))).unwrap();
+    let recorded = fs::read_to_string(target_path(&format!("bench/{name}.json"))).unwrap();
     let rows: Vec<(String, [f64; 3])> =
-        kept.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        recorded.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let (least, most) = (ticks[0], ticks[ticks.len() - 1]);
     let x = |value: f64| {
         LEFT + (RIGHT - LEFT) * (value.clamp(least, most) / least).ln() / (most / least).ln()
@@ -59,8 +59,8 @@ fn plot(name: &str, title: &str, ticks: &[f64]) {
         let (x, colour) = (x(tick), if tick == 1.0 { "#333" } else { "#ddd" });
         writeln!(svg, "<path d='M{x:.0} 36V{bottom}' stroke='{colour}'/><text x='{x:.0}' y='{}' text-anchor='middle'>{tick}</text>", bottom + 16).unwrap();
     }
-    for (place, (label, [low, middle, high])) in rows.iter().enumerate() {
-        let (y, figure) = (ROW * (place + 2) + 6, crate::rounded(*middle));
+    for (row, (label, [low, middle, high])) in rows.iter().enumerate() {
+        let (y, figure) = (ROW * (row + 2) + 6, crate::rounded(*middle));
         let [low, middle, high] = [low, middle, high].map(|&it| x(it));
         writeln!(
             svg,

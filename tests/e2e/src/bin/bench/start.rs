@@ -9,7 +9,7 @@ use std::{
 
 use pinnace_e2e::{Client, TIMEOUT, Testbed};
 
-use crate::{Spread, http};
+use crate::{Summary, http};
 
 const ROUNDS: usize = 21;
 
@@ -26,7 +26,7 @@ pub fn run(modes: &[&str]) {
         (0..ROUNDS).map(|_| servers.iter().map(|(_, line)| once(bed, line)).collect()).collect();
     println!("exec to first response, median and range of {ROUNDS} rounds:");
     for (index, (name, _)) in servers.iter().enumerate() {
-        println!("  {name:13} {} ms", Spread::of(rounds.iter().map(|round| round[index])));
+        println!("  {name:13} {} ms", Summary::of(rounds.iter().map(|round| round[index])));
     }
 }
 

@@ -16,8 +16,8 @@ use pinnace_ring::{Capacity, Channel};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::{
-    PAGE_LEN, Spread,
-    compare::{ROUNDS, Side, compare},
+    PAGE_LEN, Summary,
+    compare::{ROUNDS, Server, compare},
     http, plots,
 };
 const SPAN: Duration = Duration::from_secs(2);
@@ -35,16 +35,16 @@ pub fn run() {
         [testpmd(&pair.host), packets(&pair, &switch, 1), packets(&pair, &switch, 100_000)]
     }));
     println!("millions of 64-byte packets per CPU-second:");
-    for (place, name) in
+    for (index, name) in
         ["testpmd over memif", "the switch, 1 flow", "the switch, 100,000 flows"].iter().enumerate()
     {
-        let ratio = Spread::of(rounds.iter().map(|it| it[place] / it[0]));
-        if place > 0 {
-            plots::keep_ratio(&format!("packets: {name} / testpmd"), ratio);
+        let ratio = Summary::of(rounds.iter().map(|it| it[index] / it[0]));
+        if index > 0 {
+            plots::record_ratio(&format!("packets: {name} / testpmd"), ratio);
         }
         println!(
             "  {name}: {}, ratio {ratio}",
-            Spread::of(rounds.iter().map(|it| it[place] / 1e6))
+            Summary::of(rounds.iter().map(|it| it[index] / 1e6))
         );
     }
 }
@@ -54,12 +54,12 @@ fn requests(pair: &HostPair, switch: &Process) {
     plain.remote.run_ok("ethtool -K eth0 tx on");
     plain.host.write("site/index.html", "x".repeat(PAGE_LEN));
     let nginx = plain.host.start(&http::nginx(&plain.host, "80"));
-    let sides = [
-        Side::new("nginx", &plain.remote, &[&nginx], "192.0.2.2:80"),
-        Side::new("switch and guest", &pair.remote, &[switch, &guest], "192.0.2.2:80"),
+    let servers = [
+        Server::new("nginx", &plain.remote, &[&nginx], "192.0.2.2:80"),
+        Server::new("switch and guest", &pair.remote, &[switch, &guest], "192.0.2.2:80"),
     ];
-    compare("keep-alive over a veth", "requests", &sides, http::keep_alive);
-    let ours = &sides[1].pids;
+    compare("keep-alive over a veth", "requests", &servers, http::keep_alive);
+    let ours = &servers[1].pids;
     // By then the connections' timers have run out.
     thread::sleep(3 * SPAN);
     let before = cpu_seconds(ours);

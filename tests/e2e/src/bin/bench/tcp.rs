@@ -1,4 +1,4 @@
-//! TCP on bad links and among bad clients, beside nginx on Linux's CUBIC.
+//! TCP on lossy links and among misbehaving clients, beside nginx on Linux's CUBIC.
 
 use std::{
     io::Read,
@@ -13,7 +13,7 @@ use pinnace_e2e::{
     traffic::{SPOOFED_NETWORK, SynFlood, idle_clients},
 };
 
-use crate::{Spread, http};
+use crate::{Summary, http};
 
 const ROUNDS: usize = 5;
 const LARGE: usize = 64 << 20;
@@ -42,8 +42,8 @@ pub fn run() {
         };
         let once = |host| goodput(&route, host, impairments, Duration::from_secs(seconds));
         let rounds: Vec<_> = (0..ROUNDS).map(|_| SERVERS.map(once)).collect();
-        let [theirs, ours] = [0, 1].map(|index| Spread::of(rounds.iter().map(|it| it[index])));
-        let ratio = Spread::of(rounds.iter().map(|it| it[1] / it[0]));
+        let [theirs, ours] = [0, 1].map(|index| Summary::of(rounds.iter().map(|it| it[index])));
+        let ratio = Summary::of(rounds.iter().map(|it| it[1] / it[0]));
         println!(
             "{}% loss, {millis} ms: nginx {theirs}, Pinnace {ours} Mbit/s, ratio {ratio}",
             loss * 100.0
@@ -55,7 +55,7 @@ pub fn run() {
     idle();
 }
 
-/// Mbit/s. The handshake is spared, since one lost SYN would be most of a round.
+/// The goodput in Mbit/s. The handshake has no loss, since one lost SYN would be most of a round.
 fn goodput(route: &RoutedNetwork, host: &str, impairments: Impairments, span: Duration) -> f64 {
     route.set_impairments(Impairments { loss: 0.0, ..impairments });
     let client = Client::connect((host, 80));
@@ -88,7 +88,7 @@ fn page(route: &RoutedNetwork) {
             assert_eq!(Client::connect((host, 80)).get("/page.bin").body.len(), 100_000);
             start.elapsed().div_duration_f64(round_trip)
         };
-        Spread::of((0..ROUNDS).map(once))
+        Summary::of((0..ROUNDS).map(once))
     });
     println!("round trips for 100 KB, with the handshake: nginx {theirs}, Pinnace {ours}");
 }
@@ -103,14 +103,14 @@ fn share(route: &RoutedNetwork) {
             .map(|it| it.join().unwrap());
         100.0 * ours / (theirs + ours)
     };
-    println!("Pinnace's share of 20 Mbit/s: {}%", Spread::of((0..ROUNDS).map(once)));
+    println!("Pinnace's share of 20 Mbit/s: {}%", Summary::of((0..ROUNDS).map(once)));
 }
 
 /// 50,000 SYNs a second for ten seconds, while a client makes one connection after another.
 fn flood(route: &RoutedNetwork, servers: [&Process; 2]) {
     route.set_impairments(Impairments::default());
     route.router.run_ok(&format!("ip route add blackhole {SPOOFED_NETWORK}"));
-    // They would fail the test of the way back.
+    // Reverse-path filtering would drop the spoofed SYNs.
     route.router.run_ok("sysctl -w net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.wire.rp_filter=0");
     route.client.enter();
     for ((host, server), name) in SERVERS.into_iter().zip(servers).zip(["nginx", "Pinnace"]) {
@@ -136,7 +136,7 @@ fn flood(route: &RoutedNetwork, servers: [&Process; 2]) {
             thread::sleep(Duration::from_millis(10));
         }
         let (resident, count, waits) =
-            (attacker.join().unwrap(), waits.len(), Spread::of(waits.into_iter()));
+            (attacker.join().unwrap(), waits.len(), Summary::of(waits.into_iter()));
         println!(
             "{name} in a SYN flood: all {count} clients served, in {waits} ms; {resident:.1?} MiB of its own after 1 s and 10 s"
         );

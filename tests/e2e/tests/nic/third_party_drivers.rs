@@ -4,16 +4,16 @@ use std::{fs, io::Write, net::Shutdown, thread};
 
 use pinnace_e2e::{Client, GUEST, Process, Testbed, lab, random_bytes};
 
-use crate::assert_only;
+use crate::assert_only_violations;
 
-/// What Linux and DPDK do in ordinary use that the card does not allow.
-pub const IN_USE: [&str; 1] = [
+/// What Linux and DPDK do in ordinary use that the NIC does not allow.
+pub const THIRD_PARTY_VIOLATIONS: [&str; 1] = [
     // They work out a water mark for packet buffers of no size, and the subtraction wraps.
     "ReservedBits: FCRTH 0x7ff80000",
 ];
 
 /// Linux's register test writes patterns, whatever they mean.
-const IN_SELF_TEST: [&str; 8] = [
+const SELF_TEST_VIOLATIONS: [&str; 8] = [
     "ReservedBits: STATUS",
     "ReservedBits: RDLEN",
     "ReservedBits: TDBAL",
@@ -48,28 +48,31 @@ fn linux_drives(kind: &str) {
     machine.wait_for("\nstep: plug in");
     fs::remove_file(bed.path("unplugged")).unwrap();
     machine.wait_for("\nstep: self-test");
-    assert_only(&model.text(), &IN_USE);
-    // A connection says that the self-test may begin.
+    assert_only_violations(&model.text(), &THIRD_PARTY_VIOLATIONS);
+    // A connection to this port tells the script to begin the self-test.
     Client::connect((GUEST, 7));
 
     machine.wait().assert(0, &["driver: ixgbe", "The test result is PASS"]);
     let output = model.wait();
     output.assert(0, &["frames sent"]);
-    assert_only(&output.text, &[&IN_USE[..], &IN_SELF_TEST].concat());
+    assert_only_violations(
+        &output.text,
+        &[&THIRD_PARTY_VIOLATIONS[..], &SELF_TEST_VIOLATIONS].concat(),
+    );
 }
 
 #[test]
-fn linux_drives_the_backplane_card() {
+fn linux_drives_the_backplane_nic() {
     linux_drives("backplane");
 }
 
 #[test]
-fn linux_drives_the_card_with_an_sfp_cable() {
+fn linux_drives_the_nic_with_an_sfp_cable() {
     linux_drives("sfp");
 }
 
 #[test]
-fn dpdk_answers_pings_through_vfio_and_hears_the_cable_go() {
+fn dpdk_answers_pings_through_vfio_and_notices_link_loss() {
     let bed = Testbed::new();
     let [model, machine] = lab(&bed, "backplane", "dpdk");
     machine.wait_for("\nstep: echoing");
@@ -77,5 +80,5 @@ fn dpdk_answers_pings_through_vfio_and_hears_the_cable_go() {
     bed.run_ok(&format!("ping -q -c 600 -i 0.005 -w 100 -s 1400 {GUEST}"));
     bed.write("unplugged", "");
     machine.wait().assert(0, &["net_ixgbe", "Bye"]);
-    assert_only(&model.wait().text, &IN_USE);
+    assert_only_violations(&model.wait().text, &THIRD_PARTY_VIOLATIONS);
 }
