@@ -33,7 +33,7 @@ SECTIONS {
     pinnace_data = .;
     /* There is one thread, so the template of its thread-locals is used in place. The thread
        pointer is the aligned end of that block, and points to its own address. */
-    .tdata : { *(.tdata .tdata.* .tbss .tbss.*) . = ALIGN(8); } :data :tls
+    .tdata : { KEEP(*(.tdata.pinnace)) *(.tdata .tdata.* .tbss .tbss.*) . = ALIGN(8); } :data :tls
     .thread_pointer ALIGN(MAX(ALIGNOF(.tdata), 8)) : {
         pinnace_thread_pointer = .;
         QUAD(pinnace_thread_pointer)

@@ -38,7 +38,7 @@ PROVIDE(__errno_location = pinnace_errno_location);
 PROVIDE(__xpg_strerror_r = pinnace_strerror_r);
 
 /* Functions with nothing to do, or whose answer is zero or null. */
-PROVIDE(_Unwind_Backtrace = pinnace_zero); PROVIDE(__res_init = pinnace_zero);
+PROVIDE(__res_init = pinnace_zero);
 PROVIDE(atexit = pinnace_zero); PROVIDE(dl_iterate_phdr = pinnace_zero);
 PROVIDE(freeaddrinfo = pinnace_zero); PROVIDE(getauxval = pinnace_zero);
 PROVIDE(getegid = pinnace_zero); PROVIDE(getenv = pinnace_zero); PROVIDE(geteuid = pinnace_zero);
@@ -64,7 +64,6 @@ PROVIDE(recvfrom = pinnace_unsupported_socket); PROVIDE(recvmsg = pinnace_unsupp
 PROVIDE(send = pinnace_unsupported_socket); PROVIDE(sendmsg = pinnace_unsupported_socket);
 PROVIDE(sendto = pinnace_unsupported_socket); PROVIDE(setsockopt = pinnace_unsupported_socket);
 PROVIDE(shutdown = pinnace_unsupported_socket); PROVIDE(socket = pinnace_unsupported_socket);
-PROVIDE(socketpair = pinnace_unsupported_socket);
 
 /* Files and processes. */
 PROVIDE(access = pinnace_unsupported); PROVIDE(chdir = pinnace_unsupported);
@@ -103,6 +102,7 @@ PROVIDE(setpgid = pinnace_unsupported); PROVIDE(setsid = pinnace_unsupported);
 PROVIDE(setuid = pinnace_unsupported); PROVIDE(sigaction = pinnace_unsupported);
 PROVIDE(sigaddset = pinnace_unsupported); PROVIDE(sigaltstack = pinnace_unsupported);
 PROVIDE(sigemptyset = pinnace_unsupported); PROVIDE(signal = pinnace_unsupported);
+PROVIDE(socketpair = pinnace_unsupported);
 PROVIDE(splice = pinnace_unsupported); PROVIDE(stat = pinnace_unsupported);
 PROVIDE(stat64 = pinnace_unsupported); PROVIDE(symlink = pinnace_unsupported);
 PROVIDE(uname = pinnace_unsupported); PROVIDE(unlink = pinnace_unsupported);

@@ -30,6 +30,10 @@ std::arch::global_asm!(
     ".asciz \"Pinnace\"",
     ".quad pinnace_thread_pointer",
     ".popsection",
+    // If every thread-local started as zero, the linker would give their block no addresses.
+    ".pushsection .tdata.pinnace, \"awT\", @progbits",
+    ".quad 0",
+    ".popsection",
     abi = const NOTE_ABI,
     version = const VERSION,
     thread_pointer = const NOTE_THREAD_POINTER,

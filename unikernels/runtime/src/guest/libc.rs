@@ -32,6 +32,14 @@ extern "C" fn pinnace_libc_version() -> *const c_char {
     c"".as_ptr()
 }
 
+/// Walks no stack frames, since an image has no unwind tables. The optimiser sees this body, and
+/// so leaves out the 170 KB of code with which `std` would name the frames.
+#[unsafe(no_mangle)]
+extern "C" fn _Unwind_Backtrace(_visit: *const c_void, _state: *mut c_void) -> c_int {
+    const END_OF_STACK: c_int = 5;
+    END_OF_STACK
+}
+
 /// Calls the static constructors that crates have registered, with no arguments or environment.
 pub fn run_constructors() {
     type Constructor = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
