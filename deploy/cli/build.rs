@@ -31,6 +31,7 @@ const GUEST_SOURCES: &[&str] = &[
     "unikernels/aead",
     "unikernels/http",
     "unikernels/runtime",
+    "unikernels/service",
     "unikernels/tls",
     "unikernels/web",
 ];

@@ -9,7 +9,7 @@ const SOURCES_FOLDER: &str = ".pinnace";
 
 static SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 
-/// `NAME` in them stands for the project's.
+/// The files of a new project. `NAME` in them stands for the project's name.
 const TEMPLATE: [(&str, &str); 5] = [
     (".gitignore", include_str!("../../../images/template/gitignore")),
     ("Cargo.toml", include_str!("../../../images/template/Cargo.toml.in")),
@@ -54,6 +54,11 @@ pub fn run(folder: &Path) -> Result<(), Error> {
 
 /// Gives a crate this version's sources. One with no lock file gets the versions that we test with.
 pub fn supply(folder: &Path) -> Result<(), Error> {
+    let sources = folder.join(SOURCES_FOLDER);
+    // A link may lead to a checkout of Pinnace, from which nothing may be removed.
+    if sources.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        remove_stale(&sources, Path::new("")).map_err(|error| Error::Write(sources, error))?;
+    }
     SOURCES.iter().try_for_each(|&(path, bytes)| match path {
         "Cargo.lock" if folder.join(path).exists() => Ok(()),
         "Cargo.lock" => write(&folder.join(path), bytes),
@@ -61,7 +66,23 @@ pub fn supply(folder: &Path) -> Result<(), Error> {
     })
 }
 
-/// A file that is right already keeps its date, so that cargo does not compile it again.
+/// Removes what another version left under `relative`, which could clash with this version's files.
+fn remove_stale(sources: &Path, relative: &Path) -> io::Result<()> {
+    for entry in sources.join(relative).read_dir()? {
+        let entry = entry?;
+        let path = relative.join(entry.file_name());
+        let is_current = SOURCES.iter().any(|(source, _)| Path::new(source).starts_with(&path));
+        match (entry.file_type()?.is_dir(), is_current) {
+            (true, true) => remove_stale(sources, &path)?,
+            (true, false) => fs::remove_dir_all(entry.path())?,
+            (false, true) => {}
+            (false, false) => fs::remove_file(entry.path())?,
+        }
+    }
+    Ok(())
+}
+
+/// Writes a file. One that is right already keeps its date, so that cargo does not compile it again.
 fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let attempt = || -> io::Result<()> {
         if !fs::read(path).is_ok_and(|old| old == bytes) {

@@ -1,21 +1,19 @@
 //! `pinnace run .` compiles this and serves it. pinnace.toml adds HTTPS, routes and logs.
 
-#![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 
-extern crate alloc;
+use std::cell::Cell;
 
-use alloc::format;
-use core::cell::Cell;
+use pinnace_service::{
+    Site,
+    http::{Error, Exchange, Handler, Request, Sent, Status, Transport},
+};
 
-use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
-use pinnace_web::Site;
+pinnace_service::main!(run);
 
-pinnace_runtime::main!(run);
-
-async fn run() -> Result<(), pinnace_web::Error> {
-    pinnace_web::serve_project(|site| App { site, visits: Cell::new(0) }).await
+async fn run() -> Result<(), pinnace_service::Error> {
+    pinnace_service::serve_project(|site| App { site, visits: Cell::new(0) }).await
 }
 
 /// What all requests share. There is one thread, so a `Cell` is enough.

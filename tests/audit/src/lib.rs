@@ -1,8 +1,11 @@
-//! Holds the tables of `docs/security.md` to the source. A test that fails prints the rows to put there.
+//! Checks the source against the manual: the layout in `docs/architecture.md`, and the tables of
+//! `docs/security.md`. A test of a table prints the rows to put there when it fails.
 
 #![cfg(test)]
 
 mod calls;
+mod cycles;
+mod layout;
 mod trusted;
 
 use std::{
@@ -45,13 +48,13 @@ fn text(path: &Path) -> String {
         .into()
 }
 
-/// Shows `look` each token with those that follow it in its group.
-fn visit(tokens: TokenStream, look: &mut dyn FnMut(&[TokenTree])) {
+/// Calls `visitor` for each token, with the tokens that follow it in its group.
+fn visit(tokens: TokenStream, visitor: &mut dyn FnMut(&[TokenTree])) {
     let tokens = Vec::from_iter(tokens);
-    for (place, token) in tokens.iter().enumerate() {
-        look(&tokens[place..]);
+    for (index, token) in tokens.iter().enumerate() {
+        visitor(&tokens[index..]);
         if let TokenTree::Group(group) = token {
-            visit(group.stream(), look);
+            visit(group.stream(), visitor);
         }
     }
 }

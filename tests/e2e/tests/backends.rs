@@ -24,6 +24,11 @@ macro_rules! on_every_back_end {
             }
 
             #[test]
+            fn std_works_or_says_why_not() {
+                super::std_works(super::Backend::$backend);
+            }
+
+            #[test]
             fn each_isolation_guest_is_stopped_and_reported() {
                 super::stops_misbehaving_guests(super::Backend::$backend);
             }
@@ -134,6 +139,42 @@ fn runtime_facilities_work(backend: Backend) {
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.send_to(b"hello", (GUEST, 7)).unwrap();
     assert_eq!(socket.recv(&mut [0; 9]).unwrap(), 5);
+}
+
+fn std_works(backend: Backend) {
+    const FLOATS: &str = "[0.479, 0.878, 0.546, 0.524, 1.047, 0.464, 0.197, 0.878, 0.521, 1.128, \
+        0.462, 0.481, 1.567, 0.549, 2.550, 1.357, 1.649, 1.414, 0.649, 0.916, 1.322, 0.398, 0.405, \
+        -1.322, 1.581, 15.625, 1.581, 0.000, 1.750, 2.000, 3.000, 3.000, 2.000, 2.000, 2.500, \
+        0.500, 3.162, 8.000, 0.500, 0.500]";
+    let bed = Testbed::new();
+    let (status, text) = wait_for_exit(backend, boot_guest(&bed, backend, "use-std"));
+    assert_eq!(status, 9, "{text}");
+    let value = |name| text.lines().find_map(|it| it.strip_prefix(name)).expect(name).trim();
+    for (name, expected) in [
+        ("collections ", "Some((999, 998001))"),
+        ("thread-locals ", r#"42 0 (0, 7) ["first", "second"]"#),
+        ("one thread ", "true"),
+        ("slept ", "true Err(Timeout)"),
+        ("f32 ", FLOATS),
+        ("f64 ", FLOATS),
+        ("empty ", "0 0 0"),
+        ("constructed ", "true"),
+        ("standard error ", "1200"),
+        ("no newline", ""),
+    ] {
+        assert_eq!(value(name), expected, "{name}");
+    }
+    for name in ["thread:", "read:", "write:", "list:", "metadata:", "folder:", "command:"] {
+        let expected = "Unsupported, a Pinnace guest has no threads, files or processes";
+        assert!(value(name).contains(expected), "{text}");
+    }
+    for name in ["listen:", "resolve:"] {
+        assert!(value(name).contains("Unsupported, a Pinnace guest has no std::net"), "{text}");
+    }
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+    assert!(value("unix ").parse::<u64>().unwrap().abs_diff(now) < 100, "{text}");
+    let (_, again) = wait_for_exit(backend, boot_guest(&bed, backend, "use-std"));
+    assert!(again.contains("random ") && !again.contains(value("random ")), "{again}");
 }
 
 fn stops_misbehaving_guests(backend: Backend) {

@@ -7,24 +7,23 @@
 //!
 //! The last two answer anyone, so run it only on a network of your own.
 
-#![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 
-use core::time::Duration;
+use std::time::Duration;
 
-use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
-use pinnace_runtime::{
+use pinnace_service::{
+    Settings,
+    http::{Error, Exchange, Handler, Request, Sent, Status, Transport},
     net::{TcpStream, UdpSocket},
-    println, spawn, time,
+    spawn, time,
 };
-use pinnace_web::Settings;
 
-pinnace_runtime::main!(run);
+pinnace_service::main!(run);
 
-async fn run() -> Result<(), pinnace_web::Error> {
+async fn run() -> Result<(), pinnace_service::Error> {
     spawn(echo_datagrams(UdpSocket::bind(7)?));
-    pinnace_web::serve(&Settings::default(), Routes).await
+    pinnace_service::serve(&Settings::default(), Routes).await
 }
 
 async fn echo_datagrams(mut socket: UdpSocket) {
