@@ -6,8 +6,9 @@ use std::{
     error::Error,
     fs, io,
     path::{Path, PathBuf},
-    thread,
 };
+
+use pinnace_compile::{Linkage, embedded};
 
 /// What a guest is made from, relative to the workspace.
 const GUEST_SOURCES: &[&str] = &[
@@ -25,6 +26,7 @@ const GUEST_SOURCES: &[&str] = &[
     "netstack/time",
     "netstack/wire",
     "images/abi",
+    "images/keys",
     "images/settings",
     "netstack/metrics",
     "drivers/x86",
@@ -38,6 +40,7 @@ const GUEST_SOURCES: &[&str] = &[
 
 /// What the tender is made from besides.
 const TENDER_SOURCES: &[&str] = &[
+    "deploy/embedded",
     "deploy/launch",
     "drivers/linux",
     "drivers/sandbox",
@@ -60,19 +63,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(fs::write(out.join("sources.rs"), "&[]")?);
     }
     // Cargo holds a lock on its own folder. One beside it serves every profile.
-    let target = out.ancestors().nth(4).unwrap_or(&out).join("guests");
-    let (guests, tender) = thread::scope(|scope| {
-        let tender = scope.spawn(|| pinnace_compile::static_tender(&workspace, &target));
-        (pinnace_compile::guests(&workspace, &["pinnace-web"], &target), tender.join())
-    });
-    let guests = guests?;
+    let target = out.ancestors().nth(4).unwrap_or(&out).join("embedded");
     for name in ["web", "web-tls"] {
-        fs::copy(guests.join(name), out.join(name))?;
+        fs::copy(embedded(&workspace, name, Linkage::Guest, &target)?, out.join(name))?;
     }
-    let tender = tender.map_err(|_| "compiling the tender panicked")?.map_err(|error| {
-        format!(
-            "{error}; the tender needs the static C library, which is in libc6-dev or glibc-static"
-        )
+    let tender = embedded(&workspace, "pinnace-tender", Linkage::Static, &target).map_err(|error| {
+        format!("{error}; the tender needs the static C library, which is in libc6-dev or glibc-static")
     });
     fs::copy(tender?, out.join("tender"))?;
 

@@ -9,10 +9,10 @@ use std::{
     time::SystemTime,
 };
 
-use jiff::Timestamp;
 use pinnace_abi::MAX_SECRETS;
+use pinnace_keys::{Identity, KeyError};
 use pinnace_tender::Secrets;
-use pinnace_tls::{Identity, KeyError};
+use x509_cert::der::DateTime;
 
 /// The most certificates that one guest takes.
 const MAX_CERTIFICATES: usize = 100;
@@ -114,9 +114,9 @@ enum Problem {
     )]
     Mismatch(PathBuf),
     #[error("the certificate expired at {0}; renew it")]
-    Expired(Timestamp),
+    Expired(DateTime),
     #[error("the certificate is not valid until {0}; check this machine's clock")]
-    NotYetValid(Timestamp),
+    NotYetValid(DateTime),
     #[error("the certificate has no subjectAltName, so browsers will refuse it")]
     NoNames,
     #[error("with it there are over {MAX_CERTIFICATES} certificates or 1 MiB; give fewer")]

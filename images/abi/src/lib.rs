@@ -218,7 +218,7 @@ pub enum ToGuest<'a> {
     /// connection when that loses no request, but keep accepting.
     Leave,
     /// Keys, in place of any earlier ones, at most [`MAX_SECRETS`] bytes. The tender does not
-    /// look inside; `pinnace-tls` has the form of certificates.
+    /// look inside; `pinnace-keys` has the form of certificates.
     Secrets(#[serde(borrow)] MessagePart<'a>),
     /// Send [`ToHost::Metrics`].
     Scrape,

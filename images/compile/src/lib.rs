@@ -6,12 +6,10 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    env, io,
+    env, fs, io,
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
 };
-
-use serde_json::Value;
 
 /// Naming the target keeps a guest's flags away from build scripts and macros.
 const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -44,10 +42,13 @@ pub enum Error {
     /// Cargo did not start.
     #[error("cannot run cargo: {0}; install Rust with rustup")]
     Start(#[from] io::Error),
+    /// The target folder cannot be written.
+    #[error("cannot write {0:?}: {1}")]
+    Write(PathBuf, io::Error),
     /// Cargo failed, and has said why.
     #[error("cargo could not compile it ({0}); what it printed is above")]
     Failed(ExitStatus),
-    /// The crate has not one program, but this many.
+    /// The crate has this many programs, and not exactly one.
     #[error("the crate has {0} programs; give it one `[[bin]]`")]
     Programs(usize),
 }
@@ -55,60 +56,94 @@ pub enum Error {
 /// Compiles the binaries of `packages` in `workspace` with their `guest` feature, and
 /// returns the folder under `target` that holds them.
 pub fn guests(workspace: &Path, packages: &[&str], target: &Path) -> Result<PathBuf, Error> {
-    let mut cargo = cargo(workspace, GUEST_FLAGS);
-    cargo.args(["--locked", "--features=guest", "--profile=guest", "--target-dir"]).arg(target);
-    cargo.args(packages.iter().flat_map(|package| ["--package", package]));
-    programs(cargo).map(|_| target.join(TARGET).join("guest"))
+    let mut cargo = cargo("build", workspace, guest_flags(target)?);
+    cargo.args(["--bins", "--locked", "--features=guest", "--profile=guest", "--target-dir"]);
+    cargo.arg(target).args(packages.iter().flat_map(|package| ["--package", package]));
+    run(cargo).map(|_| target.join(TARGET).join("guest"))
 }
 
-/// Compiles the tender so that it needs no other file, and returns its path.
-pub fn static_tender(workspace: &Path, target: &Path) -> Result<PathBuf, Error> {
-    let mut cargo = cargo(workspace, &["-Ctarget-feature=+crt-static"]);
-    cargo
-        .args(["--locked", "--package=pinnace-launch", "--profile=tender", "--target-dir"])
-        .arg(target);
-    only(programs(cargo)?)
+/// What a program that the command embeds is linked as.
+#[derive(Clone, Copy)]
+pub enum Linkage {
+    /// A guest, with no C library.
+    Guest,
+    /// A Linux program that needs no other file.
+    Static,
+}
+
+/// Compiles one program of `pinnace-embedded`, and returns its path.
+///
+/// Only the program itself gets the flags of its linkage, so all share their compiled dependencies.
+/// Those hold no machine code, which link-time optimisation generates under the program's flags.
+pub fn embedded(
+    workspace: &Path,
+    name: &str,
+    linkage: Linkage,
+    target: &Path,
+) -> Result<PathBuf, Error> {
+    let mut cargo = cargo("rustc", workspace, Vec::new());
+    cargo.args(["--locked", "--package=pinnace-embedded", "--features=guest", "--profile=guest"]);
+    cargo.args(["--bin", name, "--target-dir"]).arg(target).arg("--");
+    match linkage {
+        Linkage::Guest => cargo.args(guest_flags(target)?),
+        Linkage::Static => cargo.args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"]),
+    };
+    run(cargo).map(|_| target.join(TARGET).join("guest").join(name))
 }
 
 /// Compiles a user's crate as a guest, and returns its program's path.
+#[cfg(feature = "project")]
 pub fn project(folder: &Path) -> Result<PathBuf, Error> {
-    let mut cargo = cargo(folder, GUEST_FLAGS);
-    cargo.arg("--release");
-    only(programs(cargo)?)
+    let mut cargo = cargo("build", folder, guest_flags(&folder.join("target"))?);
+    cargo.args(["--bins", "--release", "--message-format=json-render-diagnostics"]);
+    let output = run(cargo)?;
+    let lines = output.split(|&byte| byte == b'\n');
+    let messages = lines.map(serde_json::from_slice::<serde_json::Value>);
+    let programs = Vec::from_iter(
+        messages.flatten().filter_map(|it| it["executable"].as_str().map(PathBuf::from)),
+    );
+    <[_; 1]>::try_from(programs).map(|[program]| program).map_err(|all| Error::Programs(all.len()))
 }
 
-fn cargo(folder: &Path, flags: &[&str]) -> Command {
+/// The flags of a guest. `std` asks the linker for C libraries, so this puts empty ones in a folder
+/// under `target`, and the runtime defines the functions that `std` calls in them.
+fn guest_flags(target: &Path) -> Result<Vec<String>, Error> {
+    const EMPTY_ARCHIVE: &str = "!<arch>\n";
+    let folder = target.join("empty-libraries");
+    let write = || {
+        fs::create_dir_all(&folder)?;
+        for name in ["c", "dl", "gcc_s", "m", "pthread", "rt", "util"] {
+            let path = folder.join(format!("lib{name}.a"));
+            // Another build may be reading it.
+            if !path.exists() {
+                fs::write(path, EMPTY_ARCHIVE)?;
+            }
+        }
+        folder.canonicalize()
+    };
+    let folder = write().map_err(|error| Error::Write(folder.clone(), error))?;
+    let search = format!("-Lnative={}", folder.display());
+    Ok(GUEST_FLAGS.iter().copied().map(String::from).chain([search]).collect())
+}
+
+/// A cargo command that compiles every crate with `flags`, and with none of the caller's.
+fn cargo(subcommand: &str, folder: &Path, flags: Vec<String>) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(folder).args([
-        "build",
-        "--bins",
-        "--target",
-        TARGET,
-        "--message-format=json-render-diagnostics",
-    ]);
+    cargo.current_dir(folder).args([subcommand, "--target", TARGET]);
     for (name, _) in env::vars_os() {
         if name.to_str().is_some_and(|name| SCRUBBED.iter().any(|prefix| name.starts_with(prefix)))
         {
             cargo.env_remove(name);
         }
     }
-    let flags: Vec<_> = flags.iter().copied().map(String::from).chain(remappings()).collect();
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", [flags, remappings()].concat().join("\x1f"));
     cargo
 }
 
-fn programs(mut cargo: Command) -> Result<Vec<PathBuf>, Error> {
+/// Runs cargo, and returns its standard output.
+fn run(mut cargo: Command) -> Result<Vec<u8>, Error> {
     let output = cargo.stdin(Stdio::null()).stderr(Stdio::inherit()).output()?;
-    let messages = output
-        .stdout
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-    let programs = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-    if output.status.success() { Ok(programs.collect()) } else { Err(Error::Failed(output.status)) }
-}
-
-fn only(programs: Vec<PathBuf>) -> Result<PathBuf, Error> {
-    <[_; 1]>::try_from(programs).map(|[program]| program).map_err(|all| Error::Programs(all.len()))
+    if output.status.success() { Ok(output.stdout) } else { Err(Error::Failed(output.status)) }
 }
 
 /// Panic messages hold source paths. The workspace's are relative already; this takes

@@ -10,6 +10,10 @@ use core::{
     time::Duration,
 };
 
+use chacha20::{
+    ChaCha20Rng,
+    rand_core::{Rng, SeedableRng},
+};
 use ipnet::IpNet;
 use pinnace_dma::{Batch, Checksum, Link, LinkError, LinkInfo, Mac, Packet, Pool, checksum};
 use pinnace_tcp::SecretKey;
@@ -18,10 +22,6 @@ use pinnace_wire::{
     Protocol,
     address::{link_local, multicast_mac},
     complete_checksum,
-};
-use rand_chacha::{
-    ChaCha20Rng,
-    rand_core::{Rng, SeedableRng},
 };
 use siphasher::sip::SipHasher13;
 use slab::Slab;

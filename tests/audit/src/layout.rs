@@ -67,10 +67,10 @@ fn imports_between_the_top_level_folders_point_one_way() {
 }
 
 #[test]
-fn the_command_links_no_guest_code_but_the_check_of_a_key_file() {
-    let mut guest_code = linked_by("deploy/cli");
-    guest_code.retain(|it| layer(it) == "unikernels");
-    assert_eq!(Vec::from_iter(guest_code), ["unikernels/aead", "unikernels/tls"]);
+fn the_command_links_no_guest_code() {
+    let linked = linked_by("deploy/cli");
+    assert!(linked.contains("tender/host"), "{linked:?}");
+    assert!(linked.iter().all(|it| layer(it) != "unikernels"), "{linked:?}");
 }
 
 #[test]

@@ -69,7 +69,7 @@ pub const TARGETS: &[Target] = &[
 mod tests {
     use std::{fs, panic, path::Path};
 
-    use rand_chacha::{
+    use chacha20::{
         ChaCha8Rng,
         rand_core::{Rng, SeedableRng},
     };

@@ -3,11 +3,11 @@
 //! Its whole state is one ChaCha20 key, which each request replaces with the first bytes of that
 //! key's own stream. A disclosure of memory therefore reveals nothing that was generated before.
 
-use pinnace_abi::SEED_LEN;
-use rand_chacha::{
+use chacha20::{
     ChaCha20Rng,
     rand_core::{Rng, SeedableRng},
 };
+use pinnace_abi::SEED_LEN;
 
 /// More than the stack frames of one request take, in which copies of the old key remain.
 const STACK_TO_ERASE: usize = 4096;

@@ -12,7 +12,7 @@ use rustls::{
 };
 
 use crate::{
-    Buffers, Error, Identity, KeyError, Platform, Session, identity::CertificateResolver, provider,
+    Buffers, Error, Identity, KeyError, Platform, Session, provider, resolver::CertificateResolver,
     tickets::Ticketer,
 };
 

@@ -47,20 +47,20 @@ extern crate alloc;
 mod acceptor;
 mod buffers;
 mod error;
-mod identity;
-mod key;
 mod platform;
 mod provider;
 mod record;
+mod resolver;
 mod session;
+mod signer;
 mod tickets;
 
 pub use acceptor::{Acceptor, Handshake};
 pub use buffers::Buffers;
 pub use error::Error;
-pub use identity::{Identity, name_matches};
-pub use key::{Key, KeyError};
+pub use pinnace_keys::{Identity, Key, KeyError};
 pub use platform::Platform;
+pub use resolver::name_matches;
 // For the fuzzer's client.
 #[doc(hidden)]
 pub use provider::new as provider;

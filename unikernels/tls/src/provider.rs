@@ -26,7 +26,7 @@ use self::{
 };
 use crate::{
     Key, Platform,
-    key::{KeySigner, RSA_SCHEMES},
+    signer::{KeySigner, RSA_SCHEMES},
 };
 
 /// The most records to encrypt with one key. This is AES-GCM's limit

@@ -8,13 +8,11 @@ use std::{
     time::Duration,
 };
 
-use jiff::{SignedDuration, Timestamp};
-use pinnace_tls::{Identity, Key};
+use pinnace_keys::{Identity, Key};
 use x509_cert::{
     certificate::{CertificateInner, Raw},
     der::{Decode, Encode},
     ext::pkix::{SubjectAltName, name::GeneralName},
-    time::Time,
 };
 
 use super::{
@@ -91,15 +89,11 @@ pub fn read(
 }
 
 fn check_dates(certificate: &Certificate, now: Duration) -> Result<(), Problem> {
-    let stamp = |time: Time| {
-        let since = SignedDuration::try_from(time.to_unix_duration()).unwrap_or_default();
-        Timestamp::from_duration(since).unwrap_or(Timestamp::MAX)
-    };
     let validity = certificate.tbs_certificate().validity();
     if validity.not_after.to_unix_duration() < now {
-        Err(Problem::Expired(stamp(validity.not_after)))
+        Err(Problem::Expired(validity.not_after.to_date_time()))
     } else if validity.not_before.to_unix_duration() > now {
-        Err(Problem::NotYetValid(stamp(validity.not_before)))
+        Err(Problem::NotYetValid(validity.not_before.to_date_time()))
     } else {
         Ok(())
     }

@@ -9,8 +9,8 @@ use core::{
     task::{Poll, Waker},
 };
 
+use chacha20::rand_core::Rng;
 use pinnace_wire::address::is_unicast;
-use rand_chacha::rand_core::Rng;
 use smoltcp::{
     socket::udp,
     wire::{IpListenEndpoint, IpProtocol, UDP_HEADER_LEN, UdpPacket},

@@ -7,9 +7,9 @@ use core::{
     task::{Poll, Waker},
 };
 
+use chacha20::{ChaCha20Rng, rand_core::Rng};
 use pinnace_tcp::{BufferPool, Options, Tcb};
 use pinnace_time::Instant;
-use rand_chacha::{ChaCha20Rng, rand_core::Rng};
 
 use super::{
     ConnectionTable,

@@ -1,6 +1,5 @@
 //! The stock unikernel: serves the site in its image, over HTTPS too.
 
-#![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 

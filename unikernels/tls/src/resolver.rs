@@ -1,42 +1,16 @@
-//! Certificates with their keys, and the choice of one for a client.
+//! The choice of a certificate for a client.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
 
+use pinnace_keys::{Identity, Key, KeyError};
 use rustls::{
     SupportedCipherSuite,
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use serde::{Deserialize, Serialize};
 use spin::mutex::SpinMutex;
 
-use crate::{Key, KeyError, Platform, key::KeySigner, provider};
-
-/// A certificate and its key. The host has read and checked them, so a guest parses no X.509.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Identity {
-    /// The DNS names that the certificate is for, in lower case. One may start with `*.`.
-    pub names: Vec<String>,
-    /// The certificate and then its issuers, each in DER.
-    pub chain: Vec<Vec<u8>>,
-    /// The private key in DER, as [`Key::parse`] takes it.
-    pub key: Vec<u8>,
-    /// The last second at which the certificate is valid, in Unix time.
-    pub expires: u64,
-}
-
-impl Identity {
-    /// Encodes identities for a guest. Any later `pinnace` sends this encoding to released images,
-    /// so it can only be appended to.
-    pub fn encode(identities: &[Self]) -> Vec<u8> {
-        postcard::to_allocvec(identities).expect("plain data encodes into a growing buffer")
-    }
-
-    /// Decodes what [`encode`](Self::encode) wrote.
-    pub fn decode(bytes: &[u8]) -> Option<Vec<Self>> {
-        postcard::from_bytes(bytes).ok()
-    }
-}
+use crate::{Platform, provider, signer::KeySigner};
 
 /// Whether `pattern` is `name`, or has a `*.` in place of its first label.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
@@ -90,15 +64,6 @@ impl core::fmt::Debug for CertificateResolver {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn identities_keep_their_encoding() {
-        let bytes = [1, 1, 1, b'a', 2, 1, 7, 1, 8, 1, 9, 5];
-        let identities = Identity::decode(&bytes).unwrap();
-        let Identity { names, chain, key, expires } = &identities[0];
-        assert!(*names == ["a"] && *chain == [[7], [8]] && *key == [9] && *expires == 5);
-        assert_eq!(Identity::encode(&identities), bytes);
-    }
 
     #[test]
     fn a_wildcard_stands_for_one_label() {

@@ -1,6 +1,5 @@
 //! The stock unikernel for a site without HTTPS.
 
-#![no_std]
 #![no_main]
 #![forbid(unsafe_code)]
 
