@@ -86,7 +86,9 @@ pub fn embedded(
     cargo.args(["--bin", name, "--target-dir"]).arg(target).arg("--");
     match linkage {
         Linkage::Guest => cargo.args(guest_flags(target)?),
-        Linkage::Static => cargo.args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"]),
+        Linkage::Static => {
+            cargo.args(["-Ctarget-feature=+crt-static", "-Copt-level=1", "-Cstrip=symbols"])
+        }
     };
     run(cargo).map(|_| target.join(TARGET).join("guest").join(name))
 }

@@ -65,7 +65,7 @@ fn inspect_shows_the_settings_files_and_sizes() {
     let report = inspect(&bed, "site.img");
     for (key, value) in [
         ("format", json!(1)),
-        ("abi", json!(1)),
+        ("abi", json!(2)),
         ("name", json!("docs")),
         ("memory_mib", json!(64)),
     ] {
