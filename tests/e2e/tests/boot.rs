@@ -143,11 +143,7 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
             "-M q35",
             "e1000",
             STATIC_IP,
-            &[
-                "no supported network card",
-                "8086:100e class 0200, a network card",
-                "00:00.0 8086:29c0",
-            ][..],
+            &["no supported NIC", "8086:100e class 0200, a NIC", "00:00.0 8086:29c0"][..],
         ),
         ("-M q35", "virtio-net-pci,disable-modern=on", STATIC_IP, &["disable-modern"]),
         ("-M q35", "virtio-net-pci,vectors=0", STATIC_IP, &["MSI-X", "vectors"]),
