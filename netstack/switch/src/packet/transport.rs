@@ -42,6 +42,15 @@ impl PacketKind {
     pub fn is_syn(self) -> bool {
         matches!(self, Self::Tcp { flags, .. } if flags & (SYN | ACK) == SYN)
     }
+
+    /// Whether the packet is ordinary traffic, and not an ICMP or IGMP control message.
+    #[inline]
+    pub fn is_ordinary(self) -> bool {
+        matches!(
+            self,
+            Self::Tcp { .. } | Self::Udp | Self::EchoRequest | Self::EchoReply | Self::Other
+        )
+    }
 }
 
 /// Reads a packet's 5-tuple and kind. It needs only the first eight bytes of the payload, which is

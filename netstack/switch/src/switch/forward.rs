@@ -119,15 +119,7 @@ impl Switch {
         if datagram.route.is_none() && fragment.offset == 0 {
             let header = transport::parse(ip, &frame[IP_OFFSET + ip.payload_start..]).ok().filter(
                 |(tuple, kind)| {
-                    let plain = matches!(
-                        kind,
-                        PacketKind::Tcp { .. }
-                            | PacketKind::Udp
-                            | PacketKind::EchoRequest
-                            | PacketKind::EchoReply
-                            | PacketKind::Other
-                    );
-                    plain
+                    kind.is_ordinary()
                         && !dhcp::is_dhcp(origin, tuple)
                         && !ip.router_alert
                         && !self.is_multi_destination(ip.destination)

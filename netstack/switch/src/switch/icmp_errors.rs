@@ -84,14 +84,8 @@ impl Switch {
 fn read_quote(quote: &[u8], error: &IpInfo) -> Option<(IpInfo, FiveTuple, PacketKind)> {
     let ip = IpInfo::parse(quote, error.is_v6()).ok()?;
     let (tuple, kind) = transport::identify(&ip, quote.get(ip.payload_start..)?).ok()?;
-    let ordinary = matches!(
-        kind,
-        PacketKind::Tcp { .. }
-            | PacketKind::Udp
-            | PacketKind::EchoRequest
-            | PacketKind::EchoReply
-            | PacketKind::Other
-    );
-    (ordinary && ip.source == error.destination && ip.fragment.is_none_or(|it| it.offset == 0))
-        .then_some((ip, tuple, kind))
+    (kind.is_ordinary()
+        && ip.source == error.destination
+        && ip.fragment.is_none_or(|it| it.offset == 0))
+    .then_some((ip, tuple, kind))
 }
