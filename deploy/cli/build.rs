@@ -1,4 +1,4 @@
-//! Makes what the `pinnace` binary carries: the stock unikernels, the static tender, and the
+//! Builds what the `pinnace` binary embeds: the stock unikernels, the static tender, and the
 //! sources that a user's own unikernel is compiled with.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 
 use pinnace_compile::{Linkage, embedded};
 
-/// What a guest is made from, relative to the workspace.
+/// The sources of a guest, relative to the workspace.
 const GUEST_SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
@@ -38,7 +38,7 @@ const GUEST_SOURCES: &[&str] = &[
     "unikernels/web",
 ];
 
-/// What the tender is made from besides.
+/// The further sources of the static tender.
 const TENDER_SOURCES: &[&str] = &[
     "deploy/embedded",
     "deploy/launch",
@@ -62,7 +62,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ["web", "web-tls", "tender"].iter().try_for_each(|name| fs::write(out.join(name), ""))?;
         return Ok(fs::write(out.join("sources.rs"), "&[]")?);
     }
-    // Cargo holds a lock on its own folder. One beside it serves every profile.
+    // Cargo locks its own target folder, so these are built in one beside it, for every profile.
     let target = out.ancestors().nth(4).unwrap_or(&out).join("embedded");
     for name in ["web", "web-tls"] {
         fs::copy(embedded(&workspace, name, Linkage::Guest, &target)?, out.join(name))?;
@@ -75,19 +75,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut entries = Vec::new();
     GUEST_SOURCES
         .iter()
-        .try_for_each(|source| list(&workspace, Path::new(source), &mut entries))?;
+        .try_for_each(|source| list_sources(&workspace, Path::new(source), &mut entries))?;
     entries.sort();
     Ok(fs::write(out.join("sources.rs"), format!("&[{}]", entries.concat()))?)
 }
 
-/// Adds a line of Rust for each file that a build needs.
-fn list(workspace: &Path, path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
-    let whole = workspace.join(path);
-    if !whole.is_dir() {
-        entries.push(format!("({path:?}, include_bytes!({whole:?})),\n"));
+/// Adds an `include_bytes!` entry for each file under `path`, apart from tests.
+fn list_sources(workspace: &Path, path: &Path, entries: &mut Vec<String>) -> io::Result<()> {
+    let absolute = workspace.join(path);
+    if !absolute.is_dir() {
+        entries.push(format!("({path:?}, include_bytes!({absolute:?})),\n"));
     } else if !path.ends_with("tests") {
-        for entry in whole.read_dir()? {
-            list(workspace, &path.join(entry?.file_name()), entries)?;
+        for entry in absolute.read_dir()? {
+            list_sources(workspace, &path.join(entry?.file_name()), entries)?;
         }
     }
     Ok(())

@@ -19,7 +19,7 @@ spec:
         app.kubernetes.io/name: site
     spec:
       automountServiceAccountToken: false
-      # The wait below, the default --grace, and a little more.
+      # The preStop sleep, the default --grace, and a little more.
       terminationGracePeriodSeconds: 40
       securityContext:
         runAsNonRoot: true

@@ -29,15 +29,15 @@ let is_token s =
   in
   s <> "" && String.for_all allowed s
 
-(* A name must be a token, which also rules out folded lines. *)
-let field line =
+(* A header's name must be a token, which also rules out folded lines. *)
+let header line =
   let* colon = String.index_opt line ':' in
   let name = String.sub line 0 colon in
   if is_token name then
     Some (String.lowercase_ascii name, String.trim (from (colon + 1) line))
   else None
 
-(* Servers must also accept the form that is meant for proxies. *)
+(* Servers must also accept a target in absolute form. *)
 let path_of target =
   match String.split_on_char '/' (before '?' target) with
   | "" :: (_ :: _ as segments) | ("http:" | "https:") :: "" :: _ :: segments ->
@@ -45,9 +45,9 @@ let path_of target =
   | _ -> None
 
 let request_of first lines =
-  let fields = List.filter_map field lines in
+  let headers = List.filter_map header lines in
   let values name =
-    List.filter_map (fun (n, v) -> if n = name then Some v else None) fields
+    List.filter_map (fun (n, v) -> if n = name then Some v else None) headers
   in
   let* meth, target, http_1_1 =
     match (String.split_on_char ' ' first, values "host") with
@@ -66,7 +66,7 @@ let request_of first lines =
     || List.exists (( <> ) "0") (values "content-length")
   in
   let keep_alive = http_1_1 && not (asks_to_close || has_body) in
-  if is_token meth && List.compare_lengths fields lines = 0 then
+  if is_token meth && List.compare_lengths headers lines = 0 then
     Some { meth; path; keep_alive }
   else None
 
@@ -85,8 +85,8 @@ let parse input =
     match lines with
     (* Some clients send an empty line between requests. *)
     | [] -> scan [] next
-    | first :: fields -> (
-        match request_of first fields with
+    | first :: headers -> (
+        match request_of first headers with
         | Some request -> Request (request, from next input)
         | None -> Refused `Bad_request)
   in

@@ -11,8 +11,8 @@ let port =
   let doc = Arg.info ~docv:"PORT" ~doc:"The TCP port to serve on." [ "port" ] in
   Mirage_runtime.register_arg Arg.(value & opt number 8081 doc)
 
-(* For a whole request head, so that trickling bytes buys a client no time. *)
-let patience = Duration.of_sec 10
+(* The timeout covers a whole request head, so trickling gains no time. *)
+let timeout = Duration.of_sec 10
 
 let home =
   {
@@ -55,7 +55,7 @@ module Make (Stack : Tcpip.Stack.V4V6) = struct
     Stack.TCP.write flow (Cstruct.of_string (Http.serialize ?request response))
 
   let rec serve flow input =
-    let deadline = Lwt.map (fun () -> None) (Mirage_sleep.ns patience) in
+    let deadline = Lwt.map (fun () -> None) (Mirage_sleep.ns timeout) in
     let* received = receive flow ~deadline input in
     Lwt.cancel deadline;
     match received with

@@ -18,18 +18,18 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Pack a site and its unikernel into one image, or build a MirageOS project
-    Build(Build),
+    Build(BuildArguments),
     /// Check an image, and show its manifest, files and sizes
     Inspect {
-        /// The image
+        /// The image file
         file: PathBuf,
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     Run(Box<Run>),
-    /// Share a network card and its address between images, VMs and the host; needs root
-    Switch(crate::switch::Switch),
+    /// Share a NIC and its address between images, VMs and the host; needs root
+    Switch(crate::switch::SwitchArguments),
     /// Show a switch's endpoints, rules and counters
     Status {
         /// The switch's socket
@@ -39,54 +39,54 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show network cards, and lend them to images
+    /// List NICs, and bind them for passthrough to images
     #[command(subcommand)]
-    Nic(Nic),
-    /// Check what this machine can do, and say how to mend the rest
+    Nic(NicCommand),
+    /// Check what this machine can do, and say how to fix what is missing
     Doctor,
     /// Make a project for a unikernel of your own, in Rust
     New {
-        /// Its folder, and so its name
+        /// The project's folder, which also gives it its name
         #[arg(value_name = "NAME")]
         folder: PathBuf,
     },
     /// Print the script that completes this command in a shell
     Completions {
-        /// The shell
+        /// The shell to print the script for
         shell: clap_complete::Shell,
     },
     /// Write the man pages into a folder
     Manual {
-        /// The folder
+        /// The folder to write the pages into
         folder: PathBuf,
     },
 }
 
 #[derive(Subcommand)]
-pub enum Nic {
-    /// Show each PCI network card with its driver and its IOMMU group
+pub enum NicCommand {
+    /// Show each PCI NIC with its driver and its IOMMU group
     List,
-    /// Take a card from the kernel, so that a user can run images on it; needs root
+    /// Take a NIC from the kernel, so that a user can run images on it; needs root
     Bind {
-        /// The card
+        /// The NIC's PCI address
         #[arg(value_name = "PCIADDR")]
         address: PciAddress,
-        /// Who may use it [default: whoever ran sudo, or root]
+        /// The user who may use the NIC [default: whoever ran sudo, or root]
         #[arg(long, value_name = "NAME|UID")]
         user: Option<String>,
-        /// Take it even if the host has routes through it
+        /// Bind the NIC even if the host has routes through it
         #[arg(long)]
         force: bool,
     },
-    /// Give a card back to the driver that had it; needs root
+    /// Give a NIC back to the driver that had it; needs root
     Unbind {
-        /// The card
+        /// The NIC's PCI address
         #[arg(value_name = "PCIADDR")]
         address: PciAddress,
     },
-    /// Test the driver on a bound card, in loopback, sending nothing on its wire
+    /// Test the driver on a bound NIC, in loopback, sending nothing on its wire
     Check {
-        /// The card
+        /// The NIC's PCI address
         #[arg(value_name = "PCIADDR")]
         address: PciAddress,
     },
@@ -103,7 +103,7 @@ pub enum Format {
 }
 
 #[derive(Args)]
-pub struct Build {
+pub struct BuildArguments {
     /// A folder of files, one with pinnace.toml, or one with MirageOS's config.ml
     #[arg(value_name = "SRC")]
     pub source: PathBuf,
@@ -122,7 +122,7 @@ pub struct Build {
     /// For an ISO: an address for the machine, up to three times [default: dhcp]
     #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
     pub ip: Vec<Address>,
-    /// For an ISO: its default router, once for IPv4 and once for IPv6
+    /// For an ISO: the machine's default router, once for IPv4 and once for IPv6
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
 }

@@ -8,7 +8,7 @@ use pinnace_launch::{check_addresses, open_image};
 
 use crate::{
     Error,
-    arguments::{Build, Format},
+    arguments::{BuildArguments, Format},
     inspect::Size,
     project::Project,
     say,
@@ -16,11 +16,11 @@ use crate::{
 
 static TENDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tender"));
 
-pub fn run(arguments: &Build) -> Result<(), Error> {
-    let Build { source, output, format, unikernel, bake_keys, ip, gateway } = arguments;
+pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
+    let BuildArguments { source, output, format, unikernel, bake_keys, ip, gateway } = arguments;
     check_addresses(ip, gateway)?;
-    let words = pinnace_tender::guest_arguments(ip, gateway);
-    if *format != Format::Iso && !words.is_empty() {
+    let guest_arguments = pinnace_tender::guest_arguments(ip, gateway);
+    if *format != Format::Iso && !guest_arguments.is_empty() {
         return Err(Error::usage(
             "--ip and --gateway are for --format iso; an image gets them from pinnace run or its boot loader",
         ));
@@ -37,7 +37,7 @@ pub fn run(arguments: &Build) -> Result<(), Error> {
     }
     project.build(Effort::Best, |build| match format {
         Format::Elf => build.to_path(output),
-        Format::Iso => build.to_iso(output, &words),
+        Format::Iso => build.to_iso(output, &guest_arguments),
         Format::Oci => build.to_oci(output, TENDER),
     })?;
     let files = project.tree.files();
@@ -50,8 +50,10 @@ pub fn run(arguments: &Build) -> Result<(), Error> {
 }
 
 fn build_mirage(source: &Path, output: &Path, has_no_flags: bool) -> Result<(), Error> {
-    let named = |target: &Target| output.extension().is_some_and(|it| *it == *target.to_string());
-    let Some(target) = [Target::Spt, Target::Hvt].into_iter().find(named).filter(|_| has_no_flags)
+    let has_extension =
+        |target: &Target| output.extension().is_some_and(|it| *it == *target.to_string());
+    let Some(target) =
+        [Target::Spt, Target::Hvt].into_iter().find(has_extension).filter(|_| has_no_flags)
     else {
         return Err(Error::usage(
             "the folder has a config.ml, so it is a MirageOS project; give it only -o NAME.spt or -o NAME.hvt, or add a pinnace.toml to pack its files",

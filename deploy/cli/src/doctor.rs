@@ -2,16 +2,17 @@
 
 mod checks;
 
-use self::checks::{Check, Lack};
+use self::checks::{Check, Missing};
 use crate::say;
 
-/// The status is 1 only if no image can run at all.
+/// Prints the result of each check. Returns the exit status, which is 1 only if no image can run at
+/// all.
 pub fn run() -> u8 {
-    let checks = checks::examine();
+    let checks = checks::run_all();
     for Check { name, needed_for, outcome } in &checks {
         match outcome {
             Ok(finding) => say!(stdout, "ok       {name:10}  {finding}"),
-            Err(Lack { finding, fix }) => {
+            Err(Missing { finding, fix }) => {
                 let needed_for = needed_for.unwrap_or("everything");
                 say!(
                     stdout,

@@ -22,7 +22,7 @@ pub enum Error {
     #[error(
         "{0:?} has a config.ml, so it is a MirageOS project; build it with `pinnace build FOLDER -o app.spt` and run that, or add a pinnace.toml to serve its files"
     )]
-    Unbuilt(PathBuf),
+    UnbuiltMirageProject(PathBuf),
     #[error(transparent)]
     Build(#[from] pinnace_build::Error),
     #[error(transparent)]
@@ -40,7 +40,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The flags contradict each other, which clap cannot see.
+    /// A usage error that clap cannot detect, such as flags that contradict each other.
     pub fn usage(why: impl Into<String>) -> Self {
         pinnace_launch::Error::Usage(why.into()).into()
     }
@@ -49,7 +49,7 @@ impl Error {
         pinnace_launch::Error::Open(path.into(), error).into()
     }
 
-    /// Prints it, and returns the status to exit with.
+    /// Prints the error, and returns the status to exit with.
     pub fn report(self) -> u8 {
         if let Self::Launch(error) = self {
             return error.report();

@@ -122,7 +122,7 @@ fn show(Report { manifest, sizes, files }: &Report<'_>) {
             .into_iter()
             .flatten()
             .zip(1..)
-            .map(|(keys, place)| (format!("{name}.{place}"), keys));
+            .map(|(keys, number)| (format!("{name}.{number}"), keys));
         for (table, keys) in numbered.chain([(name.clone(), tables)]) {
             for (key, value) in keys.as_object().into_iter().flatten() {
                 if !matches!(&*value.to_string(), "null" | "[]" | "{}") {
@@ -143,7 +143,7 @@ fn show(Report { manifest, sizes, files }: &Report<'_>) {
     }
 }
 
-/// A number of bytes, for people.
+/// A number of bytes, which is displayed in KiB, MiB or GiB.
 pub struct Size(pub u64);
 
 impl Size {

@@ -28,16 +28,16 @@ use crate::{
 };
 
 fn main() -> ExitCode {
-    let mut words: Vec<_> = env::args_os().collect();
+    let mut arguments: Vec<_> = env::args_os().collect();
     if let Some(target) =
-        words.first().and_then(|program| solo5::target_of_program(program.as_ref()))
+        arguments.first().and_then(|program| solo5::target_of_program(program.as_ref()))
     {
-        return solo5::run_as_solo5_tender(target, words).into();
+        return solo5::run_as_solo5_tender(target, arguments).into();
     }
-    if words.get(1).is_some_and(|command| command == "run") {
-        words = solo5::wrap_device_flags(words);
+    if arguments.get(1).is_some_and(|command| command == "run") {
+        arguments = solo5::wrap_device_flags(arguments);
     }
-    let outcome = match Arguments::parse_from(words).command {
+    let outcome = match Arguments::parse_from(arguments).command {
         Command::Build(arguments) => build::run(&arguments).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),
         Command::Doctor => Ok(doctor::run()),

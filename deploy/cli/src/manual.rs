@@ -1,4 +1,4 @@
-//! `pinnace manual` and `pinnace completions`, which a package is built with.
+//! `pinnace manual` and `pinnace completions`, which write the man pages and shell completions.
 
 use std::{fs, io::Write, path::Path};
 

@@ -4,7 +4,7 @@ use std::{fs, io, path::Path};
 
 use crate::{Error, say};
 
-/// Where in a project the sources go.
+/// The folder of a project that holds Pinnace's sources.
 const SOURCES_FOLDER: &str = ".pinnace";
 
 static SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
@@ -18,7 +18,7 @@ const TEMPLATE: [(&str, &str); 5] = [
     ("src/main.rs", include_str!("../../../images/template/src/main.rs")),
 ];
 
-/// Cargo keeps these for its own folders and crates.
+/// The project names that Cargo reserves for its own folders and crates.
 const RESERVED: [&str; 8] =
     ["alloc", "build", "core", "deps", "examples", "incremental", "std", "test"];
 
@@ -44,7 +44,7 @@ pub fn run(folder: &Path) -> Result<(), Error> {
     TEMPLATE.iter().try_for_each(|(path, text)| {
         write(&folder.join(path), text.replace("NAME", name).as_bytes())
     })?;
-    supply(folder)?;
+    install_sources(folder)?;
     say!(
         stdout,
         "Made {folder:?}; its handlers are in src/main.rs, and `pinnace run {folder:?}` serves it"
@@ -52,10 +52,10 @@ pub fn run(folder: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-/// Gives a crate this version's sources. One with no lock file gets the versions that we test with.
-pub fn supply(folder: &Path) -> Result<(), Error> {
+/// Writes this version's sources into a project. A project with no lock file also gets Pinnace's.
+pub fn install_sources(folder: &Path) -> Result<(), Error> {
     let sources = folder.join(SOURCES_FOLDER);
-    // A link may lead to a checkout of Pinnace, from which nothing may be removed.
+    // A symbolic link may point to a checkout of Pinnace, from which nothing may be removed.
     if sources.symlink_metadata().is_ok_and(|it| it.is_dir()) {
         remove_stale(&sources, Path::new("")).map_err(|error| Error::Write(sources, error))?;
     }
@@ -82,7 +82,8 @@ fn remove_stale(sources: &Path, relative: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes a file. One that is right already keeps its date, so that cargo does not compile it again.
+/// Writes a file. An unchanged file keeps its modification time, so that cargo does not recompile
+/// it.
 fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let attempt = || -> io::Result<()> {
         if !fs::read(path).is_ok_and(|old| old == bytes) {

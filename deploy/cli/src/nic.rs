@@ -5,12 +5,12 @@ use std::env;
 use pinnace_nic::{Error, PciDevice, VfioError};
 use pinnace_tender::printable;
 
-use crate::{arguments::Nic, say};
+use crate::{arguments::NicCommand, say};
 
-pub fn run(command: &Nic) -> Result<(), Error> {
+pub fn run(command: &NicCommand) -> Result<(), Error> {
     match *command {
-        Nic::List => list()?,
-        Nic::Bind { address, ref user, force } => {
+        NicCommand::List => list()?,
+        NicCommand::Bind { address, ref user, force } => {
             let user = user
                 .clone()
                 .or_else(|| env::var("SUDO_USER").ok())
@@ -20,22 +20,22 @@ pub fn run(command: &Nic) -> Result<(), Error> {
                 stdout,
                 "Bound {address} to vfio-pci for {user}; use it with --net vfio:{address}"
             );
-            // The other port of the same card is often next in line, so this is no error.
+            // The NIC's other port is often bound next, so a shared group is only a warning.
             if let Err(why) = PciDevice::at(address)?.isolated_group() {
                 say!(stderr, "warning: {why}");
             }
         }
-        Nic::Unbind { address } => match pinnace_nic::unbind(address)? {
+        NicCommand::Unbind { address } => match pinnace_nic::unbind(address)? {
             Some(driver) => say!(stdout, "Gave {address} back to {driver}"),
             None => say!(stdout, "Left {address} without a driver"),
         },
-        Nic::Check { address } => {
+        NicCommand::Check { address } => {
             if pinnace_nic::check(address, |line| say!(stdout, "{line}"))? {
                 say!(stdout, "The driver works on {address}");
             } else {
                 say!(
                     stdout,
-                    "Loopback works on {address}, but the link is untested; connect the card and check again"
+                    "Loopback works on {address}, but the link is untested; connect the NIC and check again"
                 );
             }
         }
@@ -44,18 +44,18 @@ pub fn run(command: &Nic) -> Result<(), Error> {
 }
 
 fn list() -> Result<(), Error> {
-    let cards: Vec<_> = PciDevice::all()?.into_iter().filter(|it| it.is_network).collect();
-    if cards.is_empty() {
-        say!(stdout, "There is no PCI network card");
+    let nics: Vec<_> = PciDevice::all()?.into_iter().filter(|it| it.is_network).collect();
+    if nics.is_empty() {
+        say!(stdout, "There is no PCI NIC");
         return Ok(());
     }
     let row = |[address, id, driver, group, names, state]: [&str; 6]| {
         say!(stdout, "{address:12}  {id:9}  {driver:10}  {group:5}  {names:15}  {state}");
     };
     row(["ADDRESS", "ID", "DRIVER", "GROUP", "INTERFACE", "STATE"]);
-    for card in cards {
-        let state = match card.nic_driver().and_then(|_| card.isolated_group()) {
-            Ok(_) if card.is_bound() => "ready".into(),
+    for nic in nics {
+        let state = match nic.nic_driver().and_then(|_| nic.isolated_group()) {
+            Ok(_) if nic.is_bound() => "ready".into(),
             Ok(_) => "can be bound".into(),
             Err(VfioError::SharedGroup(_, others)) => {
                 format!("shares its group with {others}")
@@ -64,12 +64,12 @@ fn list() -> Result<(), Error> {
             Err(VfioError::Unsupported(..)) => "not supported".into(),
             Err(other) => return Err(other.into()),
         };
-        let names = printable(pinnace_nic::interfaces(card.address)?.join(",").as_bytes());
+        let names = printable(pinnace_nic::interfaces(nic.address)?.join(",").as_bytes());
         row([
-            &card.address.to_string(),
-            &card.id.to_string(),
-            card.driver.as_deref().unwrap_or("-"),
-            &card.group.map_or("-".into(), |group| group.to_string()),
+            &nic.address.to_string(),
+            &nic.id.to_string(),
+            nic.driver.as_deref().unwrap_or("-"),
+            &nic.group.map_or("-".into(), |group| group.to_string()),
             if names.is_empty() { "-" } else { &names },
             &state,
         ]);

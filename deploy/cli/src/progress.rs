@@ -1,4 +1,4 @@
-//! Shows how far a large or slow build has come.
+//! Shows the progress of a large or slow build.
 
 use std::{
     cell::Cell,
@@ -12,39 +12,40 @@ use crate::inspect::Size;
 
 /// Opening a file and starting to compress it is counted as this many bytes.
 const FILE_WEIGHT: u64 = 32 << 10;
-/// A site of this weight is shown from the start, and a smaller one once it has taken a while.
-const LARGE: u64 = 128 << 20;
-const A_WHILE: Duration = Duration::from_secs(2);
+/// Progress is shown from the start for a site of this weight, and otherwise after a delay.
+const LARGE_WEIGHT: u64 = 128 << 20;
+const DISPLAY_DELAY: Duration = Duration::from_secs(2);
 
-pub struct Meter {
-    whole: Progress,
+pub struct ProgressDisplay {
+    total: Progress,
     start: Instant,
-    /// A terminal's line is rewritten at each percent. A log gets a line for each ten.
+    /// On a terminal one line is rewritten at each percent. A log gets a line every ten percent.
     is_terminal: bool,
-    shown: Cell<u64>,
+    last_step: Cell<u64>,
 }
 
-impl Meter {
+impl ProgressDisplay {
     pub fn new(tree: &Tree) -> Self {
-        let whole = Progress { files: tree.files(), bytes: tree.bytes() };
+        let total = Progress { files: tree.files(), bytes: tree.bytes() };
         Self {
-            whole,
+            total,
             start: Instant::now(),
             is_terminal: io::stderr().is_terminal(),
-            shown: Cell::new(0),
+            last_step: Cell::new(0),
         }
     }
 
     pub fn show(&self, done: Progress) {
         let weight = |it: Progress| it.files as u64 * FILE_WEIGHT + it.bytes;
-        let percent = (weight(done) * 100 / weight(self.whole).max(1)).min(100);
+        let percent = (weight(done) * 100 / weight(self.total).max(1)).min(100);
         let step = if self.is_terminal { percent } else { percent / 10 };
-        if step == self.shown.get() || weight(self.whole) < LARGE && self.start.elapsed() < A_WHILE
+        if step == self.last_step.get()
+            || weight(self.total) < LARGE_WEIGHT && self.start.elapsed() < DISPLAY_DELAY
         {
             return;
         }
-        self.shown.set(step);
-        let (Progress { files, bytes }, whole) = (done, self.whole);
+        self.last_step.set(step);
+        let (Progress { files, bytes }, total) = (done, self.total);
         let start = if self.is_terminal { "\r\x1b[K" } else { "" };
         let end = if percent == 100 {
             "; writing the image\n"
@@ -55,9 +56,9 @@ impl Meter {
         };
         let line = format!(
             "{start}Packed {percent}%: {files} of {} files, {} of {}{end}",
-            whole.files,
+            total.files,
             Size(bytes),
-            Size(whole.bytes)
+            Size(total.bytes)
         );
         let _ = io::stderr().write_all(line.as_bytes());
     }

@@ -7,7 +7,7 @@ use pinnace_image::{Description, ListenPort, Program};
 use pinnace_launch::certificates::{CertificateSource, Certificates};
 use pinnace_settings::{Action, Config};
 
-use crate::{Error, new, progress::Meter, say, settings::Settings};
+use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
 
 static WEB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
 static WEB_TLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-tls"));
@@ -18,15 +18,15 @@ const WELCOME: [(&str, &[u8]); 3] = [
     ("style.css", include_bytes!("../welcome/style.css")),
 ];
 
-/// Of what is left out of a site, this many things are named.
-const MAX_NAMED: usize = 20;
+/// The most files that the notes about what is left out of a site name one by one.
+const MAX_OMISSIONS_LISTED: usize = 20;
 
 pub struct Project {
     settings: Settings,
     pub tree: Tree,
     /// The user's own program, if a stock one is not wanted.
     unikernel: Option<PathBuf>,
-    /// Those that the settings name.
+    /// The certificates that the settings name.
     pub certificates: Vec<CertificateSource>,
 }
 
@@ -37,8 +37,8 @@ impl Project {
         Self { settings, tree: Tree::of(&WELCOME), unikernel: None, certificates: Vec::new() }
     }
 
-    /// Reads a folder and compiles its crate. It says on standard error what it leaves out, which
-    /// includes the `output`, and the keys of the `other` certificates.
+    /// Reads a folder and compiles its crate. The files that are left out are listed on standard
+    /// error. They include the `output`, and the keys of the `other` certificates.
     pub fn load(
         folder: &Path,
         output: Option<&Path>,
@@ -50,7 +50,7 @@ impl Project {
         }
         let settings = Settings::load(folder)?;
         if output.is_some_and(|output| {
-            real(output).is_ok_and(|it| Some(it) == real(&settings.path).ok())
+            canonicalize(output).is_ok_and(|it| Some(it) == canonicalize(&settings.path).ok())
         }) {
             return Err(Error::usage(
                 "-o names the project's settings; name the image, such as site.img",
@@ -68,7 +68,7 @@ impl Project {
         let own = [(settings.path.clone(), Reason::Settings)]
             .into_iter()
             .chain(output.map(|it| (it.into(), Reason::Output)));
-        let tree = match site(folder, &settings)? {
+        let tree = match site_folder(folder, &settings)? {
             Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)))?,
             None => Tree::of(&[]),
         };
@@ -80,9 +80,9 @@ impl Project {
             if !package.join("Cargo.toml").is_file() {
                 return Err(project
                     .settings
-                    .wrong("crate", "name the folder that holds Cargo.toml"));
+                    .error_at_key("crate", "name the folder that holds Cargo.toml"));
             }
-            new::supply(&package)?;
+            new::install_sources(&package)?;
             project.unikernel = Some(pinnace_compile::project(&package)?);
         }
         project.report_omissions();
@@ -96,7 +96,7 @@ impl Project {
             .as_ref()
             .is_some_and(|page| !self.tree.has_file(page.trim_start_matches('/')))
         {
-            return Err(settings.wrong(
+            return Err(settings.error_at_key(
                 "http.not_found",
                 "that is not a file in the site; give its path from the site's top",
             ));
@@ -104,14 +104,14 @@ impl Project {
         for (number, route) in routes.iter().enumerate() {
             let Ok(Some(Action::Files { root, fallback })) = route.action() else { continue };
             if !self.tree.has_folder(root) {
-                return Err(settings.wrong(
+                return Err(settings.error_at_key(
                     &format!("route.{number}.root"),
                     "that is not a folder in the site; give its path from the site's top",
                 ));
             } else if fallback.is_some_and(|page| {
                 !self.tree.has_file(format!("{root}/{page}").trim_start_matches('/'))
             }) {
-                return Err(settings.wrong(
+                return Err(settings.error_at_key(
                     &format!("route.{number}.fallback"),
                     "that is not a file in the site; give its path from the route's `root`",
                 ));
@@ -123,11 +123,11 @@ impl Project {
     fn report_omissions(&self) {
         let skipped: Vec<_> =
             self.tree.skipped.iter().filter(|(_, why)| *why != Reason::Settings).collect();
-        for (path, why) in skipped.iter().take(MAX_NAMED) {
+        for (path, why) in skipped.iter().take(MAX_OMISSIONS_LISTED) {
             say!(stderr, "note: left out {path:?} ({why})");
         }
-        if skipped.len() > MAX_NAMED {
-            say!(stderr, "note: left out {} more", skipped.len() - MAX_NAMED);
+        if skipped.len() > MAX_OMISSIONS_LISTED {
+            say!(stderr, "note: left out {} more", skipped.len() - MAX_OMISSIONS_LISTED);
         }
         let Config { http, routes, .. } = &self.settings.service;
         if self.unikernel.is_none()
@@ -165,21 +165,21 @@ impl Project {
         };
         let program = program
             .map_err(|error| Error::Unikernel(self.unikernel.clone().unwrap_or_default(), error))?;
-        let meter = Meter::new(&self.tree);
+        let progress = ProgressDisplay::new(&self.tree);
         Ok(write(Build {
             program: &program,
             description: self.describe(unikernel),
             settings: service.to_bytes(),
             tree: &self.tree,
             effort,
-            report: &|done| meter.show(done),
+            report: &|done| progress.show(done),
         })?)
     }
 
     fn describe(&self, unikernel: String) -> Description {
         let Settings { name, memory, package, service, .. } = &self.settings;
         let Config { http, https, metrics, routes, baked_keys } = service;
-        // Only the author of a program from elsewhere knows which ports it opens.
+        // The ports that a program from `--unikernel` opens are unknown.
         let is_known = self.unikernel.is_none() || package.is_some() || https.is_some();
         let ports =
             [(http.port, "http")].into_iter().chain(https.as_ref().map(|it| (it.port, "https")));
@@ -209,32 +209,33 @@ impl Project {
     }
 }
 
-/// The folder of files. A crate has none unless it names one, so that its sources stay private.
-fn site(folder: &Path, settings: &Settings) -> Result<Option<PathBuf>, Error> {
+/// The folder of the site's files. A crate has none unless it names one, so that its sources stay
+/// private.
+fn site_folder(folder: &Path, settings: &Settings) -> Result<Option<PathBuf>, Error> {
     let site = match (&settings.site, &settings.package) {
         (Some(site), _) => folder.join(site),
         (None, Some(_)) => return Ok(None),
         (None, None) => folder.into(),
     };
     if !site.is_dir() {
-        return Err(settings.wrong(
+        return Err(settings.error_at_key(
             "site",
             format!("{site:?} is not a folder; name the one that holds the files"),
         ));
     }
-    let real_site = real(&site)?;
-    let Ok(inside) = real_site.strip_prefix(real(folder)?) else {
-        return Err(settings.wrong(
+    let real_site = canonicalize(&site)?;
+    let Ok(inside) = real_site.strip_prefix(canonicalize(folder)?) else {
+        return Err(settings.error_at_key(
             "site",
             format!("{real_site:?} is outside this folder; move pinnace.toml above the site"),
         ));
     };
     if inside.iter().any(|name| name.as_encoded_bytes().starts_with(b".")) {
-        say!(stderr, "note: packing the hidden folder {inside:?}, which `site` leads to");
+        say!(stderr, "note: packing the hidden folder {inside:?}, which `site` points to");
     }
     Ok(Some(site))
 }
 
-fn real(path: &Path) -> Result<PathBuf, Error> {
+fn canonicalize(path: &Path) -> Result<PathBuf, Error> {
     path.canonicalize().map_err(|error| Error::open(path, error))
 }

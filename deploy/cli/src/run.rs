@@ -1,4 +1,4 @@
-//! `pinnace run`, as far as there is a folder to pack first.
+//! `pinnace run`: packs a folder if one is named, and hands the image to `pinnace-launch`.
 
 use pinnace_build::{Effort, mirage};
 use pinnace_image::Image;
@@ -10,7 +10,9 @@ pub fn run(arguments: &Run) -> Result<u8, Error> {
     let launch = Launch::new(arguments)?;
     let (image, certificates) = match &arguments.source {
         None => pack(Project::welcome())?,
-        Some(folder) if mirage::is_project(folder) => return Err(Error::Unbuilt(folder.clone())),
+        Some(folder) if mirage::is_project(folder) => {
+            return Err(Error::UnbuiltMirageProject(folder.clone()));
+        }
         Some(folder) if folder.is_dir() => {
             pack(Project::load(folder, None, None, &launch.certificates)?)?
         }

@@ -13,11 +13,11 @@ use toml::de::{DeTable, DeValue};
 
 use crate::Error;
 
-/// The stock unikernel starts with this much.
+/// The least memory with which the stock unikernel starts.
 const MIN_MEMORY_MIB: u32 = 8;
 const MAX_LEN: u64 = 64 << 10;
 
-/// The parser names a wrong type in its own words, so these show the right one.
+/// Examples of the right syntax for some keys, which are added to the parser's type errors.
 const EXAMPLES: [(&str, &str); 8] = [
     ("[route]", "[[route]]"),
     ("[https.certificate]", "[[https.certificate]]"),
@@ -29,8 +29,8 @@ const EXAMPLES: [(&str, &str); 8] = [
     ("timeout", "a number of seconds, without quotes"),
 ];
 
-/// It also names a range by its Rust type. The only plain `u16` is a status, and the only plain
-/// `u32` the memory.
+/// Replacements for the parser's messages that name a range by its Rust type. The only plain
+/// `u16` is a status, and the only plain `u32` is the memory.
 const RANGES: [(&str, &str); 5] = [
     ("expected a nonzero u16", "expected a number from 1 to 65535"),
     ("expected a nonzero u32", "expected a number from 1 to 4294967295"),
@@ -66,7 +66,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults, if the folder has no such file.
+    /// Reads the folder's `pinnace.toml`. Returns the defaults if there is none.
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let path = folder.join("pinnace.toml");
         let text = match path.symlink_metadata() {
@@ -75,32 +75,40 @@ impl Settings {
         };
         let Tables { name, site, package, memory, http, https, metrics, route } =
             toml::from_str(&text).map_err(|error| {
-                at(&path, &text, error.span().map(|span| span.start), error.message().trim())
+                error_at_offset(
+                    &path,
+                    &text,
+                    error.span().map(|span| span.start),
+                    error.message().trim(),
+                )
             })?;
         let service = Config { http, https, metrics, routes: route, baked_keys: Vec::new() };
         let settings = Self { name, site, package, memory, service, path, text };
         if memory.is_some_and(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(&memory)) {
-            return Err(settings.wrong(
+            return Err(settings.error_at_key(
                 "memory",
                 format!("give it in MiB, from {MIN_MEMORY_MIB} to {MAX_MEMORY_MIB}"),
             ));
         }
-        settings.service.check().map_err(|Mistake { key, remedy }| settings.wrong(&key, remedy))?;
+        settings
+            .service
+            .check()
+            .map_err(|Mistake { key, remedy }| settings.error_at_key(&key, remedy))?;
         Ok(settings)
     }
 
     /// An error at the line of `key`, or of the nearest table above it that is written.
-    pub fn wrong(&self, key: &str, why: impl AsRef<str>) -> Error {
+    pub fn error_at_key(&self, key: &str, why: impl AsRef<str>) -> Error {
         let root = DeTable::parse(&self.text).ok().map(|it| DeValue::Table(it.into_inner()));
         let (mut value, mut offset) = (root.as_ref(), None);
         for name in key.split('.') {
             let inner = value.and_then(|it| {
-                name.parse::<usize>().map_or_else(|_| it.get(name), |place| it.get(place))
+                name.parse::<usize>().map_or_else(|_| it.get(name), |index| it.get(index))
             });
             (value, offset) =
                 (inner.map(|it| it.get_ref()), inner.map(|it| it.span().start).or(offset));
         }
-        at(&self.path, &self.text, offset, why.as_ref())
+        error_at_offset(&self.path, &self.text, offset, why.as_ref())
     }
 }
 
@@ -115,8 +123,9 @@ fn read(path: &Path) -> io::Result<String> {
     io::read_to_string(File::open(path)?.take(MAX_LEN))
 }
 
-/// One line that says where the mistake is, shows it, and says what was expected.
-fn at(path: &Path, text: &str, offset: Option<usize>, why: &str) -> Error {
+/// A one-line error that gives the line number of `offset`, quotes that line, and says what was
+/// expected.
+fn error_at_offset(path: &Path, text: &str, offset: Option<usize>, why: &str) -> Error {
     let number =
         offset.and_then(|offset| text.get(..offset)).unwrap_or_default().matches('\n').count();
     let line = text.lines().nth(number).unwrap_or_default().trim_start_matches('\u{feff}');

@@ -12,7 +12,7 @@ pub fn run(socket: &Path, json: bool) -> Result<(), Error> {
     if json {
         say!(stdout, "{:#}", serde_json::json!(status));
     } else {
-        status.uplinks.iter().for_each(uplink);
+        status.uplinks.iter().for_each(show_uplink);
     }
     Ok(())
 }
@@ -22,7 +22,7 @@ fn list(items: impl IntoIterator<Item: Display>) -> String {
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 
-/// Those that are not zero.
+/// Lists the counters that are not zero.
 fn counts(counters: &BTreeMap<String, u64>) -> String {
     list(
         counters
@@ -32,7 +32,7 @@ fn counts(counters: &BTreeMap<String, u64>) -> String {
     )
 }
 
-fn uplink(UplinkStatus { name, network, counters, drops, endpoints }: &UplinkStatus) {
+fn show_uplink(UplinkStatus { name, network, counters, drops, endpoints }: &UplinkStatus) {
     say!(stdout, "Uplink {name}, {}, MTU {}", Mac(network.mac), network.mtu);
     say!(stdout, "  addresses  {}", list(&network.addresses));
     say!(stdout, "  gateways   {}", list(&network.gateways));

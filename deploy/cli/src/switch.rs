@@ -13,11 +13,11 @@ use pinnace_tender::{IpNet, printable};
 use crate::{Error, say};
 
 #[derive(Args)]
-pub struct Switch {
-    /// The way to the wire; may be repeated, each with ,ip=CIDR ,gateway=IP or ,vlan=ID
+pub struct SwitchArguments {
+    /// The link to the network; may be repeated, each with ,ip=CIDR ,gateway=IP or ,vlan=ID
     #[arg(long, value_name = "xdp:IFACE|macvtap:IFACE|tap:IFACE|vfio:PCIADDR")]
     uplink: Vec<Uplink>,
-    /// Where endpoints find the switch
+    /// The socket at which endpoints attach to the switch
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
     /// A port that the host's kernel may be reached on; may be repeated
@@ -26,13 +26,13 @@ pub struct Switch {
     /// An address to share, if there is one uplink [default: the interface's own]
     #[arg(long, value_name = "CIDR")]
     ip: Vec<IpNet>,
-    /// Its default router, likewise
+    /// The default router, if there is one uplink
     #[arg(long, value_name = "IP")]
     gateway: Vec<IpAddr>,
     /// The group whose members may attach endpoints, besides root
-    #[arg(long, value_name = "NAME|GID", value_parser = group)]
+    #[arg(long, value_name = "NAME|GID", value_parser = parse_group)]
     allow_group: Option<u32>,
-    /// Addresses that those users may give their endpoints
+    /// Addresses that the members of --allow-group may give their endpoints
     #[arg(long, value_name = "CIDR[,vlan=ID]", value_parser = pinnace_switchd::parse_pool)]
     pool: Vec<AddressPool>,
     /// A virtual machine and its ports, as in tap:vm0,tcp:80 or socket:PATH,tcp:80
@@ -41,13 +41,13 @@ pub struct Switch {
     /// The address at which endpoints reach the ports of the host that they are granted
     #[arg(long, value_name = "IP", default_value = "169.254.77.1")]
     alias: Ipv4Addr,
-    /// Leave the host's kernel out altogether
+    /// Do not attach the host's kernel to the switch
     #[arg(long)]
     no_host: bool,
     /// Tell senders that a port is closed, at most 100 times a second
     #[arg(long)]
     reject_closed: bool,
-    /// Keep an xdp: uplink shut if the switch dies, until it is started again or cleaned up
+    /// Keep an xdp: uplink blocked if the switch dies, until it is started again or cleaned up
     #[arg(long)]
     fail_closed: bool,
     /// Start even if that cuts off an SSH login, or an interface on top of the uplink
@@ -67,13 +67,13 @@ pub struct Switch {
     clean_up: bool,
 }
 
-fn group(text: &str) -> Result<u32, &'static str> {
+fn parse_group(text: &str) -> Result<u32, &'static str> {
     let named = || Some(nix::unistd::Group::from_name(text).ok()??.gid.as_raw());
     text.parse().ok().or_else(named).ok_or("there is no such group")
 }
 
-pub fn run(arguments: Switch) -> Result<(), Error> {
-    let Switch {
+pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
+    let SwitchArguments {
         uplink,
         socket,
         allow,

@@ -91,7 +91,7 @@ pub struct HttpsFlags {
     /// A certificate's chain in PEM, or certbot's folder of it; may be repeated; SIGHUP reloads it
     #[arg(long, value_name = "FILE|FOLDER")]
     pub cert: Vec<PathBuf>,
-    /// Its key, unless that is in the same place; once for each --cert, in their order
+    /// The certificate's private key, unless --cert holds it; once for each --cert, in their order
     #[arg(long, value_name = "FILE")]
     pub key: Vec<PathBuf>,
     /// Start even if a certificate is missing or has expired, so that certbot can get one

@@ -1,8 +1,8 @@
 //! The forwarding logic of the L4 switch, which lets many network stacks share one IP address.
 //! It does no I/O of its own: the caller passes in each [`Link`](pinnace_dma::Link) and the time.
 //!
-//! A [`Switch`] has numbered ports. [`PortId::UPLINK`] leads to the network, and every other port
-//! leads to an *endpoint*: a guest, a program or the host's kernel. No endpoint is trusted.
+//! A [`Switch`] has numbered ports. [`PortId::UPLINK`] connects to the network, and every other
+//! port connects to an *endpoint*: a guest, a program or the host's kernel. No endpoint is trusted.
 //!
 //! An incoming packet goes to the endpoint that owns its *flow*, which the switch learns from
 //! outgoing traffic. Without a flow it goes to the endpoint that has claimed its TCP or UDP port

@@ -7,7 +7,7 @@ use std::{
 
 use proc_macro2::{TokenStream, TokenTree};
 
-/// What each top-level module names, as `crate::NAME`.
+/// For each top-level module, the names that it uses as `crate::NAME`.
 type Graph = BTreeMap<String, BTreeSet<String>>;
 
 /// The first name of each path that follows `crate::`, which may be a list in braces.
@@ -95,7 +95,7 @@ fn no_two_modules_of_a_crate_import_each_other() {
 }
 
 #[test]
-fn a_cycle_is_found_and_what_only_leads_to_it_is_not() {
+fn a_cycle_is_found_and_a_module_that_only_imports_it_is_not() {
     let edges = [("a", "b"), ("b", "c"), ("c", "b"), ("d", "Item")];
     let graph = Graph::from_iter(edges.map(|(from, to)| (from.into(), [to.into()].into())));
     assert_eq!(Vec::from_iter(cyclic(graph).into_keys()), ["b", "c"]);

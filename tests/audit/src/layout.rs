@@ -22,7 +22,7 @@ const LAYERS: [(&str, &[&str]); 6] = [
 fn imports() -> BTreeMap<String, BTreeSet<String>> {
     let output = Command::new(env!("CARGO"))
         .args(["metadata", "--format-version=1", "--no-deps", "--offline"])
-        .current_dir(crate::top())
+        .current_dir(crate::repository_root())
         .output()
         .unwrap();
     let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();

@@ -3,10 +3,10 @@
 
 #![cfg(test)]
 
-mod calls;
 mod cycles;
 mod layout;
-mod trusted;
+mod syscalls;
+mod unsafe_lines;
 
 use std::{
     fs,
@@ -15,14 +15,14 @@ use std::{
 
 use proc_macro2::{TokenStream, TokenTree};
 
-fn top() -> PathBuf {
+fn repository_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
 }
 
-/// Every source file of the product, by its path from the top.
+/// Every source file of the product, by its path from the repository's root.
 fn sources() -> Vec<PathBuf> {
     fn walk(path: PathBuf) -> Vec<PathBuf> {
-        match top().join(&path).read_dir() {
+        match repository_root().join(&path).read_dir() {
             _ if path.file_stem().is_some_and(|name| name == "tests") => Vec::new(),
             Ok(entries) => {
                 entries.flat_map(|entry| walk(path.join(entry.unwrap().file_name()))).collect()
@@ -40,7 +40,7 @@ fn sources() -> Vec<PathBuf> {
 
 /// A file's text, without the unit tests at its end.
 fn text(path: &Path) -> String {
-    fs::read_to_string(top().join(path))
+    fs::read_to_string(repository_root().join(path))
         .unwrap()
         .split("\n#[cfg(test)]\nmod tests")
         .next()
@@ -59,9 +59,9 @@ fn visit(tokens: TokenStream, visitor: &mut dyn FnMut(&[TokenTree])) {
     }
 }
 
-/// The cells of the table under a heading of the page.
+/// The cells of the table under a heading of `docs/security.md`.
 fn table(heading: &str) -> Vec<Vec<String>> {
-    let page = fs::read_to_string(top().join("docs/security.md")).unwrap();
+    let page = fs::read_to_string(repository_root().join("docs/security.md")).unwrap();
     let lines =
         page.split_once(heading).unwrap().1.lines().skip_while(|line| !line.starts_with('|'));
     let rows = lines.take_while(|line| line.starts_with('|')).skip(2);

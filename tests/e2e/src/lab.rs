@@ -19,7 +19,7 @@ impl Testbed {
     /// Starts a model of the 82599 that is connected to the TAP. Its link is down while the file
     /// `unplugged` exists.
     pub fn start_nic_model(&self, kind: &str) -> Process {
-        let model = self.start(&format!("model-82599 {kind} card.socket tap0 unplugged"));
+        let model = self.start(&format!("model-82599 {kind} nic.socket tap0 unplugged"));
         model.wait_for("listening on ");
         model
     }
@@ -31,7 +31,7 @@ impl Testbed {
         let flags = r#"-accel tcg -cpu max -M q35,memory-backend=ram -m 256 -nodefaults -no-reboot
             -display none -serial stdio -object memory-backend-memfd,id=ram,size=256M,share=on
             -device pcie-root-port,id=root,chassis=1 -global vfio-user-pci.x-no-posted-writes=on
-            -device {"driver":"vfio-user-pci","bus":"root","socket":{"type":"unix","path":"card.socket"}}"#;
+            -device {"driver":"vfio-user-pci","bus":"root","socket":{"type":"unix","path":"nic.socket"}}"#;
         Process::start(qemu.args(flags.split_whitespace()))
     }
 }
@@ -41,7 +41,7 @@ impl Testbed {
 pub fn linux(beds: &[&Testbed], lab_script: &str) -> Command {
     let mut command = Command::new(script("nested"));
     for bed in beds {
-        command.arg("--card").arg(bed.path("card.socket"));
+        command.arg("--nic").arg(bed.path("nic.socket"));
     }
     command.arg(Path::new("tests/lab").join(lab_script));
     command

@@ -164,8 +164,8 @@ impl Testbed {
 
     /// Builds `NAME.img` from the guest that attempts the forbidden action `name`.
     pub fn build_misbehaving_guest(&self, name: &str) {
-        self.write("site/misdeed", name);
-        self.build_guest_as("misdeeds", name);
+        self.write("site/violation", name);
+        self.build_guest_as("violations", name);
     }
 
     fn build_guest_as(&self, guest: &str, name: &str) {

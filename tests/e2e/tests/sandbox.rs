@@ -57,7 +57,7 @@ fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_netwo
     assert_guest_exits(
         "panic",
         101,
-        &["the guest panicked at tests/guests/src/bin/misdeeds.rs", "the answer was 41"],
+        &["the guest panicked at tests/guests/src/bin/violations.rs", "the answer was 41"],
     );
 }
 

@@ -7,17 +7,17 @@ use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Offload, Pool, checksum
 use crate::input::step;
 
 pub const MAC: Mac = Mac([2, 0, 0, 0, 0, 2]);
-const STATION: [u8; 6] = [2, 0, 0, 0, 0, 1];
+const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
 pub const ADDRESSES: [&str; 2] = ["10.0.0.2/24", "fd00::2/64"];
 
 /// A link with no offloads, on which one frame arrives.
 #[derive(Default)]
-pub struct Wire {
+pub struct TestLink {
     pub arriving: Option<(Vec<u8>, Offload)>,
     pub sent: Vec<Vec<u8>>,
 }
 
-impl Link for Wire {
+impl Link for TestLink {
     fn info(&self) -> LinkInfo {
         LinkInfo { mac: MAC, mtu: 1500, checksum_offload: false, segmentation_offload: false }
     }
@@ -39,7 +39,7 @@ impl Link for Wire {
     }
 }
 
-/// Puts right the length and the checksums, which no fuzzer would guess.
+/// Corrects a frame's lengths and the checksums, which no fuzzer would guess.
 pub fn repaired(bytes: &[u8]) -> Vec<u8> {
     let mut frame = bytes.to_vec();
     let _ = frame.get_mut(14..).and_then(repair);
@@ -50,35 +50,35 @@ fn repair(packet: &mut [u8]) -> Option<()> {
     let (is_v6, len) = (packet.first()? >> 4 == 6, u16::try_from(packet.len()).ok()?);
     let header_len = if is_v6 { 40 } else { usize::from(packet[0] & 15).max(5) * 4 };
     let (header, payload) = packet.split_at_mut_checked(header_len)?;
-    let (protocol, ends) = if is_v6 {
+    let (protocol, addresses) = if is_v6 {
         header[4..6].copy_from_slice(&(len - 40).to_be_bytes());
         (header[6], [8, 24].map(|at| IpAddr::from(*header[at..].first_chunk::<16>().unwrap())))
     } else {
         header[2..4].copy_from_slice(&len.to_be_bytes());
-        seal(header, 10, 0)?;
+        write_checksum(header, 10, 0)?;
         (header[9], [12, 16].map(|at| IpAddr::from(*header[at..].first_chunk::<4>().unwrap())))
     };
-    let pseudo = checksum::pseudo_header(ends, protocol, payload.len());
+    let pseudo = checksum::pseudo_header(addresses, protocol, payload.len());
     match protocol {
-        1 | 2 => seal(payload, 2, 0),
-        6 => seal(payload, 16, pseudo),
+        1 | 2 => write_checksum(payload, 2, 0),
+        6 => write_checksum(payload, 16, pseudo),
         17 => {
             let len = u16::try_from(payload.len()).ok()?;
             payload.get_mut(4..6)?.copy_from_slice(&len.to_be_bytes());
-            seal(payload, 6, pseudo)
+            write_checksum(payload, 6, pseudo)
         }
-        _ => seal(payload, 2, pseudo),
+        _ => write_checksum(payload, 2, pseudo),
     }
 }
 
-fn seal(bytes: &mut [u8], at: usize, pseudo: u16) -> Option<()> {
+fn write_checksum(bytes: &mut [u8], at: usize, pseudo: u16) -> Option<()> {
     bytes.get_mut(at..at + 2)?.fill(0);
     let sum = !checksum::combine(&[pseudo, checksum::data(bytes)]);
     bytes[at..at + 2].copy_from_slice(&sum.to_be_bytes());
     Some(())
 }
 
-/// From one machine on the network to another, by the last bytes of their addresses.
+/// Builds an IP frame between two hosts, which are given by the last bytes of their addresses.
 fn ip(is_v6: bool, [from, to]: [u8; 2], protocol: u8, payload: &[u8]) -> Vec<u8> {
     let v6 = |last: u8| Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, last.into()).octets();
     let header = match is_v6 {
@@ -89,29 +89,29 @@ fn ip(is_v6: bool, [from, to]: [u8; 2], protocol: u8, payload: &[u8]) -> Vec<u8>
             vec![8, 0, 0x45, 0, 0, 0, 0, 7, 0, 0, 64, protocol, 0, 0, 10, 0, 0, from, 10, 0, 0, to]
         }
     };
-    repaired(&[&MAC.0[..], &STATION, &header, payload].concat())
+    repaired(&[&MAC.0[..], &PEER_MAC, &header, payload].concat())
 }
 
-/// A frame of each kind.
-pub fn samples(ends: [u8; 2]) -> Vec<Vec<u8>> {
+/// One valid frame of each protocol and message type.
+pub fn samples(addresses: [u8; 2]) -> Vec<Vec<u8>> {
     let syn = [
         0, 80, 0, 80, 0, 0, 0, 9, 0, 0, 0, 0, 0x70, 2, 255, 0, 0, 0, 0, 0, 2, 4, 5, 180, 4, 2, 1, 1,
     ];
     let own = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2).octets();
     let prefix = [&[3, 4, 64, 0xc0, 0, 0, 1, 0, 0, 0, 0, 9, 0, 0, 0, 0][..], &own].concat();
     let mut advert =
-        ip(true, ends, 58, &[&[134, 0, 0, 0, 64, 0, 0, 99][..], &[0; 8], &prefix].concat());
+        ip(true, addresses, 58, &[&[134, 0, 0, 0, 64, 0, 0, 99][..], &[0; 8], &prefix].concat());
     advert[22..24].copy_from_slice(&[0xfe, 0x80]);
     let arp = [
         &[0xff; 6][..],
-        &STATION,
+        &PEER_MAC,
         &[8, 6, 0, 1, 8, 0, 6, 4, 0, 1],
-        &STATION,
-        &[10, 0, 0, ends[0]],
+        &PEER_MAC,
+        &[10, 0, 0, addresses[0]],
         &[0; 6],
-        &[10, 0, 0, ends[1]],
+        &[10, 0, 0, addresses[1]],
     ];
-    let solicit = [&[135, 0, 0, 0, 0, 0, 0, 0][..], &own, &[1, 1], &STATION].concat();
+    let solicit = [&[135, 0, 0, 0, 0, 0, 0, 0][..], &own, &[1, 1], &PEER_MAC].concat();
     let dhcp = |ports: [u8; 4], kind| {
         [
             &ports[..],
@@ -124,24 +124,29 @@ pub fn samples(ends: [u8; 2]) -> Vec<Vec<u8>> {
         ]
         .concat()
     };
-    let mut frames = vec![arp.concat(), advert, ip(true, ends, 58, &solicit)];
+    let mut frames = vec![arp.concat(), advert, ip(true, addresses, 58, &solicit)];
     frames.extend(
-        [dhcp([0, 67, 0, 68], 2), dhcp([0, 68, 0, 67], 1)].map(|it| ip(false, ends, 17, &it)),
+        [dhcp([0, 67, 0, 68], 2), dhcp([0, 68, 0, 67], 1)].map(|it| ip(false, addresses, 17, &it)),
     );
     for (is_v6, icmp, echo, too_big) in [(false, 1, 8, [3, 4]), (true, 58, 128, [2, 0])] {
-        let quoted = ip(is_v6, [ends[1], ends[0]], 6, &syn);
+        let quoted = ip(is_v6, [addresses[1], addresses[0]], 6, &syn);
         frames.extend([
-            ip(is_v6, ends, 6, &syn),
-            ip(is_v6, ends, 17, &[0, 7, 0, 7, 0, 0, 0, 0, 1, 2, 3]),
-            ip(is_v6, ends, icmp, &[echo, 0, 0, 0, 0, 1, 0, 1, 9]),
-            ip(is_v6, ends, icmp, &[&too_big[..], &[0, 0, 0, 0, 5, 0], &quoted[14..]].concat()),
-            ip(is_v6, ends, 44, &[&[6, 0, 0, 1, 0, 0, 0, 7][..], &syn[..24]].concat()),
+            ip(is_v6, addresses, 6, &syn),
+            ip(is_v6, addresses, 17, &[0, 7, 0, 7, 0, 0, 0, 0, 1, 2, 3]),
+            ip(is_v6, addresses, icmp, &[echo, 0, 0, 0, 0, 1, 0, 1, 9]),
+            ip(
+                is_v6,
+                addresses,
+                icmp,
+                &[&too_big[..], &[0, 0, 0, 0, 5, 0], &quoted[14..]].concat(),
+            ),
+            ip(is_v6, addresses, 44, &[&[6, 0, 0, 1, 0, 0, 0, 7][..], &syn[..24]].concat()),
         ]);
     }
     frames
 }
 
-/// Each sample, after the two that make its sender known.
+/// One seed for each sample, after the ARP request and the solicitation that announce its sender.
 pub fn seeds() -> Vec<Vec<u8>> {
     let samples = samples([1, 2]);
     samples

@@ -1,5 +1,5 @@
-//! Fuzz targets. Each turns any bytes into what a stranger, a guest or a device could do, and
-//! panics if the product does, or breaks a promise.
+//! Fuzz targets. Each turns any bytes into what a remote peer, a guest or a device could do,
+//! and panics if the product panics or breaks an invariant.
 
 #![forbid(unsafe_code)]
 #![expect(clippy::unwrap_used, reason = "a target fails by panicking")]
@@ -10,11 +10,11 @@ mod client;
 mod frames;
 mod input;
 mod targets {
-    pub mod card;
     pub mod firmware;
     pub mod http;
     pub mod hypercalls;
     pub mod image;
+    pub mod ixgbe;
     pub mod keys;
     pub mod ring;
     pub mod stack;
@@ -34,20 +34,20 @@ mod runtime {
 
 pub use input::Input;
 use targets::{
-    card, firmware, http, hypercalls, image, keys, ring, stack, switch, tcp, tls, usnetd, virtio,
+    firmware, http, hypercalls, image, ixgbe, keys, ring, stack, switch, tcp, tls, usnetd, virtio,
 };
 
-/// One boundary.
+/// A fuzz target, which covers one boundary at which the product takes untrusted input.
 pub struct Target {
-    /// What `tests/fuzz/run` calls it.
+    /// The target's name on the command line of `tests/fuzz/run`.
     pub name: &'static str,
-    /// Tries one input.
+    /// Runs the target on one input.
     pub run: fn(&mut Input<'_>),
-    /// Inputs that get some way in.
+    /// Makes the seed corpus: valid inputs that reach deep into the code.
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-/// All of them.
+/// Every fuzz target.
 pub const TARGETS: &[Target] = &[
     Target { name: "stack", run: stack::run, seeds: frames::seeds },
     Target { name: "tcp", run: tcp::run, seeds: tcp::seeds },
@@ -56,7 +56,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "switch", run: switch::run, seeds: switch::seeds },
     Target { name: "image", run: image::run, seeds: image::seeds },
     Target { name: "ring", run: ring::run, seeds: ring::seeds },
-    Target { name: "card", run: card::run, seeds: card::seeds },
+    Target { name: "ixgbe", run: ixgbe::run, seeds: ixgbe::seeds },
     Target { name: "hypercalls", run: hypercalls::run, seeds: hypercalls::seeds },
     Target { name: "usnetd", run: usnetd::run, seeds: usnetd::seeds },
     Target { name: "virtio", run: virtio::run, seeds: virtio::seeds },
@@ -89,19 +89,19 @@ mod tests {
     }
 
     #[test]
-    fn damaged_seeds_break_no_target() {
+    fn mutated_seeds_break_no_target() {
         let rounds = std::env::var("PINNACE_SEEDS").map_or(300, |it| it.parse().unwrap());
-        let sown = Vec::from_iter(TARGETS.iter().map(|it| (it, (it.seeds)())));
+        let targets = Vec::from_iter(TARGETS.iter().map(|it| (it, (it.seeds)())));
         for ((Target { name, run, .. }, seeds), seed) in
-            sown.iter().flat_map(|it| (0..rounds).map(move |seed| (it, seed)))
+            targets.iter().flat_map(|it| (0..rounds).map(move |seed| (it, seed)))
         {
             let mut random = ChaCha8Rng::seed_from_u64(seed);
             let mut below = |limit: usize| random.next_u32() as usize % limit;
             let mut bytes =
                 Vec::from_iter((0..=below(3)).flat_map(|_| seeds[below(seeds.len())].clone()));
             for _ in 0..below(8) {
-                let (place, any) = (below(bytes.len()), u8::try_from(below(256)).unwrap());
-                bytes[place] = [any, any, 0, 0xff][below(4)];
+                let (index, any) = (below(bytes.len()), u8::try_from(below(256)).unwrap());
+                bytes[index] = [any, any, 0, 0xff][below(4)];
             }
             assert!(
                 panic::catch_unwind(|| run(&mut Input::new(&bytes))).is_ok(),

@@ -1,7 +1,7 @@
 //! What the `forward` and `generate` guests share: a display of each NIC's rates.
 //!
-//! A guest keeps a [`Meter`] for each NIC, calls [`Meter::show`] once every [`PERIOD`], and calls
-//! [`show_totals`] before it exits.
+//! A guest keeps a [`RateMeter`] for each NIC, calls [`RateMeter::show`] once every [`PERIOD`],
+//! and calls [`show_totals`] before it exits.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -18,13 +18,13 @@ const FRAMING: u64 = 20;
 
 /// One NIC's state when it was last shown.
 #[derive(Default)]
-pub struct Meter {
+pub struct RateMeter {
     at: Instant,
     statistics: Statistics,
     link: Option<LinkState>,
 }
 
-impl Meter {
+impl RateMeter {
     /// Prints what has changed. An idle NIC prints nothing.
     pub fn show(&mut self, nic: usize, link: LinkState, statistics: &Statistics, now: Instant) {
         let (before, interval) = (self.statistics, now.since(self.at));

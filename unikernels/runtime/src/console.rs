@@ -57,7 +57,7 @@ impl Console {
         match &self.channel {
             Some(channel) => channel.borrow_mut().flush(),
             None if backlog.is_empty() => {}
-            None => platform::offer_serial(std::iter::from_fn(|| backlog.pop_front())),
+            None => platform::try_write_serial(std::iter::from_fn(|| backlog.pop_front())),
         }
         backlog.is_empty()
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use heapless::Vec;
 
 /// The first I/O APIC of every PC, for machines without ACPI.
-const USUAL_IO_APIC: IoApic = IoApic { address: 0xfec0_0000, first_line: 0 };
+const DEFAULT_IO_APIC: IoApic = IoApic { address: 0xfec0_0000, first_line: 0 };
 
 /// Reads physical memory. `None` if it is out of reach.
 pub type Reader<'a> = &'a dyn Fn(u64, usize) -> Option<&'a [u8]>;
@@ -65,7 +65,7 @@ impl MachineInfo {
             acpi::parse(self, root, read);
         }
         if self.io_apics.is_empty() {
-            self.io_apics.extend([USUAL_IO_APIC]);
+            self.io_apics.extend([DEFAULT_IO_APIC]);
         }
         for word in self.command_line.split_ascii_whitespace() {
             if let Some(device) = word.strip_prefix("virtio_mmio.device=").and_then(mmio_argument)

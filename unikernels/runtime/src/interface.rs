@@ -38,7 +38,7 @@ pub enum Error {
 pub struct Nics {
     /// One or two NICs, in the order of the command line or of the PCI bus.
     pub cards: Vec<Box<dyn Nic>>,
-    /// Their DMA memory, which is enough to start each with one queue.
+    /// The NICs' DMA memory, which is enough to start each with one queue.
     pub memory: DmaMemory,
 }
 

@@ -21,7 +21,7 @@ use std::{
 };
 
 pub use metal::serial::{
-    offer as offer_serial, print as print_serial, print_line as print_serial_line,
+    print as print_serial, print_line as print_serial_line, try_write as try_write_serial,
 };
 use pinnace_abi::{BootInfo, PLATFORM_KVM, SEED_LEN};
 use pinnace_dma::{DmaMemory, Link, Mac, PciId, RegisterSpace};

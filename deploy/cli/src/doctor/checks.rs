@@ -1,4 +1,4 @@
-//! The work of `pinnace doctor`. It looks at the host as this user, and changes nothing.
+//! The checks of `pinnace doctor`. They examine the host as this user, and change nothing.
 
 use std::{
     fs::{self, File},
@@ -15,50 +15,50 @@ use rustix::{
 
 const HUGE_PAGES: &str = "/sys/kernel/mm/hugepages/hugepages-2048kB";
 
-/// One thing that the host may have.
+/// The result of checking for one feature of the host.
 pub struct Check {
-    /// What it is called.
+    /// The feature's name.
     pub name: &'static str,
-    /// What needs it. `None` if everything does.
+    /// The flags or modes that need the feature. `None` if no image can run without it.
     pub needed_for: Option<&'static str>,
-    /// What was found.
-    pub outcome: Result<String, Lack>,
+    /// A description of what was found, or why the feature is missing.
+    pub outcome: Result<String, Missing>,
 }
 
-/// Something is missing.
-pub struct Lack {
-    /// What was found instead.
+/// Why a feature is missing, and how to get it.
+pub struct Missing {
+    /// What the check found in place of the feature.
     pub finding: String,
-    /// What to do.
+    /// What the user should do to get the feature.
     pub fix: String,
 }
 
-fn lack<T>(finding: impl Into<String>, fix: impl Into<String>) -> Result<T, Lack> {
-    Err(Lack { finding: finding.into(), fix: fix.into() })
+fn missing<T>(finding: impl Into<String>, fix: impl Into<String>) -> Result<T, Missing> {
+    Err(Missing { finding: finding.into(), fix: fix.into() })
 }
 
-/// Makes every check.
-pub fn examine() -> Vec<Check> {
+/// Runs every check.
+pub fn run_all() -> Vec<Check> {
     let check = |name, needed_for, outcome| Check { name, needed_for, outcome };
-    let cards = Some("--net vfio: and --uplink vfio:");
+    let passthrough = Some("--net vfio: and --uplink vfio:");
     vec![
         check("kernel", None, kernel(&rustix::system::uname().release().to_string_lossy())),
         check("KVM", Some("--mode kvm"), kvm()),
         check("TAP", Some("--net tap: and the switch"), tap()),
         check("AF_XDP", Some("--uplink xdp:"), xdp()),
-        check("IOMMU", cards, iommu()),
-        check("VFIO", cards, vfio()),
-        check("memlock", cards, memlock()),
-        check("huge pages", Some("a card's full speed"), huge_pages()),
+        check("IOMMU", passthrough, iommu()),
+        check("VFIO", passthrough, vfio()),
+        check("memlock", passthrough, memlock()),
+        check("huge pages", Some("a NIC's full speed"), huge_pages()),
     ]
 }
 
-fn kernel(release: &str) -> Result<String, Lack> {
+fn kernel(release: &str) -> Result<String, Missing> {
     let version: Vec<u32> =
         release.split(['.', '-', '+']).take(2).map_while(|it| it.parse().ok()).collect();
     match version[..] >= [5, 11][..] {
         true => Ok(format!("Linux {release}")),
-        false => lack(format!("Linux {release} is too old"), "install Linux 5.11 or later"),
+        false => missing(format!("Linux {release} is too old"), "install Linux 5.11 or later"),
     }
 }
 
@@ -66,7 +66,7 @@ fn open(path: &str) -> io::Result<String> {
     File::options().read(true).write(true).open(path).map(|_| format!("{path} opens"))
 }
 
-fn kvm() -> Result<String, Lack> {
+fn kvm() -> Result<String, Missing> {
     let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let module = [("vmx", "kvm_intel"), ("svm", "kvm_amd")]
         .into_iter()
@@ -84,11 +84,11 @@ fn kvm() -> Result<String, Lack> {
                     .into()
             }
         };
-        lack(format!("/dev/kvm: {error}"), fix)
+        missing(format!("/dev/kvm: {error}"), fix)
     })
 }
 
-fn tap() -> Result<String, Lack> {
+fn tap() -> Result<String, Missing> {
     open("/dev/net/tun").or_else(|error| {
         let fix = match error.kind() {
             ErrorKind::PermissionDenied => {
@@ -96,62 +96,62 @@ fn tap() -> Result<String, Lack> {
             }
             _ => "run `sudo modprobe tun`; in a container, pass the device in",
         };
-        lack(format!("/dev/net/tun: {error}"), fix)
+        missing(format!("/dev/net/tun: {error}"), fix)
     })
 }
 
-fn xdp() -> Result<String, Lack> {
+fn xdp() -> Result<String, Missing> {
     match socket(AddressFamily::XDP, SocketType::RAW, None) {
         Ok(_) => Ok("a socket can be made".into()),
         Err(Errno::PERM | Errno::ACCESS) => {
-            lack("this user may not make a socket", "run the switch, and this check, with sudo")
+            missing("this user may not make a socket", "run the switch, and this check, with sudo")
         }
-        Err(error) => lack(
+        Err(error) => missing(
             format!("a socket cannot be made: {}", io::Error::from(error)),
             "use a kernel with CONFIG_XDP_SOCKETS, or --uplink macvtap:",
         ),
     }
 }
 
-fn iommu() -> Result<String, Lack> {
+fn iommu() -> Result<String, Missing> {
     match fs::read_dir("/sys/kernel/iommu_groups").map_or(0, Iterator::count) {
-        0 => lack(
+        0 => missing(
             "there are no IOMMU groups",
             "turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on on Intel machines",
         ),
-        groups => Ok(format!("there are {groups} groups; `pinnace nic list` shows each card's")),
+        groups => Ok(format!("there are {groups} groups; `pinnace nic list` shows each NIC's")),
     }
 }
 
-fn vfio() -> Result<String, Lack> {
+fn vfio() -> Result<String, Missing> {
     if !Path::new("/sys/bus/pci/drivers/vfio-pci").exists() {
-        return lack("the vfio-pci driver is not loaded", "run `sudo modprobe vfio-pci`");
+        return missing("the vfio-pci driver is not loaded", "run `sudo modprobe vfio-pci`");
     }
     open("/dev/vfio/vfio").or_else(|error| {
-        lack(
+        missing(
             format!("/dev/vfio/vfio: {error}"),
             "run `sudo modprobe vfio`, and let all users open that device",
         )
     })
 }
 
-fn memlock() -> Result<String, Lack> {
+fn memlock() -> Result<String, Missing> {
     let needed = DMA_PER_NIC as u64 >> 10;
     match getrlimit(Resource::Memlock).maximum.map(|bytes| bytes >> 10) {
         None => Ok("it is unlimited".into()),
         Some(allowed) if allowed >= needed => {
-            Ok(format!("{allowed} KiB may be locked, and a card takes {needed}"))
+            Ok(format!("{allowed} KiB may be locked, and a NIC takes {needed}"))
         }
-        Some(allowed) => lack(
-            format!("{allowed} KiB may be locked, and a card takes {needed}"),
+        Some(allowed) => missing(
+            format!("{allowed} KiB may be locked, and a NIC takes {needed}"),
             format!(
-                "set memlock to {needed} for each card in /etc/security/limits.conf, or LimitMEMLOCK in a systemd unit"
+                "set memlock to {needed} for each NIC in /etc/security/limits.conf, or LimitMEMLOCK in a systemd unit"
             ),
         ),
     }
 }
 
-fn huge_pages() -> Result<String, Lack> {
+fn huge_pages() -> Result<String, Missing> {
     let count = |name| {
         fs::read_to_string(format!("{HUGE_PAGES}/{name}_hugepages"))
             .ok()?
@@ -161,12 +161,12 @@ fn huge_pages() -> Result<String, Lack> {
     };
     let needed = DMA_PER_NIC >> 21;
     match count("free").zip(count("nr")) {
-        None => lack("the kernel has none of 2 MiB", "use a kernel with CONFIG_HUGETLBFS"),
+        None => missing("the kernel has none of 2 MiB", "use a kernel with CONFIG_HUGETLBFS"),
         Some((free, _)) if free >= needed => {
-            Ok(format!("{free} are free, and a card takes {needed}"))
+            Ok(format!("{free} are free, and a NIC takes {needed}"))
         }
-        Some((free, all)) => lack(
-            format!("{free} are free, and a card takes {needed}"),
+        Some((free, all)) => missing(
+            format!("{free} are free, and a NIC takes {needed}"),
             format!(
                 "run `sudo sysctl vm.nr_hugepages={}`, and put that in /etc/sysctl.d",
                 all + needed - free

@@ -173,19 +173,19 @@ fn a_group_spreads_connections_and_each_stays_where_it_began() {
             &["tcp:80"],
         )
     };
-    let places = |bed: &mut Bed, ports: std::ops::Range<u16>, flags| {
+    let chosen_members = |bed: &mut Bed, ports: std::ops::Range<u16>, flags| {
         Vec::from_iter(ports.map(|port| {
             bed.send(WIRE, &tcp(&format!("9.9.9.9:{port}"), "10.0.0.2:80", flags, b""))[0].0
         }))
     };
     let (first, second) = (member(&mut bed), member(&mut bed));
-    let began = places(&mut bed, 1..401, SYN);
+    let began = chosen_members(&mut bed, 1..401, SYN);
     assert!((160..240).contains(&began.iter().filter(|&&it| it == first).count()));
     let third = member(&mut bed);
     bed.switch.drain(first);
-    assert_eq!(places(&mut bed, 1..401, ACK), began);
+    assert_eq!(chosen_members(&mut bed, 1..401, ACK), began);
     assert_eq!(
-        BTreeSet::from_iter(places(&mut bed, 401..441, SYN)),
+        BTreeSet::from_iter(chosen_members(&mut bed, 401..441, SYN)),
         BTreeSet::from([second, third])
     );
 }

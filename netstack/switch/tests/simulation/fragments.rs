@@ -49,7 +49,7 @@ fn fragments_in_any_order_go_where_their_first_does() {
         for (id, order) in
             (0..).zip([[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]])
         {
-            let pieces = order.map(|place| fragment(&whole, id, place * 1000..place * 1000 + 1000));
+            let pieces = order.map(|index| fragment(&whole, id, index * 1000..index * 1000 + 1000));
             let mut output = Vec::from_iter(
                 pieces
                     .iter()

@@ -63,11 +63,11 @@ fn nothing_panics_and_nobody_sends_from_the_hosts_port() {
         for _ in 0..5000 {
             let (mut frame, from) = (rng.pick(&samples), rng.pick(&[WIRE, guest]));
             for _ in 0..rng.below(4) {
-                let (place, any) = (
+                let (index, any) = (
                     12 + rng.below(frame.len().min(100) - 12),
                     u8::try_from(rng.below(256)).unwrap(),
                 );
-                frame[place] = rng.pick(&[any, any, 0, 1, 0x20, 44, 0x81, 0xff]);
+                frame[index] = rng.pick(&[any, any, 0, 1, 0x20, 44, 0x81, 0xff]);
             }
             if frame[12..15] == [8, 0, 0x45] {
                 Ipv4Packet::new_unchecked(&mut frame[14..]).fill_checksum();

@@ -17,8 +17,8 @@ fn a_datagram_has_at_most_64_fragments() {
     let mut bed = Bed::new();
     let guest = bed.guest(&["udp:53"]);
     let whole = udp(FAR, NEAR, &[7; 64 * 8]);
-    let piece = |place: u16| fragment(&whole, 1, 8 * place..8 * place + 8);
-    (0..64).for_each(|place| drop(bed.passes(WIRE, &piece(place), guest)));
+    let piece = |index: u16| fragment(&whole, 1, 8 * index..8 * index + 8);
+    (0..64).for_each(|index| drop(bed.passes(WIRE, &piece(index), guest)));
     bed.drops(WIRE, &piece(64), BadFragment);
 }
 
@@ -42,8 +42,8 @@ fn a_mebibyte_of_fragments_waits_five_seconds_for_its_first() {
         let mut bed = Bed::new();
         bed.guest(&["udp:53"]);
         let pieces = (0..32).flat_map(|id| (1..).zip(lengths.repeat(8)).map(move |it| (id, it)));
-        for (id, (place, len)) in pieces.chain(is_over.then_some((32, (1, 8)))) {
-            assert_eq!(bed.send(WIRE, &fragment(&whole, id, 1000 * place..1000 * place + len)), []);
+        for (id, (index, len)) in pieces.chain(is_over.then_some((32, (1, 8)))) {
+            assert_eq!(bed.send(WIRE, &fragment(&whole, id, 1000 * index..1000 * index + len)), []);
         }
         bed.wait(seconds);
         assert_eq!(bed.switch.drops()[OrphanFragment], lost);

@@ -1,5 +1,5 @@
-//! The memory that a boot loader leaves: PVH's or multiboot2's information, ACPI's tables and
-//! the kernel command line.
+//! Fuzzes the parsers of what a boot loader leaves in memory: PVH's or multiboot2's information,
+//! ACPI's tables and the kernel command line.
 
 use std::ops::Range;
 
@@ -10,19 +10,19 @@ use pinnace_wire::address::is_unicast;
 
 use crate::{
     Input,
-    frames::Wire,
+    frames::TestLink,
     runtime::{arguments, firmware::MachineInfo},
 };
 
 const PVH: u32 = 0x336e_c578;
 const MULTIBOOT2: u32 = 0x36d7_6289;
-/// Where the input is. The loader's information is at its start.
+/// The physical address of the input, which starts with the loader's information.
 const START: u32 = 0x1000;
 const USABLE: u32 = 1;
 
 pub fn run(input: &mut Input<'_>) {
     let (kind, bytes) = (input.take::<u8>() % 4, input.rest());
-    // A command line or a memory map alone need not keep the pointers around it right.
+    // Kinds 2 and 3 wrap a command line or a memory map in valid boot information.
     let (magic, mut memory) = match kind {
         0 => (PVH, bytes.into()),
         1 => (MULTIBOOT2, bytes.into()),
@@ -38,9 +38,9 @@ pub fn run(input: &mut Input<'_>) {
         return;
     }
     assert!(!machine.ram.is_empty() && !machine.io_apics.is_empty());
-    for (place, range) in machine.ram.iter().enumerate() {
+    for (index, range) in machine.ram.iter().enumerate() {
         let is_apart = |other| !overlap(range, other);
-        assert!(machine.ram[..place].iter().all(is_apart), "the heap would get memory twice");
+        assert!(machine.ram[..index].iter().all(is_apart), "the heap would get memory twice");
     }
     if kind == 3 {
         check_memory(&machine.ram, bytes);
@@ -49,7 +49,7 @@ pub fn run(input: &mut Input<'_>) {
         let is_own = |address| config.addresses.iter().any(|net| net.addr() == address);
         assert!(config.gateways.iter().all(|&it| is_unicast(it) && !is_own(it)), "it is no router");
         if !config.addresses.is_empty() {
-            let mut wire = Wire::default();
+            let mut wire = TestLink::default();
             let mut stack = Stack::new(&config, wire.info(), Instant::default());
             stack.transmit(&mut wire).unwrap();
             let has = |address| stack.addresses().iter().any(|net| net.addr() == address);
@@ -114,16 +114,16 @@ fn multiboot2(map: &[u8], command_line: &[u8]) -> Vec<u8> {
     tags(&[tag(6, &[&words(&[24, 0]), map].concat()), tag(1, &[command_line, &[0]].concat())])
 }
 
-/// Adds to the memory, and gives the address.
-fn put(memory: &mut Vec<u8>, bytes: &[u8]) -> u32 {
+/// Appends `bytes` to the memory, and returns their address.
+fn append(memory: &mut Vec<u8>, bytes: &[u8]) -> u32 {
     memory.extend(bytes);
     START + len(memory) - len(bytes)
 }
 
-/// Adds ACPI's tables, and gives their root pointer.
+/// Appends ACPI's tables to the memory, and returns their root pointer.
 fn acpi(memory: &mut Vec<u8>, revision: u8) -> Vec<u8> {
     let mut table = |name: &[u8; 4], body: &[u8]| {
-        put(memory, &[name, &words(&[36 + len(body)])[..], &[0; 28], body].concat())
+        append(memory, &[name, &words(&[36 + len(body)])[..], &[0; 28], body].concat())
     };
     let device = [
         &b"LNRO0005\x86\x09\0\x01"[..],
@@ -147,7 +147,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut pvh = vec![0; 56];
     let root = acpi(&mut pvh, 2);
     let [line, root, entries] =
-        [format!("{}\0", lines[0]).into(), root, map()].map(|it| put(&mut pvh, &it));
+        [format!("{}\0", lines[0]).into(), root, map()].map(|it| append(&mut pvh, &it));
     pvh[..56].copy_from_slice(&words(&[PVH, 1, 0, 0, 0, 0, line, 0, root, 0, entries, 0, 4, 0]));
 
     let mut multiboot = vec![0; 192];

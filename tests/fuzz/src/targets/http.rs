@@ -1,4 +1,5 @@
-//! Requests into the server, which forwards each as a proxy would, and responses from an upstream.
+//! Fuzzes the HTTP server with requests, which it forwards as a proxy would, and with an
+//! upstream's responses.
 
 use std::{
     cell::RefCell,
@@ -51,7 +52,7 @@ impl Transport for ScriptedClient<'_> {
     }
 }
 
-/// All that the server sends.
+/// Serves `input` in reads of at most `piece` bytes, and returns all that the server sends.
 fn serve(input: &[u8], piece: usize, handler: &impl Handler) -> Vec<u8> {
     let (server, mut script) =
         (Server::new(Limits::default()), ScriptedClient { input, piece, output: Vec::new() });
@@ -112,7 +113,7 @@ pub fn requests(input: &mut Input<'_>) {
     for (request, forwarded) in whole.0.take() {
         let upstream = Proxy::default();
         let answer = serve(&forwarded, usize::MAX, &upstream);
-        // What is added may take a head past a limit.
+        // The headers that the proxy adds may take a head past a limit.
         if !answer.starts_with(b"HTTP/1.1 431") && !answer.starts_with(b"HTTP/1.1 414") {
             let received = Vec::from_iter(upstream.0.take().into_iter().map(|it| it.0));
             assert_eq!(received, [request], "the upstream receives other requests");
@@ -132,9 +133,9 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
 }
 
 /// Answers with the headers and the body of an upstream's response.
-struct Relay<'a>(&'a [u8]);
+struct UpstreamResponse<'a>(&'a [u8]);
 
-impl Handler for Relay<'_> {
+impl Handler for UpstreamResponse<'_> {
     async fn handle(
         &self,
         _: &Request<'_>,
@@ -163,8 +164,9 @@ fn body_of(bytes: &[u8]) -> Option<(Vec<u8>, &[u8])> {
 
 pub fn replies(input: &mut Input<'_>) {
     let reply = input.rest();
-    let forwarded = serve(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", usize::MAX, &Relay(reply));
-    // What is added may take a head past a limit.
+    let forwarded =
+        serve(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n", usize::MAX, &UpstreamResponse(reply));
+    // The headers that the proxy adds may take a head past a limit.
     if let Ok(Some(code)) = client::parse_response(&forwarded, false, |reply| reply.code) {
         let (body, rest) = body_of(&forwarded).unwrap();
         assert!(rest.is_empty(), "the client gets a second response");

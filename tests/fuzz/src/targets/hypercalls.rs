@@ -1,4 +1,4 @@
-//! What a hostile guest says to its tender: Solo5's hypercalls, or the records of our own
+//! Fuzzes the tender with a hostile guest's input: Solo5's hypercalls, or the records of our own
 //! guests' console and control rings.
 
 use std::{
@@ -33,7 +33,7 @@ const MEMORY_LEN: usize = CONSTANTS_LEN + MAX_FRAME + 0x400;
 
 const NET: u8 = 1;
 const DISK: u8 = 63;
-/// The disk's file is a sector longer.
+/// The disk's size in bytes. Its file is a sector longer, to catch writes past the end.
 const CAPACITY: usize = 2048;
 
 const WALL_TIME: u8 = 1;
@@ -44,7 +44,7 @@ const BLOCK_READ: u8 = 5;
 const NET_WRITE: u8 = 6;
 const NET_READ: u8 = 7;
 const HALT: u8 = 8;
-/// The steps that are no hypercall.
+/// The steps from here on are not hypercalls.
 const FRAME_ARRIVES: u8 = 0;
 const TEXT: u8 = 9;
 const MESSAGE: u8 = 10;
@@ -58,13 +58,13 @@ impl GuestMemory for Memory<'_> {
     }
 }
 
-fn part(memory: &mut [u8], address: u64, len: u64) -> Option<&mut [u8]> {
+fn slice_at(memory: &mut [u8], address: u64, len: u64) -> Option<&mut [u8]> {
     let offset = usize::try_from(address.checked_sub(START)?).ok()?;
     memory.get_mut(offset..)?.get_mut(..len.try_into().ok()?)
 }
 
 fn word(memory: &mut [u8], block: u32, number: u64) -> u64 {
-    let bytes = part(memory, u64::from(block) + 8 * number, 8);
+    let bytes = slice_at(memory, u64::from(block) + 8 * number, 8);
     bytes.map_or(0, |it| u64::from_le_bytes(it.try_into().unwrap()))
 }
 
@@ -75,7 +75,7 @@ fn device(handle: u8, kind: DeviceKind, properties: DeviceProperties, file: Owne
 pub fn run(input: &mut Input<'_>) {
     let (mut calls, mut text, mut messages) = (Vec::new(), Vec::new(), Vec::new());
     while let Some(step) = input.step() {
-        match (step % 11, input.piece()) {
+        match (step % 11, input.chunk()) {
             (TEXT, bytes) => text.push(bytes),
             (MESSAGE, bytes) => messages.push(&bytes[..bytes.len().min(MAX_MESSAGE)]),
             (number, bytes) => calls.push((number, bytes, input.take())),
@@ -86,19 +86,19 @@ pub fn run(input: &mut Input<'_>) {
     control(&messages);
 }
 
-/// Each call's bytes are first put at the address of its block. What it should then do is
-/// done to copies of the memory and the disk.
+/// Makes each hypercall, after putting its bytes at the address of its argument block. Compares the
+/// result with a model, which works on copies of the memory and the disk.
 fn hypercalls(calls: &[(u8, &[u8], u32)]) {
     let mut expected_disk = Vec::from_iter((1..=251).cycle().take(CAPACITY + 512));
-    let (disk, mut screen) = (file(&expected_disk), file(b""));
-    let (card, wire) = UnixDatagram::pair().unwrap();
-    [&card, &wire].iter().for_each(|it| it.set_nonblocking(true).unwrap());
+    let (disk, mut console_file) = (file(&expected_disk), file(b""));
+    let (nic, wire) = UnixDatagram::pair().unwrap();
+    [&nic, &wire].iter().for_each(|it| it.set_nonblocking(true).unwrap());
     let sectors = DeviceProperties::Block { capacity: CAPACITY as u64, sector: 512 };
     let devices = [
-        device(NET, DeviceKind::Net, DeviceProperties::Net { mac: [2; 6], mtu: 1500 }, card.into()),
+        device(NET, DeviceKind::Net, DeviceProperties::Net { mac: [2; 6], mtu: 1500 }, nic.into()),
         device(DISK, DeviceKind::Block, sectors, disk.try_clone().unwrap().into()),
     ];
-    let console = screen.try_clone().unwrap();
+    let console = console_file.try_clone().unwrap();
     let mut monitor = Monitor::new(&devices, console.as_fd());
     let (mut memory, mut waiting) = (vec![0; MEMORY_LEN], VecDeque::new());
     let mut sent = vec![0; MAX_FRAME + 1];
@@ -107,12 +107,12 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
             waiting.extend(wire.send(bytes).map(|_| bytes));
             continue;
         }
-        if let Some(place) = part(&mut memory, block.into(), bytes.len() as u64) {
-            place.copy_from_slice(bytes);
+        if let Some(target) = slice_at(&mut memory, block.into(), bytes.len() as u64) {
+            target.copy_from_slice(bytes);
         }
         // A guest may sleep as long as it likes, which would look like a hang.
         if let (POLL, true, Some(nanos)) =
-            (number, waiting.is_empty(), part(&mut memory, block.into(), 8))
+            (number, waiting.is_empty(), slice_at(&mut memory, block.into(), 8))
         {
             nanos[1..].fill(0);
         }
@@ -121,18 +121,18 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
         let guest = Memory(memory.as_mut_slice().into());
         let outcome = monitor.call(number.into(), block, &guest);
         assert!(memory[..CONSTANTS_LEN] == expected[..CONSTANTS_LEN], "constants were written");
-        assert!(contents(&disk)[CAPACITY..] == expected_disk[CAPACITY..], "it left the disk");
+        assert!(contents(&disk)[CAPACITY..] == expected_disk[CAPACITY..], "it wrote past the disk");
         let Ok(status) = outcome else { return };
         assert_eq!(status, (number == HALT).then_some(second.to_le_bytes()[0]));
 
-        let answer = |memory: &mut [u8], number: u64| {
-            part(memory, u64::from(block) + 8 * number, 4).unwrap() == [0; 4]
+        let succeeded = |memory: &mut [u8], number: u64| {
+            slice_at(memory, u64::from(block) + 8 * number, 4).unwrap() == [0; 4]
         };
         let (mut text, mut frame) = (Vec::new(), None);
         let results: &[(u64, u64)] = match number {
             WALL_TIME => &[(0, 8)],
             CONSOLE => {
-                text = part(&mut expected, first, second).unwrap().into();
+                text = slice_at(&mut expected, first, second).unwrap().into();
                 &[]
             }
             POLL => {
@@ -140,9 +140,9 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
                 &[(1, 8), (2, 4)]
             }
             BLOCK_WRITE | BLOCK_READ => {
-                if answer(&mut memory, 4) {
+                if succeeded(&mut memory, 4) {
                     assert_eq!(first, u64::from(DISK));
-                    let data = part(&mut expected, third, fourth).unwrap();
+                    let data = slice_at(&mut expected, third, fourth).unwrap();
                     let sectors = &mut expected_disk[..CAPACITY];
                     let sectors = &mut sectors[usize::try_from(second).unwrap()..][..data.len()];
                     match number {
@@ -153,9 +153,9 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
                 &[(4, 4)]
             }
             NET_WRITE => {
-                if answer(&mut memory, 3) {
+                if succeeded(&mut memory, 3) {
                     assert_eq!(first, u64::from(NET));
-                    frame = Some(part(&mut expected, second, third).unwrap().to_vec());
+                    frame = Some(slice_at(&mut expected, second, third).unwrap().to_vec());
                 }
                 &[(3, 4)]
             }
@@ -167,9 +167,9 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
                 }
                 let arrived = waiting.pop_front_if(|_| first == u64::from(NET)).unwrap_or_default();
                 let len = (arrived.len() as u64).min(third);
-                let data = part(&mut expected, second, len).unwrap();
+                let data = slice_at(&mut expected, second, len).unwrap();
                 data.copy_from_slice(&arrived[..data.len()]);
-                assert_eq!(answer(&mut memory, 3), len > 0);
+                assert_eq!(succeeded(&mut memory, 3), len > 0);
                 assert!(len == 0 || word(&mut memory, block, 2) == len);
                 &[(2, 8), (3, 4)]
             }
@@ -177,19 +177,19 @@ fn hypercalls(calls: &[(u8, &[u8], u32)]) {
         };
         for &(number, len) in results {
             let address = u64::from(block) + 8 * number;
-            let result = part(&mut memory, address, len).unwrap();
-            part(&mut expected, address, len).unwrap().copy_from_slice(result);
+            let result = slice_at(&mut memory, address, len).unwrap();
+            slice_at(&mut expected, address, len).unwrap().copy_from_slice(result);
         }
         assert!(memory == expected, "call {number} left the wrong memory");
         assert!(contents(&disk) == expected_disk, "call {number} left the wrong disk");
         assert!(wire.recv(&mut sent).ok().map(|len| &sent[..len]) == frame.as_deref());
-        assert!(take_text(&mut screen) == text);
+        assert!(take_text(&mut console_file) == text);
     }
 }
 
-fn take_text(screen: &mut File) -> Vec<u8> {
-    let mut text = vec![0; screen.stream_position().unwrap().try_into().unwrap()];
-    screen.read_exact_at(&mut text, 0).and_then(|()| screen.rewind()).unwrap();
+fn take_text(console_file: &mut File) -> Vec<u8> {
+    let mut text = vec![0; console_file.stream_position().unwrap().try_into().unwrap()];
+    console_file.read_exact_at(&mut text, 0).and_then(|()| console_file.rewind()).unwrap();
     text
 }
 
@@ -206,7 +206,7 @@ fn console(records: &[&[u8]]) {
     };
     let seen = lines(records);
     assert!(seen.iter().all(|line| is_harmless(line) && line.len() <= 6 * 4096));
-    assert!(seen == lines(&[&records.concat()]), "the cuts changed the lines");
+    assert!(seen == lines(&[&records.concat()]), "record boundaries changed the lines");
 }
 
 fn control(records: &[&[u8]]) {
@@ -236,7 +236,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let block = Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
         [step(number, &block), u32::try_from(DATA).unwrap().to_le_bytes().into()].concat()
     };
-    let say = |message| step(MESSAGE, encode(&message, &mut [0; MAX_MESSAGE]).unwrap());
+    let message_step = |message| step(MESSAGE, encode(&message, &mut [0; MAX_MESSAGE]).unwrap());
     let (net, disk, data) = (NET.into(), DISK.into(), DATA + 64);
     let [v4, v6] = ["10.0.0.2", "fd00::2"].map(|it| it.parse().unwrap());
     vec![
@@ -262,7 +262,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ToHost::Counter("drops\n", 300),
             ToHost::Metrics(MessagePart { bytes: b"up 1\n", is_last: true }),
         ]
-        .map(say)
+        .map(message_step)
         .concat(),
     ]
 }

@@ -1,4 +1,4 @@
-//! A file as an image of ours, as a program for one, as a Solo5 image, and as an archive.
+//! Fuzzes the parsers of Pinnace images, guest programs, Solo5 images and archives with one file.
 
 use pinnace_abi::archive::{Archive, Encoding};
 use pinnace_image::{Access, Description, Image, Program, Segment, executable_headers, solo5};

@@ -1,4 +1,4 @@
-//! A file of certificates and a key, as the host reads it and a guest then uses it.
+//! Fuzzes a PEM file of certificates and a key, which the host reads and a guest then uses.
 
 use std::{cell::RefCell, collections::HashSet, os::fd::AsRawFd};
 
@@ -36,17 +36,17 @@ pub fn run(input: &mut Input<'_>) {
     let (mut text, mut chain, mut is_plain) = (Vec::new(), Vec::new(), true);
     // No fuzzer would keep base64 right while it changes what is inside.
     while let Some(step) = input.step() {
-        let bytes = input.piece();
+        let bytes = input.chunk();
         match step % 4 {
             TEXT => {
                 text.extend(bytes);
                 is_plain = false;
             }
             CERTIFICATE => {
-                text.extend(block("CERTIFICATE", bytes));
+                text.extend(pem_block("CERTIFICATE", bytes));
                 chain.push(bytes);
             }
-            KEY => text.extend(block("PRIVATE KEY", bytes)),
+            KEY => text.extend(pem_block("PRIVATE KEY", bytes)),
             _ => {
                 _ = Identity::decode(bytes)
                     .map(|it| ACCEPTOR.with(|guest| guest.set_identities(&it)))
@@ -82,7 +82,7 @@ pub fn run(input: &mut Input<'_>) {
     }
 }
 
-fn block(label: &str, der: &[u8]) -> Vec<u8> {
+fn pem_block(label: &str, der: &[u8]) -> Vec<u8> {
     format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", Base64::encode_string(der))
         .into()
 }
@@ -134,13 +134,19 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let (key, own) = (&keys[0], certificate(&keys[0]));
     let pair = |key: &Vec<u8>| [step(CERTIFICATE, &certificate(key)), step(KEY, key)].concat();
-    let pasted =
-        [b"subject=a\r\n".into(), block("EC PARAMETERS", P256), block("EC PRIVATE KEY", key)];
+    let pasted = [
+        b"subject=a\r\n".into(),
+        pem_block("EC PARAMETERS", P256),
+        pem_block("EC PRIVATE KEY", key),
+    ];
     let identity =
         Identity { names: vec!["a".into()], chain: vec![vec![0]], key: key.clone(), expires: 9 };
     let others = [
         [step(TEXT, &pasted.concat()), step(CERTIFICATE, &own).repeat(2)].concat(),
-        step(TEXT, &[block("CERTIFICATE", &own), block("ENCRYPTED PRIVATE KEY", b"a")].concat()),
+        step(
+            TEXT,
+            &[pem_block("CERTIFICATE", &own), pem_block("ENCRYPTED PRIVATE KEY", b"a")].concat(),
+        ),
         step(IDENTITIES, &Identity::encode(&[identity])),
     ];
     keys.iter().map(pair).chain(others).collect()

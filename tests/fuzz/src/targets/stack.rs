@@ -11,7 +11,7 @@ use pinnace_time::Instant;
 
 use crate::{
     Input,
-    frames::{ADDRESSES, Wire, repaired},
+    frames::{ADDRESSES, TestLink, repaired},
 };
 
 pub fn run(input: &mut Input<'_>) {
@@ -25,13 +25,13 @@ pub fn run(input: &mut Input<'_>) {
         buffer_memory: 1 << 20,
         seed: [0; 32],
     };
-    let (mut wire, mut now) = (Wire::default(), Instant::from_micros(1 << 30));
+    let (mut wire, mut now) = (TestLink::default(), Instant::from_micros(1 << 30));
     let mut stack = Stack::new(&config, wire.info(), now);
     let (listener, socket) = (stack.tcp().listen(80, 2).unwrap(), stack.udp_bind(7).unwrap());
     // The acknowledgement number that would be valid for the stack's last segment.
     let mut wanted = [0; 4];
     while let Some(step) = input.step() {
-        let mut frame = input.piece().to_vec();
+        let mut frame = input.chunk().to_vec();
         match step % 4 {
             1 => now = now + Duration::from_millis(1 << (step / 12)),
             2 => frame.get_mut(42..46).into_iter().for_each(|ack| ack.copy_from_slice(&wanted)),

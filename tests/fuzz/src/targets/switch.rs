@@ -10,7 +10,7 @@ use pinnace_time::Instant;
 
 use crate::{
     Input,
-    frames::{self, ADDRESSES, MAC, Wire, repaired},
+    frames::{self, ADDRESSES, MAC, TestLink, repaired},
     input::step,
 };
 
@@ -39,7 +39,7 @@ pub fn run(input: &mut Input<'_>) {
         .unwrap();
     let mut ports = vec![PortId::UPLINK, host];
     while let Some(step) = input.step() {
-        let (bytes, index) = (input.piece(), usize::from(step / 8) % ports.len());
+        let (bytes, index) = (input.chunk(), usize::from(step / 8) % ports.len());
         let from = ports[index];
         let arriving = match step % 8 {
             0 | 1 => Some((repaired(bytes), Offload::default())),
@@ -76,10 +76,10 @@ pub fn run(input: &mut Input<'_>) {
         };
         let is_from_guest = index > 1 && arriving.is_some();
         if arriving.is_some() {
-            switch.receive(from, &mut Wire { arriving, ..Wire::default() }, now).unwrap();
+            switch.receive(from, &mut TestLink { arriving, ..TestLink::default() }, now).unwrap();
         }
         while let Some(to) = switch.next_pending_port() {
-            let mut wire = Wire::default();
+            let mut wire = TestLink::default();
             switch.transmit(to, Some(&mut wire)).unwrap();
             for frame in wire.sent.iter().filter(|_| is_from_guest && to == PortId::UPLINK) {
                 let is_first_tcp = frame[12..].starts_with(&[8, 0, 0x45])

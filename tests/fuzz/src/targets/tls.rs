@@ -1,5 +1,5 @@
-//! A client's bytes into a TLS server that echoes: a handshake, and then records that are sealed
-//! with its keys, or are not.
+//! Fuzzes a TLS echo server with a client's bytes: a handshake, and then records that are either
+//! sealed with the session's keys or forged.
 
 use std::sync::{Arc, LazyLock};
 
@@ -90,7 +90,7 @@ fn generate(script: &Script, handshake_bytes: &[u8], input: &mut Input<'_>) -> C
     };
     let (mut updates, mut sequence, mut empty_records) = (0, script.tx[0].first, 0);
     while let Some(step) = input.step().filter(|_| stream.wire.len() < 1 << 16) {
-        let (mut data, key) = (input.piece().to_vec(), &script.tx[updates]);
+        let (mut data, key) = (input.chunk().to_vec(), &script.tx[updates]);
         let is_update = step % 8 == 3 && script.is_tls_13 && updates < MAX_UPDATES;
         let mut content_type = match step % 8 {
             1 => {
@@ -154,7 +154,7 @@ fn generate(script: &Script, handshake_bytes: &[u8], input: &mut Input<'_>) -> C
 
 pub fn run(input: &mut Input<'_>) {
     let script = &SCRIPTS[usize::from(input.take::<u8>()) % SCRIPTS.len()];
-    let (cut, handshake_bytes) = (usize::from(input.take::<u16>()) + 1, input.piece());
+    let (cut, handshake_bytes) = (usize::from(input.take::<u16>()) + 1, input.chunk());
     let handshake_bytes =
         if handshake_bytes.is_empty() { &script.client_bytes } else { handshake_bytes };
     let (stream, is_unmodified) =

@@ -1,4 +1,4 @@
-//! usnetd's messages from root and two other users, and what the switch makes of them.
+//! Fuzzes the switch with usnetd's messages from root and two other users.
 
 use std::net::IpAddr;
 
@@ -18,17 +18,17 @@ pub fn run(input: &mut Input<'_>) {
     let shared = switch.report(host).addresses;
     let mut clients = [None; OWNERS.len()];
     while let Some(step) = input.step() {
-        let place = usize::from(step) % OWNERS.len();
-        let (owner, known) = (OWNERS[place], clients[place]);
+        let index = usize::from(step) % OWNERS.len();
+        let (owner, known) = (OWNERS[index], clients[index]);
         let all: Vec<PortId> = clients.iter().flatten().copied().chain([host]).collect();
-        match (serde_json::from_slice(input.piece()), known) {
+        match (serde_json::from_slice(input.chunk()), known) {
             (Ok(Request::Channel(..)), _) => {
-                clients[place] =
+                clients[index] =
                     switch.attach(EndpointConfig { owner, ..EndpointConfig::default() }, &[]).ok();
                 known.into_iter().for_each(|earlier| switch.detach(earlier));
             }
             (Ok(Request::AddMatch(wanted)), Some(port)) => {
-                let (rule, before) = (passed_on(wanted.into()), switch.report(port));
+                let (rule, before) = (round_trip(wanted.into()), switch.report(port));
                 let (outcome, after) = (switch.claim(port, rule), switch.report(port));
                 if outcome.is_err() {
                     assert_eq!((before.rules, before.addresses), (after.rules, after.addresses));
@@ -44,13 +44,13 @@ pub fn run(input: &mut Input<'_>) {
                 }
             }
             (Ok(Request::RemoveMatch(wanted)), Some(port)) => {
-                let rule = passed_on(wanted.into());
+                let rule = round_trip(wanted.into());
                 switch.release(port, &rule);
                 assert!(!switch.report(port).rules.contains(&rule));
             }
             (Ok(Request::DeleteClient), Some(port)) => {
                 switch.detach(port);
-                clients[place] = None;
+                clients[index] = None;
             }
             (Ok(Request::QueryUsedPorts), _) => {
                 let reports = Vec::from_iter(all.iter().map(|&it| switch.report(it)));
@@ -69,8 +69,8 @@ pub fn run(input: &mut Input<'_>) {
     }
 }
 
-/// A packet process ends if it cannot read an order.
-fn passed_on(rule: Rule) -> Rule {
+/// Encodes and decodes `rule`, since a packet process ends if it cannot decode a message.
+fn round_trip(rule: Rule) -> Rule {
     assert_eq!(serde_json::from_slice::<Rule>(&serde_json::to_vec(&rule).unwrap()).unwrap(), rule);
     rule
 }
@@ -95,7 +95,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         r#""dst_addr":{"Ipv6":"fd00::2"},"src_addr":{"Ipv6":"fd00::1"},"protocol":58"#,
         r#""dst_addr":{"Ipv6":"::ffff:10.0.0.2"},"dst_port":22,"protocol":6"#,
     ];
-    let talk = |fields| {
+    let conversation = |fields| {
         let [add, remove] = ["Add", "Remove"].map(|it| format!(r#"{{"{it}Match":{{{fields}}}}}"#));
         [
             step(0, channel),
@@ -109,5 +109,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
         ]
         .concat()
     };
-    matches.map(talk).into()
+    matches.map(conversation).into()
 }

@@ -1,4 +1,5 @@
-//! A virtio device that offers any features, and writes anything into its used rings.
+//! Fuzzes the virtio drivers with a device that offers any features, and writes anything into its
+//! used rings.
 
 use std::{
     cell::{Cell, RefCell},
@@ -36,8 +37,9 @@ struct Queue {
     descriptors: u64,
     available_ring: u64,
     used_ring: u64,
-    /// How far the device has read the available ring, and the driver should have the used one.
+    /// How far the device has read the available ring.
     available: u16,
+    /// How far the driver should have read the used ring.
     used: u16,
     /// The chains that the driver has not taken back, by their heads.
     held: BTreeMap<u32, Vec<Buffer>>,
@@ -48,31 +50,31 @@ struct Device {
     memory: RefCell<DmaMemory>,
     clock: Cell<Duration>,
     offered: u64,
-    agreed: Cell<u64>,
-    longest_queue: u32,
+    negotiated: Cell<u64>,
+    max_queue_size: u32,
     configuration: [u8; 12],
     status: Cell<DeviceStatus>,
     queues: [RefCell<Queue>; 2],
-    /// What an entropy device returns when it is notified, from the last on.
+    /// The used-ring entries that an entropy device returns when it is notified, last first.
     answers: RefCell<Vec<[u32; 2]>>,
 }
 
 pub fn run(input: &mut Input<'_>) {
-    let (is_card, (memory, file)) = (input.take::<bool>(), memory());
+    let (is_nic, (memory, file)) = (input.take::<bool>(), memory());
     let device = Device {
         file,
         memory: memory.into(),
         clock: Cell::default(),
         offered: input.take(),
-        agreed: Cell::default(),
-        longest_queue: input.take(),
+        negotiated: Cell::default(),
+        max_queue_size: input.take(),
         configuration: input.take(),
         status: Cell::default(),
         queues: Default::default(),
         answers: RefCell::default(),
     };
-    if is_card {
-        return card(&device, input);
+    if is_nic {
+        return run_nic(&device, input);
     }
     let mut bytes = vec![0; input.take::<u16>().into()];
     device.answers.replace(std::iter::from_fn(|| input.step().map(|_| input.take())).collect());
@@ -82,17 +84,17 @@ pub fn run(input: &mut Input<'_>) {
     }
 }
 
-fn card(device: &Device, input: &mut Input<'_>) {
+fn run_nic(device: &Device, input: &mut Input<'_>) {
     let Ok(mut net) = Net::new(device, &mut &*device, true, MAC) else { return };
     assert!(!net.info().mac.is_multicast() && (68..=1500).contains(&net.info().mtu));
-    let header_len = if device.agreed.get() & VERSION_1 == 0 { 10 } else { 12 };
+    let header_len = if device.negotiated.get() & VERSION_1 == 0 { 10 } else { 12 };
     let pool = Pool::new(64, 8);
     while let Some(step) = input.step() {
         device.fetch(0);
-        let (bytes, mut batch) = (input.piece(), Batch::new(64));
+        let (bytes, mut batch) = (input.chunk(), Batch::new(64));
         let (number, count) = (usize::from(step / 8 % 2), usize::from(step / 16));
         match step % 8 {
-            // It returns chains as it should, or else any number and length.
+            // Step 0 returns chains correctly, and step 1 returns any head and length.
             0 => {
                 let queue = device.queues[number].borrow();
                 let waiting = device.read::<u16>(queue.used_ring + 2).wrapping_sub(queue.used);
@@ -100,10 +102,10 @@ fn card(device: &Device, input: &mut Input<'_>) {
                 {
                     let bytes = &bytes[..bytes.len().min(chain[0].len as usize)];
                     device.write(chain[0].address, bytes);
-                    device.give_back(&queue, [head, bytes.len().try_into().unwrap()]);
+                    device.push_used(&queue, [head, bytes.len().try_into().unwrap()]);
                 }
             }
-            1 => device.give_back(&device.queues[number].borrow(), input.take()),
+            1 => device.push_used(&device.queues[number].borrow(), input.take()),
             kind @ (2 | 3) => {
                 let queue = device.queues[number].borrow();
                 let (start, len) = match kind {
@@ -117,8 +119,8 @@ fn card(device: &Device, input: &mut Input<'_>) {
                 );
             }
             4 | 5 => {
-                let (expected, is_sound) = device.returned(0, batch.room());
-                assert_eq!(net.receive(&pool, &mut batch).is_ok(), is_sound);
+                let (expected, is_valid) = device.returned(0, batch.room());
+                assert_eq!(net.receive(&pool, &mut batch).is_ok(), is_valid);
                 for expected in expected {
                     let frame = batch.pop().unwrap();
                     assert!(*frame == *expected.get(header_len..).unwrap_or_default());
@@ -127,7 +129,7 @@ fn card(device: &Device, input: &mut Input<'_>) {
                     }
                 }
                 assert!(batch.is_empty());
-                if !is_sound {
+                if !is_valid {
                     return;
                 }
             }
@@ -139,19 +141,19 @@ fn card(device: &Device, input: &mut Input<'_>) {
                     frame.copy_from_slice(&expected);
                     batch.push(frame);
                 }
-                let (room, (_, is_sound)) = (batch.room(), device.returned(1, usize::MAX));
-                assert_eq!(net.transmit(&mut batch).is_ok(), is_sound);
+                let (room, (_, is_valid)) = (batch.room(), device.returned(1, usize::MAX));
+                assert_eq!(net.transmit(&mut batch).is_ok(), is_valid);
                 let sent = device.fetch(1);
                 assert!(sent.len() == batch.room() - room);
                 assert!(sent.iter().all(|it| it[header_len..] == expected));
-                if !is_sound {
+                if !is_valid {
                     return;
                 }
             }
             _ => {
                 let queue = device.queues[0].borrow();
-                let has_news = device.read::<u16>(queue.used_ring + 2) != queue.used;
-                assert!(!(net.may_sleep() && has_news), "it would sleep on a frame");
+                let has_used = device.read::<u16>(queue.used_ring + 2) != queue.used;
+                assert!(!(net.may_sleep() && has_used), "it would sleep on a frame");
                 net.awake();
             }
         }
@@ -175,7 +177,7 @@ impl Device {
         self.file.write_all_at(value.as_bytes(), address - BUS).unwrap();
     }
 
-    /// Takes the chains that are new, and gives the bytes that it may read of each.
+    /// Takes the new chains from the available ring, and returns the readable bytes of each.
     fn fetch(&self, number: usize) -> Vec<Vec<u8>> {
         let (queue, mut chains) = (&mut *self.queues[number].borrow_mut(), Vec::new());
         let end = self.read::<u16>(queue.available_ring + 2);
@@ -213,7 +215,7 @@ impl Device {
         chains
     }
 
-    fn give_back(&self, queue: &Queue, entry: [u32; 2]) {
+    fn push_used(&self, queue: &Queue, entry: [u32; 2]) {
         let index = self.read::<u16>(queue.used_ring + 2);
         self.write(queue.used_ring + 4 + 8 * u64::from(index % queue.size), &entry);
         self.write(queue.used_ring + 2, &index.wrapping_add(1));
@@ -259,11 +261,11 @@ impl Transport for &Device {
 
     fn write_driver_features(&mut self, features: u64) {
         assert_eq!(features & !self.offered, 0);
-        self.agreed.set(features);
+        self.negotiated.set(features);
     }
 
     fn max_queue_size(&mut self, _: u16) -> u32 {
-        self.longest_queue
+        self.max_queue_size
     }
 
     fn queue_set(
@@ -274,7 +276,7 @@ impl Transport for &Device {
         available_ring: u64,
         used_ring: u64,
     ) {
-        assert!(size.is_power_of_two() && size <= self.longest_queue);
+        assert!(size.is_power_of_two() && size <= self.max_queue_size);
         let size = size.try_into().unwrap();
         self.queues[usize::from(number)].replace(Queue {
             size,
@@ -293,7 +295,7 @@ impl Transport for &Device {
         let Buffer { address, len: room, .. } = queue.held[&0][0];
         self.write(address, &vec![0; room as usize][..]);
         self.write(address, &vec![RANDOM; len.min(room) as usize][..]);
-        self.give_back(&queue, entry);
+        self.push_used(&queue, entry);
     }
 
     fn get_status(&self) -> DeviceStatus {
@@ -340,8 +342,8 @@ impl Transport for &Device {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    let device = |is_card: bool, features: u64, longest_queue: u32| {
-        [is_card.as_bytes(), features.as_bytes(), longest_queue.as_bytes(), &[2; 12]].concat()
+    let device = |is_nic: bool, features: u64, max_queue_size: u32| {
+        [is_nic.as_bytes(), features.as_bytes(), max_queue_size.as_bytes(), &[2; 12]].concat()
     };
     let frame = [&[1, 1, 54, 0, 9, 0, 34, 0, 16, 0, 1, 0][..], &[7; 60]].concat();
     let traffic = [

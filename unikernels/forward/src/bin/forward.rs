@@ -7,7 +7,7 @@
 
 use pinnace_dma::NicError;
 use pinnace_drivers::Forwarder;
-use pinnace_forward::{Meter, PERIOD, show_totals};
+use pinnace_forward::{PERIOD, RateMeter, show_totals};
 use pinnace_runtime::{
     cards::{self, Cards},
     is_draining,
@@ -21,7 +21,7 @@ pinnace_runtime::main!(cards: forward);
 
 async fn forward(Cards { cards: nics, mut memory, .. }: Cards) -> Result<(), NicError> {
     let mut forwarder = Forwarder::start(nics, &mut memory)?;
-    let (mut meters, mut due) = (<[Meter; 2]>::default(), Instant::default());
+    let (mut meters, mut due) = (<[RateMeter; 2]>::default(), Instant::default());
     while !is_draining() {
         for _ in 0..ROUNDS {
             if forwarder.run(|_, _| true)? == 0 {

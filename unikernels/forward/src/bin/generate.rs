@@ -11,7 +11,7 @@ use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 
 use pinnace_dma::{Batch, Filter, Mac, NicError, Pool, Rss};
-use pinnace_forward::{Meter, PERIOD, show_totals};
+use pinnace_forward::{PERIOD, RateMeter, show_totals};
 use pinnace_runtime::{
     cards::{self, Cards},
     is_draining,
@@ -41,7 +41,7 @@ async fn generate(Cards { cards: nics, mut memory, .. }: Cards) -> Result<(), Ni
     let mut links = Vec::new();
     for mut nic in nics {
         nic.set_filter(&Filter::PROMISCUOUS)?;
-        links.push((nic.start(&mut memory, &Rss::NONE)?, Meter::default()));
+        links.push((nic.start(&mut memory, &Rss::NONE)?, RateMeter::default()));
     }
     let (template, pool) = (
         template(links[0].0.info().mac),

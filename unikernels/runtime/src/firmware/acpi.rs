@@ -1,4 +1,5 @@
-//! As much ACPI as finds the I/O APICs, a timer, and the virtio devices of a machine without PCI.
+//! Reads just enough of ACPI to find the I/O APICs, a timer, and the virtio devices of a machine
+//! without PCI.
 
 use super::{IoApic, IrqLine, MachineInfo, MmioDevice, Reader, u32_at, u64_at};
 
@@ -6,7 +7,8 @@ const HEADER_LEN: usize = 36;
 const MADT_IO_APIC: u8 = 1;
 /// The hardware id of a virtio-mmio device.
 const VIRTIO_ID: &[u8] = b"LNRO0005";
-/// How two resource descriptors start (ACPI 6.5, 6.4.3.4 and 6.4.3.6).
+/// The first bytes of a fixed-memory and of an extended-interrupt descriptor (ACPI 6.5, 6.4.3.4 and
+/// 6.4.3.6).
 const FIXED_MEMORY: &[u8] = &[0x86, 9, 0];
 const ONE_INTERRUPT: &[u8] = &[0x89, 6, 0];
 
@@ -26,17 +28,16 @@ pub fn parse(machine: &mut MachineInfo, root: &[u8], read: Reader<'_>) -> Option
         } else if found.starts_with(b"FACP") {
             machine.timer_port =
                 u32_at(found, 76).and_then(|port| port.try_into().ok()).filter(|&port| port != 0);
-            let definitions = u64_at(found, 140)
+            let dsdt = u64_at(found, 140)
                 .filter(|&address| address != 0)
                 .or(u32_at(found, 40).map(u64::from));
-            definitions
-                .and_then(table)
-                .and_then(|definitions| virtio_devices(machine, definitions));
+            dsdt.and_then(table).and_then(|dsdt| virtio_devices(machine, dsdt));
         }
     }
     Some(())
 }
 
+/// Adds the I/O APICs that the MADT lists.
 fn io_apics(machine: &mut MachineInfo, table: &[u8]) -> Option<()> {
     let mut entries = table.get(HEADER_LEN + 8..)?;
     while let [kind, len @ 2..=255, ..] = *entries {
@@ -54,13 +55,12 @@ fn io_apics(machine: &mut MachineInfo, table: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Monitors describe these devices with constant resources that follow the id, so
-/// searching for them spares an interpreter for ACPI's language.
-fn virtio_devices(machine: &mut MachineInfo, mut definitions: &[u8]) -> Option<()> {
+/// Adds the virtio-mmio devices in the DSDT. Monitors describe each with constant resources that
+/// follow its hardware id, so a byte search finds them without an AML interpreter.
+fn virtio_devices(machine: &mut MachineInfo, mut dsdt: &[u8]) -> Option<()> {
     loop {
-        definitions = after(definitions, VIRTIO_ID)?;
-        let (memory, interrupt) =
-            (after(definitions, FIXED_MEMORY)?, after(definitions, ONE_INTERRUPT)?);
+        dsdt = after(dsdt, VIRTIO_ID)?;
+        let (memory, interrupt) = (after(dsdt, FIXED_MEMORY)?, after(dsdt, ONE_INTERRUPT)?);
         let flags = *interrupt.first()?;
         let line = IrqLine {
             number: u32_at(interrupt, 2)?,
@@ -73,6 +73,7 @@ fn virtio_devices(machine: &mut MachineInfo, mut definitions: &[u8]) -> Option<(
     }
 }
 
+/// The bytes that follow the first occurrence of `marker`.
 fn after<'a>(bytes: &'a [u8], marker: &[u8]) -> Option<&'a [u8]> {
     bytes
         .windows(marker.len())

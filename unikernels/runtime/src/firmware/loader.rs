@@ -28,11 +28,11 @@ pub fn parse<'a>(
         MULTIBOOT2 => multiboot2(info, read),
         _ => None,
     };
-    let Found { map, entry_len, command_line, acpi } = found.ok_or(Error::NoMemoryMap)?;
+    let BootFields { map, entry_len, command_line, acpi } = found.ok_or(Error::NoMemoryMap)?;
     // Entries may overlap, and come in any order. What any of them reserves is not used.
     let entries = map.chunks_exact(entry_len.max(MAP_ENTRY_LEN)).filter_map(map_entry);
-    entries.clone().filter(|it| it.1 == USABLE).for_each(|(range, _)| add(machine, range));
-    entries.filter(|it| it.1 != USABLE).for_each(|(range, _)| reserve(machine, &range));
+    entries.clone().filter(|it| it.1 == USABLE).for_each(|(range, _)| add_ram(machine, range));
+    entries.filter(|it| it.1 != USABLE).for_each(|(range, _)| remove_ram(machine, &range));
     if let Some(bytes) = command_line {
         let text = CStr::from_bytes_until_nul(bytes).ok().and_then(|text| text.to_str().ok());
         machine.command_line =
@@ -41,15 +41,15 @@ pub fn parse<'a>(
     if machine.ram.is_empty() { Err(Error::NoMemoryMap) } else { Ok(acpi) }
 }
 
-/// Some memory, and its type.
+/// Parses one entry of the memory map into its range and its type.
 fn map_entry(entry: &[u8]) -> Option<(Range<u64>, u32)> {
     let start = u64_at(entry, 0)?;
     let range = start..start.saturating_add(u64_at(entry, 8)?);
     Some((range, u32_at(entry, 16)?)).filter(|(range, _)| !range.is_empty())
 }
 
-/// Ranges that touch become one, since the image must lie within one.
-fn add(MachineInfo { ram, .. }: &mut MachineInfo, mut new: Range<u64>) {
+/// Adds usable memory. Ranges that touch are merged, since the image must lie within one.
+fn add_ram(MachineInfo { ram, .. }: &mut MachineInfo, mut new: Range<u64>) {
     ram.retain(|known| {
         let is_apart = known.end < new.start || new.end < known.start;
         if !is_apart {
@@ -60,7 +60,8 @@ fn add(MachineInfo { ram, .. }: &mut MachineInfo, mut new: Range<u64>) {
     let _ = ram.push(new);
 }
 
-fn reserve(MachineInfo { ram, .. }: &mut MachineInfo, hole: &Range<u64>) {
+/// Removes a reserved range from the usable memory.
+fn remove_ram(MachineInfo { ram, .. }: &mut MachineInfo, hole: &Range<u64>) {
     let mut above = None;
     ram.retain_mut(|known| {
         if known.start < hole.start {
@@ -78,19 +79,20 @@ fn reserve(MachineInfo { ram, .. }: &mut MachineInfo, hole: &Range<u64>) {
     }
 }
 
+/// The parts of the boot information that both protocols supply.
 #[derive(Default)]
-struct Found<'a> {
+struct BootFields<'a> {
     map: &'a [u8],
     entry_len: usize,
     command_line: Option<&'a [u8]>,
     acpi: Option<&'a [u8]>,
 }
 
-fn pvh(info: u64, read: Reader<'_>) -> Option<Found<'_>> {
+fn pvh(info: u64, read: Reader<'_>) -> Option<BootFields<'_>> {
     // The memory map came with version 1.
     let info = read(info, 56).filter(|info| u32_at(info, 4) >= Some(1))?;
     let pointed = |offset, len| read(u64_at(info, offset).filter(|&address| address != 0)?, len);
-    Some(Found {
+    Some(BootFields {
         map: pointed(40, u32_at(info, 48)? as usize * MAP_ENTRY_LEN)?,
         entry_len: MAP_ENTRY_LEN,
         command_line: pointed(24, 4096),
@@ -98,9 +100,9 @@ fn pvh(info: u64, read: Reader<'_>) -> Option<Found<'_>> {
     })
 }
 
-fn multiboot2(info: u64, read: Reader<'_>) -> Option<Found<'_>> {
+fn multiboot2(info: u64, read: Reader<'_>) -> Option<BootFields<'_>> {
     let mut tags = read(info, u32_at(read(info, 4)?, 0)? as usize)?.get(8..)?;
-    let mut found = Found::default();
+    let mut found = BootFields::default();
     while let (Some(kind @ 1..), Some(len)) = (u32_at(tags, 0), u32_at(tags, 4)) {
         let body = tags.get(8..len as usize)?;
         match kind {

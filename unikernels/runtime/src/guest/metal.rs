@@ -56,7 +56,8 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
     let mut machine = MachineInfo::default();
     machine.describe(magic, info.into(), &read).unwrap_or_else(|why| fail(why));
     // SAFETY: this is the one call, and nothing that `read` gave is still in use.
-    let layout = unsafe { space::arrange(&machine.ram, heap::add) }.unwrap_or_else(|why| fail(why));
+    let layout =
+        unsafe { space::map_memory(&machine.ram, heap::add) }.unwrap_or_else(|why| fail(why));
     // SAFETY: the new stack is mapped and unused, and the old one stays as it is.
     unsafe {
         asm!("mov rsp, {}", "call {}", in(reg) space::STACK.end, sym on_own_stack, in("rdi") &machine, in("rsi") &layout, options(noreturn))
@@ -89,7 +90,7 @@ extern "C" fn report(
     let fault = if exception.is_system_call(opcode) {
         Fault::ForbiddenCall { call: Call(rax), instruction }
     } else {
-        exception.explain(space::name(address), space::GUARD.contains(&address))
+        exception.explain(space::region_name(address), space::GUARD.contains(&address))
     };
     fail(format_args!("the guest {fault}, with its stack at {rsp:#x}"))
 }

@@ -1,4 +1,4 @@
-//! The platform of a KVM guest: three kinds of port, and a page that tells the time.
+//! The platform of a KVM guest: I/O ports to ring a doorbell, wait and exit, and a clock page.
 
 use std::{cell::Cell, ptr, time::Duration};
 
@@ -7,8 +7,8 @@ use pinnace_time::Instant;
 
 use super::port;
 
-/// A guest that never sleeps asks for the time this often, so that its clock cannot drift.
-const RESYNC: Duration = Duration::from_secs(1);
+/// How often a guest that never sleeps has the clock page renewed, so that its clock cannot drift.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn exit(status: u8) -> ! {
     loop {
@@ -18,8 +18,9 @@ pub fn exit(status: u8) -> ! {
 
 pub struct Kvm {
     page: *const ClockPage,
-    /// The counter when the page was last written.
+    /// The time-stamp counter when the clock page was last written.
     written_at: Cell<u64>,
+    /// The latest time that `now` has returned, which keeps the clock monotonic.
     latest: Cell<Instant>,
 }
 
@@ -31,10 +32,10 @@ impl Kvm {
         Self { page, written_at: Cell::new(port::ticks()), latest: Cell::default() }
     }
 
-    /// The page, and its age.
+    /// Returns the clock page, and the time since it was written.
     #[inline]
     fn read(&self) -> (ClockPage, Duration) {
-        // SAFETY: the page is mapped for good, and is written only while the guest is stopped.
+        // SAFETY: the page is mapped permanently, and is written only while the guest is stopped.
         let page = unsafe { self.page.read_volatile() };
         (
             page,
@@ -48,7 +49,7 @@ impl Kvm {
     #[inline]
     pub fn now(&self) -> Instant {
         let (page, age) = self.read();
-        if age > RESYNC {
+        if age > RESYNC_INTERVAL {
             self.wait(0);
         }
         self.latest.set(self.latest.get().max(Instant::from_micros(page.monotonic_micros) + age));

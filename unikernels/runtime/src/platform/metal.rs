@@ -1,6 +1,6 @@
 //! The platform of a guest with no tender, on bare metal or under any monitor.
 //!
-//! `boot.s` is all that runs in ring 0. The rest runs in ring 3 with interrupts off:
+//! `guest/boot.s` is all that runs in ring 0. The rest runs in ring 3 with interrupts off:
 //! they are taken only inside [`halt`], and do nothing but end it.
 
 mod apic;
@@ -31,7 +31,7 @@ fn halt() {
     unsafe { pinnace_call(0) };
 }
 
-/// There is nobody to give a status to, so it is printed, and the machine stays as it is.
+/// Prints the exit status, since there is no tender to return it to, and halts the machine.
 pub fn exit(status: u8) -> ! {
     serial::print_line(format_args!(
         "The guest has ended with status {status}, and the machine is halted."
@@ -42,6 +42,7 @@ pub fn exit(status: u8) -> ! {
     }
 }
 
+/// Prints an error, and exits with status 1.
 pub fn fail(why: impl Display) -> ! {
     serial::print_line(format_args!("error: {why}"));
     exit(1)
@@ -52,14 +53,14 @@ pub struct Metal {
     apic: Apic,
 }
 
-/// Starts the clocks and the devices. Whatever is missing ends the guest, with its remedy.
+/// Starts the clocks and the devices. If one is missing, the guest ends and says how to add it.
 pub fn open(machine: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
     let clock = Clock::calibrate(machine.timer_port).unwrap_or_else(|why| fail(why));
     let apic = Apic::start(&clock).unwrap_or_else(|why| fail(why));
     let bus = pci::Bus::scan();
-    let found = devices::VirtioDevices { machine, bus: &bus, clock: &clock, apic: &apic };
+    let virtio = devices::VirtioDevices { machine, bus: &bus, clock: &clock, apic: &apic };
     let seed = Box::leak(Box::default());
-    entropy::gather(seed, |bytes| found.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
+    entropy::gather(seed, |bytes| virtio.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
     serial::print_line(format_args!(
         "{} MiB of memory, {} MHz",
         layout.heap_len >> 20,
@@ -67,7 +68,7 @@ pub fn open(machine: &firmware::MachineInfo, layout: &space::Layout) -> (Platfor
     ));
     let network = match nics::find(&bus, &apic) {
         Some(nics) => nics,
-        None => Network::Link(found.open_nic().unwrap_or_else(|why| fail(why))),
+        None => Network::Link(virtio.open_nic().unwrap_or_else(|why| fail(why))),
     };
     if clock.unix_time().is_none() {
         serial::print_line(format_args!(

@@ -39,7 +39,7 @@ pub fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// The time in which a counter of `khz` counts `ticks`.
+/// Converts the `ticks` of a counter that runs at `khz` to a duration.
 #[inline]
 pub fn ticks_to_duration(ticks: u64, khz: u64) -> std::time::Duration {
     let khz = khz.max(1);

@@ -14,8 +14,8 @@ const CLOCK_MONOTONIC: usize = 1;
 /// Seconds and nanoseconds.
 type Timespec = [u64; 2];
 
-/// Results are not looked at: on a guest's own descriptors these calls can only be
-/// interrupted, and every caller polls its state again afterwards.
+/// Makes a system call, and ignores its result: on a guest's own descriptors these calls can only
+/// be interrupted, and every caller polls its state again afterwards.
 ///
 /// # Safety
 /// Each argument that the call takes as an address must be valid for what it does there.
@@ -48,7 +48,7 @@ fn clock(id: usize) -> Duration {
     Duration::new(time[0], u32::try_from(time[1]).unwrap_or(0))
 }
 
-/// Writes to an eventfd.
+/// Rings a doorbell, by writing to its eventfd.
 pub fn ring(descriptor: u32) {
     static ONE: u64 = 1;
     // SAFETY: it reads eight bytes.

@@ -11,7 +11,7 @@ use pinnace_ring::{Capacity, Memory, RingLink, Side};
 
 use super::{Backend, Channel, Devices, Network, Platform, address, kvm::Kvm, port, process};
 
-/// The way to wake the other end of a channel.
+/// A doorbell, which wakes the other end of a channel.
 pub enum Doorbell {
     Descriptor(u32),
     IoPort(u16),
@@ -40,7 +40,7 @@ impl pinnace_ring::Doorbell for Doorbell {
     }
 }
 
-/// Opens the channels and devices that the boot information describes. `None` if it makes no sense.
+/// Opens the channels and devices that the boot information describes. `None` if it is invalid.
 ///
 /// # Safety
 /// `boot` is what the tender passed, and this is called once.
@@ -56,7 +56,7 @@ pub unsafe fn open(
     };
     let channel = |info: ChannelInfo| {
         let base = pointer(info.address)?;
-        // SAFETY: the tender maps each channel for good, and nothing else refers to it.
+        // SAFETY: the tender maps each channel permanently, and nothing else refers to it.
         let memory = unsafe { Memory::new(base, Capacity::new(info.capacity)?, ()) };
         Some(Channel::new(memory, Side::Guest, Doorbell::of(boot, info)))
     };
@@ -66,7 +66,7 @@ pub unsafe fn open(
         checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
         segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
     };
-    // SAFETY: the site is mapped read-only for good, and the lendable region is a part of it.
+    // SAFETY: the site is mapped read-only permanently, and the lendable region is a part of it.
     let [site, lendable] = [boot.site, boot.lendable].map(|region| unsafe {
         let start = pointer(region.address).unwrap_or(ptr::NonNull::dangling());
         slice::from_raw_parts(start.as_ptr(), address(region.len))
@@ -91,17 +91,19 @@ fn pointer(number: u64) -> Option<ptr::NonNull<u8>> {
     ptr::NonNull::new(ptr::with_exposed_provenance_mut(address(number)))
 }
 
+/// Wraps the registers and the DMA memory of the NICs that the tender passes through.
+///
 /// # Safety
 /// As for [`open`].
 unsafe fn nics(boot: &BootInfo) -> Option<Network> {
     let nic = |info: &NicInfo| {
         let base = pointer(info.registers.address)?;
         let id = PciId { vendor: info.vendor, device: info.device };
-        // SAFETY: the tender maps the registers for good.
+        // SAFETY: the tender maps the registers permanently.
         Some((id, unsafe { RegisterSpace::new(base, address(info.registers.len), ()) }))
     };
     let (base, len) = (pointer(boot.dma.address)?, address(boot.dma.len));
-    // SAFETY: the tender maps it for good, and nothing else refers to it.
+    // SAFETY: the tender maps the DMA memory permanently, and nothing else refers to it.
     let memory = unsafe { DmaMemory::mapped(base, len, boot.dma_bus_address, ()) };
     let mac = Some(Mac(boot.mac)).filter(|mac| mac.0 != [0; 6]);
     Some(Network::Nics(boot.nics.iter().map_while(nic).collect(), memory, mac))

@@ -14,27 +14,27 @@ use crate::{
 };
 
 /// Every interrupt only ends a halt. The timer still needs a vector of its own: the APIC
-/// remembers for each whether it is level-triggered, and only then frees the line after it.
+/// remembers for each whether it is level-triggered, and only then acknowledges it to the I/O APIC.
 const VECTOR: u32 = 0x40;
 const TIMER_VECTOR: u32 = 0x41;
 
 const ID: u64 = 0x20;
-const PRIORITY: u64 = 0x80;
+const TASK_PRIORITY: u64 = 0x80;
 const SPURIOUS: u64 = 0xf0;
 const ENABLED_WITH_VECTOR_255: u32 = 0x1ff;
-const TIMER: u64 = 0x320;
-const LINE_0: u64 = 0x350;
-const TIMER_START: u64 = 0x380;
-const TIMER_COUNT: u64 = 0x390;
+const LVT_TIMER: u64 = 0x320;
+const LVT_LINT0: u64 = 0x350;
+const TIMER_INITIAL_COUNT: u64 = 0x380;
+const TIMER_CURRENT_COUNT: u64 = 0x390;
 const TIMER_DIVIDER: u64 = 0x3e0;
-const BY_16: u32 = 3;
+const DIVIDE_BY_16: u32 = 3;
 const MASKED: u32 = 1 << 16;
 const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
 
 const IO_SELECT: u64 = 0;
 const IO_WINDOW: u64 = 0x10;
 const IO_VERSION: u32 = 1;
-const IO_FIRST_ROUTE: u32 = 0x10;
+const IO_REDIRECTION_TABLE: u32 = 0x10;
 
 unsafe extern "C" {
     /// The local APIC's address, which `boot.s` writes before any Rust runs.
@@ -55,11 +55,11 @@ pub fn address() -> u64 {
     pinnace_apic
 }
 
-/// Masks every interrupt for good, so that a halt lasts.
+/// Masks every interrupt, so that nothing ends the next halt.
 pub fn mask_all() {
     PIC_MASKS.into_iter().for_each(|mask| port::write8(mask, u8::MAX));
     if let Ok(registers) = Registers::map(address(), PAGE) {
-        registers.write(PRIORITY, 0xffu32);
+        registers.write(TASK_PRIORITY, 0xffu32);
     }
 }
 
@@ -74,33 +74,33 @@ impl Apic {
         let registers = Registers::map(address(), PAGE)?;
         for (register, value) in [
             (SPURIOUS, ENABLED_WITH_VECTOR_255),
-            (PRIORITY, 0),
-            (LINE_0, MASKED),
-            (TIMER_DIVIDER, BY_16),
-            (TIMER, TIMER_VECTOR),
-            (TIMER_START, u32::MAX),
+            (TASK_PRIORITY, 0),
+            (LVT_LINT0, MASKED),
+            (TIMER_DIVIDER, DIVIDE_BY_16),
+            (LVT_TIMER, TIMER_VECTOR),
+            (TIMER_INITIAL_COUNT, u32::MAX),
         ] {
             registers.write(register, value);
         }
         // A timer that is a little off only costs a second, short sleep.
         let (ticks, counts) =
-            clock::measure_countdown(|| Some(registers.read(TIMER_COUNT).into()), 50_000)
+            clock::measure_countdown(|| Some(registers.read(TIMER_CURRENT_COUNT).into()), 50_000)
                 .ok_or(Error::NoTimer)?;
         Ok(Self { registers, timer_khz: counts * clock.khz() / ticks.max(1) })
     }
 
-    /// Interrupts after `span`, or after as long as the timer can count.
-    pub fn set_timer(&self, span: Duration) {
-        let counts = span.as_micros() * u128::from(self.timer_khz) / 1000 + 1;
-        self.registers.write(TIMER_START, u32::try_from(counts).unwrap_or(u32::MAX));
+    /// Arms the timer to interrupt after `delay`, or after as long as the timer can count.
+    pub fn set_timer(&self, delay: Duration) {
+        let counts = delay.as_micros() * u128::from(self.timer_khz) / 1000 + 1;
+        self.registers.write(TIMER_INITIAL_COUNT, u32::try_from(counts).unwrap_or(u32::MAX));
     }
 
     fn id(&self) -> u32 {
         self.registers.read(ID) >> 24
     }
 
-    /// The address and the data of a message that interrupts this processor.
-    pub fn message(&self) -> (u32, u32) {
+    /// The address and the data of an MSI message that interrupts this processor.
+    pub fn msi_message(&self) -> (u32, u32) {
         (0xfee0_0000 | self.id() << 12, VECTOR)
     }
 
@@ -117,7 +117,7 @@ impl Apic {
         if input > registers.read(IO_WINDOW) >> 16 & 0xff {
             return Err(Error::NoLine(line.number));
         }
-        let route = IO_FIRST_ROUTE + 2 * input;
+        let route = IO_REDIRECTION_TABLE + 2 * input;
         let low = VECTOR | u32::from(line.active_low) << 13 | u32::from(line.level_triggered) << 15;
         for (register, value) in [(route + 1, self.id() << 24), (route, low)] {
             registers.write(IO_SELECT, register);

@@ -13,19 +13,19 @@ const PIT_COMMAND: u16 = 0x43;
 const PIT_ONE_SHOT: u8 = 0x30;
 /// Latches counter 0's status and count.
 const PIT_READ_BACK: u8 = 0xc2;
-const PIT_RAN_OUT: u8 = 0x80;
+const PIT_EXPIRED: u8 = 0x80;
 /// The PIT is measured over 20 ms.
 const PIT_WINDOW: u64 = PIT_HZ / 50;
-/// This is longer than any of these measurements, on a processor of any speed.
+/// The timeout of a calibration, in ticks. It exceeds every measurement at any processor speed.
 const TIMEOUT_TICKS: u64 = 1 << 30;
 
 const CMOS_INDEX: u16 = 0x70;
 const CMOS_DATA: u16 = 0x71;
 /// The registers of the year, month, day, hour, minute and second.
 const CMOS_TIME: [u8; 6] = [9, 8, 7, 4, 2, 0];
-const CMOS_A: u8 = 10;
+const CMOS_STATUS_A: u8 = 10;
 const CMOS_UPDATING: u8 = 0x80;
-const CMOS_B: u8 = 11;
+const CMOS_STATUS_B: u8 = 11;
 const CMOS_24_HOURS: u8 = 2;
 const CMOS_BINARY: u8 = 4;
 
@@ -45,7 +45,7 @@ impl Clock {
         // A busy host may stop a virtual machine for longer than the PIT runs.
         let measured =
             || (0..20).find_map(|_| timer_port.and_then(khz_by_acpi).or_else(khz_by_pit));
-        let khz = stated_khz().or_else(measured).ok_or(NoTimer)?;
+        let khz = khz_by_cpuid().or_else(measured).ok_or(NoTimer)?;
         Ok(Self { khz, start: port::ticks() })
     }
 
@@ -58,14 +58,15 @@ impl Clock {
         port::ticks_to_duration(port::ticks().saturating_sub(self.start), self.khz)
     }
 
-    /// The CMOS clock, taken for UTC. It is read afresh each time, so nothing drifts.
+    /// Reads the CMOS clock, which is assumed to be in UTC. It is read afresh each time, so nothing
+    /// drifts.
     pub fn unix_time(&self) -> Option<Duration> {
         let deadline = self.uptime() + Duration::from_millis(10);
         loop {
             let late = self.uptime() > deadline;
-            let (status, first) = (cmos(CMOS_A), CMOS_TIME.map(cmos));
+            let (status, first) = (cmos(CMOS_STATUS_A), CMOS_TIME.map(cmos));
             if status & CMOS_UPDATING == 0 && first == CMOS_TIME.map(cmos) {
-                return date(first, cmos(CMOS_B));
+                return decode_cmos_time(first, cmos(CMOS_STATUS_B));
             } else if late || status == u8::MAX {
                 return None;
             }
@@ -73,8 +74,8 @@ impl Clock {
     }
 }
 
-/// Intel's newer processors state the rate, and their boards may have no PIT.
-fn stated_khz() -> Option<u64> {
+/// The time-stamp counter's rate as CPUID states it. Intel's newer boards may have no PIT.
+fn khz_by_cpuid() -> Option<u64> {
     let leaf = (__cpuid(0).eax >= 0x15).then(|| __cpuid(0x15))?;
     (u64::from(leaf.ecx) * u64::from(leaf.ebx))
         .checked_div(u64::from(leaf.eax) * 1000)
@@ -100,7 +101,7 @@ fn khz_by_pit() -> Option<u64> {
     let read = || {
         port::write8(PIT_COMMAND, PIT_READ_BACK);
         let [status, low, high] = [PIT_COUNTER; 3].map(port::read8);
-        (status & PIT_RAN_OUT == 0).then_some(u16::from_le_bytes([low, high]).into())
+        (status & PIT_EXPIRED == 0).then_some(u16::from_le_bytes([low, high]).into())
     };
     let (ticks, counts) = measure_countdown(read, PIT_WINDOW)?;
     Some(ticks * PIT_HZ / counts / 1000).filter(|&khz| khz > 0)
@@ -135,7 +136,7 @@ fn cmos(register: u8) -> u8 {
     port::read8(CMOS_DATA)
 }
 
-fn date(mut fields: [u8; 6], format: u8) -> Option<Duration> {
+fn decode_cmos_time(mut fields: [u8; 6], format: u8) -> Option<Duration> {
     let afternoon = fields[3] & 0x80 != 0;
     fields[3] &= 0x7f;
     let decode = |byte: u8| {
@@ -157,9 +158,9 @@ mod tests {
     fn every_format_of_the_cmos_clock_gives_the_same_time() {
         // 2024-02-29 13:05:59 UTC.
         let expected = Some(Duration::from_secs(1_709_211_959));
-        assert_eq!(date([0x24, 2, 0x29, 0x13, 5, 0x59], CMOS_24_HOURS), expected);
-        assert_eq!(date([0x24, 2, 0x29, 0x81, 5, 0x59], 0), expected);
-        assert_eq!(date([24, 2, 29, 13, 5, 59], CMOS_24_HOURS | CMOS_BINARY), expected);
-        assert_eq!(date([0xff; 6], 0xff), None);
+        assert_eq!(decode_cmos_time([0x24, 2, 0x29, 0x13, 5, 0x59], CMOS_24_HOURS), expected);
+        assert_eq!(decode_cmos_time([0x24, 2, 0x29, 0x81, 5, 0x59], 0), expected);
+        assert_eq!(decode_cmos_time([24, 2, 29, 13, 5, 59], CMOS_24_HOURS | CMOS_BINARY), expected);
+        assert_eq!(decode_cmos_time([0xff; 6], 0xff), None);
     }
 }

@@ -42,11 +42,11 @@ pub enum Error<'a> {
     )]
     NoNic(&'a Bus),
     #[error("cannot use the virtio NIC: {0}")]
-    Nic(Cause),
+    Nic(DeviceError),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Cause {
+pub enum DeviceError {
     #[error("{0} In QEMU, leave its `disable-modern` off")]
     VirtioPci(#[from] VirtioPciError),
     #[error(transparent)]
@@ -118,11 +118,11 @@ impl<'a> VirtioDevices<'a> {
             .or(on_bus.map(|(at, _)| Location::Pci(*at)))
     }
 
-    fn transport(&self, location: Location) -> Result<SomeTransport<'static>, Cause> {
+    fn transport(&self, location: Location) -> Result<SomeTransport<'static>, DeviceError> {
         Ok(match location {
             Location::Mmio(device) => {
                 let registers = Registers::map(device.address, device.len)?;
-                // SAFETY: the registers are mapped for good, and each device is opened once.
+                // SAFETY: the registers are mapped permanently, and each device is opened once.
                 unsafe {
                     MmioTransport::new(registers.base.cast(), crate::platform::address(device.len))
                 }?
@@ -135,14 +135,14 @@ impl<'a> VirtioDevices<'a> {
         })
     }
 
-    fn start_nic(&self, location: Location) -> Result<Box<dyn Link>, Cause> {
+    fn start_nic(&self, location: Location) -> Result<Box<dyn Link>, DeviceError> {
         let transport = self.transport(location)?;
         let common = match location {
             Location::Mmio(device) => {
                 self.apic.route(device.line, &self.machine.io_apics).map(|()| None)?
             }
             Location::Pci(at) => Some(
-                pci::route_msi_x(at, self.apic.message())
+                pci::route_msi_x(at, self.apic.msi_message())
                     .and_then(|()| common_configuration(at))?,
             ),
         };
@@ -155,7 +155,8 @@ impl<'a> VirtioDevices<'a> {
     }
 }
 
-/// `virtio-drivers` does not set up MSI-X, so these registers are needed beside its transport.
+/// Maps a device's common configuration registers. They are needed to assign MSI-X vectors,
+/// which `virtio-drivers` does not do.
 fn common_configuration(at: DeviceFunction) -> Result<Registers, pci::Error> {
     let root = PciRoot::new(ConfigPorts);
     let mut capabilities =

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::{__cpuid, __cpuid_count, _rdrand64_step, _rdseed64_step};
 
-/// Either instruction may find its pool empty for a moment.
+/// How often RDSEED or RDRAND is tried, since either may find its pool empty for a moment.
 const TRIES: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,17 +33,17 @@ fn mix_sources(
     let mut from_device = [0; 32];
     let sources = [
         // SAFETY: the processor has the instruction.
-        has_rdseed.then(|| draw(|word| unsafe { _rdseed64_step(word) })).flatten(),
+        has_rdseed.then(|| read_words(|word| unsafe { _rdseed64_step(word) })).flatten(),
         // SAFETY: the processor has the instruction.
-        has_rdrand.then(|| draw(|word| unsafe { _rdrand64_step(word) })).flatten(),
+        has_rdrand.then(|| read_words(|word| unsafe { _rdrand64_step(word) })).flatten(),
         device(&mut from_device).then_some(from_device),
     ];
     let mix = |a: [u8; 32], b: [u8; 32]| std::array::from_fn(|index| a[index] ^ b[index]);
-    *seed = sources.into_iter().flatten().filter(varies).reduce(mix).ok_or(NoEntropy)?;
+    *seed = sources.into_iter().flatten().filter(is_not_stuck).reduce(mix).ok_or(NoEntropy)?;
     Ok(())
 }
 
-fn draw(step: impl Fn(&mut u64) -> i32) -> Option<[u8; 32]> {
+fn read_words(step: impl Fn(&mut u64) -> i32) -> Option<[u8; 32]> {
     let mut bytes = [0; 32];
     for chunk in bytes.chunks_exact_mut(8) {
         let mut word = 0;
@@ -53,7 +53,8 @@ fn draw(step: impl Fn(&mut u64) -> i32) -> Option<[u8; 32]> {
     Some(bytes)
 }
 
-/// Some processors report success and give the same word every time.
-fn varies(bytes: &[u8; 32]) -> bool {
+/// Whether a source's words differ. Some processors report success and give the same word every
+/// time.
+fn is_not_stuck(bytes: &[u8; 32]) -> bool {
     bytes[..8] != bytes[8..16] && bytes[16..24] != bytes[24..]
 }

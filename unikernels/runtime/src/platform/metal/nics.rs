@@ -33,7 +33,7 @@ fn prepare(
 ) -> Result<RegisterSpace, pci::Error> {
     let registers = pci::map_bar(at, 0, 0, len as u64)?;
     bus.enable(at);
-    pci::route_msi_x(at, apic.message())?;
-    // SAFETY: the registers are mapped for good, and go to the driver.
+    pci::route_msi_x(at, apic.msi_message())?;
+    // SAFETY: the registers are mapped permanently, and go to the driver.
     Ok(unsafe { RegisterSpace::new(registers.base, len, ()) })
 }

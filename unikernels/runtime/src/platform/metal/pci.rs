@@ -56,14 +56,14 @@ pub enum Error {
     Map(#[from] Unmappable),
 }
 
-/// Every function of the machine.
+/// Every PCI function of the machine, on all buses.
 #[derive(Debug)]
 pub struct Bus(pub Vec<(DeviceFunction, DeviceFunctionInfo)>);
 
 impl Bus {
     pub fn scan() -> Self {
-        // Trying every bus also finds those of a second host bridge, to which no bridge leads.
-        // Each try is slow in a virtual machine, so a bus with no function 0 is passed over.
+        // Trying every bus also finds those of a second host bridge, which no bridge points to.
+        // Each try is slow in a virtual machine, so a bus with no function 0 is skipped.
         let in_use = |&bus: &u8| {
             (0..32).any(|device| {
                 ConfigPorts.read_word(DeviceFunction { bus, device, function: 0 }, 0) != u32::MAX
@@ -79,7 +79,7 @@ impl Bus {
         )
     }
 
-    /// Lets a function, and each bridge above it, answer and reach memory.
+    /// Enables memory decoding and bus mastering for a function, and for each bridge above it.
     pub fn enable(&self, at: DeviceFunction) {
         let above = self.0.iter().filter(|(bridge, info)| {
             let [_, first, last, _] = ConfigPorts.read_word(*bridge, BUS_NUMBERS).to_le_bytes();

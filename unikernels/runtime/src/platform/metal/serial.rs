@@ -13,7 +13,7 @@ const STATUS: u16 = DATA + 5;
 const DIVISOR_LATCH: u8 = 0x80;
 const READY: u8 = 0x20;
 const FIFO_LEN: usize = 16;
-/// Reading the status takes about a microsecond, and sending a byte takes 87.
+/// How often the status is polled for one byte. A poll takes about 1 µs, and sending a byte 87 µs.
 const MAX_POLLS: usize = 10_000;
 
 pub fn start() {
@@ -40,8 +40,8 @@ pub fn print_line(text: fmt::Arguments<'_>) -> bool {
     writeln!(Escaped, "{text}").is_ok()
 }
 
-/// Takes as many bytes as the port does without a wait.
-pub fn offer(bytes: impl Iterator<Item = u8>) {
+/// Writes as many bytes as the serial port accepts without waiting.
+pub fn try_write(bytes: impl Iterator<Item = u8>) {
     if port::read8(STATUS) & READY != 0 {
         bytes.take(FIFO_LEN).for_each(|byte| port::write8(DATA, byte));
     }
@@ -55,7 +55,8 @@ fn send(text: &str) -> fmt::Result {
     Ok(())
 }
 
-/// Escapes control characters, since there is no tender to keep a client's text from steering the terminal.
+/// A writer to the serial port that escapes control characters, so that a client's text cannot
+/// control the terminal. Elsewhere the tender does that.
 struct Escaped;
 
 impl Write for Escaped {

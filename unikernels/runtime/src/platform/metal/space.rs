@@ -17,11 +17,12 @@ use crate::platform::address;
 /// The stack lies far from all else, so the unmapped memory below it is its guard.
 pub const STACK: Range<u64> = 0x7f00_0000_0000..0x7f00_0000_0000 + STACK_LEN;
 pub const GUARD: Range<u64> = STACK.start - (1 << 20)..STACK.start;
-/// Memory below this is the firmware's, and leaving it unmapped catches null pointers.
-const LOWEST: u64 = 1 << 20;
+/// The lowest address that is mapped. Memory below it is the firmware's, and leaving it unmapped
+/// catches null pointers.
+const LOWEST_ADDRESS: u64 = 1 << 20;
 /// The end of the memory that `boot.s` maps.
 const EARLY_LIMIT: u64 = 1 << 32;
-/// Tables are set aside for this many devices' registers.
+/// The number of register ranges for which page tables are reserved.
 const DEVICE_RANGES: usize = 16;
 
 unsafe extern "C" {
@@ -74,8 +75,8 @@ fn image() -> [(&'static str, Range<u64>, Permission); 4] {
     ]
 }
 
-/// What is at `address`, for a message.
-pub fn name(address: u64) -> Option<&'static str> {
+/// Names the region that holds `address`, for the report of a fault.
+pub fn region_name(address: u64) -> Option<&'static str> {
     let part =
         image().into_iter().find(|(_, range, _)| range.contains(&address)).map(|(name, ..)| name);
     let mapped = TABLES.with(|it| Some(it.try_borrow().ok()?.as_ref()?.permission(address)))?;
@@ -87,7 +88,7 @@ pub fn name(address: u64) -> Option<&'static str> {
 ///
 /// # Safety
 /// This is called once, from `boot.s`'s address space. `ram` is free but for the image.
-pub unsafe fn arrange(
+pub unsafe fn map_memory(
     ram: &[Range<u64>],
     add_heap: unsafe fn(*mut u8, usize),
 ) -> Result<Layout, Error> {
@@ -95,19 +96,19 @@ pub unsafe fn arrange(
         return Err(Error::NoSite);
     }
     let [.., (_, site, _)] = image();
-    let whole = code().start..site.end.min(EARLY_LIMIT).next_multiple_of(PAGE);
-    let too_little = || Error::TooLittleMemory((whole.end >> 20) + 8);
+    let image_range = code().start..site.end.min(EARLY_LIMIT).next_multiple_of(PAGE);
+    let too_little = || Error::TooLittleMemory((image_range.end >> 20) + 8);
     ram.iter()
-        .find(|range| range.start <= whole.start && site.end <= range.end.min(EARLY_LIMIT))
+        .find(|range| range.start <= image_range.start && site.end <= range.end.min(EARLY_LIMIT))
         .ok_or_else(too_little)?;
 
     let mut free = heapless::Vec::<Range<u64>, 129>::new();
     for range in ram {
         let (start, end) = (
-            range.start.clamp(LOWEST, GUARD.start).next_multiple_of(PAGE),
+            range.start.clamp(LOWEST_ADDRESS, GUARD.start).next_multiple_of(PAGE),
             range.end.min(GUARD.start) & !(PAGE - 1),
         );
-        for piece in [start..end.min(whole.start), start.max(whole.end)..end]
+        for piece in [start..end.min(image_range.start), start.max(image_range.end)..end]
             .into_iter()
             .filter(|piece| !piece.is_empty())
         {
@@ -118,13 +119,13 @@ pub unsafe fn arrange(
         free.len() + 6 + DEVICE_RANGES,
         free.iter().map(|range| range.end - range.start).sum(),
     );
-    let carved = count as u64 * PAGE + STACK_LEN;
-    let donor = free
+    let reserved_len = count as u64 * PAGE + STACK_LEN;
+    let source_range = free
         .iter_mut()
-        .find(|range| range.start + carved < range.end.min(EARLY_LIMIT))
+        .find(|range| range.start + reserved_len < range.end.min(EARLY_LIMIT))
         .ok_or_else(too_little)?;
-    let (root, stack) = (donor.start, donor.start + count as u64 * PAGE);
-    donor.start += carved;
+    let (root, stack) = (source_range.start, source_range.start + count as u64 * PAGE);
+    source_range.start += reserved_len;
 
     // SAFETY: this is free, mapped, page-aligned memory, and any bytes are a table.
     let frames = unsafe {
@@ -139,7 +140,7 @@ pub unsafe fn arrange(
     {
         tables.map(range.start, range.start, range.end - range.start, permission)?;
     }
-    // The interrupt handler writes there.
+    // The interrupt handler writes to the local APIC.
     tables.map(super::apic::address(), super::apic::address(), PAGE, Permission::Device)?;
     TABLES.set(Some(tables));
     // SAFETY: the new tables map the image, and so this code and its stack, where it was.
@@ -156,7 +157,7 @@ pub unsafe fn arrange(
         };
         heap_len += range.end - range.start;
     }
-    // SAFETY: the site is mapped read-only for good.
+    // SAFETY: the site is mapped read-only permanently.
     let site = unsafe {
         slice::from_raw_parts(
             ptr::with_exposed_provenance(address(site.start)),
@@ -170,7 +171,7 @@ pub unsafe fn arrange(
     }
 }
 
-/// A device's registers.
+/// A device's memory-mapped registers.
 #[derive(Clone, Copy)]
 pub struct Registers {
     pub base: NonNull<u8>,
@@ -178,7 +179,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// Maps them. An address that is memory, and so mapped otherwise, is refused.
+    /// Maps `len` bytes of registers. An address that is already mapped as memory is refused.
     pub fn map(physical: u64, len: u64) -> Result<Self, Unmappable> {
         TABLES.with_borrow_mut(|tables| {
             tables.as_mut().ok_or(Unmappable(physical))?.map(

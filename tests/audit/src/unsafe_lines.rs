@@ -1,4 +1,4 @@
-//! The unsafe lines and the assembly of each crate.
+//! Checks the table of each crate's unsafe and assembly lines against the source.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,7 @@ use std::{
 
 use proc_macro2::{Delimiter, TokenTree};
 
-/// The lines of code in a file that are unsafe, and that are assembly.
+/// Counts a file's unsafe lines and its assembly lines.
 fn count(path: &Path, text: &str) -> [usize; 2] {
     let is_code = |line: &&str| {
         !line.trim().is_empty() && !["//", "# "].iter().any(|it| line.trim().starts_with(it))
@@ -46,11 +46,13 @@ fn lines_are_counted_by_token_and_not_by_word() {
 }
 
 #[test]
-fn the_page_has_the_count_of_every_crate_with_unsafe_code() {
+fn the_security_page_has_the_count_of_every_crate_with_unsafe_code() {
     let mut crates = BTreeMap::<String, [usize; 2]>::new();
     for path in crate::sources() {
-        let folder =
-            path.ancestors().find(|it| crate::top().join(it).join("Cargo.toml").exists()).unwrap();
+        let folder = path
+            .ancestors()
+            .find(|it| crate::repository_root().join(it).join("Cargo.toml").exists())
+            .unwrap();
         let (sums, counts) = (
             crates.entry(format!("`{}`", folder.display())).or_default(),
             count(&path, &crate::text(&path)),

@@ -1,4 +1,4 @@
-//! An 82599 that writes anything into its descriptors.
+//! Fuzzes the ixgbe driver with an 82599 that writes anything into its descriptors.
 
 use std::os::unix::fs::FileExt;
 
@@ -14,12 +14,12 @@ const RINGS: [usize; 2] = [0x1000, 0x6000];
 pub fn run(input: &mut Input<'_>) {
     let (mut memory, file) = memory();
     let (rig, pool) = (Rig::new(Kind::Backplane, &file, None), Pool::new(64, 1));
-    // Its link is not waited for, so the card itself leaves the descriptors alone.
-    let mut port = Box::new(rig.open().unwrap()).start(&mut memory, &Rss::NONE).unwrap();
+    // Nothing waits for the link to come up, so the model itself leaves the descriptors alone.
+    let mut link = Box::new(rig.open().unwrap()).start(&mut memory, &Rss::NONE).unwrap();
     let word = |offset| u64::from(rig.read(Register::at(offset)));
     let rings = RINGS.map(|at| (word(at) + (word(at + 4) << 32) - BUS, word(at + 8)));
     while let Some(step) = input.step() {
-        let (bytes, mut batch) = (input.piece(), Batch::new(64));
+        let (bytes, mut batch) = (input.chunk(), Batch::new(64));
         let outcome = match step % 4 {
             kind @ (0 | 1) => {
                 let ((start, len), offset) =
@@ -28,13 +28,13 @@ pub fn run(input: &mut Input<'_>) {
                 file.write_all_at(bytes, start + offset % len).unwrap();
                 Ok(())
             }
-            2 => port.receive(&pool, &mut batch).and_then(|()| {
+            2 => link.receive(&pool, &mut batch).and_then(|()| {
                 assert!(batch.front().is_none_or(|frame| frame.len() <= 2048));
-                port.transmit(&mut batch)
+                link.transmit(&mut batch)
             }),
             _ => {
                 (0..step / 4).filter_map(|_| pool.take(60)).for_each(|frame| _ = batch.push(frame));
-                port.transmit(&mut batch)
+                link.transmit(&mut batch)
             }
         };
         if outcome.is_err() {

@@ -1,4 +1,4 @@
-//! Does the one forbidden thing that its site's file `misdeed` names.
+//! Does the one forbidden thing that its site's file `violation` names.
 
 #![no_std]
 #![no_main]
@@ -15,7 +15,7 @@ pinnace_runtime::main!(run);
 
 async fn run() -> Result<(), &'static str> {
     let site = Archive::open(archive()).map_err(|_| "its site is damaged")?;
-    match site.find(b"misdeed").ok_or("its site names no misdeed")?.bytes() {
+    match site.find(b"violation").ok_or("its site names no violation")?.bytes() {
         // SAFETY: `socket` takes no address.
         b"forbidden-call" => unsafe {
             asm!("syscall", inout("rax") 41 => _, in("rdi") 2, in("rsi") 1, in("rdx") 0, out("rcx") _, out("r11") _);
@@ -51,7 +51,7 @@ async fn run() -> Result<(), &'static str> {
         b"corrupt-console" => corrupt(boot_info().console),
         // Its text would steer a terminal.
         b"panic" => panic!("the answer was {}\x1b[2J", black_box(41)),
-        _ => return Err("it knows no such misdeed"),
+        _ => return Err("it knows no such violation"),
     }
     Err("it was allowed")
 }

@@ -1,11 +1,11 @@
-//! The system calls of each process.
+//! Checks the table of each process's system calls against the seccomp policies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use proc_macro2::TokenTree;
 
-/// Each row of the page, with the functions that its filter is made of. All but a guest and a
-/// monitor have the first row too.
+/// Each row of the table in `docs/security.md`, with the functions that build that process's
+/// filter. Every process but a guest and a monitor has the calls of the first row too.
 const PROCESSES: [(&str, &[&str]); 12] = [
     ("every host process below", &["base_policy"]),
     (
@@ -34,7 +34,7 @@ const PROCESSES: [(&str, &[&str]); 12] = [
 ];
 
 /// The calls that each function of the product allows.
-fn lists() -> BTreeMap<String, BTreeSet<String>> {
+fn allow_lists() -> BTreeMap<String, BTreeSet<String>> {
     let (mut lists, mut function) = (BTreeMap::<_, BTreeSet<_>>::new(), String::new());
     for path in crate::sources().iter().filter(|path| path.extension().is_some_and(|it| it == "rs"))
     {
@@ -58,8 +58,8 @@ fn lists() -> BTreeMap<String, BTreeSet<String>> {
 }
 
 #[test]
-fn the_page_has_every_call_that_a_filter_allows() {
-    let lists = lists();
+fn the_security_page_has_every_call_that_a_filter_allows() {
+    let lists = allow_lists();
     let used: BTreeSet<_> =
         PROCESSES.iter().flat_map(|(_, functions)| functions.iter().copied()).collect();
     assert_eq!(BTreeSet::from_iter(lists.keys().map(String::as_str)), used);
