@@ -7,18 +7,20 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NetlinkPayload};
-use netlink_packet_route::{
-    RouteNetlinkMessage as Message,
-    address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage},
-    link::{InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+use libc::{
+    IFA_ADDRESS, IFA_F_DADFAILED, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL,
+    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO,
+    IFLA_MASTER, IFLA_MTU, RTM_DELLINK, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK,
+    RTM_SETLINK,
 };
+use linux_raw_sys::netlink::{IFLA_PARENT_DEV_NAME, RTMGRP_LINK};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NetlinkPayload};
 use pinnace_dma::Mac;
 use rustix::net::RecvFlags;
 
-use crate::netlink;
+use crate::netlink::{self, AddressHeader, Attribute, LinkHeader, Message};
 
-const RTMGRP_LINK: u32 = 1;
+const IFF_UP: u32 = libc::IFF_UP.cast_unsigned();
 
 /// A snapshot of a network interface.
 #[derive(Clone, Debug, Default)]
@@ -52,66 +54,50 @@ impl Interface {
         if name.is_empty() || name.len() >= libc::IFNAMSIZ || name.contains('\0') {
             return Ok(None);
         }
-        let mut query = LinkMessage::default();
-        query.attributes.push(LinkAttribute::IfName(name.into()));
-        match netlink::request(Message::GetLink(query), 0) {
+        let name = Attribute::string(IFLA_IFNAME, name);
+        match netlink::request(Message::new(RTM_GETLINK, LinkHeader::default(), &[name]), 0) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-            replies => Ok(replies?.into_iter().find_map(Self::parse)),
+            replies => replies?.iter().find_map(|it| Self::parse(it).transpose()).transpose(),
         }
     }
 
     /// Every interface.
     pub fn all() -> io::Result<Vec<Self>> {
-        let replies = netlink::request(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
-        Ok(replies.into_iter().filter_map(Self::parse).collect())
+        let query = Message::new(RTM_GETLINK, LinkHeader::default(), &[]);
+        let replies = netlink::request(query, NLM_F_DUMP)?;
+        replies.iter().filter_map(|it| Self::parse(it).transpose()).collect()
     }
 
     /// The interface's addresses, apart from those that have failed duplicate address detection.
     pub fn addresses(&self) -> io::Result<Vec<IpNet>> {
-        let parse = |message| {
-            let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else {
-                return None;
-            };
-            // On a point-to-point link the first of these is the other end's.
-            let address = attributes
-                .iter()
-                .filter_map(|it| match it {
-                    AddressAttribute::Address(ip) | AddressAttribute::Local(ip) => Some(*ip),
-                    _ => None,
-                })
-                .next_back()?;
-            let usable =
-                header.index == self.index && !header.flags.contains(AddressHeaderFlags::Dadfailed);
-            IpNet::new(address, header.prefix_len).ok().filter(|_| usable)
-        };
-        Ok(netlink::request(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)?
-            .into_iter()
-            .filter_map(parse)
-            .collect())
+        let query = Message::new(RTM_GETADDR, AddressHeader::default(), &[]);
+        let replies = netlink::request(query, NLM_F_DUMP)?;
+        replies.iter().filter_map(|it| self.parse_address(it).transpose()).collect()
     }
 
     /// Adds an address, with no duplicate address detection and no prefix route.
     pub fn add_address(&self, net: IpNet) -> io::Result<()> {
-        let mut message = AddressMessage::default();
-        message.header.family = netlink::family(net.addr());
-        (message.header.index, message.header.prefix_len) = (self.index, net.prefix_len());
-        message.attributes = vec![
-            AddressAttribute::Local(net.addr()),
-            AddressAttribute::Flags(AddressFlags::Noprefixroute | AddressFlags::Nodad),
+        let header = AddressHeader {
+            family: netlink::family(net.addr()),
+            prefix_len: net.prefix_len(),
+            index: self.index,
+            ..AddressHeader::default()
+        };
+        let attributes = [
+            Attribute::ip(IFA_LOCAL, net.addr()),
+            Attribute::new(IFA_FLAGS, &(IFA_F_NOPREFIXROUTE | IFA_F_NODAD)),
         ];
-        netlink::request(Message::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+        let message = Message::new(RTM_NEWADDR, header, &attributes);
+        netlink::request(message, NLM_F_CREATE | NLM_F_REPLACE).map(drop)
     }
 
     /// Brings the interface up. `identity` also sets its MAC address and MTU.
     pub fn bring_up(&self, identity: Option<(Mac, u32)>) -> io::Result<()> {
-        let mut message = LinkMessage::default();
-        message.header.index = self.index;
-        (message.header.flags, message.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
-        if let Some((mac, mtu)) = identity {
-            message.attributes =
-                vec![LinkAttribute::Address(mac.0.into()), LinkAttribute::Mtu(mtu)];
-        }
-        netlink::request(Message::SetLink(message), 0).map(drop)
+        let header = LinkHeader { flags: IFF_UP, change_mask: IFF_UP, ..link_header(self.index) };
+        let attributes = identity.map_or_else(Vec::new, |(mac, mtu)| {
+            vec![Attribute::new(IFLA_ADDRESS, &mac.0), Attribute::new(IFLA_MTU, &mtu)]
+        });
+        netlink::request(Message::new(RTM_SETLINK, header, &attributes), 0).map(drop)
     }
 
     /// Sets one of the interface's sysctls. `family` is `ipv4` or `ipv6`, and on a kernel that
@@ -127,37 +113,51 @@ impl Interface {
 
     /// Deletes the interface.
     pub fn delete(&self) -> io::Result<()> {
-        let mut message = LinkMessage::default();
-        message.header.index = self.index;
-        netlink::request(Message::DelLink(message), 0).map(drop)
+        netlink::request(Message::new(RTM_DELLINK, link_header(self.index), &[]), 0).map(drop)
     }
 
-    fn parse(message: Message) -> Option<Self> {
-        let Message::NewLink(LinkMessage { header, attributes, .. }) = message else { return None };
-        let mut it = Self {
-            index: header.index,
-            up: header.flags.contains(LinkFlags::Up),
-            ..Self::default()
-        };
-        let stacked_elsewhere =
-            attributes.iter().any(|it| matches!(it, LinkAttribute::LinkNetNsId(_)));
-        for attribute in attributes {
-            match attribute {
-                LinkAttribute::IfName(name) => it.name = name,
-                LinkAttribute::Mtu(mtu) => it.mtu = mtu,
-                LinkAttribute::Address(bytes) => it.mac = bytes.try_into().ok().map(Mac),
-                LinkAttribute::LinkInfo(info) => {
-                    it.is_tun = info.contains(&LinkInfo::Kind(InfoKind::Tun));
-                    it.is_macvtap = info.contains(&LinkInfo::Kind(InfoKind::MacVtap));
-                }
-                LinkAttribute::ParentDevName(name) => it.device = Some(name),
-                LinkAttribute::Link(index) if !stacked_elsewhere => it.lower = Some(index),
-                LinkAttribute::Controller(index) => it.controller = Some(index),
-                _ => {}
-            }
+    /// The interface that `message` describes, if it describes one.
+    fn parse(message: &Message) -> io::Result<Option<Self>> {
+        if message.kind != RTM_NEWLINK {
+            return Ok(None);
         }
-        Some(it)
+        let (header, attributes) = message.parse::<LinkHeader>()?;
+        let kind = attributes.nested(IFLA_LINKINFO)?.string(IFLA_INFO_KIND)?;
+        let stacked_elsewhere = attributes.bytes(IFLA_LINK_NETNSID).is_some();
+        Ok(Some(Self {
+            index: header.index,
+            name: attributes.string(IFLA_IFNAME)?.unwrap_or_default(),
+            up: header.flags & IFF_UP != 0,
+            mtu: attributes.get(IFLA_MTU)?.unwrap_or(0),
+            // Other kinds of link have addresses of other lengths.
+            mac: attributes.bytes(IFLA_ADDRESS).and_then(|it| it.try_into().ok()).map(Mac),
+            is_tun: kind.as_deref() == Some("tun"),
+            is_macvtap: kind.as_deref() == Some("macvtap"),
+            device: attributes.string(IFLA_PARENT_DEV_NAME as u16)?,
+            lower: attributes.get(IFLA_LINK)?.filter(|_| !stacked_elsewhere),
+            controller: attributes.get(IFLA_MASTER)?,
+        }))
     }
+
+    /// The address that `message` describes, if it is a usable IP address of this interface.
+    fn parse_address(&self, message: &Message) -> io::Result<Option<IpNet>> {
+        if message.kind != RTM_NEWADDR {
+            return Ok(None);
+        }
+        let (header, attributes) = message.parse::<AddressHeader>()?;
+        if header.index != self.index || u32::from(header.flags) & IFA_F_DADFAILED != 0 {
+            return Ok(None);
+        }
+        // On a point-to-point link the kernel sends both attributes, and the later one is used.
+        let kind = attributes.kinds().rfind(|it| [IFA_ADDRESS, IFA_LOCAL].contains(it));
+        let address = attributes.ip(kind.unwrap_or(IFA_LOCAL), header.family)?;
+        Ok(address.and_then(|it| IpNet::new(it, header.prefix_len).ok()))
+    }
+}
+
+/// The header of a request about the interface with this index.
+fn link_header(index: u32) -> LinkHeader {
+    LinkHeader { index, ..LinkHeader::default() }
 }
 
 /// Monitors whether one interface is up. Its descriptor is readable when there is an update.
@@ -175,16 +175,15 @@ impl InterfaceMonitor {
     }
 
     fn request(&self) -> io::Result<()> {
-        let mut query = LinkMessage::default();
-        query.header.index = self.index;
-        netlink::send(&self.socket, Message::GetLink(query), 0)
+        netlink::send(&self.socket, Message::new(RTM_GETLINK, link_header(self.index), &[]), 0)
     }
 
     /// Whether the interface is up, according to the next update. `None` if no update is waiting.
     pub fn next_state(&self) -> io::Result<Option<bool>> {
         let state = |payload| match payload {
-            NetlinkPayload::InnerMessage(message) => {
-                Interface::parse(message).filter(|it| it.index == self.index).map(|it| it.up)
+            NetlinkPayload::InnerMessage(message @ Message { kind: RTM_NEWLINK, .. }) => {
+                let (header, _) = message.parse::<LinkHeader>().ok()?;
+                (header.index == self.index).then_some(header.flags & IFF_UP != 0)
             }
             _ => None,
         };
@@ -199,7 +198,7 @@ impl InterfaceMonitor {
                     Some(libc::EAGAIN) => return Ok(None),
                     Some(libc::ENOBUFS) => self.request()?,
                     Some(_) => return Err(error),
-                    // A message that does not parse is about another kind of interface.
+                    // A datagram that does not parse holds no update.
                     None => {}
                 },
             }
@@ -220,5 +219,71 @@ pub fn interface_name(name: &str) -> Result<String, String> {
         Ok(name.into())
     } else {
         Err("an interface's name is 1 to 15 letters, digits and -_.@+".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse_link(attributes: &[Attribute]) -> io::Result<Option<Interface>> {
+        let header = LinkHeader { flags: IFF_UP, ..link_header(7) };
+        Interface::parse(&Message::new(RTM_NEWLINK, header, attributes))
+    }
+
+    #[test]
+    fn the_kernel_describes_the_loopback_interface() -> io::Result<()> {
+        let loopback = Interface::find("lo")?.expect("every namespace has one");
+        assert_eq!((loopback.index, loopback.mac), (1, Some(Mac([0; 6]))));
+        assert!(Interface::all()?.iter().any(|it| it.name == "lo" && it.mtu == loopback.mtu));
+        assert_eq!(InterfaceMonitor::new(&loopback)?.next_state()?, Some(loopback.up));
+        assert!(Interface::find("no/such")?.is_none());
+        Ok(())
+    }
+
+    #[test]
+    fn attributes_that_are_not_read_may_hold_anything() -> io::Result<()> {
+        let info = [
+            Attribute::new(libc::IFLA_INFO_DATA, &[0xff_u8; 3]),
+            Attribute::string(IFLA_INFO_KIND, "tun"),
+        ];
+        let tap = parse_link(&[
+            Attribute::new(0x3fff, &[1_u8]),
+            Attribute::new(libc::IFLA_STATS64, &[0xff_u8; 999]),
+            Attribute::nested(IFLA_LINKINFO, &info),
+            Attribute::string(IFLA_IFNAME, "tap0"),
+            Attribute::new(IFLA_MTU, &1400_u32),
+        ])?
+        .expect("an interface");
+        assert_eq!(
+            (tap.index, &*tap.name, tap.mtu, tap.up, tap.is_tun),
+            (7, "tap0", 1400, true, true)
+        );
+        Ok(())
+    }
+
+    #[test]
+    fn a_short_header_or_attribute_is_an_error() {
+        assert!(Interface::parse(&Message::new(RTM_NEWLINK, [0_u8; 15], &[])).is_err());
+        assert!(parse_link(&[Attribute::new(IFLA_MTU, &1400_u16)]).is_err());
+        // Nested attributes that claim to be shorter than a header, and longer than their parent.
+        for len in [3, 9] {
+            assert!(parse_link(&[Attribute::new(IFLA_LINKINFO, &[len, IFLA_INFO_KIND])]).is_err());
+        }
+    }
+
+    #[test]
+    fn an_ipv4_point_to_point_address_is_the_local_end() -> io::Result<()> {
+        let net: IpNet = "192.0.2.1/32".parse().expect("an address");
+        let header = AddressHeader {
+            family: netlink::family(net.addr()),
+            prefix_len: 32,
+            ..AddressHeader::default()
+        };
+        let ends =
+            [Attribute::new(IFA_ADDRESS, &[192_u8, 0, 2, 2]), Attribute::ip(IFA_LOCAL, net.addr())];
+        let message = Message::new(RTM_NEWADDR, header, &ends);
+        assert_eq!(Interface::default().parse_address(&message)?, Some(net));
+        Ok(())
     }
 }

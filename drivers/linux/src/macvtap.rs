@@ -6,18 +6,27 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
-use netlink_packet_route::{
-    RouteNetlinkMessage as Message,
-    link::{InfoData, InfoKind, InfoMacVtap, LinkAttribute, LinkInfo, LinkMessage, MacVtapMode},
+use libc::{
+    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINKINFO,
+    RTM_NEWLINK,
 };
+use linux_raw_sys::netlink::{
+    IFLA_MACVLAN_MODE,
+    macvlan_mode::{MACVLAN_MODE_BRIDGE, MACVLAN_MODE_PASSTHRU},
+};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use pinnace_dma::Mac;
 use rustix::{
     fs::{self, FileType, Mode, OFlags},
     mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags},
 };
 
-use crate::{Interface, netlink, tap, xdp::XdpProgram};
+use crate::{
+    Interface,
+    netlink::{self, Attribute, LinkHeader, Message},
+    tap,
+    xdp::XdpProgram,
+};
 
 /// An open macvtap, with virtio headers. Its interface outlives it, until that is deleted.
 #[derive(Debug)]
@@ -30,16 +39,20 @@ impl Macvtap {
     /// Creates a macvtap called `name` on `lower`. Without a `mac` of its own, it is in passthrough
     /// mode.
     pub fn create(name: &str, lower: &Interface, mac: Option<Mac>) -> io::Result<Self> {
-        let mut message = LinkMessage::default();
-        let mode = if mac.is_some() { MacVtapMode::Bridge } else { MacVtapMode::Passthrough };
-        let mode = InfoData::MacVtap(vec![InfoMacVtap::Mode(mode)]);
-        message.attributes = vec![
-            LinkAttribute::IfName(name.into()),
-            LinkAttribute::Link(lower.index),
-            LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::MacVtap), LinkInfo::Data(mode)]),
+        let mode = if mac.is_some() { MACVLAN_MODE_BRIDGE } else { MACVLAN_MODE_PASSTHRU };
+        let mode = Attribute::new(IFLA_MACVLAN_MODE as u16, &(mode as u32));
+        let info = [
+            Attribute::string(IFLA_INFO_KIND, "macvtap"),
+            Attribute::nested(IFLA_INFO_DATA, &[mode]),
         ];
-        message.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.0.into())));
-        netlink::request(Message::NewLink(message), NLM_F_CREATE | NLM_F_EXCL)?;
+        let mut attributes = vec![
+            Attribute::string(IFLA_IFNAME, name),
+            Attribute::new(IFLA_LINK, &lower.index),
+            Attribute::nested(IFLA_LINKINFO, &info),
+        ];
+        attributes.extend(mac.map(|mac| Attribute::new(IFLA_ADDRESS, &mac.0)));
+        let message = Message::new(RTM_NEWLINK, LinkHeader::default(), &attributes);
+        netlink::request(message, NLM_F_CREATE | NLM_F_EXCL)?;
         let interface = Interface::find(name)?.ok_or(io::ErrorKind::NotFound)?;
         interface.configure("ipv6", "disable_ipv6", "1")?;
         let opened = Self::open(&interface)?;

@@ -1,13 +1,20 @@
 //! Requests to the kernel's routing netlink, which answers for the caller's own network
 //! namespace. `/sys` may not.
 
-use std::{io, os::fd::OwnedFd};
+mod header;
+mod message;
 
-use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
-use netlink_packet_route::RouteNetlinkMessage as Message;
+use std::{io, net::IpAddr, os::fd::OwnedFd};
+
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink,
 };
+
+pub use header::{AddressHeader, HopHeader, LinkHeader, RouteHeader};
+pub use message::{Attribute, Attributes, Message, split, too_short};
 
 /// The longest datagram that the kernel sends.
 const DATAGRAM_LEN: usize = 32 << 10;
@@ -20,13 +27,16 @@ pub fn socket(groups: u32) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-pub fn family(address: std::net::IpAddr) -> netlink_packet_route::AddressFamily {
-    use netlink_packet_route::AddressFamily::{Inet, Inet6};
-    if address.is_ipv4() { Inet } else { Inet6 }
+/// The address family of `address`, as a header holds it.
+#[expect(clippy::cast_possible_truncation, reason = "both constants fit in a byte")]
+pub fn family(address: IpAddr) -> u8 {
+    if address.is_ipv4() { libc::AF_INET as u8 } else { libc::AF_INET6 as u8 }
 }
 
+/// Sends one request, without waiting for a reply.
 pub fn send(socket: &OwnedFd, message: Message, flags: u16) -> io::Result<()> {
-    let mut request = NetlinkMessage::from(message);
+    let mut request =
+        NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(message));
     request.header.flags = NLM_F_REQUEST | flags;
     request.finalize();
     let mut bytes = vec![0; request.buffer_len()];

@@ -6,16 +6,19 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
-use netlink_packet_route::{
-    AddressFamily, RouteNetlinkMessage as Message,
-    route::{
-        RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
-        RouteProtocol, RouteScope, RouteType, RouteVia,
-    },
+use libc::{
+    RT_SCOPE_LINK, RT_SCOPE_UNIVERSE, RT_TABLE_MAIN, RTA_DST, RTA_GATEWAY, RTA_METRICS,
+    RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY, RTA_TABLE, RTM_GETROUTE, RTM_NEWROUTE,
+    RTN_UNICAST, RTPROT_STATIC,
 };
+use linux_raw_sys::netlink::{RTNH_F_ONLINK, rtattr_type_t};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 
-use crate::netlink;
+use crate::netlink::{self, Attribute, Attributes, HopHeader, Message, RouteHeader};
+
+/// The attribute for a gateway of another IP version than its route. It holds a 16-bit address
+/// family, and then the address.
+const RTA_VIA: u16 = rtattr_type_t::RTA_VIA as u16;
 
 /// A unicast route.
 #[derive(Clone, Debug)]
@@ -30,8 +33,8 @@ pub struct Route {
     pub table: u32,
     /// The preferred source address.
     pub source: Option<IpAddr>,
-    /// The route's kernel metrics, such as its MTU and initial window.
-    metrics: Vec<RouteMetric>,
+    /// The route's kernel metrics, such as its MTU and initial window, as the kernel encodes them.
+    metrics: Vec<u8>,
 }
 
 /// A next hop of a route.
@@ -50,7 +53,7 @@ impl Route {
             destination,
             hops: vec![hop],
             metric,
-            table: RouteHeader::RT_TABLE_MAIN.into(),
+            table: RT_TABLE_MAIN.into(),
             source: None,
             metrics: Vec::new(),
         }
@@ -58,96 +61,155 @@ impl Route {
 
     /// Adds the route, with its first hop only. In IPv4 it goes in front of others of its metric.
     pub fn add(&self) -> io::Result<()> {
-        let (mut message, hop) =
-            (RouteMessage::default(), self.hops.first().ok_or(io::ErrorKind::InvalidInput)?);
-        let header = &mut message.header;
-        (header.address_family, header.destination_prefix_length) =
-            (netlink::family(self.destination.addr()), self.destination.prefix_len());
-        (header.kind, header.protocol) = (RouteType::Unicast, RouteProtocol::Static);
-        match hop.gateway {
-            Some(_) => header.flags = RouteFlags::Onlink,
-            None => header.scope = RouteScope::Link,
-        }
-        message.attributes = vec![
-            RouteAttribute::Destination(self.destination.network().into()),
-            RouteAttribute::Oif(hop.interface),
-            RouteAttribute::Priority(self.metric),
-            RouteAttribute::Table(self.table),
-            RouteAttribute::Metrics(self.metrics.clone()),
-        ];
-        message.attributes.extend(hop.gateway.map(|gateway| match (gateway, self.destination) {
-            (IpAddr::V6(v6), IpNet::V4(_)) => RouteAttribute::Via(RouteVia::Inet6(v6)),
-            _ => RouteAttribute::Gateway(gateway.into()),
-        }));
-        message.attributes.extend(self.source.map(|it| RouteAttribute::PrefSource(it.into())));
-        netlink::request(Message::NewRoute(message), NLM_F_CREATE).map(drop)
+        netlink::request(self.to_message()?, NLM_F_CREATE).map(drop)
     }
 
     /// The routes of every table, apart from IPv6's link-local ones, which every interface has.
     pub fn all() -> io::Result<Vec<Self>> {
-        let replies = netlink::request(Message::GetRoute(RouteMessage::default()), NLM_F_DUMP)?;
-        Ok(replies.into_iter().filter_map(Self::parse).collect())
+        let query = Message::new(RTM_GETROUTE, RouteHeader::default(), &[]);
+        let replies = netlink::request(query, NLM_F_DUMP)?;
+        replies.iter().filter_map(|it| Self::parse(it).transpose()).collect()
     }
 
-    fn parse(message: Message) -> Option<Self> {
-        let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else {
-            return None;
+    /// The request that adds the route.
+    fn to_message(&self) -> io::Result<Message> {
+        let hop = self.hops.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let header = RouteHeader {
+            family: netlink::family(self.destination.addr()),
+            destination_prefix_len: self.destination.prefix_len(),
+            protocol: RTPROT_STATIC,
+            scope: if hop.gateway.is_some() { RT_SCOPE_UNIVERSE } else { RT_SCOPE_LINK },
+            kind: RTN_UNICAST,
+            flags: if hop.gateway.is_some() { RTNH_F_ONLINK } else { 0 },
+            ..RouteHeader::default()
         };
-        let mut address: IpAddr = match (header.address_family, header.kind) {
-            (AddressFamily::Inet, RouteType::Unicast) => Ipv4Addr::UNSPECIFIED.into(),
-            (AddressFamily::Inet6, RouteType::Unicast) => Ipv6Addr::UNSPECIFIED.into(),
-            _ => return None,
-        };
-        let (mut hops, mut metric, mut table, mut source) =
-            (Vec::new(), 0, header.table.into(), None);
-        let mut metrics = Vec::new();
-        for attribute in &attributes {
-            match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet6(v6))
-                    if v6.is_unicast_link_local() =>
-                {
-                    return None;
-                }
-                RouteAttribute::Destination(destination) => address = ip(destination)?,
-                &RouteAttribute::Oif(interface) => {
-                    hops.push(Hop { interface, gateway: gateway(&attributes) })
-                }
-                RouteAttribute::MultiPath(all) => {
-                    hops.extend(all.iter().map(|it| Hop {
-                        interface: it.interface_index,
-                        gateway: gateway(&it.attributes),
-                    }));
-                }
-                RouteAttribute::Metrics(all) => metrics.clone_from(all),
-                RouteAttribute::Priority(number) => metric = *number,
-                RouteAttribute::Table(number) => table = *number,
-                RouteAttribute::PrefSource(address) => source = ip(address),
-                _ => {}
+        let mut attributes = vec![
+            Attribute::ip(RTA_DST, self.destination.network()),
+            Attribute::new(RTA_OIF, &hop.interface),
+            Attribute::new(RTA_PRIORITY, &self.metric),
+            Attribute::new(RTA_TABLE, &self.table),
+            Attribute::new(RTA_METRICS, &self.metrics[..]),
+        ];
+        attributes.extend(hop.gateway.map(|gateway| match (gateway, self.destination) {
+            (IpAddr::V6(v6), IpNet::V4(_)) => {
+                let family = u16::from(netlink::family(gateway)).to_ne_bytes();
+                Attribute::new(RTA_VIA, &[&family[..], &v6.octets()].concat()[..])
             }
+            _ => Attribute::ip(RTA_GATEWAY, gateway),
+        }));
+        attributes.extend(self.source.map(|it| Attribute::ip(RTA_PREFSRC, it)));
+        Ok(Message::new(RTM_NEWROUTE, header, &attributes))
+    }
+
+    /// The route that `message` describes, if it is one that [`all`](Self::all) lists.
+    fn parse(message: &Message) -> io::Result<Option<Self>> {
+        if message.kind != RTM_NEWROUTE {
+            return Ok(None);
         }
-        Some(Self {
-            destination: IpNet::new(address, header.destination_prefix_length).ok()?,
-            hops,
-            metric,
-            table,
-            source,
-            metrics,
-        })
+        let (header, attributes) = message.parse::<RouteHeader>()?;
+        let unspecified: IpAddr = match (header.family.into(), header.kind) {
+            (libc::AF_INET, RTN_UNICAST) => Ipv4Addr::UNSPECIFIED.into(),
+            (libc::AF_INET6, RTN_UNICAST) => Ipv6Addr::UNSPECIFIED.into(),
+            _ => return Ok(None),
+        };
+        let address = attributes.ip(RTA_DST, header.family)?.unwrap_or(unspecified);
+        if matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local()) {
+            return Ok(None);
+        }
+        let Ok(destination) = IpNet::new(address, header.destination_prefix_len) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            destination,
+            hops: parse_hops(&attributes, header.family)?,
+            metric: attributes.get(RTA_PRIORITY)?.unwrap_or(0),
+            table: attributes.get(RTA_TABLE)?.unwrap_or(header.table.into()),
+            source: attributes.ip(RTA_PREFSRC, header.family)?,
+            metrics: attributes.bytes(RTA_METRICS).unwrap_or_default().into(),
+        }))
     }
 }
 
-fn ip(address: &RouteAddress) -> Option<IpAddr> {
-    match *address {
-        RouteAddress::Inet(v4) => Some(v4.into()),
-        RouteAddress::Inet6(v6) => Some(v6.into()),
-        _ => None,
+/// The next hops in a route's attributes.
+fn parse_hops(route: &Attributes<'_>, family: u8) -> io::Result<Vec<Hop>> {
+    let mut hops = Vec::new();
+    if let Some(interface) = route.get(RTA_OIF)? {
+        hops.push(Hop { interface, gateway: parse_gateway(route, family)? });
+    }
+    let mut rest = route.bytes(RTA_MULTIPATH).unwrap_or_default();
+    while !rest.is_empty() {
+        let (header, _) = netlink::split::<HopHeader>(rest)?;
+        let len = usize::from(header.len);
+        let attributes = rest.get(size_of::<HopHeader>()..len).ok_or_else(netlink::too_short)?;
+        let gateway = parse_gateway(&Attributes::parse(attributes)?, family)?;
+        hops.push(Hop { interface: header.index, gateway });
+        rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Ok(hops)
+}
+
+/// The gateway in the attributes of a route, or of one of its hops.
+fn parse_gateway(attributes: &Attributes<'_>, family: u8) -> io::Result<Option<IpAddr>> {
+    match attributes.bytes(RTA_VIA).map(netlink::split::<u16>).transpose()? {
+        Some((via_family, address)) if i32::from(via_family) == libc::AF_INET6 => {
+            Ok(Some(netlink::split::<[u8; 16]>(address)?.0.into()))
+        }
+        _ => attributes.ip(RTA_GATEWAY, family),
     }
 }
 
-fn gateway(attributes: &[RouteAttribute]) -> Option<IpAddr> {
-    attributes.iter().find_map(|attribute| match attribute {
-        RouteAttribute::Gateway(address) => ip(address),
-        RouteAttribute::Via(RouteVia::Inet6(v6)) => Some((*v6).into()),
-        _ => None,
-    })
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    fn parse_ipv4(attribute: Attribute) -> io::Result<Option<Route>> {
+        let family = netlink::family(Ipv4Addr::UNSPECIFIED.into());
+        let header = RouteHeader { family, kind: RTN_UNICAST, ..RouteHeader::default() };
+        Route::parse(&Message::new(RTM_NEWROUTE, header, &[attribute]))
+    }
+
+    /// A hop of 16 bytes through the gateway 192.0.2.1, which claims the length `len`.
+    fn hop(len: u16, index: u32) -> Vec<u8> {
+        let header = HopHeader { len, index, ..HopHeader::default() };
+        [header.as_bytes(), [8, RTA_GATEWAY].as_bytes(), &[192, 0, 2, 1]].concat()
+    }
+
+    #[test]
+    fn a_route_is_read_as_it_was_written() -> io::Result<()> {
+        for (destination, gateway) in [
+            ("192.0.2.0/24", None),
+            ("0.0.0.0/0", Some("192.0.2.1")),
+            ("0.0.0.0/0", Some("fe80::1")),
+            ("2001:db8::/32", Some("fe80::1")),
+        ] {
+            let hop =
+                Hop { interface: 3, gateway: gateway.map(|it| it.parse().expect("an address")) };
+            let mut route = Route::new(destination.parse().expect("a prefix"), hop, 100);
+            (route.table, route.source) = (1000, Some(route.destination.broadcast()));
+            route.metrics = vec![8, 0, 2, 0, 0, 5, 0, 0];
+            let read = Route::parse(&route.to_message()?)?.expect("a route");
+            assert_eq!(format!("{read:?}"), format!("{route:?}"));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn every_hop_of_a_multipath_route_is_read() -> io::Result<()> {
+        let hops = Attribute::new(RTA_MULTIPATH, &[hop(16, 3), hop(16, 4)].concat()[..]);
+        let route = parse_ipv4(hops)?.expect("a route");
+        let hops: Vec<_> = route.hops.iter().map(|it| (it.interface, it.gateway)).collect();
+        let gateway = Some([192, 0, 2, 1].into());
+        assert_eq!(hops, [(3, gateway), (4, gateway)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_short_address_or_hop_is_an_error() {
+        assert!(parse_ipv4(Attribute::new(RTA_DST, &[192_u8, 0, 2])).is_err());
+        for len in [0, 7, 15, 17] {
+            assert!(parse_ipv4(Attribute::new(RTA_MULTIPATH, &hop(len, 3)[..])).is_err(), "{len}");
+        }
+    }
 }
