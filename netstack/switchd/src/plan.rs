@@ -6,7 +6,9 @@ use std::{net::IpAddr, path::PathBuf};
 use ipnet::IpNet;
 use pinnace_linux::{Hop, Interface, Route, xdp};
 use pinnace_switch::{Protocol, Rule};
-use pinnace_wire::address::{GatewayError, check_gateway, is_link_local, stand_in_router};
+use pinnace_wire::address::{
+    GatewayError, check_address, check_gateway, is_link_local, stand_in_router,
+};
 
 use crate::{
     error::{Error, host_error},
@@ -76,6 +78,7 @@ pub fn plan_all(options: &Options) -> Result<Vec<Plan>, Error> {
 }
 
 fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Plan, Error> {
+    check_given_addresses(uplink)?;
     let allowed = options
         .allowed
         .iter()
@@ -139,6 +142,16 @@ fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Pla
     // A gateway must be reachable before a route can use it.
     plan.routes.sort_by_key(|route| route.hops[0].gateway.is_some());
     Ok(plan)
+}
+
+/// Checks the addresses that the user gave an uplink. The unspecified address passes, since it can
+/// stand in for the required address where every endpoint has its own.
+fn check_given_addresses(uplink: &Uplink) -> Result<(), Error> {
+    uplink.addresses.iter().filter(|net| !net.addr().is_unspecified()).try_for_each(|&net| {
+        check_address(net).map_err(|problem| {
+            Error::Usage(format!("{} cannot share {net}: {problem}", uplink.name()))
+        })
+    })
 }
 
 /// Finds an interface, and checks that the switch can use it.
@@ -231,4 +244,29 @@ fn plan_takeover(plan: &mut Plan, interface: &Interface, options: &Options) -> R
         plan.routes.push(route);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(net: &str) -> Result<(), Error> {
+        check_given_addresses(
+            &format!("tap:tap0,ip=192.0.2.2/24,ip={net}").parse().expect("an uplink"),
+        )
+    }
+
+    #[test]
+    fn an_address_that_no_host_can_have_is_refused() {
+        for net in ["224.0.0.1/24", "10.0.0.255/24", "127.0.0.1/8", "ff02::1/64", "::1/128"] {
+            assert!(matches!(check(net), Err(Error::Usage(text)) if text.contains(net)), "{net}");
+        }
+    }
+
+    #[test]
+    fn unusual_addresses_that_work_are_accepted() {
+        for net in ["10.0.0.0/24", "10.0.0.255/31", "240.0.0.1/32", "fe80::1/64", "0.0.0.0/32"] {
+            assert!(check(net).is_ok(), "{net}");
+        }
+    }
 }

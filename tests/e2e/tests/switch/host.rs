@@ -174,6 +174,7 @@ fn mistakes_are_named_and_change_nothing() {
         ("--uplink xdp:eth9", 1, "does not exist"),
         ("--uplink xdp:lo", 1, "not Ethernet"),
         ("--uplink tap:tap0", 2, "give one with --ip"),
+        ("--uplink tap:tap0 --ip 192.0.2.255/24", 2, "cannot share 192.0.2.255/24"),
         ("--uplink xdp:eth0 --uplink macvtap:eth0", 2, "twice"),
         ("--uplink xdp:eth0 --gateway 203.0.113.1", 2, "not another machine on the network"),
         ("--uplink macvtap:eth0 --fail-closed", 2, "is for xdp:"),
