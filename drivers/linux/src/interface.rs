@@ -148,9 +148,9 @@ impl Interface {
         if header.index != self.index || u32::from(header.flags) & IFA_F_DADFAILED != 0 {
             return Ok(None);
         }
-        // On a point-to-point link the kernel sends both attributes, and the later one is used.
-        let kind = attributes.kinds().rfind(|it| [IFA_ADDRESS, IFA_LOCAL].contains(it));
-        let address = attributes.ip(kind.unwrap_or(IFA_LOCAL), header.family)?;
+        // On a point-to-point link `IFA_ADDRESS` is the other end's.
+        let local = attributes.ip(IFA_LOCAL, header.family)?;
+        let address = local.or(attributes.ip(IFA_ADDRESS, header.family)?);
         Ok(address.and_then(|it| IpNet::new(it, header.prefix_len).ok()))
     }
 }
@@ -273,17 +273,19 @@ mod tests {
     }
 
     #[test]
-    fn an_ipv4_point_to_point_address_is_the_local_end() -> io::Result<()> {
-        let net: IpNet = "192.0.2.1/32".parse().expect("an address");
-        let header = AddressHeader {
-            family: netlink::family(net.addr()),
-            prefix_len: 32,
-            ..AddressHeader::default()
-        };
-        let ends =
-            [Attribute::new(IFA_ADDRESS, &[192_u8, 0, 2, 2]), Attribute::ip(IFA_LOCAL, net.addr())];
-        let message = Message::new(RTM_NEWADDR, header, &ends);
-        assert_eq!(Interface::default().parse_address(&message)?, Some(net));
+    fn a_point_to_point_address_is_the_local_end_in_either_order() -> io::Result<()> {
+        let net: IpNet = "2001:db8::1/128".parse().expect("an address");
+        let local = || Attribute::ip(IFA_LOCAL, net.addr());
+        let peer = || Attribute::new(IFA_ADDRESS, &[0x20_u8; 16]);
+        for attributes in [[local(), peer()], [peer(), local()]] {
+            let header = AddressHeader {
+                family: netlink::family(net.addr()),
+                prefix_len: 128,
+                ..AddressHeader::default()
+            };
+            let message = Message::new(RTM_NEWADDR, header, &attributes);
+            assert_eq!(Interface::default().parse_address(&message)?, Some(net));
+        }
         Ok(())
     }
 }

@@ -108,11 +108,6 @@ impl<'a> Attributes<'a> {
         Ok(Self(all))
     }
 
-    /// The kinds of the attributes, in the order in which they came.
-    pub fn kinds(&self) -> impl DoubleEndedIterator<Item = u16> {
-        self.0.iter().map(|&(kind, _)| kind)
-    }
-
     /// An attribute's undecoded value.
     pub fn bytes(&self, kind: u16) -> Option<&'a [u8]> {
         self.0.iter().find(|(it, _)| *it == kind).map(|&(_, value)| value)
