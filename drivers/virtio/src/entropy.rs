@@ -20,6 +20,8 @@ pub fn read_entropy(
         let used = device::wait_for(host, "give entropy", || queue.peek().transpose())??;
         let filled = bytes.split_off_mut(..used.len).filter(|filled| !filled.is_empty());
         queue.read(&used, 0, filled.ok_or(Error::Corrupt)?);
+        // The bytes become a secret seed, and this memory goes back to the heap.
+        queue.erase(&used);
         queue.release(used);
     }
     device::reset(&mut transport, host)

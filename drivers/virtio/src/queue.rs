@@ -158,6 +158,12 @@ impl Queue {
         self.buffers.copy_out(usize::from(used.head) * BUFFER_LEN + offset, bytes);
     }
 
+    /// Overwrites the bytes that the device wrote into a returned buffer.
+    pub fn erase(&mut self, used: &Used) {
+        let zeroes = &[0; BUFFER_LEN][..used.len.min(BUFFER_LEN)];
+        self.buffers.copy_in(usize::from(used.head) * BUFFER_LEN, zeroes);
+    }
+
     pub fn release(&mut self, used: Used) {
         let mut next = Some(used.head);
         while let Some(id) = next {

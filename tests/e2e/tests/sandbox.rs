@@ -54,6 +54,8 @@ fn a_fault_a_corrupt_ring_and_a_panic_are_reported_by_every_build_on_every_netwo
         1,
         &["error: the guest corrupted its console ring", "0x7ffffff0"],
     );
+    assert_guest_exits("deadlock", 101, &["the guest is deadlocked"]);
+    assert_guest_exits("spawn-thread", 101, &["a Pinnace guest has no threads"]);
     assert_guest_exits(
         "panic",
         101,

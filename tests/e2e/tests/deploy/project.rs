@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use pinnace_e2e::{P256, Process, Testbed, target_path};
+use pinnace_e2e::{Backend, GUEST, P256, Process, Testbed, target_path};
+
+const JSON: &str = r#"[true,{"ln":1.0}]"#;
 
 #[test]
 fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
@@ -19,6 +21,18 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
     let compile = |line: &str| Process::start(&mut bed.command(line)).wait_without_timeout();
     compile("./pinnace build my-app -o app.img")
         .assert(1, &["no field `visitors`", "could not compile"]);
+    // These crates use std, and are in the lock file that a project starts with.
+    let manifest = String::from_utf8(bed.read("my-app/Cargo.toml")).unwrap();
+    let crates = "[dependencies]\ngetrandom = \"0.4\"\nserde_json = \"1\"";
+    bed.write("my-app/Cargo.toml", manifest.replace("[dependencies]", crates));
+    let route = r#"            "/json" => {
+                let differ = getrandom::u64().unwrap() != getrandom::u64().unwrap();
+                let map = std::collections::HashMap::from([("ln", 1f64.exp().ln().round())]);
+                let text = serde_json::json!([differ, map]).to_string();
+                exchange.respond(Status::OK).send(text.as_bytes()).await
+            }
+            _ =>"#;
+    let main = main.replace("            _ =>", route);
     bed.write("my-app/src/main.rs", main.replace("Hello", "Ahoy"));
     bed.write(
         "my-app/pinnace.toml",
@@ -39,6 +53,7 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
             bed.curl("--cacert root.pem https://localhost:8443/hello").status_and_text(),
             (200, "Ahoy, visitor 2\n")
         );
+        assert_eq!(bed.curl("localhost:8080/json").status_and_text(), (200, JSON));
         assert!(bed.curl("localhost:8080/").status_and_text().1.contains("<h1>my-app</h1>"));
         assert_eq!(bed.curl("localhost:8080/src/main.rs").status, 404);
         server.wait_for("\"GET /hello HTTP/1.1\" 200 16");
@@ -47,14 +62,14 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         let mut gdb =
             bed.command("gdb -nx -batch my-app/target/x86_64-unknown-linux-gnu/release/my-app");
         let attach = format!("attach {}", server.child("pinnace-guest"));
-        for order in [
+        for command in [
             "set exec-file-mismatch off",
             &attach,
             &format!("break main.rs:{line}"),
             "continue",
             "backtrace 1",
         ] {
-            gdb.args(["-ex", order]);
+            gdb.args(["-ex", command]);
         }
         let gdb = Process::start(&mut gdb);
         gdb.wait_for("Breakpoint 1 at");
@@ -62,6 +77,12 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         gdb.wait().assert(0, &["#0 ", &format!("src/main.rs:{line}")]);
         server.stop().assert(0, &[]);
     }
+
+    bed.write("my-app/pinnace.toml", "crate = \".\"\n");
+    compile("./pinnace build my-app -o app.img").assert(0, &[]);
+    let guest = bed.boot(Backend::Q35, "app", "my-app");
+    Backend::Q35.wait_until_serving(&guest);
+    assert_eq!(bed.curl(&format!("{GUEST}/json")).status_and_text(), (200, JSON));
 }
 
 #[test]

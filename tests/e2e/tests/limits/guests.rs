@@ -21,7 +21,8 @@ fn fill(name: &str) -> (Output, u32) {
 fn a_guest_has_256_listeners_64_udp_sockets_and_no_more_memory_than_it_is_given() {
     let (output, mib) = fill("fill-heap");
     output.assert(101, &["after 256 listeners: too many", "after 64 UDP sockets: too many"]);
-    output.assert(101, &["memory allocation of 1048576 bytes failed"]);
+    output.assert(101, &["memory allocation of 1048576 bytes failed", "as with --mem"]);
+    assert!(!output.text.contains("RUST_BACKTRACE"), "{}", output.text);
     assert!((12..16).contains(&mib), "{mib}");
 }
 

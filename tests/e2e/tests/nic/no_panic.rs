@@ -22,8 +22,9 @@ fn hex(text: &str) -> Option<u64> {
 
 impl Program {
     fn read(guest: &str) -> Self {
-        let (bed, path) =
-            (Testbed::new(), target_path("guests/x86_64-unknown-linux-gnu/guest").join(guest));
+        let folder = if guest == "web" { "embedded" } else { "guests" };
+        let path = target_path(folder).join("x86_64-unknown-linux-gnu/guest").join(guest);
+        let bed = Testbed::new();
         std::fs::copy(path, bed.path("guest")).unwrap();
         let mut functions = BTreeMap::<_, (_, Vec<_>)>::new();
         for line in bed.run_ok("objdump --disassemble --demangle --no-show-raw-insn guest").lines()

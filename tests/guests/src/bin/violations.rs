@@ -1,11 +1,8 @@
 //! Does the one forbidden thing that its site's file `violation` names.
 
-#![no_std]
 #![no_main]
 
-extern crate alloc;
-
-use core::{arch::asm, hint::black_box};
+use std::{arch::asm, hint::black_box, sync::Mutex};
 
 use pinnace_abi::ChannelInfo;
 use pinnace_abi::archive::Archive;
@@ -42,7 +39,7 @@ async fn run() -> Result<(), &'static str> {
             unsafe { code.write_volatile(0xc3) };
         }
         b"execute-heap" => {
-            let code = black_box(alloc::vec![0xc3u8]);
+            let code = black_box(vec![0xc3u8]);
             // SAFETY: the byte is a `ret`, and fetching it must fault.
             unsafe { asm!("call {}", in(reg) code.as_ptr(), clobber_abi("C")) };
         }
@@ -51,6 +48,11 @@ async fn run() -> Result<(), &'static str> {
         b"corrupt-console" => corrupt(boot_info().console),
         // Its text would steer a terminal.
         b"panic" => panic!("the answer was {}\x1b[2J", black_box(41)),
+        b"deadlock" => {
+            let lock = Mutex::new(());
+            drop((lock.lock(), lock.lock()));
+        }
+        b"spawn-thread" => drop(std::thread::spawn(|| ())),
         _ => return Err("it knows no such violation"),
     }
     Err("it was allowed")
