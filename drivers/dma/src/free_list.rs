@@ -40,10 +40,10 @@ impl<T> FreeList<T> {
         }
     }
 
-    /// Takes a spare value, or else one from `initialise_next`, in a guard that returns it to the list.
+    /// Takes a spare value, or else one from `make`, in a guard that returns it to the list.
     #[inline]
-    pub fn lease(&self, initialise_next: impl FnOnce() -> T) -> Lease<'_, T> {
-        Lease { value: Some(self.pop().unwrap_or_else(initialise_next)), list: self }
+    pub fn lease(&self, make: impl FnOnce() -> T) -> Lease<'_, T> {
+        Lease { value: Some(self.pop().unwrap_or_else(make)), list: self }
     }
 
     /// The number of spare values.

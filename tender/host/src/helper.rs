@@ -110,7 +110,8 @@ impl HelperSocket {
         waiter: &'a Waiter,
         kept: &[BorrowedFd<'_>],
     ) -> io::Result<Policy<'a>> {
-        rustix::thread::set_name(c"pinnace-network")?;
+        // Operators' scripts find the process by this name.
+        rustix::thread::set_name(c"pinnace-carrier")?;
         pinnace_sandbox::privileges::drop_all()?;
         waiter.interrupt_on(self)?;
         let own = [rustix::stdio::stderr(), waiter.as_fd(), self.as_fd()];

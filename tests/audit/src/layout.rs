@@ -1,9 +1,6 @@
 //! The directions in which crates may import each other, as `docs/architecture.md` draws them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    process::Command,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -20,12 +17,7 @@ const LAYERS: [(&str, &[&str]); 6] = [
 /// The product's crates by folder, each with the folders of those that it imports.
 /// What only its tests import is left out.
 fn imports() -> BTreeMap<String, BTreeSet<String>> {
-    let output = Command::new(env!("CARGO"))
-        .args(["metadata", "--format-version=1", "--no-deps", "--offline"])
-        .current_dir(crate::repository_root())
-        .output()
-        .unwrap();
-    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let metadata = crate::metadata();
     let top = format!("{}/", metadata["workspace_root"].as_str().unwrap());
     let folder = |path: &Value| {
         Some(path.as_str()?.strip_prefix(&top)?.trim_end_matches("/Cargo.toml").to_owned())

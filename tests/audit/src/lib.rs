@@ -5,18 +5,27 @@
 
 mod cycles;
 mod layout;
+mod suites;
 mod syscalls;
 mod unsafe_lines;
 
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use proc_macro2::{TokenStream, TokenTree};
 
 fn repository_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+/// What cargo says about the workspace's packages.
+fn metadata() -> serde_json::Value {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["metadata", "--format-version=1", "--no-deps", "--offline"]).current_dir(top());
+    serde_json::from_slice(&cargo.output().unwrap().stdout).unwrap()
 }
 
 /// Every source file of the product, by its path from the repository's root.

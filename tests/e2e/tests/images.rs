@@ -194,7 +194,7 @@ fn a_truncated_foreign_or_damaged_image_is_refused_with_its_cause() {
         (with(68, 7), ["writable and executable", "build it again"]),
         (with(83, 0), ["outside a guest's memory", "build it again"]),
         (with(find(b"{\"format\":1") + 10, b'9'), ["image format version 9", "newer pinnace"]),
-        (with(find(b"Pinnace\0\x01\0\0\0") + 8, 9), ["guest ABI version 9", "newer pinnace"]),
+        (with(find(b"Pinnace\0\x02\0\0\0") + 8, 9), ["guest ABI version 9", "newer pinnace"]),
     ] {
         bed.write("bad.img", bytes);
         for command in ["run", "inspect"] {

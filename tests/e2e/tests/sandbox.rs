@@ -95,7 +95,7 @@ fn the_guest_has_only_the_memory_and_descriptors_that_it_was_granted() {
         descriptors(guest),
         ["anon_inode:[eventfd]", "anon_inode:[eventfd]", "anon_inode:[eventpoll]"]
     );
-    assert!(!descriptors(server.child("pinnace-network")).iter().any(|name| name.contains("site")));
+    assert!(!descriptors(server.child("pinnace-carrier")).iter().any(|name| name.contains("site")));
     assert_eq!(fs::read(format!("/proc/{guest}/environ")).unwrap(), b"");
 
     let (mut found, mut anonymous) = (BTreeSet::new(), 0);
@@ -136,7 +136,7 @@ fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
     let server = bed.serve(&format!("site.img {TAP_FLAGS}"));
     assert!(Client::connect((GUEST, 80)).get("/file").body == file);
 
-    let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-network")));
+    let maps = fs::read_to_string(format!("/proc/{}/maps", server.child("pinnace-carrier")));
     let maps = maps.unwrap();
     let mapped = Vec::from_iter(maps.lines().filter(|line| line.ends_with("site.img")));
     let [line] = mapped[..] else { panic!("{maps}") };
@@ -174,7 +174,7 @@ fn no_process_outlives_another() {
     for (victim, words) in [
         ("", ""),
         ("pinnace-guest", "the guest was killed by signal 9"),
-        ("pinnace-network", "killed by signal 9"),
+        ("pinnace-carrier", "killed by signal 9"),
     ] {
         let server = bed.serve(TAP_FLAGS);
         let pids = server.process_tree();

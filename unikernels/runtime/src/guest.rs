@@ -52,7 +52,7 @@ unsafe extern "Rust" {
 /// Only the tender calls this, once, as the guest ABI says.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
-    platform::set_kind(boot.platform);
+    begin(boot.platform);
     let memory = ptr::with_exposed_provenance_mut::<u8>(address(boot.heap.address));
     // SAFETY: this memory is ours alone. It starts with the seed, and the heap gets the rest.
     let seed = unsafe {
@@ -66,8 +66,10 @@ unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
     run(platform, devices)
 }
 
-/// Starts the runtime and the first task, and ends the guest when all tasks have finished.
-fn run(platform: Platform, devices: Devices) -> ! {
+/// Prepares to report any failure on this kind of platform. It needs no heap, since the hook
+/// captures nothing.
+fn begin(kind: u32) {
+    platform::set_kind(kind);
     panic::set_hook(Box::new(|panic| {
         let message = panic.payload_as_str().unwrap_or("the panic has no message");
         match panic.location() {
@@ -75,6 +77,10 @@ fn run(platform: Platform, devices: Devices) -> ! {
             None => fail(format_args!("the guest panicked:\n{message}")),
         }
     }));
+}
+
+/// Starts the runtime and the first task, and ends the guest when all tasks have finished.
+fn run(platform: Platform, devices: Devices) -> ! {
     let Some(system) = System::new(platform, devices, pinnace_drives_cards()) else {
         platform::exit(1)
     };

@@ -7,12 +7,12 @@ use pinnace_settings::{DecodeError, Mistake};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The image's archive cannot be read.
+    /// The image's archive or settings are damaged.
     #[error(transparent)]
     Damaged(#[from] pinnace_abi::archive::Damaged),
-    /// The image's settings are damaged, or of a later version than this program.
+    /// The image's settings are of a later version than this program reads.
     #[error(transparent)]
-    UnreadableSettings(#[from] DecodeError),
+    SettingsVersion(DecodeError),
     /// The memory cannot hold `max_connections` connections.
     #[error(transparent)]
     Memory(#[from] net::TooLittleMemory),
@@ -28,6 +28,15 @@ pub enum Error {
     /// The certificates are of a kind or an encoding that this image does not know.
     #[error("this image cannot use the certificates that it was given; build it again")]
     BadKeys,
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Damaged => Self::Damaged(pinnace_abi::archive::Damaged),
+            DecodeError::UnknownVersion(_) => Self::SettingsVersion(error),
+        }
+    }
 }
 
 /// Turns any failure of a socket or of TLS into the HTTP server's error for a lost connection.

@@ -20,7 +20,7 @@ pub struct RequestSlots {
 }
 
 impl RequestSlots {
-    /// Sets the number of slots. UpstreamCall it before any is acquired.
+    /// Sets the number of slots. Call it before any is acquired.
     pub fn set_count(&self, count: usize) {
         self.free.set(count);
     }

@@ -118,7 +118,7 @@ pub fn plan<'a>(
     })
 }
 
-/// BootValues regions one after another, with a gap before each.
+/// Places regions one after another, with a gap before each.
 struct Layout<'a> {
     regions: Vec<Region<'a>>,
     mode: Mode,

@@ -80,11 +80,12 @@ async fn thread_locals() {
 }
 
 fn time() -> Result<(), std::time::SystemTimeError> {
-    let start = Instant::now();
+    let (start, runtime_start) = (Instant::now(), pinnace_runtime::time::now());
     thread::sleep(Duration::from_millis(30));
     let (_sender, receiver) = mpsc::channel::<()>();
     let received = receiver.recv_timeout(Duration::from_millis(30));
-    println!("slept {} {received:?}", start.elapsed() >= Duration::from_millis(60));
+    let (real, runtime) = (start.elapsed(), pinnace_runtime::time::now().since(runtime_start));
+    println!("slept {} {received:?}", real.min(runtime) >= Duration::from_millis(60));
     println!("unix {}", SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_secs());
     Ok(())
 }

@@ -177,8 +177,15 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
                 self.is_chunked = true;
             }
         }
-        // A client that never got its `100 Continue` may send its body or not.
-        self.keep_alive &= self.continue_written.take().is_none() && !self.transport.is_draining();
+        if let Some(written) = self.continue_written.take() {
+            // A client that never got its `100 Continue` may send its body or not.
+            self.keep_alive = false;
+            // A cancelled read has sent a part of it, so the rest must come before this head.
+            if written > 0 {
+                output.splice(..0, CONTINUE[written..].iter().copied());
+            }
+        }
+        self.keep_alive &= !self.transport.is_draining();
         match (self.keep_alive, self.is_http_10) {
             (true, false) => output.extend_from_slice(b"\r\n"),
             (true, true) => output.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),

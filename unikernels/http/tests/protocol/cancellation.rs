@@ -158,3 +158,24 @@ fn a_body_cannot_be_continued_after_a_write_was_cancelled() {
         assert_eq!(outcome, Poll::Ready(Err(Error::WrongLength)));
     }
 }
+
+#[test]
+fn a_read_that_is_cancelled_inside_100_continue_leaves_whole_responses() {
+    struct GivesUp;
+
+    impl Handler for GivesUp {
+        async fn handle(
+            &self,
+            _: &Request<'_>,
+            mut exchange: Exchange<'_, impl Transport>,
+        ) -> Result<Sent, Error> {
+            assert!(run_for(3, exchange.read(&mut [0; 8])).is_pending());
+            exchange.respond(Status::OK).send(b"").await
+        }
+    }
+
+    let mut client = SlowClient { input: UPLOAD, ..SlowClient::default() };
+    let outcome = run_for(usize::MAX, Server::new(Limits::default()).answer(&mut client, &GivesUp));
+    assert_eq!(outcome, Poll::Ready(Ok(false)));
+    assert!(client.output.starts_with(b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n"));
+}

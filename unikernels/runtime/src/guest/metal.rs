@@ -31,7 +31,7 @@ unsafe extern "C" {
 /// # Safety
 /// Only `boot.s` calls this, once, with the first 4 GiB mapped.
 unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
-    platform::set_kind(BARE_METAL);
+    super::begin(BARE_METAL);
     for vector in 0..256 {
         let handler = match vector {
             NON_MASKABLE => &raw const pinnace_ignore,

@@ -46,6 +46,8 @@ pub fn block(duration: Duration) {
     while let Some(now) = Some(platform.now()).filter(|&now| now < deadline) {
         platform.sleep(now, deadline);
     }
+    // Timers are set from this time, and so is the event loop's next sleep.
+    system().now.set(platform.now());
 }
 
 /// # Safety
