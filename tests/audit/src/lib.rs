@@ -24,7 +24,9 @@ fn repository_root() -> PathBuf {
 /// What cargo says about the workspace's packages.
 fn metadata() -> serde_json::Value {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["metadata", "--format-version=1", "--no-deps", "--offline"]).current_dir(top());
+    cargo
+        .args(["metadata", "--format-version=1", "--no-deps", "--offline"])
+        .current_dir(repository_root());
     serde_json::from_slice(&cargo.output().unwrap().stdout).unwrap()
 }
 
