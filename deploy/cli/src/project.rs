@@ -83,7 +83,7 @@ impl Project {
                     .error_at_key("crate", "name the folder that holds Cargo.toml"));
             }
             new::install_sources(&package)?;
-            project.unikernel = Some(pinnace_compile::project(&package)?);
+            project.unikernel = Some(pinnace_compile::project(&package, guest_features(&package))?);
         }
         project.report_omissions();
         Ok(project)
@@ -238,4 +238,13 @@ fn site_folder(folder: &Path, settings: &Settings) -> Result<Option<PathBuf>, Er
 
 fn canonicalize(path: &Path) -> Result<PathBuf, Error> {
     path.canonicalize().map_err(|error| Error::open(path, error))
+}
+
+/// The features that make a crate a guest. A crate with no `pinnace-guest` feature is always one.
+/// If its manifest cannot be read, cargo will say why.
+fn guest_features(package: &Path) -> &'static [&'static str] {
+    const FEATURE: &str = "pinnace-guest";
+    let text = std::fs::read_to_string(package.join("Cargo.toml")).unwrap_or_default();
+    let manifest = text.parse::<toml::Table>().unwrap_or_default();
+    if manifest.get("features").and_then(|it| it.get(FEATURE)).is_some() { &[FEATURE] } else { &[] }
 }

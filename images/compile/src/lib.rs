@@ -93,11 +93,12 @@ pub fn embedded(
     run(cargo).map(|_| target.join(TARGET).join("guest").join(name))
 }
 
-/// Compiles a user's crate as a guest, and returns its program's path.
+/// Compiles a user's crate as a guest, with these features, and returns its program's path.
 #[cfg(feature = "project")]
-pub fn project(folder: &Path) -> Result<PathBuf, Error> {
+pub fn project(folder: &Path, features: &[&str]) -> Result<PathBuf, Error> {
     let mut cargo = cargo("build", folder, guest_flags(&folder.join("target"))?);
     cargo.args(["--bins", "--release", "--message-format=json-render-diagnostics"]);
+    cargo.args(features.iter().flat_map(|feature| ["--features", feature]));
     let output = run(cargo)?;
     let lines = output.split(|&byte| byte == b'\n');
     let messages = lines.map(serde_json::from_slice::<serde_json::Value>);

@@ -1,6 +1,5 @@
 //! `pinnace run .` compiles this and serves it. pinnace.toml adds HTTPS, routes and logs.
 
-#![no_main]
 #![forbid(unsafe_code)]
 
 use std::cell::Cell;

@@ -31,10 +31,10 @@
 //!         }
 //!     }
 //! }
-//! # fn main() {}
 //! ```
 //!
-//! The program starts with `#![no_main]`, since the image has an entry point of its own.
+//! `pinnace build` and `pinnace run` turn on the `guest` feature, which makes the program a guest.
+//! Without it the program is one for the host, so `cargo test` runs the project's unit tests.
 //!
 //! Collections, clocks, random numbers, floats, thread-locals, `println!` and panics work as on
 //! Linux. Threads, files, processes and `std::net` return errors: use [`spawn`] for concurrency and
@@ -44,9 +44,34 @@
 #![forbid(unsafe_code)]
 
 #[doc(inline)]
-pub use pinnace_runtime::{exit, is_draining, is_leaving, main, net, random, spawn, time};
+pub use pinnace_runtime::{exit, is_draining, is_leaving, net, random, spawn, time};
 #[doc(inline)]
 pub use pinnace_web::{Error, LogFormat, Settings, Site, serve, serve_project};
+
+/// Names the guest's first task: an `async fn() -> Result<(), impl Display>`.
+/// An error is printed, and ends the guest with status 1.
+///
+/// It also defines `fn main`, which only a build for the host calls, to say how to run the service.
+#[macro_export]
+macro_rules! main {
+    ($task:path) => {
+        $crate::guest_main!($task);
+
+        #[allow(dead_code, reason = "a program with `#![no_main]` does not use it")]
+        fn main() {
+            $crate::host_main()
+        }
+    };
+}
+
+#[doc(hidden)]
+pub use pinnace_runtime::main as guest_main;
+
+#[doc(hidden)]
+pub fn host_main() -> ! {
+    eprintln!("error: this service runs inside an image; start it with `pinnace run .`");
+    std::process::exit(2)
+}
 
 /// Handlers, with their requests and responses.
 pub mod http {

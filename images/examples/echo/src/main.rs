@@ -7,7 +7,6 @@
 //!
 //! The last two answer anyone, so run it only on a network of your own.
 
-#![no_main]
 #![forbid(unsafe_code)]
 
 use std::time::Duration;

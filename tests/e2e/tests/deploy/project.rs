@@ -78,6 +78,16 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         server.stop().assert(0, &[]);
     }
 
+    bed.write(
+        "my-app/src/main.rs",
+        format!("{main}\n#[test]\nfn fails() {{ assert_eq!(1 + 1, 3) }}\n"),
+    );
+    let cargo = format!("env -u CARGO_TARGET_DIR {}", env!("CARGO"));
+    compile(&format!("{cargo} test --manifest-path my-app/Cargo.toml"))
+        .assert(101, &["test fails ... FAILED"]);
+    compile(&format!("{cargo} run --manifest-path my-app/Cargo.toml"))
+        .assert(2, &["`pinnace run .`"]);
+
     bed.write("my-app/pinnace.toml", "crate = \".\"\n");
     compile("./pinnace build my-app -o app.img").assert(0, &[]);
     let guest = bed.boot(Backend::Q35, "app", "my-app");

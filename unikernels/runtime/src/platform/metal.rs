@@ -12,7 +12,7 @@ mod pci;
 pub mod serial;
 pub mod space;
 
-use std::{fmt::Display, time::Duration};
+use std::{cell::Cell, fmt::Display, time::Duration};
 
 use pinnace_time::Instant;
 
@@ -51,6 +51,8 @@ pub fn fail(why: impl Display) -> ! {
 pub struct Metal {
     clock: Clock,
     apic: Apic,
+    /// The best estimate of the time of day at which the clock started.
+    boot_time: Cell<Duration>,
 }
 
 /// Starts the clocks and the devices. If one is missing, the guest ends and says how to add it.
@@ -82,7 +84,7 @@ pub fn open(machine: &firmware::MachineInfo, layout: &space::Layout) -> (Platfor
         seed,
         arguments: machine.command_line.to_string(),
     };
-    let backend = Backend::Metal(Metal { clock, apic });
+    let backend = Backend::Metal(Metal { clock, apic, boot_time: Cell::default() });
     (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, backend }, devices)
 }
 
@@ -93,7 +95,11 @@ impl Metal {
     }
 
     pub fn unix_time(&self) -> Duration {
-        self.clock.unix_time().unwrap_or_else(|| self.clock.uptime())
+        let (reading, uptime) = (self.clock.unix_time(), self.clock.uptime());
+        if let Some(reading) = reading {
+            self.boot_time.update(|estimate| clock::refine_boot_time(estimate, reading, uptime));
+        }
+        self.boot_time.get() + uptime
     }
 
     pub fn sleep(&self, deadline: Instant) {

@@ -131,6 +131,13 @@ pub fn measure_countdown(read: impl Fn() -> Option<u64>, window: u64) -> Option<
     }
 }
 
+/// The CMOS clock counts whole seconds, so a reading only says which second it is. This keeps an
+/// estimate that agrees with the reading, and moves any other as little as it can.
+pub fn refine_boot_time(estimate: Duration, reading: Duration, uptime: Duration) -> Duration {
+    let earliest = reading.saturating_sub(uptime);
+    estimate.clamp(earliest, earliest + Duration::from_secs(1))
+}
+
 fn cmos(register: u8) -> u8 {
     port::write8(CMOS_INDEX, register);
     port::read8(CMOS_DATA)
@@ -153,6 +160,14 @@ fn decode_cmos_time(mut fields: [u8; 6], format: u8) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_time_of_day_keeps_its_fraction_of_a_second_and_follows_a_clock_that_is_set() {
+        let ms = Duration::from_millis;
+        assert_eq!(refine_boot_time(ms(0), ms(50_000), ms(300)), ms(49_700));
+        assert_eq!(refine_boot_time(ms(49_700), ms(51_000), ms(1_800)), ms(49_700));
+        assert_eq!(refine_boot_time(ms(49_700), ms(20_000), ms(3_000)), ms(18_000));
+    }
 
     #[test]
     fn every_format_of_the_cmos_clock_gives_the_same_time() {
