@@ -39,8 +39,11 @@ fn the_generator_sends_frames_that_tshark_accepts_and_shows_its_rate() {
     tshark.wait_for("Capturing on");
     let machine = bed.boot_with_nic("generate.img", "");
     assert_eq!(tshark.wait().text.matches("1\t60\t198.19.0.1\n").count(), 100);
-    let rate = machine.wait_for(", out ");
-    assert!(rate.contains(" frames/s (") && !rate.starts_with('0'), "{rate}");
+    // The first report may be of a second in which the link was still down.
+    pinnace_e2e::eventually("a report of frames that were sent", || {
+        let is_sending = |rate: &str| rate.contains(" frames/s (") && !rate.starts_with('0');
+        machine.text().split(", out ").skip(1).any(is_sending).then_some(())
+    });
     drop(machine);
     assert_only_violations(&model.wait().text, &[]);
 }
