@@ -10,10 +10,7 @@ use std::{collections::BTreeSet, fs, io::Read, os::unix::process::CommandExt};
 use pinnace_e2e::{
     Client, GUEST, Process, TAP_FLAGS, Testbed, eventually, random_bytes, status_field,
 };
-use rustix::{
-    net::sockopt::set_socket_recv_buffer_size,
-    process::{Pid, Signal, kill_process, kill_process_group},
-};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 fn pid(id: u32) -> Pid {
     Pid::from_raw(id.cast_signed()).unwrap()
@@ -221,8 +218,6 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         let mut unwanted = Client::connect(address);
         unwanted.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx");
         assert_eq!([idle.read_response().status, unwanted.read_response().status], [405; 2]);
-        // This leaves room for the part of the file that is read last.
-        set_socket_recv_buffer_size(download.0.get_ref(), 200_000).unwrap();
         download.send_get("/large");
         assert_eq!(download.read_head().status, 200);
         // A terminal and systemd both signal all three processes.
@@ -231,10 +226,29 @@ fn a_download_under_way_survives_sigterm_and_ctrl_c() {
         eventually("the port to close", || std::net::TcpStream::connect(address).err());
         let mut received = vec![0; large.len() - 100_000];
         download.0.read_exact(&mut received).unwrap();
-        // The rest is then in the host's buffers, which a late request must not reset.
+        // Linux may keep its window shut until what it holds is read, so read all but the last part.
+        eventually("the end of the file to arrive", || {
+            let in_socket = rustix::io::ioctl_fionread(download.0.get_ref()).unwrap();
+            let queued = download.0.buffer().len() + usize::try_from(in_socket).unwrap();
+            let start = received.len();
+            if start + queued == large.len() {
+                return Some(());
+            }
+            received.resize(start + queued, 0);
+            download.0.read_exact(&mut received[start..]).unwrap();
+            None
+        });
+        // That part is in the host's buffers, which a late request must not reset.
         wait_until_server_closes(&bed, &download);
         download.send_get("/");
-        received.extend(download.0.by_ref().take(100_000).bytes().map(Result::unwrap));
+        received.extend(
+            download
+                .0
+                .by_ref()
+                .take((large.len() - received.len()) as u64)
+                .bytes()
+                .map(Result::unwrap),
+        );
         assert!(received == large);
         drop(download);
         server.wait().assert(0, &[]);

@@ -82,7 +82,7 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         "my-app/src/main.rs",
         format!("{main}\n#[test]\nfn fails() {{ assert_eq!(1 + 1, 3) }}\n"),
     );
-    let cargo = format!("env -u CARGO_TARGET_DIR {}", env!("CARGO"));
+    let cargo = "env -u CARGO_TARGET_DIR cargo";
     compile(&format!("{cargo} test --manifest-path my-app/Cargo.toml"))
         .assert(101, &["test fails ... FAILED"]);
     compile(&format!("{cargo} run --manifest-path my-app/Cargo.toml"))
