@@ -115,8 +115,17 @@ impl<'a> Archive<'a> {
     /// The file or folder at exactly this path.
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<File<'a>> {
-        let index = self.entries.binary_search_by(|entry| self.read(entry.path).cmp(path)).ok()?;
-        Some(self.file(&self.entries[index]))
+        // Unlike `binary_search_by`, this stops at a match, which spares a comparison of paths.
+        let mut entries = self.entries;
+        loop {
+            let (before, rest) = entries.split_at(entries.len() / 2);
+            let (middle, after) = rest.split_first()?;
+            entries = match self.read(middle.path).cmp(path) {
+                core::cmp::Ordering::Less => after,
+                core::cmp::Ordering::Equal => return Some(self.file(middle)),
+                core::cmp::Ordering::Greater => before,
+            };
+        }
     }
 
     #[inline]
@@ -132,9 +141,10 @@ impl<'a> Archive<'a> {
 
     #[inline]
     fn read(&self, span: Span) -> &'a [u8] {
-        let [offset, len] =
-            [span.offset, span.len].map(|n| usize::try_from(n.get()).unwrap_or(usize::MAX));
-        self.bytes.get(offset..).and_then(|rest| rest.get(..len)).unwrap_or_default()
+        let size = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
+        let (offset, len) = (size(span.offset.get()), size(span.len.get()));
+        // A sum that wraps gives a range that ends before it starts, which `get` refuses.
+        self.bytes.get(offset..offset.wrapping_add(len)).unwrap_or_default()
     }
 }
 
