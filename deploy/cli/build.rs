@@ -43,6 +43,7 @@ const TENDER_SOURCES: &[&str] = &[
     "deploy/embedded",
     "deploy/launch",
     "drivers/linux",
+    "drivers/output",
     "drivers/sandbox",
     "drivers/vfio",
     "images/format",

@@ -20,7 +20,7 @@ mod switch;
 use std::{env, process::ExitCode};
 
 use clap::Parser;
-use pinnace_launch::{say, solo5};
+use pinnace_launch::{output, say, solo5};
 
 use crate::{
     arguments::{Arguments, Command},
@@ -51,5 +51,7 @@ fn main() -> ExitCode {
         Command::Status { socket, json } => status::run(&socket, json).map(|()| 0),
         Command::Run(arguments) => run::run(&arguments),
     };
-    ExitCode::from(outcome.unwrap_or_else(Error::report))
+    let status = outcome.unwrap_or_else(Error::report);
+    output::finish();
+    status.into()
 }

@@ -8,6 +8,8 @@ use crate::{Error, project::Project};
 
 pub fn run(arguments: &Run) -> Result<u8, Error> {
     let launch = Launch::new(arguments)?;
+    // Packing can print warnings, which must not hold up the start either.
+    pinnace_launch::output::start();
     let (image, certificates) = match &arguments.source {
         None => pack(Project::welcome())?,
         Some(folder) if mirage::is_project(folder) => {

@@ -130,6 +130,7 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
         }
         _ => {}
     }
+    pinnace_launch::output::start();
     Ok(pinnace_switchd::run(&options, |event| match event {
         Event::Recovered => say!(stderr, "Undid what an earlier switch had left"),
         Event::Serving(name, network, host) => {

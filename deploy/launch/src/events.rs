@@ -11,7 +11,7 @@ use crate::say;
 /// error.
 pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Description) {
     match event {
-        Event::Console(line) => say!(stdout, "{line}"),
+        Event::Console(line) => pinnace_output::log(line),
         Event::Serving(port, address) if Some(port) == *metrics_port => {
             show(Event::ServingMetrics(address), &Description::default())
         }

@@ -8,6 +8,8 @@
 //! image and runs it until it ends. [`certificates`] reads the files behind `--cert`, and [`solo5`]
 //! accepts the command line of Solo5's own tenders.
 //!
+//! A run queues what it prints, so a program calls [`output::finish`] before it exits.
+//!
 //! ```no_run
 //! use pinnace_launch::{Error, Launch, Run, open_image};
 //!
@@ -32,4 +34,5 @@ pub mod solo5;
 pub use error::Error;
 pub use flags::{MAX_MEMORY_MIB, Run, address, check_addresses, local_address};
 pub use open::{AnyImage, open, open_image};
+pub use pinnace_output as output;
 pub use run::Launch;

@@ -9,7 +9,9 @@ use std::{
 };
 
 use pinnace_image::Description;
-use pinnace_tender::{Address, Addressing, Event, Network, PublishedPort, SwitchOptions};
+use pinnace_tender::{
+    Address, Addressing, Event, Network, PublishedPort, SwitchOptions, TicketKeyReceiver,
+};
 
 use crate::{
     AnyImage, Error,
@@ -48,6 +50,7 @@ impl<'a> Launch<'a> {
     /// Runs the image to its end, and returns its exit status. `certificates` are used if the flags
     /// name none.
     pub fn run(self, image: AnyImage, certificates: Vec<CertificateSource>) -> Result<u8, Error> {
+        pinnace_output::start();
         let certificates =
             if self.certificates.is_empty() { certificates } else { self.certificates };
         match image {
@@ -114,19 +117,23 @@ fn has_addressing(Run { ip, gateway, mac, .. }: &Run) -> bool {
     !ip.is_empty() || !gateway.is_empty() || mac.is_some()
 }
 
-/// Calls `run` with a replica's number and an observer of events: once in this process, or with
-/// `--replicas` once in each replica's process.
+/// Calls `run` with a replica's number, its source of ticket keys and an observer of events: once in
+/// this process, or with `--replicas` once in each replica's process.
 fn run_each_replica(
     arguments: &Run,
     description: &Description,
-    run: impl FnOnce(u8, &mut dyn FnMut(Event<'_>)) -> Result<u8, pinnace_tender::Error>,
+    run: impl FnOnce(
+        u8,
+        Option<TicketKeyReceiver>,
+        &mut dyn FnMut(Event<'_>),
+    ) -> Result<u8, pinnace_tender::Error>,
 ) -> Result<u8, Error> {
     let Some(count @ 2..) = arguments.switch_flags.replicas else {
-        return Ok(run(0, &mut |event| show(event, description))?);
+        return Ok(run(0, None, &mut |event| show(event, description))?);
     };
     // Each forked replica takes its own copy of this.
     let mut run = Some(run);
-    Ok(pinnace_tender::run_replicas(count, |number| {
+    Ok(pinnace_tender::run_replicas(count, |number, ticket_keys| {
         // Only the first replica prints the events that are the same for all.
         let mut observer = |event: Event<'_>| match event {
             Event::Console(_) | Event::Counter(..) | Event::ServingMetrics(_) => {
@@ -136,7 +143,8 @@ fn run_each_replica(
             _ => {}
         };
         run.take().map_or(1, |run| {
-            run(number, &mut observer).unwrap_or_else(|error| Error::from(error).report())
+            run(number, Some(ticket_keys), &mut observer)
+                .unwrap_or_else(|error| Error::from(error).report())
         })
     })?)
 }

@@ -1,10 +1,12 @@
-//! Printing that survives a closed pipe.
+//! Printing that survives a closed pipe, and that does not block a server.
 
-/// Prints a line. Unlike `println!` it survives a closed pipe, as a server must.
+/// Prints a line on `stdout` or `stderr`, through [`output::print`](crate::output::print).
 #[macro_export]
 macro_rules! say {
-    ($stream:ident, $($argument:tt)*) => {{
-        let line = format!("{}\n", format_args!($($argument)*));
-        let _ = std::io::Write::write_all(&mut std::io::$stream(), line.as_bytes());
-    }};
+    (stdout, $($argument:tt)*) => {
+        $crate::output::print($crate::output::Stream::Stdout, &format!($($argument)*))
+    };
+    (stderr, $($argument:tt)*) => {
+        $crate::output::print($crate::output::Stream::Stderr, &format!($($argument)*))
+    };
 }

@@ -67,14 +67,17 @@ pub fn run_as_solo5_tender(target: Target, mut words: Vec<OsString>) -> u8 {
     let status_of_signal = |signal: i32| {
         if target == Target::Spt { u8::try_from(128 + signal).unwrap_or(1) } else { 1 }
     };
-    match run_as(target, tender, arguments) {
+    pinnace_output::start();
+    let status = match run_as(target, tender, arguments) {
         Ok(Ended::Exited(status)) => status,
         Ok(Ended::Stopped(signal)) => status_of_signal(signal),
         Err(error) => {
             say!(stderr, "solo5-{target}: {error}");
             fatal_signal(&error).map_or(1, status_of_signal)
         }
-    }
+    };
+    pinnace_output::finish();
+    status
 }
 
 fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<Ended, Error> {

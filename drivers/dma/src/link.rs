@@ -16,6 +16,13 @@ pub trait Link {
     /// Sends frames from the front of `batch`, and leaves those that the link has no room for.
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError>;
 
+    /// Sends a frame whose `data` is not in its `head`, for a link that copies every frame anyway
+    /// and so saves the caller a copy. The next [`transmit`](Self::transmit) completes it. Returns
+    /// false if the link has no room or no such short cut.
+    fn transmit_parts(&mut self, _head: &crate::Packet, _data: [&[u8]; 2]) -> bool {
+        false
+    }
+
     /// Asks for a wake-up when a frame arrives, and when there is room if frames were left unsent.
     /// False if that has already happened, or if the link can only be polled.
     fn may_sleep(&mut self) -> bool {

@@ -144,7 +144,8 @@ impl<const N: usize> SharedWords<N> {
         }
     }
 
-    fn words(&self) -> &[AtomicU64; N] {
+    /// The words themselves, for atomic operations.
+    pub fn words(&self) -> &[AtomicU64; N] {
         // SAFETY: the page holds the words and cannot shrink, and atomics allow other writers.
         unsafe { self.page.base().cast().as_ref() }
     }

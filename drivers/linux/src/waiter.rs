@@ -46,6 +46,11 @@ impl Waiter {
         self.add(source, token, EventFlags::IN | EventFlags::OUT | EventFlags::ET)
     }
 
+    /// Reports `token` each time that more can be written to `sink`.
+    pub fn watch_writable(&self, sink: impl AsFd, token: u64) -> io::Result<()> {
+        self.add(sink, token, EventFlags::OUT | EventFlags::ET)
+    }
+
     /// Ends every wait as [`Woken::Interrupted`] while `source` is readable.
     pub fn interrupt_on(&self, source: impl AsFd) -> io::Result<()> {
         self.add(source, INTERRUPT, EventFlags::IN)

@@ -1,6 +1,6 @@
 //! A channel as a network link: one frame in each record, its virtio header as the tag.
 
-use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Packet, Pool};
 
 use crate::{Channel, Corrupt, Doorbell, Frame, loan};
 
@@ -61,6 +61,15 @@ impl<D: Doorbell> Link for RingLink<D> {
         }
         self.channel.flush();
         Ok(())
+    }
+
+    /// A corrupt ring is left for `transmit` to report.
+    fn transmit_parts(&mut self, head: &Packet, [first, second]: [&[u8]; 2]) -> bool {
+        let sent = self.channel.send_with(head.len() + first.len() + second.len(), |record| {
+            record.write(head).write(first).write(second);
+            Some((head.offload().to_virtio(), record.len()))
+        });
+        sent == Ok(true)
     }
 
     fn gathers(&self) -> bool {

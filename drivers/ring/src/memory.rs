@@ -135,6 +135,13 @@ impl Span<'_> {
         &mut out[..len]
     }
 
+    /// Overwrites the bytes with zeroes, so that a secret does not stay in the ring.
+    pub fn erase(mut self) {
+        while !self.is_empty() {
+            self = self.write(&[0; 64]);
+        }
+    }
+
     /// Reads the first four words once, and returns them with the rest of the span. Use it for
     /// values that are checked and then trusted. `None` if the span is too short or unaligned.
     #[inline]

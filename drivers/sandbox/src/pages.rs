@@ -2,6 +2,12 @@
 
 use std::{ptr, slice};
 
+/// Gives the pages of freed memory back to the kernel, which the allocator would otherwise keep.
+pub fn release_free_memory() {
+    // SAFETY: it touches only memory that the allocator holds as free.
+    unsafe { libc::malloc_trim(0) };
+}
+
 /// Unmaps the pages of code and constants that this process has used so far. A process
 /// that has finished setting up needs few of them again, and finds those in their files.
 pub fn release_setup_pages() {

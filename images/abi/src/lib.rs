@@ -47,7 +47,7 @@
 
 pub mod archive;
 
-use core::net::IpAddr;
+use core::{net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -222,6 +222,31 @@ pub enum ToGuest<'a> {
     Secrets(#[serde(borrow)] MessagePart<'a>),
     /// Send [`ToHost::Metrics`].
     Scrape,
+    /// A key for TLS session tickets, which every replica gets.
+    TicketKey(TicketKey),
+    /// The tender has read this many lines of the console in all that it could not print. Guests
+    /// of version 1 do not know this message.
+    LinesLost(u64),
+}
+
+/// The key with which replicas encrypt TLS session tickets during one period. A guest gets the keys
+/// of the current period and of the next, and one more whenever a period begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TicketKey {
+    /// The number of the period, counted from the Unix epoch.
+    pub period: u64,
+    /// Secret random bytes.
+    pub key: [u8; 32],
+}
+
+impl TicketKey {
+    /// The length of a period.
+    pub const PERIOD_SECONDS: u32 = 6 * 3600;
+
+    /// The number of the period at this time since the Unix epoch.
+    pub fn period_at(unix_time: Duration) -> u64 {
+        unix_time.as_secs() / u64::from(Self::PERIOD_SECONDS)
+    }
 }
 
 /// What a guest tells the tender.

@@ -11,6 +11,7 @@
 extern crate alloc;
 
 use alloc::{boxed::Box, string::String, vec::Vec};
+use core::net::IpAddr;
 
 use rsa::{
     pkcs1::DecodeRsaPrivateKey,
@@ -20,10 +21,13 @@ use rsa::{
 use serde::{Deserialize, Serialize};
 
 /// A certificate and its key. The host has read and checked them, so a guest parses no X.509.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// The DNS names that the certificate is for, in lower case. One may start with `*.`.
     pub names: Vec<String>,
+    /// The IP addresses that the certificate is for.
+    #[serde(skip)]
+    pub addresses: Vec<IpAddr>,
     /// The certificate and then its issuers, each in DER.
     pub chain: Vec<Vec<u8>>,
     /// The private key in DER, as [`Key::parse`] takes it.
@@ -34,14 +38,24 @@ pub struct Identity {
 
 impl Identity {
     /// Encodes identities for a guest. Any later `pinnace` sends this encoding to released images,
-    /// so it can only be appended to.
+    /// so it can only be appended to. The addresses therefore follow the last identity.
     pub fn encode(identities: &[Self]) -> Vec<u8> {
-        postcard::to_allocvec(identities).expect("plain data encodes into a growing buffer")
+        let addresses = Vec::from_iter(identities.iter().map(|it| &it.addresses));
+        postcard::to_allocvec(&(identities, addresses))
+            .expect("plain data encodes into a growing buffer")
     }
 
-    /// Decodes what [`encode`](Self::encode) wrote.
+    /// Decodes what [`encode`](Self::encode) wrote, in this version or an earlier one.
     pub fn decode(bytes: &[u8]) -> Option<Vec<Self>> {
-        postcard::from_bytes(bytes).ok()
+        let (mut identities, rest) = postcard::take_from_bytes::<Vec<Self>>(bytes).ok()?;
+        if !rest.is_empty() {
+            let addresses: Vec<Vec<IpAddr>> = postcard::from_bytes(rest).ok()?;
+            identities
+                .iter_mut()
+                .zip(addresses)
+                .for_each(|(it, addresses)| it.addresses = addresses);
+        }
+        Some(identities)
     }
 }
 
@@ -105,9 +119,14 @@ mod tests {
     #[test]
     fn identities_keep_their_encoding() {
         let bytes = [1, 1, 1, b'a', 2, 1, 7, 1, 8, 1, 9, 5];
-        let identities = Identity::decode(&bytes).unwrap();
-        let Identity { names, chain, key, expires } = &identities[0];
+        let mut identities = Identity::decode(&bytes).unwrap();
+        let Identity { names, chain, key, expires, addresses } = &identities[0];
         assert!(*names == ["a"] && *chain == [[7], [8]] && *key == [9] && *expires == 5);
-        assert_eq!(Identity::encode(&identities), bytes);
+        assert!(addresses.is_empty());
+
+        identities[0].addresses.push([10, 0, 0, 2].into());
+        let extended = Identity::encode(&identities);
+        assert_eq!(extended, [&bytes[..], &[1, 1, 0, 10, 0, 0, 2]].concat());
+        assert_eq!(Identity::decode(&extended).unwrap()[0].addresses, identities[0].addresses);
     }
 }

@@ -38,11 +38,11 @@ pinnace_dma::counters! {
         BadIcmp = "dropped_bad_icmp",
         /// The listener's accept queue is full.
         BacklogFull = "dropped_backlog_full",
-        /// A new client found the connection table full.
+        /// A new client found the connection table or the memory full.
         ConnectionLimit = "dropped_connection_limit",
         /// A handshake or a peer's acknowledgement took too long.
         ConnectionTimedOut = "dropped_connection_timed_out",
-        /// An idle or a stalled connection was reset to make room for others.
+        /// An idle or a very slow connection was reset to make room for others.
         ConnectionShed = "dropped_connection_shed",
         /// There is no route to the packet's destination.
         NoRoute = "dropped_no_route",

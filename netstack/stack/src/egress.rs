@@ -105,18 +105,20 @@ impl Egress {
 
     /// Prepends the IP and Ethernet headers to a TCP segment or UDP datagram, and sets up its
     /// checksum. The destination MAC address is left for [`push_to`](Self::push_to).
+    /// `more` bytes of data will follow the packet, which needs checksum offload.
     #[inline]
     pub fn frame_transport(
         &self,
         packet: &mut Packet,
+        more: usize,
         ips: AddressPair,
         protocol: IpProtocol,
         hop_limit: u8,
     ) {
         let offset: u16 = if protocol == IpProtocol::Tcp { 16 } else { 6 };
-        let sum = ips.pseudo_sum(protocol, packet.wire_len());
+        let sum = ips.pseudo_sum(protocol, packet.wire_len() + more);
         packet[usize::from(offset)..][..2].copy_from_slice(&sum.to_be_bytes());
-        self.frame_ip(packet, ips, protocol, hop_limit);
+        self.frame_ip(packet, more, ips, protocol, hop_limit);
         let start = if ips.source.is_ipv6() { 14 + 40 } else { 14 + 20 };
         packet.offload_mut().checksum = Checksum::Partial { start, offset };
         if let Some(segmentation) = &mut packet.offload_mut().segmentation {
@@ -130,9 +132,17 @@ impl Egress {
 
     /// Prepends the IP and Ethernet headers.
     #[inline]
-    fn frame_ip(&self, packet: &mut Packet, ips: AddressPair, protocol: IpProtocol, hop_limit: u8) {
+    fn frame_ip(
+        &self,
+        packet: &mut Packet,
+        more: usize,
+        ips: AddressPair,
+        protocol: IpProtocol,
+        hop_limit: u8,
+    ) {
         let (source, destination) = (ips.source.into(), ips.destination.into());
-        let header = IpRepr::new(source, destination, protocol, packet.wire_len(), hop_limit);
+        let header =
+            IpRepr::new(source, destination, protocol, packet.wire_len() + more, hop_limit);
         let (front, ipv6) = (packet.prepend(header.header_len()), ips.source.is_ipv6());
         header.emit(&mut *front, &ChecksumCapabilities::ignored());
         if !ipv6 {
@@ -213,7 +223,7 @@ impl Egress {
         let mut body = Icmpv6Packet::new_unchecked(&mut *packet);
         message.emit(&source, &group, &mut body, &ChecksumCapabilities::default());
         let ips = AddressPair { source: source.into(), destination: group.into() };
-        self.frame_ip(&mut packet, ips, IpProtocol::Icmpv6, u8::MAX);
+        self.frame_ip(&mut packet, 0, ips, IpProtocol::Icmpv6, u8::MAX);
         self.push_to(packet, multicast_mac(group.into()));
     }
 }

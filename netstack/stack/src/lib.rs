@@ -78,7 +78,7 @@ pub use drops::{DropReason, Drops};
 pub use error::Error;
 pub use ipnet::IpNet;
 pub use network::SendOptions;
-pub use pinnace_tcp::{KeepAlive, Options};
+pub use pinnace_tcp::{CloseMode, KeepAlive, MinRate, Options, Reserves};
 pub use stack::Stack;
 pub use tcp::{ConnectionId, ListenerId, Tcp};
 pub use udp::UdpId;

@@ -2,7 +2,7 @@
 
 use core::net::{IpAddr, SocketAddr};
 
-use pinnace_dma::{Mac, Packet};
+use pinnace_dma::{Link, Mac, Packet};
 use pinnace_time::Instant;
 use pinnace_wire::complete_checksum;
 use smoltcp::wire::IpProtocol;
@@ -83,7 +83,7 @@ impl Network {
         let Some(hop) = self.addresses.next_hop(ips.destination) else {
             return self.count(DropReason::NoRoute);
         };
-        self.egress.frame_transport(&mut packet, ips, protocol, hop_limit);
+        self.egress.frame_transport(&mut packet, 0, ips, protocol, hop_limit);
         if let Some(mac) = self.resolve(hop) {
             return self.egress.push_to(packet, mac);
         }
@@ -91,6 +91,27 @@ impl Network {
             self.count(DropReason::NoNeighbour);
         }
         self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY_INTERVAL);
+    }
+
+    /// Hands a TCP header and its `data` straight to `link`. Returns false if the segment must go by
+    /// [`send`](Self::send) instead.
+    pub fn send_parts(
+        &mut self,
+        mut header: Packet,
+        data: [&[u8]; 2],
+        ips: AddressPair,
+        hop_limit: u8,
+        link: &mut dyn Link,
+    ) -> bool {
+        let hop = self.addresses.next_hop(ips.destination);
+        let Some(mac) = hop.and_then(|hop| self.resolve(hop)) else { return false };
+        let len = data[0].len() + data[1].len();
+        self.egress.frame_transport(&mut header, len, ips, IpProtocol::Tcp, hop_limit);
+        header[..6].copy_from_slice(&mac.0);
+        // Frames that are queued go first, so that none is overtaken.
+        let queue = &mut self.egress.queue;
+        (queue.is_empty() || link.transmit(queue).is_ok() && queue.is_empty())
+            && link.transmit_parts(&header, data)
     }
 
     /// Sends a broadcast or multicast UDP datagram to the MAC address `mac`.
@@ -101,7 +122,7 @@ impl Network {
         mac: Mac,
         options: SendOptions,
     ) {
-        self.egress.frame_transport(&mut packet, ips, IpProtocol::Udp, options.hop_limit);
+        self.egress.frame_transport(&mut packet, 0, ips, IpProtocol::Udp, options.hop_limit);
         packet[..6].copy_from_slice(&mac.0);
         if options.loopback {
             complete_checksum(&mut packet);

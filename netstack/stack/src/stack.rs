@@ -167,6 +167,13 @@ impl Stack {
         Tcp::new(&mut self.table, &self.network, &mut self.random)
     }
 
+    /// Resets up to `count` TCP connections, to free their memory. It takes only those that have been
+    /// [expendable](Tcp::set_expendable) for a second, and those whose peers are below the
+    /// [`MinRate`](crate::MinRate). One call searches only a part of a large table.
+    pub fn shed(&mut self, count: usize) {
+        self.table.shed(count, &mut self.network);
+    }
+
     /// Processes one batch of frames from `link`, fires the timers that are due, and wakes the
     /// sockets concerned.
     pub fn receive(&mut self, link: &mut dyn Link, now: Instant) -> Result<(), LinkError> {
@@ -190,7 +197,7 @@ impl Stack {
     /// Sends pending segments and frames until none is left or the link is full.
     pub fn transmit(&mut self, link: &mut dyn Link) -> Result<(), LinkError> {
         loop {
-            let finished = self.table.flush(&mut self.network);
+            let finished = self.table.flush(&mut self.network, link);
             link.transmit(&mut self.network.egress.queue)?;
             if self.network.egress.queue.is_empty() {
                 self.network.egress.tails_len = 0;

@@ -25,7 +25,7 @@ use pinnace_sandbox::{
     privileges::{self, CapabilitySet},
 };
 use rustix::{
-    event::{PollFd, PollFlags, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
     fs::Mode,
     io::retry_on_intr,
     net::{SocketAddrUnix, sockopt},
@@ -188,7 +188,9 @@ impl Control {
             let mut poll_fds: Vec<_> =
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
             drop(timer);
-            retry_on_intr(|| poll(&mut poll_fds, None)).map_err(host_error("wait for clients"))?;
+            let timeout = pinnace_output::flush().and_then(|left| Timespec::try_from(left).ok());
+            retry_on_intr(|| poll(&mut poll_fds, timeout.as_ref()))
+                .map_err(host_error("wait for clients"))?;
             let _timer = InterruptTimer::start();
             let has_request = !poll_fds[keys.len() + 1].revents().is_empty();
             let ready_clients: Vec<_> = keys

@@ -83,13 +83,16 @@ impl Forwarder {
             if busy_rounds % BUSY_ROUNDS != 0 {
                 continue;
             }
-            let timeout = match busy_rounds == 0 && self.may_sleep() {
+            let mut timeout = match busy_rounds == 0 && self.may_sleep() {
                 false => Duration::ZERO,
                 true if self.switch.is_uplink_congested() => CONGESTION_RETRY,
                 true => poll_uplink_at.min(tick_at).since(now),
             };
-            if !timeout.is_zero() {
-                self.pcap.iter().for_each(Pcap::flush);
+            if let Some(pcap) = self.pcap.as_ref().filter(|_| !timeout.is_zero()) {
+                pcap.flush();
+                if pcap.has_backlog() {
+                    timeout = timeout.min(pcap::RETRY);
+                }
             }
             busy_rounds = 0;
             let links = &mut self.links;

@@ -13,8 +13,23 @@ pub struct Options {
     /// How long written data may go without progress before the connection is aborted. By default
     /// that is two minutes, not counting time in which the peer answers with a zero window.
     pub user_timeout: Option<Duration>,
+    /// What becomes of the connection when the application closes it.
+    pub close_mode: CloseMode,
     /// The time to live of the connection's packets. The IP layer applies it.
     pub hop_limit: Option<NonZeroU8>,
+}
+
+/// What becomes of a connection when the application closes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CloseMode {
+    /// What was written is delivered, and further input is discarded. A reset could make a peer
+    /// that is still sending lose our last bytes.
+    #[default]
+    Linger,
+    /// What was written is delivered. After that, any input that nobody read causes a reset.
+    ResetOnInput,
+    /// The connection is reset at once.
+    Reset,
 }
 
 /// When to send keep-alive probes on an idle connection, and when to give up.

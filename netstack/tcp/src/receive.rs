@@ -13,7 +13,6 @@ use crate::{
     DiscardReason, Header,
     in_flight::BufferPool,
     micros::{Micros, micros_between},
-    pool::MAX_BUFFER_LEN,
     ring::RingBuffer,
     sequence::{Position, narrow},
 };
@@ -21,6 +20,8 @@ use crate::{
 /// Our window scale: the smallest that can advertise the largest buffer (RFC 7323, 2.2).
 pub const SCALE: u8 = 7;
 const INITIAL_LIMIT: usize = 64 << 10;
+/// The least that the limit falls to, for an application that reads slowly.
+const MIN_LIMIT: usize = 16 << 10;
 /// The shortest round trip that window tuning assumes. Shorter ones mostly measure scheduling.
 const MIN_ROUND: Micros = 1000;
 
@@ -31,16 +32,23 @@ pub struct Receiver {
     read: Position,
     /// The first byte that has not been received.
     next: Position,
-    /// The right edge of the window that we have advertised.
+    /// The furthest right edge of the window that we have advertised.
     right_edge: Position,
+    /// The right edge in our last segment. It is behind `right_edge` only if the pool has failed to
+    /// back the window.
+    advertised: Position,
     fin: Option<Position>,
     out_of_order: OutOfOrder,
     pub acks: AckTimer,
     pub scale: u8,
-    /// The limit on unread bytes, which [`autotune`](Self::autotune) raises.
+    /// The limit on unread bytes, which [`autotune`](Self::autotune) sets.
     limit: usize,
     /// When the current round trip began, and how far the application had read by then.
     round: (Instant, Position),
+    /// Whether the application has read all that there was, at some time in this round trip.
+    was_drained: bool,
+    /// The low byte of the second in which the pool last counted this among the grown windows.
+    counted_in: Option<u8>,
 }
 
 impl Receiver {
@@ -50,12 +58,15 @@ impl Receiver {
             read: next,
             next,
             right_edge: next,
+            advertised: next,
             fin: None,
             out_of_order: OutOfOrder::default(),
             acks: AckTimer::new(next),
             scale: 0,
             limit: INITIAL_LIMIT,
             round: (now, next),
+            was_drained: false,
+            counted_in: None,
         }
     }
 
@@ -87,7 +98,7 @@ impl Receiver {
 
     /// Whether `at` is before RCV.NXT by no more than one receive buffer.
     pub fn is_recently_received(&self, at: Position) -> bool {
-        at < self.expected() && self.expected() - at <= self.limit
+        at < self.expected() && self.expected() - at <= self.limit.max(INITIAL_LIMIT)
     }
 
     /// Processes the data and the FIN of a segment for which
@@ -148,8 +159,10 @@ impl Receiver {
         let (offset, filled) = (at - self.read, self.furthest() - self.read);
         // Under memory pressure, out-of-order data may not grow the buffer: one byte at the right
         // edge would hold a whole window's memory.
-        let wanted = if at > self.next && pool.is_half_used() { 0 } else { offset + data.len() };
-        let room = self.ring.reserve(wanted, filled, pool).saturating_sub(offset);
+        let may_grow = pool.may_receive() && !(at > self.next && pool.is_half_used());
+        let wanted = if may_grow { offset + data.len() } else { 0 };
+        let window = self.right_edge - self.read;
+        let room = self.ring.reserve(wanted, window, filled, pool).saturating_sub(offset);
         let kept = &data[..data.len().min(room)];
         let bytes = at..at + kept.len();
         let outcome = if kept.is_empty() {
@@ -164,7 +177,13 @@ impl Receiver {
             Ok(()) => self.ring.write(offset, kept),
             Err(_) => self.release_if_empty(pool),
         }
-        outcome.and(if kept.len() < data.len() { Err(DiscardReason::NoMemory) } else { Ok(()) })
+        if kept.len() < data.len() {
+            // The window is taken back. A sender that went on into it would lose more, and back off
+            // for longer than the memory is short.
+            self.advertised = if at <= self.next { self.next } else { self.advertised };
+            return outcome.and(Err(DiscardReason::NoMemory));
+        }
+        outcome
     }
 
     #[inline]
@@ -183,7 +202,13 @@ impl Receiver {
         let len = read(contiguous).min(contiguous.len());
         self.ring.advance(len);
         self.read += len;
-        self.release_if_empty(pool);
+        if self.read == self.next {
+            self.was_drained = true;
+            self.release_if_empty(pool);
+        } else if self.out_of_order.is_empty() {
+            let window = self.advertised.saturating_sub(self.read).max(self.window_limit(pool));
+            self.ring.shrink(window, self.unread(), pool);
+        }
         len
     }
 
@@ -200,39 +225,59 @@ impl Receiver {
         self.release_if_empty(pool);
     }
 
-    /// Grows the limit to three times what the application reads in a round trip, so that the
-    /// window stays ahead of a sender in slow start.
+    /// Sets the limit from what the application reads in a round trip. Three times that keeps the
+    /// window ahead of a sender in slow start. The limit grows only for an application that keeps
+    /// up, and as far as the pool can back it. It falls for one that lets data pile up.
     #[inline]
-    pub fn autotune(&mut self, round_trip: Micros, now: Instant) {
+    pub fn autotune(&mut self, round_trip: Micros, pool: &mut BufferPool, now: Instant) {
         let (began, read) = self.round;
-        let (span, round_trip) = (micros_between(began, now), round_trip.max(MIN_ROUND));
-        if span >= round_trip {
-            let wanted = ((self.read - read) as u64).saturating_mul(3 * round_trip) / span;
-            let most = if self.scale == 0 { INITIAL_LIMIT } else { MAX_BUFFER_LEN };
-            self.limit = usize::try_from(wanted).map_or(most, |it| it.clamp(self.limit, most));
-            self.round = (now, self.read);
+        let (span, round) = (micros_between(began, now), round_trip.max(MIN_ROUND));
+        if span < round {
+            return;
         }
+        let wanted = ((self.read - read) as u64).saturating_mul(3 * round) / span;
+        let wanted = usize::try_from(wanted).unwrap_or(usize::MAX);
+        if wanted < self.limit / 2 && self.unread() > self.limit / 4 {
+            self.limit = wanted.max(self.limit / 4).max(MIN_LIMIT);
+        } else if self.was_drained {
+            // A burst on a fast link says little about how fast the application will go on.
+            let factor = if round_trip < MIN_ROUND { 2 } else { 4 };
+            self.limit = wanted.clamp(self.limit, factor * self.limit);
+        }
+        if self.limit > INITIAL_LIMIT {
+            let backed =
+                if self.scale == 0 { 0 } else { pool.backed_window(&mut self.counted_in, now) };
+            self.limit = self.limit.min(backed.max(INITIAL_LIMIT));
+        }
+        (self.round, self.was_drained) = ((now, self.read), false);
     }
 
-    /// The right edge to advertise next. It never moves back, and moves on only by a useful amount,
-    /// which avoids the silly window syndrome.
+    /// The most unread bytes that a new window may allow.
+    #[inline]
+    fn window_limit(&self, pool: &BufferPool) -> usize {
+        if pool.is_ample_for(self.limit) {
+            return self.limit;
+        }
+        self.limit.min(self.ring.capacity().max(pool.max_buffer_len())).min(pool.fair_len())
+    }
+
+    /// The right edge to advertise next. It moves on only by a useful amount, which avoids the silly
+    /// window syndrome.
     #[inline]
     fn next_right_edge(&self, mss: usize, pool: &BufferPool) -> Position {
-        let limit = self.limit.min(self.ring.capacity().max(pool.max_buffer_len()));
+        let (limit, old) = (self.window_limit(pool), self.advertised.max(self.next));
         let right_edge = (self.read + limit).min(self.next + (usize::from(u16::MAX) << self.scale));
-        if right_edge >= self.right_edge + mss.min(limit / 2) {
-            right_edge
-        } else {
-            self.right_edge
-        }
+        if right_edge >= old + mss.min(limit / 2) { right_edge } else { old }
     }
 
     /// Whether to send a pure ACK, because one is due or the window has more than doubled.
     #[inline]
     pub fn wants_ack(&self, mss: usize, pool: &BufferPool, now: Instant) -> bool {
         let has_doubled = || {
-            let (old, new) =
-                (self.right_edge - self.next, self.next_right_edge(mss, pool) - self.next);
+            let (old, new) = (
+                self.advertised.saturating_sub(self.next),
+                self.next_right_edge(mss, pool) - self.next,
+            );
             self.fin.is_none() && new > 2 * old
         };
         self.acks.is_due(self.next, mss, now) || has_doubled()
@@ -255,10 +300,11 @@ impl Receiver {
         mss: usize,
         pool: &BufferPool,
     ) {
-        self.right_edge = self.next_right_edge(mss, pool);
+        self.advertised = self.next_right_edge(mss, pool);
+        self.right_edge = self.right_edge.max(self.advertised);
         let scale = if header.syn { 0 } else { self.scale };
         header.ack = Some(narrow(self.expected()));
-        header.window = u16::try_from((self.right_edge - self.next) >> scale).unwrap_or(u16::MAX);
+        header.window = u16::try_from((self.advertised - self.next) >> scale).unwrap_or(u16::MAX);
         if sack && !header.syn && self.blocks_len() > 0 {
             header.sack_blocks = self.out_of_order.report();
         }

@@ -20,30 +20,47 @@ impl RingBuffer {
         self.bytes.len()
     }
 
-    /// Grows towards `wanted` bytes, and keeps the first `filled`. Returns the new capacity.
+    /// Grows towards `wanted` bytes, and keeps the first `filled`. `limit` is the most that the
+    /// buffer can come to hold. Returns the new capacity.
     #[inline]
     pub fn reserve(
         &mut self,
         wanted: usize,
+        limit: usize,
         filled: usize,
         pool: &mut Pool<impl Reusable>,
     ) -> usize {
         if wanted > self.capacity() {
-            let len = match wanted.max(self.peak) {
+            let len = match wanted.max(self.peak.min(limit)) {
                 ..=MIN_BUFFER_LEN => MIN_BUFFER_LEN,
                 len => len.next_power_of_two().min(pool.max_buffer_len()),
             };
-            if len > self.capacity()
-                && let Some(mut larger) = pool.take(len)
-            {
-                if self.capacity() > 0 {
-                    self.read(0, &mut larger[..filled]);
-                    self.release(pool);
-                }
-                (self.bytes, self.peak) = (larger, self.peak / 2);
+            if len > self.capacity() {
+                self.resize(len, filled, pool);
             }
         }
         self.capacity()
+    }
+
+    /// Moves to a smaller buffer if one holds `needed` bytes, and keeps the first `filled`.
+    #[inline]
+    pub fn shrink(&mut self, needed: usize, filled: usize, pool: &mut Pool<impl Reusable>) {
+        let needed = needed.max(filled).max(MIN_BUFFER_LEN);
+        if self.capacity() / 2 >= needed {
+            self.resize(needed.next_power_of_two(), filled, pool);
+        }
+    }
+
+    /// Moves the first `filled` bytes to a buffer of `len`, if the pool has one.
+    #[inline]
+    fn resize(&mut self, len: usize, filled: usize, pool: &mut Pool<impl Reusable>) {
+        if let Some(mut other) = pool.take(len) {
+            if self.capacity() > 0 {
+                self.read(0, &mut other[..filled]);
+                self.release(pool);
+            }
+            (self.bytes, self.peak) = (other, self.peak / 2);
+        }
     }
 
     /// Returns the memory to the pool.

@@ -19,12 +19,20 @@ pub use self::{acknowledge::Ack, transmit::SendLimits};
 use self::{cubic::Cubic, mss::PathMss, rack::Rack, recovery::Recovery, rtt::Rtt, timers::Timers};
 use crate::{
     in_flight::{BufferPool, InFlight, queue::SendQueue},
-    pool::MAX_BUFFER_LEN,
+    pool::{MAX_BUFFER_LEN, MIN_BUFFER_LEN},
     sequence::Position,
 };
 
 /// The send buffer may always hold this much, if the pool has the memory.
 const MIN_SEND_LIMIT: usize = 64 << 10;
+/// Free space that always wakes a writer whose buffer follows the peer's window. Waiting for more
+/// would leave a part of that window unused.
+const WAKE_ROOM: usize = 32 << 10;
+/// The most that [`Sender::reserve`] lets wait unsent. More would leave the processor's cache before
+/// it is sent, and be no faster.
+const MAX_UNSENT: usize = 128 << 10;
+/// The least room that [`Sender::reserve`] reports, unless less is wanted.
+const MIN_ROOM: usize = MIN_BUFFER_LEN / 4;
 
 /// The state of our FIN. It is kept apart from the data, so that closing needs no buffer memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,9 +55,11 @@ pub struct Sender {
     window: Window,
     /// Whether the peer sends SACK blocks.
     pub sack: bool,
+    /// Whether the send buffer takes only what the peer's window has room for.
+    pub follows_window: bool,
     flight: Option<Box<InFlight>>,
     /// The high-water mark of the last send buffer, which sizes the next one.
-    peak: usize,
+    peak: u32,
     pub rtt: Rtt,
     pub path: PathMss,
     cubic: Cubic,
@@ -78,6 +88,7 @@ impl Sender {
             fin: Fin::No,
             window: Window { right_edge: first, snd_wl1: 0, largest: 0, is_probed: false },
             sack: false,
+            follows_window: false,
             flight: None,
             peak: 0,
             rtt: Rtt::default(),
@@ -139,16 +150,67 @@ impl Sender {
         self.window.right_edge <= self.snd_una && self.snd_una < self.end
     }
 
-    /// The limit on the send buffer: one congestion window in flight, and one to follow it.
+    /// The limit on the send buffer: one congestion window in flight, and one to follow it. One
+    /// that follows a closed window still takes a little, so that there is data to probe with.
     #[inline]
     fn buffer_limit(&self) -> usize {
-        (2 * self.cubic.window).clamp(MIN_SEND_LIMIT, MAX_BUFFER_LEN)
+        let limit = 2 * self.cubic.window;
+        if self.follows_window {
+            let window = self.window.right_edge.saturating_sub(self.snd_una);
+            // Static data takes no buffer, but fills the window all the same.
+            let queued =
+                self.flight.as_ref().map_or(0, |it| self.unacknowledged() - it.queue.copied());
+            limit.min(window.saturating_sub(queued)).clamp(MIN_BUFFER_LEN, MAX_BUFFER_LEN)
+        } else {
+            limit.clamp(MIN_SEND_LIMIT, MAX_BUFFER_LEN)
+        }
+    }
+
+    /// The bytes that were written and have not been sent.
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.end - self.next
+    }
+
+    /// How many more bytes may be copied in to wait unsent.
+    #[inline]
+    fn unsent_room(&self, queue: &SendQueue) -> usize {
+        MAX_UNSENT.saturating_sub(self.unsent().min(queue.copied()))
+    }
+
+    /// Whether data is in flight at a rate that the writer sets, and not the peer or the path.
+    #[inline]
+    pub fn has_kept_up(&self) -> bool {
+        self.snd_una < self.next && self.unsent() == 0 && self.has_room()
     }
 
     /// Whether enough of the send buffer is free to wake a blocked writer.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.flight.as_ref().is_none_or(|it| it.queue.copied() <= self.buffer_limit() / 4 * 3)
+        self.flight.as_ref().is_none_or(|it| {
+            let limit = self.buffer_limit().min(it.queue.allowance);
+            let wanted = if self.follows_window { WAKE_ROOM.min(limit / 4) } else { limit / 4 };
+            it.queue.copied() + wanted <= limit
+                && (!self.follows_window || self.unsent_room(&it.queue) >= MAX_UNSENT / 2)
+        })
+    }
+
+    /// Takes buffer memory for up to `wanted` more bytes, and returns how many can be written.
+    /// Returns `None` if that is too few to be worth a write.
+    #[inline]
+    pub fn reserve(&mut self, wanted: usize, pool: &mut BufferPool) -> Option<usize> {
+        let limit = self.buffer_limit();
+        let most = self.flight.as_ref().map_or(MAX_UNSENT, |it| self.unsent_room(&it.queue));
+        let room = self.queue(pool)?.reserve(wanted.min(most), limit, pool).min(most);
+        (room >= wanted.min(MIN_ROOM)).then_some(room)
+    }
+
+    /// Gives up the buffer memory that the windows no longer need, after an ACK.
+    #[inline]
+    fn shrink_buffer(&mut self, pool: &mut BufferPool) {
+        // Twice the limit is kept, so that a window which wavers does not cause copies.
+        let needed = if self.is_zero_window() { 0 } else { 2 * self.buffer_limit() };
+        self.flight.iter_mut().for_each(|it| it.queue.shrink(needed, pool));
     }
 
     /// Calls `write` with free buffer space, and queues as many bytes as it returns. Returns `None`
@@ -175,15 +237,7 @@ impl Sender {
         pool: &mut BufferPool,
         append: impl FnOnce(&mut SendQueue, &mut BufferPool) -> Option<usize>,
     ) -> Option<usize> {
-        let flight = match &mut self.flight {
-            Some(flight) => flight,
-            none => {
-                let flight = none.insert(pool.take_state()?);
-                flight.queue.start(self.end, self.peak);
-                flight
-            }
-        };
-        let len = append(&mut flight.queue, pool);
+        let len = append(self.queue(pool)?, pool);
         self.end += len.unwrap_or(0);
         if self.snd_una == self.end {
             self.release(pool);
@@ -191,11 +245,25 @@ impl Sender {
         len
     }
 
+    /// The send queue, which is taken from the pool if there is none.
+    #[inline]
+    fn queue(&mut self, pool: &mut BufferPool) -> Option<&mut SendQueue> {
+        let flight = match &mut self.flight {
+            Some(flight) => flight,
+            none => {
+                let flight = none.insert(pool.take_state()?);
+                flight.queue.start(self.end, self.peak as usize);
+                flight
+            }
+        };
+        Some(&mut flight.queue)
+    }
+
     /// Returns the in-flight state and its buffer to the pool.
     #[inline]
     fn release(&mut self, pool: &mut BufferPool) {
         if let Some(mut flight) = self.flight.take() {
-            self.peak = flight.queue.peak();
+            self.peak = flight.queue.peak().try_into().unwrap_or(u32::MAX);
             flight.clear(pool);
             pool.put_back_state(flight);
         }
@@ -211,6 +279,12 @@ impl Sender {
     #[inline]
     pub fn tail(&self, bytes: Range<Position>) -> &'static [u8] {
         self.flight.as_ref().and_then(|it| it.queue.tail(bytes)).unwrap_or_default()
+    }
+
+    /// The range `bytes` in the send buffer, in two parts if that wraps. `None` if some may be static.
+    #[inline]
+    pub fn parts(&self, bytes: Range<Position>) -> Option<[&[u8]; 2]> {
+        self.flight.as_ref()?.queue.parts(bytes)
     }
 
     /// Copies unacknowledged bytes.

@@ -13,7 +13,7 @@ use pinnace_time::Instant;
 use self::{handshake::Handshake, timeouts::Timeouts};
 pub use self::{handshake::TcbConfig, output::OutgoingSegment};
 use crate::{
-    BufferPool, Error, Options, TimeWaitRecord,
+    BufferPool, CloseMode, Error, Options, TimeWaitRecord,
     receive::Receiver,
     send::{Fin, Sender},
     sequence::narrow,
@@ -91,6 +91,12 @@ impl Tcb {
         self.sender.unacknowledged()
     }
 
+    /// The bytes that were written and have not been sent.
+    #[inline]
+    pub fn unsent(&self) -> usize {
+        self.sender.unsent()
+    }
+
     /// Whether [`receive`](Self::receive) is ready.
     #[inline]
     pub fn is_readable(&self) -> bool {
@@ -114,7 +120,7 @@ impl Tcb {
     ) -> Poll<Result<usize, Error>> {
         if self.receiver.unread() > 0 || self.receiver.has_ended() {
             let len = self.receiver.read(read, pool);
-            self.receiver.autotune(self.sender.rtt.smoothed, now);
+            self.receiver.autotune(self.sender.rtt.smoothed, pool, now);
             Poll::Ready(Ok(len))
         } else {
             self.failure.map_or(Poll::Pending, |failure| Poll::Ready(Err(failure)))
@@ -140,6 +146,35 @@ impl Tcb {
     /// Whether all data and any FIN have been acknowledged, or the connection has ended.
     pub fn has_delivered_all(&self) -> bool {
         self.has_ended() || self.sender.is_idle()
+    }
+
+    /// Makes the send buffer take only what the peer's window has room for. That suits a writer
+    /// which runs as soon as it is woken, and a peer that does not read then holds next to nothing.
+    pub fn follow_window(&mut self) {
+        self.sender.follows_window = true;
+    }
+
+    /// Makes room for up to `wanted` bytes in the send buffer. Returns how many bytes
+    /// [`send`](Self::send) is sure to take before the next `input` or `output`, which may be more.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        wanted: usize,
+        pool: &mut BufferPool,
+        now: Instant,
+    ) -> Poll<Result<usize, Error>> {
+        self.append(|sender| sender.reserve(wanted, pool), now)
+    }
+
+    /// Whether the peer's FIN has been received, even if data before it has not been read.
+    pub fn has_received_fin(&self) -> bool {
+        self.receiver.has_ended()
+    }
+
+    /// The bytes that have been received and not read.
+    #[inline]
+    pub fn unread(&self) -> usize {
+        self.receiver.unread()
     }
 
     /// Calls `write` with free space in the send buffer, and queues as many bytes as it returns.
@@ -175,7 +210,7 @@ impl Tcb {
         } else if self.is_handshaking() {
             return Poll::Pending;
         } else if self.sender.is_idle() {
-            self.timeouts.progress = now;
+            self.timeouts.begin_wait(now);
         }
         append(&mut self.sender).map_or(Poll::Pending, |len| Poll::Ready(Ok(len)))
     }
@@ -191,21 +226,29 @@ impl Tcb {
             _ => return,
         };
         if self.sender.is_idle() {
-            self.timeouts.progress = now;
+            self.timeouts.begin_wait(now);
         }
         self.sender.fin = Fin::Queued;
     }
 
-    /// Tells the connection that the application has closed it. Written data is still delivered.
-    /// Further input is discarded without a reset, which could make the peer lose our last bytes.
+    /// Tells the connection that the application has closed it. Its [`CloseMode`] says what follows.
     pub fn orphan(&mut self, pool: &mut BufferPool, now: Instant) {
         (self.timeouts.is_orphan, self.timeouts.progress) = (true, now);
+        if self.options.close_mode == CloseMode::Reset {
+            self.abort(Error::Reset, pool);
+        }
         self.shut_down(pool, now);
         self.discard(pool);
     }
 
-    /// Discards all unread data.
+    /// Discards all unread data of a connection that the application has closed.
     fn discard(&mut self, pool: &mut BufferPool) {
+        if self.options.close_mode == CloseMode::ResetOnInput
+            && self.unread() > 0
+            && self.unacknowledged() == 0
+        {
+            self.abort(Error::Reset, pool);
+        }
         while self.receiver.read(<[u8]>::len, pool) > 0 {}
     }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    time::Duration,
 };
 
 use pinnace_abi::{MAX_MESSAGE, MAX_SECRETS, ToGuest, ToHost, decode, encode};
@@ -25,6 +26,24 @@ use crate::{
 const MAX_RECORDS_PER_POLL: usize = CONSOLE_RING.bytes() as usize / 16;
 /// The most bytes that one poll reads from a console pipe.
 pub const MAX_PIPE_READ: usize = 64 << 10;
+/// How long a guest's lines gather in the ring while it keeps printing, so that it need not ring
+/// the doorbell for each, and the supervisor can write many at once.
+const BATCH_TIME: Duration = Duration::from_millis(1);
+/// A guest that has printed this many bytes since the last poll might fill the ring in that time.
+const LARGE_BATCH: usize = CONSOLE_RING.bytes() as usize / 4;
+/// The name of the guest's counter of dropped lines.
+pub const DROPPED_LINES: &str = "console_lines_dropped";
+
+/// When the console ring is polled next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// When the guest rings the doorbell.
+    Idle,
+    /// After [`BATCH_TIME`].
+    Batching,
+    /// When standard output has room.
+    Paused,
+}
 
 /// The way in which a guest's output reaches the supervisor.
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
@@ -40,6 +59,10 @@ pub enum GuestConsole {
         endpoints: Endpoints,
         /// Control messages that wait for room in the ring.
         unsent: VecDeque<Vec<u8>>,
+        /// The count in the last [`ToGuest::LinesLost`]. `None` for a guest of ABI version 1, which
+        /// does not know that message.
+        reported_losses: Option<u64>,
+        pace: Pace,
     },
     /// A Solo5 guest writes to this pipe, and has no control channel. `has_more` is set if the last
     /// read filled its buffer.
@@ -86,6 +109,28 @@ impl GuestConsole {
         self.flush()
     }
 
+    /// Tells the guest if the host has lost more of its lines, so that its own metrics count them.
+    pub fn report_lost_lines(&mut self) -> Result<(), Error> {
+        let lost = pinnace_output::lost_lines();
+        match self {
+            Self::Rings { reported_losses: Some(reported), unsent, .. }
+                if *reported != lost && unsent.is_empty() =>
+            {
+                *reported = lost;
+                self.send_control(ToGuest::LinesLost(lost))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The lines that the host has lost and the guest cannot be told of.
+    pub fn uncounted_lines(&self) -> u64 {
+        match self {
+            Self::Rings { reported_losses: Some(_), .. } => 0,
+            _ => pinnace_output::lost_lines(),
+        }
+    }
+
     fn flush(&mut self) -> Result<(), Error> {
         let Self::Rings { control, unsent, .. } = self else { return Ok(()) };
         while let Some(record) = unsent.front()
@@ -100,13 +145,19 @@ impl GuestConsole {
     /// helper go to `to_helpers`.
     pub fn poll(
         &mut self,
+        has_exited: bool,
         lines: &mut LineBuffer,
         observer: &mut dyn FnMut(Event<'_>),
         to_helpers: impl Fn(&ToHelper<'_>),
     ) -> Result<(), Error> {
         self.flush()?;
-        let (control, console, endpoints) = match self {
-            Self::Rings { control, console, endpoints, .. } => (control, console, endpoints),
+        let uncounted_lines = self.uncounted_lines();
+        // A guest that cannot be told of losses counts them only if they happen at its own end.
+        let may_pause = !has_exited && matches!(self, Self::Rings { reported_losses: None, .. });
+        let (control, console, endpoints, pace) = match self {
+            Self::Rings { control, console, endpoints, pace, .. } => {
+                (control, console, endpoints, pace)
+            }
             Self::Pipe { text, has_more } => {
                 let mut bytes = Vec::with_capacity(MAX_PIPE_READ);
                 *has_more = rustix::io::read(text, rustix::buffer::spare_capacity(&mut bytes))
@@ -116,13 +167,25 @@ impl GuestConsole {
             }
             Self::Direct => return Ok(()),
         };
-        let mut buffer = [0; 8 << 10];
+        let (mut buffer, mut batch, mut is_paused) = ([0; 8 << 10], 0, false);
+        console.awake();
         for _ in 0..MAX_RECORDS_PER_POLL {
+            is_paused = may_pause && pinnace_output::is_full();
+            if is_paused {
+                break;
+            }
             let record =
                 console.receive(&mut buffer).map_err(|why| Error::Corrupt("console", why))?;
             let Some(text) = record else { break };
+            batch += text.len();
             lines.add(text, |line| observer(Event::Console(line)));
         }
+        console.flush();
+        *pace = match batch {
+            _ if is_paused => Pace::Paused,
+            1..LARGE_BATCH => Pace::Batching,
+            _ => Pace::Idle,
+        };
         for _ in 0..MAX_RECORDS_PER_POLL {
             let record = control
                 .receive(&mut buffer[..MAX_MESSAGE])
@@ -138,7 +201,11 @@ impl GuestConsole {
                     endpoints.address_removed(address, observer)
                 }
                 Some(ToHost::Counter(name, value)) => {
-                    observer(Event::Counter(&printable(name.as_bytes()), value))
+                    let added = if name == DROPPED_LINES { uncounted_lines } else { 0 };
+                    observer(Event::Counter(
+                        &printable(name.as_bytes()),
+                        value.saturating_add(added),
+                    ))
                 }
                 Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
                 Some(ToHost::Metrics(part)) => to_helpers(&ToHelper::Metrics(part)),
@@ -148,12 +215,16 @@ impl GuestConsole {
         Ok(())
     }
 
-    /// Whether the supervisor may sleep, because nothing is left to poll.
-    pub fn may_sleep(&mut self) -> bool {
-        match self {
-            Self::Rings { control, console, .. } => control.may_sleep() & console.may_sleep(),
-            Self::Pipe { has_more, .. } => !*has_more,
-            Self::Direct => true,
+    /// How long the supervisor may sleep before the next poll, or `None` for until it is woken.
+    pub fn sleep_limit(&mut self) -> Option<Duration> {
+        let Self::Rings { control, console, pace, .. } = self else {
+            return matches!(self, Self::Pipe { has_more: true, .. }).then_some(Duration::ZERO);
+        };
+        match *pace {
+            _ if !control.may_sleep() => Some(Duration::ZERO),
+            Pace::Batching => Some(BATCH_TIME),
+            Pace::Paused if pinnace_output::is_full() => None,
+            Pace::Idle | Pace::Paused => (!console.may_sleep()).then_some(Duration::ZERO),
         }
     }
 }

@@ -37,6 +37,8 @@ pub enum ToHelper<'a> {
     Reload,
     /// A part of the guest's answer to [`FromHelper::Scrape`].
     Metrics(#[serde(borrow)] MessagePart<'a>),
+    /// The host has lost this many lines of the console in all, which the guest does not count.
+    UncountedLines(u64),
 }
 
 /// A message from a helper to the supervisor.
@@ -65,6 +67,11 @@ pub enum FromHelper<'a> {
 pub struct HelperSocket(MessageSocket);
 
 impl HelperSocket {
+    /// Both ends of a new socket.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        MessageSocket::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
     /// The longest prefix of `text` that fits in a message.
     pub fn truncate(text: &str) -> &str {
         &text[..text.floor_char_boundary(MAX_HELPER_MESSAGE - 8)]
@@ -150,7 +157,7 @@ impl Role {
         match message {
             ToHelper::Finish => true,
             ToHelper::Reload => self == Self::Keys,
-            ToHelper::Metrics(_) => self == Self::Metrics,
+            ToHelper::Metrics(_) | ToHelper::UncountedLines(_) => self == Self::Metrics,
             ToHelper::Drain | ToHelper::Report | ToHelper::Address(_) => self == Self::Network,
         }
     }
@@ -169,8 +176,7 @@ impl Helper {
     /// Forks a helper that runs `main`. Its role is [`Role::Network`] unless the caller changes
     /// that.
     pub fn start(main: impl FnOnce(&HelperSocket) -> HelperResult) -> io::Result<Self> {
-        let (ours, theirs) = MessageSocket::pair()?;
-        let theirs = HelperSocket(theirs);
+        let (ours, theirs) = HelperSocket::pair()?;
         let child = Child::fork(|| match main(&theirs) {
             Ok(()) => 0,
             Err(error) => {
@@ -178,6 +184,6 @@ impl Helper {
                 1
             }
         })?;
-        Ok(Self { child, socket: HelperSocket(ours), role: Role::Network, shares_ports: false })
+        Ok(Self { child, socket: ours, role: Role::Network, shares_ports: false })
     }
 }

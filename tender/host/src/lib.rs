@@ -40,7 +40,7 @@
 //!     grace: Duration::from_secs(30),
 //!     metrics: None,
 //! };
-//! let status = pinnace_tender::run(image, &options, None, |event| println!("{event:?}"))?;
+//! let status = pinnace_tender::run(image, &options, None, None, |event| println!("{event:?}"))?;
 //! std::process::exit(status.into());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -73,6 +73,7 @@ mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
 mod text;
+mod ticket_keys;
 
 pub use error::Error;
 pub use event::{Ended, Event};
@@ -87,6 +88,7 @@ pub use pinnace_vfio::PciAddress;
 pub use pinnace_x86::Fault;
 pub use replicas::run_replicas;
 pub use text::printable;
+pub use ticket_keys::TicketKeyReceiver;
 // These two parse what a guest says, so the fuzzer drives them.
 #[doc(hidden)]
 pub use {endpoints::Endpoints, text::LineBuffer};

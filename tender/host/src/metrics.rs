@@ -13,6 +13,7 @@ use pinnace_linux::Waiter;
 use pinnace_metrics::exporter::Exporter;
 
 use crate::{
+    console::DROPPED_LINES,
     error::Error,
     event::Event,
     helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
@@ -41,8 +42,13 @@ fn export(exporter: &Exporter, supervisor: &HelperSocket) -> HelperResult {
     let allowed = supervisor.enter_sandbox(&waiter, &[exporter.as_fd()])?;
     rustix::thread::set_name(c"pinnace-metrics")?;
     pinnace_sandbox::confine([allowed, exporter.policy()])?;
-    let mut scraper =
-        Scraper { supervisor, waiter: &waiter, partial: Vec::new(), is_finished: false };
+    let mut scraper = Scraper {
+        supervisor,
+        waiter: &waiter,
+        partial: Vec::new(),
+        uncounted_lines: 0,
+        is_finished: false,
+    };
     while !scraper.is_finished {
         let had_client = exporter.answer(|| scraper.scrape());
         // An answer that comes too late is dropped here.
@@ -51,11 +57,24 @@ fn export(exporter: &Exporter, supervisor: &HelperSocket) -> HelperResult {
     Ok(())
 }
 
+/// Adds `count` to the guest's own count of dropped lines, in its metrics `text`.
+fn add_dropped_lines(text: Vec<u8>, count: u64) -> Vec<u8> {
+    let name = format!("\npinnace_{DROPPED_LINES}_total ");
+    let added = || {
+        let (before, rest) = str::from_utf8(&text).ok()?.split_once(&name)?;
+        let (value, after) = rest.split_once('\n')?;
+        let sum = value.parse::<u64>().ok()?.saturating_add(count);
+        Some(format!("{before}{name}{sum}\n{after}").into_bytes())
+    };
+    (count > 0).then(added).flatten().unwrap_or(text)
+}
+
 /// Reassembles the guest's metrics from the supervisor's messages.
 struct Scraper<'a> {
     supervisor: &'a HelperSocket,
     waiter: &'a Waiter,
     partial: Vec<u8>,
+    uncounted_lines: u64,
     is_finished: bool,
 }
 
@@ -67,7 +86,7 @@ impl Scraper<'_> {
         loop {
             let left = SCRAPE_TIMEOUT.checked_sub(start.elapsed()).filter(|_| !self.is_finished)?;
             if let Some(text) = self.wait(Some(left)) {
-                return Some(text);
+                return Some(add_dropped_lines(text, self.uncounted_lines));
             }
         }
     }
@@ -77,6 +96,7 @@ impl Scraper<'_> {
         self.is_finished |= self.waiter.wait(limit, drop).is_err();
         match self.supervisor.receive(&mut [0; MAX_HELPER_MESSAGE])? {
             ToHelper::Finish => self.is_finished = true,
+            ToHelper::UncountedLines(count) => self.uncounted_lines = count,
             ToHelper::Metrics(MessagePart { bytes, is_last }) => {
                 self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));
                 return is_last.then(|| mem::take(&mut self.partial));

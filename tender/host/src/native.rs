@@ -11,7 +11,7 @@ use pinnace_ring::{Channel, Side};
 
 use crate::{
     agent::SwitchAttachment,
-    console::GuestConsole,
+    console::{GuestConsole, Pace},
     endpoints::Endpoints,
     error::Error,
     event::{Ended, Event},
@@ -22,6 +22,7 @@ use crate::{
     rings::{CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
     site::Site,
     supervisor::{Children, Supervisor},
+    ticket_keys::TicketKeyReceiver,
 };
 
 /// Runs `image` until it ends, and returns its exit status.
@@ -32,6 +33,7 @@ pub fn run(
     image: Image,
     options: &Options,
     secrets: Option<&mut dyn Secrets>,
+    ticket_keys: Option<TicketKeyReceiver>,
     mut observer: impl FnMut(Event<'_>),
 ) -> Result<u8, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
@@ -107,11 +109,14 @@ pub fn run(
             guest_bell,
             endpoints,
             unsent: VecDeque::new(),
+            reported_losses: (image.program.abi() >= 2).then_some(0),
+            pace: Pace::Idle,
         },
         helpers: [helper, reader, exporter].into_iter().flatten().collect(),
         taps: opened.tap.into_iter().collect(),
         nics: opened.nics,
         site_guard: site.guard,
+        ticket_keys,
         serves,
     };
     drop((image, site.file, rings, network_bell));

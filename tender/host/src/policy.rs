@@ -36,12 +36,18 @@ pub fn helper_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Printing, receiving signals, and releasing the pages of set-up code.
+/// Receiving signals, and releasing the pages of set-up code.
 pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
-        SYS_write(Int(0, libc::STDOUT_FILENO));
         SYS_read(Fd(0, signals));
         SYS_madvise(Int(2, libc::MADV_DONTNEED));
+    }
+}
+
+/// Making the ticket keys of replicas.
+pub fn ticket_keys() -> Policy<'static> {
+    allow! {
+        SYS_getrandom();
     }
 }
 

@@ -112,6 +112,7 @@ pub fn run(
         taps: attached.taps,
         nics: None,
         site_guard: None,
+        ticket_keys: None,
         serves: false,
     };
     let ended = Supervisor::new(children, signals)?.run(options.grace, &mut observer);

@@ -1,5 +1,6 @@
 //! The supervisor's event loop. It prints the guest's console, acts on signals, passes messages
-//! between the guest and the helpers, and waits for all of them to exit. It never touches a frame.
+//! between the guest and the helpers, and waits for all of them to exit. It never touches a frame,
+//! and never waits for the reader of its output while they run.
 
 use std::{
     io, mem,
@@ -13,15 +14,16 @@ use pinnace_sandbox::{ExitStatus, Notifier, Signals};
 use pinnace_vfio::Passthrough;
 
 use crate::{
-    console::GuestConsole,
+    console::{DROPPED_LINES, GuestConsole},
     error::Error,
     event::{Ended, Event},
     guest::GuestProcess,
-    helper::{FromHelper, Helper, MAX_HELPER_MESSAGE, ToHelper},
+    helper::{FromHelper, Helper, MAX_HELPER_MESSAGE, Role, ToHelper},
     network::OpenTap,
     policy,
     site::WriteGuard,
     text::{LineBuffer, printable},
+    ticket_keys::TicketKeyReceiver,
 };
 
 /// How long a guest that shares its ports keeps serving before it is asked to drain. In this time
@@ -30,6 +32,9 @@ const HANDOVER_TIME: Duration = Duration::from_secs(1);
 
 /// How long after its start the supervisor releases the pages of its set-up code.
 const RELEASE_SETUP_AFTER: Duration = Duration::from_millis(250);
+
+/// After the guest has exited, a reader that takes no output for this long is given up on.
+const READER_TIMEOUT: Duration = Duration::from_millis(500);
 
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
@@ -44,6 +49,8 @@ pub struct Children {
     pub nics: Option<Passthrough>,
     /// Dropped after `guest` and `helpers`, since dropping it lets a writer change the image file.
     pub site_guard: Option<WriteGuard>,
+    /// For a replica, where its guest's ticket keys come from.
+    pub ticket_keys: Option<TicketKeyReceiver>,
     /// Whether start-up is complete only once the guest listens on a port.
     pub serves: bool,
 }
@@ -78,22 +85,26 @@ fn broadcast(helpers: &[Helper], message: &ToHelper<'_>) {
 impl Supervisor {
     /// Confines this process to the system calls that supervising `children` needs.
     pub fn new(children: Children, signals: Signals) -> Result<Self, Error> {
-        let (Children { guest, console, helpers, taps, nics, site_guard, .. }, waiter) =
+        let (Children { guest, console, helpers, taps, nics, site_guard, ticket_keys, .. }, waiter) =
             (&children, Waiter::new().map_err(supervise_error)?);
         let notifier = Notifier::connect();
         let sources = [signals.as_fd(), guest.child.as_fd()]
             .into_iter()
             .chain(console.wake_source())
+            .chain(ticket_keys.as_ref().map(AsFd::as_fd))
             .chain(helpers.iter().flat_map(|it| [it.child.as_fd(), it.socket.as_fd()]));
         for source in sources.chain(taps.iter().map(|open| open.watch.as_fd())) {
             waiter.watch(source, 0).map_err(supervise_error)?;
         }
+        pinnace_output::watch(&waiter);
         let always = [
             pinnace_sandbox::base_policy(waiter.as_fd()),
             policy::supervisor(signals.as_fd()),
+            pinnace_output::output_policy(),
             policy::child_control(guest.child.as_fd()),
             console.policy(),
             site_guard.as_ref().map(|it| policy::site_guard(it.as_fd())).unwrap_or_default(),
+            ticket_keys.as_ref().map(|it| policy::helper_socket(it.as_fd())).unwrap_or_default(),
             notifier.as_ref().map(|it| policy::doorbell(it.as_fd())).unwrap_or_default(),
         ];
         let helpers = helpers.iter().flat_map(|it| {
@@ -120,6 +131,35 @@ impl Supervisor {
     /// Runs until the guest and all helpers have exited. After SIGTERM or SIGINT they have `grace`
     /// to do so.
     pub fn run(&mut self, grace: Duration, observer: Observer<'_>) -> Result<Ended, Error> {
+        let outcome = self.supervise(grace, observer);
+        // The guest's last lines are worth waiting for after a fault too.
+        if !matches!(outcome, Err(Error::Interrupted)) {
+            self.drain_output(self.deadline.unwrap_or_else(|| Instant::now() + grace));
+        }
+        outcome
+    }
+
+    /// Writes queued output for as long as it is being read, until `deadline` or a signal to stop.
+    fn drain_output(&mut self, deadline: Instant) {
+        let mut last_write = (Instant::now(), pinnace_output::written_bytes());
+        while let Some(retry) = pinnace_output::flush() {
+            let (now, written) = (Instant::now(), pinnace_output::written_bytes());
+            if written != last_write.1 {
+                last_write = (now, written);
+            }
+            let left = deadline.min(last_write.0 + READER_TIMEOUT).saturating_duration_since(now);
+            let is_stopped = std::iter::from_fn(|| self.signals.next())
+                .any(|signal| matches!(signal, libc::SIGTERM | libc::SIGINT));
+            if left.is_zero()
+                || is_stopped
+                || self.waiter.wait(Some(left.min(retry)), drop).is_err()
+            {
+                return;
+            }
+        }
+    }
+
+    fn supervise(&mut self, grace: Duration, observer: Observer<'_>) -> Result<Ended, Error> {
         let mut release_at = Some(Instant::now() + RELEASE_SETUP_AFTER);
         let mut notifier = self.notifier.take();
         notifier.take_if(|_| !self.children.serves).into_iter().for_each(Notifier::ready);
@@ -133,6 +173,7 @@ impl Supervisor {
         loop {
             self.poll_links(observer)?;
             self.poll_guest(grace, observer)?;
+            self.poll_ticket_keys()?;
             self.poll_helpers(observer)?;
             if let Some(ended) = self.ended.filter(|_| self.children.helpers.is_empty()) {
                 return Ok(ended);
@@ -153,10 +194,11 @@ impl Supervisor {
             }
             let should_release = release_at.take_if(|at| *at <= now).is_some();
             let next = [self.drain_at, self.deadline, release_at].into_iter().flatten().min();
-            let left = match self.children.console.may_sleep() {
-                true => next.map(|at| at.saturating_duration_since(now)),
-                false => Some(Duration::ZERO),
-            };
+            let retry = pinnace_output::flush();
+            self.children.console.report_lost_lines()?;
+            let left = next.map(|at| at.saturating_duration_since(now));
+            let left =
+                [left, retry, self.children.console.sleep_limit()].into_iter().flatten().min();
             if should_release {
                 pinnace_sandbox::release_setup_pages();
             }
@@ -172,7 +214,12 @@ impl Supervisor {
         } else {
             None
         };
-        console.poll(&mut self.lines, observer, |message| broadcast(helpers, message))?;
+        if status.is_some() {
+            pinnace_output::expect_last_lines();
+        }
+        let has_exited = status.is_some() || self.ended.is_some();
+        console
+            .poll(has_exited, &mut self.lines, observer, |message| broadcast(helpers, message))?;
         let Some(status) = status else { return Ok(()) };
         self.lines.finish(|line| observer(Event::Console(line)));
         self.ended = Some(match (status, self.stopped_by) {
@@ -191,12 +238,20 @@ impl Supervisor {
         Ok(())
     }
 
+    fn poll_ticket_keys(&mut self) -> Result<(), Error> {
+        let Children { ticket_keys, console, .. } = &mut self.children;
+        while let Some(key) = ticket_keys.as_ref().and_then(TicketKeyReceiver::receive) {
+            console.send_control(ToGuest::TicketKey(key))?;
+        }
+        Ok(())
+    }
+
     fn poll_helpers(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         for helper in mem::take(&mut self.children.helpers) {
             // The status is read first, so that the helper's last messages are not missed.
             let status = helper.child.try_wait().map_err(supervise_error)?;
             while let Some(message) = helper.socket.receive(&mut [0; MAX_HELPER_MESSAGE]) {
-                self.handle_helper_message(message, observer)?;
+                self.handle_helper_message(&helper, message, observer)?;
             }
             let how = match status {
                 None => {
@@ -214,6 +269,7 @@ impl Supervisor {
 
     fn handle_helper_message(
         &mut self,
+        sender: &Helper,
         message: FromHelper<'_>,
         observer: Observer<'_>,
     ) -> Result<(), Error> {
@@ -232,7 +288,13 @@ impl Supervisor {
             FromHelper::Secrets(part) => {
                 self.children.console.send_control(ToGuest::Secrets(part))?
             }
-            FromHelper::Scrape if !self.children.console.is_backed_up() => {
+            FromHelper::Scrape
+                if sender.role == Role::Metrics && !self.children.console.is_backed_up() =>
+            {
+                pinnace_output::flush();
+                self.children.console.report_lost_lines()?;
+                let uncounted = self.children.console.uncounted_lines();
+                sender.socket.send(&ToHelper::UncountedLines(uncounted));
                 self.children.console.send_control(ToGuest::Scrape)?
             }
             FromHelper::Scrape | FromHelper::Checked => {}
@@ -248,7 +310,12 @@ impl Supervisor {
                     broadcast(helpers, &ToHelper::Reload);
                 }
             } else if signal == libc::SIGUSR1 {
+                pinnace_output::flush();
+                console.report_lost_lines()?;
                 console.send_control(ToGuest::Report)?;
+                if !console.has_control_channel() {
+                    observer(Event::Counter(DROPPED_LINES, console.uncounted_lines()));
+                }
                 if self.ended.is_none() {
                     broadcast(helpers, &ToHelper::Report);
                 }

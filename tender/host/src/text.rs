@@ -16,13 +16,38 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
+/// The length of the start of `bytes` that is printable ASCII. It tests eight bytes at a time.
+fn printable_ascii_len(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let mut rest = bytes;
+    while let Some((word, after)) = rest.split_first_chunk() {
+        let word = u64::from_ne_bytes(*word);
+        // A byte gets its top bit from the subtraction if it is below a space, and from the
+        // addition if it is DEL.
+        if (word | word.wrapping_sub(ONES * 0x20) | word.wrapping_add(ONES)) & (ONES * 0x80) != 0 {
+            break;
+        }
+        rest = after;
+    }
+    bytes.len() - rest.len() + rest.iter().take_while(|byte| matches!(byte, b' '..=b'~')).count()
+}
+
 /// Collects console output into lines.
 #[derive(Default)]
 pub struct LineBuffer(Vec<u8>);
 
 impl LineBuffer {
     /// Appends output, and calls `line` with each line that it completes, escaped.
-    pub fn add(&mut self, bytes: &[u8], mut line: impl FnMut(&str)) {
+    pub fn add(&mut self, mut bytes: &[u8], mut line: impl FnMut(&str)) {
+        // Lines of an access log are whole and need no escaping, so they are not copied.
+        while self.0.is_empty()
+            && let (plain, [b'\n', rest @ ..]) = bytes.split_at(printable_ascii_len(bytes))
+            && plain.len() <= MAX_LINE
+            && let Ok(text) = str::from_utf8(plain)
+        {
+            line(text);
+            bytes = rest;
+        }
         for &byte in bytes {
             if byte == b'\n' || self.0.len() == MAX_LINE {
                 line(&printable(&self.0));
@@ -45,6 +70,17 @@ impl LineBuffer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_whole_line_is_escaped_whatever_byte_it_has_in_whatever_place() {
+        for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..19).map(move |at| (byte, at))) {
+            let (mut text, mut seen) = (*b"~ a line of text ~ \n", Vec::new());
+            text[at] = byte;
+            LineBuffer::default().add(&text, |line| seen.push(line.to_owned()));
+            let expected = text[..19].split(|&byte| byte == b'\n').map(printable);
+            assert_eq!(seen, Vec::from_iter(expected));
+        }
+    }
 
     #[test]
     fn lines_are_joined_bounded_and_escaped() {

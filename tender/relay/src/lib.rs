@@ -35,7 +35,7 @@ pub use crate::{
 };
 
 /// The limit on relayed connections. Further clients wait in the host's backlog.
-const MAX_FLOWS: usize = 4096;
+const MAX_FLOWS: usize = 16_384;
 const BUFFER_MEMORY: usize = 256 << 20;
 /// How long a silent client may stay once the guest has closed.
 const LINGER: Duration = Duration::from_secs(30);

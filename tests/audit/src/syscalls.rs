@@ -12,6 +12,7 @@ const PROCESSES: [(&str, &[&str]); 12] = [
         "supervisor",
         &[
             "supervisor",
+            "output_policy",
             "child_control",
             "doorbell",
             "helper_socket",
@@ -19,6 +20,7 @@ const PROCESSES: [(&str, &[&str]); 12] = [
             "nic_reset",
             "console_pipe",
             "site_guard",
+            "ticket_keys",
         ],
     ),
     ("pump", &["helper_socket", "doorbell", "pump"]),

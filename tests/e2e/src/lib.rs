@@ -16,12 +16,14 @@
 //!
 //! Larger topologies join several testbeds: [`switch`] has a host and a remote machine, [`routed`]
 //! a client behind a lossy link, and [`lab`] emulated machines with a model of the 82599.
+//! [`crowd`] has thousands of clients at once.
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod backend;
 mod certificates;
 mod client;
+pub mod crowd;
 pub mod lab;
 mod process;
 pub mod routed;
@@ -41,7 +43,8 @@ pub use backend::Backend;
 pub use certificates::P256;
 pub use client::{Client, Response};
 pub use process::{
-    Output, Process, assert_idle, cpu_seconds, resident_mib, status_field, wait_until_blocked,
+    Output, Process, assert_idle, cpu_seconds, raise_descriptor_limit, resident_mib, status_field,
+    wait_until_blocked,
 };
 pub use testbed::{GUEST, GUEST_MAC, HOST, TAP_FLAGS, Testbed, random_bytes};
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tempfile::NamedTempFile;
 
 use crate::eventually;
@@ -64,12 +64,26 @@ impl Process {
 
     /// Starts a command with this standard input, and with `output` in place of the log if given.
     pub fn with_streams(command: &mut Command, input: Stdio, output: Option<Stdio>) -> Self {
+        Self::spawn(command, input, output, None)
+    }
+
+    /// Starts a command with this standard output, and with `errors` in place of the log if given.
+    pub fn with_output(command: &mut Command, output: Stdio, errors: Option<Stdio>) -> Self {
+        Self::spawn(command, Stdio::null(), Some(output), errors)
+    }
+
+    fn spawn(
+        command: &mut Command,
+        input: Stdio,
+        output: Option<Stdio>,
+        errors: Option<Stdio>,
+    ) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         let stream = || log.as_file().try_clone().unwrap();
         let child = command
             .stdin(input)
             .stdout(output.unwrap_or_else(|| stream().into()))
-            .stderr(stream())
+            .stderr(errors.unwrap_or_else(|| stream().into()))
             .spawn();
         let child =
             child.unwrap_or_else(|error| panic!("this suite cannot run {command:?}: {error}"));
@@ -180,6 +194,13 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Lets this process and its children open as many descriptors as the hard limit allows, and returns that.
+pub fn raise_descriptor_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    limit.maximum.map_or(usize::MAX, |it| it.try_into().unwrap())
 }
 
 /// A field of `/proc/ID/status`, or `None` if the process is gone.

@@ -185,11 +185,16 @@ impl Testbed {
 
     /// The command line of an nginx with these lines in its `http` block. It runs as one process.
     pub fn nginx(&self, lines: &str) -> String {
+        self.nginx_for(1024, lines)
+    }
+
+    /// The command line of an [`nginx`](Self::nginx) with this many `worker_connections`.
+    pub fn nginx_for(&self, connections: usize, lines: &str) -> String {
         let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|it| format!("{it}_temp_path .;"));
         let name = format!("nginx-{}", fs::read_dir(self.path("")).unwrap().count());
         self.write(&name, format!(
-            "daemon off; master_process off; pid {name}.pid; events {{ worker_connections 1024; }}
+            "daemon off; master_process off; pid {name}.pid; events {{ worker_connections {connections}; }}
              http {{ access_log off; open_file_cache max=16; keepalive_requests 1000000000; {} {lines} }}",
             folders.concat()
         ));

@@ -90,11 +90,16 @@ fn stalled_downloads_fit_in_the_least_memory_and_are_reset_in_time() {
 fn half_sent_requests_that_fill_the_least_memory_are_evicted_for_whole_ones() {
     let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nheader_timeout = 600\n");
-    let _server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
-    let mut slow: Vec<_> = (0..40).map(|_| Client::connect((GUEST, 80))).collect();
-    slow.iter_mut().for_each(|client| client.send("GET / HTTP/1.1\r\nHo"));
+    let server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
+    let half_sent = |_| {
+        let mut client = Client::connect((GUEST, 80));
+        client.send("GET / HTTP/1.1\r\nHo");
+        client
+    };
+    // The memory holds about half of these.
+    let _slow: Vec<_> = (0..1000).map(half_sent).collect();
     assert_eq!(bed.curl(GUEST).status, 200);
-    assert_eq!(slow[0].read_response().status, 408);
+    assert!(server.counters()["tcp_connections"] < 1000);
 }
 
 #[test]

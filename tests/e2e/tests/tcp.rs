@@ -166,17 +166,28 @@ fn a_slow_download_takes_no_buffer_and_outlasts_the_keep_alive_timeout() {
 }
 
 #[test]
-fn clients_that_request_much_and_read_nothing_are_evicted() {
+fn clients_that_request_much_and_read_nothing_are_not_cut_and_leave_room_for_others() {
     let bed = Testbed::new();
     bed.write("site/large", random_bytes(LARGE));
-    bed.write("site/pinnace.toml", "[http]\nsend_timeout = 600\n");
-    let server = bed.serve(&format!("site {TAP_FLAGS} --mem 6"));
-    let greedy = |_| {
-        let mut client = Client::connect((GUEST, 80));
-        client.send(&"GET /large HTTP/1.1\r\nHost: a\r\n\r\n".repeat(300));
-        client
-    };
-    let _clients: Vec<_> = (0..150).map(greedy).collect();
-    assert!(bed.curl(&format!("{GUEST}/large")).body == random_bytes(LARGE));
-    assert_eq!(server.counters()["dropped_connection_timed_out"], 0);
+    bed.write("site/pinnace.toml", "[http]\nsend_timeout = 600\nhealth = '/health'\n");
+    // In the least memory they use up their route's share, and only the health path is sure.
+    for (memory, path, body) in
+        [(6, "health", b"200 OK\n".to_vec()), (12, "large", random_bytes(LARGE))]
+    {
+        let server = bed.serve(&format!("site {TAP_FLAGS} --mem {memory}"));
+        let greedy = |_| {
+            let mut client = Client::connect((GUEST, 80));
+            client.send(&"GET /large HTTP/1.1\r\nHost: a\r\n\r\n".repeat(300));
+            client
+        };
+        let clients: Vec<_> = (0..150).map(greedy).collect();
+        assert!(bed.curl(&format!("{GUEST}/{path}")).body == body, "{memory} MiB");
+        let counters = server.counters();
+        assert_eq!(
+            [counters["dropped_connection_timed_out"], counters["dropped_connection_shed"]],
+            [0; 2]
+        );
+        drop(clients);
+        server.stop().assert(0, &[]);
+    }
 }

@@ -2,28 +2,32 @@
 //! independently of the server's code. Neither side is random, so a handshake can be replayed.
 
 use std::{
+    net::{IpAddr, Ipv4Addr},
     sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
 use pinnace_aead::{Aead, Cipher, TAG_LEN};
 use pinnace_tls::{Acceptor, Buffers, Platform};
+use pinnace_verifier::AnyCertificate;
 use rustls::{
-    ClientConfig, ConnectionTrafficSecrets as Secrets, DigitallySignedStruct, NamedGroup,
-    SignatureScheme as Scheme,
+    ClientConfig, ConnectionTrafficSecrets as Secrets, NamedGroup,
     client::{
         ClientSessionStore, Resumption, Tls12ClientSessionValue, Tls13ClientSessionValue,
         UnbufferedClientConnection,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, ServerName, UnixTime},
+    pki_types::ServerName,
     unbuffered::{ConnectionState, UnbufferedStatus},
 };
 
-pub const PLATFORM: Platform =
-    Platform { random: |bytes| bytes.fill(7), unix_time: || Duration::from_secs(1 << 30) };
+pub const PLATFORM: Platform = Platform {
+    random: |bytes| bytes.fill(7),
+    unix_time: || Duration::from_secs(1 << 30),
+    shared_ticket_key: |_| None,
+};
 pub static PROVIDER: LazyLock<CryptoProvider> = LazyLock::new(|| pinnace_tls::provider(PLATFORM));
+pub const SERVER_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const APPLICATION_DATA: u8 = 23;
 
 /// A client that accepts any certificate, and keeps its last ticket.
@@ -31,7 +35,7 @@ pub fn config(provider: CryptoProvider) -> ClientConfig {
     let builder = ClientConfig::builder_with_details(provider.into(), Arc::new(PLATFORM));
     let builder = builder.with_safe_default_protocol_versions().unwrap().dangerous();
     let mut config = builder
-        .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
+        .with_custom_certificate_verifier(Arc::new(AnyCertificate(None)))
         .with_no_client_auth();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     config.resumption = Resumption::store(Arc::new(TicketStore::default()));
@@ -49,7 +53,7 @@ pub struct CompletedHandshake {
 
 pub fn handshake(config: Arc<ClientConfig>, acceptor: &Acceptor) -> CompletedHandshake {
     let mut client = UnbufferedClientConnection::new(config, "a.test".try_into().unwrap()).unwrap();
-    let (mut server, mut buffers) = (acceptor.accept().unwrap(), Buffers::default());
+    let (mut server, mut buffers) = (acceptor.accept(SERVER_ADDRESS), Buffers::default());
     let (mut client_bytes, mut server_bytes, mut unread, mut is_done) =
         (Vec::new(), Vec::new(), Vec::new(), false);
     loop {
@@ -174,45 +178,5 @@ impl ClientSessionStore for TicketStore {
 
     fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
         self.1.lock().unwrap().take()
-    }
-}
-
-#[derive(Debug)]
-struct AcceptAnyCertificate;
-
-type TlsResult<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AcceptAnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> TlsResult<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<Scheme> {
-        vec![Scheme::ECDSA_NISTP256_SHA256, Scheme::ECDSA_NISTP384_SHA384, Scheme::RSA_PSS_SHA256]
     }
 }

@@ -44,6 +44,9 @@ pub async fn refuse(
     state: &mut ResponseState,
 ) -> Result<(), Error> {
     state.reset(is_head_request);
+    if status == Status::SERVICE_UNAVAILABLE {
+        Exchange::new(stream, state).refuse_as_busy();
+    }
     let report = Report { handler, request: None, state };
     send_error(stream, report.state, status).await
 }

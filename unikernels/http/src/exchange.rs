@@ -95,6 +95,15 @@ impl<'a, T: Transport> Exchange<'a, T> {
         }
     }
 
+    /// The error that makes the client get 503, and try again in a second.
+    #[doc(hidden)]
+    pub fn refuse_as_busy(&mut self) -> Error {
+        // A route's headers are for its content, and could make a cache keep the refusal.
+        self.state.presets.clear();
+        self.preset_header("Retry-After", "1");
+        Status::SERVICE_UNAVAILABLE.into()
+    }
+
     /// Begins a 101 response, which [`Response::upgrade`] sends.
     #[doc(hidden)]
     pub fn switch_protocols(self) -> Response<'a, T> {

@@ -60,6 +60,11 @@ pub trait RequestStream {
     /// Sends the completed head.
     async fn send_head(&mut self) -> Result<(), Error>;
 
+    /// Waits until the client can take more, and returns how many bytes of data one
+    /// [`send_data`](Self::send_data) can then send without waiting, after any unsent head. That is
+    /// at most `wanted`, and zero only if the head takes all the room.
+    async fn reserve(&mut self, wanted: usize) -> Result<usize, Error>;
+
     /// Sends all of `data` as the next part of the body. It may be empty.
     async fn send_data(&mut self, data: Data<'_>) -> Result<(), Error>;
 
@@ -69,9 +74,9 @@ pub trait RequestStream {
     /// Sends whatever has been buffered.
     async fn flush(&mut self) -> Result<(), Error>;
 
-    /// Completes and sends the head of a 101, and then `first`, the first bytes of the new protocol.
-    /// Returns the bytes of that protocol which the client has sent already.
-    async fn upgrade(&mut self, first: &[u8]) -> Result<&[u8], Error>;
+    /// Completes and sends the head of a 101. Returns the bytes of the new protocol which the client
+    /// has sent already.
+    async fn upgrade(&mut self) -> Result<&[u8], Error>;
 }
 
 /// What a response's head says about the length of its body.
@@ -101,6 +106,16 @@ impl<'a> Data<'a> {
         let (Self::Borrowed(bytes) | Self::Static(bytes)) = self;
         bytes
     }
+
+    /// The first `len` bytes, or all if there are fewer, and the rest.
+    #[inline]
+    pub fn split_at(self, len: usize) -> (Self, Self) {
+        let len = len.min(self.bytes().len());
+        match self {
+            Self::Borrowed(bytes) => (Self::Borrowed(&bytes[..len]), Self::Borrowed(&bytes[len..])),
+            Self::Static(bytes) => (Self::Static(&bytes[..len]), Self::Static(&bytes[len..])),
+        }
+    }
 }
 
 /// The stream type of a [`Transport`](crate::Transport) that has no stream. It has no values.
@@ -118,7 +133,8 @@ impl RequestStream for Infallible {
     fn end_head(&mut self, _: BodyLength, _: bool) { match *self {} }
     async fn send_head(&mut self) -> Result<(), Error> { match *self {} }
     async fn send_data(&mut self, _: Data<'_>) -> Result<(), Error> { match *self {} }
+    async fn reserve(&mut self, _: usize) -> Result<usize, Error> { match *self {} }
     async fn end_body(&mut self) -> Result<(), Error> { match *self {} }
     async fn flush(&mut self) -> Result<(), Error> { match *self {} }
-    async fn upgrade(&mut self, _: &[u8]) -> Result<&[u8], Error> { match *self {} }
+    async fn upgrade(&mut self) -> Result<&[u8], Error> { match *self {} }
 }

@@ -58,6 +58,25 @@ pub trait Transport {
     /// The time since the Unix epoch.
     fn unix_time(&self) -> Duration;
 
+    /// Waits until a write would not wait, and returns how many bytes can then be written without
+    /// waiting. It makes room for up to `wanted`.
+    #[doc(hidden)]
+    async fn reserve_send_buffer(&mut self, wanted: usize) -> Result<usize, Error> {
+        Ok(wanted)
+    }
+
+    /// Ready once the connection has been reset, even if there is something left to read.
+    #[doc(hidden)]
+    fn poll_connection_reset(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+
+    /// Whether there is memory for a buffer to grow by `len` bytes. If not, the request gets 503.
+    #[doc(hidden)]
+    fn may_grow_buffer(&mut self, _len: usize) -> bool {
+        true
+    }
+
     /// The stream behind an [`Exchange`](crate::Exchange). Only
     /// [`Adapter`](crate::dispatch::Adapter) overrides this; its documentation says why.
     #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, task::Waker};
 
-use pinnace_abi::{MAX_MESSAGE, MessagePart, ToGuest, ToHost};
+use pinnace_abi::{MAX_MESSAGE, MessagePart, TicketKey, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
 use pinnace_stack::IpNet;
 
@@ -13,14 +13,21 @@ pub struct Control {
     /// The addresses that the tender has been told of.
     reported: Vec<IpAddr>,
     pub secrets: SecretsBuffer,
+    pub ticket_keys: TicketKeys,
 }
 
 impl Control {
     pub fn new(channel: Option<Channel>) -> Self {
-        Self { channel, reported: Vec::new(), secrets: SecretsBuffer::default() }
+        Self {
+            channel,
+            reported: Vec::new(),
+            secrets: SecretsBuffer::default(),
+            ticket_keys: TicketKeys::default(),
+        }
     }
 
-    /// The next message from the tender. Keys are not returned, but gathered in `secrets`.
+    /// The next message from the tender. Keys are not returned, but moved out of the ring to
+    /// `secrets` and `ticket_keys`.
     #[inline]
     pub fn receive(&mut self) -> Result<Option<ToGuest<'static>>, Corrupt> {
         let Some(channel) = &mut self.channel else { return Ok(None) };
@@ -32,8 +39,15 @@ impl Control {
                     Some(ToGuest::Report) => Some(ToGuest::Report),
                     Some(ToGuest::Leave) => Some(ToGuest::Leave),
                     Some(ToGuest::Scrape) => Some(ToGuest::Scrape),
+                    Some(ToGuest::LinesLost(count)) => Some(ToGuest::LinesLost(count)),
                     Some(ToGuest::Secrets(part)) => {
                         self.secrets.add(part);
+                        record.payload.erase();
+                        None
+                    }
+                    Some(ToGuest::TicketKey(key)) => {
+                        self.ticket_keys.add(key);
+                        record.payload.erase();
                         None
                     }
                     None => None,
@@ -80,6 +94,25 @@ impl Control {
             self.send(ToHost::AddressAdded(address));
         }
         self.reported = current;
+    }
+}
+
+/// The ticket keys of the previous, the current and the next period. Each new key overwrites the one
+/// that has expired.
+#[derive(Default)]
+pub struct TicketKeys([Option<TicketKey>; 3]);
+
+impl TicketKeys {
+    fn slot(period: u64) -> usize {
+        (period % 3) as usize
+    }
+
+    fn add(&mut self, key: TicketKey) {
+        self.0[Self::slot(key.period)] = Some(key);
+    }
+
+    pub fn get(&self, period: u64) -> Option<[u8; 32]> {
+        self.0[Self::slot(period)].filter(|it| it.period == period).map(|it| it.key)
     }
 }
 

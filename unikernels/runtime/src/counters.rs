@@ -14,6 +14,8 @@ pub type Source = &'static dyn Fn(&mut Exposition);
 pub struct Counters<'a> {
     pub stack: &'a RefCell<Stack>,
     pub interface: &'a RefCell<Interface>,
+    /// The bytes of the heap that are in use, and the limit on them.
+    pub memory: (usize, usize),
     pub tasks: usize,
     pub dropped_lines: u64,
 }
@@ -43,12 +45,24 @@ impl Counters<'_> {
         text
     }
 
-    fn general(&self) -> [(&'static str, Kind, &'static str, u64); 6] {
+    fn general(&self) -> [(&'static str, Kind, &'static str, u64); 8] {
         use Kind::{Counter, Gauge};
         let mut stack = self.stack.borrow_mut();
         let (tcp, dropped) = (stack.tcp(), self.dropped_lines);
         [
             ("heap_allocations", Counter, "Calls to the allocator.", platform::allocations()),
+            (
+                "memory_used_bytes",
+                Gauge,
+                "Memory that is in use or reserved.",
+                self.memory.0 as u64,
+            ),
+            (
+                "memory_limit_bytes",
+                Gauge,
+                "The most of the heap that may be in use.",
+                self.memory.1 as u64,
+            ),
             ("tasks", Gauge, "Tasks that have not finished.", self.tasks as u64),
             ("tcp_connections", Gauge, "Open TCP connections.", tcp.connections() as u64),
             ("tcp_buffer_bytes", Gauge, "Memory in TCP's buffers.", tcp.buffered() as u64),
@@ -58,7 +72,12 @@ impl Counters<'_> {
                 "SYNs that were answered with a cookie.",
                 tcp.cookies_sent(),
             ),
-            ("console_lines_dropped", Counter, "Lines that found the console full.", dropped),
+            (
+                "console_lines_dropped",
+                Counter,
+                "Lines of the log and the console that were lost.",
+                dropped,
+            ),
         ]
     }
 }

@@ -9,7 +9,6 @@ use std::{
     fmt,
     io::{self, Write},
     panic, ptr,
-    time::Duration,
 };
 
 use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_THREAD_POINTER, PANIC_STATUS, SEED_LEN, VERSION};
@@ -105,10 +104,8 @@ pub fn exit(status: u8) -> ! {
 /// Prints why the guest cannot go on, and ends it with the status of a panic.
 fn fail(reason: fmt::Arguments<'_>) -> ! {
     if let Some(system) = try_system() {
-        // Nothing is being served any more, so this text may wait a second for room.
-        let deadline = system.platform.now() + Duration::from_secs(1);
         system.console.finish_line();
-        system.console.print(format_args!("{reason}\n"), &mut || system.platform.now() < deadline);
+        system.console.print_line(reason);
     } else if platform::is_bare_metal() {
         platform::print_serial_line(reason);
     }

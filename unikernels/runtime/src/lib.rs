@@ -38,6 +38,7 @@
 #![cfg_attr(not(feature = "guest"), allow(dead_code))]
 
 mod arguments;
+mod budget;
 pub mod cards;
 mod console;
 mod control;
@@ -48,6 +49,8 @@ mod firmware;
 #[allow(unsafe_code)]
 mod guest;
 mod interface;
+#[doc(hidden)]
+pub mod memory;
 #[doc(hidden)]
 pub mod metrics;
 pub mod net;
@@ -153,7 +156,7 @@ pub fn print_line(text: std::fmt::Arguments<'_>) {
     system().console.print_line(text);
 }
 
-/// Queues a line of printable ASCII, with its newline. It is sent whole or dropped, and never waits.
+/// Queues a line of printable ASCII, with its newline. It is sent whole or dropped.
 #[doc(hidden)]
 #[inline]
 pub fn log(line: &[u8]) {

@@ -1,8 +1,11 @@
 //! Sockets on the guest's own TCP/IP stack. Each works on IPv4 and IPv6 at once.
 
+mod flow_control;
 mod tcp;
 mod udp;
 
+#[doc(hidden)]
+pub use pinnace_stack::CloseMode;
 use pinnace_stack::Stack;
 pub use pinnace_stack::{Error, KeepAlive};
 pub use tcp::{TcpListener, TcpStream};

@@ -15,7 +15,7 @@ pub mod tender;
 
 use std::{
     ptr,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
     task::{RawWaker, RawWakerVTable, Waker},
     time::Duration,
 };
@@ -147,6 +147,31 @@ pub fn count_allocation() {
 /// How often the heap has been asked for memory.
 pub fn allocations() -> u64 {
     ALLOCATIONS.load(Relaxed)
+}
+
+static HEAP_IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+/// What a block of `len` bytes takes of the heap, with the allocator's tag and padding.
+#[inline]
+const fn block_len(len: usize) -> usize {
+    (len + 8).next_multiple_of(32)
+}
+
+/// Records that the allocator has handed out a block of `added` bytes, if any, and has taken back
+/// one of `removed`, if any.
+#[inline]
+pub fn count_heap_use(added: Option<usize>, removed: Option<usize>) {
+    let [added, removed] = [added, removed].map(|len| len.map_or(0, block_len));
+    HEAP_IN_USE.store(HEAP_IN_USE.load(Relaxed).wrapping_add(added).wrapping_sub(removed), Relaxed);
+}
+
+/// The bytes of the heap that are allocated.
+#[inline]
+pub fn heap_in_use() -> usize {
+    #[cfg(all(feature = "sim", not(feature = "guest")))]
+    return simulated::heap::in_use();
+    #[cfg(not(all(feature = "sim", not(feature = "guest"))))]
+    HEAP_IN_USE.load(Relaxed)
 }
 
 /// A way to wake a task by its number, from any thread.

@@ -28,3 +28,10 @@ pub async fn next() -> Option<Vec<u8>> {
 pub fn confirm() {
     system().control.borrow_mut().send(ToHost::SecretsTaken);
 }
+
+/// The key that this guest and its replicas encrypt TLS session tickets with in a
+/// [period](pinnace_abi::TicketKey::period). A guest with no replicas has none.
+#[doc(hidden)]
+pub fn ticket_key(period: u64) -> Option<[u8; 32]> {
+    system().control.borrow().ticket_keys.get(period)
+}

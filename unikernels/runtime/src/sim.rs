@@ -25,8 +25,9 @@
 //! ```
 //!
 //! A socket, timer or waker belongs to the guest that made it, and must not be used by another.
-//! `Options::heap_len` sets the limits that a guest derives from its memory, but allocations come
-//! from the test's own heap, and are neither counted nor freed at the end.
+//! Each guest's allocations are measured, and a test fails if they pass its `Options::heap_len`.
+//! They come from the test's own heap, so fragmentation is not simulated, and nothing is freed at
+//! the end.
 
 mod ethernet;
 mod guest;
@@ -116,6 +117,11 @@ impl Simulation {
         });
         self.0.guests.borrow_mut().push(guest.clone());
         guest
+    }
+
+    /// Makes every later frame take this much longer.
+    pub fn add_latency(&self, more: Duration) {
+        self.0.ethernet.delay.update(|delay| delay + more);
     }
 
     /// Gives each guest one iteration of its event loop, and returns the time of the next event.

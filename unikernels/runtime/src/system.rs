@@ -14,6 +14,7 @@ use pinnace_time::Instant;
 
 use crate::{
     arguments,
+    budget::Budget,
     console::Console,
     control::Control,
     counters,
@@ -44,6 +45,11 @@ pub fn try_system() -> Option<&'static System> {
     CURRENT.get()
 }
 
+/// Wakes the task that waits for a NIC's interrupt, since any sleep may have been ended by one.
+fn wake_interrupt_task() {
+    try_system().and_then(|it| it.interrupt_waker.take()).into_iter().for_each(Waker::wake);
+}
+
 pub struct System {
     pub platform: &'static Platform,
     pub console: Console,
@@ -51,6 +57,7 @@ pub struct System {
     pub executor: Executor,
     pub timers: RefCell<TimerQueue>,
     pub stack: RefCell<Stack>,
+    pub memory: Budget,
     pub random: RefCell<Generator>,
     /// The time at which this iteration of the event loop began.
     pub now: Cell<Instant>,
@@ -86,7 +93,8 @@ impl WakeTask for System {
 impl System {
     /// Starts the link and the stack. On failure it prints the reason and returns `None`.
     pub fn new(platform: Platform, devices: Devices, drives_nics: bool) -> Option<&'static Self> {
-        let (platform, console) = (&*Box::leak(Box::new(platform)), Console::new(devices.console));
+        let platform = &*Box::leak(Box::new(platform));
+        let console = Console::new(devices.console, platform, wake_interrupt_task);
         let (mut random, mut stack_seed) = (Generator::new(devices.seed), [0; 32]);
         random.fill(&mut stack_seed);
         let report = |error: &dyn Display| console.print_line(format_args!("error: {error}"));
@@ -112,6 +120,7 @@ impl System {
             executor: Executor::default(),
             timers: RefCell::default(),
             stack: RefCell::new(stack),
+            memory: Budget::default(),
             random: RefCell::new(random),
             now: Cell::new(now),
             wall_clock: Cell::default(),
@@ -163,7 +172,7 @@ impl System {
                 Next::Continue => {}
                 Next::SleepUntil(deadline) => {
                     self.platform.sleep(self.now.get(), deadline);
-                    self.interrupt_waker.take().into_iter().for_each(Waker::wake);
+                    wake_interrupt_task();
                 }
                 Next::Exit => return Ok(()),
             }
@@ -181,7 +190,9 @@ impl System {
         {
             let link = &mut *self.interface.borrow_mut().link;
             link.awake();
-            self.stack.borrow_mut().receive(link, now)?;
+            let stack = &mut *self.stack.borrow_mut();
+            self.memory.update(stack, now);
+            stack.receive(link, now)?;
         }
         self.timers.borrow_mut().wake_due(now);
         self.handle_control()?;
@@ -232,7 +243,8 @@ impl System {
                     self.executor.wake_all();
                 }
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
-                ToGuest::Link { up: false } | ToGuest::Secrets(_) => {}
+                ToGuest::Link { up: false } | ToGuest::Secrets(_) | ToGuest::TicketKey(_) => {}
+                ToGuest::LinesLost(count) => self.console.lost_by_tender.set(count),
                 ToGuest::Report => {
                     self.poll_link()?;
                     self.counters().report(&mut |name, value| {
@@ -254,11 +266,13 @@ impl System {
     }
 
     fn counters(&self) -> counters::Counters<'_> {
+        let memory = self.memory.usage(&self.stack.borrow_mut().tcp(), self.platform.heap_len);
         counters::Counters {
+            memory,
             stack: &self.stack,
             interface: &self.interface,
             tasks: self.executor.tasks(),
-            dropped_lines: self.console.dropped_lines.get(),
+            dropped_lines: self.console.dropped_lines(),
         }
     }
 }

@@ -205,3 +205,26 @@ fn a_connection_survives_a_pulled_cable_for_less_than_tcps_120_seconds() {
         assert_eq!(time::now().since(start).as_secs(), 120);
     });
 }
+
+#[test]
+fn a_stalled_tender_is_waited_for_once_and_a_line_that_is_cut_short_is_ended() {
+    sim::run(async |simulation| {
+        let guest = simulation.start(Options::default(), async || {
+            let start = time::now();
+            (0..1000).for_each(|_| println!("{}", "x".repeat(3000)));
+            time::sleep(Duration::from_millis(1)).await;
+            println!("after {} ms", time::now().since(start).as_millis());
+            pending::<Result<(), Error>>().await
+        });
+        time::sleep(seconds(1)).await;
+        let console = guest.console();
+        let [whole @ .., cut, "after 500 ms"] = &Vec::from_iter(console.lines())[..] else {
+            panic!("{:?}", console.lines().last())
+        };
+        assert!(whole.iter().all(|line| line.len() == 3000) && cut.len() < 3000);
+        guest.send(ToGuest::LinesLost(7));
+        time::sleep(seconds(1)).await;
+        let dropped = format!("pinnace_console_lines_dropped_total {}\n", 1007 - whole.len());
+        assert!(guest.metrics().contains(&dropped), "{}", guest.metrics());
+    });
+}

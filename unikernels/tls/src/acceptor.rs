@@ -1,7 +1,11 @@
 //! The configuration of rustls, and a handshake under way.
 
-use alloc::{sync::Arc, vec, vec::Vec};
-use core::ops::Range;
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use core::{
+    net::{IpAddr, Ipv4Addr},
+    ops::Range,
+    task::Poll,
+};
 
 use rustls::{
     ServerConfig,
@@ -12,44 +16,84 @@ use rustls::{
 };
 
 use crate::{
-    Buffers, Error, Identity, KeyError, Platform, Session, provider, resolver::CertificateResolver,
+    Backend, Buffers, Error, Identity, KeyError, Platform, Session,
+    hello::{self, Choice},
+    provider::{self, GROUPS},
+    resolver::{CertificateResolver, Certificates},
     tickets::Ticketer,
 };
 
 /// What all of a server's handshakes share.
 pub struct Acceptor {
-    config: Arc<ServerConfig>,
-    resolver: Arc<CertificateResolver>,
+    configs: Arc<Configs>,
     platform: Platform,
+    backend: Backend,
 }
 
 impl Acceptor {
     /// An acceptor with no certificates yet. It leaks a few bytes, so make only one.
     pub fn new(platform: Platform) -> Self {
-        let resolver = Arc::new(CertificateResolver::default());
-        let mut config =
-            ServerConfig::builder_with_details(provider::new(platform).into(), Arc::new(platform))
-                .with_safe_default_protocol_versions()
-                .expect("the provider has suites for both versions")
-                .with_no_client_auth()
-                .with_cert_resolver(resolver.clone());
-        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
-        config.ticketer = Arc::new(Ticketer::new(platform));
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.enable_secret_extraction = true;
-        Self { config: config.into(), resolver, platform }
+        Self::with_backend(platform, Backend::detect())
+    }
+
+    /// An acceptor whose key exchanges and signatures use `backend`.
+    pub fn with_backend(platform: Platform, backend: Backend) -> Self {
+        Self { configs: Configs::new(platform, backend).into(), platform, backend }
     }
 
     /// Replaces the certificates for later handshakes. Open connections and tickets stay valid.
     pub fn set_identities(&self, identities: &[Identity]) -> Result<(), KeyError> {
-        self.resolver.replace(identities, self.platform)
+        self.configs.certificates.replace(identities, self.platform, self.backend)
     }
 
-    /// Begins a handshake.
-    pub fn accept(&self) -> Result<Handshake, Error> {
-        let connection = UnbufferedServerConnection::new(self.config.clone());
-        let connection = connection.map_err(|_| Error::Handshake)?;
-        Ok(Handshake { connection, visible: 0, record_end: 0, has_begun: false })
+    /// Begins the handshake of a connection that arrived at `local_address`. This allocates nothing,
+    /// and neither does the handshake until the whole ClientHello has arrived.
+    pub fn accept(&self, local_address: IpAddr) -> Handshake {
+        let configs = self.configs.clone();
+        Handshake { configs, local_address, connection: None, visible: 0, record_end: 0 }
+    }
+}
+
+/// What each connection's configuration of rustls is made from.
+struct Configs {
+    /// For each of the [`GROUPS`], a configuration that has only that one.
+    by_group: [ServerConfig; GROUPS.len()],
+    certificates: Certificates,
+}
+
+impl Configs {
+    fn new(platform: Platform, backend: Backend) -> Self {
+        let (certificates, ticketer) = (Certificates::default(), Arc::new(Ticketer::new(platform)));
+        let by_group = provider::groups(platform, backend).map(|group| {
+            let provider = provider::new(platform, group).into();
+            let resolver = CertificateResolver {
+                certificates: certificates.clone(),
+                local_address: Ipv4Addr::UNSPECIFIED.into(),
+            };
+            let mut config = ServerConfig::builder_with_details(provider, Arc::new(platform))
+                .with_safe_default_protocol_versions()
+                .expect("the provider has suites for both versions")
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(resolver));
+            config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
+            config.ticketer = ticketer.clone();
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.enable_secret_extraction = true;
+            config
+        });
+        Self { by_group, certificates }
+    }
+
+    fn connect(
+        &self,
+        choice: Choice,
+        local_address: IpAddr,
+    ) -> Option<Box<UnbufferedServerConnection>> {
+        let mut config = self.by_group[choice.group].clone();
+        let certificates = self.certificates.clone();
+        config.cert_resolver = Arc::new(CertificateResolver { certificates, local_address });
+        config.ignore_client_order = !choice.prefers_chacha;
+        UnbufferedServerConnection::new(config.into()).ok().map(Box::new)
     }
 }
 
@@ -61,45 +105,55 @@ impl TimeProvider for Platform {
 
 /// A handshake under way.
 pub struct Handshake {
-    connection: UnbufferedServerConnection,
+    configs: Arc<Configs>,
+    local_address: IpAddr,
+    /// The state of rustls, once the ClientHello is complete.
+    connection: Option<Box<UnbufferedServerConnection>>,
     /// How much of the unread input rustls may see. This grows by one record at a time, so that
     /// rustls consumes no record that belongs to the session.
     visible: usize,
     /// Where the last wholly visible record ends.
     record_end: usize,
-    has_begun: bool,
 }
 
 impl Handshake {
     /// Processes the received bytes, and leaves the reply [outgoing](Buffers::outgoing). Returns
     /// true once it is time to [`finish`](Self::finish).
     pub fn advance(&mut self, buffers: &mut Buffers) -> Result<bool, Error> {
-        let unread = buffers.unread.len();
-        if unread > 0
-            && !core::mem::replace(&mut self.has_begun, true)
-            && buffers.input[buffers.unread.start].is_ascii_uppercase()
-        {
-            return Err(Error::Plaintext);
+        if self.connection.is_none() {
+            self.start(&buffers.input[buffers.unread.clone()])?;
         }
-        while self.visible < buffers.unread.len() {
+        while self.connection.is_some() && self.visible < buffers.unread.len() {
             let end = buffers.record_len(self.record_end).map(|len| self.record_end + len);
             self.visible = buffers.unread.len().min(end.unwrap_or(usize::MAX));
             self.record_end = end.filter(|&end| end == self.visible).unwrap_or(self.record_end);
             if let Err(error) = self.process(buffers) {
                 self.take_alert(buffers);
                 return Err(error);
-            } else if !self.connection.is_handshaking() {
+            } else if self.connection.as_ref().is_some_and(|it| !it.is_handshaking()) {
                 return Ok(true);
             }
         }
-        if buffers.unread.len() == buffers.input.len() { Err(Error::Overflow) } else { Ok(false) }
+        if buffers.is_input_full() { Err(Error::Overflow) } else { Ok(false) }
+    }
+
+    /// Sets up rustls for this client, once `input` holds the whole ClientHello.
+    fn start(&mut self, input: &[u8]) -> Result<(), Error> {
+        if input.first().is_some_and(u8::is_ascii_uppercase) {
+            return Err(Error::Plaintext);
+        } else if let Poll::Ready(choice) = hello::choose(input) {
+            let connection = self.configs.connect(choice, self.local_address);
+            self.connection = Some(connection.ok_or(Error::Handshake)?);
+        }
+        Ok(())
     }
 
     fn process(&mut self, buffers: &mut Buffers) -> Result<(), Error> {
+        let connection = self.connection.as_mut().ok_or(Error::Handshake)?;
         loop {
             let Buffers { input, unread, output, ready, .. } = buffers;
             let UnbufferedStatus { discard, state } =
-                self.connection.process_tls_records(&mut input[unread.start..][..self.visible]);
+                connection.process_tls_records(&mut input[unread.start..][..self.visible]);
             unread.start += discard;
             self.visible -= discard;
             self.record_end = self.record_end.saturating_sub(discard);
@@ -117,21 +171,23 @@ impl Handshake {
     /// Queues the alert that rustls has ready. It gets no input, or it would read the bad
     /// record again.
     fn take_alert(&mut self, Buffers { output, ready, .. }: &mut Buffers) {
-        while self.connection.wants_write()
+        while let Some(connection) = &mut self.connection
+            && connection.wants_write()
             && let Ok(ConnectionState::EncodeTlsData(record)) =
-                self.connection.process_tls_records(&mut []).state
+                connection.process_tls_records(&mut []).state
             && encode(record, output, ready).is_ok()
         {}
     }
 
     /// Whether the client resumed a session with a valid ticket.
     pub fn is_resumed(&self) -> bool {
-        self.connection.handshake_kind() == Some(rustls::HandshakeKind::Resumed)
+        self.connection.as_ref().and_then(|it| it.handshake_kind())
+            == Some(rustls::HandshakeKind::Resumed)
     }
 
     /// Turns the completed handshake into a session. Input left in the buffers belongs to that.
     pub fn finish(self) -> Result<Session, Error> {
-        let parts = self.connection.dangerous_into_kernel_connection().ok();
+        let parts = self.connection.and_then(|it| it.dangerous_into_kernel_connection().ok());
         parts.and_then(|(keys, secrets)| Session::new(keys, secrets)).ok_or(Error::Handshake)
     }
 }

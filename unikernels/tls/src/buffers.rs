@@ -1,6 +1,6 @@
 //! The input and output buffers of a connection that is in use.
 
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::vec::Vec;
 use core::ops::Range;
 
 /// The length of a record's header: its type, version and length.
@@ -10,12 +10,13 @@ pub const MAX_PLAINTEXT: usize = 1 << 14;
 /// The longest protected record, with its header (RFC 8446, 5.2).
 pub const MAX_RECORD: usize = HEADER_LEN + MAX_PLAINTEXT + 256;
 /// A handshake message must fit in the input buffer whole, with the headers of its records.
-const INPUT_LEN: usize = MAX_RECORD + 1024;
+const MAX_INPUT_LEN: usize = MAX_RECORD + 1024;
 
 /// The bytes received from a socket and those to be sent to it. Once the buffers
 /// [are empty](Self::is_empty), another connection can use them.
+#[derive(Default)]
 pub struct Buffers {
-    pub(crate) input: Box<[u8]>,
+    pub(crate) input: Vec<u8>,
     /// The part of `input` that has been received and not processed.
     pub(crate) unread: Range<usize>,
     /// The part of `input` that has been decrypted and not consumed.
@@ -26,8 +27,28 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    /// The memory that a `Buffers` takes.
-    pub const FOOTPRINT: usize = INPUT_LEN + MAX_RECORD;
+    /// The most that a record adds to its plaintext.
+    pub const RECORD_OVERHEAD: usize = HEADER_LEN + 8 + 16;
+
+    /// The length of a record's header.
+    pub const HEADER_LEN: usize = HEADER_LEN;
+
+    /// The first size of the input buffer, which has room for a usual ClientHello or request.
+    pub const MIN_INPUT_LEN: usize = 2560;
+
+    /// How many bytes the next [`input_space`](Self::input_space) allocates. A full buffer grows to
+    /// hold its whole record at once, so that a record which has its memory can always be finished.
+    #[inline]
+    pub fn input_growth(&self) -> usize {
+        let len = self.input.len();
+        if len < Self::MIN_INPUT_LEN {
+            Self::MIN_INPUT_LEN
+        } else if self.unread.len() < len {
+            0
+        } else {
+            self.record_len(0).filter(|&record| record > len).unwrap_or(2 * len).min(MAX_INPUT_LEN)
+        }
+    }
 
     /// The space to read into from the socket. Call this only when there is no
     /// [`plaintext`](Self::plaintext), which it may overwrite.
@@ -37,7 +58,27 @@ impl Buffers {
             self.input.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }
+        if let len @ 1.. = self.input_growth() {
+            self.grow_input(len);
+        }
         &mut self.input[self.unread.end..]
+    }
+
+    /// Grows the input buffer to `len` bytes, or to its largest size if that is less.
+    pub fn grow_input(&mut self, len: usize) {
+        let len = len.min(MAX_INPUT_LEN).max(self.input.len());
+        self.input.reserve_exact(len - self.input.len());
+        self.input.resize(len, 0);
+    }
+
+    /// Whether some input has been received and not processed.
+    pub fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
+    /// Whether the unread input is as long as it may be.
+    pub(crate) fn is_input_full(&self) -> bool {
+        self.unread.len() == MAX_INPUT_LEN
     }
 
     /// Records that `len` bytes were read into the [`input_space`](Self::input_space).
@@ -74,6 +115,30 @@ impl Buffers {
         }
     }
 
+    /// The bytes that are yet to be written to the socket, with those of an unfinished record.
+    #[inline]
+    pub fn unsent_len(&self) -> usize {
+        self.output.len() - self.ready.start
+    }
+
+    /// Frees most of the memory that the contents do not need, for a connection that must wait.
+    pub fn shrink(&mut self) {
+        let start =
+            if self.plaintext.is_empty() { self.unread.start } else { self.plaintext.start };
+        let len = self.unread.end - start;
+        let needed = len.max(self.unread.start - start + self.record_len(0).unwrap_or(0));
+        if self.input.len() > 2 * needed + Self::MIN_INPUT_LEN {
+            let mut smaller = alloc::vec![0; needed];
+            smaller[..len].copy_from_slice(&self.input[start..self.unread.end]);
+            self.input = smaller;
+            (self.plaintext, self.unread) =
+                (0..self.plaintext.len(), self.unread.start - start..len);
+        }
+        if self.output.capacity() > 2 * self.output.len() + Self::MIN_INPUT_LEN {
+            self.output.shrink_to_fit();
+        }
+    }
+
     /// Whether the buffers hold nothing in either direction.
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -90,14 +155,13 @@ impl Buffers {
     /// The length, header included, of the record that starts `offset` bytes into the unread input.
     #[inline]
     pub(crate) fn record_len(&self, offset: usize) -> Option<usize> {
-        let [_, _, _, high, low] = *self.input[self.unread.clone()].get(offset..)?.first_chunk()?;
-        Some(HEADER_LEN + usize::from(u16::from_be_bytes([high, low])))
+        Self::first_record_len(self.input[self.unread.clone()].get(offset..)?)
     }
-}
 
-impl Default for Buffers {
-    fn default() -> Self {
-        let (input, output) = (vec![0; INPUT_LEN].into(), Vec::with_capacity(MAX_RECORD));
-        Self { input, unread: 0..0, plaintext: 0..0, output, ready: 0..0 }
+    /// The length, header included, of the record that `bytes` start with, if they hold its header.
+    #[inline]
+    pub fn first_record_len(bytes: &[u8]) -> Option<usize> {
+        let [_, _, _, high, low] = *bytes.first_chunk()?;
+        Some(HEADER_LEN + usize::from(u16::from_be_bytes([high, low])))
     }
 }

@@ -1,6 +1,6 @@
 //! A TLS 1.3 and 1.2 server that does no I/O.
 //!
-//! rustls does the handshake, with a crypto provider made from the RustCrypto crates. It then hands
+//! rustls does the handshake, with a crypto provider made from a [`Backend`]. It then hands
 //! over the traffic keys, as it would for kernel TLS, and a [`Session`] encrypts and decrypts the
 //! records. That way data is decrypted in place, a request allocates nothing, and an idle
 //! connection holds no [`Buffers`].
@@ -25,7 +25,7 @@
 //!     socket: &mut TcpStream,
 //!     buffers: &mut Buffers,
 //! ) -> Result<Session, Box<dyn Error>> {
-//!     let mut handshake = acceptor.accept()?;
+//!     let mut handshake = acceptor.accept(socket.local_addr()?.ip());
 //!     while let len @ 1.. = socket.read(buffers.input_space())? {
 //!         buffers.mark_received(len);
 //!         let is_done = handshake.advance(buffers);
@@ -47,6 +47,7 @@ extern crate alloc;
 mod acceptor;
 mod buffers;
 mod error;
+mod hello;
 mod platform;
 mod provider;
 mod record;
@@ -58,10 +59,11 @@ mod tickets;
 pub use acceptor::{Acceptor, Handshake};
 pub use buffers::Buffers;
 pub use error::Error;
+pub use pinnace_aead::Backend;
 pub use pinnace_keys::{Identity, Key, KeyError};
 pub use platform::Platform;
 pub use resolver::name_matches;
-// For the fuzzer's client.
+// For the clients of the fuzzer and the simulations.
 #[doc(hidden)]
-pub use provider::new as provider;
+pub use provider::for_client as provider;
 pub use session::Session;

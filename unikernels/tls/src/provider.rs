@@ -1,25 +1,26 @@
-//! The crypto provider for rustls. It is glue code for the RustCrypto crates, with no primitives.
+//! The crypto provider for rustls. It is glue code for a [`Backend`], with no primitives.
 
 mod ciphers;
 mod hashes;
 mod key_exchange;
 
-use alloc::{boxed::Box, sync::Arc};
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::convert::Infallible;
 
-use pinnace_aead::Cipher;
+use pinnace_aead::{Backend, Cipher};
 use rand_core::{TryCryptoRng, TryRng, utils::next_word_via_fill};
 use rustls::{
     CipherSuite as Name, CipherSuiteCommon, SignatureScheme as Scheme, SupportedCipherSuite,
     Tls12CipherSuite, Tls13CipherSuite,
     crypto::{
         CryptoProvider, GetRandomFailed, KeyExchangeAlgorithm, KeyProvider, SecureRandom,
-        WebPkiSupportedAlgorithms, tls12::PrfUsingHmac, tls13::HkdfUsingHmac,
+        SupportedKxGroup, WebPkiSupportedAlgorithms, tls12::PrfUsingHmac, tls13::HkdfUsingHmac,
     },
     pki_types::PrivateKeyDer,
     sign::SigningKey,
 };
 
+pub use self::key_exchange::{GROUPS, groups};
 use self::{
     ciphers::Algorithm,
     hashes::{SHA_256, SHA_384},
@@ -62,8 +63,7 @@ macro_rules! suite {
     };
 }
 
-/// The cipher suites. The client's order of preference decides, since it knows whether it has AES in
-/// hardware.
+/// The cipher suites, fastest first on a processor with AES instructions.
 pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS13_AES_128_GCM_SHA256, SHA_256, Aes128),
     suite!(TLS13_AES_256_GCM_SHA384, SHA_384, Aes256),
@@ -76,12 +76,29 @@ pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, SHA_256, ChaCha, RSA_SCHEMES),
 ];
 
-/// A provider with this crate's cipher suites and key exchange groups. It leaks a few bytes.
-pub fn new(platform: Platform) -> CryptoProvider {
-    let leaked = &*Box::leak(Box::new(platform));
+/// A provider for a client in tests, whose only randomness is the platform's. It has the
+/// [`SUITES`] in their order, and the groups other than the hybrid one. It leaks a few bytes.
+pub fn for_client(platform: Platform) -> CryptoProvider {
+    let [_, curves @ ..] = groups(platform, Backend::RustCrypto);
     CryptoProvider {
+        kx_groups: curves.into(),
         cipher_suites: SUITES.into(),
-        kx_groups: key_exchange::groups(platform),
+        ..new(platform, curves[0])
+    }
+}
+
+/// A provider with one group, and the suites in the order of their speed on this processor. It leaks
+/// a few bytes.
+pub fn new(platform: Platform, group: &'static dyn SupportedKxGroup) -> CryptoProvider {
+    let leaked = &*Box::leak(Box::new(platform));
+    let mut cipher_suites = Vec::from(SUITES);
+    if !Cipher::has_hardware_aes() {
+        // ChaCha20 is the last of each three.
+        cipher_suites.chunks_mut(3).for_each(|suites| suites.rotate_right(1));
+    }
+    CryptoProvider {
+        cipher_suites,
+        kx_groups: vec![group],
         // No client is asked for a certificate.
         signature_verification_algorithms: WebPkiSupportedAlgorithms { all: &[], mapping: &[] },
         secure_random: leaked,
@@ -96,7 +113,7 @@ impl KeyProvider for Platform {
     ) -> Result<Arc<dyn SigningKey>, rustls::Error> {
         let key = Key::parse(der.secret_der());
         let key = key.map_err(|_| rustls::Error::General("the key cannot be used".into()))?;
-        Ok(Arc::new(KeySigner::new(key, *self)))
+        Ok(Arc::new(KeySigner::new(key, *self, Backend::detect())))
     }
 }
 

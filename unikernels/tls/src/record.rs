@@ -11,6 +11,7 @@ use rustls::{
 
 use crate::{Error, buffers::MAX_PLAINTEXT};
 
+pub const HANDSHAKE: u8 = 22;
 pub const APPLICATION_DATA: u8 = 23;
 /// The length of the explicit nonce that a TLS 1.2 record with GCM carries.
 const EXPLICIT_LEN: usize = 8;

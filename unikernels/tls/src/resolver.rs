@@ -1,7 +1,9 @@
 //! The choice of a certificate for a client.
 
 use alloc::{string::String, sync::Arc, vec::Vec};
+use core::net::IpAddr;
 
+use pinnace_aead::Backend;
 use pinnace_keys::{Identity, Key, KeyError};
 use rustls::{
     SupportedCipherSuite,
@@ -20,38 +22,87 @@ pub fn name_matches(pattern: &str, name: &str) -> bool {
     }
 }
 
-/// Chooses a certificate by the client's SNI. It holds each certificate with its DNS names.
-#[derive(Default)]
-pub struct CertificateResolver(SpinMutex<Vec<(Vec<String>, Arc<CertifiedKey>)>>);
+/// A certificate, with the DNS names and the IP addresses that it is for.
+struct Certificate {
+    names: Vec<String>,
+    addresses: Vec<IpAddr>,
+    certified: Arc<CertifiedKey>,
+}
 
-impl CertificateResolver {
-    pub fn replace(&self, identities: &[Identity], platform: Platform) -> Result<(), KeyError> {
-        let load = |Identity { names, chain, key, .. }: &Identity| {
-            let key = Arc::new(KeySigner::new(Key::parse(key)?, platform));
+/// How well a certificate fits what a client asked for, best first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Exact,
+    Wildcard,
+    /// The client named no server, and the certificate is for an address other than ours. Behind
+    /// NAT or a published port, that is likely to be the one that the client connected to.
+    OtherAddress,
+    None,
+}
+
+impl Certificate {
+    fn fit(&self, server_name: Option<&str>, local_address: IpAddr) -> Fit {
+        match server_name {
+            Some(name) => {
+                let matching = self.names.iter().filter(|pattern| name_matches(pattern, name));
+                let fits =
+                    matching.map(|it| if it.starts_with('*') { Fit::Wildcard } else { Fit::Exact });
+                fits.min().unwrap_or(Fit::None)
+            }
+            None if self.addresses.contains(&local_address) => Fit::Exact,
+            None if !self.addresses.is_empty() => Fit::OtherAddress,
+            None => Fit::None,
+        }
+    }
+
+    /// Whether the client supports a signature scheme and a cipher suite for this certificate's key.
+    fn is_usable(&self, hello: &ClientHello<'_>) -> bool {
+        let key = &self.certified.key;
+        let is_usable_suite = |suite: &SupportedCipherSuite| {
+            hello.cipher_suites().contains(&suite.suite())
+                && suite.usable_for_signature_algorithm(key.algorithm())
+        };
+        key.choose_scheme(hello.signature_schemes()).is_some()
+            && provider::SUITES.iter().any(is_usable_suite)
+    }
+}
+
+/// The server's certificates. Clones refer to the same ones.
+#[derive(Clone, Default)]
+pub struct Certificates(Arc<SpinMutex<Vec<Certificate>>>);
+
+impl Certificates {
+    pub fn replace(
+        &self,
+        identities: &[Identity],
+        platform: Platform,
+        backend: Backend,
+    ) -> Result<(), KeyError> {
+        let load = |Identity { names, addresses, chain, key, .. }: &Identity| {
+            let key = Arc::new(KeySigner::new(Key::parse(key)?, platform, backend));
             let chain = chain.iter().cloned().map(Into::into).collect();
-            Ok((names.clone(), Arc::new(CertifiedKey::new(chain, key))))
+            let certified = Arc::new(CertifiedKey::new(chain, key));
+            Ok(Certificate { names: names.clone(), addresses: addresses.clone(), certified })
         };
         *self.0.lock() = identities.iter().map(load).collect::<Result<_, _>>()?;
         Ok(())
     }
 }
 
+/// Chooses the certificate for one connection: by the client's SNI, or without that by the address
+/// at which the connection arrived.
+pub struct CertificateResolver {
+    pub certificates: Certificates,
+    pub local_address: IpAddr,
+}
+
 impl ResolvesServerCert for CertificateResolver {
-    /// An exact name comes before a wildcard, and that before no match at all. Among equals,
-    /// the first that the client can use wins.
+    /// Of the certificates that the client can use, the first with the best [`Fit`] wins.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().unwrap_or_default();
-        let rank = |(names, certified): &&(Vec<String>, Arc<CertifiedKey>)| {
-            let is_usable_suite = |suite: &SupportedCipherSuite| {
-                hello.cipher_suites().contains(&suite.suite())
-                    && suite.usable_for_signature_algorithm(certified.key.algorithm())
-            };
-            let usable = certified.key.choose_scheme(hello.signature_schemes()).is_some()
-                && provider::SUITES.iter().any(is_usable_suite);
-            let matching = names.iter().filter(|pattern| name_matches(pattern, name));
-            (!usable, matching.map(|pattern| u8::from(pattern.starts_with('*'))).min().unwrap_or(2))
+        let rank = |it: &&Certificate| {
+            (!it.is_usable(&hello), it.fit(hello.server_name(), self.local_address))
         };
-        self.0.lock().iter().min_by_key(rank).map(|(_, certified)| certified.clone())
+        self.certificates.0.lock().iter().min_by_key(rank).map(|it| it.certified.clone())
     }
 }
 

@@ -8,11 +8,10 @@ use rustls::{
 use crate::{
     Buffers, Error,
     buffers::{HEADER_LEN, MAX_PLAINTEXT, MAX_RECORD},
-    record::{APPLICATION_DATA, RecordCipher},
+    record::{APPLICATION_DATA, HANDSHAKE, RecordCipher},
 };
 
 const ALERT: u8 = 21;
-const HANDSHAKE: u8 = 22;
 /// A KeyUpdate message with `update_not_requested`. One with `update_requested` ends in 1.
 const KEY_UPDATE: [u8; 5] = [24, 0, 0, 1, 0];
 /// The most consecutive records without application data. They cost work and make no progress.
@@ -142,11 +141,29 @@ impl Session {
             buffers.output.resize(start, 0);
         }
         let len = bytes.len().min(start + MAX_PLAINTEXT - buffers.output.len());
+        // Growing by itself, the buffer would double once more for the tag of a full record.
+        buffers.output.reserve_exact(len + self.tx.cipher.overhead().1);
         buffers.output.extend_from_slice(&bytes[..len]);
         if buffers.output.len() == start + MAX_PLAINTEXT {
             self.flush(buffers);
         }
         Ok(len)
+    }
+
+    /// Encrypts as much of `bytes` as fits into `room` as one record, which saves the copy through
+    /// the buffers. Returns how many of `bytes` it took, and how much of `room`. Call it only while
+    /// nothing is [unsent](Buffers::unsent_len). If it takes nothing, use [`write`](Self::write).
+    #[inline]
+    pub fn write_into(&mut self, room: &mut [u8], bytes: &[u8]) -> (usize, usize) {
+        let (before, after) = self.tx.cipher.overhead();
+        let overhead = HEADER_LEN + before + after;
+        let len = bytes.len().min(MAX_PLAINTEXT).min(room.len().saturating_sub(overhead));
+        if len == 0 || self.tx.sequence >= self.update_at {
+            return (0, 0);
+        }
+        let record = &mut room[..len + overhead];
+        record[HEADER_LEN + before..][..len].copy_from_slice(&bytes[..len]);
+        self.tx.seal(record, APPLICATION_DATA).map_or((0, 0), |()| (len, len + overhead))
     }
 
     /// Encrypts the unfinished record, which makes it [outgoing](Buffers::outgoing).
@@ -194,18 +211,26 @@ impl Session {
     }
 
     fn seal(&mut self, Buffers { output, ready, .. }: &mut Buffers, content_type: u8) {
-        let Direction { cipher, sequence } = &mut self.tx;
-        output.resize(output.len() + cipher.overhead().1, 0);
-        let (header, body) = output[ready.end..].split_at_mut(HEADER_LEN);
-        match cipher.seal(*sequence, content_type, body).zip(u16::try_from(body.len()).ok()) {
-            Some((content_type, len)) => {
-                let [high, low] = len.to_be_bytes();
-                header.copy_from_slice(&[content_type, 3, 3, high, low]);
-            }
+        output.resize(output.len() + self.tx.cipher.overhead().1, 0);
+        if self.tx.seal(&mut output[ready.end..], content_type).is_none() {
             // No record is that long. If one were, it must not leave in the clear.
-            None => output.truncate(ready.end),
+            output.truncate(ready.end);
         }
-        (*sequence, ready.end) = (*sequence + 1, output.len());
+        ready.end = output.len();
+    }
+}
+
+impl Direction {
+    /// Encrypts a record in place, and fills in its header.
+    #[inline]
+    fn seal(&mut self, record: &mut [u8], content_type: u8) -> Option<()> {
+        let (header, body) = record.split_at_mut(HEADER_LEN);
+        let sequence = self.sequence;
+        self.sequence += 1;
+        let content_type = self.cipher.seal(sequence, content_type, body)?;
+        let [high, low] = u16::try_from(body.len()).ok()?.to_be_bytes();
+        header.copy_from_slice(&[content_type, 3, 3, high, low]);
+        Some(())
     }
 }
 

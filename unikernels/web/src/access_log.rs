@@ -123,6 +123,14 @@ impl AccessLog {
     /// Escapes the client's text, and cuts it off with `...` after about `limit` bytes.
     fn push_escaped(&mut self, parts: &[&[u8]], limit: usize) -> core::fmt::Result {
         let end = self.line.len() + limit;
+        let is_plain = |byte: u8| matches!(byte, b' '..=b'~') & !matches!(byte, b'"' | b'\\');
+        // Most text needs no escaping. A fold has no early exit, so it tests many bytes at once.
+        let is_plain = |part: &&[u8]| part.iter().fold(true, |all, &byte| all & is_plain(byte));
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= limit && parts.iter().all(is_plain)
+        {
+            self.line.extend(parts.iter().flat_map(|part| str::from_utf8(part)));
+            return Ok(());
+        }
         for chunk in parts.iter().flat_map(|part| part.utf8_chunks()) {
             let invalid = chunk.invalid().iter().map(|&byte| Err(byte));
             for character in chunk.valid().chars().map(Ok).chain(invalid) {

@@ -8,7 +8,6 @@ use core::{
 };
 
 use ipnet::IpNet;
-use pinnace_dma::FreeList;
 use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
 use pinnace_runtime::{
     net::TcpStream,
@@ -18,11 +17,11 @@ use pinnace_settings::{Config, Mistake};
 
 use crate::{
     access_log::{AccessLog, LogEntry},
+    admission::{Admission, Permit, RouteLoad},
     connection::ListenerKind,
-    metrics::Metrics,
-    proxy::ProxyBuffers,
+    metrics::{Event, Metrics},
     routes::{Responder, Routes},
-    slots::RequestSlots,
+    scratch::Scratch,
     url::{self, Location},
 };
 
@@ -44,19 +43,14 @@ pub struct Appliance<H> {
     metrics_clients: Vec<IpNet>,
     log: Option<RefCell<AccessLog>>,
     pub metrics: Metrics,
-    pub proxy_buffers: FreeList<Box<ProxyBuffers>>,
-    /// Bounds the requests that wait for upstreams, so that they leave request slots for others.
-    pub proxy_slots: RequestSlots,
+    pub scratch: Scratch,
+    pub admission: Admission,
+    /// The requests that no route answers.
+    default_load: &'static RouteLoad,
 }
 
 impl<H: Handler> Appliance<H> {
-    /// An appliance that keeps at most `max_spare` unused proxy buffers. It has no proxy slots yet.
-    pub fn new(
-        config: &'static Config,
-        routes: Routes,
-        handler: H,
-        max_spare: usize,
-    ) -> Result<Self, Mistake> {
+    pub fn new(config: &'static Config, routes: Routes, handler: H) -> Result<Self, Mistake> {
         let metrics_clients =
             config.metrics.as_ref().map(|it| it.networks()).transpose()?.unwrap_or_default();
         Ok(Self {
@@ -66,8 +60,9 @@ impl<H: Handler> Appliance<H> {
             metrics_clients,
             log: config.http.access_log.map(|format| AccessLog::new(format).into()),
             metrics: Metrics::default(),
-            proxy_buffers: FreeList::new(max_spare),
-            proxy_slots: RequestSlots::default(),
+            scratch: Scratch::new(),
+            admission: Admission::default(),
+            default_load: Box::leak(Box::default()),
         })
     }
 
@@ -83,6 +78,7 @@ impl<H: Handler> Appliance<H> {
             listener,
             client: self.log.as_ref().and_then(|_| client()),
             started: Cell::new(Instant::NEVER),
+            permit: Cell::new(None),
             websocket_upstream: Cell::new(None),
         }
     }
@@ -142,8 +138,10 @@ pub struct ClientHandler<'a, H> {
     client: Option<IpAddr>,
     /// When the current request reached the handler, or `NEVER`.
     started: Cell<Instant>,
+    /// The permit of the last request, which the connection may need to keep.
+    pub permit: Cell<Option<Permit<'a>>>,
     /// The upstream connection, if the last request has become a WebSocket.
-    pub websocket_upstream: Cell<Option<Box<TcpStream>>>,
+    pub websocket_upstream: Cell<Option<TcpStream>>,
 }
 
 impl<H: Handler> Handler for ClientHandler<'_, H> {
@@ -152,9 +150,11 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
         request: &Request<'_>,
         mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
-        let Appliance { config, routes, handler, metrics, proxy_buffers, proxy_slots, .. } =
-            self.appliance;
+        let Appliance {
+            config, routes, handler, metrics, scratch, admission, default_load, ..
+        } = self.appliance;
         self.started.set(time::now());
+        self.permit.set(None);
         if config.http.health.as_deref() == Some(request.path()) {
             let status = if pinnace_runtime::is_leaving() {
                 Status::SERVICE_UNAVAILABLE
@@ -167,18 +167,32 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
                 .send_reason()
                 .await;
         }
-        match (self.listener, &config.https) {
+        let https_port = match (self.listener, &config.https) {
             (ListenerKind::Metrics, _) => {
                 return self.appliance.send_metrics(request, exchange).await;
             }
             (ListenerKind::Http, Some(https))
                 if https.redirect && !is_acme_challenge(request.path()) =>
             {
-                return redirect_to_https(request, https.port.get(), exchange).await;
+                Some(https.port.get())
             }
-            _ => {}
+            _ => None,
+        };
+        let route = if https_port.is_none() { routes.find(request, &mut exchange)? } else { None };
+        let load = route.map_or(*default_load, |(target, _)| &target.load);
+        let permit = match admission.try_admit(load) {
+            None => admission.wait(load).await,
+            permit => permit,
+        };
+        if permit.is_none() {
+            metrics.count(Event::RefusedRequest);
+            return Err(exchange.refuse_as_busy());
         }
-        match routes.find(request, &mut exchange)? {
+        self.permit.set(permit);
+        if let Some(port) = https_port {
+            return redirect_to_https(request, port, exchange).await;
+        }
+        match route.map(|(target, prefix)| (&target.responder, prefix)) {
             None => handler.handle(request, exchange).await,
             Some((Responder::Files(site), _)) => site.handle(request, exchange).await,
             Some((&Responder::Status(status), _)) => exchange.respond(status).send_reason().await,
@@ -192,11 +206,9 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
             }
             Some((Responder::Proxy(proxy), prefix)) => {
                 let rest = routes.strip_prefix(prefix, request.path())?;
-                let _slot = proxy_slots.try_acquire_slot().ok_or(Status::SERVICE_UNAVAILABLE)?;
-                let mut buffers = proxy_buffers.lease(ProxyBuffers::new);
                 let (sent, upstream) =
-                    proxy.forward(request, rest, exchange, &mut buffers, metrics).await?;
-                self.websocket_upstream.set(upstream.map(Box::new));
+                    proxy.forward(request, rest, exchange, scratch, metrics).await?;
+                self.websocket_upstream.set(upstream);
                 Ok(sent)
             }
         }

@@ -1,6 +1,6 @@
 //! A TCP stream, with or without TLS, as the HTTP server's transport, with its timeouts.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, rc::Rc};
 use core::{
     future::poll_fn,
     net::SocketAddr,
@@ -9,17 +9,24 @@ use core::{
     time::Duration,
 };
 
-use pinnace_http::{Error, Transport};
+use pinnace_http::{Error, Status, Transport};
 use pinnace_runtime::{
+    memory::{self, Level, MinRate, Reservation},
     net::TcpStream,
     time::{self, Instant, Sleep},
 };
 
-use crate::{error::disconnected, slots::RequestSlots, tls::TlsSession};
+use crate::{
+    error::disconnected,
+    metrics::{Event, Metrics},
+    tls::TlsSession,
+};
 
-/// How long an idle or stalled client may keep a slot that another waits for, and how often that
-/// is checked.
-const SLOT_GRACE: Duration = Duration::from_secs(1);
+/// How long a head or a handshake may stay half sent while memory is short. It is also how often
+/// a client that may be cut checks the memory.
+const HALF_SENT_GRACE: Duration = Duration::from_secs(1);
+/// How soon a read that found no memory is tried again.
+const STARVED_RETRY: Duration = Duration::from_millis(50);
 /// A WebSocket that carries nothing for this long is closed.
 const WEBSOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -31,51 +38,73 @@ pub enum ListenerKind {
     Metrics,
 }
 
+/// What a client's connection keeps once it has become a WebSocket.
+pub struct WebSocket {
+    pub upstream: TcpStream,
+    /// Counts the WebSocket against its route.
+    _token: Option<Rc<()>>,
+    _reservation: Reservation,
+}
+
+impl WebSocket {
+    pub fn new(upstream: TcpStream, token: Option<Rc<()>>) -> Box<Self> {
+        Box::new(Self { upstream, _token: token, _reservation: Reservation::new(true) })
+    }
+}
+
 /// A client's connection. If `TLS` is false it is never encrypted, and no TLS code is linked.
 pub struct Connection<const TLS: bool> {
-    stream: TcpStream,
+    pub stream: TcpStream,
     pub listener: ListenerKind,
     /// The TLS session, once the handshake is done.
     pub tls: Option<Box<TlsSession>>,
-    /// The upstream connection, once this one has become a WebSocket.
-    pub websocket_upstream: Option<Box<TcpStream>>,
+    /// What a WebSocket needs, once the connection has become one.
+    pub websocket: Option<Box<WebSocket>>,
     timer: Sleep,
     timeout_seconds: u32,
     timeout_start: Instant,
-    /// When the connection acquired its request slot, or `NEVER` if it has none.
-    slot_acquired_at: Instant,
+    /// When the connection began to hold memory for a request or a handshake, or `NEVER`.
+    busy_since: Instant,
+    /// The rate at which the request's body arrives.
+    upload: MinRate,
+    /// Since when nobody has been waiting for that body, or `NEVER` while a read waits.
+    upload_paused_at: Instant,
     is_idle: bool,
     /// Whether sent data was still unacknowledged when the timeout last ran out.
     was_sending: bool,
-    slots: &'static RequestSlots,
+    pub metrics: &'static Metrics,
 }
 
 impl<const TLS: bool> Connection<TLS> {
-    pub fn new(stream: TcpStream, listener: ListenerKind, slots: &'static RequestSlots) -> Self {
+    pub fn new(stream: TcpStream, listener: ListenerKind, metrics: &'static Metrics) -> Self {
         Self {
             stream,
             listener,
             tls: None,
-            websocket_upstream: None,
+            websocket: None,
             timer: time::sleep(Duration::ZERO),
             timeout_seconds: 0,
             timeout_start: time::now(),
-            slot_acquired_at: Instant::NEVER,
+            busy_since: Instant::NEVER,
+            upload: MinRate::new(time::now()),
+            upload_paused_at: Instant::NEVER,
             is_idle: true,
             was_sending: false,
-            slots,
+            metrics,
         }
     }
 
+    /// Whether the connection is on the HTTPS port, and has not had its handshake.
     #[inline]
-    pub fn slot_acquired(&mut self) {
-        self.slot_acquired_at = time::now();
+    pub fn needs_handshake(&self) -> bool {
+        self.listener == ListenerKind::Https && self.tls.is_none()
     }
 
+    /// Says whether the connection holds memory for a request or a handshake.
     #[inline]
-    pub fn slot_released(&mut self) {
-        self.slot_acquired_at = Instant::NEVER;
-        self.tls.iter_mut().filter(|_| TLS).for_each(|tls| tls.release_buffers());
+    pub fn set_busy(&mut self, is_busy: bool) {
+        self.busy_since = if is_busy { time::now() } else { Instant::NEVER };
+        self.tls.iter_mut().filter(|_| TLS).for_each(|tls| tls.buffers.release_if_empty());
     }
 
     /// Resets the connection, so that a partial response cannot look complete. After a TLS error it
@@ -91,17 +120,14 @@ impl<const TLS: bool> Connection<TLS> {
     /// Whether the TLS buffers hold bytes in either direction.
     #[inline]
     pub fn has_buffered_bytes(&self) -> bool {
-        TLS && self.tls.as_ref().is_some_and(|tls| tls.has_buffered_bytes())
+        TLS && self.tls.as_ref().is_some_and(|tls| !tls.buffers.is_empty())
     }
 
-    /// Makes the connection a WebSocket that forwards to `upstream`. False if that is `None`.
-    pub fn set_websocket_upstream(&mut self, upstream: Option<Box<TcpStream>>) -> bool {
-        self.websocket_upstream = upstream;
-        if self.websocket_upstream.is_some() {
-            self.set_idle(false);
-            self.set_timeout(WEBSOCKET_IDLE_TIMEOUT);
-        }
-        self.websocket_upstream.is_some()
+    /// Makes the connection a WebSocket, which waits for bytes from either side.
+    pub fn set_websocket(&mut self, websocket: Box<WebSocket>) {
+        self.websocket = Some(websocket);
+        self.set_idle(false);
+        self.set_timeout(WEBSOCKET_IDLE_TIMEOUT);
     }
 
     /// Sends TLS's close_notify, so that the client can tell that a response is complete.
@@ -116,6 +142,26 @@ impl<const TLS: bool> Connection<TLS> {
     pub fn close_now(mut self) {
         self.tls.iter_mut().filter(|_| TLS).for_each(|tls| tls.close());
         let _ = self.poll_flush(&mut Context::from_waker(Waker::noop()));
+    }
+
+    /// Waits for something to read, and returns how much there is. Zero is the end of the stream.
+    pub fn poll_unread(&mut self, context: &mut Context<'_>) -> Poll<Result<usize, Error>> {
+        match self.tls.as_mut().filter(|_| TLS) {
+            None => self.stream.poll_unread(context).map_err(disconnected),
+            Some(tls) => tls.poll_unread(&mut self.stream, context),
+        }
+    }
+
+    /// Makes room for up to `wanted` bytes, and returns how many can be written without waiting.
+    pub fn poll_reserve(
+        &mut self,
+        context: &mut Context<'_>,
+        wanted: usize,
+    ) -> Poll<Result<usize, Error>> {
+        match self.tls.as_mut().filter(|_| TLS) {
+            None => self.stream.poll_reserve(context, wanted).map_err(disconnected),
+            Some(tls) => tls.poll_reserve(&mut self.stream, context, wanted),
+        }
     }
 
     #[inline]
@@ -159,13 +205,64 @@ impl<const TLS: bool> Connection<TLS> {
         poll: Poll<Result<T, Error>>,
     ) -> Poll<Result<T, Error>> {
         match poll {
-            Poll::Pending => self.poll_timeout(context).map(|()| Err(Error::TimedOut)),
+            Poll::Pending => self.poll_timeout(context, Instant::NEVER).map(Err),
             ready => ready,
         }
     }
 
-    /// Ready when the timeout has run out, or the connection must yield its slot to another.
-    fn poll_timeout(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    /// Waits for more of a request's body. While memory is short, a client that has fallen below the
+    /// minimum rate times out.
+    fn poll_upload_timeout(&mut self, context: &mut Context<'_>) -> Poll<Error> {
+        let now = time::now();
+        self.resume_upload(now);
+        if self.is_starved() {
+            self.upload_paused_at = now;
+            return self.poll_timeout(context, Instant::NEVER);
+        }
+        match self.upload.behind_at() {
+            behind_at if now < behind_at => self.poll_timeout(context, behind_at),
+            _ if !memory::was_short_within(HALF_SENT_GRACE) => {
+                self.poll_timeout(context, now + HALF_SENT_GRACE)
+            }
+            _ => {
+                self.metrics.count(Event::CutSlowUpload);
+                Poll::Ready(Error::TimedOut)
+            }
+        }
+    }
+
+    /// Leaves the time in which nobody was reading the body out of its rate.
+    fn resume_upload(&mut self, now: Instant) {
+        let paused_at = core::mem::replace(&mut self.upload_paused_at, Instant::NEVER);
+        self.upload.excuse(now.since(paused_at));
+    }
+
+    /// The error for a half-sent head or handshake, if memory is so short that it must give way.
+    fn cut_half_sent(&self, now: Instant) -> Option<Error> {
+        let is_old = self.busy_since.max(self.timeout_start) + HALF_SENT_GRACE <= now;
+        // An earlier response may still be on its way, and is judged by its own rate.
+        if memory::has_room(0, if is_old { Level::Plenty } else { Level::HalfSent })
+            || self.stream.unacknowledged() > 0
+        {
+            None
+        } else if is_old && !self.is_starved() {
+            self.metrics.count(Event::CutHalfSent);
+            Some(Error::TimedOut)
+        } else {
+            // The client has not been slow, so it is told to try again.
+            self.metrics.count(Event::RefusedLongHead);
+            Some(Status::SERVICE_UNAVAILABLE.into())
+        }
+    }
+
+    /// Whether TLS leaves input unread for lack of memory.
+    fn is_starved(&self) -> bool {
+        TLS && self.tls.as_ref().is_some_and(|tls| tls.buffers.is_starved)
+    }
+
+    /// Ready when the timeout has run out, or the connection must give way to others. Until then
+    /// the task runs again no later than `wake_at`.
+    fn poll_timeout(&mut self, context: &mut Context<'_>, mut wake_at: Instant) -> Poll<Error> {
         let now = time::now();
         let timeout = Duration::from_secs(self.timeout_seconds.into());
         if self.timeout_start + timeout <= now {
@@ -176,16 +273,18 @@ impl<const TLS: bool> Connection<TLS> {
                 self.timeout_start = now;
             }
         }
-        let mut until = self.timeout_start + timeout;
-        if self.slot_acquired_at != Instant::NEVER {
-            let must_yield = if self.is_idle { self.slot_acquired_at } else { self.timeout_start }
-                + SLOT_GRACE
-                <= now
-                && self.slots.has_waiters();
-            until = if must_yield { now } else { until.min(now + SLOT_GRACE) };
+        if self.is_idle && self.busy_since != Instant::NEVER {
+            if let Some(error) = self.cut_half_sent(now) {
+                return Poll::Ready(error);
+            }
+            wake_at = wake_at.min(now + HALF_SENT_GRACE);
         }
-        self.timer.reset(until);
-        Pin::new(&mut self.timer).poll(context)
+        if let Some(tls) = self.tls.as_mut().filter(|_| TLS) {
+            tls.buffers.minimize();
+            wake_at = if tls.buffers.is_starved { now + STARVED_RETRY } else { wake_at };
+        }
+        self.timer.reset(wake_at.min(self.timeout_start + timeout));
+        Pin::new(&mut self.timer).poll(context).map(|()| Error::TimedOut)
     }
 }
 
@@ -202,7 +301,7 @@ impl<const TLS: bool> Transport for Connection<TLS> {
                 |stream: &mut TcpStream| stream.poll_peek(context, &mut []).is_ready();
             if self.has_buffered_bytes()
                 || is_readable(&mut self.stream)
-                || self.websocket_upstream.as_deref_mut().is_some_and(is_readable)
+                || self.websocket.as_mut().is_some_and(|it| is_readable(&mut it.upstream))
             {
                 Poll::Ready(Ok(true))
             } else if pinnace_runtime::is_draining() {
@@ -214,9 +313,16 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     }
 
     fn read(&mut self, buffer: &mut [u8]) -> impl Future<Output = Result<usize, Error>> {
-        poll_fn(|context| {
-            let poll = self.poll_read(context, buffer);
-            self.with_timeout(context, poll)
+        poll_fn(|context| match self.poll_read(context, buffer) {
+            poll if self.is_idle => self.with_timeout(context, poll),
+            Poll::Pending => self.poll_upload_timeout(context).map(Err),
+            Poll::Ready(read) => {
+                let now = time::now();
+                self.resume_upload(now);
+                self.upload.add(read.unwrap_or(0), now);
+                self.upload_paused_at = now;
+                Poll::Ready(read)
+            }
         })
     }
 
@@ -245,18 +351,31 @@ impl<const TLS: bool> Transport for Connection<TLS> {
         })
     }
 
+    fn reserve_send_buffer(&mut self, wanted: usize) -> impl Future<Output = Result<usize, Error>> {
+        poll_fn(move |context| {
+            let poll = self.poll_reserve(context, wanted);
+            self.with_timeout(context, poll)
+        })
+    }
+
     fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let has_more = match self.tls.as_mut().filter(|_| TLS) {
-            None => {
-                self.stream.poll_peek(context, &mut [0]).map_ok(|len| len > 0).map_err(disconnected)
-            }
-            Some(tls) => tls.poll_data(&mut self.stream, context),
-        };
-        if matches!(has_more, Poll::Pending | Poll::Ready(Ok(true))) {
-            Poll::Pending
-        } else {
-            Poll::Ready(())
+        match self.poll_unread(context) {
+            Poll::Pending | Poll::Ready(Ok(1..)) => self.poll_connection_reset(context),
+            Poll::Ready(_) => Poll::Ready(()),
         }
+    }
+
+    fn poll_connection_reset(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.tls.iter_mut().filter(|_| TLS).for_each(|tls| tls.buffers.minimize());
+        self.stream.poll_failed(context)
+    }
+
+    fn may_grow_buffer(&mut self, len: usize) -> bool {
+        let has_room = memory::has_room(len, Level::LargeBuffers);
+        if !has_room {
+            self.metrics.count(Event::RefusedLongHead);
+        }
+        has_room
     }
 
     fn peer(&self) -> Option<SocketAddr> {
@@ -270,6 +389,9 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     #[inline]
     fn set_idle(&mut self, idle: bool) {
         self.is_idle = idle;
+        if !idle {
+            (self.upload, self.upload_paused_at) = (MinRate::new(time::now()), time::now());
+        }
         self.stream.set_expendable(idle);
     }
 

@@ -11,15 +11,19 @@
 //! # The path of a request
 //!
 //! 1. Each accepted connection gets a small task, which holds no buffer while it is idle.
-//! 2. When bytes arrive, the task waits for a request slot. There are as many slots as the memory
-//!    can serve at once, so that load cannot exhaust the heap.
-//! 3. On the HTTPS port, the TLS handshake comes first. `pinnace-http` then parses the request.
-//! 4. The first of these that applies answers it: the health check, the metrics, the redirect to
-//!    HTTPS, a `[[route]]` (files, a redirect, a status or the proxy), and the handler.
-//! 5. The response is counted and logged, and the slot is released.
+//! 2. On the HTTPS port, the TLS handshake comes first. Handshakes take turns, one in each
+//!    iteration of the event loop, so that they do not hold up established connections.
+//! 3. When bytes arrive, `pinnace-http` parses the request. The health check and the metrics are
+//!    answered at once.
+//! 4. Any other request must be admitted: it waits briefly and then gets 503 if its route has used
+//!    its share of the memory.
+//! 5. The first of these that applies answers it: the redirect to HTTPS, a `[[route]]` (files, a
+//!    redirect, a status or the proxy), and the handler.
+//! 6. The response is counted and logged.
 //!
-//! Steps 4 and 5 work on any protocol version. Slots and buffers are held in guards, so a request
-//! can be cancelled at any await.
+//! Bytes are taken from a file or an upstream only when the client's TCP window has room for them,
+//! so a transfer that waits holds no buffer outside TCP. Steps 3 to 6 work on any protocol version.
+//! Permits and buffers are held in guards, so a request can be cancelled at any await.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -27,18 +31,21 @@
 extern crate alloc;
 
 mod access_log;
+mod admission;
 mod appliance;
 mod connection;
 mod error;
 mod future_pool;
+mod handshake;
 mod listen;
 mod metrics;
 mod proxy;
 mod routes;
+mod scratch;
 mod site;
-mod slots;
 mod tls;
 mod url;
+mod wait_queue;
 mod websocket;
 
 use alloc::boxed::Box;

@@ -4,33 +4,32 @@ use alloc::boxed::Box;
 use core::{num::NonZeroU32, pin::Pin, time::Duration};
 
 use pinnace_http::{Handler, Limits, Server, Transport};
-use pinnace_runtime::net::{self, TcpListener, TcpStream};
+use pinnace_runtime::{
+    memory::{self, Level},
+    net::{TcpListener, TcpStream},
+};
 use pinnace_settings::{Config, Settings};
-use pinnace_tls::Buffers;
 
 use crate::{
+    admission::Permit,
     appliance::Appliance,
-    connection::{Connection, ListenerKind},
+    connection::{Connection, ListenerKind, WebSocket},
     error::Error,
     future_pool::FuturePool,
-    proxy::ProxyBuffers,
+    metrics::Gauges,
     routes::Routes,
-    slots::RequestSlots,
     tls::{TlsAcceptor, TlsSession},
     websocket,
 };
 
 const BACKLOG: usize = 1024;
-/// What rustls allocates during a handshake, with a long chain.
-const HANDSHAKE_FOOTPRINT: usize = 24 << 10;
-/// The most unused buffers of each kind that are kept for reuse.
-const MAX_SPARE: usize = 4096;
+/// A response with more than this still to be delivered goes on counting against its route.
+const LONG_RESPONSE_LEN: usize = 8 << 10;
 
 /// What all connections share. It is leaked, since they outlive [`listen`] during a drain.
 struct Shared<H> {
     server: Server,
     appliance: Appliance<H>,
-    slots: RequestSlots,
     tls: Option<&'static TlsAcceptor>,
     send_timeout: Duration,
 }
@@ -42,39 +41,49 @@ pub async fn listen<const TLS: bool>(
     handler: impl Handler + 'static,
 ) -> Result<(), Error> {
     let limits = limits(&config.http);
+    // Unused buffers of each kind are kept for reuse, up to a few hundredths of the memory.
+    let max_spare = (memory::heap_len() >> 20).min(4096);
     let tls = if TLS && config.https.is_some() {
-        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, MAX_SPARE)).await?)
+        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, max_spare)).await?)
     } else {
         None
     };
-    let send_timeout = limits.send_timeout;
+    let Limits { send_timeout, header_timeout, .. } = limits;
     let shared = &*Box::leak(Box::new(Shared {
-        server: Server::new(limits),
-        appliance: Appliance::new(config, routes, handler, MAX_SPARE)?,
-        slots: RequestSlots::default(),
+        server: Server::with_max_spare(limits, max_spare),
+        appliance: Appliance::new(config, routes, handler)?,
         tls,
         send_timeout,
     }));
     pinnace_runtime::metrics::provide(Box::leak(Box::new(move |text: &mut _| {
         let expiries = tls.map(|tls| tls.expiries.borrow());
-        shared.appliance.metrics.report(expiries.as_ref().map_or(&[], |it| it), text)
+        let gauges = Gauges {
+            active_requests: shared.appliance.admission.active(),
+            waiting_requests: shared.appliance.admission.waiting(),
+            waiting_handshakes: tls.map_or(0, |tls| tls.turns.waiting()),
+        };
+        shared.appliance.metrics.report(&gauges, expiries.as_ref().map_or(&[], |it| it), text)
     })));
 
-    // This future is large, so it lives in the pool, and only while its connection has a slot.
+    // This future is large, so it lives in the pool, and only while its connection has work.
     let serve = move |mut connection: Connection<TLS>| async move {
         let outcome = shared.serve(&mut connection).await;
         (connection, outcome)
     };
-    let futures = &*Box::leak(Box::new(FuturePool::new(MAX_SPARE)));
+    let futures = &*Box::leak(Box::new(FuturePool::new(max_spare)));
     let task = move |(stream, listener): (TcpStream, ListenerKind)| async move {
-        let mut connection = Connection::new(stream, listener, &shared.slots);
+        let mut connection = Connection::new(stream, listener, &shared.appliance.metrics);
         shared.server.greet(&mut connection);
         while connection.readable().await == Ok(true) {
-            let _slot = shared.slots.acquire_slot().await;
-            connection.slot_acquired();
+            connection.set_busy(true);
             let outcome;
-            (connection, outcome) = futures.run(move || serve(connection)).await;
-            connection.slot_released();
+            if let Some(tls) = shared.tls.filter(|_| TLS && connection.needs_handshake()) {
+                outcome = out_of_line(tls.handshake(&mut connection, header_timeout)).await;
+                shared.server.greet(&mut connection);
+            } else {
+                (connection, outcome) = futures.run(move || serve(connection)).await;
+            }
+            connection.set_busy(false);
             match outcome {
                 Ok(true) => {}
                 Ok(false) => return,
@@ -84,23 +93,13 @@ pub async fn listen<const TLS: bool>(
         connection.close_now();
     };
 
-    // The memory that connections do not need is divided into request slots.
-    let if_tls = |bytes| if tls.is_some() { bytes } else { 0 };
-    let max_connections = config.http.max_connections.map(|count| count.get() as usize);
-    let idle_footprint = size_of_result(&task) + if_tls(TlsSession::FOOTPRINT);
-    let memory = net::limit_connections(max_connections, idle_footprint)?;
-    let has_proxy = config.routes.iter().any(|route| route.proxy.is_some());
-    let slot_footprint = Server::ANSWER_FOOTPRINT
-        + size_of_result(&serve)
-        + if_tls(Buffers::FOOTPRINT + HANDSHAKE_FOOTPRINT)
-        + if has_proxy { ProxyBuffers::FOOTPRINT } else { 0 };
-    let slots = (memory / slot_footprint).max(2);
-    shared.slots.set_count(slots);
-    shared.appliance.proxy_slots.set_count(slots * 3 / 4);
+    let idle_footprint = size_of_result(&task) + tls.map_or(0, |_| TlsSession::FOOTPRINT);
+    memory::share(config.http.max_connections.map(|count| count.get() as usize), idle_footprint)?;
 
     let accept = move |mut listener: TcpListener, kind| async move {
         while let Some(mut stream) = listener.accept().await {
             stream.set_user_timeout(Some(send_timeout));
+            stream.follow_window();
             pinnace_runtime::spawn(task((stream, kind)));
         }
     };
@@ -108,42 +107,45 @@ pub async fn listen<const TLS: bool>(
     let https = config.https.as_ref().filter(|_| TLS).map(|it| (it.port, ListenerKind::Https));
     let metrics = config.metrics.as_ref().map(|it| (it.port, ListenerKind::Metrics));
     for (port, kind) in https.into_iter().chain(metrics) {
-        pinnace_runtime::spawn(accept(TcpListener::bind(port.get(), BACKLOG)?, kind));
+        let listener = TcpListener::bind(port.get(), BACKLOG)?;
+        if kind == ListenerKind::Https {
+            memory::accept_down_to(&listener, Level::TlsConnections);
+        }
+        pinnace_runtime::spawn(accept(listener, kind));
     }
     accept(http, ListenerKind::Http).await;
     Ok(())
 }
 
 impl<H: Handler> Shared<H> {
-    /// Does the work that needs a request slot: a TLS handshake, requests, or a WebSocket's bytes.
-    /// Returns whether the connection stays open.
+    /// Answers the requests that have arrived, or forwards a WebSocket's bytes. Returns whether the
+    /// connection stays open.
     async fn serve<const TLS: bool>(
         &self,
         connection: &mut Connection<TLS>,
     ) -> Result<bool, pinnace_http::Error> {
-        if TLS
-            && let (Some(tls), ListenerKind::Https, None) =
-                (self.tls, connection.listener, &connection.tls)
-        {
-            connection.tls =
-                out_of_line(tls.handshake(connection, &self.appliance.metrics)).await?;
-            self.server.greet(connection);
-            if !connection.has_buffered_bytes() {
-                return Ok(connection.is_secure());
-            }
-        }
         loop {
-            let stays_open = if let Some(mut upstream) = connection.websocket_upstream.take() {
-                let buffers = &mut self.appliance.proxy_buffers.lease(ProxyBuffers::new);
+            let stays_open = if let Some(mut websocket) = connection.websocket.take() {
+                let (upstream, scratch) = (&mut websocket.upstream, &self.appliance.scratch);
                 let is_open =
-                    websocket::forward(connection, &mut upstream, buffers, self.send_timeout)
-                        .await?;
-                connection.set_websocket_upstream(Some(upstream).filter(|_| is_open))
+                    websocket::forward(connection, upstream, scratch, self.send_timeout).await?;
+                if is_open {
+                    connection.set_websocket(websocket);
+                }
+                is_open
             } else {
                 let client = || connection.peer().map(|peer| peer.ip());
                 let handler = self.appliance.handler_for(connection.listener, client);
-                self.server.answer(connection, &handler).await?
-                    || connection.set_websocket_upstream(handler.websocket_upstream.take())
+                let keeps_alive = self.server.answer(connection, &handler).await?;
+                let token = || handler.permit.take().map(Permit::into_token);
+                if let Some(upstream) = handler.websocket_upstream.take() {
+                    connection.set_websocket(WebSocket::new(upstream, token()));
+                } else if connection.stream.unacknowledged() > LONG_RESPONSE_LEN
+                    && let Some(token) = token()
+                {
+                    connection.stream.keep_until_delivered(token);
+                }
+                keeps_alive || connection.websocket.is_some()
             };
             if !stays_open {
                 return connection.close(self.send_timeout).await.map(|()| false);

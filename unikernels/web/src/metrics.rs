@@ -27,6 +27,19 @@ pub enum Event {
     ReusedUpstreamConnection,
     UpstreamError,
     UpstreamTimeout,
+    RefusedRequest,
+    RefusedLongHead,
+    RefusedUpstreamConnection,
+    RefusedHandshake,
+    CutHalfSent,
+    CutSlowUpload,
+}
+
+/// How much work is under way or waiting.
+pub struct Gauges {
+    pub active_requests: usize,
+    pub waiting_requests: usize,
+    pub waiting_handshakes: usize,
 }
 
 /// When a certificate expires.
@@ -43,7 +56,7 @@ pub struct Metrics {
     body_bytes: Cell<u64>,
     durations: [Cell<u64>; BUCKETS.len()],
     total_micros: Cell<u64>,
-    events: [Cell<u64>; 7],
+    events: [Cell<u64>; Event::CutSlowUpload as usize + 1],
 }
 
 #[inline]
@@ -70,7 +83,12 @@ impl Metrics {
         self.responses.iter().map(Cell::get).sum()
     }
 
-    pub fn report(&self, certificates: &[CertificateExpiry], text: &mut Exposition) {
+    pub fn report(
+        &self,
+        gauges: &Gauges,
+        certificates: &[CertificateExpiry],
+        text: &mut Exposition,
+    ) {
         let mut counter = |name, help, label, values: &[&str], cells: &[Cell<u64>]| {
             let mut family = text.family(name, Kind::Counter, help);
             values
@@ -104,6 +122,31 @@ impl Metrics {
             &causes,
             &self.events[Event::UpstreamError as usize..],
         );
+        counter(
+            "overload_refusals",
+            "Work that was refused for lack of memory or time.",
+            "work",
+            &["request", "long_head", "upstream_connection", "handshake"],
+            &self.events[Event::RefusedRequest as usize..],
+        );
+        counter(
+            "overload_cuts",
+            "Clients that were cut because memory was short.",
+            "reason",
+            &["half_sent", "slow_upload"],
+            &self.events[Event::CutHalfSent as usize..],
+        );
+        for (name, help, value) in [
+            ("http_requests_active", "Requests that are being answered.", gauges.active_requests),
+            ("http_requests_waiting", "Requests that wait for memory.", gauges.waiting_requests),
+            (
+                "tls_handshakes_waiting",
+                "Handshakes that wait for a turn.",
+                gauges.waiting_handshakes,
+            ),
+        ] {
+            text.family(name, Kind::Gauge, help).sample(&[], value as u64);
+        }
         text.family("http_response_bytes", Kind::Counter, "Bytes of bodies.")
             .sample(&[], self.body_bytes.get());
 

@@ -1,7 +1,7 @@
-//! The reverse proxy. A request's body and its response stream at the same time, each through
-//! its own buffer.
+//! The reverse proxy. A request's body and its response stream at the same time. Each is read from
+//! its source only as far as its destination has room, so TCP's windows carry the back pressure and
+//! the proxy holds no buffer while it waits.
 
-mod buffers;
 mod pool;
 mod response;
 mod upstream;
@@ -16,13 +16,13 @@ use pinnace_http::{
 use pinnace_runtime::net::TcpStream;
 use pinnace_settings::Upstream;
 
-pub use self::buffers::ProxyBuffers;
 use self::{
     pool::ConnectionPool,
     upstream::{Failure, UpstreamCall},
 };
 use crate::{
     metrics::{Event, Metrics},
+    scratch::Scratch,
     url,
 };
 
@@ -47,18 +47,19 @@ impl Proxy {
     /// Forwards a request, and its response. `rest` is what follows the route's path. If the request
     /// has become a WebSocket, this also returns the upstream connection.
     ///
-    /// Dropping the future closes the upstream connection, which is in an unknown state.
+    /// Dropping the future ends the upstream connection, which is in an unknown state.
     pub async fn forward(
         &'static self,
         request: &Request<'_>,
         rest: &str,
         exchange: Exchange<'_, impl Transport>,
-        buffers: &mut ProxyBuffers,
+        scratch: &Scratch,
         metrics: &Metrics,
     ) -> Result<(Sent, Option<TcpStream>), Error> {
-        self.try_forward(request, rest, exchange, buffers, metrics).await.map_err(|failure| {
+        self.try_forward(request, rest, exchange, scratch, metrics).await.map_err(|failure| {
             let (event, status) = match failure {
                 Failure::Client(error) if error != Error::BadField => return error,
+                Failure::Busy(event) => (event, Status::SERVICE_UNAVAILABLE),
                 Failure::TimedOut => (Event::UpstreamTimeout, Status::GATEWAY_TIMEOUT),
                 _ => (Event::UpstreamError, Status::BAD_GATEWAY),
             };
@@ -72,20 +73,19 @@ impl Proxy {
         request: &Request<'_>,
         rest: &str,
         mut exchange: Exchange<'_, impl Transport>,
-        buffers: &mut ProxyBuffers,
+        scratch: &Scratch,
         metrics: &Metrics,
     ) -> Result<(Sent, Option<TcpStream>), Failure> {
-        let mut call = self.send_request(request, rest, &mut exchange, buffers, metrics).await?;
-        let (response, head) =
-            response::forward_head(request, exchange, &mut call, buffers).await?;
+        let mut call = self.send_request(request, rest, &mut exchange, scratch, metrics).await?;
+        let (response, head) = response::forward_head(request, exchange, &mut call).await?;
         if head.is_upgrade {
-            let (sent, early) = response.upgrade(buffers.unread()).await?;
+            let (sent, early) = response.upgrade().await?;
             return Ok((sent, Some(call.into_websocket(early).await?)));
         }
-        let sent = response::forward_body(head, response, &mut call, buffers).await?;
-        if let Some(stream) = call
-            .into_reusable(buffers)
-            .filter(|_| head.keep_alive && !client::must_close_after(request))
+        let (sent, has_excess) = response::forward_body(head, response, &mut call).await?;
+        let may_keep = head.keep_alive && !has_excess && !client::must_close_after(request);
+        if let Some(mut stream) = call.finish().filter(|_| may_keep)
+            && pool::is_reusable(&mut stream)
         {
             self.pool.put(stream);
         }
@@ -93,14 +93,14 @@ impl Proxy {
     }
 
     /// Sends the request, until the first bytes of a response have arrived.
-    async fn send_request(
+    async fn send_request<'a>(
         &self,
         request: &Request<'_>,
         rest: &str,
         exchange: &mut Exchange<'_, impl Transport>,
-        buffers: &mut ProxyBuffers,
+        scratch: &'a Scratch,
         metrics: &Metrics,
-    ) -> Result<UpstreamCall, Failure> {
+    ) -> Result<UpstreamCall<'a>, Failure> {
         let Upstream { path, authority: default_host, timeout, .. } = self.upstream;
         let path = path.map_or([request.path(), ""], |base| url::join(base, rest));
         let forwarded = ForwardedRequest {
@@ -123,15 +123,16 @@ impl Proxy {
             });
             let stream = match pooled.take() {
                 Some(stream) => stream,
-                None => upstream::connect(self.address, timeout).await?,
+                None => upstream::connect(self.address, timeout)
+                    .await
+                    .map_err(|it| it.for_client(exchange))?,
             };
-            buffers.clear();
-            client::write_request_head(&forwarded, &mut buffers.to_upstream);
-            let mut call = UpstreamCall::new(stream, framing, timeout);
-            match call.receive(buffers, exchange).await {
+            let mut call = UpstreamCall::new(stream, framing, timeout, scratch);
+            call.send_head(&forwarded).await?;
+            match call.receive(exchange).await {
                 // The upstream may have closed an idle connection while the request was on its way.
                 Err(Failure::Closed | Failure::Broken) if is_reused && may_retry => {}
-                outcome => return outcome.map(|()| call),
+                outcome => return outcome.map(|_| call),
             }
         }
     }

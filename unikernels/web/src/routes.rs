@@ -8,6 +8,7 @@ use pinnace_http::{Exchange, Request, Status, Transport};
 use pinnace_settings::{Action, Config, Mistake, Route};
 
 use crate::{
+    admission::RouteLoad,
     proxy::Proxy,
     site::{Site, path},
     url::host_name,
@@ -21,12 +22,18 @@ pub enum Responder {
     Status(Status),
 }
 
+/// What answers a route, and the requests that it has under way.
+pub struct Target {
+    pub responder: Responder,
+    pub load: RouteLoad,
+}
+
 /// A route, for one of its hosts.
 struct Entry {
     host: Option<&'static str>,
     prefix: &'static str,
     route: &'static Route,
-    responder: Option<&'static Responder>,
+    target: Option<&'static Target>,
 }
 
 #[derive(Default)]
@@ -51,24 +58,28 @@ impl Routes {
                 Action::Proxy(upstream) => Responder::Proxy(Proxy::new(upstream)),
                 Action::Respond(code) => Responder::Status(status(code)),
             });
-            let responder = responder.map(|responder| &*Box::leak(Box::new(responder)));
+            let target = responder.map(|responder| Target {
+                load: RouteLoad::new(!matches!(responder, Responder::Proxy(_))),
+                responder,
+            });
+            let target = target.map(|target| &*Box::leak(Box::new(target)));
             let hosts = route.hosts.iter().map(|host| Some(host.as_str()));
             for host in hosts.chain(route.hosts.is_empty().then_some(None)) {
-                let entry = Entry { host, prefix: route.prefix(), route, responder };
+                let entry = Entry { host, prefix: route.prefix(), route, target };
                 entries.insert(entries.partition_point(|it| it.rank() <= entry.rank()), entry);
             }
         }
         Ok(Self { entries, ..Self::default() })
     }
 
-    /// Presets on `exchange` the headers of every route that matches. Returns the responder of the
+    /// Presets on `exchange` the headers of every route that matches. Returns the target of the
     /// best such route that has one, with that route's path.
     #[inline]
     pub fn find(
         &self,
         request: &Request<'_>,
         exchange: &mut Exchange<'_, impl Transport>,
-    ) -> Result<Option<(&'static Responder, &'static str)>, Status> {
+    ) -> Result<Option<(&'static Target, &'static str)>, Status> {
         if self.entries.is_empty() {
             return Ok(None);
         }
@@ -82,7 +93,7 @@ impl Routes {
                 .headers
                 .iter()
                 .for_each(|(name, value)| exchange.preset_header(name, value));
-            found = found.or(entry.responder.map(|responder| (responder, entry.prefix)));
+            found = found.or(entry.target.map(|target| (target, entry.prefix)));
         }
         Ok(found)
     }

@@ -1,30 +1,25 @@
 //! TLS for the HTTPS port: the certificates and the handshake.
 
+mod buffers;
 mod session;
+mod turns;
 
 use alloc::{boxed::Box, vec::Vec};
 use core::cell::RefCell;
 
 use pinnace_dma::FreeList;
-use pinnace_http::{Error, Transport};
 use pinnace_runtime::{println, secrets, time};
-use pinnace_tls::{Acceptor, Buffers, Identity, Platform, Session};
+use pinnace_tls::{Acceptor, Buffers, Identity, Platform};
 
-pub use self::session::TlsSession;
-use crate::{
-    error::Error as StartError,
-    metrics::{CertificateExpiry, Event, Metrics},
-};
-
-/// The response to a client that speaks plain HTTP on the HTTPS port.
-const NOT_TLS: &[u8] =
-    b"HTTP/1.1 400 Bad Request\r\nContent-Length: 29\r\nConnection: close\r\n\r\n\
-                         This port takes HTTPS alone.\n";
+use self::turns::Turns;
+pub use self::{buffers::LeasedBuffers, session::TlsSession, turns::Turn};
+use crate::{error::Error as StartError, metrics::CertificateExpiry};
 
 /// What all TLS connections share: the certificates and the spare buffers.
 pub struct TlsAcceptor {
-    acceptor: Acceptor,
-    buffers: FreeList<Box<Buffers>>,
+    pub acceptor: Acceptor,
+    pub buffers: FreeList<Box<Buffers>>,
+    pub turns: Turns,
     /// When each certificate in use expires.
     pub expiries: RefCell<Vec<CertificateExpiry>>,
 }
@@ -33,10 +28,15 @@ impl TlsAcceptor {
     /// Loads the certificates that the tender sends, and its later reloads. If it sends none, this
     /// uses `baked_keys`. At most `max_spare` unused buffers are kept.
     pub async fn new(baked_keys: &[u8], max_spare: usize) -> Result<&'static Self, StartError> {
-        let platform = Platform { random: pinnace_runtime::random, unix_time: time::unix_time };
+        let platform = Platform {
+            random: pinnace_runtime::random,
+            unix_time: time::unix_time,
+            shared_ticket_key: secrets::ticket_key,
+        };
         let this = &*Box::leak(Box::new(Self {
             acceptor: Acceptor::new(platform),
             buffers: FreeList::new(max_spare),
+            turns: Turns::default(),
             expiries: RefCell::default(),
         }));
         if !secrets::are_given() {
@@ -69,59 +69,5 @@ impl TlsAcceptor {
         };
         self.expiries.replace(identities.iter().map(expiry).collect());
         Ok(())
-    }
-
-    /// Does the handshake. Returns `None` if the client closed, or was refused and told so.
-    pub async fn handshake(
-        &'static self,
-        transport: &mut impl Transport,
-        metrics: &Metrics,
-    ) -> Result<Option<Box<TlsSession>>, Error> {
-        let mut buffers = session::lease_buffers(&self.buffers);
-        // A client that only connects, as a probe does, has not failed.
-        match transport.read(buffers.input_space()).await? {
-            0 => return Ok(None),
-            len => buffers.mark_received(len),
-        }
-        let outcome = self.negotiate(transport, &mut buffers).await;
-        metrics.count(match outcome {
-            Ok(Some((_, kind))) => kind,
-            _ => Event::FailedHandshake,
-        });
-        Ok(outcome?.map(|(session, _)| Box::new(TlsSession::new(session, buffers, &self.buffers))))
-    }
-
-    /// Runs the handshake from its first bytes. Returns the session, and the event to count.
-    async fn negotiate(
-        &self,
-        transport: &mut impl Transport,
-        buffers: &mut Buffers,
-    ) -> Result<Option<(Session, Event)>, Error> {
-        let Ok(mut handshake) = self.acceptor.accept().map(Box::new) else { return Ok(None) };
-        loop {
-            let progress = handshake.advance(buffers);
-            while let bytes @ [_, ..] = buffers.outgoing() {
-                let len = transport.write(bytes).await?;
-                buffers.mark_sent(len);
-            }
-            match progress {
-                Ok(false) => match transport.read(buffers.input_space()).await? {
-                    0 => return Ok(None),
-                    len => buffers.mark_received(len),
-                },
-                Ok(true) => {
-                    let kind = if handshake.is_resumed() {
-                        Event::ResumedHandshake
-                    } else {
-                        Event::FullHandshake
-                    };
-                    return Ok(handshake.finish().ok().map(|session| (session, kind)));
-                }
-                Err(pinnace_tls::Error::Plaintext) => {
-                    return transport.write_static(NOT_TLS).await.map(|_| None);
-                }
-                Err(_) => return Ok(None),
-            }
-        }
     }
 }

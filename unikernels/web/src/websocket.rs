@@ -1,4 +1,5 @@
-//! Forwards a WebSocket's bytes in both directions, without parsing them.
+//! Forwards a WebSocket's bytes in both directions, without parsing them. Each side is read only as
+//! far as the other has room.
 
 use core::{
     future::poll_fn,
@@ -7,70 +8,98 @@ use core::{
 };
 
 use pinnace_http::{Error, Transport};
-use pinnace_runtime::net::TcpStream;
+use pinnace_runtime::net::{CloseMode, TcpStream};
 
-use crate::{connection::Connection, error::disconnected, proxy::ProxyBuffers};
+use crate::{
+    connection::Connection,
+    error::disconnected,
+    scratch::{SCRATCH_LEN, Scratch},
+};
 
-/// The most bytes that are read from the client at once.
-const READ_LEN: usize = 16 << 10;
+/// The state of one direction, after an attempt to forward its bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Moved,
+    /// The source has nothing.
+    Idle,
+    /// The destination has no room.
+    Blocked,
+    /// The source has closed.
+    Closed,
+}
 
-/// Forwards everything that either side has sent so far, so that the request slot can be released.
-/// Returns false once a side has closed, and fails if nothing moves for `timeout`.
+/// Forwards everything that either side has sent so far. Returns false once a side has closed, and
+/// fails if bytes wait and nothing moves for `timeout`.
 pub async fn forward<const TLS: bool>(
     client: &mut Connection<TLS>,
     upstream: &mut TcpStream,
-    buffers: &mut ProxyBuffers,
+    scratch: &Scratch,
     timeout: Duration,
 ) -> Result<bool, Error> {
-    buffers.to_upstream.resize(READ_LEN, 0);
-    buffers.unread = 0..0;
-    let (mut unsent, mut is_open) = (0..0, true);
     client.set_timeout(timeout);
-    // Returns whether any byte moved, and, if both buffers are empty, whether both sides are open.
-    let mut step = |context: &mut Context<'_>, client: &mut Connection<TLS>| {
-        let mut has_moved = false;
-        if !unsent.is_empty() {
-            if let Poll::Ready(len) = upstream
-                .poll_write(context, &buffers.to_upstream[unsent.clone()])
-                .map_err(disconnected)?
-            {
-                (unsent.start, has_moved) = (unsent.start + len, true);
-            }
-        } else if is_open
-            && let Poll::Ready(len) = client.poll_read(context, &mut buffers.to_upstream)?
-        {
-            (unsent, is_open, has_moved) = (0..len, len > 0, true);
-        }
-        if !buffers.unread.is_empty() {
-            if let Poll::Ready(len) = client.poll_write(context, buffers.unread())? {
-                (buffers.unread.start, has_moved) = (buffers.unread.start + len, true);
-            }
-        } else if is_open
-            && let Poll::Ready(len) =
-                upstream.poll_read(context, &mut buffers.from_upstream).map_err(disconnected)?
-        {
-            (buffers.unread, is_open, has_moved) = (0..len, len > 0, true);
-        }
-        let is_empty = unsent.is_empty() && buffers.unread.is_empty();
-        Ok::<_, Error>((has_moved, is_empty.then_some(is_open)))
-    };
-    poll_fn(|context| {
+    let outcome = poll_fn(|context| {
         loop {
-            match step(context, client)? {
-                (true, _) => client.set_timeout(timeout),
-                (false, state) => {
-                    let is_flushed = client.poll_flush(context)?.is_ready();
-                    return match state {
-                        Some(is_open)
-                            if is_flushed && !(is_open && client.has_buffered_bytes()) =>
-                        {
-                            Poll::Ready(Ok(is_open))
-                        }
-                        _ => client.with_timeout(context, Poll::Pending),
-                    };
-                }
+            let buffer = &mut scratch.buffer();
+            let down = to_client(context, upstream, client, buffer)?;
+            let is_flushed = client.poll_flush(context)?.is_ready();
+            let steps = [down, to_upstream(context, client, upstream, buffer)?];
+            if steps.contains(&Step::Moved) {
+                client.set_timeout(timeout);
+            } else if steps.contains(&Step::Closed) {
+                return Poll::Ready(Ok(false));
+            } else if steps == [Step::Idle; 2] && is_flushed && !client.has_buffered_bytes() {
+                return Poll::Ready(Ok(true));
+            } else if client.poll_connection_reset(context).is_ready() {
+                return Poll::Ready(Err(Error::Disconnected));
+            } else {
+                return client.with_timeout(context, Poll::Pending);
             }
         }
     })
-    .await
+    .await;
+    outcome.inspect_err(|_| upstream.set_close_mode(CloseMode::Reset))
+}
+
+fn to_upstream<const TLS: bool>(
+    context: &mut Context<'_>,
+    client: &mut Connection<TLS>,
+    upstream: &mut TcpStream,
+    buffer: &mut [u8],
+) -> Result<Step, Error> {
+    let len = match client.poll_unread(context)? {
+        Poll::Pending => return Ok(Step::Idle),
+        Poll::Ready(0) => return Ok(Step::Closed),
+        Poll::Ready(len) => len.min(SCRATCH_LEN),
+    };
+    let Poll::Ready(room) = upstream.poll_reserve(context, len).map_err(disconnected)? else {
+        return Ok(Step::Blocked);
+    };
+    if let Poll::Ready(len) = client.poll_read(context, &mut buffer[..len.min(room)])? {
+        upstream.write_reserved(&buffer[..len]).map_err(disconnected)?;
+    }
+    Ok(Step::Moved)
+}
+
+fn to_client<const TLS: bool>(
+    context: &mut Context<'_>,
+    upstream: &mut TcpStream,
+    client: &mut Connection<TLS>,
+    buffer: &mut [u8],
+) -> Result<Step, Error> {
+    let len = match upstream.poll_unread(context).map_err(disconnected)? {
+        Poll::Pending => return Ok(Step::Idle),
+        Poll::Ready(0) => return Ok(Step::Closed),
+        Poll::Ready(len) => len,
+    };
+    let Poll::Ready(room) = client.poll_reserve(context, len.min(SCRATCH_LEN))? else {
+        return Ok(Step::Blocked);
+    };
+    let buffer = &mut buffer[..room.min(SCRATCH_LEN)];
+    if let Poll::Ready(len) = upstream.poll_peek(context, buffer).map_err(disconnected)?
+        && let Poll::Ready(len) = client.poll_write(context, &buffer[..len])?
+    {
+        upstream.skip(len);
+        return Ok(Step::Moved);
+    }
+    Ok(Step::Blocked)
 }

@@ -5,7 +5,7 @@
 use std::{env, process::ExitCode};
 
 use clap::{Arg, Parser};
-use pinnace_launch::{Error, Launch, Run, open_image, solo5};
+use pinnace_launch::{Error, Launch, Run, open_image, output, solo5};
 
 /// Runs a Pinnace image in a sandbox
 #[derive(Parser)]
@@ -29,7 +29,9 @@ fn main() -> ExitCode {
     let Tender { run } = Tender::parse_from(solo5::wrap_device_flags(env::args_os()));
     let path = run.source.clone().unwrap_or_default();
     let outcome = Launch::new(&run).and_then(|launch| launch.run(open_image(&path)?, Vec::new()));
-    outcome.unwrap_or_else(Error::report).into()
+    let status = outcome.unwrap_or_else(Error::report);
+    output::finish();
+    status.into()
 }
 
 #[cfg(test)]

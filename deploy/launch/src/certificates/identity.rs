@@ -3,6 +3,7 @@
 use std::{
     fs::OpenOptions,
     io::{self, Read},
+    net::IpAddr,
     os::unix::fs::OpenOptionsExt,
     path::Path,
     time::Duration,
@@ -75,17 +76,26 @@ pub fn read(
     if alternatives.is_none() {
         warn(&in_chain(Some(*line), Problem::NoNames).to_string());
     }
-    let names =
-        alternatives.into_iter().flat_map(|(_, names)| names.0).filter_map(|name| match name {
-            GeneralName::DnsName(name) => Some(name.as_str().to_ascii_lowercase()),
-            _ => None,
-        });
+    let (mut names, mut addresses) = (Vec::new(), Vec::new());
+    for name in alternatives.into_iter().flat_map(|(_, names)| names.0) {
+        match name {
+            GeneralName::DnsName(name) => names.push(name.as_str().to_ascii_lowercase()),
+            GeneralName::IpAddress(octets) => addresses.extend(ip_address(octets.as_bytes())),
+            _ => {}
+        }
+    }
     Ok(Identity {
-        names: names.collect(),
+        names,
+        addresses,
         expires: leaf.tbs_certificate().validity().not_after.to_unix_duration().as_secs(),
         chain: chain.into_iter().map(|it| it.der).collect(),
         key: key.der,
     })
+}
+
+fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
 fn check_dates(certificate: &Certificate, now: Duration) -> Result<(), Problem> {

@@ -58,10 +58,16 @@ pub fn run(
         grace: Duration::from_secs(arguments.grace.into()),
         metrics: arguments.metrics,
     };
-    run_each_replica(arguments, &description, |number, observer| {
+    run_each_replica(arguments, &description, |number, ticket_keys, observer| {
         let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);
         fixed.for_each(|address| address.set_port(address.port().saturating_add(number.into())));
-        pinnace_tender::run(image, &options, certificates.as_mut().map(|it| it as _), observer)
+        pinnace_tender::run(
+            image,
+            &options,
+            certificates.as_mut().map(|it| it as _),
+            ticket_keys,
+            observer,
+        )
     })
 }
 

@@ -60,7 +60,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         raw_console: false,
         grace: Duration::from_secs(arguments.grace.into()),
     };
-    run_each_replica(arguments, &Description::default(), |_, observer| {
+    run_each_replica(arguments, &Description::default(), |_, _, observer| {
         solo5::run(image, &options, observer)
             .map(|it| if let Ended::Exited(status) = it { status } else { 0 })
     })

@@ -3,7 +3,7 @@
 
 use core::time::Duration;
 
-use pinnace_tcp::{Error, Header, SecretKey, Tcb, TcbConfig, TimeWaitAction};
+use pinnace_tcp::{Error, Header, SecretKey, State, Tcb, TcbConfig, TimeWaitAction};
 use pinnace_time::Instant;
 
 use super::{
@@ -15,7 +15,7 @@ use crate::{DropReason, network::Network};
 
 /// How many slots are searched for a connection to shed, for each new client.
 const SHED_SEARCH: usize = 64;
-/// How long a connection must have been idle or stalled before it may be shed. This gives a new
+/// How long a connection must have been idle before it may be shed. This gives a new
 /// client time to send its request.
 const SHED_AGE: Duration = Duration::from_secs(1);
 
@@ -37,7 +37,7 @@ impl ConnectionTable {
             // A late duplicate of a finished connection's first request has a valid cookie too.
             && self.time_wait.input(key, &syn, 0, now).is_none_or(|it| it == TimeWaitAction::Reopen)
         {
-            self.make_room(network)?;
+            self.make_room(listener, network)?;
             let initial_seq = header.ack.unwrap_or(0).wrapping_sub(1);
             let config = TcbConfig { initial_seq, ..self.tcb_config(&pair, key, network) };
             let tcb = Tcb::resume(config, &syn, &mut self.pool, now);
@@ -76,8 +76,8 @@ impl ConnectionTable {
         // under way may overfill the queue.
         if self.listeners[listener].ready.len() >= self.listeners[listener].backlog {
             return Err(DropReason::BacklogFull);
-        } else if count >= self.limit {
-            self.make_room(network)?;
+        } else if count >= self.limit || self.room <= self.listeners[listener].margin {
+            self.make_room(listener, network)?;
         }
         let (config, entry) = (self.tcb_config(&pair, key, network), &mut self.listeners[listener]);
         if entry.handshakes < entry.backlog.min(self.limit / 4)
@@ -90,52 +90,86 @@ impl ConnectionTable {
         entry.cookies_until = now + SecretKey::COOKIE_LIFETIME;
         self.cookies += 1;
         let config = TcbConfig { initial_seq: self.secret.cookie(pair, syn, now), ..config };
-        match output::drain(&mut Tcb::accept(config, syn, now), &pair, &mut self.pool, network) {
+        match output::drain(
+            &mut Tcb::accept(config, syn, now),
+            &pair,
+            &mut self.pool,
+            network,
+            None,
+        ) {
             true => Ok(()),
             false => Err(DropReason::TransmitFull),
         }
     }
 
-    /// Sheds an idle connection if the table is nearly full, and fails if no slot is free.
-    fn make_room(&mut self, network: &mut Network) -> Result<(), DropReason> {
+    /// Sheds a connection if the table is nearly full, and fails if no slot is free.
+    fn make_room(&mut self, listener: usize, network: &mut Network) -> Result<(), DropReason> {
         // Shedding starts early, because a slot is freed only when the application closes it.
         if self.connections.len() + self.limit / 16 + 1 >= self.limit {
-            self.shed_idle(network);
+            self.shed(1, network);
         }
-        if self.connections.len() < self.limit { Ok(()) } else { Err(DropReason::ConnectionLimit) }
+        if self.room == 0 && self.reset_finished(network) {
+            self.room = 1;
+        }
+        let has_room =
+            self.connections.len() < self.limit && self.room > self.listeners[listener].margin;
+        if has_room { Ok(()) } else { Err(DropReason::ConnectionLimit) }
     }
 
-    /// Resets one connection that has been expendable for a while, if one is found.
-    fn shed_idle(&mut self, network: &mut Network) {
-        self.reset_one(network, |it| match it.tcb.unacknowledged() {
-            0 => it.expendable_since,
-            _ => Instant::NEVER,
-        });
+    /// Resets up to `count` connections that have been expendable for a while, or whose peers take
+    /// their data too slowly.
+    pub fn shed(&mut self, count: usize, network: &mut Network) {
+        let now = network.now;
+        let is_idle = |it: &Connection| {
+            let idle_since = it.expendable_since.max(it.tcb.last_progress());
+            it.tcb.unacknowledged() == 0 && idle_since + SHED_AGE <= now
+        };
+        for _ in 0..count {
+            if !self.reset_one(network, |it| is_idle(it) || it.tcb.is_too_slow(now)) {
+                return;
+            }
+        }
     }
 
-    /// Resets one connection whose peer has stopped acknowledging, to free its buffers (RFC 6429).
+    /// Resets a connection that only waits for its peer's FIN, which is worth less than a new client.
+    /// Returns false if none of those that were closed lately does.
+    fn reset_finished(&mut self, network: &mut Network) -> bool {
+        while let Some(id) = self.recently_closed.pop_front() {
+            let connection = self.connections.get(id).filter(|it| it.owner == Owner::Orphan);
+            if connection.is_some_and(|it| it.tcb.state() == State::FinWait2) {
+                self.shed_connection(id, network);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Resets one connection whose peer takes its data too slowly, to free its buffers (RFC 6429).
     #[cold]
-    pub(super) fn shed_stalled(&mut self, network: &mut Network) {
-        self.reset_one(network, |it| it.tcb.stalled_since());
+    pub(super) fn shed_slow(&mut self, network: &mut Network) {
+        let now = network.now;
+        self.reset_one(network, |it| it.tcb.is_too_slow(now));
     }
 
-    /// Resets the next connection that has been sheddable for [`SHED_AGE`], if the search finds
-    /// one.
-    fn reset_one(
-        &mut self,
-        network: &mut Network,
-        sheddable_since: impl Fn(&Connection) -> Instant,
-    ) {
+    /// Resets the next connection that may be shed. Returns false if the search finds none.
+    fn reset_one(&mut self, network: &mut Network, may_shed: impl Fn(&Connection) -> bool) -> bool {
         for _ in 0..SHED_SEARCH {
             self.shed_cursor = (self.shed_cursor + 1) % self.connections.capacity().max(1);
             if let Some(connection) = self.connections.get(self.shed_cursor)
                 && !connection.tcb.has_ended()
-                && sheddable_since(connection) + SHED_AGE <= network.now
+                && may_shed(connection)
             {
-                network.count(DropReason::ConnectionShed);
-                return self.abort(self.shed_cursor, Error::Reset, network.now);
+                self.shed_connection(self.shed_cursor, network);
+                return true;
             }
         }
+        false
+    }
+
+    /// Resets a connection to make room for others, and counts that.
+    fn shed_connection(&mut self, id: usize, network: &mut Network) {
+        network.count(DropReason::ConnectionShed);
+        self.abort(id, Error::Reset, network.now);
     }
 
     /// Chooses the initial sequence number and the other parameters of a new connection.

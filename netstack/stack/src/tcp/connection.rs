@@ -1,6 +1,6 @@
 //! What the table keeps for each connection and listener.
 
-use alloc::collections::VecDeque;
+use alloc::{collections::VecDeque, rc::Rc};
 use core::{
     hash::{Hash, Hasher},
     net::SocketAddr,
@@ -76,7 +76,11 @@ pub struct Connection {
     pub key: u64,
     pub owner: Owner,
     pub reader: Option<Waker>,
+    /// Whether the reader waits only for the connection to fail.
+    pub awaits_failure: bool,
     pub writer: Option<Waker>,
+    /// A token that is kept until everything written has been acknowledged.
+    pub delivery_token: Option<Rc<()>>,
     /// Whether the connection is queued for output.
     pub dirty: bool,
     pub expendable_since: Instant,
@@ -86,7 +90,10 @@ impl Connection {
     /// Wakes the reader and the writer, if they can make progress.
     #[inline]
     pub fn wake(&mut self) {
-        if let Some(reader) = self.reader.take_if(|_| self.tcb.is_readable()) {
+        let is_due = || {
+            if self.awaits_failure { self.tcb.failure().is_some() } else { self.tcb.is_readable() }
+        };
+        if let Some(reader) = self.reader.take_if(|_| is_due()) {
             reader.wake();
         }
         if let Some(writer) = self.writer.take_if(|_| self.tcb.is_writable()) {
@@ -101,6 +108,8 @@ pub struct Listener {
     /// The limit on handshakes under way, and also on connections that wait to be accepted.
     pub backlog: usize,
     pub handshakes: usize,
+    /// How much of the table's room for new clients is left to other listeners.
+    pub margin: usize,
     pub ready: VecDeque<usize>,
     pub acceptor: Option<Waker>,
     /// SYN cookies are accepted until this time. While none has been sent, none can be guessed.

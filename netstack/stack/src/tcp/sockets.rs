@@ -1,19 +1,20 @@
 //! The TCP calls that applications make. A call that must wait stores its waker, and returns
 //! `Pending`.
 
-use alloc::{collections::VecDeque, vec::Vec};
+use alloc::{collections::VecDeque, rc::Rc, vec::Vec};
 use core::{
     net::{Ipv6Addr, SocketAddr},
     task::{Poll, Waker},
 };
 
 use chacha20::{ChaCha20Rng, rand_core::Rng};
-use pinnace_tcp::{BufferPool, Options, Tcb};
+use pinnace_tcp::{BufferPool, Options, Reserves, Tcb};
 use pinnace_time::Instant;
 
 use super::{
     ConnectionTable,
     connection::{Listener, Owner, SocketPair},
+    table::RECENTLY_CLOSED,
 };
 use crate::{
     Error,
@@ -51,13 +52,36 @@ impl<'a> Tcp<'a> {
     }
 
     /// The number of connections, not counting those in TIME-WAIT.
+    #[inline]
     pub fn connections(&self) -> usize {
         self.table.connections.len()
     }
 
     /// The bytes of buffer memory that connections hold.
+    #[inline]
     pub fn buffered(&self) -> usize {
         self.table.pool.in_use()
+    }
+
+    /// The bytes of buffer memory that are kept for reuse. A smaller budget frees them.
+    #[inline]
+    pub fn cached(&self) -> usize {
+        self.table.pool.cached()
+    }
+
+    /// The part of [`buffered`](Self::buffered) that is in the smallest buffers.
+    #[inline]
+    pub fn buffered_small(&self) -> usize {
+        self.table.pool.small_in_use()
+    }
+
+    /// Sets what TCP may take of memory that it shares with its owner: a `budget` for all buffers,
+    /// and `room` for so many more clients. The owner calls it again whenever its own use has changed.
+    #[inline]
+    pub fn set_memory(&mut self, budget: usize, reserves: Reserves, room: usize) {
+        self.table.pool.set_budget(budget);
+        self.table.pool.set_reserves(reserves);
+        self.table.room = room;
     }
 
     /// The number of SYNs that have been answered with a cookie.
@@ -96,6 +120,7 @@ impl<'a> Tcp<'a> {
             local: (local.ip(), port).into(),
             backlog,
             handshakes: 0,
+            margin: 0,
             ready: VecDeque::new(),
             acceptor: None,
             cookies_until: Instant::default(),
@@ -103,6 +128,11 @@ impl<'a> Tcp<'a> {
         let id = self.table.listeners.insert(listener);
         self.table.by_port.insert((port, local.ip()), id);
         Ok(ListenerId(id))
+    }
+
+    /// Makes a listener ignore new clients while the [`room`](Self::set_memory) is at most `margin`.
+    pub fn set_margin(&mut self, id: ListenerId, margin: usize) {
+        self.table.listeners[id.0].margin = margin;
     }
 
     /// The listener's local port.
@@ -187,6 +217,7 @@ impl<'a> Tcp<'a> {
     }
 
     /// The bytes that were written to a connection and not yet acknowledged.
+    #[inline]
     pub fn unacknowledged(&self, id: ConnectionId) -> usize {
         self.table.connections[id.0].tcb.unacknowledged()
     }
@@ -212,7 +243,9 @@ impl<'a> Tcp<'a> {
             .receive(read, &mut self.table.pool, self.network.now)
             .map_err(Error::from);
         match result {
-            Poll::Pending => connection.reader = Some(waker.clone()),
+            Poll::Pending => {
+                (connection.reader, connection.awaits_failure) = (Some(waker.clone()), false)
+            }
             // The window may have opened.
             Poll::Ready(Ok(1..)) => self.table.mark_dirty(id.0),
             Poll::Ready(_) => {}
@@ -231,9 +264,58 @@ impl<'a> Tcp<'a> {
         let connection = &mut self.table.connections[id.0];
         let result = connection.tcb.peek(buffer).map_err(Error::from);
         if result.is_pending() {
-            connection.reader = Some(waker.clone());
+            (connection.reader, connection.awaits_failure) = (Some(waker.clone()), false);
         }
         result
+    }
+
+    /// Waits for received bytes, and returns how many there are. Zero is the end of the stream.
+    #[inline]
+    pub fn unread(&mut self, id: ConnectionId, waker: &Waker) -> Poll<Result<usize, Error>> {
+        self.peek(id, waker, &mut []).map_ok(|_| self.table.connections[id.0].tcb.unread())
+    }
+
+    /// Whether the peer has closed or reset the connection, even if its data has not been read.
+    pub fn has_peer_closed(&self, id: ConnectionId) -> bool {
+        let tcb = &self.table.connections[id.0].tcb;
+        tcb.has_received_fin() || tcb.failure().is_some()
+    }
+
+    /// Waits until a connection is reset or times out, even if it has data to read.
+    pub fn failed(&mut self, id: ConnectionId, waker: &Waker) -> Poll<()> {
+        let connection = &mut self.table.connections[id.0];
+        if connection.tcb.failure().is_some() {
+            return Poll::Ready(());
+        }
+        // A task that waits to read is woken by a failure too.
+        if connection.reader.is_none() || connection.awaits_failure {
+            (connection.reader, connection.awaits_failure) = (Some(waker.clone()), true);
+        }
+        Poll::Pending
+    }
+
+    /// Makes a connection's send buffer take only what the peer's window has room for.
+    pub fn follow_window(&mut self, id: ConnectionId) {
+        self.table.connections[id.0].tcb.follow_window();
+    }
+
+    /// Keeps `token` until all that was written has been acknowledged or given up on, even after a
+    /// [`close`](Self::close). The token's owner can so count the transfers that are under way.
+    pub fn keep_until_delivered(&mut self, id: ConnectionId, token: Rc<()>) {
+        self.table.connections[id.0].delivery_token = Some(token);
+        self.table.mark_dirty(id.0);
+    }
+
+    /// Makes room for up to `wanted` bytes in the send buffer. Returns how many bytes
+    /// [`send`](Self::send) is sure to take before the stack next receives or transmits.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        id: ConnectionId,
+        waker: &Waker,
+        wanted: usize,
+    ) -> Poll<Result<usize, Error>> {
+        self.write(id, waker, |tcb, pool, now| tcb.reserve(wanted, pool, now))
     }
 
     /// Calls `write` with free space in the send buffer. `write` returns how many bytes it wrote,
@@ -279,7 +361,7 @@ impl<'a> Tcp<'a> {
         result.map_err(Error::from)
     }
 
-    /// Sets whether an idle connection may be reset when the table is nearly full.
+    /// Sets whether an idle connection may be reset to make room.
     #[inline]
     pub fn set_expendable(&mut self, id: ConnectionId, expendable: bool) {
         let since = if expendable { self.network.now } else { Instant::NEVER };
@@ -312,6 +394,11 @@ impl<'a> Tcp<'a> {
 
     /// Closes a connection and frees its ID. Data that was written is still delivered.
     pub fn close(&mut self, id: ConnectionId) {
+        let closed = &mut self.table.recently_closed;
+        if closed.len() == RECENTLY_CLOSED {
+            closed.pop_front();
+        }
+        closed.push_back(id.0);
         let connection = &mut self.table.connections[id.0];
         connection.owner = Owner::Orphan;
         (connection.reader, connection.writer) = (None, None);

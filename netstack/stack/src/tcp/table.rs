@@ -14,6 +14,7 @@ use core::{
 };
 
 use hashbrown::HashTable;
+use pinnace_dma::Link;
 use pinnace_tcp::{BufferPool, Error, Header, SecretKey, State, Tcb, TimeWait};
 use pinnace_time::{Instant, Timers};
 use siphasher::sip::SipHasher13;
@@ -28,6 +29,12 @@ use crate::{Config, DropReason, egress::AddressPair, icmp::IcmpError, network::N
 /// How soon a writer that found the buffer pool empty is woken to try again.
 const STARVED_RETRY: Duration = Duration::from_millis(50);
 
+/// While the link is full, a connection with more to deliver than this waits behind the others.
+const BULK_LEN: usize = 16 << 10;
+
+/// How many closed connections are remembered, as the first to give way to new clients.
+pub(super) const RECENTLY_CLOSED: usize = 256;
+
 /// All TCP connections and listeners of one stack, with their timers and their buffer pool.
 pub struct ConnectionTable {
     /// Boxed, so that the slab's doubling copies and wastes little.
@@ -35,6 +42,10 @@ pub struct ConnectionTable {
     pub(super) listeners: Slab<Listener>,
     pub(super) by_port: BTreeMap<(u16, IpAddr), usize>,
     pub(super) limit: usize,
+    /// How many more clients the owner's memory can take.
+    pub(super) room: usize,
+    /// The last connections that the application has closed, oldest first. An ID may have been reused.
+    pub(super) recently_closed: VecDeque<usize>,
     pub(super) pool: BufferPool,
     pub(super) secret: SecretKey,
     pub(super) time_wait: TimeWait,
@@ -45,6 +56,8 @@ pub struct ConnectionTable {
     by_pair: HashTable<usize>,
     keys: (u64, u64),
     dirty: VecDeque<usize>,
+    /// The dirty connections that wait for a full link, in turn.
+    bulk: VecDeque<usize>,
     timers: Timers,
 }
 
@@ -55,6 +68,8 @@ impl ConnectionTable {
             listeners: Slab::new(),
             by_port: BTreeMap::new(),
             limit: config.max_connections,
+            room: usize::MAX,
+            recently_closed: VecDeque::with_capacity(RECENTLY_CLOSED),
             pool: BufferPool::new(config.buffer_memory),
             secret,
             time_wait: TimeWait::default(),
@@ -64,6 +79,7 @@ impl ConnectionTable {
             by_pair: HashTable::new(),
             keys: hasher.keys(),
             dirty: VecDeque::new(),
+            bulk: VecDeque::new(),
             timers: Timers::default(),
         }
     }
@@ -73,7 +89,7 @@ impl ConnectionTable {
     }
 
     pub fn is_flushed(&self) -> bool {
-        self.dirty.is_empty() && self.connections.iter().all(|(_, it)| it.tcb.unacknowledged() == 0)
+        !self.has_unsent() && self.connections.iter().all(|(_, it)| it.tcb.unacknowledged() == 0)
     }
 
     /// The keyed hash of `pair`, for the index and for TIME-WAIT.
@@ -109,7 +125,7 @@ impl ConnectionTable {
     }
 
     pub fn has_unsent(&self) -> bool {
-        !self.dirty.is_empty()
+        !(self.dirty.is_empty() && self.bulk.is_empty())
     }
 
     /// Processes a segment whose addresses and checksum have been checked. If `payload` is given,
@@ -133,7 +149,7 @@ impl ConnectionTable {
         let mut found = self.find(&pair, key);
         // A connection that ended earlier in this batch still has its last segment to send.
         if let Some(id) = found.take_if(|&mut id| self.connections[id].tcb.has_ended())
-            && !self.output(id, network)
+            && !self.output(id, network, None)
         {
             return Err(DropReason::TransmitFull);
         }
@@ -147,12 +163,12 @@ impl ConnectionTable {
         let Connection { tcb, pair, .. } = &mut *self.connections[id];
         let outcome = tcb.input(&header, data, &mut self.pool, network.now);
         if tcb.needs_immediate_ack() {
-            output::drain(tcb, pair, &mut self.pool, network);
+            output::drain(tcb, pair, &mut self.pool, network, None);
         }
         self.on_change(id, network.now);
         // Shedding on input frees memory in time for this client's response.
         if !data.is_empty() && self.pool.is_exhausted() {
-            self.shed_stalled(network);
+            self.shed_slow(network);
         }
         Ok(outcome?)
     }
@@ -183,11 +199,14 @@ impl ConnectionTable {
             owner,
             reader: None,
             writer: None,
+            awaits_failure: false,
+            delivery_token: None,
             dirty: false,
             expendable_since: Instant::NEVER,
         }));
         self.by_pair.insert_unique(key, id, |&id| self.connections[id].key);
         self.time_wait.remove(key);
+        self.room = self.room.saturating_sub(1);
         if let Owner::Backlog(listener) = owner {
             self.listeners[listener].handshakes += 1;
         }
@@ -246,12 +265,29 @@ impl ConnectionTable {
     }
 
     /// Sends the segments of all dirty connections. Returns false if the transmit queue filled up
-    /// first.
+    /// first. Short responses and handshakes then go before long transfers, of which there may be
+    /// thousands.
     #[inline]
-    pub fn flush(&mut self, network: &mut Network) -> bool {
+    pub fn flush(&mut self, network: &mut Network, link: &mut dyn Link) -> bool {
         while let Some(id) = self.dirty.pop_front() {
-            if self.connections.get(id).is_some_and(|it| it.dirty) && !self.output(id, network) {
-                self.dirty.push_back(id);
+            let Some(connection) = self.connections.get(id).filter(|it| it.dirty) else { continue };
+            let is_bulk = connection.tcb.unacknowledged() > BULK_LEN;
+            if is_bulk && !self.bulk.is_empty() {
+                self.bulk.push_back(id);
+            } else if !self.output(id, network, Some(link)) {
+                if is_bulk {
+                    self.bulk.push_back(id)
+                } else {
+                    self.dirty.push_front(id)
+                }
+                return false;
+            }
+        }
+        while let Some(id) = self.bulk.pop_front() {
+            if self.connections.get(id).is_some_and(|it| it.dirty)
+                && !self.output(id, network, Some(link))
+            {
+                self.bulk.push_back(id);
                 return false;
             }
         }
@@ -261,12 +297,25 @@ impl ConnectionTable {
     /// Sends one connection's segments, sets its timer, and removes it if it has ended. Returns
     /// false if the transmit queue filled up first.
     #[inline]
-    fn output(&mut self, id: usize, network: &mut Network) -> bool {
-        let Connection { tcb, pair, key, owner, writer, dirty, .. } = &mut *self.connections[id];
-        if !output::drain(tcb, pair, &mut self.pool, network) {
+    fn output(
+        &mut self,
+        id: usize,
+        network: &mut Network,
+        link: Option<&mut (dyn Link + '_)>,
+    ) -> bool {
+        let Connection { tcb, pair, key, owner, writer, delivery_token, dirty, .. } =
+            &mut *self.connections[id];
+        let unsent = tcb.unsent();
+        let is_drained = output::drain(tcb, pair, &mut self.pool, network, link);
+        // A writer may have been waiting for its data to leave.
+        if let Some(writer) = writer.take_if(|_| tcb.unsent() < unsent && tcb.is_writable()) {
+            writer.wake();
+        }
+        if !is_drained {
             return false;
         }
         *dirty = false;
+        delivery_token.take_if(|_| tcb.unacknowledged() == 0);
         let is_starved = writer.is_some() && tcb.is_writable();
         self.timers.set(
             id,

@@ -30,12 +30,17 @@ pub struct SendQueue {
     /// The number of bytes that have entered the ring, and the number that have left it.
     entered: usize,
     left: usize,
+    /// The free space that [`reserve`](Self::reserve) has promised, until the next ACK.
+    room: usize,
+    /// The most that the pool let the ring hold at the last `reserve`.
+    pub allowance: usize,
 }
 
 impl SendQueue {
     pub fn new() -> Self {
         let slices = VecDeque::with_capacity(4);
-        Self { ring: RingBuffer::default(), slices, end: 0, entered: 0, left: 0 }
+        let ring = RingBuffer::default();
+        Self { ring, slices, end: 0, entered: 0, left: 0, room: 0, allowance: 0 }
     }
 
     #[inline]
@@ -48,6 +53,7 @@ impl SendQueue {
     #[inline]
     pub fn start(&mut self, at: Position, expected: usize) {
         (self.ring.peak, self.end, self.entered, self.left) = (expected, at, 0, 0);
+        (self.room, self.allowance) = (0, usize::MAX);
     }
 
     #[inline]
@@ -68,6 +74,26 @@ impl SendQueue {
         self.ring.peak
     }
 
+    /// Tries to make room for `wanted` more bytes in the ring, which may hold `limit`. Returns how
+    /// many can then be written, which may be more or fewer.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        wanted: usize,
+        limit: usize,
+        pool: &mut Pool<impl Reusable>,
+    ) -> usize {
+        if self.room < wanted {
+            let (copied, fair) = (self.copied(), pool.fair_len());
+            let limit = limit.min(fair);
+            let needed = limit.min(copied.saturating_add(wanted));
+            let capacity = self.ring.reserve(needed, limit, copied, pool);
+            self.allowance = if capacity < needed { capacity } else { fair };
+            self.room = self.room.max(limit.min(capacity).saturating_sub(copied));
+        }
+        self.room
+    }
+
     /// Calls `write` with free space in the ring, which may hold `limit` bytes. Returns the number
     /// of bytes written, or `None` if there is no space.
     #[inline]
@@ -77,12 +103,13 @@ impl SendQueue {
         write: impl FnOnce(&mut [u8]) -> usize,
         pool: &mut Pool<impl Reusable>,
     ) -> Option<usize> {
-        let copied = self.copied();
-        let capacity = self.ring.reserve(limit.min(copied + 1), copied, pool);
-        let free = limit.min(capacity).checked_sub(copied).filter(|&free| free > 0)?;
+        let (copied, free) = (self.copied(), self.reserve(1, limit, pool));
+        if free == 0 {
+            return None;
+        }
         let room = self.ring.contiguous_mut(copied, free);
         let len = write(room).min(room.len());
-        (self.entered, self.end) = (self.entered + len, self.end + len);
+        (self.entered, self.end, self.room) = (self.entered + len, self.end + len, free - len);
         self.ring.peak = self.ring.peak.max(copied + len);
         Some(len)
     }
@@ -113,9 +140,17 @@ impl SendQueue {
         while self.slices.pop_front_if(|slice| slice.at + slice.bytes.len() <= at).is_some() {}
         let left = self.copied_before(at, self.slices.front());
         self.ring.advance(left - core::mem::replace(&mut self.left, left));
+        self.room = 0;
         if self.copied() == 0 {
             self.ring.release(pool);
         }
+    }
+
+    /// Gives up what the ring has beyond `needed` bytes and its contents. Call it only after
+    /// [`advance`](Self::advance), when no room is promised.
+    #[inline]
+    pub fn shrink(&mut self, needed: usize, pool: &mut Pool<impl Reusable>) {
+        self.ring.shrink(needed.min(pool.fair_len()), self.copied(), pool);
     }
 
     /// The end of the range `bytes`, as far as it lies within one static slice.
@@ -128,6 +163,16 @@ impl SendQueue {
             }
         };
         slice.bytes.get(bytes.start.saturating_sub(slice.at)..bytes.end - slice.at)
+    }
+
+    /// The range `bytes` as it lies in the ring, unless static data is queued too.
+    #[inline]
+    pub fn parts(&self, bytes: Range<Position>) -> Option<[&[u8]; 2]> {
+        self.slices.is_empty().then(|| {
+            let offset = self.copied_before(bytes.start, None) - self.left;
+            let first = self.ring.contiguous(offset, bytes.len());
+            [first, self.ring.contiguous(offset + first.len(), bytes.len() - first.len())]
+        })
     }
 
     /// Copies queued bytes from position `at` on, whether they are static or in the ring.

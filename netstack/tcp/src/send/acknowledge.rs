@@ -88,6 +88,8 @@ impl Sender {
         if self.snd_una == self.end {
             self.release(pool);
             self.rack.reset_send_order();
+        } else {
+            self.shrink_buffer(pool);
         }
         let has_reopened = old_edge <= before && self.window.right_edge > before;
         if acked > 0 || ends || has_reopened {

@@ -76,7 +76,7 @@ impl Sender {
 
     /// Whether data or a FIN has been sent and not acknowledged.
     #[inline]
-    fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         self.snd_una < self.next || matches!(self.fin, Fin::Sent | Fin::Lost)
     }
 

@@ -42,9 +42,13 @@ impl Sender {
         now: Instant,
     ) -> Option<(Range<Position>, bool)> {
         if self.is_idle() {
+            // Room may have been reserved and not used.
+            self.release(pool);
             return None;
         }
+        // An ACK may have come between the timer of a tail loss probe and its transmission.
         let forced = self.timers.forced.take();
+        let forced = forced.filter(|&it| it != ForcedSend::TailLossProbe || self.is_waiting());
         let lost = self.flight.as_ref().and_then(|it| it.scoreboard.first(RunState::Lost));
         let bytes = match lost {
             Some(lost) => Some(self.resend(lost, forced.is_some(), limits, pool, now)?),

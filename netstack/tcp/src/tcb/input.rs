@@ -84,8 +84,9 @@ impl Tcb {
             echoed: timestamp.and_then(|(ours, theirs)| ours.echoed(theirs, now)),
             is_pure_ack: is_pure_ack && outcome.is_ok(),
         };
+        let before = self.sender.snd_una();
         match self.sender.acknowledge(&ack, pool, now) {
-            Ok(has_advanced) => self.on_ack(has_advanced, now),
+            Ok(has_advanced) => self.on_ack(has_advanced, self.sender.snd_una() - before, now),
             Err(why) => return self.challenge(why, now),
         }
         if let Some((ours, theirs)) = self.timestamps.as_mut().zip(header.timestamp)
@@ -95,6 +96,10 @@ impl Tcb {
         }
 
         if !is_pure_ack && outcome.is_ok() {
+            if self.receiver.unread() == 0 {
+                // The time without data must not count as slow reading.
+                self.receiver.autotune(self.sender.rtt.smoothed, pool, now);
+            }
             outcome = self.receiver.input(at, data, header.fin, pool, now);
         }
         if self.timeouts.is_orphan {

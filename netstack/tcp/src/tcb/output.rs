@@ -29,6 +29,12 @@ impl OutgoingSegment<'_> {
         self.sender.copy(self.at, &mut bytes[..len]);
     }
 
+    /// The data, as one or two parts of the send buffer. `None` if some of it may be static.
+    #[inline]
+    pub fn parts(&self) -> Option<[&[u8]; 2]> {
+        self.sender.parts(self.at..self.at + self.len)
+    }
+
     /// The end of the data, as far as it is static and so can be sent without a copy.
     #[inline]
     pub fn tail(&self) -> &'static [u8] {
@@ -82,7 +88,11 @@ impl Tcb {
                 {
                     (self.sender.acceptable_seq(), false, bytes)
                 }
-                None => return None,
+                None => {
+                    let has_timer = || self.sender.deadline() != Instant::NEVER;
+                    debug_assert!(self.is_handshaking() || self.has_delivered_all() || has_timer());
+                    return None;
+                }
             };
             let psh =
                 !bytes.is_empty() && bytes.end == self.sender.snd_una() + self.unacknowledged();

@@ -6,7 +6,7 @@ use core::time::Duration;
 use pinnace_time::Instant;
 
 use super::{State, Tcb};
-use crate::{BufferPool, Error};
+use crate::{BufferPool, Error, MinRate};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(180);
 /// The timeout of a passive open. It is short because anyone can start one, and a real client
@@ -21,6 +21,8 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Timeouts {
     /// When the peer last acknowledged something new, or when we began to wait for that.
     pub progress: Instant,
+    /// The rate at which the peer acknowledges data.
+    pub rate: MinRate,
     pub last_heard: Instant,
     pub probes: u8,
     pub probe_due: bool,
@@ -29,7 +31,17 @@ pub struct Timeouts {
 
 impl Timeouts {
     pub fn new(now: Instant) -> Self {
-        Self { progress: now, last_heard: now, probes: 0, probe_due: false, is_orphan: false }
+        let rate = MinRate::new(now);
+        Self { progress: now, rate, last_heard: now, probes: 0, probe_due: false, is_orphan: false }
+    }
+
+    /// Starts to wait for an ACK, after a time with nothing to acknowledge. A writer that refills
+    /// the buffer the moment it empties is in the middle of a transfer, whose rate still counts.
+    #[inline]
+    pub fn begin_wait(&mut self, now: Instant) {
+        if core::mem::replace(&mut self.progress, now) < now {
+            self.rate.restart(now);
+        }
     }
 }
 
@@ -44,10 +56,14 @@ impl Tcb {
         ours.min(self.timeout_at()).min(self.probe_at())
     }
 
-    /// Since when the peer has acknowledged none of the written data, or [`Instant::NEVER`] if
-    /// there is none to acknowledge.
-    pub fn stalled_since(&self) -> Instant {
-        if self.unacknowledged() > 0 { self.timeouts.progress } else { Instant::NEVER }
+    /// When the peer last acknowledged something new, or when we began to wait for that.
+    pub fn last_progress(&self) -> Instant {
+        self.timeouts.progress
+    }
+
+    /// Whether data waits for a peer that has been taking it at less than the [`MinRate`].
+    pub fn is_too_slow(&self, now: Instant) -> bool {
+        self.unacknowledged() > 0 && self.timeouts.rate.behind_at() <= now
     }
 
     /// Fires the timers that are due.
@@ -66,7 +82,11 @@ impl Tcb {
     /// Restarts the keep-alive timer for an acceptable ACK, and the timeout if the ACK made
     /// progress.
     #[inline]
-    pub(super) fn on_ack(&mut self, has_advanced: bool, now: Instant) {
+    pub(super) fn on_ack(&mut self, has_advanced: bool, acked: usize, now: Instant) {
+        if has_advanced && self.sender.has_kept_up() {
+            self.timeouts.rate.restart(now);
+        }
+        self.timeouts.rate.add(acked, now);
         (self.timeouts.last_heard, self.timeouts.probes) = (now, 0);
         let waits_for_room = || {
             self.sender.is_zero_window()

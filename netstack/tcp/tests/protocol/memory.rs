@@ -1,6 +1,6 @@
 //! What a connection takes from the pool, and what it does when that is empty.
 
-use pinnace_tcp::DiscardReason;
+use pinnace_tcp::{DiscardReason, Reserves};
 
 use crate::bed::Bed;
 
@@ -64,4 +64,53 @@ fn the_send_buffer_follows_the_congestion_window() {
         bed.write(1 << 20);
     }
     assert_eq!(bed.tcb.unacknowledged(), 2 * 320_000);
+}
+
+#[test]
+fn a_buffer_that_follows_the_window_shrinks_when_that_closes() {
+    let mut bed = Bed::with("mss 1000 sackok");
+    bed.tcb.follow_window();
+    bed.input(". 1 ack 1 win 9000").unwrap();
+    assert_eq!((bed.write(1 << 20), bed.output().len()), (9000, 9));
+    assert!(bed.pool.in_use() > 16 << 10);
+    bed.input(". 1 ack 8001 win 0").unwrap();
+    assert!(bed.pool.in_use() < 3 << 10);
+    assert_eq!(bed.write(1 << 20), 2048 - 1000);
+    bed.input(". 1 ack 9001 win 5000").unwrap();
+    bed.write(1 << 20);
+    assert_eq!(bed.tcb.unacknowledged(), 5000);
+}
+
+#[test]
+fn a_window_that_the_pool_cannot_back_is_taken_back_until_it_can() {
+    let mut bed = Bed::open();
+    bed.pool.set_budget(56 << 10);
+    bed.drops(". 1:60001 ack 1", DiscardReason::NoMemory, [". 1 ack 8193"]);
+    assert_eq!(bed.last.window, 0);
+    bed.read(1 << 20);
+    bed.expect_output([". 1 ack 8193"]);
+    assert_eq!(bed.last.window, 8 << 10);
+}
+
+#[test]
+fn a_window_grows_no_further_than_the_pool_can_back() {
+    let (mut bed, mut next, mut window) = (Bed::with("mss 1000 ws 7"), 1, 60_000);
+    bed.pool.set_budget(2 << 20);
+    for _ in 0..8 {
+        bed.wait(100);
+        bed.input(&format!(". {next}:{} ack 1", next + window)).unwrap();
+        assert_eq!(bed.read(window).0, window);
+        bed.output();
+        (next, window) = (next + window, usize::from(bed.last.window) << 7);
+    }
+    assert!((128 << 10..=256 << 10).contains(&window), "{window}");
+}
+
+#[test]
+fn received_data_leaves_the_reserve_for_sending() {
+    let mut bed = Bed::open();
+    bed.pool.set_budget(8 << 10);
+    bed.pool.set_reserves(Reserves { small: 0, send: 8 << 10 });
+    bed.drops(". 1:11 ack 1", DiscardReason::NoMemory, [". 1 ack 1"]);
+    assert_eq!(bed.write(10), 10);
 }

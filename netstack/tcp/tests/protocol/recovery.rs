@@ -160,3 +160,15 @@ fn a_timeout_that_the_timestamp_shows_to_be_spurious_is_undone() {
         assert_eq!(bed.output()[0], next);
     }
 }
+
+#[test]
+fn a_window_that_closes_just_as_a_tail_loss_probe_is_due_is_still_probed() {
+    let mut bed = Bed::with("mss 1000 sackok");
+    bed.input(". 1 ack 1 win 2000").unwrap();
+    bed.write(5000);
+    assert_eq!(bed.output().len(), 2);
+    bed.expire();
+    bed.answers(". 1 ack 2001 win 0", []);
+    assert!(bed.expire() < 1000);
+    bed.expect_output([". 2001:2002 ack 1"]);
+}

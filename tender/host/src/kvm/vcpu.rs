@@ -50,6 +50,8 @@ const MSR_FMASK: u32 = 0xc000_0084;
 const RFLAGS: u64 = 0x3002;
 /// x87, SSE and AVX.
 const VECTOR_STATE: u32 = 7;
+/// The three parts of AVX-512's state, with which AES-GCM is faster.
+const AVX_512_STATE: u32 = 0xe0;
 
 /// The ring 0 pages for a guest in ring 3, each with its address: the handlers, and then the
 /// descriptor tables, stack and TSS.
@@ -134,7 +136,8 @@ fn set_up_ring_zero(vcpu: &VcpuFd, mut system: kvm_sregs, cpuid: &CpuId) -> io::
     }
     if has_avx {
         let mut extended = kvm_xcrs { nr_xcrs: 1, ..Default::default() };
-        extended.xcrs[0].value = VECTOR_STATE.into();
+        let avx_512 = if saveable & AVX_512_STATE == AVX_512_STATE { AVX_512_STATE } else { 0 };
+        extended.xcrs[0].value = (VECTOR_STATE | avx_512).into();
         vcpu.set_xcrs(&extended)?;
     }
     Ok(())

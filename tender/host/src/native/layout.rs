@@ -26,10 +26,15 @@ use crate::{
 const GAP: u64 = MIB;
 /// The regions that the tender values start at a random page in the 2^44 bytes from here.
 const PLACED_FROM: u64 = 1 << 45;
+/// The most of a program's code and constants that counts against its memory. A setting that is
+/// enough for one version of an image must stay enough when its code grows.
+const MAX_COUNTED_CODE: u64 = MIB;
 
 /// What is left of the guest's memory for its heap.
 pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
-    let fixed = image.program.memory_len() + abi::STACK_LEN;
+    let regions = program_regions(&image.program);
+    let code: u64 = regions.filter(|it| it.access != Access::Write).map(|it| it.len).sum();
+    let fixed = image.program.memory_len() - code.saturating_sub(MAX_COUNTED_CODE) + abi::STACK_LEN;
     (u64::from(memory_mib) * MIB).checked_sub(fixed).filter(|&heap| heap >= abi::MIN_HEAP).ok_or(
         Error::TooLittleMemory { given: memory_mib, needed: (fixed + abi::MIN_HEAP).div_ceil(MIB) },
     )

@@ -91,6 +91,14 @@ fn a_file_that_cannot_be_used_is_named_before_the_start() {
 }
 
 #[test]
+fn an_image_with_tls_is_under_two_and_a_half_mebibytes() {
+    let bed = bed();
+    bed.run_ok("pinnace build site -o site.img");
+    let len = bed.read("site.img").len();
+    assert!(len < 5 << 19, "it has {len} bytes");
+}
+
+#[test]
 fn keys_stay_out_of_the_image_and_an_image_cannot_choose_them() {
     let bed = bed();
     bed.run_ok("cp -r tls site/tls");
@@ -114,4 +122,11 @@ fn keys_stay_out_of_the_image_and_an_image_cannot_choose_them() {
     // The user's own settings are followed.
     let _server = serve(&bed, "");
     assert_eq!(get(&bed, "https://example.test/secret").status, 404);
+}
+
+#[test]
+fn https_is_served_in_the_least_memory() {
+    let bed = bed();
+    let _server = serve(&bed, "--cert tls --mem 6");
+    assert_eq!(get(&bed, "https://example.test/").status, 200);
 }

@@ -1,11 +1,13 @@
-//! HTTPS, as curl, OpenSSL, Chromium and certbot see it.
+//! HTTPS, as stock clients and certbot see it.
 
 #![cfg(test)]
 
 mod certbot;
+mod clients;
 mod files;
 mod protocol;
 mod reload;
+mod replicas;
 
 use pinnace_e2e::{P256, Process, Response, TAP_FLAGS, Testbed};
 

@@ -4,7 +4,11 @@ use std::io::Write;
 
 use pinnace_e2e::{Client, GUEST, P256, Process, random_bytes};
 
-use crate::{assert_contains, bed, get, handshake, serve};
+use crate::{
+    assert_contains, bed,
+    clients::{Recorder, X25519_MLKEM768, load_in_chromium, trust_root_in},
+    get, handshake, serve,
+};
 
 #[test]
 fn every_suite_carries_a_large_file_with_every_kind_of_key() {
@@ -64,6 +68,71 @@ fn the_name_chooses_the_certificate_and_the_client_its_kind() {
             &handshake(&bed, flags),
             &[&format!("subject=CN = {chosen}-cert"), "200 OK"],
         );
+    }
+}
+
+#[test]
+fn a_client_of_an_address_gets_the_certificate_that_has_it() {
+    let bed = bed();
+    bed.issue_certificate("local", "local.test,IP:127.0.0.1", P256, 30);
+    bed.issue_certificate("v4", "v4.test,IP:192.0.2.9,IP:10.0.0.2", P256, 30);
+    bed.issue_certificate("v6", "v6.test,IP:fd00::2", P256, 30);
+    let certificates = "--cert tls --cert local --cert v4 --cert v6";
+    let assert_served = |url: &str| {
+        assert_eq!(
+            bed.curl(&format!("--cacert root.pem {url}")).status_and_text(),
+            (200, "home\n")
+        );
+    };
+    let server = serve(&bed, certificates);
+    assert_served("https://10.0.0.2/");
+    assert_served("https://[fd00::2]/");
+    // Some clients send the address as the server's name. A real name outranks the address.
+    for (name, chosen) in [("10.0.0.2", "v4"), ("v6.test", "v6"), ("unknown.test", "tls")] {
+        let text = handshake(&bed, &format!("-servername {name}"));
+        assert_contains(&text, &[&format!("subject=CN = {chosen}-cert"), "200 OK"]);
+    }
+    server.stop().assert(0, &[]);
+
+    // Behind a published port, no certificate has the guest's own address.
+    let server = bed.serve(&format!("site {certificates}"));
+    server.wait_for("Serving on https://");
+    assert_served("https://127.0.0.1:8443/");
+}
+
+#[test]
+fn aes_128_is_chosen_unless_the_client_puts_chacha20_first() {
+    let bed = bed();
+    let _server = serve(&bed, "--cert tls");
+    let [aes_128, aes_256, chacha] =
+        ["TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"];
+    for (offered, chosen) in
+        [([aes_256, chacha, aes_128], aes_128), ([chacha, aes_128, aes_256], chacha)]
+    {
+        let text = handshake(&bed, &format!("-ciphersuites {}", offered.join(":")));
+        assert_contains(&text, &[&format!("Cipher is {chosen}"), "200 OK"]);
+    }
+}
+
+#[test]
+fn rsa_keys_of_every_size_sign() {
+    let bed = bed();
+    // graviola leaves the first two to RustCrypto.
+    let sizes = [2050, 2560, 3072, 4096];
+    for bits in sizes {
+        bed.issue_certificate(
+            &bits.to_string(),
+            &format!("{bits}.test"),
+            &format!("rsa:{bits}"),
+            30,
+        );
+    }
+    let _server = serve(&bed, &sizes.map(|bits| format!("--cert {bits}")).join(" "));
+    for bits in sizes {
+        for flags in ["-tls1_3", "-tls1_2 -sigalgs RSA+SHA256"] {
+            let text = handshake(&bed, &format!("-servername {bits}.test {flags}"));
+            assert_contains(&text, &[&format!("subject=CN = {bits}-cert"), "200 OK"]);
+        }
     }
 }
 
@@ -186,9 +255,7 @@ fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
     let bed = bed();
     bed.write("site/index.html", "<script src=a.js></script>");
     bed.write("site/a.js", "document.write(location.protocol + window.isSecureContext)");
-    bed.run_ok("mkdir -p .pki/nssdb");
-    bed.run_ok("certutil -d sql:.pki/nssdb -N --empty-password");
-    bed.run_ok("certutil -d sql:.pki/nssdb -A -t C,, -n root -i root.pem");
+    trust_root_in(&bed, ".pki/nssdb");
     // A TAP that comes up is a change of network to Chromium, which then gives up.
     let _server = bed.serve("site --cert tls");
     let mut chromium = bed.chromium("http://example.test:8080/");
@@ -197,15 +264,17 @@ fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
 }
 
 #[test]
-fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
+fn baked_keys_serve_with_no_tender_on_processors_with_and_without_avx2_and_aes() {
     let bed = bed();
     bed.write("site/pinnace.toml", "[http]\naccess_log = \"combined\"\n[https]\n");
     bed.assert_fails("pinnace build site -o site.img --bake-keys", 2, &["[[https.certificate]]"]);
     bed.assert_fails("pinnace build site -o site.iso --format iso", 1, &["--bake-keys"]);
     bed.write(
         "site/pinnace.toml",
-        "[http]\naccess_log = \"combined\"\n[[https.certificate]]\nchain = \"../tls\"\n",
+        "[http]\naccess_log = \"combined\"\n[[https.certificate]]\nchain = \"../tls\"\n\
+         [[https.certificate]]\nchain = \"../rsa\"\n",
     );
+    bed.issue_certificate("rsa", "rsa.test", "rsa:2048", 30);
     bed.run_ok("pinnace build site -o bare.img");
     bed.qemu("-M q35 -cpu max -kernel bare.img", "virtio-net-pci", None)
         .wait_for("error: HTTPS has no certificate");
@@ -213,8 +282,15 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
     bed.run_ok("pinnace build site -o site.img --bake-keys");
     assert_eq!(bed.run_ok("stat -c %a site.img"), "600\n");
     assert!(bed.run_ok("pinnace inspect site.img").contains("baked in"));
-    // QEMU 7.2 gets the upper half of VAES wrong.
-    for cpu in ["max,-vaes", "qemu64"] {
+    trust_root_in(&bed, ".pki/nssdb");
+    let recorder = Recorder::start("10.0.0.2:443");
+    // The first runs graviola. Each of the others lacks something that it needs, and the last AES too.
+    for (cpu, cipher) in [
+        ("max", "AES_128"),
+        ("max,-bmi2,-vaes", "AES_128"),
+        ("Westmere", "AES_128"),
+        ("qemu64", "CHACHA20"),
+    ] {
         let guest = bed.qemu(
             &format!("-M q35 -cpu {cpu} -device virtio-rng-pci -kernel site.img"),
             "virtio-net-pci",
@@ -223,5 +299,13 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_aes() {
         guest.wait_for("Listening on TCP port 443");
         assert_eq!(get(&bed, "https://example.test/").status_and_text(), (200, "home\n"));
         assert!(guest.wait_for("10.0.0.1 - - [").contains("] \"GET / HTTP/1.1\" 200 5 "));
+        for flags in ["-groups X25519", "-groups P-256 -servername rsa.test", "-groups P-384"] {
+            assert_contains(
+                &handshake(&bed, flags),
+                &[&format!("Cipher is TLS_{cipher}"), "200 OK"],
+            );
+        }
+        load_in_chromium(&bed);
+        recorder.assert_handshakes(1, X25519_MLKEM768, cpu);
     }
 }

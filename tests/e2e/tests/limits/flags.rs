@@ -47,24 +47,24 @@ fn a_guest_may_have_a_tebibyte_and_takes_only_what_it_uses() {
 }
 
 #[test]
-fn the_relay_holds_4096_clients_and_the_next_waits_for_a_slot() {
-    raise_descriptor_limit(8192);
+fn the_relay_holds_16384_clients_and_the_next_waits_for_a_slot() {
+    raise_descriptor_limit(17_000);
     let bed = Testbed::new();
     bed.write("site/pinnace.toml", "[http]\nkeep_alive_timeout = 600\n");
-    let server = serving(&bed, &capped("run site --mem 24"));
+    let server = serving(&bed, &within(96, "run site --mem 48"));
     let served = |_| {
         let mut client = Client::connect("127.0.0.1:8080");
         assert_eq!(client.get("/").status, 200);
         client
     };
-    let mut held = Vec::from_iter((0..4096).map(served));
+    let mut held = Vec::from_iter((0..16_384).map(served));
     let mut next = Client::connect("127.0.0.1:8080");
     next.send_get("/");
     let backlog = || bed.run_ok("ss -ltnH").split_whitespace().nth(1).unwrap().to_owned();
     eventually("a client in the backlog", || (backlog() == "1").then_some(()));
     // This request shows that the relay has run since that client connected.
     assert_eq!(held[0].get("/").status, 200);
-    assert_eq!((server.counters()["tcp_connections"], &*backlog()), (4096, "1"));
+    assert_eq!((server.counters()["tcp_connections"], &*backlog()), (16_384, "1"));
     held.pop();
     assert_eq!(next.read_response().status, 200);
 }

@@ -15,7 +15,6 @@ mod switch;
 use std::fmt::Display;
 
 use pinnace_e2e::{Process, TAP_FLAGS, Testbed, target_path};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The MiB of writable memory that each of a command's processes may map, where a test names no other.
 const CAP: u64 = 32;
@@ -50,10 +49,9 @@ fn padded(text: &str, len: usize) -> String {
     text.replace('~', &"a".repeat(len + 1 - text.len()))
 }
 
-fn raise_descriptor_limit(count: u64) {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    assert!(maximum.is_none_or(|it| it >= count), "this test cannot run: it needs {count} files");
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+fn raise_descriptor_limit(count: usize) {
+    let limit = pinnace_e2e::raise_descriptor_limit();
+    assert!(limit >= count, "this test cannot run: it needs {count} files");
 }
 
 #[test]

@@ -1,7 +1,18 @@
 //! The release's images, settings and compiled program, under this version's `pinnace`.
 
+use std::{
+    fs::File,
+    io::{self, BufRead},
+    net::TcpStream,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
+
 use pinnace_e2e::{
-    Backend, Client, GUEST, P256, Process, TAP_FLAGS, Testbed,
+    Backend, Client, GUEST, P256, Process, TAP_FLAGS, Testbed, eventually,
     switch::{HostPair, SHARED, SWITCH_FLAGS},
 };
 use rustix::process::Signal;
@@ -142,4 +153,46 @@ fn the_plain_image_serves_on_a_published_port_and_behind_the_switch() {
     let page = pair.remote.curl(&format!("{SHARED}/start.html"));
     assert_eq!(page.status_and_text(), (200, "start\n"));
     server.stop().assert(0, &[]);
+}
+
+#[test]
+fn the_lines_that_an_old_image_loses_to_a_full_or_unread_output_are_counted() {
+    const REQUESTS: usize = 2000;
+    let bed = Testbed::new();
+    prepare_settings(&bed);
+    unpack(&bed, "tls.img");
+    let dropped = || {
+        let metrics = bed.curl("127.0.0.1:9300/metrics");
+        let mut lines = metrics.status_and_text().1.lines();
+        let count = lines.find_map(|it| it.strip_prefix("pinnace_console_lines_dropped_total "));
+        count.unwrap().parse::<usize>().unwrap()
+    };
+    let lose_lines = |output: std::process::Stdio| {
+        let line = format!("pinnace run tls.img {TAP_FLAGS} --cert tls --metrics 9300");
+        let server = Process::with_output(&mut bed.command(&line), output, None);
+        eventually("the server", || TcpStream::connect((GUEST, 8000)).ok());
+        let (mut client, mut sent) = (Client::connect((GUEST, 8000)), 0);
+        eventually("lost lines", || {
+            let path = format!("/?{}", "q".repeat(1900));
+            (0..REQUESTS).for_each(|_| assert_eq!(client.get(&path).status, 200));
+            sent += REQUESTS;
+            (dropped() > 0).then_some(())
+        });
+        (server, sent)
+    };
+    let (server, sent) = lose_lines(File::create("/dev/full").unwrap().into());
+    eventually("every line to be counted", || (dropped() >= sent).then_some(()));
+    server.stop().assert(0, &["No space left"]);
+
+    let (reader, writer) = io::pipe().unwrap();
+    let (_server, sent) = lose_lines(writer.into());
+    let written = Arc::new(AtomicUsize::new(0));
+    let count = Arc::clone(&written);
+    thread::spawn(move || {
+        let lines = io::BufReader::new(reader).lines().map_while(Result::ok);
+        lines.filter(|line| line.contains("qqq\",")).for_each(|_| _ = count.fetch_add(1, Relaxed));
+    });
+    eventually("every line to be written or counted", || {
+        (written.load(Relaxed) + dropped() == sent).then_some(())
+    });
 }

@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod logs;
 mod monitoring;
 mod proxy;
 mod routing;

@@ -1,12 +1,11 @@
-//! The access log on a real pipe, and metrics as promtool sees them.
+//! Metrics as promtool sees them.
 
-use std::{fs::File, process::Stdio};
+use std::fs::File;
 
 use pinnace_e2e::{
-    GUEST, Process, TAP_FLAGS, Testbed, eventually,
+    Process, Testbed, eventually,
     switch::{HostPair, SWITCH_FLAGS},
 };
-use serde_json::Value;
 
 use crate::serve;
 
@@ -30,29 +29,6 @@ fn scrape(bed: &Testbed, address: &str) -> String {
         .wait()
         .assert(0, &[]);
     response.status_and_text().1.into()
-}
-
-#[test]
-fn a_log_that_nobody_reads_loses_whole_lines_and_no_request() {
-    let bed = Testbed::new();
-    bed.write("site/pinnace.toml", "[http]\naccess_log = \"json\"\n[metrics]\n");
-    let (mut reader, writer) = std::io::pipe().unwrap();
-    let server = Process::with_streams(
-        &mut bed.command(&format!("pinnace run site {TAP_FLAGS}")),
-        Stdio::null(),
-        Some(writer.into()),
-    );
-    eventually("the server", || std::net::TcpStream::connect((GUEST, 80)).ok());
-    let report = bed.run_ok("ab -k -n 20000 -c 8 http://10.0.0.2/");
-    assert!(
-        report.contains("Complete requests:      20000")
-            && report.contains("Failed requests:        0")
-    );
-    let dropped = sample(&scrape(&bed, "10.0.0.2:9100"), "console_lines_dropped_total");
-    server.signal(rustix::process::Signal::TERM);
-    let text = std::io::read_to_string(&mut reader).unwrap();
-    let kept = text.lines().filter(|line| serde_json::from_str::<Value>(line).is_ok()).count();
-    assert!(dropped > 0 && kept as u64 + dropped == 20_000, "{kept} and {dropped}");
 }
 
 #[test]

@@ -82,8 +82,8 @@ fn bodies_far_larger_than_the_memory_pass_both_ways_at_once() {
 
 #[test]
 fn requests_that_wait_for_an_upstream_fit_in_a_small_memory_and_leave_room_for_others() {
-    let proxy = ProxyBed::new("--mem 12");
-    let mut waiting = Vec::from_iter((0..40).map(|_| proxy.client(false).0));
+    let proxy = ProxyBed::new("--mem 8");
+    let mut waiting = Vec::from_iter((0..400).map(|_| proxy.client(false).0));
     waiting.iter_mut().for_each(|client| client.send_get("/api"));
     assert_eq!(proxy.client(false).0.get("/api").status, 503);
     assert_eq!(proxy.client(false).0.get("/").status, 200);

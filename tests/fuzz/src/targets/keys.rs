@@ -139,8 +139,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
         pem_block("EC PARAMETERS", P256),
         pem_block("EC PRIVATE KEY", key),
     ];
-    let identity =
-        Identity { names: vec!["a".into()], chain: vec![vec![0]], key: key.clone(), expires: 9 };
+    let identity = Identity {
+        names: vec!["a".into()],
+        chain: vec![vec![0]],
+        key: key.clone(),
+        expires: 9,
+        addresses: vec![client::SERVER_ADDRESS],
+    };
     let others = [
         [step(TEXT, &pasted.concat()), step(CERTIFICATE, &own).repeat(2)].concat(),
         step(

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use pinnace_tls::{Acceptor, Buffers, Error, Identity, Session};
+use pinnace_tls::{Acceptor, Backend, Buffers, Error, Identity, Session};
 use rustls::ProtocolVersion;
 
 use crate::{
@@ -25,9 +25,10 @@ static ACCEPTOR: LazyLock<Acceptor> = LazyLock::new(|| {
         names: vec![name.into()],
         chain: vec![name.into()],
         key: keys::elliptic(32, &[]),
-        expires: 0,
+        ..Identity::default()
     };
-    let acceptor = Acceptor::new(PLATFORM);
+    // graviola has random numbers of its own, with which no handshake could be replayed.
+    let acceptor = Acceptor::with_backend(PLATFORM, Backend::RustCrypto);
     acceptor.set_identities(&["b.test", "*.test"].map(identity)).unwrap();
     acceptor
 });
@@ -169,7 +170,7 @@ pub fn run(input: &mut Input<'_>) {
         buffers.mark_received(bytes.len());
         !bytes.is_empty()
     };
-    let mut handshake = ACCEPTOR.accept().unwrap();
+    let mut handshake = ACCEPTOR.accept(client::SERVER_ADDRESS);
     loop {
         match (feed(&mut buffers), handshake.advance(&mut buffers)) {
             (_, Ok(true)) => break,

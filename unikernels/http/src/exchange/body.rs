@@ -62,6 +62,13 @@ impl<'a, T: Transport> Body<'a, T> {
         self.exchange.stream().flush().await.map(|()| Sent(()))
     }
 
+    /// Waits until the client can take more, and returns how many of `wanted` bytes the next
+    /// [`write`](Self::write) sends without waiting. A caller can so leave the rest at its source.
+    #[doc(hidden)]
+    pub fn reserve(&mut self, wanted: usize) -> impl Future<Output = Result<usize, Error>> {
+        self.exchange.stream().reserve(wanted)
+    }
+
     /// The exchange, for code that reads the request both before and after the response begins.
     #[doc(hidden)]
     pub fn exchange(&mut self) -> &mut Exchange<'a, T> {

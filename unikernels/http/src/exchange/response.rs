@@ -14,6 +14,8 @@ use crate::{
 
 /// The longest response head.
 pub const MAX_RESPONSE_HEAD: usize = 16 << 10;
+/// The length of the parts in which a whole body is sent over TLS.
+const SECURE_PART_LEN: usize = 128 << 10;
 
 /// A response that is being put together.
 #[must_use = "nothing is sent until a body is chosen"]
@@ -95,24 +97,36 @@ impl<'a, T: Transport> Response<'a, T> {
         Ok(Body::new(self.exchange, len, has_body))
     }
 
-    /// Sends the head of a 101, and the `first` bytes of the new protocol. Returns the bytes of it
-    /// that the client has sent already. The server is then done with the connection.
+    /// Waits until the client can take more, and returns whether [`send`](Self::send) then sends
+    /// the head and a body of `len` bytes without waiting.
     #[doc(hidden)]
-    pub async fn upgrade(self, first: &[u8]) -> Result<(Sent, &'a [u8]), Error> {
+    pub async fn has_room_for(&mut self, len: usize) -> Result<bool, Error> {
+        Ok(self.exchange.stream().reserve(len).await? == len)
+    }
+
+    /// Sends the head of a 101. Returns the bytes of the new protocol that the client has sent
+    /// already. The server is then done with the connection.
+    #[doc(hidden)]
+    pub async fn upgrade(self) -> Result<(Sent, &'a [u8]), Error> {
         if self.has_bad_header {
             return Err(Error::BadField);
         }
         let Exchange { adapter, state } = self.exchange;
         state.status = Some(self.status);
-        Ok((Sent(()), adapter.as_request_stream().upgrade(first).await?))
+        Ok((Sent(()), adapter.as_request_stream().upgrade().await?))
     }
 
-    async fn send_whole(mut self, body: Data<'_>) -> Result<Sent, Error> {
+    async fn send_whole(mut self, mut body: Data<'_>) -> Result<Sent, Error> {
         let has_body = self.end_head(BodyLength::Known(body.bytes().len() as u64))?;
         self.exchange.stream().send_head().await?;
-        if has_body {
-            self.exchange.stream().send_data(body).await?;
-            self.exchange.state.bytes_sent = body.bytes().len() as u64;
+        // TLS takes a body only as the client does. It is sent in parts, so that a download which is
+        // cut short is logged with what was sent of it.
+        let part_len = if self.exchange.is_secure() { SECURE_PART_LEN } else { usize::MAX };
+        while has_body && !body.bytes().is_empty() {
+            let part;
+            (part, body) = body.split_at(part_len);
+            self.exchange.stream().send_data(part).await?;
+            self.exchange.state.bytes_sent += part.bytes().len() as u64;
         }
         self.exchange.stream().flush().await.map(|()| Sent(()))
     }

@@ -55,6 +55,15 @@ impl BodyDecoder {
         self.state == State::Done
     }
 
+    /// How many of the next bytes are sure to be body and not framing.
+    #[inline]
+    pub fn data_len(&self) -> usize {
+        match self.state {
+            State::Data(left) => usize::try_from(left).unwrap_or(usize::MAX),
+            _ => 0,
+        }
+    }
+
     /// Restarts the count of extensions, padding and trailers.
     pub fn reset_overhead(&mut self) {
         self.overhead = 0;

@@ -22,9 +22,13 @@ use crate::{
     transport::Transport,
 };
 
-/// A request's head stays in the input buffer while its body passes through the rest.
-const INPUT_LEN: usize = MAX_HEAD + (2 << 10);
-/// The most unused [`Buffers`] that a server keeps.
+/// The size of a new input buffer. It grows only for a longer head.
+const MIN_INPUT_LEN: usize = 1 << 10;
+/// A request's head stays in the input buffer, and at least this much follows it for the framing
+/// of its body.
+const BODY_SPACE: usize = 256;
+const MAX_INPUT_LEN: usize = MAX_HEAD + BODY_SPACE;
+/// The most unused [`Buffers`] that a server keeps by default.
 const MAX_SPARE_BUFFERS: usize = 4096;
 
 /// An HTTP/1.1 server. It holds what all connections share: the limits and the spare buffers.
@@ -37,11 +41,17 @@ pub struct Server {
 impl Server {
     /// The most memory that the server takes for each [`answer`](Self::answer) that is under way.
     pub const ANSWER_FOOTPRINT: usize =
-        INPUT_LEN + MAX_RESPONSE_HEAD + MAX_HEADERS * size_of::<HeaderSpan>();
+        MAX_INPUT_LEN + MAX_RESPONSE_HEAD + MAX_HEADERS * size_of::<HeaderSpan>();
 
     /// A server with these limits.
     pub fn new(limits: Limits) -> Self {
-        let buffers = FreeList::new(MAX_SPARE_BUFFERS);
+        Self::with_max_spare(limits, MAX_SPARE_BUFFERS)
+    }
+
+    /// A server that keeps the buffers of at most `max_spare` finished requests for reuse.
+    #[doc(hidden)]
+    pub fn with_max_spare(limits: Limits, max_spare: usize) -> Self {
+        let buffers = FreeList::new(max_spare);
         Self { limits, buffers, server_headers: ServerHeaders::new() }
     }
 
@@ -165,11 +175,13 @@ impl Server {
                 None
             };
             // Make room for the rest of the head, or for the body after it.
-            if head.as_ref().is_none_or(|head| unread.start + head.len > MAX_HEAD)
-                && unread.start > 0
-            {
+            let needed = head.as_ref().map_or(unread.len() + 1, |head| head.len) + BODY_SPACE;
+            if unread.start > 0 && (head.is_none() || unread.start + needed > input.len()) {
                 input.copy_within(unread.clone(), 0);
                 *unread = 0..unread.len();
+            }
+            if needed > input.len() {
+                grow(input, transport)?;
             }
             if head.is_some() {
                 return Ok(head);
@@ -191,9 +203,21 @@ impl Server {
     }
 }
 
-/// The memory of a connection that is in the middle of a request.
+/// Doubles an input buffer, or refuses the request if memory is short.
+#[cold]
+fn grow(input: &mut Vec<u8>, transport: &mut impl Transport) -> Result<(), Status> {
+    let len = (2 * input.len()).min(MAX_INPUT_LEN);
+    if !transport.may_grow_buffer(len) || input.try_reserve_exact(len - input.len()).is_err() {
+        return Err(Status::SERVICE_UNAVAILABLE);
+    }
+    input.resize(len, 0);
+    Ok(())
+}
+
+/// The memory of a connection that is in the middle of a request. Each part starts small, since
+/// the request may last for hours.
 struct Buffers {
-    input: Box<[u8]>,
+    input: Vec<u8>,
     /// The bytes of `input` that have been received and not consumed.
     unread: Range<usize>,
     /// Where the request's headers are, counted from the start of its head.
@@ -206,10 +230,10 @@ impl Buffers {
     #[cold]
     fn new() -> Box<Self> {
         Box::new(Self {
-            input: vec![0; INPUT_LEN].into(),
+            input: vec![0; MIN_INPUT_LEN],
             unread: 0..0,
-            headers: Vec::with_capacity(MAX_HEADERS),
-            output: Vec::with_capacity(1 << 10),
+            headers: Vec::new(),
+            output: Vec::with_capacity(256),
             response: ResponseState::default(),
         })
     }

@@ -21,6 +21,10 @@ use crate::{
 };
 
 const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+/// The most that the framing headers add to a head, or a size line and a line end to a chunk.
+const MAX_FRAMING_LEN: usize = 96;
+/// The most memory that the output buffer keeps while a body is streamed.
+const KEPT_OUTPUT_LEN: usize = 2 << 10;
 
 pub struct Http1Stream<'a, T> {
     pub transport: &'a mut T,
@@ -62,19 +66,27 @@ impl<T: Transport> Http1Stream<'_, T> {
         Ok(true)
     }
 
-    /// Receives until it can consume some of the body, and returns how many bytes it consumed.
-    async fn receive(&mut self, max_len: usize) -> Result<usize, Error> {
+    /// Receives until some of the body is in `buffer`, and returns how many bytes. Only framing and
+    /// the bytes next to it pass through the input buffer, which can therefore be small.
+    async fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         let mut len = 0;
-        while len == 0 && max_len > 0 && !self.body.is_done() {
+        while len == 0 && !buffer.is_empty() && !self.body.is_done() {
             if self.unread.is_empty() {
-                self.unread = match self.transport.read(self.input).await {
+                let direct = self.body.data_len().min(buffer.len());
+                let space = if direct > 0 { &mut buffer[..direct] } else { &mut *self.input };
+                let received = match self.transport.read(space).await {
                     Ok(0) => return Err(Status::BAD_REQUEST.into()),
                     Err(Error::TimedOut) => return Err(Status::REQUEST_TIMEOUT.into()),
-                    read => 0..read?,
+                    read => read?,
                 };
+                if direct > 0 {
+                    return Ok(self.body.decode(&buffer[..received], received)?.1);
+                }
+                self.unread = 0..received;
             }
-            len = self.consume(max_len)?;
+            len = self.consume(buffer.len())?;
         }
+        buffer[..len].copy_from_slice(&self.input[self.unread.start - len..self.unread.start]);
         Ok(len)
     }
 
@@ -104,7 +116,11 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
 
     /// A client that has pipelined another request still wants this response.
     fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if self.unread.is_empty() { self.transport.poll_gone(context) } else { Poll::Pending }
+        if self.unread.is_empty() {
+            self.transport.poll_gone(context)
+        } else {
+            self.transport.poll_connection_reset(context)
+        }
     }
 
     async fn send_continue(&mut self) -> Result<(), Error> {
@@ -124,13 +140,11 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
     async fn read_body(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         self.send_continue().await?;
         self.start_body_timeout();
-        let received = self.receive(buffer.len()).await;
+        let received = self.receive(buffer).await;
         self.is_reading = false;
         // After a broken body there is no way to find the next request.
         self.keep_alive &= received.is_ok();
-        let len = received?;
-        buffer[..len].copy_from_slice(&self.input[self.unread.start - len..self.unread.start]);
-        Ok(len)
+        received
     }
 
     fn abandon_request(&mut self) {
@@ -194,8 +208,24 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
     }
 
     #[inline]
-    fn send_head(&mut self) -> impl Future<Output = Result<(), Error>> {
-        write_all(self.transport, self.limits, self.output)
+    async fn send_head(&mut self) -> Result<(), Error> {
+        write_all(self.transport, self.limits, self.output).await?;
+        self.output.clear();
+        if self.is_chunked {
+            self.output.shrink_to(KEPT_OUTPUT_LEN);
+        }
+        Ok(())
+    }
+
+    async fn reserve(&mut self, wanted: usize) -> Result<usize, Error> {
+        if self.output.is_empty() {
+            self.output.shrink_to(KEPT_OUTPUT_LEN);
+        }
+        self.is_reading = false;
+        self.transport.set_timeout(self.limits.send_timeout);
+        let overhead = self.output.len() + MAX_FRAMING_LEN;
+        let room = self.transport.reserve_send_buffer(wanted + overhead).await?;
+        Ok(room.saturating_sub(overhead).min(wanted))
     }
 
     #[inline]
@@ -203,11 +233,11 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         // An empty chunk would end the body.
         let is_chunk = self.is_chunked && !data.bytes().is_empty();
         if is_chunk {
-            self.output.clear();
             // With no limit, this cannot fail.
             let mut line = VecWriter { buffer: self.output, max_len: usize::MAX };
             let _ = write!(line, "{:x}\r\n", data.bytes().len());
             write_all(self.transport, self.limits, self.output).await?;
+            self.output.clear();
         }
         let mut written = 0;
         while written < data.bytes().len() {
@@ -234,9 +264,9 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         self.transport.flush()
     }
 
-    async fn upgrade(&mut self, first: &[u8]) -> Result<&[u8], Error> {
+    async fn upgrade(&mut self) -> Result<&[u8], Error> {
         self.keep_alive = false;
-        for bytes in [&self.output[..], b"Connection: upgrade\r\n\r\n", first] {
+        for bytes in [&self.output[..], b"Connection: upgrade\r\n\r\n"] {
             write_all(self.transport, self.limits, bytes).await?;
         }
         self.transport.flush().await?;

@@ -49,7 +49,8 @@ impl Transport for SlowClient {
     async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         self.found_mark.get_or_insert(mem::replace(buffer.last_mut().unwrap(), 0xaa) == 0xaa);
         yield_once().await;
-        Ok(self.input.read(&mut buffer[..4]).unwrap())
+        let len = buffer.len().min(4);
+        Ok(self.input.read(&mut buffer[..len]).unwrap())
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<usize, Error> {

@@ -75,7 +75,7 @@
     mov eax, 13
     xor ecx, ecx
     cpuid
-    and eax, 7                          # the FPU, SSE and AVX, as far as there are
+    and eax, 0xe7                       # the FPU, SSE, AVX and AVX-512, as far as there are
     xor ecx, ecx
     xor edx, edx
     xsetbv

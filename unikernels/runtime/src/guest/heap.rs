@@ -7,7 +7,7 @@ use std::{
 
 use talc::{TalcCell, source::Manual};
 
-use crate::platform::count_allocation;
+use crate::platform::{count_allocation, count_heap_use};
 
 struct Heap(TalcCell<Manual>);
 
@@ -32,7 +32,12 @@ pub fn ran_out() -> bool {
     RAN_OUT.load(Relaxed)
 }
 
-fn counted(block: *mut u8) -> *mut u8 {
+/// Counts a request for `len` bytes, which replace a block of `old_len` if there is one.
+#[inline]
+fn counted(block: *mut u8, len: usize, old_len: Option<usize>) -> *mut u8 {
+    if !block.is_null() {
+        count_heap_use(Some(len), old_len);
+    }
     count_allocation();
     RAN_OUT.store(block.is_null(), Relaxed);
     block
@@ -42,16 +47,17 @@ fn counted(block: *mut u8) -> *mut u8 {
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        counted(unsafe { self.0.alloc(layout) })
+        counted(unsafe { self.0.alloc(layout) }, layout.size(), None)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count_heap_use(None, Some(layout.size()));
         // SAFETY: the caller's promises are passed on.
         unsafe { self.0.dealloc(block, layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, len: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        counted(unsafe { self.0.realloc(block, layout, len) })
+        counted(unsafe { self.0.realloc(block, layout, len) }, len, Some(layout.size()))
     }
 }

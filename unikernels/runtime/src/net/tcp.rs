@@ -15,7 +15,7 @@ use crate::system::system;
 
 /// A socket that accepts TCP connections.
 #[derive(Debug)]
-pub struct TcpListener(ListenerId);
+pub struct TcpListener(pub(crate) ListenerId);
 
 impl TcpListener {
     /// Listens on `port` at every address. Port 0 picks a free one. Once `backlog`
@@ -49,7 +49,7 @@ impl Drop for TcpListener {
 
 /// A connection. What was written is still delivered after it is dropped.
 #[derive(Debug)]
-pub struct TcpStream(ConnectionId);
+pub struct TcpStream(pub(super) ConnectionId);
 
 impl TcpStream {
     /// Connects to another machine.
@@ -123,6 +123,7 @@ impl TcpStream {
     }
 
     /// The bytes that were written and not yet acknowledged.
+    #[inline]
     pub fn unacknowledged(&self) -> usize {
         stack().tcp().unacknowledged(self.0)
     }

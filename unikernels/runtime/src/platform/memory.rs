@@ -49,8 +49,13 @@ core::arch::global_asm!(
     "    cmp rcx, rdx",
     "    jb 7f",
     "    cmp rdx, 2048",
-    "    jae 8f",
-    "    movups xmm2, [rsi + rdx - 32]",
+    "    jb 3f",
+    // On AMD's Zen 3, `rep movsb` is twenty times slower if the target is just past the source
+    // within its page, as when a file is copied behind a short header.
+    "    dec ecx",
+    "    test ecx, 0xfe0",
+    "    jnz 8f",
+    "3:  movups xmm2, [rsi + rdx - 32]",
     "    movups xmm3, [rsi + rdx - 16]",
     "    lea rcx, [rdi + rdx - 32]",
     "    cmp rdx, 160",
@@ -98,9 +103,22 @@ core::arch::global_asm!(
     "8:  mov rcx, rdx",
     "    rep movsb",
     "    ret",
-    // memset(rdi, esi, rdx)
+    // memset(rdi, esi, rdx). `rep stosb` is slow to start, so a loop does lengths from 16 to 2,047.
     "pinnace_fill:",
-    "    mov r8, rdi",
+    "    lea rcx, [rdx - 16]",
+    "    cmp rcx, 2032",
+    "    jae 3f",
+    "    movzx eax, sil",
+    "    imul eax, eax, 0x01010101",
+    "    movd xmm0, eax",
+    "    pshufd xmm0, xmm0, 0",
+    "2:  movups [rdi + rcx], xmm0",
+    "    sub rcx, 16",
+    "    ja 2b",
+    "    movups [rdi], xmm0",
+    "    mov rax, rdi",
+    "    ret",
+    "3:  mov r8, rdi",
     "    mov eax, esi",
     "    mov rcx, rdx",
     "    rep stosb",
@@ -155,7 +173,7 @@ mod tests {
     fn copies_and_fills_match_the_c_library_at_every_length_and_overlap() {
         let pattern = pattern();
         for len in (0..430).chain([2047, 2048, 3000]) {
-            for to in (60..140).chain([4000]) {
+            for to in (60..140).chain([4000, 4196, 4197, 4228, 4229]) {
                 let (mut ours, mut theirs) = (pattern.clone(), pattern.clone());
                 let base = ours.as_mut_ptr();
                 theirs.copy_within(100..100 + len, to);

@@ -1,5 +1,7 @@
 //! The platform of a guest in a simulation: a virtual clock, and an exit that ends that guest alone.
 
+pub mod heap;
+
 use std::{cell::Cell, panic, rc::Rc, time::Duration};
 
 use pinnace_time::Instant;

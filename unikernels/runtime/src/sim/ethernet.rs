@@ -10,7 +10,7 @@ use std::{
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};
 use pinnace_time::Instant;
 
-use crate::platform::simulated::Clock;
+use crate::platform::simulated::{Clock, heap::uncharged};
 
 /// The time that a frame takes from one guest to another.
 pub const LATENCY: Duration = Duration::from_micros(100);
@@ -18,6 +18,8 @@ pub const LATENCY: Duration = Duration::from_micros(100);
 #[derive(Default)]
 pub struct Ethernet {
     nics: RefCell<Vec<Rc<VirtualNic>>>,
+    /// The time that a frame takes beyond [`LATENCY`].
+    pub delay: Cell<Duration>,
 }
 
 pub struct VirtualNic {
@@ -82,14 +84,15 @@ impl Link for VirtualLink {
         {
             packet.copy_from_slice(frame);
             batch.push(packet);
-            incoming.pop_front();
+            uncharged(|| drop(incoming.pop_front()));
         }
         Ok(())
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
         while let Some(packet) = batch.pop() {
-            self.ethernet.forward(&self.nic, &packet, self.clock.now() + LATENCY);
+            let arrival = self.clock.now() + LATENCY + self.ethernet.delay.get();
+            uncharged(|| self.ethernet.forward(&self.nic, &packet, arrival));
         }
         Ok(())
     }

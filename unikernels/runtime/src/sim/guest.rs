@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use pinnace_abi::{MAX_MESSAGE, MessagePart, SEED_LEN, ToGuest};
+use pinnace_abi::{MAX_MESSAGE, MessagePart, SEED_LEN, TicketKey, ToGuest};
 use pinnace_ring::{Capacity, Memory, Side, Tag};
 use pinnace_time::Instant;
 
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     platform::{
         Channel, Devices, Doorbell, Network,
-        simulated::{self, Clock, Exit},
+        simulated::{self, Clock, Exit, heap},
     },
     system::{Next, System, try_system},
     time,
@@ -57,6 +57,7 @@ struct State {
     unsent_messages: RefCell<VecDeque<Vec<u8>>>,
     unstarted_tasks: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     status: Cell<Option<u8>>,
+    heap: Cell<heap::Usage>,
 }
 
 /// The guest's end and the tender's end of a new channel.
@@ -79,7 +80,8 @@ impl Guest {
             arguments: options.arguments,
         };
         let platform = simulated::open(clock, options.archive, options.heap_len);
-        let system = System::new(platform, devices, false);
+        let usage = Cell::default();
+        let system = heap::charge(&usage, || System::new(platform, devices, false));
         Self(Rc::new(State {
             system,
             nic,
@@ -89,6 +91,7 @@ impl Guest {
             unsent_messages: RefCell::default(),
             unstarted_tasks: RefCell::default(),
             status: Cell::new(system.is_none().then_some(1)),
+            heap: usage,
         }))
     }
 
@@ -113,6 +116,11 @@ impl Guest {
         MessagePart::split(secrets).for_each(|part| self.send(ToGuest::Secrets(part)));
     }
 
+    /// Gives the guest a ticket key, as the tender does to each replica.
+    pub fn send_ticket_key(&self, key: TicketKey) {
+        self.send(ToGuest::TicketKey(key));
+    }
+
     /// Plugs the guest's cable in or pulls it out. Nobody is told: frames just vanish.
     pub fn set_connected(&self, is_connected: bool) {
         self.0.nic.is_connected.set(is_connected);
@@ -128,7 +136,7 @@ impl Guest {
     pub fn metrics(&self) -> String {
         let (caller, system) = (try_system(), self.0.system.expect("the guest did not start"));
         system.enter();
-        let text = system.metrics_text();
+        let text = heap::charge(&self.0.heap.clone(), || system.metrics_text());
         caller.inspect(|caller| caller.enter());
         text
     }
@@ -164,7 +172,10 @@ impl Guest {
         self.write_control();
         let tasks = self.0.unstarted_tasks.take();
         tasks.into_iter().for_each(|task| system.executor.spawn(task));
-        let next = panic::catch_unwind(AssertUnwindSafe(|| system.poll()));
+        let poll = || panic::catch_unwind(AssertUnwindSafe(|| system.poll()));
+        let next = heap::charge(&self.0.heap, poll);
+        let heap_len = system.platform.heap_len.cast_signed();
+        assert!(self.0.heap.get().peak <= heap_len, "a guest has run out of memory");
         self.read_channels();
         let status = match next.map(|next| next.expect("a virtual link cannot fail")) {
             Ok(Next::Continue) => return system.platform.now(),

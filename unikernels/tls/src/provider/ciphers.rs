@@ -50,7 +50,7 @@ impl Tls13AeadAlgorithm for Algorithm {
     }
 
     fn key_len(&self) -> usize {
-        if self.0 == Cipher::Aes128 { 16 } else { 32 }
+        self.0.key_len()
     }
 
     fn extract_keys(&self, key: AeadKey, iv: Iv) -> Result<Secrets, UnsupportedOperationError> {

@@ -2,23 +2,20 @@
 //! hands over its keys too.
 
 use alloc::{sync::Arc, vec, vec::Vec};
-use core::time::Duration;
+use core::net::{IpAddr, Ipv4Addr};
 
+use pinnace_verifier::AnyCertificate;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, SignatureScheme, SupportedProtocolVersion,
-    client::{
-        ClientConnectionData, UnbufferedClientConnection,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    pki_types::{CertificateDer, ServerName, UnixTime},
+    ClientConfig, SupportedProtocolVersion,
+    client::{ClientConnectionData, UnbufferedClientConnection},
     unbuffered::{ConnectionState, UnbufferedStatus},
     version::{TLS12, TLS13},
 };
 
 use super::*;
-use crate::{Acceptor, Identity, Platform, provider};
+use crate::{Acceptor, Identity, platform::TEST_PLATFORM as PLATFORM, provider};
 
-const PLATFORM: Platform = Platform { random: |bytes| bytes.fill(7), unix_time: || Duration::ZERO };
+const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// A server's session, and the client's keys for it.
 struct Pair {
@@ -35,20 +32,22 @@ impl Pair {
         let key = p256::SecretKey::from_slice(&[1; 32]).unwrap().to_sec1_der().unwrap().to_vec();
         let acceptor = Acceptor::new(PLATFORM);
         acceptor
-            .set_identities(&[Identity { names: vec![], chain: vec![vec![0]], key, expires: 0 }])
+            .set_identities(&[Identity { chain: vec![vec![0]], key, ..Identity::default() }])
             .unwrap();
-        let builder =
-            ClientConfig::builder_with_details(provider::new(PLATFORM).into(), Arc::new(PLATFORM));
+        let builder = ClientConfig::builder_with_details(
+            provider::for_client(PLATFORM).into(),
+            Arc::new(PLATFORM),
+        );
         let builder = builder.with_protocol_versions(&[version]).unwrap().dangerous();
         let mut config = builder
-            .with_custom_certificate_verifier(Arc::new(AcceptAnyCertificate))
+            .with_custom_certificate_verifier(Arc::new(AnyCertificate(None)))
             .with_no_client_auth();
         config.enable_secret_extraction = true;
         let mut client =
             UnbufferedClientConnection::new(config.into(), "a.test".try_into().unwrap()).unwrap();
 
         let (mut handshake, mut buffers, mut server_bytes) =
-            (acceptor.accept().unwrap(), Buffers::default(), Vec::new());
+            (acceptor.accept(ADDRESS), Buffers::default(), Vec::new());
         loop {
             let UnbufferedStatus { discard, state } = client.process_tls_records(&mut server_bytes);
             let mut client_bytes = [0; 4096];
@@ -92,8 +91,10 @@ impl Pair {
 
     /// The plaintext that the server decrypts from these bytes, if it has any or the stream has ended.
     fn deliver(&mut self, bytes: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        self.buffers.input_space()[..bytes.len()].copy_from_slice(bytes);
-        self.buffers.mark_received(bytes.len());
+        for &byte in bytes {
+            self.buffers.input_space()[0] = byte;
+            self.buffers.mark_received(1);
+        }
         let data =
             self.server.receive(&mut self.buffers)?.then(|| self.buffers.plaintext().to_vec());
         self.buffers.consume_plaintext(self.buffers.plaintext().len());
@@ -125,7 +126,7 @@ fn a_bad_record_in_a_handshake_gets_one_alert() {
         let mut buffers = Buffers::default();
         buffers.input_space()[..record.len()].copy_from_slice(record);
         buffers.mark_received(record.len());
-        assert_eq!(acceptor.accept().unwrap().advance(&mut buffers), Err(Error::Handshake));
+        assert_eq!(acceptor.accept(ADDRESS).advance(&mut buffers), Err(Error::Handshake));
         assert_eq!(
             buffers.outgoing(),
             [ALERT, 3, 3, 0, 2, 2, AlertDescription::DecodeError.into()]
@@ -212,45 +213,4 @@ fn a_key_at_its_record_limit_is_updated_or_ends_the_connection() {
     assert_eq!(new.server.write(&mut new.buffers, b"more"), Ok(4));
     new.server.flush(&mut new.buffers);
     assert_eq!(new.take_server_record(), (APPLICATION_DATA, b"more".into()));
-}
-
-/// Accepts any certificate and signature. The end-to-end suites have OpenSSL check the signatures.
-#[derive(Debug)]
-struct AcceptAnyCertificate;
-
-type TlsResult<T> = Result<T, rustls::Error>;
-
-impl ServerCertVerifier for AcceptAnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> TlsResult<ServerCertVerified> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> TlsResult<HandshakeSignatureValid> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
-    }
 }

@@ -118,6 +118,10 @@ impl RequestStream for MemoryStream {
         pause().await
     }
 
+    async fn reserve(&mut self, wanted: usize) -> Result<usize, Error> {
+        pause().await.map(|()| wanted)
+    }
+
     async fn end_body(&mut self) -> Result<(), Error> {
         pause().await
     }
@@ -126,8 +130,7 @@ impl RequestStream for MemoryStream {
         pause().await
     }
 
-    async fn upgrade(&mut self, first: &[u8]) -> Result<&[u8], Error> {
-        self.body.extend(first);
+    async fn upgrade(&mut self) -> Result<&[u8], Error> {
         pause().await.map(|()| &b"early"[..])
     }
 }
@@ -180,7 +183,7 @@ fn archive() -> Archive<'static> {
         .unwrap()
 }
 
-/// An appliance with a site, one proxy slot, and a route from `/api` to the upstream.
+/// An appliance with a site, and a route from `/api` to the upstream.
 struct Fixture {
     appliance: Appliance<Site>,
     upstream: Rc<UpstreamLog>,
@@ -210,8 +213,7 @@ impl Fixture {
         ];
         let config = &*Box::leak(Box::new(Config { routes, ..Config::default() }));
         let (routes, site) = (Routes::new(config, archive()), Site::new(archive(), &config.http));
-        let appliance = Appliance::new(config, routes.unwrap(), site, 4).unwrap();
-        appliance.proxy_slots.set_count(1);
+        let appliance = Appliance::new(config, routes.unwrap(), site).unwrap();
         Self { appliance, upstream }
     }
 
@@ -268,16 +270,16 @@ fn the_site_and_the_proxy_answer_on_a_stream_that_is_not_http_1() {
              \r\n3\r\none\r\n3\r\ntwo\r\n0\r\n\r\n"
         );
 
-        let expected = (101, "X-Route=1\nUpgrade=websocket\n".into(), None, "frame".into());
+        let expected = (101, "X-Route=1\nUpgrade=websocket\n".into(), None, String::new());
         assert_eq!(fixture.response(WEBSOCKET).await, expected);
     });
 }
 
 #[test]
-fn a_request_cancelled_at_any_await_loses_no_slot_buffer_connection_or_count() {
+fn a_request_cancelled_at_any_await_loses_no_permit_buffer_connection_or_count() {
     sim::run(async |simulation| {
         let fixture = Fixture::new(&simulation);
-        let Appliance { proxy_slots, proxy_buffers, metrics, .. } = &fixture.appliance;
+        let Appliance { admission, scratch, metrics, .. } = &fixture.appliance;
         for case in [DOWNLOAD, UPLOAD, WEBSOCKET, FILE, RANGES] {
             let expected = fixture.response(case).await;
             for reuses_connection in [false, true] {
@@ -293,8 +295,7 @@ fn a_request_cancelled_at_any_await_loses_no_slot_buffer_connection_or_count() {
                         assert!(waits > 2, "{at}");
                         break;
                     }
-                    assert!(proxy_slots.try_acquire_slot().is_some(), "{at}");
-                    assert_eq!(proxy_buffers.len(), 1, "{at}");
+                    assert_eq!((admission.active(), scratch.spare()), (0, 2), "{at}");
                     assert_eq!(metrics.total_responses(), counted + 1, "{at}");
                     // This would fail if a half-used connection had gone back to the pool.
                     assert_eq!(fixture.response(case).await, expected, "{at}");

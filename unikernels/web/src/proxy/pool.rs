@@ -8,11 +8,11 @@ use core::{
 };
 
 use pinnace_runtime::{
+    memory::{self, Level},
     net::TcpStream,
     time::{self, Instant},
 };
 
-const MAX_IDLE: usize = 256;
 /// With the sweep's delay, this is under the five seconds after which many servers close theirs.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,9 +34,10 @@ impl ConnectionPool {
         })
     }
 
+    /// Keeps a connection, unless memory is short. There are never more than were in use at once.
     pub fn put(&'static self, mut stream: TcpStream) {
         let mut idle = self.idle.borrow_mut();
-        if idle.len() < MAX_IDLE {
+        if idle.is_empty() || memory::has_room(0, Level::Requests) {
             stream.set_expendable(true);
             idle.push((stream, time::now()));
         }
@@ -57,12 +58,12 @@ impl ConnectionPool {
                 time::now().since(*since) < IDLE_TIMEOUT && is_reusable(stream)
             });
         }
-        self.idle.borrow_mut().clear();
+        self.idle.take();
         self.is_sweeping.set(false);
     }
 }
 
 /// Whether the upstream has neither closed an idle connection nor sent anything on it.
-fn is_reusable(stream: &mut TcpStream) -> bool {
+pub fn is_reusable(stream: &mut TcpStream) -> bool {
     stream.poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
 }

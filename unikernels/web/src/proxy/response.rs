@@ -1,14 +1,19 @@
 //! Forwards an upstream's response to the client.
 
+use alloc::vec::Vec;
+use core::{future::poll_fn, task::Poll};
+
 use pinnace_http::{
     Exchange, Request, Response, Sent, Transport, forward,
     http1::client::{self, ResponseDecoder, ResponseHead},
 };
+use pinnace_runtime::memory::{self, Level};
 
-use super::{
-    ProxyBuffers,
-    upstream::{Failure, UpstreamCall},
-};
+use super::upstream::{Failure, UpstreamCall};
+use crate::{metrics::Event, scratch::SCRATCH_LEN};
+
+/// A head of up to this length is passed on even when memory is short.
+const SHORT_HEAD_LEN: usize = 1 << 10;
 
 /// What is still needed of a head once its headers have been copied.
 #[derive(Clone, Copy)]
@@ -25,16 +30,24 @@ pub struct ForwardedHead {
 pub async fn forward_head<'a, T: Transport>(
     request: &Request<'_>,
     mut exchange: Exchange<'a, T>,
-    call: &mut UpstreamCall,
-    buffers: &mut ProxyBuffers,
+    call: &mut UpstreamCall<'_>,
 ) -> Result<(Response<'a, T>, ForwardedHead), Failure> {
     let is_head_request = request.method() == "HEAD";
+    // The start of a head that has come in parts. It cannot wait in TCP, whose window may be less.
+    let mut partial = Vec::new();
     loop {
-        let (mut unanswered, mut len) = (Some(exchange), 0);
-        let begun = client::parse_response(buffers.unread(), is_head_request, |parsed| {
+        call.receive(&mut exchange).await?;
+        let mut buffer = call.scratch.buffer();
+        let (old, new) = buffer.split_at_mut(partial.len());
+        old.copy_from_slice(&partial);
+        let peeked = poll_fn(|context| call.stream.poll_peek(context, new)).await?;
+        let input = &buffer[..partial.len() + peeked];
+        let (mut unanswered, mut len) = (Some(exchange), input.len());
+        let begun = client::parse_response(input, is_head_request, |parsed| {
             len = parsed.len;
             // An interim response is for this hop alone.
-            let exchange = unanswered.take_if(|_| !matches!(parsed.code, 100 | 102..200))?;
+            let is_final = !matches!(parsed.code, 100 | 102..200);
+            let exchange = unanswered.take_if(|_| is_final && may_keep(len))?;
             let ResponseHead { code, keep_alive, content_length, body, .. } = *parsed;
             let head = ForwardedHead {
                 is_upgrade: code == 101,
@@ -45,15 +58,22 @@ pub async fn forward_head<'a, T: Transport>(
             };
             Some((begin_response(request, parsed, exchange)?, head))
         })?;
-        buffers.unread.start += len;
+        call.stream.skip(len - partial.len());
+        let is_complete = begun.is_some();
         if let Some(begun) = begun.flatten() {
             return Ok(begun);
         }
         exchange = unanswered.ok_or(Failure::Broken)?;
-        if len == 0 {
-            call.receive(buffers, &mut exchange).await?;
+        if !may_keep(len) {
+            return Err(Failure::Busy(Event::RefusedLongHead).for_client(&mut exchange));
         }
+        partial = if is_complete { Vec::new() } else { input.to_vec() };
     }
+}
+
+/// Whether there is memory to keep a head of `len` bytes.
+fn may_keep(len: usize) -> bool {
+    len <= SHORT_HEAD_LEN || memory::has_room(2 * len, Level::Essential)
 }
 
 /// Begins the client's response. `None` if the upstream's status is not valid for this request.
@@ -71,34 +91,56 @@ fn begin_response<'a, T: Transport>(
     }))
 }
 
-/// Ends the response with the body that follows `head`.
+/// Ends the response with the body that follows `head`. Also returns whether bytes that follow that
+/// body have been read.
 pub async fn forward_body(
     ForwardedHead { content_length, is_head_request, body: mut decoder, .. }: ForwardedHead,
-    response: Response<'_, impl Transport>,
-    call: &mut UpstreamCall,
-    buffers: &mut ProxyBuffers,
-) -> Result<Sent, Failure> {
-    if content_length.is_some_and(|content_length| {
-        !is_head_request && content_length <= buffers.unread.len() as u64
-    }) {
-        // Most responses arrive whole, and can then be sent in one TLS record.
-        let (_, len) = decoder.decode(buffers.unread())?;
-        buffers.unread.start += len;
-        return Ok(response
-            .send(&buffers.from_upstream[buffers.unread.start - len..][..len])
-            .await?);
+    mut response: Response<'_, impl Transport>,
+    call: &mut UpstreamCall<'_>,
+) -> Result<(Sent, bool), Failure> {
+    // Most responses arrive whole, and can then be sent in one TLS record.
+    let arrived = poll_fn(|context| Poll::Ready(call.stream.poll_unread(context))).await;
+    if let (Poll::Ready(Ok(len @ ..=SCRATCH_LEN)), false) = (arrived, is_head_request)
+        && content_length == Some(len as u64)
+        && !decoder.is_done()
+        && response.has_room_for(len).await?
+    {
+        let mut buffer = call.scratch.buffer();
+        poll_fn(|context| call.stream.poll_peek(context, &mut buffer[..len])).await?;
+        call.stream.skip(len);
+        return Ok((response.send(&buffer[..len]).await?, false));
     }
-    let mut body = response.stream(content_length).await?;
+    call.set_resets(true);
+    let (mut body, mut has_excess) = (response.stream(content_length).await?, false);
     while !decoder.is_done() {
-        if buffers.unread.is_empty() {
-            match call.receive(buffers, body.exchange()).await {
-                Err(Failure::Closed) if decoder.ends_at_close() => break,
-                outcome => outcome?,
-            }
-        }
-        let (framing, len) = decoder.decode(buffers.unread())?;
-        body.write(&buffers.unread()[framing..][..len]).await?;
-        buffers.unread.start += framing + len;
+        let arrived = match call.receive(body.exchange()).await {
+            Err(Failure::Closed) if decoder.ends_at_close() => break,
+            outcome => outcome?,
+        };
+        let room = body.reserve(arrived.min(SCRATCH_LEN)).await?;
+        let mut buffer = call.scratch.buffer();
+        let read = call.stream.read(&mut buffer[..room]).await?;
+        let (used, len) = decode_in_place(&mut decoder, &mut buffer[..read])?;
+        has_excess = used < read;
+        body.write(&buffer[..len]).await?;
     }
-    Ok(body.finish().await?)
+    Ok((body.finish().await?, has_excess))
+}
+
+/// Moves the body's bytes to the front of `bytes`, over their framing. Returns how many of `bytes`
+/// belong to the response, and how many of those are its body.
+fn decode_in_place(
+    decoder: &mut ResponseDecoder,
+    bytes: &mut [u8],
+) -> Result<(usize, usize), Failure> {
+    let (mut used, mut kept) = (0, 0);
+    while used < bytes.len() && !decoder.is_done() {
+        let (framing, len) = decoder.decode(&bytes[used..])?;
+        used += framing;
+        if kept < used {
+            bytes.copy_within(used..used + len, kept);
+        }
+        (used, kept) = (used + len, kept + len);
+    }
+    Ok((used, kept))
 }

@@ -10,19 +10,22 @@ use core::{
 
 use pinnace_http::{
     Error, Exchange, Transport,
-    http1::client::{BadResponse, Framing, chunk_size_line},
+    forward::ForwardedRequest,
+    http1::client::{self, BadResponse, Framing, chunk_size_line},
 };
 use pinnace_runtime::{
-    net::{self, TcpStream},
+    net::{self, CloseMode, TcpStream},
     time::{self, Sleep},
 };
 
-use super::ProxyBuffers;
+use crate::{metrics::Event, scratch::Scratch};
 
 /// The most bytes of a request's body that are forwarded at once.
 const MAX_CHUNK: u16 = 16_000;
 /// The room in front of those bytes for a chunk's size line.
 const SIZE_LINE_LEN: usize = 6;
+/// What a chunk takes besides its data: its size line, and the line end after it.
+const CHUNK_OVERHEAD: usize = SIZE_LINE_LEN + 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a request could not be forwarded.
@@ -35,6 +38,18 @@ pub enum Failure {
     Broken,
     /// The upstream was silent for too long.
     TimedOut,
+    /// The proxy has no port or no memory for the request.
+    Busy(Event),
+}
+
+impl Failure {
+    /// Tells the client to try again, if the failure is that the proxy is busy.
+    pub fn for_client(self, client: &mut Exchange<'_, impl Transport>) -> Self {
+        if matches!(self, Self::Busy(_)) {
+            client.refuse_as_busy();
+        }
+        self
+    }
 }
 
 impl From<Error> for Failure {
@@ -51,108 +66,151 @@ impl From<BadResponse> for Failure {
 
 impl From<net::Error> for Failure {
     fn from(error: net::Error) -> Self {
-        if error == net::Error::TimedOut { Self::TimedOut } else { Self::Broken }
+        match error {
+            net::Error::TimedOut => Self::TimedOut,
+            net::Error::Exhausted => Self::Busy(Event::RefusedUpstreamConnection),
+            _ => Self::Broken,
+        }
     }
 }
 
 pub async fn connect(address: Option<SocketAddr>, timeout: Duration) -> Result<TcpStream, Failure> {
     let connecting = TcpStream::connect(address.ok_or(Failure::Broken)?);
-    Ok(time::timeout(timeout.min(CONNECT_TIMEOUT), connecting).await.ok_or(Failure::TimedOut)??)
+    let connected = time::timeout(timeout.min(CONNECT_TIMEOUT), connecting).await;
+    let mut stream = connected.ok_or(Failure::TimedOut)??;
+    stream.follow_window();
+    stream.set_close_mode(CloseMode::ResetOnInput);
+    Ok(stream)
 }
 
 /// A request in flight on an upstream connection.
-pub struct UpstreamCall {
-    stream: TcpStream,
+///
+/// Dropping it resets the connection if the response's body is under way, or the upstream is behind
+/// with the request's. Otherwise the upstream gets what was written and a FIN, and a reset if it then
+/// answers.
+pub struct UpstreamCall<'a> {
+    pub stream: TcpStream,
+    pub scratch: &'a Scratch,
     /// The framing of the request's body, or `Empty` once all of that has been read from the client.
     framing: Framing,
     /// The upstream took no more of the request. It may still have answered.
     write_failed: bool,
+    /// Whether dropping the call resets the connection.
+    resets: bool,
     timeout: Duration,
     timer: Sleep,
 }
 
-impl UpstreamCall {
-    pub fn new(stream: TcpStream, framing: Framing, timeout: Duration) -> Self {
-        Self { stream, framing, write_failed: false, timeout, timer: time::sleep(timeout) }
+impl<'a> UpstreamCall<'a> {
+    pub fn new(
+        stream: TcpStream,
+        framing: Framing,
+        timeout: Duration,
+        scratch: &'a Scratch,
+    ) -> Self {
+        let (write_failed, resets) = (false, false);
+        let timer = time::sleep(timeout);
+        Self { stream, scratch, framing, write_failed, resets, timeout, timer }
     }
 
-    /// Waits for more of the response, and meanwhile sends the upstream the rest of the request.
+    /// Sends the request's head. In the rare case that it does not fit at once, it is built again
+    /// for each part, so that it takes no memory in between.
+    pub async fn send_head(&mut self, request: &ForwardedRequest<'_>) -> Result<(), Failure> {
+        let mut sent = 0;
+        poll_fn(|context| {
+            let mut head = self.scratch.head();
+            client::write_request_head(request, &mut head);
+            while sent < head.len() && !self.write_failed {
+                match self.stream.poll_write(context, &head[sent..]) {
+                    Poll::Ready(Ok(len)) => sent += len,
+                    Poll::Pending if self.stream.poll_unread(context).is_pending() => {
+                        return self.poll_timeout(context);
+                    }
+                    _ => self.write_failed = true,
+                }
+            }
+            Poll::Ready(Ok(()))
+        })
+        .await
+    }
+
+    /// Waits for more of the response, and meanwhile sends the upstream the request's body. Returns
+    /// how many bytes can be read from the [`stream`](Self::stream).
     pub async fn receive(
         &mut self,
-        buffers: &mut ProxyBuffers,
         client: &mut Exchange<'_, impl Transport>,
-    ) -> Result<(), Failure> {
-        buffers.from_upstream.copy_within(buffers.unread.clone(), 0);
-        buffers.unread = 0..buffers.unread.len();
+    ) -> Result<usize, Failure> {
         self.timer.reset(time::now() + self.timeout);
         poll_fn(|context| {
             // A slow client has a timeout of its own, and is not the upstream's fault.
-            let waits_for_client = self.send(context, buffers, client)?.is_pending();
-            match self
-                .stream
-                .poll_read(context, &mut buffers.from_upstream[buffers.unread.end..])?
-            {
+            let waits_for_client = self.send_body(context, client)?.is_pending();
+            match self.stream.poll_unread(context)? {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
-                Poll::Ready(len) => {
-                    buffers.unread.end += len;
-                    Poll::Ready(Ok(()))
-                }
+                Poll::Ready(len) => Poll::Ready(Ok(len)),
                 Poll::Pending if waits_for_client => Poll::Pending,
-                Poll::Pending
-                    if self.framing == Framing::Empty && client.poll_gone(context).is_ready() =>
-                {
+                Poll::Pending if client.poll_gone(context).is_ready() => {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }
-                Poll::Pending => {
-                    Pin::new(&mut self.timer).poll(context).map(|()| Err(Failure::TimedOut))
-                }
+                Poll::Pending => self.poll_timeout(context),
             }
         })
         .await
     }
 
-    /// Sends as much of the request as the upstream takes. `Pending` means waiting for the client.
-    fn send(
+    fn poll_timeout<T>(&mut self, context: &mut Context<'_>) -> Poll<Result<T, Failure>> {
+        Pin::new(&mut self.timer).poll(context).map(|()| Err(Failure::TimedOut))
+    }
+
+    /// Sends as much of the body as the upstream takes. `Pending` means waiting for the client.
+    fn send_body(
         &mut self,
         context: &mut Context<'_>,
-        buffers: &mut ProxyBuffers,
         client: &mut Exchange<'_, impl Transport>,
     ) -> Poll<Result<(), Error>> {
-        let ProxyBuffers { to_upstream, sent, .. } = buffers;
-        while !self.write_failed {
-            if *sent < to_upstream.len() {
-                match self.stream.poll_write(context, &to_upstream[*sent..]) {
-                    Poll::Ready(Ok(len)) => *sent += len,
-                    Poll::Ready(Err(_)) => self.write_failed = true,
-                    Poll::Pending => break,
-                }
-            } else if self.framing == Framing::Empty {
+        while self.framing != Framing::Empty && !self.write_failed {
+            let most = usize::from(MAX_CHUNK) + CHUNK_OVERHEAD;
+            let Poll::Ready(room) = self.stream.poll_reserve(context, most) else {
+                self.set_resets(true);
                 break;
-            } else {
-                to_upstream.resize(SIZE_LINE_LEN + usize::from(MAX_CHUNK), 0);
-                *sent = to_upstream.len();
-                let len =
-                    ready!(pin!(client.read(&mut to_upstream[SIZE_LINE_LEN..])).poll(context))?;
-                to_upstream.truncate(SIZE_LINE_LEN + len);
-                *sent = SIZE_LINE_LEN;
-                if self.framing == Framing::Chunked {
-                    let line;
-                    (line, *sent) = chunk_size_line(u16::try_from(len).unwrap_or(MAX_CHUNK));
-                    to_upstream[..SIZE_LINE_LEN].copy_from_slice(&line);
-                    to_upstream.extend_from_slice(b"\r\n");
-                }
-                self.framing = if len == 0 { Framing::Empty } else { self.framing };
+            };
+            let Ok(room) = room else {
+                self.write_failed = true;
+                break;
+            };
+            let mut buffer = self.scratch.buffer();
+            let space = &mut buffer[SIZE_LINE_LEN..][..room.min(most) - CHUNK_OVERHEAD];
+            let len = ready!(pin!(client.read(space)).poll(context))?;
+            let mut part = SIZE_LINE_LEN..SIZE_LINE_LEN + len;
+            if self.framing == Framing::Chunked {
+                let (line, padding) = chunk_size_line(u16::try_from(len).unwrap_or(MAX_CHUNK));
+                buffer[..SIZE_LINE_LEN].copy_from_slice(&line);
+                buffer[part.end..][..2].copy_from_slice(b"\r\n");
+                part = padding..part.end + 2;
+            }
+            self.write_failed = self.stream.write_reserved(&buffer[part]).is_err();
+            if len == 0 {
+                self.framing = Framing::Empty;
             }
             self.timer.reset(time::now() + self.timeout);
         }
         Poll::Ready(Ok(()))
     }
 
-    /// The connection, if the whole request was sent and nothing followed the response.
-    pub fn into_reusable(self, buffers: &ProxyBuffers) -> Option<TcpStream> {
-        let has_sent_all =
-            self.framing == Framing::Empty && buffers.sent == buffers.to_upstream.len();
-        (has_sent_all && buffers.unread.is_empty()).then_some(self.stream)
+    /// Sets whether dropping the call resets the connection.
+    pub fn set_resets(&mut self, resets: bool) {
+        if core::mem::replace(&mut self.resets, resets) != resets {
+            self.stream.set_close_mode(if resets {
+                CloseMode::Reset
+            } else {
+                CloseMode::ResetOnInput
+            });
+        }
+    }
+
+    /// Ends the call after a whole response. Returns the connection if the whole request was sent.
+    pub fn finish(mut self) -> Option<TcpStream> {
+        self.set_resets(false);
+        (self.framing == Framing::Empty && !self.write_failed).then_some(self.stream)
     }
 
     /// Forwards what the client sent `early`, before the 101, and returns the connection.

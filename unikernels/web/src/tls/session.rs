@@ -1,20 +1,25 @@
-//! TLS records on a TCP stream, after the handshake.
+//! TLS records on a TCP stream, after the handshake. Data is encrypted only as far as the stream
+//! has room for it, so a client that reads slowly makes no record wait in a buffer.
 
-use alloc::boxed::Box;
 use core::task::{Context, Poll, ready};
 
-use pinnace_dma::{FreeList, Lease};
 use pinnace_http::Error;
-use pinnace_runtime::net::TcpStream;
+use pinnace_runtime::{memory::Level, net::TcpStream};
 use pinnace_tls::{Buffers, Session};
 
+use super::buffers::LeasedBuffers;
 use crate::error::disconnected;
 
-/// The TLS state of one connection. It holds buffers only while it needs them.
+/// The most that TLS adds to a write of up to 16 KiB: it may span three records, and a key update.
+const WRITE_OVERHEAD: usize = 5 * Buffers::RECORD_OVERHEAD;
+
+/// A write of at least this much is encrypted in TCP's buffer. Shorter ones are gathered into a record.
+const DIRECT_LEN: usize = 4 << 10;
+
+/// The TLS state of one connection.
 pub struct TlsSession {
     session: Session,
-    buffers: Option<Lease<'static, Box<Buffers>>>,
-    pool: &'static FreeList<Box<Buffers>>,
+    pub buffers: LeasedBuffers,
     /// Whether the client broke the protocol.
     pub has_failed: bool,
 }
@@ -23,51 +28,25 @@ impl TlsSession {
     /// The memory of an idle session, with what rustls keeps for key updates.
     pub const FOOTPRINT: usize = size_of::<Self>() + 512;
 
-    pub fn new(
-        session: Session,
-        buffers: Lease<'static, Box<Buffers>>,
-        pool: &'static FreeList<Box<Buffers>>,
-    ) -> Self {
-        Self { session, buffers: Some(buffers), pool, has_failed: false }
+    pub fn new(session: Session, buffers: LeasedBuffers) -> Self {
+        Self { session, buffers, has_failed: false }
     }
 
-    /// The session and its buffers, which are leased if it has none.
-    #[inline]
-    fn parts(&mut self) -> (&mut Session, &mut Buffers) {
-        let buffers = self.buffers.get_or_insert_with(|| lease_buffers(self.pool));
-        (&mut self.session, buffers)
-    }
-
-    #[inline]
-    pub fn has_buffered_bytes(&self) -> bool {
-        self.buffers.as_ref().is_some_and(|buffers| !buffers.is_empty())
-    }
-
-    /// Returns the buffers to their pool, unless they hold something.
-    #[inline]
-    pub fn release_buffers(&mut self) {
-        self.buffers.take_if(|buffers| buffers.is_empty());
-    }
-
-    /// Waits for decrypted data. False at the end of the stream.
-    pub fn poll_data(
+    /// Waits for decrypted data, and returns how much there is. Zero is the end of the stream.
+    pub fn poll_unread(
         &mut self,
         stream: &mut TcpStream,
         context: &mut Context<'_>,
-    ) -> Poll<Result<bool, Error>> {
-        let (session, buffers) = self.parts();
+    ) -> Poll<Result<usize, Error>> {
         loop {
-            match session.receive(buffers) {
-                Ok(true) => return Poll::Ready(Ok(!buffers.plaintext().is_empty())),
-                Ok(false) => {
-                    match ready!(stream.poll_read(context, buffers.input_space()))
-                        .map_err(disconnected)?
-                    {
-                        // There was no close_notify, but HTTP's framing reveals a truncated message.
-                        0 => return Poll::Ready(Ok(false)),
-                        len => buffers.mark_received(len),
-                    }
+            let buffers = self.buffers.get();
+            match self.session.receive(buffers) {
+                Ok(true) => return Poll::Ready(Ok(buffers.plaintext().len())),
+                Ok(false)
+                    if ready!(self.buffers.poll_receive(stream, context, Level::LargeBuffers))? => {
                 }
+                // There was no close_notify, but HTTP's framing reveals a truncated message.
+                Ok(false) => return Poll::Ready(Ok(0)),
                 Err(error) => {
                     self.has_failed = true;
                     return Poll::Ready(Err(disconnected(error)));
@@ -82,12 +61,25 @@ impl TlsSession {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Error>> {
-        ready!(self.poll_data(stream, context))?;
-        let (_, buffers) = self.parts();
-        let len = buffer.len().min(buffers.plaintext().len());
+        let len = ready!(self.poll_unread(stream, context))?.min(buffer.len());
+        let buffers = self.buffers.get();
         buffer[..len].copy_from_slice(&buffers.plaintext()[..len]);
         buffers.consume_plaintext(len);
+        self.buffers.release_if_empty();
         Poll::Ready(Ok(len))
+    }
+
+    /// Makes room for up to `wanted` bytes of plaintext, and returns how many can be written
+    /// without waiting.
+    pub fn poll_reserve(
+        &mut self,
+        stream: &mut TcpStream,
+        context: &mut Context<'_>,
+        wanted: usize,
+    ) -> Poll<Result<usize, Error>> {
+        ready!(self.poll_flush(stream, context))?;
+        let room = stream.poll_reserve(context, wanted + WRITE_OVERHEAD).map_err(disconnected);
+        room.map_ok(|room| room - WRITE_OVERHEAD)
     }
 
     pub fn poll_write(
@@ -96,12 +88,36 @@ impl TlsSession {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<Result<usize, Error>> {
-        let (session, buffers) = self.parts();
         loop {
-            ready!(send(stream, context, buffers))?;
-            match session.write(buffers, bytes).map_err(disconnected)? {
-                0 if !bytes.is_empty() => {}
-                len => return Poll::Ready(Ok(len)),
+            ready!(self.buffers.poll_send(stream, context))?;
+            let buffers = self.buffers.get();
+            let taken = buffers.unsent_len() + Buffers::RECORD_OVERHEAD;
+            let room = stream.poll_reserve(context, taken + bytes.len()).map_err(disconnected)?;
+            match room {
+                Poll::Ready(room) if room > taken || bytes.is_empty() => {
+                    let fits = &bytes[..bytes.len().min(room.saturating_sub(taken))];
+                    if fits.len() >= DIRECT_LEN && buffers.unsent_len() == 0 {
+                        let mut len = 0;
+                        let encrypt = |room: &mut [u8]| {
+                            let record_len;
+                            (len, record_len) = self.session.write_into(room, fits);
+                            record_len
+                        };
+                        stream.write_in_place(encrypt).map_err(disconnected)?;
+                        if len > 0 {
+                            return Poll::Ready(Ok(len));
+                        }
+                    }
+                    match self.session.write(buffers, fits).map_err(disconnected)? {
+                        0 if !bytes.is_empty() => {}
+                        len => return Poll::Ready(Ok(len)),
+                    }
+                }
+                // The unfinished record has taken all the room that there is.
+                _ => {
+                    ready!(self.poll_flush(stream, context))?;
+                    ready!(room);
+                }
             }
         }
     }
@@ -111,35 +127,16 @@ impl TlsSession {
         stream: &mut TcpStream,
         context: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        let (session, buffers) = self.parts();
-        session.flush(buffers);
-        send(stream, context, buffers)
+        if !self.buffers.is_empty() {
+            self.session.flush(self.buffers.get());
+            ready!(self.buffers.poll_send(stream, context))?;
+        }
+        self.buffers.minimize();
+        Poll::Ready(Ok(()))
     }
 
     /// Queues a close_notify alert, which the next flush sends.
     pub fn close(&mut self) {
-        let (session, buffers) = self.parts();
-        session.close(buffers);
+        self.session.close(self.buffers.get());
     }
-}
-
-/// Takes empty buffers from the pool.
-#[inline]
-pub fn lease_buffers(pool: &FreeList<Box<Buffers>>) -> Lease<'_, Box<Buffers>> {
-    let mut buffers = pool.lease(Box::default);
-    buffers.clear();
-    buffers
-}
-
-/// Writes every finished record to the socket.
-fn send(
-    stream: &mut TcpStream,
-    context: &mut Context<'_>,
-    buffers: &mut Buffers,
-) -> Poll<Result<(), Error>> {
-    while let bytes @ [_, ..] = buffers.outgoing() {
-        let len = ready!(stream.poll_write(context, bytes)).map_err(disconnected)?;
-        buffers.mark_sent(len);
-    }
-    Poll::Ready(Ok(()))
 }

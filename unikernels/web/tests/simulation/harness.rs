@@ -29,21 +29,6 @@ pub async fn sleep_almost(count: u64) {
     time::sleep(seconds(count) - MARGIN).await;
 }
 
-/// Sends half a request on new connections until they hold every free request slot. Returns
-/// them, and a client whose whole request waits for a slot.
-pub async fn fill_request_slots() -> (Vec<Connection>, Connection) {
-    let mut half_sent = Vec::new();
-    loop {
-        let mut client = Connection::http().await;
-        client.send_get("/").await;
-        if client.is_silent_for(MARGIN).await {
-            return (half_sent, client);
-        }
-        assert_eq!(client.read_response().await.status, 200);
-        half_sent.push(Connection::with_request("GET / HT").await);
-    }
-}
-
 /// `text`, with its `~` replaced by as many letters as make it `len` bytes long.
 pub fn padded(text: &str, len: usize) -> String {
     text.replace('~', &"a".repeat(len + 1 - text.len()))

@@ -1,5 +1,6 @@
 //! The redirect to HTTPS, and the lifetime of session tickets.
 
+use pinnace_abi::TicketKey;
 use pinnace_runtime::time;
 
 use crate::harness::{Connection, Project, TlsClient, seconds, simulate};
@@ -38,14 +39,15 @@ fn the_redirect_names_another_port_of_https_or_its_published_port() {
     });
 }
 
+/// Makes a request, and so receives tickets. Returns whether the session was resumed.
+async fn resumes(client: &TlsClient) -> bool {
+    let mut connection = Connection::https(client).await;
+    assert_eq!(connection.get("/").await.status, 200);
+    connection.is_resumed()
+}
+
 #[test]
 fn a_ticket_is_good_for_6_hours_and_refused_after_12() {
-    /// Makes a request, and so receives tickets. Returns whether the session was resumed.
-    async fn resumes(client: &TlsClient) -> bool {
-        let mut connection = Connection::https(client).await;
-        assert_eq!(connection.get("/").await.status, 200);
-        connection.is_resumed()
-    }
     // Ticket keys change every 6 hours, and the simulation starts at such a change. So the first
     // tickets last longest, and those from just before the next change shortest.
     simulate("[https]", async |server| {
@@ -60,5 +62,25 @@ fn a_ticket_is_good_for_6_hours_and_refused_after_12() {
         let handshakes =
             |result| server.metric(&format!("tls_handshakes_total{{result=\"{result}\"}}"));
         assert_eq!(["full", "resumed"].map(handshakes), [4, 2]);
+    });
+}
+
+#[test]
+fn a_shared_ticket_key_is_used_until_the_key_of_three_periods_later_replaces_it() {
+    simulate("[https]", async |server| {
+        let now = TicketKey::period_at(time::unix_time());
+        let send = async |period, byte| {
+            server.guest.send_ticket_key(TicketKey { period, key: [byte; 32] });
+            time::sleep(seconds(1)).await;
+        };
+        send(now, 1).await;
+        send(now + 1, 2).await;
+        let [first, second] = [(); 2].map(|()| TlsClient::new());
+        assert_eq!([resumes(&first).await, resumes(&second).await], [false; 2]);
+        time::sleep(seconds(6 * HOUR)).await;
+        send(now + 2, 3).await;
+        assert!(resumes(&first).await);
+        send(now + 3, 4).await;
+        assert!(!resumes(&second).await);
     });
 }

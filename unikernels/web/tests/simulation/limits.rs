@@ -2,9 +2,7 @@
 
 use pinnace_runtime::time;
 
-use crate::harness::{
-    Connection, End, MARGIN, Project, fill_request_slots, join, padded, pattern, seconds, simulate,
-};
+use crate::harness::{Connection, End, MARGIN, Project, join, padded, pattern, seconds, simulate};
 
 /// Asserts that one connection is served `at_limit`, and then gets `status` for `past_limit` and is closed.
 fn assert_limit(settings: &str, at_limit: String, past_limit: String, status: u16) {
@@ -167,14 +165,4 @@ fn near_max_connections_those_that_wait_for_a_request_are_reset_to_make_room() {
             assert!(resets > 0 && resets == server.dropped("connection_shed"), "{sent:?}");
         });
     }
-}
-
-#[test]
-fn a_request_that_is_half_sent_for_a_second_gives_its_slot_to_one_that_waits() {
-    simulate("memory = 6\nhttp.header_timeout = 600", async |_| {
-        let (mut slow, mut client) = fill_request_slots().await;
-        assert!(slow[0].is_silent_for(seconds(1) - 2 * MARGIN).await);
-        assert_eq!(slow[0].read_response().await.status, 408);
-        assert_eq!(client.read_response().await.status, 200);
-    });
 }

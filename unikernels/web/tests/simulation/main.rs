@@ -6,10 +6,12 @@
 
 #![cfg(test)]
 
+mod crowds;
 mod harness;
 mod https;
 mod limits;
 mod monitoring;
+mod overload;
 mod proxy;
 mod proxy_limits;
 mod routes;

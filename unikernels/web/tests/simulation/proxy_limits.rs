@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use pinnace_runtime::time;
 
-use crate::harness::{
-    Connection, End, MARGIN, OK, Upstream, fill_request_slots, join, padded, seconds, simulate,
-};
+use crate::harness::{Connection, End, MARGIN, OK, Upstream, join, padded, seconds, simulate};
 
 const SETTINGS: &str = "route = [{ path = '/api', proxy = 'http://10.0.0.1:3000' }]";
 const CHUNKED: &str = "POST /api HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -120,68 +118,11 @@ fn a_routes_headers_count_once_in_the_response_head() {
     });
 }
 
-/// Makes requests that the upstream does not answer, until one gets 503. Returns the client's and
-/// the upstream's end of each of the others.
-async fn saturate(listener: &mut Upstream) -> Vec<(Connection, Connection)> {
-    let mut waiting = Vec::new();
-    loop {
-        let mut client = Connection::http().await;
-        client.send_get("/api").await;
-        let Some(mut upstream) = listener.try_accept().await else {
-            assert_eq!(client.read_response().await.status, 503);
-            return waiting;
-        };
-        upstream.read_lines().await;
-        waiting.push((client, upstream));
-    }
-}
-
 #[test]
-fn about_550_requests_may_wait_for_upstreams_in_the_default_memory() {
-    simulate(SETTINGS, async |_| {
-        let mut listener = Upstream::listen();
-        let mut waiting = saturate(&mut listener).await;
-        // A quarter of 253 MiB, at about 40 + 48 KiB each, makes 736 request slots.
-        assert!((520..=580).contains(&waiting.len()), "{}", waiting.len());
-        assert_eq!(Connection::http().await.get("/").await.status, 200);
-        for (client, upstream) in &mut waiting {
-            upstream.send(OK).await;
-            assert_eq!(client.read_response().await.status, 200);
-        }
-    });
-}
-
-#[test]
-fn three_quarters_of_the_request_slots_may_wait_for_upstreams() {
-    simulate(&format!("memory = 12\n{SETTINGS}"), async |_| {
-        let mut listener = Upstream::listen();
-        let waiting = saturate(&mut listener).await;
-        let (half_sent, _) = fill_request_slots().await;
-        assert!(waiting.len() > 10);
-        assert_eq!(waiting.len(), (waiting.len() + half_sent.len()) * 3 / 4);
-    });
-}
-
-#[test]
-fn a_request_whose_client_goes_away_frees_its_slot() {
-    simulate(&format!("memory = 12\n{SETTINGS}"), async |_| {
-        let mut listener = Upstream::listen();
-        let (clients, mut upstreams): (Vec<_>, Vec<_>) =
-            saturate(&mut listener).await.into_iter().unzip();
-        assert!(clients.len() > 10);
-        drop(clients);
-        for upstream in &mut upstreams {
-            assert_eq!(upstream.end().await, End::Closed);
-        }
-        assert_eq!(saturate(&mut listener).await.len(), upstreams.len());
-    });
-}
-
-#[test]
-fn of_257_idle_upstream_connections_256_are_kept() {
+fn as_many_upstream_connections_are_kept_as_were_in_use() {
     simulate(SETTINGS, async |server| {
         let (mut listener, mut pairs) = (Upstream::listen(), Vec::new());
-        for _ in 0..257 {
+        for _ in 0..600 {
             let mut client = Connection::http().await;
             pairs.push((listener.accept_get(&mut client, "/api").await, client));
         }
@@ -189,15 +130,13 @@ fn of_257_idle_upstream_connections_256_are_kept() {
             upstream.send(OK).await;
             assert_eq!(client.read_response().await.status, 200);
         }
-        assert_eq!(pairs[256].0.end().await, End::Closed);
         for (_, client) in &mut pairs {
             client.send_get("/api").await;
         }
-        for (upstream, _) in &mut pairs[..256] {
+        for (upstream, _) in &mut pairs {
             assert_eq!(upstream.read_lines().await[0], "GET /api HTTP/1.1");
         }
-        listener.accept().await;
-        assert_eq!(server.metric("upstream_requests_total{connection=\"reused\"}"), 256);
+        assert_eq!(server.metric("upstream_requests_total{connection=\"reused\"}"), 600);
     });
 }
 

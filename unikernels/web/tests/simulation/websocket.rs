@@ -45,8 +45,7 @@ fn bytes_pass_both_ways_until_the_upstream_closes() {
 }
 
 #[test]
-fn idle_websockets_take_no_request_slot_and_end_with_a_drain() {
-    // This memory has fewer than 30 request slots.
+fn hundreds_of_idle_websockets_fit_in_little_memory_and_end_with_a_drain() {
     simulate(SETTINGS, async |server| {
         let (mut listener, mut all) = (Upstream::listen(), Vec::new());
         for _ in 0..200 {

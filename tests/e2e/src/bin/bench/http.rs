@@ -1,6 +1,6 @@
 //! Requests beside nginx, plain, secure and proxied, and KVM mode beside process mode.
 
-use pinnace_e2e::{P256, TAP_FLAGS, Testbed};
+use pinnace_e2e::{P256, Process, TAP_FLAGS, Testbed, crowd::NGINX_TLS};
 
 use crate::{
     PAGE_LEN,
@@ -11,6 +11,8 @@ const PIPELINE: &str = r#"
     init = function() batch = string.rep(wrk.format(), 16) end
     request = function() return batch end"#;
 const LARGE: usize = 16 << 20;
+/// Where nginx and Pinnace serve HTTPS.
+pub const SECURE_ADDRESSES: [&str; 2] = ["127.0.0.1:8443", "10.0.0.2:443"];
 
 /// A testbed with the site of all these comparisons.
 pub fn bed() -> Testbed {
@@ -54,31 +56,25 @@ pub fn plain() {
     });
 }
 
-/// rustls picks P-384 from what these clients offer, so nginx is held to the same group.
+/// Starts nginx, and Pinnace with `flags`, with a new certificate for a `key`, at the [`SECURE_ADDRESSES`].
+pub fn start_secure(bed: &Testbed, key: &str, flags: &str) -> [Process; 2] {
+    bed.issue_certificate("tls", "localhost", key, 30);
+    bed.write("site/pinnace.toml", "[https]\n");
+    let server = format!("server {{ listen {} ssl; root site; {NGINX_TLS} }}", SECURE_ADDRESSES[0]);
+    [bed.start(&bed.nginx(&server)), bed.serve(&format!("site {TAP_FLAGS} --cert tls {flags}"))]
+}
+
 pub fn secure() {
-    for (kind, key, count) in [("P-256", P256, 500), ("RSA-2048", "rsa:2048", 300)] {
-        let bed = bed();
-        bed.issue_certificate("tls", "localhost", key, 30);
-        bed.write("site/pinnace.toml", "[https]\n");
-        let nginx = bed.start(&bed.nginx(
-            "server { listen 127.0.0.1:8443 ssl; root site; ssl_protocols TLSv1.3; ssl_ecdh_curve secp384r1;
-                      ssl_certificate tls/fullchain.pem; ssl_certificate_key tls/privkey.pem; }",
-        ));
-        let pinnace = bed.serve(&format!("site {TAP_FLAGS} --cert tls"));
-        let servers = [
-            Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8443"),
-            Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:443"),
-        ];
-        if key == P256 {
-            compare("HTTPS keep-alive", "requests", &servers, |it| {
-                it.wrk(&["-c64", "https://ADDRESS/index.html"])
-            });
-            compare("HTTPS downloads", "GB", &servers, |it| gigabytes(it, "https"));
-        }
-        compare(&format!("full handshakes, {kind}"), "requests", &servers, |it| {
-            it.ab(count, "-c 16 https://ADDRESS/index.html")
-        });
-    }
+    let bed = bed();
+    let [nginx, pinnace] = start_secure(&bed, P256, "");
+    let servers = [
+        Server::new("nginx", &bed, &[&nginx], SECURE_ADDRESSES[0]),
+        Server::new("Pinnace", &bed, &[&pinnace], SECURE_ADDRESSES[1]),
+    ];
+    compare("HTTPS keep-alive", "requests", &servers, |it| {
+        it.wrk(&["-c64", "https://ADDRESS/index.html"])
+    });
+    compare("HTTPS downloads", "GB", &servers, |it| gigabytes(it, "https"));
 }
 
 /// The upstream is another nginx, whose time is not counted.

@@ -4,6 +4,7 @@
 
 mod builds;
 mod compare;
+mod crowds;
 mod footprint;
 mod http;
 mod instructions;
@@ -13,18 +14,16 @@ mod sockets;
 mod start;
 mod switch;
 mod tcp;
+mod tls;
 
 use std::fmt;
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The size of the page that nginx ships with.
 const PAGE_LEN: usize = 612;
 
-/// The arguments are the part to run, and then the modes that this machine supports.
+/// The arguments are the part to run, and then its options or the modes that this machine supports.
 fn main() {
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    pinnace_e2e::raise_descriptor_limit();
     let words: Vec<String> = std::env::args().skip(1).collect();
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     match words[..] {
@@ -32,6 +31,8 @@ fn main() {
         ["kvm", ..] => http::kvm(),
         ["https", ..] => http::secure(),
         ["proxy", ..] => http::proxied(),
+        ["tls", ..] => tls::run(&words),
+        ["crowds" | "mixed" | "scale" | "overload", ..] => crowds::run(&words),
         ["latency", ..] => latency::run(),
         ["instructions", ..] => instructions::run(),
         ["footprint", ref modes @ ..] => footprint::run(modes),

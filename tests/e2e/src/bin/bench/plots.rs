@@ -20,6 +20,7 @@ pub fn record_latency(label: &str, summary: Summary) {
 }
 
 fn record(plot: &str, label: &str, Summary(figures): Summary) {
+    fs::create_dir_all(target_path("bench")).unwrap();
     let mut file = fs::File::options()
         .create(true)
         .append(true)
@@ -52,7 +53,7 @@ fn plot(name: &str, title: &str, ticks: &[f64]) {
     };
     let (bottom, height) = (ROW * (rows.len() + 2), ROW * (rows.len() + 3) + 4);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='{height}' font-pids='sans-serif' font-size='12'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='820' height='{height}' font-family='sans-serif' font-size='12'>\n\
          <rect width='820' height='{height}' fill='white'/>\n<text x='10' y='22' font-weight='bold'>{title}</text>\n"
     );
     for &tick in ticks {

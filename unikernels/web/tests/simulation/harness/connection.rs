@@ -74,10 +74,24 @@ impl Connection {
         Self::to((GUEST_ADDRESS, 80)).await
     }
 
+    /// Connects to the service's port 443. The next [`send`](Self::send) sends a ClientHello.
+    pub async fn before_handshake(client: &TlsClient) -> Self {
+        Self { tls: Some(client.session()), ..Self::to((GUEST_ADDRESS, 443)).await }
+    }
+
+    /// Resets the connection.
+    pub fn abort(self) {
+        self.stream.abort();
+    }
+
+    /// Waits for the service's next bytes of any kind, or for the end.
+    pub async fn wait_for_bytes(&mut self) {
+        let _ = poll_fn(|context| self.stream.poll_peek(context, &mut [])).await;
+    }
+
     /// Connects to the service's port 443, and completes the handshake.
     pub async fn https(client: &TlsClient) -> Self {
-        let mut connection = Self::to((GUEST_ADDRESS, 443)).await;
-        connection.tls = Some(client.session());
+        let mut connection = Self::before_handshake(client).await;
         connection.send("").await;
         while connection.tls.as_ref().unwrap().is_handshaking() {
             assert_eq!(connection.end, None, "the handshake failed");
@@ -210,6 +224,14 @@ impl Connection {
             self.read_more().await;
         }
         self.unread.drain(..len).collect()
+    }
+
+    /// Waits for as long as it takes for some bytes, and discards them. Zero is the end.
+    pub async fn discard_some(&mut self) -> usize {
+        while self.unread.is_empty() && self.end.is_none() {
+            self.receive().await;
+        }
+        std::mem::take(&mut self.unread).len()
     }
 
     /// Asserts that these bytes come next.

@@ -130,6 +130,23 @@ impl Server {
         value.unwrap_or_else(|| panic!("{series} is not in:\n{text}")).parse().unwrap()
     }
 
+    /// The KiB of the heap that are in use.
+    pub fn used_kib(&self) -> u64 {
+        self.metric("memory_used_bytes") >> 10
+    }
+
+    /// How much of this kind of work has been refused.
+    #[track_caller]
+    pub fn refused(&self, work: &str) -> u64 {
+        self.metric(&format!("overload_refusals_total{{work=\"{work}\"}}"))
+    }
+
+    /// How many clients have been cut for this reason.
+    #[track_caller]
+    pub fn cut(&self, reason: &str) -> u64 {
+        self.metric(&format!("overload_cuts_total{{reason=\"{reason}\"}}"))
+    }
+
     /// How many frames or connections the stack has dropped for this reason.
     #[track_caller]
     pub fn dropped(&self, reason: &str) -> u64 {

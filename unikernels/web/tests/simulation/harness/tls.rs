@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use pinnace_runtime::sim::START_TIME;
 use pinnace_tls::{Identity, Platform};
-use rustls::{
-    ClientConfig, ClientConnection, DigitallySignedStruct, Error, NamedGroup, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-};
+use pinnace_verifier::AnyCertificate;
+use rustls::{ClientConfig, ClientConnection, NamedGroup};
 
 /// A P-256 key and a chain that is no real certificate, as the tender would send them.
 pub fn certificates() -> Vec<u8> {
@@ -19,7 +16,12 @@ pub fn certificates() -> Vec<u8> {
         b"\xa0\x0a\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07",
     ];
     let names = vec!["example.test".into()];
-    Identity::encode(&[Identity { names, chain: vec![vec![0]], key: key.concat(), expires: 0 }])
+    Identity::encode(&[Identity {
+        names,
+        chain: vec![vec![0]],
+        key: key.concat(),
+        ..Identity::default()
+    }])
 }
 
 /// A TLS client with its session tickets. Its clock stands still, so it offers a ticket of any age.
@@ -27,7 +29,11 @@ pub struct TlsClient(Arc<ClientConfig>);
 
 impl TlsClient {
     pub fn new() -> Self {
-        let platform = Platform { random: pinnace_runtime::random, unix_time: || START_TIME };
+        let platform = Platform {
+            random: pinnace_runtime::random,
+            unix_time: || START_TIME,
+            shared_ticket_key: |_| None,
+        };
         let mut provider = pinnace_tls::provider(platform);
         // The other groups are slow in an unoptimised build.
         provider.kx_groups.retain(|group| group.name() == NamedGroup::X25519);
@@ -35,7 +41,7 @@ impl TlsClient {
             .with_safe_default_protocol_versions()
             .unwrap()
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AcceptAny))
+            .with_custom_certificate_verifier(Arc::new(AnyCertificate(None)))
             .with_no_client_auth();
         Self(config.into())
     }
@@ -46,43 +52,5 @@ impl TlsClient {
         let mut session = ClientConnection::new(Arc::clone(&self.0), name).unwrap();
         session.set_buffer_limit(None);
         session
-    }
-}
-
-#[derive(Debug)]
-struct AcceptAny;
-
-impl ServerCertVerifier for AcceptAny {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        vec![SignatureScheme::ECDSA_NISTP256_SHA256]
     }
 }

@@ -1,7 +1,4 @@
 //! Everything at once, behind the switch: every kind of client, malformed packets, link flaps and kills.
-//! `PINNACE_SOAK` is the length of each of its four phases, in seconds.
-
-#![cfg(test)]
 
 use std::{
     io::{Read, Write},
@@ -81,8 +78,7 @@ fn slow_client(kind: usize) -> Option<TcpStream> {
 
 #[test]
 fn downloads_stay_intact_memory_stays_flat_and_service_returns() {
-    let phase =
-        Duration::from_secs(std::env::var("PINNACE_SOAK").map_or(30, |it| it.parse().unwrap()));
+    let phase = crate::phase();
     let (pair, file) = (HostPair::new(), random_bytes(1 << 20));
     let (host, remote) = (&pair.host, &pair.remote);
     remote.issue_certificate("tls", "site.test", P256, 30);

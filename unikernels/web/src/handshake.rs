@@ -1,0 +1,131 @@
+//! Runs one connection's TLS handshake, a step in each of its turns.
+
+use alloc::boxed::Box;
+use core::{future::poll_fn, task::Poll, time::Duration};
+
+use pinnace_http::{Error, Transport};
+use pinnace_runtime::{
+    memory::{self, Level},
+    time,
+};
+use pinnace_tls::Session;
+
+use crate::{
+    connection::Connection,
+    metrics::Event,
+    tls::{LeasedBuffers, TlsAcceptor, TlsSession, Turn},
+};
+
+/// The response to a client that speaks plain HTTP on the HTTPS port.
+const NOT_TLS: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nContent-Length: 29\r\nConnection: close\r\n\r\n\
+                         This port takes HTTPS alone.\n";
+/// What a handshake under way allocates, with a long chain.
+const HANDSHAKE_FOOTPRINT: usize = 24 << 10;
+/// How many steps after its first a handshake takes ahead of new ones. A client that needs more is
+/// sending its messages in small pieces.
+const PRIORITY_STEPS: usize = 4;
+
+impl TlsAcceptor {
+    /// Does the handshake of a connection that is readable, which may take `timeout` once it has
+    /// begun. Returns false if the client closed, or was refused and told so.
+    pub async fn handshake<const TLS: bool>(
+        &'static self,
+        connection: &mut Connection<TLS>,
+        timeout: Duration,
+    ) -> Result<bool, Error> {
+        // A client that only connects, as a probe does, has not failed.
+        if poll_fn(|context| connection.poll_unread(context)).await? == 0 {
+            return Ok(false);
+        }
+        let Some(turn) = self.first_turn(connection, timeout).await else {
+            connection.metrics.count(Event::RefusedHandshake);
+            return Err(Error::Disconnected);
+        };
+        let mut buffers = LeasedBuffers::new(&self.buffers);
+        let outcome = self.negotiate(connection, &mut buffers, turn).await;
+        connection.metrics.count(match outcome {
+            Ok(Some((_, kind))) => kind,
+            _ => Event::FailedHandshake,
+        });
+        connection.tls = outcome?.map(|(session, _)| Box::new(TlsSession::new(session, buffers)));
+        Ok(connection.is_secure())
+    }
+
+    /// Waits for the first turn, for at most half of `timeout`. The ClientHello stays
+    /// in the socket meanwhile. Returns `None` to refuse the client before any work is spent on it.
+    async fn first_turn<const TLS: bool>(
+        &self,
+        connection: &mut Connection<TLS>,
+        timeout: Duration,
+    ) -> Option<Turn<'_>> {
+        if !memory::has_room(0, Level::Handshakes) {
+            return None;
+        }
+        // It is the server that keeps this client waiting, so the connection is not idle.
+        connection.set_idle(false);
+        let turn = time::timeout(timeout / 2, self.turns.take(false)).await;
+        connection.set_timeout(timeout);
+        connection.set_idle(true);
+        // Refusing a client frees what it holds, so that those behind it may fit.
+        let has_room = memory::has_room(HANDSHAKE_FOOTPRINT, Level::Handshakes);
+        turn.filter(|_| has_room && !connection.stream.has_peer_closed())
+    }
+
+    /// Runs the handshake from its first turn. Returns the session, and the event to count.
+    async fn negotiate<const TLS: bool>(
+        &self,
+        connection: &mut Connection<TLS>,
+        buffers: &mut LeasedBuffers,
+        mut turn: Turn<'_>,
+    ) -> Result<Option<(Session, Event)>, Error> {
+        let mut handshake = self.acceptor.accept(connection.stream.local_addr().ip());
+        for step in 0.. {
+            if !receive(connection, buffers).await? {
+                break;
+            }
+            let progress = handshake.advance(buffers.get());
+            drop(turn);
+            poll_fn(|context| {
+                let poll = buffers.poll_send(&mut connection.stream, context);
+                connection.with_timeout(context, poll)
+            })
+            .await?;
+            match progress {
+                Ok(false) => buffers.minimize(),
+                Ok(true) => {
+                    let is_resumed = handshake.is_resumed();
+                    let kind =
+                        if is_resumed { Event::ResumedHandshake } else { Event::FullHandshake };
+                    return Ok(handshake.finish().ok().map(|session| (session, kind)));
+                }
+                Err(pinnace_tls::Error::Plaintext) => {
+                    return connection.write_static(NOT_TLS).await.map(|_| None);
+                }
+                Err(_) => break,
+            }
+            poll_fn(|context| {
+                let poll = connection.poll_unread(context);
+                connection.with_timeout(context, poll)
+            })
+            .await?;
+            turn = self.turns.take(step < PRIORITY_STEPS).await;
+        }
+        Ok(None)
+    }
+}
+
+/// Moves the bytes that have arrived into `buffers`. Returns false at the end of the stream.
+async fn receive<const TLS: bool>(
+    connection: &mut Connection<TLS>,
+    buffers: &mut LeasedBuffers,
+) -> Result<bool, Error> {
+    poll_fn(|context| {
+        match buffers.poll_receive(&mut connection.stream, context, Level::Essential) {
+            // The socket is readable, so memory is lacking. Waiting would hold up every handshake.
+            Poll::Pending => Poll::Ready(Err(Error::Disconnected)),
+            ready => ready,
+        }
+    })
+    .await
+}
