@@ -1,34 +1,10 @@
-//! Booting with no tender, on machines that are unusual or lack something.
+//! Machines that are unusual or lack something.
 
-#![cfg(test)]
+use std::os::unix::fs::PermissionsExt;
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    os::unix::fs::PermissionsExt,
-};
+use pinnace_e2e::{GUEST, GUEST_MAC, Process};
 
-use pinnace_e2e::{GUEST, GUEST_MAC, Process, Testbed, random_bytes};
-
-const STATIC_IP: Option<&str> = Some("ip=10.0.0.2/24");
-
-fn bed() -> Testbed {
-    let bed = Testbed::new();
-    bed.write("site/large", random_bytes(4 << 20));
-    bed.run_ok("pinnace build site -o site.img");
-    bed
-}
-
-#[track_caller]
-fn assert_serves(bed: &Testbed, guest: &Process) {
-    guest.wait_for("Listening on TCP port 80");
-    assert!(bed.curl(&format!("{GUEST}/large")).body == bed.read("site/large"));
-}
-
-#[track_caller]
-fn assert_refuses(guest: &Process, words: &[&str]) {
-    guest.wait_for("ended with status 1");
-    assert!(words.iter().all(|word| guest.text().contains(word)), "{}", guest.text());
-}
+use crate::harness::{STATIC_IP, assert_refuses, assert_serves, bed, query_qemu_monitor};
 
 #[test]
 fn dhcp_is_the_default_and_the_command_line_names_a_router() {
@@ -87,13 +63,6 @@ fn a_nic_behind_bridges_and_memory_above_4_gib_are_found() {
             "{listing}"
         );
     }
-}
-
-fn query_qemu_monitor(bed: &Testbed, query: &str) -> String {
-    let mut monitor = std::os::unix::net::UnixStream::connect(bed.path("monitor")).unwrap();
-    monitor.write_all(format!("{query}\ninfo status\n").as_bytes()).unwrap();
-    let lines = BufReader::new(monitor).lines().map(Result::unwrap);
-    lines.take_while(|line| !line.contains("VM status")).collect::<Vec<_>>().join("\n")
 }
 
 #[test]
