@@ -83,6 +83,14 @@ impl<S: Reusable> Pool<S> {
         }
     }
 
+    /// Frees cached memory until `len` bytes of the budget are unused, or none is cached.
+    #[inline]
+    pub fn keep_unused(&mut self, len: usize) {
+        if self.cached > 0 && self.in_use + self.cached + len > self.budget {
+            self.trim(len);
+        }
+    }
+
     /// Keeps the end of the budget from some buffers.
     #[inline]
     pub fn set_reserves(&mut self, reserves: Reserves) {

@@ -61,19 +61,48 @@ impl TimeWait {
     /// The bytes that one entry takes when the tables have no spare capacity.
     pub const FOOTPRINT: usize = size_of::<Entry>() + 1 + size_of::<u64>();
 
-    /// Adds a connection. Once there are `limit`, the oldest is evicted.
-    pub fn insert(&mut self, key: u64, record: TimeWaitRecord, limit: usize, now: Instant) {
+    /// Adds a connection. The oldest is evicted once there are `limit`, or if the tables would have to
+    /// grow by more than `spare` bytes.
+    pub fn insert(
+        &mut self,
+        key: u64,
+        record: TimeWaitRecord,
+        [limit, spare]: [usize; 2],
+        now: Instant,
+    ) {
         for _ in 0..2 {
-            let Some(&oldest) = self.order.front() else { break };
-            if self.order.len() < limit && self.find(oldest, now).is_some() {
-                break;
+            match self.order.front() {
+                Some(&oldest) if self.order.len() >= limit || self.find(oldest, now).is_none() => {
+                    self.evict_oldest()
+                }
+                _ => break,
             }
-            self.order.pop_front();
-            self.remove(oldest);
+        }
+        let is_full = self.entries.len() == self.entries.capacity()
+            || self.order.len() == self.order.capacity();
+        if is_full && !self.try_grow(spare) {
+            // A hash table that is half empty reuses its deleted slots in place.
+            let keep = (self.entries.len() / 2).saturating_sub(1);
+            while self.order.len() > keep {
+                self.evict_oldest();
+            }
         }
         let entry = Entry { key, record, until: seconds(now) + SECONDS };
         self.entries.entry(key, |it| it.key == key, |it| it.key).insert(entry);
         self.order.push_back(key);
+    }
+
+    /// Makes room for one more connection. Each table doubles as one block, which a heap that is
+    /// nearly full or fragmented may not have.
+    #[cold]
+    fn try_grow(&mut self, spare: usize) -> bool {
+        3 * self.order.len() * Self::FOOTPRINT <= spare
+            && self.entries.try_reserve(1, |it| it.key).is_ok()
+            && self.order.try_reserve(1).is_ok()
+    }
+
+    fn evict_oldest(&mut self) {
+        self.order.pop_front().into_iter().for_each(|oldest| self.remove(oldest));
     }
 
     /// The record of a connection, if it is in TIME-WAIT.

@@ -168,3 +168,13 @@ fn the_least_memory_sheds_load_cuts_nobody_and_recovers() {
         });
     }
 }
+
+#[test]
+fn busy_clients_that_fragment_the_least_memory_do_not_end_the_server() {
+    let scene = Scene::new(PROXY, 8);
+    let crowd = scene.start(Crowd::new(2000, "/app/bytes/612").repeating(Repeat::KeepAlive));
+    let report = crowd.finish_after(60_000);
+    report.assert_only(&[&Outcome::SHED[..], &[Completed]].concat());
+    assert!(report.count(Completed) > 5_000, "{report:?}");
+    scene.assert_healthy();
+}

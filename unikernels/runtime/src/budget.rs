@@ -50,6 +50,9 @@ pub struct Budget {
     pub reserved: Cell<usize>,
     /// When connections were last shed, if ever.
     pub last_shed: Cell<Option<Instant>>,
+    /// Whether the allocator has had to use its reserve, and cannot make it up yet. What is free is then
+    /// in pieces too small to use, so memory counts as short whatever the sum is.
+    is_fragmented: Cell<bool>,
 }
 
 impl Budget {
@@ -61,7 +64,12 @@ impl Budget {
     /// The memory that is not allocated. TCP's spare buffers count, since they give way to any use.
     #[inline]
     fn unallocated(&self, tcp: &Tcp<'_>) -> usize {
-        (self.limit.get() + tcp.cached()).saturating_sub(platform::heap_in_use())
+        let counted = (self.limit.get() + tcp.cached()).saturating_sub(platform::heap_in_use());
+        if self.is_fragmented.get() {
+            counted.min(self.promised(tcp) + self.level(Level::Handshakes))
+        } else {
+            counted
+        }
     }
 
     /// What is reserved, beyond the small buffers that are in use already.
@@ -98,6 +106,7 @@ impl Budget {
             return;
         }
         let mut tcp = stack.tcp();
+        self.is_fragmented.set(!platform::refill_heap_reserve());
         let free = self.free(&tcp);
         if tcp.connections() == 0 {
             self.size.set(free);
@@ -108,6 +117,8 @@ impl Budget {
         let beyond_half = budget.saturating_sub(tcp.buffered_small() + self.size.get() / 2);
         let small = beyond_half.max(self.level(Level::LargeBuffers) + self.promised(&tcp));
         tcp.set_memory(budget, Reserves { small, send: self.level(Level::Receive) }, room);
+        // Spare buffers count as free, but the service can allocate only what is back in the heap.
+        tcp.keep_unused(self.level(Level::Plenty));
         let lacking =
             self.level(Level::Plenty).saturating_sub(self.free_towards(Level::Plenty, &tcp));
         if lacking > 0 && self.last_shed.get().is_none_or(|at| at + SHED_INTERVAL <= now) {

@@ -13,6 +13,7 @@ use std::{
 
 use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_THREAD_POINTER, PANIC_STATUS, SEED_LEN, VERSION};
 
+pub use self::heap::refill_reserve;
 use crate::{
     platform::{self, Devices, Platform, address, tender},
     system::{System, try_system},

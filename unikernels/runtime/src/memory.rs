@@ -53,7 +53,8 @@ pub fn share(count: Option<usize>, bytes_each: usize) -> Result<(), TooLittleMem
     if count.is_some() {
         crate::net::limit_connections(count, bytes_each)?;
     }
-    // The margin is for fragmentation, for tables that double, and for one batch of frames.
+    // The margin is for fragmentation, for tables that double, for one batch of frames, and for the
+    // allocator's reserve.
     let margin = heap_len / 16 + (512 << 10);
     budget.limit.set(heap_len.saturating_sub(margin).max(1));
     let stack = &mut *system.stack.borrow_mut();

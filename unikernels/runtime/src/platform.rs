@@ -174,6 +174,15 @@ pub fn heap_in_use() -> usize {
     HEAP_IN_USE.load(Relaxed)
 }
 
+/// Makes up the allocator's reserve, if it has been used. Returns whether the reserve is whole.
+#[inline]
+pub fn refill_heap_reserve() -> bool {
+    #[cfg(feature = "guest")]
+    return crate::guest::refill_reserve();
+    #[cfg(not(feature = "guest"))]
+    true
+}
+
 /// A way to wake a task by its number, from any thread.
 pub trait WakeTask {
     fn wake(task: usize);

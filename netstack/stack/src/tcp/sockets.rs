@@ -84,6 +84,12 @@ impl<'a> Tcp<'a> {
         self.table.room = room;
     }
 
+    /// Frees spare buffers until `len` bytes of the budget are back in the heap, or none is left.
+    #[inline]
+    pub fn keep_unused(&mut self, len: usize) {
+        self.table.pool.keep_unused(len);
+    }
+
     /// The number of SYNs that have been answered with a cookie.
     pub fn cookies_sent(&self) -> u64 {
         self.table.cookies

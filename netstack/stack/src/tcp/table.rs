@@ -21,7 +21,7 @@ use siphasher::sip::SipHasher13;
 use slab::Slab;
 
 use super::{
-    connection::{Connection, Listener, Owner, SocketPair},
+    connection::{Connection, FOOTPRINT, Listener, Owner, SocketPair},
     output,
 };
 use crate::{Config, DropReason, egress::AddressPair, icmp::IcmpError, network::Network};
@@ -327,7 +327,8 @@ impl ConnectionTable {
         );
         if tcb.has_ended() {
             if let Some(record) = tcb.take_time_wait() {
-                self.time_wait.insert(*key, record, self.limit, network.now);
+                let spare = self.room.saturating_mul(FOOTPRINT);
+                self.time_wait.insert(*key, record, [self.limit, spare], network.now);
             }
             if let Ok(entry) = self.by_pair.find_entry(*key, |&it| it == id) {
                 entry.remove();

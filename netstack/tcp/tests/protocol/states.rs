@@ -181,7 +181,7 @@ fn time_wait_repeats_its_ack_and_gives_way_to_a_newer_syn() {
     bed.expect_output(["F. 1 ack 1"]);
     bed.answers("F. 1 ack 2 ts 600 100", [". 2 ack 2"]);
     let (record, mut table) = (bed.tcb.take_time_wait().unwrap(), TimeWait::default());
-    table.insert(7, record, 10, bed.now);
+    table.insert(7, record, [10, usize::MAX], bed.now);
     let mut verdict = |seconds, text| {
         let (header, data) = parse(text);
         table.input(7, &header, data.len(), bed.now + Duration::from_secs(seconds)).map(|it| {
@@ -205,9 +205,14 @@ fn time_wait_repeats_its_ack_and_gives_way_to_a_newer_syn() {
     }
     assert_eq!(verdict(112, "S 0"), None);
 
-    (0..11).for_each(|key| table.insert(100 + key, record, 10, bed.now));
+    (0..11).for_each(|key| table.insert(100 + key, record, [10, usize::MAX], bed.now));
     assert_eq!([100, 101, 110].map(|key| table.find(key, bed.now).is_some()), [false, true, true]);
     const { assert!(TimeWait::FOOTPRINT <= 48) };
+
+    // Without spare memory it forgets old connections, however high its limit is.
+    (0..10_000).for_each(|key| table.insert(key, record, [usize::MAX, 10_000], bed.now));
+    let kept = (0..10_000).filter(|&key| table.find(key, bed.now).is_some()).count();
+    assert!((20..200).contains(&kept) && table.find(9_999, bed.now).is_some(), "{kept}");
 }
 
 /// The seconds until the connection times out. `peer` runs after each timer.

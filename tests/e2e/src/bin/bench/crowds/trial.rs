@@ -66,7 +66,10 @@ pub fn run(load: &Load, product: Product, memory_mib: usize, always_counters: bo
         .iter()
         .for_each(|(agreed, count)| print_line("handshakes", format!("{count} on {agreed}")));
     for (name, report) in probes {
-        has_failed |= print_report(name, &report, &[Outcome::Completed]);
+        // An ordinary request may be turned away wherever the crowd's may. A health check may not.
+        let may_be_shed = !name.contains("health") && load.expected.contains(&Outcome::RetryLater);
+        let expected = [Outcome::Completed, Outcome::RetryLater];
+        has_failed |= print_report(name, &report, &expected[..=usize::from(may_be_shed)]);
     }
     if !server.is_alive() {
         print_line("FAILED", format!("the server has ended:\n{}", server.processes[0].text()));
