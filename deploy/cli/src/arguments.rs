@@ -98,6 +98,10 @@ pub enum Format {
     Elf,
     /// The image and GRUB, for BIOS and UEFI, as a CD or a disk
     Iso,
+    /// A disk with the image, GRUB and a partition for state, for clouds
+    Raw,
+    /// The same disk as a sparse file, for Proxmox, libvirt and OpenStack
+    Qcow2,
     /// The image and a static tender, for container runtimes
     Oci,
 }
@@ -119,10 +123,22 @@ pub struct BuildArguments {
     /// Put the certificates of pinnace.toml and their private keys into the image, for bare metal
     #[arg(long)]
     pub bake_keys: bool,
-    /// For an ISO: an address for the machine, up to three times [default: dhcp]
+    /// For an ISO or a disk: an address for the machine, up to three times [default: dhcp]
     #[arg(long, value_name = "CIDR|dhcp", value_parser = address)]
     pub ip: Vec<Address>,
-    /// For an ISO: the machine's default router, once for IPv4 and once for IPv6
+    /// For an ISO or a disk: the machine's default router, once for IPv4 and once for IPv6
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
+    /// For an ISO or a disk: more words for its command line, such as "on_fault=reboot mtu=1460"
+    #[arg(long, value_name = "WORDS", value_parser = boot_words)]
+    pub append: Vec<String>,
+}
+
+/// Checks that words reach the guest through GRUB as they are.
+fn boot_words(text: &str) -> Result<String, &'static str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b" =:./,_@[]-".contains(&byte);
+    match text.bytes().all(is_plain) && text.len() <= 2048 {
+        true => Ok(text.into()),
+        false => Err("write at most 2048 letters, digits, spaces and characters of =:./,_@[]-"),
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use pinnace_build::{Effort, mirage};
+use pinnace_build::{BootFormat, Effort, mirage};
 use pinnace_image::solo5::Target;
 use pinnace_launch::{check_addresses, open_image};
 
@@ -17,12 +17,14 @@ use crate::{
 static TENDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tender"));
 
 pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
-    let BuildArguments { source, output, format, unikernel, bake_keys, ip, gateway } = arguments;
+    let BuildArguments { source, output, format, unikernel, bake_keys, ip, gateway, append } =
+        arguments;
     check_addresses(ip, gateway)?;
-    let guest_arguments = pinnace_tender::guest_arguments(ip, gateway);
-    if *format != Format::Iso && !guest_arguments.is_empty() {
+    let mut guest_arguments = pinnace_tender::guest_arguments(ip, gateway);
+    guest_arguments.extend(append.iter().flat_map(|it| it.split_whitespace()).map(String::from));
+    if matches!(format, Format::Elf | Format::Oci) && !guest_arguments.is_empty() {
         return Err(Error::usage(
-            "--ip and --gateway are for --format iso; an image gets them from pinnace run or its boot loader",
+            "--ip, --gateway and --append are for --format iso, raw and qcow2; an image gets them from pinnace run or its boot loader",
         ));
     } else if mirage::is_project(source) {
         return build_mirage(
@@ -37,7 +39,9 @@ pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
     }
     project.build(Effort::Best, |build| match format {
         Format::Elf => build.to_path(output),
-        Format::Iso => build.to_iso(output, &guest_arguments),
+        Format::Iso => build.to_bootable(output, BootFormat::Iso, &guest_arguments),
+        Format::Raw => build.to_bootable(output, BootFormat::Raw, &guest_arguments),
+        Format::Qcow2 => build.to_bootable(output, BootFormat::Qcow2, &guest_arguments),
         Format::Oci => build.to_oci(output, TENDER),
     })?;
     let files = project.tree.files();

@@ -6,6 +6,8 @@ use std::{
     os::unix::fs::chown,
     path::{Path, PathBuf},
     process::Command,
+    thread,
+    time::{Duration, Instant},
 };
 
 use nix::unistd::{Uid, User};
@@ -16,6 +18,7 @@ use crate::{Error, usage};
 /// Holds each bound NIC's previous driver. Like the binding itself, it lasts until a reboot.
 const RECORDS: &str = "/run/pinnace/nic";
 const DRIVERS: &str = "/sys/bus/pci/drivers";
+const DEVICE_FILE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Binds a NIC to vfio-pci, and gives it to `user`. On failure it is left as it was.
 pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
@@ -25,20 +28,31 @@ pub fn bind(address: PciAddress, user: &str, force: bool) -> Result<(), Error> {
     let owner = user.parse().ok().or_else(|| Some(User::from_name(user).ok()??.uid.as_raw()));
     let owner = owner.filter(|&id| id != u32::MAX).ok_or_else(|| Error::NoUser(user.into()))?;
     require_root()?;
-    if !device.is_bound() {
-        if !force {
-            usage::check_unused(address)?;
-        }
-        load(VFIO_DRIVER).ok_or(Error::NoModule)?;
-        fs::create_dir_all(RECORDS).map_err(|error| Error::Write(RECORDS.into(), error))?;
-        write(record(address), device.driver.as_deref().unwrap_or_default())?;
-        if let Err(error) = rebind(address, Some(VFIO_DRIVER)) {
-            // The first failure is the one to report.
-            let _ = restore(address);
-            return Err(error);
-        }
+    if device.is_bound() {
+        return give_to(owner, group);
+    } else if !force {
+        usage::check_unused(address)?;
     }
-    let file = group_file(group);
+    load(VFIO_DRIVER).ok_or(Error::NoModule)?;
+    fs::create_dir_all(RECORDS).map_err(|error| Error::Write(RECORDS.into(), error))?;
+    write(record(address), device.driver.as_deref().unwrap_or_default())?;
+    let outcome = rebind(address, Some(VFIO_DRIVER)).and_then(|()| give_to(owner, group));
+    if outcome.is_err() {
+        // The first failure is the one to report.
+        let _ = restore(address);
+    }
+    outcome
+}
+
+/// Makes `owner` the owner of a group's device file, which udev may take a moment to create.
+fn give_to(owner: u32, group: u32) -> Result<(), Error> {
+    let (file, start) = (group_file(group), Instant::now());
+    while !file.exists() {
+        if start.elapsed() > DEVICE_FILE_TIMEOUT {
+            return Err(Error::NoDeviceFile(file));
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
     chown(&file, Some(owner), None).map_err(|error| Error::Write(file, error))
 }
 

@@ -13,7 +13,7 @@ use pinnace_vfio::PciAddress;
 
 use crate::{Error, TestFlow};
 
-/// The number of receive queues. Their memory fits the usual limit on locked memory, 8 MiB.
+/// The most receive queues. Their memory fits the usual limit on locked memory, 8 MiB.
 const QUEUES: usize = 4;
 /// The number of flows, with one frame each. It is enough for every ring to wrap.
 const FLOWS: u16 = 3008;
@@ -54,11 +54,15 @@ pub fn check_nic(
     key.iter_mut()
         .zip(1u8..)
         .for_each(|(byte, index)| *byte = index.wrapping_mul(index).wrapping_mul(167) ^ 0x5a);
-    let nic_link = nic.start(memory, &Rss { queues: QUEUES, key })?;
+    let queues = nic.max_queues().min(QUEUES);
+    let nic_link = nic.start(memory, &Rss { queues, key })?;
     let pool = nic_link.send_pool().ok_or(Error::Check("there is nothing to send from"))?;
-    let mut test = LoopbackTest { batch: Batch::new(64), frames: 0, link: nic_link, pool };
+    let mut test = LoopbackTest { batch: Batch::new(64), frames: 0, link: nic_link, pool, queues };
     test.flows()?;
-    report(format_args!("checksums and {QUEUES} queues: ok, {FLOWS} frames"));
+    let plural = if queues == 1 { "" } else { "s" };
+    report(format_args!("checksums and {queues} queue{plural}: ok, {FLOWS} frames"));
+    test.counters()?;
+    report(format_args!("counters: ok"));
     test.segmentation()?;
     report(format_args!("segmentation: ok"));
 
@@ -72,14 +76,8 @@ pub fn check_nic(
     test.collect(1)?;
     report(format_args!("interrupt: ok"));
 
-    test.link.poll_link()?;
-    let statistics = *test.link.nic().statistics();
-    require(
-        statistics.sent == test.frames && statistics.received >= test.frames,
-        "the NIC miscounts",
-    )?;
     test.link.stop()?;
-    report(format_args!("counters and stop: ok"));
+    report(format_args!("stop: ok"));
     Ok(link.is_up())
 }
 
@@ -93,6 +91,7 @@ struct LoopbackTest {
     frames: u64,
     link: Box<dyn NicLink>,
     pool: Pool,
+    queues: usize,
 }
 
 impl LoopbackTest {
@@ -113,7 +112,17 @@ impl LoopbackTest {
                 queues.insert(queue);
             }
         }
-        require(queues.len() == QUEUES, "flows are not spread over the queues")
+        require(queues.len() == self.queues, "flows are not spread over the queues")
+    }
+
+    fn counters(&mut self) -> Result<(), Error> {
+        self.link.finish()?;
+        self.link.poll_link()?;
+        let statistics = *self.link.nic().statistics();
+        require(
+            statistics.sent == self.frames && statistics.received >= self.frames,
+            "the NIC miscounts",
+        )
     }
 
     fn segmentation(&mut self) -> Result<(), Error> {
@@ -143,7 +152,7 @@ impl LoopbackTest {
         let (start, mut frames) = (Instant::now(), Vec::new());
         while frames.len() < count {
             let late = start.elapsed() > TIMEOUT;
-            for queue in 0..QUEUES {
+            for queue in 0..self.queues {
                 self.link.receive_from(queue, &mut self.batch)?;
                 frames.extend(std::iter::from_fn(|| Some((queue, self.batch.pop()?))));
             }

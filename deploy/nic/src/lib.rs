@@ -46,6 +46,11 @@ pub enum Error {
     /// The kernel has no vfio-pci.
     #[error("cannot load the vfio-pci module; install it, or use a kernel that has it")]
     NoModule,
+    /// The device file of the NIC's IOMMU group is missing.
+    #[error(
+        "{0:?} did not appear, so the NIC is left as it was; in a container, mount the host's /dev/vfio"
+    )]
+    NoDeviceFile(PathBuf),
     /// The named kernel driver refused the NIC.
     #[error("the driver {1} would not take {0}; the kernel's log may say why")]
     Refused(PciAddress, String),

@@ -50,6 +50,7 @@ mod pool;
 #[allow(unsafe_code)]
 mod registers;
 mod rx_ring;
+mod segments;
 
 pub use free_list::{FreeList, Lease};
 pub use index::Index;
@@ -62,3 +63,4 @@ pub use packet::{Batch, HEADROOM, MAX_FRAME, Packet};
 pub use pool::Pool;
 pub use registers::{Bar, Register, RegisterArray, RegisterSpace, Registers};
 pub use rx_ring::{Filled, FixedRxRing, RxRing};
+pub use segments::{Segmenter, ip_offset};

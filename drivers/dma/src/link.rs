@@ -98,7 +98,7 @@ pub enum LinkError {
 pub enum LinkState {
     /// The link is up.
     Up {
-        /// The speed in Mbit/s.
+        /// The speed in Mbit/s, or zero for a virtual link that has none.
         megabits: u32,
     },
     /// The link is down. This holds advice for the operator.
@@ -115,6 +115,7 @@ impl LinkState {
 impl fmt::Display for LinkState {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Up { megabits: 0 } => out.write_str("up"),
             Self::Up { megabits } => write!(out, "up at {megabits} Mbit/s"),
             Self::Down(remedy) => write!(out, "down; {remedy}"),
         }

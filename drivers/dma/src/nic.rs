@@ -32,12 +32,15 @@ pub struct Driver {
     pub name: &'static str,
     /// Whether the driver runs this device.
     pub supports: fn(PciId) -> bool,
+    /// Whether the device signals by MSI-X vector 0. Otherwise it has only INTx, a level-triggered
+    /// line that other devices may share, and which its driver lowers in [`Link::awake`].
+    pub has_msi_x: bool,
     /// The bytes at the start of BAR 0 that the driver uses.
     pub registers_len: usize,
     /// The DMA memory that [`Nic::start`] takes for a number of receive queues.
     pub memory_needed: fn(queues: usize) -> usize,
     /// Resets a device and starts to bring its link up. The device must be a bus master
-    /// already, with MSI-X vector 0 routed.
+    /// already, with its interrupt routed.
     pub open: Open,
 }
 
@@ -50,6 +53,9 @@ pub trait Nic: Any {
 
     /// Overrides the MAC address until the next reset.
     fn set_mac(&mut self, mac: Mac);
+
+    /// The most receive queues that [`start`](Self::start) takes.
+    fn max_queues(&self) -> usize;
 
     /// Replaces the receive filter.
     fn set_filter(&mut self, filter: &Filter<'_>) -> Result<(), NicError>;

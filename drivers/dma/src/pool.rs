@@ -1,8 +1,8 @@
 //! The pool that owns packet buffers while nobody else does.
 
 use crate::{
-    memory::{BUFFER_LEN, DmaMemory, pin_copy},
-    packet::{Buffer, MAX_FRAME, Packet, SizeClass},
+    memory::{BUFFER_LEN, DmaMemory, Mapping, pin_copy},
+    packet::{Batch, Buffer, MAX_FRAME, Packet, SizeClass},
 };
 
 /// A bounded supply of packet buffers in two sizes. Clones share it.
@@ -53,6 +53,30 @@ impl Pool {
         pin_copy(&mut copy);
         *copy.offload_mut() = *packet.offload();
         copy.set_tail(packet.tail());
+        Some(copy)
+    }
+
+    /// Pops a frame for a device that reaches `memory`, in which this pool is. A frame from elsewhere
+    /// is copied. `None` leaves the frame in the batch until a buffer is free.
+    #[inline]
+    pub fn pop_into(&self, batch: &mut Batch, memory: &Mapping) -> Option<Packet> {
+        let frame = batch.front()?;
+        if memory.holds(frame) {
+            return batch.pop();
+        }
+        let copy = self.copy_for_device(frame)?;
+        batch.pop().map(|_| copy)
+    }
+
+    /// Prepended headers can make a packet longer than any frame. Its copy is then empty, and a driver
+    /// refuses it.
+    #[inline(never)]
+    fn copy_for_device(&self, frame: &Packet) -> Option<Packet> {
+        let mut copy = self.take(if frame.len() > MAX_FRAME { 0 } else { frame.len() })?;
+        if copy.len() == frame.len() {
+            copy.copy_from_slice(frame);
+        }
+        *copy.offload_mut() = *frame.offload();
         Some(copy)
     }
 

@@ -49,6 +49,11 @@ impl<const N: usize, const DONE: u64> RxRing<N, DONE> {
         Some(Self { descriptors, posted })
     }
 
+    /// Posts every buffer again, for a NIC that has been reset. Frames that were not taken are lost.
+    pub fn repost(&mut self) {
+        Index::all().for_each(|index| self.descriptors.post(index, self.posted[index].as_ptr()));
+    }
+
     /// The bus address of the first descriptor.
     pub fn bus_address(&self) -> u64 {
         self.descriptors.bus_address()
@@ -97,9 +102,16 @@ pub struct FixedRxRing<const N: usize, const DONE: u64> {
 impl<const N: usize, const DONE: u64> FixedRxRing<N, DONE> {
     /// Takes buffers and descriptors from `memory`, and posts every buffer.
     pub fn new(memory: &mut DmaMemory) -> Option<Self> {
-        let (buffers, mut descriptors) = (memory.take_buffers()?, memory.take_descriptors()?);
-        Index::all().for_each(|index| descriptors.write(index, buffers.bus_address(index), 0));
-        Some(Self { descriptors, buffers })
+        let mut ring =
+            Self { buffers: memory.take_buffers()?, descriptors: memory.take_descriptors()? };
+        ring.repost();
+        Some(ring)
+    }
+
+    /// Posts every buffer again, for a NIC that has been reset. Frames that were not taken are lost.
+    pub fn repost(&mut self) {
+        Index::all()
+            .for_each(|index| self.descriptors.write(index, self.buffers.bus_address(index), 0));
     }
 
     /// The bus address of the first descriptor.

@@ -2,7 +2,8 @@
 
 use core::{mem, time::Duration};
 
-use pinnace_dma::{Clock, Filter, LinkError, Mac, Mapping, NicError, Statistics};
+use pinnace_dma::{Clock, LinkError, Mapping, NicError, Statistics};
+use pinnace_intel::StoredFilter;
 
 use crate::{
     Bar, Registers,
@@ -14,7 +15,7 @@ use crate::{
 /// One port of an 82599 that has been reset. Dropping it stops the port.
 pub struct Ixgbe<R: Registers = Bar> {
     pub(crate) hardware: Hardware<R>,
-    pub(crate) mac: Mac,
+    pub(crate) filter: StoredFilter,
     pub(crate) statistics: Statistics,
     /// The memory that the NIC may be reading or writing.
     pub(crate) dma_memory: Option<Mapping>,
@@ -26,31 +27,32 @@ impl<R: Registers> Ixgbe<R> {
     /// Resets the port, and starts to bring its link up. The device must be a bus master already,
     /// with MSI-X vector 0 routed.
     pub fn open(registers: R, medium: Medium, clock: Clock) -> Result<Self, NicError> {
-        let hardware = Hardware { registers, clock };
-        // Requests that never finish take two resets to clear (5.2.5.3.2).
-        if let Err(LinkError::TimedOut(_)) = hardware.stop_dma() {
-            hardware.reset()?;
-        }
-        hardware.reset()?;
-        hardware.wait_set("load its EEPROM", EEC, EEC_LOADED)?;
-        hardware.wait_set("prepare its DMA", RDRXCTL, RDRXCTL_READY)?;
-        let mac = hardware.first_address()?;
-        if !hardware.eeprom_checksum_is_valid()? || mac.is_multicast() || mac.0 == [0; 6] {
-            return Err(NicError::Eeprom);
-        }
-        hardware.modify(CTRL_EXT, 0, CTRL_EXT_ALWAYS_SNOOP | CTRL_EXT_DRIVER_LOADED)?;
-        // Every queue signals one vector, which then stays masked until the next sleep (7.3).
-        hardware.write(GPIE, GPIE_MSI_X | GPIE_AUTO_MASK);
-        IVAR.all().for_each(|register| hardware.write(register, IVAR_ALL_TO_VECTOR_0));
-        hardware.write(EIAC, VECTOR_0);
-        hardware.write(EIAM, VECTOR_0);
-        hardware.add_statistics(&mut Statistics::default())?;
-
+        let hardware = Hardware(pinnace_intel::Hardware { registers, clock });
+        hardware.initialise()?;
+        let (mac, is_intact) =
+            (hardware.first_address(&ADDRESSES)?, hardware.eeprom_checksum_is_valid()?);
+        let filter = StoredFilter::new(mac.filter(|_| is_intact).ok_or(NicError::Eeprom)?);
         let (phy, statistics) = (Phy::new(medium), Statistics::default());
-        let mut nic = Self { hardware, mac, statistics, dma_memory: None, phy, stopped: false };
-        nic.hardware.set_filter(&Filter::default())?;
+        let mut nic = Self { hardware, filter, statistics, dma_memory: None, phy, stopped: false };
+        nic.write_filter();
         nic.phy.start(&nic.hardware)?;
         Ok(nic)
+    }
+
+    /// Resets a running port, which flushes whatever it was sending, and restores all but its queues.
+    pub(crate) fn reset(&mut self) -> Result<(), LinkError> {
+        self.hardware.initialise()?;
+        self.write_filter();
+        self.phy.start(&self.hardware)
+    }
+
+    /// Programs the receive address filters (7.1.1.1).
+    pub(crate) fn write_filter(&self) {
+        self.hardware.write_addresses(&ADDRESSES, &self.filter);
+        self.hardware.write_groups(&self.filter.multicast);
+        self.hardware.write(MCSTCTRL, MCSTCTRL_ENABLE);
+        let any = if self.filter.promiscuous { FCTRL_ANY_ADDRESS } else { 0 };
+        self.hardware.write(FCTRL, FCTRL_BROADCAST | any);
     }
 
     /// Asks for one interrupt. What happened before this returns causes none, so the caller checks
@@ -87,6 +89,24 @@ impl<R: Registers> Drop for Ixgbe<R> {
 }
 
 impl<R: Registers> Hardware<R> {
+    /// Resets the port from any state, and sets up its interrupt.
+    fn initialise(&self) -> Result<(), LinkError> {
+        // Requests that never finish take two resets to clear (5.2.5.3.2).
+        if let Err(LinkError::TimedOut(_)) = self.stop_dma() {
+            self.reset()?;
+        }
+        self.reset()?;
+        self.wait_set("load its EEPROM", EEC, EEC_LOADED)?;
+        self.wait_set("prepare its DMA", RDRXCTL, RDRXCTL_READY)?;
+        self.modify(CTRL_EXT, 0, CTRL_EXT_ALWAYS_SNOOP | CTRL_EXT_DRIVER_LOADED)?;
+        // Every queue signals one vector, which then stays masked until the next sleep (7.3).
+        self.write(GPIE, GPIE_MSI_X | GPIE_AUTO_MASK);
+        IVAR.all().for_each(|register| self.write(register, IVAR_ALL_TO_VECTOR_0));
+        self.write(EIAC, VECTOR_0);
+        self.write(EIAM, VECTOR_0);
+        self.add_statistics(&mut Statistics::default(), &MISSED)
+    }
+
     fn stop_dma(&self) -> Result<(), LinkError> {
         self.write(EIMC, EVERY_CAUSE);
         self.modify(RXCTRL, RXCTRL_ENABLE, 0)?;
@@ -101,7 +121,8 @@ impl<R: Registers> Hardware<R> {
     }
 
     fn reset(&self) -> Result<(), LinkError> {
-        let link = if self.link_is_managed()? { 0 } else { CTRL_LINK_RESET };
+        // A link that is up may be carrying a management controller's traffic.
+        let link = if self.has_link()? || self.is_link_vetoed()? { 0 } else { CTRL_LINK_RESET };
         self.write(CTRL, CTRL_RESET | link);
         // No register may be accessed for a millisecond, and the NIC needs ten more afterwards.
         self.pause(Duration::from_millis(1));

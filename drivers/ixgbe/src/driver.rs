@@ -3,8 +3,8 @@
 use alloc::boxed::Box;
 
 use pinnace_dma::{
-    Clock, DmaMemory, Driver, Filter, Index, LinkError, LinkState, Mac, Nic, NicError, NicLink,
-    PciId, RegisterSpace, Rss, Statistics,
+    Clock, DmaMemory, Driver, Filter, LinkError, LinkState, Mac, Nic, NicError, NicLink, PciId,
+    RegisterSpace, Rss, Statistics,
 };
 
 use crate::{REGISTERS_LEN, Registers, device::Ixgbe, link::IxgbeLink, phy::Medium, registers::*};
@@ -13,6 +13,7 @@ use crate::{REGISTERS_LEN, Registers, device::Ixgbe, link::IxgbeLink, phy::Mediu
 pub const DRIVER: Driver = Driver {
     name: "Intel 82599",
     supports: |id| Medium::of(id).is_some(),
+    has_msi_x: true,
     registers_len: REGISTERS_LEN,
     memory_needed: IxgbeLink::memory_needed,
     open,
@@ -26,20 +27,24 @@ fn open(id: PciId, registers: RegisterSpace, clock: Clock) -> Result<Box<dyn Nic
 
 impl<R: Registers> Nic for Ixgbe<R> {
     fn mac(&self) -> Mac {
-        self.mac
+        self.filter.mac
     }
 
     fn set_mac(&mut self, mac: Mac) {
-        self.mac = mac;
-        self.hardware.set_address(Index::default(), Some(mac));
+        self.filter.mac = mac;
+        self.write_filter();
+    }
+
+    fn max_queues(&self) -> usize {
+        QUEUES
     }
 
     fn set_filter(&mut self, filter: &Filter<'_>) -> Result<(), NicError> {
-        self.hardware.set_filter(filter)
+        self.filter.set(filter, ADDRESSES.count).map(|()| self.write_filter())
     }
 
     fn poll_link(&mut self) -> Result<LinkState, LinkError> {
-        self.hardware.add_statistics(&mut self.statistics)?;
+        self.hardware.add_statistics(&mut self.statistics, &MISSED)?;
         self.phy.poll(&self.hardware)
     }
 

@@ -51,17 +51,20 @@ impl<R: Registers> Forwarder<R> {
         let directions: Option<_> = nics.iter().map(|_| Direction::new(memory)).collect();
         let mut forwarder =
             Self { nics, directions: directions.ok_or(NicError::TooLittleMemory)?, polls_left: 0 };
-        let directions = forwarder.directions.iter().zip(forwarder.directions.iter().rev());
-        for (nic, (incoming, outgoing)) in forwarder.nics.iter_mut().zip(directions) {
+        for nic in &mut forwarder.nics {
             nic.dma_memory = Some(memory.mapping().clone());
             nic.set_filter(&Filter::PROMISCUOUS)?;
-            nic.hardware.start_queues(
-                &[incoming.rx_ring.bus_address()],
-                &[0; _],
-                outgoing.tx_ring.descriptors.bus_address(),
-            )?;
         }
+        forwarder.start_queues()?;
         Ok(forwarder)
+    }
+
+    fn start_queues(&self) -> Result<(), LinkError> {
+        let directions = self.directions.iter().zip(self.directions.iter().rev());
+        self.nics.iter().zip(directions).try_for_each(|(nic, (incoming, outgoing))| {
+            let transmit = outgoing.tx_ring.descriptors.bus_address();
+            nic.hardware.start_queues(&[incoming.rx_ring.bus_address()], &[0; _], transmit)
+        })
     }
 
     /// Forwards one burst in each direction, and returns how many frames arrived.
@@ -102,13 +105,19 @@ impl<R: Registers> Forwarder<R> {
         &mut self,
         mut report: impl FnMut(usize, LinkState, &Statistics),
     ) -> Result<(), LinkError> {
+        let mut needs_reset = false;
         for (number, (nic, outgoing)) in
             self.nics.iter_mut().zip(self.directions.iter_mut().rev()).enumerate()
         {
             let state = nic.poll_link()?;
-            // After a restart, the next `run` finds the ring empty and reposts its buffers.
-            outgoing.tx_ring.restart_if_stalled(&nic.hardware, state.is_up())?;
+            needs_reset |= outgoing.tx_ring.needs_reset(state.is_up(), nic.hardware.now())?;
             report(number, state, nic.statistics());
+        }
+        // Each NIC sends from the other's buffers, so both start afresh. A link that is up stays up.
+        if needs_reset {
+            self.nics.iter_mut().try_for_each(Ixgbe::reset)?;
+            self.directions.iter_mut().for_each(Direction::clear);
+            self.start_queues()?;
         }
         Ok(())
     }
@@ -139,6 +148,12 @@ impl Direction {
             returned: first,
             buffer_after_burst: Box::new([first; _]),
         })
+    }
+
+    fn clear(&mut self) {
+        self.rx_ring.repost();
+        self.tx_ring.clear();
+        (self.next, self.returned) = Default::default();
     }
 
     #[inline]

@@ -1,113 +1,25 @@
-//! Register access that notices a vanished NIC, waits with deadlines, and the semaphores.
+//! The registers of one port. Other modules add the steps that are particular to the 82599.
 
-use core::time::Duration;
+use core::ops::Deref;
 
-use pinnace_dma::{Clock, LinkError};
+pub use pinnace_intel::Result;
 
-use crate::{Registers, registers::*};
+use crate::{Registers, registers::SEMAPHORES};
 
-/// Far longer than the datasheet allows any step.
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub struct Hardware<R>(pub pinnace_intel::Hardware<R>);
 
-pub type Result<T> = core::result::Result<T, LinkError>;
+impl<R> Deref for Hardware<R> {
+    type Target = pinnace_intel::Hardware<R>;
 
-pub struct Hardware<R> {
-    pub registers: R,
-    pub clock: Clock,
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl<R: Registers> Hardware<R> {
-    /// Reads a register. Some can rightly hold all ones, but STATUS does only if the NIC is gone.
-    pub fn read(&self, register: Register) -> Result<u32> {
-        match self.registers.read(register) {
-            u32::MAX if self.registers.read(STATUS) == u32::MAX => Err(LinkError::Vanished),
-            value => Ok(value),
-        }
-    }
-
-    #[inline]
-    pub fn write(&self, register: Register, value: u32) {
-        self.registers.write(register, value);
-    }
-
-    pub fn modify(&self, register: Register, clear: u32, set: u32) -> Result<()> {
-        self.read(register).map(|value| self.write(register, value & !clear | set))
-    }
-
-    /// Returns when every write so far has reached the NIC.
-    pub fn flush(&self) -> Result<()> {
-        self.read(STATUS).map(drop)
-    }
-
-    pub fn now(&self) -> Duration {
-        (self.clock)()
-    }
-
-    pub fn pause(&self, span: Duration) {
-        let until = self.now() + span;
-        while self.now() < until {
-            core::hint::spin_loop();
-        }
-    }
-
-    /// Calls `poll` until it returns a value. It is called once more after the deadline, so that a
-    /// driver which was not scheduled for a while does not blame the NIC.
-    pub fn wait<T>(
-        &self,
-        what: &'static str,
-        mut poll: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        let deadline = self.now() + TIMEOUT;
-        loop {
-            let late = self.now() > deadline;
-            match poll()? {
-                Some(value) => return Ok(value),
-                None if late => return Err(LinkError::TimedOut(what)),
-                None => self.pause(Duration::from_micros(10)),
-            }
-        }
-    }
-
-    /// Waits until any of `bits` is set, and returns the register.
-    pub fn wait_set(&self, what: &'static str, register: Register, bits: u32) -> Result<u32> {
-        self.wait(what, || Ok(Some(self.read(register)?).filter(|value| value & bits != 0)))
-    }
-
-    pub fn wait_clear(&self, what: &'static str, register: Register, bits: u32) -> Result<()> {
-        self.wait(what, || Ok((self.read(register)? & bits == 0).then_some(())))
-    }
-
     /// Does `work` while neither the firmware nor the other port uses `resource` (10.5.4).
     pub fn with_semaphore<T>(&self, resource: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let claim = |obstacles: u32| {
-            self.with_sync_register(|held| {
-                (held & obstacles == 0).then(|| self.write(SW_FW_SYNC, held | resource))
-            })
-        };
-        let (what, firmware) = ("give up a semaphore", resource << SYNC_FIRMWARE_SHIFT);
-        match self.wait(what, || claim(resource | firmware)) {
-            // A driver that was killed leaves its bit set, and no reset clears it.
-            Err(LinkError::TimedOut(_)) => claim(firmware)?.ok_or(LinkError::TimedOut(what))?,
-            claimed => claimed?,
-        }
-        let outcome = work();
-        self.with_sync_register(|held| self.write(SW_FW_SYNC, held & !resource))?;
-        outcome
-    }
-
-    /// Calls `work` with SW_FW_SYNC, under the two semaphores that guard it.
-    fn with_sync_register<T>(&self, work: impl FnOnce(u32) -> T) -> Result<T> {
-        let what = "give up a semaphore";
-        // Reading this bit as clear takes it. If it stays set, its holder was killed.
-        if let Err(LinkError::Vanished) = self.wait_clear(what, SWSM, SWSM_DRIVERS) {
-            return Err(LinkError::Vanished);
-        }
-        let granted = self.wait(what, || {
-            self.write(SWSM, SWSM_DRIVERS | SWSM_FIRMWARE);
-            Ok((self.read(SWSM)? & SWSM_FIRMWARE != 0).then_some(()))
-        });
-        let outcome = granted.and_then(|()| self.read(SW_FW_SYNC)).map(work);
-        self.write(SWSM, 0);
-        outcome
+        self.0.with_semaphore(&SEMAPHORES, resource, work)
     }
 }

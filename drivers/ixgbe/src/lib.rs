@@ -21,17 +21,15 @@ extern crate alloc;
 mod device;
 mod driver;
 mod eeprom;
-mod filter;
 mod forward;
 mod hardware;
+mod header_layout;
 mod link;
-mod offload;
 mod phy;
 mod queues;
 mod registers;
 mod rx_queue;
 mod sfp;
-mod statistics;
 mod tx_queue;
 mod tx_ring;
 
@@ -40,14 +38,4 @@ pub use driver::DRIVER;
 pub use forward::Forwarder;
 pub use link::IxgbeLink;
 pub use phy::Medium;
-
-/// The bytes at the start of BAR 0 that the driver uses.
-pub const REGISTERS_LEN: usize = 128 << 10;
-
-/// A NIC's registers, mapped into memory.
-pub type Bar = pinnace_dma::Bar<REGISTERS_LEN>;
-
-/// Access to an 82599's registers: a [`Bar`], or in a test a model.
-pub trait Registers: pinnace_dma::Registers<REGISTERS_LEN> + 'static {}
-
-impl<R: pinnace_dma::Registers<REGISTERS_LEN> + 'static> Registers for R {}
+pub use pinnace_intel::{Bar, REGISTERS_LEN, Registers};

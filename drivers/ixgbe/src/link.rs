@@ -32,6 +32,7 @@ pub struct IxgbeLink<R: Registers = Bar> {
     receive_pool: Pool,
     send_pool: Pool,
     memory: Mapping,
+    rss_key: [u8; 40],
     /// The queue that is served first next time, so that none starves.
     next_queue: usize,
     polls_left: u8,
@@ -73,17 +74,18 @@ impl<R: Registers> IxgbeLink<R> {
             receive_pool,
             send_pool,
             memory,
+            rss_key: rss.key,
             next_queue: 0,
             polls_left: 0,
         };
-        let rings: Vec<_> =
-            port.rx_queues.iter().map(|rx_queue| rx_queue.ring.bus_address()).collect();
-        port.nic.hardware.start_queues(
-            &rings,
-            &rss.key,
-            port.tx_queue.tx_ring.descriptors.bus_address(),
-        )?;
+        port.start_queues()?;
         Ok(port)
+    }
+
+    fn start_queues(&self) -> Result<(), LinkError> {
+        let receive = Vec::from_iter(self.rx_queues.iter().map(|it| it.ring.bus_address()));
+        let transmit = self.tx_queue.tx_ring.descriptors.bus_address();
+        self.nic.hardware.start_queues(&receive, &self.rss_key, transmit)
     }
 }
 
@@ -107,7 +109,7 @@ impl<R: Registers> NicLink for IxgbeLink<R> {
 impl<R: Registers> Link for IxgbeLink<R> {
     fn info(&self) -> LinkInfo {
         LinkInfo {
-            mac: self.nic.mac,
+            mac: self.nic.filter.mac,
             mtu: 1500,
             checksum_offload: true,
             segmentation_offload: true,
@@ -153,12 +155,19 @@ impl<R: Registers> Link for IxgbeLink<R> {
     }
 
     fn join_multicast(&mut self, groups: &[Mac]) {
-        self.nic.hardware.set_groups(groups);
+        self.nic.filter.multicast = groups.into();
+        self.nic.hardware.write_groups(groups);
     }
 
     fn poll_link(&mut self) -> Result<Option<LinkState>, LinkError> {
         let state = self.nic.poll_link()?;
-        self.tx_queue.restart_if_stalled(&self.nic.hardware, state.is_up())?;
+        self.tx_queue.reclaim()?;
+        if self.tx_queue.tx_ring.needs_reset(state.is_up(), self.nic.hardware.now())? {
+            self.nic.reset()?;
+            self.tx_queue.clear();
+            self.rx_queues.iter_mut().for_each(RxQueue::clear);
+            self.start_queues()?;
+        }
         Ok(Some(state))
     }
 

@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use pinnace_dma::{LinkState, PciId};
+use pinnace_intel::VENDOR as INTEL;
 
 use crate::{
     Registers,
@@ -11,7 +12,6 @@ use crate::{
     sfp::{self, Module},
 };
 
-const INTEL: u16 = 0x8086;
 /// While the link is down, the SFP+ cage is checked for a new module this often.
 const MODULE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The EEPROM's module types for the first port. Each type of the second port is one higher.
@@ -46,6 +46,7 @@ pub struct Phy {
     tuned: bool,
     /// Whether an empty cage can pick up the other port's signal, and so report a link.
     crosstalk: bool,
+    is_started: bool,
 }
 
 impl Phy {
@@ -56,10 +57,18 @@ impl Phy {
             checked_at: Duration::ZERO,
             tuned: false,
             crosstalk: false,
+            is_started: false,
         }
     }
 
+    /// Sets the link up after a reset. One that has outlasted the reset is left alone if this driver
+    /// has set it up, or if a management controller uses it.
     pub fn start<R: Registers>(&mut self, hardware: &Hardware<R>) -> Result<()> {
+        let is_restart = core::mem::replace(&mut self.is_started, true);
+        if hardware.has_link()? && (is_restart || hardware.is_link_shared()?) {
+            return Ok(());
+        }
+        self.module = Module::Absent;
         match self.medium {
             Medium::Backplane => hardware.restart_link(|autoc, autoc2| (autoc, autoc2)),
             Medium::Sfp => {
@@ -82,7 +91,8 @@ impl Phy {
             Module::Absent | Module::Unsupported => false,
         };
         if self.tuned {
-            hardware.modify(ESDP, ESDP_LASER_OFF, ESDP_FULL_RATE)?;
+            let laser = if hardware.is_link_shared()? { 0 } else { ESDP_LASER_OFF };
+            hardware.modify(ESDP, laser, ESDP_FULL_RATE)?;
             hardware.restart_link(|autoc, autoc2| {
                 (
                     autoc & !AUTOC_MODE | AUTOC_MODE_SERIAL,
@@ -115,7 +125,7 @@ impl Phy {
 
     /// Turns the laser off, so that the link partner sees the link go down.
     pub fn stop<R: Registers>(&self, hardware: &Hardware<R>) -> Result<()> {
-        if self.medium == Medium::Sfp && !hardware.link_is_managed()? {
+        if self.medium == Medium::Sfp && !hardware.is_link_shared()? {
             hardware.modify(ESDP, 0, ESDP_LASER_OFF)?;
         }
         Ok(())
@@ -123,15 +133,28 @@ impl Phy {
 }
 
 impl<R: Registers> Hardware<R> {
-    /// Whether a management controller shares the link, and forbids disturbing it.
-    pub fn link_is_managed(&self) -> Result<bool> {
+    /// Whether the link is up, and not only forced to seem so for a loopback test.
+    pub fn has_link(&self) -> Result<bool> {
+        Ok(self.read(LINKS)? & LINKS_UP != 0 && self.read(AUTOC)? & AUTOC_FORCE_UP == 0)
+    }
+
+    /// Whether the firmware forbids any change to the link.
+    pub fn is_link_vetoed(&self) -> Result<bool> {
         Ok(self.read(MMNGC)? & MMNGC_VETO != 0)
+    }
+
+    /// Whether a management controller (BMC) sends and receives through this port.
+    fn is_link_shared(&self) -> Result<bool> {
+        Ok(self.is_link_vetoed()?
+            || self.read(FWSM)? & FWSM_MODE == FWSM_PASS_THROUGH
+                && self.read(MANC)? & MANC_RECEIVES != 0
+                && self.read(FACTPS)? & FACTPS_MANAGEMENT_OFF == 0)
     }
 
     /// Changes AUTOC and AUTOC2. A change takes hold only when negotiation has been
     /// restarted once in the opposite mode.
     fn restart_link(&self, modify: impl FnOnce(u32, u32) -> (u32, u32)) -> Result<()> {
-        if self.link_is_managed()? {
+        if self.is_link_vetoed()? {
             return Ok(());
         }
         self.with_semaphore(SYNC_MAC, || {

@@ -41,14 +41,6 @@ impl<R: Registers> Hardware<R> {
         self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
     }
 
-    /// Restarts the transmit queue, which makes the NIC drop all that is in its ring (4.6.7.1).
-    pub fn restart_transmitting(&self, ring: u64) -> Result<()> {
-        let control = TRANSMIT.control.nth(Queue::default());
-        self.write(control, 0);
-        self.wait_clear("stop a queue", control, QUEUE_ENABLE)?;
-        self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
-    }
-
     fn start_receiving(&self, rings: &[u64]) -> Result<()> {
         self.size_packet_buffers(RXPBSIZE, RECEIVE_KIB << 10);
         self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;

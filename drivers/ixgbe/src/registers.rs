@@ -1,7 +1,7 @@
 //! The registers that the driver uses, and their fields (8.2).
 
-pub type Register = pinnace_dma::Register<{ crate::REGISTERS_LEN }>;
-pub type Array<const N: usize> = pinnace_dma::RegisterArray<{ crate::REGISTERS_LEN }, N>;
+pub use pinnace_intel::{Array, Register};
+use pinnace_intel::{FilterRegisters, Semaphores};
 
 /// Receive-side scaling reaches this many queues.
 pub const QUEUES: usize = 16;
@@ -122,10 +122,8 @@ pub const FCTRL_ANY_ADDRESS: u32 = 1 << 8 | 1 << 9;
 pub const FCTRL_BROADCAST: u32 = 1 << 10;
 pub const MCSTCTRL: Register = at(0x0_5090);
 pub const MCSTCTRL_ENABLE: u32 = 1 << 2;
-pub const MTA: Array<128> = at(0x0_5200).repeated(4);
-pub const RAL: Array<128> = at(0x0_a200).repeated(8);
-pub const RAH: Array<128> = at(0x0_a204).repeated(8);
-pub const RAH_VALID: u32 = 1 << 31;
+pub const ADDRESSES: FilterRegisters<128> =
+    FilterRegisters { low: at(0x0_a200).repeated(8), high: at(0x0_a204).repeated(8), count: 128 };
 
 pub const HLREG0: Register = at(0x0_4240);
 pub const HLREG0_ADD_CRC: u32 = 1 << 0;
@@ -150,28 +148,24 @@ pub const ANLP1: Register = at(0x0_42b0);
 pub const ANLP1_STATE: u32 = 0xf << 16;
 pub const MMNGC: Register = at(0x0_42d0);
 pub const MMNGC_VETO: u32 = 1;
+pub const MANC: Register = at(0x0_5820);
+pub const MANC_RECEIVES: u32 = 1 << 17;
+pub const FWSM: Register = at(0x1_0148);
+pub const FWSM_MODE: u32 = 7 << 1;
+pub const FWSM_PASS_THROUGH: u32 = 2 << 1;
+pub const FACTPS: Register = at(0x1_0150);
+pub const FACTPS_MANAGEMENT_OFF: u32 = 1 << 29;
 pub const CORECTL: Register = at(0x1_4f00);
 
-pub const QPRDC: Register = at(0x0_1430);
-pub const MPC: Register = at(0x0_3fa0);
-pub const CRCERRS: Register = at(0x0_4000);
-pub const RLEC: Register = at(0x0_4040);
-pub const GPRC: Register = at(0x0_4074);
-pub const GPTC: Register = at(0x0_4080);
-pub const GORC: Array<2> = at(0x0_4088).repeated(4);
-pub const GOTC: Array<2> = at(0x0_4090).repeated(4);
-pub const ROC: Register = at(0x0_40ac);
+/// QPRDC and MPC, which count the frames that found no buffer.
+pub const MISSED: [Register; 2] = [at(0x0_1430), at(0x0_3fa0)];
 
 pub const EEC: Register = at(0x1_0010);
 pub const EEC_LOADED: u32 = 1 << 9;
 pub const EERD: Register = at(0x1_0014);
 pub const EERD_START: u32 = 1 << 0;
 pub const EERD_DONE: u32 = 1 << 1;
-pub const SWSM: Register = at(0x1_0140);
-pub const SWSM_DRIVERS: u32 = 1 << 0;
-pub const SWSM_FIRMWARE: u32 = 1 << 1;
-pub const SW_FW_SYNC: Register = at(0x1_0160);
+pub const SEMAPHORES: Semaphores =
+    Semaphores { guard: at(0x1_0140), sync: at(0x1_0160), firmware_shift: 5 };
 pub const SYNC_FIRST_PHY: u32 = 1 << 1;
 pub const SYNC_MAC: u32 = 1 << 3;
-/// Each of the firmware's bits is this far above the drivers'.
-pub const SYNC_FIRMWARE_SHIFT: u32 = 5;

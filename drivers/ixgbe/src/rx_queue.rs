@@ -6,12 +6,12 @@ use core::{
 };
 
 use pinnace_dma::{BUFFER_LEN, Batch, DmaMemory, LinkError, Pool, RxRing};
+use pinnace_intel::offload::MIN_LEN;
 
 use crate::{
     Registers,
     queues::{RING_LEN, RingIndex},
     registers::{Queue, RECEIVE, Register},
-    tx_ring::MIN_LEN,
 };
 
 /// Bits of the second word of a descriptor that the NIC has written back.
@@ -47,6 +47,12 @@ impl RxQueue {
     pub fn new(queue: Queue, memory: &mut DmaMemory, pool: &Pool) -> Option<Self> {
         let ring = RxRing::new(memory, pool)?;
         Some(Self { ring, next: RingIndex::default(), tail: RECEIVE.tail.nth(queue) })
+    }
+
+    /// Empties the queue of a NIC that has been reset.
+    pub fn clear(&mut self) {
+        self.ring.repost();
+        self.next = RingIndex::default();
     }
 
     pub fn has_frame(&self) -> bool {

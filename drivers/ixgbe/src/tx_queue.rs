@@ -3,13 +3,13 @@
 use alloc::boxed::Box;
 
 use pinnace_dma::{Batch, Checksum, DmaMemory, LinkError, MAX_FRAME, Mapping, Packet, Pool};
+use pinnace_intel::offload::{self, END_OF_PACKET, MAX_LEN, MIN_LEN};
 
 use crate::{
     Registers,
-    hardware::Hardware,
-    offload::{self, HeaderLayout},
+    header_layout::HeaderLayout,
     queues::{RING_LEN, RingIndex},
-    tx_ring::{self, BURST, END_OF_PACKET, MAX_LEN, MIN_LEN, TxRing},
+    tx_ring::{self, BURST, TxRing},
 };
 
 /// One descriptor takes 15.5 KiB at most.
@@ -27,7 +27,7 @@ pub struct TxQueue {
     context: Context,
     /// Frames that asked for what the NIC cannot do.
     pub refused: u64,
-    /// Frames that were in the queue when it stalled.
+    /// Frames that were in the queue when the NIC was reset.
     pub lost: u64,
 }
 
@@ -85,18 +85,12 @@ impl TxQueue {
         }
     }
 
-    /// Restarts a stalled queue, and drops and counts the frames that were in it.
-    pub fn restart_if_stalled<R: Registers>(
-        &mut self,
-        hardware: &Hardware<R>,
-        link_is_up: bool,
-    ) -> Result<(), LinkError> {
-        if self.tx_ring.restart_if_stalled(hardware, link_is_up)? {
-            self.lost += (RING_LEN - self.held.room()) as u64;
-            self.held.discard(RING_LEN);
-            self.context = Context::default();
-        }
-        Ok(())
+    /// Drops and counts the frames of a NIC that has been reset.
+    pub fn clear(&mut self) {
+        self.lost += (RING_LEN - self.held.room()) as u64;
+        self.held.discard(RING_LEN);
+        self.tx_ring.clear();
+        self.context = Context::default();
     }
 
     /// Writes the descriptors of one burst. False if it wrote none.
@@ -127,7 +121,7 @@ impl TxQueue {
             } else if limit.since(cursor.next) < MOST_DESCRIPTORS {
                 break;
             }
-            let Some(frame) = pop_in_dma_memory(batch, memory, pool) else { break };
+            let Some(frame) = pool.pop_into(batch, memory) else { break };
             match self.write_any(frame, memory, cursor.next) {
                 Some(after) => cursor = after,
                 None => self.refused = self.refused.wrapping_add(1),
@@ -175,16 +169,18 @@ impl TxQueue {
         mut next: RingIndex,
     ) -> Option<Cursor> {
         let (offload, ring) = (*frame.offload(), &mut self.tx_ring.descriptors);
-        let (work, mut word) = (offload::prepare(&mut frame, offload)?, 0);
-        if let Some(descriptor) = work.context {
+        let work = offload::prepare(&mut frame, offload)?;
+        let (plan, mut word) = (work.advanced(), 0);
+        if let Some(descriptor) = plan.context {
             if descriptor != self.context.descriptor {
                 ring.write(next, descriptor[0], descriptor[1]);
                 next = next.next();
             }
-            self.context = Context { descriptor, layout: work.layout.unwrap_or_default() };
+            let layout = HeaderLayout::of(&frame, offload, &work).unwrap_or_default();
+            self.context = Context { descriptor, layout };
         }
         for piece in frame.chunks(PIECE_LEN) {
-            word = work.command | piece.len() as u64;
+            word = plan.command | piece.len() as u64;
             ring.write(next, memory.bus_address(piece.as_ptr()), word);
             next = next.next();
         }
@@ -193,28 +189,4 @@ impl TxQueue {
         self.held.push(frame);
         Some(Cursor { next, word: word | END_OF_PACKET })
     }
-}
-
-/// Pops a frame, copied into DMA memory if it is elsewhere. `None` leaves the frame in the batch
-/// until a buffer is free.
-#[inline]
-fn pop_in_dma_memory(batch: &mut Batch, memory: &Mapping, pool: &Pool) -> Option<Packet> {
-    let frame = batch.front()?;
-    if memory.holds(frame) {
-        return batch.pop();
-    }
-    let copy = copy(frame, pool)?;
-    batch.pop().map(|_| copy)
-}
-
-/// Copies a frame into `pool`. Prepended headers can make a packet longer than any frame; its copy
-/// is then empty, and is refused later.
-#[inline(never)]
-fn copy(frame: &Packet, pool: &Pool) -> Option<Packet> {
-    let mut copy = pool.take(if frame.len() > MAX_FRAME { 0 } else { frame.len() })?;
-    if copy.len() == frame.len() {
-        copy.copy_from_slice(frame);
-    }
-    *copy.offload_mut() = *frame.offload();
-    Some(copy)
 }

@@ -7,45 +7,27 @@ use core::{
 };
 
 use pinnace_dma::{Descriptors, DmaMemory, LinkError};
+use pinnace_intel::{
+    Watchdog,
+    offload::{DONE, END_OF_PACKET, PAYLOAD_LEN_SHIFT, REPORT, advanced_command},
+};
 
 use crate::{
     Registers,
-    hardware::Hardware,
     queues::{RING_LEN, RingIndex},
     registers::{Queue, TRANSMIT},
 };
 
-/// The NIC pads a frame, but not one shorter than this.
-pub const MIN_LEN: usize = 17;
-/// The longest frame, with a VLAN tag and without the CRC.
-pub const MAX_LEN: usize = 1518;
 /// A burst ends once it has this many descriptors. The NIC can hang if 40 pass without a report.
 pub const BURST: usize = 32;
-/// A queue that sends nothing for this long while the link is up is restarted. Losing the link can
-/// leave a queue stalled.
+/// A NIC that sends nothing for this long while its link is up is reset.
 const STALL_TIMEOUT: Duration = Duration::from_millis(500);
-/// After this many restarts in a row the NIC counts as hung.
-const MAX_RESTARTS: u8 = 10;
-
-/// Fields of the second word of a data descriptor.
-const DATA: u64 = 3 << 20;
-pub const END_OF_PACKET: u64 = 1 << 24;
-const ADD_CRC: u64 = 1 << 25;
-const REPORT: u64 = 1 << 27;
-pub const ADVANCED: u64 = 1 << 29;
-const DONE: u64 = 1 << 32;
-const PAYLOAD_LEN_SHIFT: u32 = 46;
-
-#[inline]
-pub fn command(payload_len: usize) -> u64 {
-    DATA | ADVANCED | ADD_CRC | (payload_len as u64) << PAYLOAD_LEN_SHIFT
-}
 
 /// The second word for a frame in one descriptor, with no offload.
 #[inline]
 pub fn whole(len: usize) -> u64 {
     // The word holds the length twice, which one multiplication puts in.
-    (len as u64).wrapping_mul(1 << PAYLOAD_LEN_SHIFT | 1) | command(0) | END_OF_PACKET
+    (len as u64).wrapping_mul(1 << PAYLOAD_LEN_SHIFT | 1) | advanced_command(0) | END_OF_PACKET
 }
 
 /// The descriptors of a transmit ring. The NIC reports once for each burst of them.
@@ -59,9 +41,7 @@ pub struct TxRing {
     ends: Box<[RingIndex; RING_LEN]>,
     /// Whether a burst has finished since the last check for a stall.
     progressed: bool,
-    progressed_at: Duration,
-    /// The number of restarts since a burst last finished.
-    restarts: u8,
+    watchdog: Watchdog,
 }
 
 impl TxRing {
@@ -74,8 +54,7 @@ impl TxRing {
             oldest: first,
             ends,
             progressed: true,
-            progressed_at: Duration::ZERO,
-            restarts: 0,
+            watchdog: Watchdog::new(STALL_TIMEOUT),
         })
     }
 
@@ -124,29 +103,14 @@ impl TxRing {
         }
     }
 
-    /// Restarts the queue if it has stalled, and then returns true: the ring is empty, and
-    /// its frames are lost. Without a link the NIC may rightly send nothing.
-    pub fn restart_if_stalled<R: Registers>(
-        &mut self,
-        hardware: &Hardware<R>,
-        link_is_up: bool,
-    ) -> Result<bool, LinkError> {
-        let (now, progressed) =
-            (hardware.now(), core::mem::take(&mut self.progressed) || self.has_finished());
-        if progressed {
-            self.restarts = 0;
-        }
-        if progressed || self.is_empty() || !link_is_up {
-            self.progressed_at = now;
-        }
-        if now.saturating_sub(self.progressed_at) < STALL_TIMEOUT {
-            return Ok(false);
-        } else if self.restarts == MAX_RESTARTS {
-            return Err(LinkError::TimedOut("send"));
-        }
-        hardware.restart_transmitting(self.descriptors.bus_address())?;
+    /// Whether the NIC must be reset to make it send again.
+    pub fn needs_reset(&mut self, link_is_up: bool, now: Duration) -> Result<bool, LinkError> {
+        let has_progressed = core::mem::take(&mut self.progressed) || self.has_finished();
+        self.watchdog.needs_reset(has_progressed, self.is_empty(), link_is_up, now)
+    }
+
+    /// Empties the ring of a NIC that has been reset.
+    pub fn clear(&mut self) {
         (self.next, self.oldest) = Default::default();
-        (self.restarts, self.progressed_at) = (self.restarts + 1, now);
-        Ok(true)
     }
 }

@@ -60,6 +60,7 @@ impl Forwarder {
         let mut arrived = 0;
         for (from, (to, pending)) in (0..links.len()).rev().zip(pending).enumerate() {
             let mut received = Batch::new(pending.room());
+            links[from].awake();
             links[from].receive_from(0, &mut received)?;
             while let Some(mut frame) = received.pop() {
                 arrived += 1;

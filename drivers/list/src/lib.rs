@@ -35,21 +35,27 @@ pub use forward::Forwarder;
 use pinnace_dma::{Driver, PciId};
 
 /// Every driver.
-pub const DRIVERS: &[Driver] = &[pinnace_ixgbe::DRIVER];
+pub const DRIVERS: &[Driver] =
+    &[pinnace_ixgbe::DRIVER, pinnace_gigabit::IGB, pinnace_gigabit::E1000E, pinnace_gigabit::E1000];
 
 /// The driver that runs the device `id`, if there is one.
 pub fn find(id: PciId) -> Option<&'static Driver> {
     DRIVERS.iter().find(|driver| (driver.supports)(id))
 }
 
-/// Displays the names of the supported NICs, joined by "or".
+/// Displays the names of the supported NICs, as a list with "or".
 #[derive(Clone, Copy, Debug)]
 pub struct SupportedNics;
 
 impl fmt::Display for SupportedNics {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         DRIVERS.iter().enumerate().try_for_each(|(index, driver)| {
-            write!(out, "{}{}", if index == 0 { "" } else { " or " }, driver.name)
+            let separator = match index {
+                0 => "",
+                _ if index + 1 == DRIVERS.len() => " or ",
+                _ => ", ",
+            };
+            write!(out, "{separator}{}", driver.name)
         })
     }
 }

@@ -78,9 +78,17 @@ impl PciDevice {
         Path::new(DEVICES).join(self.address.to_string())
     }
 
-    /// Our driver for the device.
+    /// Our driver for the device, if that can run it through VFIO.
     pub fn nic_driver(&self) -> Result<&'static Driver, Error> {
-        pinnace_drivers::find(self.id).ok_or(Error::Unsupported(self.address, self.id))
+        let driver =
+            pinnace_drivers::find(self.id).ok_or(Error::Unsupported(self.address, self.id))?;
+        if driver.has_msi_x { Ok(driver) } else { Err(Error::NoMsiX(self.address, driver.name)) }
+    }
+
+    /// Whether the firmware demands that the device reach some of the host's memory.
+    pub fn has_reserved_memory(&self) -> bool {
+        let regions = fs::read_to_string(self.sysfs_path().join("iommu_group/reserved_regions"));
+        regions.is_ok_and(|regions| has_direct_region(&regions))
     }
 
     /// Whether the device is bound to vfio-pci.
@@ -103,5 +111,24 @@ impl PciDevice {
         } else {
             Err(Error::SharedGroup(self.address, in_use.join(" and ")))
         }
+    }
+}
+
+/// Whether a list of reserved regions has one that must be mapped one to one. The kernel waives those
+/// of USB and graphics devices, which it calls "direct-relaxable".
+fn has_direct_region(regions: &str) -> bool {
+    regions.lines().any(|line| line.ends_with(" direct"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_region_that_the_kernel_cannot_waive_stands_in_the_way() {
+        let msi = "0x00000000fee00000 0x00000000feefffff msi\n";
+        let with = |kind| format!("0x00000000bdf6f000 0x00000000bdf7efff {kind}\n{msi}");
+        let lists = [msi.into(), with("direct-relaxable"), with("direct")];
+        assert_eq!(lists.map(|it| has_direct_region(&it)), [false, false, true]);
     }
 }

@@ -17,6 +17,16 @@ pub enum Error {
     /// None of our drivers supports the device.
     #[error("{0} is device {1}, not an {SupportedNics} that has a driver; see `pinnace nic list`")]
     Unsupported(PciAddress, PciId),
+    /// The device has only INTx, which the host would have to unmask after every interrupt.
+    #[error(
+        "{0} is an {1}, which has no MSI-X and so cannot be passed through; boot the image on that machine itself, or use the NIC's kernel interface with --net macvtap: or --uplink xdp:"
+    )]
+    NoMsiX(PciAddress, &'static str),
+    /// The firmware has reserved memory that the device must reach, so the kernel will not confine it.
+    #[error(
+        "the firmware has reserved memory for {0} (an RMRR), so the kernel will not pass it through; turn off the NIC's shared memory or health monitoring in the firmware's settings, update the firmware, or use another slot or NIC"
+    )]
+    ReservedMemory(PciAddress),
     /// No IOMMU would confine the device's DMA.
     #[error(
         "{0} is not behind an IOMMU; turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on on Intel machines"

@@ -217,6 +217,8 @@ fn open_device(pci_device: PciDevice, container: &Arc<VfioContainer>) -> Result<
                 VfioError::OpenGroup(cause, _) if cause.kind() == io::ErrorKind::ResourceBusy => {
                     Error::Busy(address)
                 }
+                // By its version the kernel says EPERM or EINVAL, and at either step.
+                _ if pci_device.has_reserved_memory() => Error::ReservedMemory(address),
                 VfioError::ContainerSetIOMMU(cause) if cause.errno() == libc::EPERM => {
                     Error::NoRemapping
                 }

@@ -1,6 +1,6 @@
 //! Brings a device up (virtio 1.2, section 3.1).
 
-use core::time::Duration;
+use core::{mem::ManuallyDrop, time::Duration};
 
 use pinnace_dma::DmaMemory;
 use virtio_drivers::transport::{DeviceStatus, Transport};
@@ -44,9 +44,11 @@ pub fn wait_for<T>(
     }
 }
 
-pub fn reset(transport: &mut impl Transport, host: &impl Host) -> Result<(), Error> {
+/// Asks the device to reset, and does not wait. Firecracker before 1.17 never confirms the reset of a
+/// device that has run, and a transport that is dropped may wait for that without a deadline. The
+/// queues' memory is never freed, so the device can do no harm meanwhile.
+pub fn abandon(transport: &mut ManuallyDrop<impl Transport>) {
     transport.set_status(DeviceStatus::empty());
-    wait_for(host, "reset", || transport.get_status().is_empty().then_some(()))
 }
 
 /// Resets the device, and agrees on the features that `choose` picks from those offered.
@@ -55,34 +57,48 @@ pub fn negotiate(
     host: &impl Host,
     choose: impl FnOnce(u64) -> u64,
 ) -> Result<u64, Error> {
-    reset(transport, host)?;
+    transport.set_status(DeviceStatus::empty());
+    wait_for(host, "reset", || transport.get_status().is_empty().then_some(()))?;
     let found = DeviceStatus::ACKNOWLEDGE | DeviceStatus::DRIVER;
     transport.set_status(DeviceStatus::ACKNOWLEDGE);
     transport.set_status(found);
     let offered = transport.read_device_features();
     let features = offered & (choose(offered) | VERSION_1 | ACCESS_PLATFORM);
     transport.write_driver_features(features);
-    transport.set_status(found | DeviceStatus::FEATURES_OK);
-    if !transport.get_status().contains(DeviceStatus::FEATURES_OK) {
-        return Err(Error::Lacks("a set of features that this driver can use"));
+    // A legacy device has no step in which it accepts them.
+    if features & VERSION_1 != 0 {
+        transport.set_status(found | DeviceStatus::FEATURES_OK);
+        if !transport.get_status().contains(DeviceStatus::FEATURES_OK) {
+            return Err(Error::Lacks("a set of features that this driver can use"));
+        }
     }
     transport.set_guest_page_size(4096);
     Ok(features)
 }
 
-/// Sets up the queue numbered `index`, with `min_size` to `max_size` descriptors.
+/// Tells the device that its queues are set up.
+pub fn start(transport: &mut impl Transport) {
+    transport.set_status(transport.get_status() | DeviceStatus::DRIVER_OK);
+}
+
+/// Sets up the queue numbered `index`, with `least` to `most` buffers. A chain's first `header_len`
+/// bytes get a descriptor of their own, unless that is zero.
 pub fn add_queue(
     transport: &mut impl Transport,
     host: &impl Host,
     index: u16,
-    [min_size, max_size]: [u16; 2],
+    [least, most]: [u16; 2],
+    header_len: usize,
 ) -> Result<Queue, Error> {
     let offered = u16::try_from(transport.max_queue_size(index)).unwrap_or(u16::MAX);
-    if offered < min_size {
+    let (is_fixed, each) =
+        (transport.requires_legacy_layout(), if header_len == 0 { 1 } else { 2 });
+    if offered < least * each || is_fixed && !offered.is_power_of_two() {
         return Err(Error::Lacks("a long enough queue"));
     }
-    let size = 1 << offered.min(max_size).ilog2();
-    let queue = Queue::new(size, |len| host.memory(len));
+    // A legacy device on PCI cannot be given a shorter queue than it offers.
+    let size = if is_fixed { offered } else { 1 << offered.min(most * each).ilog2() };
+    let queue = Queue::new(size, most.min(size / each), header_len, |len| host.memory(len));
     let [descriptors, available, used] = queue.addresses();
     transport.queue_set(index, size.into(), descriptors, available, used);
     Ok(queue)

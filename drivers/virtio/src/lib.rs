@@ -4,7 +4,7 @@
 //! starts a network device as a link, and [`read_entropy`] reads an entropy device once. Frames
 //! are copied to and from the queues' own buffers, so the device never holds a packet.
 //!
-//! `virtio-drivers` supplies the transports. The queue is ours, because theirs is unsafe
+//! `virtio-drivers` supplies the transports, apart from [`LegacyTransport`]. The queue is ours, because theirs is unsafe
 //! to use, and so is the network driver, because theirs negotiates no offloads.
 
 #![no_std]
@@ -14,11 +14,13 @@ extern crate alloc;
 
 mod device;
 mod entropy;
+mod legacy;
 mod net;
 mod queue;
 
 pub use device::Host;
 pub use entropy::read_entropy;
+pub use legacy::{LegacyTransport, Ports};
 pub use net::Net;
 
 /// Why a device cannot be used.

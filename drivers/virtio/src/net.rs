@@ -1,7 +1,9 @@
 //! The network device (virtio 1.2, section 5.1).
 
+use core::mem::ManuallyDrop;
+
 use pinnace_dma::{
-    Batch, Link, LinkError, LinkInfo, MAX_FRAME, Mac, Offload, Pool, VIRTIO_HEADER_LEN,
+    Batch, Link, LinkError, LinkInfo, LinkState, MAX_FRAME, Mac, Offload, Pool, VIRTIO_HEADER_LEN,
 };
 use virtio_drivers::transport::Transport;
 
@@ -16,10 +18,13 @@ const GUEST_CSUM: u64 = 1 << 1;
 const MTU: u64 = 1 << 3;
 const MAC: u64 = 1 << 5;
 const HOST_TSO: u64 = 1 << 11 | 1 << 12;
+const STATUS: u64 = 1 << 16;
 /// Before version 1, this lets the header share a descriptor with its frame.
 const ANY_LAYOUT: u64 = 1 << 27;
 
 const MAC_OFFSET: usize = 0;
+const STATUS_OFFSET: usize = 6;
+const LINK_UP: u16 = 1;
 const MTU_OFFSET: usize = 10;
 const RECEIVE: u16 = 0;
 const TRANSMIT: u16 = 1;
@@ -28,8 +33,8 @@ const QUEUE_SIZES: [u16; 2] = [64, 256];
 const _: () = assert!(MAX_FRAME + 12 <= QUEUE_SIZES[0] as usize * BUFFER_LEN);
 
 /// A virtio-net device, as a [`Link`].
-pub struct Net<T> {
-    transport: T,
+pub struct Net<T: Transport> {
+    transport: ManuallyDrop<T>,
     receive: Queue,
     transmit: Queue,
     info: LinkInfo,
@@ -37,6 +42,8 @@ pub struct Net<T> {
     header_len: usize,
     /// Whether the interrupt is level-triggered, and so stays raised until it is acknowledged.
     level_triggered: bool,
+    /// Whether the device says if its link is up.
+    has_status: bool,
     /// Whether frames are waiting for room in the transmit queue.
     blocked: bool,
 }
@@ -51,19 +58,22 @@ impl<T: Transport> Net<T> {
     /// Starts the device. `fallback_mac` is used if it has no address of its own. `level_triggered`
     /// says that its interrupt must be acknowledged.
     pub fn new(
-        mut transport: T,
+        transport: T,
         host: &mut impl Host,
         level_triggered: bool,
         fallback_mac: Mac,
     ) -> Result<Self, Error> {
-        let features = device::negotiate(&mut transport, host, |offered| {
+        let mut transport = ManuallyDrop::new(transport);
+        let features = device::negotiate(&mut *transport, host, |offered| {
             let segments = offered & (CSUM | HOST_TSO) == CSUM | HOST_TSO;
-            CSUM | GUEST_CSUM | MTU | MAC | ANY_LAYOUT | if segments { HOST_TSO } else { 0 }
+            CSUM | GUEST_CSUM
+                | MTU
+                | MAC
+                | STATUS
+                | ANY_LAYOUT
+                | if segments { HOST_TSO } else { 0 }
         })?;
         let has = |feature| features & feature != 0;
-        if !has(VERSION_1 | ANY_LAYOUT) {
-            return Err(Error::Lacks("virtio 1"));
-        }
         let own = has(MAC).then(|| transport.read_config_space(MAC_OFFSET).ok()).flatten();
         let mtu = has(MTU).then(|| transport.read_config_space::<u16>(MTU_OFFSET).ok()).flatten();
         let info = LinkInfo {
@@ -76,10 +86,11 @@ impl<T: Transport> Net<T> {
         if !(host.route_interrupt(RECEIVE) && host.route_interrupt(TRANSMIT)) {
             return Err(Error::Lacks("an interrupt for its queues"));
         }
-        let receive = device::add_queue(&mut transport, host, RECEIVE, QUEUE_SIZES)?;
-        let transmit = device::add_queue(&mut transport, host, TRANSMIT, QUEUE_SIZES)?;
-        transport.finish_init();
         let header_len = VIRTIO_HEADER_LEN + if has(VERSION_1) { 2 } else { 0 };
+        let apart = if has(VERSION_1 | ANY_LAYOUT) { 0 } else { header_len };
+        let receive = device::add_queue(&mut *transport, host, RECEIVE, QUEUE_SIZES, apart)?;
+        let transmit = device::add_queue(&mut *transport, host, TRANSMIT, QUEUE_SIZES, apart)?;
+        device::start(&mut *transport);
         let mut net = Self {
             transport,
             receive,
@@ -87,6 +98,7 @@ impl<T: Transport> Net<T> {
             info,
             header_len,
             level_triggered,
+            has_status: has(STATUS),
             blocked: false,
         };
         net.refill();
@@ -98,6 +110,12 @@ impl<T: Transport> Net<T> {
         if self.receive.publish() {
             self.transport.notify(RECEIVE);
         }
+    }
+}
+
+impl<T: Transport> Drop for Net<T> {
+    fn drop(&mut self) {
+        device::abandon(&mut self.transport);
     }
 }
 
@@ -142,6 +160,15 @@ impl<T: Transport> Link for Net<T> {
             self.transport.notify(TRANSMIT);
         }
         Ok(())
+    }
+
+    fn poll_link(&mut self) -> Result<Option<LinkState>, LinkError> {
+        let status =
+            self.has_status.then(|| self.transport.read_config_space::<u16>(STATUS_OFFSET).ok());
+        Ok(Some(match status.flatten().unwrap_or(LINK_UP) & LINK_UP {
+            0 => LinkState::Down("connect the NIC in the hypervisor"),
+            _ => LinkState::Up { megabits: 0 },
+        }))
     }
 
     fn may_sleep(&mut self) -> bool {

@@ -1,4 +1,4 @@
-//! A split virtqueue (virtio 1.2, section 2.7), with a buffer of its own for each descriptor.
+//! A split virtqueue (virtio 1.2, section 2.7), with buffers of its own.
 //!
 //! Which descriptors the device holds is kept privately, and whatever it returns is
 //! checked against that.
@@ -40,6 +40,9 @@ pub struct Queue {
     rings: DmaMemory,
     buffers: DmaMemory,
     size: u16,
+    /// The bytes at the start of a chain that get a descriptor of their own. The rest of buffer `n`
+    /// then has the descriptor `n` past the last buffer's.
+    header_len: usize,
     available_ring: usize,
     used_ring: usize,
     states: Vec<DescriptorState>,
@@ -50,19 +53,26 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Makes a queue whose `size` is a power of two, in the layout that legacy devices require.
-    pub fn new(size: u16, memory: impl Fn(usize) -> DmaMemory) -> Self {
+    /// Makes a queue whose `size` is a power of two, in the layout that legacy devices require. It
+    /// has `buffers` buffers, or at most half as many as its size if `header_len` is not zero.
+    pub fn new(
+        size: u16,
+        buffers: u16,
+        header_len: usize,
+        memory: impl Fn(usize) -> DmaMemory,
+    ) -> Self {
         let count = usize::from(size);
         let available_ring = count * DESCRIPTOR_LEN;
         let used_ring = (available_ring + ENTRIES + 2 * count + 2).next_multiple_of(4096);
         let queue = Self {
             rings: memory(used_ring + ENTRIES + 8 * count + 2),
-            buffers: memory(count * BUFFER_LEN),
+            buffers: memory(usize::from(buffers) * BUFFER_LEN),
             size,
+            header_len,
             available_ring,
             used_ring,
-            states: vec![DescriptorState::default(); count],
-            free: (0..size).collect(),
+            states: vec![DescriptorState::default(); buffers.into()],
+            free: (0..buffers).collect(),
             available: 0,
             published: 0,
             used: 0,
@@ -79,7 +89,7 @@ impl Queue {
     /// Gives the device an empty buffer to fill. False if no buffer is free.
     pub fn offer(&mut self, len: usize) -> bool {
         let Some(head) = self.free.pop() else { return false };
-        self.describe(head, len, DEVICE_WRITES, None);
+        self.describe(head, len, true, DEVICE_WRITES, None);
         self.make_available(head, len);
         true
     }
@@ -96,7 +106,13 @@ impl Queue {
             let (id, piece) = (self.free[position], body.len().min(BUFFER_LEN - before.len()));
             self.buffers.copy_in(usize::from(id) * BUFFER_LEN, before);
             self.buffers.copy_in(usize::from(id) * BUFFER_LEN + before.len(), &body[..piece]);
-            self.describe(id, before.len() + piece, 0, self.free.get(position + 1).copied());
+            self.describe(
+                id,
+                before.len() + piece,
+                position == first,
+                0,
+                self.free.get(position + 1).copied(),
+            );
             (before, body) = (&[], &body[piece..]);
         }
         self.make_available(self.free[first], 0);
@@ -104,13 +120,22 @@ impl Queue {
         true
     }
 
-    fn describe(&mut self, id: u16, len: usize, flags: u16, next: Option<u16>) {
-        let index = usize::from(id);
+    fn describe(&mut self, id: u16, len: usize, is_head: bool, flags: u16, next: Option<u16>) {
+        let (index, count) = (usize::from(id), self.states.len());
         self.states[index].next = next;
-        let flags = flags | if next.is_some() { NEXT } else { 0 };
-        let rest = len as u64 | u64::from(flags) << 32 | u64::from(next.unwrap_or(0)) << 48;
-        self.rings
-            .write(index * DESCRIPTOR_LEN, [self.buffers.bus_address(index * BUFFER_LEN), rest]);
+        let write = |index: usize, offset: usize, len: usize, next: Option<usize>| {
+            let flags = flags | if next.is_some() { NEXT } else { 0 };
+            let rest = len as u64 | u64::from(flags) << 32 | (next.unwrap_or(0) as u64) << 48;
+            self.rings.write(index * DESCRIPTOR_LEN, [self.buffers.bus_address(offset), rest]);
+        };
+        let (offset, next, header_len) =
+            (index * BUFFER_LEN, next.map(usize::from), self.header_len);
+        if is_head && (1..len).contains(&header_len) {
+            write(index, offset, header_len, Some(count + index));
+            write(count + index, offset + header_len, len - header_len, next);
+        } else {
+            write(index, offset, len, next);
+        }
     }
 
     fn make_available(&mut self, head: u16, writable: usize) {

@@ -29,11 +29,11 @@ pub enum Error {
         /// What is wrong with the target.
         why: &'static str,
     },
-    /// GRUB's tools did not make a whole ISO.
+    /// GRUB's tools did not make a whole ISO or disk.
     #[error(
-        "cannot make an ISO: {0}; on Debian, install grub-common grub-pc-bin grub-efi-amd64-bin xorriso mtools"
+        "cannot make a file that boots: {0}; on Debian, install grub-common grub-pc-bin grub-efi-amd64-bin xorriso mtools"
     )]
-    Iso(String),
+    BootTool(String),
     /// A tool for building a MirageOS project is missing: the tool, and how to install it.
     #[error(
         "the folder has a config.ml, so it is a MirageOS project, and building that needs {0}; {1}"

@@ -6,10 +6,12 @@ use pinnace_image::{Description, Program};
 
 use crate::{
     compress::Effort,
+    disk,
     error::Error,
-    iso, oci,
+    grub, iso, oci,
     output::{folder_of, replace},
     pack::{self, Progress},
+    qcow2,
     tree::Tree,
 };
 
@@ -41,20 +43,34 @@ impl Build<'_> {
         })
     }
 
-    /// Writes an ISO that boots the image on BIOS and UEFI, from a CD or a disk, with
-    /// `arguments` as its command line. An existing file is replaced only once the ISO is complete.
-    pub fn to_iso(self, path: &Path, arguments: &[String]) -> Result<(), Error> {
-        folder_of(path)?;
+    /// Writes an ISO or a disk that boots the image on BIOS and UEFI, with `arguments` as its command
+    /// line. An existing file is replaced only once the new one is complete.
+    pub fn to_bootable(
+        self,
+        path: &Path,
+        format: BootFormat,
+        arguments: &[String],
+    ) -> Result<(), Error> {
+        let (folder, failed) = (folder_of(path)?, |error| Error::Write(path.into(), error));
         let Description { has_keys, ref ports, .. } = self.description;
         if !has_keys && ports.iter().any(|port| port.scheme == "https") {
             return Err(Error::NoKeys);
         }
-        iso::check_len(pinnace_image::min_len(
+        grub::check_len(pinnace_image::min_len(
             self.program,
             pack::min_len(self.tree, &self.settings),
         ))?;
         let image = self.to_temporary()?;
-        replace(path, has_keys, |out| iso::write(image, arguments, out.path(), path))
+        grub::check_len(image.metadata().map_err(failed)?.len())?;
+        replace(path, has_keys, |out| match format {
+            BootFormat::Iso => iso::write(image, arguments, out.path(), path),
+            BootFormat::Raw => disk::write(image, arguments, out.path(), path),
+            BootFormat::Qcow2 => {
+                let raw = tempfile::NamedTempFile::new_in(folder).map_err(failed)?;
+                disk::write(image, arguments, raw.path(), path)?;
+                qcow2::write(raw.as_file(), out.as_file()).map_err(failed)
+            }
+        })
     }
 
     /// Writes an OCI archive of `tender` and the image. An existing file is replaced only once the
@@ -87,4 +103,15 @@ impl Build<'_> {
         pinnace_image::write(self.program, self.description, &archive, &out).map_err(failed)?;
         Ok(out)
     }
+}
+
+/// A kind of file that boots by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BootFormat {
+    /// A hybrid ISO, for a CD or a USB stick.
+    Iso,
+    /// A disk with a partition for state.
+    Raw,
+    /// The same disk in QEMU's sparse format.
+    Qcow2,
 }

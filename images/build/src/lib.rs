@@ -25,7 +25,9 @@
 #![forbid(unsafe_code)]
 
 mod compress;
+mod disk;
 mod error;
+mod grub;
 mod image;
 mod iso;
 mod limits;
@@ -33,10 +35,11 @@ pub mod mirage;
 mod oci;
 mod output;
 mod pack;
+mod qcow2;
 mod tree;
 
 pub use compress::Effort;
 pub use error::Error;
-pub use image::Build;
+pub use image::{BootFormat, Build};
 pub use pack::Progress;
 pub use tree::{Reason, Tree};

@@ -274,7 +274,8 @@ impl Core {
             slaac: !is_switch && !settings.addresses.iter().any(|net| net.addr().is_ipv6()),
             max_connections: MAX_CONNECTIONS,
             buffer_memory: BUFFER_MEMORY,
-            seed: random()?,
+            probes: !is_switch,
+            ..Config::new(random()?)
         };
         let stack = if settings.offloads {
             Stack::for_link(&config, &*link, Instant::default())

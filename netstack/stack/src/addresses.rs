@@ -1,48 +1,70 @@
-//! The interface's addresses and gateways, and the routing decisions that follow from them.
+//! The interface's addresses, and the choice of a source among them.
 
 use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use ipnet::IpNet;
+use pinnace_discovery::conflict::AddressCheck;
 use pinnace_dma::Mac;
-use pinnace_wire::address::{is_subnet_broadcast, is_unicast, multicast_mac};
+use pinnace_time::Instant;
+use pinnace_wire::address::{
+    is_link_local, is_subnet_broadcast, is_unicast, multicast_mac, to_bits,
+};
 
-/// The number of addresses that smoltcp is built to hold.
-const MAX_ADDRESSES: usize = 8;
+/// Where an address or a route has come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Static,
+    Lease,
+    Advert,
+    Redirect,
+}
 
-/// The interface's current addresses and default gateways, from any source.
+/// One address, which may be unusable because another node has it.
+pub struct Address {
+    pub net: IpNet,
+    pub origin: Origin,
+    pub check: AddressCheck,
+    /// From then on the address starts no connection, unless there is no other.
+    pub preferred_until: Instant,
+    pub valid_until: Instant,
+}
+
+/// The interface's addresses, from any origin.
 #[derive(Default)]
 pub struct Addresses {
+    /// Call [`refresh`](Self::refresh) after changing these.
+    pub all: Vec<Address>,
+    /// The usable addresses, and whether each is still preferred.
     nets: Vec<IpNet>,
-    /// The default router for IPv4, then for IPv6.
-    gateways: [Option<IpAddr>; 2],
+    preferred: Vec<bool>,
 }
 
 impl Addresses {
+    /// The usable addresses.
     pub fn nets(&self) -> &[IpNet] {
         &self.nets
     }
 
-    pub fn gateways(&self) -> impl Iterator<Item = IpAddr> + use<> {
-        self.gateways.into_iter().flatten()
+    pub fn find(&mut self, address: IpAddr) -> Option<&mut Address> {
+        self.all.iter_mut().find(|it| it.net.addr() == address)
     }
 
-    /// Adds an address. Returns false if it is not unicast, is already there, or does not fit.
-    pub fn add(&mut self, net: IpNet) -> bool {
-        let added = self.is_peer(net.addr()) && self.nets.len() < MAX_ADDRESSES;
-        if added {
-            self.nets.push(net);
-        }
-        added
+    /// Drops the addresses that have expired. Returns whether the usable ones have changed.
+    pub fn refresh(&mut self, now: Instant) -> bool {
+        self.all.retain(|it| now < it.valid_until);
+        let usable = || self.all.iter().filter(|it| it.check.is_usable());
+        let has_changed = !usable().map(|it| &it.net).eq(&self.nets);
+        self.nets.splice(.., usable().map(|it| it.net));
+        self.preferred.splice(.., usable().map(|it| now < it.preferred_until));
+        has_changed
     }
 
-    pub fn remove(&mut self, net: IpNet) {
-        self.nets.retain(|ours| *ours != net);
-    }
-
-    /// Sets the gateway of one IP version. An address that cannot be a peer's clears it.
-    pub fn set_gateway(&mut self, ipv6: bool, gateway: Option<IpAddr>) {
-        self.gateways[usize::from(ipv6)] = gateway.filter(|&address| self.is_peer(address));
+    /// When an address is next to be checked, deprecated or dropped.
+    pub fn deadline(&self, now: Instant) -> Instant {
+        let ends = self.all.iter().flat_map(|it| [it.preferred_until, it.valid_until]);
+        let checks = self.all.iter().map(|it| it.check.deadline());
+        ends.filter(|&end| now < end).chain(checks).fold(Instant::NEVER, Instant::min)
     }
 
     #[inline]
@@ -56,28 +78,31 @@ impl Addresses {
         is_unicast(address) && !self.is_ours(address)
     }
 
-    /// The next hop towards `destination`: itself if it is on-link, or else the default gateway.
-    #[inline]
-    pub fn next_hop(&self, destination: IpAddr) -> Option<IpAddr> {
-        match self.on_link(destination) {
-            Some(_) => Some(destination),
-            None => self.gateways[usize::from(destination.is_ipv6())],
-        }
-    }
-
-    /// Selects the source address for packets to `destination`.
+    /// Selects the source address for packets to `destination`, by rules 2, 3 and 8 of RFC 6724. A
+    /// link-local address is the source only within its link.
     pub fn source(&self, destination: IpAddr) -> Option<IpAddr> {
-        let routable = |net: &&IpNet| match net {
-            IpNet::V4(_) => destination.is_ipv4(),
-            IpNet::V6(net) => destination.is_ipv6() && !net.addr().is_unicast_link_local(),
-        };
-        self.on_link(destination).or_else(|| self.nets.iter().find(routable)).map(IpNet::addr)
+        let is_local = is_link_local(destination);
+        let candidates = self.nets.iter().zip(&self.preferred).filter(|(net, _)| {
+            net.addr().is_ipv6() == destination.is_ipv6()
+                && (is_local || !is_link_local(net.addr()))
+        });
+        let best = candidates.min_by_key(|&(net, &is_preferred)| {
+            let distance = to_bits(net.addr()) ^ to_bits(destination);
+            let distance = if destination.is_ipv6() { distance >> 64 } else { 0 };
+            (
+                is_link_local(net.addr()) != is_local,
+                !is_preferred,
+                !net.contains(&destination),
+                distance,
+            )
+        });
+        best.map(|(net, _)| net.addr())
     }
 
-    /// Selects the source address for a multicast or broadcast, falling back to a link-local one.
-    pub fn multicast_source(&self, group: IpAddr) -> Option<IpAddr> {
-        self.source(group).or_else(|| {
-            self.nets.iter().map(IpNet::addr).find(|it| it.is_ipv6() == group.is_ipv6())
+    /// Selects the source address for a packet that stays on the link, which may be a link-local one.
+    pub fn on_link_source(&self, destination: IpAddr) -> Option<IpAddr> {
+        self.source(destination).or_else(|| {
+            self.nets.iter().map(IpNet::addr).find(|it| it.is_ipv6() == destination.is_ipv6())
         })
     }
 
@@ -91,10 +116,5 @@ impl Addresses {
             }
             _ => None,
         }
-    }
-
-    #[inline]
-    fn on_link(&self, address: IpAddr) -> Option<&IpNet> {
-        self.nets.iter().find(|net| net.contains(&address))
     }
 }

@@ -14,9 +14,9 @@ pinnace_dma::counters! {
         NotForUs = "dropped_not_for_us",
         /// The source address is not unicast, or is one of ours.
         BadSource = "dropped_bad_source",
-        /// The frame is not ARP, IPv4 or IPv6.
+        /// The frame has a protocol, an extension header or an option that the stack does not know.
         UnknownProtocol = "dropped_unknown_protocol",
-        /// The segment matches no connection or listener, and was answered with a reset.
+        /// The packet matches no socket, and was answered with a reset or an ICMP error.
         ClosedPort = "dropped_closed_port",
         /// The segment's connection is in TIME-WAIT.
         TimeWait = "dropped_time_wait",
@@ -48,10 +48,12 @@ pinnace_dma::counters! {
         NoRoute = "dropped_no_route",
         /// The packet's next hop did not answer ARP or neighbour discovery.
         NoNeighbour = "dropped_no_neighbour",
-        /// No buffer was free for a reassembled packet, or for the copy of a frame in DMA memory.
+        /// A UDP socket's queue is full, or no buffer was free for the copy of a frame in DMA memory.
         ReceiveFull = "dropped_receive_full",
         /// The transmit queue or its buffer pool is full.
         TransmitFull = "dropped_transmit_full",
+        /// A fragment overlaps another or has an impossible size, or the rest of its packet never came.
+        BadFragment = "dropped_bad_fragment",
     }
 }
 
@@ -70,6 +72,12 @@ impl From<DiscardReason> for DropReason {
 
 impl From<smoltcp::wire::Error> for DropReason {
     fn from(_: smoltcp::wire::Error) -> Self {
+        Self::Malformed
+    }
+}
+
+impl From<pinnace_discovery::Invalid> for DropReason {
+    fn from(_: pinnace_discovery::Invalid) -> Self {
         Self::Malformed
     }
 }

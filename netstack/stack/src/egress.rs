@@ -1,28 +1,29 @@
 //! Outgoing frames: their IP and Ethernet headers, and the transmit queue.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::IpAddr;
 
+use pinnace_discovery::Frame;
 use pinnace_dma::{Batch, Checksum, LinkInfo, Mac, Packet, Pool, checksum};
-use pinnace_wire::{IpHeader, address::multicast_mac, complete_checksum};
+use pinnace_wire::{IpHeader, complete_checksum};
 use smoltcp::{
     phy::ChecksumCapabilities,
     wire::{
-        ArpOperation, ArpPacket, ArpRepr, ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame,
-        EthernetProtocol, IPV4_HEADER_LEN, Icmpv6Packet, Icmpv6Repr, IpProtocol, IpRepr,
-        Ipv4Packet, NdiscNeighborFlags, NdiscRepr,
+        ETHERNET_HEADER_LEN, EthernetAddress, EthernetFrame, EthernetProtocol, IPV4_HEADER_LEN,
+        IpProtocol, IpRepr, Ipv4Packet,
     },
 };
 
-use crate::{DropReason, Drops, hops::MAX_PENDING};
+use crate::{DropReason, Drops};
 
 const QUEUE_LEN: usize = 128;
+/// The most frames that wait for their next hop to be resolved.
+pub const MAX_PENDING: usize = 128;
 const SMALL_BUFFERS: usize = QUEUE_LEN + MAX_PENDING + 1;
 const LARGE_BUFFERS: usize = 4;
 /// The limit on queued tail bytes. A tail is static data that a frame refers to without a copy. It
 /// takes no buffer, but a download that queued more would delay every other connection.
 const MAX_TAILS_LEN: usize = LARGE_BUFFERS << 16;
 pub const HOP_LIMIT: u8 = 64;
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
 
@@ -160,70 +161,22 @@ impl Egress {
         header.set_ethertype(kind);
     }
 
-    /// Queues an ARP message. It is broadcast unless `to` is given.
-    fn arp(
-        &mut self,
-        operation: ArpOperation,
-        source: Ipv4Addr,
-        target: Ipv4Addr,
-        to: Option<Mac>,
-    ) {
-        let message = ArpRepr::EthernetIpv4 {
-            operation,
-            source_hardware_addr: EthernetAddress(self.link.mac.0),
-            source_protocol_addr: source,
-            target_hardware_addr: EthernetAddress(to.map_or([0; 6], |mac| mac.0)),
-            target_protocol_addr: target,
+    /// Fills in the source MAC address of a control frame that was built in this pool, or counts a
+    /// drop if there was no buffer for it.
+    pub fn adopt(&mut self, frame: Option<Packet>) -> Option<Packet> {
+        let Some(mut frame) = frame else {
+            self.drops.count(DropReason::TransmitFull);
+            return None;
         };
-        let Some(mut packet) = self.take(message.buffer_len()) else { return };
-        message.emit(&mut ArpPacket::new_unchecked(&mut *packet));
-        self.frame(&mut packet, EthernetProtocol::Arp);
-        self.push_to(packet, to.unwrap_or(Mac::BROADCAST));
+        frame[6..12].copy_from_slice(&self.link.mac.0);
+        Some(frame)
     }
 
-    /// Answers an ARP probe for one of our addresses (RFC 5227).
-    pub fn defend(&mut self, address: Ipv4Addr, prober: Mac) {
-        self.arp(ArpOperation::Reply, address, Ipv4Addr::UNSPECIFIED, Some(prober));
-    }
-
-    /// Sends an ARP request or a neighbour solicitation for `target`.
-    pub fn solicit(&mut self, source: IpAddr, target: IpAddr) {
-        let mac = EthernetAddress(self.link.mac.0);
-        match (source, target) {
-            (IpAddr::V4(source), IpAddr::V4(target)) => {
-                self.arp(ArpOperation::Request, source, target, None)
-            }
-            (IpAddr::V6(source), IpAddr::V6(target_addr)) => {
-                let group = 0xff02 << 112 | 0x1_ff00_0000 | target_addr.to_bits() & 0xff_ffff;
-                let message = NdiscRepr::NeighborSolicit { target_addr, lladdr: Some(mac.into()) };
-                self.multicast(source, group.into(), message);
-            }
-            _ => {}
+    /// Queues the discovery message that `build` makes with our MAC address and our pool.
+    pub fn send(&mut self, build: impl FnOnce(Mac, &Pool) -> Option<Frame>) {
+        let (to, frame) = build(self.link.mac, &self.pool).map(|it| (it.to, it.packet)).unzip();
+        if let Some((frame, to)) = self.adopt(frame).zip(to) {
+            self.push_to(frame, to);
         }
-    }
-
-    /// Sends a gratuitous ARP or an unsolicited neighbour advertisement, to correct stale caches.
-    pub fn announce(&mut self, address: IpAddr) {
-        match address {
-            IpAddr::V4(_) => self.solicit(address, address),
-            IpAddr::V6(target_addr) => {
-                let lladdr = Some(EthernetAddress(self.link.mac.0).into());
-                let flags = NdiscNeighborFlags::OVERRIDE;
-                let message = NdiscRepr::NeighborAdvert { flags, target_addr, lladdr };
-                self.multicast(target_addr, ALL_NODES, message);
-            }
-        }
-    }
-
-    /// Sends a neighbour discovery message to a multicast group.
-    pub fn multicast(&mut self, source: Ipv6Addr, group: Ipv6Addr, message: NdiscRepr<'_>) {
-        let message = Icmpv6Repr::Ndisc(message);
-        let Some(mut packet) = self.take(message.buffer_len()) else { return };
-        packet.fill(0);
-        let mut body = Icmpv6Packet::new_unchecked(&mut *packet);
-        message.emit(&source, &group, &mut body, &ChecksumCapabilities::default());
-        let ips = AddressPair { source: source.into(), destination: group.into() };
-        self.frame_ip(&mut packet, 0, ips, IpProtocol::Icmpv6, u8::MAX);
-        self.push_to(packet, multicast_mac(group.into()));
     }
 }

@@ -6,8 +6,9 @@
 //! returns `Pending`, and a later `receive` or `transmit` wakes it.
 //!
 //! `pinnace-tcp` runs each TCP connection. A hash table finds the connection for a segment, and
-//! only connections with work to do are visited. smoltcp handles ARP and neighbour discovery,
-//! ICMP echo, IPv4 reassembly, UDP input and DHCP. Drops are counted by [`DropReason`].
+//! only connections with work to do are visited. `pinnace-discovery` has the logic for neighbours,
+//! routers, multicast groups and DHCP, and this crate applies it to the interface. Drops are counted
+//! by [`DropReason`], and what an operator should hear of comes as an [`Event`].
 //!
 //! # Order of calls
 //!
@@ -62,12 +63,14 @@ mod dhcp;
 mod drops;
 mod egress;
 mod error;
-mod hops;
+mod event;
+mod extensions;
 mod icmp;
 mod ingress;
-mod interface;
 mod network;
 mod ports;
+mod reassembly;
+mod routes;
 mod slaac;
 mod stack;
 mod tcp;
@@ -76,6 +79,7 @@ mod udp;
 pub use config::Config;
 pub use drops::{DropReason, Drops};
 pub use error::Error;
+pub use event::Event;
 pub use ipnet::IpNet;
 pub use network::SendOptions;
 pub use pinnace_tcp::{CloseMode, KeepAlive, MinRate, Options, Reserves};

@@ -1,19 +1,33 @@
 //! Everything below TCP and UDP: takes a segment or datagram to its next hop.
+//!
+//! `neighbours` resolves next hops and watches routers, `upkeep` keeps our own addresses and groups
+//! alive, and `settings` merges what the configuration, a lease and routers say about the link.
 
+mod fragments;
+mod neighbours;
+mod settings;
+mod upkeep;
+
+use alloc::{collections::VecDeque, vec::Vec};
 use core::net::{IpAddr, SocketAddr};
 
-use pinnace_dma::{Link, Mac, Packet};
-use pinnace_time::Instant;
-use pinnace_wire::complete_checksum;
-use smoltcp::wire::IpProtocol;
+use chacha20::{ChaCha20Rng, rand_core::Rng};
+use pinnace_discovery::{cache::NeighbourCache, membership::Membership};
+use pinnace_dma::{Link, Packet};
+use pinnace_time::{Instant, RateLimiter};
+use pinnace_wire::{IpBuilder, address::link_local};
+use siphasher::sip::SipHasher13;
+use smoltcp::wire::{ETHERNET_HEADER_LEN, IpProtocol};
 
+use self::{neighbours::PendingFrame, settings::Settings};
 use crate::{
-    DropReason, Error,
-    addresses::Addresses,
-    egress::{AddressPair, Egress},
-    hops::{self, NextHopCache},
-    interface::Interface,
+    Config, DropReason, Error, Event,
+    addresses::{Addresses, Origin},
+    egress::{AddressPair, Egress, HOP_LIMIT, MAX_PENDING},
+    routes::{Route, Routes},
 };
+
+const MAX_EVENTS: usize = 16;
 
 /// The options for sending one UDP datagram.
 #[derive(Clone, Copy, Debug)]
@@ -24,51 +38,132 @@ pub struct SendOptions {
     pub loopback: bool,
 }
 
-/// The IP layer: addresses, next hops, smoltcp's interface and the transmit queue.
+/// The IP layer: addresses, routes, neighbours and the transmit queue.
 pub struct Network {
     pub now: Instant,
     pub addresses: Addresses,
     pub addresses_changed: bool,
-    pub interface: Interface,
-    pub hops: NextHopCache,
-    /// Declared after `hops`, whose pending frames must be dropped before their pool is.
+    pub routes: Routes,
+    pub settings: Settings,
+    pub neighbours: NeighbourCache,
+    pub membership: Membership,
+    /// The multicast groups that sockets have joined.
+    pub socket_groups: Vec<IpAddr>,
+    pub events: VecDeque<Event>,
+    pub icmp_errors: RateLimiter,
+    /// When a timer is due, other than TCP's and the neighbour cache's.
+    pub maintenance_at: Instant,
+    /// When routers that have stopped answering are next asked.
+    retry_routers_at: Instant,
+    generator: ChaCha20Rng,
+    pending: VecDeque<PendingFrame>,
+    /// Declared after `pending`, whose frames must be dropped before their pool is.
     pub egress: Egress,
-    /// When [`poll_next_hops`](Self::poll_next_hops) is next due.
-    pub hops_deadline: Instant,
 }
 
 impl Network {
+    /// Applies the static part of `config`, and queues its announcements.
+    pub fn new(
+        config: &Config,
+        egress: Egress,
+        hasher: SipHasher13,
+        generator: ChaCha20Rng,
+        now: Instant,
+    ) -> Self {
+        let own = link_local(egress.link.mac);
+        let mut network = Self {
+            now,
+            addresses: Addresses::default(),
+            addresses_changed: false,
+            routes: Routes::default(),
+            settings: Settings::new(config, egress.link.mtu),
+            neighbours: NeighbourCache::new(hasher),
+            membership: Membership::default(),
+            socket_groups: Vec::new(),
+            events: VecDeque::new(),
+            icmp_errors: RateLimiter::default(),
+            maintenance_at: now,
+            retry_routers_at: Instant::NEVER,
+            generator,
+            pending: VecDeque::with_capacity(MAX_PENDING),
+            egress,
+        };
+        for &net in config.addresses.iter().take(Config::MAX_ADDRESSES).chain([&own]) {
+            if network.add_address(net, Origin::Static).is_some() {
+                network.routes.set(Route::new(net, None, Origin::Static));
+            }
+        }
+        network.apply_addresses();
+        for &gateway in config.gateways.iter().filter(|&&it| network.addresses.is_peer(it)) {
+            network.routes.set(Route::default_via(gateway, Origin::Static));
+        }
+        // The probes go first, since another user of an address would not answer them afterwards.
+        network.poll();
+        network.announce();
+        network
+    }
+
     /// Counts a drop.
     #[inline]
     pub fn count(&mut self, reason: DropReason) {
         self.egress.drops.count(reason);
     }
 
-    /// Applies a change to `addresses`.
-    pub fn reconfigure(&mut self) {
-        self.interface.configure(&self.addresses);
-        self.addresses_changed = true;
-        self.announce();
+    /// Keeps an event for the stack's owner, in place of the oldest if nobody takes them.
+    pub fn report(&mut self, event: Event) {
+        if self.events.len() == MAX_EVENTS {
+            self.events.pop_front();
+        }
+        self.events.push_back(event);
     }
 
-    /// Announces our addresses on the link, and starts to resolve the gateways.
-    pub fn announce(&mut self) {
-        for net in self.addresses.nets() {
-            self.egress.announce(net.addr());
-        }
-        for gateway in self.addresses.gateways() {
-            self.solicit(gateway);
-            self.hops_deadline = self.hops_deadline.min(self.now + hops::REFRESH_INTERVAL);
+    pub fn random(&mut self) -> u32 {
+        self.generator.next_u32()
+    }
+
+    /// When the stack must next run its maintenance.
+    #[inline]
+    pub fn deadline(&self) -> Instant {
+        self.maintenance_at.min(self.neighbours.deadline())
+    }
+
+    /// Runs the timers that are due, and returns when to do so again.
+    pub fn poll(&mut self) -> Instant {
+        let now = self.now;
+        self.routes.remove(|route| route.until <= now);
+        let deadlines = [self.poll_addresses(), self.poll_neighbours(), self.settings.expire(now)];
+        deadlines.into_iter().fold(self.routes.deadline(), Instant::min)
+    }
+
+    /// The largest packet to send to `destination`.
+    pub fn mtu(&self, destination: IpAddr) -> u16 {
+        self.settings.mtu(destination.is_ipv6())
+    }
+
+    /// The default hop limit of packets to `destination`.
+    #[inline]
+    pub fn hop_limit(&self, destination: IpAddr) -> u8 {
+        if destination.is_ipv6() { self.settings.hop_limit_v6 } else { HOP_LIMIT }
+    }
+
+    /// Whether a packet to `destination` is for this interface.
+    pub fn accepts(&self, destination: IpAddr) -> bool {
+        match destination.is_multicast() {
+            true => self.membership.groups().any(|group| group == destination),
+            false => {
+                self.addresses.is_ours(destination)
+                    || self.addresses.group_mac(destination).is_some()
+            }
         }
     }
 
     /// The source address for traffic that we start to `remote`. Fails if there is no route.
     pub fn source_for(&self, remote: SocketAddr) -> Result<IpAddr, Error> {
-        let (addresses, address) = (&self.addresses, remote.ip());
+        let address = remote.ip();
         let routed = remote.port() != 0
-            && addresses.is_peer(address)
-            && addresses.next_hop(address).is_some();
-        addresses.source(address).filter(|_| routed).ok_or(Error::Unreachable)
+            && self.addresses.is_peer(address)
+            && self.routes.next_hop(address).is_some();
+        self.addresses.source(address).filter(|_| routed).ok_or(Error::Unreachable)
     }
 
     /// Sends a TCP segment or UDP datagram, whose checksum is filled in here.
@@ -80,17 +175,20 @@ impl Network {
         protocol: IpProtocol,
         hop_limit: u8,
     ) {
-        let Some(hop) = self.addresses.next_hop(ips.destination) else {
+        self.egress.frame_transport(&mut packet, 0, ips, protocol, hop_limit);
+        self.send_frame(packet, ips.destination);
+    }
+
+    /// Sends a frame that lacks only its destination MAC address.
+    #[inline]
+    fn send_frame(&mut self, frame: Packet, destination: IpAddr) {
+        let Some((hop, is_router)) = self.routes.next_hop(destination) else {
             return self.count(DropReason::NoRoute);
         };
-        self.egress.frame_transport(&mut packet, 0, ips, protocol, hop_limit);
-        if let Some(mac) = self.resolve(hop) {
-            return self.egress.push_to(packet, mac);
+        match self.resolve(hop, is_router) {
+            Some(mac) => self.egress.push_to(frame, mac),
+            None => self.hold(hop, frame),
         }
-        if !self.hops.hold(hop, packet, self.now) {
-            self.count(DropReason::NoNeighbour);
-        }
-        self.hops_deadline = self.hops_deadline.min(self.now + hops::RETRY_INTERVAL);
     }
 
     /// Hands a TCP header and its `data` straight to `link`. Returns false if the segment must go by
@@ -103,8 +201,10 @@ impl Network {
         hop_limit: u8,
         link: &mut dyn Link,
     ) -> bool {
-        let hop = self.addresses.next_hop(ips.destination);
-        let Some(mac) = hop.and_then(|hop| self.resolve(hop)) else { return false };
+        let hop = self.routes.next_hop(ips.destination);
+        let Some(mac) = hop.and_then(|(hop, is_router)| self.resolve(hop, is_router)) else {
+            return false;
+        };
         let len = data[0].len() + data[1].len();
         self.egress.frame_transport(&mut header, len, ips, IpProtocol::Tcp, hop_limit);
         header[..6].copy_from_slice(&mac.0);
@@ -114,80 +214,21 @@ impl Network {
             && link.transmit_parts(&header, data)
     }
 
-    /// Sends a broadcast or multicast UDP datagram to the MAC address `mac`.
-    pub fn send_to_group(
-        &mut self,
-        mut packet: Packet,
-        ips: AddressPair,
-        mac: Mac,
-        options: SendOptions,
-    ) {
-        self.egress.frame_transport(&mut packet, 0, ips, IpProtocol::Udp, options.hop_limit);
-        packet[..6].copy_from_slice(&mac.0);
-        if options.loopback {
-            complete_checksum(&mut packet);
-            self.interface.input(&packet, &mut self.egress, self.now);
+    /// Sends an ICMP or DHCP message, in fragments if it is longer than `mtu` or than the link allows.
+    pub fn send_control(&mut self, builder: IpBuilder, head: &[u8], body: &[u8], mtu: usize) {
+        let (destination, frame) =
+            (builder.destination, builder.build(&self.egress.pool, head, body));
+        let Some(frame) = self.egress.adopt(frame) else { return };
+        let mtu = mtu.min(self.mtu(destination).into());
+        if let Some(mac) = self.addresses.group_mac(destination) {
+            return self.egress.push_to(frame, mac);
+        } else if frame.len() <= ETHERNET_HEADER_LEN + mtu {
+            return self.send_frame(frame, destination);
         }
-        self.egress.push(packet);
-    }
-
-    /// The cached MAC address of a next hop. Sends a request for it if one is due.
-    #[inline]
-    fn resolve(&mut self, address: IpAddr) -> Option<Mac> {
-        let mut hop = self.hops.entry(address);
-        if hop.is_new() {
-            // smoltcp already knows a neighbour that has just asked for our address.
-            self.learn(address);
-            hop = self.hops.entry(address);
+        let (id, pool) = (self.random(), self.egress.pool.clone());
+        for fragment in fragments::split(&frame, destination.is_ipv6(), mtu, id, &pool) {
+            let Some(fragment) = self.egress.adopt(fragment) else { return };
+            self.send_frame(fragment, destination);
         }
-        let (solicit, mac) = (hop.should_solicit(self.now), hop.mac);
-        if solicit {
-            self.solicit(address);
-        }
-        mac
-    }
-
-    fn solicit(&mut self, hop: IpAddr) {
-        if let Some(source) = self.addresses.source(hop) {
-            self.egress.solicit(source, hop);
-        }
-    }
-
-    /// Copies a next hop's MAC address from smoltcp's cache, and sends the frames that waited for
-    /// it.
-    pub fn learn(&mut self, address: IpAddr) {
-        let Some(hop) = self.hops.find(address) else { return };
-        let Some(source) = self.addresses.source(address) else { return };
-        let ips = AddressPair { source, destination: address };
-        let Some(mac) = self.interface.neighbour(ips, &mut self.egress, self.now) else { return };
-        hop.confirm(mac, self.now);
-        for _ in 0..self.hops.pending.len() {
-            match self.hops.pending.pop_front() {
-                Some(pending) if pending.hop == address => self.egress.push_to(pending.frame, mac),
-                other => self.hops.pending.extend(other),
-            }
-        }
-    }
-
-    /// Repeats requests for unresolved hops, refreshes the gateways, and drops expired frames.
-    pub fn poll_next_hops(&mut self) {
-        while self.hops.pending.pop_front_if(|pending| pending.until <= self.now).is_some() {
-            self.count(DropReason::NoNeighbour);
-        }
-        for index in 0..self.hops.pending.len() {
-            if let Some(pending) = self.hops.pending.get(index) {
-                self.resolve(pending.hop);
-            }
-        }
-        let mut deadline = Instant::NEVER;
-        // smoltcp drops its reply to a ping if it has forgotten the router meanwhile.
-        for gateway in self.addresses.gateways() {
-            if self.hops.entry(gateway).should_solicit(self.now) {
-                self.solicit(gateway);
-            }
-            deadline = self.now + hops::REFRESH_INTERVAL + hops::RETRY_INTERVAL;
-        }
-        self.hops_deadline =
-            if self.hops.pending.is_empty() { deadline } else { self.now + hops::RETRY_INTERVAL };
     }
 }

@@ -1,135 +1,115 @@
-//! IPv6 addresses and a router from router advertisements (RFC 4861 and 4862).
-//!
-//! smoltcp reads only one prefix of an advertisement, so this walks the options itself.
+//! Applies router advertisements: routers, routes and link settings (RFC 4861, 6.3.4), and addresses
+//! (RFC 4862, 5.5.3).
 
-use alloc::vec::Vec;
-use core::{
-    net::{IpAddr, Ipv6Addr},
-    time::Duration,
-};
+use core::time::Duration;
 
-use ipnet::{IpNet, Ipv6Net};
+use ipnet::Ipv6Net;
+use pinnace_discovery::router::{Advert, AdvertOption, Prefix, Solicitations, solicitation};
 use pinnace_time::Instant;
-use pinnace_wire::{
-    IpHeader,
-    address::{LINK_LOCAL_PREFIX, with_eui64},
-};
-use smoltcp::wire::{
-    ETHERNET_HEADER_LEN, EthernetAddress, Icmpv6Packet, NdiscOption, NdiscOptionType,
-    NdiscPrefixInfoFlags, NdiscRepr,
-};
+use pinnace_wire::address::{link_local, with_eui64};
 
-use crate::{DropReason, network::Network};
+use crate::{addresses::Origin, network::Network, routes::Route};
 
-const ALL_ROUTERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 2);
-const SOLICITATIONS: u8 = 3;
-const SOLICIT_INTERVAL: Duration = Duration::from_secs(4);
-const MAX_PREFIXES: usize = 4;
+const MAX_ADDRESSES: usize = 4;
 /// An advertisement cannot shorten an address's lifetime below this (RFC 4862, 5.5.3 e).
 const TWO_HOURS: Duration = Duration::from_secs(7200);
+/// The bounds on the intervals that a router may set, so that it can neither make us flood the link
+/// nor keep a dead neighbour for days.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_REACHABLE: Duration = Duration::from_secs(3600);
+const MAX_RETRANSMIT: Duration = Duration::from_secs(60);
 
-/// The state of stateless address autoconfiguration.
-#[derive(Default)]
-pub struct Slaac {
-    /// Each configured address, and when it expires.
-    addresses: Vec<(IpNet, Instant)>,
-    router: Option<(Ipv6Addr, Instant)>,
-    solicited: u8,
-    solicit_at: Instant,
-}
+/// The state of stateless autoconfiguration. What it has learned is in the [`Network`].
+pub struct Slaac(Solicitations);
 
 impl Slaac {
-    /// Starts the router solicitations again.
-    pub fn restart(&mut self) {
-        (self.solicited, self.solicit_at) = (0, Instant::default());
+    /// Starts to solicit routers.
+    pub fn new(now: Instant) -> Self {
+        Self(Solicitations::starting(now))
     }
 
-    /// Processes a frame that holds a router advertisement.
-    pub fn advertisement(&mut self, frame: &[u8], network: &mut Network) -> Result<(), DropReason> {
-        let packet = frame.get(ETHERNET_HEADER_LEN..).unwrap_or_default();
-        let header = IpHeader::parse_v6(packet)?;
-        let (IpAddr::V6(router), IpAddr::V6(destination)) = (header.source, header.destination)
-        else {
-            return Err(DropReason::Malformed);
-        };
-        let message = Icmpv6Packet::new_checked(header.payload(packet)?)?;
-        if !message.verify_checksum(&router, &destination) {
-            return Err(DropReason::BadChecksum);
+    /// Sends a solicitation if one is due, and returns when to call this again.
+    pub fn poll(&mut self, network: &mut Network) -> Instant {
+        if self.0.poll(network.now) {
+            let own = link_local(network.egress.link.mac).addr();
+            let source = Some(own).filter(|&it| network.addresses.is_ours(it));
+            network.egress.send(|mac, pool| solicitation(source.map(|it| (it, mac)), pool));
         }
-        if header.hop_limit != u8::MAX || !router.is_unicast_link_local() {
-            return Err(DropReason::BadSource);
+        self.0.deadline()
+    }
+
+    pub fn on_advert(&mut self, advert: &Advert<'_>, network: &mut Network) {
+        let (now, router) = (network.now, advert.router);
+        if !advert.lifetime.is_zero() {
+            self.0 = Solicitations::STOPPED;
         }
-        let mut changed = false;
-        let mut options = message.payload();
-        while let Ok(option) = NdiscOption::new_checked(options) {
-            let len = usize::from(option.data_len()) * 8;
-            let Some(rest) = options.get(len..).filter(|_| len > 0) else { break };
-            if option.option_type() == NdiscOptionType::PrefixInformation {
-                changed |= self.prefix(&option, network);
+        let timing = &mut network.neighbours.timing[1];
+        timing.reachable =
+            advert.reachable.unwrap_or(timing.reachable).clamp(MIN_INTERVAL, MAX_REACHABLE);
+        timing.retransmit =
+            advert.retransmit.unwrap_or(timing.retransmit).clamp(MIN_INTERVAL, MAX_RETRANSMIT);
+        // A hop limit of 1 would reach nobody beyond the link.
+        network.settings.hop_limit_v6 =
+            advert.hop_limit.filter(|&it| it > 1).unwrap_or(network.settings.hop_limit_v6);
+        // A lifetime of zero makes a route expire before the next packet is sent.
+        let route =
+            |route, preference, lifetime| Route { preference, until: now + lifetime, ..route };
+        let default = Route::default_via(router, Origin::Advert);
+        network.routes.set(route(default, advert.preference, advert.lifetime));
+        for option in advert.options() {
+            match option {
+                AdvertOption::Mtu(mtu) => network.settings.advertise_mtu(mtu),
+                AdvertOption::Prefix(prefix) => {
+                    if prefix.is_on_link {
+                        let on_link = Route::new(prefix.net.into(), None, Origin::Advert);
+                        network.routes.set(route(on_link, 0, prefix.valid));
+                    }
+                    configure_address(&prefix, network);
+                }
+                AdvertOption::Route(net, preference, lifetime) => {
+                    let routed = Route::new(net.into(), Some(router), Origin::Advert);
+                    network.routes.set(route(routed, preference, lifetime));
+                }
+                AdvertOption::NameServers(servers, lifetime) => {
+                    for &server in servers {
+                        network.settings.advertise_server(server.into(), now + lifetime);
+                    }
+                }
             }
-            options = rest;
         }
-        let lifetime = Duration::from_secs(message.router_lifetime().secs());
-        if self.router.map_or(!lifetime.is_zero(), |(current, _)| current == router) {
-            changed |= self.router.replace((router, network.now + lifetime)).is_none();
-            network.addresses.set_gateway(true, Some(router.into()));
-            self.solicit_at = Instant::NEVER;
-        }
-        if changed {
-            network.reconfigure();
-        }
-        Ok(())
+        network.routes.remove(|it| it.until <= now);
+        advert.mac.into_iter().for_each(|mac| network.learn(router, mac, true));
+        network.on_answer(router);
     }
+}
 
-    /// Processes one prefix information option. Returns whether it added an address.
-    fn prefix(&mut self, option: &NdiscOption<&[u8]>, network: &mut Network) -> bool {
-        let flags = option.prefix_flags();
-        if !flags.contains(NdiscPrefixInfoFlags::ADDRCONF)
-            || option.prefix_len() != 64
-            || option.prefix().is_unicast_link_local()
-            || option.preferred_lifetime() > option.valid_lifetime()
-        {
-            return false;
-        }
-        let ours = with_eui64(option.prefix(), network.egress.link.mac);
-        let end = network.now + Duration::from_secs(option.valid_lifetime().secs());
-        if let Some((_, until)) = self.addresses.iter_mut().find(|(net, _)| net.addr() == ours) {
-            *until = end.max((*until).min(network.now + TWO_HOURS));
-            return false;
-        }
-        let on_link = flags.contains(NdiscPrefixInfoFlags::ON_LINK);
-        let net = Ipv6Net::new_assert(ours, if on_link { 64 } else { 128 }).into();
-        let added =
-            end > network.now && self.addresses.len() < MAX_PREFIXES && network.addresses.add(net);
-        if added {
-            self.addresses.push((net, end));
-        }
-        added
+/// Makes an address in a prefix, or renews it.
+fn configure_address(prefix: &Prefix, network: &mut Network) {
+    if !prefix.is_autonomous || prefix.net.prefix_len() != 64 || prefix.preferred > prefix.valid {
+        return;
     }
-
-    /// Sends a solicitation if one is due, and expires addresses and the router. Returns when to
-    /// call this again.
-    pub fn update(&mut self, network: &mut Network) -> Instant {
-        let (now, mac) = (network.now, network.egress.link.mac);
-        if self.solicit_at <= now {
-            let message = NdiscRepr::RouterSolicit { lladdr: Some(EthernetAddress(mac.0).into()) };
-            network.egress.multicast(with_eui64(LINK_LOCAL_PREFIX, mac), ALL_ROUTERS, message);
-            self.solicited += 1;
-            let more = self.solicited < SOLICITATIONS;
-            self.solicit_at = if more { now + SOLICIT_INTERVAL } else { Instant::NEVER };
-        }
-        let mut changed = self.router.take_if(|(_, until)| *until <= now).is_some();
-        if changed {
-            network.addresses.set_gateway(true, None);
-        }
-        for (net, _) in self.addresses.extract_if(.., |(_, until)| *until <= now) {
-            network.addresses.remove(net);
-            changed = true;
-        }
-        if changed {
-            network.reconfigure();
-        }
-        let ends = self.addresses.iter().map(|&(_, until)| until);
-        ends.chain(self.router.map(|(_, until)| until)).fold(self.solicit_at, Instant::min)
+    let (now, own) = (network.now, with_eui64(prefix.net.addr(), network.egress.link.mac));
+    let (preferred_until, valid_until) = (now + prefix.preferred, now + prefix.valid);
+    let all = &mut network.addresses.all;
+    if let Some(address) =
+        all.iter_mut().find(|it| it.net.addr() == own && it.origin == Origin::Advert)
+    {
+        address.preferred_until = preferred_until;
+        address.valid_until = valid_until.max(address.valid_until.min(now + TWO_HOURS));
+        return;
+    } else if prefix.valid.is_zero() {
+        return;
     }
+    // An ISP that changes its prefix daily leaves old ones behind, and the new one must find room.
+    let advertised = || all.iter().enumerate().filter(|(_, it)| it.origin == Origin::Advert);
+    if advertised().count() == MAX_ADDRESSES {
+        let deprecated = advertised().find(|(_, it)| it.preferred_until <= now);
+        let Some((index, _)) = deprecated.filter(|_| now < preferred_until) else { return };
+        all.remove(index);
+    }
+    let net = Ipv6Net::new_assert(own, if prefix.is_on_link { 64 } else { 128 });
+    if let Some(address) = network.add_address(net.into(), Origin::Advert) {
+        (address.preferred_until, address.valid_until) = (preferred_until, valid_until);
+    }
+    network.apply_addresses();
 }

@@ -1,4 +1,4 @@
-//! The state of each UDP socket, and the events that wake its reader.
+//! The state of each UDP socket, and the delivery of datagrams and errors to it.
 
 use alloc::vec::Vec;
 use core::{
@@ -7,9 +7,9 @@ use core::{
 };
 
 use slab::Slab;
-use smoltcp::{iface::SocketHandle, socket::udp};
+use smoltcp::storage::PacketBuffer;
 
-use crate::{DropReason, icmp::IcmpError, network::Network, ports::bindings_overlap};
+use crate::{DropReason, icmp::IcmpError, ports::bindings_overlap};
 
 /// The ID of a UDP socket. It is valid until [`udp_close`](crate::Stack::udp_close).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,8 @@ pub struct UdpId(pub(crate) usize);
 
 /// The state of one UDP socket.
 pub struct UdpBinding {
-    pub socket: SocketHandle,
+    /// The datagrams that have not been read, each with its sender.
+    pub queue: PacketBuffer<'static, SocketAddr>,
     pub local: SocketAddr,
     pub groups: Vec<IpAddr>,
     /// The last destination for which an ICMP "port unreachable" arrived.
@@ -26,14 +27,27 @@ pub struct UdpBinding {
     pub writer: Option<Waker>,
 }
 
-/// Wakes the reader of each socket that has a datagram queued.
-pub fn wake_readers(bindings: &mut Slab<UdpBinding>, network: &Network) {
+/// Queues a datagram on each socket that it matches. One that `is_for_group`, by multicast or
+/// broadcast, matches every socket on its port.
+pub fn deliver(
+    bindings: &mut Slab<UdpBinding>,
+    [from, to]: [SocketAddr; 2],
+    is_for_group: bool,
+    datagram: &[u8],
+) -> Result<(), DropReason> {
+    let mut outcome = Err(DropReason::ClosedPort);
     for (_, binding) in bindings {
-        let socket = network.interface.sockets.get::<udp::Socket>(binding.socket);
-        if let Some(reader) = binding.reader.take_if(|_| socket.can_recv()) {
-            reader.wake();
+        let local = binding.local;
+        let hears_group =
+            is_for_group && (local.port(), local.is_ipv6()) == (to.port(), to.is_ipv6());
+        if hears_group || bindings_overlap(local, to) {
+            let room = binding.queue.enqueue(datagram.len(), from);
+            outcome =
+                room.map(|it| it.copy_from_slice(datagram)).map_err(|_| DropReason::ReceiveFull);
+            binding.reader.take().into_iter().for_each(Waker::wake);
         }
     }
+    outcome
 }
 
 /// Records a "port unreachable" on the socket that sent the quoted datagram.

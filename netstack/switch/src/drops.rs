@@ -52,6 +52,12 @@ impl From<smoltcp::wire::Error> for DropReason {
     }
 }
 
+impl From<pinnace_discovery::Invalid> for DropReason {
+    fn from(_: pinnace_discovery::Invalid) -> Self {
+        Self::Malformed
+    }
+}
+
 impl From<ParseError> for DropReason {
     #[inline]
     fn from(error: ParseError) -> Self {

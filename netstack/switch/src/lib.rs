@@ -62,7 +62,6 @@ mod fragments;
 mod hash;
 mod packet;
 mod port;
-mod rate_limit;
 mod route;
 mod switch;
 mod tx_queue;

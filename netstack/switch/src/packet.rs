@@ -1,6 +1,5 @@
 //! The switch's view of a packet: addresses, 5-tuples, validation and rewriting.
 
-pub mod build;
 pub mod ip;
 pub mod rewrite;
 pub mod transport;

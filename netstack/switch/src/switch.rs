@@ -13,8 +13,9 @@ mod routing;
 use alloc::{boxed::Box, vec::Vec};
 use core::{net::Ipv6Addr, time::Duration};
 
+use pinnace_discovery::Frame;
 use pinnace_dma::{Batch, Link, LinkError, Mac, Pool};
-use pinnace_time::Instant;
+use pinnace_time::{Instant, RateLimiter};
 
 use crate::{
     Config, DropReason, Drops,
@@ -25,7 +26,6 @@ use crate::{
     hash::KeyedHasher,
     packet::PackedIp,
     port::{MAX_PORTS, PortId},
-    rate_limit::RateLimits,
     tx_queue::TxQueue,
 };
 
@@ -40,6 +40,14 @@ struct SwitchPort {
     tx_queue: TxQueue,
     fragments: Fragments,
     frames_from: u64,
+}
+
+/// The limiters for rejections of closed ports, and for multicast queries.
+#[derive(Default)]
+struct RateLimits {
+    rejections: RateLimiter,
+    /// The limiters for IGMP and for MLD queries.
+    queries: [RateLimiter; 2],
 }
 
 /// A callback that sees each frame that the switch receives or builds.
@@ -198,6 +206,12 @@ impl Switch {
     /// The number of frames received from a port, and the number sent to it.
     pub fn frames(&self, port: PortId) -> [u64; 2] {
         [self.ports[port.index()].frames_from, self.ports[port.index()].tx_queue.sent]
+    }
+
+    /// Queues a discovery message, unless there was no buffer to build it in.
+    fn send(&mut self, to: PortId, vlan: u16, frame: Option<Frame>) -> Result<(), DropReason> {
+        let frame = frame.ok_or(DropReason::NoBuffer)?;
+        self.emit(to, vlan, frame.to, frame.packet)
     }
 
     #[inline]

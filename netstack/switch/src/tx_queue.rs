@@ -1,33 +1,34 @@
 //! The transmit queue of one port, which also does in software the offloads that its link lacks.
 
 use pinnace_dma::{
-    Batch, Checksum, Link, LinkError, LinkInfo, Offload, Packet, Pool, Segmentation, checksum,
+    Batch, Checksum, Link, LinkError, LinkInfo, Offload, Pool, Segmenter, ip_offset,
 };
 use pinnace_wire::complete_checksum;
-use smoltcp::wire::Ipv4Packet;
 
-use crate::{DropReason, Drops, packet::IP_OFFSET};
+use crate::{DropReason, Drops};
 
 /// The queue's capacity. Replies and held fragments can make a batch of input grow.
 const WAITING: usize = 256;
 const READY: usize = 64;
-const FIN_AND_PUSH: u8 = 0x09;
-const WINDOW_REDUCED: u8 = 0x80;
 
 /// The frames that wait for one link.
 pub struct TxQueue {
     /// The frames ahead of `waiting`, which need no offload that the link lacks.
     ready: Batch,
     pub waiting: Batch,
-    /// The payload bytes of the first waiting frame that have already been made into segments.
-    segmented: usize,
+    segmenter: Segmenter,
     /// The number of frames that the link has taken.
     pub sent: u64,
 }
 
 impl TxQueue {
     pub fn new() -> Self {
-        Self { ready: Batch::new(READY), waiting: Batch::new(WAITING), segmented: 0, sent: 0 }
+        Self {
+            ready: Batch::new(READY),
+            waiting: Batch::new(WAITING),
+            segmenter: Segmenter::default(),
+            sent: 0,
+        }
     }
 
     #[inline]
@@ -69,7 +70,7 @@ impl TxQueue {
             let len = offload.segmentation.map_or(frame.len(), |segmentation| {
                 usize::from(segmentation.header_len) + usize::from(segmentation.size.get())
             });
-            len <= ip_start(frame) + usize::from(link.mtu)
+            len <= ip_offset(frame) + usize::from(link.mtu)
         };
         loop {
             self.waiting.move_while(&mut self.ready, READY, |frame, offload| {
@@ -89,17 +90,10 @@ impl TxQueue {
                     continue;
                 }
                 (true, None) => self.waiting.pop(),
-                (true, Some(segmentation)) => {
-                    let Some(segment) = segment(front, segmentation, self.segmented, pool) else {
-                        return;
-                    };
-                    self.segmented += usize::from(segmentation.size.get());
-                    if usize::from(segmentation.header_len) + self.segmented >= front.len() {
-                        self.segmented = 0;
-                        self.waiting.pop();
-                    }
-                    Some(segment)
-                }
+                (true, Some(_)) => match self.segmenter.next(&mut self.waiting, pool) {
+                    None => return,
+                    segment => segment,
+                },
             };
             if let Some(mut frame) = frame {
                 if !link.checksum_offload {
@@ -109,48 +103,4 @@ impl TxQueue {
             }
         }
     }
-}
-
-/// The offset of the IP header in a frame that may have a VLAN tag.
-#[inline]
-fn ip_start(frame: &[u8]) -> usize {
-    if frame.get(12..IP_OFFSET) == Some(&[0x81, 0]) { IP_OFFSET + 4 } else { IP_OFFSET }
-}
-
-/// Builds the TCP segment that starts `done` bytes into the payload of a large frame, whose offload
-/// request has been checked.
-fn segment(frame: &Packet, segmentation: Segmentation, done: usize, pool: &Pool) -> Option<Packet> {
-    let Checksum::Partial { start, .. } = frame.offload().checksum else { return None };
-    let ((headers, payload), ip, tcp) =
-        (frame.split_at(segmentation.header_len.into()), ip_start(frame), usize::from(start));
-    let data = payload[done..].chunks(segmentation.size.get().into()).next()?;
-    let mut segment = pool.take(headers.len() + data.len())?;
-    segment[..headers.len()].copy_from_slice(headers);
-    segment[headers.len()..].copy_from_slice(data);
-    segment.offload_mut().checksum = frame.offload().checksum;
-
-    let [whole_len, tcp_len, ip_len, number] = [
-        frame.len() - tcp,
-        segment.len() - tcp,
-        segment.len() - ip,
-        done / usize::from(segmentation.size.get()),
-    ]
-    .map(|it| u16::try_from(it).unwrap_or(0));
-    if segmentation.ipv6 {
-        segment[ip + 4..ip + 6].copy_from_slice(&(ip_len - 40).to_be_bytes());
-    } else {
-        let mut header = Ipv4Packet::new_unchecked(&mut segment[ip..]);
-        header.set_total_len(ip_len);
-        header.set_ident(header.ident().wrapping_add(number));
-        header.fill_checksum();
-    }
-    let header: &mut [u8; 20] = segment[tcp..].first_chunk_mut()?;
-    let sequence = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
-    header[4..8].copy_from_slice(&sequence.wrapping_add(u32::try_from(done).ok()?).to_be_bytes());
-    header[13] &= !(if done + data.len() < payload.len() { FIN_AND_PUSH } else { 0 });
-    header[13] &= !(if done > 0 { WINDOW_REDUCED } else { 0 });
-    let pseudo =
-        checksum::combine(&[u16::from_be_bytes([header[16], header[17]]), !whole_len, tcp_len]);
-    header[16..18].copy_from_slice(&pseudo.to_be_bytes());
-    Some(segment)
 }

@@ -6,6 +6,7 @@
 mod acknowledge;
 mod cubic;
 pub mod mss;
+mod pacing;
 mod rack;
 mod recovery;
 mod rtt;
@@ -73,7 +74,7 @@ struct Window {
     right_edge: Position,
     /// SND.WL1: the sequence number of the segment that last updated the window.
     snd_wl1: Position,
-    largest: usize,
+    largest: u32,
     /// Whether a byte past the right edge has been sent as a window probe, and may be acknowledged.
     is_probed: bool,
 }

@@ -11,7 +11,9 @@
 extern crate alloc;
 
 mod instant;
+mod rate_limit;
 mod timers;
 
 pub use instant::Instant;
+pub use rate_limit::RateLimiter;
 pub use timers::Timers;

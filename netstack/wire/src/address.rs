@@ -1,6 +1,6 @@
 //! Address rules: which addresses are unicast, and what an interface may be configured with.
 
-use core::net::{IpAddr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 use pinnace_dma::Mac;
@@ -10,6 +10,12 @@ pub const MAX_STATIC_ADDRESSES: usize = 3;
 
 /// The prefix of IPv6 link-local addresses.
 pub const LINK_LOCAL_PREFIX: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0);
+
+/// The IPv6 group of all nodes on a link.
+pub const ALL_NODES: IpAddr = IpAddr::V6(Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1));
+
+/// The IPv4 group of all hosts on a link.
+pub const ALL_HOSTS: IpAddr = IpAddr::V4(Ipv4Addr::new(224, 0, 0, 1));
 
 /// Why an interface cannot have an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +38,9 @@ pub enum GatewayError {
     /// The gateway is neither link-local nor in one of the interface's subnets.
     #[error("is not on the network of any address; give an address and prefix that include it")]
     OffLink,
+    /// The interface has no address of the gateway's IP version.
+    #[error("needs an address of the same IP version; give one")]
+    NoAddress,
 }
 
 /// Whether `address` can belong to a single host on a network.
@@ -89,7 +98,8 @@ pub fn check_gateway(gateway: IpAddr, addresses: &[IpNet]) -> Result<(), Gateway
 }
 
 /// Checks that `gateway` can be added to an interface that has `addresses` and the gateways
-/// `earlier`. An interface has at most one gateway for each IP version.
+/// `earlier`. An interface has at most one gateway for each IP version, and takes it to be on the
+/// link whatever the prefixes are.
 pub fn check_next_gateway(
     gateway: IpAddr,
     earlier: &[IpAddr],
@@ -98,7 +108,12 @@ pub fn check_next_gateway(
     if earlier.iter().any(|other| other.is_ipv4() == gateway.is_ipv4()) {
         return Err(GatewayError::Duplicate);
     }
-    check_gateway(gateway, addresses)
+    let has_address = addresses.iter().any(|net| net.addr().is_ipv4() == gateway.is_ipv4());
+    match check_gateway(gateway, addresses) {
+        Err(GatewayError::OffLink) if has_address => Ok(()),
+        Err(GatewayError::OffLink) => Err(GatewayError::NoAddress),
+        outcome => outcome,
+    }
 }
 
 /// A two-address subnet and a gateway in it for `lone`, if that is a /32 or a /128.
@@ -123,6 +138,16 @@ pub fn with_eui64(prefix: Ipv6Addr, Mac([a, b, c, d, e, f]): Mac) -> Ipv6Addr {
     let mut octets = prefix.octets();
     octets[8..].copy_from_slice(&[a ^ 2, b, c, 0xff, 0xfe, d, e, f]);
     octets.into()
+}
+
+/// The multicast group that gets the neighbour solicitations for `address` (RFC 4291, 2.7.1).
+pub fn solicited_node(address: Ipv6Addr) -> IpAddr {
+    Ipv6Addr::from_bits(0xff02 << 112 | 0x1_ff00_0000 | address.to_bits() & 0xff_ffff).into()
+}
+
+/// The unspecified address of the IP version that `address` has.
+pub fn unspecified_like(address: IpAddr) -> IpAddr {
+    if address.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() }
 }
 
 /// The MAC address of a multicast group (RFC 1112 and 2464).

@@ -11,7 +11,7 @@ const FRAGMENT: u8 = 44;
 /// The length of a fragment header, and of a hop-by-hop header with only a router alert.
 const EXTENSION_LEN: usize = 8;
 /// The IPv4 router alert option (RFC 2113).
-const V4_ROUTER_ALERT: [u8; 4] = [0x94, 4, 0, 0];
+pub const V4_ROUTER_ALERT: [u8; 4] = [0x94, 4, 0, 0];
 /// The IPv6 router alert option with the value for MLD (RFC 2711).
 const V6_ROUTER_ALERT: [u8; 4] = [5, 2, 0, 0];
 

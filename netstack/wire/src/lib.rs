@@ -4,6 +4,7 @@
 //!   to decide which options and protocols to accept.
 //! - [`address`] says which addresses are unicast, and which addresses and gateways an interface
 //!   may be configured with.
+//! - [`IpBuilder`] builds control packets.
 //! - [`complete_checksum`] does in software what checksum offload asks of a NIC.
 //! - With the feature `control`, `Rule` and `Report` are the parts of the switch's control
 //!   protocol that both the switch and its clients use.
@@ -28,6 +29,7 @@
 extern crate alloc;
 
 pub mod address;
+mod build;
 mod ip;
 mod offload;
 mod protocol;
@@ -36,6 +38,7 @@ mod report;
 #[cfg(feature = "control")]
 mod rule;
 
+pub use build::{IpBuilder, build_frame, fill_checksum, transport_sum};
 pub use ip::{Fragment, IpHeader, IpOptions, ParseError};
 pub use offload::complete_checksum;
 pub use protocol::Protocol;

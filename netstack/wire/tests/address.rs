@@ -39,7 +39,7 @@ fn an_interface_takes_any_unicast_address_but_its_subnets_broadcast() {
 }
 
 #[test]
-fn a_gateway_is_another_host_on_the_link_and_the_only_one_of_its_version() {
+fn a_gateway_is_another_host_and_the_only_one_of_its_version() {
     let addresses = ["10.0.0.2/24", "fe80::2/64"].map(net);
     for (gateway, earlier, expected) in [
         ("10.0.0.1", "fe80::1", Ok(())),
@@ -47,7 +47,7 @@ fn a_gateway_is_another_host_on_the_link_and_the_only_one_of_its_version() {
         ("10.0.0.3", "10.0.0.1", Err(GatewayError::Duplicate)),
         ("224.0.0.1", "fe80::1", Err(GatewayError::NotUnicast)),
         ("fe80::2", "10.0.0.1", Err(GatewayError::OwnAddress)),
-        ("10.0.1.1", "fe80::1", Err(GatewayError::OffLink)),
+        ("10.0.1.1", "fe80::1", Ok(())),
     ] {
         assert_eq!(
             check_next_gateway(ip(gateway), &[ip(earlier)], &addresses),
@@ -55,6 +55,8 @@ fn a_gateway_is_another_host_on_the_link_and_the_only_one_of_its_version() {
             "{gateway}"
         );
     }
+    let lone = [net("203.0.113.9/32")];
+    assert_eq!(check_next_gateway(ip("2001:db8::1"), &[], &lone), Err(GatewayError::NoAddress));
 }
 
 #[test]

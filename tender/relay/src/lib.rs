@@ -91,12 +91,11 @@ impl<'a> Relay<'a> {
             // The stack resolves gateways in advance, so the first burst of clients need not wait
             // for ARP.
             gateways: vec![guest],
-            dhcp: false,
-            slaac: false,
+            probes: false,
             // Closed flows keep their connections for a moment.
             max_connections: 2 * MAX_FLOWS,
             buffer_memory: BUFFER_MEMORY,
-            seed,
+            ..Config::new(seed)
         };
         Ok(Self {
             stack: Stack::new(&config, link.info(), Instant::default()),

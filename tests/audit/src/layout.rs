@@ -96,10 +96,13 @@ fn a_client_of_the_switch_does_not_link_the_switch() {
 fn the_drivers_and_the_protocol_logic_do_not_use_std() {
     for folder in [
         "drivers/dma",
+        "drivers/gigabit",
+        "drivers/intel",
         "drivers/ixgbe",
         "drivers/list",
         "drivers/ring",
         "drivers/virtio",
+        "netstack/discovery",
         "netstack/stack",
         "netstack/switch",
         "netstack/tcp",

@@ -1,12 +1,15 @@
 //! Every way to boot an image, each on the testbed's TAP.
 
+use std::process::Command;
+
 use sha2::{Digest, Sha256};
 
 use crate::{GUEST_MAC, Process, TAP_FLAGS, Testbed};
 
-const QEMU: &str =
-    "qemu-system-x86_64 -accel tcg -nodefaults -no-reboot -display none -serial stdio";
-const OVMF: &str = "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
+const QEMU_FLAGS: &str = "-accel tcg -nodefaults -no-reboot -display none -serial stdio";
+/// The flags that give an emulated machine UEFI firmware.
+pub const OVMF: &str =
+    "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd";
 /// The same addresses as [`TAP_FLAGS`] gives.
 const ADDRESSES: [&str; 2] = ["10.0.0.2/24", "fd00::2/64"];
 
@@ -44,14 +47,24 @@ impl Backend {
     }
 }
 
+/// Starts an emulated machine with these flags, and the device `nic` attached to the TAP.
+pub fn start_qemu(
+    qemu: &mut Command,
+    flags: &str,
+    nic: &str,
+    command_line: Option<&str>,
+) -> Process {
+    let network = format!(
+        "-netdev tap,id=n,ifname=tap0,script=no,downscript=no -device {nic},netdev=n,mac={GUEST_MAC}"
+    );
+    qemu.args([QEMU_FLAGS, flags, &network].into_iter().flat_map(str::split_whitespace));
+    Process::start(qemu.args(command_line.into_iter().flat_map(|line| ["-append", line])))
+}
+
 impl Testbed {
     /// Starts QEMU with these flags, and the device `nic` attached to the TAP.
     pub fn qemu(&self, flags: &str, nic: &str, command_line: Option<&str>) -> Process {
-        let network = format!(
-            "-netdev tap,id=n,ifname=tap0,script=no,downscript=no -device {nic},netdev=n,mac={GUEST_MAC}"
-        );
-        let mut command = self.command(&format!("{QEMU} {flags} {network}"));
-        Process::start(command.args(command_line.into_iter().flat_map(|line| ["-append", line])))
+        start_qemu(&mut self.command("qemu-system-x86_64"), flags, nic, command_line)
     }
 
     /// Boots `NAME.img`. For an ISO, it runs `pinnace build BUILT_FROM` again, and checks that the

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use crate::{Output, Process, Testbed};
+use crate::{Output, Process, Testbed, backend::start_qemu};
 
 const STATUS: &str = "--- status ";
 
@@ -22,6 +22,12 @@ impl Testbed {
         let model = self.start(&format!("model-82599 {kind} nic.socket tap0 unplugged"));
         model.wait_for("listening on ");
         model
+    }
+
+    /// Like [`qemu`](Self::qemu), but with the newer QEMU, which has igb and x2APIC.
+    pub fn new_qemu(&self, flags: &str, nic: &str, command_line: Option<&str>) -> Process {
+        let mut command = self.command("bash");
+        start_qemu(command.arg(script("new-qemu")), flags, &format!("{nic},romfile="), command_line)
     }
 
     /// Boots an image on an emulated PC whose only device is the NIC model.
@@ -57,8 +63,26 @@ pub struct Shell {
 impl Shell {
     /// Boots the VM, with these environment variables for `tests/nested`.
     pub fn boot(beds: &[&Testbed], variables: &[(&str, &str)]) -> Self {
-        let vm = Process::interactive(linux(beds, "shell").envs(variables.iter().copied()));
-        let shell = Self { vm, read: Cell::new(0) };
+        Self::start(linux(beds, "shell").envs(variables.iter().copied()))
+    }
+
+    /// Boots the VM with an IOMMU and QEMU's own model `nic`, which is connected to the TAP and is
+    /// the device 0000:01:00.0.
+    pub fn boot_with_emulated_nic(bed: &Testbed, nic: &str) -> Self {
+        let flags = format!(
+            "-device pcie-root-port,id=first,chassis=1 -netdev tap,id=n,ifname=tap0,script=no,downscript=no \
+             -device {nic},bus=first,netdev=n,romfile="
+        );
+        bed.enter();
+        Self::start(
+            Command::new(script("nested"))
+                .args(["--iommu", "tests/lab/shell"])
+                .env("NESTED_FLAGS", flags),
+        )
+    }
+
+    fn start(command: &mut Command) -> Self {
+        let shell = Self { vm: Process::interactive(command), read: Cell::new(0) };
         shell.wait_for_prompt();
         shell
     }

@@ -39,7 +39,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use backend::Backend;
+pub use backend::{Backend, OVMF};
 pub use certificates::P256;
 pub use client::{Client, Response};
 pub use process::{

@@ -113,3 +113,15 @@ pub fn idle_clients(to: SocketAddrV4, count: u32) -> Vec<Client> {
     };
     (0..count).filter_map(connect).collect()
 }
+
+/// Makes Linux put an extension header with only padding on each packet of `stream`. `option` is
+/// `IPV6_HOPOPTS` or `IPV6_DSTOPTS`.
+pub fn add_ipv6_padding(stream: &std::net::TcpStream, option: i32) {
+    let (header, descriptor) =
+        ([0u8, 0, 1, 4, 0, 0, 0, 0], std::os::fd::AsRawFd::as_raw_fd(stream));
+    // SAFETY: the call only reads the eight bytes that it is given.
+    let failed = unsafe {
+        libc::setsockopt(descriptor, libc::IPPROTO_IPV6, option, header.as_ptr().cast(), 8)
+    };
+    assert_eq!(failed, 0);
+}

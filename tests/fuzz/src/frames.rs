@@ -99,9 +99,20 @@ pub fn samples(addresses: [u8; 2]) -> Vec<Vec<u8>> {
     ];
     let own = Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2).octets();
     let prefix = [&[3, 4, 64, 0xc0, 0, 0, 1, 0, 0, 0, 0, 9, 0, 0, 0, 0][..], &own].concat();
-    let mut advert =
-        ip(true, addresses, 58, &[&[134, 0, 0, 0, 64, 0, 0, 99][..], &[0; 8], &prefix].concat());
-    advert[22..24].copy_from_slice(&[0xfe, 0x80]);
+    let from_router = |hop_limit, message: &[u8]| {
+        let mut frame = ip(true, addresses, 58, message);
+        frame[21..24].copy_from_slice(&[hop_limit, 0xfe, 0x80]);
+        frame
+    };
+    let more = [
+        &[5, 1, 0, 0, 0, 0, 5, 0, 24, 3, 48, 8, 0, 0, 0, 9][..],
+        &own,
+        &[25, 3, 0, 0, 0, 0, 0, 9],
+        &own,
+    ]
+    .concat();
+    let advert =
+        from_router(255, &[&[134, 0, 0, 0, 64, 0, 0, 99][..], &[0; 8], &prefix, &more].concat());
     let arp = [
         &[0xff; 6][..],
         &PEER_MAC,
@@ -125,6 +136,23 @@ pub fn samples(addresses: [u8; 2]) -> Vec<Vec<u8>> {
         .concat()
     };
     let mut frames = vec![arp.concat(), advert, ip(true, addresses, 58, &solicit)];
+    let far = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 9).octets();
+    let options = [43, 0, 0x1e, 2, 0, 0, 1, 0, 60, 0, 4, 0, 0, 0, 0, 0, 17, 0, 1, 4, 0, 0, 0, 0];
+    frames.extend([
+        from_router(
+            255,
+            &[&[137, 0, 0, 0, 0, 0, 0, 0][..], &far, &far, &[2, 1], &PEER_MAC].concat(),
+        ),
+        from_router(1, &[&[130, 0, 0, 0, 0, 9][..], &[0; 22]].concat()),
+        ip(
+            true,
+            addresses,
+            58,
+            &[&[136, 0, 0, 0, 0x20, 0, 0, 0][..], &own, &[2, 1], &PEER_MAC].concat(),
+        ),
+        ip(true, addresses, 0, &[&options[..], &[0, 7, 0, 7, 0, 8, 1, 1]].concat()),
+        ip(true, addresses, 44, &[&[6, 0, 0, 24, 0, 0, 0, 7][..], &syn[24..]].concat()),
+    ]);
     frames.extend(
         [dhcp([0, 67, 0, 68], 2), dhcp([0, 68, 0, 67], 1)].map(|it| ip(false, addresses, 17, &it)),
     );

@@ -10,7 +10,9 @@ mod client;
 mod frames;
 mod input;
 mod targets {
+    pub mod discovery;
     pub mod firmware;
+    pub mod gigabit;
     pub mod http;
     pub mod hypercalls;
     pub mod image;
@@ -34,7 +36,8 @@ mod runtime {
 
 pub use input::Input;
 use targets::{
-    firmware, http, hypercalls, image, ixgbe, keys, ring, stack, switch, tcp, tls, usnetd, virtio,
+    discovery, firmware, gigabit, http, hypercalls, image, ixgbe, keys, ring, stack, switch, tcp,
+    tls, usnetd, virtio,
 };
 
 /// A fuzz target, which covers one boundary at which the product takes untrusted input.
@@ -50,6 +53,8 @@ pub struct Target {
 /// Every fuzz target.
 pub const TARGETS: &[Target] = &[
     Target { name: "stack", run: stack::run, seeds: frames::seeds },
+    Target { name: "discovery", run: discovery::messages, seeds: discovery::message_seeds },
+    Target { name: "dhcp", run: discovery::client, seeds: discovery::client_seeds },
     Target { name: "tcp", run: tcp::run, seeds: tcp::seeds },
     Target { name: "requests", run: http::requests, seeds: http::request_seeds },
     Target { name: "replies", run: http::replies, seeds: http::reply_seeds },
@@ -57,6 +62,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "image", run: image::run, seeds: image::seeds },
     Target { name: "ring", run: ring::run, seeds: ring::seeds },
     Target { name: "ixgbe", run: ixgbe::run, seeds: ixgbe::seeds },
+    Target { name: "gigabit", run: gigabit::run, seeds: gigabit::seeds },
     Target { name: "hypercalls", run: hypercalls::run, seeds: hypercalls::seeds },
     Target { name: "usnetd", run: usnetd::run, seeds: usnetd::seeds },
     Target { name: "virtio", run: virtio::run, seeds: virtio::seeds },

@@ -14,7 +14,9 @@ use crate::{
 };
 
 const MASTER_DISABLE: u32 = 1 << 2;
-const RESETS: u32 = 1 << 3 | 1 << 26;
+const LINK_RESET: u32 = 1 << 3;
+const RESETS: u32 = LINK_RESET | 1 << 26;
+const LASER_OFF: u32 = 1 << 3;
 const MASTER_ENABLED: u32 = 1 << 19;
 const AUTO_READ_DONE: u32 = 1 << 9;
 const DMA_INIT_DONE: u32 = 1 << 3;
@@ -69,6 +71,10 @@ pub struct Model {
     pub(crate) tx_queues: Vec<TxQueue>,
     /// A ready bit shows on the third read, or after this long.
     pub settling: Duration,
+    /// Whether a management controller shares the port.
+    pub has_bmc: bool,
+    /// How often the driver has taken down a link that was up.
+    pub link_losses: usize,
     kind: Kind,
     fault: Option<Fault>,
     values: Vec<u32>,
@@ -92,6 +98,8 @@ impl Model {
             interrupts: Interrupts::default(),
             tx_queues: Vec::new(),
             settling: SETTLING,
+            has_bmc: false,
+            link_losses: 0,
             kind,
             fault: None,
             values: Vec::new(),
@@ -113,6 +121,7 @@ impl Model {
             if self.kind == Kind::Sfp { (0x6180, 2 << 16) } else { (0xc001_8080, 0) };
         self.set(AUTOC, autoc);
         self.set(AUTOC2, autoc2);
+        self.restart_negotiation();
         self.reset();
     }
 
@@ -144,6 +153,10 @@ impl Model {
         (0..128).for_each(|number| self.set(Queue::Receive(number).register(SRRCTL), 0x402));
         self.set_later(EEC, AUTO_READ_DONE, AUTO_READ_DONE);
         self.set_later(RDRXCTL, DMA_INIT_DONE, DMA_INIT_DONE);
+    }
+
+    fn restart_negotiation(&mut self) {
+        self.link_losses += usize::from(self.link_is_up());
         self.negotiated_at = Instant::now() + NEGOTIATION;
     }
 
@@ -248,6 +261,9 @@ impl Model {
             _ if access == Access::Counter => self.set(offset, 0),
             // Reading the semaphore acquires it.
             SWSM => self.set(SWSM, value | 1),
+            // The firmware passes packets through, and receives those of the controller.
+            FWSM if self.has_bmc => return value | 2 << 1,
+            MANC if self.has_bmc => return value | 1 << 17,
             SW_FW_SYNC if self.fault == Some(Fault::BusyFirmware) => return value | 0x3e0,
             EERD if self.fault == Some(Fault::DamagedEeprom) && value & 0xfffc == 4 => {
                 return value ^ 1 << 16;
@@ -277,6 +293,9 @@ impl Model {
         match offset {
             CTRL if value & RESETS != 0 => {
                 let mastering = self.get(STATUS) & MASTER_ENABLED != 0 && self.get(RXCTRL) & 1 != 0;
+                if value & LINK_RESET != 0 {
+                    self.restart_negotiation();
+                }
                 self.reset();
                 self.set(CTRL, value & RESETS);
                 self.set_later(CTRL, RESETS, 0);
@@ -326,7 +345,10 @@ impl Model {
             AUTOC if value & RESTART_NEGOTIATION != 0 => {
                 self.set(AUTOC, value & !RESTART_NEGOTIATION);
                 self.set_later(ANLP1, 0xf_0000, 0x1_0000);
-                self.negotiated_at = Instant::now() + NEGOTIATION;
+                self.restart_negotiation();
+            }
+            ESDP if value & !old & LASER_OFF != 0 => {
+                self.link_losses += usize::from(self.link_is_up())
             }
             // No PHY answers, so every read gives ones.
             MSCA => self.set_later(MSCA, MDI_COMMAND, 0),
@@ -362,7 +384,7 @@ impl Model {
             if value & ENABLE != 0 && !enabled {
                 self.set(queue.register(HEAD), 0);
                 if let Queue::Transmit(number) = queue {
-                    self.tx_queues[number] = TxQueue::default();
+                    self.tx_queues[number].restart();
                 }
                 require(self.ring_len(queue) > 0, Rule::Ring, || {
                     format!("{queue:?} is enabled with no ring")

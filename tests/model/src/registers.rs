@@ -53,6 +53,7 @@ pub const FDIRCMD: usize = 0xee2c;
 pub const EEC: usize = 0x10010;
 pub const EERD: usize = 0x10014;
 pub const SWSM: usize = 0x10140;
+pub const MANC: usize = 0x5820;
 pub const FWSM: usize = 0x10148;
 pub const SW_FW_SYNC: usize = 0x10160;
 pub const CORECTL: usize = 0x14f00;
@@ -155,7 +156,7 @@ const TABLE: &[(&str, usize, usize, usize, Access)] = &[
 
     ("RXCSUM", RXCSUM, 1, 4, Bits(0x3000)), ("RFCTL", 0x5008, 1, 4, ANY), ("FCTRL", FCTRL, 1, 4, Bits(0x3702)),
     ("VLNCTRL", 0x5088, 1, 4, ANY), ("MCSTCTRL", MCSTCTRL, 1, 4, Bits(7)), ("ETQF", 0x5128, 8, 4, ANY),
-    ("MTA", MTA, 128, 4, ANY), ("WUC", 0x5800, 3, 8, ANY), ("MANC", 0x5820, 1, 4, ANY),
+    ("MTA", MTA, 128, 4, ANY), ("WUC", 0x5800, 3, 8, ANY), ("MANC", MANC, 1, 4, ANY),
     ("VFTA", 0xa000, 128, 4, ANY), ("RAL", RAL, 128, 8, ANY), ("RAH", RAL + 4, 128, 8, Bits(0x8000_ffff)),
     ("MPSAR", 0xa600, 256, 4, ANY), ("PSRTYPE", 0xea00, 64, 4, ANY), ("RETA", RETA, 32, 4, Bits(0x0f0f_0f0f)),
     ("RSSRK", RSSRK, 10, 4, ANY), ("ETQS", 0xec00, 8, 4, ANY), ("MRQC", MRQC, 1, 4, Bits(0x01ff_000f)),

@@ -30,6 +30,13 @@ pub struct TxQueue {
     stalled: bool,
 }
 
+impl TxQueue {
+    /// Forgets the contexts. Only a reset of the whole port ends a stall.
+    pub fn restart(&mut self) {
+        *self = Self { stalled: self.stalled, ..Self::default() };
+    }
+}
+
 /// Where a packet's headers are.
 #[derive(Clone, Copy)]
 struct Context {

@@ -125,7 +125,7 @@ impl Rig {
 }
 
 /// Waits until the link is up.
-pub fn await_link(nic: &mut Ixgbe<Rig>) {
+pub fn await_link(nic: &mut dyn Nic) {
     for _ in 0..10_000 {
         if nic.poll_link().unwrap().is_up() {
             return;

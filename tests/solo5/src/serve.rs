@@ -57,12 +57,10 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
             (Device { host, handle, is_ready: false }, Vec::from_iter(address.parse()));
         let config = Config {
             addresses,
-            gateways: vec![],
             dhcp: *address == "dhcp",
-            slaac: false,
             max_connections: 64,
             buffer_memory: 1 << 20,
-            seed: [1; 32],
+            ..Config::new([1; 32])
         };
         let mut stack = Stack::new(&config, device.info(), now());
         let listener = stack.tcp().listen(PORT, 16).expect("a free port");

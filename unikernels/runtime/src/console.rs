@@ -27,7 +27,7 @@ const TENDER_TIMEOUT: Duration = Duration::from_millis(500);
 const RESUME_LEN: usize = 16 << 10;
 
 pub struct Console {
-    /// The ring to the tender. With no tender, text goes to the serial port.
+    /// The ring to the tender. With no tender, text goes to the serial port and the screen.
     sender: Option<RefCell<Sender>>,
     serial_backlog: RefCell<VecDeque<u8>>,
     /// Standard output that has not reached the end of its line yet.
@@ -114,7 +114,7 @@ impl Console {
 
     fn print(&self, text: fmt::Arguments<'_>) {
         let printed = match &self.sender {
-            None => platform::print_serial(text),
+            None => platform::print_directly(text),
             Some(sender) => {
                 let mut writer = RecordWriter { sender, record: heapless::Vec::new() };
                 writer.write_fmt(text).and_then(|()| writer.send()).is_ok()

@@ -1,4 +1,4 @@
-//! The guest's end of the control channel. With no tender, its messages go to the serial port.
+//! The guest's end of the control channel. With no tender, its messages go to the serial port and the screen.
 
 use std::{net::IpAddr, task::Waker};
 
@@ -6,7 +6,7 @@ use pinnace_abi::{MAX_MESSAGE, MessagePart, TicketKey, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
 use pinnace_stack::IpNet;
 
-use crate::platform::{Channel, print_serial_line};
+use crate::platform::{Channel, print_line_directly, show_addresses};
 
 pub struct Control {
     pub channel: Option<Channel>,
@@ -64,16 +64,16 @@ impl Control {
         let Some(channel) = &mut self.channel else {
             match message {
                 ToHost::Listening(port) => {
-                    print_serial_line(format_args!("Listening on TCP port {port}"))
+                    print_line_directly(format_args!("Listening on TCP port {port}"))
                 }
                 ToHost::AddressAdded(address) => {
-                    print_serial_line(format_args!("Address {address}"))
+                    print_line_directly(format_args!("Address {address}"))
                 }
                 ToHost::AddressRemoved(address) => {
-                    print_serial_line(format_args!("No longer at {address}"))
+                    print_line_directly(format_args!("No longer at {address}"))
                 }
                 ToHost::Counter(name, value) => {
-                    print_serial_line(format_args!("counter {name} {value}"))
+                    print_line_directly(format_args!("counter {name} {value}"))
                 }
                 ToHost::SecretsTaken | ToHost::Metrics(_) => true,
             };
@@ -92,6 +92,9 @@ impl Control {
         }
         for &address in current.iter().filter(|address| !earlier.contains(address)) {
             self.send(ToHost::AddressAdded(address));
+        }
+        if self.channel.is_none() {
+            show_addresses(&current);
         }
         self.reported = current;
     }

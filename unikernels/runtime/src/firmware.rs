@@ -3,10 +3,12 @@
 
 mod acpi;
 mod loader;
+mod power;
 
 use std::ops::Range;
 
 use heapless::Vec;
+pub use power::{Address, PowerInfo};
 
 /// The first I/O APIC of every PC, for machines without ACPI.
 const DEFAULT_IO_APIC: IoApic = IoApic { address: 0xfec0_0000, first_line: 0 };
@@ -36,6 +38,28 @@ pub struct MmioDevice {
     pub line: IrqLine,
 }
 
+/// The screen that the boot loader has left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Display {
+    /// VGA's text mode, if there is a VGA.
+    #[default]
+    Text,
+    Pixels(Framebuffer),
+    /// UEFI has no text mode, and the loader has set up nothing else that can be used.
+    Unusable,
+}
+
+/// A framebuffer of direct colours, in which all bits set is white.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Framebuffer {
+    pub address: u64,
+    /// The bytes from one line of pixels to the next.
+    pub pitch: u64,
+    pub width: u64,
+    pub height: u64,
+    pub pixel_len: u64,
+}
+
 /// The memory and devices of a machine. What does not fit in a list is left unused.
 #[derive(Default)]
 pub struct MachineInfo {
@@ -44,6 +68,8 @@ pub struct MachineInfo {
     pub command_line: heapless::String<4096>,
     /// The port of ACPI's power-management timer.
     pub timer_port: Option<u16>,
+    pub power: PowerInfo,
+    pub display: Display,
     pub io_apics: Vec<IoApic, 8>,
     pub mmio_devices: Vec<MmioDevice, 32>,
 }

@@ -1,7 +1,6 @@
 //! What makes a binary a guest: its entry points, its ELF notes, its heap and its panic hook.
 //! With `platform` below it, this is the runtime's only unsafe code.
 
-mod heap;
 mod libc;
 mod metal;
 
@@ -13,9 +12,8 @@ use std::{
 
 use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_THREAD_POINTER, PANIC_STATUS, SEED_LEN, VERSION};
 
-pub use self::heap::refill_reserve;
 use crate::{
-    platform::{self, Devices, Platform, address, tender},
+    platform::{self, Devices, Platform, address, heap, tender},
     system::{System, try_system},
 };
 
@@ -108,7 +106,7 @@ fn fail(reason: fmt::Arguments<'_>) -> ! {
         system.console.finish_line();
         system.console.print_line(reason);
     } else if platform::is_bare_metal() {
-        platform::print_serial_line(reason);
+        platform::print_line_directly(reason);
     }
     platform::exit(PANIC_STATUS)
 }

@@ -4,6 +4,8 @@
 //! Its unsafe code rests on two promises: a guest has one thread, and the tender or the boot
 //! loader tells the truth about memory.
 
+#[cfg(feature = "guest")]
+pub mod heap;
 mod kvm;
 mod memory;
 pub mod metal;
@@ -20,8 +22,10 @@ use std::{
     time::Duration,
 };
 
-pub use metal::serial::{
-    print as print_serial, print_line as print_serial_line, try_write as try_write_serial,
+pub use metal::{
+    console::{print as print_directly, print_line as print_line_directly},
+    screen::show_addresses,
+    serial::try_write as try_write_serial,
 };
 use pinnace_abi::{BootInfo, PLATFORM_KVM, SEED_LEN};
 use pinnace_dma::{DmaMemory, Link, Mac, PciId, RegisterSpace};
@@ -48,9 +52,23 @@ pub struct Devices {
 
 pub enum Network {
     Link(Box<dyn Link>),
-    /// One or more NICs that have not been touched yet, their DMA memory, and a MAC address to
-    /// give them in place of their own.
-    Nics(Vec<(PciId, RegisterSpace)>, DmaMemory, Option<Mac>),
+    /// One or more NICs, their DMA memory unless the heap serves as that, and a MAC address to give
+    /// them in place of their own.
+    Nics(Vec<FoundNic>, Option<DmaMemory>, Option<Mac>),
+}
+
+/// A NIC that the guest may use.
+pub struct FoundNic {
+    /// Its bus, device and function, if it is on a PCI bus that the guest can see.
+    pub pci_address: Option<[u8; 3]>,
+    pub device: NicDevice,
+}
+
+pub enum NicDevice {
+    /// A NIC for a driver of the list, which has not touched it yet.
+    Listed(PciId, RegisterSpace),
+    /// A virtio NIC, which is running.
+    Virtio(Box<dyn Link>),
 }
 
 pub struct Platform {
@@ -66,7 +84,7 @@ enum Backend {
         epoll: u32,
     },
     Kvm(kvm::Kvm),
-    Metal(metal::Metal),
+    Metal(&'static metal::Metal),
     #[cfg(feature = "sim")]
     Simulated(simulated::Clock),
 }
@@ -89,9 +107,19 @@ impl Platform {
         match &self.backend {
             Backend::Process { .. } => process::unix_time(),
             Backend::Kvm(kvm) => kvm.unix_time(),
-            Backend::Metal(metal) => metal.unix_time(),
+            Backend::Metal(metal) if CAN_BOOT => metal.unix_time(),
+            Backend::Metal(_) => Duration::ZERO,
             #[cfg(feature = "sim")]
             Backend::Simulated(clock) => clock.unix_time(),
+        }
+    }
+
+    /// Whether the machine's power button has been pressed, so that the guest should drain. Call it a
+    /// few times a second. `None` if a tender stands in for the button.
+    pub fn poll_power_button(&self) -> Option<bool> {
+        match &self.backend {
+            Backend::Metal(metal) if CAN_BOOT => Some(metal.poll_power_button()),
+            _ => None,
         }
     }
 
@@ -178,7 +206,7 @@ pub fn heap_in_use() -> usize {
 #[inline]
 pub fn refill_heap_reserve() -> bool {
     #[cfg(feature = "guest")]
-    return crate::guest::refill_reserve();
+    return heap::refill_reserve();
     #[cfg(not(feature = "guest"))]
     true
 }

@@ -19,7 +19,7 @@ use crate::{
     control::Control,
     counters,
     executor::Executor,
-    interface::{self, Interface, Nics},
+    interface::{Interface, Nics, Opener},
     platform::{self, Channel, Devices, Platform, WakeTask},
     random::Generator,
     timers::TimerQueue,
@@ -98,17 +98,16 @@ impl System {
         let (mut random, mut stack_seed) = (Generator::new(devices.seed), [0; 32]);
         random.fill(&mut stack_seed);
         let report = |error: &dyn Display| console.print_line(format_args!("error: {error}"));
-        let mut config =
-            arguments::network(&devices.arguments, stack_seed).map_err(|why| report(&why)).ok()?;
+        let mut settings =
+            arguments::parse(&devices.arguments, stack_seed).map_err(|why| report(&why)).ok()?;
+        settings.network.buffer_memory = platform.heap_len / 4;
+        settings.network.max_connections = platform.heap_len / 4 / Stack::CONNECTION_FOOTPRINT;
         let mut control = Control::new(devices.control);
-        let (interface, nics) =
-            interface::open(devices.network, drives_nics, platform, &console, &mut control)
-                .map_err(|why| report(&why))
-                .ok()?;
-        config.buffer_memory = platform.heap_len / 4;
-        config.max_connections = platform.heap_len / 4 / Stack::CONNECTION_FOOTPRINT;
+        let opener =
+            Opener { settings: &settings, platform, console: &console, control: &mut control };
+        let (interface, mut stack, nics) =
+            opener.open(devices.network, drives_nics).map_err(|why| report(&why)).ok()?;
         let now = platform.now();
-        let mut stack = Stack::for_link(&config, &*interface.link, now);
         if nics.is_some() {
             // The stack has no real link, so its link-local address is not worth reporting.
             stack.take_address_change();
@@ -206,6 +205,9 @@ impl System {
             link.join_multicast(&stack.multicast_macs());
             control.report_addresses(stack.addresses());
         }
+        while let Some(event) = stack.take_event() {
+            self.console.print_line(format_args!("{event}"));
+        }
         control.channel.iter_mut().for_each(Channel::flush);
         let console_is_empty = self.console.flush();
         if self.executor.tasks() == 0 && stack.is_flushed() {
@@ -222,14 +224,28 @@ impl System {
         Ok(Next::SleepUntil(stack.deadline().min(timers).min(*next_poll).min(serial)))
     }
 
+    /// Looks at the link's state and at the power button.
     fn poll_link(&self) -> Result<(), LinkError> {
-        if let Some(state) = self.interface.borrow_mut().poll_link(self.now.get())? {
+        let (mut interface, now) = (self.interface.borrow_mut(), self.now.get());
+        let (was_down, button) = (interface.is_down(), self.platform.poll_power_button());
+        if let Some(state) = interface.poll_link(button.is_some(), now)? {
             self.console.print_line(format_args!("The link is {state}"));
-            if state.is_up() {
-                self.stack.borrow_mut().link_restored();
+            if was_down && state.is_up() {
+                let mut stack = self.stack.borrow_mut();
+                stack.set_time(now);
+                stack.link_restored();
             }
         }
+        if button == Some(true) && !self.draining.get() {
+            self.drain();
+        }
         Ok(())
+    }
+
+    fn drain(&self) {
+        self.leaving.set(true);
+        self.draining.set(true);
+        self.executor.wake_all();
     }
 
     fn handle_control(&self) -> Result<(), LinkError> {
@@ -237,11 +253,7 @@ impl System {
         while let Some(message) = control.receive()? {
             match message {
                 ToGuest::Leave => self.leaving.set(true),
-                ToGuest::Drain => {
-                    self.leaving.set(true);
-                    self.draining.set(true);
-                    self.executor.wake_all();
-                }
+                ToGuest::Drain => self.drain(),
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
                 ToGuest::Link { up: false } | ToGuest::Secrets(_) | ToGuest::TicketKey(_) => {}
                 ToGuest::LinesLost(count) => self.console.lost_by_tender.set(count),

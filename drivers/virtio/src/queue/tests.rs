@@ -29,8 +29,10 @@ fn newest(queue: &Queue) -> (u16, Vec<u8>) {
 
 #[test]
 fn chains_of_any_length_arrive_whole_across_the_index_wrap() {
-    let (mut queue, data) =
-        (Queue::new(8, DmaMemory::new), Vec::from_iter((0..=250).cycle().take(8 * BUFFER_LEN)));
+    let (mut queue, data) = (
+        Queue::new(8, 8, 0, DmaMemory::new),
+        Vec::from_iter((0..=250).cycle().take(8 * BUFFER_LEN)),
+    );
     for len in [60, 2036, 2037, 8 * BUFFER_LEN - 12].into_iter().cycle().take(70_000) {
         assert!(queue.send(&data[..12], &data[12..12 + len]) && queue.publish());
         let (head, bytes) = newest(&queue);
@@ -45,12 +47,12 @@ fn chains_of_any_length_arrive_whole_across_the_index_wrap() {
 fn a_buffer_that_was_not_lent_or_was_overfilled_is_an_error() {
     // Of four, number 3 is lent first.
     for (id, len) in [(0, 1), (4, 1), (0x1_0003, 1), (u32::MAX, u32::MAX), (3, 101)] {
-        let mut queue = Queue::new(4, DmaMemory::new);
+        let mut queue = Queue::new(4, 4, 0, DmaMemory::new);
         queue.offer(100);
         complete(&queue, id, len);
         assert_eq!(queue.peek().unwrap_err(), Error::Corrupt);
     }
-    let mut queue = Queue::new(4, DmaMemory::new);
+    let mut queue = Queue::new(4, 4, 0, DmaMemory::new);
     queue.offer(100);
     complete(&queue, 3, 100);
     complete(&queue, 3, 100);
@@ -60,7 +62,7 @@ fn a_buffer_that_was_not_lent_or_was_overfilled_is_an_error() {
 
 #[test]
 fn a_polling_device_is_not_notified_and_a_used_buffer_prevents_sleep() {
-    let mut queue = Queue::new(4, DmaMemory::new);
+    let mut queue = Queue::new(4, 4, 0, DmaMemory::new);
     queue.rings.write(queue.used_ring, NO_NOTIFY);
     assert!(queue.offer(100) && !queue.publish() && queue.enable_interrupt());
     complete(&queue, 3, 1);

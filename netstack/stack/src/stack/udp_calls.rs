@@ -1,6 +1,6 @@
 //! The UDP calls that applications make.
 //!
-//! smoltcp queues incoming datagrams. Outgoing ones take the same path as TCP segments, on which a
+//! Outgoing datagrams take the same path as TCP segments, on which a
 //! datagram for a dead neighbour waits separately and delays no other.
 
 use alloc::{vec, vec::Vec};
@@ -12,20 +12,21 @@ use core::{
 use chacha20::rand_core::Rng;
 use pinnace_wire::address::is_unicast;
 use smoltcp::{
-    socket::udp,
-    wire::{IpListenEndpoint, IpProtocol, UDP_HEADER_LEN, UdpPacket},
+    storage::{PacketBuffer, PacketMetadata},
+    wire::{IpProtocol, UDP_HEADER_LEN, UdpPacket},
 };
 
 use super::Stack;
 use crate::{
     Error,
-    egress::{AddressPair, HOP_LIMIT},
+    egress::AddressPair,
     network::SendOptions,
     ports::{bindings_overlap, ephemeral_ports},
-    udp::{UdpBinding, UdpId, wake_readers},
+    udp::{UdpBinding, UdpId, deliver},
 };
 
 const MAX_SOCKETS: usize = 64;
+const MAX_GROUPS: usize = 16;
 const QUEUE_DATAGRAMS: usize = 64;
 const QUEUE_BYTES: usize = 64 << 10;
 
@@ -47,17 +48,11 @@ impl Stack {
             port => Some(port).filter(free).ok_or(Error::PortInUse(port))?,
         };
         local.set_port(port);
-        let queue = |datagrams, bytes| {
-            udp::PacketBuffer::new(vec![udp::PacketMetadata::EMPTY; datagrams], vec![0; bytes])
-        };
-        let mut socket = udp::Socket::new(queue(QUEUE_DATAGRAMS, QUEUE_BYTES), queue(0, 0));
-        let addr = Some(local.ip()).filter(|it| !it.is_unspecified()).map(Into::into);
-        socket.bind(IpListenEndpoint { addr, port }).map_err(|_| Error::PortInUse(port))?;
-        let (socket, groups) = (self.network.interface.sockets.add(socket), Vec::new());
+        let slots = vec![PacketMetadata::EMPTY; QUEUE_DATAGRAMS];
         Ok(UdpId(self.udp.insert(UdpBinding {
-            socket,
+            queue: PacketBuffer::new(slots, vec![0; QUEUE_BYTES]),
             local,
-            groups,
+            groups: Vec::new(),
             port_unreachable: None,
             reader: None,
             writer: None,
@@ -78,14 +73,13 @@ impl Stack {
         waker: &Waker,
     ) -> Poll<(usize, SocketAddr)> {
         let binding = &mut self.udp[id.0];
-        let socket = self.network.interface.sockets.get_mut::<udp::Socket>(binding.socket);
-        let Ok((datagram, from)) = socket.peek() else {
+        let Ok((&from, datagram)) = binding.queue.peek() else {
             binding.reader = Some(waker.clone());
             return Poll::Pending;
         };
         let len = datagram.len().min(buffer.len());
         buffer[..len].copy_from_slice(&datagram[..len]);
-        Poll::Ready((len, SocketAddr::new(from.endpoint.addr.into(), from.endpoint.port)))
+        Poll::Ready((len, from))
     }
 
     /// Like [`udp_peek`](Self::udp_peek), but also removes the datagram from the queue.
@@ -97,7 +91,7 @@ impl Stack {
     ) -> Poll<(usize, SocketAddr)> {
         let poll = self.udp_peek(id, buffer, waker);
         // This fails only if the queue is empty.
-        let _ = self.network.interface.sockets.get_mut::<udp::Socket>(self.udp[id.0].socket).recv();
+        let _ = self.udp[id.0].queue.dequeue();
         poll
     }
 
@@ -114,7 +108,8 @@ impl Stack {
             .ok()
             .filter(|_| !self.is_broadcast(to.ip()))
             .ok_or(Error::Unreachable)?;
-        self.udp_send_with(id, datagram, to, SendOptions { hop_limit: HOP_LIMIT, loopback: false })
+        let hop_limit = self.network.hop_limit(to.ip());
+        self.udp_send_with(id, datagram, to, SendOptions { hop_limit, loopback: false })
     }
 
     /// Sends a unicast, multicast or broadcast datagram, which must fit in one packet.
@@ -128,7 +123,7 @@ impl Stack {
         let (network, local) = (&mut self.network, self.udp[id.0].local);
         let group = network.addresses.group_mac(to.ip());
         let source = match group {
-            Some(_) => network.addresses.multicast_source(to.ip()).ok_or(Error::Unreachable)?,
+            Some(_) => network.addresses.on_link_source(to.ip()).ok_or(Error::Unreachable)?,
             None => network.source_for(to)?,
         };
         let source = match local.ip() {
@@ -138,7 +133,7 @@ impl Stack {
             }
         };
         let headers = if to.is_ipv6() { 40 } else { 20 } + UDP_HEADER_LEN;
-        let limit = usize::from(network.egress.link.mtu) - headers;
+        let limit = usize::from(network.mtu(to.ip())).saturating_sub(headers);
         let len = u16::try_from(UDP_HEADER_LEN + datagram.len())
             .ok()
             .filter(|_| datagram.len() <= limit)
@@ -154,8 +149,19 @@ impl Stack {
         let ips = AddressPair { source, destination: to.ip() };
         match group {
             Some(mac) => {
-                network.send_to_group(packet, ips, mac, options);
-                wake_readers(&mut self.udp, network);
+                network.egress.frame_transport(
+                    &mut packet,
+                    0,
+                    ips,
+                    IpProtocol::Udp,
+                    options.hop_limit,
+                );
+                network.egress.push_to(packet, mac);
+                if options.loopback && network.accepts(to.ip()) {
+                    // The sender is not told whether anybody listens.
+                    let _ =
+                        deliver(&mut self.udp, [(source, local.port()).into(), to], true, datagram);
+                }
             }
             None => network.send(packet, ips, IpProtocol::Udp, options.hop_limit),
         }
@@ -180,8 +186,13 @@ impl Stack {
         }
         self.udp[id.0].groups.retain(|&it| it != group);
         if !self.udp.iter().any(|(_, it)| it.groups.contains(&group)) {
-            self.network.interface.set_membership(group, is_member)?;
-            (self.network.addresses_changed, self.maintenance_at) = (true, self.network.now);
+            let joined = &mut self.network.socket_groups;
+            if is_member && (joined.len() == MAX_GROUPS || !group.is_multicast()) {
+                return Err(Error::Exhausted);
+            }
+            joined.retain(|&it| it != group);
+            joined.extend(is_member.then_some(group));
+            self.network.apply_addresses();
         }
         self.udp[id.0].groups.extend(is_member.then_some(group));
         Ok(true)
@@ -193,6 +204,6 @@ impl Stack {
             // Leaving cannot fail.
             let _ = self.udp_set_membership(id, group, false);
         }
-        self.network.interface.sockets.remove(self.udp.remove(id.0).socket);
+        self.udp.remove(id.0);
     }
 }

@@ -182,7 +182,7 @@ impl ConnectionTable {
         TcbConfig {
             initial_seq,
             timestamp_offset,
-            mtu: network.egress.link.mtu,
+            mtu: network.mtu(pair.remote.ip()),
             ipv6: pair.local.is_ipv6(),
         }
     }

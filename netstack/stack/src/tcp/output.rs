@@ -7,7 +7,7 @@ use pinnace_tcp::{BufferPool, Header, OutgoingSegment, Tcb};
 use smoltcp::wire::IpProtocol;
 
 use super::connection::SocketPair;
-use crate::{egress::HOP_LIMIT, network::Network};
+use crate::network::Network;
 
 /// The most data in a frame with segmentation offload. With its headers it stays under 64 KiB.
 const FRAME_LEN: usize = 65_535 - 128;
@@ -26,7 +26,8 @@ pub fn drain(
     mut link: Option<&mut (dyn Link + '_)>,
 ) -> bool {
     let frame_len = if network.egress.link.segmentation_offload { FRAME_LEN } else { 0 };
-    let hop_limit = tcb.options.hop_limit.map_or(HOP_LIMIT, |it| it.get());
+    let hop_limit =
+        tcb.options.hop_limit.map_or(network.hop_limit(pair.remote.ip()), |it| it.get());
     while network.egress.has_room() {
         let Some(it) = tcb.output(frame_len, pool, network.now) else { return true };
         if it.len >= MIN_PARTS_LEN
@@ -79,7 +80,7 @@ fn set_segmentation(packet: &mut Packet, segment: &OutgoingSegment<'_>) {
 /// Sends a segment without data.
 pub fn send_control(header: &Header, pair: &SocketPair, network: &mut Network) {
     if let Some(packet) = build_segment(header, 0, |_| {}, pair, network) {
-        network.send(packet, pair.ips(), IpProtocol::Tcp, HOP_LIMIT);
+        network.send(packet, pair.ips(), IpProtocol::Tcp, network.hop_limit(pair.remote.ip()));
     }
 }
 

@@ -253,8 +253,11 @@ impl ConnectionTable {
     #[inline]
     pub fn expire(&mut self, network: &mut Network) {
         while let Some(id) = self.timers.pop(network.now) {
-            let tcb = &mut self.connections[id].tcb;
+            let Connection { tcb, pair, .. } = &mut *self.connections[id];
             if !tcb.has_ended() {
+                if tcb.is_overdue(network.now) {
+                    network.suspect_next_hop(pair.remote.ip());
+                }
                 tcb.expire(&mut self.pool, network.now);
                 if tcb.has_ended() {
                     network.count(DropReason::ConnectionTimedOut);

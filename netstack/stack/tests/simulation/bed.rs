@@ -87,24 +87,24 @@ pub struct Node {
 impl Node {
     /// A host with the addresses 10.0.0.`host` and fd00::`host`.
     pub fn new(host: u8, max_connections: usize) -> Self {
-        Self::on_wire(host, max_connections, false)
+        Self::configured(host, false, |config| config.max_connections = max_connections)
     }
 
-    /// Like [`Node::new`], with a choice of whether the link does scatter-gather.
-    pub fn on_wire(host: u8, max_connections: usize, gathers: bool) -> Self {
+    /// Like [`Node::new`], with a choice of whether the link does scatter-gather, and with the
+    /// configuration as `change` leaves it.
+    pub fn configured(host: u8, gathers: bool, change: impl FnOnce(&mut Config)) -> Self {
         let addresses = vec![
             IpNet::new_assert(ip(host).into(), 24),
             format!("fd00::{host}/64").parse().unwrap(),
         ];
-        let config = Config {
+        let mut config = Config {
             addresses,
-            gateways: vec![],
-            dhcp: false,
             slaac: true,
-            max_connections,
+            max_connections: 8,
             buffer_memory: 8 << 20,
-            seed: [host; 32],
+            ..Config::new([host; 32])
         };
+        change(&mut config);
         let wire = Wire {
             mac: mac(host),
             gathers,

@@ -205,7 +205,7 @@ fn a_segment_half_the_sequence_space_away_from_a_full_window_is_dropped() {
 }
 
 #[test]
-fn a_unicast_mld_query_and_a_datagram_from_the_unspecified_address_are_dropped() {
+fn an_mld_query_for_no_group_and_a_datagram_from_the_unspecified_address_are_dropped() {
     let (mut node, _) = server(1);
     let [from, to] = ["fe80::9", "fe80::ff:fe00:1"].map(|text| text.parse::<Ipv6Addr>().unwrap());
     let mut query = [&[130, 0, 0, 0, 0, 1, 0, 0][..], &to.octets(), &[0; 4]].concat();
@@ -220,7 +220,7 @@ fn a_unicast_mld_query_and_a_datagram_from_the_unspecified_address_are_dropped()
     node.wire.inbox.push_back(offer);
     node.sleep(5);
     let drops = node.stack.drops();
-    assert_eq!([drops[DropReason::UnknownProtocol], drops[DropReason::BadSource]], [1, 1]);
+    assert_eq!([drops[DropReason::Malformed], drops[DropReason::BadSource]], [1, 1]);
 }
 
 #[test]

@@ -46,7 +46,7 @@ fn a_dead_neighbour_never_holds_up_sixty_four_live_ones() {
 
 #[test]
 fn waiting_for_a_dead_neighbour_is_sleep_and_not_spinning() {
-    let mut node = Node::new(1, 10);
+    let mut node = Node::configured(1, false, |config| config.slaac = false);
     node.sleep(20);
     let socket = node.stack.udp_bind(0).unwrap();
     node.stack.udp_send(socket, b"hello", (ip(9), 7).into()).unwrap();

@@ -39,7 +39,8 @@ struct PinnacePeer {
 
 impl PinnacePeer {
     fn new(host: u8, skew: Duration, mut rng: SeededRng) -> Self {
-        let mut node = Node::on_wire(host, 8, rng.below(2) == 0);
+        // Router solicitations would never let the simulation run out of deadlines.
+        let mut node = Node::configured(host, rng.below(2) == 0, |config| config.slaac = false);
         node.now = Instant::default() + skew;
         node.step(Duration::ZERO);
         let mut tcp = node.stack.tcp();

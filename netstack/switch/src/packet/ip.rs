@@ -1,10 +1,12 @@
 //! The switch's policy on IP headers: no options but a router alert, and no IPv6 extension
 //! headers but that and the fragment header.
 
+use core::net::IpAddr;
+
 pub use pinnace_wire::Fragment;
 use pinnace_wire::{IpHeader, IpOptions};
 
-use super::PackedIp;
+use super::{IP_OFFSET, PackedIp};
 use crate::{DropReason, Protocol};
 
 /// The IPv6 extension headers: hop-by-hop, routing, fragment, "no next header", destination
@@ -69,6 +71,18 @@ impl IpInfo {
             total_len: header.total_len,
             fragment: header.fragment,
         }
+    }
+
+    /// The source and the destination.
+    pub fn addresses(&self) -> [IpAddr; 2] {
+        [self.source.ip(), self.destination.ip()]
+    }
+
+    /// The header and the payload of `frame`, in the form that the discovery parsers take.
+    pub fn split<'a>(&self, frame: &'a [u8]) -> Result<(IpHeader, &'a [u8]), DropReason> {
+        let packet = &frame[IP_OFFSET..];
+        let parse = if self.is_v6() { IpHeader::parse_v6 } else { IpHeader::parse_v4 };
+        Ok((parse(packet)?, &packet[self.payload_start..]))
     }
 
     #[inline]

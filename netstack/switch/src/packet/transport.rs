@@ -1,9 +1,9 @@
 //! Classifies and validates the TCP, UDP, ICMP or IGMP header that follows an IP header.
 
-use pinnace_dma::{Checksum, Offload, Packet, checksum};
-use smoltcp::wire::{IpProtocol, TcpOption};
+use pinnace_dma::{Checksum, Offload, Packet};
+use smoltcp::wire::TcpOption;
 
-use super::{FiveTuple, IP_OFFSET, PackedIp, ip::IpInfo};
+use super::{FiveTuple, IP_OFFSET, ip::IpInfo};
 use crate::{DropReason, Protocol};
 
 pub const FIN: u8 = 1;
@@ -121,22 +121,11 @@ pub fn parse(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), Dro
     if is_valid { Ok((tuple, kind)) } else { Err(DropReason::Malformed) }
 }
 
-/// The checksum of the pseudo-header. ICMP and IGMP over IPv4 have none, and give zero.
-pub fn pseudo_sum(source: PackedIp, destination: PackedIp, protocol: Protocol, len: usize) -> u16 {
-    let protocol = match protocol {
-        Protocol::ICMP | Protocol::IGMP if source.is_v4() => return 0,
-        Protocol::ICMP => IpProtocol::Icmpv6,
-        Protocol(number) => number.into(),
-    };
-    checksum::pseudo_header([source.ip(), destination.ip()], protocol.into(), len)
-}
-
 /// Checks the checksum of a whole TCP, UDP or ICMP payload.
 pub fn verify(ip: &IpInfo, payload: &[u8]) -> Result<(), DropReason> {
-    let pseudo = pseudo_sum(ip.source, ip.destination, ip.protocol, payload.len());
     let right = match payload.get(6..8) {
         Some([0, 0]) if ip.protocol == Protocol::UDP => !ip.is_v6(),
-        _ => checksum::combine(&[pseudo, checksum::data(payload)]) == u16::MAX,
+        _ => pinnace_wire::transport_sum(payload, ip.addresses(), ip.protocol) == u16::MAX,
     };
     if right { Ok(()) } else { Err(DropReason::BadChecksum) }
 }

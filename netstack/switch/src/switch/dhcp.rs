@@ -3,8 +3,8 @@
 
 use core::net::Ipv4Addr;
 
+use pinnace_discovery::dhcp::{CLIENT_PORT, Kind, Message, SERVER_PORT};
 use pinnace_dma::{Checksum, Mac, Packet};
-use smoltcp::wire::{DhcpMessageType, DhcpPacket, DhcpRepr};
 
 use super::{Origin, PortId, Switch};
 use crate::{
@@ -12,8 +12,6 @@ use crate::{
     packet::{FiveTuple, IP_OFFSET, PackedIp, ip::IpInfo, transport::validate_for_host},
 };
 
-const SERVER: u16 = 67;
-const CLIENT: u16 = 68;
 const UDP_HEADER: usize = 8;
 /// The offset of the flags field in a DHCP message.
 const FLAGS: usize = 10;
@@ -22,7 +20,7 @@ const BROADCAST_FLAG: u8 = 0x80;
 /// Whether a packet is a DHCP request from an endpoint, or a DHCP reply from the uplink.
 #[inline]
 pub fn is_dhcp(origin: Origin, tuple: &FiveTuple) -> bool {
-    let port = if origin.port == PortId::UPLINK { CLIENT } else { SERVER };
+    let port = if origin.port == PortId::UPLINK { CLIENT_PORT } else { SERVER_PORT };
     (tuple.protocol, tuple.destination_port) == (Protocol::UDP, port) && tuple.source.is_v4()
 }
 
@@ -34,11 +32,9 @@ impl Switch {
         ip: &IpInfo,
     ) -> Result<(), DropReason> {
         let start = IP_OFFSET + ip.payload_start + UDP_HEADER;
-        let packet = DhcpPacket::new_checked(&frame[start..])?;
-        let message = DhcpRepr::parse(&packet)?;
-        let (client, kind, lease) =
-            (Mac(message.client_hardware_address.0), message.message_type, message.your_ip);
-        let (transaction, client_ip) = (message.transaction_id.to_be_bytes(), message.client_ip);
+        let Message { kind, transaction, client, client_ip, your_ip: lease, .. } =
+            Message::parse(&frame[start..])?;
+        let transaction = transaction.to_be_bytes();
         if origin.port != PortId::UPLINK {
             self.check_client(origin, ip.source, client, client_ip)?;
             self.endpoints[origin.port].dhcp = Some((transaction, client));
@@ -54,7 +50,7 @@ impl Switch {
             .find(|(_, it)| it.dhcp == Some((transaction, client)) && it.vlan == origin.vlan);
         let (to, _) = requester.ok_or(DropReason::Unsolicited)?;
         validate_for_host(&mut frame, ip)?;
-        if kind == DhcpMessageType::Ack && !lease.is_unspecified() {
+        if kind == Kind::Ack && !lease.is_unspecified() {
             self.lease(to, lease)?;
         }
         self.deliver(

@@ -3,6 +3,7 @@
 //! The path of an ordinary packet is inlined whole. Passing its headers between functions through
 //! memory took a third of the time.
 
+use pinnace_discovery::neighbour::Message;
 use pinnace_dma::{Checksum, Mac, Packet};
 
 use super::{INNER_MAC, Origin, PortId, Switch, dhcp};
@@ -49,7 +50,7 @@ impl Switch {
         let origin = Origin { port: from, vlan, mac: source };
         match u16::from_be_bytes([high, low]) {
             ethertype @ (IPV4 | IPV6) => self.handle_packet(origin, frame, ethertype == IPV6),
-            ARP => self.handle_arp(origin, &frame[IP_OFFSET..]),
+            ARP => self.handle_neighbour(origin, Message::parse_arp(&frame[IP_OFFSET..])?),
             VLAN => Err(DropReason::WrongVlan),
             _ => Err(DropReason::Unsupported),
         }
@@ -81,7 +82,8 @@ impl Switch {
             }
             _ if ip.router_alert => return Err(DropReason::Unsupported),
             PacketKind::NeighbourDiscovery => {
-                return self.handle_discovery(origin, &ip, &frame[IP_OFFSET + ip.payload_start..]);
+                let (header, message) = ip.split(&frame)?;
+                return self.handle_neighbour(origin, Message::parse_v6(&header, message)?);
             }
             PacketKind::RouterSolicitation | PacketKind::RouterAdvertisement => {
                 return self.handle_routers(origin, &frame, &ip, kind);

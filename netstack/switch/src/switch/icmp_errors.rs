@@ -6,7 +6,7 @@ use super::{Origin, PortId, Switch};
 use crate::{
     DropReason, Protocol,
     packet::{
-        FiveTuple, IP_OFFSET, build,
+        FiveTuple, IP_OFFSET,
         ip::IpInfo,
         rewrite,
         transport::{self, PacketKind},
@@ -44,10 +44,9 @@ impl Switch {
         let (to, inside) = self.sender_of(&tuple, kind).ok_or(DropReason::BadQuote)?;
         if let Some(inside) = inside {
             rewrite::translate(&mut frame[start..], &quoted, &tuple, &inside, false);
-            build::fill_transport_checksum(
+            pinnace_wire::fill_checksum(
                 &mut frame[IP_OFFSET + ip.payload_start..],
-                ip.source,
-                ip.destination,
+                ip.addresses(),
                 Protocol::ICMP,
             );
         }

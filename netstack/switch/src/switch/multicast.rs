@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::{net::Ipv4Addr, time::Duration};
 
+use pinnace_discovery::membership::{Query, Version};
 use pinnace_dma::{Mac, Packet};
 use pinnace_wire::address::is_subnet_broadcast;
 
@@ -11,21 +12,14 @@ use crate::{
     DropReason, Protocol,
     packet::{
         FiveTuple, PackedIp,
-        build::IpBuilder,
         ip::IpInfo,
         service,
         transport::{PacketKind, validate_for_host},
     },
 };
 
-const ALL_HOSTS: PackedIp = PackedIp::v4(Ipv4Addr::new(224, 0, 0, 1));
-pub(super) const ALL_NODES: PackedIp = PackedIp(0xff02 << 112 | 1);
 /// The source of the switch's MLD queries, which must be a link-local address.
 const QUERIER: PackedIp = PackedIp(0xfe80 << 112 | 0x70_696e_6e00);
-/// General IGMPv3 and MLDv2 queries, with a maximum response time of one second.
-const IGMP_QUERY: [u8; 12] = [0x11, 10, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
-const MLD_QUERY: [u8; 28] =
-    [130, 0, 0, 0, 3, 0xe8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 125, 0, 0];
 
 fn with_any_destination(tuple: FiveTuple) -> FiveTuple {
     FiveTuple { destination: PackedIp(0), destination_port: 0, ..tuple }
@@ -121,7 +115,7 @@ impl Switch {
     }
 
     /// Handles IGMP and MLD. An endpoint's report goes out unchanged. For any query from the
-    /// uplink, the endpoints get a general query that the switch builds, so that they report again
+    /// uplink, the endpoints get a general query of the same version that the switch builds, so that they report again
     /// and snooping switches keep forwarding their groups.
     pub(super) fn handle_membership(
         &mut self,
@@ -135,7 +129,10 @@ impl Switch {
                 Err(DropReason::Malformed)
             }
             (PacketKind::GroupReport, PortId::UPLINK) => Err(DropReason::NotForUs),
-            (PacketKind::GroupQuery, PortId::UPLINK) => self.query(origin.vlan, ip.is_v6()),
+            (PacketKind::GroupQuery, PortId::UPLINK) => {
+                let (header, message) = ip.split(&frame)?;
+                self.query(origin.vlan, ip.is_v6(), Query::parse(&header, message)?.version)
+            }
             (PacketKind::GroupReport, port)
                 if self.endpoints[port].has(ip.source)
                     || ip.source.ip().is_unspecified()
@@ -148,25 +145,15 @@ impl Switch {
     }
 
     /// Sends a general query to every endpoint in a VLAN, subject to a rate limit.
-    fn query(&mut self, vlan: u16, v6: bool) -> Result<(), DropReason> {
+    fn query(&mut self, vlan: u16, v6: bool, version: Version) -> Result<(), DropReason> {
         if !self.limits.queries[usize::from(v6)].allows(self.now, Duration::from_secs(1), 4) {
             return Err(DropReason::Unsolicited);
         }
-        let (source, destination, protocol, query) = match v6 {
-            true => (QUERIER, ALL_NODES, Protocol::ICMP, &MLD_QUERY[..]),
-            false => {
-                (PackedIp::v4(Ipv4Addr::UNSPECIFIED), ALL_HOSTS, Protocol::IGMP, &IGMP_QUERY[..])
-            }
-        };
+        let source = if v6 { QUERIER.ip() } else { Ipv4Addr::UNSPECIFIED.into() };
         let ports: Vec<_> =
             self.endpoints.iter().filter(|(_, it)| it.vlan == vlan).map(|(port, _)| port).collect();
         ports.into_iter().try_for_each(|port| {
-            let frame = IpBuilder { source, destination, protocol, hop_limit: 1 }.build(
-                &self.pool,
-                query,
-                &[],
-            )?;
-            self.emit(port, vlan, destination.multicast_mac(), frame)
+            self.send(port, vlan, Query::build_general(version, source, &self.pool))
         })
     }
 }

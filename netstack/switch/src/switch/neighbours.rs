@@ -3,144 +3,71 @@
 //! discovery message.
 
 use alloc::vec::Vec;
-use core::{net::Ipv4Addr, time::Duration};
+use core::time::Duration;
 
-use pinnace_dma::{Mac, Packet};
+use pinnace_discovery::neighbour::{Advert, Message, Request, announcement};
+use pinnace_dma::Mac;
 use pinnace_wire::address::stand_in_router;
-use smoltcp::wire::{ArpOperation, ArpPacket, ArpRepr};
 
-use super::{INNER_MAC, Origin, PortId, Switch, multicast::ALL_NODES};
-use crate::{
-    DropReason, Protocol,
-    endpoint::NeighbourQuery,
-    packet::{
-        ARP, PackedIp,
-        build::{self, IpBuilder},
-        ip::IpInfo,
-    },
-};
+use super::{INNER_MAC, Origin, PortId, Switch};
+use crate::{DropReason, endpoint::NeighbourQuery, packet::PackedIp};
 
 const MAX_QUERIES: usize = 4096;
 const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an endpoint is told of changes to a neighbour's MAC address, as in a router failover.
 const RESOLVED_TIMEOUT: Duration = Duration::from_secs(7200);
 
-const ARP_REQUEST: u8 = 1;
-const ARP_REPLY: u8 = 2;
-
-const SOLICITED_NODES: u128 = 0xff02 << 112 | 0x1_ff00_0000;
-const SOLICITATION: u8 = 135;
-const ADVERTISEMENT: u8 = 136;
-pub(super) const SOURCE_OPTION: u8 = 1;
-const TARGET_OPTION: u8 = 2;
-const IS_ROUTER: u8 = 0x80;
-const SOLICITED: u8 = 0x40;
-const OVERRIDE: u8 = 0x20;
-
-/// An IP address and its MAC address.
-#[derive(Clone, Copy)]
-struct Neighbour {
-    address: PackedIp,
-    mac: Mac,
-}
-
 impl Switch {
-    pub(super) fn handle_arp(&mut self, origin: Origin, bytes: &[u8]) -> Result<(), DropReason> {
-        let ArpRepr::EthernetIpv4 {
-            operation,
-            source_hardware_addr,
-            source_protocol_addr,
-            target_protocol_addr,
-            ..
-        } = ArpRepr::parse(&ArpPacket::new_checked(bytes)?)?
-        else {
-            return Err(DropReason::Unsupported);
-        };
-        let sender = Neighbour {
-            address: PackedIp::v4(source_protocol_addr),
-            mac: Mac(source_hardware_addr.0),
-        };
-        let target = PackedIp::v4(target_protocol_addr);
-        match operation {
-            _ if sender.mac.is_multicast() => Err(DropReason::Malformed),
-            ArpOperation::Request => {
-                let resolved = origin.port == PortId::UPLINK
-                    && self.handle_advertisement(origin, sender, 0).is_ok();
-                self.handle_request(origin, sender, target)
-                    .or_else(|why| if resolved { Ok(()) } else { Err(why) })
+    /// Handles an ARP or a neighbour discovery message.
+    pub(super) fn handle_neighbour(
+        &mut self,
+        origin: Origin,
+        message: Message,
+    ) -> Result<(), DropReason> {
+        match message {
+            Message::Advert(Advert { target, mac, is_router, .. }) => {
+                self.handle_advert(origin, target.into(), mac.unwrap_or(origin.mac), is_router)
             }
-            ArpOperation::Reply => self.handle_advertisement(origin, sender, 0),
-            ArpOperation::Unknown(_) => Err(DropReason::Unsupported),
+            // Every ARP request says where its sender is, and a gratuitous one says nothing else.
+            Message::Request(request @ Request { source, mac: Some(mac), .. })
+                if source.is_ipv4() && origin.port == PortId::UPLINK =>
+            {
+                let resolved = self.handle_advert(origin, source.into(), mac, false);
+                self.handle_request(origin, &request).or_else(|why| resolved.map_err(|_| why))
+            }
+            Message::Request(request) => self.handle_request(origin, &request),
         }
     }
 
-    /// Handles an IPv6 neighbour solicitation or advertisement.
-    pub(super) fn handle_discovery(
-        &mut self,
-        origin: Origin,
-        ip: &IpInfo,
-        message: &[u8],
-    ) -> Result<(), DropReason> {
-        let (&[kind, code, _, _, flags, _, _, _, ref target @ ..], options) =
-            message.split_first_chunk::<24>().ok_or(DropReason::Malformed)?;
-        let target = PackedIp(u128::from_be_bytes(*target));
-        let wanted = if kind == SOLICITATION { SOURCE_OPTION } else { TARGET_OPTION };
-        let mac = link_address(options, wanted)?.unwrap_or(origin.mac);
-        if ip.hop_limit != u8::MAX || code != 0 || target.is_v4() || mac.is_multicast() {
-            Err(DropReason::Malformed)
-        } else if kind == SOLICITATION {
-            self.handle_request(origin, Neighbour { address: ip.source, mac }, target)
-        } else {
-            self.handle_advertisement(origin, Neighbour { address: target, mac }, flags & IS_ROUTER)
-        }
-    }
-
-    /// Handles an ARP request or a neighbour solicitation for `target`. The switch answers for
-    /// local addresses, and asks the uplink for any other that an endpoint wants.
-    fn handle_request(
-        &mut self,
-        origin: Origin,
-        requester: Neighbour,
-        target: PackedIp,
-    ) -> Result<(), DropReason> {
+    /// Handles an ARP request or a neighbour solicitation. The switch answers for local addresses,
+    /// and asks the uplink for any other that an endpoint wants.
+    fn handle_request(&mut self, origin: Origin, request: &Request) -> Result<(), DropReason> {
+        let (requester, target) = (PackedIp::from(request.source), PackedIp::from(request.target));
         let is_local = self.local_vlan(target) == Some(origin.vlan);
         if origin.port == PortId::UPLINK {
-            // An address probe is answered too, so that its sender does not take the address.
             return if !is_local {
                 Err(DropReason::NotForUs)
-            } else if self.local_vlan(requester.address) == Some(origin.vlan) {
+            } else if self.local_vlan(requester) == Some(origin.vlan) {
                 Err(DropReason::BadSource)
             } else {
-                self.send_advertisement(
-                    origin.port,
-                    origin.vlan,
-                    requester,
-                    Neighbour { address: target, mac: self.config.mac },
-                    0,
-                )
+                let reply = request.reply(origin.mac, self.config.mac, false, &self.pool);
+                self.send(origin.port, origin.vlan, reply)
             };
         }
         let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
         let real = self.real_router(target).unwrap_or(target);
         let endpoint = &mut self.endpoints[origin.port];
         // An endpoint's announcements and probes are ignored, since the switch sends its own.
-        if endpoint.has(target)
-            || target == requester.address
-            || !requester.address.is_unicast() && target != alias
+        if endpoint.has(target) || target == requester || !requester.is_unicast() && target != alias
         {
             return Ok(());
         } else if is_local || target == alias {
-            return self.send_advertisement(
-                origin.port,
-                origin.vlan,
-                requester,
-                Neighbour { address: target, mac: INNER_MAC },
-                0,
-            );
+            let reply = request.reply(origin.mac, INNER_MAC, false, &self.pool);
+            return self.send(origin.port, origin.vlan, reply);
         }
         let target = real;
         let source = match endpoint.addresses.iter().find(|it| it.is_v4() == target.is_v4()) {
-            _ if endpoint.has(requester.address) => requester.address,
+            _ if endpoint.has(requester) => requester,
             // The source may be a link-local address that the endpoint derived from its own MAC
             // address.
             Some(&own) if !target.is_v4() => own,
@@ -160,13 +87,15 @@ impl Switch {
         endpoint.queries.insert(
             target,
             NeighbourQuery {
-                from: requester.address,
+                from: requester,
                 known_as,
                 resolved: None,
                 until: self.now + UNANSWERED_TIMEOUT,
             },
         );
-        self.send_request(PortId::UPLINK, origin.vlan, source, target)
+        let request =
+            Request { source: source.ip(), mac: Some(self.config.mac), target: target.ip() };
+        self.send(PortId::UPLINK, origin.vlan, request.build(None, &self.pool))
     }
 
     /// The real gateway, if `target` is a [stand-in](stand_in_router) for one.
@@ -184,93 +113,35 @@ impl Switch {
     }
 
     /// Handles a neighbour's MAC address, and passes it to the endpoints that have asked for it.
-    fn handle_advertisement(
+    fn handle_advert(
         &mut self,
         origin: Origin,
-        neighbour: Neighbour,
-        router: u8,
+        address: PackedIp,
+        mac: Mac,
+        is_router: bool,
     ) -> Result<(), DropReason> {
         if origin.port != PortId::UPLINK {
             // An endpoint's reply only serves to show its MAC address, which is already recorded.
             return Ok(());
         }
-        self.check_remote_source(origin, neighbour.address)?;
-        let mut requesters = Vec::new();
+        self.check_remote_source(origin, address)?;
+        let mut requests = Vec::new();
         for (number, endpoint) in (0..).zip(&mut self.endpoints.0) {
             if let Some(endpoint) = endpoint.as_mut().filter(|it| it.vlan == origin.vlan)
-                && let Some(query) = endpoint.queries.get_mut(&neighbour.address)
-                && query.resolved.replace(neighbour.mac) != Some(neighbour.mac)
+                && let Some(query) = endpoint.queries.get_mut(&address)
+                && query.resolved.replace(mac) != Some(mac)
             {
                 query.until = self.now + RESOLVED_TIMEOUT;
-                requesters.push((
-                    PortId(number),
-                    Neighbour { address: query.from, mac: endpoint.mac.unwrap_or(Mac::BROADCAST) },
-                    Neighbour { address: query.known_as, ..neighbour },
-                ));
+                let (source, target) = (query.from.ip(), query.known_as.ip());
+                requests.push((PortId(number), Request { source, mac: endpoint.mac, target }));
             }
         }
-        if requesters.is_empty() {
+        if requests.is_empty() {
             return Err(DropReason::Unsolicited);
         }
-        requesters.into_iter().try_for_each(|(port, requester, neighbour)| {
-            self.send_advertisement(port, origin.vlan, requester, neighbour, router)
+        requests.into_iter().try_for_each(|(port, request)| {
+            self.send(port, origin.vlan, request.reply(Mac::BROADCAST, mac, is_router, &self.pool))
         })
-    }
-
-    /// Sends an ARP request or a neighbour solicitation for `target`.
-    fn send_request(
-        &mut self,
-        to: PortId,
-        vlan: u16,
-        source: PackedIp,
-        target: PackedIp,
-    ) -> Result<(), DropReason> {
-        let sender = Neighbour { address: source, mac: self.config.mac };
-        if target.is_v4() {
-            let frame = self.arp_frame(
-                ARP_REQUEST,
-                sender,
-                Neighbour { address: target, mac: Mac([0; 6]) },
-            )?;
-            return self.emit(to, vlan, Mac::BROADCAST, frame);
-        }
-        let group = PackedIp(SOLICITED_NODES | target.0 & 0xff_ffff);
-        let frame = self.discovery_frame(
-            [SOLICITATION, 0, SOURCE_OPTION],
-            source,
-            group,
-            Neighbour { address: target, ..sender },
-        )?;
-        self.emit(to, vlan, group.multicast_mac(), frame)
-    }
-
-    /// Sends `requester` an ARP reply or a neighbour advertisement. `router` is the router flag.
-    fn send_advertisement(
-        &mut self,
-        to: PortId,
-        vlan: u16,
-        requester: Neighbour,
-        answer: Neighbour,
-        router: u8,
-    ) -> Result<(), DropReason> {
-        let (mac, frame) = if answer.address.is_v4() {
-            (requester.mac, self.arp_frame(ARP_REPLY, answer, requester)?)
-        } else {
-            let (mac, destination, flags) = match requester.address.is_unicast() {
-                true => (requester.mac, requester.address, router | SOLICITED | OVERRIDE),
-                false => (ALL_NODES.multicast_mac(), ALL_NODES, OVERRIDE),
-            };
-            (
-                mac,
-                self.discovery_frame(
-                    [ADVERTISEMENT, flags, TARGET_OPTION],
-                    answer.address,
-                    destination,
-                    answer,
-                )?,
-            )
-        };
-        self.emit(to, vlan, mac, frame)
     }
 
     /// Announces every local address on the uplink. Call this when the link is up again.
@@ -280,78 +151,17 @@ impl Switch {
 
     /// Sends a gratuitous ARP or an unsolicited neighbour advertisement on the uplink.
     pub(super) fn announce(&mut self, address: PackedIp, vlan: u16) {
-        let everyone = Neighbour { address: PackedIp(0), mac: Mac::BROADCAST };
-        let outcome = match address.is_v4() {
-            true => self.send_request(PortId::UPLINK, vlan, address, address),
-            false => self.send_advertisement(
-                PortId::UPLINK,
-                vlan,
-                everyone,
-                Neighbour { address, mac: self.config.mac },
-                0,
-            ),
-        };
+        let frame = announcement(address.ip(), self.config.mac, &self.pool);
+        let outcome = self.send(PortId::UPLINK, vlan, frame);
         self.count_drop(outcome);
     }
 
     /// Sends an ARP probe to an endpoint that has sent nothing yet, to learn its MAC address.
     pub(super) fn probe(&mut self, port: PortId) {
-        let Some(&address) = self.endpoints[port].addresses.iter().find(|it| it.is_v4()) else {
-            return;
-        };
-        let sender = Neighbour { address: PackedIp::v4(Ipv4Addr::UNSPECIFIED), mac: INNER_MAC };
-        let frame = self.arp_frame(ARP_REQUEST, sender, Neighbour { address, mac: Mac([0; 6]) });
-        let outcome = frame.and_then(|frame| self.emit(port, 0, Mac::BROADCAST, frame));
-        self.count_drop(outcome);
+        if let Some(address) = self.endpoints[port].addresses.iter().find(|it| it.is_v4()) {
+            let frame = Request::probe(address.ip(), INNER_MAC).build(None, &self.pool);
+            let outcome = self.send(port, 0, frame);
+            self.count_drop(outcome);
+        }
     }
-
-    fn arp_frame(
-        &self,
-        operation: u8,
-        sender: Neighbour,
-        target: Neighbour,
-    ) -> Result<Packet, DropReason> {
-        let [from, to] = [sender, target].map(|it| it.address.0.to_be_bytes());
-        build::frame(
-            &self.pool,
-            ARP,
-            &[
-                &[0, 1, 8, 0, 6, 4, 0, operation],
-                &sender.mac.0,
-                &from[12..],
-                &target.mac.0,
-                &to[12..],
-            ],
-        )
-    }
-
-    fn discovery_frame(
-        &self,
-        [kind, flags, option]: [u8; 3],
-        source: PackedIp,
-        destination: PackedIp,
-        about: Neighbour,
-    ) -> Result<Packet, DropReason> {
-        let body = [&about.address.0.to_be_bytes()[..], &[option, 1], &about.mac.0].concat();
-        IpBuilder { source, destination, protocol: Protocol::ICMP, hop_limit: u8::MAX }.build(
-            &self.pool,
-            &[kind, 0, 0, 0, flags, 0, 0, 0],
-            &body,
-        )
-    }
-}
-
-/// Validates neighbour discovery options, and returns the MAC address in the option of type
-/// `wanted`.
-pub(super) fn link_address(mut options: &[u8], wanted: u8) -> Result<Option<Mac>, DropReason> {
-    let mut found = None;
-    while let &[kind, units, ..] = options {
-        let (option, rest) = options
-            .split_at_checked(8 * usize::from(units))
-            .filter(|_| units > 0)
-            .ok_or(DropReason::Malformed)?;
-        found = found.or(option[2..].try_into().ok().filter(|_| kind == wanted).map(Mac));
-        options = rest;
-    }
-    if options.is_empty() { Ok(found) } else { Err(DropReason::Malformed) }
 }

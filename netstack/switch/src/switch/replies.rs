@@ -3,13 +3,13 @@
 use core::time::Duration;
 
 use pinnace_dma::{Checksum, Packet};
+use pinnace_wire::IpBuilder;
 
 use super::{Origin, Switch};
 use crate::{
     DropReason, Protocol,
     packet::{
         FiveTuple, IP_OFFSET,
-        build::IpBuilder,
         ip::IpInfo,
         transport::{self, ACK, FIN, PacketKind, RST, SYN},
     },
@@ -34,8 +34,8 @@ impl Switch {
         let (packet, v6) = (&frame[IP_OFFSET..], ip.is_v6());
         let payload = &packet[ip.payload_start..];
         let builder = |protocol| IpBuilder {
-            source: ip.destination,
-            destination: ip.source,
+            source: ip.destination.ip(),
+            destination: ip.source.ip(),
             protocol,
             hop_limit: HOP_LIMIT,
         };
@@ -44,8 +44,13 @@ impl Switch {
                 &self.pool,
                 &[if v6 { 129 } else { 0 }, 0, 0, 0],
                 &payload[4..],
-            )?;
-            return self.emit(origin.port, origin.vlan, origin.mac, reply);
+            );
+            return self.emit(
+                origin.port,
+                origin.vlan,
+                origin.mac,
+                reply.ok_or(DropReason::NoBuffer)?,
+            );
         }
         let answerable = matches!(kind, PacketKind::Udp)
             || matches!(kind, PacketKind::Tcp { flags, .. } if flags & RST == 0);
@@ -70,7 +75,7 @@ impl Switch {
                     )
                 }
             };
-            self.emit(origin.port, origin.vlan, origin.mac, answer?)?;
+            self.emit(origin.port, origin.vlan, origin.mac, answer.ok_or(DropReason::NoBuffer)?)?;
         }
         Err(DropReason::Unsolicited)
     }

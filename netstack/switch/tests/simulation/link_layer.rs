@@ -3,7 +3,7 @@
 use std::{net::Ipv6Addr, time::Duration};
 
 use pinnace_switch::{
-    DropReason::{BadSource, NotForUs, QueueFull, Spoofed, Unsolicited, WrongVlan},
+    DropReason::{BadSource, Malformed, NotForUs, QueueFull, Spoofed, Unsolicited, WrongVlan},
     EndpointConfig, EndpointError, PortId,
 };
 
@@ -73,7 +73,7 @@ fn router_advertisements_reach_only_solicitors_and_no_endpoint_may_send_one() {
     bed.drops(WIRE, &advertisement, Unsolicited);
     assert_eq!(bed.passes(guest, &solicitation, WIRE)[14..], solicitation[14..]);
     bed.passes(WIRE, &advertisement, guest);
-    bed.drops(WIRE, &with_hop_limit(advertisement.clone(), 254), BadSource);
+    bed.drops(WIRE, &with_hop_limit(advertisement.clone(), 254), Malformed);
     bed.drops(guest, &advertisement, Spoofed);
 
     let target = "fd00::1".parse::<Ipv6Addr>().unwrap().octets();

@@ -82,8 +82,9 @@ impl Scoreboard {
         Some(run.start..run.end)
     }
 
-    pub fn last(&self) -> Option<Run> {
-        self.runs.back().copied()
+    /// The last run that is neither sacked nor lost.
+    pub fn last_unacked(&self) -> Option<Run> {
+        self.runs.iter().rfind(|run| run.state == RunState::Unacked).copied()
     }
 
     /// Records newly sent bytes. They join the last run if it is at most `merge_interval` old, or
@@ -175,9 +176,15 @@ impl Scoreboard {
             any |= state == RunState::Lost && self.runs[index].state != state;
             self.set_state(index, state);
             let run = self.runs[index];
-            // Only unacknowledged runs need their own send time, so the others can be merged.
+            // Only unacknowledged runs need their own send time, so the others can be merged. An undo
+            // must still know which of the lost bytes were sent twice.
+            let joins = |last: &Run| match state {
+                RunState::Unacked => false,
+                RunState::Lost => last.state == state && last.is_resent == run.is_resent,
+                RunState::Sacked => last.state == state,
+            };
             match index.checked_sub(1).map(|_| &mut self.runs[kept - 1]) {
-                Some(last) if last.state == state && state != RunState::Unacked => {
+                Some(last) if joins(last) => {
                     (last.end, last.is_resent) = (run.end, last.is_resent | run.is_resent);
                 }
                 _ => (self.runs[kept], kept) = (run, kept + 1),

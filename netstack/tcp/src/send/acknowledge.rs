@@ -3,7 +3,11 @@
 
 use pinnace_time::Instant;
 
-use super::{Fin, Sender, rack::Delivery, recovery::Phase};
+use super::{
+    Fin, Sender,
+    rack::Delivery,
+    recovery::{Frto, Phase},
+};
 use crate::{
     DiscardReason,
     header::MAX_SACK_BLOCKS,
@@ -41,24 +45,28 @@ impl Sender {
         if number == self.next + 1 && core::mem::take(&mut self.window.is_probed) {
             self.record_probe(now, pool);
         }
-        if number > self.snd_nxt() || number + self.window.largest < self.snd_una {
+        if number > self.snd_nxt() || number + (self.window.largest as usize) < self.snd_una {
             return Err(DiscardReason::BadAck);
-        } else if number < self.snd_una {
+        }
+        // An ACK that was overtaken has an old window, but its SACK blocks may still be news.
+        let is_old = number < self.snd_una;
+        if is_old && ack.sack_blocks[0].is_none() {
             return Ok(false);
         }
         let (before, old_edge, bytes_end) =
-            (self.snd_una, self.window.right_edge, number.min(self.next));
+            (self.snd_una, self.window.right_edge, number.clamp(self.snd_una, self.next));
         let ends = number > self.next && self.fin != Fin::Acknowledged;
-        if bytes_end > before || ack.at >= self.window.snd_wl1 {
+        if bytes_end > before || ack.at >= self.window.snd_wl1 && !is_old {
             (self.window.right_edge, self.window.snd_wl1) = (bytes_end + ack.window, ack.at);
-            self.window.largest = self.window.largest.max(ack.window);
+            self.window.largest =
+                self.window.largest.max(ack.window.try_into().unwrap_or(u32::MAX));
         }
         if ends {
             self.fin = Fin::Acknowledged;
         }
         self.snd_una = bytes_end;
         let (acked, is_duplicate) =
-            (bytes_end - before, ack.is_pure_ack && self.window.right_edge == old_edge);
+            (bytes_end - before, ack.is_pure_ack && !is_old && self.window.right_edge == old_edge);
         let delivery = self.deliver(ack, pool, now);
         // After a retransmission, only the timestamp tells which copy an ACK answers (RFC 6298,
         // section 3).
@@ -73,17 +81,18 @@ impl Sender {
         let has_dsack = ack.sack_blocks[0].is_some() && self.detect_dsack(ack, number);
         self.resolve_probe(has_dsack || is_duplicate && acked == 0 && ack.sack_blocks[0].is_none());
         if self.recovery.phase != Phase::Open {
-            self.maybe_end_recovery(ack, acked, &delivery);
+            self.maybe_end_recovery(ack, acked, is_duplicate, &delivery);
         } else if acked > 0 {
-            self.grow(before, acked, now);
+            self.grow(before, acked, delivery.sent, now);
         }
         let (delivered, any_lost) = match self.sack {
             true => (delivery.bytes, self.detect_loss(now)),
             false => self.count_duplicates(acked, is_duplicate, pool),
         };
         if self.recovery.phase == Phase::Timeout && acked > 0 {
-            self.grow(before, delivered.min(acked), now);
+            self.grow(before, delivered.min(acked), delivery.sent, now);
         }
+        self.path.on_ack(self.snd_una, now);
         self.update_recovery(delivered, any_lost, acked > 0);
         if self.snd_una == self.end {
             self.release(pool);
@@ -94,6 +103,8 @@ impl Sender {
         let has_reopened = old_edge <= before && self.window.right_edge > before;
         if acked > 0 || ends || has_reopened {
             self.restart_timers(now);
+        } else if delivery.bytes > 0 && self.recovery.phase == Phase::FastRecovery {
+            self.restart_tail_probe(now);
         }
         Ok(acked > 0 || ends)
     }
@@ -131,10 +142,22 @@ impl Sender {
         is_dsack
     }
 
-    /// Grows the congestion window, but only if it limited the sender (RFC 9438, 5.8).
+    /// Grows the congestion window, but only if it limited the sender (RFC 9438, 5.8). The
+    /// `acked` bytes were sent at `sent`.
     #[inline]
-    fn grow(&mut self, before: Position, acked: usize, now: Instant) {
+    fn grow(&mut self, before: Position, mut acked: usize, sent: Instant, now: Instant) {
         if before < self.timers.limited_until {
+            if let Some(flight) = self.flight.as_mut().filter(|_| !self.cubic.has_met_congestion())
+            {
+                match flight.hystart.on_ack(
+                    acked,
+                    micros_between(sent, now),
+                    self.snd_una..self.next,
+                ) {
+                    Some(growth) => acked = growth,
+                    None => self.cubic.ssthresh = self.cubic.window,
+                }
+            }
             self.cubic.grow(acked, self.path.mss(), self.rtt.smoothed, now);
         } else {
             self.cubic.skip_idle_time(now);
@@ -142,12 +165,25 @@ impl Sender {
     }
 
     /// Ends a recovery that is complete, or undoes one that was spurious.
-    fn maybe_end_recovery(&mut self, ack: &Ack<'_>, acked: usize, delivery: &Delivery) {
-        if acked > 0
-            && delivery.any_resent
-            && let Some(ssthresh) = self.recovery.was_spurious(ack.echoed)
-        {
-            self.cubic.undo(ssthresh);
+    fn maybe_end_recovery(
+        &mut self,
+        ack: &Ack<'_>,
+        acked: usize,
+        is_duplicate: bool,
+        delivery: &Delivery,
+    ) {
+        let is_spurious = match ack.echoed {
+            Some(echoed) => {
+                self.recovery.frto = Frto::Off;
+                acked > 0 && delivery.any_resent && self.recovery.was_spurious(echoed)
+            }
+            None if acked > 0 || is_duplicate || delivery.bytes > 0 => {
+                self.recovery.step_frto(acked > 0, delivery, self.sack)
+            }
+            None => false,
+        };
+        if is_spurious {
+            self.cubic.undo(self.recovery.prior_ssthresh);
             if let Some(flight) = &mut self.flight {
                 flight.scoreboard.reclassify(|run| {
                     if run.state == RunState::Lost { RunState::Unacked } else { run.state }
@@ -161,7 +197,7 @@ impl Sender {
             let room = self.cubic.ssthresh.saturating_sub(self.cubic.window);
             self.cubic.window += delivery.bytes.min(room);
         }
-        self.recovery.phase = Phase::Open;
+        (self.recovery.phase, self.recovery.frto) = (Phase::Open, Frto::Off);
         self.rack.on_recovery_end();
     }
 
@@ -217,7 +253,7 @@ impl Sender {
     #[inline]
     pub(super) fn update_recovery(&mut self, delivered: usize, any_lost: bool, has_advanced: bool) {
         let mss = self.path.mss();
-        if any_lost && self.recovery.phase == Phase::Open {
+        if any_lost && self.recovery.phase == Phase::Open && !self.has_lost_only_mtu_probe() {
             self.recovery.begin(Phase::FastRecovery, self.snd_una..self.next, &mut self.cubic, mss);
             self.timers.cancel_probe();
         }
@@ -226,6 +262,15 @@ impl Sender {
             self.cubic.window =
                 self.recovery.window(delivered, pipe, is_safe, self.cubic.ssthresh, mss);
         }
+    }
+
+    /// Whether all that is lost is an MTU probe, which is no sign of congestion (RFC 4821, 7.6.2).
+    fn has_lost_only_mtu_probe(&self) -> bool {
+        self.flight.as_ref().zip(self.path.probe(self.snd_una)).is_some_and(|(flight, probe)| {
+            self.sack
+                && flight.scoreboard.total(RunState::Lost) == probe.len()
+                && flight.scoreboard.first(RunState::Lost) == Some(probe)
+        })
     }
 
     /// Processes an ICMP "packet too big" about the segment at `number`, and returns whether that

@@ -41,6 +41,17 @@ impl Cubic {
         }
     }
 
+    #[inline]
+    pub fn is_in_slow_start(&self) -> bool {
+        self.window < self.ssthresh
+    }
+
+    /// Whether the first slow start is over, by a loss or by a queue.
+    #[inline]
+    pub fn has_met_congestion(&self) -> bool {
+        self.ssthresh < MAX_WINDOW
+    }
+
     /// Skips the time since the last update, which must not count towards growth (5.8).
     #[inline]
     pub fn skip_idle_time(&mut self, now: Instant) {

@@ -35,6 +35,8 @@ pub struct Rack {
 pub struct Delivery {
     pub bytes: usize,
     pub any_resent: bool,
+    /// The start of the first part that was sent only once.
+    pub first_original: Option<Position>,
     /// When the most recently sent part of that data was sent.
     pub sent: Instant,
     furthest: Position,
@@ -53,6 +55,9 @@ impl Rack {
     pub fn delivered(&mut self, run: &Run, delivery: &mut Delivery, rtt: &Rtt, now: Instant) {
         delivery.bytes += run.len();
         delivery.any_resent |= run.is_resent;
+        if !run.is_resent && delivery.first_original.is_none_or(|it| run.start < it) {
+            delivery.first_original = Some(run.start);
+        }
         (delivery.sent, delivery.furthest) =
             (delivery.sent.max(run.sent), delivery.furthest.max(run.end));
         self.has_seen_reordering |= run.end < self.furthest && !run.is_resent;

@@ -1,9 +1,10 @@
 //! Loss recovery: proportional rate reduction (RFC 6937), duplicate ACKs from a peer without SACK
-//! (RFC 6582), and the detection of spurious retransmissions (RFC 3522).
+//! (RFC 6582), and the detection of spurious retransmissions, by timestamps (RFC 3522) or by F-RTO
+//! (RFC 5682).
 
 use pinnace_time::Instant;
 
-use super::cubic::Cubic;
+use super::{cubic::Cubic, rack::Delivery};
 use crate::sequence::Position;
 
 /// Whether the sender is recovering from a loss. `Open` means that it is not.
@@ -15,6 +16,17 @@ pub enum Phase {
     FastRecovery,
     /// The retransmission timer has fired, and slow start has begun again.
     Timeout,
+}
+
+/// The progress of F-RTO, which tells a late flight from a lost one by sending new data first.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Frto {
+    #[default]
+    Off,
+    /// One segment was sent again, and no ACK has advanced since.
+    AwaitingFirstAck,
+    /// New data is sent, and nothing is sent again, until the next ACK.
+    AwaitingSecondAck,
 }
 
 /// The loss recovery state of one connection.
@@ -29,10 +41,12 @@ pub struct Recovery {
     sent: usize,
     /// The number of duplicate ACKs, each of which stands for a segment that has left the network.
     pub duplicates: usize,
-    /// The slow start threshold before the recovery, for an undo. It is zero once the first
-    /// retransmission, sent at `resent_at`, has been acknowledged.
-    ssthresh: usize,
+    pub frto: Frto,
+    /// The slow start threshold before the recovery, for an undo.
+    pub prior_ssthresh: usize,
+    /// When the first retransmission was sent, and whether it has been acknowledged.
     resent_at: Instant,
+    is_answered: bool,
 }
 
 impl Recovery {
@@ -45,7 +59,8 @@ impl Recovery {
         mss: usize,
     ) {
         if self.phase == Phase::Open {
-            (self.ssthresh, self.resent_at) = (cubic.ssthresh, Instant::NEVER);
+            (self.prior_ssthresh, self.resent_at, self.is_answered) =
+                (cubic.ssthresh, Instant::NEVER, false);
             cubic.reduce(mss);
         }
         // With less in flight than the threshold, more would be sent than is delivered.
@@ -87,10 +102,29 @@ impl Recovery {
     }
 
     /// Checks the first ACK for retransmitted bytes, whose timestamp says that it answers a segment
-    /// sent by `echoed`. If that was the original, this returns the threshold to restore.
-    pub fn was_spurious(&mut self, echoed: Option<Instant>) -> Option<usize> {
-        let ssthresh = core::mem::take(&mut self.ssthresh);
-        (ssthresh > 0 && self.resent_at != Instant::NEVER && echoed? < self.resent_at)
-            .then_some(ssthresh)
+    /// sent by `echoed`. Returns whether that was the original.
+    pub fn was_spurious(&mut self, echoed: Instant) -> bool {
+        !core::mem::replace(&mut self.is_answered, true)
+            && self.resent_at != Instant::NEVER
+            && echoed < self.resent_at
+    }
+
+    /// Takes F-RTO one step, for an ACK that has `advanced` or that is a duplicate. Returns whether
+    /// the timeout was spurious, which it was if data from before it arrives that was sent only once.
+    pub fn step_frto(&mut self, advanced: bool, delivery: &Delivery, has_sack: bool) -> bool {
+        let is_original = delivery.first_original.is_some_and(|start| start < self.until);
+        match core::mem::take(&mut self.frto) {
+            Frto::Off => false,
+            // Without SACK, the retransmission may have filled a gap before that data.
+            Frto::AwaitingFirstAck if !(is_original && has_sack && advanced) => {
+                self.frto = match (advanced, has_sack) {
+                    (true, _) => Frto::AwaitingSecondAck,
+                    (false, true) => Frto::AwaitingFirstAck,
+                    (false, false) => Frto::Off,
+                };
+                false
+            }
+            _ => is_original,
+        }
     }
 }

@@ -3,7 +3,10 @@
 
 use pinnace_time::Instant;
 
-use super::{Fin, Sender, recovery::Phase};
+use super::{
+    Fin, Sender,
+    recovery::{Frto, Phase},
+};
 use crate::{
     in_flight::scoreboard::RunState,
     micros::{Micros, add_micros},
@@ -15,6 +18,9 @@ use crate::{
 const PROBE_SLACK: Micros = 2000;
 /// A peer may hold back its ACK for a single segment this long.
 const ACK_DELAY: Micros = 200_000;
+/// The most tail loss probes in a row, on a path that has been congested. Any other gets one. On a
+/// short round trip the timeout is thousands of them away, so a lost probe would cost that much.
+const MAX_TAIL_PROBES: u8 = 3;
 /// The longest interval between window probes. A few can be lost before the connection times out.
 const MAX_PERSIST: Micros = 20_000_000;
 
@@ -31,6 +37,8 @@ pub struct Timers {
     /// The retransmission timer, which is the persist timer while nothing is in flight.
     retry: Instant,
     tail: Instant,
+    /// The tail loss probes sent since the peer last reported any new data.
+    tail_probes: u8,
     pub reorder: Instant,
     /// How often `retry` has fired since the peer last acknowledged anything.
     retries: u8,
@@ -47,6 +55,7 @@ impl Default for Timers {
         Self {
             retry: Instant::NEVER,
             tail: Instant::NEVER,
+            tail_probes: 0,
             reorder: Instant::NEVER,
             retries: 0,
             is_persisting: false,
@@ -71,7 +80,16 @@ impl Timers {
 impl Sender {
     #[inline]
     pub fn deadline(&self) -> Instant {
-        self.timers.retry.min(self.timers.tail).min(self.timers.reorder)
+        self.timers
+            .retry
+            .min(self.timers.tail)
+            .min(self.timers.reorder)
+            .min(self.flight.as_ref().map_or(Instant::NEVER, |it| it.resume_at))
+    }
+
+    /// Whether the retransmission timer is due.
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.timers.retry <= now && self.is_waiting()
     }
 
     /// Whether data or a FIN has been sent and not acknowledged.
@@ -85,6 +103,7 @@ impl Sender {
     pub(super) fn restart_timers(&mut self, now: Instant) {
         (self.timers.retry, self.timers.tail, self.timers.retries) =
             (Instant::NEVER, Instant::NEVER, 0);
+        self.timers.tail_probes = 0;
         if self.is_waiting() {
             self.start_timers(true, now);
         }
@@ -97,10 +116,41 @@ impl Sender {
         if core::mem::take(&mut timers.is_persisting) || timers.retry == Instant::NEVER {
             (timers.retry, timers.retries) = (add_micros(now, self.rtt.timeout()), 0);
         }
-        if is_new && self.sack && self.recovery.phase == Phase::Open && self.rtt.smoothed > 0 {
+        if is_new {
+            self.start_tail_probe(now);
+        }
+    }
+
+    /// Restarts the retransmission timer, because the oldest segment has just been sent again.
+    pub(super) fn restart_timeout(&mut self, now: Instant) {
+        self.timers.retry = add_micros(now, self.rtt.timeout());
+    }
+
+    /// Restarts the tail loss probe after a SACK block that was news.
+    pub(super) fn restart_tail_probe(&mut self, now: Instant) {
+        self.timers.tail_probes = 0;
+        self.start_tail_probe(now);
+    }
+
+    /// Arms the tail loss probe. Unlike RFC 8985, this does so in fast recovery too, where only the
+    /// ACK of a later segment can show that a retransmission was lost.
+    #[inline]
+    pub(super) fn start_tail_probe(&mut self, now: Instant) {
+        let may_probe = match self.recovery.phase {
+            Phase::Open => true,
+            Phase::FastRecovery => self.pipe() > 0,
+            Phase::Timeout => false,
+        };
+        if self.sack && may_probe && self.rtt.smoothed > 0 {
             let slack =
                 if self.next - self.snd_una > self.path.mss() { PROBE_SLACK } else { ACK_DELAY };
-            timers.tail = add_micros(now, 2 * self.rtt.smoothed + slack).min(timers.retry);
+            let at = add_micros(now, (2 * self.rtt.smoothed + slack) << self.timers.tail_probes);
+            // Only a first probe outside recovery may put the timeout off.
+            let is_first = self.timers.tail_probes == 0 && self.recovery.phase == Phase::Open;
+            self.timers.tail = match at < self.timers.retry {
+                false if !is_first => Instant::NEVER,
+                _ => at.min(self.timers.retry),
+            };
         }
     }
 
@@ -119,16 +169,26 @@ impl Sender {
 
     /// Fires the sender's timers that are due.
     pub fn expire(&mut self, now: Instant) {
+        if let Some(flight) = self.flight.as_mut().filter(|it| it.resume_at <= now) {
+            flight.resume_at = Instant::NEVER;
+        }
         if self.timers.reorder <= now {
             let any_lost = self.detect_loss(now);
             self.update_recovery(0, any_lost, false);
         }
         if self.timers.tail <= now {
             self.timers.tail = Instant::NEVER;
-            // While an earlier probe is unanswered, the retransmission timer takes over.
-            if self.timers.probe.is_none_or(|(end, _)| end <= self.snd_una) {
-                (self.timers.forced, self.timers.retry) =
-                    (Some(ForcedSend::TailLossProbe), add_micros(now, self.rtt.timeout()));
+            let is_lossy = self.cubic.has_met_congestion();
+            // Otherwise the retransmission timer takes over while an earlier probe is unanswered.
+            if is_lossy || self.timers.probe.is_none_or(|(end, _)| end <= self.snd_una) {
+                self.timers.forced = Some(ForcedSend::TailLossProbe);
+                if self.timers.tail_probes == 0 {
+                    self.restart_timeout(now);
+                }
+                self.timers.tail_probes = MAX_TAIL_PROBES.min(self.timers.tail_probes + 1);
+                if is_lossy && self.timers.tail_probes < MAX_TAIL_PROBES {
+                    self.start_tail_probe(now);
+                }
             }
         }
         if self.timers.retry <= now {
@@ -155,6 +215,12 @@ impl Sender {
         // A peer may discard data that it has sacked (RFC 2018, section 8).
         let has_reneged = self.timers.retries > 1
             || flight.scoreboard.first(RunState::Sacked).is_some_and(|it| it.start == self.snd_una);
+        // Bytes that were sacked before would pass for late ones if they were sacked again.
+        let may_be_late = !is_zero_window && flight.scoreboard.total(RunState::Sacked) == 0;
+        let is_first =
+            self.recovery.phase == Phase::Open || self.recovery.frto == Frto::AwaitingFirstAck;
+        self.recovery.frto =
+            if may_be_late && is_first { Frto::AwaitingFirstAck } else { Frto::Off };
         flight.scoreboard.reclassify(|run| {
             if run.state == RunState::Sacked && !has_reneged { run.state } else { RunState::Lost }
         });

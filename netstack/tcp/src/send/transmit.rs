@@ -5,7 +5,11 @@ use core::ops::Range;
 
 use pinnace_time::Instant;
 
-use super::{Fin, Sender, timers::ForcedSend};
+use super::{
+    Fin, Sender,
+    recovery::{Frto, Phase},
+    timers::ForcedSend,
+};
 use crate::{
     in_flight::{BufferPool, scoreboard::RunState},
     sequence::Position,
@@ -49,8 +53,21 @@ impl Sender {
         // An ACK may have come between the timer of a tail loss probe and its transmission.
         let forced = self.timers.forced.take();
         let forced = forced.filter(|&it| it != ForcedSend::TailLossProbe || self.is_waiting());
-        let lost = self.flight.as_ref().and_then(|it| it.scoreboard.first(RunState::Lost));
+        let lost = self.first_lost();
+        if (lost.is_some() || self.next < self.end) && forced.is_none() && self.is_paced(now) {
+            return None;
+        }
         let bytes = match lost {
+            Some(lost) if self.recovery.frto == Frto::AwaitingSecondAck => {
+                match self.send_new(forced, limits, pool, now) {
+                    // With no new data in flight, no ACK would come to decide.
+                    None if self.next == self.recovery.until => {
+                        self.recovery.frto = Frto::Off;
+                        Some(self.resend(lost, forced.is_some(), limits, pool, now)?)
+                    }
+                    bytes => Some(bytes?),
+                }
+            }
             Some(lost) => Some(self.resend(lost, forced.is_some(), limits, pool, now)?),
             None => self.send_new(forced, limits, pool, now),
         };
@@ -73,9 +90,27 @@ impl Sender {
                 return None;
             }
         };
+        self.pace(bytes.len(), now);
         let ends = bytes.end == self.end && self.fin != Fin::No;
         self.fin = if ends { Fin::Sent } else { self.fin };
         Some((bytes, ends))
+    }
+
+    #[inline]
+    fn first_lost(&self) -> Option<Range<Position>> {
+        self.flight.as_ref().and_then(|it| it.scoreboard.first(RunState::Lost))
+    }
+
+    /// The bytes of data for the next segment, if it should probe for a larger path MTU. Enough must
+    /// be able to follow the probe for its loss to show without a timeout (RFC 4821, 7.4).
+    pub fn mtu_probe_len(&mut self, now: Instant) -> Option<usize> {
+        let len = self.path.next_probe(now)?;
+        let ready = self.first_lost().unwrap_or(self.next..self.end);
+        let room = ready.end.min(self.window.right_edge).saturating_sub(ready.start);
+        let is_calm = self.timers.forced.is_none()
+            && self.recovery.phase != Phase::FastRecovery
+            && self.recovery.frto == Frto::Off;
+        (is_calm && room.min(self.cubic.window) >= len + 3 * self.path.mss()).then_some(len)
     }
 
     /// How much of `wanted` bytes the congestion window and a frame have room for.
@@ -111,7 +146,14 @@ impl Sender {
         let bytes = Some(lost.start..lost.start + len).filter(|_| len > 0)?;
         self.flight.as_mut()?.scoreboard.resend(bytes.clone(), now, pool);
         self.recovery.sent(len, true, now);
+        self.path.on_resend(&bytes, now);
         self.start_timers(false, now);
+        if !is_forced {
+            if bytes.start == self.snd_una {
+                self.restart_timeout(now);
+            }
+            self.start_tail_probe(now);
+        }
         Some(bytes)
     }
 
@@ -135,7 +177,8 @@ impl Sender {
         let may_be_short = !limits.nagle || self.snd_una == self.next || self.fin != Fin::No;
         let send_short_segment = forced.is_some()
             || may_be_short
-                && (most == queued || most < limits.segment && 2 * most >= self.window.largest);
+                && (most == queued
+                    || most < limits.segment && 2 * most >= self.window.largest as usize);
         let wanted = if send_short_segment { most } else { most - most % limits.segment };
         let wanted = if forced == Some(ForcedSend::TailLossProbe) {
             wanted.min(limits.segment)
@@ -152,7 +195,7 @@ impl Sender {
         (self.next, self.window.is_probed) = (bytes.end, false);
         self.recovery.sent(bytes.len(), false, now);
         if forced == Some(ForcedSend::TailLossProbe) {
-            self.timers.probe = Some((bytes.end, false));
+            self.record_tail_probe(bytes.end, false);
         }
         self.start_timers(forced != Some(ForcedSend::TailLossProbe), now);
         Some(bytes)
@@ -169,11 +212,19 @@ impl Sender {
         let Some(flight) = self.flight.as_mut().filter(|_| self.snd_una < self.next) else {
             return (self.fin == Fin::Sent).then_some(self.end..self.end);
         };
-        let last = flight.scoreboard.last().filter(|run| run.state == RunState::Unacked)?;
+        let last = flight.scoreboard.last_unacked()?;
         let bytes = last.start.max(last.end - limits.segment)..last.end;
         flight.scoreboard.resend(bytes.clone(), now, pool);
-        self.timers.probe = Some((bytes.end, true));
+        self.path.on_resend(&bytes, now);
+        self.record_tail_probe(bytes.end, true);
         Some(bytes)
+    }
+
+    /// Remembers a tail loss probe, unless the window has been reduced for this loss already.
+    fn record_tail_probe(&mut self, end: Position, is_resent: bool) {
+        if self.recovery.phase == Phase::Open {
+            self.timers.probe = Some((end, is_resent));
+        }
     }
 
     /// Records the byte of a window probe as sent, once the peer has acknowledged it.

@@ -58,9 +58,10 @@ impl Tcb {
         pool: &mut BufferPool,
         now: Instant,
     ) -> Option<OutgoingSegment<'_>> {
-        self.sender.path.expire(now);
+        let probe =
+            if self.sender.path.may_raise(now) { self.sender.mtu_probe_len(now) } else { None };
         let blocks_len = if self.sender.sack { self.receiver.blocks_len() } else { 0 };
-        let (segment, mut bytes) = (self.sender.path.mss() - blocks_len, 0..0);
+        let (segment, mut bytes) = (probe.unwrap_or(self.sender.path.mss()) - blocks_len, 0..0);
         let header = if let Some(seq) = self.reset.take() {
             let ack = (self.state == State::Closed).then(|| narrow(self.receiver.expected()));
             Header { seq, ack, rst: true, ..Header::default() }
@@ -71,8 +72,8 @@ impl Tcb {
         {
             syn
         } else {
-            let limits =
-                SendLimits { segment, frame: frame_len.max(segment), nagle: self.options.nagle };
+            let frame = if probe.is_some() { segment } else { frame_len.max(segment) };
+            let limits = SendLimits { segment, frame, nagle: self.options.nagle };
             let sent =
                 if self.is_handshaking() { None } else { self.sender.transmit(limits, pool, now) };
             let (at, fin);
@@ -94,6 +95,9 @@ impl Tcb {
                     return None;
                 }
             };
+            if probe.is_some() && bytes.len() == segment {
+                self.sender.path.on_probe_sent(bytes.clone());
+            }
             let psh =
                 !bytes.is_empty() && bytes.end == self.sender.snd_una() + self.unacknowledged();
             let mut header = Header { seq: narrow(at), fin, psh, ..Header::default() };

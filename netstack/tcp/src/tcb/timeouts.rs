@@ -66,6 +66,12 @@ impl Tcb {
         self.unacknowledged() > 0 && self.timeouts.rate.behind_at() <= now
     }
 
+    /// Whether a SYN or data is about to be sent again for want of any answer, so that the next hop
+    /// may be dead.
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.sender.is_overdue(now) || self.handshake.due <= now
+    }
+
     /// Fires the timers that are due.
     pub fn expire(&mut self, pool: &mut BufferPool, now: Instant) {
         let allowed = self.options.keep_alive.map_or(0, |it| it.probes);

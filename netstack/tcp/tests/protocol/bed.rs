@@ -243,6 +243,17 @@ impl Bed {
         (done, None)
     }
 
+    /// Lets a round trip of `millis` pass, and returns all that pacing lets out meanwhile.
+    pub fn round(&mut self, millis: u64) -> Vec<String> {
+        let (end, mut sent) = (self.now + Duration::from_millis(millis), self.output());
+        while self.tcb.deadline() <= end {
+            self.expire();
+            sent.extend(self.output());
+        }
+        self.now = end;
+        sent
+    }
+
     pub fn shut_down(&mut self) {
         self.tcb.shut_down(&mut self.pool, self.now);
     }

@@ -58,8 +58,7 @@ fn the_send_buffer_follows_the_congestion_window() {
     let (mut bed, mut acked) = (Bed::with("mss 1000 sackok ws 7"), 1);
     assert_eq!(bed.write(8 << 20), 64 << 10);
     for _ in 0..5 {
-        acked += 1000 * bed.output().len();
-        bed.wait(100);
+        acked += 1000 * bed.round(100).len();
         bed.input(&format!(". 1 ack {acked}")).unwrap();
         bed.write(1 << 20);
     }

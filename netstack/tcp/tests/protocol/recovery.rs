@@ -11,7 +11,8 @@ fn the_timeout_has_a_floor_and_doubles_and_then_slow_start_begins_again() {
     for millis in [200, 400] {
         bed.after(millis, [". 1:1001 ack 1"]);
     }
-    bed.answers(". 1 ack 1001", [". 1001:2001 ack 1", ". 2001:3001 ack 1"]);
+    bed.answers(". 1 ack 1001", [". 10001:11001 ack 1", ". 11001:12001 ack 1"]);
+    bed.answers(". 1 ack 1001", [". 1001:2001 ack 1"]);
     // An ACK for a retransmission is no sample, so the timeout stays doubled.
     bed.after(800, [". 1001:2001 ack 1"]);
 }
@@ -171,4 +172,72 @@ fn a_window_that_closes_just_as_a_tail_loss_probe_is_due_is_still_probed() {
     bed.answers(". 1 ack 2001 win 0", []);
     assert!(bed.expire() < 1000);
     bed.expect_output([". 2001:2002 ack 1"]);
+}
+
+#[test]
+fn late_acks_from_a_peer_without_timestamps_cost_one_segment_for_each_timeout() {
+    for (options, timeouts) in [("mss 1000", 1), ("mss 1000", 2), ("mss 1000 sackok", 2)] {
+        let mut bed = Bed::with(options);
+        bed.send_initial_window(60_000);
+        let mut sent = Vec::new();
+        while sent.iter().filter(|it| *it == ". 1:1001 ack 1").count() < timeouts {
+            bed.expire();
+            sent.extend(bed.output());
+        }
+        let mut later = Vec::new();
+        for end in 1..=10 {
+            bed.input(&format!(". 1 ack {end}001")).unwrap();
+            later.extend(bed.output());
+        }
+        let start =
+            |segment: &String| segment[2..].split(':').next().unwrap().parse::<u32>().unwrap();
+        assert!(later.iter().all(|it| start(it) > 10_000), "{options}: {later:?}");
+        assert!(later.len() >= 10, "the window is back: {later:?}");
+    }
+}
+
+#[test]
+fn a_flight_that_is_really_lost_is_sent_again_once_new_data_is_sacked() {
+    let mut bed = Bed::open();
+    bed.send_initial_window(60_000);
+    bed.after(102, [". 10001:11001 ack 1"]);
+    bed.after(300, [". 1:1001 ack 1"]);
+    bed.wait(100);
+    bed.answers(". 1 ack 1001", [". 11001:12001 ack 1", ". 12001:13001 ack 1"]);
+    bed.wait(100);
+    bed.answers(". 1 ack 1001 sack 11001:13001", [". 1001:2001 ack 1", ". 2001:3001 ack 1"]);
+}
+
+#[test]
+fn with_no_new_data_to_send_a_timeout_is_repaired_at_once() {
+    let mut bed = Bed::with("mss 1000");
+    bed.send_initial_window(10_000);
+    bed.after(200, [". 1:1001 ack 1"]);
+    bed.answers(". 1 ack 1001", [". 1001:2001 ack 1", ". 2001:3001 ack 1"]);
+}
+
+#[test]
+fn a_fast_retransmit_restarts_the_timeout() {
+    let mut bed = Bed::with("mss 1000");
+    bed.send_initial_window(10_000);
+    bed.answers(". 1 ack 1", []);
+    bed.answers(". 1 ack 1", []);
+    bed.answers(". 1 ack 1", [". 1:1001 ack 1"]);
+    bed.after(300, [". 1:1001 ack 1"]);
+}
+
+#[test]
+fn sack_blocks_on_an_ack_that_was_overtaken_are_used_and_its_window_is_not() {
+    let mut bed = Bed::open();
+    bed.send_initial_window(10_000);
+    bed.answers(". 1 ack 2001", []);
+    bed.answers(". 1 ack 1001 win 0 sack 3001:10001", [". 2001:3001 ack 1"]);
+}
+
+#[test]
+fn a_lost_retransmission_with_nothing_after_it_is_probed_before_the_timeout() {
+    let mut bed = Bed::open();
+    bed.send_initial_window(10_000);
+    bed.answers(". 1 ack 1 sack 1001:10001", [". 1:1001 ack 1"]);
+    bed.after(202, [". 1:1001 ack 1"]);
 }

@@ -10,12 +10,24 @@ use crate::bed::{Bed, CONFIG, EPOCH, OURS, parse};
 fn the_first_window_is_ten_segments_and_doubles_each_round_trip() {
     let mut bed = Bed::with("mss 1000 sackok ws 7");
     bed.write_static(1 << 20);
-    assert_eq!(bed.output().len(), 10);
+    assert_eq!(bed.round(100).len(), 10);
     for (acked, count) in [(10_001, 20), (30_001, 40), (70_001, 80)] {
-        bed.wait(100);
         bed.input(&format!(". 1 ack {acked}")).unwrap();
-        assert_eq!(bed.output().len(), count);
+        assert_eq!(bed.round(100).len(), count);
     }
+}
+
+#[test]
+fn a_large_window_leaves_in_one_short_burst_and_then_at_twice_its_rate() {
+    let mut bed = Bed::with("mss 1000 sackok ws 7");
+    bed.write_static(1 << 20);
+    for acked in [10_001, 30_001, 70_001, 150_001] {
+        bed.round(100);
+        bed.input(&format!(". 1 ack {acked}")).unwrap();
+    }
+    // 160 segments, at 320 in each round trip.
+    let counts = [bed.output(), bed.round(10), bed.round(10)].map(|sent| sent.len());
+    assert!(counts.iter().all(|count| (26..=36).contains(count)), "{counts:?}");
 }
 
 #[test]
@@ -163,5 +175,60 @@ fn long_segments_that_keep_timing_out_get_shorter() {
     bed.output();
     for (millis, end) in [(300, 1461), (600, 1461), (1200, 1241), (2400, 1241), (4800, 537)] {
         bed.after(millis, [&format!(". 1:{end} ack 1")]);
+    }
+}
+
+/// Runs a download over a path that drops packets above `mtu` without a word, after an outage of
+/// `timeouts` timeouts. Returns the longest segment that arrived in each round trip.
+fn segments_through(mtu: usize, timeouts: usize) -> Vec<usize> {
+    let (mut bed, mut arrived) = (Bed::with("mss 1460 sackok"), std::collections::BTreeMap::new());
+    bed.write_static(8 << 20);
+    bed.output();
+    for _ in 0..=timeouts {
+        bed.expire();
+        bed.output();
+    }
+    let (mut acked, mut longest) = (1, Vec::new());
+    while acked < 4 << 20 {
+        let range = |text: &String| {
+            let (start, end) = text.split(' ').nth(1)?.split_once(':')?;
+            Some(start.parse::<usize>().ok()?..end.parse().ok()?)
+        };
+        let sent = Vec::from_iter(
+            bed.round(100).iter().filter_map(range).filter(|it| it.len() + 40 <= mtu),
+        );
+        longest.extend(sent.iter().map(|it| it.len()).max());
+        for segment in sent {
+            arrived
+                .entry(segment.start)
+                .and_modify(|end| *end = segment.end.max(*end))
+                .or_insert(segment.end);
+            acked = arrived.iter().fold(
+                acked,
+                |acked, (&start, &end)| if start <= acked { acked.max(end) } else { acked },
+            );
+            arrived.retain(|_, end| *end > acked);
+            let sack = if segment.start > acked {
+                format!(" sack {}:{}", segment.start, segment.end)
+            } else {
+                String::new()
+            };
+            bed.input(&format!(". 1 ack {acked}{sack}")).unwrap();
+        }
+    }
+    longest
+}
+
+#[test]
+fn full_segments_return_within_a_few_round_trips_of_an_outage() {
+    let longest = segments_through(1500, 6);
+    assert!(longest[0] == 536 && longest[6..].iter().all(|&len| len == 1460), "{longest:?}");
+}
+
+#[test]
+fn probes_find_the_mtu_of_a_path_that_drops_long_packets_in_silence() {
+    for mtu in [1492, 1400, 1000] {
+        let found = *segments_through(mtu, 0).last().unwrap() + 40;
+        assert!((mtu - 8..=mtu).contains(&found), "{found} for {mtu}");
     }
 }

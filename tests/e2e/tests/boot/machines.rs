@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use pinnace_e2e::{GUEST, GUEST_MAC, Process};
 
-use crate::harness::{STATIC_IP, assert_refuses, assert_serves, bed, query_qemu_monitor};
+use crate::harness::{MONITOR, STATIC_IP, assert_refuses, assert_serves, bed, query_qemu_monitor};
 
 #[test]
 fn dhcp_is_the_default_and_the_command_line_names_a_router() {
@@ -36,8 +36,7 @@ fn a_nic_behind_bridges_and_memory_above_4_gib_are_found() {
         "-object memory-backend-ram,id=big,size=8G,reserve=off -device ivshmem-plain,memdev=big";
     let ram = "-object memory-backend-ram,id=ram,size=5G,reserve=off";
     for nic in ["virtio-net-pci,bus=bridge,addr=3", "virtio-net-pci"] {
-        let monitor = "-monitor unix:monitor,server,nowait";
-        let guest = bed.qemu(&format!("-M q35,memory-backend=ram -m 5G {ram} -cpu max -kernel site.img {bridges} {large_bar} {monitor}"), nic, STATIC_IP);
+        let guest = bed.qemu(&format!("-M q35,memory-backend=ram -m 5G {ram} -cpu max -kernel site.img {bridges} {large_bar} {MONITOR}"), nic, STATIC_IP);
         assert_serves(&bed, &guest);
         let mebibytes: u32 = guest
             .text()
@@ -66,30 +65,6 @@ fn a_nic_behind_bridges_and_memory_above_4_gib_are_found() {
 }
 
 #[test]
-fn every_kind_of_virtio_nic_carries_a_large_file() {
-    let bed = bed();
-    for (machine, nic, offloads) in [
-        ("-M pc", "virtio-net-pci,disable-legacy=on", "checksum offload on, TSO on"),
-        (
-            "-M q35",
-            "virtio-net-pci,csum=off,guest_csum=off,host_tso4=off",
-            "checksum offload off, TSO off",
-        ),
-        ("-M q35", "virtio-net-pci,host_tso6=off,host_mtu=1300", "checksum offload on, TSO off"),
-        ("-M microvm,acpi=off", "virtio-net-device", "checksum offload on, TSO on"),
-        (
-            "-M microvm -global virtio-mmio.force-legacy=false",
-            "virtio-net-device",
-            "checksum offload on, TSO on",
-        ),
-    ] {
-        let guest = bed.qemu(&format!("{machine} -cpu max -kernel site.img"), nic, STATIC_IP);
-        assert_serves(&bed, &guest);
-        assert!(guest.text().contains(offloads), "{}", guest.text());
-    }
-}
-
-#[test]
 fn without_entropy_it_refuses_and_virtio_rng_is_a_remedy() {
     let bed = bed();
     assert_refuses(
@@ -98,6 +73,7 @@ fn without_entropy_it_refuses_and_virtio_rng_is_a_remedy() {
     );
     for (machine, nic) in [
         ("-M q35 -device virtio-rng-pci", "virtio-net-pci"),
+        ("-M pc -device virtio-rng-pci,disable-modern=on", "virtio-net-pci"),
         ("-M microvm -device virtio-rng-device", "virtio-net-device"),
     ] {
         assert_serves(&bed, &bed.qemu(&format!("{machine} -kernel site.img"), nic, STATIC_IP));
@@ -110,12 +86,11 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
     for (machine, nic, line, words) in [
         (
             "-M q35",
-            "e1000",
+            "rtl8139",
             STATIC_IP,
-            &["no supported NIC", "8086:100e class 0200, a NIC", "00:00.0 8086:29c0"][..],
+            &["no supported NIC", "10ec:8139 class 0200, a NIC", "00:00.0 8086:29c0"][..],
         ),
-        ("-M q35", "virtio-net-pci,disable-modern=on", STATIC_IP, &["disable-modern"]),
-        ("-M q35", "virtio-net-pci,vectors=0", STATIC_IP, &["MSI-X", "vectors"]),
+        ("-M q35", "virtio-net-pci", Some("nic=00:1f.7"), &["not there", GUEST_MAC, "at 00:01.0"]),
         ("-M q35 -m 34", "virtio-net-pci", STATIC_IP, &["does not fit", "at least 44 MiB"]),
         ("-M q35", "virtio-net-pci", Some("ip=10.0.0.2"), &["ip=10.0.0.2", "ADDRESS/PREFIX"]),
         (
@@ -157,7 +132,7 @@ fn an_unsupported_processor_and_too_little_memory_for_grub_are_explained() {
 fn a_guest_needs_no_pit_beside_acpi_and_survives_a_non_maskable_interrupt() {
     let bed = bed();
     let guest = bed.qemu(
-        "-M q35,pit=off -cpu max -kernel site.img -monitor unix:monitor,server,nowait",
+        &format!("-M q35,pit=off -cpu max -kernel site.img {MONITOR}"),
         "virtio-net-pci",
         STATIC_IP,
     );

@@ -2,6 +2,10 @@
 
 #![cfg(test)]
 
+mod disks;
 mod extra;
 mod harness;
 mod machines;
+mod nics;
+mod power;
+mod screen;

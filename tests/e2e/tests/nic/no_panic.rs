@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use pinnace_e2e::{Testbed, target_path};
 
 /// The only functions that the fast paths may call.
-const ALLOWED: [&str; 4] = ["pinnace_ixgbe::", "pinnace_dma::", "memcpy", "memset"];
+const ALLOWED: [&str; 5] =
+    ["pinnace_ixgbe::", "pinnace_intel::", "pinnace_dma::", "memcpy", "memset"];
 
 struct Program {
     bed: Testbed,

@@ -11,7 +11,10 @@ use pinnace_wire::address::is_unicast;
 use crate::{
     Input,
     frames::TestLink,
-    runtime::{arguments, firmware::MachineInfo},
+    runtime::{
+        arguments,
+        firmware::{Address, Display, MachineInfo},
+    },
 };
 
 const PVH: u32 = 0x336e_c578;
@@ -45,7 +48,22 @@ pub fn run(input: &mut Input<'_>) {
     if kind == 3 {
         check_memory(&machine.ram, bytes);
     }
-    if let Ok(config) = arguments::network(&machine.command_line, [0; 32]) {
+    if let Display::Pixels(screen) = machine.display {
+        let pixels = screen.address..screen.address.saturating_add(screen.pitch * screen.height);
+        assert!(
+            !machine.ram.iter().any(|it| overlap(it, &pixels)),
+            "the screen would be drawn on the heap"
+        );
+    }
+    assert!(machine.power.reset.is_none_or(|(at, _)| at != Address::Port(0)));
+    let reboots = arguments::reboots_on_fault(&machine.command_line);
+    assert!(reboots != Ok(true) || machine.command_line.contains("on_fault=reboot"));
+    if let Ok(arguments::Settings { network: config, nic }) =
+        arguments::parse(&machine.command_line, [0; 32])
+    {
+        assert!(
+            nic.is_none() || ["nic=", "eth"].iter().any(|it| machine.command_line.contains(it))
+        );
         let is_own = |address| config.addresses.iter().any(|net| net.addr() == address);
         assert!(config.gateways.iter().all(|&it| is_unicast(it) && !is_own(it)), "it is no router");
         if !config.addresses.is_empty() {
@@ -129,8 +147,10 @@ fn acpi(memory: &mut Vec<u8>, revision: u8) -> Vec<u8> {
         &b"LNRO0005\x86\x09\0\x01"[..],
         &words(&[0xfeb0_0000, 512]),
         b"\x89\x06\0\x01\x01\x18\0\0\0",
+        b"_S5_\x12\x06\x02\x0a\x05\x01\x5b\x80EREG\0\x0c\0\0\xa0\xfe",
     ];
-    let mut fixed = [0; 28];
+    let mut fixed = [0; 60];
+    (fixed[5], fixed[7], fixed[19], fixed[20], fixed[21]) = (0x600, 0x604, 1 << 10, 1, 0xcf9);
     (fixed[1], fixed[10]) = (table(b"DSDT", &device.concat()), 0x608);
     let fixed = table(b"FACP", &words(&fixed));
     let apics = table(b"APIC", &words(&[0, 0, 0x800, 1, 0xc01, 0xfec1_0000, 24]));
@@ -141,8 +161,8 @@ fn acpi(memory: &mut Vec<u8>, revision: u8) -> Vec<u8> {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let lines = [
-        "ip=10.0.0.2/24 ip=10.0.0.3/8 gateway=10.0.0.1 slaac=off virtio_mmio.device=4K@0xd0000000:5",
-        "ip=dhcp ip=fd00::2/64 gateway=fe80::1 virtio_mmio.device=512@0xfeb00e00:12",
+        "ip=10.0.0.2/24 ip=10.0.0.3/8 gateway=10.0.0.1 slaac=off mtu=1400 dns=10.0.0.53 on_fault=reboot virtio_mmio.device=4K@0xd0000000:5",
+        "ip=dhcp ip=[fd00::2]::[fe80::1]:64::eth0:off nic=00:03.0 virtio_mmio.device=512@0xfeb00e00:12",
     ];
     let mut pvh = vec![0; 56];
     let root = acpi(&mut pvh, 2);
@@ -150,9 +170,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [format!("{}\0", lines[0]).into(), root, map()].map(|it| append(&mut pvh, &it));
     pvh[..56].copy_from_slice(&words(&[PVH, 1, 0, 0, 0, 0, line, 0, root, 0, entries, 0, 4, 0]));
 
-    let mut multiboot = vec![0; 192];
+    let mut multiboot = vec![0; 256];
     let root = acpi(&mut multiboot, 0);
-    let info = tags(&[tag(14, &root), tag(6, &[words(&[24, 0]), map()].concat())]);
+    let screen = tag(8, &words(&[0x8000_0000, 0, 2560, 640, 480, 0x120]));
+    let info = tags(&[tag(14, &root), screen, tag(6, &[words(&[24, 0]), map()].concat())]);
     multiboot[..info.len()].copy_from_slice(&info);
     for (magic, memory) in [(PVH, &pvh), (MULTIBOOT2, &multiboot)] {
         let (mut machine, memory) = (MachineInfo::default(), [&memory[..], &[0; 4096]].concat());

@@ -1,8 +1,8 @@
 //! Fuzzes the ixgbe driver with an 82599 that writes anything into its descriptors.
 
-use std::os::unix::fs::FileExt;
+use std::{fs::File, os::unix::fs::FileExt};
 
-use pinnace_dma::{Batch, Nic, Pool, Register, Registers, Rss};
+use pinnace_dma::{Batch, Nic, NicLink, Pool, Register, Registers, Rss};
 use pinnace_model::Kind;
 use pinnace_rig::{BUS, Rig, memory};
 
@@ -13,11 +13,26 @@ const RINGS: [usize; 2] = [0x1000, 0x6000];
 
 pub fn run(input: &mut Input<'_>) {
     let (mut memory, file) = memory();
-    let (rig, pool) = (Rig::new(Kind::Backplane, &file, None), Pool::new(64, 1));
+    let rig = Rig::new(Kind::Backplane, &file, None);
     // Nothing waits for the link to come up, so the model itself leaves the descriptors alone.
-    let mut link = Box::new(rig.open().unwrap()).start(&mut memory, &Rss::NONE).unwrap();
-    let word = |offset| u64::from(rig.read(Register::at(offset)));
-    let rings = RINGS.map(|at| (word(at) + (word(at + 4) << 32) - BUS, word(at + 8)));
+    let link = Box::new(rig.open().unwrap()).start(&mut memory, &Rss::NONE).unwrap();
+    run_link(link, RINGS.map(|at| ring(&rig, at)), &file, input);
+}
+
+/// The offset in the memory, and the length, of the ring whose registers start `at` this offset.
+pub fn ring<const LEN: usize>(registers: &impl Registers<LEN>, at: usize) -> (u64, u64) {
+    let word = |offset| u64::from(registers.read(Register::at(offset)));
+    (word(at) + (word(at + 4) << 32) - BUS, word(at + 8))
+}
+
+/// Receives and transmits, while the input writes into the receive and the transmit ring.
+pub fn run_link(
+    mut link: Box<dyn NicLink>,
+    rings: [(u64, u64); 2],
+    file: &File,
+    input: &mut Input<'_>,
+) {
+    let pool = Pool::new(64, 1);
     while let Some(step) = input.step() {
         let (bytes, mut batch) = (input.chunk(), Batch::new(64));
         let outcome = match step % 4 {

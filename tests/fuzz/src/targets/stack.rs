@@ -18,12 +18,11 @@ pub fn run(input: &mut Input<'_>) {
     let addresses = ADDRESSES.map(|it| it.parse().unwrap()).into();
     let config = Config {
         addresses,
-        gateways: vec![],
         dhcp: true,
         slaac: true,
         max_connections: 4,
         buffer_memory: 1 << 20,
-        seed: [0; 32],
+        ..Config::new([0; 32])
     };
     let (mut wire, mut now) = (TestLink::default(), Instant::from_micros(1 << 30));
     let mut stack = Stack::new(&config, wire.info(), now);

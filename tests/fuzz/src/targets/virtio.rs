@@ -321,7 +321,7 @@ impl Transport for &Device {
     }
 
     fn requires_legacy_layout(&self) -> bool {
-        unreachable!()
+        self.offered & VERSION_1 == 0 && self.max_queue_size <= 4096
     }
 
     fn queue_unset(&mut self, _: u16) {

@@ -138,6 +138,42 @@ fn a_link_that_is_lost_comes_back() {
 }
 
 #[test]
+fn a_cable_that_is_pulled_under_load_causes_one_reset_and_the_filter_outlasts_it() {
+    let (mut fixture, mac) = (Fixture::new(), [2, 0, 0, 0, 0, 9]);
+    fixture.link.nic().set_mac(pinnace_dma::Mac(mac));
+    assert!(fixture.link.poll_link().unwrap().unwrap().is_up());
+    fixture.model().inject(Some(Fault::Unplugged));
+    let lost_after_sending = |fixture: &mut Fixture| {
+        assert_eq!(fixture.send(&frame(MAC, 0, 60), Offload::default()).len(), 0);
+        fixture.link.poll_link().unwrap();
+        let mut lost = 0;
+        fixture
+            .link
+            .counters(&mut |name, value| lost += u64::from(name == "card_dropped_stalled") * value);
+        lost
+    };
+    assert_eq!([lost_after_sending(&mut fixture), lost_after_sending(&mut fixture)], [1, 1]);
+    fixture.model().inject(None);
+    await_link(fixture.link.nic());
+    fixture.model().arrive(&frame(mac, 0, 60));
+    assert_eq!(fixture.receive().unwrap().len(), 1);
+}
+
+#[test]
+fn a_link_that_a_bmc_shares_is_never_taken_down() {
+    for (kind, has_bmc) in [(Kind::Sfp, true), (Kind::Backplane, true), (Kind::Sfp, false)] {
+        let (mut memory, file) = memory();
+        let rig = CheckedRig(Rig::new(kind, &file, None));
+        // This driver stands for the firmware, which brings the link up.
+        std::mem::forget(rig.0.connect());
+        rig.0.model().has_bmc = has_bmc;
+        rig.0.model().link_losses = 0;
+        Box::new(rig.0.link(&mut memory)).stop().unwrap();
+        assert_eq!(rig.0.model().link_losses == 0, has_bmc, "{kind:?}");
+    }
+}
+
+#[test]
 fn a_module_that_is_put_in_later_is_set_up() {
     let rig = CheckedRig(Rig::new(Kind::Sfp, &memory().1, None));
     let wait = || rig.0.clock.set(rig.0.clock.get() + Duration::from_secs(3));

@@ -1,9 +1,11 @@
-//! Reads just enough of ACPI to find the I/O APICs, a timer, and the virtio devices of a machine
-//! without PCI.
+//! Reads just enough of ACPI to find the I/O APICs, a timer, the power controls, and the virtio
+//! devices of a machine without PCI.
 
-use super::{IoApic, IrqLine, MachineInfo, MmioDevice, Reader, u32_at, u64_at};
+use super::{IoApic, IrqLine, MachineInfo, MmioDevice, Reader, power, u32_at, u64_at};
 
 const HEADER_LEN: usize = 36;
+/// The offsets of PM_TMR_BLK and X_PM_TMR_BLK in the FADT.
+const TIMER: [usize; 2] = [76, 208];
 const MADT_IO_APIC: u8 = 1;
 /// The hardware id of a virtio-mmio device.
 const VIRTIO_ID: &[u8] = b"LNRO0005";
@@ -26,12 +28,17 @@ pub fn parse(machine: &mut MachineInfo, root: &[u8], read: Reader<'_>) -> Option
         if found.starts_with(b"APIC") {
             io_apics(machine, found);
         } else if found.starts_with(b"FACP") {
-            machine.timer_port =
-                u32_at(found, 76).and_then(|port| port.try_into().ok()).filter(|&port| port != 0);
+            machine.timer_port = power::port(found, TIMER);
+            machine.power.read_fadt(found);
             let dsdt = u64_at(found, 140)
                 .filter(|&address| address != 0)
                 .or(u32_at(found, 40).map(u64::from));
-            dsdt.and_then(table).and_then(|dsdt| virtio_devices(machine, dsdt));
+            if let Some(dsdt) = dsdt.and_then(table) {
+                machine.power.read_aml(dsdt);
+                virtio_devices(machine, dsdt);
+            }
+        } else if found.starts_with(b"SSDT") {
+            machine.power.read_aml(found);
         }
     }
     Some(())
@@ -74,7 +81,7 @@ fn virtio_devices(machine: &mut MachineInfo, mut dsdt: &[u8]) -> Option<()> {
 }
 
 /// The bytes that follow the first occurrence of `marker`.
-fn after<'a>(bytes: &'a [u8], marker: &[u8]) -> Option<&'a [u8]> {
+pub fn after<'a>(bytes: &'a [u8], marker: &[u8]) -> Option<&'a [u8]> {
     bytes
         .windows(marker.len())
         .position(|window| window == marker)

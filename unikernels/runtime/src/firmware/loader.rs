@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, ops::Range};
 
-use super::{Error, MachineInfo, Reader, u32_at, u64_at};
+use super::{Display, Error, Framebuffer, MachineInfo, Reader, u32_at, u64_at};
 
 pub const PVH: u32 = 0x336e_c578;
 pub const MULTIBOOT2: u32 = 0x36d7_6289;
@@ -13,6 +13,8 @@ const USABLE: u32 = 1;
 
 const TAG_COMMAND_LINE: u32 = 1;
 const TAG_MEMORY_MAP: u32 = 6;
+const TAG_FRAMEBUFFER: u32 = 8;
+const TAG_EFI: u32 = 12;
 const TAG_OLD_ACPI: u32 = 14;
 const TAG_NEW_ACPI: u32 = 15;
 
@@ -28,11 +30,16 @@ pub fn parse<'a>(
         MULTIBOOT2 => multiboot2(info, read),
         _ => None,
     };
-    let BootFields { map, entry_len, command_line, acpi } = found.ok_or(Error::NoMemoryMap)?;
+    let BootFields { map, entry_len, command_line, acpi, display } =
+        found.ok_or(Error::NoMemoryMap)?;
+    machine.display = display;
     // Entries may overlap, and come in any order. What any of them reserves is not used.
     let entries = map.chunks_exact(entry_len.max(MAP_ENTRY_LEN)).filter_map(map_entry);
     entries.clone().filter(|it| it.1 == USABLE).for_each(|(range, _)| add_ram(machine, range));
     entries.filter(|it| it.1 != USABLE).for_each(|(range, _)| remove_ram(machine, &range));
+    if let Display::Pixels(Framebuffer { address, pitch, height, .. }) = display {
+        remove_ram(machine, &(address..address.saturating_add(pitch * height)));
+    }
     if let Some(bytes) = command_line {
         let text = CStr::from_bytes_until_nul(bytes).ok().and_then(|text| text.to_str().ok());
         machine.command_line =
@@ -86,6 +93,7 @@ struct BootFields<'a> {
     entry_len: usize,
     command_line: Option<&'a [u8]>,
     acpi: Option<&'a [u8]>,
+    display: Display,
 }
 
 fn pvh(info: u64, read: Reader<'_>) -> Option<BootFields<'_>> {
@@ -97,6 +105,7 @@ fn pvh(info: u64, read: Reader<'_>) -> Option<BootFields<'_>> {
         entry_len: MAP_ENTRY_LEN,
         command_line: pointed(24, 4096),
         acpi: pointed(32, 36),
+        display: Display::Text,
     })
 }
 
@@ -110,10 +119,35 @@ fn multiboot2(info: u64, read: Reader<'_>) -> Option<BootFields<'_>> {
             TAG_MEMORY_MAP => {
                 (found.entry_len, found.map) = (u32_at(body, 0)? as usize, body.get(8..)?)
             }
+            TAG_FRAMEBUFFER => found.display = display(body).unwrap_or(Display::Unusable),
+            TAG_EFI if found.display == Display::Text => found.display = Display::Unusable,
             TAG_OLD_ACPI | TAG_NEW_ACPI => found.acpi = Some(body),
             _ => {}
         }
         tags = tags.get((len as usize).next_multiple_of(8)..)?;
     }
     Some(found)
+}
+
+/// Parses multiboot2's description of the screen. `None` if it has a palette, or makes no sense.
+fn display(tag: &[u8]) -> Option<Display> {
+    const DIRECT_COLOUR: u8 = 1;
+    const TEXT: u8 = 2;
+    let [pitch, width, height] = [8, 12, 16].map(|offset| u32_at(tag, offset).unwrap_or(0).into());
+    match *tag.get(20..22)? {
+        [_, TEXT] => Some(Display::Text),
+        [bits @ 15..=32, DIRECT_COLOUR] => {
+            let (address, pixel_len) = (u64_at(tag, 0)?, u64::from(bits.div_ceil(8)));
+            let is_aligned = pixel_len != 4 || (address | pitch) % 4 == 0;
+            let is_sane = is_aligned && width * pixel_len <= pitch && pitch * height <= 1 << 28;
+            is_sane.then_some(Display::Pixels(Framebuffer {
+                address,
+                pitch,
+                width,
+                height,
+                pixel_len,
+            }))
+        }
+        _ => None,
+    }
 }

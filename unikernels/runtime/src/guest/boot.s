@@ -1,5 +1,5 @@
 # All of ring 0 on bare metal: from either boot protocol to ring 3, and the way back
-# for halting, for new page tables, for interrupts and for exceptions.
+# for halting, for new page tables, for MSRs, for interrupts and for exceptions.
 
 .pushsection .note.pinnace, "a", @note
 .balign 4
@@ -10,8 +10,10 @@
 
 .pushsection .text.pinnace_boot, "ax", @progbits
 .balign 8
-    .long 0xe85250d6, 0, 40, 0x100000000 - 0xe85250d6 - 40
+    .long 0xe85250d6, 0, 80, 0x100000000 - 0xe85250d6 - 80
     .long 3, 12, .Lmultiboot2, 0        # the entry address
+    .long 0x10004, 12, 2, 0             # optional: a text screen will do
+    .long 0x10005, 20, 0, 0, 32, 0      # optional: a framebuffer, which is all that UEFI has
     .long 0, 8                          # the end
 
 # Both arrive in 32-bit protected mode without paging, with their information at ebx.
@@ -51,18 +53,24 @@
     cmp ecx, 2048
     jne 2b
 
-    # Ring 3 can reach the local APIC only as memory, so x2APIC mode is left.
+    # x2APIC mode stays on, since the firmware may have locked it. A hypervisor serves it faster.
+    mov eax, 1
+    cpuid
+    not ecx
+    mov ebx, ecx
     mov ecx, 0x1b
     rdmsr
-    btr eax, 10
-    jnc 3f
-    btr eax, 11
+    bts eax, 11
     wrmsr
-3:  bts eax, 11
+    test ebx, 1 << 31 | 1 << 21         # a hypervisor, and x2APIC
+    jnz 3f
+    bts eax, 10
     wrmsr
+3:  bt eax, 10
+    jc 3f
     and eax, -4096
-    mov [pinnace_apic], eax
-
+    mov [pinnace_apic], eax             # It stays zero in x2APIC mode.
+3:
     mov eax, 0x660                      # PAE, machine checks, and SSE with its exceptions
     mov cr4, eax
     # Cryptography looks for AES-NI and AVX only where XSAVE is on.
@@ -94,6 +102,13 @@
     .word 0x08
 
 .Lunfit:
+    mov esi, offset .Lunfit_text + 2
+    mov edi, 0xb8000                    # the text screen
+    mov ah, 0x4f
+2:  lodsb
+    stosw
+    cmp byte ptr [esi], 13
+    jne 2b
     mov esi, offset .Lunfit_text
 2:  mov dx, 0x3fd
     mov ecx, 10000
@@ -157,20 +172,43 @@ pinnace_invalid_opcode:
     cmp qword ptr [rsp], offset pinnace_call
     jne pinnace_exceptions + 6 * 8
     add qword ptr [rsp], 2
-    test rdi, rdi
-    jz 2f
+    mov ecx, esi
+    cmp rdi, 1
+    jb 2f
+    je 3f
+    cmp rdi, 3
+    jb 4f
+    je 5f
     mov cr3, rdi
     iretq
-2:  sti
+2:  sti                                 # 0: wait for an interrupt
     hlt
     iretq
+3:  rdmsr                               # 1: read the low half of the MSR esi
+    iretq
+4:  mov eax, edx                        # 2: write rdx to the MSR esi
+    shr rdx, 32
+    wrmsr
+    iretq
+5:  lidt [.Lno_idt]                     # 3: reset the processor by a triple fault
+    ud2
 
 .globl pinnace_interrupt, pinnace_spurious, pinnace_ignore
 pinnace_interrupt:
     push rax
     mov rax, [pinnace_apic]
+    test rax, rax
+    jz 2f
     mov dword ptr [rax + 0xb0], 0       # end of interrupt
-    pop rax
+    jmp 3f
+2:  push rcx
+    push rdx
+    mov ecx, 0x80b                      # the same in x2APIC mode
+    xor edx, edx
+    wrmsr
+    pop rdx
+    pop rcx
+3:  pop rax
 pinnace_spurious:
     # A line that is still up must wait until its driver has run.
     btr qword ptr [rsp + 16], 9
@@ -215,6 +253,8 @@ pinnace_exceptions:
 .Lidt_pointer:
     .word 256 * 16 - 1
     .quad pinnace_gates
+.Lno_idt:
+    .skip 10
 .popsection
 
 .pushsection .bss.pinnace_boot, "aw", @nobits

@@ -16,7 +16,7 @@ use std::{
 };
 
 use self::errors::{EBADF, ENOSYS, fail_with};
-use super::heap;
+use crate::platform::heap;
 use crate::{
     platform,
     system::{system, try_system},

@@ -4,12 +4,11 @@ use std::{arch::asm, ptr};
 
 use pinnace_x86::{Call, Exception, Fault, gate};
 
-use super::heap;
 use crate::{
     firmware::MachineInfo,
     platform::{
-        self, BARE_METAL,
-        metal::{self, fail, serial, space},
+        self, BARE_METAL, heap,
+        metal::{self, console, fail, screen, serial, space},
     },
 };
 
@@ -44,7 +43,6 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
         unsafe { (&raw mut pinnace_gates[vector]).write_volatile(gate(handler.addr() as u64)) };
     }
     serial::start();
-    serial::print_line(format_args!("\nPinnace {}", env!("CARGO_PKG_VERSION")));
 
     let read = |address: u64, len: usize| {
         let start = usize::try_from(address)
@@ -54,7 +52,11 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
         Some(unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance::<u8>(start), len) })
     };
     let mut machine = MachineInfo::default();
-    machine.describe(magic, info.into(), &read).unwrap_or_else(|why| fail(why));
+    let described = machine.describe(magic, info.into(), &read);
+    // SAFETY: the first 4 GiB are mapped until `map_memory`, which is followed by `screen::remap`.
+    unsafe { screen::start(machine.display) };
+    console::print_line(format_args!("\nPinnace {}", env!("CARGO_PKG_VERSION")));
+    described.unwrap_or_else(|why| fail(why));
     // SAFETY: this is the one call, and nothing that `read` gave is still in use.
     let layout =
         unsafe { space::map_memory(&machine.ram, heap::add) }.unwrap_or_else(|why| fail(why));

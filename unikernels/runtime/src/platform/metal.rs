@@ -1,90 +1,120 @@
 //! The platform of a guest with no tender, on bare metal or under any monitor.
 //!
 //! `guest/boot.s` is all that runs in ring 0. The rest runs in ring 3 with interrupts off:
-//! they are taken only inside [`halt`], and do nothing but end it.
+//! they are taken only while the processor is halted, and do nothing but end the halt.
 
 mod apic;
 mod clock;
-mod devices;
+pub mod console;
 mod entropy;
+mod hypervisor;
 mod nics;
 mod pci;
+mod power;
+mod ring_0;
+pub mod screen;
 pub mod serial;
 pub mod space;
+mod virtio;
 
 use std::{cell::Cell, fmt::Display, time::Duration};
 
 use pinnace_time::Instant;
 
-use self::{apic::Apic, clock::Clock};
+use self::{apic::Apic, clock::Clock, console::print_line, power::Power};
 use super::{Backend, Devices, Network, Platform};
-use crate::firmware;
+use crate::{arguments, firmware};
 
-unsafe extern "C" {
-    /// Traps into ring 0, to load these page tables or, given zero, to halt.
-    fn pinnace_call(tables: u64);
+/// How long the guest may drain after the power button is pressed. A tender allows the same.
+const GRACE: Duration = Duration::from_secs(30);
+/// How long the report of a fault stays on the screen before a reboot.
+const REBOOT_DELAY: Duration = Duration::from_secs(30);
+const BUTTON_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// The longest sleep if a NIC has no interrupt.
+const NIC_POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+thread_local! {
+    /// The machine, from when it has a clock and a timer.
+    static MACHINE: Cell<Option<&'static Metal>> = const { Cell::new(None) };
 }
 
-/// Waits for an interrupt.
-fn halt() {
-    // SAFETY: it changes no register and no memory.
-    unsafe { pinnace_call(0) };
-}
-
-/// Prints the exit status, since there is no tender to return it to, and halts the machine.
+/// Ends the guest. The machine is switched off if its power button was pressed. Otherwise it prints the
+/// exit status, since there is no tender to return it to, and halts or reboots.
 pub fn exit(status: u8) -> ! {
-    serial::print_line(format_args!(
-        "The guest has ended with status {status}, and the machine is halted."
-    ));
-    apic::mask_all();
+    apic::mask_devices();
+    // A fault from here on finds no machine, and so only halts.
+    let machine = MACHINE.take();
+    let ending = |how| {
+        print_line(format_args!("The guest has ended with status {status}, and the machine {how}."))
+    };
+    match machine {
+        Some(machine) if machine.pressed_at.get().is_some() => {
+            ending("is switching off");
+            machine.power.switch_off();
+        }
+        Some(machine) if status != 0 && machine.reboots_on_fault => {
+            ending("will reboot in 30 seconds");
+            machine.wait_for_button(machine.now() + REBOOT_DELAY);
+            machine.power.reboot();
+        }
+        _ => drop(ending("is halted")),
+    }
+    machine.inspect(|machine| machine.wait_for_button(Instant::NEVER));
     loop {
-        halt();
+        ring_0::halt();
     }
 }
 
 /// Prints an error, and exits with status 1.
 pub fn fail(why: impl Display) -> ! {
-    serial::print_line(format_args!("error: {why}"));
+    print_line(format_args!("error: {why}"));
     exit(1)
 }
 
 pub struct Metal {
     clock: Clock,
     apic: Apic,
+    power: Power,
+    reboots_on_fault: bool,
+    /// When the power button was first pressed.
+    pressed_at: Cell<Option<Instant>>,
+    /// Whether a NIC has no interrupt, and so must be polled.
+    must_poll: Cell<bool>,
     /// The best estimate of the time of day at which the clock started.
     boot_time: Cell<Duration>,
 }
 
 /// Starts the clocks and the devices. If one is missing, the guest ends and says how to add it.
-pub fn open(machine: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
-    let clock = Clock::calibrate(machine.timer_port).unwrap_or_else(|why| fail(why));
-    let apic = Apic::start(&clock).unwrap_or_else(|why| fail(why));
-    let bus = pci::Bus::scan();
-    let virtio = devices::VirtioDevices { machine, bus: &bus, clock: &clock, apic: &apic };
+pub fn open(info: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
+    let clock = Clock::calibrate(info.timer_port).unwrap_or_else(|why| fail(why));
+    let reboots_on_fault = arguments::reboots_on_fault(&info.command_line);
+    let machine = &*Box::leak(Box::new(Metal {
+        apic: Apic::start(&clock).unwrap_or_else(|why| fail(why)),
+        power: Power::start(info.power, &clock),
+        clock,
+        reboots_on_fault: reboots_on_fault == Ok(true),
+        pressed_at: Cell::default(),
+        must_poll: Cell::default(),
+        boot_time: Cell::default(),
+    }));
+    MACHINE.set(Some(machine));
+    reboots_on_fault.unwrap_or_else(|why| fail(why));
+    let (clock, bus) = (&machine.clock, pci::Bus::scan());
+    let virtio = virtio::VirtioDevices { info, bus: &bus, machine };
     let seed = Box::leak(Box::default());
     entropy::gather(seed, |bytes| virtio.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
-    serial::print_line(format_args!(
-        "{} MiB of memory, {} MHz",
-        layout.heap_len >> 20,
-        clock.khz() / 1000
-    ));
-    let network = match nics::find(&bus, &apic) {
-        Some(nics) => nics,
-        None => Network::Link(virtio.open_nic().unwrap_or_else(|why| fail(why))),
-    };
-    if clock.unix_time().is_none() {
-        serial::print_line(format_args!(
+    let (mebibytes, mhz) = (layout.heap_len >> 20, clock.khz() / 1000);
+    let mode = if apic::address().is_some() { "xAPIC" } else { "x2APIC" };
+    print_line(format_args!("{mebibytes} MiB of memory, {mhz} MHz by {}, {mode}", clock.source));
+    let network = Network::Nics(nics::find(&virtio).unwrap_or_else(|why| fail(why)), None, None);
+    if clock.host_time().or_else(|| clock.cmos_time()).is_none() {
+        print_line(format_args!(
             "warning: there is no real-time clock, so dates start at 1970; on microvm add rtc=on"
         ));
     }
-    let devices = Devices {
-        console: None,
-        control: None,
-        network,
-        seed,
-        arguments: machine.command_line.to_string(),
-    };
-    let backend = Backend::Metal(Metal { clock, apic, boot_time: Cell::default() });
+    let arguments = info.command_line.to_string();
+    let devices = Devices { console: None, control: None, network, seed, arguments };
+    let backend = Backend::Metal(machine);
     (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, backend }, devices)
 }
 
@@ -95,7 +125,10 @@ impl Metal {
     }
 
     pub fn unix_time(&self) -> Duration {
-        let (reading, uptime) = (self.clock.unix_time(), self.clock.uptime());
+        if let Some(time) = self.clock.host_time() {
+            return time;
+        }
+        let (reading, uptime) = (self.clock.cmos_time(), self.clock.uptime());
         if let Some(reading) = reading {
             self.boot_time.update(|estimate| clock::refine_boot_time(estimate, reading, uptime));
         }
@@ -103,7 +136,46 @@ impl Metal {
     }
 
     pub fn sleep(&self, deadline: Instant) {
-        self.apic.set_timer(deadline.since(self.now()));
-        halt();
+        let longest = if self.must_poll.get() { NIC_POLL_INTERVAL } else { Duration::MAX };
+        self.apic.set_timer(deadline.since(self.now()).min(longest));
+        ring_0::halt();
+    }
+
+    /// Whether the power button has been pressed. A second press, or the end of the grace period,
+    /// ends the guest at once.
+    pub fn poll_power_button(&self) -> bool {
+        let (is_pressed, now) = (self.power.take_press(), self.now());
+        match self.pressed_at.get() {
+            Some(first) if is_pressed || now.since(first) >= GRACE => exit(0),
+            None if is_pressed => {
+                print_line(format_args!(
+                    "The power button was pressed; finishing the open requests"
+                ));
+                self.pressed_at.set(Some(now));
+            }
+            _ => {}
+        }
+        self.pressed_at.get().is_some()
+    }
+
+    /// Sleeps until `deadline`, and meanwhile lets the power button switch the machine off.
+    fn wait_for_button(&self, deadline: Instant) {
+        self.must_poll.set(false);
+        while self.now() < deadline {
+            if self.power.take_press() {
+                self.power.switch_off();
+            }
+            self.sleep(deadline.min(self.now() + BUTTON_POLL_INTERVAL));
+        }
+    }
+
+    /// Routes a PCI device's INTx line. Without one, the guest polls.
+    fn route_line(&self, at: virtio_drivers::transport::pci::bus::DeviceFunction) {
+        if !pci::route_line(at, &self.apic) {
+            print_line(format_args!(
+                "warning: the firmware gave the NIC at {at} no interrupt, so it is polled"
+            ));
+            self.must_poll.set(true);
+        }
     }
 }

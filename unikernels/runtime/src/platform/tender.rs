@@ -9,7 +9,10 @@ use pinnace_abi::{
 use pinnace_dma::{DmaMemory, LinkInfo, Mac, PciId, RegisterSpace};
 use pinnace_ring::{Capacity, Memory, RingLink, Side};
 
-use super::{Backend, Channel, Devices, Network, Platform, address, kvm::Kvm, port, process};
+use super::{
+    Backend, Channel, Devices, FoundNic, Network, NicDevice, Platform, address, kvm::Kvm, port,
+    process,
+};
 
 /// A doorbell, which wakes the other end of a channel.
 pub enum Doorbell {
@@ -100,11 +103,12 @@ unsafe fn nics(boot: &BootInfo) -> Option<Network> {
         let base = pointer(info.registers.address)?;
         let id = PciId { vendor: info.vendor, device: info.device };
         // SAFETY: the tender maps the registers permanently.
-        Some((id, unsafe { RegisterSpace::new(base, address(info.registers.len), ()) }))
+        let registers = unsafe { RegisterSpace::new(base, address(info.registers.len), ()) };
+        Some(FoundNic { pci_address: None, device: NicDevice::Listed(id, registers) })
     };
     let (base, len) = (pointer(boot.dma.address)?, address(boot.dma.len));
     // SAFETY: the tender maps the DMA memory permanently, and nothing else refers to it.
     let memory = unsafe { DmaMemory::mapped(base, len, boot.dma_bus_address, ()) };
     let mac = Some(Mac(boot.mac)).filter(|mac| mac.0 != [0; 6]);
-    Some(Network::Nics(boot.nics.iter().map_while(nic).collect(), memory, mac))
+    Some(Network::Nics(boot.nics.iter().map_while(nic).collect(), Some(memory), mac))
 }

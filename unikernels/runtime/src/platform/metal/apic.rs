@@ -1,4 +1,4 @@
-//! Interrupts: the local APIC with its timer, and the lines of I/O APICs.
+//! Interrupts: the local APIC with its timer, the lines of I/O APICs, and the 8259 for PCI's lines.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use pinnace_x86::{PAGE, Unmappable};
 
 use super::{
     clock::{self, Clock},
+    ring_0,
     space::Registers,
 };
 use crate::{
@@ -15,21 +16,31 @@ use crate::{
 
 /// Every interrupt only ends a halt. The timer still needs a vector of its own: the APIC
 /// remembers for each whether it is level-triggered, and only then acknowledges it to the I/O APIC.
+/// Its priority is higher, so that it can stay on while devices are masked.
 const VECTOR: u32 = 0x40;
-const TIMER_VECTOR: u32 = 0x41;
+const TIMER_VECTOR: u32 = 0x50;
 
-const ID: u64 = 0x20;
-const TASK_PRIORITY: u64 = 0x80;
-const SPURIOUS: u64 = 0xf0;
+const ID: u32 = 0x20;
+const TASK_PRIORITY: u32 = 0x80;
+const SPURIOUS: u32 = 0xf0;
 const ENABLED_WITH_VECTOR_255: u32 = 0x1ff;
-const LVT_TIMER: u64 = 0x320;
-const LVT_LINT0: u64 = 0x350;
-const TIMER_INITIAL_COUNT: u64 = 0x380;
-const TIMER_CURRENT_COUNT: u64 = 0x390;
-const TIMER_DIVIDER: u64 = 0x3e0;
+const LVT_TIMER: u32 = 0x320;
+const LVT_LINT0: u32 = 0x350;
+const TIMER_INITIAL_COUNT: u32 = 0x380;
+const TIMER_CURRENT_COUNT: u32 = 0x390;
+const TIMER_DIVIDER: u32 = 0x3e0;
 const DIVIDE_BY_16: u32 = 3;
 const MASKED: u32 = 1 << 16;
-const PIC_MASKS: [u16; 2] = [0x21, 0xa1];
+const FROM_8259: u32 = 7 << 8;
+/// In x2APIC mode, each register is the MSR at this number plus a sixteenth of its offset.
+const X2APIC_MSRS: u32 = 0x800;
+
+/// The ports of each 8259: its commands, its mask, and which of its lines are level-triggered.
+const PICS: [[u16; 3]; 2] = [[0x20, 0x21, 0x4d0], [0xa0, 0xa1, 0x4d1]];
+const PIC_INITIALISE: u8 = 0x11;
+/// Each one's first vector, how the two are joined, and that they need no end of interrupt.
+const PIC_SETTINGS: [[u8; 3]; 2] = [[0x20, 1 << PIC_CASCADE, 3], [0x28, PIC_CASCADE, 3]];
+const PIC_CASCADE: u8 = 2;
 
 const IO_SELECT: u64 = 0;
 const IO_WINDOW: u64 = 0x10;
@@ -37,7 +48,7 @@ const IO_VERSION: u32 = 1;
 const IO_REDIRECTION_TABLE: u32 = 0x10;
 
 unsafe extern "C" {
-    /// The local APIC's address, which `boot.s` writes before any Rust runs.
+    /// The local APIC's address, or zero in x2APIC mode. `boot.s` writes it before any Rust runs.
     safe static pinnace_apic: u64;
 }
 
@@ -51,27 +62,56 @@ pub enum Error {
     Map(#[from] Unmappable),
 }
 
-pub fn address() -> u64 {
-    pinnace_apic
+/// The address of the local APIC's registers. It has none in x2APIC mode.
+pub fn address() -> Option<u64> {
+    Some(pinnace_apic).filter(|&address| address != 0)
 }
 
-/// Masks every interrupt, so that nothing ends the next halt.
-pub fn mask_all() {
-    PIC_MASKS.into_iter().for_each(|mask| port::write8(mask, u8::MAX));
-    if let Ok(registers) = Registers::map(address(), PAGE) {
-        registers.write(TASK_PRIORITY, 0xffu32);
+/// The local APIC's registers, which are MSRs if they have no address.
+#[derive(Clone, Copy)]
+struct Local(Option<Registers>);
+
+impl Local {
+    fn open() -> Result<Self, Unmappable> {
+        address().map(|address| Registers::map(address, PAGE)).transpose().map(Self)
+    }
+
+    fn read(self, register: u32) -> u32 {
+        match self.0 {
+            Some(registers) => registers.read(register.into()),
+            None => ring_0::read_msr(X2APIC_MSRS + register / 16),
+        }
+    }
+
+    fn write(self, register: u32, value: u32) {
+        match self.0 {
+            Some(registers) => registers.write(register.into(), value),
+            // SAFETY: no register of the local APIC touches memory.
+            None => unsafe { ring_0::write_msr(X2APIC_MSRS + register / 16, value.into()) },
+        }
+    }
+}
+
+/// Masks every device's interrupts, so that only the timer ends a halt.
+pub fn mask_devices() {
+    PICS.into_iter().for_each(|[_, mask, _]| port::write8(mask, u8::MAX));
+    if let Ok(registers) = Local::open() {
+        registers.write(TASK_PRIORITY, VECTOR);
     }
 }
 
 pub struct Apic {
-    registers: Registers,
+    registers: Local,
     timer_khz: u64,
 }
 
 impl Apic {
     pub fn start(clock: &Clock) -> Result<Self, Error> {
-        PIC_MASKS.into_iter().for_each(|mask| port::write8(mask, u8::MAX));
-        let registers = Registers::map(address(), PAGE)?;
+        for ([command, mask, _], settings) in PICS.into_iter().zip(PIC_SETTINGS) {
+            port::write8(command, PIC_INITIALISE);
+            settings.into_iter().chain([u8::MAX]).for_each(|byte| port::write8(mask, byte));
+        }
+        let registers = Local::open()?;
         for (register, value) in [
             (SPURIOUS, ENABLED_WITH_VECTOR_255),
             (TASK_PRIORITY, 0),
@@ -96,12 +136,28 @@ impl Apic {
     }
 
     fn id(&self) -> u32 {
-        self.registers.read(ID) >> 24
+        self.registers.read(ID) >> if address().is_some() { 24 } else { 0 }
     }
 
     /// The address and the data of an MSI message that interrupts this processor.
     pub fn msi_message(&self) -> (u32, u32) {
         (0xfee0_0000 | self.id() << 12, VECTOR)
+    }
+
+    /// Routes the line that the firmware has given a PCI device for the 8259. Finding that device's
+    /// input of an I/O APIC would take an AML interpreter. Returns false if there is no such line.
+    pub fn route_pci_line(&self, line: u8) -> bool {
+        let Some(&[_, mask, levels]) =
+            PICS.get(usize::from(line / 8)).filter(|_| line > PIC_CASCADE)
+        else {
+            return false;
+        };
+        port::write8(levels, port::read8(levels) | 1 << (line % 8));
+        for (mask, line) in [(mask, line % 8), (PICS[0][1], PIC_CASCADE)] {
+            port::write8(mask, port::read8(mask) & !(1 << line));
+        }
+        self.registers.write(LVT_LINT0, FROM_8259);
+        true
     }
 
     /// Routes an interrupt line to this processor.

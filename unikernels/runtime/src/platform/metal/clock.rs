@@ -1,9 +1,11 @@
-//! The time-stamp counter, measured against the PIT or ACPI's timer, and the time of day from the CMOS clock.
+//! The clocks: kvmclock if there is one. Otherwise the time-stamp counter, at a rate that CPUID states
+//! or that ACPI's timer or the PIT measures, and the CMOS clock for the time of day.
 
 use std::{arch::x86_64::__cpuid, time::Duration};
 
 use jiff::civil::DateTime;
 
+use super::hypervisor::{self, KvmClock};
 use crate::platform::port;
 
 const PIT_HZ: u64 = 1_193_182;
@@ -38,15 +40,25 @@ pub struct NoTimer;
 pub struct Clock {
     khz: u64,
     start: u64,
+    kvm: Option<KvmClock>,
+    /// Where the rate is from, for the console.
+    pub source: &'static str,
 }
 
 impl Clock {
     pub fn calibrate(timer_port: Option<u16>) -> Result<Self, NoTimer> {
+        let kvm = KvmClock::start();
         // A busy host may stop a virtual machine for longer than the PIT runs.
-        let measured =
-            || (0..20).find_map(|_| timer_port.and_then(khz_by_acpi).or_else(khz_by_pit));
-        let khz = khz_by_cpuid().or_else(measured).ok_or(NoTimer)?;
-        Ok(Self { khz, start: port::ticks() })
+        let measured = |_| {
+            let by_acpi = timer_port.and_then(khz_by_acpi).zip(Some("ACPI's timer"));
+            by_acpi.or_else(|| khz_by_pit().zip(Some("the PIT")))
+        };
+        let (khz, source) = (kvm.as_ref().and_then(KvmClock::khz).zip(Some("kvmclock")))
+            .or_else(|| hypervisor::stated_khz().zip(Some("the hypervisor")))
+            .or_else(|| khz_by_cpuid().zip(Some("CPUID")))
+            .or_else(|| (0..20).find_map(measured))
+            .ok_or(NoTimer)?;
+        Ok(Self { khz, start: port::ticks(), kvm, source })
     }
 
     pub fn khz(&self) -> u64 {
@@ -55,12 +67,20 @@ impl Clock {
 
     #[inline]
     pub fn uptime(&self) -> Duration {
-        port::ticks_to_duration(port::ticks().saturating_sub(self.start), self.khz)
+        match &self.kvm {
+            Some(kvm) => kvm.uptime(),
+            None => port::ticks_to_duration(port::ticks().saturating_sub(self.start), self.khz),
+        }
+    }
+
+    /// The host's time of day, if this is a guest of KVM.
+    pub fn host_time(&self) -> Option<Duration> {
+        self.kvm.as_ref().map(KvmClock::unix_time)
     }
 
     /// Reads the CMOS clock, which is assumed to be in UTC. It is read afresh each time, so nothing
     /// drifts.
-    pub fn unix_time(&self) -> Option<Duration> {
+    pub fn cmos_time(&self) -> Option<Duration> {
         let deadline = self.uptime() + Duration::from_millis(10);
         loop {
             let late = self.uptime() > deadline;

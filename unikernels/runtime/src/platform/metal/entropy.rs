@@ -7,8 +7,10 @@ const TRIES: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "there is no source of entropy: no RDSEED, no RDRAND and no virtio-rng; \
-     in QEMU add `-cpu max`, or `-device virtio-rng-pci` (on microvm, virtio-rng-device)"
+    "there is no source of entropy: no RDSEED, no RDRAND and no virtio-rng. Change one setting:\n  \
+     Proxmox: set the processor's type to host, or add a VirtIO RNG under Hardware\n  \
+     libvirt: set the CPU mode to host-passthrough, or add an RNG device\n  \
+     QEMU: add `-cpu max`, or `-device virtio-rng-pci` (on microvm, virtio-rng-device)"
 )]
 pub struct NoEntropy;
 

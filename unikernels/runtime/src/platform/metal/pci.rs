@@ -4,15 +4,16 @@ use std::fmt;
 
 use pinnace_x86::Unmappable;
 use virtio_drivers::transport::pci::bus::{
-    Command, ConfigurationAccess, DeviceFunction, DeviceFunctionInfo, HeaderType, PciRoot,
+    BarInfo, Command, ConfigurationAccess, DeviceFunction, DeviceFunctionInfo, HeaderType, PciRoot,
 };
 
-use super::space::Registers;
+use super::{apic::Apic, space::Registers};
 use crate::platform::port;
 
 const ADDRESS: u16 = 0xcf8;
 const DATA: u16 = 0xcfc;
 const BUS_NUMBERS: u8 = 0x18;
+const INTERRUPT: u8 = 0x3c;
 const MSI_X: u8 = 0x11;
 const MSI_X_ENABLE: u32 = 1 << 31;
 const MSI_X_MASK_ALL: u32 = 1 << 30;
@@ -48,7 +49,7 @@ impl ConfigurationAccess for ConfigPorts {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("it has no MSI-X; in QEMU, leave its `vectors` alone")]
+    #[error("it has no MSI-X")]
     NoMsiX,
     #[error("the firmware gave its registers no address")]
     NoBar,
@@ -71,15 +72,15 @@ impl Bus {
         };
         port::write32(ADDRESS, 1 << 31);
         let buses = (0..=u8::MAX).take(if port::read32(ADDRESS) == 1 << 31 { 256 } else { 0 });
-        Self(
-            buses
-                .filter(in_use)
-                .flat_map(|bus| PciRoot::new(ConfigPorts).enumerate_bus(bus))
-                .collect(),
-        )
+        let functions =
+            buses.filter(in_use).flat_map(|bus| PciRoot::new(ConfigPorts).enumerate_bus(bus));
+        let bus = Self(functions.collect());
+        // A device that the firmware has left running must not hold up a line that a NIC shares.
+        bus.0.iter().for_each(|&(at, _)| change_command(at, |it| it | Command::INTERRUPT_DISABLE));
+        bus
     }
 
-    /// Enables memory decoding and bus mastering for a function, and for each bridge above it.
+    /// Enables address decoding and bus mastering for a function, and for each bridge above it.
     pub fn enable(&self, at: DeviceFunction) {
         let above = self.0.iter().filter(|(bridge, info)| {
             let [_, first, last, _] = ConfigPorts.read_word(*bridge, BUS_NUMBERS).to_le_bytes();
@@ -87,12 +88,18 @@ impl Bus {
                 && first != 0
                 && (first..=last).contains(&at.bus)
         });
-        let mut root = PciRoot::new(ConfigPorts);
         for function in above.map(|(bridge, _)| *bridge).chain([at]) {
-            let (_, command) = root.get_status_command(function);
-            root.set_command(function, command | Command::MEMORY_SPACE | Command::BUS_MASTER);
+            change_command(function, |it| {
+                it | Command::IO_SPACE | Command::MEMORY_SPACE | Command::BUS_MASTER
+            });
         }
     }
+}
+
+fn change_command(at: DeviceFunction, change: impl FnOnce(Command) -> Command) {
+    let mut root = PciRoot::new(ConfigPorts);
+    let (_, command) = root.get_status_command(at);
+    root.set_command(at, change(command));
 }
 
 impl fmt::Display for Bus {
@@ -141,4 +148,24 @@ pub fn route_msi_x(at: DeviceFunction, (address, data): (u32, u32)) -> Result<()
         entry.write(offset, value);
     }
     Ok(())
+}
+
+/// Routes a function's INTx line to this processor. Returns false if the firmware gave it none.
+pub fn route_line(at: DeviceFunction, apic: &Apic) -> bool {
+    let [line, pin, ..] = ConfigPorts.read_word(at, INTERRUPT).to_le_bytes();
+    let is_routed = pin != 0 && apic.route_pci_line(line);
+    if is_routed {
+        change_command(at, |it| it - Command::INTERRUPT_DISABLE);
+    }
+    is_routed
+}
+
+/// The first port of a function's first BAR, if that has ports.
+pub fn first_port(at: DeviceFunction) -> Result<u16, Error> {
+    match PciRoot::new(ConfigPorts).bar_info(at, 0) {
+        Ok(Some(BarInfo::IO { address: address @ 1.., .. })) => {
+            address.try_into().map_err(|_| Error::NoBar)
+        }
+        _ => Err(Error::NoBar),
+    }
 }

@@ -1,6 +1,6 @@
-//! The console: a 16550 on the first serial port, at 115200 baud, 8N1.
+//! A 16550 as the first serial port, at 115200 baud, 8N1.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use crate::platform::port;
 
@@ -30,16 +30,6 @@ pub fn start() {
     }
 }
 
-/// Prints `text`. Returns false if the port stopped taking bytes.
-pub fn print(text: fmt::Arguments<'_>) -> bool {
-    Escaped.write_fmt(text).is_ok()
-}
-
-/// Prints `text` and a newline. Returns false if the port stopped taking bytes.
-pub fn print_line(text: fmt::Arguments<'_>) -> bool {
-    writeln!(Escaped, "{text}").is_ok()
-}
-
 /// Writes as many bytes as the serial port accepts without waiting.
 pub fn try_write(bytes: impl Iterator<Item = u8>) {
     if port::read8(STATUS) & READY != 0 {
@@ -47,26 +37,11 @@ pub fn try_write(bytes: impl Iterator<Item = u8>) {
     }
 }
 
-fn send(text: &str) -> fmt::Result {
+/// Writes `text`. Fails if the port stops taking bytes.
+pub fn send(text: &str) -> fmt::Result {
     for byte in text.bytes() {
         (0..MAX_POLLS).find(|_| port::read8(STATUS) & READY != 0).ok_or(fmt::Error)?;
         port::write8(DATA, byte);
     }
     Ok(())
-}
-
-/// A writer to the serial port that escapes control characters, so that a client's text cannot
-/// control the terminal. Elsewhere the tender does that.
-struct Escaped;
-
-impl Write for Escaped {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|character| match character {
-            '\n' => send("\r\n"),
-            _ if character.is_control() && character != '\t' => {
-                write!(self, "{}", character.escape_default())
-            }
-            _ => send(character.encode_utf8(&mut [0; 4])),
-        })
-    }
 }

@@ -21,9 +21,9 @@ pub const GUARD: Range<u64> = STACK.start - (1 << 20)..STACK.start;
 /// catches null pointers.
 const LOWEST_ADDRESS: u64 = 1 << 20;
 /// The end of the memory that `boot.s` maps.
-const EARLY_LIMIT: u64 = 1 << 32;
+pub const EARLY_LIMIT: u64 = 1 << 32;
 /// The number of register ranges for which page tables are reserved.
-const DEVICE_RANGES: usize = 16;
+const DEVICE_RANGES: usize = 24;
 
 unsafe extern "C" {
     safe static pinnace_code: u8;
@@ -141,10 +141,13 @@ pub unsafe fn map_memory(
         tables.map(range.start, range.start, range.end - range.start, permission)?;
     }
     // The interrupt handler writes to the local APIC.
-    tables.map(super::apic::address(), super::apic::address(), PAGE, Permission::Device)?;
+    if let Some(apic) = super::apic::address() {
+        tables.map(apic, apic, PAGE, Permission::Device)?;
+    }
     TABLES.set(Some(tables));
     // SAFETY: the new tables map the image, and so this code and its stack, where it was.
-    unsafe { super::pinnace_call(root) };
+    unsafe { super::ring_0::load_tables(root) };
+    super::screen::remap();
 
     let mut heap_len = 0;
     for range in free {
@@ -193,6 +196,15 @@ impl Registers {
         Ok(Self { base: base.ok_or(Unmappable(physical))?, len })
     }
 
+    /// Registers below [`EARLY_LIMIT`], before there are page tables to add them to.
+    ///
+    /// # Safety
+    /// They are no memory of Rust's, and the result is used only in `boot.s`'s address space.
+    pub unsafe fn early(physical: u64, len: u64) -> Option<Self> {
+        let base = NonNull::new(ptr::with_exposed_provenance_mut(address(physical)))?;
+        (physical.checked_add(len)? <= EARLY_LIMIT).then_some(Self { base, len })
+    }
+
     fn at<T>(self, offset: u64) -> *mut T {
         let register = self.base.as_ptr().wrapping_add(address(offset)).cast::<T>();
         assert!(offset + size_of::<T>() as u64 <= self.len && register.is_aligned());
@@ -207,6 +219,11 @@ impl Registers {
     pub fn read_16(self, offset: u64) -> u16 {
         // SAFETY: it is mapped and aligned, and is no memory of Rust's.
         unsafe { self.at::<u16>(offset).read_volatile() }
+    }
+
+    pub fn read_8(self, offset: u64) -> u8 {
+        // SAFETY: it is mapped, and is no memory of Rust's.
+        unsafe { self.at::<u8>(offset).read_volatile() }
     }
 
     pub fn write<T: Into<u32>>(self, offset: u64, value: T) {

@@ -12,7 +12,7 @@ use std::{
 
 use talc::{TalcCell, source::Manual};
 
-use crate::platform::{count_allocation, count_heap_use};
+use super::{count_allocation, count_heap_use};
 
 struct Heap(TalcCell<Manual>);
 

@@ -1,11 +1,11 @@
-//! Rate limits on the packets that the switch sends itself.
+//! A limit on how often something happens.
 
 use core::time::Duration;
 
-use pinnace_time::Instant;
+use crate::Instant;
 
 /// A token bucket, stored as the time at which it is full again.
-#[derive(Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RateLimiter(Instant);
 
 impl RateLimiter {
@@ -18,12 +18,4 @@ impl RateLimiter {
         }
         allowed
     }
-}
-
-/// The limiters for rejections of closed ports, and for multicast queries.
-#[derive(Default)]
-pub struct RateLimits {
-    pub rejections: RateLimiter,
-    /// The limiters for IGMP and for MLD queries.
-    pub queries: [RateLimiter; 2],
 }
