@@ -1,6 +1,6 @@
 //! A TCP echo service on each net device, with a stack that checks every checksum.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
 use core::task::{Poll, Waker};
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};

@@ -32,7 +32,7 @@ fn a_disk_passes_other_peoples_checks_is_reproducible_and_boots_on_bios_and_uefi
     bed.run_ok("qemu-img resize site.qcow2 8G");
     for machine in [
         "-M pc -drive format=raw,file=site.raw".into(),
-        format!("-M q35 {OVMF} -drive if=virtio,file=site.qcow2"),
+        format!("-M q35 {OVMF} -device VGA -drive if=virtio,file=site.qcow2"),
     ] {
         let guest =
             bed.qemu(&format!("{machine} -cpu max -m 256"), "virtio-net-pci,romfile=", None);

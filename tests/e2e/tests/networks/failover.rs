@@ -28,8 +28,9 @@ fn keepalived(bed: &Testbed, priority: u8) -> Process {
 fn keepaliveds_backup_gets_the_very_next_packet() {
     let bed = router();
     bridge(&bed, "");
-    let routers = [("a", ["10.0.0.11/24", "fd00::11/64"]), ("b", ["10.0.0.12/24", "fd00::12/64"])]
-        .map(|(port, addresses)| join(&bed, port, &addresses));
+    let routers =
+        [("one", ["10.0.0.11/24", "fd00::11/64"]), ("two", ["10.0.0.12/24", "fd00::12/64"])]
+            .map(|(port, addresses)| join(&bed, port, &addresses));
     let guest =
         guest(&bed, "--ip 10.0.0.2/32 --gateway 10.0.0.254 --ip fd00::2/64 --gateway fe80::254");
     guest.wait_for("Serving on");
@@ -51,7 +52,7 @@ fn keepaliveds_backup_gets_the_very_next_packet() {
 fn the_second_of_two_advertising_routers_is_used_when_the_first_dies() {
     let bed = router();
     bridge(&bed, "");
-    let [first, second] = [("a", "2001:db8::a/64"), ("b", "2001:db8::b/64")]
+    let [first, second] = [("one", "2001:db8::a/64"), ("two", "2001:db8::b/64")]
         .map(|(port, address)| join(&bed, port, &[address]));
     let _daemons = [(&first, "high"), (&second, "medium")].map(|(router, preference)| {
         radvd(router, "eth0", &format!("AdvDefaultPreference {preference};"))
@@ -59,7 +60,7 @@ fn the_second_of_two_advertising_routers_is_used_when_the_first_dies() {
     let (guest, host) = (guest(&bed, ""), "[2001:db8::ff:fe00:2]");
     guest.wait_for(&format!("Serving on http://{host}"));
     assert_routed(&first, host);
-    bed.run_ok("ip link set a nomaster");
+    bed.run_ok("ip link set one nomaster");
     eventually("the second router", || {
         second
             .run(&format!("curl -qsg --max-time 10 --interface {} {host}", FAR[1]))

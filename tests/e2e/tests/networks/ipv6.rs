@@ -8,7 +8,7 @@ use crate::{FAR, assert_routed, bridge, guest, join, mss, router, wait_until};
 
 /// Starts radvd with the prefix 2001:db8::/64 and these further settings.
 pub fn radvd(bed: &Testbed, interface: &str, settings: &str) -> Process {
-    bed.write("radvd.conf", format!("interface {interface} {{ AdvSendAdvert on; MaxRtrAdvInterval 4; AdvDefaultLifetime 1800; {settings} prefix 2001:db8::/64 {{}}; }};"));
+    bed.write("radvd.conf", format!("interface {interface} {{ AdvSendAdvert on; MinRtrAdvInterval 3; MaxRtrAdvInterval 4; AdvDefaultLifetime 1800; {settings} prefix 2001:db8::/64 {{}}; }};"));
     let [config, pid] =
         ["radvd.conf", "radvd.pid"].map(|name| bed.path(name).display().to_string());
     let daemon = bed.start(&format!("radvd --nodaemon -m stderr -C {config} -p {pid}"));
