@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use pinnace_dma::{LinkError, Mac, PciId};
+use pinnace_dma::{Mac, PciId};
 use pinnace_intel::{Hardware, Registers, Result, VENDOR};
 
 use crate::registers::*;
@@ -80,10 +80,11 @@ impl Family {
             hardware.modify(TCTL, e1000::TCTL_DISTANCE, e1000::TCTL_DISTANCE_FULL_DUPLEX)?;
             return hardware.modify(e1000::MANC, e1000::MANC_ANSWER_ARP, 0);
         }
-        match hardware.wait_set("load its EEPROM", EECD, EECD_LOADED) {
-            // An I210 may have no flash, and takes its address from its one-time memory.
-            Err(LinkError::TimedOut(_)) if self == Self::I210 => {}
-            loaded => drop(loaded?),
+        if self.is_igb() {
+            // One that has no EEPROM, or is emulated, never says that it has loaded it.
+            hardware.pause(Duration::from_millis(20));
+        } else {
+            hardware.wait_set("load its EEPROM", EECD, EECD_LOADED)?;
         }
         hardware.modify(CTRL_EXT, 0, CTRL_EXT_DRIVER_LOADED)?;
         if self == Self::E1000e {
@@ -103,6 +104,7 @@ impl Family {
         hardware.write(RECEIVE.control, 0);
         hardware.write(TRANSMIT.control, 0);
         hardware.write(igb::SRRCTL, igb::SRRCTL_ONE_BUFFER);
+        hardware.modify(igb::RFCTL, 0, igb::RFCTL_SKIP_IPV6_EXTENSIONS)?;
         if self == Self::I82576 {
             Ok(())
         } else {

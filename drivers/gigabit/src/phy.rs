@@ -15,7 +15,12 @@ const NEGOTIATE: u32 = 1 << 12;
 const LOOPBACK: u32 = 1 << 14;
 const RESET: u32 = 1 << 15;
 const FULL_DUPLEX_1000: u32 = 1 << 6 | 1 << 8;
+/// The registers that advertise speeds, with the bits of 10 and 100 Mbit/s and of 1 Gbit/s.
+const SPEEDS: [(u32, u32); 2] = [(4, 0xf << 5), (9, 1 << 9)];
 
+/// The page and the register of the I210's PLL, and its value if the PLL has not started.
+const I210_PLL: (u32, u32) = (0xfc, 14);
+const PLL_UNSET: u32 = 0xff;
 /// The I350's PHY has a register that enables loopback.
 const I350_LOOPBACK: (u32, u32) = (19, 0x8041);
 /// The 82574's PHY has the speed of its MAC side in a register on page 2.
@@ -45,9 +50,29 @@ impl<R: Registers> Phy<'_, R> {
     fn write(&self, register: u32, value: u32) -> Result<()> {
         self.access(register, MDIC_WRITE | value).map(drop)
     }
+
+    /// Checks the PLL of an I210 that has no flash. By an erratum, it sometimes does not start.
+    fn check_pll(&self) -> Result<()> {
+        self.write(PAGE, I210_PLL.0)?;
+        let has_started = self.read(I210_PLL.1)? & PLL_UNSET != PLL_UNSET;
+        if has_started { Ok(()) } else { Err(LinkError::TimedOut("start its PHY")) }
+    }
+
+    /// Advertises every speed. Returns whether that is a change.
+    fn advertise_all(&self) -> Result<bool> {
+        let mut is_changed = false;
+        for (register, speeds) in SPEEDS {
+            let value = self.read(register)?;
+            if value & speeds != speeds {
+                self.write(register, value | speeds)?;
+                is_changed = true;
+            }
+        }
+        Ok(is_changed)
+    }
 }
 
-/// Lets the MAC follow the PHY, and wakes a PHY that another driver has left powered down. One that is
+/// Lets the MAC follow the PHY, and wakes a PHY that another driver has left powered down or slow. One that is
 /// already negotiating is left alone, since its link may be up and a BMC may be using it.
 pub fn start<R: Registers>(hardware: &Hardware<R>, family: Family) -> Result<()> {
     let unwanted =
@@ -55,8 +80,15 @@ pub fn start<R: Registers>(hardware: &Hardware<R>, family: Family) -> Result<()>
     hardware.modify(CTRL, unwanted | CTRL_LINK_RESET | CTRL_PHY_RESET, CTRL_SET_LINK_UP)?;
     family.with_phy(hardware, || {
         let (phy, off) = (Phy(hardware), POWER_DOWN | ISOLATE | LOOPBACK);
+        if family == Family::I210 && hardware.read(EECD)? & igb::EECD_HAS_FLASH == 0 {
+            phy.check_pll()?;
+        }
+        if matches!(family, Family::I210 | Family::E1000e) {
+            phy.write(PAGE, 0)?;
+        }
+        let was_slow = phy.advertise_all()?;
         match phy.read(CONTROL)? {
-            control if control & (off | NEGOTIATE) == NEGOTIATE => Ok(()),
+            control if !was_slow && control & (off | NEGOTIATE) == NEGOTIATE => Ok(()),
             control => phy.write(CONTROL, control & !off | NEGOTIATE | RESTART_NEGOTIATION),
         }
     })
@@ -90,8 +122,8 @@ pub fn enable_loopback<R: Registers>(hardware: &Hardware<R>, family: Family) -> 
         phy.write(CONTROL, LOOPBACK | FULL_DUPLEX_1000)
     })?;
     hardware.pause(Duration::from_millis(250));
-    // Without a cable these PHYs report no signal, and the MAC would not send.
-    let lacks_signal = family == Family::I210 || hardware.read(STATUS)? & STATUS_FULL_DUPLEX == 0;
+    // Without a cable the older PHYs report no signal, and the MAC would not send.
+    let lacks_signal = !family.is_igb() && hardware.read(STATUS)? & STATUS_FULL_DUPLEX == 0;
     let forced = CTRL_FORCE_SPEED_AND_DUPLEX | CTRL_SPEED_1000 | CTRL_FULL_DUPLEX;
     hardware.modify(
         CTRL,

@@ -159,6 +159,11 @@ pub mod igb {
     pub const QUEUE_ENABLE: u32 = 1 << 25;
     /// Descriptors are fetched ahead, and each is written back at once.
     pub const QUEUE_THRESHOLDS: u32 = 8 | 1 << 8 | 1 << 16;
+    pub const RFCTL: Register = at(0x5008);
+    /// An erratum: the receiver can hang if it parses a malformed extension header.
+    pub const RFCTL_SKIP_IPV6_EXTENSIONS: u32 = 1 << 16;
+    /// The bit of EECD that says that an I210 has flash memory.
+    pub const EECD_HAS_FLASH: u32 = 1 << 19;
     pub const PHPM: Register = at(0x0e14);
     pub const PHPM_DISCONNECT: u32 = 1 << 5;
     pub const SEMAPHORES: Semaphores =

@@ -21,6 +21,10 @@ pub trait Host {
     /// for it afterwards. False if the device refused.
     fn route_interrupt(&mut self, queue: u16) -> bool;
 
+    /// Writes a queue's addresses ahead of the transport. On PCI they must be written in halves,
+    /// which `virtio-drivers` does not do, and Firecracker ignores any wider write.
+    fn write_addresses(&self, _queue: u16, _addresses: [u64; 3]) {}
+
     /// Zeroed memory that the device can reach, and does not outlive. The fuzzer has its own.
     #[doc(hidden)]
     fn memory(&self, len: usize) -> DmaMemory {
@@ -99,6 +103,7 @@ pub fn add_queue(
     // A legacy device on PCI cannot be given a shorter queue than it offers.
     let size = if is_fixed { offered } else { 1 << offered.min(most * each).ilog2() };
     let queue = Queue::new(size, most.min(size / each), header_len, |len| host.memory(len));
+    host.write_addresses(index, queue.addresses());
     let [descriptors, available, used] = queue.addresses();
     transport.queue_set(index, size.into(), descriptors, available, used);
     Ok(queue)

@@ -13,6 +13,8 @@ use crate::random_delay;
 /// The number of probes for an IPv4 address. IPv6 has one.
 const V4_PROBES: u8 = 3;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// An IPv4 address is announced twice, this far apart.
+const ANNOUNCE_INTERVAL: Duration = Duration::from_secs(2);
 /// An address is defended at most once in this time, and one that was given up is probed this often.
 const DEFEND_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -43,6 +45,8 @@ pub struct AddressCheck {
     probes_left: u8,
     /// When the next probe is due, or after the last one the announcement that ends the check.
     due: Instant,
+    /// Whether the check has ended, and `due` is only for the second announcement.
+    has_passed: bool,
     is_yielded: bool,
     /// Until then, a further conflict is a repeated one.
     defended_until: Instant,
@@ -55,6 +59,7 @@ impl AddressCheck {
             is_ipv6: address.is_ipv6(),
             probes_left: 0,
             due: Instant::NEVER,
+            has_passed: true,
             is_yielded: false,
             defended_until: Instant::default(),
         };
@@ -67,6 +72,7 @@ impl AddressCheck {
     /// Probes again from `at` on, as a host must when its link comes back.
     pub fn restart(&mut self, at: Instant) {
         (self.probes_left, self.due) = (if self.is_ipv6 { 1 } else { V4_PROBES }, at);
+        self.has_passed = false;
     }
 
     /// Whether the address may be used.
@@ -84,7 +90,9 @@ impl AddressCheck {
         if now < self.due {
             return None;
         } else if self.probes_left == 0 {
-            (self.due, self.is_yielded) = (Instant::NEVER, false);
+            let is_last = self.has_passed || self.is_ipv6;
+            self.due = if is_last { Instant::NEVER } else { now + ANNOUNCE_INTERVAL };
+            (self.has_passed, self.is_yielded) = (true, false);
             return Some(Action::Announce);
         }
         self.probes_left -= 1;
@@ -96,7 +104,7 @@ impl AddressCheck {
     /// one announcement ends the conflict (RFC 5227, 2.4 b), and a static IPv4 address never (2.4 c).
     /// An IPv6 address is given up only while it is being probed.
     pub fn on_conflict(&mut self, is_leased: bool, now: Instant) -> Verdict {
-        let (is_probing, is_repeated) = (self.due != Instant::NEVER, now < self.defended_until);
+        let (is_probing, is_repeated) = (!self.has_passed, now < self.defended_until);
         if self.is_yielded {
             self.restart(now + DEFEND_INTERVAL);
             Verdict::Ignore

@@ -78,7 +78,10 @@ impl Message {
         let (source, target) = (source_protocol_addr.into(), target_protocol_addr.into());
         match operation {
             _ if mac.is_none() => Err(Invalid),
-            ArpOperation::Request if is_unicast(source) || source.is_unspecified() => {
+            // Linux asks from a loopback address on behalf of a socket that is bound to one.
+            ArpOperation::Request
+                if is_unicast(source) || source.is_unspecified() || source.is_loopback() =>
+            {
                 Ok(Self::Request(Request { source, mac, target }))
             }
             ArpOperation::Reply if is_unicast(source) => Ok(Self::Advert(Advert {

@@ -27,6 +27,8 @@ pub struct Address {
     pub check: AddressCheck,
     /// From then on the address starts no connection, unless there is no other.
     pub preferred_until: Instant,
+    /// When the address was added, or its prefix was last advertised.
+    pub refreshed_at: Instant,
     pub valid_until: Instant,
 }
 

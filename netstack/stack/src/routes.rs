@@ -146,7 +146,9 @@ impl Routes {
         let rank = |it: &Entry| {
             let failed_at = if let Health::Failed(at, _) = it.health { Some(at) } else { None };
             let is_redirect = it.route.origin == Origin::Redirect;
+            // An advertised route to a dead router yields even to a shorter prefix (RFC 4191, 3.2).
             (
+                failed_at.is_some() && it.route.origin == Origin::Advert,
                 Reverse((it.route.net.prefix_len(), is_redirect)),
                 failed_at,
                 Reverse(it.route.preference),

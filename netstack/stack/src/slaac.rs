@@ -11,6 +11,8 @@ use pinnace_wire::address::{link_local, with_eui64};
 use crate::{addresses::Origin, network::Network, routes::Route};
 
 const MAX_ADDRESSES: usize = 4;
+/// A router repeats a prefix that is in use at least this often (RFC 4861, 6.2.1).
+const MAX_ADVERT_INTERVAL: Duration = Duration::from_secs(1800);
 /// An advertisement cannot shorten an address's lifetime below this (RFC 4862, 5.5.3 e).
 const TWO_HOURS: Duration = Duration::from_secs(7200);
 /// The bounds on the intervals that a router may set, so that it can neither make us flood the link
@@ -94,7 +96,7 @@ fn configure_address(prefix: &Prefix, network: &mut Network) {
     if let Some(address) =
         all.iter_mut().find(|it| it.net.addr() == own && it.origin == Origin::Advert)
     {
-        address.preferred_until = preferred_until;
+        (address.preferred_until, address.refreshed_at) = (preferred_until, now);
         address.valid_until = valid_until.max(address.valid_until.min(now + TWO_HOURS));
         return;
     } else if prefix.valid.is_zero() {
@@ -103,8 +105,11 @@ fn configure_address(prefix: &Prefix, network: &mut Network) {
     // An ISP that changes its prefix daily leaves old ones behind, and the new one must find room.
     let advertised = || all.iter().enumerate().filter(|(_, it)| it.origin == Origin::Advert);
     if advertised().count() == MAX_ADDRESSES {
-        let deprecated = advertised().find(|(_, it)| it.preferred_until <= now);
-        let Some((index, _)) = deprecated.filter(|_| now < preferred_until) else { return };
+        let stale = advertised().filter(|(_, it)| {
+            it.preferred_until <= now || now.since(it.refreshed_at) > MAX_ADVERT_INTERVAL
+        });
+        let oldest = stale.min_by_key(|(_, it)| it.refreshed_at);
+        let Some((index, _)) = oldest.filter(|_| now < preferred_until) else { return };
         all.remove(index);
     }
     let net = Ipv6Net::new_assert(own, if prefix.is_on_link { 64 } else { 128 });

@@ -72,6 +72,10 @@ pub struct Client {
     started_at: Instant,
     /// The messages sent in this state, or since the lease was last extended.
     tries: u8,
+    /// The `secs` of the last discover, which the requests for an offer must repeat (3.1).
+    discover_seconds: u16,
+    /// Whether the link has come back, and no server has confirmed the lease since.
+    is_confirming: bool,
     has_warned: bool,
     due: Instant,
 }
@@ -88,6 +92,8 @@ impl Client {
             transaction,
             started_at: now,
             tries,
+            discover_seconds: 0,
+            is_confirming: false,
             has_warned: false,
             due: now,
         }
@@ -105,6 +111,7 @@ impl Client {
 
     /// Asks at once, since the link has come back. A lease is kept until a server refuses it.
     pub fn link_restored(&mut self, now: Instant) {
+        self.is_confirming = true;
         match &mut self.state {
             State::Bound { rebind_at, .. } => (*rebind_at, self.tries, self.due) = (now, 0, now),
             _ => self.enter(State::Selecting, now),
@@ -143,12 +150,17 @@ impl Client {
             + (interval - Duration::from_secs(1))
             + random_delay(Duration::from_secs(2), random >> 16);
         Some(Action::Send(match self.state {
-            State::Selecting => self.message(Kind::Discover, None, now),
+            State::Selecting => {
+                self.discover_seconds = self.seconds(now);
+                self.message(Kind::Discover, None, now)
+            }
             State::Requesting(address) => self.message(Kind::Request, Some(address), now),
             State::Bound { rebind_at, expires_at, .. } => {
-                // Each wait is half of what is left (4.4.5).
                 let end = if now < rebind_at { rebind_at } else { expires_at };
-                self.due = self.due.max(now + end.since(now) / 2).min(end);
+                // Each wait is half of what is left (4.4.5), but a new link may not forward at first.
+                let is_quick = self.is_confirming && self.tries < QUICK_TRIES;
+                let half = if is_quick { Duration::ZERO } else { end.since(now) / 2 };
+                self.due = self.due.max(now + half).min(end);
                 let server = self.server.filter(|_| now < rebind_at);
                 let message = self.message(Kind::Request, None, now);
                 Outgoing { destination: server.unwrap_or(Ipv4Addr::BROADCAST), ..message }
@@ -189,13 +201,18 @@ impl Client {
             time(code::RENEWAL_TIME).filter(before(rebind)).unwrap_or(rebind.min(whole / 2));
         // A transaction may be long, and the server counts from the request that it has answered.
         let start = if now.since(self.started_at) < renew / 2 { self.started_at } else { now };
-        (self.server, self.has_warned) = (message.server().or(self.server), false);
+        self.server = message.server().or(self.server);
+        (self.has_warned, self.is_confirming) = (false, false);
         let (rebind_at, expires_at) = (start + rebind, start + whole);
         self.enter(State::Bound { lease, rebind_at, expires_at }, start + renew);
     }
 
     fn enter(&mut self, state: State, due: Instant) {
         (self.state, self.tries, self.due) = (state, 0, due);
+    }
+
+    fn seconds(&self, now: Instant) -> u16 {
+        now.since(self.started_at).as_secs().try_into().unwrap_or(u16::MAX)
     }
 
     /// Builds a broadcast with the fields and options of table 5. One that names an address names
@@ -215,9 +232,8 @@ impl Client {
         ];
         let (options, seconds) = match kind {
             Kind::Decline => (&options[..4], 0),
-            _ => {
-                (&options[..], now.since(self.started_at).as_secs().try_into().unwrap_or(u16::MAX))
-            }
+            _ if requested.is_some() => (&options[..], self.discover_seconds),
+            _ => (&options[..], self.seconds(now)),
         };
         let bytes = message::build((self.transaction, seconds), (self.mac, source), options);
         Outgoing { source, destination: Ipv4Addr::BROADCAST, bytes }

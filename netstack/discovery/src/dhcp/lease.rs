@@ -65,12 +65,15 @@ impl Lease {
         let mtu = message.value(code::MTU).map(u16::from_be_bytes).filter(|&mtu| mtu >= MIN_MTU);
         lease.net = message.value(code::SUBNET_MASK).and_then(net).unwrap_or(lease.net);
         lease.mtu = mtu.or(lease.mtu);
-        lease.classless_routes = classless.unwrap_or(lease.classless_routes);
-        lease.routers = addresses(code::ROUTERS, MAX_ROUTES).unwrap_or(lease.routers);
         lease.name_servers =
             addresses(code::NAME_SERVERS, MAX_NAME_SERVERS).unwrap_or(lease.name_servers);
-        if let Some(bytes) = message.option(code::STATIC_ROUTES) {
-            lease.static_routes = static_routes(&bytes, address);
+        let routers = addresses(code::ROUTERS, MAX_ROUTES);
+        let classed = message.option(code::STATIC_ROUTES).map(|it| static_routes(&it, address));
+        // The three options are one setting, or old classless routes would hide a new router.
+        if classless.is_some() || routers.is_some() || classed.is_some() {
+            lease.classless_routes = classless.unwrap_or_default();
+            lease.routers = routers.unwrap_or_default();
+            lease.static_routes = classed.unwrap_or_default();
         }
         check_address(lease.net.into()).ok().map(|()| lease)
     }

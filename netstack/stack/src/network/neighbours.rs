@@ -9,6 +9,7 @@ use pinnace_discovery::{
 };
 use pinnace_dma::{Mac, Packet};
 use pinnace_time::Instant;
+use pinnace_wire::address::is_unicast;
 
 use super::Network;
 use crate::{DropReason, Event, addresses::Origin, egress::MAX_PENDING, routes::Route};
@@ -136,7 +137,7 @@ impl Network {
         if is_for_us {
             self.egress.send(|mac, pool| request.reply(from, mac, false, pool));
         }
-        if let Some(mac) = request.mac.filter(|_| !request.is_probe())
+        if let Some(mac) = request.mac.filter(|_| is_unicast(request.source))
             && (is_for_us || request.source.is_ipv4())
         {
             self.learn(request.source, mac, is_for_us);

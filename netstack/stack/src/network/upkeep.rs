@@ -28,7 +28,15 @@ impl Network {
         }
         let check = AddressCheck::new(net.addr(), self.settings.probes, self.now);
         let (preferred_until, valid_until) = (Instant::NEVER, Instant::NEVER);
-        self.addresses.all.push(Address { net, origin, check, preferred_until, valid_until });
+        let refreshed_at = self.now;
+        self.addresses.all.push(Address {
+            net,
+            origin,
+            check,
+            preferred_until,
+            refreshed_at,
+            valid_until,
+        });
         self.addresses.all.last_mut()
     }
 
@@ -62,6 +70,11 @@ impl Network {
         if self.settings.probes {
             self.addresses.all.iter_mut().for_each(|it| it.check.restart(now));
         }
+        // The next advertisement says which of these are still this network's.
+        for address in self.addresses.all.iter_mut().filter(|it| it.origin == Origin::Advert) {
+            address.preferred_until = now;
+        }
+        self.apply_addresses();
         self.neighbours.link_restored(now);
         self.membership.link_restored(now);
         self.maintenance_at = now;

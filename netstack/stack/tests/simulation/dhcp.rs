@@ -181,3 +181,39 @@ fn replies_to_others_are_ignored_and_silence_is_reported_once() {
     assert!((12..=20).contains(&messages(link.run(60_000)).len()));
     assert_eq!(link.events(), [Event::NoDhcpServer]);
 }
+
+#[test]
+fn a_renewal_with_only_a_router_replaces_the_classless_routes() {
+    let mut link = leased(&[&MASK, &[121, 5, 0, 10, 0, 0, 253], &TIME]);
+    let renewal = messages(link.run(50_000)).pop().unwrap();
+    link.send(reply(&renewal, ACK, &ROUTER, &[]));
+    assert_eq!(link.ping([CLIENT, LEASED]), Some(254));
+}
+
+#[test]
+fn a_lease_is_confirmed_for_a_minute_on_a_new_link_that_does_not_forward_at_first() {
+    let mut link = leased(&[&MASK, &[51, 4, 0, 1, 0, 0]]);
+    link.node.stack.link_restored();
+    link.run(40_000);
+    assert_eq!(messages(link.run(5_000)).last().map(kind), Some(REQUEST));
+    link.run(30_000);
+    assert!(messages(link.run(3_600_000)).is_empty() && link.has(LEASED));
+}
+
+#[test]
+fn a_request_repeats_the_seconds_of_its_discover() {
+    let mut link = link();
+    let discover = messages(link.run(5_000)).pop().unwrap();
+    link.send(reply(&discover, OFFER, &MASK, &[]));
+    let request = messages(link.run(5_000)).pop().unwrap();
+    assert_eq!((kind(&request), &request.payload[16..18]), (REQUEST, &discover.payload[16..18]));
+}
+
+#[test]
+fn a_lease_is_probed_three_times_and_then_announced_twice() {
+    let mut link = leased(&[&MASK]);
+    link.run(60_000);
+    let for_lease = link.arps.iter().filter(|frame| frame[38..42] == octets(LEASED));
+    let is_probe = Vec::from_iter(for_lease.map(|frame| frame[28..32] == [0; 4]));
+    assert_eq!(is_probe, [true, true, true, false, false]);
+}

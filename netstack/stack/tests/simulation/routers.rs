@@ -180,3 +180,23 @@ fn an_advertisement_from_beyond_the_link_or_with_an_empty_option_changes_nothing
         assert!(!link.has(SLAAC) && link.has(OWN_LINK_LOCAL));
     }
 }
+
+#[test]
+fn a_dead_routers_specific_route_yields_to_the_default_route() {
+    let mut link = with_two_routers();
+    let route = [&[24, 2, 32, 0, 0, 0, 9, 0][..], &octets(CLIENT)[..8]].concat();
+    link.send(advert(ROUTERS[1], 0, 1800, &route));
+    assert_eq!(link.ping([CLIENT, SLAAC]), Some(11));
+    link.alive.remove(1);
+    assert!((0..60).any(|_| (link.run(1000), link.ping([CLIENT, SLAAC])).1 == Some(10)));
+}
+
+#[test]
+fn a_new_prefix_replaces_the_oldest_one_that_is_no_longer_advertised() {
+    let mut link = Link::new(|config| config.addresses.clear(), &ROUTERS);
+    for day in 1..=5 {
+        link.send(advert(ROUTERS[0], 0, 1800, &prefix(&format!("fd0{day}::"), 0xc0, [600_000; 2])));
+        link.run(2_000_000);
+    }
+    assert_eq!([1, 2, 5].map(|day| link.has(&format!("fd0{day}::ff:fe00:1"))), [false, true, true]);
+}

@@ -1,7 +1,10 @@
 //! Broadcast and multicast: UDP for the endpoints that have claimed its port, and IGMP and MLD.
 
 use alloc::vec::Vec;
-use core::{net::Ipv4Addr, time::Duration};
+use core::{
+    net::{IpAddr, Ipv4Addr},
+    time::Duration,
+};
 
 use pinnace_discovery::membership::{Query, Version};
 use pinnace_dma::{Mac, Packet};
@@ -133,10 +136,11 @@ impl Switch {
                 let (header, message) = ip.split(&frame)?;
                 self.query(origin.vlan, ip.is_v6(), Query::parse(&header, message)?.version)
             }
+            // An endpoint may have derived a link-local address from a MAC address of its own.
             (PacketKind::GroupReport, port)
                 if self.endpoints[port].has(ip.source)
                     || ip.source.ip().is_unspecified()
-                    || ip.source == self.link_local() =>
+                    || matches!(ip.source.ip(), IpAddr::V6(it) if it.is_unicast_link_local()) =>
             {
                 self.deliver(origin, PortId::UPLINK, frame, Some(ip.destination.multicast_mac()))
             }

@@ -185,3 +185,19 @@ fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
     };
     assert_eq!([0, 50, 101, 102].map(&mut turn), [(1, 0), (0, 0), (0, 1), (1, 2)]);
 }
+
+#[test]
+fn an_endpoint_reports_its_groups_from_any_link_local_address_and_from_no_strangers() {
+    let mut bed = Bed::new();
+    let guest = bed.guest(&[]);
+    let report = |from| with_hop_limit(icmp(from, "ff02::1:ff00:7", 131, &[0; 20]), 1);
+    bed.passes(guest, &report("fe80::7"), WIRE);
+    bed.drops(guest, &report("fd00::7"), Spoofed);
+}
+
+#[test]
+fn the_host_may_ask_for_the_alias_from_a_loopback_address() {
+    let mut bed = Bed::new();
+    let host = bed.host(&[]);
+    bed.passes(host, &arp(1, [2; 6], [127, 0, 0, 1], [169, 254, 77, 1]), host);
+}

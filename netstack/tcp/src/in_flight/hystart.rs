@@ -37,7 +37,8 @@ impl HyStart {
     ) -> Option<usize> {
         if flight.start > self.round_end {
             (self.round_end, self.last_min, self.samples) = (flight.end, self.current_min, 0);
-            self.conservative_rounds += u8::from(self.baseline > 0);
+            self.conservative_rounds =
+                self.conservative_rounds.saturating_add((self.baseline > 0).into());
         }
         let sample = u32::try_from(sample).unwrap_or(u32::MAX / 2).max(1);
         self.current_min = if self.samples == 0 { sample } else { self.current_min.min(sample) };
@@ -81,6 +82,13 @@ mod tests {
         let [fast, slow] = [Some(10_000), Some(2500)];
         let rounds = growth([100, 100, 120, 120, 120, 120, 120, 120]);
         assert_eq!(rounds, [fast, fast, Some(7750), slow, slow, slow, slow, None]);
+    }
+
+    #[test]
+    fn slow_start_stays_ended_however_many_rounds_follow() {
+        let mut round_trips = [120; 300];
+        round_trips[0] = 100;
+        assert_eq!(growth(round_trips)[299], None);
     }
 
     #[test]

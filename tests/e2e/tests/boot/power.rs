@@ -36,3 +36,15 @@ fn the_power_button_also_switches_off_a_machine_that_has_halted() {
     query_qemu_monitor(&bed, "system_powerdown");
     wait_until_off(&bed);
 }
+
+#[test]
+fn without_acpi_ctrl_alt_del_drains_and_resets_as_firecracker_expects() {
+    let bed = bed();
+    let machine =
+        format!("-M pc,acpi=off -cpu max -kernel site.img {MONITOR} -no-reboot -no-shutdown");
+    let guest = bed.qemu(&machine, "e1000", STATIC_IP);
+    assert_serves(&bed, &guest);
+    query_qemu_monitor(&bed, "sendkey ctrl-alt-delete");
+    guest.wait_for("status 0, and the machine is switching off");
+    wait_until_off(&bed);
+}

@@ -10,7 +10,7 @@ fn an_image_serves_through_the_nic_and_survives_a_link_flap() {
     pack_site(&bed);
     let model = bed.start_nic_model("sfp");
     let machine = bed.boot_with_nic("site.img", "ip=10.0.0.2/24 ip=fd00::2/64");
-    assert_eq!(machine.wait_for("Intel 82599 ").trim(), "00:1b:21:12:34:56");
+    assert_eq!(machine.wait_for("Intel 82599 ").trim(), "00:1b:21:12:34:56 at 01:00.0");
     machine.wait_for("The link is up at 10000 Mbit/s");
     download(&bed, GUEST);
     flap_link(&bed, |words| drop(machine.wait_for(words)));

@@ -28,7 +28,7 @@ pub fn messages(input: &mut Input<'_>) {
     let packet = frame.get(14..).unwrap_or_default();
     let check_neighbour = |message| match message {
         Ok(Message::Request(request)) => {
-            assert!(request.is_probe() || is_unicast(request.source));
+            assert!(!request.source.is_multicast());
             assert!(request.reply(MAC, MAC, false, &pool).is_some());
         }
         Ok(Message::Advert(advert)) => {

@@ -50,12 +50,12 @@ pub fn exit(status: u8) -> ! {
     match machine {
         Some(machine) if machine.pressed_at.get().is_some() => {
             ending("is switching off");
-            machine.power.switch_off();
+            machine.power.switch_off(&machine.clock);
         }
         Some(machine) if status != 0 && machine.reboots_on_fault => {
             ending("will reboot in 30 seconds");
             machine.wait_for_button(machine.now() + REBOOT_DELAY);
-            machine.power.reboot();
+            machine.power.reboot(&machine.clock);
         }
         _ => drop(ending("is halted")),
     }
@@ -125,12 +125,12 @@ impl Metal {
     }
 
     pub fn unix_time(&self) -> Duration {
-        if let Some(time) = self.clock.host_time() {
-            return time;
-        }
         let (reading, uptime) = (self.clock.cmos_time(), self.clock.uptime());
+        // The CMOS clock comes first, since VirtualBox's kvmclock gives a wrong time after the start.
         if let Some(reading) = reading {
             self.boot_time.update(|estimate| clock::refine_boot_time(estimate, reading, uptime));
+        } else if let Some(time) = self.clock.host_time() {
+            return time;
         }
         self.boot_time.get() + uptime
     }
@@ -163,7 +163,7 @@ impl Metal {
         self.must_poll.set(false);
         while self.now() < deadline {
             if self.power.take_press() {
-                self.power.switch_off();
+                self.power.switch_off(&self.clock);
             }
             self.sleep(deadline.min(self.now() + BUTTON_POLL_INTERVAL));
         }

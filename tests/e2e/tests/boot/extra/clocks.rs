@@ -17,7 +17,7 @@ fn a_kvm_guest_with_no_timer_and_no_cmos_clock_has_the_rate_and_the_date() {
     for (machine, cpu, source) in [
         ("rtc=off", "host", "by kvmclock, x2APIC"),
         ("rtc=off", "host,hv-time,-x2apic", "by kvmclock, xAPIC"),
-        ("rtc=on", "host,kvmclock=off,tsc-frequency=$((khz * 1000))", "by the hypervisor"),
+        ("rtc=on", "host,kvmclock=off,+invtsc", "by the hypervisor"),
     ] {
         shell.run_ok(
             &format!(
@@ -31,7 +31,7 @@ fn a_kvm_guest_with_no_timer_and_no_cmos_clock_has_the_rate_and_the_date() {
         let date = "date +%s -d \"$(curl -qsI --noproxy '*' 127.0.0.1:8080 | sed -n 's/^date: //Ip' | tr -d '\\r')\"";
         let seconds: u64 = shell.run_ok(date, &[]).trim().parse().unwrap();
         assert!(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(seconds) < 100);
-        let printed = shell.run_ok("kill $qemu; wait $qemu; khz=$(($(grep -o '[0-9]* MHz' log | tr -dc 0-9) * 1000 + 2000)); cat log", &[source]);
+        let printed = shell.run_ok("kill $qemu; wait $qemu; cat log", &[source]);
         assert!(!printed.contains("warning: there is no"), "{printed}");
     }
 }

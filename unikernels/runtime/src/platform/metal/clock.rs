@@ -1,5 +1,5 @@
 //! The clocks: kvmclock if there is one. Otherwise the time-stamp counter, at a rate that CPUID states
-//! or that ACPI's timer or the PIT measures, and the CMOS clock for the time of day.
+//! or that ACPI's timer or the PIT measures. The time of day is the CMOS clock's, or else kvmclock's.
 
 use std::{arch::x86_64::__cpuid, time::Duration};
 

@@ -42,6 +42,7 @@ fn prepare(
     driver: &Driver,
 ) -> Result<RegisterSpace, pci::Error> {
     let registers = pci::map_bar(at, 0, 0, driver.registers_len as u64)?;
+    devices.bus.keep_link_awake(at);
     devices.bus.enable(at);
     match driver.has_msi_x {
         true => pci::route_msi_x(at, devices.machine.apic.msi_message())?,

@@ -14,6 +14,10 @@ const ADDRESS: u16 = 0xcf8;
 const DATA: u16 = 0xcfc;
 const BUS_NUMBERS: u8 = 0x18;
 const INTERRUPT: u8 = 0x3c;
+const EXPRESS: u8 = 0x10;
+/// The offset of the link control register in that capability, and its bits that allow power saving.
+const LINK_CONTROL: u8 = 0x10;
+const LINK_POWER_SAVING: u32 = 3;
 const MSI_X: u8 = 0x11;
 const MSI_X_ENABLE: u32 = 1 << 31;
 const MSI_X_MASK_ALL: u32 = 1 << 30;
@@ -80,20 +84,45 @@ impl Bus {
         bus
     }
 
-    /// Enables address decoding and bus mastering for a function, and for each bridge above it.
-    pub fn enable(&self, at: DeviceFunction) {
-        let above = self.0.iter().filter(|(bridge, info)| {
+    /// The bridges above a function, from the top down.
+    fn bridges_above(&self, at: DeviceFunction) -> impl Iterator<Item = DeviceFunction> {
+        let above = self.0.iter().filter(move |(bridge, info)| {
             let [_, first, last, _] = ConfigPorts.read_word(*bridge, BUS_NUMBERS).to_le_bytes();
             info.header_type == HeaderType::PciPciBridge
                 && first != 0
                 && (first..=last).contains(&at.bus)
         });
-        for function in above.map(|(bridge, _)| *bridge).chain([at]) {
+        above.map(|(bridge, _)| *bridge)
+    }
+
+    /// Turns power saving (ASPM) off at both ends of a function's link. With it, an 82574 can hang.
+    pub fn keep_link_awake(&self, at: DeviceFunction) {
+        for end in [at].into_iter().chain(self.bridges_above(at).last()) {
+            if let Some(control) =
+                capability(end, EXPRESS, LINK_CONTROL).map(|it| it + LINK_CONTROL)
+            {
+                // The upper half has status bits, which a one would clear.
+                let value = ConfigPorts.read_word(end, control) & 0xffff;
+                ConfigPorts.write_word(end, control, value & !LINK_POWER_SAVING);
+            }
+        }
+    }
+
+    /// Enables address decoding and bus mastering for a function, and for each bridge above it.
+    pub fn enable(&self, at: DeviceFunction) {
+        for function in self.bridges_above(at).chain([at]) {
             change_command(function, |it| {
                 it | Command::IO_SPACE | Command::MEMORY_SPACE | Command::BUS_MASTER
             });
         }
     }
+}
+
+/// The offset of a function's capability, if there is room for its register at `last`.
+fn capability(at: DeviceFunction, id: u8, last: u8) -> Option<u8> {
+    let root = PciRoot::new(ConfigPorts);
+    let found = root.capabilities(at).take(MAX_CAPABILITIES).find(|it| it.id == id)?;
+    found.offset.checked_add(last).map(|_| found.offset)
 }
 
 fn change_command(at: DeviceFunction, change: impl FnOnce(Command) -> Command) {
@@ -133,10 +162,7 @@ pub fn map_bar(at: DeviceFunction, bar: u32, offset: u32, len: u64) -> Result<Re
 
 /// Makes a function's MSI-X entry 0 send this address and data.
 pub fn route_msi_x(at: DeviceFunction, (address, data): (u32, u32)) -> Result<(), Error> {
-    let root = PciRoot::new(ConfigPorts);
-    let found =
-        root.capabilities(at).take(MAX_CAPABILITIES).find(|it| it.id == MSI_X && it.offset <= 0xf4);
-    let capability = found.ok_or(Error::NoMsiX)?.offset;
+    let capability = capability(at, MSI_X, 8).ok_or(Error::NoMsiX)?;
     let table = ConfigPorts.read_word(at, capability + 4);
     let entry = map_bar(at, table & 7, table & !7, 16)?;
     ConfigPorts.write_word(

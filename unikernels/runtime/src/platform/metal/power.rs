@@ -1,9 +1,9 @@
 //! The power button, switching off, and rebooting.
 //!
 //! The button is polled. Its interrupt is shared with events that only an AML interpreter could
-//! acknowledge.
+//! acknowledge. On a machine without one, such as Firecracker, Ctrl-Alt-Del stands in for it.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use super::{clock::Clock, ring_0, space::Registers};
 use crate::{
@@ -21,13 +21,21 @@ const SLEEP_SHIFTS: [u32; 2] = [10, 2];
 const START_SLEEP: u8 = 1 << 3;
 const ENABLE_TIMEOUT: Duration = Duration::from_millis(300);
 /// The ways to reset a PC that ACPI may not name: the chipset's register, and the keyboard controller.
-const RESETS: [(Address, u8); 2] = [(Address::Port(0xcf9), 6), (Address::Port(0x64), 0xfe)];
-/// Each read of this port takes about a microsecond.
-const DELAY_PORT: u16 = 0x80;
+const RESETS: [(Address, u8); 2] =
+    [(Address::Port(0xcf9), 6), (Address::Port(KEYBOARD_STATUS), 0xfe)];
+const RESET_TIMEOUT: Duration = Duration::from_millis(50);
+
+const KEYBOARD_DATA: u16 = 0x60;
+const KEYBOARD_STATUS: u16 = 0x64;
+const KEYBOARD_HAS_DATA: u8 = 1;
+/// The bytes of Ctrl-Alt-Del, in scan code sets 1 and 2.
+const CTRL_ALT_DEL: [u32; 2] = [0x1d38_e053, 0x1411_e071];
 
 pub struct Power {
     info: PowerInfo,
     event_register: Option<Registers>,
+    /// The last four bytes from the keyboard.
+    keys: Cell<u32>,
 }
 
 impl Power {
@@ -46,11 +54,14 @@ impl Power {
         let device = info.event_device.filter(|_| info.events[0].is_none());
         let event_register =
             device.and_then(|(at, width, _)| Registers::map(at, width.into()).ok());
-        Self { info, event_register }
+        Self { info, event_register, keys: Cell::new(0) }
     }
 
     /// Whether the button has been pressed since the last call.
     pub fn take_press(&self) -> bool {
+        if !self.has_button() {
+            return self.take_ctrl_alt_del();
+        }
         // Ports that nothing answers read as all ones.
         let is_set = |&[status, _]: &[u16; 2]| matches!(port::read16(status), bits if bits != u16::MAX && bits & BUTTON != 0);
         let pressed = self.info.events.into_iter().flatten().find(is_set);
@@ -62,8 +73,24 @@ impl Power {
             )
     }
 
-    /// Switches the machine off, if ACPI says how.
-    pub fn switch_off(&self) {
+    fn has_button(&self) -> bool {
+        self.info.events[0].is_some() || self.event_register.is_some()
+    }
+
+    fn take_ctrl_alt_del(&self) -> bool {
+        let has_data = |_: &u8| matches!(port::read8(KEYBOARD_STATUS), bits if bits != u8::MAX && bits & KEYBOARD_HAS_DATA != 0);
+        (0..32).take_while(has_data).any(|_| {
+            self.keys.update(|keys| keys << 8 | u32::from(port::read8(KEYBOARD_DATA)));
+            CTRL_ALT_DEL.contains(&self.keys.get())
+        })
+    }
+
+    /// Switches the machine off, if ACPI says how. After Ctrl-Alt-Del it resets the machine, which
+    /// ends Firecracker.
+    pub fn switch_off(&self, clock: &Clock) {
+        if !self.has_button() {
+            return self.reboot(clock);
+        }
         let Some(kinds) = self.info.off else { return };
         for (control, kind) in self.info.controls.into_iter().zip(kinds) {
             let sleep = u16::from(kind | START_SLEEP) << SLEEP_SHIFTS[0];
@@ -77,10 +104,11 @@ impl Power {
     }
 
     /// Resets the machine, by each way in turn until one works.
-    pub fn reboot(&self) {
+    pub fn reboot(&self, clock: &Clock) {
         for (register, value) in self.info.reset.into_iter().chain(RESETS) {
             write(register, value);
-            (0..50_000).for_each(|_| _ = port::read8(DELAY_PORT));
+            let deadline = clock.uptime() + RESET_TIMEOUT;
+            while clock.uptime() < deadline {}
         }
         ring_0::triple_fault();
     }

@@ -8,7 +8,7 @@ use pinnace_x86::Unmappable;
 use virtio_drivers::{
     BufferDirection, Hal, PhysAddr,
     transport::{
-        DeviceType, SomeTransport, Transport,
+        DeviceType, SomeTransport,
         mmio::{MmioError, MmioTransport},
         pci::{
             PciTransport, VirtioPciError,
@@ -35,6 +35,8 @@ const VENDOR_CAPABILITY: u8 = 9;
 const COMMON_CONFIGURATION: u16 = 1;
 const QUEUE_SELECT: u64 = 22;
 const QUEUE_VECTOR: u64 = 26;
+const QUEUE_ADDRESSES: u64 = 32;
+const COMMON_LEN: u64 = 56;
 /// The MAC address of a NIC that has no address of its own.
 const DEFAULT_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 
@@ -97,8 +99,8 @@ impl VirtioDevices<'_> {
     /// Fills `bytes` from virtio-rng. Returns false if there is no such device that works.
     pub fn read_entropy(&self, bytes: &mut [u8]) -> bool {
         let Some(location) = self.find(DeviceType::EntropySource).next() else { return false };
-        let host = VirtioHost { clock: &self.machine.clock, common: None };
         let read = self.open(location, DeviceType::EntropySource).and_then(|opened| {
+            let host = self.host(location, &opened, false)?;
             match opened {
                 Opened::Standard(transport) => {
                     pinnace_virtio::read_entropy(transport, &host, bytes)
@@ -149,37 +151,37 @@ impl VirtioDevices<'_> {
 
     fn start_nic(&self, location: Location) -> Result<Box<dyn Link>, DeviceError> {
         let (opened, apic) = (self.open(location, DeviceType::Network)?, &self.machine.apic);
-        let with_msi_x = match location {
+        let has_msi_x = match location {
             Location::Mmio(device) => {
-                apic.route(device.line, &self.info.io_apics).map(|()| None)?
+                apic.route(device.line, &self.info.io_apics).map(|()| false)?
             }
-            Location::Pci(at) => match pci::route_msi_x(at, apic.msi_message()) {
-                Ok(()) => Some(at),
-                Err(_) => {
-                    self.machine.route_line(at);
-                    None
-                }
-            },
+            Location::Pci(at) => pci::route_msi_x(at, apic.msi_message())
+                .inspect_err(|_| self.machine.route_line(at))
+                .is_ok(),
         };
-        let has_msi_x = with_msi_x.is_some();
-        match opened {
+        let mut host = self.host(location, &opened, has_msi_x)?;
+        Ok(match opened {
             Opened::Legacy(transport) => {
-                self.drive(LegacyTransport { has_msi_x, ..transport }, has_msi_x, None)
+                let transport = LegacyTransport { has_msi_x, ..transport };
+                Box::new(Net::new(transport, &mut host, !has_msi_x, DEFAULT_MAC)?)
             }
             Opened::Standard(transport) => {
-                self.drive(transport, has_msi_x, with_msi_x.map(common_configuration).transpose()?)
+                Box::new(Net::new(transport, &mut host, !has_msi_x, DEFAULT_MAC)?)
             }
-        }
+        })
     }
 
-    fn drive(
+    fn host(
         &self,
-        transport: impl Transport + 'static,
+        location: Location,
+        opened: &Opened,
         has_msi_x: bool,
-        common: Option<Registers>,
-    ) -> Result<Box<dyn Link>, DeviceError> {
-        let mut host = VirtioHost { clock: &self.machine.clock, common };
-        Ok(Box::new(Net::new(transport, &mut host, !has_msi_x, DEFAULT_MAC)?))
+    ) -> Result<VirtioHost<'_>, pci::Error> {
+        let common = match (location, opened) {
+            (Location::Pci(at), Opened::Standard(_)) => Some(common_configuration(at)?),
+            _ => None,
+        };
+        Ok(VirtioHost { clock: &self.machine.clock, common, has_msi_x })
     }
 }
 
@@ -206,8 +208,8 @@ impl Ports for DevicePorts {
     }
 }
 
-/// Maps a device's common configuration registers. They are needed to assign MSI-X vectors,
-/// which `virtio-drivers` does not do.
+/// Maps a device's common configuration registers. They are needed for the steps that
+/// `virtio-drivers` leaves out.
 fn common_configuration(at: DeviceFunction) -> Result<Registers, pci::Error> {
     let root = PciRoot::new(ConfigPorts);
     let mut capabilities =
@@ -219,13 +221,14 @@ fn common_configuration(at: DeviceFunction) -> Result<Registers, pci::Error> {
         at,
         ConfigPorts.read_word(at, capability + 4) & 0xff,
         ConfigPorts.read_word(at, capability + 8),
-        QUEUE_VECTOR + 2,
+        COMMON_LEN,
     )
 }
 
 struct VirtioHost<'a> {
     clock: &'a Clock,
     common: Option<Registers>,
+    has_msi_x: bool,
 }
 
 impl Host for VirtioHost<'_> {
@@ -234,11 +237,20 @@ impl Host for VirtioHost<'_> {
     }
 
     fn route_interrupt(&mut self, queue: u16) -> bool {
-        self.common.is_none_or(|common| {
+        self.common.filter(|_| self.has_msi_x).is_none_or(|common| {
             common.write(QUEUE_SELECT, queue);
             common.write(QUEUE_VECTOR, 0u16);
             common.read_16(QUEUE_VECTOR) == 0
         })
+    }
+
+    fn write_addresses(&self, queue: u16, addresses: [u64; 3]) {
+        let Some(common) = self.common else { return };
+        common.write(QUEUE_SELECT, queue);
+        let halves = addresses.into_iter().flat_map(|it| [it & 0xffff_ffff, it >> 32]);
+        for (offset, half) in (QUEUE_ADDRESSES..).step_by(4).zip(halves) {
+            common.write(offset, u32::try_from(half).unwrap_or_default());
+        }
     }
 }
 
