@@ -72,8 +72,8 @@ impl<R: Registers> Phy<'_, R> {
     }
 }
 
-/// Lets the MAC follow the PHY, and wakes a PHY that another driver has left powered down or slow. One that is
-/// already negotiating is left alone, since its link may be up and a BMC may be using it.
+/// Lets the MAC follow the PHY, and wakes a PHY that another driver has left powered down or slow. A link
+/// that is up is left alone, since a BMC may be using it.
 pub fn start<R: Registers>(hardware: &Hardware<R>, family: Family) -> Result<()> {
     let unwanted =
         CTRL_FORCE_SPEED_AND_DUPLEX | CTRL_FLOW_CONTROL | CTRL_STRIP_VLAN | CTRL_INVERT_SIGNAL;
@@ -86,9 +86,9 @@ pub fn start<R: Registers>(hardware: &Hardware<R>, family: Family) -> Result<()>
         if matches!(family, Family::I210 | Family::E1000e) {
             phy.write(PAGE, 0)?;
         }
-        let was_slow = phy.advertise_all()?;
+        let is_settled = !phy.advertise_all()? && link_state(hardware)?.is_up();
         match phy.read(CONTROL)? {
-            control if !was_slow && control & (off | NEGOTIATE) == NEGOTIATE => Ok(()),
+            control if is_settled && control & (off | NEGOTIATE) == NEGOTIATE => Ok(()),
             control => phy.write(CONTROL, control & !off | NEGOTIATE | RESTART_NEGOTIATION),
         }
     })

@@ -16,10 +16,11 @@ use crate::{
     registers::{RING_LEN, RingIndex, TRANSMIT},
 };
 
-/// The most that one descriptor takes on every family.
+/// The most that one descriptor takes on every family. No piece crosses a multiple of this either,
+/// since QEMU drops a frame whose piece spans two pages behind an IOMMU.
 const PIECE_LEN: usize = 4096;
 /// The descriptors of the longest frame: a context, and one for each piece.
-const MOST_DESCRIPTORS: usize = 1 + MAX_FRAME.div_ceil(PIECE_LEN);
+const MOST_DESCRIPTORS: usize = 2 + MAX_FRAME.div_ceil(PIECE_LEN);
 
 pub struct TxQueue {
     family: Family,
@@ -138,9 +139,12 @@ impl TxQueue {
             self.descriptors.write(self.next, context[0], context[1]);
             (self.next, self.context) = (self.next.next(), context);
         }
-        let count = frame.len().div_ceil(PIECE_LEN);
-        for (piece, number) in frame.chunks(PIECE_LEN).zip(1..) {
-            let end = if number == count { END_OF_PACKET | REPORT } else { 0 };
+        let mut rest = &frame[..];
+        while let Some(piece) =
+            rest.split_off(..rest.len().min(PIECE_LEN - rest.as_ptr().addr() % PIECE_LEN))
+            && !piece.is_empty()
+        {
+            let end = if rest.is_empty() { END_OF_PACKET | REPORT } else { 0 };
             let address = memory.bus_address(piece.as_ptr());
             self.descriptors.write(self.next, address, plan.command | piece.len() as u64 | end);
             self.next = self.next.next();

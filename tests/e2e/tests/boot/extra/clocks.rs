@@ -14,10 +14,11 @@ fn a_kvm_guest_with_no_timer_and_no_cmos_clock_has_the_rate_and_the_date() {
     std::fs::copy(bed.path("site.img"), &image).unwrap();
     let shell = Shell::boot(&[], &[]);
     shell.run_ok("cd /tmp && ip link set lo up", &[]);
+    shell.run_ok("hertz=$(grep -m 1 MHz /proc/cpuinfo | tr -dc 0-9)000", &[]);
     for (machine, cpu, source) in [
         ("rtc=off", "host", "by kvmclock, x2APIC"),
         ("rtc=off", "host,hv-time,-x2apic", "by kvmclock, xAPIC"),
-        ("rtc=on", "host,kvmclock=off,+invtsc", "by the hypervisor"),
+        ("rtc=on", "host,kvmclock=off,tsc-frequency=$hertz", "by the hypervisor"),
     ] {
         shell.run_ok(
             &format!(
