@@ -239,7 +239,7 @@ fn wrong_usage_exits_with_2() {
         ("run --ip 10.0.0.2/24", "--net"),
         ("run --net tap:tap0 --ip 10.0.0.2", "10.0.0.2/24"),
         ("run --net tap:tap0 --ip 10.0.0.0/24", "one machine's address"),
-        ("run --net tap:tap0 --ip 10.0.0.2/24 --gateway 10.9.9.9", "not on the network"),
+        ("run --net tap:tap0 --ip 10.0.0.2/24 --gateway 10.0.0.2", "own address"),
         ("run --net tap:tap0 --mac ff:ff:ff:ff:ff:ff", "multicast"),
         ("run --net tap:tap0 --publish 1:80", "cannot be used with"),
     ] {
