@@ -38,6 +38,9 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Keep a switch running that was started with --confirm-within
+        #[arg(long)]
+        confirm: bool,
     },
     /// List NICs, and bind them for passthrough to images
     #[command(subcommand)]

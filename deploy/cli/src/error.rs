@@ -55,6 +55,10 @@ impl Error {
             return error.report();
         }
         crate::say!(stderr, "error: {self}");
-        if matches!(self, Self::Switch(pinnace_switchd::Error::Usage(_))) { 2 } else { 1 }
+        match self {
+            Self::Switch(pinnace_switchd::Error::Usage(_)) => 2,
+            Self::Switch(pinnace_switchd::Error::Unconfirmed(_)) => 3,
+            _ => 1,
+        }
     }
 }

@@ -48,7 +48,9 @@ fn main() -> ExitCode {
         Command::New { folder } => new::run(&folder).map(|()| 0),
         Command::Nic(command) => nic::run(&command).map(|()| 0).map_err(Error::from),
         Command::Switch(arguments) => switch::run(arguments).map(|()| 0),
-        Command::Status { socket, json } => status::run(&socket, json).map(|()| 0),
+        Command::Status { socket, json, confirm } => {
+            status::run(&socket, json, confirm).map(|()| 0)
+        }
         Command::Run(arguments) => run::run(&arguments),
     };
     let status = outcome.unwrap_or_else(Error::report);

@@ -1,13 +1,27 @@
 //! `pinnace status`.
 
-use std::{collections::BTreeMap, fmt::Display, path::Path};
+use std::{fmt::Display, path::Path};
 
 use pinnace_attach::{EndpointStatus, UplinkStatus};
 use pinnace_tender::{Mac, printable};
 
 use crate::{Error, say};
 
-pub fn run(socket: &Path, json: bool) -> Result<(), Error> {
+/// The counters that say how an uplink works, and the words for each.
+const MODES: [(&str, &str); 6] = [
+    ("mode_xdp_native", "AF_XDP, native mode (in the driver)"),
+    ("mode_xdp_generic", "AF_XDP, generic mode (in the kernel)"),
+    ("mode_copy", "copies each frame"),
+    ("mode_macvtap", "macvtap"),
+    ("mode_tap", "TAP"),
+    ("mode_vfio", "VFIO"),
+];
+
+pub fn run(socket: &Path, json: bool, confirm: bool) -> Result<(), Error> {
+    if confirm {
+        pinnace_attach::confirm(socket)?;
+        say!(stderr, "Confirmed, so the switch keeps running");
+    }
     let status = pinnace_attach::status(socket)?;
     if json {
         say!(stdout, "{:#}", serde_json::json!(status));
@@ -23,10 +37,10 @@ fn list(items: impl IntoIterator<Item: Display>) -> String {
 }
 
 /// Lists the counters that are not zero.
-fn counts(counters: &BTreeMap<String, u64>) -> String {
+fn counts<'a>(counters: impl IntoIterator<Item = (&'a String, &'a u64)>) -> String {
     list(
         counters
-            .iter()
+            .into_iter()
             .filter(|&(_, &value)| value > 0)
             .map(|(name, value)| format!("{name} {value}")),
     )
@@ -34,10 +48,16 @@ fn counts(counters: &BTreeMap<String, u64>) -> String {
 
 fn show_uplink(UplinkStatus { name, network, counters, drops, endpoints }: &UplinkStatus) {
     say!(stdout, "Uplink {name}, {}, MTU {}", Mac(network.mac), network.mtu);
+    let modes = MODES.iter().filter(|(name, _)| counters.contains_key(*name));
+    let (link_drops, counters): (Vec<_>, Vec<_>) = counters
+        .iter()
+        .filter(|(name, _)| !name.starts_with("mode_"))
+        .partition(|(name, _)| name.starts_with("link_dropped_"));
+    say!(stdout, "  kind       {}", list(modes.map(|(_, words)| words)));
     say!(stdout, "  addresses  {}", list(&network.addresses));
     say!(stdout, "  gateways   {}", list(&network.gateways));
     say!(stdout, "  counters   {}", counts(counters));
-    say!(stdout, "  dropped    {}", counts(drops));
+    say!(stdout, "  dropped    {}", counts(drops.iter().chain(link_drops)));
     for EndpointStatus { name, kind, uid, pid, report } in endpoints {
         let pid = pid.map(|pid| format!(", process {pid}")).unwrap_or_default();
         let group =

@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 use clap::Args;
@@ -15,7 +16,7 @@ use crate::{Error, say};
 #[derive(Args)]
 pub struct SwitchArguments {
     /// The link to the network; may be repeated, each with ,ip=CIDR ,gateway=IP or ,vlan=ID
-    #[arg(long, value_name = "xdp:IFACE|macvtap:IFACE|tap:IFACE|vfio:PCIADDR")]
+    #[arg(long, value_name = "auto[:IFACE]|xdp:IFACE|macvtap:IFACE|tap:IFACE|vfio:PCIADDR")]
     uplink: Vec<Uplink>,
     /// The socket at which endpoints attach to the switch
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
@@ -35,6 +36,9 @@ pub struct SwitchArguments {
     /// Addresses that the members of --allow-group may give their endpoints
     #[arg(long, value_name = "CIDR[,vlan=ID]", value_parser = pinnace_switchd::parse_pool)]
     pool: Vec<AddressPool>,
+    /// Addresses for endpoints that only the host and other endpoints can reach
+    #[arg(long, value_name = "CIDR")]
+    private: Vec<IpNet>,
     /// A virtual machine and its ports, as in tap:vm0,tcp:80 or socket:PATH,tcp:80
     #[arg(long, value_name = "tap:IFACE|socket:PATH,RULE...")]
     vm: Vec<Vm>,
@@ -53,6 +57,9 @@ pub struct SwitchArguments {
     /// Start even if that cuts off an SSH login, or an interface on top of the uplink
     #[arg(long)]
     force: bool,
+    /// Stop, with status 3, unless `pinnace status --confirm` is run within this time
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    confirm_within: Option<u32>,
     /// Write every frame to this file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -81,12 +88,14 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
         gateway,
         allow_group,
         pool,
+        private,
         vm,
         alias,
         no_host,
         reject_closed,
         fail_closed,
         force,
+        confirm_within,
         pcap,
         metrics,
         settings,
@@ -108,7 +117,9 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
         group: allow_group,
         allowed,
         pools: pool,
+        private,
         vms: vm,
+        confirm_within: confirm_within.map(|seconds| Duration::from_secs(seconds.into())),
         alias,
         no_host,
         reject_closed,
@@ -133,21 +144,28 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
     pinnace_launch::output::start();
     Ok(pinnace_switchd::run(&options, |event| match event {
         Event::Recovered => say!(stderr, "Undid what an earlier switch had left"),
+        Event::Chosen(choice) => say!(stdout, "{}", printable(choice.as_bytes())),
+        Event::Confirmed => say!(stdout, "Confirmed, so the switch keeps running"),
         Event::Serving(name, network, host) => {
             let addresses: Vec<_> = network.addresses.iter().map(ToString::to_string).collect();
             say!(
                 stdout,
                 "Sharing {} on {name}; the host is {}",
-                addresses.join(" "),
+                if addresses.is_empty() { "no address yet".into() } else { addresses.join(" ") },
                 host.map_or("left out".into(), |tap| format!("on {tap}"))
             );
         }
         Event::Exporting(address) => say!(stdout, "Metrics at http://{address}/metrics"),
-        Event::Ready => say!(
-            stdout,
-            "Listening at {}",
-            printable(options.socket.as_os_str().as_encoded_bytes())
-        ),
+        Event::Ready => {
+            let socket = printable(options.socket.as_os_str().as_encoded_bytes());
+            if let Some(seconds) = confirm_within {
+                say!(
+                    stdout,
+                    "Log in anew and run `pinnace status --confirm` within {seconds} s, or the switch stops"
+                );
+            }
+            say!(stdout, "Listening at {socket}");
+        }
         Event::Notice(name, text) => say!(stderr, "{name}: {}", printable(text.as_bytes())),
     })?)
 }

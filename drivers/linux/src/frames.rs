@@ -43,6 +43,7 @@ pub struct FrameLink<F> {
     unsent: Vec<u8>,
     /// Whether the last read found nothing.
     drained: bool,
+    restores_destination: bool,
     drops: Drops,
 }
 
@@ -61,8 +62,19 @@ impl<F: AsFd> FrameLink<F> {
             unread: 0..0,
             unsent: Vec::new(),
             drained: false,
+            restores_destination: false,
             drops: Drops::default(),
         }
+    }
+
+    /// Makes every received frame have the link's MAC address as its destination, for a
+    /// [macvtap](crate::Macvtap::take_over) whose frames have lost their own.
+    pub fn restoring_destination(self) -> Self {
+        Self { restores_destination: true, ..self }
+    }
+
+    pub(crate) fn file(&self) -> &F {
+        &self.file
     }
 
     /// Reads once into the buffer. False if there was nothing to read.
@@ -75,6 +87,8 @@ impl<F: AsFd> FrameLink<F> {
             Err(Errno::AGAIN) => self.drained = true,
             // The kernel has no virtio header for that frame, and has dropped it.
             Err(Errno::INVAL | Errno::INTR) => {}
+            // A packet socket reports this once, when its interface goes down.
+            Err(Errno::NETDOWN) => {}
             Err(_) => return Err(LinkError::Closed),
         }
         Ok(!self.drained)
@@ -137,6 +151,10 @@ impl<F: AsFd> Link for FrameLink<F> {
                 continue;
             };
             frame.copy_from_slice(bytes);
+            if let Some(destination) = frame.first_chunk_mut().filter(|_| self.restores_destination)
+            {
+                *destination = self.info.mac.0;
+            }
             *frame.offload_mut() = offload;
             batch.push(frame);
         }

@@ -1,26 +1,21 @@
-//! Network interfaces: reading, changing and monitoring their state.
+//! Network interfaces: reading and changing their state.
 
-use std::{
-    fs, io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use ipnet::IpNet;
 use libc::{
     IFA_ADDRESS, IFA_F_DADFAILED, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL,
     IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO,
-    IFLA_MASTER, IFLA_MTU, RTM_DELLINK, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK,
-    RTM_SETLINK,
+    IFLA_MASTER, IFLA_MTU, IFLA_STATS64, IFLA_XDP, RTM_DELADDR, RTM_DELLINK, RTM_GETADDR,
+    RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK,
 };
-use linux_raw_sys::netlink::{IFLA_PARENT_DEV_NAME, RTMGRP_LINK};
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NetlinkPayload};
+use linux_raw_sys::netlink::{IFLA_PARENT_DEV_NAME, IFLA_XDP_ATTACHED, XDP_ATTACHED_DRV};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
 use pinnace_dma::Mac;
-use rustix::net::RecvFlags;
 
 use crate::netlink::{self, AddressHeader, Attribute, LinkHeader, Message};
 
-const IFF_UP: u32 = libc::IFF_UP.cast_unsigned();
+pub const IFF_UP: u32 = libc::IFF_UP.cast_unsigned();
 
 /// A snapshot of a network interface.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +41,12 @@ pub struct Interface {
     pub lower: Option<u32>,
     /// The index of the bridge or bond that the interface is a port of.
     pub controller: Option<u32>,
+    /// The kind of a virtual interface, such as `bond`, `bridge`, `vlan` or `veth`.
+    pub kind: Option<String>,
+    /// Whether the interface's driver is running an XDP program itself.
+    pub has_native_xdp: bool,
+    /// The frames that the kernel or the device has dropped, in both directions.
+    pub dropped: u64,
 }
 
 impl Interface {
@@ -55,7 +56,16 @@ impl Interface {
             return Ok(None);
         }
         let name = Attribute::string(IFLA_IFNAME, name);
-        match netlink::request(Message::new(RTM_GETLINK, LinkHeader::default(), &[name]), 0) {
+        Self::query(Message::new(RTM_GETLINK, LinkHeader::default(), &[name]))
+    }
+
+    /// The interface's present state, if it still exists.
+    pub fn refresh(&self) -> io::Result<Option<Self>> {
+        Self::query(Message::new(RTM_GETLINK, link_header(self.index), &[]))
+    }
+
+    fn query(request: Message) -> io::Result<Option<Self>> {
+        match netlink::request(request, 0) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
             replies => replies?.iter().find_map(|it| Self::parse(it).transpose()).transpose(),
         }
@@ -77,6 +87,15 @@ impl Interface {
 
     /// Adds an address, with no duplicate address detection and no prefix route.
     pub fn add_address(&self, net: IpNet) -> io::Result<()> {
+        self.change_address(RTM_NEWADDR, net, NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
+    /// Removes an address.
+    pub fn remove_address(&self, net: IpNet) -> io::Result<()> {
+        self.change_address(RTM_DELADDR, net, 0)
+    }
+
+    fn change_address(&self, kind: u16, net: IpNet, flags: u16) -> io::Result<()> {
         let header = AddressHeader {
             family: netlink::family(net.addr()),
             prefix_len: net.prefix_len(),
@@ -87,8 +106,7 @@ impl Interface {
             Attribute::ip(IFA_LOCAL, net.addr()),
             Attribute::new(IFA_FLAGS, &(IFA_F_NOPREFIXROUTE | IFA_F_NODAD)),
         ];
-        let message = Message::new(RTM_NEWADDR, header, &attributes);
-        netlink::request(message, NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+        netlink::request(Message::new(kind, header, &attributes), flags).map(drop)
     }
 
     /// Brings the interface up. `identity` also sets its MAC address and MTU.
@@ -124,6 +142,10 @@ impl Interface {
         let (header, attributes) = message.parse::<LinkHeader>()?;
         let kind = attributes.nested(IFLA_LINKINFO)?.string(IFLA_INFO_KIND)?;
         let stacked_elsewhere = attributes.bytes(IFLA_LINK_NETNSID).is_some();
+        let xdp = attributes.nested(IFLA_XDP)?.get::<u8>(IFLA_XDP_ATTACHED as u16)?;
+        // `rx_dropped`, `tx_dropped` and `rx_missed_errors` of `rtnl_link_stats64`.
+        let dropped =
+            |all: [u64; 16]| [6, 7, 15].into_iter().fold(0, |sum, it| all[it].wrapping_add(sum));
         Ok(Some(Self {
             index: header.index,
             name: attributes.string(IFLA_IFNAME)?.unwrap_or_default(),
@@ -136,6 +158,9 @@ impl Interface {
             device: attributes.string(IFLA_PARENT_DEV_NAME as u16)?,
             lower: attributes.get(IFLA_LINK)?.filter(|_| !stacked_elsewhere),
             controller: attributes.get(IFLA_MASTER)?,
+            kind,
+            has_native_xdp: xdp == Some(XDP_ATTACHED_DRV as u8),
+            dropped: attributes.get(IFLA_STATS64)?.map_or(0, dropped),
         }))
     }
 
@@ -156,60 +181,8 @@ impl Interface {
 }
 
 /// The header of a request about the interface with this index.
-fn link_header(index: u32) -> LinkHeader {
+pub fn link_header(index: u32) -> LinkHeader {
     LinkHeader { index, ..LinkHeader::default() }
-}
-
-/// Monitors whether one interface is up. Its descriptor is readable when there is an update.
-#[derive(Debug)]
-pub struct InterfaceMonitor {
-    socket: OwnedFd,
-    index: u32,
-}
-
-impl InterfaceMonitor {
-    /// Starts to monitor `interface`. The first update is its present state.
-    pub fn new(interface: &Interface) -> io::Result<Self> {
-        let watch = Self { socket: netlink::socket(RTMGRP_LINK)?, index: interface.index };
-        watch.request().map(|()| watch)
-    }
-
-    fn request(&self) -> io::Result<()> {
-        netlink::send(&self.socket, Message::new(RTM_GETLINK, link_header(self.index), &[]), 0)
-    }
-
-    /// Whether the interface is up, according to the next update. `None` if no update is waiting.
-    pub fn next_state(&self) -> io::Result<Option<bool>> {
-        let state = |payload| match payload {
-            NetlinkPayload::InnerMessage(message @ Message { kind: RTM_NEWLINK, .. }) => {
-                let (header, _) = message.parse::<LinkHeader>().ok()?;
-                (header.index == self.index).then_some(header.flags & IFF_UP != 0)
-            }
-            _ => None,
-        };
-        loop {
-            match netlink::receive(&self.socket, RecvFlags::DONTWAIT) {
-                Ok(updates) => {
-                    if let Some(up) = updates.into_iter().rev().find_map(state) {
-                        return Ok(Some(up));
-                    }
-                }
-                Err(error) => match error.raw_os_error() {
-                    Some(libc::EAGAIN) => return Ok(None),
-                    Some(libc::ENOBUFS) => self.request()?,
-                    Some(_) => return Err(error),
-                    // A datagram that does not parse holds no update.
-                    None => {}
-                },
-            }
-        }
-    }
-}
-
-impl AsFd for InterfaceMonitor {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
 }
 
 /// Checks an interface's name, which goes into paths and into messages that suggest commands.
@@ -236,7 +209,7 @@ mod tests {
         let loopback = Interface::find("lo")?.expect("every namespace has one");
         assert_eq!((loopback.index, loopback.mac), (1, Some(Mac([0; 6]))));
         assert!(Interface::all()?.iter().any(|it| it.name == "lo" && it.mtu == loopback.mtu));
-        assert_eq!(InterfaceMonitor::new(&loopback)?.next_state()?, Some(loopback.up));
+        assert_eq!(crate::InterfaceMonitor::new(&loopback)?.next_state()?, Some(loopback.up));
         assert!(Interface::find("no/such")?.is_none());
         Ok(())
     }

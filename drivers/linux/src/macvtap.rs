@@ -12,7 +12,7 @@ use libc::{
 };
 use linux_raw_sys::netlink::{
     IFLA_MACVLAN_MODE,
-    macvlan_mode::{MACVLAN_MODE_BRIDGE, MACVLAN_MODE_PASSTHRU},
+    macvlan_mode::{self, MACVLAN_MODE_BRIDGE, MACVLAN_MODE_PASSTHRU, MACVLAN_MODE_PRIVATE},
 };
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use pinnace_dma::Mac;
@@ -24,15 +24,20 @@ use rustix::{
 use crate::{
     Interface,
     netlink::{self, Attribute, LinkHeader, Message},
-    tap,
-    xdp::XdpProgram,
+    socket, tap, tc,
+    xdp::{self, XdpProgram},
 };
+
+/// The mark on the frames that a macvtap sends through an interface which it has taken over.
+pub const MARK: u32 = 0x7069_0000;
 
 /// An open macvtap, with virtio headers. Its interface outlives it, until that is deleted.
 #[derive(Debug)]
 pub struct Macvtap {
     file: File,
     _hook: Option<XdpProgram>,
+    _promiscuous: Option<OwnedFd>,
+    interface: Interface,
 }
 
 impl Macvtap {
@@ -40,6 +45,41 @@ impl Macvtap {
     /// mode.
     pub fn create(name: &str, lower: &Interface, mac: Option<Mac>) -> io::Result<Self> {
         let mode = if mac.is_some() { MACVLAN_MODE_BRIDGE } else { MACVLAN_MODE_PASSTHRU };
+        let created = Self::create_in_mode(name, lower, mode, mac)?;
+        // Linux gives broadcasts to the lower interface's own stack as well.
+        let hook = || {
+            let mac = lower.mac.ok_or(io::ErrorKind::InvalidInput)?;
+            XdpProgram::readdress(lower.index, None, mac)
+        };
+        Ok(Self { _hook: mac.is_none().then(hook).transpose()?, ..created })
+    }
+
+    /// Creates a macvtap called `name` that gets the frames for `lower`, and all multicasts, for as
+    /// long as it is open. An XDP program addresses them to the macvtap. That program ends with the
+    /// process, so the host gets its frames back even after a crash.
+    pub fn take_over(name: &str, lower: &Interface) -> io::Result<Self> {
+        let created = Self::create_in_mode(name, lower, MACVLAN_MODE_PRIVATE, None)?;
+        let (own, lowers) =
+            created.interface.mac.zip(lower.mac).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(Self {
+            _promiscuous: Some(socket::enable_promiscuous_mode(lower.index)?),
+            _hook: Some(XdpProgram::readdress(lower.index, Some(lowers), own)?),
+            ..created
+        })
+    }
+
+    /// Marks the frames that the macvtap sends, so that a [`BoundLink`](crate::BoundLink) does not
+    /// take them for the host's.
+    pub fn mark_frames(&self) -> io::Result<()> {
+        tc::run_on_egress(&self.interface, xdp::load_marker(MARK)?.as_fd())
+    }
+
+    fn create_in_mode(
+        name: &str,
+        lower: &Interface,
+        mode: macvlan_mode,
+        mac: Option<Mac>,
+    ) -> io::Result<Self> {
         let mode = Attribute::new(IFLA_MACVLAN_MODE as u16, &(mode as u32));
         let info = [
             Attribute::string(IFLA_INFO_KIND, "macvtap"),
@@ -57,17 +97,14 @@ impl Macvtap {
         interface.configure("ipv6", "disable_ipv6", "1")?;
         let opened = Self::open(&interface)?;
         interface.bring_up(None)?;
-        // Linux gives broadcasts to the lower interface's own stack as well.
-        let hook =
-            || XdpProgram::make_unicast(lower.index, lower.mac.ok_or(io::ErrorKind::InvalidInput)?);
-        Ok(Self { _hook: mac.is_none().then(hook).transpose()?, ..opened })
+        Ok(opened)
     }
 
     /// Opens an existing macvtap.
     pub fn open(interface: &Interface) -> io::Result<Self> {
         let file = open_device(interface)?;
         tap::set_up(&file, &interface.name)?;
-        Ok(Self { file, _hook: None })
+        Ok(Self { file, _hook: None, _promiscuous: None, interface: interface.clone() })
     }
 }
 

@@ -10,10 +10,11 @@ use netlink_packet_core::{
     NLM_F_ACK, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload,
 };
 use rustix::net::{
-    self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink::SocketAddrNetlink,
+    self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType,
+    netlink::SocketAddrNetlink,
 };
 
-pub use header::{AddressHeader, HopHeader, LinkHeader, RouteHeader};
+pub use header::{AddressHeader, HopHeader, LinkHeader, RouteHeader, TcHeader};
 pub use message::{Attribute, Attributes, Message, split, too_short};
 
 /// The longest datagram that the kernel sends.
@@ -21,8 +22,12 @@ const DATAGRAM_LEN: usize = 32 << 10;
 
 /// Opens a routing netlink socket that is subscribed to the multicast `groups`.
 pub fn socket(groups: u32) -> io::Result<OwnedFd> {
+    socket_of(None, groups)
+}
+
+fn socket_of(protocol: Option<Protocol>, groups: u32) -> io::Result<OwnedFd> {
     let socket =
-        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
+        net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
     net::bind(&socket, &SocketAddrNetlink::new(0, groups))?;
     Ok(socket)
 }
@@ -60,7 +65,16 @@ pub fn receive(socket: &OwnedFd, flags: RecvFlags) -> io::Result<Vec<NetlinkPayl
 
 /// Sends one request, and returns all its replies.
 pub fn request(message: Message, flags: u16) -> io::Result<Vec<Message>> {
-    let (socket, mut replies) = (socket(0)?, Vec::new());
+    request_of(None, message, flags)
+}
+
+/// Like [`request`], for any netlink protocol. `None` is routing.
+pub fn request_of(
+    protocol: Option<Protocol>,
+    message: Message,
+    flags: u16,
+) -> io::Result<Vec<Message>> {
+    let (socket, mut replies) = (socket_of(protocol, 0)?, Vec::new());
     send(&socket, message, flags | NLM_F_ACK)?;
     loop {
         for payload in receive(&socket, RecvFlags::empty())? {

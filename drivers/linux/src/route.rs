@@ -8,8 +8,8 @@ use std::{
 use ipnet::IpNet;
 use libc::{
     RT_SCOPE_LINK, RT_SCOPE_UNIVERSE, RT_TABLE_MAIN, RTA_DST, RTA_GATEWAY, RTA_METRICS,
-    RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY, RTA_TABLE, RTM_GETROUTE, RTM_NEWROUTE,
-    RTN_UNICAST, RTPROT_STATIC,
+    RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY, RTA_TABLE, RTM_DELROUTE, RTM_GETROUTE,
+    RTM_NEWROUTE, RTN_UNICAST, RTPROT_STATIC,
 };
 use linux_raw_sys::netlink::{RTNH_F_ONLINK, rtattr_type_t};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
@@ -20,8 +20,11 @@ use crate::netlink::{self, Attribute, Attributes, HopHeader, Message, RouteHeade
 /// family, and then the address.
 const RTA_VIA: u16 = rtattr_type_t::RTA_VIA as u16;
 
+/// The routing protocol number that marks a [copy](Route::is_copy).
+const COPY_PROTOCOL: u8 = 112;
+
 /// A unicast route.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     /// The destination prefix.
     pub destination: IpNet,
@@ -33,12 +36,15 @@ pub struct Route {
     pub table: u32,
     /// The preferred source address.
     pub source: Option<IpAddr>,
+    /// Whether the route is the switch's copy of another. The kernel never takes such a route for
+    /// the way to a new route's gateway, since its interface does not last.
+    pub is_copy: bool,
     /// The route's kernel metrics, such as its MTU and initial window, as the kernel encodes them.
     metrics: Vec<u8>,
 }
 
 /// A next hop of a route.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hop {
     /// The index of the interface.
     pub interface: u32,
@@ -55,13 +61,19 @@ impl Route {
             metric,
             table: RT_TABLE_MAIN.into(),
             source: None,
+            is_copy: false,
             metrics: Vec::new(),
         }
     }
 
     /// Adds the route, with its first hop only. In IPv4 it goes in front of others of its metric.
     pub fn add(&self) -> io::Result<()> {
-        netlink::request(self.to_message()?, NLM_F_CREATE).map(drop)
+        netlink::request(self.to_message(RTM_NEWROUTE)?, NLM_F_CREATE).map(drop)
+    }
+
+    /// Removes a route that [`add`](Self::add) has added.
+    pub fn remove(&self) -> io::Result<()> {
+        netlink::request(self.to_message(RTM_DELROUTE)?, 0).map(drop)
     }
 
     /// The routes of every table, apart from IPv6's link-local ones, which every interface has.
@@ -71,14 +83,18 @@ impl Route {
         replies.iter().filter_map(|it| Self::parse(it).transpose()).collect()
     }
 
-    /// The request that adds the route.
-    fn to_message(&self) -> io::Result<Message> {
+    /// The request that adds or removes the route.
+    fn to_message(&self, kind: u16) -> io::Result<Message> {
         let hop = self.hops.first().ok_or(io::ErrorKind::InvalidInput)?;
         let header = RouteHeader {
             family: netlink::family(self.destination.addr()),
             destination_prefix_len: self.destination.prefix_len(),
-            protocol: RTPROT_STATIC,
-            scope: if hop.gateway.is_some() { RT_SCOPE_UNIVERSE } else { RT_SCOPE_LINK },
+            protocol: if self.is_copy { COPY_PROTOCOL } else { RTPROT_STATIC },
+            scope: if hop.gateway.is_some() || self.is_copy {
+                RT_SCOPE_UNIVERSE
+            } else {
+                RT_SCOPE_LINK
+            },
             kind: RTN_UNICAST,
             flags: if hop.gateway.is_some() { RTNH_F_ONLINK } else { 0 },
             ..RouteHeader::default()
@@ -98,7 +114,7 @@ impl Route {
             _ => Attribute::ip(RTA_GATEWAY, gateway),
         }));
         attributes.extend(self.source.map(|it| Attribute::ip(RTA_PREFSRC, it)));
-        Ok(Message::new(RTM_NEWROUTE, header, &attributes))
+        Ok(Message::new(kind, header, &attributes))
     }
 
     /// The route that `message` describes, if it is one that [`all`](Self::all) lists.
@@ -125,6 +141,7 @@ impl Route {
             metric: attributes.get(RTA_PRIORITY)?.unwrap_or(0),
             table: attributes.get(RTA_TABLE)?.unwrap_or(header.table.into()),
             source: attributes.ip(RTA_PREFSRC, header.family)?,
+            is_copy: header.protocol == COPY_PROTOCOL,
             metrics: attributes.bytes(RTA_METRICS).unwrap_or_default().into(),
         }))
     }
@@ -189,7 +206,7 @@ mod tests {
             let mut route = Route::new(destination.parse().expect("a prefix"), hop, 100);
             (route.table, route.source) = (1000, Some(route.destination.broadcast()));
             route.metrics = vec![8, 0, 2, 0, 0, 5, 0, 0];
-            let read = Route::parse(&route.to_message()?)?.expect("a route");
+            let read = Route::parse(&route.to_message(RTM_NEWROUTE)?)?.expect("a route");
             assert_eq!(format!("{read:?}"), format!("{route:?}"));
         }
         Ok(())

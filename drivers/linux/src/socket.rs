@@ -3,10 +3,11 @@
 use std::{
     io,
     net::TcpStream,
-    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+use zerocopy::{Immutable, IntoBytes};
 
 /// The bytes that were written to `socket` and that its peer has not acknowledged.
 pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
@@ -20,47 +21,111 @@ pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
 
 /// Makes an interface receive every multicast frame, until the returned socket is closed.
 pub fn enable_all_multicast(interface: u32) -> io::Result<OwnedFd> {
-    // With no protocol, the socket itself receives nothing.
-    let socket =
-        net::socket_with(AddressFamily::PACKET, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
     const ALL_MULTICAST: u16 = 2;
+    add_membership(interface, ALL_MULTICAST)
+}
+
+/// Makes an interface receive every frame, until the returned socket is closed.
+pub fn enable_promiscuous_mode(interface: u32) -> io::Result<OwnedFd> {
+    const PROMISCUOUS: u16 = 1;
+    add_membership(interface, PROMISCUOUS)
+}
+
+fn add_membership(interface: u32, mr_type: u16) -> io::Result<OwnedFd> {
+    let socket = packet_socket()?;
     let request = libc::packet_mreq {
         mr_ifindex: interface.cast_signed(),
-        mr_type: ALL_MULTICAST,
+        mr_type,
         mr_alen: 0,
         mr_address: [0; 8],
     };
-    // SAFETY: the call reads one `packet_mreq`, which has 16 bytes.
-    let failed = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_PACKET,
-            libc::PACKET_ADD_MEMBERSHIP,
-            (&raw const request).cast(),
-            16,
-        )
+    // SAFETY: a `packet_mreq` holds no address.
+    unsafe { set_option(socket.as_fd(), libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &request) }?;
+    Ok(socket)
+}
+
+/// A packet socket, which receives nothing until it is bound to a protocol.
+fn packet_socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(AddressFamily::PACKET, SocketType::RAW, flags, None)?)
+}
+
+/// An instruction of classic BPF.
+#[derive(Clone, Copy, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Instruction {
+    code: u16,
+    /// How many instructions a jump skips if its condition holds, and if it does not.
+    skips: [u8; 2],
+    operand: u32,
+}
+
+const LOAD: u16 = 0x20;
+const JUMP_IF_EQUAL: u16 = 0x15;
+pub const RETURN: u16 = 0x06;
+
+impl Instruction {
+    pub fn new(code: u16, operand: u32) -> Self {
+        Self { code, skips: [0; 2], operand }
+    }
+}
+
+/// Opens a socket that receives a copy of each frame which the kernel sends on an interface, apart
+/// from those that have the mark `ignored`.
+pub fn copy_outgoing(interface: u32, ignored: u32) -> io::Result<OwnedFd> {
+    let load = |field: i32| Instruction::new(LOAD, (libc::SKF_AD_OFF + field).cast_unsigned());
+    let program = [
+        load(libc::SKF_AD_PKTTYPE),
+        Instruction { code: JUMP_IF_EQUAL, skips: [0, 3], operand: libc::PACKET_OUTGOING.into() },
+        load(libc::SKF_AD_MARK),
+        Instruction { code: JUMP_IF_EQUAL, skips: [1, 0], operand: ignored },
+        Instruction::new(RETURN, u32::MAX),
+        Instruction::new(RETURN, 0),
+    ];
+    let socket = packet_socket()?;
+    let filter = libc::sock_fprog { len: 6, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: the call reads the six instructions, which have the layout of `sock_filter`.
+    unsafe { set_option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &filter) }?;
+    const EVERY_ETHERTYPE: u16 = 3;
+    let address = libc::sockaddr_ll {
+        sll_family: AddressFamily::PACKET.as_raw(),
+        sll_protocol: EVERY_ETHERTYPE.to_be(),
+        sll_ifindex: interface.cast_signed(),
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
     };
-    if failed == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
+    // SAFETY: the call reads one `sockaddr_ll`, which has 20 bytes.
+    match unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), 20) } {
+        0 => Ok(socket),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// # Safety
+/// Any address in `value` is of as much as the option reads there.
+unsafe fn set_option<T>(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    name: i32,
+    value: &T,
+) -> io::Result<()> {
+    let len = size_of::<T>().try_into().map_err(io::Error::other)?;
+    let value = std::ptr::from_ref(value).cast();
+    // SAFETY: the call reads `len` bytes of `value`, and the rest is the caller's promise.
+    match unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Makes a Unix socket refuse descriptors, because closing one that an untrusted process has sent
 /// can block for as long as that process likes. This fails before Linux 6.16.
 pub fn refuse_descriptors(socket: BorrowedFd<'_>) -> io::Result<()> {
     const SO_PASSRIGHTS: i32 = 83;
-    let off = 0i32;
-    // SAFETY: the call reads one int.
-    match unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            SO_PASSRIGHTS,
-            (&raw const off).cast(),
-            4,
-        )
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    // SAFETY: the option is a number.
+    unsafe { set_option(socket, libc::SOL_SOCKET, SO_PASSRIGHTS, &0_i32) }
 }
 
 /// The cookie of the network namespace that a socket was made in. This fails before Linux 5.14.

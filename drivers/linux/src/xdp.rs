@@ -12,6 +12,7 @@ use std::{
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
 pub use program::XdpProgram;
+pub(crate) use program::load_marker;
 use rustix::io::Errno;
 
 use self::socket::Socket;
@@ -22,6 +23,10 @@ pub const MAX_MTU: u32 = 3498;
 const MAX_QUEUES: u32 = 1024;
 
 /// A link over an interface, with an AF_XDP socket on each queue. It transmits on the first.
+///
+/// The sockets are in copy mode. With zero copy a driver takes the sockets' buffers for its own
+/// receive ring, so each needs more buffers than that ring has entries: 2,048 for ice. Such a socket
+/// also sends nothing unless the driver itself runs the program, and binding it resets the queue.
 pub struct XdpLink {
     sockets: Vec<Socket>,
     /// The queue that is served first next time, so that none starves.
@@ -41,7 +46,7 @@ impl XdpLink {
         );
         let redirect = |sockets: &[Socket], earlier| {
             XdpProgram::redirect(
-                interface.index,
+                interface,
                 &Vec::from_iter(sockets.iter().map(Socket::as_fd)),
                 earlier,
             )
@@ -116,5 +121,6 @@ impl Link for XdpLink {
     fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
         report("link_queues", self.sockets.len() as u64);
         report("link_dropped_missed", self.sockets.iter().map(Socket::missed).sum());
+        report("link_send_errors", self.sockets[0].send_errors);
     }
 }

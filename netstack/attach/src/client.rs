@@ -14,9 +14,11 @@ use rustix::net::{
     sockopt::{self, Timeout},
 };
 
+use serde::Serialize;
+
 use crate::{
     line::Line,
-    protocol::{Attach, Network, Order, Reply, Request, Status},
+    protocol::{Attach, ExtendedRequest, Network, Order, Reply, Request, Status},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,9 +28,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[non_exhaustive]
 pub enum Error {
     /// No switch is listening at this path.
-    #[error(
-        "no switch is listening at {0:?}; start one with `sudo pinnace switch --uplink xdp:IFACE`"
-    )]
+    #[error("no switch is listening at {0:?}; start one with `sudo pinnace switch --uplink auto`")]
     Absent(PathBuf),
     /// This user may not use the socket at this path.
     #[error(
@@ -67,7 +67,19 @@ impl Connection {
         ring: BorrowedFd<'_>,
         bell: BorrowedFd<'_>,
     ) -> Result<Self, Error> {
-        let line = send_request(socket, &Request::Attach(attach.clone()), &[ring, bell])?;
+        Self::attach_as(socket, attach, false, ring, bell)
+    }
+
+    /// Like [`attach`](Self::attach), for an endpoint that may have yet to boot.
+    pub(crate) fn attach_as(
+        socket: &Path,
+        attach: &Attach,
+        booting: bool,
+        ring: BorrowedFd<'_>,
+        bell: BorrowedFd<'_>,
+    ) -> Result<Self, Error> {
+        let request = ExtendedRequest::Attach { attach: attach.clone(), booting };
+        let line = send_request(socket, &request, &[ring, bell])?;
         match receive_reply(&line)? {
             (Reply::Welcome(network), Some(doorbell)) => Ok(Self { line, doorbell, network }),
             _ => Err(io::Error::from(io::ErrorKind::InvalidData).into()),
@@ -110,10 +122,16 @@ pub fn status(socket: &Path) -> Result<Status, Error> {
     Ok(serde_json::from_reader(BufReader::new(file)).map_err(io::Error::from)?)
 }
 
+/// Keeps a switch running that was started with `--confirm-within`.
+#[doc(hidden)]
+pub fn confirm(socket: &Path) -> Result<(), Error> {
+    receive_reply(&send_request(socket, &ExtendedRequest::Confirm, &[])?).map(drop)
+}
+
 /// Sends a request, and returns the line on which the reply will come.
 fn send_request(
     path: &Path,
-    request: &Request,
+    request: &impl Serialize,
     descriptors: &[BorrowedFd<'_>],
 ) -> Result<Line, Error> {
     let send = || {

@@ -46,6 +46,8 @@ mod membership;
 mod network;
 mod protocol;
 
+#[doc(hidden)]
+pub use client::confirm;
 pub use client::{Connection, Error, status};
 pub use line::Line;
 #[doc(hidden)]

@@ -4,7 +4,7 @@ use std::{mem, os::fd::BorrowedFd, path::PathBuf, time::Duration};
 
 use crate::{
     client::{Connection, Error},
-    protocol::{Attach, Order},
+    protocol::{Attach, Network, Order},
 };
 
 /// The pause between two attempts to rejoin.
@@ -22,6 +22,8 @@ pub struct Membership {
     /// caller adds any address that it leases.
     pub request: Attach,
     connection: Connection,
+    /// The network from which the endpoint has taken its addresses, unless it has its own.
+    first_network: Network,
     state: State,
     /// Whether the endpoint has left its group. Rejoining would give it new clients again.
     has_left: bool,
@@ -63,8 +65,28 @@ impl Membership {
         ring: BorrowedFd<'_>,
         bell: BorrowedFd<'_>,
     ) -> Result<Self, Error> {
-        let connection = Connection::attach(&socket, &request, ring, bell)?;
-        Ok(Self { socket, request, connection, state: State::Attached, has_left: false })
+        Self::join_as(socket, request, false, ring, bell)
+    }
+
+    /// Like [`join`](Self::join). If `booting` is set, the rest of the endpoint's group gets new
+    /// connections until the endpoint listens.
+    pub fn join_as(
+        socket: PathBuf,
+        request: Attach,
+        booting: bool,
+        ring: BorrowedFd<'_>,
+        bell: BorrowedFd<'_>,
+    ) -> Result<Self, Error> {
+        let connection = Connection::attach_as(&socket, &request, booting, ring, bell)?;
+        let first_network = connection.network.clone();
+        Ok(Self {
+            socket,
+            request,
+            connection,
+            first_network,
+            state: State::Attached,
+            has_left: false,
+        })
     }
 
     /// The latest connection, which may have ended.
@@ -137,6 +159,11 @@ impl Membership {
         };
         match Connection::attach(&self.socket, &self.request, ring, bell) {
             Ok(connection) => {
+                let replaced = self.first_network.replaced_by(&connection.network);
+                if let Some(reason) = replaced.filter(|_| self.request.addresses.is_none()) {
+                    self.state = State::Evicted(reason);
+                    return None;
+                }
                 self.state = State::Attached;
                 let old = mem::replace(&mut self.connection, connection);
                 Some(MembershipEvent::Rejoined { old })

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use pinnace_dma::{LinkInfo, Mac};
-use pinnace_wire::address::{is_link_local, stand_in_router};
+use pinnace_wire::address::{is_link_local, stand_in_gateway};
 
 use crate::protocol::Network;
 
@@ -28,8 +28,27 @@ impl Network {
         usable
     }
 
-    /// Adds the uplink's gateway for each IP version that has an address but no gateway. A /32 or
-    /// /128 address has no room for one, so its prefix is widened and it gets a stand-in gateway.
+    /// Says so if an endpoint that took its addresses from this network would have none in `new`.
+    /// If it has an IPv4 address, only those count, since IPv6 addresses come and go.
+    #[doc(hidden)]
+    pub fn replaced_by(&self, new: &Self) -> Option<String> {
+        let is_ipv4 = self.addresses.iter().any(|net| net.addr().is_ipv4());
+        let of_family = |network: &Self| {
+            let all = network.shared(usize::MAX).into_iter().map(|net| net.addr());
+            Vec::from_iter(all.filter(|it| it.is_ipv4() == is_ipv4))
+        };
+        let (old, new) = (of_family(self), of_family(new));
+        let (first_old, first_new) = (old.first()?, new.first()?);
+        (!old.iter().any(|it| new.contains(it))).then(|| {
+            format!(
+                "the host's address has changed from {first_old} to {first_new}; start it again"
+            )
+        })
+    }
+
+    /// Adds the uplink's gateway for each IP version that has an address but no gateway. If the
+    /// gateway is outside the address's subnet, a stand-in takes its place, which the switch resolves
+    /// to the real one. A /32 or a /128 has no room for a stand-in, so its prefix is widened.
     pub fn route(&self, addresses: &mut [IpNet], gateways: &mut Vec<IpAddr>) {
         for &(mut gateway) in &self.gateways {
             let is_ipv6 = gateway.is_ipv6();
@@ -39,7 +58,7 @@ impl Network {
             if !is_link_local(gateway)
                 && !addresses.iter().any(|net| net.contains(&gateway))
                 && let Some(net) = addresses.iter_mut().find(|net| net.addr().is_ipv6() == is_ipv6)
-                && let Some(stand_in) = stand_in_router(*net)
+                && let Some(stand_in) = stand_in_gateway(*net)
             {
                 (*net, gateway) = stand_in;
             }

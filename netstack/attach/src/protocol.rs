@@ -26,6 +26,23 @@ pub enum Request {
     Status,
 }
 
+/// The requests that only Pinnace's own programs make.
+#[doc(hidden)]
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ExtendedRequest {
+    /// A [`Request::Attach`] with one more field. If `booting` is set, the rest of the endpoint's
+    /// group gets new connections until the endpoint accepts one from the switch.
+    Attach {
+        #[serde(flatten)]
+        attach: Attach,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        booting: bool,
+    },
+    /// Keeps a switch running that was started with `--confirm-within`. The reply is a
+    /// [`Reply::Done`].
+    Confirm,
+}
+
 /// What an endpoint asks for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

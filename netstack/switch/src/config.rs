@@ -19,6 +19,9 @@ pub struct Config {
     pub vlan: u16,
     /// The ranges from which endpoints may take addresses of their own.
     pub pools: Vec<AddressPool>,
+    /// The ranges from which endpoints may take private addresses. Only the host and other
+    /// endpoints can reach those, and nothing from them goes to the uplink.
+    pub private: Vec<IpNet>,
     /// The address at which endpoints reach the host's loopback.
     pub alias: Ipv4Addr,
     /// Whether to answer packets to a closed port with a reset or an ICMP error.

@@ -26,6 +26,11 @@ pinnace_dma::counters! {
         Spoofed = "spoofed",
         /// An endpoint sent to a port of the host that it was not granted.
         NotGranted = "not_granted",
+        /// The packet would have passed between a private address and the uplink.
+        Private = "private",
+        /// The switch has just started, and the packet may be for an endpoint that has yet to
+        /// rejoin.
+        Restarting = "restarting",
         /// The packet would open a flow, and its endpoint has reached its quota.
         FlowsFull = "flows_full",
         /// The endpoint has too many unanswered neighbour queries.

@@ -26,6 +26,12 @@ pub struct EndpointConfig {
     pub group: Option<String>,
     /// The host's ports that the endpoint may reach at the alias address.
     pub grants: Vec<Rule>,
+    /// A number that the endpoint keeps when the switch restarts, so that a group's connections
+    /// are spread as they were before.
+    pub identity: Option<u64>,
+    /// Whether the endpoint has yet to boot. The rest of its group gets new connections until it
+    /// has accepted one from the switch.
+    pub is_booting: bool,
 }
 
 /// Why the switch refused to attach an endpoint or to add a rule. Nothing has been changed.
@@ -34,7 +40,7 @@ pub struct EndpointConfig {
 pub enum EndpointError {
     /// Another endpoint has claimed the port, or has flows from it.
     #[error(
-        "{0} is taken by another endpoint; choose another port, or share it by running both as one user with the same --group"
+        "{0} is taken by another endpoint; for a second site, give it an address in the switch's --private range and proxy to it by host name (see \"Several services\" in the manual); for a copy of the same site, run both as one user with the same --group"
     )]
     Taken(Rule),
     /// The rule's port does not suit its protocol, or its address is not the endpoint's.
@@ -42,7 +48,7 @@ pub enum EndpointError {
     BadRule(Rule),
     /// The address is neither shared nor in a pool, and the owner is not root.
     #[error(
-        "the address {0} is not for this user; use the shared one, or start the switch with a --pool that holds it"
+        "the address {0} is not for this user; use the shared one, or start the switch with a --pool or a --private range that holds it"
     )]
     NotInPool(IpAddr),
     /// The address belongs to a router or another user, or is not unicast.
@@ -51,6 +57,9 @@ pub enum EndpointError {
     /// The endpoint's addresses are in different VLANs.
     #[error("the address {0} is in another VLAN than the endpoint's others")]
     OtherVlan(IpAddr),
+    /// The endpoint would have both private addresses and others.
+    #[error("an endpoint cannot have both private addresses and others, such as {0}")]
+    PartlyPrivate(IpAddr),
     /// A limit was reached. The fields are the limit and what it counts.
     #[error("there may be at most {0} {1}")]
     Limit(usize, String),
@@ -65,6 +74,8 @@ pub struct Endpoint {
     pub mac: Option<Mac>,
     pub rules: Vec<Rule>,
     pub is_draining: bool,
+    /// Whether the endpoint's addresses are private.
+    pub is_private: bool,
     /// Whether the endpoint has sent a router solicitation, and so gets router advertisements.
     pub wants_router_adverts: bool,
     /// The transaction ID and client MAC address of the endpoint's last DHCP request.
@@ -96,6 +107,7 @@ impl Endpoint {
             mac: None,
             rules: Vec::new(),
             is_draining: false,
+            is_private: false,
             wants_router_adverts: false,
             dhcp: None,
             lease: None,
@@ -109,8 +121,9 @@ impl Endpoint {
         self.addresses.contains(&address)
     }
 
-    /// Whether each connection to the endpoint's listeners gets a flow. In a group, the flow keeps
-    /// a connection on the member that accepted it. For the host, it lets ICMP errors be checked.
+    /// Whether the first packet to one of the endpoint's listeners opens a flow. In a group, the
+    /// flow keeps a connection on the member that accepted it. For the host, it lets ICMP errors be
+    /// checked. Other endpoints' TCP connections get a flow once they are established.
     #[inline]
     pub fn is_tracked(&self) -> bool {
         self.config.group.is_some() || self.config.is_host

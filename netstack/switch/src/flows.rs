@@ -1,99 +1,25 @@
 //! Connection tracking: the flows that the switch learns from traffic, and when they expire.
 
-use alloc::{boxed::Box, vec, vec::Vec};
-use core::{
-    hash::{BuildHasher, Hasher},
-    time::Duration,
-};
+mod flow;
+
+use alloc::{vec, vec::Vec};
+use core::hash::{BuildHasher, Hasher};
 
 use hashbrown::HashTable;
 use pinnace_time::Instant;
 use slab::Slab;
 
+pub use self::flow::{Flow, SavedFlow};
 use crate::{
-    PortId, Protocol,
+    PortId,
     hash::{HashMap, KeyedHasher},
-    packet::{
-        FiveTuple, PackedIp, SERVICE_COUNT, service,
-        transport::{FIN, PacketKind, RST, SYN},
-    },
+    nat_ports::NatPorts,
+    packet::{FiveTuple, PackedIp, SERVICE_COUNT, service},
     port::MAX_PORTS,
 };
 
-/// The idle timeouts. TCP's follow RFC 5382, except that a closed flow expires sooner, which is
-/// safe because a later packet from the endpoint opens it again.
-const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(30);
-const ESTABLISHED_TIMEOUT: Duration = Duration::from_secs(7440);
-const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(900);
-const CLOSED_TIMEOUT: Duration = Duration::from_secs(5);
-const DATAGRAM_TIMEOUT: Duration = Duration::from_secs(180);
 /// The number of ticks over which each endpoint's table is swept.
 const SWEEP_STEPS: usize = 8;
-
-/// The bits of `Flow::seen`. "Sent" and "received" are from the endpoint's point of view.
-const SENT: u8 = 1;
-const RECEIVED: u8 = 1 << 1;
-const SENT_FIN: u8 = 1 << 2;
-const RECEIVED_FIN: u8 = 1 << 3;
-const RESET: u8 = 1 << 4;
-/// The endpoint has sent a TCP segment without SYN.
-const SYNCHRONISED: u8 = 1 << 5;
-
-/// One tracked connection, UDP exchange or ping.
-pub struct Flow {
-    /// The 5-tuple of an outgoing packet after translation, as the peer sees it.
-    pub outside: FiveTuple,
-    /// The 5-tuple of an outgoing packet as the endpoint sends it, if the flow is translated.
-    pub inside: Option<Box<FiveTuple>>,
-    /// Whether the peer opened the flow, through a listening rule.
-    pub accepted: bool,
-    /// The sequence number of the last TCP segment that the endpoint sent.
-    pub sequence: u32,
-    seen: u8,
-    hash: u64,
-    expires: Instant,
-}
-
-impl Flow {
-    /// Whether the connection has been reset, or has seen a FIN in each direction.
-    pub fn is_closed(&self) -> bool {
-        self.seen & RESET != 0 || self.seen & (SENT_FIN | RECEIVED_FIN) == SENT_FIN | RECEIVED_FIN
-    }
-
-    /// Updates the flow's state and its expiry for one packet.
-    #[inline(always)]
-    pub fn observe(&mut self, kind: PacketKind, outgoing: bool, now: Instant) {
-        let (passed, finished) = if outgoing { (SENT, SENT_FIN) } else { (RECEIVED, RECEIVED_FIN) };
-        let span = if let PacketKind::Tcp { flags, sequence } = kind {
-            // A reset can be forged. If the endpoint goes on sending, it has rejected the reset.
-            if outgoing {
-                (self.sequence, self.seen) = (sequence, self.seen & !RESET);
-            }
-            if kind.is_syn() && self.is_closed() {
-                self.seen = 0;
-            }
-            let has = |flag, bit| if flags & flag != 0 { bit } else { 0 };
-            let synchronised = if outgoing { SYNCHRONISED ^ has(SYN, SYNCHRONISED) } else { 0 };
-            self.seen |= passed | has(FIN, finished) | has(RST, RESET) | synchronised;
-            match self.seen {
-                _ if self.is_closed() => CLOSED_TIMEOUT,
-                seen if seen & (RECEIVED | SYNCHRONISED) != RECEIVED | SYNCHRONISED => {
-                    UNANSWERED_TIMEOUT
-                }
-                seen if seen & (SENT_FIN | RECEIVED_FIN) != 0 => HALF_CLOSED_TIMEOUT,
-                _ => ESTABLISHED_TIMEOUT,
-            }
-        } else {
-            self.seen |= passed;
-            if self.seen == SENT | RECEIVED && self.outside.protocol != Protocol::ICMP {
-                DATAGRAM_TIMEOUT
-            } else {
-                UNANSWERED_TIMEOUT
-            }
-        };
-        self.expires = now + span;
-    }
-}
 
 /// The ID of a flow: its endpoint, and its key in that endpoint's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,6 +58,7 @@ pub struct Flows {
     owner_flows: HashMap<Option<u32>, usize>,
     hasher: KeyedHasher,
     limit: usize,
+    pub nat_ports: NatPorts,
 }
 
 impl Flows {
@@ -145,12 +72,13 @@ impl Flows {
             owner_flows: HashMap::with_hasher(hasher),
             hasher,
             limit,
+            nat_ports: NatPorts::new(hasher),
         }
     }
 
     /// The keyed hash of a 5-tuple.
     #[inline]
-    pub fn hash(&self, tuple: &FiveTuple) -> u64 {
+    fn hash(&self, tuple: &FiveTuple) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         let [(source_high, source), (destination_high, destination)] =
             [tuple.source, tuple.destination]
@@ -254,26 +182,34 @@ impl Flows {
         outside: &FiveTuple,
         accepted: bool,
     ) -> Option<FlowHandle> {
-        if !self.has_room(port, accepted) {
+        self.add(port, Flow::new(inside, outside, accepted))
+    }
+
+    /// Adds a flow that an earlier switch had, unless its tuples are in use or the quota is reached.
+    pub fn restore(&mut self, port: PortId, mut flow: Flow, now: Instant) {
+        let inside = flow.inside.as_deref().and_then(|it| self.find_translated(port, it, now));
+        if inside.or_else(|| self.find(&flow.outside, true, now)).is_none() {
+            flow.expires = now + flow.timeout();
+            self.add(port, flow);
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, port: PortId, mut flow: Flow) -> Option<FlowHandle> {
+        if !self.has_room(port, flow.accepted) {
             return None;
         }
-        let (hash, service) = (self.hash(outside), service(outside.protocol, outside.source_port));
+        let outside = flow.outside;
+        let (hash, service) = (self.hash(&outside), service(outside.protocol, outside.source_port));
         let owned = &mut self.owned[port.index()];
         let handle = FlowHandle { port, key: u32::try_from(owned.flows.vacant_key()).ok()? };
-        let inside = (inside != outside).then(|| Box::new(*inside));
-        owned.translated.extend(inside.as_deref().map(|&inside| (inside, handle.key)));
-        if !accepted {
+        owned.translated.extend(flow.inside.as_deref().map(|&inside| (inside, handle.key)));
+        if !flow.accepted {
             *owned.sources.entry((outside.source, service)).or_default() += 1;
+            self.nat_ports.touch(outside.source_port);
         }
-        owned.flows.insert(Flow {
-            outside: *outside,
-            inside,
-            accepted,
-            sequence: 0,
-            seen: 0,
-            hash,
-            expires: Instant::default(),
-        });
+        flow.hash = hash;
+        owned.flows.insert(flow);
         self.counts[service] += 1;
         *self.owner_flows.entry(self.owners[port.index()]).or_default() += 1;
         self.index.insert_unique(hash, handle, |it| {
@@ -288,6 +224,9 @@ impl Flows {
         let source = (outside.source, service(outside.protocol, outside.source_port));
         self.counts[source.1] -= 1;
         self.owner_flows.entry(self.owners[handle.port.index()]).and_modify(|count| *count -= 1);
+        if !accepted {
+            self.nat_ports.touch(outside.source_port);
+        }
         inside.and_then(|inside| owned.translated.remove(&*inside));
         match owned.sources.get_mut(&source).filter(|_| !accepted) {
             Some(1) => drop(owned.sources.remove(&source)),
@@ -302,6 +241,11 @@ impl Flows {
     /// Whether an endpoint has opened flows from this address and service.
     pub fn uses(&self, port: PortId, address: PackedIp, service: usize) -> bool {
         self.owned[port.index()].sources.contains_key(&(address, service))
+    }
+
+    /// An endpoint's unexpired flows.
+    pub fn of(&self, port: PortId, now: Instant) -> impl Iterator<Item = &Flow> {
+        self.owned[port.index()].flows.iter().map(|(_, it)| it).filter(move |it| it.expires > now)
     }
 
     /// The outside tuples of the flows that an endpoint has opened itself.

@@ -18,7 +18,11 @@
 //! 3. Call [`transmit`](Switch::transmit) for each port that
 //!    [`next_pending_port`](Switch::next_pending_port) returns, and again for the uplink while it
 //!    [is congested](Switch::is_uplink_congested).
-//! 4. Call [`tick`](Switch::tick) once every [`Switch::TICK`].
+//! 4. Call [`tick`](Switch::tick) once every [`Switch::TICK`], and
+//!    [`send_resets`](Switch::send_resets) until it has nothing left.
+//!
+//! For a restart, [`save_flows`](Switch::save_flows) of the old switch feeds
+//! [`restore_flow`](Switch::restore_flow) of the new one.
 //!
 //! # Example
 //!
@@ -60,6 +64,7 @@ mod endpoint;
 mod flows;
 mod fragments;
 mod hash;
+mod nat_ports;
 mod packet;
 mod port;
 mod route;
@@ -69,6 +74,7 @@ mod tx_queue;
 pub use config::{AddressPool, Config};
 pub use drops::{DropReason, Drops};
 pub use endpoint::{EndpointConfig, EndpointError};
+pub use flows::SavedFlow;
 pub use pinnace_wire::{Protocol, Report, Rule};
 pub use port::PortId;
 pub use switch::Switch;

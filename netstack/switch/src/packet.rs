@@ -8,6 +8,7 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pinnace_dma::Mac;
 use pinnace_wire::address;
+use serde::{Deserialize, Serialize};
 
 use crate::Protocol;
 
@@ -19,7 +20,8 @@ pub const VLAN: u16 = 0x8100;
 pub const IPV6: u16 = 0x86dd;
 
 /// An IPv4 or IPv6 address as one number, which is quick to compare. IPv4 is in its mapped form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "IpAddr", into = "IpAddr")]
 pub struct PackedIp(pub u128);
 
 impl PackedIp {
@@ -69,9 +71,15 @@ impl From<IpAddr> for PackedIp {
     }
 }
 
+impl From<PackedIp> for IpAddr {
+    fn from(address: PackedIp) -> Self {
+        address.ip()
+    }
+}
+
 /// A packet's addresses, ports and protocol. For an ICMP echo, the identifier is the requester's
 /// port, and the other port is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FiveTuple {
     pub source: PackedIp,
     pub destination: PackedIp,

@@ -1,14 +1,19 @@
 //! The [`Switch`], and its receive, transmit and timer calls.
 
+mod addresses;
 mod attach;
 mod dhcp;
 mod forward;
+mod groups;
 mod icmp_errors;
 mod multicast;
 mod neighbours;
 mod replies;
+mod resets;
+mod restart;
 mod routers;
 mod routing;
+mod translation;
 
 use alloc::{boxed::Box, vec::Vec};
 use core::{net::Ipv6Addr, time::Duration};
@@ -17,6 +22,7 @@ use pinnace_discovery::Frame;
 use pinnace_dma::{Batch, Link, LinkError, Mac, Pool};
 use pinnace_time::{Instant, RateLimiter};
 
+use self::resets::Resets;
 use crate::{
     Config, DropReason, Drops,
     claims::Claims,
@@ -65,16 +71,25 @@ pub struct Switch {
     local: Vec<(PackedIp, u16)>,
     endpoints: Endpoints,
     host: Option<PortId>,
+    /// The port for the host's sockets that are bound to the uplink's interface.
+    bound: Option<PortId>,
     ports: Vec<SwitchPort>,
     claims: Claims,
     flows: Flows,
     /// The ports that have frames to transmit.
     pending_ports: Vec<PortId>,
     arrived: Batch,
+    /// The uplink's frames, while those of the bound sockets go first.
+    set_aside: Batch,
     pool: Pool,
     now: Instant,
     /// When the uplink's queue was last empty, or the uplink last took a frame.
     uplink_progress_at: Instant,
+    /// Until when the endpoints of an earlier switch are expected.
+    rejoin_until: Instant,
+    resets: Resets,
+    /// How many checksums from the uplink were unfinished. `None` if its link reports those itself.
+    unfinished_checksums: Option<u64>,
     limits: RateLimits,
     drops: Drops,
     capture: Option<Capture>,
@@ -98,15 +113,20 @@ impl Switch {
             local: Vec::new(),
             endpoints: Endpoints((0..MAX_PORTS).map(|_| None).collect()),
             host: None,
+            bound: None,
             ports: (0..MAX_PORTS).map(port).collect(),
             claims: Claims::new(),
             flows: Flows::new(KeyedHasher::new(&config.seed), config.max_flows),
             pending_ports: Vec::new(),
             arrived: Batch::new(BATCH),
+            set_aside: Batch::new(BATCH),
             // Enough buffers for the uplink's queue, and for a batch on its way to another port.
             pool: Pool::new(1024, 2 * BATCH),
             now,
             uplink_progress_at: now,
+            rejoin_until: now,
+            resets: Resets::new(KeyedHasher::new(&config.seed)),
+            unfinished_checksums: None,
             limits: RateLimits::default(),
             drops: Drops::default(),
             capture: None,
@@ -136,6 +156,34 @@ impl Switch {
             return Ok(0);
         }
         let outcome = link.receive(&self.pool, &mut self.arrived);
+        let count = self.route_arrived(from);
+        outcome.map(|()| count)
+    }
+
+    /// Like [`receive`](Self::receive) for the uplink. Before it routes a batch, it reads `bound`,
+    /// the link of the [bound sockets](Self::attach_bound_sockets), since the batch may hold the
+    /// reply to a frame that is waiting there.
+    pub fn receive_uplink(
+        &mut self,
+        uplink: &mut dyn Link,
+        bound: &mut dyn Link,
+        now: Instant,
+    ) -> Result<usize, LinkError> {
+        self.now = now;
+        let outcome = uplink.receive(&self.pool, &mut self.arrived);
+        if let Some(port) = self.bound.filter(|_| !self.arrived.is_empty()) {
+            core::mem::swap(&mut self.arrived, &mut self.set_aside);
+            // A link that has failed does so again in its own turn.
+            let _ = bound.receive(&self.pool, &mut self.arrived);
+            self.route_arrived(port);
+            core::mem::swap(&mut self.arrived, &mut self.set_aside);
+        }
+        let count = self.route_arrived(PortId::UPLINK);
+        outcome.map(|()| count)
+    }
+
+    /// Routes the frames that have been received from a port, and returns their number.
+    fn route_arrived(&mut self, from: PortId) -> usize {
         let count = BATCH - self.arrived.room();
         self.ports[from.index()].frames_from += count as u64;
         while let Some(mut frame) = self.arrived.pop() {
@@ -152,7 +200,18 @@ impl Switch {
             let outcome = self.handle_frame(from, frame);
             self.count_drop(outcome);
         }
-        outcome.map(|()| count)
+        count
+    }
+
+    /// Makes the switch look for unfinished checksums in the uplink's frames, and treat them as
+    /// requests for offload. AF_XDP passes such frames on from a virtual NIC, with no mark.
+    pub fn expect_unfinished_checksums(&mut self) {
+        self.unfinished_checksums = Some(0);
+    }
+
+    /// How many unfinished checksums the switch has found, if it looks for them.
+    pub fn unfinished_checksums(&self) -> Option<u64> {
+        self.unfinished_checksums
     }
 
     /// Whether frames are queued for the uplink.
@@ -184,9 +243,11 @@ impl Switch {
         outcome
     }
 
-    /// Expires flows, fragments and neighbour queries.
+    /// Expires flows, fragments and neighbour queries, and probes the endpoints that are booting.
     pub fn tick(&mut self, now: Instant) {
         self.now = now;
+        self.resets.expire(now);
+        self.probe_booting_members();
         for (number, port) in (0..).zip(&mut self.ports) {
             port.fragments.expire(now);
             (0..core::mem::take(&mut port.fragments.lost))
@@ -239,10 +300,15 @@ impl Switch {
     }
 }
 
-/// The switch port, VLAN and source MAC address of a received frame.
+/// Where a received frame is from.
 #[derive(Clone, Copy)]
 struct Origin {
     port: PortId,
     vlan: u16,
+    /// The frame's source MAC address.
     mac: Mac,
+    /// The frame's destination MAC address.
+    destination: Mac,
+    /// Whether the frame is the copy of one that a bound socket has sent. `port` is then the host's.
+    is_bound: bool,
 }

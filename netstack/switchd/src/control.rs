@@ -1,5 +1,8 @@
 //! The control process, which knows who each client is and passes its requests to a packet process.
 
+mod follow;
+mod handover;
+mod kernel;
 mod native;
 mod process;
 #[doc(hidden)]
@@ -16,10 +19,12 @@ use std::{
             net::{UnixDatagram, UnixListener},
         },
     },
-    path::Path,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
-use pinnace_attach::{Line, Received, Reply, receive_from};
+use pinnace_attach::{Line, Network, Received, Reply, receive_from};
+use pinnace_linux::NetworkMonitor;
 use pinnace_sandbox::{
     InterruptTimer, Signals,
     privileges::{self, CapabilitySet},
@@ -32,7 +37,7 @@ use rustix::{
     process::umask,
 };
 
-use self::process::PacketProcess;
+use self::{follow::HostSide, kernel::KernelState, process::PacketProcess};
 use crate::{
     error::{Error, host_error},
     event::Event,
@@ -72,8 +77,9 @@ enum ClientKind {
     Host,
     /// A VM, with the socket that its monitor connects to unless it has a TAP.
     Vm(Option<UnixListener>),
-    /// A client of `pinnace-attach`, with its control connection.
-    Ring(Line),
+    /// A client of `pinnace-attach`, with its control connection. If it uses the shared addresses,
+    /// this also holds the network that it was told of.
+    Ring(Line, Option<Network>),
     /// A usnetd client, with its socket's address, and a pidfd if its process is visible from here.
     Usnetd(SocketAddrUnix, Option<OwnedFd>),
 }
@@ -84,7 +90,7 @@ impl ClientKind {
         match self {
             Self::Host => None,
             Self::Vm(listener) => listener.as_ref().map(AsFd::as_fd),
-            Self::Ring(connection) => Some(connection.as_fd()),
+            Self::Ring(connection, _) => Some(connection.as_fd()),
             Self::Usnetd(_, process) => process.as_ref().map(AsFd::as_fd),
         }
     }
@@ -93,8 +99,15 @@ impl ClientKind {
 pub struct Control {
     socket: UnixDatagram,
     clients: BTreeMap<ClientKey, Client>,
+    socket_path: PathBuf,
+    /// These three have an entry for each uplink.
     processes: Vec<PacketProcess>,
+    hosts: Vec<Option<HostSide>>,
+    kernel: Vec<KernelState>,
+    monitor: NetworkMonitor,
     next_id: EndpointId,
+    /// How long the switch may run until a client confirms it.
+    confirm_within: Option<Duration>,
 }
 
 impl Control {
@@ -119,7 +132,12 @@ impl Control {
         let mut control = Self {
             socket,
             clients: BTreeMap::new(),
+            socket_path: options.socket.clone(),
             processes: Vec::new(),
+            hosts: Vec::new(),
+            kernel: Vec::new(),
+            monitor: NetworkMonitor::new().map_err(host_error("follow the host's network"))?,
+            confirm_within: options.confirm_within,
             next_id: HOST + 1 + options.vms.len() as EndpointId,
         };
         for (number, plan) in plans.iter().enumerate() {
@@ -141,54 +159,69 @@ impl Control {
                     }
                 };
             }
-            let process = PacketProcess::start(options, plan, pcap.as_ref(), journal)?;
+            let mut process = PacketProcess::start(options, plan, pcap.as_ref(), journal)?;
+            let host = HostSide::start(options, plan, &process, journal, observer)?;
             observer(Event::Serving(
                 &process.uplink.name(),
                 &process.network,
                 process.host_tap.as_deref(),
             ));
             process.host_tap.clone().and_then(|name| add(HOST, name, ClientKind::Host));
-            if plan.interface.is_some()
-                && Path::new("/run/systemd/resolve").exists()
-                && let Some(tap) = &process.host_tap
-            {
-                let advice = format!(
-                    "systemd-resolved cannot use its DNS servers now; give them to the host's TAP with `resolvectl dns {tap} SERVER`"
-                );
-                observer(Event::Notice(&process.uplink.name(), &advice));
+            handover::load_flows(&options.socket, &mut process, observer)?;
+            let kernel = KernelState::new(plan, host.as_ref().map(|it| &it.tap.interface));
+            if kernel.modes.contains(&"mode_xdp_generic") {
+                let text = "its driver does not run the XDP program, so the kernel does, which is slower; macvtap: may be faster";
+                observer(Event::Notice(&process.uplink.name(), text));
             }
+            control.kernel.push(kernel);
+            control.hosts.push(host);
             control.processes.push(process);
         }
-        // These are needed to reply to a client's socket, to kill the packet processes, and to undo
-        // the journal.
+        // These are needed to reply to a client's socket, to kill the packet processes, and to
+        // change the host's network.
         let kept = CapabilitySet::DAC_OVERRIDE | CapabilitySet::KILL | CapabilitySet::NET_ADMIN;
         privileges::keep_only(kept).map_err(host_error("give up privileges"))?;
         Ok(control)
     }
 
-    /// Runs until a signal comes, or an uplink fails.
+    /// Runs until a signal comes, an uplink fails, or the time to confirm the switch is over.
     pub fn run(&mut self, signals: &Signals, observer: Observer<'_>) -> Result<(), Error> {
+        let started = Instant::now();
         loop {
             let timer = InterruptTimer::start();
+            if self.monitor.has_changed() {
+                self.follow_host(observer)?;
+            }
+            let time_left = self
+                .confirm_within
+                .map(|limit| limit.checked_sub(started.elapsed()).ok_or(Error::Unconfirmed(limit)))
+                .transpose()?;
             for number in 0..self.processes.len() {
                 while let Some(message) = self.processes[number].next_notification()? {
                     self.handle_notification(number, message, observer)?;
                 }
             }
+            self.follow_guest_ports(observer)?;
             let (keys, mut sources): (Vec<ClientKey>, Vec<_>) = self
                 .clients
                 .iter()
                 .filter_map(|(&key, it)| Some((key, it.kind.descriptor()?)))
                 .unzip();
             sources.extend(
-                [signals.as_fd(), self.socket.as_fd()]
+                [signals.as_fd(), self.socket.as_fd(), self.monitor.as_fd()]
                     .into_iter()
                     .chain(self.processes.iter().map(AsFd::as_fd)),
             );
             let mut poll_fds: Vec<_> =
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
             drop(timer);
-            let timeout = pinnace_output::flush().and_then(|left| Timespec::try_from(left).ok());
+            let has_notifications = self.processes.iter().any(PacketProcess::has_notifications);
+            let time_left = if has_notifications { Some(Duration::ZERO) } else { time_left };
+            let timeout = pinnace_output::flush()
+                .into_iter()
+                .chain(time_left)
+                .min()
+                .and_then(|left| Timespec::try_from(left).ok());
             retry_on_intr(|| poll(&mut poll_fds, timeout.as_ref()))
                 .map_err(host_error("wait for clients"))?;
             let _timer = InterruptTimer::start();
@@ -208,7 +241,11 @@ impl Control {
             // request.
             ready_clients.into_iter().try_for_each(|key| self.handle_client(key))?;
             if has_request && let Ok(request) = receive_from(&self.socket, MAX_REQUEST) {
+                let was_unconfirmed = self.confirm_within.is_some();
                 self.handle_request(request)?;
+                if was_unconfirmed && self.confirm_within.is_none() {
+                    observer(Event::Confirmed);
+                }
             }
         }
     }
@@ -230,7 +267,7 @@ impl Control {
                     observer(Event::Notice(&name, &format!("the VM at {vm} has disconnected")))
                 }
                 Some(Client { kind, name: client, .. }) => {
-                    if let ClientKind::Ring(connection) = kind {
+                    if let ClientKind::Ring(connection, _) = kind {
                         observer(Event::Notice(&name, &format!("evicted {client:?}: {reason}")));
                         let _ = connection.send(&Reply::Evicted(reason), &[]);
                     }
@@ -246,7 +283,7 @@ impl Control {
     /// Serves a client whose descriptor has become readable.
     fn handle_client(&mut self, key: ClientKey) -> Result<(), Error> {
         match self.clients.get(&key).map(|it| &it.kind) {
-            Some(ClientKind::Ring(_)) => self.handle_order(key),
+            Some(ClientKind::Ring(..)) => self.handle_order(key),
             Some(ClientKind::Usnetd(..)) => self.detach(key),
             Some(ClientKind::Vm(Some(listener))) => match listener
                 .accept()

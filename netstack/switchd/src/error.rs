@@ -1,6 +1,6 @@
 //! Why the switch cannot run.
 
-use std::{io, net::SocketAddr, path::PathBuf};
+use std::{io, net::SocketAddr, path::PathBuf, time::Duration};
 
 /// Why the switch cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +21,14 @@ pub enum Error {
     /// The named interface cannot be used, for this reason.
     #[error("the interface {0:?} {1}")]
     Interface(String, String),
+    /// `--uplink auto` has found no interface.
+    #[error(
+        "there is no default route for --uplink auto; name the interface, as in --uplink auto:eth0"
+    )]
+    NoDefaultRoute,
+    /// No client has confirmed the switch in time.
+    #[error("`pinnace status --confirm` did not come within {} s, so the host has its interface back", .0.as_secs())]
+    Unconfirmed(Duration),
     /// Starting would cut off an SSH login.
     #[error("this would cut off the SSH login from {from}; add --allow tcp:{port}, or use --force")]
     Login {

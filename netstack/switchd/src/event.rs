@@ -9,6 +9,10 @@ use pinnace_attach::Network;
 pub enum Event<'a> {
     /// A previous switch had left changes on the host, and they have been undone.
     Recovered,
+    /// A sentence on the kind and the interface that were chosen for an `auto` uplink.
+    Chosen(&'a str),
+    /// A client has confirmed the switch, which now keeps running.
+    Confirmed,
     /// An uplink is being served. The fields are its name, its network and the host's TAP.
     Serving(&'a str, &'a Network, Option<&'a str>),
     /// The switch serves its metrics at this address.

@@ -7,8 +7,8 @@
 //!
 //! - Each uplink has a *packet process*, which forwards its frames without privileges and under
 //!   seccomp.
-//! - The caller of [`run`] becomes the *control process*, which sees no packet. It serves clients on
-//!   a Unix socket, in the protocol of `pinnace-attach` or of usnetd, and turns their requests into
+//! - The caller of [`run`] becomes the *control process*, which sees no packet. It follows the
+//!   host's addresses and routes, serves clients on a Unix socket, in the protocol of `pinnace-attach` or of usnetd, and turns their requests into
 //!   commands for the packet processes.
 //! - With `--metrics`, a confined *exporter* asks for the status as any client does, and serves it
 //!   to Prometheus.
@@ -21,16 +21,19 @@
 //! 2. plans each uplink, and refuses what cannot work before it changes anything;
 //! 3. starts the processes, and records each change to the host in the journal before it is made;
 //! 4. reports [`Event::Ready`], and serves until `SIGTERM`, `SIGINT` or the failure of an uplink;
-//! 5. undoes the changes in the journal.
+//! 5. saves the flows for the next switch, and undoes the changes in the journal.
 //!
 //! [`clean_up`] does only the first step, and also opens an uplink that was left closed.
 
 #![forbid(unsafe_code)]
 
+mod connections;
 mod control;
 mod error;
 mod event;
+mod host;
 mod journal;
+mod kind;
 mod metrics;
 mod options;
 mod packets;
@@ -66,6 +69,11 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
     if journal.undo(is_pin)? {
         observer(Event::Recovered);
     }
+    let mut uplinks = options.uplinks.clone();
+    for uplink in &mut uplinks {
+        kind::resolve(uplink, options)?.inspect(|choice| observer(Event::Chosen(choice)));
+    }
+    let options = &Options { uplinks, ..options.clone() };
     let plans = plan::plan_all(options)?;
     let exporter = options.metrics.map(|address| metrics::start(address, &options.socket));
     let exporter =
@@ -80,7 +88,9 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
             )?;
             observer(Event::Ready);
             Notifier::connect().into_iter().for_each(Notifier::ready);
-            control.run(&signals, &mut observer)
+            let result = control.run(&signals, &mut observer);
+            control.hand_over(&mut observer);
+            result
         });
     let undone = journal.undo(|change| result.is_err() && is_pin(change));
     result.and(undone.map(drop))

@@ -47,12 +47,16 @@ fn render(Status { uplinks }: &Status) -> String {
         "Frames of each uplink, and its link's drops.",
     );
     for uplink in uplinks {
-        uplink.counters.iter().filter(|it| it.0 != "link_queues").for_each(|(event, &count)| {
+        let is_event = |name: &str| name != "link_queues" && !name.starts_with("mode_");
+        uplink.counters.iter().filter(|it| is_event(it.0)).for_each(|(event, &count)| {
             family.sample(&[("uplink", &uplink.name), ("event", event)], count)
         });
     }
-    let mut family =
-        text.family("switch_dropped", Kind::Counter, "Frames that the switch dropped.");
+    let mut family = text.family(
+        "switch_dropped",
+        Kind::Counter,
+        "Frames that the switch or the kernel dropped.",
+    );
     for uplink in uplinks {
         for (reason, &count) in &uplink.drops {
             family.sample(&[("uplink", &uplink.name), ("reason", reason)], count);

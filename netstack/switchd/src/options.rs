@@ -4,6 +4,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     str::FromStr,
+    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -25,6 +26,8 @@ pub struct Options {
     pub allowed: Vec<(Option<String>, Rule)>,
     /// The networks from which endpoints may take addresses of their own.
     pub pools: Vec<AddressPool>,
+    /// The networks from which endpoints may take addresses that the wire cannot reach.
+    pub private: Vec<IpNet>,
     /// Virtual machines with fixed rules.
     pub vms: Vec<Vm>,
     /// The address at which endpoints reach the host's loopback.
@@ -37,6 +40,8 @@ pub struct Options {
     pub fail_closed: bool,
     /// Whether to start even if that cuts off an SSH login, or an interface on top of an uplink.
     pub force: bool,
+    /// How long the switch runs unless a client confirms it.
+    pub confirm_within: Option<Duration>,
     /// A file in which to capture every frame.
     pub pcap: Option<PathBuf>,
     /// The address at which to serve metrics.
@@ -44,7 +49,7 @@ pub struct Options {
 }
 
 /// The switch's link to the outside network, written
-/// `KIND:NAME[,ip=CIDR][,gateway=IP][,mac=MAC][,vlan=ID]`.
+/// `KIND:NAME[,ip=CIDR][,gateway=IP][,mac=MAC][,vlan=ID]`. The kind `auto` needs no name.
 #[derive(Clone, Debug)]
 pub struct Uplink {
     pub(crate) device: Device,
@@ -58,6 +63,8 @@ pub struct Uplink {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Device {
+    /// The named interface or that of the default route, with a kind that is yet to be chosen.
+    Auto(Option<String>),
     Xdp(String),
     Macvtap(String),
     Tap(String),
@@ -69,6 +76,7 @@ impl Uplink {
     pub fn name(&self) -> String {
         match &self.device {
             Device::Xdp(name) | Device::Macvtap(name) | Device::Tap(name) => name.clone(),
+            Device::Auto(name) => name.as_deref().unwrap_or("auto").into(),
             Device::Vfio(address) => address.to_string(),
         }
     }
@@ -96,7 +104,10 @@ impl FromStr for Uplink {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let mut words = text.split(',');
-        let device = match words.next().and_then(|it| it.split_once(':')) {
+        let first = words.next().unwrap_or_default();
+        let device = match first.split_once(':') {
+            None if first == "auto" => Device::Auto(None),
+            Some(("auto", name)) => Device::Auto(Some(interface_name(name)?)),
             Some(("xdp", name)) => Device::Xdp(interface_name(name)?),
             Some(("macvtap", name)) => Device::Macvtap(interface_name(name)?),
             Some(("tap", name)) => Device::Tap(interface_name(name)?),
@@ -105,7 +116,7 @@ impl FromStr for Uplink {
             }
             _ => {
                 return Err(
-                    "write it as xdp:IFACE, macvtap:IFACE, tap:IFACE or vfio:PCIADDR".into()
+                    "write it as auto, auto:IFACE, xdp:IFACE, macvtap:IFACE, tap:IFACE or vfio:PCIADDR".into()
                 );
             }
         };

@@ -3,6 +3,7 @@
 pub mod commands;
 pub mod messages;
 pub mod pcap;
+mod saved;
 mod setup;
 
 use std::{
@@ -23,12 +24,15 @@ pub use setup::main;
 use self::{
     messages::{EndpointId, Message},
     pcap::Pcap,
+    saved::WaitingFlows,
 };
 use crate::error::{Error, host_error};
 
 /// Under load, epoll is asked about descriptors and commands once in this many rounds.
 const BUSY_ROUNDS: u32 = 8;
 const LINK_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long an earlier switch's flows wait for their endpoints.
+const REJOIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// How soon to retry an uplink whose transmit queue was full.
 const CONGESTION_RETRY: Duration = Duration::from_millis(1);
 
@@ -53,6 +57,9 @@ struct Forwarder {
     /// The switch ports that have a link. The uplink comes first.
     linked_ports: Vec<PortId>,
     ports: BTreeMap<EndpointId, PortId>,
+    /// The port of the host's sockets that are bound to the uplink's interface.
+    bound: Option<PortId>,
+    waiting_flows: WaitingFlows,
     waiter: Waiter,
     control: Rc<Line>,
     pcap: Option<Pcap>,
@@ -77,7 +84,11 @@ impl Forwarder {
             }
             if now >= tick_at {
                 self.switch.tick(now);
+                self.transmit_pending()?;
                 tick_at = now + Switch::TICK;
+                if self.started.elapsed() > REJOIN_TIMEOUT {
+                    self.waiting_flows.clear();
+                }
             }
             busy_rounds = if self.forward_round(now)? { busy_rounds + 1 } else { 0 };
             if busy_rounds % BUSY_ROUNDS != 0 {
@@ -127,6 +138,10 @@ impl Forwarder {
             moved |= self.forward_batch(port, now)? > 0;
             index += 1;
         }
+        if self.switch.send_resets() {
+            moved = true;
+            self.transmit_pending()?;
+        }
         self.transmit(PortId::UPLINK)?;
         Ok(moved)
     }
@@ -134,12 +149,17 @@ impl Forwarder {
     /// Receives one batch from a port, and transmits the resulting frames. Returns the batch's
     /// size.
     fn forward_batch(&mut self, port: PortId, now: Instant) -> Result<usize, Error> {
+        let (up_to_port, later) = self.links.split_at_mut(port.index() + 1);
         let Some(port_link) =
-            self.links[port.index()].as_mut().filter(|it| it.is_polled || it.is_ready)
+            up_to_port[port.index()].as_mut().filter(|it| it.is_polled || it.is_ready)
         else {
             return Ok(0);
         };
-        let result = self.switch.receive(port, &mut *port_link.link, now);
+        let bound = self.bound.filter(|_| port == PortId::UPLINK);
+        let result = match bound.and_then(|it| later[it.index() - 1].as_mut()) {
+            Some(bound) => self.switch.receive_uplink(&mut *port_link.link, &mut *bound.link, now),
+            None => self.switch.receive(port, &mut *port_link.link, now),
+        };
         port_link.is_ready = !port_link.is_polled && !port_link.link.may_sleep();
         match result {
             // Transmitting on a ring also tells its other end about the space that has been freed.
@@ -200,7 +220,13 @@ impl Forwarder {
             return Err(error.into());
         }
         self.remove_link(port);
-        if let Some((&id, _)) = self.ports.iter().find(|&(_, &it)| it == port) {
+        if Some(port) == self.bound {
+            // Flows and DHCP replies would go on being routed to it.
+            return Err(Error::Host(
+                "reach the host's bound sockets",
+                io::Error::other(error.to_string()),
+            ));
+        } else if let Some((&id, _)) = self.ports.iter().find(|&(_, &it)| it == port) {
             self.notify(&Message::LinkFailed(id, error.to_string()));
         }
         Ok(())

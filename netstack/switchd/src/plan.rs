@@ -4,14 +4,14 @@
 use std::{net::IpAddr, path::PathBuf};
 
 use ipnet::IpNet;
-use pinnace_linux::{Hop, Interface, Route, xdp};
+use pinnace_linux::{Hop, Interface, Route};
 use pinnace_switch::{Protocol, Rule};
-use pinnace_wire::address::{
-    GatewayError, check_address, check_gateway, is_link_local, stand_in_router,
-};
+use pinnace_wire::address::{GatewayError, check_address, check_gateway, stand_in_router};
 
 use crate::{
     error::{Error, host_error},
+    host::Snapshot,
+    kind,
     options::{Device, Options, Uplink, Vm, VmLink},
     ssh,
 };
@@ -23,11 +23,12 @@ const FALLBACK_METRIC: u32 = 1 << 20;
 
 /// What the switch will do with one uplink.
 pub struct Plan {
-    /// The uplink, with its addresses and gateways filled in.
     pub uplink: Uplink,
+    /// The addresses and gateways to start with, and the copies of the interface's routes.
+    pub snapshot: Snapshot,
     /// The interface that the switch takes over from the kernel. `None` for a TAP or a VFIO uplink.
     pub interface: Option<Interface>,
-    /// The routes for the host's TAP. The interface index is filled in once the TAP exists.
+    /// The routes for the addresses and gateways that the user gave. The interface index is filled in once the TAP exists.
     pub routes: Vec<Route>,
     /// The host's ports that can be reached through this uplink.
     pub allowed: Vec<Rule>,
@@ -36,6 +37,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The interface whose addresses are shared, unless the user gave others.
+    pub fn followed(&self) -> Option<&Interface> {
+        self.interface.as_ref().filter(|_| self.uplink.addresses.is_empty())
+    }
+
     /// Where `--fail-closed` pins the XDP program, so that it outlives the switch.
     pub fn pin_path(&self) -> PathBuf {
         // A BPF file system allows no dots in names.
@@ -48,6 +54,11 @@ pub fn macvtap_name(lower: &Interface) -> String {
     format!("pinnace-v{}", lower.index)
 }
 
+/// The name of the TAP through which the switch reaches the sockets that are bound to an interface.
+pub fn bound_tap_name(interface: &Interface) -> String {
+    format!("pinnace-b{}", interface.index)
+}
+
 /// Checks the options, and returns a plan for each uplink.
 pub fn plan_all(options: &Options) -> Result<Vec<Plan>, Error> {
     let Options { uplinks, allowed, vms, .. } = options;
@@ -56,7 +67,7 @@ pub fn plan_all(options: &Options) -> Result<Vec<Plan>, Error> {
     let repeats =
         |index: &usize| uplinks[..*index].iter().any(|it| it.name() == uplinks[*index].name());
     let usage_error = if uplinks.is_empty() {
-        "name an uplink, as in --uplink xdp:eth0".into()
+        "name an uplink, as in --uplink auto or --uplink xdp:eth0".into()
     } else if let Some(index) = (0..uplinks.len()).find(repeats) {
         format!("{} is named as an uplink twice", uplinks[index].name())
     } else if let Some(name) =
@@ -96,26 +107,38 @@ fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Pla
     let mut plan = Plan {
         uplink: uplink.clone(),
         interface: None,
+        snapshot: Snapshot {
+            addresses: uplink.addresses.clone(),
+            gateways: uplink.gateways.clone(),
+            routes: Vec::new(),
+        },
         routes: Vec::new(),
         allowed: allowed.map(|&(_, rule)| rule).collect(),
         vms: vms.collect::<Result<_, Error>>()?,
     };
     if let Device::Xdp(name) | Device::Macvtap(name) = &uplink.device {
         let interface = find_interface(name)?;
-        plan_takeover(&mut plan, &interface, options)?;
+        check_takeover(&plan, &interface, options)?;
+        if uplink.addresses.is_empty() {
+            plan.snapshot = Snapshot::of(&interface, &uplink.gateways)
+                .map_err(host_error("list the addresses and routes"))?;
+        }
         plan.interface = Some(interface);
     }
-    let Uplink { addresses, gateways, .. } = &plan.uplink;
-    if addresses.is_empty() {
-        return Err(Error::Usage(format!(
-            "{} has no address to share; give one with --ip",
-            uplink.name()
-        )));
+    let addresses = &plan.snapshot.addresses;
+    // The host's DHCP client may yet get an address for an interface.
+    if addresses.is_empty() && (plan.interface.is_none() || options.no_host) {
+        let reason = "has no address to share; give one with --ip";
+        return Err(match plan.interface {
+            Some(interface) => Error::Interface(interface.name, reason.into()),
+            None => Error::Usage(format!("{} {reason}", uplink.name())),
+        });
     }
+    check_private(&plan.snapshot, options)?;
     // A /32 or a /128 has no subnet for its gateway to be in.
     let has_lone_address = addresses.iter().any(|&net| stand_in_router(net).is_some());
     let is_usable = |gateway: &&IpAddr| match check_gateway(**gateway, addresses) {
-        Err(GatewayError::OffLink) => has_lone_address,
+        Err(GatewayError::OffLink) => has_lone_address || addresses.is_empty(),
         result => result.is_ok(),
     };
     if let Some(unusable) = uplink.gateways.iter().find(|it| !is_usable(it)) {
@@ -134,14 +157,32 @@ fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Pla
     );
     let default_destination = |gateway| IpNet::new_assert(gateway, 0).trunc();
     plan.routes.extend(
-        gateways
-            .iter()
-            .filter(|it| uplink.gateways.contains(it))
-            .map(|&it| route(default_destination(it), Some(it), FALLBACK_METRIC)),
+        uplink.gateways.iter().map(|&it| route(default_destination(it), Some(it), FALLBACK_METRIC)),
     );
-    // A gateway must be reachable before a route can use it.
-    plan.routes.sort_by_key(|route| route.hops[0].gateway.is_some());
     Ok(plan)
+}
+
+/// Checks that no private network hides a part of the real one, which would be cut off.
+fn check_private(snapshot: &Snapshot, options: &Options) -> Result<(), Error> {
+    let private = &options.private;
+    if private.is_empty() {
+        return Ok(());
+    }
+    let routes = Route::all().map_err(host_error("list the routes"))?;
+    let subnets = routes.iter().filter(|it| it.hops.iter().all(|hop| hop.gateway.is_none()));
+    let peers = ssh::logins().into_iter().map(|(_, from)| from.ip());
+    let lone = snapshot.gateways.iter().copied().chain([options.alias.into()]).chain(peers);
+    let mut in_use = Vec::from_iter(snapshot.addresses.iter().map(IpNet::trunc));
+    in_use.extend(subnets.map(|it| it.destination).filter(|it| it.prefix_len() > 1));
+    in_use.extend(options.pools.iter().map(|it| it.net).chain(lone.map(IpNet::from)));
+    for net in private {
+        if let Some(used) = in_use.iter().find(|it| net.contains(*it) || it.contains(net)) {
+            return Err(Error::Usage(format!(
+                "--private {net} overlaps {used}, which is in use; choose another range"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Checks the addresses that the user gave an uplink. The unspecified address passes, since it can
@@ -155,7 +196,7 @@ fn check_given_addresses(uplink: &Uplink) -> Result<(), Error> {
 }
 
 /// Finds an interface, and checks that the switch can use it.
-fn find_interface(name: &str) -> Result<Interface, Error> {
+pub fn find_interface(name: &str) -> Result<Interface, Error> {
     let unsuitable = |reason: String| Error::Interface(name.into(), reason);
     match Interface::find(name).map_err(host_error("ask about an interface"))? {
         None => Err(unsuitable("does not exist; see `ip link`".into())),
@@ -165,22 +206,24 @@ fn find_interface(name: &str) -> Result<Interface, Error> {
         Some(it) if !it.up => {
             Err(unsuitable(format!("is down; bring it up with `sudo ip link set {name} up`")))
         }
-        Some(it) if it.controller.is_some() => {
-            Err(unsuitable("is a port of a bridge or a bond; name that instead".into()))
-        }
+        Some(it) if it.controller.is_some() => Err(unsuitable(
+            "is a port of a bridge or a bond; name that instead, or use --uplink auto".into(),
+        )),
         Some(it) => Ok(it),
     }
 }
 
-/// Checks that taking over `interface` cuts nothing off, and copies its addresses and routes into
-/// the plan. The interface keeps its own, and the kernel prefers the copies on the host's TAP.
-fn plan_takeover(plan: &mut Plan, interface: &Interface, options: &Options) -> Result<(), Error> {
+/// Checks that taking over `interface` works, and cuts nothing off.
+fn check_takeover(plan: &Plan, interface: &Interface, options: &Options) -> Result<(), Error> {
     let unsuitable = |reason: String| Err(Error::Interface(interface.name.clone(), reason));
     let interface_addresses = interface.addresses().map_err(host_error("list the addresses"))?;
-    if matches!(plan.uplink.device, Device::Xdp(_)) && interface.mtu > xdp::MAX_MTU {
+    if matches!(plan.uplink.device, Device::Xdp(_))
+        && let Some(obstacle) = kind::xdp_obstacle(interface)?
+    {
+        let (name, without) =
+            (&interface.name, if options.fail_closed { ", without --fail-closed" } else { "" });
         return unsuitable(format!(
-            "has an MTU over {}, which AF_XDP does not take here; lower it, or use macvtap:",
-            xdp::MAX_MTU
+            "cannot use AF_XDP, since {obstacle}; use --uplink macvtap:{name}{without}"
         ));
     } else if options.fail_closed
         && !rustix::fs::statfs(BPF_MOUNT).is_ok_and(|it| it.f_type == BPF_FILE_SYSTEM)
@@ -220,28 +263,6 @@ fn plan_takeover(plan: &mut Plan, interface: &Interface, options: &Options) -> R
                 return Err(Error::Login { from, port: local.port() });
             }
         }
-    }
-    if !plan.uplink.addresses.is_empty() {
-        return Ok(());
-    }
-    if interface_addresses.iter().any(|net| !is_link_local(net.addr())) {
-        plan.uplink.addresses = interface_addresses;
-    }
-    let mut routes = Route::all().map_err(host_error("list the routes"))?;
-    routes.sort_by_key(|route| route.metric);
-    for mut route in routes {
-        route.hops.retain(|hop| hop.interface == interface.index);
-        let Some(hop) = route.hops.first() else { continue };
-        let (ipv6, gateways) = (route.destination.addr().is_ipv6(), &mut plan.uplink.gateways);
-        if route.destination.prefix_len() == 0 && !gateways.iter().any(|it| it.is_ipv6() == ipv6) {
-            gateways.extend(hop.gateway.filter(|it| it.is_ipv6() == ipv6));
-        }
-        // IPv6 would balance traffic between routes of equal metric.
-        route.metric = if ipv6 { route.metric.saturating_sub(1).max(1) } else { route.metric };
-        route.source = route
-            .source
-            .filter(|source| plan.uplink.addresses.iter().any(|net| net.addr() == *source));
-        plan.routes.push(route);
     }
     Ok(())
 }

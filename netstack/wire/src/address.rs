@@ -128,6 +128,14 @@ pub fn stand_in_router(lone: IpNet) -> Option<(IpNet, IpAddr)> {
     Some((pair, if pair.network() == lone.addr() { pair.broadcast() } else { pair.network() }))
 }
 
+/// An address on the subnet of `net` that a stack can use in place of a gateway outside it, and the
+/// subnet to configure. It is the subnet's own address, or for a lone address the
+/// [other of its pair](stand_in_router).
+pub fn stand_in_gateway(net: IpNet) -> Option<(IpNet, IpAddr)> {
+    let is_unused = net.prefix_len() + 1 < net.max_prefix_len() && net.network() != net.addr();
+    stand_in_router(net).or(is_unused.then(|| (net, net.network())))
+}
+
 /// The IPv6 link-local address of the interface with this MAC address.
 pub fn link_local(mac: Mac) -> IpNet {
     Ipv6Net::new_assert(with_eui64(LINK_LOCAL_PREFIX, mac), 64).into()

@@ -3,7 +3,12 @@
 //! The switch is given the guest's ring and moves the frames itself. So the guest's network helper
 //! is only an *agent*, which holds the connection to the switch and rejoins it after a restart.
 
-use std::{io, os::fd::AsFd};
+use std::{
+    io,
+    os::fd::AsFd,
+    thread,
+    time::{Duration, Instant},
+};
 
 use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent};
 use pinnace_dma::{LinkInfo, Mac};
@@ -20,6 +25,9 @@ use crate::{
 
 /// The most fixed addresses that a guest takes.
 const MAX_ADDRESSES: usize = 3;
+/// How long to wait for a switch that was started at the same moment, and how often to look.
+const SWITCH_TIMEOUT: Duration = Duration::from_secs(5);
+const SWITCH_RETRY: Duration = Duration::from_millis(50);
 
 /// A guest's membership of a switch, until the agent takes it over.
 pub struct SwitchAttachment {
@@ -29,12 +37,13 @@ pub struct SwitchAttachment {
 }
 
 impl SwitchAttachment {
-    /// Joins the switch, and hands it the guest's network ring.
+    /// Joins the switch, and hands it the guest's network ring. A Solo5 guest has no offloads, and
+    /// may take a while to listen.
     pub fn join(
         options: &SwitchOptions,
         addressing: &Addressing,
         device: &RingDevice,
-        no_offloads: bool,
+        is_solo5: bool,
     ) -> Result<Self, Error> {
         let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
         let addresses = (!addressing.addresses.is_empty())
@@ -47,10 +56,17 @@ impl SwitchAttachment {
             rules,
             group,
             grants,
-            no_offloads,
+            no_offloads: is_solo5,
         };
-        let membership =
-            Membership::join(socket, request, device.ring.as_fd(), device.bell.as_fd())?;
+        let (ring, bell, started) = (device.ring.as_fd(), device.bell.as_fd(), Instant::now());
+        let membership = loop {
+            match Membership::join_as(socket.clone(), request.clone(), is_solo5, ring, bell) {
+                Err(attach::Error::Absent(_)) if started.elapsed() < SWITCH_TIMEOUT => {
+                    thread::sleep(SWITCH_RETRY)
+                }
+                joined => break joined?,
+            }
+        };
         Ok(Self { membership, uses_dhcp: addressing.addresses.contains(&Address::Dhcp) })
     }
 

@@ -25,12 +25,18 @@ const ALL_NODES: [u8; 6] = [0x33, 0x33, 0, 0, 0, 1];
 pub struct DhcpServer<L> {
     link: L,
     addresses: Addresses,
+    drops_announcements: bool,
 }
 
 impl<L: Link> DhcpServer<L> {
     /// Wraps `link`. The server offers `addresses.guest`, if that is an IPv4 address.
     pub fn new(link: L, addresses: Addresses) -> Self {
-        Self { link, addresses }
+        Self { link, addresses, drops_announcements: true }
+    }
+
+    /// Like [`new`](Self::new), for a link to a real network, whose IPv6 multicasts must pass.
+    pub fn unfiltered(link: L, addresses: Addresses) -> Self {
+        Self { link, addresses, drops_announcements: false }
     }
 
     /// The reply to `frame`, if it is a DHCP discover or request.
@@ -136,6 +142,9 @@ impl<L: Link> Link for DhcpServer<L> {
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
+        if !self.drops_announcements {
+            return self.link.transmit(batch);
+        }
         // mirage-tcpip takes the announcement of any address on its network for a clash, and exits.
         let is_wanted = |frame: &Packet| !frame.starts_with(&ALL_NODES);
         let mut wanted = Batch::new(usize::MAX);
@@ -150,5 +159,9 @@ impl<L: Link> Link for DhcpServer<L> {
 
     fn awake(&mut self) {
         self.link.awake();
+    }
+
+    fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
+        self.link.counters(report);
     }
 }

@@ -27,7 +27,7 @@ pub struct AddressHeader {
     pub index: u32,
 }
 
-/// The header of a message about a route (`rtmsg`).
+/// The header of a message about a route (`rtmsg`) or a routing rule (`fib_rule_hdr`).
 #[derive(Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct RouteHeader {
@@ -39,7 +39,7 @@ pub struct RouteHeader {
     pub table: u8,
     pub protocol: u8,
     pub scope: u8,
-    /// The route type, such as `RTN_UNICAST`.
+    /// The route's type, such as `RTN_UNICAST`, or the rule's action.
     pub kind: u8,
     pub flags: u32,
 }
@@ -54,4 +54,17 @@ pub struct HopHeader {
     pub weight: u8,
     /// The index of the interface.
     pub index: u32,
+}
+
+/// The header of a message about traffic control (`tcmsg`).
+#[derive(Default, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct TcHeader {
+    pub family: u32,
+    /// The index of the interface.
+    pub index: u32,
+    pub handle: u32,
+    pub parent: u32,
+    /// A filter's priority and EtherType.
+    pub info: u32,
 }

@@ -1,4 +1,4 @@
-//! The two XDP programs, which are a few instructions each, and the calls that attach them.
+//! The BPF programs, which are a few instructions each, and the calls that attach them.
 
 use std::{
     ffi::CString,
@@ -12,6 +12,8 @@ use std::{
 
 use pinnace_dma::Mac;
 
+use crate::Interface;
+
 /// Commands of `bpf`.
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE: i32 = 2;
@@ -22,6 +24,7 @@ const LINK_CREATE: i32 = 28;
 const LINK_UPDATE: i32 = 29;
 
 const SOCKET_MAP: u32 = 17;
+const TC_PROGRAM: u32 = 3;
 const XDP_PROGRAM: u32 = 6;
 const XDP_ATTACHMENT: u32 = 37;
 /// The driver runs the program if it can, or else the kernel's common code does.
@@ -35,17 +38,19 @@ const REDIRECT_MAP: i32 = 51;
 const DATA: i16 = 0;
 const DATA_END: i16 = 4;
 const QUEUE: i16 = 16;
+const MARK: i16 = 8;
 
 /// BPF opcodes.
 const ADD: u8 = 0x07;
 const LOAD_64: u8 = 0x18;
 const JUMP_IF_ABOVE: u8 = 0x2d;
-const JUMP_IF_EQUAL: u8 = 0x15;
-const AND: u8 = 0x57;
+const JUMP_IF_ANY_BIT: u8 = 0x45;
+const JUMP_UNLESS_EQUAL_32: u8 = 0x56;
 const LOAD_32: u8 = 0x61;
 const STORE_32: u8 = 0x62;
 const STORE_16: u8 = 0x6a;
-const LOAD_8: u8 = 0x71;
+const STORE_REGISTER_32: u8 = 0x63;
+const LOAD_16: u8 = 0x69;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const SET: u8 = 0xb7;
@@ -89,12 +94,23 @@ unsafe fn make(command: i32, fields: &[u64]) -> io::Result<OwnedFd> {
     unsafe { bpf(command, fields).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
 }
 
-fn load(code: &[u64]) -> io::Result<OwnedFd> {
+fn load(kind: u32, code: &[u64]) -> io::Result<OwnedFd> {
     let len = u32::try_from(code.len()).map_err(io::Error::other)?;
     // SAFETY: the call reads `len` instructions and a C string.
-    unsafe {
-        make(PROGRAM_LOAD, &[pair(XDP_PROGRAM, len), address(code), address(c"Dual MIT/GPL")])
-    }
+    unsafe { make(PROGRAM_LOAD, &[pair(kind, len), address(code), address(c"Dual MIT/GPL")]) }
+}
+
+/// Loads a traffic control program that sets the mark of each frame.
+pub fn load_marker(mark: u32) -> io::Result<OwnedFd> {
+    load(
+        TC_PROGRAM,
+        &[
+            op(SET, 2, 0, 0, mark.cast_signed()),
+            op(STORE_REGISTER_32, 1, 2, MARK, 0),
+            op(SET, 0, 0, 0, 0),
+            op(EXIT, 0, 0, 0, 0),
+        ],
+    )
 }
 
 /// An XDP program on an interface. It is detached when this is dropped, unless it is pinned.
@@ -108,7 +124,7 @@ pub struct XdpProgram {
 impl XdpProgram {
     /// Redirects each queue's frames to its socket, and drops those of a queue that has none.
     pub(super) fn redirect(
-        interface: u32,
+        interface: &Interface,
         sockets: &[BorrowedFd<'_>],
         earlier: Option<Self>,
     ) -> io::Result<Self> {
@@ -119,42 +135,62 @@ impl XdpProgram {
             // SAFETY: the call reads a key and a value of 4 bytes each.
             unsafe { bpf(MAP_UPDATE, &[number(&map).into(), address(&queue), address(&socket)]) }?;
         }
-        let program = load(&[
-            op(LOAD_32, 2, 1, QUEUE, 0),
-            op(LOAD_64, 1, MAP_FD, 0, map.as_raw_fd()),
-            0,
-            op(SET, 3, 0, 0, DROP),
-            op(CALL, 0, 0, 0, REDIRECT_MAP),
-            op(EXIT, 0, 0, 0, 0),
-        ])?;
+        let program = load(
+            XDP_PROGRAM,
+            &[
+                op(LOAD_32, 2, 1, QUEUE, 0),
+                op(LOAD_64, 1, MAP_FD, 0, map.as_raw_fd()),
+                0,
+                op(SET, 3, 0, 0, DROP),
+                op(CALL, 0, 0, 0, REDIRECT_MAP),
+                op(EXIT, 0, 0, 0, 0),
+            ],
+        )?;
         let updated = |hook: &Self| {
             // SAFETY: the call takes no address.
             unsafe { bpf(LINK_UPDATE, &[pair(number(&hook.link), number(&program))]) }.is_ok()
         };
         match earlier.filter(updated) {
             Some(hook) => Ok(hook),
+            // A bond would run the program on its ports, whose frames cannot reach its sockets.
+            None if interface.kind.as_deref() == Some("bond") => {
+                Self::attach(interface.index, &program, GENERIC_MODE)
+            }
             // Some drivers refuse for their settings, such as LRO or the MTU.
-            None => Self::attach(interface, &program, BEST_MODE)
-                .or_else(|_| Self::attach(interface, &program, GENERIC_MODE)),
+            None => Self::attach(interface.index, &program, BEST_MODE)
+                .or_else(|_| Self::attach(interface.index, &program, GENERIC_MODE)),
         }
     }
 
-    /// Rewrites the destination of each broadcast and multicast frame to a unicast address.
-    pub(crate) fn make_unicast(interface: u32, Mac([a, b, c, d, e, f]): Mac) -> io::Result<Self> {
-        let program = load(&[
-            op(LOAD_32, 2, 1, DATA, 0),
-            op(LOAD_32, 3, 1, DATA_END, 0),
-            op(COPY, 4, 2, 0, 0),
-            op(ADD, 4, 0, 0, 6),
-            op(JUMP_IF_ABOVE, 4, 3, 5, 0),
-            op(LOAD_8, 4, 2, 0, 0),
-            op(AND, 4, 0, 0, 1),
-            op(JUMP_IF_EQUAL, 4, 0, 2, 0),
-            op(STORE_32, 2, 0, 0, i32::from_ne_bytes([a, b, c, d])),
-            op(STORE_16, 2, 0, 4, i32::from_ne_bytes([e, f, 0, 0])),
-            op(SET, 0, 0, 0, PASS),
-            op(EXIT, 0, 0, 0, 0),
-        ])?;
+    /// Rewrites the destination of each broadcast and multicast frame to `new`. With `old`, it also
+    /// rewrites that destination, and drops the frames for any other.
+    pub(crate) fn readdress(interface: u32, old: Option<Mac>, new: Mac) -> io::Result<Self> {
+        let words = |Mac([a, b, c, d, e, f])| {
+            [i32::from_ne_bytes([a, b, c, d]), i32::from_ne_bytes([e, f, 0, 0])]
+        };
+        // No unicast frame is for the broadcast address.
+        let ([old_head, old_tail], [head, tail]) =
+            (words(old.unwrap_or(Mac::BROADCAST)), words(new));
+        let program = load(
+            XDP_PROGRAM,
+            &[
+                op(SET, 0, 0, 0, if old.is_some() { DROP } else { PASS }),
+                op(LOAD_32, 2, 1, DATA, 0),
+                op(LOAD_32, 3, 1, DATA_END, 0),
+                op(COPY, 4, 2, 0, 0),
+                op(ADD, 4, 0, 0, 6),
+                op(JUMP_IF_ABOVE, 4, 3, 8, 0),
+                op(LOAD_32, 4, 2, 0, 0),
+                op(JUMP_IF_ANY_BIT, 4, 0, 3, 1),
+                op(JUMP_UNLESS_EQUAL_32, 4, 0, 5, old_head),
+                op(LOAD_16, 4, 2, 4, 0),
+                op(JUMP_UNLESS_EQUAL_32, 4, 0, 3, old_tail),
+                op(STORE_32, 2, 0, 0, head),
+                op(STORE_16, 2, 0, 4, tail),
+                op(SET, 0, 0, 0, PASS),
+                op(EXIT, 0, 0, 0, 0),
+            ],
+        )?;
         Self::attach(interface, &program, GENERIC_MODE)
     }
 

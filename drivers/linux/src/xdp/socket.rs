@@ -89,6 +89,8 @@ pub struct Socket {
     free: Vec<u64>,
     /// Whether the kernel needs another `send` for the frames that are still in the ring.
     unfinished: bool,
+    /// The calls of `send` that have failed, as they do while the interface is down.
+    pub send_errors: u64,
 }
 
 impl Socket {
@@ -127,13 +129,14 @@ impl Socket {
             completed: Ring::map(&socket, xdp::XDP_UMEM_PGOFF_COMPLETION_RING, offsets.cr, false)?,
             free: (RING.into()..frames).map(|frame| frame * chunk).collect(),
             unfinished: false,
+            send_errors: 0,
             socket,
         };
         (0..RING.into()).for_each(|frame: u64| it.fill.push([frame * chunk]));
         it.fill.publish();
         net::bind(
             &it.socket,
-            &SocketAddrXdp::new(SocketAddrXdpFlags::empty(), interface.index, queue),
+            &SocketAddrXdp::new(SocketAddrXdpFlags::XDP_COPY, interface.index, queue),
         )?;
         Ok(it)
     }
@@ -181,6 +184,8 @@ impl Socket {
             let after = self.outgoing.theirs();
             self.unfinished = matches!(sent, Err(Errno::AGAIN | Errno::BUSY | Errno::NOBUFS))
                 && after != self.outgoing.position;
+            // `EBUSY` says that the driver has dropped a frame.
+            self.send_errors += u64::from(sent.is_err_and(|it| it != Errno::AGAIN));
             if sent == Err(Errno::NXIO) {
                 return Err(LinkError::Closed);
             } else if !self.unfinished || after == before {
@@ -193,7 +198,7 @@ impl Socket {
         self.received.position == self.received.theirs() && !self.unfinished
     }
 
-    /// Frames that the kernel had no room for.
+    /// Frames that the kernel had no room for, or found too long for a buffer.
     pub fn missed(&self) -> u64 {
         sockopt::xdp_statistics(&self.socket)
             .map_or(0, |it| it.rx_dropped + it.rx_ring_full.unwrap_or(0))

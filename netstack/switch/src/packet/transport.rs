@@ -1,6 +1,6 @@
 //! Classifies and validates the TCP, UDP, ICMP or IGMP header that follows an IP header.
 
-use pinnace_dma::{Checksum, Offload, Packet};
+use pinnace_dma::{Checksum, Offload, Packet, checksum};
 use smoltcp::wire::TcpOption;
 
 use super::{FiveTuple, IP_OFFSET, ip::IpInfo};
@@ -19,6 +19,7 @@ pub enum PacketKind {
     Tcp {
         flags: u8,
         sequence: u32,
+        acknowledged: u32,
     },
     Udp,
     EchoRequest,
@@ -41,6 +42,12 @@ impl PacketKind {
     #[inline]
     pub fn is_syn(self) -> bool {
         matches!(self, Self::Tcp { flags, .. } if flags & (SYN | ACK) == SYN)
+    }
+
+    /// Whether the packet can be the first of an exchange.
+    #[inline]
+    pub fn opens_flow(self) -> bool {
+        self.is_syn() || matches!(self, Self::Udp | Self::EchoRequest)
     }
 
     /// Whether the packet is ordinary traffic, and not an ICMP or IGMP control message.
@@ -73,7 +80,9 @@ pub fn identify(ip: &IpInfo, payload: &[u8]) -> Result<(FiveTuple, PacketKind), 
     Ok(match (ip.protocol, ip.is_v6(), a) {
         (Protocol::TCP, ..) => {
             let flags = payload.get(13).copied().unwrap_or(0);
-            (ports, PacketKind::Tcp { flags, sequence: u32::from_be_bytes([e, f, g, h]) })
+            let acknowledged = payload[8..].first_chunk().copied().map_or(0, u32::from_be_bytes);
+            let sequence = u32::from_be_bytes([e, f, g, h]);
+            (ports, PacketKind::Tcp { flags, sequence, acknowledged })
         }
         (Protocol::UDP, ..) => (ports, PacketKind::Udp),
         (Protocol::IGMP, _, 0x11) | (Protocol::ICMP, true, 130) => {
@@ -128,6 +137,21 @@ pub fn verify(ip: &IpInfo, payload: &[u8]) -> Result<(), DropReason> {
         _ => pinnace_wire::transport_sum(payload, ip.addresses(), ip.protocol) == u16::MAX,
     };
     if right { Ok(()) } else { Err(DropReason::BadChecksum) }
+}
+
+/// The offload request of a TCP or UDP packet whose sender has left its checksum to a NIC. Such a
+/// checksum holds only the pseudo-header's sum. Finishing one that is right changes nothing.
+pub fn unfinished_checksum(ip: &IpInfo, payload: &[u8]) -> Option<Checksum> {
+    let offset = match ip.protocol {
+        _ if ip.fragment.is_some() => return None,
+        Protocol::TCP => 16,
+        Protocol::UDP => 6,
+        _ => return None,
+    };
+    let stored = u16::from_be_bytes(*payload.get(usize::from(offset)..)?.first_chunk()?);
+    let start = u16::try_from(IP_OFFSET + ip.payload_start).ok()?;
+    (stored == checksum::pseudo_header(ip.addresses(), ip.protocol.0, payload.len()))
+        .then_some(Checksum::Partial { start, offset })
 }
 
 /// Checks the options of a TCP header that [`parse`] has passed.

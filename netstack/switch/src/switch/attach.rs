@@ -1,6 +1,6 @@
 //! Attaching and detaching endpoints, and the checks on their addresses and rules.
 
-use alloc::collections::BTreeSet;
+use alloc::{collections::BTreeSet, vec::Vec};
 use core::net::IpAddr;
 
 use super::{MAX_PORTS, PortId, Switch, SwitchPort};
@@ -53,7 +53,7 @@ impl Switch {
         if let Err(error) =
             granted.and_then(|()| rules.iter().try_for_each(|&rule| self.add_rule(port, rule)))
         {
-            self.detach(port);
+            self.remove_endpoint(port);
             return Err(error);
         }
         self.host = if is_host { Some(port) } else { self.host };
@@ -62,8 +62,35 @@ impl Switch {
         Ok(port)
     }
 
-    /// Removes an endpoint. Its ports and addresses are free at once.
+    /// Adds a second port for the host, and returns it. It is for the sockets that the host has
+    /// bound to the uplink's own interface, such as those of a DHCP client.
+    ///
+    /// Their frames reach the wire without the switch, so its link must receive copies of them.
+    /// The switch forwards none of the copies, but sends the replies to this port. Those always
+    /// have the uplink's MAC address, since a macvtap would hand a multicast back to the switch.
+    pub fn attach_bound_sockets(&mut self) -> Result<PortId, EndpointError> {
+        let config = EndpointConfig {
+            is_host: true,
+            addresses: Some(Vec::new()),
+            ..EndpointConfig::default()
+        };
+        let (host, port) = (self.host, self.attach(config, &[])?);
+        self.endpoints[port].mac = Some(self.config.mac);
+        self.endpoints[port].wants_router_adverts = true;
+        (self.host, self.bound) = (host, Some(port));
+        Ok(port)
+    }
+
+    /// Removes an endpoint. Its ports and addresses are free at once, and its TCP peers are told by
+    /// [`send_resets`](Self::send_resets).
     pub fn detach(&mut self, port: PortId) {
+        if self.endpoints.0[port.index()].is_some() {
+            self.queue_resets(port);
+            self.remove_endpoint(port);
+        }
+    }
+
+    fn remove_endpoint(&mut self, port: PortId) {
         let Some(endpoint) = self.endpoints.0[port.index()].take() else { return };
         endpoint.rules.iter().for_each(|rule| self.claims.remove(port, rule));
         self.flows.remove_where(port, |_| true);
@@ -77,6 +104,7 @@ impl Switch {
         };
         self.pending_ports.retain(|&it| it != port);
         self.host = self.host.filter(|&it| it != port);
+        self.bound = self.bound.filter(|&it| it != port);
         self.rebuild_local_addresses();
     }
 
@@ -200,7 +228,7 @@ impl Switch {
             self.shared.len() + MAX_ADDRESSES,
             "addresses of one endpoint",
         )?;
-        let owner = endpoint.config.owner;
+        let (owner, is_private) = (endpoint.config.owner, self.is_private(address));
         if !self.shared.contains(&address) {
             let used =
                 self.endpoints.iter().any(|(_, it)| it.has(address) && it.config.owner != owner);
@@ -209,13 +237,17 @@ impl Switch {
                 || address == self.alias();
             if used || special || self.config.gateways.contains(&address.ip()) {
                 return Err(EndpointError::AddressTaken(ip));
-            } else if owner != ROOT && !self.config.pools.iter().any(|pool| pool.net.contains(&ip))
+            } else if owner != ROOT
+                && !is_private
+                && !self.config.pools.iter().any(|pool| pool.net.contains(&ip))
             {
                 return Err(EndpointError::NotInPool(ip));
             }
         }
         if self.vlan_for(ip) != endpoint.vlan {
             return Err(EndpointError::OtherVlan(ip));
+        } else if !endpoint.addresses.is_empty() && endpoint.is_private != is_private {
+            return Err(EndpointError::PartlyPrivate(ip));
         }
         // The endpoint's rules that name no address will cover the new address too.
         let mut widened = endpoint.rules.iter().filter(|rule| rule.address.is_none());
@@ -225,17 +257,7 @@ impl Switch {
             return Err(EndpointError::Taken(rule));
         }
         self.endpoints[port].addresses.push(address);
+        self.endpoints[port].is_private = is_private;
         Ok(())
-    }
-
-    pub(super) fn rebuild_local_addresses(&mut self) {
-        let own = self
-            .endpoints
-            .iter()
-            .flat_map(|(_, it)| it.addresses.iter().map(|&address| (address, it.vlan)));
-        self.local =
-            own.chain(self.shared.iter().map(|&address| (address, self.config.vlan))).collect();
-        self.local.sort_unstable();
-        self.local.dedup();
     }
 }

@@ -50,15 +50,15 @@ impl Switch {
             .find(|(_, it)| it.dhcp == Some((transaction, client)) && it.vlan == origin.vlan);
         let (to, _) = requester.ok_or(DropReason::Unsolicited)?;
         validate_for_host(&mut frame, ip)?;
-        if kind == Kind::Ack && !lease.is_unspecified() {
+        let group = self.is_multi_destination(ip.destination).then_some(Mac::BROADCAST);
+        if let Some(bound) = self.bound.filter(|_| Some(to) == self.host) {
+            // The host's client may send by its routes, and still listen on the interface. The
+            // address that it sets there reaches the switch as a shared one.
+            self.deliver(origin, bound, self.copy(&frame)?, group)?;
+        } else if kind == Kind::Ack && !lease.is_unspecified() {
             self.lease(to, lease)?;
         }
-        self.deliver(
-            origin,
-            to,
-            frame,
-            self.is_multi_destination(ip.destination).then_some(Mac::BROADCAST),
-        )
+        self.deliver(origin, to, frame, group)
     }
 
     /// Checks that a request names only the endpoint's own addresses. Only the host may use the

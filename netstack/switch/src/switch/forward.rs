@@ -47,7 +47,9 @@ impl Switch {
             endpoint.mac = Some(source);
             endpoint.vlan
         };
-        let origin = Origin { port: from, vlan, mac: source };
+        let is_bound = Some(from) == self.bound;
+        let port = if is_bound { self.host.ok_or(DropReason::NotGranted)? } else { from };
+        let origin = Origin { port, vlan, mac: source, destination, is_bound };
         match u16::from_be_bytes([high, low]) {
             ethertype @ (IPV4 | IPV6) => self.handle_packet(origin, frame, ethertype == IPV6),
             ARP => self.handle_neighbour(origin, Message::parse_arp(&frame[IP_OFFSET..])?),
@@ -69,6 +71,12 @@ impl Switch {
         let payload = frame
             .get(IP_OFFSET + ip.payload_start..IP_OFFSET + ip.total_len)
             .ok_or(DropReason::Malformed)?;
+        if let Some(count) = &mut self.unfinished_checksums
+            && origin.port == PortId::UPLINK
+            && let Some(partial) = transport::unfinished_checksum(&ip, payload)
+        {
+            (offload.checksum, *count) = (partial, *count + 1);
+        }
         transport::check_offload(&ip, payload, &mut offload)?;
         *frame.offload_mut() = offload;
         frame.truncate(IP_OFFSET + ip.total_len);
@@ -94,6 +102,9 @@ impl Switch {
             }
             _ if self.is_multi_destination(ip.destination) => {
                 return self.handle_multicast(origin, frame, &ip, &tuple);
+            }
+            _ if self.answers_probe(origin.port, &tuple) => {
+                return self.handle_probe_answer(origin.port, origin.mac, &tuple, kind);
             }
             _ => {}
         }
@@ -172,7 +183,7 @@ impl Switch {
         ip: &IpInfo,
         route: &Route,
     ) -> Result<(), DropReason> {
-        if Some(route.to) == self.host {
+        if Some(route.to) == self.host || Some(route.to) == self.bound {
             validate_for_host(&mut frame, ip)?;
         }
         if let Some((old, new)) = &route.translation {
@@ -195,9 +206,21 @@ impl Switch {
         mut frame: Packet,
         group: Option<Mac>,
     ) -> Result<(), DropReason> {
+        let is_private =
+            |port: PortId| self.endpoints.0[port.index()].as_ref().is_some_and(|it| it.is_private);
+        if origin.is_bound {
+            return Ok(());
+        } else if !self.config.private.is_empty()
+            && (to == PortId::UPLINK && is_private(origin.port)
+                || origin.port == PortId::UPLINK && is_private(to))
+        {
+            return Err(DropReason::Private);
+        }
         // A frame for the uplink keeps its destination, since the endpoint resolved the next hop
         // itself.
-        if let Some(mac) = group.or_else(|| self.endpoint_mac(to)) {
+        if let Some(mac) =
+            group.filter(|_| Some(to) != self.bound).or_else(|| self.endpoint_mac(to))
+        {
             frame[..6].copy_from_slice(&mac.0);
         }
         let source = if origin.port == PortId::UPLINK { origin.mac } else { INNER_MAC };
@@ -206,7 +229,7 @@ impl Switch {
 
     /// An endpoint's MAC address, or broadcast if it has sent nothing yet. `None` for the uplink.
     #[inline]
-    fn endpoint_mac(&self, port: PortId) -> Option<Mac> {
+    pub(super) fn endpoint_mac(&self, port: PortId) -> Option<Mac> {
         self.endpoints.0[port.index()].as_ref().map(|it| it.mac.unwrap_or(Mac::BROADCAST))
     }
 
@@ -218,6 +241,7 @@ impl Switch {
         destination: Mac,
         mut frame: Packet,
     ) -> Result<(), DropReason> {
+        let destination = if Some(to) == self.bound { self.config.mac } else { destination };
         frame[..6].copy_from_slice(&destination.0);
         frame[6..12]
             .copy_from_slice(&if to == PortId::UPLINK { self.config.mac } else { INNER_MAC }.0);

@@ -54,7 +54,7 @@ impl Switch {
         {
             return Err(DropReason::Spoofed);
         } else {
-            self.open_reply_flow(origin.port, tuple);
+            self.open_reply_flow(origin, tuple);
         }
         let claims =
             self.claims.on(service(Protocol::UDP, tuple.destination_port)).iter().filter(|claim| {
@@ -82,21 +82,24 @@ impl Switch {
 
     /// Opens a flow for the unicast replies to a multicast. Any host may reply, so the flow has a
     /// wildcard destination. Replies do not renew it.
-    fn open_reply_flow(&mut self, from: PortId, tuple: &FiveTuple) {
-        let wildcard = with_any_destination(*tuple);
+    fn open_reply_flow(&mut self, origin: Origin, tuple: &FiveTuple) {
+        let (from, wildcard) = (origin.port, with_any_destination(*tuple));
         let handle = self
             .flows
             .find(&wildcard, true, self.now)
             .or_else(|| self.flows.insert(from, &wildcard, &wildcard, false));
         if let Some(handle) = handle.filter(|it| it.port == from) {
-            self.flows.get(handle).observe(PacketKind::Udp, true, self.now);
+            let flow = self.flows.get(handle);
+            flow.observe(PacketKind::Udp, true, self.now);
+            flow.is_bound = origin.is_bound;
         }
     }
 
     /// The endpoint that recently sent a multicast from the source address and port of `outside`.
     #[inline(never)]
     pub(super) fn multicast_sender(&mut self, outside: FiveTuple) -> Option<PortId> {
-        self.flows.find(&with_any_destination(outside), false, self.now).map(|it| it.port)
+        let handle = self.flows.find(&with_any_destination(outside), false, self.now)?;
+        Some(self.bound.filter(|_| self.flows.get(handle).is_bound).unwrap_or(handle.port))
     }
 
     /// Delivers a copy of a frame to each of `ports`.
@@ -154,8 +157,12 @@ impl Switch {
             return Err(DropReason::Unsolicited);
         }
         let source = if v6 { QUERIER.ip() } else { Ipv4Addr::UNSPECIFIED.into() };
-        let ports: Vec<_> =
-            self.endpoints.iter().filter(|(_, it)| it.vlan == vlan).map(|(port, _)| port).collect();
+        let ports: Vec<_> = self
+            .endpoints
+            .iter()
+            .filter(|(_, it)| it.vlan == vlan && !it.is_private)
+            .map(|(port, _)| port)
+            .collect();
         ports.into_iter().try_for_each(|port| {
             self.send(port, vlan, Query::build_general(version, source, &self.pool))
         })

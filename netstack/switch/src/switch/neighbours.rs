@@ -5,9 +5,10 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use ipnet::IpNet;
 use pinnace_discovery::neighbour::{Advert, Message, Request, announcement};
 use pinnace_dma::Mac;
-use pinnace_wire::address::stand_in_router;
+use pinnace_wire::address::{is_link_local, stand_in_gateway};
 
 use super::{INNER_MAC, Origin, PortId, Switch};
 use crate::{DropReason, endpoint::NeighbourQuery, packet::PackedIp};
@@ -45,7 +46,7 @@ impl Switch {
         let (requester, target) = (PackedIp::from(request.source), PackedIp::from(request.target));
         let is_local = self.local_vlan(target) == Some(origin.vlan);
         if origin.port == PortId::UPLINK {
-            return if !is_local {
+            return if !is_local || self.is_private(target) {
                 Err(DropReason::NotForUs)
             } else if self.local_vlan(requester) == Some(origin.vlan) {
                 Err(DropReason::BadSource)
@@ -55,25 +56,32 @@ impl Switch {
             };
         }
         let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
-        let real = self.real_router(target).unwrap_or(target);
-        let endpoint = &mut self.endpoints[origin.port];
+        let real = self.real_router(requester, target).unwrap_or(target);
+        let is_local = is_local || self.is_private(target);
+        // A router may ignore a request from outside its subnet.
+        let shared = self.shared.iter().copied().find(|it| it.is_v4() == target.is_v4());
+        let shared = shared.filter(|_| real != target && origin.vlan == self.config.vlan);
+        // The reply to a bound socket's request goes to the interface that it was sent from.
+        let port = self.bound.filter(|_| origin.is_bound).unwrap_or(origin.port);
+        let endpoint = &self.endpoints[origin.port];
         // An endpoint's announcements and probes are ignored, since the switch sends its own.
         if endpoint.has(target) || target == requester || !requester.is_unicast() && target != alias
         {
             return Ok(());
-        } else if is_local || target == alias {
+        } else if is_local || target == alias || endpoint.is_private {
             let reply = request.reply(origin.mac, INNER_MAC, false, &self.pool);
-            return self.send(origin.port, origin.vlan, reply);
+            return self.send(port, origin.vlan, reply);
         }
         let target = real;
         let source = match endpoint.addresses.iter().find(|it| it.is_v4() == target.is_v4()) {
-            _ if endpoint.has(requester) => requester,
+            _ if endpoint.has(requester) => shared.unwrap_or(requester),
             // The source may be a link-local address that the endpoint derived from its own MAC
             // address.
             Some(&own) if !target.is_v4() => own,
             None if !target.is_v4() && origin.vlan == self.config.vlan => link_local,
             _ => return Err(DropReason::Spoofed),
         };
+        let endpoint = &mut self.endpoints[port];
         if endpoint.queries.len() >= MAX_QUERIES && !endpoint.queries.contains_key(&target) {
             // A resolved entry is evicted. The endpoint will ask again if it needs it.
             let known = endpoint
@@ -98,18 +106,25 @@ impl Switch {
         self.send(PortId::UPLINK, origin.vlan, request.build(None, &self.pool))
     }
 
-    /// The real gateway, if `target` is a [stand-in](stand_in_router) for one.
-    fn real_router(&self, target: PackedIp) -> Option<PackedIp> {
-        self.config
-            .addresses
-            .iter()
-            .filter_map(|&net| stand_in_router(net))
-            .find(|(_, it)| *it == target.ip())?;
-        self.config
-            .gateways
-            .iter()
-            .map(|&it| PackedIp::from(it))
-            .find(|it| it.is_v4() == target.is_v4())
+    /// The real gateway, if `target` is a [stand-in](stand_in_gateway) for one that is outside the
+    /// requester's subnet.
+    fn real_router(&self, requester: PackedIp, target: PackedIp) -> Option<PackedIp> {
+        let (own, config) = (requester.ip(), &self.config);
+        let gateway = *config.gateways.iter().find(|it| it.is_ipv4() == target.is_v4())?;
+        let stands_in = |net: IpNet| {
+            !net.contains(&gateway)
+                && !is_link_local(gateway)
+                && stand_in_gateway(net).is_some_and(|(_, it)| it == target.ip())
+        };
+        // The switch is not told the prefix of an endpoint's own address. It is that of a pool, or
+        // else taken to be no longer than a usual subnet's.
+        let is_elsewhere = !config.addresses.iter().any(|net| net.contains(&own));
+        let pools = config.pools.iter().map(|it| it.net).filter(|net| net.contains(&own));
+        let prefixes =
+            (1..=if own.is_ipv4() { 24 } else { 64 }).chain(pools.map(|it| it.prefix_len()));
+        let mut guesses = prefixes.filter_map(|len| IpNet::new(own, len).ok());
+        (config.addresses.iter().copied().any(stands_in) || is_elsewhere && guesses.any(stands_in))
+            .then(|| gateway.into())
     }
 
     /// Handles a neighbour's MAC address, and passes it to the endpoints that have asked for it.
@@ -151,6 +166,9 @@ impl Switch {
 
     /// Sends a gratuitous ARP or an unsolicited neighbour advertisement on the uplink.
     pub(super) fn announce(&mut self, address: PackedIp, vlan: u16) {
+        if self.is_private(address) {
+            return;
+        }
         let frame = announcement(address.ip(), self.config.mac, &self.pool);
         let outcome = self.send(PortId::UPLINK, vlan, frame);
         self.count_drop(outcome);

@@ -12,7 +12,7 @@ use crate::{
 
 impl Switch {
     /// Handles a router solicitation or advertisement. Advertisements go to the endpoints that have
-    /// solicited one, and never to the host.
+    /// solicited one. The host gets them on the uplink's own interface, and never on its TAP.
     pub(super) fn handle_routers(
         &mut self,
         origin: Origin,

@@ -1,23 +1,15 @@
 //! Routes a unicast packet: by its flow, or else by a listening rule.
 
-use core::net::Ipv4Addr;
-
 use super::{Origin, PortId, Switch};
 use crate::{
     DropReason, Protocol,
-    claims::Claim,
     flows::FlowHandle,
     packet::{
         FiveTuple, PackedIp, service,
-        transport::{PacketKind, RST},
+        transport::{PacketKind, RST, SYN},
     },
     route::Route,
 };
-
-const LOOPBACK: PackedIp = PackedIp::v4(Ipv4Addr::LOCALHOST);
-/// The lowest source port that port translation picks.
-const FIRST_NAT_PORT: u16 = 49_152;
-const NAT_PORT_ATTEMPTS: u16 = 64;
 
 impl Switch {
     /// Decides which switch port a unicast packet goes to, and whether it is translated.
@@ -32,18 +24,30 @@ impl Switch {
             self.check_inbound_addresses(origin, tuple.source, tuple.destination)?;
             self.inbound(tuple, kind)?
         } else if tuple.destination == self.alias() {
-            self.through_alias(origin.port, tuple, kind)?
+            self.through_alias(origin, tuple, kind)?
+        } else if tuple.destination == tuple.source && Some(origin.port) == self.host {
+            self.host_to_guest(origin, tuple, kind)?
+        } else if self.local_vlan(tuple.destination) == Some(origin.vlan)
+            || self.is_private(tuple.destination)
+        {
+            self.between_endpoints(origin, tuple, kind)?
         } else {
-            let local = self.local_vlan(tuple.destination) == Some(origin.vlan);
-            let outside = self.outbound(origin.port, tuple, kind)?;
-            if local {
-                let (to, inside) = self.inbound(&outside.unwrap_or(*tuple), kind)?;
-                (to, inside.or(outside))
-            } else {
-                (PortId::UPLINK, outside)
-            }
+            (PortId::UPLINK, self.outbound(origin, tuple, kind)?)
         };
         Ok(Route { to, translation: new.map(|new| (*tuple, new)) })
+    }
+
+    /// Routes a packet from one endpoint to another.
+    #[inline(always)]
+    pub(super) fn between_endpoints(
+        &mut self,
+        origin: Origin,
+        tuple: &FiveTuple,
+        kind: PacketKind,
+    ) -> Result<(PortId, Option<FiveTuple>), DropReason> {
+        let outside = self.outbound(origin, tuple, kind)?;
+        let (to, inside) = self.inbound(&outside.unwrap_or(*tuple), kind)?;
+        Ok((to, inside.or(outside)))
     }
 
     /// The address at which endpoints reach the host's loopback.
@@ -62,6 +66,7 @@ impl Switch {
     ) -> Result<(), DropReason> {
         match self.local_vlan(destination) {
             None => Err(DropReason::NotForUs),
+            Some(_) if self.is_private(destination) => Err(DropReason::Private),
             Some(vlan) if vlan != origin.vlan => Err(DropReason::WrongVlan),
             Some(_) => self.check_remote_source(origin, source),
         }
@@ -76,13 +81,14 @@ impl Switch {
     ) -> Result<(), DropReason> {
         let possible = source.is_unicast()
             && source != self.alias()
+            && !self.is_private(source)
             && self.local_vlan(source) != Some(origin.vlan);
         if possible { Ok(()) } else { Err(DropReason::BadSource) }
     }
 
     /// Finds the endpoint for a packet to a local address, and the new 5-tuple if it is translated.
     #[inline(always)]
-    fn inbound(
+    pub(super) fn inbound(
         &mut self,
         tuple: &FiveTuple,
         kind: PacketKind,
@@ -96,7 +102,8 @@ impl Switch {
             // group.
             if !(kind.is_syn() && flow.is_closed()) {
                 flow.observe(kind, false, self.now);
-                return Ok((handle.port, flow.inside.as_ref().map(|inside| inside.reversed())));
+                let to = self.bound.filter(|_| flow.is_bound).unwrap_or(handle.port);
+                return Ok((to, flow.inside.as_ref().map(|inside| inside.reversed())));
             }
             self.flows.remove(handle);
         }
@@ -106,6 +113,14 @@ impl Switch {
                 .map(|port| (port, None))
                 .ok_or(DropReason::Unsolicited);
         };
+        if self.is_restarting()
+            && tuple.protocol == Protocol::TCP
+            && !kind.is_syn()
+            && self.endpoints[to].config.group.is_some()
+        {
+            // The member that has this connection may be missing, and any other would reset it.
+            return Err(DropReason::Restarting);
+        }
         // If the flow table is full, the hash keeps the connection on this member until the group
         // changes.
         if self.endpoints[to].is_tracked()
@@ -117,8 +132,7 @@ impl Switch {
         Ok((to, None))
     }
 
-    /// The endpoint whose rule matches a packet. A draining endpoint is chosen only if no other
-    /// matches.
+    /// The endpoint whose rule matches a packet.
     #[inline(always)]
     pub(super) fn listener(&self, tuple: &FiveTuple) -> Option<PortId> {
         match self.claims.on(service(tuple.protocol, tuple.destination_port)) {
@@ -127,33 +141,16 @@ impl Switch {
         }
     }
 
-    /// Chooses among several claims on one port.
-    #[inline(never)]
-    fn pick_group_member(&self, claims: &[Claim], tuple: FiveTuple) -> Option<PortId> {
-        let candidates = claims
-            .iter()
-            .filter(|claim| claim.matches(&tuple, &self.endpoints))
-            .map(|claim| claim.port);
-        // Rendezvous hashing: when a member joins or leaves, only its own share of connections
-        // moves.
-        let hash = self.flows.hash(&tuple);
-        let score = |port: PortId| {
-            let mixed = (hash ^ u64::from(port.0).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-                .wrapping_mul(0xd6e8_feb8_6659_fd93);
-            (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93)
-        };
-        candidates.max_by_key(|&port| (!self.endpoints[port].is_draining, score(port)))
-    }
-
     /// Checks a packet from an endpoint, and updates its flow. Returns the new 5-tuple if it is
     /// translated.
     #[inline(always)]
     fn outbound(
         &mut self,
-        from: PortId,
+        origin: Origin,
         tuple: &FiveTuple,
         kind: PacketKind,
     ) -> Result<Option<FiveTuple>, DropReason> {
+        let from = origin.port;
         if !self.endpoints[from].has(tuple.source) || !tuple.destination.is_unicast() {
             return Err(DropReason::Spoofed);
         }
@@ -167,32 +164,37 @@ impl Switch {
         });
         let handle = match own {
             Some(handle) => handle,
-            None => match self.open(from, tuple, kind, found.is_some())? {
+            None => match self.open(origin, tuple, kind, found.is_some())? {
                 Some(handle) => handle,
                 None => return Ok(None),
             },
         };
         let flow = self.flows.get(handle);
         flow.observe(kind, true, self.now);
+        flow.next_hop = origin.destination.0;
+        // The host's other sockets use the interface too, until its TAP has routes.
+        flow.is_bound = origin.is_bound && (flow.is_bound || kind.opens_flow());
         Ok(flow.inside.is_some().then_some(flow.outside))
     }
 
-    /// Opens a flow for an outgoing packet that has none, unless a listening rule covers the
-    /// replies. `taken` is whether another flow already has this tuple on the outside.
+    /// Opens a flow for an outgoing packet that has none, if it needs one.
+    /// `taken` is whether another flow already has this tuple on the outside.
     #[inline]
     fn open(
         &mut self,
-        from: PortId,
+        origin: Origin,
         tuple: &FiveTuple,
         kind: PacketKind,
         taken: bool,
     ) -> Result<Option<FlowHandle>, DropReason> {
-        let (answer, endpoints) = (tuple.reversed(), &self.endpoints);
+        let (from, answer, endpoints) = (origin.port, tuple.reversed(), &self.endpoints);
         let claims = self.claims.on(service(tuple.protocol, tuple.source_port));
         let listens =
             claims.iter().any(|claim| claim.port == from && claim.matches(&answer, endpoints));
         let (tracked, resets) = (
-            endpoints[from].is_tracked(),
+            // An established connection needs a flow, so that it can be reset if the endpoint ends.
+            endpoints[from].is_tracked()
+                || matches!(kind, PacketKind::Tcp { flags, .. } if flags & SYN == 0),
             matches!(kind, PacketKind::Tcp { flags, .. } if flags & RST != 0),
         );
         match kind {
@@ -206,8 +208,8 @@ impl Switch {
         }
         let clashes =
             taken || kind != PacketKind::EchoRequest && self.is_claimed_by_other(from, tuple);
-        let starts = kind.is_syn() || matches!(kind, PacketKind::Udp | PacketKind::EchoRequest);
-        let outside = match (clashes, starts) {
+        // A bound socket's packet is on the wire already, so it is too late to translate it.
+        let outside = match (clashes, kind.opens_flow() && !origin.is_bound) {
             (false, _) if resets => return Ok(None),
             (false, _) => *tuple,
             (true, true) => self.with_free_port(tuple)?,
@@ -224,60 +226,5 @@ impl Switch {
         holders
             .fold(None, |others, claim| Some(others.unwrap_or(true) && claim.port != from))
             .unwrap_or(false)
-    }
-
-    /// Returns `tuple` with a source port that no rule claims and no flow to that destination uses.
-    fn with_free_port(&mut self, tuple: &FiveTuple) -> Result<FiveTuple, DropReason> {
-        let mut tuple = *tuple;
-        for attempt in 0..NAT_PORT_ATTEMPTS {
-            let [low, high, ..] =
-                self.flows.hash(&tuple).wrapping_add(self.now.micros()).to_le_bytes();
-            tuple.source_port =
-                u16::from_le_bytes([low, high]).wrapping_add(attempt) | FIRST_NAT_PORT;
-            let claimed = tuple.protocol != Protocol::ICMP
-                && !self.claims.on(service(tuple.protocol, tuple.source_port)).is_empty();
-            if !claimed && self.flows.find(&tuple, true, self.now).is_none() {
-                return Ok(tuple);
-            }
-        }
-        Err(DropReason::FlowsFull)
-    }
-
-    /// Routes a packet to the alias address. The host sees it arrive on its loopback from the
-    /// alias, and its replies are translated back.
-    fn through_alias(
-        &mut self,
-        from: PortId,
-        tuple: &FiveTuple,
-        kind: PacketKind,
-    ) -> Result<(PortId, Option<FiveTuple>), DropReason> {
-        let host =
-            self.host.filter(|_| tuple.protocol.has_ports()).ok_or(DropReason::NotGranted)?;
-        if from == host {
-            return self.inbound(tuple, kind).map_err(|_| DropReason::NotGranted);
-        } else if !self.endpoints[from].has(tuple.source) {
-            return Err(DropReason::Spoofed);
-        }
-        let grants = &self.endpoints[from].config.grants;
-        if !grants
-            .iter()
-            .any(|it| (it.protocol, it.port) == (tuple.protocol, tuple.destination_port))
-        {
-            return Err(DropReason::NotGranted);
-        }
-        let handle = match self.flows.find_translated(from, tuple, self.now) {
-            Some(handle) => handle,
-            None => {
-                let outside = self.with_free_port(&FiveTuple {
-                    source: self.alias(),
-                    destination: LOOPBACK,
-                    ..*tuple
-                })?;
-                self.flows.insert(from, tuple, &outside, false).ok_or(DropReason::FlowsFull)?
-            }
-        };
-        let flow = self.flows.get(handle);
-        flow.observe(kind, true, self.now);
-        Ok((host, Some(flow.outside)))
     }
 }

@@ -69,6 +69,7 @@ impl Bed {
             gateways: vec!["10.0.0.1".parse().unwrap()],
             vlan: 0,
             pools: vec![pool("10.0.0.64/26", None), pool("10.7.0.0/24", Some(7))],
+            private: vec!["172.30.0.0/24".parse().unwrap()],
             alias: [169, 254, 77, 1].into(),
             reject_closed: false,
             max_flows: 1 << 12,

@@ -7,12 +7,13 @@ use std::{
 };
 
 use pinnace_attach::{
-    Attach, EndpointStatus, Line, Order, Reply, Request, Status, UplinkStatus, VERSION,
+    Attach, EndpointStatus, ExtendedRequest, Line, Order, Reply, Request, Status, UplinkStatus,
+    VERSION,
 };
 use pinnace_linux::SharedRing;
 use pinnace_switch::EndpointConfig;
 
-use super::{Client, ClientKey, ClientKind, Control};
+use super::{Client, ClientKey, ClientKind, Control, process::PacketProcess};
 use crate::{
     error::Error,
     packets::{
@@ -32,6 +33,15 @@ impl Control {
         uid: u32,
         pid: Option<i32>,
     ) -> Result<(), Error> {
+        let is_booting = match serde_json::from_slice(bytes) {
+            Ok(ExtendedRequest::Confirm) => {
+                self.confirm_within = None;
+                let _ = connection.send(&Reply::Done, &[]);
+                return Ok(());
+            }
+            Ok(ExtendedRequest::Attach { booting, .. }) => booting,
+            Err(_) => false,
+        };
         let refusal = match serde_json::from_slice(bytes) {
             Err(error) => format!("the request is not understood, or is over 4000 bytes: {error}"),
             Ok(Request::Status) => match status_file(&self.status()?) {
@@ -44,15 +54,17 @@ impl Control {
             Ok(Request::Attach(attach)) if !attach.grants.is_empty() && !self.shares_network_namespace(&connection) => {
                 "only a client in the host's own network namespace may grant its ports, on Linux 5.14 or later".into()
             }
-            Ok(Request::Attach(attach)) => match self.attach(&attach, descriptors, uid)? {
+            Ok(Request::Attach(attach)) => match self.attach(&attach, is_booting, descriptors, uid)? {
                 Ok((key, bell)) => {
                     // If the client has already gone, the main loop sees its connection close.
+                    let network = self.processes[key.uplink].network.clone();
                     let _ = connection.send(
-                        &Reply::Welcome(self.processes[key.uplink].network.clone()),
+                        &Reply::Welcome(network.clone()),
                         bell.as_ref().map(AsFd::as_fd).as_slice(),
                     );
                     let name = attach.name.chars().take(MAX_NAME).collect();
-                    self.clients.insert(key, Client { name, uid, pid, kind: ClientKind::Ring(connection) });
+                    let kind = ClientKind::Ring(connection, attach.addresses.is_none().then_some(network));
+                    self.clients.insert(key, Client { name, uid, pid, kind });
                     return Ok(());
                 }
                 Err(reason) => reason,
@@ -70,6 +82,7 @@ impl Control {
     fn attach(
         &mut self,
         attach: &Attach,
+        is_booting: bool,
         descriptors: Vec<OwnedFd>,
         owner: u32,
     ) -> Result<Result<(ClientKey, Option<OwnedFd>), String>, Error> {
@@ -89,6 +102,13 @@ impl Control {
                 names.join(" and ")
             ));
         };
+        let PacketProcess { uplink, network, .. } = &self.processes[key.uplink];
+        if addresses.is_none() && network.addresses.is_empty() {
+            return refuse(format!(
+                "{} has no address yet; see to the host's DHCP client",
+                uplink.name()
+            ));
+        }
         // Any other kind of file could block the packet process.
         let is_eventfd = |it: &OwnedFd| {
             fs::read_link(format!("/proc/self/fd/{}", it.as_raw_fd()))
@@ -101,7 +121,18 @@ impl Control {
         }) else {
             return refuse("after the connection, the request must carry a sealed memfd with rings of at most 4 MiB, and an eventfd".into());
         };
-        let config = EndpointConfig { owner, is_host: false, addresses, group, grants };
+        // A client keeps its ring when the switch restarts. The high bit sets it apart from a VM.
+        let identity = rustix::fs::fstat(&ring).ok().map(|it| it.st_ino | 1 << 63);
+        let is_booting = is_booting && group.is_some();
+        let config = EndpointConfig {
+            owner,
+            is_host: false,
+            addresses,
+            group,
+            grants,
+            identity,
+            is_booting,
+        };
         let command =
             Command::AttachRing { id: key.id, config, rules, offloads: !attach.no_offloads };
         Ok(self.processes[key.uplink]
@@ -112,7 +143,8 @@ impl Control {
     /// Serves one order from an endpoint's connection.
     pub(super) fn handle_order(&mut self, key: ClientKey) -> Result<(), Error> {
         let ClientKey { uplink, id } = key;
-        let Some(Client { kind: ClientKind::Ring(connection), .. }) = self.clients.get(&key) else {
+        let Some(Client { kind: ClientKind::Ring(connection, _), .. }) = self.clients.get(&key)
+        else {
             return Ok(());
         };
         let command = match connection.receive() {
@@ -139,11 +171,12 @@ impl Control {
         let first_key = |uplink| ClientKey { uplink, id: 0 };
         let mut uplinks = Vec::new();
         for (number, process) in self.processes.iter_mut().enumerate() {
-            let Ok((Message::Totals(counters, drops), _)) =
+            let Ok((Message::Totals(mut counters, mut drops), _)) =
                 process.execute(&Command::Totals, &[])?
             else {
                 continue;
             };
+            self.kernel[number].report(&mut counters, &mut drops);
             let mut endpoints = Vec::new();
             for (&ClientKey { id, .. }, Client { name, uid, pid, kind }) in
                 self.clients.range(first_key(number)..first_key(number + 1))
@@ -156,7 +189,7 @@ impl Control {
                 let kind = match kind {
                     ClientKind::Host => "host",
                     ClientKind::Vm(_) => "vm",
-                    ClientKind::Ring(_) => "ring",
+                    ClientKind::Ring(..) => "ring",
                     ClientKind::Usnetd(..) => "usnetd",
                 };
                 endpoints.push(EndpointStatus {

@@ -31,6 +31,8 @@ pub struct PacketProcess {
     pub network: Network,
     /// The name of the host's TAP.
     pub host_tap: Option<String>,
+    /// Why the host's sockets that are bound to the interface get no replies, if they do not.
+    pub bound_failure: Option<String>,
     socket: Line,
     /// Notifications that arrived while a reply was awaited.
     notifications: VecDeque<Message>,
@@ -84,10 +86,11 @@ impl PacketProcess {
             .map_err(host_error("start a packet process"))?;
         let uplink = plan.uplink.clone();
         match check_alive(&uplink, socket.wait(REPLY_TIMEOUT))? {
-            (Message::Ready(network, host_tap), _) => Ok(Self {
+            (Message::Ready { network, host_tap, bound_failure }, _) => Ok(Self {
                 uplink,
                 network,
                 host_tap,
+                bound_failure,
                 socket,
                 notifications: VecDeque::new(),
                 _child: child,
@@ -126,6 +129,11 @@ impl PacketProcess {
                 (message, mut descriptors) => return Ok(Ok((message, descriptors.pop()))),
             }
         }
+    }
+
+    /// Whether a notification has been read, and has yet to be handled.
+    pub fn has_notifications(&self) -> bool {
+        !self.notifications.is_empty()
     }
 
     /// Returns a waiting notification, without blocking.

@@ -14,12 +14,15 @@ use pinnace_switch::{EndpointConfig, PortId, Rule};
 use super::{
     Forwarder,
     messages::{Command, EndpointId, Message},
+    saved,
 };
 use crate::error::Error;
 
 pub const MAX_RING_CAPACITY: Capacity = Capacity::new(4 << 20).unwrap();
 /// The most batches that are still forwarded from an endpoint that is being detached.
 const MAX_FINAL_BATCHES: usize = 64;
+/// As many addresses and ports as fit in one message.
+const MAX_PORTS: usize = 2048;
 
 type CommandResult<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -91,8 +94,39 @@ impl Forwarder {
                 return Ok((Message::Report(self.switch.report(port(id)?)), None));
             }
             Command::Totals => return Ok((self.totals(), None)),
+            Command::SetNetwork(addresses, gateways) => {
+                self.switch.set_network(addresses, gateways)
+            }
+            Command::ListeningPorts | Command::UsedPorts => {
+                let sources =
+                    matches!(command, Command::UsedPorts).then(|| self.switch.guest_sources());
+                let ports =
+                    self.switch.guest_listeners().into_iter().chain(sources.into_iter().flatten());
+                return Ok((Message::Ports(ports.take(MAX_PORTS).collect()), None));
+            }
+            Command::SaveFlows => {
+                let switch = &self.switch;
+                let known =
+                    self.ports.values().filter_map(|&port| Some((switch.identity(port)?, port)));
+                let flows = known.flat_map(|(identity, port)| {
+                    switch.save_flows(port).map(move |it| (identity, it))
+                });
+                saved::write(descriptor()?.into(), flows)?;
+            }
+            Command::LoadFlows => {
+                self.waiting_flows = saved::read(descriptor()?.into())?;
+                Vec::from_iter(self.ports.values().copied())
+                    .into_iter()
+                    .for_each(|port| self.restore_flows(port));
+            }
         }
         Ok((Message::Done, None))
+    }
+
+    /// Gives an endpoint the flows that it had with the previous switch.
+    fn restore_flows(&mut self, port: PortId) {
+        let flows = self.switch.identity(port).and_then(|it| self.waiting_flows.remove(&it));
+        flows.into_iter().flatten().for_each(|flow| self.switch.restore_flow(port, flow));
     }
 
     fn attach(
@@ -105,6 +139,7 @@ impl Forwarder {
         let port = self.switch.attach(config, rules)?;
         set_link(self, port).inspect_err(|_| self.switch.detach(port))?;
         self.ports.insert(id, port);
+        self.restore_flows(port);
         Ok(())
     }
 
@@ -128,6 +163,8 @@ impl Forwarder {
                 .link
                 .counters(&mut |name, value| *counters.entry(name.into()).or_default() += value);
         }
+        let unfinished = self.switch.unfinished_checksums();
+        counters.extend(unfinished.map(|count| ("unfinished_checksums".to_owned(), count)));
         counters.extend(self.pcap.iter().map(|it| ("pcap_bytes_lost".to_owned(), it.lost())));
         Message::Totals(
             counters,

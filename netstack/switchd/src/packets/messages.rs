@@ -1,7 +1,11 @@
 //! The messages between the control process and a packet process.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
+use ipnet::IpNet;
 use pinnace_attach::Network;
 use pinnace_switch::{EndpointConfig, Report, Rule};
 use serde::{Deserialize, Serialize};
@@ -34,6 +38,17 @@ pub enum Command {
     Report(EndpointId),
     /// The reply is a [`Message::Totals`].
     Totals,
+    /// Replaces the shared addresses and the gateways.
+    SetNetwork(Vec<IpNet>, Vec<IpAddr>),
+    /// The reply is a [`Message::Ports`], with the TCP ports at which guests listen on the shared
+    /// addresses.
+    ListeningPorts,
+    /// Like `ListeningPorts`, and also for the ports from which guests have opened connections.
+    UsedPorts,
+    /// Writes the flows to the file that comes with the command.
+    SaveFlows,
+    /// Reads an earlier switch's flows from the file that comes with the command.
+    LoadFlows,
 }
 
 /// What a packet process sends: a reply to a [`Command`], or a notification.
@@ -47,8 +62,16 @@ pub enum Message {
     Report(Report),
     /// The uplink's counters, and the switch's drops by reason.
     Totals(BTreeMap<String, u64>, BTreeMap<String, u64>),
-    /// The first notification, with the uplink's network and the name of the host's TAP.
-    Ready(Network, Option<String>),
+    /// Some of the guests' TCP ports.
+    Ports(Vec<SocketAddr>),
+    /// The first notification.
+    Ready {
+        network: Network,
+        /// The name of the host's TAP.
+        host_tap: Option<String>,
+        /// Why the host's sockets that are bound to the interface get no replies, if they do not.
+        bound_failure: Option<String>,
+    },
     /// The last notification: the process exits because of this error.
     Failed(String),
     /// A notification for the operator.

@@ -9,18 +9,17 @@ use std::{
     time,
 };
 
-use ipnet::IpNet;
 use pinnace_attach::{Line, Network};
 use pinnace_dma::{Filter, Link, LinkInfo, Mac};
 use pinnace_linux::{
-    FrameLink, Framing, Hop, Interface, Macvtap, Route, Tap, Waiter,
+    BoundLink, FrameLink, Framing, Interface, Macvtap, Tap, Waiter,
     xdp::{XdpLink, XdpProgram},
 };
 use pinnace_sandbox::{
     Argument::{Fd, Int, Is, Lacks},
     Policy, allow, privileges,
 };
-use pinnace_switch::{Config, EndpointConfig, PortId, Switch};
+use pinnace_switch::{Config, EndpointConfig, PortId, SavedFlow, Switch};
 
 use super::{
     Forwarder,
@@ -28,9 +27,10 @@ use super::{
     pcap::Pcap,
 };
 use crate::{
+    connections,
     error::{Error, host_error},
     options::{Device, Options},
-    plan::{Plan, macvtap_name},
+    plan::{Plan, bound_tap_name, macvtap_name},
 };
 
 /// The size of the flow table, which takes about 120 MiB when it is full.
@@ -60,15 +60,16 @@ fn start(
     rustix::thread::set_name(c"pinnace-packets").map_err(host_error("name the process"))?;
     let waiter = Waiter::new().map_err(host_error("wait for frames"))?;
     waiter.interrupt_on(&control).map_err(host_error("wait for commands"))?;
-    let (link, is_polled) = open_uplink(options, plan, &waiter)?;
+    let OpenUplink { link, is_polled, marked } = open_uplink(options, plan, &waiter)?;
     let (uplink, addresses, gateways) =
-        (link.info(), plan.uplink.addresses.clone(), plan.uplink.gateways.clone());
+        (link.info(), plan.snapshot.addresses.clone(), plan.snapshot.gateways.clone());
     let config = Config {
         mac: uplink.mac,
         addresses: addresses.clone(),
         gateways: gateways.clone(),
         vlan: plan.uplink.vlan,
         pools: options.pools.clone(),
+        private: options.private.clone(),
         alias: options.alias,
         reject_closed: options.reject_closed,
         max_flows: MAX_FLOWS,
@@ -80,6 +81,8 @@ fn start(
         links: (0..=u8::MAX).map(|_| None).collect(),
         linked_ports: Vec::new(),
         ports: BTreeMap::new(),
+        bound: None,
+        waiting_flows: BTreeMap::new(),
         waiter,
         control,
         pcap: pcap.map(Pcap::new),
@@ -92,7 +95,16 @@ fn start(
     if let Some(pcap) = forwarder.pcap.clone() {
         forwarder.switch.capture(move |frame| pcap.add(frame));
     }
-    let host_tap = (!options.no_host).then(|| forwarder.add_host(options, plan)).transpose()?;
+    forwarder.switch.expect_rejoins(forwarder.now());
+    if matches!(plan.uplink.device, Device::Xdp(_)) {
+        forwarder.switch.expect_unfinished_checksums();
+    }
+    let host_tap = (!options.no_host).then(|| forwarder.add_host(plan)).transpose()?;
+    let bound_failure = plan
+        .followed()
+        .filter(|_| host_tap.is_some() && plan.uplink.vlan == 0)
+        .and_then(|interface| marked.and_then(|()| forwarder.add_bound_sockets(interface)).err())
+        .map(|error| error.to_string());
     forwarder.add_vms(plan)?;
 
     privileges::drop_all().map_err(host_error("give up privileges"))?;
@@ -103,7 +115,7 @@ fn start(
     pinnace_sandbox::confine(policies).map_err(host_error("confine the packet process"))?;
     let network =
         Network { mac: uplink.mac.0, mtu: uplink.mtu, addresses, gateways, alias: options.alias };
-    forwarder.notify(&Message::Ready(network, host_tap));
+    forwarder.notify(&Message::Ready { network, host_tap, bound_failure });
     Ok(forwarder)
 }
 
@@ -132,12 +144,16 @@ fn packet_policy(control: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Opens the uplink. Also returns whether its frames are in shared memory, and so can be polled.
-fn open_uplink(
-    options: &Options,
-    plan: &Plan,
-    waiter: &Waiter,
-) -> Result<(Box<dyn Link>, bool), Error> {
+struct OpenUplink {
+    link: Box<dyn Link>,
+    /// Whether the link's frames are in shared memory, and so can be polled.
+    is_polled: bool,
+    /// Whether the link's frames can be told from the host's own on the interface.
+    marked: io::Result<()>,
+}
+
+fn open_uplink(options: &Options, plan: &Plan, waiter: &Waiter) -> Result<OpenUplink, Error> {
+    let opened = |link, is_polled| OpenUplink { link, is_polled, marked: Ok(()) };
     let watch =
         |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(host_error("wait for frames"));
     let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
@@ -151,51 +167,58 @@ fn open_uplink(
                 let _ = std::fs::remove_file(plan.pin_path());
                 link.hook().pin(&plan.pin_path()).map_err(host_error("pin the XDP program"))?;
             }
-            Ok((Box::new(link), true))
+            Ok(opened(Box::new(link), true))
         }
         (Device::Macvtap(_), Some(interface @ Interface { mac: Some(mac), .. })) => {
-            let macvtap = Macvtap::create(&macvtap_name(interface), interface, None)
+            let macvtap = Macvtap::take_over(&macvtap_name(interface), interface)
                 .map_err(host_error("make a macvtap"))?;
             watch(macvtap.as_fd())?;
-            Ok((Box::new(FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface))), false))
+            let marked = macvtap.mark_frames();
+            let link = FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface));
+            Ok(OpenUplink { marked, ..opened(Box::new(link.restoring_destination()), false) })
         }
         (&Device::Vfio(address), _) => {
             // Endpoints may want any multicast group.
             let filter = Filter::PROMISCUOUS;
-            Ok((pinnace_vfio::open_link(address, plan.uplink.mac, &filter, waiter, 0)?, true))
+            Ok(opened(pinnace_vfio::open_link(address, plan.uplink.mac, &filter, waiter, 0)?, true))
         }
         _ => {
             let tap = Tap::open(&plan.uplink.name())?;
             watch(tap.as_fd())?;
             let (mac, mtu) = (plan.uplink.mac.unwrap_or(tap.peer_mac()), mtu(&tap.interface));
-            Ok((Box::new(FrameLink::new(tap, Framing::Virtio, mac, mtu)), false))
+            Ok(opened(Box::new(FrameLink::new(tap, Framing::Virtio, mac, mtu)), false))
         }
     }
 }
 
 impl Forwarder {
     /// Adds the host's kernel as an endpoint on a new TAP. Returns the TAP's name.
-    fn add_host(&mut self, options: &Options, plan: &Plan) -> Result<String, Error> {
+    fn add_host(&mut self, plan: &Plan) -> Result<String, Error> {
         let (port, tap) = (
             self.switch.attach(
-                EndpointConfig { is_host: true, ..EndpointConfig::default() },
+                EndpointConfig { is_host: true, identity: Some(HOST), ..EndpointConfig::default() },
                 &plan.allowed,
             )?,
             Tap::create("pinnace%d")?,
         );
         let (interface, LinkInfo { mac, mtu, .. }) = (tap.interface.clone(), self.uplink);
-        configure_host(
-            &interface,
-            mac,
-            mtu,
-            IpNet::from(std::net::IpAddr::from(options.alias)),
-            plan,
-        )
-        .map_err(host_error("set up the host's TAP"))?;
+        configure_host(&interface, mac, mtu).map_err(host_error("set up the host's TAP"))?;
         self.set_descriptor_link(port, tap, Framing::Virtio)
             .map_err(host_error("wait for the host's frames"))?;
         self.ports.insert(HOST, port);
+        // A peer may be the next to speak on a connection that the host has already opened.
+        for socket in connections::outgoing() {
+            self.switch.restore_flow(port, SavedFlow::established(socket.local, socket.remote));
+        }
         Ok(interface.name)
+    }
+
+    fn add_bound_sockets(&mut self, interface: &Interface) -> io::Result<()> {
+        let link = BoundLink::open(&bound_tap_name(interface), interface)?;
+        let wakeup = link.as_fd().try_clone_to_owned()?;
+        let port = self.switch.attach_bound_sockets().map_err(io::Error::other)?;
+        self.bound = Some(port);
+        self.set_link(port, Box::new(link), false, Some(wakeup))
     }
 
     fn add_vms(&mut self, plan: &Plan) -> Result<(), Error> {
@@ -205,6 +228,7 @@ impl Forwarder {
                 EndpointConfig {
                     addresses,
                     grants: vm.grants.clone(),
+                    identity: Some(id),
                     ..EndpointConfig::default()
                 },
                 &vm.rules,
@@ -222,27 +246,15 @@ impl Forwarder {
     }
 }
 
-/// Gives the host's TAP its addresses and routes. They vanish with the TAP, so none is journalled.
-fn configure_host(
-    tap: &Interface,
-    mac: Mac,
-    mtu: u16,
-    alias: IpNet,
-    plan: &Plan,
-) -> io::Result<()> {
+/// Prepares the host's TAP for the addresses and routes that the control process gives it.
+fn configure_host(tap: &Interface, mac: Mac, mtu: u16) -> io::Result<()> {
     tap.configure("ipv6", "accept_ra", "0")?;
     tap.configure("ipv6", "accept_dad", "0")?;
     // Only the switch can put a packet for the loopback here, and only for a granted port.
     tap.configure("ipv4", "route_localnet", "1")?;
-    tap.bring_up(Some((mac, mtu.into())))?;
-    plan.uplink.addresses.iter().try_for_each(|&net| tap.add_address(net))?;
-    Route::new(alias, Hop { interface: tap.index, gateway: None }, 0).add()?;
-    for mut route in plan.routes.iter().cloned() {
-        route.hops[0].interface = tap.index;
-        match route.add() {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
-    }
-    Ok(())
+    // A guest's replies to the host come from the host's own address. The switch lets no such
+    // packet in from the wire.
+    tap.configure("ipv4", "accept_local", "1")?;
+    tap.configure("ipv4", "rp_filter", "2")?;
+    tap.bring_up(Some((mac, mtu.into())))
 }

@@ -109,9 +109,10 @@ pub fn join(
     let (link, addressing) =
         switch.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
     let (waiter, pair) = (Waiter::new().map_err(failed)?, sockets().map_err(failed)?);
+    let lease = lease(&addressing);
     helpers.push(switch.start_agent(&ring_device, &waiter).map_err(failed)?);
     helpers.push(
-        Helper::start(|supervisor| bridge(&pair, &ring_device, link, &waiter, supervisor))
+        Helper::start(|supervisor| bridge(&pair, &ring_device, link, lease, &waiter, supervisor))
             .map_err(failed)?,
     );
 
@@ -126,12 +127,24 @@ pub fn join(
     Ok((theirs, link))
 }
 
+/// What the bridge leases to a guest that asks by DHCP: its IPv4 address, unless it is to get one
+/// from the network's own server.
+fn lease(addressing: &Addressing) -> Option<Addresses> {
+    let guest = addressing.fixed().find(|net| net.addr().is_ipv4())?;
+    let router = addressing.gateways.iter().copied().find(IpAddr::is_ipv4);
+    let router = router.or_else(|| guest.hosts().find(|&it| it != guest.addr()))?;
+    let router = IpNet::new_assert(router, guest.prefix_len());
+    (!addressing.addresses.contains(&Address::Dhcp))
+        .then_some(Addresses { guest: guest.addr(), router })
+}
+
 /// Moves frames between the guest's socket and a ring to the switch. The switch is not given
 /// the socket, since whoever else holds one can make it block.
 fn bridge(
     [theirs, ours]: &[OwnedFd; 2],
     ring_device: &RingDevice,
     link: LinkInfo,
+    lease: Option<Addresses>,
     waiter: &Waiter,
     supervisor: &HelperSocket,
 ) -> HelperResult {
@@ -139,7 +152,12 @@ fn bridge(
         Channel::new(ring_device.ring.map()?, Side::Guest, ring_device.bell.clone()),
         link,
     );
-    let mut socket = FrameLink::new(ours, Framing::Datagram, link.mac, link.mtu);
+    // DHCP replies come from the relay's MAC address, since a guest ignores frames from its own.
+    let plain = FrameLink::new(ours, Framing::Datagram, pinnace_relay::LINK.mac, link.mtu);
+    let mut socket: Box<dyn Link> = match lease {
+        Some(addresses) => Box::new(DhcpServer::unfiltered(plain, addresses)),
+        None => Box::new(plain),
+    };
     waiter.watch(ours, 0)?;
     let common = supervisor
         .enter_sandbox(waiter, &[ours.as_fd(), theirs.as_fd(), ring_device.bell.as_fd()])?;

@@ -21,6 +21,7 @@ pub fn config() -> Config {
         gateways: vec![[10, 0, 0, 1].into()],
         vlan: 0,
         pools: vec![AddressPool { net: "10.0.0.64/26".parse().unwrap(), vlan: Some(7) }],
+        private: vec!["10.9.0.0/24".parse().unwrap()],
         alias: [169, 254, 77, 1].into(),
         reject_closed: true,
         max_flows: 64,
