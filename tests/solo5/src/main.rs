@@ -89,7 +89,8 @@ fn run_command(host: &Host, words: &[&str]) {
             say!("clocks {wall} {} {}", Host::wall_nanos() - wall, host.nanos() - before);
         }
         ["copy"] => copy(host),
-        ["serve", ref addresses @ ..] => serve::serve(host, addresses),
+        ["serve", ref addresses @ ..] => serve::serve(host, serve::ECHO, addresses),
+        ["web", ref addresses @ ..] => serve::serve(host, serve::WEB, addresses),
         ["call", call, a, b, c, d] => {
             say!("result {}", abi::call(number(call), [a, b, c, d].map(number)))
         }

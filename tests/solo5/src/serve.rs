@@ -1,7 +1,10 @@
-//! A TCP echo service on each net device, with a stack that checks every checksum.
+//! A TCP echo service or a web page on each net device, with a stack that checks every checksum.
 
 use alloc::vec::Vec;
-use core::task::{Poll, Waker};
+use core::{
+    task::{Poll, Waker},
+    time::Duration,
+};
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Pool};
 use pinnace_stack::{Config, ConnectionId, Stack, Tcp};
@@ -9,7 +12,21 @@ use pinnace_time::Instant;
 
 use crate::abi::{Host, NET};
 
-const PORT: u16 = 7;
+pub struct Service {
+    port: u16,
+    /// How long the stack runs before it listens.
+    boot_time: Duration,
+    /// The answer to each request head. Without one, the service echoes.
+    response: Option<&'static str>,
+}
+
+pub const ECHO: Service = Service { port: 7, boot_time: Duration::ZERO, response: None };
+/// Like the MirageOS example, this listens on port 8081, and not at once.
+pub const WEB: Service = Service {
+    port: 8081,
+    boot_time: Duration::from_secs(1),
+    response: Some("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nsolo5"),
+};
 
 struct Device<'a> {
     host: &'a Host,
@@ -49,8 +66,8 @@ impl Link for Device<'_> {
     }
 }
 
-/// Serves echo on every net device. The first device takes the first of `addresses`, and so on.
-pub fn serve(host: &Host, addresses: &[&str]) -> ! {
+/// Runs `service` on every net device. The first device takes the first of `addresses`, and so on.
+pub fn serve(host: &Host, service: Service, addresses: &[&str]) -> ! {
     let now = || Instant::from_micros(host.nanos() / 1000);
     let start = |((handle, _), address): ((usize, _), &&str)| {
         let (device, addresses) =
@@ -62,22 +79,30 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
             buffer_memory: 1 << 20,
             ..Config::new([1; 32])
         };
-        let mut stack = Stack::new(&config, device.info(), now());
-        let listener = stack.tcp().listen(PORT, 16).expect("a free port");
-        (device, stack, listener, Vec::new())
+        let stack = Stack::new(&config, device.info(), now());
+        (device, stack, None, Vec::new())
     };
     let (mut services, mut ready): (Vec<_>, u64) =
         (host.devices(NET).zip(addresses).map(start).collect(), 0);
     say!("echoing");
+    let booted = now() + service.boot_time;
     loop {
-        let mut deadline = Instant::NEVER;
+        let has_booted = now() >= booted;
+        let mut deadline = if has_booted { Instant::NEVER } else { booted };
         for (device, stack, listener, clients) in &mut services {
+            if has_booted && listener.is_none() {
+                *listener = Some(stack.tcp().listen(service.port, 16).expect("a free port"));
+            }
             device.is_ready = ready >> device.handle & 1 == 1;
             stack.receive(device, now()).expect("a sound link");
-            while let Poll::Ready(id) = stack.tcp().accept(*listener, Waker::noop()) {
+            while let Some(listener) = *listener
+                && let Poll::Ready(id) = stack.tcp().accept(listener, Waker::noop())
+            {
                 clients.push((id, Vec::new()));
             }
-            clients.retain_mut(|(id, pending)| echo(&mut stack.tcp(), *id, pending));
+            clients.retain_mut(|(id, pending)| {
+                answer(&mut stack.tcp(), *id, pending, service.response)
+            });
             stack.transmit(device).expect("a sound link");
             deadline = deadline.min(stack.deadline());
         }
@@ -86,12 +111,21 @@ pub fn serve(host: &Host, addresses: &[&str]) -> ! {
     }
 }
 
-/// Sends back what has arrived, through `pending`. Returns false once the connection is closed.
-fn echo(tcp: &mut Tcp<'_>, id: ConnectionId, pending: &mut Vec<u8>) -> bool {
+/// Answers what has arrived, through `pending`. Returns false once the connection is closed.
+fn answer(
+    tcp: &mut Tcp<'_>,
+    id: ConnectionId,
+    pending: &mut Vec<u8>,
+    response: Option<&str>,
+) -> bool {
     loop {
         let moved = if pending.is_empty() {
             tcp.receive(id, Waker::noop(), |bytes| {
-                pending.extend(bytes);
+                match response {
+                    Some(text) if bytes.ends_with(b"\r\n\r\n") => pending.extend(text.as_bytes()),
+                    Some(_) => {}
+                    None => pending.extend(bytes),
+                }
                 bytes.len()
             })
         } else {

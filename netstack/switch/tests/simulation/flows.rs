@@ -52,7 +52,7 @@ fn a_tcp_flow_expires_according_to_its_state() {
 }
 
 #[test]
-fn a_listener_keeps_no_state_and_a_flow_comes_before_it() {
+fn a_listener_keeps_no_state_for_a_handshake_and_a_flow_comes_before_it() {
     let mut bed = Bed::new();
     let group = || EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() };
     let (alone, listener, caller) =

@@ -17,7 +17,7 @@ pub fn arp(operation: u8, mac: [u8; 6], from: [u8; 4], to: [u8; 4]) -> Vec<u8> {
         .concat()
 }
 
-fn own(bed: &mut Bed, address: &str, rules: &[&str]) -> PortId {
+pub fn own(bed: &mut Bed, address: &str, rules: &[&str]) -> PortId {
     bed.join(
         EndpointConfig {
             owner: 1000,

@@ -2,7 +2,9 @@
 
 #![cfg(test)]
 
+mod addresses;
 mod bed;
+mod endings;
 mod flows;
 mod fragments;
 mod frames;

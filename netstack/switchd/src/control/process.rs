@@ -85,7 +85,7 @@ impl PacketProcess {
         let child = Child::fork(|| packets::main(options, plan, theirs, pcap))
             .map_err(host_error("start a packet process"))?;
         let uplink = plan.uplink.clone();
-        match check_alive(&uplink, socket.wait(REPLY_TIMEOUT))? {
+        match check_alive(&uplink, &socket, socket.wait(REPLY_TIMEOUT))? {
             (Message::Ready { network, host_tap, bound_failure }, _) => Ok(Self {
                 uplink,
                 network,
@@ -121,7 +121,7 @@ impl PacketProcess {
             return Ok(Err(error.to_string()));
         }
         loop {
-            match check_alive(&self.uplink, self.socket.wait(REPLY_TIMEOUT))? {
+            match check_alive(&self.uplink, &self.socket, self.socket.wait(REPLY_TIMEOUT))? {
                 (message @ (Message::Notice(_) | Message::LinkFailed(..)), _) => {
                     self.notifications.push_back(message)
                 }
@@ -143,7 +143,9 @@ impl PacketProcess {
         }
         match self.socket.receive() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-            other => check_alive(&self.uplink, other).map(|(message, _)| Some(message)),
+            other => {
+                check_alive(&self.uplink, &self.socket, other).map(|(message, _)| Some(message))
+            }
         }
     }
 }
@@ -151,9 +153,14 @@ impl PacketProcess {
 /// Turns a packet process's failure, death or silence into an error.
 fn check_alive(
     uplink: &Uplink,
+    socket: &Line,
     received: io::Result<(Message, Vec<OwnedFd>)>,
 ) -> Result<(Message, Vec<OwnedFd>), Error> {
     match received {
+        // A process that has ended with a command unread may still have said why.
+        Err(error) if error.kind() == io::ErrorKind::ConnectionReset => {
+            check_alive(uplink, socket, socket.receive())
+        }
         Ok((Message::Failed(reason), _)) => Err(Error::Uplink(uplink.name(), reason)),
         Err(error) => Err(Error::Uplink(
             uplink.name(),

@@ -3,21 +3,21 @@
 use std::fs;
 
 use pinnace_e2e::{
-    Client, Process, assert_idle, eventually, status_field,
+    Client, assert_idle, eventually, status_field,
     switch::{HostPair, REMOTE, SHARED, SWITCH_FLAGS},
 };
-use rustix::{mount, process::Signal, thread::UnshareFlags};
+use rustix::{mount, thread::UnshareFlags};
 
-use crate::{assert_echoes, assert_still_echoes, assert_syns_dropped, start_echo_server};
+use crate::{assert_echoes, assert_still_echoes, assert_syns_dropped, kill, start_echo_server};
 
-fn state(pair: &HostPair) -> String {
-    ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
+pub fn state(pair: &HostPair) -> String {
+    ["ip -d link", "ip address", "ip route show table all", "ip rule", "ethtool -k eth0"]
         .map(|it| pair.host.run_ok(it))
         .concat()
 }
 
 /// The host's network state, once the kernel has noticed that the link is up.
-fn settled(pair: &HostPair) -> String {
+pub fn settled(pair: &HostPair) -> String {
     eventually("the link", || {
         Some(state(pair)).filter(|it| {
             it.contains("fe80::") && pair.host.run_ok("ip link show eth0").contains("state UP")
@@ -30,15 +30,6 @@ fn xdp_drops(pair: &HostPair) -> u64 {
     let statistics = pair.host.run_ok("ethtool -S eth0");
     let counts = statistics.lines().filter_map(|line| line.split_once("_xdp_drops: "));
     counts.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
-}
-
-fn kill(switch: Process) {
-    let packets = switch.child("pinnace-packets");
-    switch.signal(Signal::KILL);
-    switch.wait();
-    eventually("the packet process to end", || {
-        status_field(packets, "State").is_none_or(|it| it.starts_with('Z')).then_some(())
-    });
 }
 
 #[track_caller]
@@ -71,6 +62,7 @@ fn a_macvtap_is_undone_on_exit_at_the_next_start_or_on_request() {
     let before = settled(&pair);
     kill(pair.start_switch("--uplink macvtap:eth0"));
     assert_ne!(state(&pair), before);
+    assert_echoes(&pair.remote, &format!("{SHARED}:2223"));
     pair.host.run("pinnace switch --socket switch.socket --clean-up").assert(0, &["as it was"]);
     assert_restored(&pair, &before);
     kill(pair.start_switch("--uplink macvtap:eth0"));

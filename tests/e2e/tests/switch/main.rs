@@ -5,8 +5,13 @@
 mod endpoints;
 mod firewall;
 mod host;
+mod hosts;
+mod ordinary_host;
+mod private;
 mod replicas;
+mod restart;
 mod sharing;
+mod uplinks;
 mod usnetd;
 
 use std::{
@@ -15,11 +20,12 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Client, Testbed, eventually, switch::HostPair};
+use pinnace_e2e::{Client, Process, Testbed, eventually, status_field, switch::HostPair};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     net::{self, AddressFamily, SocketFlags, SocketType},
+    process::Signal,
 };
 
 /// Starts an echo server, which runs until the test ends.
@@ -78,4 +84,24 @@ fn assert_syns_dropped(pair: &HostPair, address: &str, drops: impl Fn() -> u64) 
         assert_eq!(answered, 0, "{address} answered");
         are_dropped.then_some(())
     });
+}
+
+/// Kills a switch, and waits until its packet process has ended too.
+fn kill(switch: Process) {
+    let packets = switch.child("pinnace-packets");
+    switch.signal(Signal::KILL);
+    switch.wait();
+    eventually("the packet process to end", || {
+        status_field(packets, "State").is_none_or(|it| it.starts_with('Z')).then_some(())
+    });
+}
+
+/// Starts dnsmasq with these flags alone.
+fn start_dnsmasq(bed: &Testbed, flags: &str) -> Process {
+    bed.write("dnsmasq.conf", "");
+    let server = bed.start(&format!(
+        "dnsmasq --no-daemon --conf-file=dnsmasq.conf --no-resolv --no-ping --leasefile-ro {flags}"
+    ));
+    server.wait_for("IP range");
+    server
 }

@@ -50,6 +50,8 @@ pub fn run(input: &mut Input<'_>) {
             4 => {
                 if let Ok(Request::Attach(it)) = serde_json::from_slice(bytes) {
                     let endpoint = EndpointConfig {
+                        identity: None,
+                        is_booting: it.no_offloads,
                         owner: 1 + u32::from(step / 128),
                         is_host: false,
                         addresses: it.addresses,
@@ -72,6 +74,7 @@ pub fn run(input: &mut Input<'_>) {
             _ => {
                 now = now + Duration::from_millis(1 << (step / 12));
                 switch.tick(now);
+                switch.send_resets();
                 None
             }
         };
