@@ -55,7 +55,7 @@ fn prepare(shell: &Shell) {
         "PATH=$PINNACE_TARGET/release:$PATH; cd /tmp; mkdir site; echo guest >site/index.html",
         &[],
     );
-    shell.run_ok("/tmp/busybox nc -ll -p 22 -e /tmp/busybox cat & until ss -tln | grep -q :22; do sleep 0.2; done", &[]);
+    shell.run_ok("/tmp/busybox nc -ll -p 22 -e /tmp/busybox cat >/dev/null 2>&1 & until ss -tln | grep -q :22; do sleep 0.2; done", &[]);
 }
 
 fn logins_survive(layout: &str, client: &str) {
