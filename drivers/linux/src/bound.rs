@@ -7,7 +7,7 @@ use std::{
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
 
-use crate::{FrameLink, Framing, Interface, Tap, macvtap, socket, tc};
+use crate::{FrameLink, Framing, Interface, Tap, classic_bpf::Instruction, macvtap, socket, tc};
 
 /// A link that receives a copy of each frame which the kernel sends on an interface, and whose own
 /// frames arrive on that interface as if from the wire. Nothing of it outlives the process.
@@ -24,7 +24,11 @@ impl BoundLink {
         let mtu = u16::try_from(interface.mtu).unwrap_or(u16::MAX);
         let tap = Tap::create(name).map_err(io::Error::other)?;
         tap.interface.configure("ipv6", "disable_ipv6", "1")?;
-        tc::redirect_ingress(&tap.interface, interface)?;
+        tc::Filter::only(&tap.interface, tc::INGRESS)?.redirect(
+            &[Instruction::ACCEPT],
+            tc::TO_INGRESS,
+            interface.index,
+        )?;
         // The kernel decides on the TAP whether a frame is for this host.
         tap.interface.bring_up(Some((mac, 1500)))?;
         let copies = socket::copy_outgoing(interface.index, macvtap::MARK)?;

@@ -12,6 +12,7 @@ const DRIVER_INFO: u32 = 0x03;
 const STRINGS: u32 = 0x1b;
 const STRING_SET_INFO: u32 = 0x37;
 const FEATURES: u32 = 0x3a;
+const CHANNELS: u32 = 0x3c;
 
 /// The string set that holds the names of the features.
 const FEATURE_NAMES: u32 = 4;
@@ -42,6 +43,14 @@ impl Interface {
         // SAFETY: the command writes one `ethtool_drvinfo`.
         let info = unsafe { self.ethtool(&[DRIVER_INFO], DRIVER_INFO_WORDS) }?;
         Ok(name(&info[1..=NAME_WORDS]))
+    }
+
+    /// The number of receive queues that are in use.
+    pub fn receive_queues(&self) -> io::Result<u32> {
+        // SAFETY: the command writes one `ethtool_channels`, which has nine words.
+        let channels = unsafe { self.ethtool(&[CHANNELS], 9) }?;
+        // The queues that only receive, and those that also transmit.
+        Ok(channels[5].saturating_add(channels[8]))
     }
 
     /// The features that are on.

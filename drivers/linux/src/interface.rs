@@ -4,10 +4,10 @@ use std::{fs, io, path::Path};
 
 use ipnet::IpNet;
 use libc::{
-    IFA_ADDRESS, IFA_F_DADFAILED, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL,
-    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO,
-    IFLA_MASTER, IFLA_MTU, IFLA_STATS64, IFLA_XDP, RTM_DELADDR, RTM_DELLINK, RTM_GETADDR,
-    RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK,
+    IFA_ADDRESS, IFA_CACHEINFO, IFA_F_DADFAILED, IFA_F_DEPRECATED, IFA_F_NODAD,
+    IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_KIND,
+    IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_STATS64, IFLA_XDP,
+    RTM_DELADDR, RTM_DELLINK, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK,
 };
 use linux_raw_sys::netlink::{IFLA_PARENT_DEV_NAME, IFLA_XDP_ATTACHED, XDP_ATTACHED_DRV};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
@@ -15,6 +15,8 @@ use pinnace_dma::Mac;
 
 use crate::netlink::{self, AddressHeader, Attribute, LinkHeader, Message};
 
+/// The lifetime of a permanent address.
+const FOREVER: u32 = u32::MAX;
 pub const IFF_UP: u32 = libc::IFF_UP.cast_unsigned();
 
 /// A snapshot of a network interface.
@@ -80,22 +82,39 @@ impl Interface {
 
     /// The interface's addresses, apart from those that have failed duplicate address detection.
     pub fn addresses(&self) -> io::Result<Vec<IpNet>> {
+        self.addresses_with(0)
+    }
+
+    /// The addresses that the kernel does not choose as a source.
+    pub fn deprecated_addresses(&self) -> io::Result<Vec<IpNet>> {
+        self.addresses_with(IFA_F_DEPRECATED)
+    }
+
+    fn addresses_with(&self, flags: u32) -> io::Result<Vec<IpNet>> {
         let query = Message::new(RTM_GETADDR, AddressHeader::default(), &[]);
-        let replies = netlink::request(query, NLM_F_DUMP)?;
+        let mut replies = netlink::request(query, NLM_F_DUMP)?;
+        replies.retain(|it| {
+            it.parse::<AddressHeader>().is_ok_and(|(it, _)| u32::from(it.flags) & flags == flags)
+        });
         replies.iter().filter_map(|it| self.parse_address(it).transpose()).collect()
     }
 
     /// Adds an address, with no duplicate address detection and no prefix route.
     pub fn add_address(&self, net: IpNet) -> io::Result<()> {
-        self.change_address(RTM_NEWADDR, net, NLM_F_CREATE | NLM_F_REPLACE)
+        self.change_address(RTM_NEWADDR, net, FOREVER)
+    }
+
+    /// Like [`add_address`](Self::add_address), for an address that is not to be chosen as a source.
+    pub fn add_deprecated_address(&self, net: IpNet) -> io::Result<()> {
+        self.change_address(RTM_NEWADDR, net, 0)
     }
 
     /// Removes an address.
     pub fn remove_address(&self, net: IpNet) -> io::Result<()> {
-        self.change_address(RTM_DELADDR, net, 0)
+        self.change_address(RTM_DELADDR, net, FOREVER)
     }
 
-    fn change_address(&self, kind: u16, net: IpNet, flags: u16) -> io::Result<()> {
+    fn change_address(&self, kind: u16, net: IpNet, preferred_for: u32) -> io::Result<()> {
         let header = AddressHeader {
             family: netlink::family(net.addr()),
             prefix_len: net.prefix_len(),
@@ -105,7 +124,9 @@ impl Interface {
         let attributes = [
             Attribute::ip(IFA_LOCAL, net.addr()),
             Attribute::new(IFA_FLAGS, &(IFA_F_NOPREFIXROUTE | IFA_F_NODAD)),
+            Attribute::new(IFA_CACHEINFO, &[preferred_for, FOREVER, 0, 0]),
         ];
+        let flags = if kind == RTM_NEWADDR { NLM_F_CREATE | NLM_F_REPLACE } else { 0 };
         netlink::request(Message::new(kind, header, &attributes), flags).map(drop)
     }
 

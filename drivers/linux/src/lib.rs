@@ -6,7 +6,7 @@
 //! | a ring to another process | [`SharedRing`] and [`Bell`]; a [`Pump`] joins a ring to a TAP |
 //! | messages to another process | [`MessageSocket`], [`send_to`] and [`receive_from`] |
 //! | files in memory, and mappings | [`memfd`], [`sealed_memory`] and [`Mmap`] |
-//! | interfaces and routes, by netlink | [`Interface`], [`Route`], [`PortRule`], [`InterfaceMonitor`] and [`NetworkMonitor`] |
+//! | interfaces and routes, by netlink | [`Interface`], [`Route`], [`InterfaceMonitor`] and [`NetworkMonitor`] |
 //!
 //! A process opens what it needs, registers the descriptors with a [`Waiter`], and sleeps in
 //! that whenever its links have no work:
@@ -30,10 +30,12 @@
 #![deny(unsafe_code)]
 
 mod bound;
+mod classic_bpf;
 #[allow(unsafe_code)]
 mod ethtool;
 mod frames;
 mod interface;
+mod loopback;
 mod macvtap;
 #[allow(unsafe_code)]
 mod memory;
@@ -59,13 +61,14 @@ pub use bound::BoundLink;
 pub use ethtool::Offload;
 pub use frames::{FrameLink, Framing};
 pub use interface::{Interface, interface_name};
+pub use loopback::LoopbackDiversion;
 pub use macvtap::Macvtap;
 pub use memory::{Mmap, SharedWords, executable_memfd, memfd, sealed_huge_pages, sealed_memory};
 pub use message::{MessageSocket, Received, Wait, receive_from, send_to};
 pub use monitor::{InterfaceMonitor, NetworkMonitor};
 pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};
-pub use rule::{PortRule, is_default_route_suppressed};
+pub use rule::is_default_route_suppressed;
 pub use shared::{Bell, Lendable, SharedRing};
 pub use socket::{enable_all_multicast, namespace_of, refuse_descriptors, unacknowledged};
 pub use tap::{Tap, TapError};

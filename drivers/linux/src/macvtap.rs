@@ -71,7 +71,7 @@ impl Macvtap {
     /// Marks the frames that the macvtap sends, so that a [`BoundLink`](crate::BoundLink) does not
     /// take them for the host's.
     pub fn mark_frames(&self) -> io::Result<()> {
-        tc::run_on_egress(&self.interface, xdp::load_marker(MARK)?.as_fd())
+        tc::Filter::only(&self.interface, tc::EGRESS)?.run(xdp::load_marker(MARK)?.as_fd())
     }
 
     fn create_in_mode(

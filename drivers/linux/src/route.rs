@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use libc::{
     RT_SCOPE_LINK, RT_SCOPE_UNIVERSE, RT_TABLE_MAIN, RTA_DST, RTA_GATEWAY, RTA_METRICS,
     RTA_MULTIPATH, RTA_OIF, RTA_PREFSRC, RTA_PRIORITY, RTA_TABLE, RTM_DELROUTE, RTM_GETROUTE,
-    RTM_NEWROUTE, RTN_UNICAST, RTPROT_STATIC,
+    RTM_NEWROUTE, RTN_UNICAST, RTPROT_STATIC, RTPROT_UNSPEC,
 };
 use linux_raw_sys::netlink::{RTNH_F_ONLINK, rtattr_type_t};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
@@ -71,7 +71,7 @@ impl Route {
         netlink::request(self.to_message(RTM_NEWROUTE)?, NLM_F_CREATE).map(drop)
     }
 
-    /// Removes a route that [`add`](Self::add) has added.
+    /// Removes the route, by its first hop.
     pub fn remove(&self) -> io::Result<()> {
         netlink::request(self.to_message(RTM_DELROUTE)?, 0).map(drop)
     }
@@ -83,13 +83,31 @@ impl Route {
         replies.iter().filter_map(|it| Self::parse(it).transpose()).collect()
     }
 
+    /// The index of the interface on which the host sends from `source` to `destination`.
+    pub fn interface_for(source: IpAddr, destination: IpAddr) -> io::Result<Option<u32>> {
+        let (family, len) = (netlink::family(source), IpNet::from(source).prefix_len());
+        let header = RouteHeader {
+            family,
+            destination_prefix_len: len,
+            source_prefix_len: len,
+            ..RouteHeader::default()
+        };
+        let ends = [Attribute::ip(libc::RTA_SRC, source), Attribute::ip(RTA_DST, destination)];
+        let replies = netlink::request(Message::new(RTM_GETROUTE, header, &ends), 0)?;
+        replies.first().map_or(Ok(None), |it| it.parse::<RouteHeader>()?.1.get(RTA_OIF))
+    }
+
     /// The request that adds or removes the route.
     fn to_message(&self, kind: u16) -> io::Result<Message> {
         let hop = self.hops.first().ok_or(io::ErrorKind::InvalidInput)?;
         let header = RouteHeader {
             family: netlink::family(self.destination.addr()),
             destination_prefix_len: self.destination.prefix_len(),
-            protocol: if self.is_copy { COPY_PROTOCOL } else { RTPROT_STATIC },
+            protocol: match kind {
+                _ if self.is_copy => COPY_PROTOCOL,
+                RTM_DELROUTE => RTPROT_UNSPEC,
+                _ => RTPROT_STATIC,
+            },
             scope: if hop.gateway.is_some() || self.is_copy {
                 RT_SCOPE_UNIVERSE
             } else {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-use zerocopy::{Immutable, IntoBytes};
+
+use crate::classic_bpf::{Instruction, LOAD_32};
 
 /// The bytes that were written to `socket` and that its peer has not acknowledged.
 pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
@@ -50,37 +51,17 @@ fn packet_socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::PACKET, SocketType::RAW, flags, None)?)
 }
 
-/// An instruction of classic BPF.
-#[derive(Clone, Copy, Immutable, IntoBytes)]
-#[repr(C)]
-pub struct Instruction {
-    code: u16,
-    /// How many instructions a jump skips if its condition holds, and if it does not.
-    skips: [u8; 2],
-    operand: u32,
-}
-
-const LOAD: u16 = 0x20;
-const JUMP_IF_EQUAL: u16 = 0x15;
-pub const RETURN: u16 = 0x06;
-
-impl Instruction {
-    pub fn new(code: u16, operand: u32) -> Self {
-        Self { code, skips: [0; 2], operand }
-    }
-}
-
 /// Opens a socket that receives a copy of each frame which the kernel sends on an interface, apart
 /// from those that have the mark `ignored`.
 pub fn copy_outgoing(interface: u32, ignored: u32) -> io::Result<OwnedFd> {
-    let load = |field: i32| Instruction::new(LOAD, (libc::SKF_AD_OFF + field).cast_unsigned());
+    let load = |field: i32| Instruction::new(LOAD_32, (libc::SKF_AD_OFF + field).cast_unsigned());
     let program = [
         load(libc::SKF_AD_PKTTYPE),
-        Instruction { code: JUMP_IF_EQUAL, skips: [0, 3], operand: libc::PACKET_OUTGOING.into() },
+        Instruction::if_equal(libc::PACKET_OUTGOING.into(), [0, 3]),
         load(libc::SKF_AD_MARK),
-        Instruction { code: JUMP_IF_EQUAL, skips: [1, 0], operand: ignored },
-        Instruction::new(RETURN, u32::MAX),
-        Instruction::new(RETURN, 0),
+        Instruction::if_equal(ignored, [1, 0]),
+        Instruction::ACCEPT,
+        Instruction::REJECT,
     ];
     let socket = packet_socket()?;
     let filter = libc::sock_fprog { len: 6, filter: program.as_ptr().cast_mut().cast() };

@@ -1,26 +1,28 @@
-//! Traffic control filters. Each is put on an interface of our own, and ends with it.
+//! Traffic control filters that run BPF programs.
 
 use std::{
     io,
     os::fd::{AsRawFd, BorrowedFd},
 };
 
-use libc::{RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND, TCA_OPTIONS};
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use libc::{
+    RTM_DELQDISC, RTM_DELTFILTER, RTM_GETTFILTER, RTM_NEWQDISC, RTM_NEWTFILTER, TCA_KIND,
+    TCA_OPTIONS,
+};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
 
 use crate::{
     Interface,
+    classic_bpf::Instruction,
     netlink::{self, Attribute, Message, TcHeader},
-    socket::{Instruction, RETURN},
 };
 
 /// The handle and the parent of the `clsact` queueing discipline, and its two hooks.
 const CLSACT_HANDLE: u32 = 0xffff_0000;
 const CLSACT_PARENT: u32 = 0xffff_fff1;
-const INGRESS: u32 = 0xffff_fff2;
-const EGRESS: u32 = 0xffff_fff3;
-/// Priority 1, for every EtherType.
-const EVERY_FRAME: u32 = 1 << 16 | 3_u16.to_be() as u32;
+pub const INGRESS: u32 = 0xffff_fff2;
+pub const EGRESS: u32 = 0xffff_fff3;
+const EVERY_ETHERTYPE: u16 = 3;
 
 /// The options of the `bpf` classifier (`TCA_BPF_*`).
 const ACTIONS: u16 = 1;
@@ -35,38 +37,88 @@ const ACTION_KIND: u16 = 1;
 const ACTION_OPTIONS: u16 = 2;
 const MIRRED_PARAMETERS: u16 = 2;
 const STOLEN: u32 = 4;
-const REDIRECT_TO_INGRESS: u32 = 3;
+pub const TO_EGRESS: u32 = 1;
+pub const TO_INGRESS: u32 = 3;
 
-/// Makes each frame that `from` receives arrive on `to` instead. It passes no XDP program there.
-pub fn redirect_ingress(from: &Interface, to: &Interface) -> io::Result<()> {
-    let parameters = [0, 0, STOLEN, 0, 0, REDIRECT_TO_INGRESS, to.index];
-    let action = [
-        Attribute::string(ACTION_KIND, "mirred"),
-        Attribute::nested(ACTION_OPTIONS, &[Attribute::new(MIRRED_PARAMETERS, &parameters)]),
-    ];
-    let options = [
-        Attribute::new(CLASSIC_LEN, &1_u16),
-        Attribute::new(CLASSIC_PROGRAM, &Instruction::new(RETURN, u32::MAX)),
-        Attribute::nested(ACTIONS, &[Attribute::nested(1, &action)]),
-    ];
-    add_filter(from, INGRESS, &options)
+/// The place of a filter. Filters with a lower priority run first.
+#[derive(Clone, Copy)]
+pub struct Filter {
+    pub interface: u32,
+    pub hook: u32,
+    pub priority: u16,
+    pub handle: u32,
 }
 
-/// Runs a BPF program on each frame that `interface` sends.
-pub fn run_on_egress(interface: &Interface, program: BorrowedFd<'_>) -> io::Result<()> {
-    let options =
-        [Attribute::new(PROGRAM, &program.as_raw_fd()), Attribute::new(FLAGS, &DIRECT_ACTION)];
-    add_filter(interface, EGRESS, &options)
+impl Filter {
+    /// The only filter of an interface that we have made, and that it ends with.
+    pub fn only(interface: &Interface, hook: u32) -> io::Result<Self> {
+        add_hooks(interface.index)?;
+        Ok(Self { interface: interface.index, hook, priority: 1, handle: 1 })
+    }
+
+    /// Redirects the frames that `program` accepts to one side of an interface. On its ingress they
+    /// pass no XDP program.
+    pub fn redirect(&self, program: &[Instruction], side: u32, to: u32) -> io::Result<()> {
+        let parameters = [0, 0, STOLEN, 0, 0, side, to];
+        let action = [
+            Attribute::string(ACTION_KIND, "mirred"),
+            Attribute::nested(ACTION_OPTIONS, &[Attribute::new(MIRRED_PARAMETERS, &parameters)]),
+        ];
+        self.set(&[
+            Attribute::new(CLASSIC_LEN, &u16::try_from(program.len()).map_err(io::Error::other)?),
+            Attribute::new(CLASSIC_PROGRAM, program),
+            Attribute::nested(ACTIONS, &[Attribute::nested(1, &action)]),
+        ])
+    }
+
+    /// Runs a loaded program, which returns its own verdict, on each frame.
+    pub fn run(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        self.set(&[
+            Attribute::new(PROGRAM, &program.as_raw_fd()),
+            Attribute::new(FLAGS, &DIRECT_ACTION),
+        ])
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        let kind = [Attribute::string(TCA_KIND, "bpf")];
+        netlink::request(Message::new(RTM_DELTFILTER, self.header(), &kind), 0).map(drop)
+    }
+
+    fn set(&self, options: &[Attribute]) -> io::Result<()> {
+        let attributes =
+            [Attribute::string(TCA_KIND, "bpf"), Attribute::nested(TCA_OPTIONS, options)];
+        let message = Message::new(RTM_NEWTFILTER, self.header(), &attributes);
+        netlink::request(message, NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+    }
+
+    fn header(&self) -> TcHeader {
+        let info = u32::from(self.priority) << 16 | u32::from(EVERY_ETHERTYPE.to_be());
+        TcHeader { family: 0, index: self.interface, handle: self.handle, parent: self.hook, info }
+    }
 }
 
-fn add_filter(interface: &Interface, hook: u32, options: &[Attribute]) -> io::Result<()> {
-    let index = interface.index;
-    let qdisc =
+/// Gives an interface the hooks for filters, unless it has them already.
+pub fn add_hooks(interface: u32) -> io::Result<()> {
+    match netlink::request(hooks_message(RTM_NEWQDISC, interface), NLM_F_CREATE | NLM_F_EXCL) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// Removes an interface's hooks, unless they have a filter.
+pub fn remove_unused_hooks(index: u32) -> io::Result<()> {
+    for parent in [INGRESS, EGRESS] {
+        let query =
+            Message::new(RTM_GETTFILTER, TcHeader { index, parent, ..TcHeader::default() }, &[]);
+        if !netlink::request(query, NLM_F_DUMP)?.is_empty() {
+            return Ok(());
+        }
+    }
+    netlink::request(hooks_message(RTM_DELQDISC, index), 0).map(drop)
+}
+
+fn hooks_message(kind: u16, index: u32) -> Message {
+    let header =
         TcHeader { index, handle: CLSACT_HANDLE, parent: CLSACT_PARENT, ..TcHeader::default() };
-    let qdisc = Message::new(RTM_NEWQDISC, qdisc, &[Attribute::string(TCA_KIND, "clsact")]);
-    netlink::request(qdisc, NLM_F_CREATE | NLM_F_EXCL)?;
-    let filter = TcHeader { index, parent: hook, info: EVERY_FRAME, ..TcHeader::default() };
-    let attributes = [Attribute::string(TCA_KIND, "bpf"), Attribute::nested(TCA_OPTIONS, options)];
-    netlink::request(Message::new(RTM_NEWTFILTER, filter, &attributes), NLM_F_CREATE | NLM_F_EXCL)
-        .map(drop)
+    Message::new(kind, header, &[Attribute::string(TCA_KIND, "clsact")])
 }

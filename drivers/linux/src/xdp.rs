@@ -12,7 +12,7 @@ use std::{
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Pool};
 pub use program::XdpProgram;
-pub(crate) use program::load_marker;
+pub(crate) use program::{load_marker, load_socket_check};
 use rustix::io::Errno;
 
 use self::socket::Socket;
@@ -25,8 +25,8 @@ const MAX_QUEUES: u32 = 1024;
 /// A link over an interface, with an AF_XDP socket on each queue. It transmits on the first.
 ///
 /// The sockets are in copy mode. With zero copy a driver takes the sockets' buffers for its own
-/// receive ring, so each needs more buffers than that ring has entries: 2,048 for ice. Such a socket
-/// also sends nothing unless the driver itself runs the program, and binding it resets the queue.
+/// receive ring, which may be longer than ours: ice's has 2,048 entries. There such a socket also
+/// sends nothing unless the driver itself runs the program. In copy mode no driver sees the sockets.
 pub struct XdpLink {
     sockets: Vec<Socket>,
     /// The queue that is served first next time, so that none starves.

@@ -159,7 +159,7 @@ impl Membership {
         };
         match Connection::attach(&self.socket, &self.request, ring, bell) {
             Ok(connection) => {
-                let replaced = self.first_network.replaced_by(&connection.network);
+                let replaced = self.first_network.outdated_by(&connection.network);
                 if let Some(reason) = replaced.filter(|_| self.request.addresses.is_none()) {
                     self.state = State::Evicted(reason);
                     return None;

@@ -46,6 +46,21 @@ impl Network {
         })
     }
 
+    /// Like [`replaced_by`](Self::replaced_by), for the network of a new switch. That one also cannot
+    /// make up for a lower MTU, and does not know the former IPv4 gateway.
+    pub(crate) fn outdated_by(&self, new: &Self) -> Option<String> {
+        let gateway = |network: &Self| network.gateways.iter().copied().find(IpAddr::is_ipv4);
+        self.replaced_by(new).or_else(|| match gateway(self).zip(gateway(new)) {
+            _ if new.mtu < self.mtu => {
+                Some(format!("the MTU has fallen to {}; start it again", new.mtu))
+            }
+            Some((old, new)) if old != new => {
+                Some(format!("the host's gateway has changed from {old} to {new}; start it again"))
+            }
+            _ => None,
+        })
+    }
+
     /// Adds the uplink's gateway for each IP version that has an address but no gateway. If the
     /// gateway is outside the address's subnet, a stand-in takes its place, which the switch resolves
     /// to the real one. A /32 or a /128 has no room for a stand-in, so its prefix is widened.

@@ -16,7 +16,10 @@ mod routing;
 mod translation;
 
 use alloc::{boxed::Box, vec::Vec};
-use core::{net::Ipv6Addr, time::Duration};
+use core::{
+    net::{IpAddr, Ipv6Addr},
+    time::Duration,
+};
 
 use pinnace_discovery::Frame;
 use pinnace_dma::{Batch, Link, LinkError, Mac, Pool};
@@ -69,6 +72,8 @@ pub struct Switch {
     shared: Vec<PackedIp>,
     /// Every shared or endpoint address with its VLAN, sorted.
     local: Vec<(PackedIp, u16)>,
+    /// The last few gateways that have been replaced. Guests go on asking for them.
+    former_gateways: Vec<IpAddr>,
     endpoints: Endpoints,
     host: Option<PortId>,
     /// The port for the host's sockets that are bound to the uplink's interface.
@@ -111,6 +116,7 @@ impl Switch {
         let mut switch = Self {
             shared: others.chain([&link_local]).map(|net| net.addr().into()).collect(),
             local: Vec::new(),
+            former_gateways: Vec::new(),
             endpoints: Endpoints((0..MAX_PORTS).map(|_| None).collect()),
             host: None,
             bound: None,

@@ -37,6 +37,7 @@ use rustix::{
     process::umask,
 };
 
+pub use self::handover::remove_saved_flows;
 use self::{follow::HostSide, kernel::KernelState, process::PacketProcess};
 use crate::{
     error::{Error, host_error},
@@ -54,6 +55,9 @@ use crate::{
 const MAX_REQUEST: usize = 4000;
 /// The control socket's send buffer. Replies that clients leave unread count against it.
 const REPLY_BUFFER: usize = 64 << 20;
+
+/// How often to look at an AF_XDP uplink's number of queues, whose changes are not announced.
+const QUEUE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
 
@@ -186,10 +190,17 @@ impl Control {
 
     /// Runs until a signal comes, an uplink fails, or the time to confirm the switch is over.
     pub fn run(&mut self, signals: &Signals, observer: Observer<'_>) -> Result<(), Error> {
-        let started = Instant::now();
+        let (started, mut checked) = (Instant::now(), Instant::now());
+        let has_queues = self.kernel.iter().any(|it| it.xdp_queues.is_some());
+        let next_check = has_queues.then_some(QUEUE_CHECK_INTERVAL);
         loop {
             let timer = InterruptTimer::start();
-            if self.monitor.has_changed() {
+            let has_changed = self.monitor.has_changed();
+            if has_changed || checked.elapsed() >= QUEUE_CHECK_INTERVAL {
+                self.kernel.iter().try_for_each(KernelState::check)?;
+                checked = Instant::now();
+            }
+            if has_changed {
                 self.follow_host(observer)?;
             }
             let time_left = self
@@ -220,6 +231,7 @@ impl Control {
             let timeout = pinnace_output::flush()
                 .into_iter()
                 .chain(time_left)
+                .chain(next_check)
                 .min()
                 .and_then(|left| Timespec::try_from(left).ok());
             retry_on_intr(|| poll(&mut poll_fds, timeout.as_ref()))

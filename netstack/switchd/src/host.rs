@@ -12,24 +12,21 @@ use std::{
 };
 
 use ipnet::IpNet;
-use pinnace_linux::{Hop, Interface, PortRule, Route};
+use pinnace_linux::{Hop, Interface, LoopbackDiversion, Route};
 
 pub use self::snapshot::Snapshot;
 
-/// Each rule is checked for every route that the host looks up, so there are few.
-const MAX_PORT_RULES: usize = 64;
-/// Added to the TAP's index, this is the routing table for the guests' ports.
-const TABLE_BASE: u32 = 0x7069_0000;
+/// Each port is checked for every segment that no socket of the host is waiting for.
+const MAX_DIVERTED_PORTS: usize = 256;
 
 /// The host's TAP, and what has been put on it.
 pub struct HostTap {
     pub interface: Interface,
-    alias: Ipv4Addr,
     /// The routes that do not depend on the snapshot.
     fixed_routes: Vec<Route>,
     addresses: Vec<IpNet>,
     routes: BTreeSet<Route>,
-    guest_ports: BTreeSet<SocketAddrV4>,
+    diverted: Vec<SocketAddrV4>,
 }
 
 impl HostTap {
@@ -43,13 +40,8 @@ impl HostTap {
         let direct = |net| Route::new(net, Hop { interface: 0, gateway: None }, 0);
         fixed_routes.push(direct(IpNet::from(IpAddr::from(alias))));
         fixed_routes.extend(private.iter().map(|net| direct(net.trunc())));
-        let (addresses, routes, guest_ports) = Default::default();
-        Self { interface, alias, fixed_routes, addresses, routes, guest_ports }
-    }
-
-    /// The routing table that takes the host's connections to its guests.
-    pub fn table(&self) -> u32 {
-        TABLE_BASE + self.interface.index
+        let (addresses, routes, diverted) = Default::default();
+        Self { interface, fixed_routes, addresses, routes, diverted }
     }
 
     /// Brings the TAP up if it is down, and gives it the addresses and routes of `wanted`. Any that
@@ -67,20 +59,19 @@ impl HostTap {
         // Removing a primary address also removes the others of its subnet.
         let present = if self.addresses == wanted.addresses { present } else { tap.addresses()? };
         self.addresses.clone_from(&wanted.addresses);
-        let missing = wanted.addresses.iter().filter(|it| !present.contains(it));
-        let added = missing.map(|&net| tap.add_address(net)).fold(Ok(()), Result::and);
+        let deprecated = tap.deprecated_addresses()?;
+        let add = |&net: &IpNet| match wanted.deprecated.contains(&net) {
+            wish if present.contains(&net) && deprecated.contains(&net) == wish => Ok(()),
+            true => tap.add_deprecated_address(net),
+            false => tap.add_address(net),
+        };
+        let added = wanted.addresses.iter().map(add).fold(Ok(()), Result::and);
         added.and(self.apply_routes(wanted))
     }
 
     fn apply_routes(&mut self, wanted: &Snapshot) -> io::Result<()> {
         let index = self.interface.index;
-        let to_guests = wanted.addresses.iter().filter(|net| net.addr().is_ipv4()).map(|net| {
-            let hop = Hop { interface: 0, gateway: Some(self.alias.into()) };
-            let mut route = Route::new(net.addr().into(), hop, 0);
-            (route.table, route.source) = (self.table(), Some(net.addr()));
-            route
-        });
-        let routes = wanted.routes.iter().chain(&self.fixed_routes).cloned().chain(to_guests);
+        let routes = wanted.routes.iter().chain(&self.fixed_routes).cloned();
         let routes = BTreeSet::from_iter(routes.map(|mut route| {
             route.hops[0].interface = index;
             route
@@ -118,19 +109,41 @@ impl HostTap {
         missing.into_iter().map(add).fold(Ok(()), Result::and)
     }
 
-    /// Routes the host's connections to these ports to the switch, although their addresses are
-    /// the host's own. The switch translates only IPv4.
-    pub fn route_guest_ports(&mut self, listeners: &[SocketAddr]) -> io::Result<()> {
+    /// Moves to `interface` each IPv6 route that was added with a gateway and no device. The kernel
+    /// finds the gateway on the TAP, where the route would end with the switch. It does not do so
+    /// for IPv4, whose copies have a wider scope.
+    pub fn move_stray_routes(&self, interface: &Interface) -> io::Result<()> {
+        for stray in Route::all()? {
+            if let [Hop { interface: index, gateway: Some(IpAddr::V6(gateway)) }] = stray.hops[..]
+                && index == self.interface.index
+                && !gateway.is_unicast_link_local()
+                && !stray.is_copy
+                && !self
+                    .routes
+                    .iter()
+                    .any(|it| it.destination == stray.destination && it.hops == stray.hops)
+            {
+                let mut moved = stray.clone();
+                moved.hops[0].interface = interface.index;
+                stray.remove()?;
+                moved.add()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the host's connections to these ports to the switch, although their addresses are the
+    /// host's own. The switch translates only IPv4.
+    pub fn divert(&mut self, listeners: &[SocketAddr]) -> io::Result<()> {
         let ipv4 = listeners.iter().filter_map(|it| match it {
             SocketAddr::V4(it) => Some(*it),
             SocketAddr::V6(_) => None,
         });
-        let (table, old) = (
-            self.table(),
-            std::mem::replace(&mut self.guest_ports, ipv4.take(MAX_PORT_RULES).collect()),
-        );
-        let rule = |&destination| PortRule { destination, table };
-        old.difference(&self.guest_ports).for_each(|stale| drop(rule(stale).remove()));
-        self.guest_ports.difference(&old).try_for_each(|new| rule(new).add())
+        let ports = Vec::from_iter(ipv4.take(MAX_DIVERTED_PORTS));
+        if ports == self.diverted {
+            return Ok(());
+        }
+        self.diverted = ports;
+        LoopbackDiversion(self.interface.index).set(&self.diverted)
     }
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pinnace_linux::{Interface, PortRule, Tap};
+use pinnace_linux::{Interface, LoopbackDiversion, Tap};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, host_error};
@@ -22,8 +22,8 @@ pub enum Change {
     Offloads(String),
     /// A socket was bound at this path.
     Socket(PathBuf),
-    /// Routing rules were added for this table.
-    Rules(u32),
+    /// Filters were put on the loopback for the TAP with this index.
+    Diversion(u32),
 }
 
 /// A file beside the socket, with one change on each line. A running switch holds its lock.
@@ -93,12 +93,7 @@ impl Journal {
                 {
                     remove(path)?
                 }
-                // A kernel that cannot list rules has none.
-                &Change::Rules(table) => PortRule::all(table)
-                    .unwrap_or_default()
-                    .iter()
-                    .try_for_each(PortRule::remove)
-                    .map_err(host_error("delete a routing rule"))?,
+                &Change::Diversion(tap) => LoopbackDiversion(tap).remove(),
                 Change::Pin(_) | Change::Socket(_) => {}
             }
         }

@@ -1,15 +1,15 @@
-//! Chooses between AF_XDP and a macvtap for an interface, and finds where AF_XDP cannot work.
+//! Finds an uplink's interface, and decides whether AF_XDP or a macvtap suits it.
 
 use pinnace_linux::{Interface, Route, xdp};
 
 use crate::{
     error::{Error, host_error},
     options::{Device, Options, Uplink},
-    plan::find_interface,
 };
 
 /// The drivers that run XDP programs themselves, with every queue and with their default settings.
-const NATIVE_XDP_DRIVERS: [&str; 6] = ["i40e", "ice", "igb", "igc", "ixgbe", "mlx5_core"];
+/// igb and igc do too, but they restart for it, and a copper link then takes seconds to come back.
+const NATIVE_XDP_DRIVERS: [&str; 4] = ["i40e", "ice", "ixgbe", "mlx5_core"];
 /// The features that merge frames in a device, and the one that does so in the kernel.
 const DEVICE_MERGING: [&str; 2] = ["rx-gro-hw", "rx-lro"];
 const KERNEL_MERGING: &str = "rx-gro";
@@ -96,4 +96,22 @@ pub fn xdp_obstacle(interface: &Interface) -> Result<Option<String>, Error> {
         }
     }
     Ok(None)
+}
+
+/// Finds an interface, and checks that the switch can use it.
+pub fn find_interface(name: &str) -> Result<Interface, Error> {
+    let unsuitable = |reason: String| Error::Interface(name.into(), reason);
+    match Interface::find(name).map_err(host_error("ask about an interface"))? {
+        None => Err(unsuitable("does not exist; see `ip link`".into())),
+        Some(it) if it.mac.is_none_or(|mac| mac.0 == [0; 6]) => {
+            Err(unsuitable("is not Ethernet".into()))
+        }
+        Some(it) if !it.up => {
+            Err(unsuitable(format!("is down; bring it up with `sudo ip link set {name} up`")))
+        }
+        Some(it) if it.controller.is_some() => Err(unsuitable(
+            "is a port of a bridge or a bond; name that instead, or use --uplink auto".into(),
+        )),
+        Some(it) => Ok(it),
+    }
 }

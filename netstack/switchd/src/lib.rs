@@ -70,11 +70,11 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
         observer(Event::Recovered);
     }
     let mut uplinks = options.uplinks.clone();
-    for uplink in &mut uplinks {
-        kind::resolve(uplink, options)?.inspect(|choice| observer(Event::Chosen(choice)));
-    }
+    let choices = uplinks.iter_mut().map(|uplink| kind::resolve(uplink, options));
+    let choices = choices.collect::<Result<Vec<_>, _>>()?;
     let options = &Options { uplinks, ..options.clone() };
     let plans = plan::plan_all(options)?;
+    choices.iter().flatten().for_each(|choice| observer(Event::Chosen(choice)));
     let exporter = options.metrics.map(|address| metrics::start(address, &options.socket));
     let exporter =
         exporter.transpose().map_err(host_error("listen at the address of --metrics"))?;
@@ -92,11 +92,14 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
             control.hand_over(&mut observer);
             result
         });
-    let undone = journal.undo(|change| result.is_err() && is_pin(change));
+    let has_failed = !matches!(result, Ok(()) | Err(Error::Unconfirmed(_)));
+    let undone = journal.undo(|change| has_failed && is_pin(change));
     result.and(undone.map(drop))
 }
 
 /// Undoes what a switch with this socket has left on the host. Returns whether there was anything.
 pub fn clean_up(socket: &Path) -> Result<bool, Error> {
-    Journal::open(socket)?.undo(|_| false)
+    let mut journal = Journal::open(socket)?;
+    control::remove_saved_flows(socket);
+    journal.undo(|_| false)
 }

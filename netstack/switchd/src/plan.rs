@@ -11,7 +11,7 @@ use pinnace_wire::address::{GatewayError, check_address, check_gateway, stand_in
 use crate::{
     error::{Error, host_error},
     host::Snapshot,
-    kind,
+    kind::{self, find_interface},
     options::{Device, Options, Uplink, Vm, VmLink},
     ssh,
 };
@@ -110,7 +110,7 @@ fn plan_uplink(options: &Options, uplink: &Uplink, is_first: bool) -> Result<Pla
         snapshot: Snapshot {
             addresses: uplink.addresses.clone(),
             gateways: uplink.gateways.clone(),
-            routes: Vec::new(),
+            ..Snapshot::default()
         },
         routes: Vec::new(),
         allowed: allowed.map(|&(_, rule)| rule).collect(),
@@ -195,24 +195,6 @@ fn check_given_addresses(uplink: &Uplink) -> Result<(), Error> {
     })
 }
 
-/// Finds an interface, and checks that the switch can use it.
-pub fn find_interface(name: &str) -> Result<Interface, Error> {
-    let unsuitable = |reason: String| Error::Interface(name.into(), reason);
-    match Interface::find(name).map_err(host_error("ask about an interface"))? {
-        None => Err(unsuitable("does not exist; see `ip link`".into())),
-        Some(it) if it.mac.is_none_or(|mac| mac.0 == [0; 6]) => {
-            Err(unsuitable("is not Ethernet".into()))
-        }
-        Some(it) if !it.up => {
-            Err(unsuitable(format!("is down; bring it up with `sudo ip link set {name} up`")))
-        }
-        Some(it) if it.controller.is_some() => Err(unsuitable(
-            "is a port of a bridge or a bond; name that instead, or use --uplink auto".into(),
-        )),
-        Some(it) => Ok(it),
-    }
-}
-
 /// Checks that taking over `interface` works, and cuts nothing off.
 fn check_takeover(plan: &Plan, interface: &Interface, options: &Options) -> Result<(), Error> {
     let unsuitable = |reason: String| Err(Error::Interface(interface.name.clone(), reason));
@@ -256,7 +238,15 @@ fn check_takeover(plan: &Plan, interface: &Interface, options: &Options) -> Resu
                     && rule.admits(|| from.ip(), from.port())
             };
             let is_local = |address| interface_addresses.iter().any(|net| net.addr() == address);
-            if is_local(local.ip())
+            let leaves_here = || {
+                Route::interface_for(local.ip(), from.ip())
+                    .is_ok_and(|it| it == Some(interface.index))
+            };
+            if !is_local(local.ip()) && leaves_here() {
+                return unsuitable(format!(
+                    "carries the SSH login from {from} to {local}, which is not its own address and would be cut off; add that address to it, or use --force"
+                ));
+            } else if is_local(local.ip())
                 && !is_local(from.ip())
                 && !(kept(local.ip()) && plan.allowed.iter().any(allows))
             {

@@ -39,7 +39,7 @@ pub struct RouteHeader {
     pub table: u8,
     pub protocol: u8,
     pub scope: u8,
-    /// The route's type, such as `RTN_UNICAST`, or the rule's action.
+    /// The route type, such as `RTN_UNICAST`.
     pub kind: u8,
     pub flags: u32,
 }

@@ -32,18 +32,28 @@ const BEST_MODE: u32 = 0;
 const GENERIC_MODE: u32 = 2;
 const DROP: i32 = 1;
 const PASS: i32 = 2;
+const TC_OK: i32 = 0;
+const TC_NEXT_FILTER: i32 = -1;
+
+/// The kernel's helper functions.
 const REDIRECT_MAP: i32 = 51;
+const RELEASE_SOCKET: i32 = 86;
+const LOOK_UP_TCP: i32 = 99;
+const THIS_NAMESPACE: i32 = -1;
 
 /// Offsets in a program's context.
 const DATA: i16 = 0;
 const DATA_END: i16 = 4;
 const QUEUE: i16 = 16;
 const MARK: i16 = 8;
+const SKB_DATA: i16 = 76;
+const SKB_DATA_END: i16 = 80;
 
 /// BPF opcodes.
 const ADD: u8 = 0x07;
 const LOAD_64: u8 = 0x18;
 const JUMP_IF_ABOVE: u8 = 0x2d;
+const JUMP_IF_EQUAL: u8 = 0x15;
 const JUMP_IF_ANY_BIT: u8 = 0x45;
 const JUMP_UNLESS_EQUAL_32: u8 = 0x56;
 const LOAD_32: u8 = 0x61;
@@ -51,6 +61,7 @@ const STORE_32: u8 = 0x62;
 const STORE_16: u8 = 0x6a;
 const STORE_REGISTER_32: u8 = 0x63;
 const LOAD_16: u8 = 0x69;
+const LOAD_8: u8 = 0x71;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const SET: u8 = 0xb7;
@@ -107,7 +118,39 @@ pub fn load_marker(mark: u32) -> io::Result<OwnedFd> {
         &[
             op(SET, 2, 0, 0, mark.cast_signed()),
             op(STORE_REGISTER_32, 1, 2, MARK, 0),
-            op(SET, 0, 0, 0, 0),
+            op(SET, 0, 0, 0, TC_OK),
+            op(EXIT, 0, 0, 0, 0),
+        ],
+    )
+}
+
+/// Loads a traffic control program that ends the search for a filter if a frame, read as IPv4 and
+/// TCP without options, is for a socket of the host.
+pub fn load_socket_check() -> io::Result<OwnedFd> {
+    const ADDRESSES: i32 = 26;
+    const TUPLE_LEN: i32 = 12;
+    load(
+        TC_PROGRAM,
+        &[
+            op(LOAD_32, 2, 1, SKB_DATA, 0),
+            op(LOAD_32, 3, 1, SKB_DATA_END, 0),
+            op(ADD, 2, 0, 0, ADDRESSES),
+            op(COPY, 4, 2, 0, 0),
+            op(ADD, 4, 0, 0, TUPLE_LEN),
+            op(JUMP_IF_ABOVE, 4, 3, 9, 0),
+            // Most frames are for 127.0.0.0/8, which is never diverted.
+            op(LOAD_8, 4, 2, 4, 0),
+            op(JUMP_IF_EQUAL, 4, 0, 7, 127),
+            op(SET, 3, 0, 0, TUPLE_LEN),
+            op(SET, 4, 0, 0, THIS_NAMESPACE),
+            op(SET, 5, 0, 0, 0),
+            op(CALL, 0, 0, 0, LOOK_UP_TCP),
+            op(JUMP_IF_EQUAL, 0, 0, 4, 0),
+            op(COPY, 1, 0, 0, 0),
+            op(CALL, 0, 0, 0, RELEASE_SOCKET),
+            op(SET, 0, 0, 0, TC_OK),
+            op(EXIT, 0, 0, 0, 0),
+            op(SET, 0, 0, 0, TC_NEXT_FILTER),
             op(EXIT, 0, 0, 0, 0),
         ],
     )

@@ -18,7 +18,7 @@ impl Switch {
         let is_free = |it: &PackedIp| self.shared.contains(it) || self.local_vlan(*it).is_none();
         let shared = others.chain([link_local]).map(PackedIp::from).filter(is_free).collect();
         let old = core::mem::replace(&mut self.shared, shared);
-        (self.config.addresses, self.config.gateways) = (addresses, gateways);
+        self.config.addresses = addresses;
         let added = Vec::from_iter(self.shared.iter().copied().filter(|it| !old.contains(it)));
         let removed = Vec::from_iter(old.into_iter().filter(|it| !self.shared.contains(it)));
         for port in Vec::from_iter(self.endpoints.iter().map(|(port, _)| port)) {
@@ -35,6 +35,7 @@ impl Switch {
         }
         self.rebuild_local_addresses();
         added.into_iter().for_each(|address| self.announce(address, self.config.vlan));
+        self.set_gateways(gateways);
     }
 
     /// The shared addresses and TCP ports at which endpoints other than the host listen.

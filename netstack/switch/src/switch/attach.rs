@@ -70,6 +70,8 @@ impl Switch {
     /// have the uplink's MAC address, since a macvtap would hand a multicast back to the switch.
     pub fn attach_bound_sockets(&mut self) -> Result<PortId, EndpointError> {
         let config = EndpointConfig {
+            // No user has this ID, so the port counts against nobody's limit.
+            owner: u32::MAX,
             is_host: true,
             addresses: Some(Vec::new()),
             ..EndpointConfig::default()

@@ -33,6 +33,9 @@ impl Switch {
         if source.is_multicast() {
             return Err(DropReason::Malformed);
         }
+        // A frame that was diverted from the host's loopback has no addresses.
+        let source =
+            if source.0 == [0; 6] && Some(from) == self.host { self.config.mac } else { source };
         let vlan = if from == PortId::UPLINK {
             if destination != self.config.mac && !destination.is_multicast() {
                 return Err(DropReason::NotForUs);

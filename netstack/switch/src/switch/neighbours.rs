@@ -3,7 +3,7 @@
 //! discovery message.
 
 use alloc::vec::Vec;
-use core::time::Duration;
+use core::{net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 use pinnace_discovery::neighbour::{Advert, Message, Request, announcement};
@@ -13,6 +13,7 @@ use pinnace_wire::address::{is_link_local, stand_in_gateway};
 use super::{INNER_MAC, Origin, PortId, Switch};
 use crate::{DropReason, endpoint::NeighbourQuery, packet::PackedIp};
 
+const MAX_FORMER_GATEWAYS: usize = 8;
 const MAX_QUERIES: usize = 4096;
 const UNANSWERED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an endpoint is told of changes to a neighbour's MAC address, as in a router failover.
@@ -56,7 +57,7 @@ impl Switch {
             };
         }
         let (alias, link_local, known_as) = (self.alias(), self.link_local(), target);
-        let real = self.real_router(requester, target).unwrap_or(target);
+        let real = self.real_router(origin.port, requester, target).unwrap_or(target);
         let is_local = is_local || self.is_private(target);
         // A router may ignore a request from outside its subnet.
         let shared = self.shared.iter().copied().find(|it| it.is_v4() == target.is_v4());
@@ -106,11 +107,46 @@ impl Switch {
         self.send(PortId::UPLINK, origin.vlan, request.build(None, &self.pool))
     }
 
+    /// Replaces the gateways. A guest cannot be told of that, so it is given the new gateway's MAC
+    /// address for the old one, as in a failover.
+    pub(super) fn set_gateways(&mut self, gateways: Vec<IpAddr>) {
+        let old = core::mem::replace(&mut self.config.gateways, gateways);
+        let new = self.config.gateways.clone();
+        if old == new {
+            return;
+        }
+        let former = old.iter().chain(&self.former_gateways).filter(|it| !new.contains(it));
+        self.former_gateways = former.copied().take(MAX_FORMER_GATEWAYS).collect();
+        let guests = self.endpoints.iter().filter(|(_, it)| !it.config.is_host);
+        for port in Vec::from_iter(guests.map(|(port, _)| port)) {
+            for gateway in self.former_gateways.clone() {
+                let guest = &mut self.endpoints[port];
+                let Some((query, mac)) =
+                    guest.queries.remove(&PackedIp::from(gateway)).zip(guest.mac)
+                else {
+                    continue;
+                };
+                let origin =
+                    Origin { port, vlan: guest.vlan, mac, destination: mac, is_bound: false };
+                let request = Request {
+                    source: query.from.ip(),
+                    mac: Some(mac),
+                    target: query.known_as.ip(),
+                };
+                let outcome = self.handle_request(origin, &request);
+                self.count_drop(outcome);
+            }
+        }
+    }
+
     /// The real gateway, if `target` is a [stand-in](stand_in_gateway) for one that is outside the
-    /// requester's subnet.
-    fn real_router(&self, requester: PackedIp, target: PackedIp) -> Option<PackedIp> {
+    /// requester's subnet, or a former gateway that a guest still uses.
+    fn real_router(&self, port: PortId, requester: PackedIp, target: PackedIp) -> Option<PackedIp> {
         let (own, config) = (requester.ip(), &self.config);
         let gateway = *config.gateways.iter().find(|it| it.is_ipv4() == target.is_v4())?;
+        if Some(port) != self.host && self.former_gateways.contains(&target.ip()) {
+            return Some(gateway.into());
+        }
         let stands_in = |net: IpNet| {
             !net.contains(&gateway)
                 && !is_link_local(gateway)

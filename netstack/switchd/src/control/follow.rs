@@ -3,9 +3,9 @@
 use std::{fs, io};
 
 use pinnace_attach::Reply;
-use pinnace_linux::Interface;
+use pinnace_linux::{Interface, LoopbackDiversion};
 
-use super::{ClientKind, Control, Observer, process::PacketProcess};
+use super::{ClientKind, Control, Observer, kernel::KernelState, process::PacketProcess};
 use crate::{
     error::{Error, host_error},
     event::Event,
@@ -22,6 +22,8 @@ pub struct HostSide {
     /// The interface whose changes are followed.
     followed: Option<Interface>,
     snapshot: Snapshot,
+    /// Whether the host's connections to its guests can be diverted to the switch.
+    can_divert: bool,
     /// The last failure that the operator was told of.
     failure: Option<String>,
 }
@@ -39,11 +41,15 @@ impl HostSide {
         let found = Interface::find(name).and_then(|it| it.ok_or(io::ErrorKind::NotFound.into()));
         let interface = found.map_err(host_error("find the host's TAP"))?;
         let mut tap = HostTap::new(interface, options.alias, &options.private, plan.routes.clone());
-        journal.record(Change::Rules(tap.table()))?;
+        journal.record(Change::Diversion(tap.interface.index))?;
+        let prepared = LoopbackDiversion(tap.interface.index).prepare();
         tap.apply(&plan.snapshot).map_err(host_error("set up the host's TAP"))?;
 
         let (uplink, followed) = (plan.uplink.name(), plan.followed().cloned());
         let mut notify = |text: &str| observer(Event::Notice(&uplink, text));
+        if let Err(cause) = &prepared {
+            notify(&format!("the host cannot reach its guests at the shared address ({cause})"));
+        }
         if let Some(cause) = &process.bound_failure {
             notify(&format!(
                 "sockets that are bound to it get no replies, so its DHCP client cannot renew and its addresses are not followed ({cause}); the kernel needs the modules sch_ingress, cls_bpf and act_mirred"
@@ -56,7 +62,13 @@ impl HostSide {
         // Without replies, the interface's leases would run out and take the addresses with them.
         let followed =
             followed.filter(|_| process.bound_failure.is_none() && plan.uplink.vlan == 0);
-        Ok(Some(Self { tap, followed, snapshot: plan.snapshot.clone(), failure: None }))
+        Ok(Some(Self {
+            tap,
+            followed,
+            snapshot: plan.snapshot.clone(),
+            can_divert: prepared.is_ok(),
+            failure: None,
+        }))
     }
 
     /// Tells the operator of a failure, unless it is the same as the last.
@@ -78,8 +90,11 @@ fn has_strict_path_filter(interface: &Interface) -> bool {
 impl Control {
     /// Brings each uplink and each TAP in line with the host's network, which may have changed.
     pub(super) fn follow_host(&mut self, observer: Observer<'_>) -> Result<(), Error> {
+        self.kernel.iter().for_each(KernelState::keep_up);
         for (host, process) in self.hosts.iter_mut().zip(&mut self.processes) {
             let (Some(host), name) = (host, process.uplink.name()) else { continue };
+            let moved = host.followed.iter().try_for_each(|it| host.tap.move_stray_routes(it));
+            host.report(&name, "move a new route from the host's TAP", moved, observer);
             match host.followed.as_ref().map(|it| Snapshot::of(it, &process.uplink.gateways)) {
                 Some(Ok(snapshot)) => host.snapshot = snapshot.or_ipv4_of(&host.snapshot),
                 Some(Err(error)) => {
@@ -130,11 +145,11 @@ impl Control {
     /// Lets the host reach the ports at which its guests listen now.
     pub(super) fn follow_guest_ports(&mut self, observer: Observer<'_>) -> Result<(), Error> {
         for (host, process) in self.hosts.iter_mut().zip(&mut self.processes) {
-            if let Some(host) = host
+            if let Some(host) = host.as_mut().filter(|it| it.can_divert)
                 && let Ok((Message::Ports(ports), _)) =
                     process.execute(&Command::ListeningPorts, &[])?
             {
-                let routed = host.tap.route_guest_ports(&ports);
+                let routed = host.tap.divert(&ports);
                 host.report(
                     &process.uplink.name(),
                     "let the host reach its guests",

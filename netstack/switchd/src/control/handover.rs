@@ -28,6 +28,19 @@ fn flows_path(socket: &Path, process: &PacketProcess) -> PathBuf {
     socket.with_added_extension(format!("{}.flows", process.uplink.name()))
 }
 
+/// Deletes the flows that a switch with this socket has saved.
+pub fn remove_saved_flows(socket: &Path) {
+    let Ok(socket) = std::path::absolute(socket) else { return };
+    let prefix = [socket.as_os_str().as_encoded_bytes(), b"."].concat();
+    let entries = socket.parent().and_then(|it| fs::read_dir(it).ok()).into_iter().flatten();
+    for path in entries.flatten().map(|it| it.path()) {
+        let name = path.as_os_str().as_encoded_bytes();
+        if name.starts_with(&prefix) && name.ends_with(b".flows") {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
 /// Gives a packet process the flows that the previous switch has saved, and deletes their file.
 pub fn load_flows(
     socket: &Path,

@@ -10,9 +10,13 @@ use pinnace_wire::address::is_link_local;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
     pub addresses: Vec<IpNet>,
+    /// The IPv6 addresses among those that the host does not choose as a source.
+    pub deprecated: Vec<IpNet>,
     pub gateways: Vec<IpAddr>,
     /// Their interface index is filled in when they are added.
     pub routes: Vec<Route>,
+    /// Whether any interface has an IPv4 default route.
+    pub has_default_route: bool,
 }
 
 impl Snapshot {
@@ -56,21 +60,24 @@ impl Snapshot {
                 routes.push(copy);
             }
         }
-        Ok(Self { addresses, gateways, routes })
+        let mut deprecated = interface.deprecated_addresses()?;
+        deprecated.retain(|net| net.addr().is_ipv6());
+        let has_default_route = all.iter().any(|it| it.destination == IpNet::default());
+        Ok(Self { addresses, deprecated, gateways, routes, has_default_route })
     }
 
     /// Takes over the IPv4 part of `earlier`, if there is no IPv4 address now. A DHCP client may
-    /// leave the interface without one for a moment, or until its server is back.
+    /// leave the interface without one for a moment, or until its server is back. The routes are
+    /// left out if the host has another way out, so that it fails over to that.
     pub fn or_ipv4_of(mut self, earlier: &Self) -> Self {
         if !self.addresses.iter().any(|net| net.addr().is_ipv4()) {
             let addresses = earlier.addresses.iter().filter(|net| net.addr().is_ipv4());
             self.addresses.splice(..0, addresses.copied());
             self.gateways.retain(IpAddr::is_ipv6);
             self.gateways.splice(..0, earlier.gateways.iter().copied().filter(IpAddr::is_ipv4));
+            let routes = earlier.routes.iter().filter(|it| it.destination.addr().is_ipv4());
             self.routes.retain(|it| it.destination.addr().is_ipv6());
-            self.routes.extend(
-                earlier.routes.iter().filter(|it| it.destination.addr().is_ipv4()).cloned(),
-            );
+            self.routes.extend(routes.filter(|_| !self.has_default_route).cloned());
         }
         self
     }

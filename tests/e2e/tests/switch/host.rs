@@ -11,7 +11,7 @@ use rustix::{mount, thread::UnshareFlags};
 use crate::{assert_echoes, assert_still_echoes, assert_syns_dropped, kill, start_echo_server};
 
 pub fn state(pair: &HostPair) -> String {
-    ["ip -d link", "ip address", "ip route show table all", "ip rule", "ethtool -k eth0"]
+    ["ip -d link", "ip address", "ip route show table all", "ethtool -k eth0"]
         .map(|it| pair.host.run_ok(it))
         .concat()
 }
@@ -104,6 +104,8 @@ fn with_fail_closed_a_dead_switch_lets_nothing_through() {
     assert_restored(&pair, &before);
     pair.start_switch("--uplink xdp:eth0 --fail-closed").stop().assert(0, &[]);
     assert_restored(&pair, &before);
+    pair.start_switch("--uplink xdp:eth0 --fail-closed --confirm-within 1").wait().assert(3, &[]);
+    assert_restored(&pair, &before);
 }
 
 #[test]
@@ -126,6 +128,13 @@ fn a_live_ssh_login_is_not_cut_off_unasked() {
     switch.stop().assert(0, &[]);
     assert_still_echoes(&mut login);
     pair.start_switch("--uplink xdp:eth0 --force").stop().assert(0, &[]);
+
+    pair.host.run_ok("ip address add 203.0.113.7 dev lo");
+    pair.remote.run_ok(&format!("ip route add 203.0.113.7 via {SHARED}"));
+    assert_still_echoes(&mut Client::connect("203.0.113.7:22"));
+    let _routed = Client::connect("203.0.113.7:22");
+    let line = "pinnace switch --socket switch.socket --uplink auto --allow tcp:22";
+    pair.host.assert_fails(line, 1, &["203.0.113.7:22, which is not its own address"]);
 }
 
 #[test]

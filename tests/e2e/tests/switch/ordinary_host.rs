@@ -111,8 +111,17 @@ fn changed_addresses_and_routes_are_followed() {
     ip("route delete default");
     ip("route add default via 192.0.2.9");
     wait_for_route(&pair, "10.5.0.1", "via 192.0.2.9");
+    ip("route add 2001:db8:5::/48 via 2001:db8::9");
+    eventually("the route on eth0", || {
+        ip("-6 route show dev eth0").contains("2001:db8:5::/48").then_some(())
+    });
+    wait_for_route(&pair, "2001:db8:5::1", "via 2001:db8::9");
+    ip("address add 2001:db8:0:0:ffff::3/64 dev eth0 preferred_lft 0");
     ip("address add 2001:db8::3/64 dev eth0");
     assert_echoes(&pair.remote, "[2001:db8::3]:22");
+
+    wait_for_route(&pair, "2001:db8::ffff:0:0:4", "src 2001:db8::");
+    assert!(!ip("route get 2001:db8::ffff:0:0:4").contains("src 2001:db8::ffff"));
 
     ip("address delete 192.0.2.2/24 dev eth0");
     ip("address add 192.0.2.3/24 dev eth0");
@@ -143,9 +152,13 @@ fn the_host_reaches_a_guest_at_the_shared_address() {
         .run(&format!("ab -n 2000 -c 8 http://{SHARED}/"))
         .assert(0, &["Failed requests:        0"]);
     assert_echoes(&pair.host, &format!("{SHARED}:2223"));
+    // A guest never gets the host's connections to a service of its own.
+    start_echo_server(&pair.host, "[::]:80");
+    assert_echoes(&pair.host, &format!("{SHARED}:80"));
+    assert_eq!(pair.get_page(SHARED), "one");
     guest.stop().assert(0, &[]);
-    eventually("the rule to go", || (!pair.host.run_ok("ip rule").contains("dport")).then_some(()));
     switch.stop().assert(0, &[]);
+    assert!(!pair.host.run_ok("tc qdisc").contains("clsact"));
     eventually("the host to be as it was", || (state(&pair) == before).then_some(()));
 }
 
@@ -184,4 +197,45 @@ fn connections_of_the_host_and_of_its_containers_go_on_and_a_published_port_need
     assert_echoes(&container, &format!("{REMOTE}:8"));
     assert_echoes(&pair.remote, &format!("{SHARED}:8000"));
     assert_unsolicited(&pair, &format!("{SHARED}:8001"));
+}
+
+#[test]
+fn a_guest_follows_the_host_to_a_new_router() {
+    let pair = HostPair::new();
+    pair.build_site("one", 80);
+    pair.remote.run_ok("ip address add 203.0.113.9 dev lo");
+    pair.host.run_ok("ip route replace default via 192.0.2.99");
+    let _switch = pair.start_switch("--uplink auto");
+    let _guest = pair.host.serve(&format!("one.img {SWITCH_FLAGS}"));
+    pair.host.run_ok(&format!("ip route replace default via {REMOTE}"));
+    let page = pair.remote.curl(&format!("--interface 203.0.113.9 http://{SHARED}/"));
+    assert_eq!(page.status_and_text(), (200, "one"));
+}
+
+#[test]
+fn the_host_fails_over_to_another_nic() {
+    let pair = HostPair::new();
+    pair.host.run_ok("ip route add default via 10.0.0.9 dev tap0 metric 200");
+    let _switch = pair.start_switch("--uplink auto");
+    wait_for_route(&pair, "203.0.113.9", "via 192.0.2.1");
+    pair.host.run_ok("ip -4 address flush dev eth0");
+    eventually("the other NIC", || {
+        pair.host.run_ok("ip route get 203.0.113.9").contains("dev tap0").then_some(())
+    });
+}
+
+#[test]
+fn the_switch_stops_when_the_interface_changes_in_a_way_that_it_cannot_follow() {
+    let pair = HostPair::new();
+    pair.host.run_ok("ethtool -L eth0 rx 1");
+    pair.remote.run_ok("ethtool -L eth0 tx 1");
+    for (change, words) in [
+        ("ip link set eth0 mtu 1400", "new MTU"),
+        ("ip link set eth0 address 02:00:00:00:00:07", "new MAC address"),
+        ("ethtool -L eth0 rx 2", "new number of queues"),
+    ] {
+        let switch = pair.start_switch("--uplink xdp:eth0");
+        pair.host.run_ok(change);
+        switch.wait().assert(1, &[words]);
+    }
 }

@@ -112,10 +112,8 @@ fn an_upstream_that_closes_each_connection_never_sees_a_port_in_time_wait_from_a
     let load = pair.remote.run(&format!("ab -k -n 12000 -c 4 http://{SHARED}/"));
     load.assert(0, &["Failed requests:        0"]);
     assert!(!load.text.contains("Non-2xx"));
-    // This counts the ACKs with which a socket in TIME-WAIT refuses a SYN for its timestamp.
-    assert_eq!(
-        pair.host.kernel_counter("TcpExtPAWSTimewait")
-            + pair.host.kernel_counter("TcpExtPAWSEstab"),
-        0
-    );
+    // A socket in TIME-WAIT refuses another stack's SYN for its timestamp. Kernels count that
+    // under different names.
+    let refusals = pair.host.run_ok("nstat -as TcpExtPAWS*");
+    assert!(!refusals.contains("PAWS"), "{refusals}");
 }
