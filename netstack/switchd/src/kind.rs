@@ -59,7 +59,7 @@ fn default_interface() -> Result<String, Error> {
 /// nothing may merge frames before the XDP program sees them.
 pub fn xdp_obstacle(interface: &Interface) -> Result<Option<String>, Error> {
     if interface.mtu > xdp::MAX_MTU {
-        return Ok(Some(format!("its MTU is over {}", xdp::MAX_MTU)));
+        return Ok(Some(format!("it has an MTU over {}", xdp::MAX_MTU)));
     }
     // Attaching a program turns merging off on the interface itself, unless it is fixed.
     let offloads = |it: &Interface| it.offloads().unwrap_or_default().into_iter();
