@@ -10,6 +10,9 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
 use crate::classic_bpf::{Instruction, LOAD_32};
 
+/// `ETH_P_ALL`.
+pub const EVERY_ETHERTYPE: u16 = 3;
+
 /// The bytes that were written to `socket` and that its peer has not acknowledged.
 pub fn unacknowledged(socket: &TcpStream) -> io::Result<u32> {
     let mut count = 0u32;
@@ -67,7 +70,6 @@ pub fn copy_outgoing(interface: u32, ignored: u32) -> io::Result<OwnedFd> {
     let filter = libc::sock_fprog { len: 6, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: the call reads the six instructions, which have the layout of `sock_filter`.
     unsafe { set_option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &filter) }?;
-    const EVERY_ETHERTYPE: u16 = 3;
     let address = libc::sockaddr_ll {
         sll_family: AddressFamily::PACKET.as_raw(),
         sll_protocol: EVERY_ETHERTYPE.to_be(),

@@ -15,6 +15,7 @@ use crate::{
     Interface,
     classic_bpf::Instruction,
     netlink::{self, Attribute, Message, TcHeader},
+    socket::EVERY_ETHERTYPE,
 };
 
 /// The handle and the parent of the `clsact` queueing discipline, and its two hooks.
@@ -22,7 +23,6 @@ const CLSACT_HANDLE: u32 = 0xffff_0000;
 const CLSACT_PARENT: u32 = 0xffff_fff1;
 pub const INGRESS: u32 = 0xffff_fff2;
 pub const EGRESS: u32 = 0xffff_fff3;
-const EVERY_ETHERTYPE: u16 = 3;
 
 /// The options of the `bpf` classifier (`TCA_BPF_*`).
 const ACTIONS: u16 = 1;

@@ -6,28 +6,32 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-const ESTABLISHED: &str = "01";
-const LISTENING: &str = "0A";
+const ESTABLISHED: u8 = 1;
+const LISTENING: u8 = 10;
 
 /// A TCP socket of the host.
 pub struct Socket {
     pub local: SocketAddr,
     pub remote: SocketAddr,
     pub inode: u64,
+    state: u8,
 }
 
 /// The established connections.
 pub fn established() -> Vec<Socket> {
-    in_state(ESTABLISHED)
+    all().into_iter().filter(|it| it.state == ESTABLISHED).collect()
 }
 
 /// The established connections that the host has opened itself.
 pub fn outgoing() -> Vec<Socket> {
-    let listeners = BTreeSet::from_iter(in_state(LISTENING).iter().map(|it| it.local.port()));
-    established().into_iter().filter(|it| !listeners.contains(&it.local.port())).collect()
+    let mut sockets = all();
+    let listeners = sockets.iter().filter(|it| it.state == LISTENING);
+    let ports = BTreeSet::from_iter(listeners.map(|it| it.local.port()));
+    sockets.retain(|it| it.state == ESTABLISHED && !ports.contains(&it.local.port()));
+    sockets
 }
 
-fn in_state(wanted: &str) -> Vec<Socket> {
+fn all() -> Vec<Socket> {
     let parse = |line: &str| {
         let &[_, local, remote, state, _, _, _, _, _, inode, ..] =
             &Vec::from_iter(line.split_whitespace())[..]
@@ -35,7 +39,8 @@ fn in_state(wanted: &str) -> Vec<Socket> {
             return None;
         };
         let (local, remote) = (parse_address(local)?, parse_address(remote)?);
-        (state == wanted).then_some(Socket { local, remote, inode: inode.parse().ok()? })
+        let state = u8::from_str_radix(state, 16).ok()?;
+        Some(Socket { local, remote, inode: inode.parse().ok()?, state })
     };
     let tables = ["tcp", "tcp6"]
         .map(|name| fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());

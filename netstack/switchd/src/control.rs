@@ -278,13 +278,7 @@ impl Control {
                 Some(Client { kind: ClientKind::Vm(_), name: vm, .. }) => {
                     observer(Event::Notice(&name, &format!("the VM at {vm} has disconnected")))
                 }
-                Some(Client { kind, name: client, .. }) => {
-                    if let ClientKind::Ring(connection, _) = kind {
-                        observer(Event::Notice(&name, &format!("evicted {client:?}: {reason}")));
-                        let _ = connection.send(&Reply::Evicted(reason), &[]);
-                    }
-                    self.detach(ClientKey { uplink, id })?;
-                }
+                Some(_) => self.evict(ClientKey { uplink, id }, reason, observer)?,
                 None => {}
             },
             _ => {}
@@ -328,6 +322,23 @@ impl Control {
             // There is nowhere to send an error.
             (None, None) => Ok(()),
         }
+    }
+
+    /// Detaches a client. If it is a ring's, it and the operator are told why.
+    fn evict(
+        &mut self,
+        key: ClientKey,
+        reason: String,
+        observer: Observer<'_>,
+    ) -> Result<(), Error> {
+        if let Some(Client { kind: ClientKind::Ring(connection, _), name, .. }) =
+            self.clients.get(&key)
+        {
+            let uplink = self.processes[key.uplink].uplink.name();
+            observer(Event::Notice(&uplink, &format!("evicted {name:?}: {reason}")));
+            let _ = connection.send(&Reply::Evicted(reason), &[]);
+        }
+        self.detach(key)
     }
 
     fn detach(&mut self, key: ClientKey) -> Result<(), Error> {

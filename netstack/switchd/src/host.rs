@@ -51,13 +51,12 @@ impl HostTap {
         if !tap.up {
             tap.bring_up(None)?;
         }
-        let present = tap.addresses()?;
         for stale in self.addresses.iter().filter(|it| !wanted.addresses.contains(it)) {
             // Somebody may have removed it already.
             let _ = tap.remove_address(*stale);
         }
         // Removing a primary address also removes the others of its subnet.
-        let present = if self.addresses == wanted.addresses { present } else { tap.addresses()? };
+        let present = tap.addresses()?;
         self.addresses.clone_from(&wanted.addresses);
         let deprecated = tap.deprecated_addresses()?;
         let add = |&net: &IpNet| match wanted.deprecated.contains(&net) {

@@ -2,7 +2,6 @@
 
 use std::{fs, io};
 
-use pinnace_attach::Reply;
 use pinnace_linux::{Interface, LoopbackDiversion};
 
 use super::{ClientKind, Control, Observer, kernel::KernelState, process::PacketProcess};
@@ -127,19 +126,11 @@ impl Control {
     /// Evicts the clients whose shared addresses have been replaced. A guest cannot be given
     /// another while it runs, and one that ends is started again by its unit.
     fn evict_stale_clients(&mut self, observer: Observer<'_>) -> Result<(), Error> {
-        let mut stale = Vec::new();
-        for (&key, client) in &self.clients {
-            let process = &self.processes[key.uplink];
-            if let ClientKind::Ring(connection, Some(welcome)) = &client.kind
-                && let Some(reason) = welcome.replaced_by(&process.network)
-            {
-                let text = format!("evicted {:?}: {reason}", client.name);
-                observer(Event::Notice(&process.uplink.name(), &text));
-                let _ = connection.send(&Reply::Evicted(reason), &[]);
-                stale.push(key);
-            }
-        }
-        stale.into_iter().try_for_each(|key| self.detach(key))
+        let stale = Vec::from_iter(self.clients.iter().filter_map(|(&key, client)| {
+            let ClientKind::Ring(_, Some(welcome)) = &client.kind else { return None };
+            Some((key, welcome.replaced_by(&self.processes[key.uplink].network)?))
+        }));
+        stale.into_iter().try_for_each(|(key, reason)| self.evict(key, reason, observer))
     }
 
     /// Lets the host reach the ports at which its guests listen now.
