@@ -36,6 +36,8 @@ pub struct Https {
     pub port: NonZeroU16,
     /// Whether plain HTTP redirects to HTTPS.
     pub redirect: bool,
+    /// Whether HTTP/2 is offered.
+    pub http2: bool,
     /// The certificate files. Only the host reads them.
     pub certificate: Vec<Certificate>,
 }
@@ -55,6 +57,7 @@ impl Default for Https {
         Self {
             port: const { NonZeroU16::new(443).unwrap() },
             redirect: true,
+            http2: true,
             certificate: Vec::new(),
         }
     }

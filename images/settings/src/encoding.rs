@@ -14,6 +14,7 @@
 //! runs with settings that it understands in full, and refuses the others.
 
 mod v1;
+mod v2;
 
 use alloc::vec::Vec;
 
@@ -22,7 +23,7 @@ use pinnace_abi::archive::Damaged;
 use crate::{config::Config, http::Settings};
 
 /// The latest version of the encoding.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// Why the settings in an image cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,8 +41,12 @@ pub enum DecodeError {
 impl Config {
     /// Encodes the settings for an image's archive.
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_allocvec(&(v1::Config::from(self.clone()), VERSION))
-            .expect("plain data encodes into a growing buffer")
+        let (first, second) = (v1::Config::from(self.clone()), v2::Section::of(self));
+        match second == v2::Section::default() {
+            true => postcard::to_allocvec(&(first, 1u32)),
+            false => postcard::to_allocvec(&(first, 2u32, second)),
+        }
+        .expect("plain data encodes into a growing buffer")
     }
 
     /// Decodes the settings of an image's archive.
@@ -52,8 +57,15 @@ impl Config {
             [] => (1, rest),
             _ => postcard::take_from_bytes::<u32>(rest).map_err(damaged)?,
         };
-        match (version, later_sections) {
-            (1, []) => Ok(config.into()),
+        let mut config = Self::from(config);
+        let mut rest = later_sections;
+        if (2..=VERSION).contains(&version) {
+            let section: v2::Section;
+            (section, rest) = postcard::take_from_bytes(rest).map_err(damaged)?;
+            section.apply(&mut config);
+        }
+        match (version, rest) {
+            (1..=VERSION, []) => Ok(config),
             (..=VERSION, _) => Err(DecodeError::Damaged),
             _ => Err(DecodeError::UnknownVersion(version)),
         }

@@ -32,6 +32,8 @@ pub struct Settings {
     pub health: Option<String>,
     /// The format of the access log. `None` turns the log off.
     pub access_log: Option<LogFormat>,
+    /// Whether the plain port also takes HTTP/2 from clients that begin with it.
+    pub h2c: bool,
 }
 
 /// The format of an access log.
@@ -59,6 +61,7 @@ impl Default for Settings {
             keep_alive_timeout: const { NonZeroU32::new(60).unwrap() },
             health: None,
             access_log: None,
+            h2c: false,
         }
     }
 }

@@ -64,6 +64,8 @@ pub enum Action<'a> {
 pub struct Upstream<'a> {
     /// The upstream's address. A loopback address means the host's loopback.
     pub address: SocketAddr,
+    /// Whether the upstream speaks HTTP/2, with prior knowledge.
+    pub is_http2: bool,
     /// The host and port as the URL writes them.
     pub authority: &'a str,
     /// The URL's path, which replaces the route's path in forwarded requests.
@@ -194,10 +196,16 @@ impl<'a> Upstream<'a> {
     fn parse(url: &'a str, timeout: u32) -> Result<Self, &'static str> {
         const SYNTAX: &str = "write it as http://127.0.0.1:3000";
         const PORT: &str = "write it as http://127.0.0.1:3000, with a port from 1 to 65535";
-        let rest = url.strip_prefix("http://").ok_or(match url.starts_with("https://") {
-            true => "upstreams are reached over plain HTTP; write it as http://127.0.0.1:3000",
-            false => SYNTAX,
-        })?;
+        let is_http2 = url.starts_with("h2c://");
+        let rest = url.strip_prefix(if is_http2 { "h2c://" } else { "http://" }).ok_or(
+            match url.starts_with("https://") {
+                true => "upstreams are reached over plain HTTP; write it as http://127.0.0.1:3000",
+                false if url.starts_with("grpc://") => {
+                    "gRPC is HTTP/2; write it as h2c://127.0.0.1:50051"
+                }
+                false => SYNTAX,
+            },
+        )?;
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'))
         {
@@ -217,7 +225,7 @@ impl<'a> Upstream<'a> {
         }
         let (path, timeout) =
             (Some(path).filter(|it| !it.is_empty()), Duration::from_secs(timeout.into()));
-        Ok(Self { address: (ip, port).into(), authority, path, timeout })
+        Ok(Self { address: (ip, port).into(), is_http2, authority, path, timeout })
     }
 }
 

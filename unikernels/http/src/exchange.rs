@@ -86,6 +86,12 @@ impl<'a, T: Transport> Exchange<'a, T> {
         self.stream().poll_gone(context)
     }
 
+    /// The request's trailers, once its body has been read to the end.
+    #[doc(hidden)]
+    pub fn take_trailers(&mut self) -> HeaderList {
+        self.stream().take_trailers()
+    }
+
     /// Adds a header to whichever response follows, an error's included. It overrides any later
     /// header of the same name. A header that is not [settable](is_settable) is left out.
     #[doc(hidden)]

@@ -3,24 +3,38 @@
 use core::{fmt::Write, net::IpAddr};
 
 use crate::{
-    exchange::Response, headers::items, request::Request, text::SliceWriter, transport::Transport,
+    exchange::Response,
+    headers::{HeaderList, Headers, items},
+    request::Request,
+    text::SliceWriter,
+    transport::Transport,
 };
 
 /// Headers that are about one connection, or that each hop writes for itself.
-pub(crate) const HOP_BY_HOP: [&str; 7] = [
-    "connection",
-    "content-length",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-];
+pub(crate) const HOP_BY_HOP: [&str; 6] =
+    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
 /// Request headers that are the proxy's to act on or to set, so a client's are dropped. CGI would
 /// turn `Proxy` into the `HTTP_PROXY` variable.
 const RESERVED: [&str; 7] =
     ["expect", "forwarded", "host", "proxy", "proxy-authorization", "upgrade", "x-real-ip"];
+/// Further headers that mean something only before the body, and so are never passed on as trailers
+/// (RFC 9110, 6.5.1). A recipient that merged them into the head would act on them.
+const HEAD_ONLY: [&str; 9] = [
+    "authorization",
+    "content-encoding",
+    "content-range",
+    "content-type",
+    "cookie",
+    "date",
+    "server",
+    "set-cookie",
+    "trailer",
+];
 const MAX_ADDRESS_TEXT: usize = "ffff:ffff:ffff:ffff:ffff:ffff:255.255.255.255".len();
+
+/// An upstream's response breaks the protocol or a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadResponse;
 
 /// A client's request as the upstream is to see it.
 pub struct ForwardedRequest<'a> {
@@ -47,8 +61,7 @@ impl<'a> ForwardedRequest<'a> {
         let request = self.request;
         let has_options = request.header("connection").is_some();
         request.headers().filter(move |(name, _)| {
-            let is_dropped = HOP_BY_HOP.iter().chain(&RESERVED).any(|it| is_cgi_alias(name, it))
-                || name.get(..12).is_some_and(|start| is_cgi_alias(start, "x-forwarded-"))
+            let is_dropped = is_for_one_hop(name)
                 || has_options
                     && request.items("connection").any(|it| it.eq_ignore_ascii_case(name));
             !is_dropped
@@ -66,6 +79,47 @@ impl<'a> ForwardedRequest<'a> {
             add(b"X-Forwarded-For", &text[..len]);
         }
     }
+}
+
+/// The length of the body that the upstream is told. In HTTP/1 only a body of unknown length can
+/// have trailers, so there is none if the request announces any.
+pub fn body_len(request: &Request<'_>) -> Option<u64> {
+    let has_trailers = || request.version() == "HTTP/2.0" && request.header("trailer").is_some();
+    request.body_len().filter(|&len| len == 0 || !has_trailers())
+}
+
+/// Those of a request's `trailers` that the upstream gets: the harmless ones that its `Trailer`
+/// header has announced.
+pub fn request_trailers(request: &Request<'_>, trailers: Headers<'_>) -> HeaderList {
+    let lists = |header, name| request.items(header).any(|it| it.eq_ignore_ascii_case(name));
+    let mut kept = HeaderList::default();
+    for (name, value) in trailers.iter() {
+        if may_be_trailer(name) && lists("trailer", name) && !lists("connection", name) {
+            kept.push(name, value);
+        }
+    }
+    kept
+}
+
+/// Those of a response's `trailers` that the client gets.
+pub fn response_trailers(trailers: Headers<'_>) -> HeaderList {
+    let mut kept = HeaderList::default();
+    trailers
+        .iter()
+        .filter(|it| may_be_trailer(it.0))
+        .for_each(|(name, value)| kept.push(name, value));
+    kept
+}
+
+fn may_be_trailer(name: &[u8]) -> bool {
+    !is_for_one_hop(name) && !HEAD_ONLY.iter().any(|it| is_cgi_alias(name, it))
+}
+
+/// Whether a request's header of this name is dropped, or written anew by the proxy.
+#[inline]
+fn is_for_one_hop(name: &[u8]) -> bool {
+    HOP_BY_HOP.iter().chain(&RESERVED).any(|it| is_cgi_alias(name, it))
+        || name.get(..12).is_some_and(|start| is_cgi_alias(start, "x-forwarded-"))
 }
 
 /// Whether the client asks for a WebSocket. No other upgrade is forwarded, since it would let the

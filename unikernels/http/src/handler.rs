@@ -29,7 +29,7 @@ use crate::{
 /// }
 /// ```
 pub trait Handler {
-    /// Answers one request. An error ends the connection.
+    /// Answers one request. An error ends the connection, or over HTTP/2 the stream.
     ///
     /// The future may be dropped at any await, so release what it holds in `Drop`.
     async fn handle(

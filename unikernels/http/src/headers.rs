@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::text::append;
+use crate::{status::Status, text::append};
 
 /// Where one header is in a buffer.
 pub struct HeaderSpan {
@@ -29,7 +29,7 @@ impl<'a> Headers<'a> {
 
     /// Every header's name and value, in order.
     #[inline]
-    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    pub fn iter(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone {
         self.spans.iter().map(|it| (&self.bytes[it.name.clone()], &self.bytes[it.value.clone()]))
     }
 
@@ -44,6 +44,11 @@ impl<'a> Headers<'a> {
         };
         spans.iter().filter(move |it| is_wanted(&it.name)).map(|it| &bytes[it.value.clone()])
     }
+}
+
+impl Headers<'static> {
+    /// No headers.
+    pub const NONE: Self = Self { bytes: &[], spans: &[] };
 }
 
 /// An owned list of headers, whose memory can be reused.
@@ -64,6 +69,12 @@ impl HeaderList {
     /// Whether the list has a header of this name, ignoring case.
     pub fn contains(&self, name: &str) -> bool {
         self.as_headers().values(name).next().is_some()
+    }
+
+    /// The number of headers.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.spans.len()
     }
 
     /// Whether the list has no header.
@@ -97,15 +108,45 @@ pub fn is_settable(name: &str, value: &[u8]) -> bool {
     // Inlining lets the compiler do these checks on a name that is a constant.
     let reserved = ["content-length", "transfer-encoding", "connection", "date"];
     !has_control(value)
-        && !name.is_empty()
-        && name.bytes().fold(true, |all, byte| all & TOKEN[usize::from(byte)])
+        && is_token(name.as_bytes())
         && !reserved.iter().any(|it| name.eq_ignore_ascii_case(it))
+}
+
+/// Whether `text` can be a header's name or a method.
+#[inline(always)]
+pub(crate) fn is_token(text: &[u8]) -> bool {
+    !text.is_empty() && text.iter().fold(true, |all, &byte| all & TOKEN[usize::from(byte)])
+}
+
+/// Parses the value of `Content-Length`, which is digits alone.
+pub(crate) fn parse_length(value: &[u8]) -> Result<u64, Status> {
+    if value.is_empty() || !value.iter().all(u8::is_ascii_digit) {
+        return Err(Status::BAD_REQUEST);
+    }
+    str::from_utf8(value).unwrap_or_default().parse().map_err(|_| Status::CONTENT_TOO_LARGE)
+}
+
+/// Whether `text` is a name or a bracketed address, with an optional port (RFC 3986, 3.2.2).
+pub(crate) fn is_host(text: &[u8]) -> bool {
+    let is_name_byte = |byte: &u8| {
+        byte.is_ascii_alphanumeric()
+            || matches!(byte, b'!' | b'$'..=b'.' | b';' | b'=' | b'_' | b'~')
+    };
+    let rest = match text {
+        [b'[', inside @ ..] => {
+            let len = inside.iter().take_while(|byte| is_name_byte(byte) || **byte == b':').count();
+            inside[len..].strip_prefix(b"]")
+        }
+        _ => Some(&text[text.iter().take_while(|byte| is_name_byte(byte)).count()..]),
+    };
+    matches!(rest, Some([]))
+        || matches!(rest, Some([b':', port @ ..]) if port.iter().all(u8::is_ascii_digit))
 }
 
 /// Whether `value` has a control character other than a tab. Most values are printable ASCII,
 /// which is checked eight bytes at a time.
 #[inline(always)]
-fn has_control(value: &[u8]) -> bool {
+pub(crate) fn has_control(value: &[u8]) -> bool {
     const ONES: u64 = u64::MAX / 255;
     // A byte's top bit ends up set if the byte is below a space or above a tilde.
     let unprintable = |word: &[u8; 8]| {

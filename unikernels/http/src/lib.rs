@@ -1,4 +1,4 @@
-//! An HTTP server (RFC 9110 and 9112) that does no I/O of its own.
+//! An HTTP server (RFC 9110, 9112 and 9113) that does no I/O of its own.
 //!
 //! # Writing a handler
 //!
@@ -53,7 +53,7 @@
 //!
 //! The types that a handler sees hold HTTP's semantics, and know no wire format. A protocol version
 //! implements `stream::RequestStream` for one request, and passes it to `dispatch::dispatch`. The
-//! `http1` module is such an implementation, and no semantic module imports it. These modules are
+//! `http1` and `http2` modules do so, and no semantic module imports them. These modules are
 //! hidden because only Pinnace's own crates use them, and they may change.
 
 #![no_std]
@@ -73,8 +73,11 @@ mod handler;
 pub mod headers;
 #[doc(hidden)]
 pub mod http1;
+#[doc(hidden)]
+pub mod http2;
 mod limits;
 mod request;
+mod server_headers;
 mod status;
 #[doc(hidden)]
 pub mod stream;

@@ -2,6 +2,13 @@
 
 use core::time::Duration;
 
+/// The longest request line, with its line end. A longer one gets 414.
+pub(crate) const MAX_REQUEST_LINE: usize = 8 << 10;
+/// The longest head, from the method to the empty line. A longer one gets 431.
+pub(crate) const MAX_HEAD: usize = 16 << 10;
+/// The most headers. More get 431.
+pub(crate) const MAX_HEADERS: usize = 100;
+
 /// How much a client may send, and how long it may take.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

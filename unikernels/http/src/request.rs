@@ -9,6 +9,8 @@ pub enum Version {
     Http10,
     /// HTTP/1.1.
     Http11,
+    /// HTTP/2.
+    Http2,
 }
 
 /// The head of a request. Its body comes from the [`Exchange`](crate::Exchange).
@@ -57,11 +59,12 @@ impl<'a> Request<'a> {
         self.query
     }
 
-    /// The protocol version: `HTTP/1.1` or `HTTP/1.0`.
+    /// The protocol version: `HTTP/2.0`, `HTTP/1.1` or `HTTP/1.0`.
     pub fn version(&self) -> &'static str {
         match self.version {
             Version::Http10 => "HTTP/1.0",
             Version::Http11 => "HTTP/1.1",
+            Version::Http2 => "HTTP/2.0",
         }
     }
 
@@ -88,7 +91,8 @@ impl<'a> Request<'a> {
     }
 
     /// The length of the body, or `None` if it is unknown until the body ends.
-    pub(crate) fn body_len(&self) -> Option<u64> {
+    #[doc(hidden)]
+    pub fn body_len(&self) -> Option<u64> {
         self.body_len
     }
 }

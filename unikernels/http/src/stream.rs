@@ -7,7 +7,11 @@ use core::{
     task::{Context, Poll},
 };
 
-use crate::{error::Error, status::Status};
+use crate::{
+    error::Error,
+    headers::{HeaderList, Headers},
+    status::Status,
+};
 
 /// Carries one request's body in and its response out, in some version's wire format.
 ///
@@ -40,6 +44,9 @@ pub trait RequestStream {
     /// end. Dropping the future loses no data.
     async fn read_body(&mut self, buffer: &mut [u8]) -> Result<usize, Error>;
 
+    /// The request's trailers, once its body has been read to the end.
+    fn take_trailers(&mut self) -> HeaderList;
+
     /// Notes that the request is being refused, so the rest of it will not be read.
     fn abandon_request(&mut self);
 
@@ -62,14 +69,15 @@ pub trait RequestStream {
 
     /// Waits until the client can take more, and returns how many bytes of data one
     /// [`send_data`](Self::send_data) can then send without waiting, after any unsent head. That is
-    /// at most `wanted`, and zero only if the head takes all the room.
+    /// at most `wanted`. It is zero if the head takes all the room, or if a flow-control window is
+    /// closed, which is not waited for because the end of a body needs none.
     async fn reserve(&mut self, wanted: usize) -> Result<usize, Error>;
 
     /// Sends all of `data` as the next part of the body. It may be empty.
     async fn send_data(&mut self, data: Data<'_>) -> Result<(), Error>;
 
-    /// Marks the end of a body of unknown length.
-    async fn end_body(&mut self) -> Result<(), Error>;
+    /// Ends a body of unknown length, with these trailers if the protocol can carry them.
+    async fn end_body(&mut self, trailers: Headers<'_>) -> Result<(), Error>;
 
     /// Sends whatever has been buffered.
     async fn flush(&mut self) -> Result<(), Error>;
@@ -126,6 +134,7 @@ impl RequestStream for Infallible {
     fn poll_gone(&mut self, _: &mut Context<'_>) -> Poll<()> { match *self {} }
     async fn send_continue(&mut self) -> Result<(), Error> { match *self {} }
     async fn read_body(&mut self, _: &mut [u8]) -> Result<usize, Error> { match *self {} }
+    fn take_trailers(&mut self) -> HeaderList { match *self {} }
     fn abandon_request(&mut self) { match *self {} }
     fn begin_head(&mut self, _: Status) { match *self {} }
     fn begin_header(&mut self, _: &[u8]) -> &mut Vec<u8> { match *self {} }
@@ -134,7 +143,7 @@ impl RequestStream for Infallible {
     async fn send_head(&mut self) -> Result<(), Error> { match *self {} }
     async fn send_data(&mut self, _: Data<'_>) -> Result<(), Error> { match *self {} }
     async fn reserve(&mut self, _: usize) -> Result<usize, Error> { match *self {} }
-    async fn end_body(&mut self) -> Result<(), Error> { match *self {} }
+    async fn end_body(&mut self, _: Headers<'_>) -> Result<(), Error> { match *self {} }
     async fn flush(&mut self) -> Result<(), Error> { match *self {} }
     async fn upgrade(&mut self) -> Result<&[u8], Error> { match *self {} }
 }

@@ -77,6 +77,13 @@ pub trait Transport {
         true
     }
 
+    /// Offers the connection to an HTTP/2 server, with the start of a preface that has been read.
+    /// After true, the HTTP/1 server is done with it.
+    #[doc(hidden)]
+    fn switch_to_http2(&mut self, _received: &[u8]) -> bool {
+        false
+    }
+
     /// The stream behind an [`Exchange`](crate::Exchange). Only
     /// [`Adapter`](crate::dispatch::Adapter) overrides this; its documentation says why.
     #[doc(hidden)]

@@ -23,6 +23,9 @@ use crate::{
     tickets::Ticketer,
 };
 
+/// The name of HTTP/2 in ALPN.
+const HTTP2: &[u8] = b"h2";
+
 /// What all of a server's handshakes share.
 pub struct Acceptor {
     configs: Arc<Configs>,
@@ -50,7 +53,14 @@ impl Acceptor {
     /// and neither does the handshake until the whole ClientHello has arrived.
     pub fn accept(&self, local_address: IpAddr) -> Handshake {
         let configs = self.configs.clone();
-        Handshake { configs, local_address, connection: None, visible: 0, record_end: 0 }
+        Handshake {
+            configs,
+            local_address,
+            offers_http2: false,
+            connection: None,
+            visible: 0,
+            record_end: 0,
+        }
     }
 }
 
@@ -88,11 +98,15 @@ impl Configs {
         &self,
         choice: Choice,
         local_address: IpAddr,
+        offers_http2: bool,
     ) -> Option<Box<UnbufferedServerConnection>> {
         let mut config = self.by_group[choice.group].clone();
         let certificates = self.certificates.clone();
         config.cert_resolver = Arc::new(CertificateResolver { certificates, local_address });
         config.ignore_client_order = !choice.prefers_chacha;
+        if offers_http2 {
+            config.alpn_protocols.insert(0, HTTP2.into());
+        }
         UnbufferedServerConnection::new(config.into()).ok().map(Box::new)
     }
 }
@@ -107,6 +121,7 @@ impl TimeProvider for Platform {
 pub struct Handshake {
     configs: Arc<Configs>,
     local_address: IpAddr,
+    offers_http2: bool,
     /// The state of rustls, once the ClientHello is complete.
     connection: Option<Box<UnbufferedServerConnection>>,
     /// How much of the unread input rustls may see. This grows by one record at a time, so that
@@ -117,6 +132,11 @@ pub struct Handshake {
 }
 
 impl Handshake {
+    /// Sets whether a client that offers HTTP/2 by ALPN gets it. By default none does.
+    pub fn offer_http2(self, offers_http2: bool) -> Self {
+        Self { offers_http2, ..self }
+    }
+
     /// Processes the received bytes, and leaves the reply [outgoing](Buffers::outgoing). Returns
     /// true once it is time to [`finish`](Self::finish).
     pub fn advance(&mut self, buffers: &mut Buffers) -> Result<bool, Error> {
@@ -142,7 +162,7 @@ impl Handshake {
         if input.first().is_some_and(u8::is_ascii_uppercase) {
             return Err(Error::Plaintext);
         } else if let Poll::Ready(choice) = hello::choose(input) {
-            let connection = self.configs.connect(choice, self.local_address);
+            let connection = self.configs.connect(choice, self.local_address, self.offers_http2);
             self.connection = Some(connection.ok_or(Error::Handshake)?);
         }
         Ok(())
@@ -183,6 +203,11 @@ impl Handshake {
     pub fn is_resumed(&self) -> bool {
         self.connection.as_ref().and_then(|it| it.handshake_kind())
             == Some(rustls::HandshakeKind::Resumed)
+    }
+
+    /// Whether HTTP/2 has been agreed on.
+    pub fn is_http2(&self) -> bool {
+        self.connection.as_ref().and_then(|it| it.alpn_protocol()) == Some(HTTP2)
     }
 
     /// Turns the completed handshake into a session. Input left in the buffers belongs to that.

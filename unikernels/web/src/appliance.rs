@@ -131,7 +131,7 @@ fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
     published.take(usize::from(asked.is_some())).next().unwrap_or(port)
 }
 
-/// The appliance as the handler of one client's requests, which it takes one at a time.
+/// The appliance as the handler of one HTTP/1 connection's requests, or of one HTTP/2 stream's.
 pub struct ClientHandler<'a, H> {
     appliance: &'a Appliance<H>,
     listener: ListenerKind,

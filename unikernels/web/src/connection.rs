@@ -1,5 +1,7 @@
 //! A TCP stream, with or without TLS, as the HTTP server's transport, with its timeouts.
 
+mod http2;
+
 use alloc::{boxed::Box, rc::Rc};
 use core::{
     future::poll_fn,
@@ -9,7 +11,7 @@ use core::{
     time::Duration,
 };
 
-use pinnace_http::{Error, Status, Transport};
+use pinnace_http::{Error, Status, Transport, http2::Session};
 use pinnace_runtime::{
     memory::{self, Level, MinRate, Reservation},
     net::TcpStream,
@@ -60,6 +62,10 @@ pub struct Connection<const TLS: bool> {
     pub tls: Option<Box<TlsSession>>,
     /// What a WebSocket needs, once the connection has become one.
     pub websocket: Option<Box<WebSocket>>,
+    /// The HTTP/2 session, unless that is being served.
+    pub http2: Option<Box<Session>>,
+    /// Whether the client may still begin HTTP/2 without TLS. It must do so with its first bytes.
+    pub may_begin_h2c: bool,
     timer: Sleep,
     timeout_seconds: u32,
     timeout_start: Instant,
@@ -82,6 +88,8 @@ impl<const TLS: bool> Connection<TLS> {
             listener,
             tls: None,
             websocket: None,
+            http2: None,
+            may_begin_h2c: false,
             timer: time::sleep(Duration::ZERO),
             timeout_seconds: 0,
             timeout_start: time::now(),
@@ -211,18 +219,18 @@ impl<const TLS: bool> Connection<TLS> {
     }
 
     /// Waits for more of a request's body. While memory is short, a client that has fallen below the
-    /// minimum rate times out.
-    fn poll_upload_timeout(&mut self, context: &mut Context<'_>) -> Poll<Error> {
+    /// minimum rate times out. The task runs again no later than `wake_at`.
+    fn poll_upload_timeout(&mut self, context: &mut Context<'_>, wake_at: Instant) -> Poll<Error> {
         let now = time::now();
         self.resume_upload(now);
         if self.is_starved() {
             self.upload_paused_at = now;
-            return self.poll_timeout(context, Instant::NEVER);
+            return self.poll_timeout(context, wake_at);
         }
         match self.upload.behind_at() {
-            behind_at if now < behind_at => self.poll_timeout(context, behind_at),
+            behind_at if now < behind_at => self.poll_timeout(context, wake_at.min(behind_at)),
             _ if !memory::was_short_within(HALF_SENT_GRACE) => {
-                self.poll_timeout(context, now + HALF_SENT_GRACE)
+                self.poll_timeout(context, wake_at.min(now + HALF_SENT_GRACE))
             }
             _ => {
                 self.metrics.count(Event::CutSlowUpload);
@@ -281,7 +289,8 @@ impl<const TLS: bool> Connection<TLS> {
         }
         if let Some(tls) = self.tls.as_mut().filter(|_| TLS) {
             tls.buffers.minimize();
-            wake_at = if tls.buffers.is_starved { now + STARVED_RETRY } else { wake_at };
+            wake_at =
+                if tls.buffers.is_starved { wake_at.min(now + STARVED_RETRY) } else { wake_at };
         }
         self.timer.reset(wake_at.min(self.timeout_start + timeout));
         Pin::new(&mut self.timer).poll(context).map(|()| Error::TimedOut)
@@ -304,6 +313,8 @@ impl<const TLS: bool> Transport for Connection<TLS> {
                 || self.websocket.as_mut().is_some_and(|it| is_readable(&mut it.upstream))
             {
                 Poll::Ready(Ok(true))
+            } else if self.http2.is_some() {
+                self.poll_idle_http2(context).map_ok(|()| true)
             } else if pinnace_runtime::is_draining() {
                 Poll::Ready(Ok(false))
             } else {
@@ -315,7 +326,7 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     fn read(&mut self, buffer: &mut [u8]) -> impl Future<Output = Result<usize, Error>> {
         poll_fn(|context| match self.poll_read(context, buffer) {
             poll if self.is_idle => self.with_timeout(context, poll),
-            Poll::Pending => self.poll_upload_timeout(context).map(Err),
+            Poll::Pending => self.poll_upload_timeout(context, Instant::NEVER).map(Err),
             Poll::Ready(read) => {
                 let now = time::now();
                 self.resume_upload(now);
@@ -378,6 +389,14 @@ impl<const TLS: bool> Transport for Connection<TLS> {
         has_room
     }
 
+    fn switch_to_http2(&mut self, received: &[u8]) -> bool {
+        let may_begin = core::mem::take(&mut self.may_begin_h2c);
+        if may_begin {
+            self.begin_http2(received);
+        }
+        may_begin
+    }
+
     fn peer(&self) -> Option<SocketAddr> {
         Some(self.stream.peer_addr())
     }
@@ -390,6 +409,7 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     fn set_idle(&mut self, idle: bool) {
         self.is_idle = idle;
         if !idle {
+            self.may_begin_h2c = false;
             (self.upload, self.upload_paused_at) = (MinRate::new(time::now()), time::now());
         }
         self.stream.set_expendable(idle);

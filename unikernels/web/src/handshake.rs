@@ -79,7 +79,8 @@ impl TlsAcceptor {
         buffers: &mut LeasedBuffers,
         mut turn: Turn<'_>,
     ) -> Result<Option<(Session, Event)>, Error> {
-        let mut handshake = self.acceptor.accept(connection.stream.local_addr().ip());
+        let local_address = connection.stream.local_addr().ip();
+        let mut handshake = self.acceptor.accept(local_address).offer_http2(self.offers_http2);
         for step in 0.. {
             if !receive(connection, buffers).await? {
                 break;
@@ -94,6 +95,9 @@ impl TlsAcceptor {
             match progress {
                 Ok(false) => buffers.minimize(),
                 Ok(true) => {
+                    if handshake.is_http2() {
+                        connection.begin_http2(&[]);
+                    }
                     let is_resumed = handshake.is_resumed();
                     let kind =
                         if is_resumed { Event::ResumedHandshake } else { Event::FullHandshake };

@@ -13,8 +13,8 @@
 //! 1. Each accepted connection gets a small task, which holds no buffer while it is idle.
 //! 2. On the HTTPS port, the TLS handshake comes first. Handshakes take turns, one in each
 //!    iteration of the event loop, so that they do not hold up established connections.
-//! 3. When bytes arrive, `pinnace-http` parses the request. The health check and the metrics are
-//!    answered at once.
+//! 3. When bytes arrive, `pinnace-http` parses the request, in HTTP/1 or HTTP/2. The health check
+//!    and the metrics are answered at once.
 //! 4. Any other request must be admitted: it waits briefly and then gets 503 if its route has used
 //!    its share of the memory.
 //! 5. The first of these that applies answers it: the redirect to HTTPS, a `[[route]]` (files, a

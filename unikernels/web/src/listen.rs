@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::{num::NonZeroU32, pin::Pin, time::Duration};
 
-use pinnace_http::{Handler, Limits, Server, Transport};
+use pinnace_http::{Handler, Limits, Server, Transport, http2};
 use pinnace_runtime::{
     memory::{self, Level},
     net::{TcpListener, TcpStream},
@@ -29,6 +29,7 @@ const LONG_RESPONSE_LEN: usize = 8 << 10;
 /// What all connections share. It is leaked, since they outlive [`listen`] during a drain.
 struct Shared<H> {
     server: Server,
+    http2: http2::Server,
     appliance: Appliance<H>,
     tls: Option<&'static TlsAcceptor>,
     send_timeout: Duration,
@@ -43,14 +44,15 @@ pub async fn listen<const TLS: bool>(
     let limits = limits(&config.http);
     // Unused buffers of each kind are kept for reuse, up to a few hundredths of the memory.
     let max_spare = (memory::heap_len() >> 20).min(4096);
-    let tls = if TLS && config.https.is_some() {
-        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, max_spare)).await?)
+    let tls = if TLS && let Some(https) = &config.https {
+        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, https.http2, max_spare)).await?)
     } else {
         None
     };
     let Limits { send_timeout, header_timeout, .. } = limits;
     let shared = &*Box::leak(Box::new(Shared {
         server: Server::with_max_spare(limits, max_spare),
+        http2: http2::Server::new(limits, max_spare),
         appliance: Appliance::new(config, routes, handler)?,
         tls,
         send_timeout,
@@ -73,6 +75,7 @@ pub async fn listen<const TLS: bool>(
     let futures = &*Box::leak(Box::new(FuturePool::new(max_spare)));
     let task = move |(stream, listener): (TcpStream, ListenerKind)| async move {
         let mut connection = Connection::new(stream, listener, &shared.appliance.metrics);
+        connection.may_begin_h2c = listener == ListenerKind::Http && config.http.h2c;
         shared.server.greet(&mut connection);
         while connection.readable().await == Ok(true) {
             connection.set_busy(true);
@@ -80,6 +83,8 @@ pub async fn listen<const TLS: bool>(
             if let Some(tls) = shared.tls.filter(|_| TLS && connection.needs_handshake()) {
                 outcome = out_of_line(tls.handshake(&mut connection, header_timeout)).await;
                 shared.server.greet(&mut connection);
+            } else if connection.http2.is_some() {
+                outcome = out_of_line(shared.serve_http2(&mut connection)).await;
             } else {
                 (connection, outcome) = futures.run(move || serve(connection)).await;
             }
@@ -118,6 +123,16 @@ pub async fn listen<const TLS: bool>(
 }
 
 impl<H: Handler> Shared<H> {
+    /// Answers the streams of an HTTP/2 connection. Returns whether it stays open.
+    fn serve_http2<const TLS: bool>(
+        &self,
+        connection: &mut Connection<TLS>,
+    ) -> impl Future<Output = Result<bool, pinnace_http::Error>> {
+        let (listener, client) = (connection.listener, connection.peer().map(|peer| peer.ip()));
+        let new_handler = move || self.appliance.handler_for(listener, || client);
+        connection.serve_http2(&self.http2, self.send_timeout, new_handler)
+    }
+
     /// Answers the requests that have arrived, or forwards a WebSocket's bytes. Returns whether the
     /// connection stays open.
     async fn serve<const TLS: bool>(

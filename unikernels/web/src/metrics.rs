@@ -31,8 +31,13 @@ pub enum Event {
     RefusedLongHead,
     RefusedUpstreamConnection,
     RefusedHandshake,
+    RefusedStream,
     CutHalfSent,
     CutSlowUpload,
+    Http2Connection,
+    Http2ProtocolError,
+    Http2LimitExceeded,
+    Http2Timeout,
 }
 
 /// How much work is under way or waiting.
@@ -56,7 +61,7 @@ pub struct Metrics {
     body_bytes: Cell<u64>,
     durations: [Cell<u64>; BUCKETS.len()],
     total_micros: Cell<u64>,
-    events: [Cell<u64>; Event::CutSlowUpload as usize + 1],
+    events: [Cell<u64>; Event::Http2Timeout as usize + 1],
 }
 
 #[inline]
@@ -126,7 +131,7 @@ impl Metrics {
             "overload_refusals",
             "Work that was refused for lack of memory or time.",
             "work",
-            &["request", "long_head", "upstream_connection", "handshake"],
+            &["request", "long_head", "upstream_connection", "handshake", "stream"],
             &self.events[Event::RefusedRequest as usize..],
         );
         counter(
@@ -136,6 +141,15 @@ impl Metrics {
             &["half_sent", "slow_upload"],
             &self.events[Event::CutHalfSent as usize..],
         );
+        counter(
+            "http2_connection_errors",
+            "HTTP/2 connections that were closed for what their client did.",
+            "cause",
+            &["protocol", "limit", "timeout"],
+            &self.events[Event::Http2ProtocolError as usize..],
+        );
+        text.family("http2_connections", Kind::Counter, "Connections that began HTTP/2.")
+            .sample(&[], self.events[Event::Http2Connection as usize].get());
         for (name, help, value) in [
             ("http_requests_active", "Requests that are being answered.", gauges.active_requests),
             ("http_requests_waiting", "Requests that wait for memory.", gauges.waiting_requests),

@@ -2,21 +2,22 @@
 //! its source only as far as its destination has room, so TCP's windows carry the back pressure and
 //! the proxy holds no buffer while it waits.
 
+mod h2c;
 mod pool;
 mod response;
 mod upstream;
 
+use alloc::boxed::Box;
 use core::net::SocketAddr;
 
 use pinnace_http::{
-    Error, Exchange, Request, Sent, Status, Transport,
-    forward::ForwardedRequest,
-    http1::client::{self, Framing},
+    Error, Exchange, Request, Sent, Status, Transport, forward::ForwardedRequest, http1::client,
 };
 use pinnace_runtime::net::TcpStream;
 use pinnace_settings::Upstream;
 
 use self::{
+    h2c::Http2Connection,
     pool::ConnectionPool,
     upstream::{Failure, UpstreamCall},
 };
@@ -32,7 +33,8 @@ pub struct Proxy {
     /// The address to connect to. `None` if the upstream is on the host, and the guest has not been
     /// given an address for the host.
     address: Option<SocketAddr>,
-    pool: ConnectionPool,
+    pool: ConnectionPool<TcpStream>,
+    http2_pool: ConnectionPool<Http2Connection>,
 }
 
 impl Proxy {
@@ -41,7 +43,7 @@ impl Proxy {
         let ip =
             if upstream.address.ip().is_loopback() { host } else { Some(upstream.address.ip()) };
         let address = ip.map(|ip| SocketAddr::new(ip, upstream.address.port()));
-        Self { upstream, address, pool: ConnectionPool::default() }
+        Self { upstream, address, pool: ConnectionPool::new(), http2_pool: ConnectionPool::new() }
     }
 
     /// Forwards a request, and its response. `rest` is what follows the route's path. If the request
@@ -76,6 +78,11 @@ impl Proxy {
         scratch: &Scratch,
         metrics: &Metrics,
     ) -> Result<(Sent, Option<TcpStream>), Failure> {
+        if self.upstream.is_http2 {
+            // The box keeps this future's state out of that of every other request.
+            let call = Box::pin(self.forward_http2(request, rest, exchange, scratch, metrics));
+            return Ok((call.await?, None));
+        }
         let mut call = self.send_request(request, rest, &mut exchange, scratch, metrics).await?;
         let (response, head) = response::forward_head(request, exchange, &mut call).await?;
         if head.is_upgrade {
@@ -84,9 +91,7 @@ impl Proxy {
         }
         let (sent, has_excess) = response::forward_body(head, response, &mut call).await?;
         let may_keep = head.keep_alive && !has_excess && !client::must_close_after(request);
-        if let Some(mut stream) = call.finish().filter(|_| may_keep)
-            && pool::is_reusable(&mut stream)
-        {
+        if let Some(stream) = call.finish().filter(|_| may_keep) {
             self.pool.put(stream);
         }
         Ok((sent, None))
@@ -95,45 +100,62 @@ impl Proxy {
     /// Sends the request, until the first bytes of a response have arrived.
     async fn send_request<'a>(
         &self,
-        request: &Request<'_>,
+        request: &'a Request<'a>,
         rest: &str,
         exchange: &mut Exchange<'_, impl Transport>,
         scratch: &'a Scratch,
         metrics: &Metrics,
     ) -> Result<UpstreamCall<'a>, Failure> {
-        let Upstream { path, authority: default_host, timeout, .. } = self.upstream;
-        let path = path.map_or([request.path(), ""], |base| url::join(base, rest));
-        let forwarded = ForwardedRequest {
-            request,
-            path,
-            default_host,
-            client: exchange.peer().map(|it| it.ip()),
-            is_secure: exchange.is_secure(),
-        };
-        let framing = Framing::of(request);
-        let may_retry = framing == Framing::Empty
-            && matches!(request.method(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE");
+        let (forwarded, timeout) = (self.forwarded(request, rest, exchange), self.upstream.timeout);
         let mut pooled = self.pool.take();
         loop {
             let is_reused = pooled.is_some();
-            metrics.count(if is_reused {
-                Event::ReusedUpstreamConnection
-            } else {
-                Event::NewUpstreamConnection
-            });
+            metrics.count(connection_event(is_reused));
             let stream = match pooled.take() {
                 Some(stream) => stream,
-                None => upstream::connect(self.address, timeout)
-                    .await
-                    .map_err(|it| it.for_client(exchange))?,
+                None => self.connect(exchange).await?,
             };
-            let mut call = UpstreamCall::new(stream, framing, timeout, scratch);
+            let mut call = UpstreamCall::new(stream, request, timeout, scratch);
             call.send_head(&forwarded).await?;
             match call.receive(exchange).await {
                 // The upstream may have closed an idle connection while the request was on its way.
-                Err(Failure::Closed | Failure::Broken) if is_reused && may_retry => {}
+                Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat(request) => {}
                 outcome => return outcome.map(|_| call),
             }
         }
     }
+
+    /// The request as the upstream is to see it.
+    fn forwarded<'a>(
+        &self,
+        request: &'a Request<'a>,
+        rest: &'a str,
+        exchange: &Exchange<'_, impl Transport>,
+    ) -> ForwardedRequest<'a> {
+        ForwardedRequest {
+            request,
+            path: self.upstream.path.map_or([request.path(), ""], |base| url::join(base, rest)),
+            default_host: self.upstream.authority,
+            client: exchange.peer().map(|it| it.ip()),
+            is_secure: exchange.is_secure(),
+        }
+    }
+
+    async fn connect(
+        &self,
+        exchange: &mut Exchange<'_, impl Transport>,
+    ) -> Result<TcpStream, Failure> {
+        let connected = upstream::connect(self.address, self.upstream.timeout).await;
+        connected.map_err(|failure| failure.for_client(exchange))
+    }
+}
+
+/// Whether a request can be sent again, even if the upstream may have acted on it.
+fn may_repeat(request: &Request<'_>) -> bool {
+    request.body_len() == Some(0)
+        && matches!(request.method(), "GET" | "HEAD" | "OPTIONS" | "PUT" | "DELETE")
+}
+
+fn connection_event(is_reused: bool) -> Event {
+    if is_reused { Event::ReusedUpstreamConnection } else { Event::NewUpstreamConnection }
 }

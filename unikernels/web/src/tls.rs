@@ -20,6 +20,7 @@ pub struct TlsAcceptor {
     pub acceptor: Acceptor,
     pub buffers: FreeList<Box<Buffers>>,
     pub turns: Turns,
+    pub offers_http2: bool,
     /// When each certificate in use expires.
     pub expiries: RefCell<Vec<CertificateExpiry>>,
 }
@@ -27,7 +28,11 @@ pub struct TlsAcceptor {
 impl TlsAcceptor {
     /// Loads the certificates that the tender sends, and its later reloads. If it sends none, this
     /// uses `baked_keys`. At most `max_spare` unused buffers are kept.
-    pub async fn new(baked_keys: &[u8], max_spare: usize) -> Result<&'static Self, StartError> {
+    pub async fn new(
+        baked_keys: &[u8],
+        offers_http2: bool,
+        max_spare: usize,
+    ) -> Result<&'static Self, StartError> {
         let platform = Platform {
             random: pinnace_runtime::random,
             unix_time: time::unix_time,
@@ -37,6 +42,7 @@ impl TlsAcceptor {
             acceptor: Acceptor::new(platform),
             buffers: FreeList::new(max_spare),
             turns: Turns::default(),
+            offers_http2,
             expiries: RefCell::default(),
         }));
         if !secrets::are_given() {

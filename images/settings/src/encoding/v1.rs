@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::{config, http, route};
 
 /// Defines the encoded form of a table, and the conversions from and to the schema's struct. A key
-/// that is a table, or several, names the function that converts it.
+/// that is a table, or several, names the function that converts it. The keys of later versions
+/// follow `later`, with their defaults.
 ///
 /// A key that is added to the schema stops this from compiling, so it cannot be left out by mistake.
 macro_rules! table {
-    ($name:ident for $schema:path { $($key:ident: $kind:ty $(as $convert:path)?,)+ }) => {
+    ($name:ident for $schema:path { $($key:ident: $kind:ty $(as $convert:path)?,)+ } $(later { $($new:ident: $default:expr,)+ })?) => {
         #[derive(Serialize, Deserialize)]
         pub struct $name { $($key: $kind,)+ }
 
@@ -25,7 +26,7 @@ macro_rules! table {
 
         impl From<$name> for $schema {
             fn from(table: $name) -> Self {
-                Self { $($key: $($convert)?(table.$key),)+ }
+                Self { $($key: $($convert)?(table.$key),)+ $($($new: $default,)+)? }
             }
         }
     };
@@ -59,12 +60,16 @@ table!(Http for http::Settings {
     keep_alive_timeout: NonZeroU32,
     health: Option<String>,
     access_log: Option<http::LogFormat>,
+} later {
+    h2c: false,
 });
 
 table!(Https for config::Https {
     port: NonZeroU16,
     redirect: bool,
     certificate: Vec<Certificate> as each,
+} later {
+    http2: true,
 });
 
 table!(Certificate for config::Certificate {

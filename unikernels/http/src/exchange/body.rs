@@ -1,8 +1,9 @@
 //! A response's body that is sent in parts.
 
-use super::{Exchange, Sent};
+use super::{Exchange, MAX_RESPONSE_HEAD, Sent};
 use crate::{
     error::Error,
+    headers::{Headers, is_settable},
     stream::{Data, RequestStream},
     transport::Transport,
 };
@@ -53,10 +54,25 @@ impl<'a, T: Transport> Body<'a, T> {
     }
 
     /// Ends the body.
-    pub async fn finish(mut self) -> Result<Sent, Error> {
+    pub fn finish(self) -> impl Future<Output = Result<Sent, Error>> {
+        self.finish_with_trailers(Headers::NONE)
+    }
+
+    /// Ends the body with trailers, which are sent only if its length was not declared.
+    #[doc(hidden)]
+    pub async fn finish_with_trailers(mut self, trailers: Headers<'_>) -> Result<Sent, Error> {
+        let mut len = 0;
+        for (name, value) in trailers.iter() {
+            len += name.len() + value.len();
+            if len > MAX_RESPONSE_HEAD
+                || !str::from_utf8(name).is_ok_and(|it| is_settable(it, value))
+            {
+                return Err(Error::BadField);
+            }
+        }
         match self.remaining {
             Remaining::Exactly(1..) | Remaining::Interrupted => return Err(Error::WrongLength),
-            Remaining::Any => self.exchange.stream().end_body().await?,
+            Remaining::Any => self.exchange.stream().end_body(trailers).await?,
             Remaining::Exactly(0) | Remaining::Omitted => {}
         }
         self.exchange.stream().flush().await.map(|()| Sent(()))

@@ -4,13 +4,12 @@
 use alloc::vec::Vec;
 use core::mem::MaybeUninit;
 
-use super::{
-    decoder::BodyDecoder,
-    head::{ControlHeaders, MAX_HEAD, MAX_HEADERS},
-};
+pub use super::chunked::{chunk_size_line, parse_trailers, write_last_chunk};
+use super::{decoder::BodyDecoder, head::ControlHeaders};
 use crate::{
     exchange::Response,
-    forward::{self, ForwardedRequest, HOP_BY_HOP},
+    forward::{self, BadResponse, ForwardedRequest, HOP_BY_HOP},
+    limits::{MAX_HEAD, MAX_HEADERS},
     request::Request,
     status::Status,
     text::append,
@@ -34,7 +33,7 @@ pub enum Framing {
 impl Framing {
     /// The framing for this request's body.
     pub fn of(request: &Request<'_>) -> Self {
-        match request.body_len() {
+        match forward::body_len(request) {
             Some(0) => Self::Empty,
             Some(_) => Self::Sized,
             None => Self::Chunked,
@@ -59,7 +58,7 @@ pub fn write_request_head(forwarded: &ForwardedRequest<'_>, out: &mut Vec<u8>) {
     let mut add = |name: &[u8], value: &[u8]| append(out, [name, b": ", value, b"\r\n"]);
     add(b"Host", forwarded.host().as_bytes());
     forwarded.end_to_end_headers().for_each(|(name, value)| add(name, value));
-    match request.body_len() {
+    match forward::body_len(request) {
         Some(0) if request.header("content-length").is_none() => {}
         Some(len) => add(b"Content-Length", itoa::Buffer::new().format(len).as_bytes()),
         None => add(b"Transfer-Encoding", b"chunked"),
@@ -73,17 +72,6 @@ pub fn write_request_head(forwarded: &ForwardedRequest<'_>, out: &mut Vec<u8>) {
     forwarded.add_proxy_headers(add);
     out.extend_from_slice(b"\r\n");
 }
-
-/// The line before a chunk of `len` bytes, padded with zeroes, and how many of those to skip.
-pub fn chunk_size_line(len: u16) -> ([u8; 6], usize) {
-    let [a, b, c, d] =
-        [12, 8, 4, 0].map(|shift| b"0123456789abcdef"[usize::from(len >> shift & 15)]);
-    ([a, b, c, d, b'\r', b'\n'], (len.leading_zeros() as usize / 4).min(3))
-}
-
-/// An upstream's response breaks the protocol or a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BadResponse;
 
 /// The head of an upstream's response.
 pub struct ResponseHead<'a> {
@@ -155,9 +143,15 @@ pub struct ResponseDecoder(Option<BodyDecoder>);
 
 impl ResponseDecoder {
     /// Returns how many bytes at the start of `input` are framing, and how many after them are body.
-    pub fn decode(&mut self, input: &[u8]) -> Result<(usize, usize), BadResponse> {
+    /// The lines of any trailers are appended to `trailers`.
+    pub fn decode(
+        &mut self,
+        input: &[u8],
+        trailers: &mut Vec<u8>,
+    ) -> Result<(usize, usize), BadResponse> {
         let Some(decoder) = &mut self.0 else { return Ok((0, input.len())) };
-        let (framing, len) = decoder.decode(input, usize::MAX).map_err(|_| BadResponse)?;
+        let (framing, len) =
+            decoder.decode(input, usize::MAX, trailers).map_err(|_| BadResponse)?;
         // A response may be of any length, and have extensions on every chunk.
         if len > 0 {
             decoder.reset_overhead();

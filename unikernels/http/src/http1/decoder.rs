@@ -1,5 +1,7 @@
 //! Separates a message's body from its framing (RFC 9112, sections 6 and 7.1).
 
+use alloc::vec::Vec;
+
 use crate::status::Status;
 
 /// The most bytes of chunk extensions, padding and trailers in one body.
@@ -70,8 +72,13 @@ impl BodyDecoder {
     }
 
     /// Returns how many bytes at the start of `input` are framing, and how many after
-    /// them, up to `max_len`, are body.
-    pub fn decode(&mut self, input: &[u8], max_len: usize) -> Result<(usize, usize), Status> {
+    /// them, up to `max_len`, are body. The lines of any trailers are appended to `trailers`.
+    pub fn decode(
+        &mut self,
+        input: &[u8],
+        max_len: usize,
+        trailers: &mut Vec<u8>,
+    ) -> Result<(usize, usize), Status> {
         for (framing, &byte) in input.iter().enumerate() {
             match self.state {
                 State::Done => return Ok((framing, 0)),
@@ -88,6 +95,11 @@ impl BodyDecoder {
                     return Ok((framing, len));
                 }
                 _ => self.state = self.step(byte)?,
+            }
+            match self.state {
+                State::Trailer => trailers.push(byte),
+                State::TrailerLf => trailers.push(b'\n'),
+                _ => {}
             }
         }
         Ok((input.len(), 0))

@@ -7,17 +7,11 @@ use alloc::vec::Vec;
 use core::{mem::MaybeUninit, ops::Range};
 
 use crate::{
-    headers::{HeaderSpan, Headers, items},
+    headers::{HeaderSpan, Headers, is_host, items, parse_length},
+    limits::{MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE},
     request::{Request, Version},
     status::Status,
 };
-
-/// The longest request line, with its line end. A longer one gets 414.
-pub const MAX_REQUEST_LINE: usize = 8 << 10;
-/// The longest head, from the method to the empty line. A longer one gets 431.
-pub const MAX_HEAD: usize = 16 << 10;
-/// The most headers. More get 431.
-pub const MAX_HEADERS: usize = 100;
 
 /// A parsed head. Its ranges count from its first byte.
 pub struct RequestHead {
@@ -143,23 +137,6 @@ fn split_absolute(target: &str) -> Option<(&str, &str)> {
         .then(|| rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())))
 }
 
-/// Whether `text` is a name or a bracketed address, with an optional port (RFC 3986, 3.2.2).
-fn is_host(text: &[u8]) -> bool {
-    let is_name_byte = |byte: &u8| {
-        byte.is_ascii_alphanumeric()
-            || matches!(byte, b'!' | b'$'..=b'.' | b';' | b'=' | b'_' | b'~')
-    };
-    let rest = match text {
-        [b'[', inside @ ..] => {
-            let len = inside.iter().take_while(|byte| is_name_byte(byte) || **byte == b':').count();
-            inside[len..].strip_prefix(b"]")
-        }
-        _ => Some(&text[text.iter().take_while(|byte| is_name_byte(byte)).count()..]),
-    };
-    matches!(rest, Some([]))
-        || matches!(rest, Some([b':', port @ ..]) if port.iter().all(u8::is_ascii_digit))
-}
-
 /// What a message says in the headers that control its framing and its connection.
 #[derive(Default)]
 pub struct ControlHeaders {
@@ -182,14 +159,10 @@ impl ControlHeaders {
                 return Err(Status::BAD_REQUEST);
             }
         } else if is("content-length") {
-            if value.is_empty()
-                || !value.iter().all(u8::is_ascii_digit)
-                || self.content_length.is_some()
-            {
+            if self.content_length.is_some() {
                 return Err(Status::BAD_REQUEST);
             }
-            let digits = str::from_utf8(value).unwrap_or_default();
-            self.content_length = Some(digits.parse().map_err(|_| Status::CONTENT_TOO_LARGE)?);
+            self.content_length = Some(parse_length(value)?);
         } else if is("transfer-encoding") {
             self.has_transfer_encoding = true;
             for coding in items(value) {

@@ -7,8 +7,7 @@ use pinnace_dma::FreeList;
 
 use super::{
     decoder::BodyDecoder,
-    head::{self, MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE, RequestHead},
-    server_headers::ServerHeaders,
+    head::{self, RequestHead},
     stream::Http1Stream,
 };
 use crate::{
@@ -17,7 +16,8 @@ use crate::{
     exchange::MAX_RESPONSE_HEAD,
     handler::Handler,
     headers::HeaderSpan,
-    limits::Limits,
+    limits::{Limits, MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE},
+    server_headers::ServerHeaders,
     status::Status,
     transport::Transport,
 };
@@ -96,19 +96,27 @@ impl Server {
         buffers: &mut Buffers,
     ) -> Result<bool, Error> {
         let head = self.read_head(transport, buffers).await;
+        if let Err(Error::Refused(Status::HTTP_VERSION_NOT_SUPPORTED)) = head
+            && buffers.input[buffers.unread.clone()].starts_with(b"PRI * HTTP/2")
+            && transport.switch_to_http2(&buffers.input[buffers.unread.clone()])
+        {
+            buffers.unread = 0..0;
+            return Ok(true);
+        }
         transport.set_idle(false);
-        let Buffers { input, unread, headers, output, response } = buffers;
+        let Buffers { input, unread, headers, trailers, output, response } = buffers;
         let head = match head {
             Ok(Some(head)) => head,
             Ok(None) => return Ok(false),
             Err(Error::Refused(status)) => {
                 let is_head_request = input[unread.clone()].starts_with(b"HEAD ");
-                let stream = &mut Adapter(self.bodiless_stream(transport, output));
+                let stream = &mut Adapter(self.bodiless_stream(transport, output, trailers));
                 dispatch::refuse(handler, status, is_head_request, stream, response).await?;
                 return Ok(false);
             }
             Err(error) => return Err(error),
         };
+        trailers.clear();
         let body_start = unread.start + head.len;
         let (front, input) = input.split_at_mut(body_start);
         let request = head.request(&front[unread.start..], headers);
@@ -119,7 +127,7 @@ impl Server {
             continue_written: head.expects_continue.then_some(0),
             is_http_10: head.is_http_10,
             keep_alive: head.keep_alive,
-            ..self.bodiless_stream(transport, output)
+            ..self.bodiless_stream(transport, output, trailers)
         });
         dispatch::dispatch(handler, &request, &mut adapter, response).await?;
         let stream = &mut adapter.0;
@@ -135,6 +143,7 @@ impl Server {
         &'a self,
         transport: &'a mut T,
         output: &'a mut Vec<u8>,
+        trailers: &'a mut Vec<u8>,
     ) -> Http1Stream<'a, T> {
         Http1Stream {
             transport,
@@ -144,6 +153,7 @@ impl Server {
             unread: 0..0,
             output,
             body: BodyDecoder::EMPTY,
+            trailers,
             continue_written: None,
             is_http_10: false,
             keep_alive: false,
@@ -222,6 +232,7 @@ struct Buffers {
     unread: Range<usize>,
     /// Where the request's headers are, counted from the start of its head.
     headers: Vec<HeaderSpan>,
+    trailers: Vec<u8>,
     output: Vec<u8>,
     response: ResponseState,
 }
@@ -233,6 +244,7 @@ impl Buffers {
             input: vec![0; MIN_INPUT_LEN],
             unread: 0..0,
             headers: Vec::new(),
+            trailers: Vec::new(),
             output: Vec::with_capacity(256),
             response: ResponseState::default(),
         })

@@ -10,10 +10,15 @@ use core::{
     task::{Context, Poll},
 };
 
-use super::{decoder::BodyDecoder, server_headers::ServerHeaders};
+use super::{
+    chunked::{parse_trailers, write_last_chunk},
+    decoder::BodyDecoder,
+};
 use crate::{
     error::Error,
+    headers::{HeaderList, Headers},
     limits::Limits,
+    server_headers::ServerHeaders,
     status::Status,
     stream::{BodyLength, Data, RequestStream},
     text::{VecWriter, append},
@@ -37,6 +42,8 @@ pub struct Http1Stream<'a, T> {
     /// The response's head, and later each chunk's size line.
     pub output: &'a mut Vec<u8>,
     pub body: BodyDecoder,
+    /// The lines of the request's trailers.
+    pub trailers: &'a mut Vec<u8>,
     /// While the client waits for `100 Continue`: how many bytes of that have been written.
     pub continue_written: Option<usize>,
     pub is_http_10: bool,
@@ -80,7 +87,7 @@ impl<T: Transport> Http1Stream<'_, T> {
                     read => read?,
                 };
                 if direct > 0 {
-                    return Ok(self.body.decode(&buffer[..received], received)?.1);
+                    return Ok(self.body.decode(&buffer[..received], received, self.trailers)?.1);
                 }
                 self.unread = 0..received;
             }
@@ -93,7 +100,8 @@ impl<T: Transport> Http1Stream<'_, T> {
     /// Consumes any framing and then up to `max_len` bytes of body, and returns the latter's number.
     /// Those bytes end where `unread` then starts.
     fn consume(&mut self, max_len: usize) -> Result<usize, Status> {
-        let (framing, len) = self.body.decode(&self.input[self.unread.clone()], max_len)?;
+        let (framing, len) =
+            self.body.decode(&self.input[self.unread.clone()], max_len, self.trailers)?;
         self.unread.start += framing + len;
         Ok(len)
     }
@@ -145,6 +153,10 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         // After a broken body there is no way to find the next request.
         self.keep_alive &= received.is_ok();
         received
+    }
+
+    fn take_trailers(&mut self) -> HeaderList {
+        parse_trailers(mem::take(self.trailers))
     }
 
     fn abandon_request(&mut self) {
@@ -253,8 +265,11 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         Ok(())
     }
 
-    fn end_body(&mut self) -> impl Future<Output = Result<(), Error>> {
-        write_all(self.transport, self.limits, if self.is_chunked { b"0\r\n\r\n" } else { b"" })
+    fn end_body(&mut self, trailers: Headers<'_>) -> impl Future<Output = Result<(), Error>> {
+        if self.is_chunked {
+            write_last_chunk(trailers.iter(), self.output);
+        }
+        write_all(self.transport, self.limits, self.output)
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use pinnace_abi::archive::{Archive, Entry, Header, MAGIC, Span};
 use pinnace_http::{
     Version,
     dispatch::{Adapter, ResponseState, dispatch},
-    headers::HeaderList,
+    headers::{HeaderList, Headers},
     stream::{BodyLength, Data, RequestStream},
 };
 use pinnace_runtime::{
@@ -88,6 +88,10 @@ impl RequestStream for MemoryStream {
         Ok(part.len())
     }
 
+    fn take_trailers(&mut self) -> HeaderList {
+        HeaderList::default()
+    }
+
     fn abandon_request(&mut self) {
         self.request_body = &[];
     }
@@ -122,7 +126,7 @@ impl RequestStream for MemoryStream {
         pause().await.map(|()| wanted)
     }
 
-    async fn end_body(&mut self) -> Result<(), Error> {
+    async fn end_body(&mut self, _: Headers<'_>) -> Result<(), Error> {
         pause().await
     }
 

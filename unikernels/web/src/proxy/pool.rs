@@ -17,29 +17,54 @@ use pinnace_runtime::{
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
-pub struct ConnectionPool {
+/// An upstream connection between requests.
+pub trait Idle: 'static {
+    fn stream(&mut self) -> &mut TcpStream;
+
+    /// Whether it can take another request.
+    fn is_reusable(&mut self) -> bool;
+}
+
+impl Idle for TcpStream {
+    fn stream(&mut self) -> &mut TcpStream {
+        self
+    }
+
+    /// The upstream must have neither closed the connection nor sent anything on it.
+    fn is_reusable(&mut self) -> bool {
+        self.poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
+    }
+}
+
+pub struct ConnectionPool<C> {
     /// Each connection, and when it became idle. The latest is reused first, so that surplus ones
     /// time out.
-    idle: RefCell<Vec<(TcpStream, Instant)>>,
+    idle: RefCell<Vec<(C, Instant)>>,
     is_sweeping: Cell<bool>,
 }
 
-impl ConnectionPool {
-    pub fn take(&self) -> Option<TcpStream> {
+impl<C: Idle> ConnectionPool<C> {
+    pub fn new() -> Self {
+        Self { idle: RefCell::default(), is_sweeping: Cell::new(false) }
+    }
+
+    pub fn take(&self) -> Option<C> {
         let mut idle = self.idle.borrow_mut();
-        core::iter::from_fn(|| idle.pop()).find_map(|(mut stream, _)| {
-            stream.set_expendable(false);
-            is_reusable(&mut stream).then_some(stream)
+        core::iter::from_fn(|| idle.pop()).find_map(|(mut connection, _)| {
+            connection.stream().set_expendable(false);
+            connection.is_reusable().then_some(connection)
         })
     }
 
-    /// Keeps a connection, unless memory is short. There are never more than were in use at once.
-    pub fn put(&'static self, mut stream: TcpStream) {
+    /// Keeps a connection, unless it is unusable or memory is short. There are never more than were in use at once.
+    pub fn put(&'static self, mut connection: C) {
+        if !connection.is_reusable() {
+            return;
+        }
         let mut idle = self.idle.borrow_mut();
         if idle.is_empty() || memory::has_room(0, Level::Requests) {
-            stream.set_expendable(true);
-            idle.push((stream, time::now()));
+            connection.stream().set_expendable(true);
+            idle.push((connection, time::now()));
         }
         if !self.is_sweeping.replace(true) {
             pinnace_runtime::spawn(self.sweep());
@@ -54,16 +79,11 @@ impl ConnectionPool {
             time::sleep(SWEEP_INTERVAL).await;
             let mut idle = self.idle.borrow_mut();
             last_used = idle.last().map_or(last_used, |it| it.1);
-            idle.retain_mut(|(stream, since)| {
-                time::now().since(*since) < IDLE_TIMEOUT && is_reusable(stream)
+            idle.retain_mut(|(connection, since)| {
+                time::now().since(*since) < IDLE_TIMEOUT && connection.is_reusable()
             });
         }
         self.idle.take();
         self.is_sweeping.set(false);
     }
-}
-
-/// Whether the upstream has neither closed an idle connection nor sent anything on it.
-pub fn is_reusable(stream: &mut TcpStream) -> bool {
-    stream.poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
 }

@@ -4,16 +4,25 @@ use alloc::vec::Vec;
 use core::{future::poll_fn, task::Poll};
 
 use pinnace_http::{
-    Exchange, Request, Response, Sent, Transport, forward,
+    Body, Exchange, Request, Response, Sent, Transport, forward,
     http1::client::{self, ResponseDecoder, ResponseHead},
 };
-use pinnace_runtime::memory::{self, Level};
+use pinnace_runtime::{
+    memory::{self, Level},
+    net::TcpStream,
+};
 
 use super::upstream::{Failure, UpstreamCall};
-use crate::{metrics::Event, scratch::SCRATCH_LEN};
+use crate::{
+    metrics::Event,
+    scratch::{SCRATCH_LEN, Scratch},
+};
 
 /// A head of up to this length is passed on even when memory is short.
 const SHORT_HEAD_LEN: usize = 1 << 10;
+/// How much is read from the upstream while the client's flow-control window is closed. It may be
+/// the end of the body, which needs no window.
+const LOOKAHEAD_LEN: usize = 32;
 
 /// What is still needed of a head once its headers have been copied.
 #[derive(Clone, Copy)]
@@ -72,7 +81,7 @@ pub async fn forward_head<'a, T: Transport>(
 }
 
 /// Whether there is memory to keep a head of `len` bytes.
-fn may_keep(len: usize) -> bool {
+pub fn may_keep(len: usize) -> bool {
     len <= SHORT_HEAD_LEN || memory::has_room(2 * len, Level::Essential)
 }
 
@@ -112,19 +121,38 @@ pub async fn forward_body(
     }
     call.set_resets(true);
     let (mut body, mut has_excess) = (response.stream(content_length).await?, false);
+    let mut trailers = Vec::new();
     while !decoder.is_done() {
         let arrived = match call.receive(body.exchange()).await {
             Err(Failure::Closed) if decoder.ends_at_close() => break,
             outcome => outcome?,
         };
-        let room = body.reserve(arrived.min(SCRATCH_LEN)).await?;
-        let mut buffer = call.scratch.buffer();
-        let read = call.stream.read(&mut buffer[..room]).await?;
-        let (used, len) = decode_in_place(&mut decoder, &mut buffer[..read])?;
-        has_excess = used < read;
-        body.write(&buffer[..len]).await?;
+        let decode = |bytes: &mut [u8]| {
+            let (used, len) = decode_in_place(&mut decoder, bytes, &mut trailers)?;
+            has_excess = used < bytes.len();
+            Ok(len)
+        };
+        forward_part(&mut call.stream, arrived, call.scratch, decode, &mut body).await?;
     }
-    Ok((body.finish().await?, has_excess))
+    let trailers = forward::response_trailers(client::parse_trailers(trailers).as_headers());
+    Ok((body.finish_with_trailers(trailers.as_headers()).await?, has_excess))
+}
+
+/// Forwards as many of the bytes that have `arrived` as the client has room for. `decode` moves the
+/// body's bytes to the front of what has been read, and returns their number.
+pub async fn forward_part(
+    upstream: &mut TcpStream,
+    arrived: usize,
+    scratch: &Scratch,
+    decode: impl FnOnce(&mut [u8]) -> Result<usize, Failure>,
+    body: &mut Body<'_, impl Transport>,
+) -> Result<(), Failure> {
+    let room = body.reserve(arrived.min(SCRATCH_LEN)).await?;
+    let (mut lookahead, mut lease) = ([0; LOOKAHEAD_LEN], (room > 0).then(|| scratch.buffer()));
+    let buffer = lease.as_mut().map_or(&mut lookahead[..], |buffer| &mut buffer[..room]);
+    let read = upstream.read(buffer).await?;
+    let len = decode(&mut buffer[..read])?;
+    Ok(body.write(&buffer[..len]).await?)
 }
 
 /// Moves the body's bytes to the front of `bytes`, over their framing. Returns how many of `bytes`
@@ -132,10 +160,11 @@ pub async fn forward_body(
 fn decode_in_place(
     decoder: &mut ResponseDecoder,
     bytes: &mut [u8],
+    trailers: &mut Vec<u8>,
 ) -> Result<(usize, usize), Failure> {
     let (mut used, mut kept) = (0, 0);
     while used < bytes.len() && !decoder.is_done() {
-        let (framing, len) = decoder.decode(&bytes[used..])?;
+        let (framing, len) = decoder.decode(&bytes[used..], trailers)?;
         used += framing;
         if kept < used {
             bytes.copy_within(used..used + len, kept);

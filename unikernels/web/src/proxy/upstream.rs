@@ -1,5 +1,6 @@
 //! One request's use of an upstream connection.
 
+use alloc::vec::Vec;
 use core::{
     future::poll_fn,
     net::SocketAddr,
@@ -9,9 +10,9 @@ use core::{
 };
 
 use pinnace_http::{
-    Error, Exchange, Transport,
-    forward::ForwardedRequest,
-    http1::client::{self, BadResponse, Framing, chunk_size_line},
+    Error, Exchange, Request, Transport,
+    forward::{self, BadResponse, ForwardedRequest},
+    http1::client::{self, Framing, chunk_size_line},
 };
 use pinnace_runtime::{
     net::{self, CloseMode, TcpStream},
@@ -36,6 +37,8 @@ pub enum Failure {
     Closed,
     /// The upstream cannot be reached, was reset, or broke the protocol.
     Broken,
+    /// The upstream has said that it did not process the request.
+    Unprocessed,
     /// The upstream was silent for too long.
     TimedOut,
     /// The proxy has no port or no memory for the request.
@@ -83,6 +86,20 @@ pub async fn connect(address: Option<SocketAddr>, timeout: Duration) -> Result<T
     Ok(stream)
 }
 
+/// Writes as much of `bytes` as the stream takes, and removes that from them.
+pub fn write_available(
+    stream: &mut TcpStream,
+    context: &mut Context<'_>,
+    bytes: &mut Vec<u8>,
+) -> Result<(), net::Error> {
+    while !bytes.is_empty()
+        && let Poll::Ready(len) = stream.poll_write(context, bytes)?
+    {
+        bytes.drain(..len);
+    }
+    Ok(())
+}
+
 /// A request in flight on an upstream connection.
 ///
 /// Dropping it resets the connection if the response's body is under way, or the upstream is behind
@@ -91,6 +108,9 @@ pub async fn connect(address: Option<SocketAddr>, timeout: Duration) -> Result<T
 pub struct UpstreamCall<'a> {
     pub stream: TcpStream,
     pub scratch: &'a Scratch,
+    request: &'a Request<'a>,
+    /// The end of a chunked body, with its trailers, as far as it is yet to be written.
+    last_chunk: Vec<u8>,
     /// The framing of the request's body, or `Empty` once all of that has been read from the client.
     framing: Framing,
     /// The upstream took no more of the request. It may still have answered.
@@ -104,13 +124,13 @@ pub struct UpstreamCall<'a> {
 impl<'a> UpstreamCall<'a> {
     pub fn new(
         stream: TcpStream,
-        framing: Framing,
+        request: &'a Request<'a>,
         timeout: Duration,
         scratch: &'a Scratch,
     ) -> Self {
         let (write_failed, resets) = (false, false);
-        let timer = time::sleep(timeout);
-        Self { stream, scratch, framing, write_failed, resets, timeout, timer }
+        let (framing, last_chunk, timer) = (Framing::of(request), Vec::new(), time::sleep(timeout));
+        Self { stream, scratch, request, last_chunk, framing, write_failed, resets, timeout, timer }
     }
 
     /// Sends the request's head. In the rare case that it does not fit at once, it is built again
@@ -181,7 +201,11 @@ impl<'a> UpstreamCall<'a> {
             let space = &mut buffer[SIZE_LINE_LEN..][..room.min(most) - CHUNK_OVERHEAD];
             let len = ready!(pin!(client.read(space)).poll(context))?;
             let mut part = SIZE_LINE_LEN..SIZE_LINE_LEN + len;
-            if self.framing == Framing::Chunked {
+            if self.framing == Framing::Chunked && len == 0 {
+                let trailers = client.take_trailers();
+                let trailers = forward::request_trailers(self.request, trailers.as_headers());
+                client::write_last_chunk(trailers.as_headers().iter(), &mut self.last_chunk);
+            } else if self.framing == Framing::Chunked {
                 let (line, padding) = chunk_size_line(u16::try_from(len).unwrap_or(MAX_CHUNK));
                 buffer[..SIZE_LINE_LEN].copy_from_slice(&line);
                 buffer[part.end..][..2].copy_from_slice(b"\r\n");
@@ -193,6 +217,8 @@ impl<'a> UpstreamCall<'a> {
             }
             self.timer.reset(time::now() + self.timeout);
         }
+        self.write_failed |=
+            write_available(&mut self.stream, context, &mut self.last_chunk).is_err();
         Poll::Ready(Ok(()))
     }
 
@@ -210,7 +236,8 @@ impl<'a> UpstreamCall<'a> {
     /// Ends the call after a whole response. Returns the connection if the whole request was sent.
     pub fn finish(mut self) -> Option<TcpStream> {
         self.set_resets(false);
-        (self.framing == Framing::Empty && !self.write_failed).then_some(self.stream)
+        (self.framing == Framing::Empty && self.last_chunk.is_empty() && !self.write_failed)
+            .then_some(self.stream)
     }
 
     /// Forwards what the client sent `early`, before the 101, and returns the connection.

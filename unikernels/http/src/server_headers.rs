@@ -1,4 +1,4 @@
-//! The `Server` and `Date` headers that follow every status line.
+//! The `Server` and `Date` headers that every response has.
 
 use core::{cell::Cell, time::Duration};
 
@@ -9,11 +9,13 @@ use jiff::{
 
 use crate::text::SliceWriter;
 
-/// The end of the status line, and the two headers.
+/// The end of an HTTP/1 status line, and the two headers.
 type Lines = [u8; 56];
 
 const AT_EPOCH: Lines = *b"\r\nServer: pinnace\r\nDate: Thu, 01 Jan 1970 00:00:00 GMT\r\n";
 const DATE_OFFSET: usize = 25;
+/// The value of `Server`.
+pub const SERVER: &[u8] = b"pinnace";
 
 /// The encoded headers, and the second that they were formatted for.
 pub struct ServerHeaders(Cell<(u64, Lines)>);
@@ -29,6 +31,13 @@ impl ServerHeaders {
             self.set_date(unix_time.as_secs());
         }
         self.0.get().1
+    }
+
+    /// The value of `Date`.
+    #[inline]
+    pub fn date(&self, unix_time: Duration) -> [u8; 29] {
+        let lines = self.at(unix_time);
+        core::array::from_fn(|index| lines[DATE_OFFSET + index])
     }
 
     #[cold]
