@@ -38,6 +38,7 @@ const GUEST_SOURCES: &[&str] = &[
     "unikernels/runtime",
     "unikernels/service",
     "unikernels/tls",
+    "unikernels/tower",
     "unikernels/web",
 ];
 

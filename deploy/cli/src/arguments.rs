@@ -52,6 +52,9 @@ pub enum Command {
         /// The project's folder, which also gives it its name
         #[arg(value_name = "NAME")]
         folder: PathBuf,
+        /// What the project is written with
+        #[arg(long, value_enum, default_value_t = Template::Axum)]
+        template: Template,
     },
     /// Print the script that completes this command in a shell
     Completions {
@@ -63,6 +66,14 @@ pub enum Command {
         /// The folder to write the pages into
         folder: PathBuf,
     },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Template {
+    /// An axum router
+    Axum,
+    /// Pinnace's own handler API, which is the fastest
+    Handler,
 }
 
 #[derive(Subcommand)]

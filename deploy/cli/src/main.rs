@@ -45,7 +45,7 @@ fn main() -> ExitCode {
             inspect::inspect(&file, json).map(|()| 0).map_err(Error::from)
         }
         Command::Manual { folder } => manual::pages(&folder).map(|()| 0),
-        Command::New { folder } => new::run(&folder).map(|()| 0),
+        Command::New { folder, template } => new::run(&folder, template).map(|()| 0),
         Command::Nic(command) => nic::run(&command).map(|()| 0).map_err(Error::from),
         Command::Switch(arguments) => switch::run(arguments).map(|()| 0),
         Command::Status { socket, json, confirm } => {

@@ -2,27 +2,40 @@
 
 use std::{fs, io, path::Path};
 
-use crate::{Error, say};
+use crate::{Error, arguments::Template, say};
 
 /// The folder of a project that holds Pinnace's sources.
 const SOURCES_FOLDER: &str = ".pinnace";
 
 static SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 
-/// The files of a new project. `NAME` in them stands for the project's name.
-const TEMPLATE: [(&str, &str); 5] = [
+/// The files of every new project. `NAME` in them stands for the project's name.
+const TEMPLATE: [(&str, &str); 4] = [
     (".gitignore", include_str!("../../../images/template/gitignore")),
     ("Cargo.toml", include_str!("../../../images/template/Cargo.toml.in")),
     ("pinnace.toml", include_str!("../../../images/template/pinnace.toml")),
     ("site/index.html", include_str!("../../../images/template/site/index.html")),
-    ("src/main.rs", include_str!("../../../images/template/src/main.rs")),
 ];
+
+/// The dependencies and the program of a project.
+fn variable_parts(template: Template) -> (&'static str, &'static str) {
+    match template {
+        Template::Axum => (
+            include_str!("../../../images/template/axum/dependencies.toml"),
+            include_str!("../../../images/template/axum/main.rs"),
+        ),
+        Template::Handler => (
+            include_str!("../../../images/template/handler/dependencies.toml"),
+            include_str!("../../../images/template/handler/main.rs"),
+        ),
+    }
+}
 
 /// The project names that Cargo reserves for its own folders and crates.
 const RESERVED: [&str; 8] =
     ["alloc", "build", "core", "deps", "examples", "incremental", "std", "test"];
 
-pub fn run(folder: &Path) -> Result<(), Error> {
+pub fn run(folder: &Path, template: Template) -> Result<(), Error> {
     let name = folder.file_name().and_then(|name| name.to_str()).filter(|name| {
         name.starts_with(|first: char| first.is_ascii_alphabetic())
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -41,8 +54,12 @@ pub fn run(folder: &Path) -> Result<(), Error> {
     {
         return Err(Error::Exists(folder.into()));
     }
-    TEMPLATE.iter().try_for_each(|(path, text)| {
-        write(&folder.join(path), text.replace("NAME", name).as_bytes())
+    let (dependencies, program) = variable_parts(template);
+    TEMPLATE.iter().chain(&[("src/main.rs", program)]).try_for_each(|(path, text)| {
+        write(
+            &folder.join(path),
+            text.replace("DEPENDENCIES", dependencies).replace("NAME", name).as_bytes(),
+        )
     })?;
     install_sources(folder)?;
     say!(

@@ -13,6 +13,9 @@ pub enum Error {
     /// The file is missing or unreadable.
     #[error("cannot open {0:?}: {1}; check the path")]
     Open(PathBuf, io::Error),
+    /// A file of environment variables cannot be used.
+    #[error("cannot use {0:?} for --env-file: {1}")]
+    EnvFile(PathBuf, String),
     /// The file is not a usable image.
     #[error("{0:?} {1}")]
     Image(PathBuf, pinnace_image::Error),

@@ -79,6 +79,12 @@ pub struct Run {
     /// Serve the guest's metrics for Prometheus on the host; further replicas take the next ports
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = local_address)]
     pub metrics: Option<SocketAddr>,
+    /// Give the guest an environment variable; with NAME alone, this command's own value
+    #[arg(long, short, value_name = "NAME[=VALUE]")]
+    pub env: Vec<OsString>,
+    /// Give the guest the variables in a file of NAME=VALUE lines; --env overrides them
+    #[arg(long, value_name = "FILE")]
+    pub env_file: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) https: HttpsFlags,
     #[command(flatten)]

@@ -23,6 +23,7 @@
 
 pub mod certificates;
 mod device_flags;
+mod environment;
 mod error;
 mod events;
 mod flags;

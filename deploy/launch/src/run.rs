@@ -16,6 +16,7 @@ use pinnace_tender::{
 use crate::{
     AnyImage, Error,
     certificates::CertificateSource,
+    environment,
     events::show,
     flags::{HttpsFlags, Net, Run, SwitchFlags, check_addresses},
 };
@@ -25,6 +26,7 @@ pub struct Launch<'a> {
     arguments: &'a Run,
     /// The network from `--net`, or `None` for published ports.
     attached: Option<Network>,
+    environment: Vec<u8>,
     /// The certificates that `--cert` and `--key` name.
     pub certificates: Vec<CertificateSource>,
 }
@@ -43,6 +45,7 @@ impl<'a> Launch<'a> {
         Ok(Self {
             arguments,
             attached: network(arguments)?,
+            environment: environment::encode(&arguments.env_file, &arguments.env)?,
             certificates: cert.iter().enumerate().map(source).collect(),
         })
     }
@@ -55,7 +58,7 @@ impl<'a> Launch<'a> {
             if self.certificates.is_empty() { certificates } else { self.certificates };
         match image {
             AnyImage::Pinnace(image) => {
-                native::run(self.arguments, *image, self.attached, certificates)
+                native::run(self.arguments, *image, self.attached, self.environment, certificates)
             }
             AnyImage::Solo5(image) => solo5::run(self.arguments, image, self.attached),
         }

@@ -143,7 +143,12 @@ pub struct BootInfo {
     /// The part of [`site`](Self::site) that a frame on [`network`](Self::network) may refer to, in
     /// place of carrying a copy of the bytes.
     pub lendable: Region,
+    /// The environment variables, read-only. Each is `NAME=VALUE` and a zero byte.
+    pub environment: Region,
 }
+
+/// The most bytes of [`BootInfo::environment`].
+pub const MAX_ENVIRONMENT: usize = 128 << 10;
 
 /// The most NICs that a guest is given.
 pub const MAX_NICS: usize = 2;

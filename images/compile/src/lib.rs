@@ -5,6 +5,9 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "project")]
+mod tokio;
+
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
@@ -51,6 +54,13 @@ pub enum Error {
     /// The crate has this many programs, and not exactly one.
     #[error("the crate has {0} programs; give it one `[[bin]]`")]
     Programs(usize),
+    /// The program that cargo made cannot be read.
+    #[error("cannot read {0:?}: {1}")]
+    Read(PathBuf, io::Error),
+    /// The project uses a part of tokio that cannot work in an image.
+    #[cfg(feature = "project")]
+    #[error(transparent)]
+    Tokio(#[from] tokio::Unsupported),
 }
 
 /// Compiles the binaries of `packages` in `workspace` with their `guest` feature, and
@@ -96,16 +106,34 @@ pub fn embedded(
 /// Compiles a user's crate as a guest, with these features, and returns its program's path.
 #[cfg(feature = "project")]
 pub fn project(folder: &Path, features: &[&str]) -> Result<PathBuf, Error> {
-    let mut cargo = cargo("build", folder, guest_flags(&folder.join("target"))?);
-    cargo.args(["--bins", "--release", "--message-format=json-render-diagnostics"]);
-    cargo.args(features.iter().flat_map(|feature| ["--features", feature]));
-    let output = run(cargo)?;
+    use object::{Object, ObjectSection};
+
+    let flags = guest_flags(&folder.join("target"))?;
+    let [tree, mut build] = ["tree", "build"].map(|subcommand| {
+        let mut cargo = cargo(subcommand, folder, flags.clone());
+        cargo.args(features.iter().flat_map(|feature| ["--features", feature]));
+        cargo
+    });
+    tokio::check_features(tree)?;
+    build.args(["--bins", "--release", "--message-format=json-render-diagnostics"]);
+    let output = run(build)?;
     let lines = output.split(|&byte| byte == b'\n');
-    let messages = lines.map(serde_json::from_slice::<serde_json::Value>);
+    let messages = Vec::from_iter(lines.flat_map(serde_json::from_slice::<serde_json::Value>));
     let programs = Vec::from_iter(
-        messages.flatten().filter_map(|it| it["executable"].as_str().map(PathBuf::from)),
+        messages.iter().filter_map(|it| it["executable"].as_str().map(PathBuf::from)),
     );
-    <[_; 1]>::try_from(programs).map(|[program]| program).map_err(|all| Error::Programs(all.len()))
+    let [program] = <[_; 1]>::try_from(programs).map_err(|all| Error::Programs(all.len()))?;
+
+    let has_runtime = messages.iter().any(|it| {
+        it["target"]["name"] == "pinnace_service"
+            && it["features"].as_array().is_some_and(|all| all.contains(&"tokio".into()))
+    });
+    let bytes = fs::read(&program).map_err(|error| Error::Read(program.clone(), error))?;
+    // A program that is no ELF file is refused when it is packed.
+    let elf = object::File::parse(&*bytes).ok();
+    let constants = elf.as_ref().and_then(|elf| elf.section_by_name(".rodata")?.data().ok());
+    tokio::check_program(constants.unwrap_or_default(), has_runtime)?;
+    Ok(program)
 }
 
 /// The flags of a guest. `std` asks the linker for C libraries, so this puts empty ones in a folder

@@ -38,10 +38,20 @@ fn settings_encode_to_the_released_bytes_and_then_their_version() {
 }
 
 #[test]
+fn the_keys_of_version_2_follow_in_a_section_of_their_own() {
+    let mut config = Config::from_bytes(EVERY_KEY).unwrap();
+    config.http.h2c = true;
+    assert_eq!(config.to_bytes(), [EVERY_KEY, &[2, 1, 0]].concat());
+    config.https.as_mut().unwrap().http2 = false;
+    assert_eq!(config.to_bytes(), [EVERY_KEY, &[2, 1, 1]].concat());
+    assert_eq!(Config::from_bytes(&config.to_bytes()), Ok(config));
+}
+
+#[test]
 fn a_later_version_is_refused_with_both_numbers() {
-    let error = Config::from_bytes(&[EVERY_KEY, &[2], b"later keys"].concat()).unwrap_err();
-    assert_eq!(error, DecodeError::UnknownVersion(2));
-    assert!(error.to_string().contains("of version 2, and its program reads up to version 1"));
+    let error = Config::from_bytes(&[EVERY_KEY, &[3], b"later keys"].concat()).unwrap_err();
+    assert_eq!(error, DecodeError::UnknownVersion(3));
+    assert!(error.to_string().contains("of version 3, and its program reads up to version 2"));
 }
 
 #[test]
@@ -49,7 +59,7 @@ fn truncated_or_overlong_settings_are_damaged() {
     for len in 0..EVERY_KEY.len() {
         assert_eq!(Config::from_bytes(&EVERY_KEY[..len]), Err(DecodeError::Damaged), "{len}");
     }
-    for tail in [&[0][..], &[0x80], &[1, 0]] {
+    for tail in [&[0][..], &[0x80], &[1, 0], &[2], &[2, 0, 0, 0]] {
         assert_eq!(Config::from_bytes(&[DEFAULTS, tail].concat()), Err(DecodeError::Damaged));
     }
 }

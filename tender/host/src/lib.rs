@@ -39,6 +39,7 @@
 //!     network: Network::Published(vec![port]),
 //!     grace: Duration::from_secs(30),
 //!     metrics: None,
+//!     environment: Vec::new(),
 //! };
 //! let status = pinnace_tender::run(image, &options, None, None, |event| println!("{event:?}"))?;
 //! std::process::exit(status.into());

@@ -83,7 +83,7 @@ pub fn run(
         .map(|device| network_helper::start(&mut opened, &site, device, &guest_bell, &rings.wait));
     let helper = helper.transpose().map_err(setup("start the network"))?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
-    let plan = layout::plan(&image, &site, options.mode, heap_len, &rings, &opened)
+    let plan = layout::plan(&image, &site, options, heap_len, &rings, &opened)
         .map_err(setup("lay out the guest"))?;
     let guest = match kvm {
         Some(kvm) => monitor::start(&kvm, &plan, &rings),

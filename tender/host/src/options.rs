@@ -33,6 +33,8 @@ pub struct Options {
     pub grace: Duration,
     /// The host address at which to serve the guest's metrics.
     pub metrics: Option<SocketAddr>,
+    /// The guest's environment variables. Each is `NAME=VALUE` and a zero byte.
+    pub environment: Vec<u8>,
 }
 
 /// What a guest is connected to.

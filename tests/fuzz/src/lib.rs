@@ -14,6 +14,7 @@ mod targets {
     pub mod firmware;
     pub mod gigabit;
     pub mod http;
+    pub mod http2;
     pub mod hypercalls;
     pub mod image;
     pub mod ixgbe;
@@ -36,8 +37,8 @@ mod runtime {
 
 pub use input::Input;
 use targets::{
-    discovery, firmware, gigabit, http, hypercalls, image, ixgbe, keys, ring, stack, switch, tcp,
-    tls, usnetd, virtio,
+    discovery, firmware, gigabit, http, http2, hypercalls, image, ixgbe, keys, ring, stack, switch,
+    tcp, tls, usnetd, virtio,
 };
 
 /// A fuzz target, which covers one boundary at which the product takes untrusted input.
@@ -58,6 +59,9 @@ pub const TARGETS: &[Target] = &[
     Target { name: "tcp", run: tcp::run, seeds: tcp::seeds },
     Target { name: "requests", run: http::requests, seeds: http::request_seeds },
     Target { name: "replies", run: http::replies, seeds: http::reply_seeds },
+    Target { name: "streams", run: http2::streams, seeds: http2::stream_seeds },
+    Target { name: "translation", run: http2::translation, seeds: http2::translation_seeds },
+    Target { name: "h2c", run: http2::responses, seeds: http2::response_seeds },
     Target { name: "switch", run: switch::run, seeds: switch::seeds },
     Target { name: "image", run: image::run, seeds: image::seeds },
     Target { name: "ring", run: ring::run, seeds: ring::seeds },

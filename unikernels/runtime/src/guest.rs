@@ -7,7 +7,7 @@ mod metal;
 use std::{
     fmt,
     io::{self, Write},
-    panic, ptr,
+    panic, ptr, slice,
 };
 
 use pinnace_abi::{BootInfo, NOTE_ABI, NOTE_THREAD_POINTER, PANIC_STATUS, SEED_LEN, VERSION};
@@ -61,6 +61,12 @@ unsafe extern "C" fn pinnace_entry(boot: &'static BootInfo) -> ! {
     let Some((platform, devices)) = (unsafe { tender::open(boot, seed) }) else {
         platform::exit(1)
     };
+    // SAFETY: the tender maps the region permanently and read-only. An empty one has no address.
+    let environment = unsafe {
+        let start = ptr::with_exposed_provenance(address(boot.environment.address).max(1));
+        slice::from_raw_parts(start, address(boot.environment.len))
+    };
+    libc::environment::set(environment.split(|&byte| byte == 0));
     run(platform, devices)
 }
 
@@ -87,24 +93,31 @@ fn run(platform: Platform, devices: Devices) -> ! {
     pinnace_main();
     if let Err(error) = system.run() {
         system.console.print_line(format_args!("error: {error}"));
-        exit(1);
+        finish(1);
     }
-    exit(0)
+    finish(0)
+}
+
+/// Resets the guest's connections, and ends it.
+pub fn exit(status: u8) -> ! {
+    try_system().inspect(|system| system.reset_connections());
+    finish(status)
 }
 
 /// Prints what `print!` has left in its buffer, and ends the guest.
-pub fn exit(status: u8) -> ! {
+fn finish(status: u8) -> ! {
     // The console takes every write, so there is no error to report.
     let _ = io::stdout().flush();
     try_system().inspect(|system| system.console.finish_line());
     platform::exit(status)
 }
 
-/// Prints why the guest cannot go on, and ends it with the status of a panic.
+/// Prints why the guest cannot go on, and ends it with the status of a panic. Its peers are reset.
 fn fail(reason: fmt::Arguments<'_>) -> ! {
     if let Some(system) = try_system() {
         system.console.finish_line();
         system.console.print_line(reason);
+        system.reset_connections();
     } else if platform::is_bare_metal() {
         platform::print_line_directly(reason);
     }

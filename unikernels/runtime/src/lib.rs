@@ -45,6 +45,8 @@ mod control;
 mod counters;
 mod executor;
 mod firmware;
+#[doc(hidden)]
+pub mod foreign_executor;
 #[cfg(feature = "guest")]
 #[allow(unsafe_code)]
 mod guest;
@@ -104,7 +106,7 @@ pub fn arguments(name: &str) -> impl Iterator<Item = &'static str> {
     system().arguments(name)
 }
 
-/// Ends the guest at once, with data that is still on its way undelivered.
+/// Ends the guest at once, and resets its connections. Data that is still on its way is lost.
 pub fn exit(status: u8) -> ! {
     #[cfg(feature = "guest")]
     guest::exit(status);

@@ -27,6 +27,10 @@ use crate::{
 
 /// The time that a serial port takes to empty its FIFO.
 const SERIAL_FIFO_TIME: Duration = Duration::from_micros(1400);
+/// The longest that a guest which is ending waits for its link to take the resets.
+const RESET_TIMEOUT: Duration = Duration::from_secs(1);
+
+type WaitInterceptor = fn(Option<Duration>);
 
 thread_local! {
     /// A guest sets this once. A simulation sets it to each of its guests in turn.
@@ -55,6 +59,9 @@ pub struct System {
     pub console: Console,
     pub control: RefCell<Control>,
     pub executor: Executor,
+    /// See [`foreign_executor`](crate::foreign_executor) for these two.
+    pub foreign_executor: Cell<Option<fn() -> Instant>>,
+    pub wait_interceptor: Cell<Option<WaitInterceptor>>,
     pub timers: RefCell<TimerQueue>,
     pub stack: RefCell<Stack>,
     pub memory: Budget,
@@ -117,6 +124,8 @@ impl System {
             console,
             control: RefCell::new(control),
             executor: Executor::default(),
+            foreign_executor: Cell::new(None),
+            wait_interceptor: Cell::new(None),
             timers: RefCell::default(),
             stack: RefCell::new(stack),
             memory: Budget::default(),
@@ -196,6 +205,7 @@ impl System {
         self.timers.borrow_mut().wake_due(now);
         self.handle_control()?;
         self.run_tasks();
+        let foreign_deadline = self.foreign_executor.get().map_or(Instant::NEVER, |run| run());
 
         let (mut stack, mut control) = (self.stack.borrow_mut(), self.control.borrow_mut());
         let Interface { link, next_poll, .. } = &mut *self.interface.borrow_mut();
@@ -219,9 +229,28 @@ impl System {
         if !may_sleep {
             return Ok(Next::Continue);
         }
-        let timers = self.timers.borrow().next_deadline();
+        let timers = self.timers.borrow().next_deadline().min(foreign_deadline);
         let serial = if console_is_empty { Instant::NEVER } else { now + SERIAL_FIFO_TIME };
         Ok(Next::SleepUntil(stack.deadline().min(timers).min(*next_poll).min(serial)))
+    }
+
+    /// Sends what has been written and then resets every connection, so that no peer is left waiting
+    /// for a guest that has ended. It does nothing if the guest has failed inside the stack or the link.
+    #[cold]
+    pub fn reset_connections(&self) {
+        let (Ok(mut stack), Ok(mut interface)) =
+            (self.stack.try_borrow_mut(), self.interface.try_borrow_mut())
+        else {
+            return;
+        };
+        let (link, deadline) = (&mut *interface.link, self.platform.now() + RESET_TIMEOUT);
+        // A link that has failed can tell nobody.
+        let mut is_working = stack.transmit(link).is_ok();
+        stack.tcp().abort_all();
+        while is_working && !stack.is_flushed() && self.platform.now() < deadline {
+            is_working = stack.transmit(link).is_ok();
+        }
+        let _ = link.finish();
     }
 
     /// Looks at the link's state and at the power button.

@@ -33,6 +33,10 @@
 //! }
 //! ```
 //!
+//! With the `axum` feature, `serve_service` runs an axum `Router` in the same way, `SiteService` serves
+//! the static files in it, and tokio's tasks and timers work. The `tower` feature gives the first two
+//! for any tower service, and the `tokio` feature gives the last alone.
+//!
 //! `pinnace build` and `pinnace run` turn on the `guest` feature, which makes the program a guest.
 //! Without it the program is one for the host, so `cargo test` runs the project's unit tests.
 //!
@@ -43,10 +47,26 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "tokio")]
+mod tokio_driver;
+
 #[doc(inline)]
 pub use pinnace_runtime::{exit, is_draining, is_leaving, net, random, spawn, time};
+#[cfg(feature = "tower")]
+#[doc(inline)]
+pub use pinnace_tower::{RequestBody, ServiceHandler, SiteBody, SiteService};
 #[doc(inline)]
 pub use pinnace_web::{Error, LogFormat, Settings, Site, serve, serve_project};
+
+/// Serves a tower service, such as an axum `Router`, as `pinnace.toml` says. The service gets the
+/// requests that no route answers.
+#[cfg(feature = "tower")]
+pub async fn serve_service<S: 'static>(service: S) -> Result<(), Error>
+where
+    ServiceHandler<S>: http::Handler,
+{
+    serve_project(|_| ServiceHandler(service)).await
+}
 
 /// Names the guest's first task: an `async fn() -> Result<(), impl Display>`.
 /// An error is printed, and ends the guest with status 1.
@@ -55,7 +75,10 @@ pub use pinnace_web::{Error, LogFormat, Settings, Site, serve, serve_project};
 #[macro_export]
 macro_rules! main {
     ($task:path) => {
-        $crate::guest_main!($task);
+        $crate::guest_main!(@ false, {
+            $crate::prepare();
+            $task()
+        });
 
         #[allow(dead_code, reason = "a program with `#![no_main]` does not use it")]
         fn main() {
@@ -66,6 +89,12 @@ macro_rules! main {
 
 #[doc(hidden)]
 pub use pinnace_runtime::main as guest_main;
+
+#[doc(hidden)]
+pub fn prepare() {
+    #[cfg(feature = "tokio")]
+    tokio_driver::start();
+}
 
 #[doc(hidden)]
 pub fn host_main() -> ! {

@@ -20,6 +20,7 @@ pub fn run(
     arguments: &Run,
     image: Image,
     mut attached: Option<Network>,
+    environment: Vec<u8>,
     certificates: Vec<CertificateSource>,
 ) -> Result<u8, Error> {
     let port = &arguments.switch_flags.port;
@@ -33,6 +34,10 @@ pub fn run(
         )));
     } else if attached.is_none() && has_addressing(arguments) {
         return Err(Error::Usage("--ip, --gateway and --mac need --net".into()));
+    } else if !environment.is_empty() && image.program.abi() < 2 {
+        return Err(Error::Usage(
+            "this image is too old to have environment variables; build it again".into(),
+        ));
     }
     let description = image.manifest.description.clone();
     let mut certificates = secrets(arguments, &description, certificates)?;
@@ -57,6 +62,7 @@ pub fn run(
         },
         grace: Duration::from_secs(arguments.grace.into()),
         metrics: arguments.metrics,
+        environment,
     };
     run_each_replica(arguments, &description, |number, ticket_keys, observer| {
         let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);

@@ -23,6 +23,8 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         return Err(Error::OtherTender(path, image.target));
     } else if arguments.https != HttpsFlags::default() || arguments.metrics.is_some() {
         return usage("--cert and --metrics are not for a Solo5 image");
+    } else if !arguments.env.is_empty() || !arguments.env_file.is_empty() {
+        return usage("a Solo5 image has no environment; give it arguments, after --");
     } else if switch_flags.replicas > Some(1) && !device.is_empty() {
         return usage(
             "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",

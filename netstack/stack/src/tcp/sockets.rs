@@ -398,6 +398,17 @@ impl<'a> Tcp<'a> {
         self.table.abort(id.0, pinnace_tcp::Error::Reset, self.network.now);
     }
 
+    /// Resets every connection, and wakes no task. This is for a program that is about to end.
+    pub fn abort_all(&mut self) {
+        self.table.listeners.iter_mut().for_each(|(_, listener)| listener.acceptor = None);
+        for id in 0..self.table.connections.capacity() {
+            if let Some(connection) = self.table.connections.get_mut(id) {
+                (connection.reader, connection.writer) = (None, None);
+                self.abort(ConnectionId(id));
+            }
+        }
+    }
+
     /// Closes a connection and frees its ID. Data that was written is still delivered.
     pub fn close(&mut self, id: ConnectionId) {
         let closed = &mut self.table.recently_closed;

@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 use crate::{
     error::Error,
     network::OpenNetwork,
-    options::Mode,
+    options::{Mode, Options},
     plan::{Contents, LoadPlan, MIB, Region, SITE, program_regions},
     rings::{GuestRings, RingDevice},
     site::Site,
@@ -44,11 +44,12 @@ pub fn heap_len(image: &Image, memory_mib: u32) -> Result<u64, Error> {
 pub fn plan<'a>(
     image: &'a Image,
     site: &'a Site,
-    mode: Mode,
+    options: &'a Options,
     heap_len: u64,
     rings: &'a GuestRings,
     opened: &'a OpenNetwork,
 ) -> io::Result<LoadPlan<'a>> {
+    let Options { mode, ref environment, .. } = *options;
     let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
     let mut layout = Layout { regions: program_regions(&image.program).collect(), mode, next };
     let site_region = abi::Region { address: image.archive.address, len: site.len };
@@ -90,7 +91,14 @@ pub fn plan<'a>(
         dma_bus_address: 0,
         nics: Default::default(),
         lendable: abi::Region::default(),
+        environment: abi::Region::default(),
     };
+    if let len @ 1.. = environment.len() as u64 {
+        let contents = Contents::Bytes(environment.into());
+        let pages =
+            layout.place("its environment", len.next_multiple_of(PAGE), Access::Read, contents);
+        boot.environment = abi::Region { len, ..pages };
+    }
     if opened.tap.is_some() {
         let Range { start, end } = site.lendable()?;
         boot.lendable = abi::Region { address: site_region.address + start, len: end - start };

@@ -123,7 +123,7 @@ impl CrowdBed {
         let connections = sockets / workers * 9 / 8 + 512;
         let (mut upstreams, mut server) = (String::new(), format!("listen {HOST}:80 {LISTEN};"));
         if self.site.key.is_some() {
-            write!(server, "listen {HOST}:443 ssl {LISTEN}; {NGINX_TLS}").unwrap();
+            write!(server, "listen {HOST}:443 ssl http2 {LISTEN}; {NGINX_TLS}").unwrap();
         }
         for (path, port, _) in &self.routes {
             write!(

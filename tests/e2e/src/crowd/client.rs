@@ -44,7 +44,7 @@ impl Clients {
     /// Starts every client whose number is `share` modulo `shares`, each when it is due.
     pub fn start(crowd: Crowd, server: SocketAddrV4, share: usize, shares: usize) -> Rc<Self> {
         let clients = Rc::new(Self {
-            tls: crowd.tls.map(tls::config),
+            tls: crowd.tls.map(|offer| tls::config(offer, crowd.is_http2)),
             crowd,
             server,
             report: RefCell::default(),
@@ -137,10 +137,7 @@ impl Clients {
             Some(connection) => connection,
             None => self.connect(number).await?,
         };
-        let close =
-            if self.crowd.repeat == Repeat::Reconnect { "Connection: close\r\n" } else { "" };
-        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n{close}\r\n");
-        connection.send(request.as_bytes()).await?;
+        connection.send_get(path, self.crowd.repeat == Repeat::Reconnect).await?;
         while !response.has_head() {
             connection.receive(self.read_len(), response).await?;
         }

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::{ClientConfig, ClientConnection};
 use tokio::net::{TcpSocket, TcpStream};
 
-use super::{Outcome, response::Response, tls};
+use super::{Outcome, http2::Http2, response::Response, tls};
 
 /// The most that one read takes.
 pub(super) const MAX_READ: usize = 256 << 10;
@@ -49,6 +49,7 @@ impl Socket {
 pub(super) struct Connection {
     pub socket: Rc<Socket>,
     session: Option<Box<ClientConnection>>,
+    http2: Option<Box<Http2>>,
 }
 
 impl Connection {
@@ -67,7 +68,11 @@ impl Connection {
         }
         socket.set_nodelay(true).unwrap();
         let stream = socket.connect(server.into()).await.map_err(classify)?;
-        Ok(Self { socket: Rc::new(Socket { stream, bytes_read: Cell::new(0) }), session: None })
+        Ok(Self {
+            socket: Rc::new(Socket { stream, bytes_read: Cell::new(0) }),
+            session: None,
+            http2: None,
+        })
     }
 
     /// Returns what was agreed. The client's last flight goes out with its request.
@@ -78,13 +83,25 @@ impl Connection {
             self.send(&[]).await?;
             self.receive(MAX_READ, &mut Response::new(false)).await?;
             if let Some(session) = self.session.as_ref().filter(|it| !it.is_handshaking()) {
+                self.http2 = (session.alpn_protocol() == Some(b"h2")).then(Box::default);
+                assert_eq!(self.http2.is_some(), config.alpn_protocols == [b"h2"], "ALPN failed");
                 return Ok(tls::describe(session));
             }
         }
     }
 
+    /// Sends a request. In HTTP/1, one that `is_last` asks the server to close the connection.
+    pub async fn send_get(&mut self, path: &str, is_last: bool) -> Result<(), Outcome> {
+        let close = if is_last { "Connection: close\r\n" } else { "" };
+        let request = match &mut self.http2 {
+            Some(http2) => http2.request(path),
+            None => format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n{close}\r\n").into(),
+        };
+        self.send(&request).await
+    }
+
     /// Sends `text`, after whatever TLS has to send.
-    pub async fn send(&mut self, text: &[u8]) -> Result<(), Outcome> {
+    async fn send(&mut self, text: &[u8]) -> Result<(), Outcome> {
         let (mut records, mut rest) = (Vec::new(), text);
         if let Some(session) = &mut self.session {
             session.writer().write_all(text).unwrap();
@@ -114,6 +131,9 @@ impl Connection {
             // Unlike `readable`, this makes a client with much to read yield to the others.
             poll_fn(|context| self.socket.stream.poll_read_ready(context)).await.unwrap();
             let len = BUFFER.with_borrow_mut(|it| self.try_receive(&mut it[..limit], response))?;
+            if let Some(answers) = self.http2.as_mut().and_then(|it| it.take_answers()) {
+                self.send(&answers).await?;
+            }
             if len > 0 {
                 return Ok(len);
             }
@@ -133,7 +153,10 @@ impl Connection {
         };
         self.socket.bytes_read.update(|it| it + len as u64);
         match &mut self.session {
-            Some(session) => decrypt(session, &buffer[..len], response)?,
+            Some(session) => decrypt(session, &buffer[..len], |text| match &mut self.http2 {
+                Some(http2) => http2.push(text, response),
+                None => response.push(text),
+            })?,
             None => response.push(&buffer[..len])?,
         }
         Ok(len)
@@ -143,7 +166,7 @@ impl Connection {
 fn decrypt(
     session: &mut ClientConnection,
     mut records: &[u8],
-    response: &mut Response,
+    mut push: impl FnMut(&[u8]) -> Result<(), Outcome>,
 ) -> Result<(), Outcome> {
     // rustls takes nothing after a `close_notify`.
     while !records.is_empty() && session.read_tls(&mut records).map_err(|_| Outcome::Corrupt)? > 0 {
@@ -154,7 +177,7 @@ fn decrypt(
         let mut reader = session.reader();
         while let Ok(text @ [_, ..]) = reader.fill_buf() {
             let len = text.len();
-            response.push(text)?;
+            push(text)?;
             reader.consume(len);
         }
     }

@@ -18,6 +18,7 @@
 mod bed;
 mod client;
 mod connection;
+mod http2;
 mod pattern;
 mod report;
 mod response;
@@ -55,6 +56,8 @@ pub struct Crowd {
     pub paths: Vec<String>,
     /// The key shares that the clients offer, or `None` for plain HTTP.
     pub tls: Option<Offer>,
+    /// Whether the clients speak HTTP/2, which they do only over TLS.
+    pub is_http2: bool,
     /// How many clients arrive each second, or `None` for all at once.
     pub arrivals_per_second: Option<u32>,
     /// How fast each client reads a body from its socket.
@@ -91,6 +94,7 @@ impl Crowd {
             clients,
             paths: vec![path.into()],
             tls: None,
+            is_http2: false,
             arrivals_per_second: None,
             bytes_per_second: None,
             repeat: Repeat::Never,
@@ -116,6 +120,11 @@ impl Crowd {
     /// Has the clients use HTTPS.
     pub fn offering(self, offer: Offer) -> Self {
         Self { tls: Some(offer), ..self }
+    }
+
+    /// Has the clients use HTTP/2, and so HTTPS.
+    pub fn over_http2(self) -> Self {
+        Self { is_http2: true, tls: self.tls.or(Some(Offer::X25519)), ..self }
     }
 
     /// Spreads the clients' arrivals evenly, at this many a second.

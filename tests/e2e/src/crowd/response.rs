@@ -77,6 +77,12 @@ impl Response {
         Ok(())
     }
 
+    /// Takes the next bytes of a body whose head and framing the caller has parsed.
+    pub fn push_body(&mut self, mut bytes: &[u8], is_last: bool) -> Result<(), Outcome> {
+        self.state = if is_last { State::Done } else { State::Body { left: usize::MAX } };
+        self.take_body(&mut bytes, usize::MAX).map(drop)
+    }
+
     /// Takes up to `left` bytes of the body, and returns how many are still to come.
     fn take_body(&mut self, bytes: &mut &[u8], left: usize) -> Result<usize, Outcome> {
         let body = bytes.split_off(..left.min(bytes.len())).unwrap();
@@ -105,13 +111,7 @@ impl Response {
         let header = |name| {
             head.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name)).map(|it| it.value)
         };
-        match head.code {
-            Some(200) => {}
-            Some(503) if header("retry-after").is_some() => return Err(Outcome::RetryLater),
-            Some(503) => return Err(Outcome::Unavailable),
-            Some(502 | 504) => return Err(Outcome::GatewayError),
-            _ => return Err(Outcome::OtherStatus),
-        }
+        check_status(head.code, header("retry-after").is_some())?;
         self.closes = header("connection") == Some(b"close");
         if header("transfer-encoding") == Some(b"chunked") {
             return Ok(State::ChunkSize);
@@ -120,6 +120,17 @@ impl Response {
             0 => State::Done,
             left => State::Body { left },
         })
+    }
+}
+
+/// Any status but 200 is an error.
+pub(super) fn check_status(code: Option<u16>, has_retry_after: bool) -> Result<(), Outcome> {
+    match code {
+        Some(200) => Ok(()),
+        Some(503) if has_retry_after => Err(Outcome::RetryLater),
+        Some(503) => Err(Outcome::Unavailable),
+        Some(502 | 504) => Err(Outcome::GatewayError),
+        _ => Err(Outcome::OtherStatus),
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Offer {
 }
 
 /// The settings of a client that never resumes a session, and prefers AES-128 as browsers do.
-pub(super) fn config(offer: Offer) -> Arc<ClientConfig> {
+pub(super) fn config(offer: Offer, is_http2: bool) -> Arc<ClientConfig> {
     let mut provider = CryptoProvider {
         kx_groups: vec![&kx::X25519, &kx::P256, &kx::P384],
         cipher_suites: vec![
@@ -41,7 +41,7 @@ pub(super) fn config(offer: Offer) -> Arc<ClientConfig> {
         .with_custom_certificate_verifier(Arc::new(verifier))
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
-    config.alpn_protocols = vec![b"http/1.1".into()];
+    config.alpn_protocols = vec![if is_http2 { "h2" } else { "http/1.1" }.into()];
     config.into()
 }
 

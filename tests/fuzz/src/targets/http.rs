@@ -11,8 +11,10 @@ use std::{
 
 use pinnace_http::{
     Error, Exchange, Handler, Limits, Request, Sent, Server, Status, Transport,
-    forward::ForwardedRequest,
+    forward::{self, ForwardedRequest},
+    headers::HeaderList,
     http1::client::{self, Framing},
+    http2::client::Client,
 };
 
 use crate::Input;
@@ -53,7 +55,7 @@ impl Transport for ScriptedClient<'_> {
 }
 
 /// Serves `input` in reads of at most `piece` bytes, and returns all that the server sends.
-fn serve(input: &[u8], piece: usize, handler: &impl Handler) -> Vec<u8> {
+pub fn serve(input: &[u8], piece: usize, handler: &impl Handler) -> Vec<u8> {
     let (server, mut script) =
         (Server::new(Limits::default()), ScriptedClient { input, piece, output: Vec::new() });
     let connection = async {
@@ -63,11 +65,50 @@ fn serve(input: &[u8], piece: usize, handler: &impl Handler) -> Vec<u8> {
     script.output
 }
 
-/// A request's method, path and body, and the bytes that would forward it.
-type Received = ([Vec<u8>; 3], Vec<u8>);
+/// What must not change as a request is forwarded.
+#[derive(Debug, PartialEq)]
+pub struct Meaning {
+    /// The method, the host, the path and the query.
+    line: [String; 4],
+    /// The headers and then the trailers that are passed on, in lowercase and sorted.
+    headers: [Vec<Vec<u8>>; 2],
+    body: Vec<u8>,
+}
 
+/// A request, and the bytes that would forward it in HTTP/1 and in HTTP/2.
+pub type Received = (Meaning, [Vec<u8>; 2]);
+
+/// Keeps each request that it has read in full.
 #[derive(Default)]
-struct Proxy(RefCell<Vec<Received>>);
+pub struct Proxy(pub RefCell<Vec<Received>>);
+
+/// Headers in a form that does not depend on the version. HTTP/2 joins cookies, so those are split.
+fn normalize<'a>(headers: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Vec<Vec<u8>> {
+    let mut lines = Vec::new();
+    for (name, value) in headers {
+        let is_cookie = name.eq_ignore_ascii_case(b"cookie");
+        let parts = value.split(|&byte| is_cookie && byte == b';');
+        lines.extend(
+            parts.map(|part| [&name.to_ascii_lowercase()[..], b":", part.trim_ascii()].concat()),
+        );
+    }
+    lines.sort();
+    lines
+}
+
+/// The frames that forward a request, to an upstream whose windows are large.
+fn frames(head: &ForwardedRequest<'_>, body: &[u8], trailers: &HeaderList) -> Vec<u8> {
+    let mut client = Client::default();
+    client.begin_request(head, &mut Vec::new());
+    for part in body.chunks(999) {
+        let header = client.data_header(part.len());
+        client.output().extend([&header, part].concat());
+    }
+    if head.request.body_len() != Some(0) {
+        client.end_request(trailers.as_headers());
+    }
+    client.output().clone()
+}
 
 impl Handler for Proxy {
     async fn handle(
@@ -87,18 +128,24 @@ impl Handler for Proxy {
         while let len @ 1.. = exchange.read(&mut piece).await? {
             body.extend(&piece[..len]);
         }
+        let trailers = forward::request_trailers(request, exchange.take_trailers().as_headers());
         match Framing::of(request) {
             Framing::Chunked => {
-                for chunk in body.chunks(999).chain([&[][..]]) {
+                for chunk in body.chunks(999) {
                     let (line, skip) = client::chunk_size_line(chunk.len().try_into().unwrap());
                     forwarded.extend([&line[skip..], chunk, b"\r\n"].concat());
                 }
+                client::write_last_chunk(trailers.as_headers().iter(), &mut forwarded);
             }
             _ => forwarded.extend(&body),
         }
-        self.0
-            .borrow_mut()
-            .push(([request.method().into(), request.path().into(), body], forwarded));
+        let encodings = [forwarded, frames(&head, &body, &trailers)];
+        let query = request.query().map(|it| format!("?{it}")).unwrap_or_default();
+        let line = [request.method(), head.host(), request.path(), &query].map(String::from);
+        // Only a body can have trailers.
+        let trailers = trailers.as_headers().iter().filter(|_| request.body_len() != Some(0));
+        let headers = [normalize(head.end_to_end_headers()), normalize(trailers)];
+        self.0.borrow_mut().push((Meaning { line, headers, body }, encodings));
         exchange.respond(Status::OK).send(b"ok").await
     }
 }
@@ -110,14 +157,26 @@ pub fn requests(input: &mut Input<'_>) {
     serve(bytes, piece, &cut);
     // A head that is both bad and unfinished may be refused for either reason.
     assert_eq!(whole.0, cut.0, "it matters how the bytes are cut up");
-    for (request, forwarded) in whole.0.take() {
-        let upstream = Proxy::default();
-        let answer = serve(&forwarded, usize::MAX, &upstream);
-        // The headers that the proxy adds may take a head past a limit.
-        if !answer.starts_with(b"HTTP/1.1 431") && !answer.starts_with(b"HTTP/1.1 414") {
-            let received = Vec::from_iter(upstream.0.take().into_iter().map(|it| it.0));
-            assert_eq!(received, [request], "the upstream receives other requests");
-        }
+    whole.0.take().iter().for_each(check_forwarding);
+}
+
+/// Asserts that an upstream of either version gets exactly this request.
+pub fn check_forwarding((request, [text, frames]): &Received) {
+    let upstreams = [Proxy::default(), Proxy::default()];
+    let answer = serve(text, usize::MAX, &upstreams[0]);
+    let status = super::http2::first_status(frames, &upstreams[1]);
+    // The headers that the proxy adds may take a head past a limit.
+    let is_too_long = [
+        answer.starts_with(b"HTTP/1.1 431") || answer.starts_with(b"HTTP/1.1 414"),
+        matches!(status, Some(431 | 414)),
+    ];
+    for (upstream, _) in upstreams.iter().zip(is_too_long).filter(|it| !it.1) {
+        let received = upstream.0.borrow();
+        assert_eq!(
+            Vec::from_iter(received.iter().map(|it| &it.0)),
+            [request],
+            "the upstream gets something else"
+        );
     }
 }
 
@@ -125,7 +184,7 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     [
         "GET /a?b HTTP/1.1\r\nHost: a:80\r\nConnection: upgrade, x\r\nUpgrade: websocket\r\nX: 1\r\n\r\n",
         "POST http://[::1]/ HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\nab",
-        "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nab\r\n0\r\nA: b\r\n\r\n",
+        "PUT / HTTP/1.1\r\nHost: a\r\nTrailer: a\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nab\r\n0\r\nA: b\r\n\r\n",
         "HEAD / HTTP/1.0\r\nConnection: keep-alive\r\n\r\nOPTIONS * HTTP/1.0\n\n",
     ]
     .map(|text| format!("\n{text}").into())
@@ -150,12 +209,12 @@ impl Handler for UpstreamResponse<'_> {
 }
 
 /// The body of a whole response, and what follows it.
-fn body_of(bytes: &[u8]) -> Option<(Vec<u8>, &[u8])> {
+pub fn body_of(bytes: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let (len, mut decoder) =
         client::parse_response(bytes, false, |reply| (reply.len, reply.body)).ok()??;
     let (mut body, mut rest) = (Vec::new(), &bytes[len..]);
     while !decoder.is_done() && !rest.is_empty() {
-        let (framing, len) = decoder.decode(rest).ok()?;
+        let (framing, len) = decoder.decode(rest, &mut Vec::new()).ok()?;
         body.extend(&rest[framing..][..len]);
         rest = &rest[framing + len..];
     }

@@ -108,12 +108,13 @@ impl FrameReader {
             return Ok(());
         }
         let partial;
-        let (header, payload) = match split_frame(input)? {
-            Some((header, payload)) if self.partial.is_empty() => {
+        let whole = if self.partial.is_empty() { split_frame(input)? } else { None };
+        let (header, payload) = match whole {
+            Some((header, payload)) => {
                 take(input, HEADER_LEN + payload.len());
                 (header, payload)
             }
-            _ => {
+            None => {
                 self.buffer(input)?;
                 if split_frame(&self.partial)?.is_none() {
                     return Ok(());

@@ -4,6 +4,7 @@
 //! points every function that a guest cannot have at one of the stubs in [`errors`]. The compiler
 //! thus never sees a definition of `malloc` or `strlen`, which it might turn into a call to itself.
 
+pub mod environment;
 mod errors;
 mod malloc;
 mod math;
@@ -21,10 +22,6 @@ use crate::{
     platform,
     system::{system, try_system},
 };
-
-/// The list of environment variables. Null means that there are none.
-#[unsafe(no_mangle)]
-static mut pinnace_environ: *const *const c_char = ptr::null();
 
 /// No version at all makes `std` keep to the oldest functions.
 #[unsafe(no_mangle)]
@@ -48,8 +45,8 @@ pub fn run_constructors() {
         static pinnace_constructors_end: [Constructor; 0];
     }
     let mut next = (&raw const pinnace_constructors).cast::<Constructor>();
-    // A null pointer is also the end of a list.
-    let empty = (&raw const pinnace_environ).cast();
+    // The lists must outlive the call, since `std` may keep them.
+    let empty = const { &[ptr::null::<c_char>()] }.as_ptr();
     // The compiler must not assume that two symbols have different addresses.
     while std::hint::black_box(next) < (&raw const pinnace_constructors_end).cast() {
         // SAFETY: the linker script puts the `.init_array` sections between the two symbols.
@@ -69,7 +66,7 @@ unsafe extern "C" fn pinnace_write(descriptor: c_int, bytes: *const u8, len: usi
     } else if let Some(system) = try_system().filter(|_| len > 0) {
         // SAFETY: the caller's promise.
         let bytes = unsafe { slice::from_raw_parts(bytes, len) };
-        // When memory runs out, `std` advises this variable, which a guest cannot be given.
+        // When memory runs out, `std` advises this variable, which does nothing in a guest.
         if !(heap::ran_out() && bytes.starts_with(b"note: run with `RUST_BACKTRACE")) {
             system.console.write(bytes);
         }
@@ -178,6 +175,7 @@ extern "C" fn pinnace_sysconf(name: c_int) -> isize {
 /// `std::process::exit` has flushed standard output already.
 #[unsafe(no_mangle)]
 extern "C" fn pinnace_exit(status: c_int) -> ! {
+    try_system().inspect(|system| system.reset_connections());
     try_system().inspect(|system| system.console.finish_line());
     platform::exit(status.to_le_bytes()[0])
 }

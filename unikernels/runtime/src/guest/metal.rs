@@ -68,6 +68,10 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
 
 extern "C" fn on_own_stack(machine: &MachineInfo, layout: &space::Layout) -> ! {
     let (platform, devices) = metal::open(machine, layout);
+    let words = machine.command_line.split_ascii_whitespace();
+    super::libc::environment::set(
+        words.filter_map(|word| Some(word.strip_prefix("env.")?.as_bytes())),
+    );
     super::run(platform, devices)
 }
 

@@ -106,7 +106,7 @@ impl<const TLS: bool> Socket for Connection<TLS> {
         match need {
             // Bodies that nobody reads never make memory short.
             Need::BodyBuffers(len) => memory::has_room(len, Level::Plenty),
-            Need::FurtherStream if memory::has_room(0, Level::TlsConnections) => true,
+            Need::FurtherStream if memory::has_room(0, Level::LargeBuffers) => true,
             Need::FurtherStream => {
                 self.metrics.count(Event::RefusedStream);
                 false

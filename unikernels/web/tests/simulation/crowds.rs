@@ -23,7 +23,7 @@ fn simulate(test: impl AsyncFnOnce(Server) + 'static) {
 }
 
 /// Makes `count` things, lets them settle, and returns them with the KiB of memory that each takes.
-async fn measure<T>(
+pub async fn measure<T>(
     server: &Server,
     count: u64,
     mut make: impl AsyncFnMut() -> T,

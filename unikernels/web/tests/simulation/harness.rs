@@ -1,6 +1,7 @@
 //! Starts the service from a project, and gives a test its clients and upstreams.
 
 mod connection;
+pub mod http2;
 mod project;
 mod tls;
 

@@ -8,6 +8,10 @@
 
 mod crowds;
 mod harness;
+mod http2;
+mod http2_crowds;
+mod http2_limits;
+mod http2_proxy;
 mod https;
 mod limits;
 mod monitoring;

@@ -48,6 +48,16 @@ impl<'a> Server<'a> {
             .unwrap()
     }
 
+    /// Runs h2load for four seconds, with `ADDRESS` in `words` replaced. Returns the requests that it made.
+    pub fn h2load(&self, words: &str) -> f64 {
+        let report =
+            self.bed.run_ok(&format!("h2load -D 4 {}", words.replace("ADDRESS", self.address)));
+        for wanted in ["Application protocol: h2", " 0 failed, 0 errored", " 0 3xx, 0 4xx, 0 5xx"] {
+            assert!(report.contains(wanted), "{report}");
+        }
+        report.split(" succeeded").next().unwrap().split(' ').next_back().unwrap().parse().unwrap()
+    }
+
     /// Runs ab for `count` requests, with `ADDRESS` in `words` replaced. Returns `count`.
     pub fn ab(&self, count: u32, words: &str) -> f64 {
         let report =

@@ -10,7 +10,7 @@ use crate::{
 const PIPELINE: &str = r#"
     init = function() batch = string.rep(wrk.format(), 16) end
     request = function() return batch end"#;
-const LARGE: usize = 16 << 20;
+pub const LARGE: usize = 16 << 20;
 /// Where nginx and Pinnace serve HTTPS.
 pub const SECURE_ADDRESSES: [&str; 2] = ["127.0.0.1:8443", "10.0.0.2:443"];
 
@@ -60,7 +60,8 @@ pub fn plain() {
 pub fn start_secure(bed: &Testbed, key: &str, flags: &str) -> [Process; 2] {
     bed.issue_certificate("tls", "localhost", key, 30);
     bed.write("site/pinnace.toml", "[https]\n");
-    let server = format!("server {{ listen {} ssl; root site; {NGINX_TLS} }}", SECURE_ADDRESSES[0]);
+    let server =
+        format!("server {{ listen {} ssl http2; root site; {NGINX_TLS} }}", SECURE_ADDRESSES[0]);
     [bed.start(&bed.nginx(&server)), bed.serve(&format!("site {TAP_FLAGS} --cert tls {flags}"))]
 }
 

@@ -7,9 +7,11 @@ mod compare;
 mod crowds;
 mod footprint;
 mod http;
+mod http2;
 mod instructions;
 mod latency;
 mod plots;
+mod services;
 mod sockets;
 mod start;
 mod switch;
@@ -30,6 +32,8 @@ fn main() {
         ["http", ..] => http::plain(),
         ["kvm", ..] => http::kvm(),
         ["https", ..] => http::secure(),
+        ["http2", ..] => http2::run(),
+        ["services", ..] => services::run(),
         ["proxy", ..] => http::proxied(),
         ["tls", ..] => tls::run(&words),
         ["crowds" | "mixed" | "scale" | "overload", ..] => crowds::run(&words),

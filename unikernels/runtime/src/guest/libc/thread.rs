@@ -40,13 +40,18 @@ pub unsafe fn futex(
     if value as usize != expected & u32::MAX as usize {
         return fail_with(EAGAIN);
     }
-    let Some(&timeout) = timeout else {
+    let timeout = timeout.map(|&it| Duration::from(it).saturating_sub(start.unwrap_or_default()));
+    if let Some(wake) = crate::system::try_system().and_then(|it| it.wait_interceptor.take()) {
+        wake(timeout);
+        return 0;
+    }
+    let Some(timeout) = timeout else {
         crate::guest::fail(format_args!(
             "the guest is deadlocked: its only thread blocks on a lock or a channel; \
              release a lock before each await, and use async channels"
         ))
     };
-    time::block(Duration::from(timeout).saturating_sub(start.unwrap_or_default()));
+    time::block(timeout);
     fail_with(ETIMEDOUT)
 }
 

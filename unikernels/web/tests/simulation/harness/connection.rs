@@ -117,6 +117,11 @@ impl Connection {
         self.tls.as_ref().unwrap().handshake_kind() == Some(HandshakeKind::Resumed)
     }
 
+    /// The protocol that ALPN has chosen.
+    pub fn protocol(&self) -> Option<&[u8]> {
+        self.tls.as_ref()?.alpn_protocol()
+    }
+
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) {
         self.try_send(bytes).await.unwrap();
     }

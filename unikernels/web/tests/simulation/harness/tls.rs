@@ -29,6 +29,11 @@ pub struct TlsClient(Arc<ClientConfig>);
 
 impl TlsClient {
     pub fn new() -> Self {
+        Self::offering(&[])
+    }
+
+    /// A client that offers these protocols by ALPN.
+    pub fn offering(protocols: &[&str]) -> Self {
         let platform = Platform {
             random: pinnace_runtime::random,
             unix_time: || START_TIME,
@@ -37,12 +42,13 @@ impl TlsClient {
         let mut provider = pinnace_tls::provider(platform);
         // The other groups are slow in an unoptimised build.
         provider.kx_groups.retain(|group| group.name() == NamedGroup::X25519);
-        let config = ClientConfig::builder_with_details(provider.into(), Arc::new(platform))
+        let mut config = ClientConfig::builder_with_details(provider.into(), Arc::new(platform))
             .with_safe_default_protocol_versions()
             .unwrap()
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(AnyCertificate(None)))
             .with_no_client_auth();
+        config.alpn_protocols = protocols.iter().map(|it| it.as_bytes().into()).collect();
         Self(config.into())
     }
 

@@ -1,5 +1,7 @@
 //! The loads, each of which is a row of the benchmark.
 
+use std::time::Duration;
+
 use pinnace_e2e::{
     P256,
     crowd::{Crowd, LARGE_FILE, Offer, Outcome, PAGE, Repeat},
@@ -92,6 +94,13 @@ pub fn other_bursts() -> Vec<Load> {
             ..burst("burst-rsa", "handshakes at once with RSA-2048", Offer::X25519)
         },
     ]
+}
+
+/// Browsers that keep their connections, and use them again after a pause.
+pub fn idle() -> Vec<Load> {
+    let crowd = Crowd { pause: Duration::from_secs(30), ..Crowd::new(10_000, PAGE) };
+    let crowd = crowd.over_http2().arriving_at(1000).repeating(Repeat::KeepAlive);
+    vec![Load::new("idle", "connections with a request every 30 s", Course::Busy(35), crowd)]
 }
 
 /// Loads in which some clients, or a link or an upstream, could harm the others.

@@ -45,6 +45,9 @@ struct Options {
     /// Use HTTPS, with this offer
     #[arg(long)]
     offer: Option<Offer>,
+    /// Use HTTP/2, and so HTTPS
+    #[arg(long, conflicts_with = "plain")]
+    http2: bool,
     /// Use plain HTTP
     #[arg(long, conflicts_with = "offer")]
     plain: bool,
@@ -70,7 +73,7 @@ pub fn run(words: &[&str]) {
             .into_iter()
             .filter(|load| options.rows.iter().any(|it| it == load.name))
             .collect(),
-        "crowds" => [loads::basic(), loads::other_bursts()].concat(),
+        "crowds" => [loads::basic(), loads::other_bursts(), loads::idle()].concat(),
         "mixed" => loads::mixed(),
         "scale" => loads::basic(),
         _ => all_loads(),
@@ -126,6 +129,9 @@ impl Options {
         crowd.bytes_per_second = self.rate.or(crowd.bytes_per_second);
         crowd.receive_buffer = self.buffer.map(|kib| kib << 10);
         crowd.tls = self.offer.or(crowd.tls).filter(|_| !self.plain);
+        if self.http2 {
+            *crowd = crowd.clone().over_http2();
+        }
         if let Course::Held(seconds) | Course::Busy(seconds) = &mut load.course {
             *seconds = self.seconds.unwrap_or(*seconds);
         }
@@ -133,12 +139,13 @@ impl Options {
 }
 
 fn all_loads() -> Vec<Load> {
-    [loads::basic(), loads::other_bursts(), loads::mixed()].concat()
+    [loads::basic(), loads::other_bursts(), loads::idle(), loads::mixed()].concat()
 }
 
 fn heading(Load { name, title, crowd, course, .. }: &Load) -> String {
     let details = [
         crowd.tls.map(|offer| format!("HTTPS with the {offer:?} offer")),
+        crowd.is_http2.then(|| "HTTP/2".into()),
         crowd.arrivals_per_second.map(|rate| format!("{rate} arrive a second")),
         crowd.bytes_per_second.map(|rate| format!("each reads {rate} bytes a second")),
         crowd.receive_buffer.map(|len| format!("receive buffers set to {} KiB", len >> 10)),
