@@ -13,6 +13,13 @@ use crate::{Client, Process, TIMEOUT, Testbed};
 pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
 impl Testbed {
+    /// Makes an NSS database in `folder` that trusts the test's root, for a browser.
+    pub fn trust_root_in(&self, folder: &str) {
+        self.run_ok(&format!("mkdir -p {folder}"));
+        self.run_ok(&format!("certutil -d sql:{folder} -N --empty-password"));
+        self.run_ok(&format!("certutil -d sql:{folder} -A -t C,, -n root -i root.pem"));
+    }
+
     /// Makes `fullchain.pem` and `privkey.pem` in `folder`, as certbot would, for comma-separated
     /// `names`. The certificate chains to `root.pem` through an intermediate, and lasts `days`.
     pub fn issue_certificate(&self, folder: &str, names: &str, key: &str, days: i32) {

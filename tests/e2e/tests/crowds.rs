@@ -67,6 +67,20 @@ fn slow_downloads_are_all_held() {
 }
 
 #[test]
+fn downloads_event_streams_and_idle_connections_are_held_over_http_2() {
+    let scene = Scene::new(Site { proxied: 1000, ..SECURE }, MEMORY_MIB);
+    let idle = Crowd { pause: Duration::from_secs(5), ..Crowd::new(500, PAGE) }
+        .repeating(Repeat::KeepAlive);
+    let idle = scene.start(idle.over_http2().arriving_at(250));
+    let downloads = scene.start(slow_readers(400, LARGE_FILE).over_http2());
+    let streams = scene.start(Crowd::new(400, "/app/events/500").over_http2().arriving_at(250));
+    hold(&downloads).assert_only(&[Progressing]);
+    hold(&streams).assert_only(&[Progressing]);
+    idle.finish_after(500).assert_only(&[Completed]);
+    scene.assert_healthy();
+}
+
+#[test]
 fn no_download_behind_a_slow_link_is_cut() {
     let scene = Scene::new(SECURE, MEMORY_MIB);
     scene.bed.limit_link(25);

@@ -6,6 +6,7 @@ mod container;
 mod host;
 mod large;
 mod project;
+mod services;
 
 use std::path::{Path, PathBuf};
 

@@ -4,6 +4,8 @@ use std::fs;
 
 use pinnace_e2e::{Backend, GUEST, P256, Process, Testbed, target_path};
 
+use crate::services;
+
 const JSON: &str = r#"[true,{"ln":1.0}]"#;
 
 #[test]
@@ -17,7 +19,7 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
     // As in a fresh clone of the project.
     fs::remove_dir_all(bed.path("my-app/.pinnace")).unwrap();
 
-    bed.write("my-app/src/main.rs", main.replace("self.visits.get()", "self.visitors"));
+    bed.write("my-app/src/main.rs", main.replace("app.visits", "app.visitors"));
     let compile = |line: &str| Process::start(&mut bed.command(line)).wait_without_timeout();
     compile("./pinnace build my-app -o app.img")
         .assert(1, &["no field `visitors`", "could not compile"]);
@@ -25,14 +27,13 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
     let manifest = String::from_utf8(bed.read("my-app/Cargo.toml")).unwrap();
     let crates = "[dependencies]\ngetrandom = \"0.4\"\nserde_json = \"1\"";
     bed.write("my-app/Cargo.toml", manifest.replace("[dependencies]", crates));
-    let route = r#"            "/json" => {
-                let differ = getrandom::u64().unwrap() != getrandom::u64().unwrap();
-                let map = std::collections::HashMap::from([("ln", 1f64.exp().ln().round())]);
-                let text = serde_json::json!([differ, map]).to_string();
-                exchange.respond(Status::OK).send(text.as_bytes()).await
-            }
-            _ =>"#;
-    let main = main.replace("            _ =>", route);
+    let route = r#".route("/json", get(async || {
+            let differ = getrandom::u64().unwrap() != getrandom::u64().unwrap();
+            let map = std::collections::HashMap::from([("ln", 1f64.exp().ln().round())]);
+            serde_json::json!([differ, map]).to_string()
+        }))
+        .fallback_service"#;
+    let main = main.replace(".fallback_service", route);
     bed.write("my-app/src/main.rs", main.replace("Hello", "Ahoy"));
     bed.write(
         "my-app/pinnace.toml",
@@ -58,7 +59,7 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         assert_eq!(bed.curl("localhost:8080/src/main.rs").status, 404);
         server.wait_for("\"GET /hello HTTP/1.1\" 200 16");
 
-        let line = main.lines().position(|line| line.contains("let text")).unwrap() + 1;
+        let line = main.lines().position(|line| line.contains("format!(")).unwrap() + 1;
         let mut gdb =
             bed.command("gdb -nx -batch my-app/target/x86_64-unknown-linux-gnu/release/my-app");
         let attach = format!("attach {}", server.child("pinnace-guest"));
@@ -93,6 +94,24 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
     let guest = bed.boot(Backend::Q35, "app", "my-app");
     Backend::Q35.wait_until_serving(&guest);
     assert_eq!(bed.curl(&format!("{GUEST}/json")).status_and_text(), (200, JSON));
+    drop(guest);
+
+    // These go on in the same folder, whose dependencies have been compiled.
+    services::tower_features_work(&bed, &manifest);
+    services::what_tokio_cannot_do_is_refused(&bed, &manifest, &main);
+    services::the_example_runs_on_every_back_end(&bed);
+}
+
+#[test]
+fn the_handler_template_needs_no_other_crate() {
+    let bed = Testbed::new();
+    bed.run_ok("pinnace new fast --template handler");
+    assert!(
+        bed.read("fast/src/main.rs")
+            == fs::read(crate::source("images/template/handler/main.rs")).unwrap()
+    );
+    let tree = bed.run_ok("cargo tree --manifest-path fast/Cargo.toml");
+    assert!(tree.contains("pinnace-http") && !tree.contains("tokio"), "{tree}");
 }
 
 #[test]

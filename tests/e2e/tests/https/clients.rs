@@ -128,13 +128,6 @@ fn setup() -> (Testbed, Process, Recorder) {
     (bed, server, Recorder::start("127.0.0.1:8443"))
 }
 
-/// Makes an NSS database in `folder` that trusts the test's root.
-pub fn trust_root_in(bed: &Testbed, folder: &str) {
-    bed.run_ok(&format!("mkdir -p {folder}"));
-    bed.run_ok(&format!("certutil -d sql:{folder} -N --empty-password"));
-    bed.run_ok(&format!("certutil -d sql:{folder} -A -t C,, -n root -i root.pem"));
-}
-
 /// Has Chromium load the home page through the recorder.
 pub fn load_in_chromium(bed: &Testbed) {
     let mut chromium = bed.chromium("https://example.test:4433/");
@@ -202,7 +195,7 @@ fn go_sends_one_hello() {
 #[test]
 fn chromium_sends_one_hello_and_gets_the_hybrid_group() {
     let (bed, _server, recorder) = setup();
-    trust_root_in(&bed, ".pki/nssdb");
+    bed.trust_root_in(".pki/nssdb");
     load_in_chromium(&bed);
     recorder.assert_handshakes(1, X25519_MLKEM768, "Chromium");
 }
@@ -213,11 +206,11 @@ mod extra {
     #[test]
     fn firefox_sends_one_hello_and_gets_the_hybrid_group() {
         let (bed, server, recorder) = setup();
-        trust_root_in(&bed, "profile");
+        bed.trust_root_in("profile");
         let mut firefox =
             bed.command("firefox-esr --headless --profile profile https://127.0.0.1:4433/");
         let _firefox = Process::start(firefox.env("HOME", bed.path("")));
-        assert_contains(&server.wait_for("\"GET / HTTP/1.1\" 200"), &["Firefox"]);
+        assert_contains(&server.wait_for("\"GET / HTTP/2.0\" 200"), &["Firefox"]);
         recorder.assert_handshakes(1, X25519_MLKEM768, "Firefox");
     }
 

@@ -6,7 +6,7 @@ use pinnace_e2e::{Client, GUEST, P256, Process, random_bytes};
 
 use crate::{
     assert_contains, bed,
-    clients::{Recorder, X25519_MLKEM768, load_in_chromium, trust_root_in},
+    clients::{Recorder, X25519_MLKEM768, load_in_chromium},
     get, handshake, serve,
 };
 
@@ -37,7 +37,7 @@ fn every_suite_carries_a_large_file_with_every_kind_of_key() {
         ("-groups X448:X25519", "Temp Key: X25519"),
         ("-tls1_2 -servername rsa.test -sigalgs RSA+SHA256", "Peer signature type: RSA\n"),
         ("-tls1_3 -servername rsa.test", "Peer signature type: RSA-PSS"),
-        ("-alpn h2,http/1.1", "ALPN protocol: http/1.1"),
+        ("-alpn h2,http/1.1", "ALPN protocol: h2"),
         // The client's hello takes ten records.
         (
             &format!("-max_send_frag 512 -alpn {}http/1.1", format!("{:x<250},", "").repeat(20)),
@@ -159,7 +159,7 @@ fn a_client_that_cannot_be_served_is_told_why_and_the_next_is_served() {
     for (flags, alert) in [
         ("-tls1_1 -cipher DEFAULT@SECLEVEL=0", "alert "),
         ("-tls1_2 -cipher ECDHE-ECDSA-AES128-SHA", "alert handshake failure"),
-        ("-alpn h2", "no application protocol"),
+        ("-alpn h3", "no application protocol"),
     ] {
         let text = handshake(&bed, flags);
         assert!(text.contains(alert) && !text.contains("200 OK"), "{text}");
@@ -255,7 +255,7 @@ fn chromium_follows_the_redirect_to_a_certificate_that_it_trusts() {
     let bed = bed();
     bed.write("site/index.html", "<script src=a.js></script>");
     bed.write("site/a.js", "document.write(location.protocol + window.isSecureContext)");
-    trust_root_in(&bed, ".pki/nssdb");
+    bed.trust_root_in(".pki/nssdb");
     // A TAP that comes up is a change of network to Chromium, which then gives up.
     let _server = bed.serve("site --cert tls");
     let mut chromium = bed.chromium("http://example.test:8080/");
@@ -282,7 +282,7 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_avx2_and_aes()
     bed.run_ok("pinnace build site -o site.img --bake-keys");
     assert_eq!(bed.run_ok("stat -c %a site.img"), "600\n");
     assert!(bed.run_ok("pinnace inspect site.img").contains("baked in"));
-    trust_root_in(&bed, ".pki/nssdb");
+    bed.trust_root_in(".pki/nssdb");
     let recorder = Recorder::start("10.0.0.2:443");
     // The first runs graviola. Each of the others lacks something that it needs, and the last AES too.
     for (cpu, cipher) in [
