@@ -28,6 +28,11 @@ fn the_project_compiles_unchanged_over_its_stale_sources_and_serves() {
             server.stop().assert(0, &[]);
         }
     }
+
+    bed.write("hello/pinnace.toml", "crate = '.'\nhttp.h2c = true");
+    let _server = bed.serve("hello");
+    let greeting = bed.curl("--http2-prior-knowledge 127.0.0.1:8080/hello");
+    assert_eq!(greeting.status_and_text(), (200, "Hello, visitor 1\n"));
 }
 
 #[test]
