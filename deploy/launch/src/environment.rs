@@ -73,7 +73,11 @@ fn parse(text: &str) -> Result<Vec<(String, String)>, (usize, &'static str)> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let pair = line.strip_prefix("export ").unwrap_or(line).split_once('=');
+        let pair = line
+            .strip_prefix("export")
+            .filter(|it| it.starts_with([' ', '\t']))
+            .unwrap_or(line)
+            .split_once('=');
         let (name, rest) =
             pair.filter(|(name, _)| is_name(name.trim())).ok_or((number, BAD_NAME))?;
         let value = match rest.trim_start().split_at_checked(1) {

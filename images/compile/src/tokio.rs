@@ -92,8 +92,9 @@ pub fn check_program(constants: &[u8], has_runtime: bool) -> Result<(), Unsuppor
     let text = String::from_utf8_lossy(constants);
     let reaches = |path| {
         let is_version = |it: char| it.is_ascii_digit() || it == '.';
-        text.match_indices(path)
-            .any(|(at, _)| text[..at].trim_end_matches(is_version).ends_with("tokio-"))
+        text.match_indices(path).any(|(at, _)| {
+            text[..at].trim_end_matches(is_version).trim_end_matches('-').ends_with("/tokio")
+        })
     };
     match SOURCES.iter().find(|(path, ..)| reaches(*path)) {
         Some((_, name, why)) => Err(Unsupported::Part(name, why)),
@@ -111,6 +112,7 @@ mod tests {
         let [net, blocking] = SOURCES.map(|(path, ..)| format!("crates/tokio-1.55.0{path}"));
         for (constants, has_runtime, words) in [
             (net.as_str(), true, "tokio::net"),
+            ("vendor/tokio/src/runtime/io/registration.rs", true, "tokio::net"),
             (&blocking, true, "spawn_blocking"),
             (NEEDS_RUNTIME, false, "features = [\"tokio\"]"),
         ] {

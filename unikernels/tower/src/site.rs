@@ -66,7 +66,18 @@ fn respond(head: &http::request::Parts) -> Response<SiteBody> {
     if outcome != Some(Poll::Ready(Ok(()))) {
         recorder.0.begin_head(Status::INTERNAL_SERVER_ERROR);
     }
-    recorder.0.response
+    let mut response = recorder.0.response;
+    if let Some(location) = response.headers_mut().get_mut(header::LOCATION) {
+        *location = relative(location).unwrap_or_else(|| location.clone());
+    }
+    response
+}
+
+/// Makes the redirect from `/a/b` to `/a/b/` relative, since a router may have taken a prefix off the path.
+fn relative(location: &HeaderValue) -> Option<HeaderValue> {
+    let text = location.to_str().ok()?;
+    let folder = text.split('?').next()?.strip_suffix('/')?;
+    format!(".{}", &text[folder.rfind('/')?..]).try_into().ok()
 }
 
 /// The body of a response from [`SiteService`]. It refers to the file in the image.

@@ -117,7 +117,7 @@ impl Proxy {
             };
             let mut call = UpstreamCall::new(stream, request, timeout, scratch);
             call.send_head(&forwarded).await?;
-            match call.receive(exchange).await {
+            match call.receive(exchange, false).await {
                 // The upstream may have closed an idle connection while the request was on its way.
                 Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat(request) => {}
                 outcome => return outcome.map(|_| call),

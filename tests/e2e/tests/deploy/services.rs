@@ -32,6 +32,7 @@ pub fn tower_features_work(bed: &Testbed, manifest: &str) {
         "my-app/pinnace.toml",
         "crate = '.'\nsite = 'site'\nhttp = { h2c = true, max_body = 30_000_000 }",
     );
+    bed.write("my-app/site/a/b/index.html", "nested");
     build(bed).assert(0, &[]);
     bed.write("app.env", ENV_FILE);
     let flags = format!("{TAP_FLAGS} --mem 16 --env-file app.env --env B=b=c --env HOME");
@@ -49,6 +50,7 @@ pub fn tower_features_work(bed: &Testbed, manifest: &str) {
         assert!(curl("/echo --data-binary @large").body == data);
         assert_eq!(text("/count --data-binary @large"), "Some(20971520)");
         assert_eq!(curl("/files/index.html -r 0-4").status_and_text(), (206, "<!doc"));
+        assert_eq!(curl("/files/a/b?c=/d").header("location"), "./b/?c=/d");
         assert_eq!(curl("/index.html -I").header("content-length"), text("/").len().to_string());
         let curl = |rest: &str| bed.run(&format!("curl -qsN {flag} {GUEST}{rest}"));
         assert_ne!(curl("/broken").status, Some(0));

@@ -34,6 +34,16 @@ fn curl_and_nghttp_download_with_and_without_tls() {
 }
 
 #[test]
+fn curl_gets_an_early_answer_to_an_upload() {
+    let bed = Testbed::new();
+    bed.write("upload", random_bytes(900_000));
+    let _server = serve(&bed, "");
+    for _ in 0..20 {
+        assert_eq!(bed.curl("--http2-prior-knowledge --data-binary @upload 10.0.0.2").status, 405);
+    }
+}
+
+#[test]
 fn go_uses_it() {
     let bed = Testbed::new();
     bed.write("site/example.test/m/@v/v1.0.0.info", r#"{"Version":"v1.0.0"}"#);

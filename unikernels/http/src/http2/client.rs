@@ -86,10 +86,15 @@ pub struct ResponseHead {
 }
 
 impl ResponseHead {
-    /// The length that the client is told. There is none if trailers are announced, since in HTTP/1
-    /// only a body of unknown length can have those.
+    /// The length that the client is told. There is none if trailers are announced, or are implied
+    /// as in gRPC, since they are sent only after a body of unknown length.
     pub fn body_len(&self) -> Option<u64> {
-        self.head.content_length.filter(|_| !self.head.headers.contains("trailer"))
+        let headers = &self.head.headers;
+        let is_grpc = headers
+            .as_headers()
+            .values("content-type")
+            .any(|it| it.starts_with(b"application/grpc"));
+        self.head.content_length.filter(|_| !is_grpc && !headers.contains("trailer"))
     }
 
     /// The head's length in bytes.

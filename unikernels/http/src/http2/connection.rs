@@ -99,6 +99,7 @@ impl<'a, S: Socket> Connection<'a, S> {
             self.has_waiting_head = true;
             return self.session.streams[index].wait(context);
         }
+        self.session.is_delivering = true;
         self.session.endpoint.put_headers(id, block, progress == Progress::Ended);
         let stream = &mut self.session.streams[index];
         (stream.response, stream.read_timer) = (progress, Timer::Stopped);
@@ -159,7 +160,7 @@ impl<'a, S: Socket> Connection<'a, S> {
         stream.response = if ends_stream { Progress::Ended } else { Progress::Begun };
         stream.read_timer = Timer::Stopped;
         *moved += bytes.len();
-        self.turn = None;
+        (self.turn, self.session.is_delivering) = (None, true);
         Ok(())
     }
 

@@ -81,9 +81,9 @@ impl Inbound {
         self.buffer.len()
     }
 
-    /// Whether the client has more to send, and too little window left for a full frame.
-    pub fn is_blocked(&self) -> bool {
-        !self.has_ended && self.window < 16 << 10
+    /// Lets the client send `len` more bytes of a body that is being discarded.
+    pub fn widen_window(&mut self, len: u32) {
+        self.window += len;
     }
 
     /// Moves buffered bytes to `out`, and returns how many.

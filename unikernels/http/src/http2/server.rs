@@ -5,8 +5,7 @@ use core::{
     cell::RefCell,
     future::poll_fn,
     mem,
-    pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -73,8 +72,21 @@ struct Buffers {
 struct NewRequest<'a> {
     id: u32,
     buffers: Lease<'a, Box<Buffers>>,
-    verdict: Result<RequestBody, Refusal>,
+    /// What the request says about its body, or the status to refuse it with.
+    verdict: Result<RequestBody, Status>,
+    is_head_request: bool,
 }
+
+/// What a frame means for the tasks of the streams. None of those runs until a whole read has been handled.
+enum Arrival<'a, 's> {
+    Request(NewRequest<'a>),
+    /// A request that is only logged.
+    Malformed,
+    /// A stream of this session has been reset, perhaps before its task has begun.
+    Reset(&'s Session),
+}
+
+type OnArrival<'a, 'f> = &'f mut dyn FnMut(Arrival<'a, '_>);
 
 /// The result of trying to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,18 +113,25 @@ impl Server {
 
     /// Answers requests until none is left, each with a handler from `new_handler`. After an error,
     /// reset the connection. The future must stay with the task that first polls it.
-    pub async fn serve<H: Handler>(
-        &self,
+    pub async fn serve<'a, H: Handler>(
+        &'a self,
         session: &mut Session,
         socket: &mut impl Socket,
         new_handler: impl Fn() -> H,
     ) -> Result<Outcome, Error> {
         let connection = &RefCell::new(Connection::new(session, socket, &self.limits));
-        let start = |request| Box::pin(self.answer(connection, new_handler(), request));
+        let on_arrival =
+            |arrival: Arrival<'a, '_>, tasks: &mut Tasks<_>, waker: &Waker| match arrival {
+                Arrival::Request(new) => {
+                    tasks.add(new.id, Box::pin(self.answer(connection, new_handler(), new)), waker)
+                }
+                Arrival::Malformed => new_handler().answered(None, Some(Status::BAD_REQUEST), 0),
+                Arrival::Reset(session) => tasks.retain_unstarted(|id| session.find(id).is_some()),
+            };
         let mut tasks = Tasks::new();
         poll_fn(|context| {
             self.lend_output(&mut connection.borrow_mut().session.endpoint.output);
-            let poll = self.poll(context, connection, &mut tasks, &start);
+            let poll = self.poll(context, connection, &mut tasks, &on_arrival);
             self.take_back_output(&mut connection.borrow_mut().session.endpoint.output);
             poll
         })
@@ -136,14 +155,15 @@ impl Server {
         context: &mut Context<'_>,
         shared: &RefCell<Connection<'_, impl Socket>>,
         tasks: &mut Tasks<F>,
-        start: &impl Fn(NewRequest<'a>) -> Pin<Box<F>>,
+        on_arrival: &impl Fn(Arrival<'a, '_>, &mut Tasks<F>, &Waker),
     ) -> Poll<Result<Outcome, Error>> {
         shared.borrow_mut().room = 0;
         let mut input = Input::Some;
         for _ in 0..MAX_READS {
-            let outer = Context::from_waker(context.waker());
-            let open = &mut |request: NewRequest<'a>| tasks.add(request.id, start(request), &outer);
-            input = self.receive(context, &mut shared.borrow_mut(), open)?;
+            let waker = context.waker();
+            input = self.receive(context, &mut shared.borrow_mut(), &mut |it| {
+                on_arrival(it, tasks, waker)
+            })?;
             if let Input::Ended(_) = input {
                 break;
             }
@@ -202,7 +222,7 @@ impl Server {
         &'a self,
         context: &mut Context<'_>,
         connection: &mut Connection<'_, impl Socket>,
-        open: &mut dyn FnMut(NewRequest<'a>),
+        on_arrival: OnArrival<'a, '_>,
     ) -> Result<Input, Error> {
         let mut buffer = self.inputs.lease(|| vec![0; MAX_PAYLOAD]);
         let early = mem::take(&mut connection.session.early_input);
@@ -212,9 +232,10 @@ impl Server {
         };
         let Connection { session, socket, .. } = connection;
         let now = socket.now();
-        let mut handled = self.handle_input(session, *socket, bytes, open);
+        session.is_delivering &= socket.is_sending() || !session.endpoint.output.is_empty();
+        let mut handled = self.handle_input(session, *socket, bytes, on_arrival);
         if handled.is_ok() && session.deadline() <= now {
-            handled = session.expire(socket.is_sending(), now, &self.limits);
+            handled = session.expire(now, &self.limits);
         }
         if let Err(code) = handled {
             session.go_away(code);
@@ -230,7 +251,7 @@ impl Server {
         session: &mut Session,
         socket: &mut impl Socket,
         mut bytes: &[u8],
-        open: &mut dyn FnMut(NewRequest<'a>),
+        on_arrival: OnArrival<'a, '_>,
     ) -> Result<(), ErrorCode> {
         let len = bytes.len().min(session.preface.len());
         if bytes.split_off(..len) != session.preface.split_off(..len) {
@@ -242,11 +263,18 @@ impl Server {
             reader.read(&mut bytes, &mut |frame| {
                 session.head_timer = Timer::Stopped;
                 match frame {
-                    Frame::Headers(head) if session.is_new(head.stream) => self
-                        .begin_request(session, socket, &head)
-                        .map(|it| it.into_iter().for_each(&mut *open)),
-                    other => session.handle(other, now),
+                    Frame::Headers(head) if session.is_new(head.stream) => {
+                        self.begin_request(session, socket, &head, on_arrival)?;
+                    }
+                    other => {
+                        let open_streams = session.streams.len();
+                        session.handle(other, now)?;
+                        if session.streams.len() < open_streams {
+                            on_arrival(Arrival::Reset(session));
+                        }
+                    }
                 }
+                Ok(())
             })?;
         }
         if reader.has_settings() != had_settings {
@@ -259,31 +287,36 @@ impl Server {
         Ok(())
     }
 
-    /// Decodes the head of a new stream. Returns its request, unless the stream is refused.
-    fn begin_request(
-        &self,
+    /// Decodes the head of a new stream, and opens that unless it is refused.
+    fn begin_request<'a>(
+        &'a self,
         session: &mut Session,
         socket: &mut impl Socket,
         frame: &HeaderBlock<'_>,
-    ) -> Result<Option<NewRequest<'_>>, ErrorCode> {
+        on_arrival: OnArrival<'a, '_>,
+    ) -> Result<(), ErrorCode> {
         let (id, mut buffers) = (frame.stream, self.buffers.lease(Box::default));
         let head = &mut buffers.head;
         head.decode(frame.block, &mut session.endpoint.decoder, &mut self.scratch.borrow_mut())?;
-        let mut verdict = head.check_request(frame, self.limits.max_body);
-        if head.len() > SMALL_LEN && verdict.is_ok() && !socket.may_grow_buffer(head.len()) {
-            (*head, verdict) = (Head::default(), Err(Status::SERVICE_UNAVAILABLE.into()));
-        }
-        let is_open = match verdict {
-            Err(Refusal::Malformed) => session.reject(id, socket.now()).map(|()| true)?,
-            _ => {
-                let declared_len = verdict.ok().and_then(|body| body.len);
-                let inbound = Inbound::new(declared_len, self.limits.max_body, frame.ends_stream);
-                let has_memory =
-                    session.streams.is_empty() || socket.has_memory_for(Need::FurtherStream);
-                session.open(id, has_memory.then_some(inbound))
+        let verdict = match head.check_request(frame, self.limits.max_body) {
+            Ok(_) if head.len() > SMALL_LEN && !socket.may_grow_buffer(head.len()) => {
+                Err(Status::SERVICE_UNAVAILABLE)
+            }
+            Ok(body) => Ok(body),
+            Err(Refusal::Status(status)) => Err(status),
+            Err(Refusal::Malformed) => {
+                on_arrival(Arrival::Malformed);
+                return session.reject(id, socket.now());
             }
         };
-        Ok(is_open.then_some(NewRequest { id, buffers, verdict }))
+        let is_head_request = verdict.is_err() && mem::take(head).is_head_request();
+        let declared_len = verdict.ok().and_then(|body| body.len);
+        let inbound = Inbound::new(declared_len, self.limits.max_body, frame.ends_stream);
+        let has_memory = session.streams.is_empty() || socket.has_memory_for(Need::FurtherStream);
+        if session.open(id, has_memory.then_some(inbound), socket.now())? {
+            on_arrival(Arrival::Request(NewRequest { id, buffers, verdict, is_head_request }));
+        }
+        Ok(())
     }
 
     /// The task of one stream.
@@ -300,10 +333,9 @@ impl Server {
         let stream = &mut Adapter(stream);
         let outcome = match new.verdict {
             Ok(body) => dispatch::dispatch(&handler, &head.request(body), stream, response).await,
-            Err(Refusal::Status(status)) => {
-                dispatch::refuse(&handler, status, head.is_head_request(), stream, response).await
+            Err(status) => {
+                dispatch::refuse(&handler, status, new.is_head_request, stream, response).await
             }
-            Err(Refusal::Malformed) => return handler.answered(None, Some(Status::BAD_REQUEST), 0),
         };
         let code = match outcome {
             Err(Error::TimedOut | Error::Refused(Status::REQUEST_TIMEOUT)) => ErrorCode::CANCEL,
@@ -347,10 +379,10 @@ fn run_tasks(
     tasks: &mut Tasks<impl Future<Output = ()>>,
 ) -> Result<(), Error> {
     loop {
-        tasks.poll_woken();
         if mem::take(&mut shared.borrow_mut().session.has_reset_stream) {
             tasks.retain(|id| shared.borrow().session.find(id).is_some());
         }
+        tasks.poll_woken();
         if !shared.borrow_mut().next_turn(context)? {
             return Ok(());
         }

@@ -24,6 +24,8 @@ use crate::{
 const MAX_STREAMS: u32 = 128;
 /// How long the rest of a request is discarded after its response, before the client is told to stop.
 const LINGER: Duration = Duration::from_secs(1);
+/// How much more of it may be sent in that time.
+const LINGER_WINDOW: u32 = 16 << 20;
 /// How long the final GOAWAY waits for the answer to the ping that follows the first.
 const GO_AWAY_TIMEOUT: Duration = Duration::from_secs(2);
 const GO_AWAY_PING: [u8; 8] = *b"draining";
@@ -44,6 +46,8 @@ pub struct Session {
     pub(super) has_reset_stream: bool,
     /// How many bytes of bodies have moved since this was last taken.
     pub(super) moved: usize,
+    /// Whether a part of some response may still be on its way. Answers to pings do not count.
+    pub(super) is_delivering: bool,
     /// The highest ID that the client has used.
     last_stream: u32,
     /// The highest ID that we have reset. Frames up to it may have been on their way.
@@ -84,6 +88,7 @@ impl Session {
             writers: VecDeque::new(),
             has_reset_stream: false,
             moved: 0,
+            is_delivering: false,
             last_stream: 0,
             last_reset: 0,
             window_timer: Timer::Stopped,
@@ -128,21 +133,25 @@ impl Session {
 
     /// Opens a new stream, and returns true. Refuses it instead if `inbound` is `None`, or if the
     /// client may not open it.
-    pub(super) fn open(&mut self, id: u32, inbound: Option<Inbound>) -> bool {
+    pub(super) fn open(
+        &mut self,
+        id: u32,
+        inbound: Option<Inbound>,
+        now: Instant,
+    ) -> Result<bool, ErrorCode> {
         self.last_stream = id;
         let is_full = self.streams.len() >= MAX_STREAMS as usize
             && self.streams.iter().filter(|it| !it.is_closed()).count() >= MAX_STREAMS as usize;
         let Some(inbound) =
             inbound.filter(|_| !is_full && !matches!(self.shutdown, Shutdown::Final(_)))
         else {
-            self.reset(id, ErrorCode::REFUSED_STREAM);
-            return false;
+            return self.reset_for_error(id, ErrorCode::REFUSED_STREAM, now).map(|()| false);
         };
         // Most connections that wait for long have one stream.
         self.streams.reserve_exact(usize::from(self.streams.is_empty()));
         self.streams.push(StreamState::new(id, inbound, self.endpoint.initial_window));
         self.idle_timer = Timer::Stopped;
-        true
+        Ok(true)
     }
 
     /// Resets a new stream whose request is malformed.
@@ -247,16 +256,13 @@ impl Session {
     }
 
     /// Wakes the handler of a stream that has had input. One that has been answered is ended once
-    /// its request has, or once that can go no further.
+    /// its request has.
     fn after_input(&mut self, index: usize) {
         let stream = &mut self.streams[index];
         if !stream.is_answered {
             stream.wake();
         } else if stream.inbound.has_ended {
             self.streams.remove(index);
-        } else if stream.inbound.is_blocked() {
-            let id = stream.id;
-            self.reset(id, ErrorCode::NO_ERROR);
         }
     }
 
@@ -276,8 +282,10 @@ impl Session {
         if stream.response != Progress::Ended {
             return self.reset(id, code);
         } else if !stream.inbound.has_ended {
-            // Some clients take an early reset for a failure, so a short request gets time to end.
+            // Some clients take an early reset for a failure, so the request gets room and time to end.
             stream.inbound.discard(Status::BAD_REQUEST);
+            stream.inbound.widen_window(LINGER_WINDOW);
+            frame::put_window_update(&mut self.endpoint.output, id, LINGER_WINDOW);
             stream.read_timer = Timer::Until(now + LINGER);
         }
         self.after_input(index);
@@ -356,20 +364,15 @@ impl Session {
         self.lacks_window() || self.streams.iter().any(StreamState::waits_for_client)
     }
 
-    /// Acts on the timers that are due. An error ends the connection. While `is_sending`, the client
+    /// Acts on the timers that are due. An error ends the connection. While a response is on its way, the client
     /// may not have had the bytes that it is to answer, and TCP has its own timeout for those.
     #[cold]
-    pub(super) fn expire(
-        &mut self,
-        is_sending: bool,
-        now: Instant,
-        limits: &Limits,
-    ) -> Result<(), ErrorCode> {
-        let extension = is_sending.then_some(limits.send_timeout);
+    pub(super) fn expire(&mut self, now: Instant, limits: &Limits) -> Result<(), ErrorCode> {
+        let extension = self.is_delivering.then_some(limits.send_timeout);
         if self.head_timer.advance(now, None) || self.window_timer.advance(now, extension) {
             return Err(ErrorCode::CANCEL);
         }
-        if self.idle_timer.advance(now, is_sending.then_some(limits.keep_alive_timeout))
+        if self.idle_timer.advance(now, self.is_delivering.then_some(limits.keep_alive_timeout))
             || matches!(self.shutdown, Shutdown::Announced(at) if at <= now)
         {
             self.go_away(ErrorCode::NO_ERROR);

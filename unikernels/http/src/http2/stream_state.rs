@@ -64,11 +64,9 @@ impl StreamState {
         self.inbound.has_ended && self.response == Progress::Ended
     }
 
-    /// Whether the client holds up a transfer. A stream whose response has begun may be a
-    /// conversation, in which the client has nothing to say.
+    /// Whether the handler waits for the client, for its data or for a window.
     pub fn waits_for_client(&self) -> bool {
-        self.write_timer != Timer::Stopped
-            || self.read_timer != Timer::Stopped && self.response == Progress::NotBegun
+        self.write_timer != Timer::Stopped || self.read_timer != Timer::Stopped
     }
 }
 

@@ -12,6 +12,7 @@ pub struct Tasks<F>(Vec<Task<F>>);
 struct Task<F> {
     id: u32,
     future: Pin<Box<F>>,
+    has_started: bool,
     signal: Arc<Signal>,
     /// The waker that sets `signal`.
     waker: Waker,
@@ -35,22 +36,29 @@ impl<F: Future<Output = ()>> Tasks<F> {
         Self(Vec::new())
     }
 
-    /// Adds a stream's future. The connection's task must keep the waker that `context` has.
+    /// Adds a stream's future. The connection's task must keep its `waker`.
     #[inline]
-    pub fn add(&mut self, id: u32, future: Pin<Box<F>>, context: &Context<'_>) {
-        let signal = Arc::new(Signal { is_set: true.into(), connection: context.waker().clone() });
-        self.0.push(Task { id, future, waker: signal.clone().into(), signal });
+    pub fn add(&mut self, id: u32, future: Pin<Box<F>>, waker: &Waker) {
+        let signal = Arc::new(Signal { is_set: true.into(), connection: waker.clone() });
+        self.0.push(Task { id, future, has_started: false, waker: signal.clone().into(), signal });
     }
 
     /// Polls each future that has been woken, and drops those that finish.
     pub fn poll_woken(&mut self) {
-        self.0.retain_mut(|Task { future, signal, waker, .. }| {
+        self.0.retain_mut(|Task { future, has_started, signal, waker, .. }| {
             if !signal.is_set.load(Relaxed) {
                 return true;
             }
             signal.is_set.store(false, Relaxed);
+            *has_started = true;
             future.as_mut().poll(&mut Context::from_waker(waker)).is_pending()
         });
+    }
+
+    /// Drops the futures that have never been polled, of the streams that are not open. That runs
+    /// none of a handler's code.
+    pub fn retain_unstarted(&mut self, is_open: impl Fn(u32) -> bool) {
+        self.0.retain(|task| task.has_started || is_open(task.id));
     }
 
     /// Cancels the futures of the streams that are not open.

@@ -45,7 +45,7 @@ pub async fn forward_head<'a, T: Transport>(
     // The start of a head that has come in parts. It cannot wait in TCP, whose window may be less.
     let mut partial = Vec::new();
     loop {
-        call.receive(&mut exchange).await?;
+        call.receive(&mut exchange, false).await?;
         let mut buffer = call.scratch.buffer();
         let (old, new) = buffer.split_at_mut(partial.len());
         old.copy_from_slice(&partial);
@@ -123,10 +123,11 @@ pub async fn forward_body(
     let (mut body, mut has_excess) = (response.stream(content_length).await?, false);
     let mut trailers = Vec::new();
     while !decoder.is_done() {
-        let arrived = match call.receive(body.exchange()).await {
-            Err(Failure::Closed) if decoder.ends_at_close() => break,
-            outcome => outcome?,
-        };
+        let arrived =
+            match call.receive(body.exchange(), call.request.version() == "HTTP/2.0").await {
+                Err(Failure::Closed) if decoder.ends_at_close() => break,
+                outcome => outcome?,
+            };
         let decode = |bytes: &mut [u8]| {
             let (used, len) = decode_in_place(&mut decoder, bytes, &mut trailers)?;
             has_excess = used < bytes.len();

@@ -108,7 +108,7 @@ pub fn write_available(
 pub struct UpstreamCall<'a> {
     pub stream: TcpStream,
     pub scratch: &'a Scratch,
-    request: &'a Request<'a>,
+    pub request: &'a Request<'a>,
     /// The end of a chunked body, with its trailers, as far as it is yet to be written.
     last_chunk: Vec<u8>,
     /// The framing of the request's body, or `Empty` once all of that has been read from the client.
@@ -155,10 +155,12 @@ impl<'a> UpstreamCall<'a> {
     }
 
     /// Waits for more of the response, and meanwhile sends the upstream the request's body. Returns
-    /// how many bytes can be read from the [`stream`](Self::stream).
+    /// how many bytes can be read from the [`stream`](Self::stream). A call that `is_conversation` has
+    /// a client with no short timeout of its own, and so times out when both sides are silent.
     pub async fn receive(
         &mut self,
         client: &mut Exchange<'_, impl Transport>,
+        is_conversation: bool,
     ) -> Result<usize, Failure> {
         self.timer.reset(time::now() + self.timeout);
         poll_fn(|context| {
@@ -167,7 +169,7 @@ impl<'a> UpstreamCall<'a> {
             match self.stream.poll_unread(context)? {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
                 Poll::Ready(len) => Poll::Ready(Ok(len)),
-                Poll::Pending if waits_for_client => Poll::Pending,
+                Poll::Pending if waits_for_client && !is_conversation => Poll::Pending,
                 Poll::Pending if client.poll_gone(context).is_ready() => {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }

@@ -203,16 +203,15 @@ fn a_client_that_expects_100_gets_it_only_if_its_body_is_wanted() {
 fn after_an_early_response_the_client_is_told_to_stop_if_its_request_goes_on() {
     simulate(async |_| {
         let mut client = Peer::open(true).await;
-        for body_len in [None, Some(3), Some(60_000)] {
+        for body_len in [None, Some(0), Some(900_000)] {
             let stream = client.begin(&request("PUT", "/", &[]), false).await;
             assert_eq!(client.read_response(stream).await.0, 405);
-            match body_len {
-                None => assert_eq!(client.next_in(1).await, Frame::Reset(stream, NO_ERROR)),
-                Some(3) => client.send(DATA, END_STREAM, stream, b"abc").await,
-                Some(len) => {
-                    client.send_data(stream, &pattern(len)).await;
-                    assert_eq!(client.next().await, Frame::Reset(stream, NO_ERROR));
-                }
+            assert_eq!(client.next().await, Frame::WindowUpdate(stream, 16 << 20));
+            if let Some(len) = body_len {
+                client.send_data(stream, &pattern(len)).await;
+                client.send(DATA, END_STREAM, stream, b"abc").await;
+            } else {
+                assert_eq!(client.next_in(1).await, Frame::Reset(stream, NO_ERROR));
             }
             assert!(client.is_silent_for(seconds(2)).await);
         }
@@ -294,6 +293,7 @@ fn a_stream_that_stalls_in_either_direction_times_out_alone() {
         client.send(DATA, 0, upload, b"").await;
         client.connection.assert_next_event_in(20).await;
         assert_eq!(client.read_response(upload).await.0, 408);
+        assert!(matches!(client.next().await, Frame::WindowUpdate(..)));
         client.assert_serves().await;
     });
 }

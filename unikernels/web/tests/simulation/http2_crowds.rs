@@ -125,3 +125,30 @@ fn when_memory_is_short_clients_that_give_no_window_are_cut_and_a_slow_one_is_no
         Peer::open(true).await.assert_serves().await;
     });
 }
+
+#[test]
+fn a_record_full_of_long_heads_that_are_refused_or_reset_takes_little_memory() {
+    // Each is malformed, too long, or reset at once.
+    for (name, copies, is_reset) in [("X", 4, false), ("y", 5, false), ("y", 4, true)] {
+        with_little_memory().simulate(async move |_| {
+            let (mut client, value) = (Peer::with_window(0).await, "v".repeat(3900));
+            let headers =
+                request("GET", "/", &[vec![("x", &value[..]); copies], vec![(name, "v")]].concat());
+            client.begin(&headers, true).await;
+            client.next_few().await;
+            let mut frames = Vec::new();
+            for stream in (3..1800).step_by(2) {
+                frames.extend(frame(
+                    HEADERS,
+                    END_HEADERS | END_STREAM,
+                    stream,
+                    &client.encode(&headers),
+                ));
+                frames.extend(frame(RST_STREAM, 0, stream, &[0; 4]).iter().filter(|_| is_reset));
+            }
+            client.connection.send(frames).await;
+            client.next_few().await;
+            Peer::open(true).await.assert_serves().await;
+        });
+    }
+}

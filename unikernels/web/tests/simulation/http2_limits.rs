@@ -158,6 +158,7 @@ fn a_body_must_keep_to_max_body_and_to_its_window() {
                 client.begin(&request("PUT", "/", &[("content-length", len)]), false).await;
             assert_eq!(client.read_response(stream).await.0, status);
             client.reset(stream, CANCEL).await;
+            client.next_few().await;
         }
         let stream = client.begin(&request("PUT", "/hang", &[]), false).await;
         client.send_data(stream, &pattern(DEFAULT_WINDOW)).await;

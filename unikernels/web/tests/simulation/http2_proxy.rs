@@ -294,3 +294,15 @@ fn a_bad_response_from_an_http_2_upstream_gives_502_or_a_reset() {
         assert_eq!(client.read_response(stream).await.0, 502);
     });
 }
+
+#[test]
+fn a_route_s_timeout_ends_a_silent_conversation_with_an_http_1_upstream_too() {
+    simulate(async |_| {
+        let (mut listener, mut client) = (Upstream::listen(), Peer::open(true).await);
+        let stream = client.begin(&request("POST", "/api", &[]), false).await;
+        let mut upstream = listener.accept().await;
+        upstream.send(CHUNKED).await;
+        assert_eq!(client.read_status(stream).await, 200);
+        assert_eq!(client.next_in(60).await, Frame::Reset(stream, INTERNAL_ERROR));
+    });
+}
