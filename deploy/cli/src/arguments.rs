@@ -4,7 +4,9 @@ use std::{net::IpAddr, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use pinnace_attach::DEFAULT_SOCKET;
+use pinnace_build::Links;
 use pinnace_launch::{Run, address};
+use pinnace_settings::Route;
 use pinnace_tender::{Address, PciAddress};
 
 /// Builds and runs memory-safe network appliances
@@ -27,7 +29,15 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    Run(Box<Run>),
+    Run(Box<RunArguments>),
+    /// Check a folder's pinnace.toml and the files that it names, and build nothing
+    Check {
+        /// The project's folder
+        #[arg(value_name = "SRC", default_value = ".")]
+        source: PathBuf,
+        #[command(flatten)]
+        links: LinkFlag,
+    },
     /// Share a NIC and its address between images, VMs and the host; needs root
     Switch(crate::switch::SwitchArguments),
     /// Show a switch's endpoints, rules and counters
@@ -66,6 +76,42 @@ pub enum Command {
         /// The folder to write the pages into
         folder: PathBuf,
     },
+}
+
+/// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub run: Run,
+    /// Forward requests to this port, URL or unix:PATH, as a route for / would
+    #[arg(long, value_name = "UPSTREAM", value_parser = upstream, help_heading = "Packing a folder")]
+    pub proxy: Option<String>,
+    #[command(flatten)]
+    pub links: LinkFlag,
+}
+
+/// Makes a port or an address the URL that a route would have, and checks it.
+fn upstream(text: &str) -> Result<String, String> {
+    let url = match text.trim_start_matches(':') {
+        port if port.bytes().all(|it| it.is_ascii_digit()) => format!("http://localhost:{port}"),
+        _ if text.contains("://") || text.starts_with("unix:") => text.into(),
+        _ => format!("http://{text}"),
+    };
+    let route = Route { proxy: Some(url.clone()), ..Route::default() };
+    route.action().map(|_| url).map_err(|mistake| mistake.remedy)
+}
+
+#[derive(Args)]
+pub struct LinkFlag {
+    /// Also pack what symbolic links point to outside the site's folder
+    #[arg(long, help_heading = "Packing a folder")]
+    pub follow_links: bool,
+}
+
+impl LinkFlag {
+    pub fn links(&self) -> Links {
+        if self.follow_links { Links::Anywhere } else { Links::Inside }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -146,6 +192,14 @@ pub struct BuildArguments {
     /// For an ISO or a disk: more words for its command line, such as "on_fault=reboot mtu=1460"
     #[arg(long, value_name = "WORDS", value_parser = boot_words)]
     pub append: Vec<String>,
+    /// Compress quickly, as `pinnace run` does, and not as small as can be
+    #[arg(long)]
+    pub quick: bool,
+    /// Neither read nor fill the cache of compressed files
+    #[arg(long)]
+    pub no_cache: bool,
+    #[command(flatten)]
+    pub links: LinkFlag,
 }
 
 /// Checks that words reach the guest through GRUB as they are.

@@ -1,8 +1,11 @@
 //! `pinnace build`.
 
-use std::path::Path;
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
-use pinnace_build::{BootFormat, Effort, mirage};
+use pinnace_build::{BootFormat, Cache, Effort, mirage};
 use pinnace_image::solo5::Target;
 use pinnace_launch::{check_addresses, open_image};
 
@@ -17,8 +20,9 @@ use crate::{
 static TENDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tender"));
 
 pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
-    let BuildArguments { source, output, format, unikernel, bake_keys, ip, gateway, append } =
-        arguments;
+    let BuildArguments {
+        source, output, format, unikernel, bake_keys, ip, gateway, append, ..
+    } = arguments;
     check_addresses(ip, gateway)?;
     let mut guest_arguments = pinnace_tender::guest_arguments(ip, gateway);
     guest_arguments.extend(append.iter().flat_map(|it| it.split_whitespace()).map(String::from));
@@ -33,11 +37,15 @@ pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
             *format == Format::Elf && unikernel.is_none() && !bake_keys,
         );
     }
-    let mut project = Project::load(source, Some(output), unikernel.as_deref(), &[])?;
+    let mut project = Project::read(source, Some(output), &[], arguments.links.links())?;
+    project.choose_program(unikernel.as_deref())?;
+    project.report_omissions();
     if *bake_keys {
         project.bake_keys()?;
     }
-    project.build(Effort::Best, |build| match format {
+    let effort = if arguments.quick { Effort::Quick } else { Effort::Best };
+    let cache = (!arguments.quick && !arguments.no_cache).then(open_cache).flatten();
+    project.build(effort, cache.as_ref(), |build| match format {
         Format::Elf => build.to_path(output),
         Format::Iso => build.to_bootable(output, BootFormat::Iso, &guest_arguments),
         Format::Raw => build.to_bootable(output, BootFormat::Raw, &guest_arguments),
@@ -51,6 +59,12 @@ pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
         say!(stderr, "note: it holds private keys, so only you may read it");
     }
     Ok(())
+}
+
+/// The user's cache, where the XDG Base Directory Specification puts it. A build works without one.
+fn open_cache() -> Option<Cache> {
+    let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    Cache::open(&named.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("pinnace")).ok()
 }
 
 fn build_mirage(source: &Path, output: &Path, has_no_flags: bool) -> Result<(), Error> {

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod build;
+mod check;
 mod doctor;
 mod error;
 mod inspect;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
     }
     let outcome = match Arguments::parse_from(arguments).command {
         Command::Build(arguments) => build::run(&arguments).map(|()| 0),
+        Command::Check { source, links } => check::run(&source, links.links()).map(|()| 0),
         Command::Completions { shell } => manual::completions(shell).map(|()| 0),
         Command::Doctor => Ok(doctor::run()),
         Command::Inspect { file, json } => {

@@ -1,11 +1,15 @@
 //! A folder's site, settings and program, gathered for an image.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
-use pinnace_build::{Build, Effort, Reason, Tree};
+use pinnace_abi::connector::Grant;
+use pinnace_build::{Build, Cache, Effort, Links, Reason, Tree};
 use pinnace_image::{Description, ListenPort, Program};
 use pinnace_launch::certificates::{CertificateSource, Certificates};
-use pinnace_settings::{Action, Config};
+use pinnace_settings::{Action, Config, Route};
 
 use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
 
@@ -24,26 +28,39 @@ const MAX_OMISSIONS_LISTED: usize = 20;
 pub struct Project {
     settings: Settings,
     pub tree: Tree,
+    /// The folder of the project's crate.
+    package: Option<PathBuf>,
     /// The user's own program, if a stock one is not wanted.
     unikernel: Option<PathBuf>,
     /// The certificates that the settings name.
-    pub certificates: Vec<CertificateSource>,
+    certificates: Vec<CertificateSource>,
 }
 
 impl Project {
     pub fn welcome() -> Self {
-        let mut settings = Settings::default();
-        settings.name = Some("welcome".into());
-        Self { settings, tree: Tree::of(&WELCOME), unikernel: None, certificates: Vec::new() }
+        Self { tree: Tree::of(&WELCOME), ..Self::empty("welcome") }
     }
 
-    /// Reads a folder and compiles its crate. The files that are left out are listed on standard
-    /// error. They include the `output`, and the keys of the `other` certificates.
-    pub fn load(
+    /// A project with no file and the default settings.
+    pub fn empty(name: &str) -> Self {
+        let mut settings = Settings::default();
+        settings.name = Some(name.into());
+        Self {
+            settings,
+            tree: Tree::of(&[]),
+            package: None,
+            unikernel: None,
+            certificates: Vec::new(),
+        }
+    }
+
+    /// Reads and checks a folder. Its site leaves out the `output`, and the keys of the `other`
+    /// certificates.
+    pub fn read(
         folder: &Path,
         output: Option<&Path>,
-        unikernel: Option<&Path>,
         other: &[CertificateSource],
+        links: Links,
     ) -> Result<Self, Error> {
         if !folder.metadata().map_err(|error| Error::open(folder, error))?.is_dir() {
             return Err(Error::NotAFolder(folder.into()));
@@ -69,24 +86,42 @@ impl Project {
             .into_iter()
             .chain(output.map(|it| (it.into(), Reason::Output)));
         let tree = match site_folder(folder, &settings)? {
-            Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)))?,
+            Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)), links)?,
             None => Tree::of(&[]),
         };
-        let mut project =
-            Self { tree, settings, unikernel: unikernel.map(Into::into), certificates };
-        project.check_files()?;
-        if let (None, Some(package)) = (unikernel, &project.settings.package) {
-            let package = folder.join(package);
-            if !package.join("Cargo.toml").is_file() {
-                return Err(project
-                    .settings
-                    .error_at_key("crate", "name the folder that holds Cargo.toml"));
-            }
-            new::install_sources(&package)?;
-            project.unikernel = Some(pinnace_compile::project(&package, guest_features(&package))?);
+        let package = settings.package.as_ref().map(|it| folder.join(it));
+        if package.as_ref().is_some_and(|it| !it.join("Cargo.toml").is_file()) {
+            return Err(settings.error_at_key("crate", "name the folder that holds Cargo.toml"));
         }
-        project.report_omissions();
+        let project = Self { tree, settings, package, unikernel: None, certificates };
+        project.check_files()?;
         Ok(project)
+    }
+
+    /// Takes the given program, or else compiles the project's crate if it has one.
+    pub fn choose_program(&mut self, given: Option<&Path>) -> Result<(), Error> {
+        self.unikernel = given.map(Into::into);
+        if let (None, Some(package)) = (given, &self.package) {
+            new::install_sources(package)?;
+            self.unikernel = Some(pinnace_compile::project(package, guest_features(package))?);
+        }
+        Ok(())
+    }
+
+    /// Adds a route that forwards `/` to `url`.
+    pub fn add_proxy(&mut self, url: &str) -> Result<(), Error> {
+        let service = &mut self.settings.service;
+        service.routes.push(Route { proxy: Some(url.into()), ..Route::default() });
+        service.check().map_err(|_| {
+            Error::usage(
+                "pinnace.toml has a route for / already; remove that, or leave out --proxy",
+            )
+        })
+    }
+
+    /// The certificates that the settings name. The rest is freed, since a run lasts long.
+    pub fn into_certificates(self) -> Vec<CertificateSource> {
+        self.certificates
     }
 
     fn check_files(&self) -> Result<(), Error> {
@@ -120,7 +155,8 @@ impl Project {
         Ok(())
     }
 
-    fn report_omissions(&self) {
+    /// Lists on standard error the files that are left out.
+    pub fn report_omissions(&self) {
         let skipped: Vec<_> =
             self.tree.skipped.iter().filter(|(_, why)| *why != Reason::Settings).collect();
         for (path, why) in skipped.iter().take(MAX_OMISSIONS_LISTED) {
@@ -131,6 +167,7 @@ impl Project {
         }
         let Config { http, routes, .. } = &self.settings.service;
         if self.unikernel.is_none()
+            && self.package.is_none()
             && routes.is_empty()
             && !http.index.iter().any(|name| self.tree.has_file(name))
         {
@@ -153,6 +190,7 @@ impl Project {
     pub fn build<T>(
         &self,
         effort: Effort,
+        cache: Option<&Cache>,
         write: impl FnOnce(Build<'_>) -> Result<T, pinnace_build::Error>,
     ) -> Result<T, Error> {
         let (service, version) = (&self.settings.service, env!("CARGO_PKG_VERSION"));
@@ -172,6 +210,7 @@ impl Project {
             settings: service.to_bytes(),
             tree: &self.tree,
             effort,
+            cache,
             report: &|done| progress.show(done),
         })?)
     }
@@ -183,15 +222,14 @@ impl Project {
         let is_known = self.unikernel.is_none() || package.is_some() || https.is_some();
         let ports =
             [(http.port, "http")].into_iter().chain(https.as_ref().map(|it| (it.port, "https")));
-        let mut host_ports =
-            Vec::from_iter(routes.iter().filter_map(|route| match route.action() {
-                Ok(Some(Action::Proxy(to))) if to.address.ip().is_loopback() => {
-                    Some(to.address.port())
-                }
-                _ => None,
-            }));
-        host_ports.sort_unstable();
-        host_ports.dedup();
+        let upstreams = routes.iter().filter_map(|route| match route.action() {
+            Ok(Some(Action::Proxy(upstream))) => Some(upstream.address),
+            _ => None,
+        });
+        let host_ports = upstreams.clone().filter_map(|upstream| match upstream {
+            Grant::Tcp(address) if upstream.is_local() => Some(address.port()),
+            _ => None,
+        });
         Description {
             // Not the folder's name, which would make two checkouts build different images.
             name: name.clone().unwrap_or_else(|| "site".into()),
@@ -202,7 +240,10 @@ impl Project {
                 .map(|(port, scheme)| ListenPort { number: port.get(), scheme: scheme.into() })
                 .collect(),
             metrics_port: metrics.as_ref().map(|it| it.port.get()),
-            host_ports,
+            host_ports: BTreeSet::from_iter(host_ports).into_iter().collect(),
+            upstreams: BTreeSet::from_iter(upstreams.map(|it| it.to_string()))
+                .into_iter()
+                .collect(),
             has_keys: !baked_keys.is_empty(),
             settings: serde_json::json!({ "http": http, "https": https, "metrics": metrics, "route": routes }),
         }

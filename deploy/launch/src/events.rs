@@ -12,6 +12,7 @@ use crate::say;
 pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Description) {
     match event {
         Event::Console(line) => pinnace_output::log(line),
+        Event::ErrorLog(line) => say!(stderr, "{line}"),
         Event::Serving(port, address) if Some(port) == *metrics_port => {
             show(Event::ServingMetrics(address), &Description::default())
         }

@@ -17,6 +17,7 @@ use pinnace_wire::address::{
 use crate::{
     Error,
     device_flags::{DEVICE_HELP, DeviceFlag},
+    grants::{self, GrantFlag},
 };
 
 /// The most memory that a guest can be given.
@@ -79,6 +80,9 @@ pub struct Run {
     /// Serve the guest's metrics for Prometheus on the host; further replicas take the next ports
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = local_address)]
     pub metrics: Option<SocketAddr>,
+    /// Let the guest connect to this by way of the host: a port of its loopback, an address or a socket
+    #[arg(long, value_name = "tcp:[HOST:]PORT|unix:PATH", value_parser = grants::parse)]
+    pub(crate) grant: Vec<GrantFlag>,
     /// Give the guest an environment variable; with NAME alone, this command's own value
     #[arg(long, short, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
@@ -111,9 +115,6 @@ pub struct SwitchFlags {
     /// A port for the guest, besides those in its manifest
     #[arg(long, value_name = "tcp:PORT[:REMOTE]")]
     pub port: Vec<Rule>,
-    /// A port on the host's loopback that the guest may reach, at the switch's alias address
-    #[arg(long, value_name = "tcp:PORT")]
-    pub grant: Vec<Rule>,
     /// Share the ports with this user's other guests of the same group
     #[arg(long, value_name = "NAME")]
     pub group: Option<String>,

@@ -31,6 +31,15 @@ pub struct Launch<'a> {
     pub certificates: Vec<CertificateSource>,
 }
 
+/// What decides which of the host's files and sockets a guest gets.
+pub enum Trust {
+    /// The flags alone do, since an image file may have come from anywhere.
+    FlagsAlone,
+    /// The image has just been packed from the user's folder, so its settings count too. They name
+    /// these certificates, which are used if the flags name none.
+    Settings(Vec<CertificateSource>),
+}
+
 impl<'a> Launch<'a> {
     /// Makes every check that does not depend on the image.
     pub fn new(arguments: &'a Run) -> Result<Self, Error> {
@@ -50,16 +59,23 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// Runs the image to its end, and returns its exit status. `certificates` are used if the flags
-    /// name none.
-    pub fn run(self, image: AnyImage, certificates: Vec<CertificateSource>) -> Result<u8, Error> {
+    /// Runs the image to its end, and returns its exit status.
+    pub fn run(self, image: AnyImage, trust: Trust) -> Result<u8, Error> {
         pinnace_output::start();
-        let certificates =
-            if self.certificates.is_empty() { certificates } else { self.certificates };
+        let is_trusted = matches!(trust, Trust::Settings(_));
+        let certificates = match trust {
+            Trust::Settings(named) if self.certificates.is_empty() => named,
+            _ => self.certificates,
+        };
         match image {
-            AnyImage::Pinnace(image) => {
-                native::run(self.arguments, *image, self.attached, self.environment, certificates)
-            }
+            AnyImage::Pinnace(image) => native::run(
+                self.arguments,
+                *image,
+                self.attached,
+                self.environment,
+                certificates,
+                is_trusted,
+            ),
             AnyImage::Solo5(image) => solo5::run(self.arguments, image, self.attached),
         }
     }
@@ -67,18 +83,20 @@ impl<'a> Launch<'a> {
 
 /// The network that `--net` asks for, or `None` for published ports.
 fn network(arguments: &Run) -> Result<Option<Network>, Error> {
-    let Run { ip, gateway, .. } = arguments;
+    let Run { ip, gateway, grant, .. } = arguments;
     check_addresses(ip, gateway)?;
     let addressing = addressing(arguments);
-    let SwitchFlags { port, grant, group, replicas, uplink } = &arguments.switch_flags;
+    let SwitchFlags { port, group, replicas, uplink } = &arguments.switch_flags;
     if !matches!(arguments.net[..], [Net::Switch(_)])
         && arguments.switch_flags != SwitchFlags::default()
     {
         return Err(Error::Usage(
-            "--port, --grant, --group, --replicas and --uplink are for --net switch".into(),
+            "--port, --group, --replicas and --uplink are for --net switch".into(),
         ));
-    } else if grant.iter().any(|it| !it.protocol.has_ports() || it.remote.is_some()) {
-        return Err(Error::Usage("write --grant as tcp:PORT or udp:PORT".into()));
+    } else if !matches!(arguments.net[..], [Net::Switch(_)])
+        && grant.iter().any(|it| it.stream.is_none())
+    {
+        return Err(Error::Usage("only a switch grants UDP ports; add --net switch".into()));
     } else if replicas.is_some_and(|count| count > 1) && ip.contains(&Address::Dhcp) {
         return Err(Error::Usage(
             "replicas share their addresses, so they cannot each use --ip dhcp".into(),
@@ -95,8 +113,12 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
             let group = group
                 .clone()
                 .or_else(|| replicas.map(|_| format!("replicas-{}", std::process::id())));
-            let (socket, uplink, rules, grants) =
-                (socket.clone(), uplink.clone(), port.clone(), grant.clone());
+            let (socket, uplink, rules, grants) = (
+                socket.clone(),
+                uplink.clone(),
+                port.clone(),
+                grant.iter().filter_map(|it| it.alias).collect(),
+            );
             Some(Network::Switch(
                 SwitchOptions { socket, uplink, name: String::new(), rules, group, grants },
                 addressing,
@@ -110,6 +132,16 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
         }
         _ => return Err(Error::Usage("give --net once, or twice with two different NICs".into())),
     })
+}
+
+/// Checks the grants for a `guest` that has no connector, and so reaches the host only by a switch's alias.
+fn require_alias(Run { grant, net, .. }: &Run, guest: &str) -> Result<(), Error> {
+    if grant.iter().all(|it| it.alias.is_some() && matches!(net[..], [Net::Switch(_)])) {
+        return Ok(());
+    }
+    Err(Error::Usage(format!(
+        "{guest} can be granted only ports of the loopback, and only with --net switch"
+    )))
 }
 
 fn addressing(Run { ip, gateway, mac, .. }: &Run) -> Addressing {
@@ -139,9 +171,10 @@ fn run_each_replica(
     Ok(pinnace_tender::run_replicas(count, |number, ticket_keys| {
         // Only the first replica prints the events that are the same for all.
         let mut observer = |event: Event<'_>| match event {
-            Event::Console(_) | Event::Counter(..) | Event::ServingMetrics(_) => {
-                show(event, description)
-            }
+            Event::Console(_)
+            | Event::ErrorLog(_)
+            | Event::Counter(..)
+            | Event::ServingMetrics(_) => show(event, description),
             _ if number == 0 => show(event, description),
             _ => {}
         };

@@ -164,7 +164,7 @@ impl Span<'_> {
 
     /// Splits off the first `len` bytes. `None` if there are fewer.
     #[inline]
-    pub(crate) fn split_at(self, len: usize) -> Option<(Self, Self)> {
+    pub fn split_at(self, len: usize) -> Option<(Self, Self)> {
         let (start, rest) = (self.start.wrapping_add(len), self.len.checked_sub(len)?);
         Some((Self { len, ..self }, Self { start, len: rest, ..self }))
     }

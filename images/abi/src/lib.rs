@@ -46,6 +46,7 @@
 #![forbid(unsafe_code)]
 
 pub mod archive;
+pub mod connector;
 
 use core::{net::IpAddr, time::Duration};
 
@@ -128,7 +129,7 @@ pub struct BootInfo {
     /// The guest's arguments, separated by spaces and padded with zeroes. Unknown ones are ignored.
     ///
     /// - `ip=CIDR`, `ip=dhcp`, `gateway=IP` and `slaac=off` set up the network.
-    /// - `host=IP` is the address at which the guest reaches the host's loopback.
+    /// - `host=IP` is the address at which a guest behind a switch reaches the host's loopback.
     /// - `published=HOSTPORT:GUESTPORT` says which host port clients use for a guest port.
     /// - `secrets=yes` says that [`ToGuest::Secrets`] are on their way.
     pub arguments: [u8; 1024],
@@ -145,6 +146,11 @@ pub struct BootInfo {
     pub lendable: Region,
     /// The environment variables, read-only. Each is `NAME=VALUE` and a zero byte.
     pub environment: Region,
+    /// The channel to the [`connector`]. It is all zero if the guest has no grant.
+    pub connector: ChannelInfo,
+    /// What the guest may connect to by way of the host, read-only. Each is the text of a
+    /// [`Grant`](connector::Grant) and a zero byte.
+    pub grants: Region,
 }
 
 /// The most bytes of [`BootInfo::environment`].
@@ -269,6 +275,8 @@ pub enum ToHost<'a> {
     SecretsTaken,
     /// The guest's metrics, in Prometheus's text format.
     Metrics(#[serde(borrow)] MessagePart<'a>),
+    /// A line for the error log, without its line end.
+    ErrorLog(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// The most bytes of [`ToGuest::Secrets`].

@@ -14,6 +14,9 @@ const MAX_BEST_QUALITY_LEN: usize = 1 << 20;
 /// A compressed encoding must save at least the bytes of the headers that it costs.
 const MIN_SAVING: usize = 64;
 
+/// A file in each encoding that it has.
+pub type Encodings = Vec<(Encoding, Vec<u8>)>;
+
 /// How hard to compress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effort {
@@ -32,7 +35,7 @@ pub fn is_compressible(kind: &Mime) -> bool {
 }
 
 /// Compresses `bytes` with gzip and brotli, and returns the results that are worth keeping.
-pub fn compress(bytes: &[u8], effort: Effort) -> io::Result<Vec<(Encoding, Vec<u8>)>> {
+pub fn compress(bytes: &[u8], effort: Effort) -> io::Result<Encodings> {
     if bytes.len() <= MIN_SAVING {
         return Ok(Vec::new());
     }

@@ -18,9 +18,7 @@ pub enum Error {
     #[error("{0:?} is not a regular file; name a file to write, such as site.img")]
     NotAFile(PathBuf),
     /// A symbolic link points to something that is not part of the site.
-    #[error(
-        "{link:?} is a symbolic link to {target:?}, which is {why}; copy it into the site or remove the link"
-    )]
+    #[error("{link:?} is a symbolic link to {target:?}, which is {why}; {remedy}")]
     Link {
         /// The link.
         link: PathBuf,
@@ -28,6 +26,8 @@ pub enum Error {
         target: PathBuf,
         /// What is wrong with the target.
         why: &'static str,
+        /// What the user can do.
+        remedy: &'static str,
     },
     /// GRUB's tools did not make a whole ISO or disk.
     #[error(

@@ -5,6 +5,7 @@ use std::{fs::File, path::Path};
 use pinnace_image::{Description, Program};
 
 use crate::{
+    cache::Cache,
     compress::Effort,
     disk,
     error::Error,
@@ -27,6 +28,8 @@ pub struct Build<'a> {
     pub tree: &'a Tree,
     /// How hard to compress the files.
     pub effort: Effort,
+    /// Where the results of the best compression are kept, if anywhere.
+    pub cache: Option<&'a Cache>,
     /// Called as the files are packed.
     pub report: &'a dyn Fn(Progress),
 }
@@ -92,7 +95,11 @@ impl Build<'_> {
     }
 
     fn pack(&self, archive: &File, name: &Path) -> Result<(), Error> {
-        pack::pack(self.tree, &self.settings, self.effort, self.report, archive, name)
+        let cache = self.cache.filter(|_| self.effort == Effort::Best);
+        let packed =
+            pack::pack(self.tree, &self.settings, (self.effort, cache), self.report, archive, name);
+        cache.inspect(|cache| cache.trim());
+        packed
     }
 
     fn write_temporary(self, folder: &Path) -> Result<File, Error> {

@@ -7,14 +7,15 @@
 //!
 //! ```no_run
 //! # use std::{error::Error, path::Path};
-//! # use pinnace_build::{Build, Effort, Tree};
+//! # use pinnace_build::{Build, Effort, Links, Tree};
 //! # fn build(program: &pinnace_image::Program, settings: Vec<u8>) -> Result<(), Box<dyn Error>> {
 //! let build = Build {
 //!     program,
 //!     description: Default::default(),
 //!     settings,
-//!     tree: &Tree::walk(Path::new("site"), &[])?,
+//!     tree: &Tree::walk(Path::new("site"), &[], Links::Inside)?,
 //!     effort: Effort::Best,
+//!     cache: None,
 //!     report: &|done| println!("packed {} files", done.files),
 //! };
 //! build.to_path(Path::new("site.img"))?;
@@ -24,6 +25,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod compress;
 mod disk;
 mod error;
@@ -38,8 +40,9 @@ mod pack;
 mod qcow2;
 mod tree;
 
+pub use cache::Cache;
 pub use compress::Effort;
 pub use error::Error;
 pub use image::{BootFormat, Build};
 pub use pack::Progress;
-pub use tree::{Reason, Tree};
+pub use tree::{Links, Reason, Tree};

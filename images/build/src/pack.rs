@@ -20,7 +20,8 @@ use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::{
-    compress::{Effort, MAX_COMPRESSED, compress, is_compressible},
+    cache::Cache,
+    compress::{Effort, Encodings, MAX_COMPRESSED, compress, is_compressible},
     error::Error,
     tree::{Node, Tree},
 };
@@ -42,7 +43,9 @@ pub struct Progress {
 }
 
 /// A file's digest and its bytes in each encoding.
-type EncodedFile = (Sha256, Vec<(Encoding, Vec<u8>)>);
+type EncodedFile = (Sha256, Encodings);
+/// How hard to compress, and a cache of the results.
+type Compression<'a> = (Effort, Option<&'a Cache>);
 /// A file's path in the site, where it comes from, and its entry.
 type Item<'a> = (&'a [u8], &'a Node, &'a mut Entry);
 
@@ -90,7 +93,11 @@ impl Writer<'_> {
     }
 
     /// Compresses a batch of files on every core, and appends them in their own order.
-    fn append_batch(&mut self, items: &mut [Item<'_>], effort: Effort) -> Result<(), Error> {
+    fn append_batch(
+        &mut self,
+        items: &mut [Item<'_>],
+        compression: Compression<'_>,
+    ) -> Result<(), Error> {
         let (next, results) =
             (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
         let work = || {
@@ -98,7 +105,7 @@ impl Writer<'_> {
             for ((path, node, _), result) in
                 indices.map_while(|index| items.get(index).zip(results.get(index)))
             {
-                result.get_or_init(|| encode_file(path, node, effort));
+                result.get_or_init(|| encode_file(path, node, compression));
             }
         };
         let is_parallel =
@@ -124,7 +131,11 @@ impl Writer<'_> {
     }
 }
 
-fn encode_file(path: &[u8], node: &Node, effort: Effort) -> Result<EncodedFile, Error> {
+fn encode_file(
+    path: &[u8],
+    node: &Node,
+    compression: Compression<'_>,
+) -> Result<EncodedFile, Error> {
     let bytes = match node {
         Node::File(source, _) => {
             fs::read(source).map_err(|error| Error::Read(source.clone(), error))?
@@ -132,12 +143,14 @@ fn encode_file(path: &[u8], node: &Node, effort: Effort) -> Result<EncodedFile, 
         Node::Bytes(bytes) => bytes.to_vec(),
         Node::Folder => Vec::new(),
     };
-    let mut encodings = match is_compressible(&media_type(path)) {
-        true => compress(&bytes, effort)
-            .map_err(|error| Error::Read(OsStr::from_bytes(path).into(), error))?,
-        false => Vec::new(),
-    };
     let digest = Sha256::new_with_prefix(&bytes);
+    let encodings = match compression {
+        _ if !is_compressible(&media_type(path)) => Ok(Vec::new()),
+        (_, Some(cache)) => cache.compress(&bytes, &digest.clone().finalize()),
+        (effort, None) => compress(&bytes, effort),
+    };
+    let mut encodings =
+        encodings.map_err(|error| Error::Read(OsStr::from_bytes(path).into(), error))?;
     encodings.insert(0, (Encoding::Identity, bytes));
     Ok((digest, encodings))
 }
@@ -166,7 +179,7 @@ fn index_len(tree: &Tree) -> u64 {
 pub fn pack(
     tree: &Tree,
     settings: &[u8],
-    effort: Effort,
+    compression: Compression<'_>,
     report: &dyn Fn(Progress),
     out: &File,
     name: &Path,
@@ -193,7 +206,7 @@ pub fn pack(
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     for ((path, node), entry) in tree.nodes.iter().zip(&mut entries) {
         if batch.len() == MAX_BATCH_FILES || batch_bytes + node.len() > MAX_COMPRESSED {
-            writer.append_batch(&mut batch, effort)?;
+            writer.append_batch(&mut batch, compression)?;
             (batch, batch_bytes) = (Vec::new(), 0);
         }
         match node {
@@ -207,7 +220,7 @@ pub fn pack(
             }
         }
     }
-    writer.append_batch(&mut batch, effort)?;
+    writer.append_batch(&mut batch, compression)?;
     let header = Header {
         magic: MAGIC,
         len: writer.len.into(),

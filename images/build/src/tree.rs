@@ -44,6 +44,15 @@ impl fmt::Display for Reason {
     }
 }
 
+/// Which symbolic links are followed. Any other fails the build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Links {
+    /// Those to something in the site.
+    Inside,
+    /// Also those that leave the site's folder, or point to something hidden.
+    Anywhere,
+}
+
 pub enum Node {
     Folder,
     /// A file on disk, with its length.
@@ -76,7 +85,11 @@ impl Tree {
     }
 
     /// The site in `folder`, without the files in `excluded`.
-    pub fn walk(folder: &Path, excluded: &[(PathBuf, Reason)]) -> Result<Self, Error> {
+    pub fn walk(
+        folder: &Path,
+        excluded: &[(PathBuf, Reason)],
+        links: Links,
+    ) -> Result<Self, Error> {
         let root = folder.canonicalize().map_err(|error| Error::Read(folder.into(), error))?;
         let excluded = excluded
             .iter()
@@ -87,6 +100,7 @@ impl Tree {
             open: vec![root.clone()],
             root,
             excluded,
+            links,
             tree: Self::of(&[]),
             bytes: 0,
         };
@@ -123,6 +137,7 @@ struct Walk<'a> {
     /// The real paths of the folders being walked, outermost first.
     open: Vec<PathBuf>,
     excluded: Vec<(PathBuf, Reason)>,
+    links: Links,
     tree: Tree,
     bytes: u64,
 }
@@ -181,24 +196,30 @@ impl Walk<'_> {
 
     /// Resolves a symbolic link, unless it would publish something from outside the site or loop.
     fn follow(&self, path: &Path, link: &Path) -> Result<PathBuf, Error> {
-        let refuse = |target, why| Err(Error::Link { link: self.folder.join(path), target, why });
-        let Ok(target) = link.canonicalize() else {
-            return refuse(link.read_link().unwrap_or_default(), "missing or out of reach");
+        const REMOVE: &str = "mend or remove the link";
+        const FOLLOW: &str = "add --follow-links to publish it, or remove the link";
+        let refuse = |target, why, remedy| {
+            Err(Error::Link { link: self.folder.join(path), target, why, remedy })
         };
-        match target.strip_prefix(&self.root) {
-            Err(_) => refuse(target, "outside the site folder"),
-            Ok(inside) if inside.iter().any(is_hidden) => refuse(target, "hidden"),
-            Ok(_) if self.open.iter().any(|open| open.starts_with(&target)) => {
-                refuse(target, "a folder that holds the link")
+        let Ok(target) = link.canonicalize() else {
+            return refuse(link.read_link().unwrap_or_default(), "missing or out of reach", REMOVE);
+        };
+        match (target.strip_prefix(&self.root), self.links) {
+            (Err(_), Links::Inside) => refuse(target, "outside the site folder", FOLLOW),
+            (Ok(inside), Links::Inside) if inside.iter().any(is_hidden) => {
+                refuse(target, "hidden", FOLLOW)
             }
-            Ok(_) => Ok(target),
+            _ if self.open.iter().any(|open| open.starts_with(&target)) => {
+                refuse(target, "a folder that holds the link", REMOVE)
+            }
+            _ => Ok(target),
         }
     }
 }
 
 /// Whether a file holds a private key, which must not be published with the pages beside it.
 fn is_key(path: &Path, real: &Path, len: u64) -> bool {
-    path.extension().is_some_and(|it| it == "pem" || it == "key")
+    [path, real].iter().any(|name| name.extension().is_some_and(|it| it == "pem" || it == "key"))
         && len <= MAX_KEY_FILE
         && fs::read(real)
             .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("PRIVATE KEY-----"))

@@ -44,6 +44,9 @@ pub struct Description {
     /// The ports on the host's loopback that the guest wants to connect to. This grants nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_ports: Vec<u16>,
+    /// Every upstream of the proxy, written as its grant would be. This grants nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upstreams: Vec<String>,
     /// Whether the archive holds private keys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_keys: bool,

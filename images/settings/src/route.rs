@@ -2,11 +2,12 @@
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use core::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr},
     num::NonZeroU32,
     time::Duration,
 };
 
+use pinnace_abi::connector::Grant;
 use serde::{Deserialize, Serialize};
 
 use crate::mistake::Mistake;
@@ -62,8 +63,10 @@ pub enum Action<'a> {
 /// A server behind the proxy.
 #[derive(Clone, Copy)]
 pub struct Upstream<'a> {
+    /// The URL as the settings write it.
+    pub url: &'a str,
     /// The upstream's address. A loopback address means the host's loopback.
-    pub address: SocketAddr,
+    pub address: Grant<'a>,
     /// Whether the upstream speaks HTTP/2, with prior knowledge.
     pub is_http2: bool,
     /// The host and port as the URL writes them.
@@ -196,6 +199,20 @@ impl<'a> Upstream<'a> {
     fn parse(url: &'a str, timeout: u32) -> Result<Self, &'static str> {
         const SYNTAX: &str = "write it as http://127.0.0.1:3000";
         const PORT: &str = "write it as http://127.0.0.1:3000, with a port from 1 to 65535";
+        let timeout = Duration::from_secs(timeout.into());
+        if url.starts_with("unix:") {
+            let address = Grant::parse(url)?;
+            return Ok(Self {
+                url,
+                address,
+                is_http2: false,
+                authority: "localhost",
+                path: None,
+                timeout,
+            });
+        } else if url.starts_with("http://unix:") {
+            return Err("write a Unix socket as unix:/run/app.sock");
+        }
         let is_http2 = url.starts_with("h2c://");
         let rest = url.strip_prefix(if is_http2 { "h2c://" } else { "http://" }).ok_or(
             match url.starts_with("https://") {
@@ -218,14 +235,13 @@ impl<'a> Upstream<'a> {
             None => host.parse().map(IpAddr::V4),
         }
         .map_err(|_| "an image has no resolver; give an IP address, or localhost for the host")?;
-        if ip.is_loopback() && ip != Ipv4Addr::LOCALHOST || ip.is_unspecified() {
-            return Err("the host is reached at 127.0.0.1 alone; have the upstream listen there");
+        if ip.is_unspecified() {
+            return Err("that is an address to listen on; write localhost to reach the host");
         } else if !path.is_empty() && !is_url_path(path) {
             return Err("its path must be ASCII, without spaces or a query");
         }
-        let (path, timeout) =
-            (Some(path).filter(|it| !it.is_empty()), Duration::from_secs(timeout.into()));
-        Ok(Self { address: (ip, port).into(), is_http2, authority, path, timeout })
+        let path = Some(path).filter(|it| !it.is_empty());
+        Ok(Self { url, address: Grant::Tcp((ip, port).into()), is_http2, authority, path, timeout })
     }
 }
 

@@ -22,6 +22,15 @@ pub enum Error {
     /// There is no source address or no route for the destination.
     #[error("there is no route to that address")]
     Unreachable,
+    /// Only the host could reach the address, and the guest has no grant for it.
+    #[error("the guest has no grant for that address")]
+    NotGranted,
+    /// The host has no Unix socket at the path.
+    #[error("the socket does not exist")]
+    NotFound,
+    /// The host does not let its connector, which is never root, make the connection.
+    #[error("permission was denied")]
+    PermissionDenied,
     /// A table or queue is at its limit.
     #[error("too many sockets or queued packets")]
     Exhausted,

@@ -31,6 +31,8 @@ pub const MAX_PIPE_READ: usize = 64 << 10;
 const BATCH_TIME: Duration = Duration::from_millis(1);
 /// A guest that has printed this many bytes since the last poll might fill the ring in that time.
 const LARGE_BATCH: usize = CONSOLE_RING.bytes() as usize / 4;
+/// The most that is shown of a line for the error log.
+const MAX_ERROR_LINE: usize = 2048;
 /// The name of the guest's counter of dropped lines.
 pub const DROPPED_LINES: &str = "console_lines_dropped";
 
@@ -63,6 +65,8 @@ pub enum GuestConsole {
         /// does not know that message.
         reported_losses: Option<u64>,
         pace: Pace,
+        /// The start of a line for the error log.
+        error_line: Vec<u8>,
     },
     /// A Solo5 guest writes to this pipe, and has no control channel. `has_more` is set if the last
     /// read filled its buffer.
@@ -154,9 +158,9 @@ impl GuestConsole {
         let uncounted_lines = self.uncounted_lines();
         // A guest that cannot be told of losses counts them only if they happen at its own end.
         let may_pause = !has_exited && matches!(self, Self::Rings { reported_losses: None, .. });
-        let (control, console, endpoints, pace) = match self {
-            Self::Rings { control, console, endpoints, pace, .. } => {
-                (control, console, endpoints, pace)
+        let (control, console, endpoints, pace, error_line) = match self {
+            Self::Rings { control, console, endpoints, pace, error_line, .. } => {
+                (control, console, endpoints, pace, error_line)
             }
             Self::Pipe { text, has_more } => {
                 let mut bytes = Vec::with_capacity(MAX_PIPE_READ);
@@ -209,6 +213,12 @@ impl GuestConsole {
                 }
                 Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
                 Some(ToHost::Metrics(part)) => to_helpers(&ToHelper::Metrics(part)),
+                Some(ToHost::ErrorLog(part)) => {
+                    error_line.extend(part.bytes.iter().take(MAX_ERROR_LINE - error_line.len()));
+                    if part.is_last {
+                        observer(Event::ErrorLog(&printable(&std::mem::take(error_line))));
+                    }
+                }
                 None => {}
             }
         }

@@ -10,6 +10,8 @@ use ipnet::IpNet;
 pub enum Event<'a> {
     /// The guest printed a line.
     Console(&'a str),
+    /// The guest has written a line to its error log.
+    ErrorLog(&'a str),
     /// The guest's TCP port can now be reached at this address.
     Serving(u16, SocketAddr),
     /// The Solo5 guest's device of this name needs these addresses and routers.

@@ -138,6 +138,7 @@ impl AsFd for HelperSocket {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Network,
+    Connector,
     Keys,
     Metrics,
 }
@@ -146,6 +147,7 @@ impl Role {
     pub fn name(self) -> &'static str {
         match self {
             Self::Network => "network helper",
+            Self::Connector => "connector",
             Self::Keys => "key reader",
             Self::Metrics => "metrics exporter",
         }
@@ -158,7 +160,8 @@ impl Role {
             ToHelper::Finish => true,
             ToHelper::Reload => self == Self::Keys,
             ToHelper::Metrics(_) | ToHelper::UncountedLines(_) => self == Self::Metrics,
-            ToHelper::Drain | ToHelper::Report | ToHelper::Address(_) => self == Self::Network,
+            ToHelper::Report => matches!(self, Self::Network | Self::Connector),
+            ToHelper::Drain | ToHelper::Address(_) => self == Self::Network,
         }
     }
 }

@@ -40,6 +40,7 @@
 //!     grace: Duration::from_secs(30),
 //!     metrics: None,
 //!     environment: Vec::new(),
+//!     grants: Vec::new(),
 //! };
 //! let status = pinnace_tender::run(image, &options, None, None, |event| println!("{event:?}"))?;
 //! std::process::exit(status.into());
@@ -49,6 +50,7 @@
 #![deny(unsafe_code)]
 
 mod agent;
+mod connector;
 mod console;
 mod endpoints;
 mod error;

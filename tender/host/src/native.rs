@@ -11,6 +11,7 @@ use pinnace_ring::{Channel, Side};
 
 use crate::{
     agent::SwitchAttachment,
+    connector,
     console::{GuestConsole, Pace},
     endpoints::Endpoints,
     error::Error,
@@ -19,7 +20,7 @@ use crate::{
     kvm, metrics, network, network_helper,
     options::{Address, Mode, Network, Options},
     policy, process,
-    rings::{CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
+    rings::{CONNECTOR_RING, CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
     site::Site,
     supervisor::{Children, Supervisor},
     ticket_keys::TicketKeyReceiver,
@@ -62,6 +63,9 @@ pub fn run(
             network: (!matches!(options.network, Network::Vfio(..)))
                 .then(|| ring("pinnace-network", NETWORK_RING, &network_bell, 0x530))
                 .transpose()?,
+            connector: (!options.grants.is_empty())
+                .then(|| ring("pinnace-connector", CONNECTOR_RING, &Bell::new()?, 0x538))
+                .transpose()?,
             wait,
         })
     })()
@@ -82,6 +86,9 @@ pub fn run(
         .as_ref()
         .map(|device| network_helper::start(&mut opened, &site, device, &guest_bell, &rings.wait));
     let helper = helper.transpose().map_err(setup("start the network"))?;
+    let connector =
+        rings.connector.as_ref().map(|it| connector::start(&options.grants, it, &guest_bell));
+    let connector = connector.transpose().map_err(setup("start the connector"))?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
     let plan = layout::plan(&image, &site, options, heap_len, &rings, &opened)
         .map_err(setup("lay out the guest"))?;
@@ -111,8 +118,9 @@ pub fn run(
             unsent: VecDeque::new(),
             reported_losses: (image.program.abi() >= 2).then_some(0),
             pace: Pace::Idle,
+            error_line: Vec::new(),
         },
-        helpers: [helper, reader, exporter].into_iter().flatten().collect(),
+        helpers: [helper, connector, reader, exporter].into_iter().flatten().collect(),
         taps: opened.tap.into_iter().collect(),
         nics: opened.nics,
         site_guard: site.guard,

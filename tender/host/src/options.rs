@@ -35,6 +35,8 @@ pub struct Options {
     pub metrics: Option<SocketAddr>,
     /// The guest's environment variables. Each is `NAME=VALUE` and a zero byte.
     pub environment: Vec<u8>,
+    /// What the guest may connect to by way of the host. Each is the text of a [`Grant`](pinnace_abi::connector::Grant).
+    pub grants: Vec<String>,
 }
 
 /// What a guest is connected to.

@@ -108,6 +108,24 @@ pub fn relay(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// The connector can make stream sockets and connect them. It cannot listen, or pass a descriptor.
+pub fn connector(waiter: BorrowedFd<'_>) -> Policy<'_> {
+    const STREAM: i32 = libc::SOCK_STREAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+    allow! {
+        SYS_socket(Int(0, libc::AF_INET), Int(1, STREAM), Int(2, 0));
+        SYS_socket(Int(0, libc::AF_INET6), Int(1, STREAM), Int(2, 0));
+        SYS_socket(Int(0, libc::AF_UNIX), Int(1, STREAM), Int(2, 0));
+        SYS_connect();
+        SYS_recvfrom();
+        SYS_sendto(Is(4, 0));
+        SYS_shutdown();
+        SYS_getsockopt(Int(1, libc::SOL_SOCKET), Int(2, libc::SO_ERROR));
+        SYS_setsockopt(Int(1, libc::IPPROTO_TCP), Int(2, libc::TCP_NODELAY));
+        SYS_setsockopt(Int(1, libc::SOL_SOCKET), Int(2, libc::SO_LINGER));
+        SYS_epoll_ctl(Fd(0, waiter));
+    }
+}
+
 /// The key reader can open a file only to read it.
 pub fn key_reader() -> Policy<'static> {
     allow! {

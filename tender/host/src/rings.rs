@@ -4,6 +4,7 @@ use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::Capacity;
 
 pub const NETWORK_RING: Capacity = Capacity::new(512 << 10).unwrap();
+pub const CONNECTOR_RING: Capacity = Capacity::new(512 << 10).unwrap();
 pub const CONSOLE_RING: Capacity = Capacity::new(256 << 10).unwrap();
 pub const CONTROL_RING: Capacity = Capacity::new(64 << 10).unwrap();
 
@@ -21,12 +22,14 @@ pub struct GuestRings {
     pub console: RingDevice,
     /// The network channel, unless the guest drives NICs.
     pub network: Option<RingDevice>,
+    /// The channel to the connector, if the guest has a grant.
+    pub connector: Option<RingDevice>,
     /// The epoll instance on which the guest sleeps.
     pub wait: Waiter,
 }
 
 impl GuestRings {
     pub fn iter(&self) -> impl Iterator<Item = &RingDevice> {
-        [&self.control, &self.console].into_iter().chain(&self.network)
+        [&self.control, &self.console].into_iter().chain(&self.network).chain(&self.connector)
     }
 }

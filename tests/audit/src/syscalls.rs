@@ -6,7 +6,7 @@ use proc_macro2::TokenTree;
 
 /// Each row of the table in `docs/security.md`, with the functions that build that process's
 /// filter. Every process but a guest and a monitor has the calls of the first row too.
-const PROCESSES: [(&str, &[&str]); 12] = [
+const PROCESSES: [(&str, &[&str]); 13] = [
     ("every host process below", &["base_policy"]),
     (
         "supervisor",
@@ -26,6 +26,7 @@ const PROCESSES: [(&str, &[&str]); 12] = [
     ("pump", &["helper_socket", "doorbell", "pump"]),
     ("relay", &["helper_socket", "doorbell", "relay", "frame_socket"]),
     ("agent", &["helper_socket", "unix_client_policy", "frame_socket", "doorbell"]),
+    ("connector", &["helper_socket", "doorbell", "connector"]),
     ("key reader", &["helper_socket", "key_reader"]),
     ("metrics exporter", &["helper_socket", "policy"]),
     ("the switch's packet process", &["packet_policy"]),

@@ -114,6 +114,8 @@ impl Testbed {
             program => Command::new(program),
         };
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
+        // This keeps builds out of the user's own cache.
+        command.env("XDG_CACHE_HOME", target_path("test-cache"));
         if line.starts_with("pinnace")
             && line.split(' ').nth(1) == Some("run")
             && !["--mode", ".spt", ".hvt"].iter().any(|it| line.contains(it))

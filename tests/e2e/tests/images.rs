@@ -246,3 +246,74 @@ fn wrong_usage_exits_with_2() {
         bed.run(&format!("pinnace {arguments}")).assert(2, &[words]);
     }
 }
+
+#[test]
+fn the_image_is_the_same_with_the_cache_without_it_and_after_damage_to_it() {
+    let bed = Testbed::new();
+    for number in 0..4 {
+        bed.write(format!("site/{number}.txt"), format!("page {number} ").repeat(1000));
+    }
+    let build = |flags: &str| {
+        let mut command = bed.command(&format!("pinnace build site -o site.img {flags}"));
+        pinnace_e2e::Process::start(command.env("XDG_CACHE_HOME", bed.path("cache")))
+            .wait()
+            .assert(0, &[]);
+        bed.read("site.img")
+    };
+    let entries = || {
+        let paths =
+            bed.path("cache/pinnace/compressed-1").read_dir().unwrap().map(|it| it.unwrap().path());
+        std::collections::BTreeMap::from_iter(
+            paths.map(|path| (path.clone(), fs::read(path).unwrap())),
+        )
+    };
+    let plain = build("--no-cache");
+    assert!(build("--quick") != plain && !bed.path("cache").exists());
+    assert!(build("") == plain && build("") == plain);
+    let whole = entries();
+    let (paths, contents): (Vec<_>, Vec<_>) =
+        whole.iter().filter(|(_, bytes)| bytes.len() > 50).unzip();
+    let flipped =
+        Vec::from_iter(contents[2].iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == 49)));
+    for (path, damaged) in paths.iter().zip([&[][..], &contents[1][..45], &flipped, contents[0]]) {
+        fs::write(path, damaged).unwrap();
+    }
+    assert!(paths.len() == 4 && build("") == plain && entries() == whole);
+    bed.write("site/0.txt", "changed ".repeat(1000));
+    assert!(build("") == build("--no-cache") && entries().len() == whole.len() + 1);
+    fs::remove_dir_all(bed.path("cache")).unwrap();
+    bed.write("cache", "not a folder");
+    assert!(build("") == build("--no-cache"));
+}
+
+#[test]
+fn links_that_leave_the_folder_are_followed_only_on_request_and_never_in_a_loop() {
+    let bed = Testbed::new();
+    bed.write("shared/.js/lib.js", "shared\n");
+    bed.write("shared/secret.pem", "-----BEGIN PRIVATE KEY-----");
+    bed.run_ok("ln -s ../shared/.js site/js");
+    bed.run_ok("ln -s ../shared/secret.pem site/notes.txt");
+    bed.assert_fails("pinnace build site -o site.img", 1, &["add --follow-links"]);
+    bed.run("pinnace build site -o site.img --follow-links")
+        .assert(0, &["2 files", "\"notes.txt\" (a private key)"]);
+    let _server = bed.serve("site --follow-links");
+    assert_eq!(bed.curl("127.0.0.1:8080/js/lib.js").status_and_text(), (200, "shared\n"));
+    bed.run_ok("ln -s ../../site shared/.js/back");
+    bed.assert_fails("pinnace check site --follow-links", 1, &["a folder that holds the link"]);
+}
+
+#[test]
+fn check_finds_the_mistakes_that_a_build_would_and_makes_nothing() {
+    let bed = Testbed::new();
+    bed.write("Cargo.toml", "not a manifest");
+    for (settings, status, words) in [
+        ("site = 'site'\ncrate = '.'", 0, "are valid, and its site has 1 file"),
+        ("site = 'site'\n[http]\nprot = 80", 1, "line 3"),
+        ("site = 'site'\nroute = [{ root = 'missing' }]", 1, "not a folder in the site"),
+        ("route = [{ proxy = 'unix:app.sock' }]", 1, "whole path"),
+    ] {
+        bed.write("pinnace.toml", settings);
+        bed.run("pinnace check").assert(status, &[words]);
+    }
+    assert_eq!(bed.run_ok("ls -A"), "Cargo.toml\npinnace.toml\nsite\n");
+}

@@ -32,9 +32,28 @@ const HEAD_ONLY: [&str; 9] = [
 ];
 const MAX_ADDRESS_TEXT: usize = "ffff:ffff:ffff:ffff:ffff:ffff:255.255.255.255".len();
 
-/// An upstream's response breaks the protocol or a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BadResponse;
+/// How an upstream's response breaks the protocol or a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadResponse {
+    /// The head cannot be parsed.
+    #[error("its response is not HTTP/1; check the port, and write h2c:// for HTTP/2")]
+    Malformed,
+    /// The head is over a limit.
+    #[error("the head of its response is over 16 KiB or 100 headers")]
+    LongHead,
+    /// The length of the body is ambiguous, or a chunk is malformed.
+    #[error("its response has a wrong Content-Length, Transfer-Encoding or chunk")]
+    Framing,
+    /// The status is out of range, or is a 101 that was not asked for.
+    #[error("its response has a status that cannot be passed on")]
+    Status,
+    /// An HTTP/2 upstream broke the protocol or a limit.
+    #[error("it broke HTTP/2's rules or limits; write http:// if it speaks HTTP/1")]
+    Http2,
+    /// An HTTP/2 upstream reset the stream.
+    #[error("it reset the stream")]
+    Reset,
+}
 
 /// A client's request as the upstream is to see it.
 pub struct ForwardedRequest<'a> {

@@ -48,6 +48,8 @@ pub struct Budget {
     pub size: Cell<usize>,
     /// The sum of all reservations.
     pub reserved: Cell<usize>,
+    /// The windows that the host has for the connections that it makes.
+    pub promised_to_host: Cell<usize>,
     /// When connections were last shed, if ever.
     pub last_shed: Cell<Option<Instant>>,
     /// Whether the allocator has had to use its reserve, and cannot make it up yet. What is free is then
@@ -75,7 +77,7 @@ impl Budget {
     /// What is reserved, beyond the small buffers that are in use already.
     #[inline]
     fn promised(&self, tcp: &Tcp<'_>) -> usize {
-        self.reserved.get().saturating_sub(tcp.buffered_small())
+        self.reserved.get().saturating_sub(tcp.buffered_small()) + self.promised_to_host.get()
     }
 
     /// The memory that is neither allocated nor promised.

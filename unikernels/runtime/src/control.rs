@@ -75,7 +75,7 @@ impl Control {
                 ToHost::Counter(name, value) => {
                     print_line_directly(format_args!("counter {name} {value}"))
                 }
-                ToHost::SecretsTaken | ToHost::Metrics(_) => true,
+                ToHost::SecretsTaken | ToHost::Metrics(_) | ToHost::ErrorLog(_) => true,
             };
             return;
         };

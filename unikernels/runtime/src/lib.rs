@@ -40,6 +40,7 @@
 mod arguments;
 mod budget;
 pub mod cards;
+mod connector;
 mod console;
 mod control;
 mod counters;
@@ -67,6 +68,8 @@ pub mod sim;
 mod system;
 pub mod time;
 mod timers;
+
+use pinnace_abi::{MessagePart, ToHost};
 
 use crate::system::system;
 
@@ -163,6 +166,17 @@ pub fn print_line(text: std::fmt::Arguments<'_>) {
 #[inline]
 pub fn log(line: &[u8]) {
     system().console.log(line);
+}
+
+/// Writes a line of printable text, without its newline, to the error log. That is standard error, or
+/// with no tender the console.
+#[doc(hidden)]
+pub fn log_error(line: &str) {
+    let mut control = system().control.borrow_mut();
+    if control.channel.is_none() {
+        return print_line(format_args!("{line}"));
+    }
+    MessagePart::split(line.as_bytes()).for_each(|part| control.send(ToHost::ErrorLog(part)));
 }
 
 /// The tender's boot information, for guests that test the tender.

@@ -1,6 +1,9 @@
 //! Sockets on the guest's own TCP/IP stack. Each works on IPv4 and IPv6 at once.
+//!
+//! A connection to an address that `pinnace run --grant` names is made by the host instead.
 
 mod flow_control;
+mod host;
 mod tcp;
 mod udp;
 
@@ -54,4 +57,12 @@ pub fn limit_connections(
 #[inline]
 fn stack() -> std::cell::RefMut<'static, Stack> {
     system().stack.borrow_mut()
+}
+
+/// Copies as many bytes as fit, and returns how many.
+#[inline]
+fn copy(to: &mut [u8], from: &[u8]) -> usize {
+    let len = to.len().min(from.len());
+    to[..len].copy_from_slice(&from[..len]);
+    len
 }

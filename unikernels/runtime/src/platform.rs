@@ -44,6 +44,8 @@ pub type Channel = pinnace_ring::Channel<Doorbell>;
 pub struct Devices {
     pub console: Option<Channel>,
     pub control: Option<Channel>,
+    /// The channel to the host's connector, and the text of the grants.
+    pub connector: Option<(Channel, &'static [u8])>,
     pub network: Network,
     /// The only copy of the random seed.
     pub seed: &'static mut [u8; SEED_LEN],

@@ -15,6 +15,7 @@ use pinnace_time::Instant;
 use crate::{
     arguments,
     budget::Budget,
+    connector::Connector,
     console::Console,
     control::Control,
     counters,
@@ -58,6 +59,8 @@ pub struct System {
     pub platform: &'static Platform,
     pub console: Console,
     pub control: RefCell<Control>,
+    /// `None` for a guest that has no grant.
+    pub connector: Option<RefCell<Connector>>,
     pub executor: Executor,
     /// See [`foreign_executor`](crate::foreign_executor) for these two.
     pub foreign_executor: Cell<Option<fn() -> Instant>>,
@@ -123,6 +126,9 @@ impl System {
             platform,
             console,
             control: RefCell::new(control),
+            connector: devices
+                .connector
+                .map(|(channel, grants)| Connector::new(channel, grants).into()),
             executor: Executor::default(),
             foreign_executor: Cell::new(None),
             wait_interceptor: Cell::new(None),
@@ -203,6 +209,10 @@ impl System {
             stack.receive(link, now)?;
         }
         self.timers.borrow_mut().wake_due(now);
+        if let Some(mut connector) = self.connector.as_ref().map(RefCell::borrow_mut) {
+            connector.receive()?;
+            self.memory.promised_to_host.set(connector.promised());
+        }
         self.handle_control()?;
         self.run_tasks();
         let foreign_deadline = self.foreign_executor.get().map_or(Instant::NEVER, |run| run());
@@ -220,12 +230,18 @@ impl System {
         }
         control.channel.iter_mut().for_each(Channel::flush);
         let console_is_empty = self.console.flush();
-        if self.executor.tasks() == 0 && stack.is_flushed() {
+        let mut connector = self.connector.as_ref().map(RefCell::borrow_mut);
+        connector.iter_mut().for_each(|it| it.flush());
+        if self.executor.tasks() == 0
+            && stack.is_flushed()
+            && connector.as_ref().is_none_or(|it| it.is_flushed())
+        {
             return link.finish().map(|()| Next::Exit);
         }
         let may_sleep = self.executor.is_idle()
             && link.may_sleep()
-            && control.channel.as_mut().is_none_or(Channel::may_sleep);
+            && control.channel.as_mut().is_none_or(Channel::may_sleep)
+            && connector.as_mut().is_none_or(|it| it.may_sleep());
         if !may_sleep {
             return Ok(Next::Continue);
         }

@@ -57,6 +57,7 @@ impl Acceptor {
             configs,
             local_address,
             offers_http2: false,
+            cause: None,
             connection: None,
             visible: 0,
             record_end: 0,
@@ -122,6 +123,7 @@ pub struct Handshake {
     configs: Arc<Configs>,
     local_address: IpAddr,
     offers_http2: bool,
+    cause: Option<&'static str>,
     /// The state of rustls, once the ClientHello is complete.
     connection: Option<Box<UnbufferedServerConnection>>,
     /// How much of the unread input rustls may see. This grows by one record at a time, so that
@@ -177,6 +179,7 @@ impl Handshake {
             unread.start += discard;
             self.visible -= discard;
             self.record_end = self.record_end.saturating_sub(discard);
+            let state = state.inspect_err(|error| self.cause = Some(cause_of(error)));
             match state.map_err(|_| Error::Handshake)? {
                 ConnectionState::EncodeTlsData(record) => encode(record, output, ready)?,
                 ConnectionState::TransmitTlsData(records) => records.done(),
@@ -205,6 +208,11 @@ impl Handshake {
             == Some(rustls::HandshakeKind::Resumed)
     }
 
+    /// Why the handshake has failed with [`Error::Handshake`], in words for an operator.
+    pub fn cause(&self) -> Option<&'static str> {
+        self.cause
+    }
+
     /// Whether HTTP/2 has been agreed on.
     pub fn is_http2(&self) -> bool {
         self.connection.as_ref().and_then(|it| it.alpn_protocol()) == Some(HTTP2)
@@ -214,6 +222,38 @@ impl Handshake {
     pub fn finish(self) -> Result<Session, Error> {
         let parts = self.connection.and_then(|it| it.dangerous_into_kernel_connection().ok());
         parts.and_then(|(keys, secrets)| Session::new(keys, secrets)).ok_or(Error::Handshake)
+    }
+}
+
+fn cause_of(error: &rustls::Error) -> &'static str {
+    use rustls::{AlertDescription as Alert, Error as E, PeerIncompatible as Peer};
+    match error {
+        E::AlertReceived(Alert::UnknownCA) => {
+            "the client does not trust the certificate's issuer; check that the chain is whole"
+        }
+        E::AlertReceived(Alert::CertificateExpired) => {
+            "the client says that the certificate has expired"
+        }
+        E::AlertReceived(
+            Alert::BadCertificate | Alert::CertificateUnknown | Alert::UnsupportedCertificate,
+        ) => "the client rejects the certificate; check its names, its dates and its chain",
+        E::AlertReceived(_) => "the client gave up with an alert",
+        E::PeerIncompatible(Peer::NoCipherSuitesInCommon) => {
+            "the client has none of the cipher suites"
+        }
+        E::PeerIncompatible(Peer::NoKxGroupsInCommon) => {
+            "the client has none of the key exchange groups"
+        }
+        E::PeerIncompatible(Peer::NoSignatureSchemesInCommon) => {
+            "the client cannot use the certificate's kind of key"
+        }
+        E::PeerIncompatible(_) => "the client has neither TLS 1.3 nor a usable TLS 1.2",
+        E::NoApplicationProtocol => "the client offers no protocol by ALPN that is served",
+        E::General(_) => "no certificate suits the name that the client asked for",
+        E::DecryptError => {
+            "a record could not be decrypted, as when a client aborts at a certificate that it does not trust"
+        }
+        _ => "the client's messages are malformed",
     }
 }
 

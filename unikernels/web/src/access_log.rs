@@ -3,14 +3,17 @@
 use alloc::string::String;
 use core::{fmt::Write, net::IpAddr, time::Duration};
 
-use jiff::{Timestamp, tz::Offset};
 use pinnace_http::{Request, Status};
 use pinnace_settings::LogFormat;
+
+use crate::log_text::{IsoTime, utc};
 
 /// The most bytes that a request's target takes in a line.
 const MAX_TARGET: usize = 2000;
 /// The most bytes that any other text from the client takes.
 const MAX_TEXT: usize = 400;
+/// The most bytes that an upstream's address takes.
+const MAX_UPSTREAM: usize = 120;
 
 /// What is logged of one request.
 pub struct LogEntry<'a> {
@@ -21,6 +24,8 @@ pub struct LogEntry<'a> {
     pub bytes: u64,
     pub duration: Duration,
     pub unix_time: Duration,
+    /// The upstream's address, and how long it took to begin its response or to fail.
+    pub upstream: Option<(&'a str, Duration)>,
 }
 
 pub struct AccessLog {
@@ -102,10 +107,21 @@ impl AccessLog {
             self.push_escaped(&[text.unwrap_or_default()], MAX_TEXT)?;
         }
         let (seconds, micros) = (duration.as_secs(), duration.subsec_micros());
-        writeln!(
+        write!(
             self.line,
-            "\",\"status\":{status},\"bytes\":{bytes},\"seconds\":{seconds}.{micros:06}}}"
-        )
+            "\",\"status\":{status},\"bytes\":{bytes},\"seconds\":{seconds}.{micros:06}"
+        )?;
+        if let Some((address, time)) = entry.upstream {
+            self.line.push_str(",\"upstream\":\"");
+            self.push_escaped(&[address.as_bytes()], MAX_UPSTREAM)?;
+            write!(
+                self.line,
+                "\",\"upstream_seconds\":{}.{:06}",
+                time.as_secs(),
+                time.subsec_micros()
+            )?;
+        }
+        self.line.write_str("}\n")
     }
 
     fn push_client(&mut self, client: Option<IpAddr>) -> core::fmt::Result {
@@ -159,15 +175,14 @@ impl AccessLog {
         if self.time.0.replace(second) == Some(second) {
             return;
         }
-        let stamp = i64::try_from(second).ok().and_then(|it| Timestamp::from_second(it).ok());
-        let (at, text) = (Offset::UTC.to_datetime(stamp.unwrap_or_default()), &mut self.time.1);
+        let (at, text) = (utc(second), &mut self.time.1);
         let (year, month, day) = (at.year(), at.month(), at.day());
         let clock = format_args!("{:02}:{:02}:{:02}", at.hour(), at.minute(), at.second());
         let name = &"   JanFebMarAprMayJunJulAugSepOctNovDec"
             [3 * usize::from(month.unsigned_abs())..][..3];
         text.clear();
         let _ = match self.format {
-            LogFormat::Json => write!(text, "{year}-{month:02}-{day:02}T{clock}Z"),
+            LogFormat::Json => write!(text, "{}", IsoTime(second)),
             _ => write!(text, "{day:02}/{name}/{year}:{clock} +0000"),
         };
     }

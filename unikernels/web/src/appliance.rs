@@ -4,6 +4,7 @@
 use alloc::{boxed::Box, vec::Vec};
 use core::{
     cell::{Cell, RefCell},
+    fmt,
     net::IpAddr,
 };
 
@@ -19,8 +20,11 @@ use crate::{
     access_log::{AccessLog, LogEntry},
     admission::{Admission, Permit, RouteLoad},
     connection::ListenerKind,
+    error_log::{self, ErrorLog},
     metrics::{Event, Metrics},
-    routes::{Responder, Routes},
+    proxy::{Forwarding, Trace},
+    route_metrics::{RouteCounts, RouteMetrics},
+    routes::{Responder, Routes, Target},
     scratch::Scratch,
     url::{self, Location},
 };
@@ -47,6 +51,10 @@ pub struct Appliance<H> {
     pub admission: Admission,
     /// The requests that no route answers.
     default_load: &'static RouteLoad,
+    default_counts: &'static RouteCounts,
+    pub route_metrics: RouteMetrics,
+    upstream_errors: ErrorLog,
+    other_errors: ErrorLog,
 }
 
 impl<H: Handler> Appliance<H> {
@@ -63,20 +71,26 @@ impl<H: Handler> Appliance<H> {
             scratch: Scratch::new(),
             admission: Admission::default(),
             default_load: Box::leak(Box::default()),
+            default_counts: Box::leak(Box::new(RouteCounts::new("none".into()))),
+            route_metrics: RouteMetrics::default(),
+            upstream_errors: ErrorLog::new("failures of upstreams"),
+            other_errors: ErrorLog::new("failed requests"),
         })
     }
 
-    /// The handler for requests from one client. `client` is called only if there is an access log.
+    /// The handler for requests from one client.
     #[inline]
     pub fn handler_for(
         &self,
         listener: ListenerKind,
-        client: impl FnOnce() -> Option<IpAddr>,
+        client: Option<IpAddr>,
     ) -> ClientHandler<'_, H> {
         ClientHandler {
             appliance: self,
             listener,
-            client: self.log.as_ref().and_then(|_| client()),
+            client,
+            target: Cell::new(None),
+            trace: Trace::default(),
             started: Cell::new(Instant::NEVER),
             permit: Cell::new(None),
             websocket_upstream: Cell::new(None),
@@ -138,10 +152,56 @@ pub struct ClientHandler<'a, H> {
     client: Option<IpAddr>,
     /// When the current request reached the handler, or `NEVER`.
     started: Cell<Instant>,
+    /// The route that answers the current request.
+    target: Cell<Option<&'static Target>>,
+    trace: Trace,
     /// The permit of the last request, which the connection may need to keep.
     pub permit: Cell<Option<Permit<'a>>>,
     /// The upstream connection, if the last request has become a WebSocket.
     pub websocket_upstream: Cell<Option<TcpStream>>,
+}
+
+impl<H> ClientHandler<'_, H> {
+    /// Says in the error log why a request got `code`, or was cut short after that.
+    #[cold]
+    fn log_failure(&self, request: Option<&Request<'_>>, code: u16, target: Option<&Target>) {
+        let Appliance { config, upstream_errors, other_errors, .. } = self.appliance;
+        let (failure, proxy) = (self.trace.failure.take(), target.and_then(Target::proxy));
+        // These statuses are what the settings ask for.
+        if request.is_some_and(|it| config.http.health.as_deref() == Some(it.path())) {
+            return;
+        }
+        let permit = self.permit.take();
+        let was_admitted = request.is_some() && permit.is_some();
+        self.permit.set(permit);
+        if was_admitted && matches!(target, Some(Target { responder: Responder::Status(_), .. })) {
+            return;
+        }
+        let subject = fmt::from_fn(|out| {
+            let is_cut = failure
+                .is_some_and(|it| it.outcome().is_ok_and(|(status, _)| status.code() != code));
+            write!(out, "{code}{} for ", if is_cut { " cut short" } else { "" })?;
+            out.write_str(&request.map_or("a request".into(), error_log::describe))?;
+            self.client.iter().try_for_each(|client| write!(out, " from {client}"))?;
+            write!(out, ", route {}", target.map_or("none", |it| &it.counts.name))?;
+            proxy.iter().try_for_each(|proxy| write!(out, ", upstream {}", proxy.upstream.url))
+        });
+        match (proxy.filter(|_| was_admitted), failure) {
+            (Some(proxy), Some(failure)) => {
+                upstream_errors
+                    .write(format_args!("{subject}: {}", failure.explain(proxy.upstream.address)));
+            }
+            (Some(_), None) => {
+                upstream_errors.write(format_args!("{subject}: it sent this status itself"))
+            }
+            (None, _) if was_admitted => {
+                other_errors.write(format_args!("{subject}: the service gave this status"))
+            }
+            (None, _) => other_errors.write(format_args!(
+                "{subject}: memory is short, or the route has used its share; raise --mem"
+            )),
+        }
+    }
 }
 
 impl<H: Handler> Handler for ClientHandler<'_, H> {
@@ -179,6 +239,7 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
             _ => None,
         };
         let route = if https_port.is_none() { routes.find(request, &mut exchange)? } else { None };
+        self.target.set(route.map(|(target, _)| target));
         let load = route.map_or(*default_load, |(target, _)| &target.load);
         let permit = match admission.try_admit(load) {
             None => admission.wait(load).await,
@@ -206,8 +267,8 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
             }
             Some((Responder::Proxy(proxy), prefix)) => {
                 let rest = routes.strip_prefix(prefix, request.path())?;
-                let (sent, upstream) =
-                    proxy.forward(request, rest, exchange, scratch, metrics).await?;
+                let forwarding = Forwarding { scratch, metrics, trace: &self.trace };
+                let (sent, upstream) = proxy.forward(request, rest, exchange, forwarding).await?;
                 self.websocket_upstream.set(upstream);
                 Ok(sent)
             }
@@ -221,11 +282,28 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
             return;
         }
         self.appliance.metrics.count_response(status, bytes, duration);
+        let (target, code) = (self.target.take(), status.map_or(499, Status::code));
+        let counts = target.map_or(self.appliance.default_counts, |it| &it.counts);
+        self.appliance.route_metrics.count(counts, code);
+        if matches!(code, 502..=504) || self.trace.failure.get().is_some() {
+            self.log_failure(request, code, target);
+        }
         self.appliance.handler.answered(request, status, bytes);
         if let Some(log) = &self.appliance.log {
             let (client, is_secure, unix_time) =
                 (self.client, self.listener == ListenerKind::Https, time::unix_time());
-            let entry = LogEntry { request, client, is_secure, status, bytes, duration, unix_time };
+            let proxy = target.and_then(Target::proxy);
+            let upstream = proxy.map(|it| it.address_text.as_str()).zip(self.trace.take_time());
+            let entry = LogEntry {
+                request,
+                client,
+                is_secure,
+                status,
+                bytes,
+                duration,
+                unix_time,
+                upstream,
+            };
             pinnace_runtime::log(log.borrow_mut().line(&entry));
         }
     }

@@ -40,16 +40,34 @@ impl TlsAcceptor {
         }
         let Some(turn) = self.first_turn(connection, timeout).await else {
             connection.metrics.count(Event::RefusedHandshake);
+            self.log_failure(
+                connection,
+                "it was refused, since memory is short or too many handshakes wait",
+            );
             return Err(Error::Disconnected);
         };
         let mut buffers = LeasedBuffers::new(&self.buffers);
-        let outcome = self.negotiate(connection, &mut buffers, turn).await;
+        let mut cause = "the client closed the connection";
+        let outcome = self.negotiate(connection, &mut buffers, turn, &mut cause).await;
+        match outcome {
+            Ok(Some(_)) => {}
+            Err(Error::TimedOut) => self.log_failure(connection, "the client took too long"),
+            Err(Error::Refused(_)) => {
+                self.log_failure(connection, "it was cut, since memory is short")
+            }
+            _ => self.log_failure(connection, cause),
+        }
         connection.metrics.count(match outcome {
             Ok(Some((_, kind))) => kind,
             _ => Event::FailedHandshake,
         });
         connection.tls = outcome?.map(|(session, _)| Box::new(TlsSession::new(session, buffers)));
         Ok(connection.is_secure())
+    }
+
+    fn log_failure<const TLS: bool>(&self, connection: &Connection<TLS>, cause: &str) {
+        let client = connection.stream.peer_addr().ip();
+        self.errors.write(format_args!("the TLS handshake with {client} failed: {cause}"));
     }
 
     /// Waits for the first turn, for at most half of `timeout`. The ClientHello stays
@@ -72,12 +90,14 @@ impl TlsAcceptor {
         turn.filter(|_| has_room && !connection.stream.has_peer_closed())
     }
 
-    /// Runs the handshake from its first turn. Returns the session, and the event to count.
+    /// Runs the handshake from its first turn. Returns the session, and the event to count. If the
+    /// client is at fault, this sets `cause`.
     async fn negotiate<const TLS: bool>(
         &self,
         connection: &mut Connection<TLS>,
         buffers: &mut LeasedBuffers,
         mut turn: Turn<'_>,
+        cause: &mut &'static str,
     ) -> Result<Option<(Session, Event)>, Error> {
         let local_address = connection.stream.local_addr().ip();
         let mut handshake = self.acceptor.accept(local_address).offer_http2(self.offers_http2);
@@ -87,6 +107,13 @@ impl TlsAcceptor {
             }
             let progress = handshake.advance(buffers.get());
             drop(turn);
+            *cause = match progress {
+                Ok(_) => cause,
+                Err(pinnace_tls::Error::Plaintext) => "the client sent plain HTTP",
+                Err(_) => {
+                    handshake.cause().unwrap_or("the client's messages are malformed or too long")
+                }
+            };
             poll_fn(|context| {
                 let poll = buffers.poll_send(&mut connection.stream, context);
                 connection.with_timeout(context, poll)

@@ -19,7 +19,7 @@
 //!    its share of the memory.
 //! 5. The first of these that applies answers it: the redirect to HTTPS, a `[[route]]` (files, a
 //!    redirect, a status or the proxy), and the handler.
-//! 6. The response is counted and logged.
+//! 6. The response is counted and logged, and a failure goes to the error log with its cause.
 //!
 //! Bytes are taken from a file or an upstream only when the client's TCP window has room for them,
 //! so a transfer that waits holds no buffer outside TCP. Steps 3 to 6 work on any protocol version.
@@ -35,11 +35,14 @@ mod admission;
 mod appliance;
 mod connection;
 mod error;
+mod error_log;
 mod future_pool;
 mod handshake;
 mod listen;
+mod log_text;
 mod metrics;
 mod proxy;
+mod route_metrics;
 mod routes;
 mod scratch;
 mod site;

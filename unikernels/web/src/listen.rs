@@ -64,7 +64,8 @@ pub async fn listen<const TLS: bool>(
             waiting_requests: shared.appliance.admission.waiting(),
             waiting_handshakes: tls.map_or(0, |tls| tls.turns.waiting()),
         };
-        shared.appliance.metrics.report(&gauges, expiries.as_ref().map_or(&[], |it| it), text)
+        shared.appliance.metrics.report(&gauges, expiries.as_ref().map_or(&[], |it| it), text);
+        shared.appliance.route_metrics.report(text);
     })));
 
     // This future is large, so it lives in the pool, and only while its connection has work.
@@ -129,7 +130,7 @@ impl<H: Handler> Shared<H> {
         connection: &mut Connection<TLS>,
     ) -> impl Future<Output = Result<bool, pinnace_http::Error>> {
         let (listener, client) = (connection.listener, connection.peer().map(|peer| peer.ip()));
-        let new_handler = move || self.appliance.handler_for(listener, || client);
+        let new_handler = move || self.appliance.handler_for(listener, client);
         connection.serve_http2(&self.http2, self.send_timeout, new_handler)
     }
 
@@ -149,7 +150,7 @@ impl<H: Handler> Shared<H> {
                 }
                 is_open
             } else {
-                let client = || connection.peer().map(|peer| peer.ip());
+                let client = connection.peer().map(|peer| peer.ip());
                 let handler = self.appliance.handler_for(connection.listener, client);
                 let keeps_alive = self.server.answer(connection, &handler).await?;
                 let token = || handler.permit.take().map(Permit::into_token);

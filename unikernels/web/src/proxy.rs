@@ -2,25 +2,29 @@
 //! its source only as far as its destination has room, so TCP's windows carry the back pressure and
 //! the proxy holds no buffer while it waits.
 
+mod failure;
 mod h2c;
 mod pool;
 mod response;
 mod upstream;
 
-use alloc::boxed::Box;
-use core::net::SocketAddr;
-
-use pinnace_http::{
-    Error, Exchange, Request, Sent, Status, Transport, forward::ForwardedRequest, http1::client,
+use alloc::{
+    boxed::Box,
+    string::{String, ToString},
 };
-use pinnace_runtime::net::TcpStream;
+use core::{cell::Cell, time::Duration};
+
+use pinnace_abi::connector::Grant;
+use pinnace_http::{
+    Error, Exchange, Request, Sent, Transport, forward::ForwardedRequest, http1::client,
+};
+use pinnace_runtime::{
+    net::TcpStream,
+    time::{self, Instant},
+};
 use pinnace_settings::Upstream;
 
-use self::{
-    h2c::Http2Connection,
-    pool::ConnectionPool,
-    upstream::{Failure, UpstreamCall},
-};
+use self::{failure::Failure, h2c::Http2Connection, pool::ConnectionPool, upstream::UpstreamCall};
 use crate::{
     metrics::{Event, Metrics},
     scratch::Scratch,
@@ -29,21 +33,52 @@ use crate::{
 
 /// Forwards a route's requests to its upstream.
 pub struct Proxy {
-    upstream: Upstream<'static>,
-    /// The address to connect to. `None` if the upstream is on the host, and the guest has not been
-    /// given an address for the host.
-    address: Option<SocketAddr>,
+    pub upstream: Upstream<'static>,
+    /// The upstream's address, for the access log.
+    pub address_text: String,
     pool: ConnectionPool<TcpStream>,
     http2_pool: ConnectionPool<Http2Connection>,
 }
 
+/// What a request has besides its exchange, while it is forwarded.
+#[derive(Clone, Copy)]
+pub struct Forwarding<'a> {
+    pub scratch: &'a Scratch,
+    pub metrics: &'a Metrics,
+    pub trace: &'a Trace,
+}
+
+/// What the logs say of a request's upstream.
+#[derive(Default)]
+pub struct Trace {
+    /// When forwarding began, and when the response began or forwarding failed.
+    times: Cell<Option<(Instant, Option<Instant>)>>,
+    pub failure: Cell<Option<Failure>>,
+}
+
+impl Trace {
+    fn stop_clock(&self) {
+        self.times.update(|times| times.map(|(start, end)| (start, end.or(Some(time::now())))));
+    }
+
+    /// How long the upstream took, if the request was forwarded. This resets the clock.
+    pub fn take_time(&self) -> Option<Duration> {
+        self.times.take().map(|(start, end)| end.unwrap_or_else(time::now).since(start))
+    }
+}
+
 impl Proxy {
     pub fn new(upstream: Upstream<'static>) -> Self {
-        let host = pinnace_runtime::arguments("host").find_map(|alias| alias.parse().ok());
-        let ip =
-            if upstream.address.ip().is_loopback() { host } else { Some(upstream.address.ip()) };
-        let address = ip.map(|ip| SocketAddr::new(ip, upstream.address.port()));
-        Self { upstream, address, pool: ConnectionPool::new(), http2_pool: ConnectionPool::new() }
+        let address_text = match upstream.address {
+            Grant::Tcp(address) => address.to_string(),
+            unix => unix.to_string(),
+        };
+        Self {
+            upstream,
+            address_text,
+            pool: ConnectionPool::new(),
+            http2_pool: ConnectionPool::new(),
+        }
     }
 
     /// Forwards a request, and its response. `rest` is what follows the route's path. If the request
@@ -55,19 +90,18 @@ impl Proxy {
         request: &Request<'_>,
         rest: &str,
         exchange: Exchange<'_, impl Transport>,
-        scratch: &Scratch,
-        metrics: &Metrics,
+        forwarding: Forwarding<'_>,
     ) -> Result<(Sent, Option<TcpStream>), Error> {
-        self.try_forward(request, rest, exchange, scratch, metrics).await.map_err(|failure| {
-            let (event, status) = match failure {
-                Failure::Client(error) if error != Error::BadField => return error,
-                Failure::Busy(event) => (event, Status::SERVICE_UNAVAILABLE),
-                Failure::TimedOut => (Event::UpstreamTimeout, Status::GATEWAY_TIMEOUT),
-                _ => (Event::UpstreamError, Status::BAD_GATEWAY),
-            };
-            metrics.count(event);
-            status.into()
-        })
+        forwarding.trace.times.set(Some((time::now(), None)));
+        let failure = match self.try_forward(request, rest, exchange, forwarding).await {
+            Ok(outcome) => return Ok(outcome),
+            Err(failure) => failure,
+        };
+        let (status, event) = failure.outcome()?;
+        forwarding.metrics.count(event);
+        forwarding.trace.stop_clock();
+        forwarding.trace.failure.set(Some(failure));
+        Err(status.into())
     }
 
     async fn try_forward(
@@ -75,16 +109,17 @@ impl Proxy {
         request: &Request<'_>,
         rest: &str,
         mut exchange: Exchange<'_, impl Transport>,
-        scratch: &Scratch,
-        metrics: &Metrics,
+        forwarding: Forwarding<'_>,
     ) -> Result<(Sent, Option<TcpStream>), Failure> {
         if self.upstream.is_http2 {
             // The box keeps this future's state out of that of every other request.
-            let call = Box::pin(self.forward_http2(request, rest, exchange, scratch, metrics));
+            let call = Box::pin(self.forward_http2(request, rest, exchange, forwarding));
             return Ok((call.await?, None));
         }
+        let Forwarding { scratch, metrics, trace } = forwarding;
         let mut call = self.send_request(request, rest, &mut exchange, scratch, metrics).await?;
         let (response, head) = response::forward_head(request, exchange, &mut call).await?;
+        trace.stop_clock();
         if head.is_upgrade {
             let (sent, early) = response.upgrade().await?;
             return Ok((sent, Some(call.into_websocket(early).await?)));
@@ -119,7 +154,7 @@ impl Proxy {
             call.send_head(&forwarded).await?;
             match call.receive(exchange, false).await {
                 // The upstream may have closed an idle connection while the request was on its way.
-                Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat(request) => {}
+                Err(failure) if failure.may_be_stale() && is_reused && may_repeat(request) => {}
                 outcome => return outcome.map(|_| call),
             }
         }
@@ -145,7 +180,7 @@ impl Proxy {
         &self,
         exchange: &mut Exchange<'_, impl Transport>,
     ) -> Result<TcpStream, Failure> {
-        let connected = upstream::connect(self.address, self.upstream.timeout).await;
+        let connected = upstream::connect(self.upstream.address, self.upstream.timeout).await;
         connected.map_err(|failure| failure.for_client(exchange))
     }
 }

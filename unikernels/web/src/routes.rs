@@ -1,6 +1,6 @@
 //! Finds the route of a request: the longest path wins, and then the most exact host.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, format, vec::Vec};
 use core::{cell::RefCell, cmp::Reverse};
 
 use pinnace_abi::archive::Archive;
@@ -10,6 +10,7 @@ use pinnace_settings::{Action, Config, Mistake, Route};
 use crate::{
     admission::RouteLoad,
     proxy::Proxy,
+    route_metrics::RouteCounts,
     site::{Site, path},
     url::host_name,
 };
@@ -26,6 +27,13 @@ pub enum Responder {
 pub struct Target {
     pub responder: Responder,
     pub load: RouteLoad,
+    pub counts: RouteCounts,
+}
+
+impl Target {
+    pub fn proxy(&self) -> Option<&Proxy> {
+        if let Responder::Proxy(proxy) = &self.responder { Some(proxy) } else { None }
+    }
 }
 
 /// A route, for one of its hosts.
@@ -60,6 +68,11 @@ impl Routes {
             });
             let target = responder.map(|responder| Target {
                 load: RouteLoad::new(!matches!(responder, Responder::Proxy(_))),
+                counts: RouteCounts::new(format!(
+                    "{}/{}",
+                    route.hosts.first().map_or("", |it| it),
+                    route.prefix()
+                )),
                 responder,
             });
             let target = target.map(|target| &*Box::leak(Box::new(target)));

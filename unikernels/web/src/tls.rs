@@ -13,7 +13,7 @@ use pinnace_tls::{Acceptor, Buffers, Identity, Platform};
 
 use self::turns::Turns;
 pub use self::{buffers::LeasedBuffers, session::TlsSession, turns::Turn};
-use crate::{error::Error as StartError, metrics::CertificateExpiry};
+use crate::{error::Error as StartError, error_log::ErrorLog, metrics::CertificateExpiry};
 
 /// What all TLS connections share: the certificates and the spare buffers.
 pub struct TlsAcceptor {
@@ -21,6 +21,7 @@ pub struct TlsAcceptor {
     pub buffers: FreeList<Box<Buffers>>,
     pub turns: Turns,
     pub offers_http2: bool,
+    pub errors: ErrorLog,
     /// When each certificate in use expires.
     pub expiries: RefCell<Vec<CertificateExpiry>>,
 }
@@ -43,6 +44,7 @@ impl TlsAcceptor {
             buffers: FreeList::new(max_spare),
             turns: Turns::default(),
             offers_http2,
+            errors: ErrorLog::new("failed handshakes"),
             expiries: RefCell::default(),
         }));
         if !secrets::are_given() {

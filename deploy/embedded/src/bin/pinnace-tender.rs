@@ -28,7 +28,8 @@ fn require_image(argument: Arg) -> Arg {
 fn main() -> ExitCode {
     let Tender { run } = Tender::parse_from(solo5::wrap_device_flags(env::args_os()));
     let path = run.source.clone().unwrap_or_default();
-    let outcome = Launch::new(&run).and_then(|launch| launch.run(open_image(&path)?, Vec::new()));
+    let outcome = Launch::new(&run)
+        .and_then(|launch| launch.run(open_image(&path)?, pinnace_launch::Trust::FlagsAlone));
     let status = outcome.unwrap_or_else(Error::report);
     output::finish();
     status.into()

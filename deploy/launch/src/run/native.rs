@@ -6,12 +6,12 @@ use pinnace_attach::{Protocol, Rule};
 use pinnace_image::{Description, Image};
 use pinnace_tender::{Network, Options};
 
-use super::{has_addressing, published, run_each_replica};
+use super::{has_addressing, published, require_alias, run_each_replica};
 use crate::{
     Error,
     certificates::{CertificateSource, Certificates},
     flags::{HttpsFlags, Mode, Run},
-    say,
+    grants,
 };
 
 const DEFAULT_MEMORY_MIB: u32 = 256;
@@ -22,6 +22,7 @@ pub fn run(
     mut attached: Option<Network>,
     environment: Vec<u8>,
     certificates: Vec<CertificateSource>,
+    is_trusted: bool,
 ) -> Result<u8, Error> {
     let port = &arguments.switch_flags.port;
     if !arguments.device.is_empty() {
@@ -41,7 +42,17 @@ pub fn run(
     }
     let description = image.manifest.description.clone();
     let mut certificates = secrets(arguments, &description, certificates)?;
-    warn_of_upstreams(&description, attached.as_ref());
+    let grants = if image.program.abi() >= 2 {
+        grants::for_connector(&arguments.grant, &description, attached.is_some(), is_trusted)
+    } else {
+        require_alias(arguments, "this image of release 0.1.0")?;
+        grants::check_alias(
+            &arguments.grant,
+            &description,
+            matches!(attached, Some(Network::Switch(..))),
+        );
+        Vec::new()
+    };
     if let Some(Network::Switch(switch, _)) = &mut attached {
         switch.name.clone_from(&description.name);
         // A `--port` flag replaces the manifest's rule for the same port.
@@ -63,6 +74,7 @@ pub fn run(
         grace: Duration::from_secs(arguments.grace.into()),
         metrics: arguments.metrics,
         environment,
+        grants,
     };
     run_each_replica(arguments, &description, |number, ticket_keys, observer| {
         let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);
@@ -105,24 +117,5 @@ fn secrets(
         }))
     } else {
         Ok((!sources.is_empty()).then(|| Certificates::new(sources, arguments.https.await_certs)))
-    }
-}
-
-/// Warns of each host port that the image proxies to and has not been granted.
-fn warn_of_upstreams(description: &Description, network: Option<&Network>) {
-    for &port in &description.host_ports {
-        let remedy = match network {
-            Some(Network::Switch(switch, _))
-                if switch.grants.contains(&Rule::new(Protocol::TCP, port)) =>
-            {
-                continue;
-            }
-            Some(Network::Switch(..)) => "add",
-            _ => "use --net switch and",
-        };
-        say!(
-            stderr,
-            "warning: the guest cannot reach the upstream on the host's port {port}, so its requests will fail; {remedy} --grant tcp:{port}"
-        );
     }
 }

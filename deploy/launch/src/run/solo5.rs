@@ -30,6 +30,7 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
             "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",
         );
     }
+    super::require_alias(arguments, "a Solo5 image")?;
     match &mut attached {
         Some(Network::Switch(switch, _)) => {
             switch.name = path.file_stem().unwrap_or_default().to_string_lossy().into();

@@ -49,7 +49,7 @@ pub fn plan<'a>(
     rings: &'a GuestRings,
     opened: &'a OpenNetwork,
 ) -> io::Result<LoadPlan<'a>> {
-    let Options { mode, ref environment, .. } = *options;
+    let Options { mode, ref environment, ref grants, .. } = *options;
     let next = PLACED_FROM + u64::from(u32::from_ne_bytes(pinnace_sandbox::random()?)) * PAGE;
     let mut layout = Layout { regions: program_regions(&image.program).collect(), mode, next };
     let site_region = abi::Region { address: image.archive.address, len: site.len };
@@ -91,14 +91,11 @@ pub fn plan<'a>(
         dma_bus_address: 0,
         nics: Default::default(),
         lendable: abi::Region::default(),
-        environment: abi::Region::default(),
+        environment: layout.place_text("its environment", environment.into()),
+        connector: rings.connector.as_ref().map(|it| layout.place_channel(it)).unwrap_or_default(),
+        grants: layout
+            .place_text("its grants", grants.iter().flat_map(|it| it.bytes().chain([0])).collect()),
     };
-    if let len @ 1.. = environment.len() as u64 {
-        let contents = Contents::Bytes(environment.into());
-        let pages =
-            layout.place("its environment", len.next_multiple_of(PAGE), Access::Read, contents);
-        boot.environment = abi::Region { len, ..pages };
-    }
     if opened.tap.is_some() {
         let Range { start, end } = site.lendable()?;
         boot.lendable = abi::Region { address: site_region.address + start, len: end - start };
@@ -150,6 +147,15 @@ impl<'a> Layout<'a> {
         self.next = (address + len).next_multiple_of(PAGE);
         self.regions.push(Region { name, address, len, access, contents });
         abi::Region { address, len }
+    }
+
+    /// Places read-only bytes, unless there are none.
+    fn place_text(&mut self, name: &'static str, bytes: Cow<'a, [u8]>) -> abi::Region {
+        let len @ 1.. = bytes.len() as u64 else { return abi::Region::default() };
+        abi::Region {
+            len,
+            ..self.place(name, len.next_multiple_of(PAGE), Access::Read, Contents::Bytes(bytes))
+        }
     }
 
     fn place_nics(&mut self, nics: &'a Passthrough, boot: &mut BootInfo) {

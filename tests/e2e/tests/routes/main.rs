@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod local;
 mod logs;
 mod monitoring;
 mod proxy;

@@ -119,15 +119,3 @@ fn nginx_serves_through_the_proxy_under_load_on_reused_connections() {
     );
     server.stop().assert(0, &[]);
 }
-
-#[test]
-fn an_upstream_on_the_host_gets_a_warning_if_the_guest_cannot_reach_it() {
-    let bed = Testbed::new();
-    let server = serve(&bed, "[[route]]\nproxy = \"http://localhost:3000\"\n", "");
-    assert!(
-        server
-            .wait_for("warning: the guest cannot reach")
-            .ends_with("use --net switch and --grant tcp:3000")
-    );
-    assert_eq!(bed.curl(GUEST).status, 502);
-}

@@ -102,16 +102,19 @@ pub fn parse_response<T>(
     let len = match parser.parse_response_with_uninit_headers(&mut head, input, &mut slots) {
         Ok(httparse::Status::Complete(len)) => len,
         Ok(httparse::Status::Partial) if input.len() < MAX_UPSTREAM_HEAD => return Ok(None),
-        _ => return Err(BadResponse),
+        Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Err(BadResponse::LongHead);
+        }
+        Err(_) => return Err(BadResponse::Malformed),
     };
-    let (code, is_http_10) = (head.code.ok_or(BadResponse)?, head.version == Some(0));
+    let (code, is_http_10) = (head.code.ok_or(BadResponse::Malformed)?, head.version == Some(0));
     let (headers, mut control) = (&*head.headers, ControlHeaders::default());
     for header in headers {
         if HOP_BY_HOP.iter().any(|name| header.name.eq_ignore_ascii_case(name)) {
-            control.record(header.name, header.value).map_err(|_| BadResponse)?;
+            control.record(header.name, header.value).map_err(|_| BadResponse::Framing)?;
         }
     }
-    let body_len = control.body_len(is_http_10, u64::MAX).map_err(|_| BadResponse)?;
+    let body_len = control.body_len(is_http_10, u64::MAX).map_err(|_| BadResponse::Framing)?;
     let content_length = control.content_length;
     let decoder = if is_head_request || matches!(code, ..200 | 204 | 304) {
         Some(BodyDecoder::EMPTY)
@@ -151,7 +154,7 @@ impl ResponseDecoder {
     ) -> Result<(usize, usize), BadResponse> {
         let Some(decoder) = &mut self.0 else { return Ok((0, input.len())) };
         let (framing, len) =
-            decoder.decode(input, usize::MAX, trailers).map_err(|_| BadResponse)?;
+            decoder.decode(input, usize::MAX, trailers).map_err(|_| BadResponse::Framing)?;
         // A response may be of any length, and have extensions on every chunk.
         if len > 0 {
             decoder.reset_overhead();

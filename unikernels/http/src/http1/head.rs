@@ -28,8 +28,9 @@ pub struct RequestHead {
 impl RequestHead {
     /// The request for a handler, given the `bytes` and `headers` that were passed to [`parse`].
     pub fn request<'a>(&self, bytes: &'a [u8], headers: &'a [HeaderSpan]) -> Request<'a> {
-        // httparse has checked that the method and the target are UTF-8.
-        let text = |bytes| str::from_utf8(bytes).unwrap_or_default();
+        // httparse has checked that the method and the target are UTF-8. For short text this is
+        // several times quicker than `str::from_utf8`.
+        let text = |bytes: &'a [u8]| bytes.utf8_chunks().next().map_or("", |it| it.valid());
         let method = match &bytes[self.method.clone()] {
             b"GET" => "GET",
             other => text(other),

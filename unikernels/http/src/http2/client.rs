@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     exchange::Response,
-    forward::{self, ForwardedRequest},
+    forward::{self, BadResponse, ForwardedRequest},
     headers::{HeaderList, Headers},
     status::Status,
     transport::Transport,
@@ -75,7 +75,7 @@ pub enum Failure {
     /// The upstream has said that it did not process the request.
     Unprocessed,
     /// The upstream reset the stream, or broke the protocol or a limit.
-    Broken,
+    Bad(BadResponse),
 }
 
 /// The head of an upstream's response.
@@ -209,7 +209,8 @@ impl Client {
             match read {
                 Ok(()) if self.state.endpoint.output.len() <= MAX_OUTPUT => {}
                 Err(ErrorCode::REFUSED_STREAM) => return Err(Failure::Unprocessed),
-                _ => return Err(Failure::Broken),
+                Err(ErrorCode::CANCEL) => return Err(Failure::Bad(BadResponse::Reset)),
+                _ => return Err(Failure::Bad(BadResponse::Http2)),
             }
         }
         Ok(event)
@@ -243,8 +244,8 @@ impl State {
             }
             Frame::Headers(_) | Frame::Data(_) => return Err(ErrorCode::PROTOCOL_ERROR),
             Frame::Reset { stream, code } if stream == self.stream => match self.response {
-                Stage::Head => return Err(code),
-                Stage::Body(_) => return Err(ErrorCode::CANCEL),
+                Stage::Head if code == ErrorCode::REFUSED_STREAM => return Err(code),
+                Stage::Head | Stage::Body(_) => return Err(ErrorCode::CANCEL),
                 Stage::Ended => {}
             },
             Frame::Settings { initial_window } => {

@@ -2,15 +2,19 @@
 
 use std::{
     future::poll_fn,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     task::{Context, Poll},
     time::Duration,
 };
 
-use pinnace_abi::ToHost;
+use pinnace_abi::{ToHost, connector::Grant};
 use pinnace_stack::{ConnectionId, ListenerId};
 
-use super::{Error, KeepAlive, stack};
+use super::{
+    CloseMode, Error, KeepAlive, copy,
+    host::{self, connector},
+    stack,
+};
 use crate::system::system;
 
 /// A socket that accepts TCP connections.
@@ -35,7 +39,7 @@ impl TcpListener {
     pub async fn accept(&mut self) -> Option<TcpStream> {
         poll_fn(|context| match stack().tcp().accept(self.0, context.waker()) {
             Poll::Pending if system().draining.get() => Poll::Ready(None),
-            poll => poll.map(|id| Some(TcpStream(id))),
+            poll => poll.map(|id| Some(TcpStream(Via::Stack(id)))),
         })
         .await
     }
@@ -48,25 +52,65 @@ impl Drop for TcpListener {
 }
 
 /// A connection. What was written is still delivered after it is dropped.
+///
+/// On one that the host has made, the `set_` methods do nothing, and static bytes are copied.
 #[derive(Debug)]
-pub struct TcpStream(pub(super) ConnectionId);
+pub struct TcpStream(pub(super) Via);
+
+/// What carries a connection.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Via {
+    /// The guest's own TCP.
+    Stack(ConnectionId),
+    /// The host's connector, which has this ID for it.
+    Host(usize),
+}
+
+/// The address of an end that the guest does not know.
+const UNKNOWN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 impl TcpStream {
-    /// Connects to another machine.
+    /// Connects to another machine, or by way of the host to an address that the guest is granted.
     pub async fn connect(remote: SocketAddr) -> Result<Self, Error> {
-        let stream = Self(stack().tcp().connect(remote)?);
-        poll_fn(|context| stack().tcp().connected(stream.0, context.waker())).await?;
+        let grant = Grant::Tcp(remote);
+        if grant.is_local() || host::try_connector().is_some_and(|it| it.is_granted(grant)) {
+            return Self::connect_by_grant(grant).await;
+        }
+        let id = stack().tcp().connect(remote)?;
+        let stream = Self(Via::Stack(id));
+        poll_fn(|context| stack().tcp().connected(id, context.waker())).await?;
         Ok(stream)
     }
 
-    /// The address of this end.
-    pub fn local_addr(&self) -> SocketAddr {
-        stack().tcp().addresses(self.0).0
+    /// Connects to a Unix socket of the host, which the guest must be granted.
+    pub async fn connect_unix(path: &str) -> Result<Self, Error> {
+        Self::connect_by_grant(Grant::Unix(path)).await
     }
 
-    /// The address of the other end.
+    async fn connect_by_grant(grant: Grant<'_>) -> Result<Self, Error> {
+        let id = host::try_connector().ok_or(Error::NotGranted)?.open(grant)?;
+        let stream = Self(Via::Host(id));
+        poll_fn(|context| connector().stream(id).poll_connected(context.waker())).await?;
+        Ok(stream)
+    }
+
+    /// The address of this end. It is 0.0.0.0:0 if the host has made the connection.
+    pub fn local_addr(&self) -> SocketAddr {
+        match self.0 {
+            Via::Stack(id) => stack().tcp().addresses(id).0,
+            Via::Host(_) => UNKNOWN,
+        }
+    }
+
+    /// The address of the other end. It is 0.0.0.0:0 for a Unix socket.
     pub fn peer_addr(&self) -> SocketAddr {
-        stack().tcp().addresses(self.0).1
+        match self.0 {
+            Via::Stack(id) => stack().tcp().addresses(id).1,
+            Via::Host(id) => match connector().grant_of(id) {
+                Grant::Tcp(address) => address,
+                Grant::Unix(_) => UNKNOWN,
+            },
+        }
     }
 
     /// Reads some bytes. Zero is the end of the stream.
@@ -89,7 +133,12 @@ impl TcpStream {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Error>> {
-        stack().tcp().receive(self.0, context.waker(), |bytes| copy(buffer, bytes))
+        match self.0 {
+            Via::Stack(id) => {
+                stack().tcp().receive(id, context.waker(), |bytes| copy(buffer, bytes))
+            }
+            Via::Host(id) => host::read(id, context.waker(), buffer),
+        }
     }
 
     /// Copies some received bytes if there are any, and leaves them to be read again.
@@ -99,7 +148,10 @@ impl TcpStream {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<Result<usize, Error>> {
-        stack().tcp().peek(self.0, context.waker(), buffer)
+        match self.0 {
+            Via::Stack(id) => stack().tcp().peek(id, context.waker(), buffer),
+            Via::Host(id) => host::peek(id, context.waker(), buffer),
+        }
     }
 
     /// Writes as many bytes as there is room for.
@@ -109,7 +161,10 @@ impl TcpStream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<Result<usize, Error>> {
-        stack().tcp().send(self.0, context.waker(), |room| copy(room, bytes))
+        match self.0 {
+            Via::Stack(id) => stack().tcp().send(id, context.waker(), |room| copy(room, bytes)),
+            Via::Host(id) => connector().write(id, context.waker(), bytes),
+        }
     }
 
     /// Writes all of `bytes` at once, which are sent from where they are and take no buffer.
@@ -119,58 +174,74 @@ impl TcpStream {
         context: &mut Context<'_>,
         bytes: &'static [u8],
     ) -> Poll<Result<usize, Error>> {
-        stack().tcp().send_static(self.0, context.waker(), bytes)
+        match self.0 {
+            Via::Stack(id) => stack().tcp().send_static(id, context.waker(), bytes),
+            Via::Host(id) => connector().write(id, context.waker(), bytes),
+        }
     }
 
     /// The bytes that were written and not yet acknowledged.
     #[inline]
     pub fn unacknowledged(&self) -> usize {
-        stack().tcp().unacknowledged(self.0)
+        match self.0 {
+            Via::Stack(id) => stack().tcp().unacknowledged(id),
+            Via::Host(id) => connector().stream(id).unacknowledged(),
+        }
     }
 
     /// With `false`, a short segment waits while data is in flight. By default it does not,
     /// since all that a task writes before it waits is sent together anyway.
     pub fn set_nodelay(&mut self, nodelay: bool) {
-        stack().tcp().options(self.0).nagle = !nodelay;
+        if let Via::Stack(id) = self.0 {
+            stack().tcp().options(id).nagle = !nodelay;
+        }
     }
 
     /// Says whether and when a silent peer is asked if it is still there.
     pub fn set_keep_alive(&mut self, keep_alive: Option<KeepAlive>) {
-        stack().tcp().options(self.0).keep_alive = keep_alive;
+        if let Via::Stack(id) = self.0 {
+            stack().tcp().options(id).keep_alive = keep_alive;
+        }
     }
 
     /// Resets the connection once the peer has taken no more of what was written for this long.
     pub fn set_user_timeout(&mut self, timeout: Option<Duration>) {
-        stack().tcp().options(self.0).user_timeout = timeout;
+        if let Via::Stack(id) = self.0 {
+            stack().tcp().options(id).user_timeout = timeout;
+        }
     }
 
     /// Ends the stream after what was written. Reading goes on.
     pub fn shutdown(&mut self) {
-        stack().tcp().shut_down(self.0);
+        match self.0 {
+            Via::Stack(id) => stack().tcp().shut_down(id),
+            Via::Host(id) => connector().shut_down(id),
+        }
     }
 
     /// Resets the connection, so that the peer can tell that it was cut short.
     pub fn abort(self) {
-        stack().tcp().abort(self.0);
+        match self.0 {
+            Via::Stack(id) => stack().tcp().abort(id),
+            Via::Host(id) => connector().stream(id).close_mode = CloseMode::Reset,
+        }
     }
 
     /// Says whether this connection may be reset to make room for new ones, as one
     /// that only waits for a request may.
     #[inline]
     pub fn set_expendable(&mut self, expendable: bool) {
-        stack().tcp().set_expendable(self.0, expendable);
+        if let Via::Stack(id) = self.0 {
+            stack().tcp().set_expendable(id, expendable);
+        }
     }
 }
 
 impl Drop for TcpStream {
     fn drop(&mut self) {
-        stack().tcp().close(self.0);
+        match self.0 {
+            Via::Stack(id) => stack().tcp().close(id),
+            Via::Host(id) => connector().close(id),
+        }
     }
-}
-
-#[inline]
-fn copy(to: &mut [u8], from: &[u8]) -> usize {
-    let len = to.len().min(from.len());
-    to[..len].copy_from_slice(&from[..len]);
-    len
 }

@@ -113,7 +113,8 @@ pub fn open(info: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, 
         ));
     }
     let arguments = info.command_line.to_string();
-    let devices = Devices { console: None, control: None, network, seed, arguments };
+    let devices =
+        Devices { console: None, control: None, connector: None, network, seed, arguments };
     let backend = Backend::Metal(machine);
     (Platform { site: layout.site, heap_len: layout.heap_len, boot: None, backend }, devices)
 }

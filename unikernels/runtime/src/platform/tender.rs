@@ -69,14 +69,15 @@ pub unsafe fn open(
         checksum_offload: boot.offloads & OFFLOAD_CHECKSUM != 0,
         segmentation_offload: boot.offloads & OFFLOAD_SEGMENTATION != 0,
     };
-    // SAFETY: the site is mapped read-only permanently, and the lendable region is a part of it.
-    let [site, lendable] = [boot.site, boot.lendable].map(|region| unsafe {
+    // SAFETY: these are mapped read-only permanently, and the lendable region is a part of the site.
+    let [site, lendable, grants] = [boot.site, boot.lendable, boot.grants].map(|region| unsafe {
         let start = pointer(region.address).unwrap_or(ptr::NonNull::dangling());
         slice::from_raw_parts(start.as_ptr(), address(region.len))
     });
     let devices = Devices {
         console: Some(channel(boot.console)?),
         control: Some(channel(boot.control)?),
+        connector: channel(boot.connector).map(|channel| (channel, grants)),
         network: match boot.dma.len {
             0 => Network::Link(Box::new(
                 RingLink::new(channel(boot.network)?, link).lending(lendable),

@@ -54,6 +54,7 @@ struct State {
     console: RefCell<Channel>,
     control: RefCell<Channel>,
     printed: RefCell<Vec<u8>>,
+    errors: RefCell<Vec<u8>>,
     unsent_messages: RefCell<VecDeque<Vec<u8>>>,
     unstarted_tasks: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     status: Cell<Option<u8>>,
@@ -75,6 +76,7 @@ impl Guest {
         let devices = Devices {
             console: Some(guest_console),
             control: Some(guest_control),
+            connector: None,
             network: Network::Link(Box::new(link)),
             seed,
             arguments: options.arguments,
@@ -88,6 +90,7 @@ impl Guest {
             console,
             control,
             printed: RefCell::default(),
+            errors: RefCell::default(),
             unsent_messages: RefCell::default(),
             unstarted_tasks: RefCell::default(),
             status: Cell::new(system.is_none().then_some(1)),
@@ -130,6 +133,12 @@ impl Guest {
     pub fn console(&self) -> String {
         self.read_channels();
         String::from_utf8_lossy(&self.0.printed.borrow()).into()
+    }
+
+    /// The lines that the guest has written to the error log since the last call.
+    pub fn take_errors(&self) -> Vec<String> {
+        self.read_channels();
+        String::from_utf8_lossy(&self.0.errors.take()).lines().map(String::from).collect()
     }
 
     /// The guest's metrics, in Prometheus's text format.
@@ -197,7 +206,7 @@ impl Guest {
         control.flush();
     }
 
-    /// Keeps the console's text, and discards the guest's control messages.
+    /// Keeps the console's text and the error log, and discards the other control messages.
     fn read_channels(&self) {
         let (mut console, mut control) = (self.0.console.borrow_mut(), self.0.control.borrow_mut());
         let mut printed = self.0.printed.borrow_mut();
@@ -205,7 +214,13 @@ impl Guest {
             printed.extend_from_slice(record.payload.copy_to(&mut vec![0; record.payload.len()]));
             Some(())
         }) {}
-        while let Ok(Some(())) = control.receive_with(|_| Some(())) {}
+        while let Ok(Some(record)) = control.receive(&mut [0; MAX_MESSAGE]) {
+            if let Some(pinnace_abi::ToHost::ErrorLog(MessagePart { bytes, is_last })) =
+                pinnace_abi::decode(record)
+            {
+                self.0.errors.borrow_mut().extend(bytes.iter().chain(is_last.then_some(&b'\n')));
+            }
+        }
         console.flush();
         control.flush();
     }

@@ -229,7 +229,7 @@ impl Fixture {
         let request =
             Request::new(method, Some("a.test"), target, Version::Http11, headers, body_len);
         let mut stream = Adapter(MemoryStream { request_body, ..MemoryStream::default() });
-        let handler = self.appliance.handler_for(ListenerKind::Http, || None);
+        let handler = self.appliance.handler_for(ListenerKind::Http, None);
         {
             let (mut state, mut waits) = (ResponseState::default(), 0);
             let mut future = pin!(dispatch(&handler, &request, &mut stream, &mut state));

@@ -11,7 +11,7 @@ use core::{
 use pinnace_http::{
     Error, Exchange, Request, Sent, Transport, forward,
     headers::HeaderList,
-    http2::client::{self, Client, DATA_HEADER_LEN, Event, ResponseHead},
+    http2::client::{Client, DATA_HEADER_LEN, Event, ResponseHead},
 };
 use pinnace_runtime::{
     net::{CloseMode, TcpStream},
@@ -19,15 +19,14 @@ use pinnace_runtime::{
 };
 
 use super::{
-    Proxy, connection_event, may_repeat,
+    Forwarding, Proxy, connection_event,
+    failure::Failure,
+    may_repeat,
     pool::Idle,
     response::{forward_part, may_keep},
-    upstream::{Failure, write_available},
+    upstream::write_available,
 };
-use crate::{
-    metrics::{self, Metrics},
-    scratch::{SCRATCH_LEN, Scratch},
-};
+use crate::scratch::{SCRATCH_LEN, Scratch};
 
 /// A connection to the upstream.
 pub struct Http2Connection {
@@ -54,23 +53,13 @@ impl Idle for Http2Connection {
     }
 }
 
-impl From<client::Failure> for Failure {
-    fn from(failure: client::Failure) -> Self {
-        match failure {
-            client::Failure::Unprocessed => Self::Unprocessed,
-            client::Failure::Broken => Self::Broken,
-        }
-    }
-}
-
 impl Proxy {
     pub(super) async fn forward_http2(
         &'static self,
         request: &Request<'_>,
         rest: &str,
         mut exchange: Exchange<'_, impl Transport>,
-        scratch: &Scratch,
-        metrics: &Metrics,
+        Forwarding { scratch, metrics, trace }: Forwarding<'_>,
     ) -> Result<Sent, Failure> {
         let (mut pooled, mut is_first_try) = (self.http2_pool.take(), true);
         let (mut call, head) = loop {
@@ -89,13 +78,14 @@ impl Proxy {
             match call.receive_head(&mut exchange).await {
                 Ok(head) => break (call, head),
                 Err(Failure::Unprocessed) if is_first_try && request.body_len() == Some(0) => {}
-                Err(Failure::Closed | Failure::Broken) if is_reused && may_repeat(request) => {}
+                Err(failure) if failure.may_be_stale() && is_reused && may_repeat(request) => {}
                 Err(failure) => return Err(failure),
             }
             is_first_try = false;
         };
+        trace.stop_clock();
         if !may_keep(head.size()) {
-            return Err(Failure::Busy(metrics::Event::RefusedLongHead).for_client(&mut exchange));
+            return Err(Failure::NoMemory.for_client(&mut exchange));
         }
         // gRPC needs a response that is only a head to stay one.
         let is_empty = call.connection.client.has_ended() && request.method() != "HEAD";

@@ -4,7 +4,8 @@ use alloc::vec::Vec;
 use core::{future::poll_fn, task::Poll};
 
 use pinnace_http::{
-    Body, Exchange, Request, Response, Sent, Transport, forward,
+    Body, Exchange, Request, Response, Sent, Transport,
+    forward::{self, BadResponse},
     http1::client::{self, ResponseDecoder, ResponseHead},
 };
 use pinnace_runtime::{
@@ -12,11 +13,8 @@ use pinnace_runtime::{
     net::TcpStream,
 };
 
-use super::upstream::{Failure, UpstreamCall};
-use crate::{
-    metrics::Event,
-    scratch::{SCRATCH_LEN, Scratch},
-};
+use super::{failure::Failure, upstream::UpstreamCall};
+use crate::scratch::{SCRATCH_LEN, Scratch};
 
 /// A head of up to this length is passed on even when memory is short.
 const SHORT_HEAD_LEN: usize = 1 << 10;
@@ -72,9 +70,9 @@ pub async fn forward_head<'a, T: Transport>(
         if let Some(begun) = begun.flatten() {
             return Ok(begun);
         }
-        exchange = unanswered.ok_or(Failure::Broken)?;
+        exchange = unanswered.ok_or(BadResponse::Status)?;
         if !may_keep(len) {
-            return Err(Failure::Busy(Event::RefusedLongHead).for_client(&mut exchange));
+            return Err(Failure::NoMemory.for_client(&mut exchange));
         }
         partial = if is_complete { Vec::new() } else { input.to_vec() };
     }

@@ -3,15 +3,15 @@
 use alloc::vec::Vec;
 use core::{
     future::poll_fn,
-    net::SocketAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
+use pinnace_abi::connector::Grant;
 use pinnace_http::{
     Error, Exchange, Request, Transport,
-    forward::{self, BadResponse, ForwardedRequest},
+    forward::{self, ForwardedRequest},
     http1::client::{self, Framing, chunk_size_line},
 };
 use pinnace_runtime::{
@@ -19,7 +19,8 @@ use pinnace_runtime::{
     time::{self, Sleep},
 };
 
-use crate::{metrics::Event, scratch::Scratch};
+use super::failure::Failure;
+use crate::scratch::Scratch;
 
 /// The most bytes of a request's body that are forwarded at once.
 const MAX_CHUNK: u16 = 16_000;
@@ -29,58 +30,15 @@ const SIZE_LINE_LEN: usize = 6;
 const CHUNK_OVERHEAD: usize = SIZE_LINE_LEN + 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Why a request could not be forwarded.
-pub enum Failure {
-    /// Reading from the client or writing to it failed.
-    Client(Error),
-    /// The upstream closed the connection.
-    Closed,
-    /// The upstream cannot be reached, was reset, or broke the protocol.
-    Broken,
-    /// The upstream has said that it did not process the request.
-    Unprocessed,
-    /// The upstream was silent for too long.
-    TimedOut,
-    /// The proxy has no port or no memory for the request.
-    Busy(Event),
-}
-
-impl Failure {
-    /// Tells the client to try again, if the failure is that the proxy is busy.
-    pub fn for_client(self, client: &mut Exchange<'_, impl Transport>) -> Self {
-        if matches!(self, Self::Busy(_)) {
-            client.refuse_as_busy();
+pub async fn connect(address: Grant<'_>, timeout: Duration) -> Result<TcpStream, Failure> {
+    let connecting = async {
+        match address {
+            Grant::Tcp(address) => TcpStream::connect(address).await,
+            Grant::Unix(path) => TcpStream::connect_unix(path).await,
         }
-        self
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Client(error)
-    }
-}
-
-impl From<BadResponse> for Failure {
-    fn from(_: BadResponse) -> Self {
-        Self::Broken
-    }
-}
-
-impl From<net::Error> for Failure {
-    fn from(error: net::Error) -> Self {
-        match error {
-            net::Error::TimedOut => Self::TimedOut,
-            net::Error::Exhausted => Self::Busy(Event::RefusedUpstreamConnection),
-            _ => Self::Broken,
-        }
-    }
-}
-
-pub async fn connect(address: Option<SocketAddr>, timeout: Duration) -> Result<TcpStream, Failure> {
-    let connecting = TcpStream::connect(address.ok_or(Failure::Broken)?);
+    };
     let connected = time::timeout(timeout.min(CONNECT_TIMEOUT), connecting).await;
-    let mut stream = connected.ok_or(Failure::TimedOut)??;
+    let mut stream = connected.unwrap_or(Err(net::Error::TimedOut)).map_err(Failure::Connect)?;
     stream.follow_window();
     stream.set_close_mode(CloseMode::ResetOnInput);
     Ok(stream)

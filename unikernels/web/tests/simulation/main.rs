@@ -7,6 +7,7 @@
 #![cfg(test)]
 
 mod crowds;
+mod error_log;
 mod harness;
 mod http2;
 mod http2_crowds;

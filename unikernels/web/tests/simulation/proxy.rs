@@ -1,8 +1,6 @@
 //! What the reverse proxy forwards, which connections it reuses, and how it reports failures.
 
-use crate::harness::{
-    Connection, End, MARGIN, OK, Project, Upstream, join, pattern, seconds, simulate,
-};
+use crate::harness::{Connection, End, MARGIN, OK, Upstream, join, pattern, seconds, simulate};
 
 const SETTINGS: &str = r#"
 [https]
@@ -92,20 +90,6 @@ fn a_path_that_an_upstream_could_read_differently_is_not_forwarded() {
             assert_eq!(Connection::http().await.get(path).await.status, 400, "{path}");
         }
         assert!(listener.try_accept().await.is_none());
-    });
-}
-
-#[test]
-fn localhost_is_reached_only_through_the_switchs_alias() {
-    let settings = "route = [{ proxy = 'http://localhost:3000' }]";
-    simulate(settings, async |_| {
-        let mut listener = Upstream::listen();
-        assert_eq!(Connection::http().await.get("/").await.status, 502);
-        assert!(listener.try_accept().await.is_none());
-    });
-    Project::new(settings).argument("host=10.0.0.1").simulate(async |_| {
-        let mut client = Connection::http().await;
-        respond(&mut Upstream::listen().accept_get(&mut client, "/").await, &mut client).await;
     });
 }
 

@@ -24,6 +24,8 @@ pub fn run() {
             );
         }
         build(&bed, &format!("{count} pages of 2 KB"));
+        bed.write("site/0/1.html", "changed ".repeat(250));
+        build(&bed, "again, with one changed");
     }
     for mib in [256, 2048] {
         let bed = Testbed::new();
@@ -37,6 +39,7 @@ fn build(bed: &Testbed, what: &str) {
     let mut time = bed.command("time -o peak -f %M");
     let status = time
         .arg(target_path("release/pinnace"))
+        .env("XDG_CACHE_HOME", bed.path("cache"))
         .args(["build", "site", "-o", "site.img"])
         .output()
         .unwrap()

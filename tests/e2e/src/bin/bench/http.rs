@@ -80,24 +80,28 @@ pub fn secure() {
 
 /// The upstream is another nginx, whose time is not counted.
 pub fn proxied() {
+    proxied_to("10.0.0.1:3000", "proxied");
+    proxied_to("127.0.0.1:3000", "proxied to the host,");
+}
+
+fn proxied_to(upstream: &str, title: &str) {
     let bed = bed();
-    let _upstream = bed.start(&nginx(&bed, "10.0.0.1:3000"));
+    let _upstream = bed.start(&nginx(&bed, upstream));
     let nginx = bed.start(&bed.nginx(
-        "upstream app { server 10.0.0.1:3000; keepalive 256; keepalive_requests 1000000000; }
+        &"upstream app { server UPSTREAM; keepalive 256; keepalive_requests 1000000000; }
          server { listen 127.0.0.1:8000; location / {
              proxy_pass http://app; proxy_http_version 1.1; proxy_max_temp_file_size 0; proxy_buffers 8 16k;
              proxy_set_header Connection ''; proxy_set_header X-Forwarded-For $remote_addr;
-             proxy_set_header X-Forwarded-Host $host; proxy_set_header X-Forwarded-Proto $scheme; } }",
+             proxy_set_header X-Forwarded-Host $host; proxy_set_header X-Forwarded-Proto $scheme; } }".replace("UPSTREAM", upstream),
     ));
-    bed.write("front/pinnace.toml", "[[route]]\nproxy = \"http://10.0.0.1:3000\"\n");
-    let pinnace = bed.serve(&format!("front {TAP_FLAGS}"));
-    Server::new("the upstream", &bed, &[], "10.0.0.1:3000");
+    let pinnace = bed.serve(&format!("--proxy {upstream} {TAP_FLAGS}"));
+    Server::new("the upstream", &bed, &[], upstream);
     let servers = [
         Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
         Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
     ];
-    compare("proxied keep-alive", "requests", &servers, keep_alive);
-    compare("proxied downloads", "GB", &servers, |it| gigabytes(it, "http"));
+    compare(&format!("{title} keep-alive"), "requests", &servers, keep_alive);
+    compare(&format!("{title} downloads"), "GB", &servers, |it| gigabytes(it, "http"));
 }
 
 pub fn kvm() {
