@@ -40,7 +40,11 @@ pub enum Command {
     },
     /// Share a NIC and its address between images, VMs and the host; needs root
     Switch(crate::switch::SwitchArguments),
-    /// Show a switch's endpoints, rules and counters
+    /// Have a running command take its image or folder anew, and wait for the result
+    Reload(Target),
+    /// Put back the image file that served before the current one, and reload
+    Rollback(Target),
+    /// Show the running images, and a switch's endpoints, rules and counters
     Status {
         /// The switch's socket
         #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
@@ -86,8 +90,18 @@ pub struct RunArguments {
     /// Forward requests to this port, URL or unix:PATH, as a route for / would
     #[arg(long, value_name = "UPSTREAM", value_parser = upstream, help_heading = "Packing a folder")]
     pub proxy: Option<String>,
+    /// Serve the folder's changes as they are saved
+    #[arg(long, help_heading = "Packing a folder")]
+    pub watch: bool,
     #[command(flatten)]
     pub links: LinkFlag,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The image's name, its file or folder, or the ID of the process [default: the only one that runs]
+    #[arg(value_name = "NAME|PATH|PID")]
+    pub image: Option<String>,
 }
 
 /// Makes a port or an address the URL that a route would have, and checks it.

@@ -23,6 +23,10 @@ pub enum Error {
         "{0:?} has a config.ml, so it is a MirageOS project; build it with `pinnace build FOLDER -o app.spt` and run that, or add a pinnace.toml to serve its files"
     )]
     UnbuiltMirageProject(PathBuf),
+    #[error("cannot watch the folder: {0}; raise the sysctl fs.inotify.max_user_instances")]
+    Watch(io::Error),
+    #[error(transparent)]
+    Reload(#[from] crate::reload::Error),
     #[error(transparent)]
     Build(#[from] pinnace_build::Error),
     #[error(transparent)]

@@ -13,6 +13,7 @@ use crate::say;
 #[derive(Serialize)]
 struct Report<'a> {
     manifest: &'a Manifest,
+    hash: String,
     sizes: Sizes,
     files: Vec<File>,
 }
@@ -35,10 +36,12 @@ struct File {
 }
 
 pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
-    let image = match open_image(path)? {
+    let image = open_image(path)?;
+    let hash = image.hash().map_err(|error| Error::Open(path.into(), error))?;
+    let image = match image {
         AnyImage::Pinnace(image) => image,
-        AnyImage::Solo5(image) => {
-            show_solo5(&image, Size::of(path), json);
+        AnyImage::Solo5(image, _) => {
+            show_solo5(&image, &hash, Size::of(path), json);
             return Ok(());
         }
     };
@@ -63,7 +66,7 @@ pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
     let extent = &image.archive.file;
     let sizes =
         Sizes { image: extent.end, unikernel: extent.start, site: extent.end - extent.start };
-    let report = Report { manifest: &image.manifest, sizes, files: files.collect() };
+    let report = Report { manifest: &image.manifest, hash, sizes, files: files.collect() };
     if json {
         say!(stdout, "{:#}", serde_json::json!(report));
     } else {
@@ -72,23 +75,29 @@ pub fn inspect(path: &Path, json: bool) -> Result<(), Error> {
     Ok(())
 }
 
-fn show_solo5(solo5::Image { target, devices, .. }: &solo5::Image, size: Size, json: bool) {
+fn show_solo5(
+    solo5::Image { target, devices, .. }: &solo5::Image,
+    hash: &str,
+    size: Size,
+    json: bool,
+) {
     let abi = solo5::ABI_VERSION;
     if json {
         let manifest = serde_json::json!({ "target": target, "abi": abi, "devices": devices });
         return say!(
             stdout,
             "{:#}",
-            serde_json::json!({ "solo5": manifest, "sizes": { "image": size.0 } })
+            serde_json::json!({ "solo5": manifest, "hash": hash, "sizes": { "image": size.0 } })
         );
     }
     say!(stdout, "{:24} Solo5 {target}, ABI {abi}\n{:24} {size}", "target", "size");
+    say!(stdout, "{:24} {hash}", "hash");
     for solo5::Device { name, kind, .. } in devices {
         say!(stdout, "{:24} {name}", format!("{kind} device"));
     }
 }
 
-fn show(Report { manifest, sizes, files }: &Report<'_>) {
+fn show(Report { manifest, hash, sizes, files }: &Report<'_>) {
     let description = &manifest.description;
     let row = |name: &str, value: String| {
         say!(
@@ -99,6 +108,7 @@ fn show(Report { manifest, sizes, files }: &Report<'_>) {
         )
     };
     row("name", description.name.clone());
+    row("hash", hash.clone());
     row("unikernel", description.unikernel.clone());
     row("versions", format!("image format {}, guest ABI {}", manifest.format, manifest.abi));
     row(

@@ -13,10 +13,12 @@ mod new;
 mod nic;
 mod progress;
 mod project;
+mod reload;
 mod run;
 mod settings;
 mod status;
 mod switch;
+mod watch;
 
 use std::{env, process::ExitCode};
 
@@ -52,6 +54,10 @@ fn main() -> ExitCode {
         Command::Switch(arguments) => switch::run(arguments).map(|()| 0),
         Command::Status { socket, json, confirm } => {
             status::run(&socket, json, confirm).map(|()| 0)
+        }
+        Command::Reload(it) => reload::reload(it.image.as_deref()).map(|()| 0).map_err(Error::from),
+        Command::Rollback(it) => {
+            reload::rollback(it.image.as_deref()).map(|()| 0).map_err(Error::from)
         }
         Command::Run(arguments) => run::run(&arguments),
     };

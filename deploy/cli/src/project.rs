@@ -119,11 +119,6 @@ impl Project {
         })
     }
 
-    /// The certificates that the settings name. The rest is freed, since a run lasts long.
-    pub fn into_certificates(self) -> Vec<CertificateSource> {
-        self.certificates
-    }
-
     fn check_files(&self) -> Result<(), Error> {
         let (Config { http, routes, .. }, settings) = (&self.settings.service, &self.settings);
         if http

@@ -2,8 +2,9 @@
 
 use std::{fmt::Display, path::Path};
 
-use pinnace_attach::{EndpointStatus, UplinkStatus};
-use pinnace_tender::{Mac, printable};
+use jiff::Timestamp;
+use pinnace_attach::{DEFAULT_SOCKET, EndpointStatus, UplinkStatus};
+use pinnace_tender::{Mac, Running, Status, printable};
 
 use crate::{Error, say};
 
@@ -22,13 +23,50 @@ pub fn run(socket: &Path, json: bool, confirm: bool) -> Result<(), Error> {
         pinnace_attach::confirm(socket)?;
         say!(stderr, "Confirmed, so the switch keeps running");
     }
-    let status = pinnace_attach::status(socket)?;
+    // Where /proc is missing there is still the switch to show.
+    let images = Running::all().unwrap_or_default();
+    let uplinks = match pinnace_attach::status(socket) {
+        Err(pinnace_attach::Error::Absent(_)) if !images.is_empty() && socket == DEFAULT_SOCKET => {
+            Vec::new()
+        }
+        status => status?.uplinks,
+    };
     if json {
-        say!(stdout, "{:#}", serde_json::json!(status));
+        let images = images.iter().map(|it| {
+            let mut image = serde_json::json!(it.status);
+            (image["pid"], image["uid"]) = (it.pid().into(), it.uid().into());
+            image
+        });
+        say!(
+            stdout,
+            "{:#}",
+            serde_json::json!({ "uplinks": uplinks, "images": Vec::from_iter(images) })
+        );
     } else {
-        status.uplinks.iter().for_each(show_uplink);
+        uplinks.iter().for_each(show_uplink);
+        images.iter().for_each(show_image);
     }
     Ok(())
+}
+
+fn show_image(image: &Running) {
+    let Status { name, hash, path, guests, draining, reloads, failed_reloads, restarts, .. } =
+        &image.status;
+    let row =
+        |label: &str, value: &str| say!(stdout, "  {label:10} {}", printable(value.as_bytes()));
+    let name = printable(name.as_bytes());
+    say!(stdout, "Image {name} (user {}, process {})", image.uid(), image.pid());
+    path.iter().for_each(|path| row("source", path));
+    row("hash", hash);
+    let started =
+        image.status.start_time.try_into().ok().and_then(|it| Timestamp::from_second(it).ok());
+    row("started", &started.unwrap_or_default().to_string());
+    image.status.previous_hash.iter().for_each(|hash| row("previous", hash));
+    row("guests", &format!("{guests} serving, {draining} draining"));
+    row(
+        "history",
+        &format!("{reloads} reloads, {failed_reloads} failed reloads, {restarts} restarts"),
+    );
 }
 
 fn list(items: impl IntoIterator<Item: Display>) -> String {

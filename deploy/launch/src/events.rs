@@ -18,6 +18,19 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         }
         Event::ServingMetrics(address) => say!(stdout, "Metrics at http://{address}/metrics"),
         Event::Reloaded => say!(stderr, "Reloaded the certificates"),
+        Event::Replaced(name, hash) => say!(stderr, "Now serving {name}, hash {hash}"),
+        Event::Unchanged => say!(stderr, "Nothing has changed"),
+        Event::ReloadFailed(why) => {
+            say!(stderr, "error: the reload has failed, and the old image stays: {why}")
+        }
+        Event::ReplacedGuestCut(grace) => say!(
+            stderr,
+            "warning: the replaced guest had not finished after {} s, so its open connections were reset",
+            grace.as_secs_f32()
+        ),
+        Event::Restarting(delay) => {
+            say!(stderr, "Starting the guest again in {} s", delay.as_secs_f32())
+        }
         Event::PortNotForwarded(port) if Some(port) == *metrics_port => say!(
             stderr,
             "note: the metrics port {port} is not forwarded to the guest; add --port tcp:{port}:ADDRESS for your Prometheus, or use --metrics"

@@ -74,7 +74,10 @@ pub struct Run {
     /// The guest's Ethernet address [default: the NIC's, or derived from the TAP's]
     #[arg(long)]
     pub mac: Option<Mac>,
-    /// How long open connections may take after SIGTERM or Ctrl-C
+    /// Start a guest that dies again, after a delay that grows if it keeps dying
+    #[arg(long, overrides_with = "restart")]
+    pub restart: bool,
+    /// How long open connections may take after SIGTERM, Ctrl-C or a reload
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_GRACE)]
     pub grace: u32,
     /// Serve the guest's metrics for Prometheus on the host; further replicas take the next ports

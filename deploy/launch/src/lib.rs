@@ -11,11 +11,11 @@
 //! A run queues what it prints, so a program calls [`output::finish`] before it exits.
 //!
 //! ```no_run
-//! use pinnace_launch::{Error, Launch, Run, Trust, open_image};
+//! use pinnace_launch::{Error, Launch, Run, open_image};
 //!
 //! fn run(flags: &Run) -> Result<u8, Error> {
 //!     let launch = Launch::new(flags)?;
-//!     launch.run(open_image("site.img".as_ref())?, Trust::FlagsAlone)
+//!     launch.run(open_image("site.img".as_ref())?, None)
 //! }
 //! ```
 
@@ -35,6 +35,6 @@ pub mod solo5;
 
 pub use error::Error;
 pub use flags::{MAX_MEMORY_MIB, Run, address, check_addresses, local_address};
-pub use open::{AnyImage, open, open_image};
+pub use open::{AnyImage, open, open_image, read_image};
 pub use pinnace_output as output;
-pub use run::{Launch, Trust};
+pub use run::{Folder, Launch};

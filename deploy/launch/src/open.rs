@@ -1,6 +1,6 @@
 //! Opens an image of either kind.
 
-use std::{fs::File, path::Path};
+use std::{fs::File, io, path::Path};
 
 use pinnace_image::{Image, solo5};
 
@@ -10,8 +10,8 @@ use crate::Error;
 pub enum AnyImage {
     /// A Pinnace image.
     Pinnace(Box<Image>),
-    /// A Solo5 image.
-    Solo5(solo5::Image),
+    /// A Solo5 image, and its file.
+    Solo5(solo5::Image, File),
 }
 
 /// Opens a regular file.
@@ -28,9 +28,32 @@ pub fn open(path: &Path) -> Result<File, Error> {
 
 /// Opens an image of either kind, and checks it.
 pub fn open_image(path: &Path) -> Result<AnyImage, Error> {
-    let (file, failed) = (open(path)?, |error| Error::Image(path.into(), error));
+    read_image(open(path)?, path)
+}
+
+/// Reads an image of either kind from the file that is called `path`, and checks it.
+pub fn read_image(file: File, path: &Path) -> Result<AnyImage, Error> {
+    let failed = |error| Error::Image(path.into(), error);
     Ok(match solo5::Image::open(&file).map_err(failed)? {
-        Some(image) => AnyImage::Solo5(image),
+        Some(image) => AnyImage::Solo5(image, file),
         None => AnyImage::Pinnace(Image::open(file).map_err(failed)?.into()),
     })
+}
+
+impl AnyImage {
+    /// The file that the image was read from.
+    pub fn into_file(self) -> File {
+        match self {
+            Self::Pinnace(image) => image.file,
+            Self::Solo5(_, file) => file,
+        }
+    }
+
+    /// The hash that `pinnace status` shows for the image.
+    pub fn hash(&self) -> io::Result<String> {
+        match self {
+            Self::Pinnace(image) => image.hash(),
+            Self::Solo5(_, file) => solo5::hash(file),
+        }
+    }
 }

@@ -4,13 +4,16 @@ mod native;
 mod solo5;
 
 use std::{
+    fs::File,
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{self, Path, PathBuf},
+    time::Duration,
 };
 
 use pinnace_image::Description;
 use pinnace_tender::{
-    Address, Addressing, Event, Network, PublishedPort, SwitchOptions, TicketKeyReceiver,
+    Address, Addressing, Event, Guest, Mac, Network, PublishedPort, RunOptions, Source,
+    SwitchOptions, Watcher,
 };
 
 use crate::{
@@ -19,6 +22,7 @@ use crate::{
     environment,
     events::show,
     flags::{HttpsFlags, Net, Run, SwitchFlags, check_addresses},
+    open_image, read_image,
 };
 
 /// The flags of one run, checked against each other.
@@ -31,13 +35,13 @@ pub struct Launch<'a> {
     pub certificates: Vec<CertificateSource>,
 }
 
-/// What decides which of the host's files and sockets a guest gets.
-pub enum Trust {
-    /// The flags alone do, since an image file may have come from anywhere.
-    FlagsAlone,
-    /// The image has just been packed from the user's folder, so its settings count too. They name
-    /// these certificates, which are used if the flags name none.
-    Settings(Vec<CertificateSource>),
+/// A folder that the image has been packed from. Its settings are the user's own, so the guest gets the
+/// certificates and the upstreams that they name. An image file gets only what the flags name.
+pub struct Folder<'a> {
+    /// Packs the folder anew.
+    pub pack: &'a dyn Fn() -> Result<File, String>,
+    /// For `--watch`, what reports changes in the folder.
+    pub watcher: Option<Box<dyn Watcher>>,
 }
 
 impl<'a> Launch<'a> {
@@ -59,25 +63,91 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// Runs the image to its end, and returns its exit status.
-    pub fn run(self, image: AnyImage, trust: Trust) -> Result<u8, Error> {
+    /// Runs the image, and those that replace it, to their end. Returns the exit status.
+    pub fn run(self, image: AnyImage, folder: Option<Folder<'_>>) -> Result<u8, Error> {
         pinnace_output::start();
-        let is_trusted = matches!(trust, Trust::Settings(_));
-        let certificates = match trust {
-            Trust::Settings(named) if self.certificates.is_empty() => named,
-            _ => self.certificates,
+        let (pack, watcher) = folder.map(|it| (it.pack, it.watcher)).unzip();
+        let (arguments, source) = (self.arguments, FlagSource { launch: self, pack });
+        let options = RunOptions {
+            replicas: arguments.switch_flags.replicas.unwrap_or(1),
+            restarts: arguments.restart,
+            grace: Duration::from_secs(arguments.grace.into()),
+            metrics: arguments.metrics,
+            // During a change-over, two commands of one group run with the same flags.
+            shares_metrics: arguments.switch_flags.group.is_some(),
+            path: arguments.source.as_ref().and_then(|it| path::absolute(it).ok()),
         };
+        let guest = source.apply_flags(image, source.launch.environment.clone())?;
+        Ok(pinnace_tender::run(guest, &options, &source, watcher.flatten())?)
+    }
+}
+
+/// Gives the tender each image with the flags applied to it.
+struct FlagSource<'a> {
+    launch: Launch<'a>,
+    pack: Option<&'a dyn Fn() -> Result<File, String>>,
+}
+
+impl FlagSource<'_> {
+    fn path(&self) -> &Path {
+        self.launch.arguments.source.as_deref().unwrap_or(Path::new(""))
+    }
+
+    fn apply_flags(&self, image: AnyImage, environment: Vec<u8>) -> Result<Guest, Error> {
+        let Launch { arguments, attached, certificates, .. } = &self.launch;
+        let (attached, folder) = (attached.clone(), self.pack.map(|_| self.path()));
         match image {
-            AnyImage::Pinnace(image) => native::run(
-                self.arguments,
-                *image,
-                self.attached,
-                self.environment,
-                certificates,
-                is_trusted,
-            ),
-            AnyImage::Solo5(image) => solo5::run(self.arguments, image, self.attached),
+            AnyImage::Pinnace(image) => {
+                native::prepare(arguments, image, attached, environment, certificates, folder)
+            }
+            AnyImage::Solo5(image, file) => solo5::prepare(arguments, image, file, attached),
         }
+    }
+}
+
+impl Source for FlagSource<'_> {
+    fn fetch(&self) -> Result<File, String> {
+        if let Some(pack) = self.pack {
+            return pack();
+        }
+        let image = open_image(self.path()).map_err(|error| error.to_string())?;
+        // A guest that serves is not given up for one whose files are damaged.
+        if let AnyImage::Pinnace(image) = &image {
+            image.check_archive().map_err(|it| Error::Image(self.path().into(), it).to_string())?;
+        }
+        Ok(image.into_file())
+    }
+
+    fn environment(&self) -> Result<Vec<u8>, String> {
+        let Run { env_file, env, .. } = self.launch.arguments;
+        // A pipe can be read only once.
+        if env_file.iter().any(|path| path.metadata().is_ok_and(|it| !it.is_file())) {
+            return Ok(self.launch.environment.clone());
+        }
+        environment::encode(env_file, env).map_err(|error| error.to_string())
+    }
+
+    fn prepare(&self, file: File, environment: Vec<u8>) -> Result<Guest, String> {
+        let guest = read_image(file, self.path()).and_then(|it| self.apply_flags(it, environment));
+        guest.map_err(|error| error.to_string())
+    }
+
+    fn show(&self, event: Event<'_>, description: &Description, replica: u8) {
+        // Only the first replica prints the events that are the same for all.
+        let is_own = matches!(
+            event,
+            Event::Console(_)
+                | Event::ErrorLog(_)
+                | Event::Counter(..)
+                | Event::ReplacedGuestCut(_)
+        );
+        if is_own || replica == 0 {
+            show(event, description);
+        }
+    }
+
+    fn report(&self, error: pinnace_tender::Error) -> u8 {
+        Error::from(error).report()
     }
 }
 
@@ -110,9 +180,17 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
     }
     Ok(match &arguments.net[..] {
         [Net::Switch(socket)] => {
-            let group = group
-                .clone()
-                .or_else(|| replicas.map(|_| format!("replicas-{}", std::process::id())));
+            let random: [u8; 6] = pinnace_sandbox::random()
+                .map_err(|error| pinnace_tender::Error::Setup("join the switch", error))?;
+            // A guest shares its ports with the one that replaces it. Process IDs repeat among containers.
+            let (shares_ports, id) = (group.is_some() || replicas.is_some(), std::process::id());
+            let group = group.clone().or_else(|| {
+                let own =
+                    || format!("run-{id}-{:02x}{:02x}{:02x}", random[3], random[4], random[5]);
+                Some(replicas.map_or_else(own, |_| format!("replicas-{id}")))
+            });
+            // With the same MAC address, each guest gets the same lease.
+            let mac = addressing.mac.or(ip.contains(&Address::Dhcp).then(|| Mac::local(random)));
             let (socket, uplink, rules, grants) = (
                 socket.clone(),
                 uplink.clone(),
@@ -120,8 +198,16 @@ fn network(arguments: &Run) -> Result<Option<Network>, Error> {
                 grant.iter().filter_map(|it| it.alias).collect(),
             );
             Some(Network::Switch(
-                SwitchOptions { socket, uplink, name: String::new(), rules, group, grants },
-                addressing,
+                SwitchOptions {
+                    socket,
+                    uplink,
+                    name: String::new(),
+                    rules,
+                    group,
+                    shares_ports,
+                    grants,
+                },
+                Addressing { mac, ..addressing },
             ))
         }
         [] => None,
@@ -150,39 +236,6 @@ fn addressing(Run { ip, gateway, mac, .. }: &Run) -> Addressing {
 
 fn has_addressing(Run { ip, gateway, mac, .. }: &Run) -> bool {
     !ip.is_empty() || !gateway.is_empty() || mac.is_some()
-}
-
-/// Calls `run` with a replica's number, its source of ticket keys and an observer of events: once in
-/// this process, or with `--replicas` once in each replica's process.
-fn run_each_replica(
-    arguments: &Run,
-    description: &Description,
-    run: impl FnOnce(
-        u8,
-        Option<TicketKeyReceiver>,
-        &mut dyn FnMut(Event<'_>),
-    ) -> Result<u8, pinnace_tender::Error>,
-) -> Result<u8, Error> {
-    let Some(count @ 2..) = arguments.switch_flags.replicas else {
-        return Ok(run(0, None, &mut |event| show(event, description))?);
-    };
-    // Each forked replica takes its own copy of this.
-    let mut run = Some(run);
-    Ok(pinnace_tender::run_replicas(count, |number, ticket_keys| {
-        // Only the first replica prints the events that are the same for all.
-        let mut observer = |event: Event<'_>| match event {
-            Event::Console(_)
-            | Event::ErrorLog(_)
-            | Event::Counter(..)
-            | Event::ServingMetrics(_) => show(event, description),
-            _ if number == 0 => show(event, description),
-            _ => {}
-        };
-        run.take().map_or(1, |run| {
-            run(number, Some(ticket_keys), &mut observer)
-                .unwrap_or_else(|error| Error::from(error).report())
-        })
-    })?)
 }
 
 /// Checks the `--publish` flags against the image's ports, or supplies the defaults if there are

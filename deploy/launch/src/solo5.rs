@@ -83,8 +83,8 @@ pub fn run_as_solo5_tender(target: Target, mut words: Vec<OsString>) -> u8 {
 fn run_as(target: Target, tender: Tender, arguments: Vec<OsString>) -> Result<Ended, Error> {
     let path = Path::new(&tender.image);
     let image = match open_image(path) {
-        Ok(AnyImage::Solo5(image)) if image.target == target => image,
-        Ok(AnyImage::Solo5(image)) => return Err(Error::OtherTender(path.into(), image.target)),
+        Ok(AnyImage::Solo5(image, _)) if image.target == target => image,
+        Ok(AnyImage::Solo5(image, _)) => return Err(Error::OtherTender(path.into(), image.target)),
         Ok(AnyImage::Pinnace(_)) | Err(Error::Image(_, pinnace_image::Error::NotAnImage(_))) => {
             return Err(Error::NotSolo5(path.into()));
         }

@@ -3,7 +3,7 @@
 //! | For | Use |
 //! |---|---|
 //! | a link on a kernel interface | a [`Tap`] or [`Macvtap`] in a [`FrameLink`], or [`xdp::XdpLink`] |
-//! | a ring to another process | [`SharedRing`] and [`Bell`]; a [`Pump`] joins a ring to a TAP |
+//! | a ring to another process | [`SharedRing`] and [`Bell`] |
 //! | messages to another process | [`MessageSocket`], [`send_to`] and [`receive_from`] |
 //! | files in memory, and mappings | [`memfd`], [`sealed_memory`] and [`Mmap`] |
 //! | interfaces and routes, by netlink | [`Interface`], [`Route`], [`InterfaceMonitor`] and [`NetworkMonitor`] |
@@ -42,7 +42,6 @@ mod memory;
 mod message;
 mod monitor;
 mod netlink;
-mod pump;
 mod route;
 mod rule;
 #[allow(unsafe_code)]
@@ -66,7 +65,6 @@ pub use macvtap::Macvtap;
 pub use memory::{Mmap, SharedWords, executable_memfd, memfd, sealed_huge_pages, sealed_memory};
 pub use message::{MessageSocket, Received, Wait, receive_from, send_to};
 pub use monitor::{InterfaceMonitor, NetworkMonitor};
-pub use pump::{Pump, PumpError};
 pub use route::{Hop, Route};
 pub use rule::is_default_route_suppressed;
 pub use shared::{Bell, Lendable, SharedRing};

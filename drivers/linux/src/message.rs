@@ -9,7 +9,7 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    io::retry_on_intr,
+    io::{Errno, retry_on_intr},
     net::{
         self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
         SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
@@ -17,7 +17,7 @@ use rustix::{
     },
 };
 
-const MAX_DESCRIPTORS: usize = 3;
+const MAX_DESCRIPTORS: usize = 5;
 
 /// Whether a call blocks until it can send or receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +50,12 @@ impl MessageSocket {
         (kind == (AddressFamily::UNIX, SocketType::SEQPACKET)).then_some(Self(socket))
     }
 
+    /// Whether the peer has gone, and has left no message.
+    pub fn is_closed(&self) -> bool {
+        let peeked = net::recv(self, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
+        !matches!(peeked, Ok((1.., _)) | Err(Errno::AGAIN))
+    }
+
     /// Sends one message. A peer that has gone causes an error, and no `SIGPIPE`.
     pub fn send(&self, message: &[u8], wait: Wait) -> io::Result<()> {
         let flags = if wait == Wait::Yes { SendFlags::empty() } else { SendFlags::DONTWAIT };
@@ -72,6 +78,13 @@ impl MessageSocket {
             0 => Err(io::ErrorKind::TimedOut.into()),
             _ => Ok(()),
         }
+    }
+}
+
+/// Takes a socket that is known to be of this kind.
+impl From<OwnedFd> for MessageSocket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
     }
 }
 

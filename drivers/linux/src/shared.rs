@@ -73,7 +73,8 @@ impl Lendable {
         (len > 0).then(|| Mmap::read_only(file, offset, len)).transpose().map(Self)
     }
 
-    pub(crate) fn len(&self) -> usize {
+    /// The number of bytes that can be lent.
+    pub fn size(&self) -> usize {
         self.0.as_ref().map_or(0, Mmap::size)
     }
 
@@ -95,6 +96,11 @@ impl Bell {
     /// Makes a doorbell.
     pub fn new() -> io::Result<Self> {
         Ok(Self(Rc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)))
+    }
+
+    /// Takes a doorbell that a trusted process has sent.
+    pub fn adopt(eventfd: OwnedFd) -> Self {
+        Self(Rc::new(eventfd))
     }
 
     /// A descriptor that an untrusted process can wait on in place of the doorbell. With the

@@ -136,7 +136,7 @@ impl Tap {
     }
 
     /// Reads one frame straight into a ring, and returns its header and length.
-    pub(crate) fn read(&self, frame: Span<'_>) -> io::Result<(Tag, usize)> {
+    pub fn read(&self, frame: Span<'_>) -> io::Result<(Tag, usize)> {
         let mut header = Tag::default();
         let parts = parts([(header.as_mut_ptr(), header.len()), (frame.as_ptr(), frame.len())]);
         // SAFETY: both parts are valid for writing, and no reference points into the span.
@@ -145,7 +145,7 @@ impl Tap {
     }
 
     /// Writes one frame straight from a ring, and its loan straight from `lendable`.
-    pub(crate) fn write(&self, frame: Frame<'_>, lendable: &Lendable) -> io::Result<()> {
+    pub fn write(&self, frame: Frame<'_>, lendable: &Lendable) -> io::Result<()> {
         // The kernel gets a header of our own making, never the guest's bytes.
         let (mut header, count) =
             (frame.offload.to_virtio(), 2 + i32::from(!frame.loan.is_empty()));

@@ -37,6 +37,8 @@ mod signals;
 pub use filter::{Argument, Policy, base_policy, confine, trapping_filter, unix_client_policy};
 pub use notify::Notifier;
 pub use pages::{release_free_memory, release_setup_pages};
-pub use process::{Child, ExitStatus, close_all_except, descriptors_except, random};
+pub use process::{
+    Child, ExitStatus, close_all_except, close_own_except, descriptors_except, random,
+};
 pub use seccompiler::BpfProgram;
 pub use signals::{CallTimeout, InterruptTimer, Signals, prepare_for_writes};

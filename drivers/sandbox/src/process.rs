@@ -132,6 +132,18 @@ pub fn descriptors_except(kept: &[BorrowedFd<'_>]) -> Vec<[u32; 2]> {
 /// a file that is opened later, their numbers stay taken: each refers to an empty placeholder,
 /// `/memfd:pinnace-closed`, which cannot be written.
 pub fn close_all_except(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
+    close_where(kept, |flags| flags >= 0)
+}
+
+/// Like [`close_all_except`], but also keeps the descriptors that the program was started with, such
+/// as the standard streams.
+pub fn close_own_except(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
+    // The program sets this flag on all that it opens, and an exec has closed all that had it.
+    close_where(kept, |flags| flags == libc::FD_CLOEXEC)
+}
+
+/// Closes the descriptors whose flags `is_closed` accepts, apart from `kept`.
+fn close_where(kept: &[BorrowedFd<'_>], is_closed: fn(i32) -> bool) -> io::Result<()> {
     if !IS_CHILD.load(Ordering::Relaxed) {
         return Err(io::Error::other("only a forked child may close its descriptors"));
     }
@@ -145,7 +157,7 @@ pub fn close_all_except(kept: &[BorrowedFd<'_>]) -> io::Result<()> {
             // SAFETY: the first call only asks about the number. After the second, the number
             // is still open, so its owner can use and close it.
             let failed = unsafe {
-                libc::fcntl(number, libc::F_GETFD) >= 0
+                is_closed(libc::fcntl(number, libc::F_GETFD))
                     && libc::dup3(placeholder.as_raw_fd(), number, libc::O_CLOEXEC) < 0
             };
             if failed {

@@ -31,6 +31,12 @@ impl Signals {
         }
     }
 
+    /// In a forked child, lets signals have their usual effect again.
+    pub fn unblock() {
+        // SAFETY: zeroes are an empty set, which the call only reads.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut()) };
+    }
+
     /// The next pending signal, if there is one.
     pub fn next(&self) -> Option<i32> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];

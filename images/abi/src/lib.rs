@@ -238,6 +238,11 @@ pub enum ToGuest<'a> {
     /// The tender has read this many lines of the console in all that it could not print. Guests
     /// of version 1 do not know this message.
     LinesLost(u64),
+    /// Reset every connection, and exit. Guests of version 1 do not know this message.
+    Abort,
+    /// A guest of the same command takes this one's place, so the service stays healthy. Send
+    /// [`ToHost::Metrics`] once more before exiting. Guests of version 1 do not know this message.
+    Replaced,
 }
 
 /// The key with which replicas encrypt TLS session tickets during one period. A guest gets the keys

@@ -44,5 +44,6 @@ pub use cache::Cache;
 pub use compress::Effort;
 pub use error::Error;
 pub use image::{BootFormat, Build};
+pub use output::restore;
 pub use pack::Progress;
 pub use tree::{Links, Reason, Tree};

@@ -2,7 +2,11 @@
 
 use std::{
     fs::{File, Permissions},
-    os::unix::fs::PermissionsExt,
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{MetadataExt, PermissionsExt, fchown},
+    },
     path::Path,
 };
 
@@ -31,4 +35,20 @@ pub fn replace(
     write(&out)?;
     File::open(out.path()).and_then(|written| written.sync_all()).map_err(failed)?;
     out.persist(path).map(drop).map_err(|error| failed(error.error))
+}
+
+/// Replaces the file at `path` by a copy of `earlier`, with the same permissions and owner.
+pub fn restore(earlier: &File, path: &Path) -> Result<(), Error> {
+    replace(path, true, |out| {
+        let copy = || {
+            // Other processes may share this descriptor's position.
+            let mut earlier = File::open(format!("/proc/self/fd/{}", earlier.as_raw_fd()))?;
+            let metadata = earlier.metadata()?;
+            io::copy(&mut earlier, &mut out.as_file())?;
+            // Only root may give a file away.
+            let _ = fchown(out, Some(metadata.uid()), Some(metadata.gid()));
+            out.as_file().set_permissions(Permissions::from_mode(metadata.mode() & 0o777))
+        };
+        copy().map_err(|error| Error::Write(path.into(), error))
+    })
 }

@@ -2,6 +2,9 @@
 
 use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
 
+use pinnace_abi::archive::{self, Archive};
+use sha2::{Digest, Sha256};
+
 use crate::{
     Access, Error, Manifest, Program, Segment,
     elf::{Elf, ReadRange},
@@ -62,6 +65,14 @@ impl Image {
         }
     }
 
+    /// The SHA-256, in hexadecimal, of the file up to the end of the archive's index. That has a digest of
+    /// each of the site's files, so the hash covers them and yet is quick for a large site.
+    pub fn hash(&self) -> io::Result<String> {
+        let header = self.read_archive(archive::HEADER_LEN).map_err(io::Error::other)?;
+        let index_len = Archive::index_len(&header).min(self.archive.memory_len);
+        sha256(&self.file, self.archive.file.start + index_len)
+    }
+
     /// Reads the first `len` bytes of the archive, or all if it is shorter.
     pub fn read_archive(&self, len: u64) -> Result<Vec<u8>, Error> {
         let start = self.archive.file.start;
@@ -71,11 +82,24 @@ impl Image {
 
 /// The CRC-32 of a range of a file.
 pub(crate) fn crc32(file: &File, range: Range<u64>) -> io::Result<u32> {
-    let (mut crc, mut buffer) = (crc32fast::Hasher::new(), vec![0; 1 << 16]);
+    let mut crc = crc32fast::Hasher::new();
+    for_each_chunk(file, range, |chunk| crc.update(chunk))?;
+    Ok(crc.finalize())
+}
+
+/// The SHA-256 of the first `len` bytes of a file, in hexadecimal.
+pub(crate) fn sha256(file: &File, len: u64) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    for_each_chunk(file, 0..len, |chunk| hash.update(chunk))?;
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn for_each_chunk(file: &File, range: Range<u64>, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
     for offset in range.clone().step_by(buffer.len()) {
         buffer.truncate(usize::try_from(range.end - offset).unwrap_or(usize::MAX));
         file.read_exact_at(&mut buffer, offset)?;
-        crc.update(&buffer);
+        take(&buffer);
     }
-    Ok(crc.finalize())
+    Ok(())
 }

@@ -95,6 +95,11 @@ pub struct Image {
     manifest: Vec<u8>,
 }
 
+/// The SHA-256 of a Solo5 image's file, in hexadecimal.
+pub fn hash(file: &File) -> std::io::Result<String> {
+    crate::read::sha256(file, file.metadata()?.len())
+}
+
 impl Image {
     /// Reads and checks a Solo5 image. Returns `None` if the file has no Solo5 ABI note.
     pub fn open(file: &File) -> Result<Option<Self>, Error> {

@@ -23,7 +23,11 @@ impl Exporter {
     /// Listens without blocking. The caller waits until the descriptor is readable, and then calls
     /// [`answer`](Self::answer) until that returns false.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
-        let listener = TcpListener::bind(address)?;
+        Self::new(TcpListener::bind(address)?)
+    }
+
+    /// Like [`bind`](Self::bind), for a socket that listens already.
+    pub fn new(listener: TcpListener) -> io::Result<Self> {
         listener.set_nonblocking(true).map(|()| Self(listener))
     }
 

@@ -4,13 +4,13 @@
 //! is only an *agent*, which holds the connection to the switch and rejoins it after a restart.
 
 use std::{
-    io,
+    io, mem,
     os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
 
-use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent};
+use pinnace_attach::{self as attach, Attach, Membership, MembershipEvent, Rule};
 use pinnace_dma::{LinkInfo, Mac};
 use pinnace_linux::Waiter;
 use pinnace_sandbox::privileges::{self, CapabilitySet};
@@ -34,18 +34,34 @@ pub struct SwitchAttachment {
     pub membership: Membership,
     /// Whether the guest gets an address by DHCP.
     uses_dhcp: bool,
+    /// Whether other guests keep the ports when this command stops.
+    shares_ports: bool,
+    /// The ports that a guest on standby claims once it is ready.
+    unclaimed: Vec<Rule>,
+}
+
+/// When the switch begins to give a guest new clients.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    AtOnce,
+    /// When the supervisor says that the guest is ready.
+    Standby,
+    /// When the guest answers the switch's probe. This is for Solo5 guests, which also have no offloads.
+    Probed,
 }
 
 impl SwitchAttachment {
-    /// Joins the switch, and hands it the guest's network ring. A Solo5 guest has no offloads, and
-    /// may take a while to listen.
+    /// Joins the switch, and hands it the guest's network ring.
     pub fn join(
         options: &SwitchOptions,
         addressing: &Addressing,
         device: &RingDevice,
-        is_solo5: bool,
+        start: Start,
     ) -> Result<Self, Error> {
-        let SwitchOptions { socket, uplink, name, rules, group, grants } = options.clone();
+        let SwitchOptions { socket, uplink, name, mut rules, group, shares_ports, grants } =
+            options.clone();
+        let is_solo5 = start == Start::Probed;
+        let unclaimed = if start == Start::Standby { mem::take(&mut rules) } else { Vec::new() };
         let addresses = (!addressing.addresses.is_empty())
             .then(|| addressing.fixed().map(|net| net.addr()).collect());
         let request = Attach {
@@ -67,7 +83,8 @@ impl SwitchAttachment {
                 joined => break joined?,
             }
         };
-        Ok(Self { membership, uses_dhcp: addressing.addresses.contains(&Address::Dhcp) })
+        let uses_dhcp = addressing.addresses.contains(&Address::Dhcp);
+        Ok(Self { membership, uses_dhcp, shares_ports, unclaimed })
     }
 
     /// The guest's link properties and addresses. The switch supplies whatever `addressing` leaves
@@ -89,7 +106,7 @@ impl SwitchAttachment {
 
     /// The TCP ports that the switch forwards to the guest.
     pub fn tcp_ports(&self) -> Vec<u16> {
-        let rules = self.membership.request.rules.iter();
+        let rules = self.membership.request.rules.iter().chain(&self.unclaimed);
         rules.filter(|it| it.protocol == attach::Protocol::TCP).map(|it| it.port).collect()
     }
 
@@ -97,11 +114,21 @@ impl SwitchAttachment {
     /// to which the switch's doorbell is added.
     pub fn start_agent(self, device: &RingDevice, guest: &Waiter) -> io::Result<Helper> {
         guest.watch(&self.membership.connection().doorbell, 0)?;
-        let shares_ports = self.membership.request.group.is_some();
         Ok(Helper {
-            shares_ports,
+            shares_ports: self.shares_ports,
             ..Helper::start(|supervisor| self.run_agent(device, guest, supervisor))?
         })
+    }
+
+    fn claim_ports(&mut self) -> Result<(), attach::Error> {
+        for rule in mem::take(&mut self.unclaimed) {
+            match self.membership.order(&attach::Order::Claim(rule)) {
+                // The switch is restarting, so the port is claimed when the guest rejoins.
+                Err(attach::Error::Absent(_)) => self.membership.request.rules.push(rule),
+                claimed => claimed?,
+            }
+        }
+        Ok(())
     }
 
     /// The agent's main function.
@@ -138,6 +165,10 @@ impl SwitchAttachment {
             waiter.wait(self.membership.timeout(), drop)?;
             match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
                 Some(ToHelper::Finish) => return Ok(()),
+                Some(ToHelper::Accept) => {
+                    self.claim_ports()?;
+                    supervisor.send(&FromHelper::Accepting);
+                }
                 Some(ToHelper::Drain) => {
                     // This fails if the switch has gone, and then no new clients come anyway.
                     let _ = self.membership.order(&attach::Order::Leave);

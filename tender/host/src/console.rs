@@ -17,6 +17,7 @@ use crate::{
     event::Event,
     helper::ToHelper,
     policy,
+    readiness::Readiness,
     rings::CONSOLE_RING,
     text::{LineBuffer, printable},
 };
@@ -151,6 +152,7 @@ impl GuestConsole {
         &mut self,
         has_exited: bool,
         lines: &mut LineBuffer,
+        readiness: &mut Readiness,
         observer: &mut dyn FnMut(Event<'_>),
         to_helpers: impl Fn(&ToHelper<'_>),
     ) -> Result<(), Error> {
@@ -196,9 +198,13 @@ impl GuestConsole {
                 .map_err(|why| Error::Corrupt("control", why))?;
             let Some(record) = record else { break };
             match decode(record) {
-                Some(ToHost::Listening(port)) => endpoints.listening(port, observer),
+                Some(ToHost::Listening(port)) => {
+                    readiness.listening(port);
+                    endpoints.listening(port, observer)
+                }
                 Some(ToHost::AddressAdded(address)) => {
                     to_helpers(&ToHelper::Address(address));
+                    readiness.address_added(address);
                     endpoints.address_added(address, observer)
                 }
                 Some(ToHost::AddressRemoved(address)) => {

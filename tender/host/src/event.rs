@@ -1,6 +1,9 @@
 //! What the tender tells its caller while a guest runs, and when it ends.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use ipnet::IpNet;
 
@@ -45,6 +48,16 @@ pub enum Event<'a> {
     ServingMetrics(SocketAddr),
     /// The guest has started to use the keys that were read after SIGHUP.
     Reloaded,
+    /// A reload has replaced the guest by one of the image with this name and hash.
+    Replaced(&'a str, &'a str),
+    /// A reload has found nothing to change.
+    Unchanged,
+    /// A reload has failed, for this reason.
+    ReloadFailed(&'a str),
+    /// A guest that was replaced has not finished within this time.
+    ReplacedGuestCut(Duration),
+    /// A guest has died, and is started again after this time.
+    Restarting(Duration),
     /// The key reader has a warning.
     Warning(&'a str),
     /// The guest has been asked to finish.

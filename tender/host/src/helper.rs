@@ -2,19 +2,24 @@
 //!
 //! Every child of the supervisor apart from the guest is a helper. Each is forked by
 //! [`Helper::start`], confines itself, and runs until it receives [`ToHelper::Finish`].
+//!
+//! A helper that must outlive a guest is the manager's child instead. A supervisor
+//! [joins](Helper::join) it with a socket of its own, and then treats it like any other.
 
 use std::{
-    error, io,
+    error,
+    io::{self, Write},
     net::IpAddr,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
 use pinnace_abi::{MessagePart, decode};
 use pinnace_linux::{MessageSocket, Wait, Waiter};
-use pinnace_sandbox::{Child, Policy};
-use serde::{Deserialize, Serialize};
+use pinnace_sandbox::{Child, ExitStatus, Policy};
+use rustix::net::SendFlags;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::policy;
+use crate::{error::Error, policy};
 
 /// The length of the longest message on a [`HelperSocket`].
 pub const MAX_HELPER_MESSAGE: usize = 2048;
@@ -25,6 +30,8 @@ pub type HelperResult = Result<(), Box<dyn error::Error>>;
 /// A message from the supervisor to a helper.
 #[derive(Serialize, Deserialize)]
 pub enum ToHelper<'a> {
+    /// The guest listens, so give it new clients.
+    Accept,
     /// Take no new clients.
     Drain,
     /// Send every counter.
@@ -44,6 +51,8 @@ pub enum ToHelper<'a> {
 /// A message from a helper to the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum FromHelper<'a> {
+    /// A network helper has carried out [`ToHelper::Accept`].
+    Accepting,
     /// One counter, in answer to [`ToHelper::Report`].
     Counter(&'a str, u64),
     /// The helper is about to exit with this error.
@@ -56,6 +65,8 @@ pub enum FromHelper<'a> {
     Warning(&'a str),
     /// The key reader has read keys that the guest can start with.
     Checked,
+    /// The key reader has no new keys, for this reason.
+    NotReloaded(&'a str),
     /// A part of the keys for the guest.
     Secrets(#[serde(borrow)] MessagePart<'a>),
     /// A client wants the guest's metrics.
@@ -70,6 +81,33 @@ impl HelperSocket {
     /// Both ends of a new socket.
     pub fn pair() -> io::Result<(Self, Self)> {
         MessageSocket::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
+    /// Whether the other end has closed, and all its messages have been received.
+    pub fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Another descriptor for the same end.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.as_fd().try_clone_to_owned().map(Self::from)
+    }
+
+    /// Sends a message with descriptors, and waits for room if there is none.
+    pub fn send_descriptors(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let buffer = &mut [0; MAX_HELPER_MESSAGE];
+        let bytes = postcard::to_slice(message, buffer).map_err(io::Error::other)?;
+        pinnace_linux::send_to(self, None, bytes, descriptors, SendFlags::empty())
+    }
+
+    /// Receives the next message with its descriptors, or returns `None` if there is none yet.
+    pub fn receive_descriptors<T: DeserializeOwned>(&self) -> Option<(T, Vec<OwnedFd>)> {
+        let received = pinnace_linux::receive_from(self, MAX_HELPER_MESSAGE).ok()?;
+        Some((decode(&received.bytes)?, received.descriptors))
     }
 
     /// The longest prefix of `text` that fits in a message.
@@ -128,6 +166,12 @@ impl HelperSocket {
     }
 }
 
+impl From<OwnedFd> for HelperSocket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket.into())
+    }
+}
+
 impl AsFd for HelperSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
@@ -161,15 +205,17 @@ impl Role {
             ToHelper::Reload => self == Self::Keys,
             ToHelper::Metrics(_) | ToHelper::UncountedLines(_) => self == Self::Metrics,
             ToHelper::Report => matches!(self, Self::Network | Self::Connector),
-            ToHelper::Drain | ToHelper::Address(_) => self == Self::Network,
+            ToHelper::Accept | ToHelper::Drain => matches!(self, Self::Network | Self::Metrics),
+            ToHelper::Address(_) => self == Self::Network,
         }
     }
 }
 
-/// The supervisor's handle on a helper process. Dropping it kills the process.
+/// A handle on a helper. Dropping it kills the process, if that is a child.
 pub struct Helper {
-    pub child: Child,
     pub socket: HelperSocket,
+    /// `None` for a helper that has been joined.
+    pub child: Option<Child>,
     pub role: Role,
     /// Whether other guests take over the guest's ports when it drains.
     pub shares_ports: bool,
@@ -187,6 +233,44 @@ impl Helper {
                 1
             }
         })?;
-        Ok(Self { child, socket: ours, role: Role::Network, shares_ports: false })
+        Ok(Self { child: Some(child), socket: ours, role: Role::Network, shares_ports: false })
+    }
+
+    /// Forks a helper of the manager's. It prints its own error, since the manager reads nothing from it.
+    pub fn start_shared(main: impl FnOnce(&HelperSocket) -> HelperResult) -> io::Result<Self> {
+        Self::start(|manager| {
+            main(manager).inspect_err(|error| drop(writeln!(io::stderr(), "error: {error}")))
+        })
+    }
+
+    /// Joins the manager's helper that listens on `shared`. It gets `message`, with a new socket and
+    /// then `descriptors`.
+    pub fn join(
+        shared: HelperSocket,
+        role: Role,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<Self> {
+        let (ours, theirs) = HelperSocket::pair()?;
+        shared.send_descriptors(message, &[&[theirs.as_fd()], descriptors].concat())?;
+        Ok(Self { child: None, socket: ours, role, shares_ports: false })
+    }
+
+    /// How the helper has ended, if it has. One that was joined ends by closing its socket.
+    pub fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
+        match &self.child {
+            Some(child) => child.try_wait(),
+            None => Ok(self.socket.is_closed().then_some(ExitStatus::Exited(0))),
+        }
+    }
+
+    /// The error for a helper that has ended too soon.
+    pub fn failure(&self, status: ExitStatus) -> Error {
+        let how = match status {
+            _ if self.child.is_none() => "has ended".into(),
+            ExitStatus::Exited(status) => format!("exited with status {status}"),
+            ExitStatus::Killed(signal) => format!("was killed by signal {signal}"),
+        };
+        Error::Helper(format!("the {} {how}", self.role.name()))
     }
 }

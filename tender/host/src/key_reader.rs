@@ -84,7 +84,10 @@ fn read(secrets: &mut dyn Secrets, supervisor: &HelperSocket) -> HelperResult {
         match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
             Some(ToHelper::Finish) => return Ok(()),
             Some(ToHelper::Reload) => {
-                secrets.read(&mut warn).map_or_else(|why| warn(&why), hand_over)
+                let refuse = |why: String| {
+                    supervisor.send_blocking(&FromHelper::NotReloaded(HelperSocket::truncate(&why)))
+                };
+                secrets.read(&mut warn).map_or_else(refuse, hand_over)
             }
             _ => {}
         }

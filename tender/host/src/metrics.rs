@@ -1,9 +1,12 @@
-//! The helper process that serves a guest's metrics on the host. It fetches them through the
-//! supervisor and the control channel, so it works whatever network the guest is on.
+//! The helper process that serves guests' metrics on the host. The manager starts it, and each
+//! supervisor joins it. It fetches the metrics through the supervisors and their control channels, so
+//! it works whatever network the guests are on.
+
+mod totals;
 
 use std::{
-    mem,
-    net::SocketAddr,
+    io, mem,
+    net::TcpListener,
     os::fd::AsFd,
     time::{Duration, Instant},
 };
@@ -11,98 +14,183 @@ use std::{
 use pinnace_abi::MessagePart;
 use pinnace_linux::Waiter;
 use pinnace_metrics::exporter::Exporter;
+use serde::{Deserialize, Serialize};
 
+use self::totals::{Gauges, Totals};
 use crate::{
     console::DROPPED_LINES,
-    error::Error,
-    event::Event,
     helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
+    policy,
 };
 
 /// A guest's metrics are truncated to this many bytes.
 const MAX_TEXT: usize = 256 << 10;
-/// How long a client waits for the guest's metrics.
+/// How long a client waits for the guests' metrics.
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Listens on `address`, and starts the exporter.
-pub fn start(address: SocketAddr, observer: &mut dyn FnMut(Event<'_>)) -> Result<Helper, Error> {
-    let failed = |cause| Error::Metrics(address, cause);
-    let exporter = Exporter::bind(address).map_err(failed)?;
-    observer(Event::ServingMetrics(exporter.address().map_err(failed)?));
+/// A message on the socket that the manager has to the exporter.
+#[derive(Serialize, Deserialize)]
+enum ToExporter {
+    /// A supervisor's socket comes with this message.
+    Join,
+    /// The manager's own metrics.
+    Own(String),
+}
+
+pub fn start(listener: TcpListener) -> io::Result<Helper> {
+    let exporter = Exporter::new(listener)?;
     Ok(Helper {
         role: Role::Metrics,
-        ..Helper::start(|supervisor| export(&exporter, supervisor)).map_err(failed)?
+        ..Helper::start_shared(|manager| export(&exporter, manager))?
     })
 }
 
-/// The exporter's main function.
-fn export(exporter: &Exporter, supervisor: &HelperSocket) -> HelperResult {
+/// Joins the exporter that listens on `shared`.
+pub fn join(shared: HelperSocket) -> io::Result<Helper> {
+    Helper::join(shared, Role::Metrics, &ToExporter::Join, &[])
+}
+
+/// Has an exporter serve `text` after the guests' metrics.
+pub fn set_own(exporter: &Helper, text: String) {
+    exporter.socket.send(&ToExporter::Own(text));
+}
+
+/// The exporter's main function. It ends when the manager closes its socket.
+fn export(exporter: &Exporter, manager: &HelperSocket) -> HelperResult {
     let waiter = Waiter::new()?;
     waiter.watch(exporter, 0)?;
-    let allowed = supervisor.enter_sandbox(&waiter, &[exporter.as_fd()])?;
+    let allowed = manager.enter_sandbox(&waiter, &[exporter.as_fd()])?;
     rustix::thread::set_name(c"pinnace-metrics")?;
-    pinnace_sandbox::confine([allowed, exporter.policy()])?;
+    let shared = policy::shared_helper(manager.as_fd(), waiter.as_fd());
+    pinnace_sandbox::confine([allowed, shared, exporter.policy()])?;
     let mut scraper = Scraper {
-        supervisor,
+        manager,
         waiter: &waiter,
-        partial: Vec::new(),
-        uncounted_lines: 0,
-        is_finished: false,
+        guests: Vec::new(),
+        ended: Totals::default(),
+        own: String::new(),
     };
-    while !scraper.is_finished {
+    while !manager.is_closed() {
         let had_client = exporter.answer(|| scraper.scrape());
-        // An answer that comes too late is dropped here.
-        scraper.wait(had_client.then_some(Duration::ZERO));
+        scraper.wait(had_client.then_some(Duration::ZERO))?;
     }
     Ok(())
 }
 
-/// Adds `count` to the guest's own count of dropped lines, in its metrics `text`.
-fn add_dropped_lines(text: Vec<u8>, count: u64) -> Vec<u8> {
-    let name = format!("\npinnace_{DROPPED_LINES}_total ");
-    let added = || {
-        let (before, rest) = str::from_utf8(&text).ok()?.split_once(&name)?;
-        let (value, after) = rest.split_once('\n')?;
-        let sum = value.parse::<u64>().ok()?.saturating_add(count);
-        Some(format!("{before}{name}{sum}\n{after}").into_bytes())
-    };
-    (count > 0).then(added).flatten().unwrap_or(text)
-}
-
-/// Reassembles the guest's metrics from the supervisor's messages.
 struct Scraper<'a> {
-    supervisor: &'a HelperSocket,
+    manager: &'a HelperSocket,
     waiter: &'a Waiter,
-    partial: Vec<u8>,
-    uncounted_lines: u64,
-    is_finished: bool,
+    /// The guests that are running, oldest first.
+    guests: Vec<ScrapedGuest>,
+    /// The counters of the guests that have ended.
+    ended: Totals,
+    own: String,
 }
 
 impl Scraper<'_> {
-    /// Asks the guest for its metrics. Returns `None` if they do not come in time.
+    /// Asks the guests for their metrics. Returns `None` if the serving one's do not come in time.
     fn scrape(&mut self) -> Option<Vec<u8>> {
-        self.supervisor.send(&FromHelper::Scrape);
+        self.wait(Some(Duration::ZERO)).ok()?;
+        for guest in self.guests.iter_mut().filter(|it| it.state != State::Standby) {
+            guest.is_awaited = true;
+            guest.supervisor.send(&FromHelper::Scrape);
+        }
         let start = Instant::now();
-        loop {
-            let left = SCRAPE_TIMEOUT.checked_sub(start.elapsed()).filter(|_| !self.is_finished)?;
-            if let Some(text) = self.wait(Some(left)) {
-                return Some(add_dropped_lines(text, self.uncounted_lines));
+        while self.guests.iter().any(|it| it.is_awaited)
+            && let Some(left) = SCRAPE_TIMEOUT.checked_sub(start.elapsed())
+        {
+            self.wait(Some(left)).ok()?;
+        }
+        let mut totals = Totals::default();
+        // Gauges describe one guest: the one that gets new clients.
+        if let Some(serving) = self.guests.iter().max_by_key(|it| it.state) {
+            if serving.is_awaited {
+                return None;
             }
+            serving.add_to(&mut totals, Gauges::Keep);
+            let others = self.guests.iter().filter(|&it| !std::ptr::eq(it, serving));
+            others.for_each(|it| it.add_to(&mut totals, Gauges::Skip));
+        }
+        totals.add(&self.ended.to_string(), Gauges::Skip);
+        Some(format!("{totals}{}", self.own).into())
+    }
+
+    /// Waits for messages, and handles them.
+    fn wait(&mut self, limit: Option<Duration>) -> io::Result<()> {
+        self.waiter.wait(limit, drop)?;
+        while let Some((message, mut descriptors)) = self.manager.receive_descriptors() {
+            match (message, descriptors.pop()) {
+                (ToExporter::Join, Some(socket)) => {
+                    self.waiter.interrupt_on(&socket)?;
+                    self.guests.push(ScrapedGuest::new(socket.into()));
+                }
+                (ToExporter::Own(text), _) => self.own = text,
+                _ => {}
+            }
+        }
+        for guest in self.guests.extract_if(.., |it| !it.poll()) {
+            guest.add_to(&mut self.ended, Gauges::Skip);
+            self.waiter.forget(&guest.supervisor);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Standby,
+    Draining,
+    Active,
+}
+
+/// One guest's latest metrics, and the socket to its supervisor.
+struct ScrapedGuest {
+    supervisor: HelperSocket,
+    state: State,
+    is_awaited: bool,
+    partial: Vec<u8>,
+    latest: Vec<u8>,
+    uncounted_lines: u64,
+}
+
+impl ScrapedGuest {
+    fn new(supervisor: HelperSocket) -> Self {
+        Self {
+            supervisor,
+            state: State::Standby,
+            is_awaited: false,
+            partial: Vec::new(),
+            latest: Vec::new(),
+            uncounted_lines: 0,
         }
     }
 
-    /// Waits for one message, and returns the metrics if that message completes them.
-    fn wait(&mut self, limit: Option<Duration>) -> Option<Vec<u8>> {
-        self.is_finished |= self.waiter.wait(limit, drop).is_err();
-        match self.supervisor.receive(&mut [0; MAX_HELPER_MESSAGE])? {
-            ToHelper::Finish => self.is_finished = true,
-            ToHelper::UncountedLines(count) => self.uncounted_lines = count,
-            ToHelper::Metrics(MessagePart { bytes, is_last }) => {
-                self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));
-                return is_last.then(|| mem::take(&mut self.partial));
+    /// Handles a bounded number of the supervisor's messages. Returns false once the guest has ended.
+    fn poll(&mut self) -> bool {
+        for _ in 0..MAX_TEXT / MAX_HELPER_MESSAGE {
+            match self.supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
+                None => return !self.supervisor.is_closed(),
+                Some(ToHelper::Finish) => return false,
+                Some(ToHelper::Accept) => self.state = State::Active,
+                Some(ToHelper::Drain) => self.state = self.state.min(State::Draining),
+                Some(ToHelper::UncountedLines(count)) => self.uncounted_lines = count,
+                Some(ToHelper::Metrics(MessagePart { bytes, is_last })) => {
+                    self.partial.extend(bytes.iter().take(MAX_TEXT - self.partial.len()));
+                    if is_last {
+                        (self.latest, self.is_awaited) = (mem::take(&mut self.partial), false);
+                    }
+                }
+                Some(_) => {}
             }
-            _ => {}
         }
-        None
+        true
+    }
+
+    fn add_to(&self, totals: &mut Totals, gauges: Gauges) {
+        totals.add(&String::from_utf8_lossy(&self.latest), gauges);
+        if self.uncounted_lines > 0 {
+            let (name, count) = (format!("pinnace_{DROPPED_LINES}_total"), self.uncounted_lines);
+            totals.add(&format!("# TYPE {name} counter\n{name} {count}\n"), gauges);
+        }
     }
 }

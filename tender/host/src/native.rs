@@ -16,36 +16,47 @@ use crate::{
     endpoints::Endpoints,
     error::Error,
     event::{Ended, Event},
+    helper::HelperSocket,
     key_reader::{self, Secrets},
-    kvm, metrics, network, network_helper,
+    kvm, metrics,
+    network::{self, KeptNetwork},
+    network_helper,
     options::{Address, Mode, Network, Options},
+    parent::Parent,
     policy, process,
+    readiness::Readiness,
     rings::{CONNECTOR_RING, CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
     site::Site,
     supervisor::{Children, Supervisor},
-    ticket_keys::TicketKeyReceiver,
 };
 
-/// Runs `image` until it ends, and returns its exit status.
-///
-/// This forks, takes over the signals and confines the caller for good. Call it from a
-/// program with one thread, which may only print and exit afterwards.
-pub fn run(
+/// What a supervisor gets from the manager.
+pub struct Inherited<'a> {
+    pub parent: Parent,
+    pub network: KeptNetwork<'a>,
+    /// The socket on which to join the metrics exporter.
+    pub exporter: Option<HelperSocket>,
+    /// Whether the guest gets no client until it is ready.
+    pub is_standby: bool,
+}
+
+/// Makes this process the supervisor of a guest, and confines it for good.
+pub fn supervise(
     image: Image,
     options: &Options,
     secrets: Option<&mut dyn Secrets>,
-    ticket_keys: Option<TicketKeyReceiver>,
+    Inherited { parent, network, exporter, is_standby }: Inherited<'_>,
     mut observer: impl FnMut(Event<'_>),
-) -> Result<u8, Error> {
+) -> Result<Ended, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
     let heap_len = layout::heap_len(&image, options.memory_mib)?;
-    let serves = !image.manifest.description.ports.is_empty();
-    let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
+    let ports = Vec::from_iter(image.manifest.description.ports.iter().map(|it| it.number));
+    let serves = !ports.is_empty();
     let kvm = (options.mode == Mode::Kvm).then(kvm::open).transpose()?;
 
     let reader = secrets.map(|secrets| key_reader::start(secrets, &mut observer)).transpose()?;
     let exporter =
-        options.metrics.map(|address| metrics::start(address, &mut observer)).transpose()?;
+        exporter.map(metrics::join).transpose().map_err(setup("join the metrics exporter"))?;
 
     let site = Site::open(&image, &mut observer).map_err(setup("load the site"))?;
 
@@ -70,7 +81,7 @@ pub fn run(
         })
     })()
     .map_err(setup("make the guest's rings"))?;
-    let mut opened = network::open(&options.network, rings.network.as_ref())?;
+    let mut opened = network::open(&options.network, network, is_standby, rings.network.as_ref())?;
     if reader.is_some() {
         opened.arguments += " secrets=yes";
     }
@@ -81,10 +92,9 @@ pub fn run(
         nics.missing_huge_pages().inspect(|&count| observer(Event::NoHugePages(count)));
     }
 
-    let helper = rings
-        .network
-        .as_ref()
-        .map(|device| network_helper::start(&mut opened, &site, device, &guest_bell, &rings.wait));
+    let helper = rings.network.as_ref().map(|device| {
+        network_helper::start(&mut opened, is_standby, &site, device, &guest_bell, &rings.wait)
+    });
     let helper = helper.transpose().map_err(setup("start the network"))?;
     let connector =
         rings.connector.as_ref().map(|it| connector::start(&options.grants, it, &guest_bell));
@@ -124,11 +134,10 @@ pub fn run(
         taps: opened.tap.into_iter().collect(),
         nics: opened.nics,
         site_guard: site.guard,
-        ticket_keys,
-        serves,
     };
     drop((image, site.file, rings, network_bell));
-    let mut supervisor = Supervisor::new(children, signals)?;
+    let readiness = Readiness::new(is_standby, ports, opened.addresses);
+    let mut supervisor = Supervisor::new(children, parent, readiness, options.grace)?;
     match &options.network {
         Network::Tap(name, addressing) if addressing.asks_dhcp() => {
             observer(Event::AwaitingDhcp(name))
@@ -142,8 +151,5 @@ pub fn run(
         }
         _ => {}
     }
-    supervisor.run(options.grace, &mut observer).map(|ended| match ended {
-        Ended::Exited(status) => status,
-        Ended::Stopped(_) => 0,
-    })
+    supervisor.run(&mut observer)
 }

@@ -31,8 +31,6 @@ pub struct Options {
     pub network: Network,
     /// How long the guest may take to finish its work after SIGTERM or SIGINT.
     pub grace: Duration,
-    /// The host address at which to serve the guest's metrics.
-    pub metrics: Option<SocketAddr>,
     /// The guest's environment variables. Each is `NAME=VALUE` and a zero byte.
     pub environment: Vec<u8>,
     /// What the guest may connect to by way of the host. Each is the text of a [`Grant`](pinnace_abi::connector::Grant).
@@ -120,6 +118,8 @@ pub struct SwitchOptions {
     pub rules: Vec<Rule>,
     /// The group of guests that share those ports.
     pub group: Option<String>,
+    /// Whether the group has other guests than this one and those that replace it.
+    pub shares_ports: bool,
     /// The ports on the host's loopback that the guest may connect to.
     pub grants: Vec<Rule>,
 }

@@ -36,18 +36,23 @@ pub fn helper_socket(socket: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Receiving signals, and releasing the pages of set-up code.
-pub fn supervisor(signals: BorrowedFd<'_>) -> Policy<'_> {
-    allow! {
-        SYS_read(Fd(0, signals));
-        SYS_madvise(Int(2, libc::MADV_DONTNEED));
-    }
+/// Releasing the pages of set-up code.
+pub fn supervisor() -> Policy<'static> {
+    allow! { SYS_madvise(Int(2, libc::MADV_DONTNEED)); }
 }
 
-/// Making the ticket keys of replicas.
-pub fn ticket_keys() -> Policy<'static> {
+/// Receiving signals.
+pub fn signals(signals: BorrowedFd<'_>) -> Policy<'_> {
+    allow! { SYS_read(Fd(0, signals)); }
+}
+
+/// A helper that supervisors join. It takes their sockets from `manager`, and talks over those.
+pub fn shared_helper<'a>(manager: BorrowedFd<'a>, waiter: BorrowedFd<'a>) -> Policy<'a> {
     allow! {
-        SYS_getrandom();
+        SYS_recvmsg(Fd(0, manager));
+        SYS_recvfrom();
+        SYS_sendto(Is(4, 0));
+        SYS_epoll_ctl(Fd(0, waiter));
     }
 }
 
@@ -67,13 +72,17 @@ pub fn nic_reset(nic: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Following a TAP's link state, and turning its offloads off at the end.
-pub fn tap_watch<'a>(tap: BorrowedFd<'a>, netlink: BorrowedFd<'a>) -> Policy<'a> {
+/// Following a TAP's link state.
+pub fn tap_watch(netlink: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
-        SYS_ioctl(Fd(0, tap), Is(1, libc::TUNSETOFFLOAD), Is(2, 0));
         SYS_recvfrom(Fd(0, netlink));
         SYS_sendto(Fd(0, netlink), Is(4, 0));
     }
+}
+
+/// Turning a TAP's offloads off at the end.
+pub fn tap_offloads(tap: BorrowedFd<'_>) -> Policy<'_> {
+    allow! { SYS_ioctl(Fd(0, tap), Is(1, libc::TUNSETOFFLOAD), Is(2, 0)); }
 }
 
 /// Lets the supervisor ask whether the guard of the image file has fired.
@@ -85,11 +94,17 @@ pub fn site_guard(guard: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Moving frames to and from a TAP.
+/// Moving frames to and from a TAP, mapping each guest's ring and site, and ringing its doorbell.
 pub fn pump(tap: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
+        SYS_read(Fd(0, tap));
         SYS_readv(Fd(0, tap));
         SYS_writev(Fd(0, tap));
+        SYS_write(Is(2, 8));
+        SYS_fcntl(Int(1, libc::F_GET_SEALS));
+        SYS_fstat();
+        SYS_fstatfs();
+        SYS_mmap(Lacks(2, libc::PROT_EXEC));
     }
 }
 

@@ -30,6 +30,8 @@ use crate::{
     event::{Ended, Event},
     kvm,
     options::{Addressing, Network},
+    parent::Parent,
+    readiness::Readiness,
     supervisor::{Children, Supervisor},
 };
 
@@ -67,16 +69,29 @@ pub enum DeviceSetting {
     SectorSize(u16),
 }
 
-/// Runs `image` until it ends. Like [`run`](crate::run), this confines the caller for good.
+/// Runs `image` until it ends, with no manager and so with no reload.
+///
+/// This forks, takes over the signals and confines the caller for good. Call it from a program with
+/// one thread, which may only print and exit afterwards.
 pub fn run(
     image: Image,
     options: &Options,
+    observer: impl FnMut(Event<'_>),
+) -> Result<Ended, Error> {
+    let parent = Parent::signals().map_err(|it| Error::Setup("take over the signals", it))?;
+    supervise(image, options, parent, observer)
+}
+
+/// Makes this process the supervisor of a guest.
+pub(crate) fn supervise(
+    image: Image,
+    options: &Options,
+    parent: Parent,
     mut observer: impl FnMut(Event<'_>),
 ) -> Result<Ended, Error> {
     let setup = |step| move |error| Error::Setup(step, error);
     let memory = layout::memory_len(&image, options.memory_mib)?;
     let command_line = layout::command_line(&options.arguments)?;
-    let signals = pinnace_sandbox::Signals::take().map_err(setup("take over the signals"))?;
     let kvm =
         (image.target == Target::Hvt).then(kvm::open).transpose().map_err(Solo5Error::of_hvt)?;
     let attached = devices::attach(&image, options, &mut observer)?;
@@ -112,9 +127,8 @@ pub fn run(
         taps: attached.taps,
         nics: None,
         site_guard: None,
-        ticket_keys: None,
-        serves: false,
     };
-    let ended = Supervisor::new(children, signals)?.run(options.grace, &mut observer);
+    let readiness = Readiness::new(false, Vec::new(), Vec::new());
+    let ended = Supervisor::new(children, parent, readiness, options.grace)?.run(&mut observer);
     if is_hvt { ended.map_err(Solo5Error::of_hvt) } else { ended }
 }

@@ -1,63 +1,47 @@
 //! The keys with which replicas encrypt TLS session tickets.
 //!
-//! The replicas' parent makes each key from new random bytes, so that none reveals another. It does
-//! that after it has forked them, and each supervisor reads its socket after it has forked its own
-//! children, so no process inherits a key.
+//! The manager makes each key from new random bytes, so that none reveals another. It keeps those that
+//! are in use for the guests that it starts later. Each of its children erases its own copy first.
 
 use std::{
     io,
     ops::RangeInclusive,
-    os::fd::{AsFd, BorrowedFd},
     time::{Duration, SystemTime},
 };
 
 use pinnace_abi::TicketKey;
 
-use crate::helper::{HelperSocket, MAX_HELPER_MESSAGE};
-
-/// The socket on which a replica gets its ticket keys. Pass it to [`run`](crate::run).
-pub struct TicketKeyReceiver(HelperSocket);
-
-impl TicketKeyReceiver {
-    pub(crate) fn receive(&self) -> Option<TicketKey> {
-        self.0.receive(&mut [0; MAX_HELPER_MESSAGE])
-    }
-}
-
-impl AsFd for TicketKeyReceiver {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
-
-/// Makes the keys, and sends each to every replica.
+/// The keys of the previous, the current and the next period. Each new key overwrites an expired one.
 #[derive(Default)]
-pub struct TicketKeySender {
-    pub sockets: Vec<HelperSocket>,
-    /// The period of the last key that was sent.
+pub struct TicketKeys {
+    keys: [Option<TicketKey>; 3],
+    /// The period of the last key that was made.
     newest: Option<u64>,
 }
 
-impl TicketKeySender {
+impl TicketKeys {
     /// How often to call [`poll`](Self::poll). Keys go out a whole period ahead, so this only bounds
     /// how long an expired one is kept, and how long a step of the clock goes unnoticed.
     pub const POLL_INTERVAL: Duration = Duration::from_secs(60);
 
-    /// Adds a replica.
-    pub fn subscribe(&mut self) -> io::Result<TicketKeyReceiver> {
-        let (ours, theirs) = HelperSocket::pair()?;
-        self.sockets.push(ours);
-        Ok(TicketKeyReceiver(theirs))
-    }
-
-    /// Sends the keys that are due at the time `now`.
-    pub fn poll(&mut self, now: SystemTime) -> io::Result<()> {
+    /// Makes the keys that are due at the time `now`, and calls `send` with each.
+    pub fn poll(&mut self, now: SystemTime, mut send: impl FnMut(TicketKey)) -> io::Result<()> {
         for period in self.due(now) {
             let key = TicketKey { period, key: pinnace_sandbox::random()? };
-            self.sockets.iter().for_each(|socket| socket.send(&key));
-            self.newest = Some(period);
+            (self.keys[(period % 3) as usize], self.newest) = (Some(key), Some(period));
+            send(key);
         }
         Ok(())
+    }
+
+    /// The keys that a new guest needs.
+    pub fn current(&self) -> impl Iterator<Item = TicketKey> {
+        self.keys.iter().flatten().copied()
+    }
+
+    pub fn erase(&mut self) {
+        self.keys.iter_mut().flatten().for_each(|it| it.key.fill(0));
+        std::hint::black_box(self);
     }
 
     /// Those of the current period and the next that have no key yet.
@@ -71,14 +55,13 @@ impl TicketKeySender {
 
 #[cfg(test)]
 mod tests {
-    use std::{collections::HashSet, iter};
+    use std::collections::HashSet;
 
     use super::*;
 
     #[test]
-    fn every_replica_gets_the_same_new_key_a_period_ahead_even_if_the_clock_steps() {
-        let (mut sender, mut seen) = (TicketKeySender::default(), HashSet::new());
-        let replicas = [(); 2].map(|()| sender.subscribe().unwrap());
+    fn each_key_is_new_and_comes_a_period_ahead_even_if_the_clock_steps() {
+        let (mut keys, mut seen) = (TicketKeys::default(), HashSet::new());
         for (hour, periods) in [
             (60, &[10, 11][..]),
             (65, &[]),
@@ -87,12 +70,14 @@ mod tests {
             (600, &[100, 101]),
             (6, &[1, 2]),
         ] {
-            sender.poll(SystemTime::UNIX_EPOCH + Duration::from_hours(hour)).unwrap();
-            let [first, second] =
-                replicas.each_ref().map(|it| Vec::from_iter(iter::from_fn(|| it.receive())));
-            assert_eq!(first, second);
-            assert_eq!(Vec::from_iter(first.iter().map(|it| it.period)), periods);
-            assert!(first.iter().all(|it| seen.insert(it.key)));
+            let (now, mut sent) = (SystemTime::UNIX_EPOCH + Duration::from_hours(hour), Vec::new());
+            keys.poll(now, |key| sent.push(key)).unwrap();
+            assert_eq!(Vec::from_iter(sent.iter().map(|it| it.period)), periods);
+            assert!(
+                sent.iter().all(|it| seen.insert(it.key) && keys.current().any(|key| key == *it))
+            );
         }
+        keys.erase();
+        assert!(keys.current().all(|it| it.key == [0; 32]));
     }
 }

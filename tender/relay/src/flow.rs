@@ -123,6 +123,8 @@ impl Flow {
                 (_, Err(error)) => return Err(error),
                 (_, Ok(0)) => {
                     self.guest_closed = true;
+                    // From now on, closing the socket lets the kernel deliver the rest.
+                    rustix::net::sockopt::set_socket_linger(&self.socket, None)?;
                     self.socket.shutdown(Shutdown::Write)?;
                 }
                 (_, Ok(_)) => {}

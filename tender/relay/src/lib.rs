@@ -3,7 +3,8 @@
 //!
 //! The relay needs no privileges. It never connects outwards, so the guest cannot either.
 //!
-//! Create a [`Relay`] from the host's listeners and the link to the guest, and call
+//! Create a [`Relay`] from the host's listeners and the link to the guest. Call
+//! [`start_accepting`](Relay::start_accepting), and then
 //! [`run`](Relay::run), which returns whenever its waiter is interrupted. To shut down, call
 //! [`stop_accepting`](Relay::stop_accepting) while the guest drains, and [`finish`](Relay::finish)
 //! once it has exited. Wrap the link in a [`DhcpServer`] for a guest that gets its address by DHCP.
@@ -63,6 +64,7 @@ pub struct Relay<'a> {
     waiter: &'a Waiter,
     /// The host's listeners, each with the guest port that it forwards to.
     listeners: Vec<(TcpListener, u16)>,
+    is_accepting: bool,
     may_accept: bool,
     flows: Slab<Flow>,
     /// The queue of the IDs of flows that may be able to make progress.
@@ -84,7 +86,8 @@ impl<'a> Relay<'a> {
     ) -> io::Result<Self> {
         for (listener, _) in &listeners {
             listener.set_nonblocking(true)?;
-            waiter.watch(listener, LISTENERS)?;
+            // Accepted sockets inherit this, so clients are reset even if the relay is killed.
+            rustix::net::sockopt::set_socket_linger(listener, Some(Duration::ZERO))?;
         }
         let config = Config {
             addresses: vec![router],
@@ -103,7 +106,8 @@ impl<'a> Relay<'a> {
             guest,
             waiter,
             listeners,
-            may_accept: true,
+            is_accepting: false,
+            may_accept: false,
             flows: Slab::new(),
             woken_flows: mpsc::channel(),
             lingering: Timers::default(),
@@ -122,9 +126,15 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Closes the host's ports.
+    /// Begins to take clients.
+    pub fn start_accepting(&mut self) -> io::Result<()> {
+        (self.is_accepting, self.may_accept) = (true, true);
+        self.listeners.iter().try_for_each(|(listener, _)| self.waiter.watch(listener, LISTENERS))
+    }
+
+    /// Closes this relay's listeners. The ports stay open while another process has them.
     pub fn stop_accepting(&mut self) {
-        self.listeners.clear();
+        self.listeners.drain(..).for_each(|(listener, _)| self.waiter.forget(listener));
     }
 
     /// Delivers what a guest that has exited sent, and resets the connections it left open.
@@ -189,7 +199,7 @@ impl<'a> Relay<'a> {
         self.lingering.set(id, Instant::NEVER);
         self.flows.remove(id).close(&mut self.stack.tcp());
         // A waiting client may have been left for lack of a descriptor or a slot.
-        self.may_accept = true;
+        self.may_accept = self.is_accepting;
     }
 
     /// Accepts at most one client from each listener. Returns whether more may be waiting.

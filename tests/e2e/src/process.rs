@@ -97,22 +97,28 @@ impl Process {
 
     /// The IDs of the direct children.
     pub fn children(&self) -> Vec<u32> {
-        let list = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id())).unwrap();
-        list.split_whitespace().map(|id| id.parse().unwrap()).collect()
+        children_of(self.id())
     }
 
-    /// The IDs of the process and its direct children.
+    /// The IDs of the process and all its descendants.
     pub fn process_tree(&self) -> Vec<u32> {
-        [vec![self.id()], self.children()].concat()
+        let (mut ids, mut next) = (vec![self.id()], 0);
+        while let Some(&id) = ids.get(next) {
+            ids.extend(children_of(id));
+            next += 1;
+        }
+        ids
     }
 
-    /// Waits for a child called `name`, and returns its ID.
+    /// Waits for a descendant called `name`, and returns its ID.
     pub fn child(&self, name: &str) -> u32 {
-        eventually(name, || {
-            self.children()
-                .into_iter()
-                .find(|&id| status_field(id, "Name").as_deref() == Some(name))
-        })
+        eventually(name, || self.descendants(name).first().copied())
+    }
+
+    /// The IDs of the descendants that are called `name`.
+    pub fn descendants(&self, name: &str) -> Vec<u32> {
+        let ids = self.process_tree().into_iter().skip(1);
+        ids.filter(|&id| status_field(id, "Name").as_deref() == Some(name)).collect()
     }
 
     /// Sends a signal to the process.
@@ -194,6 +200,11 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+fn children_of(id: u32) -> Vec<u32> {
+    let list = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap_or_default();
+    list.split_whitespace().map(|id| id.parse().unwrap()).collect()
 }
 
 /// Lets this process and its children open as many descriptors as the hard limit allows, and returns that.

@@ -144,7 +144,7 @@ fn the_pump_maps_the_files_of_the_site_and_not_its_settings() {
 }
 
 #[test]
-fn every_process_is_confined_and_has_no_privileges() {
+fn every_process_but_the_manager_is_confined_and_has_no_privileges() {
     let bed = Testbed::new();
     let has_other_users =
         fs::read_to_string("/proc/self/uid_map").unwrap().split_whitespace().last() != Some("1");
@@ -152,8 +152,8 @@ fn every_process_is_confined_and_has_no_privileges() {
     for flags in ["", TAP_FLAGS] {
         let server = bed.serve(flags);
         server.counters();
-        assert_eq!(server.process_tree().len(), 3);
-        for id in server.process_tree() {
+        assert_eq!(server.process_tree().len(), 4);
+        for id in server.process_tree().into_iter().skip(1) {
             let field = |name| status_field(id, name).unwrap();
             assert_eq!(filters(id), filters(std::process::id()) + 1);
             assert_eq!(

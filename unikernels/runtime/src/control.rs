@@ -37,6 +37,8 @@ impl Control {
                     Some(ToGuest::Drain) => Some(ToGuest::Drain),
                     Some(ToGuest::Link { up }) => Some(ToGuest::Link { up }),
                     Some(ToGuest::Report) => Some(ToGuest::Report),
+                    Some(ToGuest::Abort) => Some(ToGuest::Abort),
+                    Some(ToGuest::Replaced) => Some(ToGuest::Replaced),
                     Some(ToGuest::Leave) => Some(ToGuest::Leave),
                     Some(ToGuest::Scrape) => Some(ToGuest::Scrape),
                     Some(ToGuest::LinesLost(count)) => Some(ToGuest::LinesLost(count)),
@@ -82,6 +84,10 @@ impl Control {
         if let Some(record) = pinnace_abi::encode(&message, &mut [0; MAX_MESSAGE]) {
             let _ = channel.send(Tag::default(), record);
         }
+    }
+
+    pub fn send_metrics(&mut self, text: &str) {
+        MessagePart::split(text.as_bytes()).for_each(|part| self.send(ToHost::Metrics(part)));
     }
 
     pub fn report_addresses(&mut self, nets: &[IpNet]) {

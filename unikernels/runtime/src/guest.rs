@@ -95,6 +95,7 @@ fn run(platform: Platform, devices: Devices) -> ! {
         system.console.print_line(format_args!("error: {error}"));
         finish(1);
     }
+    system.send_last_metrics();
     finish(0)
 }
 

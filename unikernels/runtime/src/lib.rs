@@ -93,6 +93,13 @@ pub fn is_leaving() -> bool {
     system().leaving.get()
 }
 
+/// Whether the guest [is leaving](is_leaving) only because a reload has started another in its place.
+#[doc(hidden)]
+#[inline]
+pub fn is_replaced() -> bool {
+    system().replaced.get()
+}
+
 /// Fills `bytes` from a cryptographic generator.
 pub fn random(bytes: &mut [u8]) {
     system().random.borrow_mut().fill(bytes);

@@ -3,11 +3,12 @@
 use std::{
     cell::{Cell, RefCell},
     fmt::Display,
+    ops::ControlFlow,
     task::Waker,
     time::Duration,
 };
 
-use pinnace_abi::{MessagePart, ToGuest, ToHost};
+use pinnace_abi::{ToGuest, ToHost};
 use pinnace_dma::LinkError;
 use pinnace_stack::Stack;
 use pinnace_time::Instant;
@@ -75,6 +76,7 @@ pub struct System {
     wall_clock: Cell<(Instant, Duration)>,
     pub draining: Cell<bool>,
     pub leaving: Cell<bool>,
+    pub replaced: Cell<bool>,
     /// The NICs of a guest that drives them itself, until it takes them.
     pub nics: Cell<Option<Nics>>,
     /// The task that waits for a NIC's interrupt.
@@ -140,6 +142,7 @@ impl System {
             wall_clock: Cell::default(),
             draining: Cell::new(false),
             leaving: Cell::new(false),
+            replaced: Cell::new(false),
             nics: Cell::new(nics),
             interrupt_waker: Cell::new(None),
             arguments: devices.arguments,
@@ -213,7 +216,10 @@ impl System {
             connector.receive()?;
             self.memory.promised_to_host.set(connector.promised());
         }
-        self.handle_control()?;
+        if self.handle_control()?.is_break() {
+            self.reset_connections();
+            return Ok(Next::Exit);
+        }
         self.run_tasks();
         let foreign_deadline = self.foreign_executor.get().map_or(Instant::NEVER, |run| run());
 
@@ -293,10 +299,12 @@ impl System {
         self.executor.wake_all();
     }
 
-    fn handle_control(&self) -> Result<(), LinkError> {
+    /// Breaks if the guest must end at once.
+    fn handle_control(&self) -> Result<ControlFlow<()>, LinkError> {
         let mut control = self.control.borrow_mut();
         while let Some(message) = control.receive()? {
             match message {
+                ToGuest::Abort => return Ok(ControlFlow::Break(())),
                 ToGuest::Leave => self.leaving.set(true),
                 ToGuest::Drain => self.drain(),
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
@@ -308,11 +316,20 @@ impl System {
                         control.send(ToHost::Counter(name, value));
                     });
                 }
-                ToGuest::Scrape => MessagePart::split(self.metrics_text().as_bytes())
-                    .for_each(|part| control.send(ToHost::Metrics(part))),
+                ToGuest::Scrape => control.send_metrics(&self.metrics_text()),
+                ToGuest::Replaced => self.replaced.set(true),
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Gives the tender the final counts, to which it adds those of the next guest.
+    pub fn send_last_metrics(&self) {
+        let mut control = self.control.borrow_mut();
+        if self.replaced.get() {
+            control.send_metrics(&self.metrics_text());
+            control.channel.iter_mut().for_each(Channel::flush);
+        }
     }
 
     /// The runtime's metrics and the service's, in Prometheus's text format.

@@ -216,7 +216,7 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
         self.started.set(time::now());
         self.permit.set(None);
         if config.http.health.as_deref() == Some(request.path()) {
-            let status = if pinnace_runtime::is_leaving() {
+            let status = if pinnace_runtime::is_leaving() && !pinnace_runtime::is_replaced() {
                 Status::SERVICE_UNAVAILABLE
             } else {
                 Status::OK

@@ -28,8 +28,7 @@ fn require_image(argument: Arg) -> Arg {
 fn main() -> ExitCode {
     let Tender { run } = Tender::parse_from(solo5::wrap_device_flags(env::args_os()));
     let path = run.source.clone().unwrap_or_default();
-    let outcome = Launch::new(&run)
-        .and_then(|launch| launch.run(open_image(&path)?, pinnace_launch::Trust::FlagsAlone));
+    let outcome = Launch::new(&run).and_then(|launch| launch.run(open_image(&path)?, None));
     let status = outcome.unwrap_or_else(Error::report);
     output::finish();
     status.into()

@@ -1,12 +1,12 @@
 //! Applies the flags to one of Pinnace's own images.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use pinnace_attach::{Protocol, Rule};
 use pinnace_image::{Description, Image};
-use pinnace_tender::{Network, Options};
+use pinnace_tender::{Guest, Network, Options};
 
-use super::{has_addressing, published, require_alias, run_each_replica};
+use super::{has_addressing, published, require_alias};
 use crate::{
     Error,
     certificates::{CertificateSource, Certificates},
@@ -16,14 +16,15 @@ use crate::{
 
 const DEFAULT_MEMORY_MIB: u32 = 256;
 
-pub fn run(
+/// `folder` is the one that the image has just been packed from, if any.
+pub fn prepare(
     arguments: &Run,
-    image: Image,
+    image: Box<Image>,
     mut attached: Option<Network>,
     environment: Vec<u8>,
-    certificates: Vec<CertificateSource>,
-    is_trusted: bool,
-) -> Result<u8, Error> {
+    certificates: &[CertificateSource],
+    folder: Option<&Path>,
+) -> Result<Guest, Error> {
     let port = &arguments.switch_flags.port;
     if !arguments.device.is_empty() {
         return Err(Error::Usage(
@@ -41,9 +42,13 @@ pub fn run(
         ));
     }
     let description = image.manifest.description.clone();
-    let mut certificates = secrets(arguments, &description, certificates)?;
+    let sources = match folder {
+        Some(folder) if certificates.is_empty() => named_certificates(&description, folder),
+        _ => certificates.into(),
+    };
+    let secrets = secrets(arguments, &description, sources)?.map(|it| Box::new(it) as _);
     let grants = if image.program.abi() >= 2 {
-        grants::for_connector(&arguments.grant, &description, attached.is_some(), is_trusted)
+        grants::for_connector(&arguments.grant, &description, attached.is_some(), folder.is_some())
     } else {
         require_alias(arguments, "this image of release 0.1.0")?;
         grants::check_alias(
@@ -61,7 +66,7 @@ pub fn run(
             port.iter().all(|it| (it.protocol, it.port) != (rule.protocol, rule.port))
         }));
     }
-    let mut options = Options {
+    let options = Options {
         mode: match arguments.mode {
             None | Some(Mode::Process) => pinnace_tender::Mode::Process,
             Some(Mode::Kvm) => pinnace_tender::Mode::Kvm,
@@ -72,21 +77,20 @@ pub fn run(
             None => Network::Published(published(&arguments.publish, &description)?),
         },
         grace: Duration::from_secs(arguments.grace.into()),
-        metrics: arguments.metrics,
         environment,
         grants,
     };
-    run_each_replica(arguments, &description, |number, ticket_keys, observer| {
-        let fixed = options.metrics.iter_mut().filter(|address| address.port() != 0);
-        fixed.for_each(|address| address.set_port(address.port().saturating_add(number.into())));
-        pinnace_tender::run(
-            image,
-            &options,
-            certificates.as_mut().map(|it| it as _),
-            ticket_keys,
-            observer,
-        )
-    })
+    Ok(Guest::Native { image, options, secrets })
+}
+
+/// The certificates that an image's settings name, by paths from `folder`.
+fn named_certificates(description: &Description, folder: &Path) -> Vec<CertificateSource> {
+    let named = description.settings["https"]["certificate"].as_array().into_iter().flatten();
+    let sources = named.filter_map(|it| {
+        let key = it["key"].as_str().map(|key| folder.join(key));
+        Some(CertificateSource { chain: folder.join(it["chain"].as_str()?), key })
+    });
+    sources.collect()
 }
 
 /// The certificates to give the guest, if any.
@@ -105,11 +109,10 @@ fn secrets(
                 .into(),
         ))
     } else if is_secure && sources.is_empty() && !description.has_keys {
-        let named = description.settings["https"]["certificate"].as_array().into_iter().flatten();
-        let flags = named.flat_map(|it| [("cert", &it["chain"]), ("key", &it["key"])]);
-        let flags: Vec<_> = flags
-            .filter_map(|(flag, path)| Some(format!("--{flag} {:?}", path.as_str()?)))
-            .collect();
+        let named = named_certificates(description, Path::new("")).into_iter();
+        let flags = named.flat_map(|it| [("cert", Some(it.chain)), ("key", it.key)]);
+        let flags: Vec<_> =
+            flags.filter_map(|(flag, path)| Some(format!("--{flag} {:?}", path?))).collect();
         Err(Error::NoCertificate(if flags.is_empty() {
             "--cert /etc/letsencrypt/live/NAME".into()
         } else {

@@ -1,23 +1,29 @@
 //! Applies the flags to a Solo5 image.
 
-use std::time::Duration;
+use std::{fs::File, time::Duration};
 
 use pinnace_image::{
     Description,
     solo5::{Image, Target},
 };
-use pinnace_tender::{Ended, Network, solo5};
+use pinnace_tender::{Guest, Network, solo5};
 
-use super::{addressing, has_addressing, published, run_each_replica};
+use super::{addressing, has_addressing, published};
 use crate::{
     Error,
     flags::{HttpsFlags, Mode, Run},
     say,
 };
 
-pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Result<u8, Error> {
+pub fn prepare(
+    arguments: &Run,
+    image: Image,
+    file: File,
+    mut attached: Option<Network>,
+) -> Result<Guest, Error> {
     let Run { ip, gateway, publish, device, switch_flags, .. } = arguments;
     let path = arguments.source.clone().unwrap_or_default();
+    let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let usage = |why: &str| Err(Error::Usage(why.into()));
     if arguments.mode.is_some_and(|mode| (mode == Mode::Kvm) != (image.target == Target::Hvt)) {
         return Err(Error::OtherTender(path, image.target));
@@ -33,7 +39,9 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
     super::require_alias(arguments, "a Solo5 image")?;
     match &mut attached {
         Some(Network::Switch(switch, _)) => {
-            switch.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            switch.name.clone_from(&name);
+            // This guest ends before the one that replaces it starts, so they need no group.
+            switch.group.take_if(|_| !switch.shares_ports);
             if switch.rules.is_empty() {
                 say!(
                     stderr,
@@ -63,8 +71,5 @@ pub fn run(arguments: &Run, image: Image, mut attached: Option<Network>) -> Resu
         raw_console: false,
         grace: Duration::from_secs(arguments.grace.into()),
     };
-    run_each_replica(arguments, &Description::default(), |_, _, observer| {
-        solo5::run(image, &options, observer)
-            .map(|it| if let Ended::Exited(status) = it { status } else { 0 })
-    })
+    Ok(Guest::Solo5 { image, options, file, name })
 }

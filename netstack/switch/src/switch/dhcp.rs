@@ -76,7 +76,10 @@ impl Switch {
                 || self.endpoints[origin.port].has(address)
                     && (is_host || !self.shared.contains(&address))
         };
-        let mut others = self.endpoints.iter().filter(|&(port, _)| port != origin.port);
+        // A guest asks for the lease of the one in its group that it replaces.
+        let mut others = self.endpoints.iter().filter(|&(port, it)| {
+            port != origin.port && !it.shares_with(&self.endpoints[origin.port])
+        });
         let mac_in_use = others.any(|(_, it)| it.dhcp.is_some_and(|(_, theirs)| theirs == client));
         let is_own_request = own(source)
             && own(PackedIp::v4(client_ip))

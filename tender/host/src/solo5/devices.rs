@@ -158,9 +158,10 @@ fn net((file, link): (OwnedFd, LinkInfo)) -> (OwnedFd, DeviceProperties) {
 impl Attached {
     /// Opens a TAP, which the guest reads and writes directly.
     fn tap(&mut self, name: &str, mac: Option<Mac>) -> Result<(OwnedFd, DeviceProperties), Error> {
-        let (open, link) = OpenTap::new(name, Tap::open_bare(name)?, mac)?;
-        let file = open.tap.as_fd().try_clone_to_owned();
-        self.taps.push(open);
+        let tap = Tap::open_bare(name)?;
+        let (open, link) = OpenTap::new(name, &tap, mac)?;
+        let file = tap.as_fd().try_clone_to_owned();
+        self.taps.push(OpenTap { tap: Some(tap), ..open });
         Ok(net((file.map_err(|error| Error::Setup("open the TAP", error))?, link)))
     }
 }

@@ -17,7 +17,7 @@ use pinnace_ring::{Channel, RingLink, Side};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use crate::{
-    agent::SwitchAttachment,
+    agent::{Start, SwitchAttachment},
     error::{Error, Solo5Error},
     event::Event,
     helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, ToHelper},
@@ -70,7 +70,9 @@ pub fn publish(
     let is_free = |it: &IpAddr| *it != guest.addr() && *it != guest.network();
     let router = addressing.gateways.iter().copied().chain(guest.hosts()).find(is_free);
     let router = IpNet::new_assert(router.ok_or(Solo5Error::PublishedAddress)?, guest.prefix_len());
-    let (opened, [theirs, ours]) = (network::publish(ports)?, sockets().map_err(failed)?);
+    let listeners = ports.iter().map(|it| Ok((network::publish(it.host)?, it.guest)));
+    let opened = network::published(listeners.collect::<Result<_, Error>>()?)?;
+    let [theirs, ours] = sockets().map_err(failed)?;
     let listeners = opened.listeners;
     let helper = Helper::start(|supervisor| {
         let waiter = Waiter::new()?;
@@ -105,7 +107,7 @@ pub fn join(
 ) -> Result<(OwnedFd, LinkInfo), Error> {
     let ring = SharedRing::new("pinnace-network", NETWORK_RING).map_err(failed)?;
     let ring_device = RingDevice { ring, bell: Bell::new().map_err(failed)?, io_port: 0 };
-    let switch = SwitchAttachment::join(options, addressing, &ring_device, true)?;
+    let switch = SwitchAttachment::join(options, addressing, &ring_device, Start::Probed)?;
     let (link, addressing) =
         switch.describe(addressing, Mac::local(pinnace_sandbox::random().map_err(failed)?));
     let (waiter, pair) = (Waiter::new().map_err(failed)?, sockets().map_err(failed)?);

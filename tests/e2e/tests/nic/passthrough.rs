@@ -9,7 +9,9 @@ use std::{
     thread,
 };
 
-use pinnace_e2e::{Client, GUEST, Process, Testbed, lab::Shell, random_bytes, solo5, target_path};
+use pinnace_e2e::{
+    Client, GUEST, Process, Testbed, eventually, lab::Shell, random_bytes, solo5, target_path,
+};
 
 use crate::{
     assert_only_violations, download, flap_link, pack_site,
@@ -44,10 +46,11 @@ fn a_nic_is_bound_used_in_every_way_and_unbound() {
     pack_site(&bed);
     // The VM has a /tmp of its own.
     let shared = tempfile::tempdir_in(target_path("")).unwrap();
-    for name in ["forward", "stray-dma", "site"] {
-        if name != "site" {
-            bed.build_guest(name);
-        }
+    bed.write("small/index.html", "small");
+    bed.run_ok("pinnace build small -o small.img");
+    ["forward", "stray-dma"].into_iter().for_each(|name| bed.build_guest(name));
+    bed.build_misbehaving_guest("panic");
+    for name in ["forward", "stray-dma", "site", "small", "panic"] {
         fs::copy(bed.path(format!("{name}.img")), shared.path().join(format!("{name}.img")))
             .unwrap();
     }
@@ -71,6 +74,7 @@ fn a_nic_is_bound_used_in_every_way_and_unbound() {
         &["link: up at 10000", "The driver works"],
     );
     lab.serving_as_a_process();
+    lab.reloading();
     lab.serving_under_kvm();
     lab.switching();
     lab.serving_from_the_library();
@@ -118,6 +122,28 @@ impl Lab {
             self.shell.run(&format!("{kill}; wait $tender; status=$?; cat log; (exit $status)"));
         self.model.wait_for_count("stopped", stops + 1);
         output
+    }
+
+    /// The old guest ends before the new one starts, and comes back if that fails.
+    fn reloading(&self) {
+        self.shell.run_ok("cp site.img served.img", &[]);
+        self.start(&format!("served.img --net vfio:{FIRST} {ADDRESSES}"), "Serving on");
+        self.bed.enter();
+        let mut stalled = Client::connect((GUEST, 80));
+        stalled.send_get("/large.bin");
+        stalled.read_head();
+        let reload = |name| {
+            self.shell.run(&format!(
+                "cp {name}.img next.img && mv next.img served.img && pinnace reload $tender"
+            ))
+        };
+        reload("panic").assert(1, &["did not start"]);
+        assert_eq!(stalled.read_to_end().unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        let page = || self.bed.run(&format!("curl -s -m 5 -o /dev/null {GUEST}")).status == Some(0);
+        eventually("the old image", || page().then_some(()));
+        reload("small").assert(0, &["Now serving"]);
+        assert_eq!(self.bed.curl(GUEST).status_and_text(), (200, "small"));
+        self.end("kill $tender").assert(0, &[]);
     }
 
     fn binding(&self) {

@@ -10,7 +10,6 @@ use pinnace_e2e::{
     Client, GUEST, Process, TAP_FLAGS, Testbed, eventually, random_bytes, status_field,
     switch::{HostPair, SWITCH_FLAGS},
 };
-use rustix::process::Signal;
 
 /// A site of this size is always copied.
 const SMALL: usize = 1 << 20;
@@ -91,7 +90,7 @@ fn writing_to_a_large_image_stops_the_guest_and_then_succeeds() {
     for line in ["dd if=new.img of=site.img conv=notrunc", "cp new.img site.img"] {
         bed.run_ok("cp backup.img site.img");
         let server = serve(&bed);
-        let children = server.children();
+        let children = [server.child("pinnace-guest")];
         bed.run_ok(line);
         assert!(children.into_iter().all(has_exited));
         server.wait().assert(1, &[STOPPED, "by renaming"]);
@@ -106,8 +105,9 @@ fn the_guest_is_stopped_before_the_write_even_while_the_supervisor_cannot_run() 
     let (server, before) = (serve(&bed), bed.read("site.img"));
     let (guest, mut reader) =
         (server.child("pinnace-guest"), File::open(bed.path("site.img")).unwrap());
-    server.signal(Signal::STOP);
-    let is_stopped = || status_field(server.id(), "State").unwrap().starts_with('T');
+    let supervisor = server.child("pinnace-super");
+    bed.run_ok(&format!("kill -STOP {supervisor}"));
+    let is_stopped = || status_field(supervisor, "State").unwrap().starts_with('T');
     eventually("the supervisor to stop", || is_stopped().then_some(()));
 
     let writer = bed.start("cp new.img site.img");
@@ -116,7 +116,7 @@ fn the_guest_is_stopped_before_the_write_even_while_the_supervisor_cannot_run() 
     reader.read_to_end(&mut after).unwrap();
     assert!(after == before && writer.is_alive());
 
-    server.signal(Signal::CONT);
+    bed.run_ok(&format!("kill -CONT {supervisor}"));
     server.wait().assert(1, &[STOPPED]);
     writer.wait().assert(0, &[]);
 }

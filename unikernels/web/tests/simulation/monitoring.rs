@@ -109,6 +109,16 @@ fn by_default_there_is_no_log_and_no_health_path() {
 }
 
 #[test]
+fn the_health_path_of_a_guest_that_a_reload_replaces_stays_healthy() {
+    simulate("http.health = '/up'", async |server| {
+        let mut client = Connection::http().await;
+        [ToGuest::Replaced, ToGuest::Leave].into_iter().for_each(|it| server.guest.send(it));
+        let response = client.get("/up").await;
+        assert_eq!((response.status, response.header("connection")), (200, "close"));
+    });
+}
+
+#[test]
 fn the_health_path_comes_before_routes_and_gives_503_once_the_guest_is_leaving() {
     simulate("http.health = '/up'\nroute = [{ status = 421 }]", async |server| {
         let mut client = Connection::http().await;

@@ -28,7 +28,7 @@ pub fn run(modes: &[&str]) {
         let percent = 100.0 * (cpu_seconds(&pids) - before) / IDLE.as_secs_f64();
         let resident = resident_mib(&pids, "VmRSS");
         println!(
-            "idle in {mode} mode, all three processes: {resident:.1} MiB resident, {percent:.3}% of a CPU"
+            "idle in {mode} mode, all four processes: {resident:.1} MiB resident, {percent:.3}% of a CPU"
         );
     }
 }

@@ -11,6 +11,7 @@ mod http2;
 mod instructions;
 mod latency;
 mod plots;
+mod reload;
 mod services;
 mod sockets;
 mod start;
@@ -41,6 +42,7 @@ fn main() {
         ["instructions", ..] => instructions::run(),
         ["footprint", ref modes @ ..] => footprint::run(modes),
         ["start", ref modes @ ..] => start::run(modes),
+        ["reload", ..] => reload::run(),
         ["builds", ..] => builds::run(),
         ["tcp", ..] => tcp::run(),
         ["switch", ..] => switch::run(),
