@@ -5,7 +5,7 @@ use std::{
     path::{self, Path},
 };
 
-use pinnace_launch::{open_image, read_image};
+use pinnace_launch::{AnyImage, open_image, read_image};
 use pinnace_tender::{Running, printable};
 use rustix::process::{Pid, Signal};
 
@@ -16,7 +16,9 @@ use crate::say;
 pub enum Error {
     #[error("cannot list the running images: {0}")]
     List(io::Error),
-    #[error("no `pinnace run` of this user or of root {0}; `pinnace status` lists those that run")]
+    #[error(
+        "no `pinnace run` of this user or of root {0}; `pinnace status` lists those that have started"
+    )]
     NotRunning(String),
     #[error("several images match; name one by its process ID: {0}")]
     Ambiguous(String),
@@ -50,12 +52,16 @@ pub fn reload(target: Option<&str>) -> Result<(), Error> {
     }
 }
 
-/// The process of this ID if it is Pinnace's. After an upgrade, a unit's process may be of release 0.1.0.
+/// The process of this ID if it is a `pinnace run` of release 0.1.0, as a unit's may be after an upgrade.
+/// Such a one is the parent of its guest, or of its replicas.
 fn release_0_1_process(id: &str) -> Option<Pid> {
     let pid = Pid::from_raw(id.parse::<u32>().ok()?.try_into().ok()?)?;
-    let command = fs::read(format!("/proc/{id}/cmdline")).ok()?;
-    let is_pinnace = fs::read(format!("/proc/{id}/comm")).ok()? == b"pinnace\n";
-    (is_pinnace && command.split(|&it| it == 0).nth(1) == Some(b"run")).then_some(pid)
+    let name = |id: &str| fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default();
+    let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).ok()?;
+    let names = Vec::from_iter(children.split_whitespace().map(name));
+    let has = |wanted: &str| names.iter().any(|it| it.trim_end() == wanted);
+    (name(id) == "pinnace\n" && !has("pinnace-super") && (has("pinnace-guest") || has("pinnace")))
+        .then_some(pid)
 }
 
 /// Puts back the image that served before the one in the file, and reloads.
@@ -69,14 +75,14 @@ pub fn rollback(target: Option<&str>) -> Result<(), Error> {
         return Err(Error::NoRollback("it belongs to another user; do this as that user"));
     }
     // After a reload that has failed, the file has an image that never served.
-    let on_disk = open_image(path).ok().and_then(|it| it.hash().ok());
+    let on_disk = open_image(path).ok().and_then(hash_if_whole);
     let (file, hash) = match on_disk.as_ref() == Some(&status.hash) {
         true => running.files.get(1).zip(status.previous_hash.as_ref()),
         false => running.files.first().zip(Some(&status.hash)),
     }
     .ok_or(Error::NoRollback("no other image has served since the command started"))?;
     let copy = file.try_clone().map_err(Error::Unreadable)?;
-    if read_image(copy, path).ok().and_then(|it| it.hash().ok()).as_ref() != Some(hash) {
+    if read_image(copy, path).ok().and_then(hash_if_whole).as_ref() != Some(hash) {
         return Err(Error::NoRollback(
             "the earlier image was written over; publish by renaming, as `mv` and `pinnace build` do",
         ));
@@ -86,16 +92,22 @@ pub fn rollback(target: Option<&str>) -> Result<(), Error> {
     ask(running)
 }
 
+fn hash_if_whole(image: AnyImage) -> Option<String> {
+    image.check_files().ok().and_then(|()| image.hash().ok())
+}
+
 /// The one running command that `target` names by its process ID, its image's name or its path.
 fn find(target: Option<&str>) -> Result<Running, Error> {
     let mut all = Running::all().map_err(Error::List)?;
-    let path = target.and_then(|it| path::absolute(it).ok());
+    // The file may be missing, which is a reason to roll back.
+    let resolve = |text: &str| fs::canonicalize(text).or_else(|_| path::absolute(text)).ok();
     all.retain(|it| match target {
         Some(target) if target == it.pid().to_string() => true,
         // Any user can claim any name.
         _ if !it.is_trusted() => false,
         Some(target) => {
-            target == it.status.name || it.status.path.as_deref().map(Path::new) == path.as_deref()
+            target == it.status.name
+                || it.status.path.as_deref().is_some_and(|it| resolve(it) == resolve(target))
         }
         None => true,
     });

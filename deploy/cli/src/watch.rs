@@ -4,6 +4,8 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
+    mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
@@ -20,12 +22,15 @@ use crate::{Error, say, settings::Settings};
 const CHANGES: WatchFlags = WatchFlags::CLOSE_WRITE
     .union(WatchFlags::CREATE)
     .union(WatchFlags::DELETE)
-    .union(WatchFlags::MOVE)
-    .union(WatchFlags::ONLYDIR);
+    .union(WatchFlags::MOVE);
+/// How the folder itself comes back, after a generator has removed it.
+const ARRIVALS: WatchFlags = WatchFlags::CREATE.union(WatchFlags::MOVED_TO);
 
 pub struct FolderWatcher {
     inotify: OwnedFd,
     folder: PathBuf,
+    /// The watch on the folder's parent, and the folder's name there.
+    parent: Option<(i32, OsString)>,
     follows_links: bool,
     /// The watches that have been added or renewed since the last refresh began.
     seen: BTreeSet<i32>,
@@ -36,14 +41,20 @@ impl FolderWatcher {
     pub fn new(folder: &Path, follows_links: bool) -> Result<Self, Error> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
             .map_err(|error| Error::Watch(error.into()))?;
+        let parent = folder.parent().zip(folder.file_name()).and_then(|(parent, name)| {
+            Some((
+                inotify::add_watch(&inotify, Path::new(".").join(parent), ARRIVALS).ok()?,
+                name.into(),
+            ))
+        });
         let folder = folder.into();
         let mut watcher =
-            Self { inotify, folder, follows_links, seen: BTreeSet::new(), is_full: false };
+            Self { inotify, folder, parent, follows_links, seen: BTreeSet::new(), is_full: false };
         watcher.refresh();
         Ok(watcher)
     }
 
-    /// Watches one folder, and returns its watch. One that has just been removed needs none.
+    /// Watches one folder or the target of one link, and returns its watch. One that has just been removed needs none.
     fn watch(&mut self, folder: &Path) -> Option<i32> {
         let added = inotify::add_watch(&self.inotify, folder, CHANGES);
         if added == Err(Errno::NOSPC) && !std::mem::replace(&mut self.is_full, true) {
@@ -86,9 +97,16 @@ fn is_hidden(name: &[u8]) -> bool {
 
 impl Watcher for FolderWatcher {
     fn has_changed(&mut self) -> bool {
-        // Which files have changed does not matter, since the image's hash decides.
-        let read = || rustix::io::read(&self.inotify, &mut [0; 4096]).ok();
-        std::iter::from_fn(read).count() > 0
+        let (mut buffer, mut has_changed) = ([MaybeUninit::uninit(); 4096], false);
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        // Which of the folder's files have changed does not matter, since the image's hash decides.
+        while let Ok(event) = events.next() {
+            has_changed |= self.parent.as_ref().is_none_or(|(watch, name)| {
+                event.wd() != *watch
+                    || event.file_name().is_some_and(|it| it.to_bytes() == name.as_encoded_bytes())
+            });
+        }
+        has_changed
     }
 
     fn refresh(&mut self) {

@@ -185,4 +185,12 @@ impl Secrets for Certificates {
             .then_some(bytes)
             .ok_or_else(|| "no certificate was reloaded".into())
     }
+
+    fn has_all(&self) -> bool {
+        self.sources.iter().all(|(_, last)| last.is_some())
+    }
+
+    fn require_all(&mut self) {
+        self.is_lenient = false;
+    }
 }

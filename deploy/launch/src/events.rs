@@ -19,6 +19,9 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
         Event::ServingMetrics(address) => say!(stdout, "Metrics at http://{address}/metrics"),
         Event::Reloaded => say!(stderr, "Reloaded the certificates"),
         Event::Replaced(name, hash) => say!(stderr, "Now serving {name}, hash {hash}"),
+        Event::ReloadWaits => {
+            say!(stderr, "The reload waits until one of the old guests has finished")
+        }
         Event::Unchanged => say!(stderr, "Nothing has changed"),
         Event::ReloadFailed(why) => {
             say!(stderr, "error: the reload has failed, and the old image stays: {why}")

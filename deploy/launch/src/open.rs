@@ -49,6 +49,11 @@ impl AnyImage {
         }
     }
 
+    /// Reads the whole site, and compares it with its checksum. A Solo5 image has none.
+    pub fn check_files(&self) -> Result<(), pinnace_image::Error> {
+        if let Self::Pinnace(image) = self { image.check_archive() } else { Ok(()) }
+    }
+
     /// The hash that `pinnace status` shows for the image.
     pub fn hash(&self) -> io::Result<String> {
         match self {

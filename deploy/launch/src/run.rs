@@ -6,7 +6,7 @@ mod solo5;
 use std::{
     fs::File,
     net::{Ipv4Addr, SocketAddr},
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -47,6 +47,7 @@ pub struct Folder<'a> {
 impl<'a> Launch<'a> {
     /// Makes every check that does not depend on the image.
     pub fn new(arguments: &'a Run) -> Result<Self, Error> {
+        pinnace_sandbox::Signals::defer_hangup();
         let HttpsFlags { cert, key, .. } = &arguments.https;
         if !key.is_empty() && key.len() != cert.len() {
             return Err(Error::Usage("give --key once for each --cert, or not at all".into()));
@@ -75,7 +76,7 @@ impl<'a> Launch<'a> {
             metrics: arguments.metrics,
             // During a change-over, two commands of one group run with the same flags.
             shares_metrics: arguments.switch_flags.group.is_some(),
-            path: arguments.source.as_ref().and_then(|it| path::absolute(it).ok()),
+            path: arguments.source.clone(),
         };
         let guest = source.apply_flags(image, source.launch.environment.clone())?;
         Ok(pinnace_tender::run(guest, &options, &source, watcher.flatten())?)
@@ -112,9 +113,7 @@ impl Source for FlagSource<'_> {
         }
         let image = open_image(self.path()).map_err(|error| error.to_string())?;
         // A guest that serves is not given up for one whose files are damaged.
-        if let AnyImage::Pinnace(image) = &image {
-            image.check_archive().map_err(|it| Error::Image(self.path().into(), it).to_string())?;
-        }
+        image.check_files().map_err(|it| Error::Image(self.path().into(), it).to_string())?;
         Ok(image.into_file())
     }
 

@@ -31,6 +31,16 @@ impl Signals {
         }
     }
 
+    /// Keeps SIGHUP pending until [`take`](Self::take), so that an early one does not end the process.
+    pub fn defer_hangup() {
+        // SAFETY: zeroes are an empty set, and each call gets a valid pointer to it.
+        unsafe {
+            let mut set = mem::zeroed();
+            libc::sigaddset(&raw mut set, libc::SIGHUP);
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, ptr::null_mut());
+        }
+    }
+
     /// In a forked child, lets signals have their usual effect again.
     pub fn unblock() {
         // SAFETY: zeroes are an empty set, which the call only reads.

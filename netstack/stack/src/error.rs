@@ -48,6 +48,7 @@ impl From<pinnace_tcp::Error> for Error {
     fn from(error: pinnace_tcp::Error) -> Self {
         match error {
             pinnace_tcp::Error::Refused => Self::Refused,
+            pinnace_tcp::Error::PortTaken => Self::PortInUse(0),
             pinnace_tcp::Error::Unreachable => Self::Unreachable,
             pinnace_tcp::Error::Reset => Self::Reset,
             pinnace_tcp::Error::TimedOut => Self::TimedOut,

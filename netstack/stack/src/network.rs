@@ -57,6 +57,8 @@ pub struct Network {
     retry_routers_at: Instant,
     generator: ChaCha20Rng,
     pending: VecDeque<PendingFrame>,
+    /// The latest hop that had too many frames waiting, and whether it has answered since.
+    overflowed_hop: Option<(IpAddr, bool)>,
     /// Declared after `pending`, whose frames must be dropped before their pool is.
     pub egress: Egress,
 }
@@ -86,6 +88,7 @@ impl Network {
             retry_routers_at: Instant::NEVER,
             generator,
             pending: VecDeque::with_capacity(MAX_PENDING),
+            overflowed_hop: None,
             egress,
         };
         for &net in config.addresses.iter().take(Config::MAX_ADDRESSES).chain([&own]) {

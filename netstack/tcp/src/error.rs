@@ -5,6 +5,9 @@
 pub enum Error {
     /// The peer answered our SYN with a reset.
     Refused,
+    /// The answer to our SYN was a reset whose sequence number is its acknowledgement number, where a
+    /// peer's is 0. That is how a TAP's pump says that another guest of this address has the local port.
+    PortTaken,
     /// An ICMP "destination unreachable" answered our SYN.
     Unreachable,
     /// The connection was reset, by the peer or by this side.

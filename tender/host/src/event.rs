@@ -50,6 +50,8 @@ pub enum Event<'a> {
     Reloaded,
     /// A reload has replaced the guest by one of the image with this name and hash.
     Replaced(&'a str, &'a str),
+    /// A reload cannot begin until one of the many guests that are draining has ended.
+    ReloadWaits,
     /// A reload has found nothing to change.
     Unchanged,
     /// A reload has failed, for this reason.

@@ -65,6 +65,8 @@ pub enum FromHelper<'a> {
     Warning(&'a str),
     /// The key reader has read keys that the guest can start with.
     Checked,
+    /// The keys that follow lack none that was asked for.
+    HasAllKeys,
     /// The key reader has no new keys, for this reason.
     NotReloaded(&'a str),
     /// A part of the keys for the guest.

@@ -26,6 +26,13 @@ pub trait Secrets {
     /// Reads the keys, in the form that the guest takes. An error from the first call ends the run.
     /// After a later one, the guest keeps the keys that it has.
     fn read(&mut self, warn: &mut dyn FnMut(&str)) -> Result<Vec<u8>, String>;
+
+    /// Whether every key has been read at some time.
+    fn has_all(&self) -> bool;
+
+    /// Makes a missing key an error from the first call of [`read`](Self::read). A guest that has all its
+    /// keys must not be replaced by one that has not.
+    fn require_all(&mut self);
 }
 
 /// Starts the key reader, and waits until it has checked the keys. They stay in its socket until
@@ -72,13 +79,16 @@ fn read(secrets: &mut dyn Secrets, supervisor: &HelperSocket) -> HelperResult {
 
     let mut warn =
         |text: &str| supervisor.send_blocking(&FromHelper::Warning(HelperSocket::truncate(text)));
-    let hand_over = |bytes: Vec<u8>| {
+    let hand_over = |bytes: Vec<u8>, has_all: bool| {
+        if has_all {
+            supervisor.send_blocking(&FromHelper::HasAllKeys);
+        }
         MessagePart::split(&bytes)
             .for_each(|part| supervisor.send_blocking(&FromHelper::Secrets(part)))
     };
     let first = secrets.read(&mut warn)?;
     supervisor.send_blocking(&FromHelper::Checked);
-    hand_over(first);
+    hand_over(first, secrets.has_all());
     loop {
         waiter.wait(None, drop)?;
         match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
@@ -87,7 +97,7 @@ fn read(secrets: &mut dyn Secrets, supervisor: &HelperSocket) -> HelperResult {
                 let refuse = |why: String| {
                     supervisor.send_blocking(&FromHelper::NotReloaded(HelperSocket::truncate(&why)))
                 };
-                secrets.read(&mut warn).map_or_else(refuse, hand_over)
+                secrets.read(&mut warn).map_or_else(refuse, |it| hand_over(it, secrets.has_all()))
             }
             _ => {}
         }

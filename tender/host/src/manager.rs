@@ -12,6 +12,7 @@ mod version;
 use std::{
     io,
     os::fd::AsFd,
+    path,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -165,7 +166,11 @@ impl Manager<'_> {
     fn poll_signals(&mut self) {
         while let Some(signal) = self.signals.next() {
             match signal {
-                libc::SIGHUP => self.has_signal = true,
+                libc::SIGHUP if self.is_stopping => {
+                    self.socket.begin_reload();
+                    self.cancel_reload();
+                }
+                libc::SIGHUP => self.ask_for_reload(),
                 libc::SIGUSR1 => self.serving().for_each(|it| it.order(Order::Report)),
                 _ if self.is_stopping => {
                     self.serving().chain(&self.retired).for_each(|it| it.order(Order::Abort))
@@ -256,8 +261,13 @@ impl Manager<'_> {
     }
 
     fn restart(&mut self, guest: Guest, replica: u8) -> Result<SupervisorProcess, Error> {
-        // The hash changes if the file has been written in place.
-        self.current = Version::of(&guest).map_err(manage_error)?;
+        let version = Version::of(&guest).map_err(manage_error)?;
+        if version.hash != self.current.hash {
+            return Err(Error::Helper(
+                "the image file has been written over; reload to serve what it holds now".into(),
+            ));
+        }
+        self.current.start_time = version.start_time;
         let process = self.spawner.spawn(&mut Some(guest), replica, true)?;
         self.counts.restarts += 1;
         self.export();
@@ -282,7 +292,11 @@ impl Manager<'_> {
             name: self.current.name.clone(),
             hash: self.current.hash.clone(),
             start_time: self.current.start_time,
-            path: self.options.path.as_ref().and_then(|it| it.to_str()).map(Into::into),
+            path: self
+                .options
+                .path
+                .as_ref()
+                .and_then(|it| Some(path::absolute(it).ok()?.to_str()?.into())),
             previous_hash: self.previous.as_ref().map(|it| it.hash.clone()),
             guests: self.serving().count(),
             draining: self.retired.len(),

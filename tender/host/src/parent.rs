@@ -42,13 +42,15 @@ pub enum Notice {
     KeysTaken,
     /// The guest keeps the keys that it had.
     KeysKept,
+    /// The guest is given every key that was asked for.
+    HasAllKeys,
 }
 
 impl Notice {
     /// The next notice on a supervisor's socket.
     pub fn receive(socket: &HelperSocket) -> Option<Self> {
         let byte = socket.receive::<u8>(&mut [0; MAX_HELPER_MESSAGE])?;
-        let all = [Self::Started, Self::Ready, Self::KeysTaken, Self::KeysKept];
+        let all = [Self::Started, Self::Ready, Self::KeysTaken, Self::KeysKept, Self::HasAllKeys];
         all.into_iter().find(|&it| it as u8 == byte)
     }
 }

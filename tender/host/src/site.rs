@@ -66,18 +66,13 @@ impl Site {
         }
     }
 
-    fn sealed_copy(image: &File, mut offset: u64, len: u64) -> io::Result<Self> {
-        let (copy, end) = (pinnace_linux::memfd("pinnace-site")?, offset + len);
-        while offset < end {
-            let left = usize::try_from(end - offset).map_err(io::Error::other)?;
-            // This leaves the file position alone, which replicas share.
-            if fs::sendfile(&copy, image, Some(&mut offset), left)? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-        fs::fcntl_add_seals(&copy, seals)?;
-        Ok(Self { file: copy.into(), offset: 0, len, guard: None })
+    fn sealed_copy(image: &File, offset: u64, len: u64) -> io::Result<Self> {
+        Ok(Self {
+            file: sealed_copy("pinnace-site", image, offset..offset + len)?,
+            offset: 0,
+            len,
+            guard: None,
+        })
     }
 
     /// The range of the archive that the guest's frames may refer to, and that the pump maps.
@@ -90,9 +85,28 @@ impl Site {
     }
 }
 
+/// Copies a range of a file into memory that nobody can change.
+pub fn sealed_copy(
+    name: &str,
+    file: &File,
+    Range { start: mut offset, end }: Range<u64>,
+) -> io::Result<File> {
+    let copy = pinnace_linux::memfd(name)?;
+    while offset < end {
+        let left = usize::try_from(end - offset).map_err(io::Error::other)?;
+        // This leaves the file position alone, which replicas share.
+        if fs::sendfile(&copy, file, Some(&mut offset), left)? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    let seals = SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+    fs::fcntl_add_seals(&copy, seals)?;
+    Ok(copy.into())
+}
+
 /// Whether `file` has no name and is open for writing, as the image that `pinnace run FOLDER`
 /// packs for itself is. Nobody else can open such a file.
-fn is_own_temporary_file(file: &File) -> io::Result<bool> {
+pub fn is_own_temporary_file(file: &File) -> io::Result<bool> {
     Ok(file.metadata()?.nlink() == 0 && fs::fcntl_getfl(file)?.contains(OFlags::RDWR))
 }
 

@@ -25,7 +25,7 @@ pub struct RunOptions {
     pub metrics: Option<SocketAddr>,
     /// Whether another command of this user may serve its metrics at that address too.
     pub shares_metrics: bool,
-    /// The image file or the folder that a reload reads, as an absolute path.
+    /// The image file or the folder that a reload reads.
     pub path: Option<PathBuf>,
 }
 

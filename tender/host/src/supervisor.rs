@@ -326,6 +326,7 @@ impl Supervisor {
                 observer(Event::Warning(&printable(why.as_bytes())));
                 self.parent.notify(Notice::KeysKept);
             }
+            FromHelper::HasAllKeys => self.parent.notify(Notice::HasAllKeys),
             FromHelper::Accepting if self.readiness.is_standby => self.parent.notify(Notice::Ready),
             FromHelper::Secrets(part) => {
                 self.children.console.send_control(ToGuest::Secrets(part))?

@@ -73,6 +73,15 @@ impl Flows {
         Self { table: HashMap::new(), unanswered_limit: MAX_UNANSWERED, next_sweep: now }
     }
 
+    /// The reset that tells a guest to choose another port, if its SYN is for another guest's connection.
+    pub fn conflict(&self, guest: GuestId, key: FlowKey, segment: &Segment) -> Option<Reset> {
+        let flow =
+            (segment.is_syn && segment.acknowledged.is_none()).then(|| self.table.get(&key))??;
+        let ([peer, own], sequence) = (segment.macs, segment.end());
+        let reset = Reset { key: key.reversed(), macs: [own, peer], sequence, is_conflict: true };
+        (flow.guest != guest && flow.state != State::Reset).then_some(reset)
+    }
+
     /// Records a segment that a guest sends. `now` is called only for a new flow.
     pub fn sent(
         &mut self,
@@ -112,9 +121,16 @@ impl Flows {
         match (flow.state, segment.acknowledged) {
             // This is the ACK that a reset with an inexact number causes (RFC 5961).
             (State::Reset, Some(sequence)) if !segment.is_reset => {
-                return Verdict::Answer(Reset { key, macs: flow.macs, sequence });
+                return Verdict::Answer(Reset {
+                    key,
+                    macs: flow.macs,
+                    sequence,
+                    is_conflict: false,
+                });
             }
             (State::Reset, _) => return Verdict::New,
+            // If two guests answered a SYN that is repeated, the client would reset one of them.
+            (State::Unanswered, None) if segment.is_syn && segment.end() == flow.expected => {}
             (state, None) if segment.is_syn && (state != State::Open || is_closed) => {
                 return Verdict::New;
             }
@@ -140,9 +156,14 @@ impl Flows {
                 return flow.guest != guest;
             }
             // The peer expects one of these two numbers, or one between them.
-            send(Reset { key, macs: flow.macs, sequence: flow.sent });
+            send(Reset { key, macs: flow.macs, sequence: flow.sent, is_conflict: false });
             if flow.acknowledged != flow.sent {
-                send(Reset { key, macs: flow.macs, sequence: flow.acknowledged });
+                send(Reset {
+                    key,
+                    macs: flow.macs,
+                    sequence: flow.acknowledged,
+                    is_conflict: false,
+                });
                 is_inexact = true;
             }
             (flow.state, flow.idle_sweeps) = (State::Reset, 0);
@@ -235,6 +256,7 @@ mod tests {
         let mut flows = Flows::new(Instant::now());
         assert_eq!(receive(&mut flows, segment("S", 500, 0, 0)), Verdict::New);
         send(&mut flows, segment("SA", 100, 501, 0));
+        assert_eq!(receive(&mut flows, segment("S", 500, 0, 0)), Verdict::Deliver(OLD));
         assert_eq!(receive(&mut flows, segment("A", 501, 101, 0)), Verdict::Deliver(OLD));
         flows
     }
@@ -263,6 +285,18 @@ mod tests {
         assert_eq!(receive(&mut flows, segment("FA", 501, 112, 0)), Verdict::Deliver(OLD));
         send(&mut flows, segment("A", 112, 502, 0));
         assert!(flows.table.is_empty());
+    }
+
+    #[test]
+    fn a_guest_cannot_open_a_connection_that_another_has() {
+        let (mut flows, syn, new) = (open(), segment("S", 7, 0, 0), GuestId(2));
+        assert_eq!(flows.conflict(new, key(1), &syn).map(|it| it.sequence.0), Some(8));
+        assert_eq!(
+            [flows.conflict(OLD, key(1), &syn), flows.conflict(new, key(2), &syn)],
+            [None; 2]
+        );
+        resets(&mut flows);
+        assert_eq!(flows.conflict(new, key(1), &syn), None);
     }
 
     #[test]

@@ -190,16 +190,27 @@ impl<'a> Pump<'a> {
     fn send(&mut self, index: usize, limit: usize) -> Result<(), Error> {
         let Guest { id, channel, lendable, .. } = &mut self.guests[index];
         for _ in 0..limit {
+            let mut conflict = None;
             let outcome = channel.receive_with(|record| {
                 Some(Frame::read(record, lendable.size()).map(|frame| {
                     if let Class::Flow(key, segment) =
                         classify(frame.head.copy_to(&mut [0; HEADERS_LEN]))
                     {
+                        conflict = self.flows.conflict(*id, key, &segment);
+                        if conflict.is_some() {
+                            return Ok(());
+                        }
                         self.flows.sent(*id, key, &segment, Instant::now);
                     }
                     self.tap.write(frame, lendable)
                 }))
             });
+            if let Some(frame) = conflict.and_then(|it| it.build(&self.pool)) {
+                // If the ring is full, the guest repeats its SYN.
+                channel
+                    .send([0; VIRTIO_HEADER_LEN], &frame)
+                    .map_err(|why| Error::Corrupt(*id, why))?;
+            }
             match outcome.map_err(|why| Error::Corrupt(*id, why))? {
                 None => break,
                 Some(Some(Ok(()))) => {}

@@ -116,6 +116,9 @@ pub struct Reset {
     pub key: FlowKey,
     pub macs: Macs,
     pub sequence: TcpSeqNumber,
+    /// Whether it goes to the guest instead, to say that another has the port. It then acknowledges its own
+    /// sequence number, which the guest's TCP knows as that sign.
+    pub is_conflict: bool,
 }
 
 impl Reset {
@@ -127,6 +130,10 @@ impl Reset {
         tcp.set_seq_number(self.sequence);
         tcp.set_header_len(u8::try_from(TCP_HEADER_LEN).ok()?);
         tcp.set_rst(true);
+        if self.is_conflict {
+            tcp.set_ack(true);
+            tcp.set_ack_number(self.sequence);
+        }
         let ip = IpBuilder {
             source: source.ip(),
             destination: destination.ip(),
@@ -148,10 +155,18 @@ mod tests {
         for [source, destination] in [["10.0.0.2:80", "10.0.0.1:5"], ["[fd::2]:80", "[fd::1]:5"]] {
             let (source, destination) = (source.parse().unwrap(), destination.parse().unwrap());
             let key = FlowKey { source, destination, is_tcp: true };
-            let reset = Reset { key, macs: [[1; 6], [2; 6]], sequence: TcpSeqNumber(-7) };
+            let reset = Reset {
+                key,
+                macs: [[1; 6], [2; 6]],
+                sequence: TcpSeqNumber(-7),
+                is_conflict: false,
+            };
             let frame = reset.build(&Pool::new(1, 0)).unwrap();
             let Class::Flow(key, segment) = classify(&frame) else { panic!() };
-            assert_eq!(Reset { key, macs: segment.macs, sequence: segment.sequence }, reset);
+            assert_eq!(
+                Reset { key, macs: segment.macs, sequence: segment.sequence, ..reset },
+                reset
+            );
             assert!(segment.is_reset && segment.end() == segment.sequence);
             assert!((0..frame.len()).all(|len| matches!(classify(&frame[..len]), Class::Shared)));
         }

@@ -39,6 +39,11 @@ impl TlsAcceptor {
             return Ok(false);
         }
         let Some(turn) = self.first_turn(connection, timeout).await else {
+            if connection.stream.has_peer_closed() && self.turns.waiting() == 0 {
+                connection.metrics.count(Event::FailedHandshake);
+                self.log_failure(connection, "the client closed the connection");
+                return Err(Error::Disconnected);
+            }
             connection.metrics.count(Event::RefusedHandshake);
             self.log_failure(
                 connection,

@@ -77,6 +77,7 @@ impl Network {
         } else if waiting == MAX_PENDING_PER_HOP || self.pending.len() == MAX_PENDING {
             let is_oldest = |it: &PendingFrame| waiting < MAX_PENDING_PER_HOP || it.hop == hop;
             self.pending.iter().position(is_oldest).and_then(|index| self.pending.remove(index));
+            self.overflowed_hop = Some((hop, false));
             self.count(DropReason::NoNeighbour);
         }
         let until = self.now + PENDING_TIMEOUT;
@@ -97,6 +98,9 @@ impl Network {
         if self.pending.iter().any(|it| it.hop == hop)
             && let Some(mac) = self.resolve(hop, is_router)
         {
+            self.overflowed_hop
+                .iter_mut()
+                .for_each(|(it, has_answered)| *has_answered |= *it == hop);
             for _ in 0..self.pending.len() {
                 match self.pending.pop_front() {
                     Some(pending) if pending.hop == hop => self.egress.push_to(pending.frame, mac),
@@ -104,6 +108,11 @@ impl Network {
                 }
             }
         }
+    }
+
+    /// A neighbour that has just answered, and for which frames were dropped while they waited.
+    pub fn take_overflowed_hop(&mut self) -> Option<IpAddr> {
+        self.overflowed_hop.take_if(|(_, has_answered)| *has_answered).map(|(hop, _)| hop)
     }
 
     /// Records that a neighbour is alive, which matters if it is a router.

@@ -213,7 +213,23 @@ impl<'a> Tcp<'a> {
             connection.writer = Some(waker.clone());
             return Poll::Pending;
         }
-        Poll::Ready(connection.tcb.failure().map_or(Ok(()), |failure| Err(failure.into())))
+        let failure = connection.tcb.failure();
+        if failure == Some(pinnace_tcp::Error::PortTaken) {
+            // The other guest is likely to have the next ports too.
+            self.table.port_steps += self.random.next_u64() % (1 << 16);
+        }
+        Poll::Ready(failure.map_or(Ok(()), |failure| Err(failure.into())))
+    }
+
+    /// Repeats the SYN or the SYN-ACK of each connection with `peer` that is being opened.
+    #[cold]
+    pub(crate) fn repeat_handshakes(&mut self, peer: core::net::IpAddr) {
+        let all = self.table.connections.iter();
+        let opening = all.filter(|(_, it)| it.pair.remote.ip() == peer && it.tcb.is_handshaking());
+        for id in Vec::from_iter(opening.map(|(id, _)| id)) {
+            self.table.connections[id].tcb.repeat_handshake(self.network.now);
+            self.table.mark_dirty(id);
+        }
     }
 
     /// A connection's settings, to read or to change.

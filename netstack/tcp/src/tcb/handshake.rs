@@ -88,6 +88,11 @@ impl Tcb {
         tcb
     }
 
+    /// Sends the SYN or the SYN-ACK again at once, since it never left this machine.
+    pub fn repeat_handshake(&mut self, now: Instant) {
+        self.handshake.due = self.handshake.due.min(now);
+    }
+
     /// Applies the sequence number and the options of the peer's SYN.
     fn negotiate(&mut self, syn: &Header, now: Instant) {
         let SynOptions { mss, scale, sack } = syn.syn_options;
@@ -132,6 +137,9 @@ impl Tcb {
             return Err(DiscardReason::BadAck);
         }
         match (header.rst, header.syn, header.ack) {
+            (true, _, Some(ack)) if ack == header.seq && ack != 0 => {
+                self.end(Some(Error::PortTaken), pool)
+            }
             (true, _, Some(_)) => self.end(Some(Error::Refused), pool),
             (false, true, None) => {
                 self.negotiate(header, now);

@@ -63,9 +63,19 @@ enum Progress {
 }
 
 impl Manager<'_> {
+    fn has_too_many_retired(&self) -> bool {
+        self.retired.len() >= MAX_RETIRED * self.slots.len()
+    }
+
+    pub(super) fn ask_for_reload(&mut self) {
+        if !mem::replace(&mut self.has_signal, true) && self.has_too_many_retired() {
+            self.show(Event::ReloadWaits);
+        }
+    }
+
     /// When the next reload may begin, if one is wanted and nothing else holds it up.
     fn reload_due(&self) -> Option<Instant> {
-        let is_free = !self.is_stopping && self.retired.len() < MAX_RETIRED * self.slots.len();
+        let is_free = !self.is_stopping && !self.has_too_many_retired();
         let asked = self.has_signal.then(Instant::now);
         asked.or(self.changed_at.map(|at| at + WATCH_DELAY)).filter(|_| is_free)
     }
@@ -158,7 +168,12 @@ impl Manager<'_> {
     /// Decides what to do about the image that has been fetched.
     fn compare(&mut self, file: File, is_asked: bool) -> Result<Progress, String> {
         let source = self.spawner.source;
-        let guest = source.prepare(file, source.environment()?)?;
+        let mut guest = source.prepare(file, source.environment()?)?;
+        if let Guest::Native { secrets: Some(secrets), .. } = &mut guest
+            && self.serving().any(|it| it.has_all_keys)
+        {
+            secrets.require_all();
+        }
         let version = Version::of(&guest).map_err(|it| format!("cannot read the image: {it}"))?;
         if version.is_solo5 != self.current.is_solo5 {
             return Err(
@@ -166,7 +181,8 @@ impl Manager<'_> {
                     .into(),
             );
         }
-        if version.is_same_as(&self.current) && self.serving().count() == self.slots.len() {
+        let is_whole = self.serving().count() == self.slots.len();
+        if version.is_same_as(&self.current) && is_whole && !self.current.is_damaged() {
             // A restart reads this file, and the old one may have been written over.
             self.current.file = version.file;
             if matches!(guest, Guest::Native { secrets: Some(_), .. }) {

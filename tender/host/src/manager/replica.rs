@@ -34,6 +34,7 @@ pub struct SupervisorProcess {
     since: Instant,
     pub is_started: bool,
     pub is_ready: bool,
+    pub has_all_keys: bool,
     /// Whether the guest has taken new keys, once it has answered an order to reload them.
     pub took_keys: Option<bool>,
 }
@@ -83,6 +84,7 @@ impl Spawner<'_> {
             since,
             is_started: false,
             is_ready: false,
+            has_all_keys: false,
             took_keys: None,
         })
     }
@@ -132,6 +134,7 @@ impl SupervisorProcess {
             match notice {
                 Notice::Started => self.is_started = true,
                 Notice::Ready => self.is_ready = true,
+                Notice::HasAllKeys => self.has_all_keys = true,
                 Notice::KeysTaken => self.took_keys = Some(true),
                 Notice::KeysKept => self.took_keys = Some(false),
             }

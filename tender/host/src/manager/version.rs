@@ -1,19 +1,31 @@
 //! One version of what is served, and the process that fetches the next.
 
-use std::{fs::File, io, os::fd::AsFd, time::SystemTime};
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::AsFd,
+        unix::fs::{MetadataExt, fchown},
+    },
+    time::SystemTime,
+};
 
+use pinnace_image::Image;
 use pinnace_linux::Waiter;
 use pinnace_sandbox::{Child, Signals};
 
 use crate::{
     helper::HelperSocket,
     options::Network,
+    site,
     source::{Guest, Source},
     ticket_keys::TicketKeys,
 };
 
 /// The most characters of an image's name that are shown.
 const MAX_NAME: usize = 64;
+/// An image of up to this many bytes is kept as a copy, which writing to its file does not change.
+const MAX_COPY: u64 = 8 << 20;
 
 /// What the manager keeps of an image, in order to describe it and to start it again.
 pub struct Version {
@@ -39,7 +51,7 @@ impl Version {
             }
         };
         Ok(Self {
-            file: guest.file().try_clone()?,
+            file: keep(guest.file())?,
             environment,
             name: name.chars().take(MAX_NAME).collect(),
             hash,
@@ -62,6 +74,25 @@ impl Version {
         let file = self.file.try_clone().map_err(|error| error.to_string())?;
         source.prepare(file, self.environment.clone())
     }
+
+    /// Whether the copy that is kept fails its checksum. The first image is started without that check.
+    pub fn is_damaged(&self) -> bool {
+        let is_small = self.file.metadata().is_ok_and(|it| it.len() <= MAX_COPY);
+        let check = |file| Image::open(file).and_then(|image| image.check_archive());
+        is_small && !self.is_solo5 && self.file.try_clone().is_ok_and(|file| check(file).is_err())
+    }
+}
+
+fn keep(file: &File) -> io::Result<File> {
+    let metadata = file.metadata()?;
+    if metadata.len() > MAX_COPY || site::is_own_temporary_file(file)? {
+        return file.try_clone();
+    }
+    let copy = site::sealed_copy("pinnace-image", file, 0..metadata.len())?;
+    // A rollback gives the file that it writes these too. Only root may give a file away.
+    copy.set_permissions(metadata.permissions())?;
+    let _ = fchown(&copy, Some(metadata.uid()), Some(metadata.gid()));
+    Ok(copy)
 }
 
 /// A child that opens the image or packs the folder, while the manager goes on.

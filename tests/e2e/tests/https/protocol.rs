@@ -37,7 +37,7 @@ fn every_suite_carries_a_large_file_with_every_kind_of_key() {
         ("-groups X448:X25519", "Temp Key: X25519"),
         ("-tls1_2 -servername rsa.test -sigalgs RSA+SHA256", "Peer signature type: RSA\n"),
         ("-tls1_3 -servername rsa.test", "Peer signature type: RSA-PSS"),
-        ("-alpn h2,http/1.1", "ALPN protocol: h2"),
+        ("-alpn spdy/3,http/1.1", "ALPN protocol: http/1.1"),
         // The client's hello takes ten records.
         (
             &format!("-max_send_frag 512 -alpn {}http/1.1", format!("{:x<250},", "").repeat(20)),
@@ -298,7 +298,7 @@ fn baked_keys_serve_with_no_tender_on_processors_with_and_without_avx2_and_aes()
         );
         guest.wait_for("Listening on TCP port 443");
         assert_eq!(get(&bed, "https://example.test/").status_and_text(), (200, "home\n"));
-        assert!(guest.wait_for("10.0.0.1 - - [").contains("] \"GET / HTTP/1.1\" 200 5 "));
+        assert!(guest.wait_for("10.0.0.1 - - [").contains("] \"GET / HTTP/2.0\" 200 5 "));
         for flags in ["-groups X25519", "-groups P-256 -servername rsa.test", "-groups P-384"] {
             assert_contains(
                 &handshake(&bed, flags),

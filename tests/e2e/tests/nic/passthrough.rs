@@ -223,8 +223,8 @@ impl Lab {
         flap_link(bed, |words| shell.wait_for("log", words));
         download(bed, "[fd00::2]");
 
-        // One child, with the NIC's registers and no descriptor that leads to it.
-        shell.run_ok("guest=$(echo $(cat /proc/$tender/task/*/children))", &[]);
+        // One guest, with the NIC's registers and no descriptor that leads to it.
+        shell.run_ok("guest=$(/tmp/busybox pidof pinnace-guest)", &[]);
         let held = shell.run_ok(
             "ls -l /proc/$guest/fd | grep -o 'anon_inode.*' | sort; ls /proc/$guest/fd | wc -l",
             &[],
@@ -252,7 +252,7 @@ impl Lab {
         );
         assert_eq!(bed.curl(GUEST).status_and_text(), (200, "home\n"));
         assert!(bed.run_ok("ip -4 neighbour").contains("02:00:00:00:00:02"));
-        self.end("kill -KILL $(cat /proc/$tender/task/*/children)")
+        self.end("kill -KILL $(/tmp/busybox pidof pinnace-guest)")
             .assert(1, &["killed by signal 9"]);
     }
 

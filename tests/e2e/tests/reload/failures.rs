@@ -73,6 +73,40 @@ fn a_guest_is_replaced_only_if_its_image_or_its_variables_have_changed() {
 }
 
 #[test]
+fn a_guest_that_has_its_certificate_is_not_replaced_by_one_that_awaits_it() {
+    let bed = Testbed::new();
+    build(&bed, "site", "[https]");
+    bed.run_ok("mkdir tls");
+    let server = bed.serve("site.img --cert tls --await-certs");
+    build(&bed, "site", "[https]\nredirect = false");
+    bed.run("pinnace reload").assert(0, &["Now serving"]);
+    bed.issue_certificate("tls", "example.test", P256, 30);
+    bed.run("pinnace reload").assert(0, &["Reloaded the certificates"]);
+    bed.run_ok("rm tls/fullchain.pem");
+    build(&bed, "site", "[https]");
+    bed.assert_fails("pinnace reload", 1, &["did not start"]);
+    server.wait_for("it cannot be read");
+    assert_eq!(bed.curl("--insecure https://127.0.0.1:8443").status, 200);
+}
+
+#[test]
+fn a_small_image_that_is_written_over_or_was_damaged_from_the_start_is_mended_by_a_reload() {
+    let bed = Testbed::new();
+    ["one", "two"].into_iter().for_each(|name| build(&bed, name, ""));
+    let mut damaged = bed.read("one.img");
+    *damaged.last_mut().unwrap() ^= 1;
+    bed.write("site.img", damaged);
+    let server = bed.serve("site.img --restart");
+    bed.run_ok("cp one.img site.img");
+    bed.run("pinnace reload").assert(0, &["Now serving one"]);
+    wait_until_drained(&bed);
+    bed.run_ok("cp two.img site.img");
+    bed.run_ok(&format!("kill -KILL {}", server.child("pinnace-guest")));
+    server.wait_for("Starting the guest again");
+    assert_eq!(bed.curl("127.0.0.1:8080").status_and_text(), (200, "one"));
+}
+
+#[test]
 fn a_reload_gives_a_folder_its_new_upstreams_and_an_image_file_none() {
     let bed = Testbed::new();
     let _application = bed.serve("--publish 3000:80");

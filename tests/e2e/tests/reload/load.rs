@@ -73,6 +73,27 @@ fn a_hundred_reloads_fail_no_request_with_replicas() {
 }
 
 #[test]
+fn overlapping_guests_on_a_tap_share_their_ports_to_an_upstream_and_keep_no_client_waiting() {
+    let bed = Testbed::new();
+    let _upstream =
+        bed.start(&bed.nginx("server { listen 10.0.0.1:3000 backlog=4096; return 200 ok; }"));
+    ["one", "two"]
+        .into_iter()
+        .for_each(|name| build(&bed, name, "[[route]]\nproxy = 'http://10.0.0.1:3000'"));
+    publish(&bed, "one");
+    let server = bed.serve(&format!("site.img {TAP_FLAGS}"));
+    eventually("the upstream", || (bed.curl("10.0.0.2").status == 200).then_some(()));
+    let load = [(); 2].map(|()| bed.start("wrk -t 1 -c 100 -d 600 --timeout 600 http://10.0.0.2/"));
+    for name in ["two", "one"].repeat(30) {
+        publish(&bed, name);
+        bed.run_ok("pinnace reload");
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    assert_none_failed(load);
+    assert_eq!(bed.kernel_counter("TcpExtTCPSynRetrans"), 0, "{}", server.text());
+}
+
+#[test]
 fn https_and_http2_clients_lose_no_request_over_ipv6() {
     let bed = Testbed::new();
     bed.issue_certificate("tls", "example.test", P256, 30);

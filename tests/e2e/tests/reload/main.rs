@@ -1,5 +1,7 @@
 //! The `reload` suite: replacing a guest, starting one again, and what an operator sees of both.
 
+#![cfg(test)]
+
 mod failures;
 mod load;
 mod restart;

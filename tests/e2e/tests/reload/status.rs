@@ -111,7 +111,13 @@ fn the_status_names_each_image_and_a_rollback_restores_the_one_before() {
     assert_serves("two");
     bed.run_ok("cp one.img site.img");
     bed.run_ok("pinnace reload site.img");
-    bed.assert_fails("pinnace rollback site.img", 1, &["written over", "renaming"]);
+    bed.run_ok("pinnace rollback site.img");
+    assert_serves("two");
+    let mut damaged = bed.read("two.img");
+    *damaged.last_mut().unwrap() ^= 1;
+    bed.write("site.img", damaged);
+    bed.run("pinnace rollback site/../site.img").assert(0, &["Nothing has changed"]);
+    assert_serves("two");
 }
 
 #[test]

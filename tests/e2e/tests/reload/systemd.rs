@@ -26,6 +26,8 @@ fn the_units_start_reload_refuse_a_bad_image_roll_back_restart_and_stop() {
     build("one");
     run("echo FLAGS=--uplink auto >/etc/pinnace/switch.env").assert(0, &[]);
     run("systemctl start pinnace-switch pinnace@www || ! journalctl -n 50").assert(0, &[]);
+    // If the test fails, it prints what the machine has printed.
+    run("journalctl -u pinnace-switch -u pinnace@www; pinnace status; ip address");
     assert_eq!(bed.curl(GUEST).status_and_text(), (200, "one\n"));
     let main = || run("systemctl show --property MainPID --property NRestarts pinnace@www").text;
     let first = main();

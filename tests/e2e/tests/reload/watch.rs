@@ -33,6 +33,12 @@ fn every_way_of_saving_is_served_and_a_mistake_leaves_the_site_up() {
         bed.write("site/.generator/out/index.html", text);
         wait_for_page(&bed, "/", (200, text));
     }
+    for (line, text) in [("rm -r site", "remade"), ("mv site old", "replaced")] {
+        bed.run_ok(line);
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        bed.write("site/index.html", text);
+        wait_for_page(&bed, "/", (200, text));
+    }
     server.stop().assert(0, &[]);
     bed.run_ok("pinnace build site -o site.img");
     bed.assert_fails("pinnace run site.img --watch", 2, &["for a folder"]);

@@ -153,6 +153,11 @@ fn assert_stops_with_one_warning(server: Process, cause: &str) {
     assert_eq!(output.text.matches("warning").count(), 1, "{}", output.text);
 }
 
+fn signal_supervisor(server: &Process, signal: Signal) {
+    kill_process(Pid::from_raw(server.child("pinnace-super").cast_signed()).unwrap(), signal)
+        .unwrap();
+}
+
 #[test]
 fn no_line_is_lost_to_a_file_while_the_supervisor_has_no_core() {
     for format in ["json", "combined"] {
@@ -160,11 +165,11 @@ fn no_line_is_lost_to_a_file_while_the_supervisor_has_no_core() {
         let server = start(&bed, format, TAP_FLAGS, File::create(bed.path("log")).unwrap(), None);
         let (mut client, mut sent) = (connect(GUEST), 0);
         for _ in 0..5 {
-            server.signal(Signal::STOP);
+            signal_supervisor(&server, Signal::STOP);
             thread::scope(|scope| {
                 scope.spawn(|| {
                     thread::sleep(Duration::from_millis(50));
-                    server.signal(Signal::CONT);
+                    signal_supervisor(&server, Signal::CONT);
                 });
                 // These lines are five times the size of the console's ring.
                 sent += (0..10).map(|_| send_batch(&mut client)).sum::<u64>();
@@ -181,9 +186,9 @@ fn a_supervisor_that_stays_stopped_costs_lines_and_no_request() {
     let bed = Testbed::new();
     let server = start(&bed, "json", TAP_FLAGS, File::create(bed.path("log")).unwrap(), None);
     let mut client = connect(GUEST);
-    server.signal(Signal::STOP);
+    signal_supervisor(&server, Signal::STOP);
     let sent: u64 = (0..40).map(|_| send_batch(&mut client)).sum();
-    server.signal(Signal::CONT);
+    signal_supervisor(&server, Signal::CONT);
     let lost = dropped(&bed, 0);
     server.stop().assert(0, &[]);
     assert!(lost > 0);
@@ -251,7 +256,7 @@ fn every_line_to_a_full_device_or_a_closed_pipe_is_counted() {
         let mut client = connect(GUEST);
         let sent: u64 = (0..10).map(|_| send_batch(&mut client)).sum();
         assert_eq!(dropped(&bed, 0), sent);
-        assert_idle(&[server.id()], 0.005);
+        assert_idle(&[server.child("pinnace-super")], 0.005);
         assert_stops_with_one_warning(server, cause);
     }
 }
@@ -325,11 +330,11 @@ fn a_reader_that_comes_back_gets_every_line_that_was_not_counted() {
         let (reader, writer) = medium.open();
         let server = start(&bed, "json", TAP_FLAGS, writer.try_clone().unwrap(), None);
         let mut client = connect(GUEST);
-        let memory = || resident_mib(&[server.id()], "RssAnon");
+        let memory = || resident_mib(&[server.child("pinnace-super")], "RssAnon");
         let (idle_memory, sent) = (memory(), send_until_dropped(&bed, &mut client));
         let lost = dropped(&bed, 0);
         assert!(!fcntl_getfl(&writer).unwrap().contains(OFlags::NONBLOCK));
-        assert_idle(&[server.id()], 0.005);
+        assert_idle(&[server.child("pinnace-super")], 0.005);
         drop(writer);
         let reader = read_in_background(reader);
         eventually("the queue to be freed", || (memory() < idle_memory + 0.25).then_some(()));

@@ -28,7 +28,10 @@ fn messages_of_any_size_pass_both_ways_until_one_side_closes() {
             let forward = |from: &mut WebSocket<_>, to: &mut WebSocket<_>| {
                 thread::scope(|scope| {
                     scope.spawn(|| from.send(message.clone()).unwrap());
-                    assert!(to.read().unwrap() == message);
+                    let read = std::iter::repeat_with(|| to.read()).find(|outcome| {
+                        !matches!(outcome, Err(tungstenite::Error::Io(it)) if it.kind() == std::io::ErrorKind::Interrupted)
+                    });
+                    assert!(read.unwrap().unwrap() == message);
                 })
             };
             forward(&mut server, &mut client);

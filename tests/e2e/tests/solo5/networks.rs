@@ -11,8 +11,9 @@ use pinnace_e2e::{
 
 use crate::bed;
 
+/// Checks every process but the manager.
 fn assert_confined(server: &Process) {
-    for id in server.process_tree() {
+    for id in server.process_tree().into_iter().skip(1) {
         let field = |name| status_field(id, name).unwrap();
         assert_eq!(
             [field("Seccomp"), field("CapEff")],

@@ -80,7 +80,7 @@ impl Header {
     fn needed_len(self) -> usize {
         match self.kind {
             kind::DATA => usize::from(self.len).min(self.has(flag::PADDED).into()),
-            ..=kind::CONTINUATION => self.len.into(),
+            known if known <= kind::CONTINUATION => self.len.into(),
             _ => 0,
         }
     }

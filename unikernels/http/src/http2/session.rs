@@ -243,8 +243,14 @@ impl Session {
         };
         let stream = &mut self.streams[index];
         let ended = stream.inbound.end().and_then(|()| match head.into_trailers(frame) {
-            Ok(trailers) => Ok(stream.inbound.trailers = Some(Box::new(trailers))),
-            Err(Refusal::Status(status)) => Ok(stream.inbound.discard(status)),
+            Ok(trailers) => {
+                stream.inbound.trailers = Some(Box::new(trailers));
+                Ok(())
+            }
+            Err(Refusal::Status(status)) => {
+                stream.inbound.discard(status);
+                Ok(())
+            }
             Err(Refusal::Malformed) => Err(ErrorCode::PROTOCOL_ERROR),
         });
         if let Err(code) = ended {

@@ -66,6 +66,8 @@ pub(super) enum Via {
     Host(usize),
 }
 
+/// How many local ports a connection tries. During a reload, the other guest may have some of them.
+const MAX_PORT_TRIES: usize = 8;
 /// The address of an end that the guest does not know.
 const UNKNOWN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
@@ -76,10 +78,15 @@ impl TcpStream {
         if grant.is_local() || host::try_connector().is_some_and(|it| it.is_granted(grant)) {
             return Self::connect_by_grant(grant).await;
         }
-        let id = stack().tcp().connect(remote)?;
-        let stream = Self(Via::Stack(id));
-        poll_fn(|context| stack().tcp().connected(id, context.waker())).await?;
-        Ok(stream)
+        let mut tries = 1;
+        loop {
+            let id = stack().tcp().connect(remote)?;
+            let stream = Self(Via::Stack(id));
+            match poll_fn(|context| stack().tcp().connected(id, context.waker())).await {
+                Err(Error::PortInUse(_)) if tries < MAX_PORT_TRIES => tries += 1,
+                outcome => return outcome.map(|()| stream),
+            }
+        }
     }
 
     /// Connects to a Unix socket of the host, which the guest must be granted.
