@@ -90,6 +90,9 @@ pub struct RunArguments {
     /// Forward requests to this port, URL or unix:PATH, as a route for / would
     #[arg(long, value_name = "UPSTREAM", value_parser = upstream, help_heading = "Packing a folder")]
     pub proxy: Option<String>,
+    /// Get a certificate for this name, and renew it, as `domains` in [https] would; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = domain, help_heading = "Packing a folder")]
+    pub domain: Vec<String>,
     /// Serve the folder's changes as they are saved
     #[arg(long, help_heading = "Packing a folder")]
     pub watch: bool,
@@ -102,6 +105,10 @@ pub struct Target {
     /// The image's name, its file or folder, or the ID of the process [default: the only one that runs]
     #[arg(value_name = "NAME|PATH|PID")]
     pub image: Option<String>,
+}
+
+fn domain(text: &str) -> Result<String, &'static str> {
+    pinnace_settings::check_domain(text).map(|()| text.into())
 }
 
 /// Makes a port or an address the URL that a route would have, and checks it.
@@ -194,6 +201,9 @@ pub struct BuildArguments {
     /// A guest program of your own, in place of the web unikernel
     #[arg(long, value_name = "ELF")]
     pub unikernel: Option<PathBuf>,
+    /// Get a certificate for this name, and renew it, as `domains` in [https] would; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = domain)]
+    pub domain: Vec<String>,
     /// Put the certificates of pinnace.toml and their private keys into the image, for bare metal
     #[arg(long)]
     pub bake_keys: bool,

@@ -34,10 +34,14 @@ pub fn run(arguments: &BuildArguments) -> Result<(), Error> {
         return build_mirage(
             source,
             output,
-            *format == Format::Elf && unikernel.is_none() && !bake_keys,
+            *format == Format::Elf
+                && unikernel.is_none()
+                && !bake_keys
+                && arguments.domain.is_empty(),
         );
     }
     let mut project = Project::read(source, Some(output), &[], arguments.links.links())?;
+    project.add_domains(&arguments.domain)?;
     project.choose_program(unikernel.as_deref())?;
     project.report_omissions();
     if *bake_keys {

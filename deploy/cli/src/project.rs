@@ -8,13 +8,14 @@ use std::{
 use pinnace_abi::connector::Grant;
 use pinnace_build::{Build, Cache, Effort, Links, Reason, Tree};
 use pinnace_image::{Description, ListenPort, Program};
-use pinnace_launch::certificates::{CertificateSource, Certificates};
-use pinnace_settings::{Action, Config, Route};
+use pinnace_launch::certificates::{CertificateSource, Certificates, read_roots};
+use pinnace_settings::{Action, Config, Https, Route, is_local_domain};
 
 use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
 
 static WEB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
 static WEB_TLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-tls"));
+static WEB_ACME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-acme"));
 
 const WELCOME: [(&str, &[u8]); 3] = [
     ("index.html", include_bytes!("../welcome/index.html")),
@@ -65,7 +66,11 @@ impl Project {
         if !folder.metadata().map_err(|error| Error::open(folder, error))?.is_dir() {
             return Err(Error::NotAFolder(folder.into()));
         }
-        let settings = Settings::load(folder)?;
+        let mut settings = Settings::load(folder)?;
+        if let Some(Https { acme, .. }) = &mut settings.service.https {
+            let roots = acme.ca.as_ref().map(|it| read_roots(&folder.join(it))).transpose()?;
+            acme.roots = roots.unwrap_or_default();
+        }
         if output.is_some_and(|output| {
             canonicalize(output).is_ok_and(|it| Some(it) == canonicalize(&settings.path).ok())
         }) {
@@ -117,6 +122,15 @@ impl Project {
                 "pinnace.toml has a route for / already; remove that, or leave out --proxy",
             )
         })
+    }
+
+    /// Adds to the domains that get certificates.
+    pub fn add_domains(&mut self, domains: &[String]) -> Result<(), Error> {
+        let service = &mut self.settings.service;
+        if !domains.is_empty() {
+            service.https.get_or_insert_default().domains.extend_from_slice(domains);
+        }
+        service.check().map_err(|mistake| Error::usage(format!("with --domain, {mistake}")))
     }
 
     fn check_files(&self) -> Result<(), Error> {
@@ -190,6 +204,9 @@ impl Project {
     ) -> Result<T, Error> {
         let (service, version) = (&self.settings.service, env!("CARGO_PKG_VERSION"));
         let (program, unikernel) = match &self.unikernel {
+            None if service.https.as_ref().is_some_and(|it| !it.domains.is_empty()) => {
+                (Program::parse(WEB_ACME), format!("web-acme {version}"))
+            }
             None if service.https.is_some() => {
                 (Program::parse(WEB_TLS), format!("web-tls {version}"))
             }
@@ -225,6 +242,16 @@ impl Project {
             Grant::Tcp(address) if upstream.is_local() => Some(address.port()),
             _ => None,
         });
+        let domains = https
+            .iter()
+            .flat_map(|it| &it.domains)
+            .map(|it| it.trim_end_matches('.').to_ascii_lowercase());
+        let domains = Vec::from_iter(BTreeSet::from_iter(domains));
+        let acme = https
+            .as_ref()
+            .map(|it| &it.acme)
+            .filter(|_| domains.iter().any(|it| !is_local_domain(it)));
+        let upstreams = upstreams.chain(acme.and_then(|it| it.grant()));
         Description {
             // Not the folder's name, which would make two checkouts build different images.
             name: name.clone().unwrap_or_else(|| "site".into()),
@@ -239,7 +266,8 @@ impl Project {
             upstreams: BTreeSet::from_iter(upstreams.map(|it| it.to_string()))
                 .into_iter()
                 .collect(),
-            has_keys: !baked_keys.is_empty(),
+            has_keys: !baked_keys.is_empty() || acme.is_some_and(|it| it.eab_key.is_some()),
+            domains,
             settings: serde_json::json!({ "http": http, "https": https, "metrics": metrics, "route": routes }),
         }
     }

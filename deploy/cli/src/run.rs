@@ -8,7 +8,7 @@ use pinnace_launch::{Folder, Launch, certificates::CertificateSource, open_image
 use crate::{Error, arguments::RunArguments, project::Project, watch::FolderWatcher};
 
 pub fn run(arguments: &RunArguments) -> Result<u8, Error> {
-    let RunArguments { run, proxy, links, watch } = arguments;
+    let RunArguments { run, proxy, domain, links, watch } = arguments;
     let launch = Launch::new(run)?;
     // Packing can print warnings, which must not hold up the start either.
     pinnace_launch::output::start();
@@ -23,9 +23,9 @@ pub fn run(arguments: &RunArguments) -> Result<u8, Error> {
         }
         Some(file) => {
             let image = open_image(file)?;
-            if proxy.is_some() || links.follow_links || *watch {
+            if proxy.is_some() || !domain.is_empty() || links.follow_links || *watch {
                 return Err(Error::usage(
-                    "--proxy, --watch and --follow-links are for a folder; an image file is packed already",
+                    "--proxy, --domain, --watch and --follow-links are for a folder; an image file is packed already",
                 ));
             }
             return Ok(launch.run(image, None)?);
@@ -42,7 +42,7 @@ pub fn run(arguments: &RunArguments) -> Result<u8, Error> {
 
 /// Packs the source into a file with no name. The keys of `certificates` are left out.
 fn pack(
-    RunArguments { run, proxy, links, .. }: &RunArguments,
+    RunArguments { run, proxy, domain, links, .. }: &RunArguments,
     certificates: &[CertificateSource],
     inspect: fn(&Project),
 ) -> Result<File, Error> {
@@ -52,6 +52,7 @@ fn pack(
         Some(folder) => Project::read(folder, None, certificates, links.links())?,
     };
     proxy.iter().try_for_each(|url| project.add_proxy(url))?;
+    project.add_domains(domain)?;
     project.choose_program(None)?;
     inspect(&project);
     project.build(Effort::Quick, None, |build| build.to_temporary())

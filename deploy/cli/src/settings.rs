@@ -18,11 +18,12 @@ const MIN_MEMORY_MIB: u32 = 8;
 const MAX_LEN: u64 = 64 << 10;
 
 /// Examples of the right syntax for some keys, which are added to the parser's type errors.
-const EXAMPLES: [(&str, &str); 8] = [
+const EXAMPLES: [(&str, &str); 9] = [
     ("[route]", "[[route]]"),
     ("[https.certificate]", "[[https.certificate]]"),
     ("access_log", "access_log = \"combined\", or \"json\""),
     ("allow", "allow = [\"10.0.0.0/8\"]"),
+    ("domains", "domains = [\"example.com\"]"),
     ("hosts", "hosts = [\"example.com\"]"),
     ("index", "index = [\"index.html\"]"),
     ("memory", "memory = 256, in MiB"),

@@ -57,6 +57,11 @@ impl CertificateSource {
     }
 }
 
+/// Reads the certificates of a PEM file of roots, each in DER.
+pub fn read_roots(path: &Path) -> Result<Vec<Vec<u8>>, Error> {
+    identity::read_roots(path)
+}
+
 /// Why a certificate or key file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub struct Error {

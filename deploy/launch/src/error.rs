@@ -32,7 +32,9 @@ pub enum Error {
         host: u16,
     },
     /// The image serves HTTPS and has no certificate. The text suggests flags that supply one.
-    #[error("the image serves HTTPS, and holds no keys; give it a certificate, as in {0}")]
+    #[error(
+        "the image serves HTTPS, and holds no keys; name its `domains` in [https], or give it a certificate, as in {0}"
+    )]
     NoCertificate(String),
     /// The image was built for the other Solo5 target, which is given.
     #[error(

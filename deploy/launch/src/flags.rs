@@ -18,6 +18,7 @@ use crate::{
     Error,
     device_flags::{DEVICE_HELP, DeviceFlag},
     grants::{self, GrantFlag},
+    name_servers,
 };
 
 /// The most memory that a guest can be given.
@@ -83,9 +84,15 @@ pub struct Run {
     /// Serve the guest's metrics for Prometheus on the host; further replicas take the next ports
     #[arg(long, value_name = "[ADDR:]PORT", value_parser = local_address)]
     pub metrics: Option<SocketAddr>,
-    /// Let the guest connect to this by way of the host: a port of its loopback, an address or a socket
+    /// Let the guest connect to this by way of the host: a port of its loopback, a name, an address or a socket
     #[arg(long, value_name = "tcp:[HOST:]PORT|unix:PATH", value_parser = grants::parse)]
     pub(crate) grant: Vec<GrantFlag>,
+    /// A name server, up to three times [default: the lease's, the router's or the host's]
+    #[arg(long, value_name = "IP[:PORT]", value_parser = name_servers::parse)]
+    pub dns: Vec<SocketAddr>,
+    /// Where the certificates of `domains` are kept [default: a folder for this image's path, in ~/.local/state/pinnace]
+    #[arg(long, value_name = "DIR", help_heading = "HTTPS")]
+    pub state: Option<PathBuf>,
     /// Give the guest an environment variable; with NAME alone, this command's own value
     #[arg(long, short, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,

@@ -71,7 +71,7 @@ fn warn(grant: &str, remedy: &str) {
     let word = if is_plain { grant.into() } else { format!("'{}'", grant.replace('\'', "'\\''")) };
     say!(
         stderr,
-        "warning: the guest cannot reach one of its upstreams, so those requests will fail; {remedy} --grant {}",
+        "warning: the guest cannot reach one of its upstreams or its CA, so those requests will fail; {remedy} --grant {}",
         printable(word.as_bytes())
     );
 }

@@ -28,10 +28,12 @@ mod error;
 mod events;
 mod flags;
 mod grants;
+mod name_servers;
 mod open;
 mod run;
 mod say;
 pub mod solo5;
+mod state;
 
 pub use error::Error;
 pub use flags::{MAX_MEMORY_MIB, Run, address, check_addresses, local_address};

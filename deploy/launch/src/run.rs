@@ -51,6 +51,8 @@ impl<'a> Launch<'a> {
         let HttpsFlags { cert, key, .. } = &arguments.https;
         if !key.is_empty() && key.len() != cert.len() {
             return Err(Error::Usage("give --key once for each --cert, or not at all".into()));
+        } else if arguments.dns.len() > crate::name_servers::MAX_SERVERS {
+            return Err(Error::Usage("give --dns at most three times".into()));
         }
         let source = |(index, chain): (usize, &PathBuf)| CertificateSource {
             chain: chain.clone(),
@@ -79,6 +81,7 @@ impl<'a> Launch<'a> {
             path: arguments.source.clone(),
         };
         let guest = source.apply_flags(image, source.launch.environment.clone())?;
+        native::introduce(arguments, &guest);
         Ok(pinnace_tender::run(guest, &options, &source, watcher.flatten())?)
     }
 }

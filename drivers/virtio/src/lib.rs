@@ -1,4 +1,4 @@
-//! Drivers for virtio's network and entropy devices (virtio 1.2), on PCI or MMIO.
+//! Drivers for virtio's network, block and entropy devices (virtio 1.2), on PCI or MMIO.
 //!
 //! The platform finds a device, makes its transport, and implements [`Host`]. [`Net::new`] then
 //! starts a network device as a link, and [`read_entropy`] reads an entropy device once. Frames
@@ -12,12 +12,14 @@
 
 extern crate alloc;
 
+mod block;
 mod device;
 mod entropy;
 mod legacy;
 mod net;
 mod queue;
 
+pub use block::{Block, Disk, SECTOR};
 pub use device::Host;
 pub use entropy::read_entropy;
 pub use legacy::{LegacyTransport, Ports};
@@ -35,4 +37,7 @@ pub enum Error {
     /// The device wrote something impossible into a queue.
     #[error("it returned a buffer that it was not given")]
     Corrupt,
+    /// A disk has refused a request, or could not carry it out.
+    #[error("it is read-only, or has had an I/O error")]
+    Failed,
 }

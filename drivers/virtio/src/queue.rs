@@ -29,6 +29,15 @@ pub struct Used {
     pub len: usize,
 }
 
+/// One part of a request, of at most [`BUFFER_LEN`] bytes.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    /// The device reads these bytes.
+    Sent(&'a [u8]),
+    /// The device writes so many bytes.
+    Received(usize),
+}
+
 #[derive(Clone, Copy, Default)]
 struct DescriptorState {
     next: Option<u16>,
@@ -118,6 +127,32 @@ impl Queue {
         self.make_available(self.free[first], 0);
         self.free.truncate(first);
         true
+    }
+
+    /// Gives the device a chain of the parts that are not empty, of which the first must be one.
+    /// Returns each part's buffer, or `None` if too few are free.
+    pub fn request<const N: usize>(&mut self, parts: [Part<'_>; N]) -> Option<[u16; N]> {
+        let (ids, mut next) = (*self.free.last_chunk::<N>()?, None);
+        for (&id, part) in ids.iter().zip(parts).rev() {
+            // What the device is to write starts as ones, so that it cannot pass for a success.
+            let (bytes, flags) = match part {
+                Part::Sent(bytes) => (bytes, 0),
+                Part::Received(len) => (&[0xff; BUFFER_LEN][..len], DEVICE_WRITES),
+            };
+            if !bytes.is_empty() {
+                self.buffers.copy_in(usize::from(id) * BUFFER_LEN, bytes);
+                self.describe(id, bytes.len(), false, flags, next.replace(id));
+                self.free.retain(|&it| it != id);
+            }
+        }
+        // Devices differ in the length that they report for such a chain, and it is not used.
+        self.make_available(next?, 0);
+        Some(ids)
+    }
+
+    /// Copies from the start of one buffer of a chain that has been returned.
+    pub fn copy_from(&self, buffer: u16, bytes: &mut [u8]) {
+        self.buffers.copy_out(usize::from(buffer) * BUFFER_LEN, bytes);
     }
 
     fn describe(&mut self, id: u16, len: usize, is_head: bool, flags: u16, next: Option<u16>) {

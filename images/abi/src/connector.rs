@@ -6,8 +6,8 @@
 //! [`Close`](ToConnector::Close) and received [`Closed`](FromConnector::Closed).
 
 use core::{
-    fmt,
-    net::{Ipv4Addr, SocketAddr},
+    fmt::{self, Write},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     num::NonZeroU16,
 };
 
@@ -27,6 +27,8 @@ const MAX_PATH: usize = 107;
 pub enum Grant<'a> {
     /// A TCP address. With 127.0.0.1, the host also tries ::1 if nothing listens there.
     Tcp(SocketAddr),
+    /// A host name and a TCP port. The host resolves the name each time that its addresses expire.
+    Name(&'a str, u16),
     /// The absolute path of a Unix socket.
     Unix(&'a str),
 }
@@ -48,15 +50,47 @@ impl<'a> Grant<'a> {
                 .ok()
         });
         let address = address.filter(|it| it.port() != 0 && !it.ip().is_unspecified());
-        address.map(Self::Tcp).ok_or(
-            "write it as tcp:3000, tcp:172.17.0.2:80, tcp:[fd00::2]:80 or unix:/run/app.sock",
+        let named = || {
+            let (name, port) = text.strip_prefix("tcp:")?.rsplit_once(':')?;
+            Some(Self::Name(name, port.parse::<NonZeroU16>().ok()?.get()))
+                .filter(|_| is_host_name(name))
+        };
+        address.map(Self::Tcp).or_else(named).ok_or(
+            "write it as tcp:3000, tcp:example.com:443, tcp:172.17.0.2:80, tcp:[fd00::2]:80 or unix:/run/app.sock",
         )
     }
 
     /// Whether this is on the host itself, so that no network of the guest's can reach it.
     pub fn is_local(self) -> bool {
-        !matches!(self, Self::Tcp(address) if !address.ip().is_loopback())
+        match self {
+            Self::Tcp(address) => address.ip().is_loopback(),
+            Self::Name(..) => false,
+            Self::Unix(_) => true,
+        }
     }
+
+    /// The grant for a port of a URL's host, which is a name, `localhost` or an IP address.
+    pub fn for_host(host: &'a str, port: u16) -> Option<Self> {
+        match host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
+            Ok(address) => Some(Self::Tcp((address, port).into())),
+            Err(_) if host.eq_ignore_ascii_case("localhost") => {
+                Some(Self::Tcp((Ipv4Addr::LOCALHOST, port).into()))
+            }
+            Err(_) => is_host_name(host).then_some(Self::Name(host, port)),
+        }
+    }
+}
+
+/// Whether `name` is a DNS name whose last label cannot be taken for a number.
+pub fn is_host_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+    };
+    let is_numeric = name.bytes().rev().take_while(|&it| it != b'.').all(|it| it.is_ascii_digit());
+    name.len() <= 253 && name.split('.').all(is_label) && !is_numeric
 }
 
 /// The text that [`parse`](Grant::parse) takes. Equal grants have the same text.
@@ -67,6 +101,11 @@ impl fmt::Display for Grant<'_> {
                 write!(out, "tcp:{}", address.port())
             }
             Self::Tcp(address) => write!(out, "tcp:{address}"),
+            Self::Name(name, port) => {
+                out.write_str("tcp:")?;
+                name.chars().try_for_each(|it| out.write_char(it.to_ascii_lowercase()))?;
+                write!(out, ":{port}")
+            }
             Self::Unix(path) => write!(out, "unix:{path}"),
         }
     }
@@ -142,7 +181,9 @@ mod tests {
             ("unix:/run/my app.sock", Some("unix:/run/my app.sock")),
             ("tcp:0", None),
             ("tcp:0.0.0.0:80", None),
-            ("tcp:example.com:80", None),
+            ("tcp:Example.com:80", Some("tcp:example.com:80")),
+            ("tcp:10.0.0:80", None),
+            ("tcp:a..b:80", None),
             ("3000", None),
             ("unix:app.sock", None),
             ("unix:/a\0b", None),

@@ -47,6 +47,7 @@
 
 pub mod archive;
 pub mod connector;
+pub mod state;
 
 use core::{net::IpAddr, time::Duration};
 
@@ -243,6 +244,8 @@ pub enum ToGuest<'a> {
     /// A guest of the same command takes this one's place, so the service stays healthy. Send
     /// [`ToHost::Metrics`] once more before exiting. Guests of version 1 do not know this message.
     Replaced,
+    /// An encoded [`state::Reply`].
+    State(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// The key with which replicas encrypt TLS session tickets during one period. A guest gets the keys
@@ -282,6 +285,8 @@ pub enum ToHost<'a> {
     Metrics(#[serde(borrow)] MessagePart<'a>),
     /// A line for the error log, without its line end.
     ErrorLog(#[serde(borrow)] MessagePart<'a>),
+    /// An encoded [`state::Request`].
+    State(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// The most bytes of [`ToGuest::Secrets`].

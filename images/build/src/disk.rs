@@ -28,11 +28,9 @@ const SYSTEM_START: u64 = 2 * MIB;
 const SYSTEM_SPARE: u64 = 40 * MIB;
 const STATE_LEN: u64 = 16 * MIB;
 
-/// The partition types, in the byte order of the disk. The last is
-/// 8f3c1e52-7a0b-4d69-9b41-50696e6e6163, which is Pinnace's own.
+/// The partition types, in the byte order of the disk.
 const BIOS_BOOT: [u8; 16] = *b"Hah!IdontNeedEFI";
 const EFI_SYSTEM: [u8; 16] = 0x3bc9_3ec9_a000_4bba_11d2_f81f_c12a_7328_u128.to_le_bytes();
-const STATE: [u8; 16] = 0x6361_6e6e_6950_419b_4d69_7a0b_8f3c_1e52_u128.to_le_bytes();
 
 const BOOT_SECTOR: &str = "/usr/lib/grub/i386-pc/boot.img";
 /// The bytes of the boot sector that come before the disk's signature and partitions.
@@ -120,7 +118,7 @@ fn partition(disk: &mut File, system_len: u64, guid: [u8; 16]) -> io::Result<()>
     for (number, kind, start, len, name) in [
         (1, BIOS_BOOT, CORE_START, MIB, "grub"),
         (2, EFI_SYSTEM, SYSTEM_START, system_len, "pinnace-boot"),
-        (3, STATE, state_start, STATE_LEN, "pinnace-state"),
+        (3, pinnace_abi::state::PARTITION_TYPE, state_start, STATE_LEN, "pinnace-state"),
     ] {
         let mut unique = guid;
         unique[15] ^= number;

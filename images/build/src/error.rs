@@ -58,7 +58,7 @@ pub enum Error {
     TooLarge(PathBuf),
     /// An ISO serves HTTPS without baked keys, and has no tender to give it any.
     #[error(
-        "an ISO that serves HTTPS must hold its keys; name them in [[https.certificate]], and add --bake-keys"
+        "an ISO that serves HTTPS needs `domains`, or must hold its keys; name them in [[https.certificate]], and add --bake-keys"
     )]
     NoKeys,
 }

@@ -55,8 +55,8 @@ impl Build<'_> {
         arguments: &[String],
     ) -> Result<(), Error> {
         let (folder, failed) = (folder_of(path)?, |error| Error::Write(path.into(), error));
-        let Description { has_keys, ref ports, .. } = self.description;
-        if !has_keys && ports.iter().any(|port| port.scheme == "https") {
+        let Description { has_keys, ref ports, ref domains, .. } = self.description;
+        if !has_keys && domains.is_empty() && ports.iter().any(|port| port.scheme == "https") {
             return Err(Error::NoKeys);
         }
         grub::check_len(pinnace_image::min_len(

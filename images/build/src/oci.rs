@@ -33,7 +33,10 @@ pub fn container_config(description: &Description) -> Value {
             format!("--publish=0.0.0.0:{container_port}:{guest_port}")
         })
         .collect();
-    if description.ports.iter().any(|it| it.scheme == "https") && !description.has_keys {
+    if description.domains.is_empty()
+        && description.ports.iter().any(|it| it.scheme == "https")
+        && !description.has_keys
+    {
         arguments.push(format!("--cert={CERTIFICATES}"));
     }
     let exposed: serde_json::Map<_, _> = ports

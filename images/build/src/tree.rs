@@ -221,8 +221,10 @@ impl Walk<'_> {
 fn is_key(path: &Path, real: &Path, len: u64) -> bool {
     [path, real].iter().any(|name| name.extension().is_some_and(|it| it == "pem" || it == "key"))
         && len <= MAX_KEY_FILE
-        && fs::read(real)
-            .is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains("PRIVATE KEY-----"))
+        && fs::read(real).is_ok_and(|bytes| {
+            bytes.starts_with(b"pinnace-acme ")
+                || String::from_utf8_lossy(&bytes).contains("PRIVATE KEY-----")
+        })
 }
 
 fn is_hidden(name: &OsStr) -> bool {

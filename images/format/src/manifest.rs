@@ -44,9 +44,12 @@ pub struct Description {
     /// The ports on the host's loopback that the guest wants to connect to. This grants nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_ports: Vec<u16>,
-    /// Every upstream of the proxy, written as its grant would be. This grants nothing.
+    /// Every upstream of the proxy, and the certificate authority, written as its grant would be. This grants nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upstreams: Vec<String>,
+    /// The domains whose certificates the guest gets itself. It needs a store for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub domains: Vec<String>,
     /// Whether the archive holds private keys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_keys: bool,

@@ -7,6 +7,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    acme::Acme,
     header_limit,
     http::Settings,
     mistake::Mistake,
@@ -40,6 +41,12 @@ pub struct Https {
     pub http2: bool,
     /// The certificate files. Only the host reads them.
     pub certificate: Vec<Certificate>,
+    /// The domains whose certificates come, and are renewed, by themselves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub domains: Vec<String>,
+    /// Where those come from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub acme: Acme,
 }
 
 /// `[[https.certificate]]`: the paths of PEM files.
@@ -59,8 +66,14 @@ impl Default for Https {
             redirect: true,
             http2: true,
             certificate: Vec::new(),
+            domains: Vec::new(),
+            acme: Acme::default(),
         }
     }
+}
+
+fn is_default(acme: &Acme) -> bool {
+    *acme == Acme::default()
 }
 
 /// `[metrics]`.
@@ -118,6 +131,7 @@ impl Config {
             }
         }
         self.metrics.iter().try_for_each(|it| it.networks().map(drop))?;
+        self.https.iter().try_for_each(|it| it.acme.check(&it.domains))?;
         route::check(&self.routes)?;
         header_limit::check(&self.routes)
     }

@@ -15,6 +15,7 @@
 
 mod v1;
 mod v2;
+mod v3;
 
 use alloc::vec::Vec;
 
@@ -23,7 +24,7 @@ use pinnace_abi::archive::Damaged;
 use crate::{config::Config, http::Settings};
 
 /// The latest version of the encoding.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 /// Why the settings in an image cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,9 +43,10 @@ impl Config {
     /// Encodes the settings for an image's archive.
     pub fn to_bytes(&self) -> Vec<u8> {
         let (first, second) = (v1::Config::from(self.clone()), v2::Section::of(self));
-        match second == v2::Section::default() {
-            true => postcard::to_allocvec(&(first, 1u32)),
-            false => postcard::to_allocvec(&(first, 2u32, second)),
+        match v3::Section::of(self) {
+            None if second == v2::Section::default() => postcard::to_allocvec(&(first, 1u32)),
+            None => postcard::to_allocvec(&(first, 2u32, second)),
+            Some(third) => postcard::to_allocvec(&(first, 3u32, second, third)),
         }
         .expect("plain data encodes into a growing buffer")
     }
@@ -61,6 +63,11 @@ impl Config {
         let mut rest = later_sections;
         if (2..=VERSION).contains(&version) {
             let section: v2::Section;
+            (section, rest) = postcard::take_from_bytes(rest).map_err(damaged)?;
+            section.apply(&mut config);
+        }
+        if (3..=VERSION).contains(&version) {
+            let section: v3::Section;
             (section, rest) = postcard::take_from_bytes(rest).map_err(damaged)?;
             section.apply(&mut config);
         }

@@ -23,6 +23,7 @@
 
 extern crate alloc;
 
+mod acme;
 mod config;
 mod encoding;
 mod header_limit;
@@ -30,6 +31,7 @@ mod http;
 mod mistake;
 mod route;
 
+pub use acme::{Acme, check_domain, is_local_domain};
 pub use config::{Certificate, Config, Https, Metrics};
 pub use encoding::DecodeError;
 pub use http::{LogFormat, Settings};

@@ -49,9 +49,9 @@ fn the_keys_of_version_2_follow_in_a_section_of_their_own() {
 
 #[test]
 fn a_later_version_is_refused_with_both_numbers() {
-    let error = Config::from_bytes(&[EVERY_KEY, &[3], b"later keys"].concat()).unwrap_err();
-    assert_eq!(error, DecodeError::UnknownVersion(3));
-    assert!(error.to_string().contains("of version 3, and its program reads up to version 2"));
+    let error = Config::from_bytes(&[EVERY_KEY, &[9], b"later keys"].concat()).unwrap_err();
+    assert_eq!(error, DecodeError::UnknownVersion(9));
+    assert!(error.to_string().contains("of version 9, and its program reads up to version 3"));
 }
 
 #[test]

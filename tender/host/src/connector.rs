@@ -6,7 +6,7 @@
 mod stream;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     os::fd::AsFd,
     time::Duration,
@@ -18,8 +18,9 @@ use pinnace_ring::{Channel, Corrupt, Side, Tag};
 
 use self::stream::{Progress, Stream};
 use crate::{
-    helper::{FromHelper, Helper, HelperResult, MAX_HELPER_MESSAGE, Role, ToHelper},
+    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, Role, ToHelper},
     policy,
+    resolver::Resolved,
     rings::RingDevice,
 };
 
@@ -27,8 +28,9 @@ use crate::{
 const MAX_RECORDS_PER_POLL: usize = 1024;
 /// The most that is read from a socket at once.
 const READ_LEN: usize = 64 << 10;
-/// The token of the stream with ID 0. The doorbell has the one below.
-const FIRST_STREAM: u64 = 1;
+/// The tokens of the resolver's socket, and of the stream with ID 0. The doorbell's is 0.
+const RESOLVER: u64 = 1;
+const FIRST_STREAM: u64 = 2;
 
 /// Why the connector stopped.
 #[derive(Debug, thiserror::Error)]
@@ -41,21 +43,30 @@ enum Error {
     Io(#[from] io::Error),
 }
 
-/// Starts the connector for these grants. The doorbell `guest` wakes the guest.
-pub fn start(grants: &[String], device: &RingDevice, guest: &Bell) -> io::Result<Helper> {
+/// Starts the connector for these grants. `resolver` is needed if any has a name. The doorbell `guest` wakes the guest.
+pub fn start(
+    grants: &[String],
+    resolver: Option<HelperSocket>,
+    device: &RingDevice,
+    guest: &Bell,
+) -> io::Result<Helper> {
     let helper = Helper::start(|supervisor| -> HelperResult {
         let grants = grants.iter().map(|it| Grant::parse(it)).collect::<Result<_, _>>()?;
         let (channel, waiter) =
             (Channel::new(device.ring.map()?, Side::Host, guest.clone()), Waiter::new()?);
         waiter.watch(&device.bell, 0)?;
-        let allowed = supervisor.enter_sandbox(&waiter, &[device.bell.as_fd(), guest.as_fd()])?;
+        let mut kept = vec![device.bell.as_fd(), guest.as_fd()];
+        kept.extend(resolver.iter().map(AsFd::as_fd));
+        resolver.iter().try_for_each(|it| waiter.watch(it, RESOLVER))?;
+        let allowed = supervisor.enter_sandbox(&waiter, &kept)?;
         rustix::thread::set_name(c"pinnace-connect")?;
         pinnace_sandbox::confine([
             allowed,
             policy::doorbell(guest.as_fd()),
             policy::connector(waiter.as_fd()),
         ])?;
-        let mut connector = Connector::new(channel, grants, &waiter);
+        let mut connector =
+            Connector { resolver: resolver.as_ref(), ..Connector::new(channel, grants, &waiter) };
         loop {
             while connector.poll()? == Woken::Normally {}
             match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
@@ -78,6 +89,9 @@ pub fn start(grants: &[String], device: &RingDevice, guest: &Bell) -> io::Result
 }
 
 struct Connector<'a> {
+    resolver: Option<&'a HelperSocket>,
+    /// The grants whose names the resolver has been asked about.
+    resolving: BTreeSet<u16>,
     channel: Channel<Bell>,
     grants: Vec<Grant<'a>>,
     waiter: &'a Waiter,
@@ -90,7 +104,16 @@ struct Connector<'a> {
 impl<'a> Connector<'a> {
     fn new(channel: Channel<Bell>, grants: Vec<Grant<'a>>, waiter: &'a Waiter) -> Self {
         let (streams, ready, buffer) = (BTreeMap::new(), VecDeque::new(), vec![0; READ_LEN]);
-        Self { channel, grants, waiter, streams, ready, buffer }
+        Self {
+            resolver: None,
+            resolving: BTreeSet::new(),
+            channel,
+            grants,
+            waiter,
+            streams,
+            ready,
+            buffer,
+        }
     }
 
     /// Handles the guest's records, gives each ready stream a turn, and then waits if there is no more to do.
@@ -107,8 +130,9 @@ impl<'a> Connector<'a> {
         self.buffer = buffer;
         self.channel.flush();
         let may_sleep = (is_blocked || self.ready.is_empty()) && self.channel.may_sleep();
-        let Self { waiter, streams, ready, .. } = self;
+        let (Self { waiter, streams, ready, .. }, mut has_answers) = (&mut *self, false);
         let woken = waiter.wait((!may_sleep).then_some(Duration::ZERO), |token| {
+            has_answers |= token == RESOLVER;
             let id = token.checked_sub(FIRST_STREAM).and_then(|id| usize::try_from(id).ok());
             if let Some((id, stream)) = id.and_then(|id| Some((id, streams.get_mut(&id)?))) {
                 stream.may_be_readable = true;
@@ -116,7 +140,24 @@ impl<'a> Connector<'a> {
             }
         })?;
         self.channel.awake();
+        if has_answers {
+            self.take_answers();
+        }
         Ok(woken)
+    }
+
+    /// Lets the streams that have waited for the resolver connect.
+    fn take_answers(&mut self) {
+        while let Some((index, addresses)) =
+            self.resolver.and_then(|it| it.receive::<Resolved>(&mut [0; MAX_HELPER_MESSAGE]))
+        {
+            self.resolving.remove(&index);
+            for (&id, stream) in &mut self.streams {
+                if stream.resolved(index, &addresses, self.waiter, FIRST_STREAM + id as u64) {
+                    enqueue(&mut self.ready, id, stream);
+                }
+            }
+        }
     }
 
     fn handle(&mut self, tag: &Tag, payload: &[u8]) -> Result<(), Error> {
@@ -130,7 +171,11 @@ impl<'a> Connector<'a> {
             if self.streams.contains_key(&id) {
                 return Err(Error::Protocol("opened a stream twice"));
             }
-            self.streams.insert(id, Stream::connect(*grant, self.waiter, FIRST_STREAM + id as u64));
+            if matches!(grant, Grant::Name(..)) && self.resolving.insert(index) {
+                self.resolver.inspect(|it| it.send(&index));
+            }
+            self.streams
+                .insert(id, Stream::connect(index, *grant, self.waiter, FIRST_STREAM + id as u64));
         }
         let stream = self.streams.get_mut(&id).filter(|it| !it.is_closing());
         let stream = stream.ok_or(Error::Protocol("used a stream that is not open"))?;

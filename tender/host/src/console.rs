@@ -219,6 +219,7 @@ impl GuestConsole {
                 }
                 Some(ToHost::SecretsTaken) => observer(Event::Reloaded),
                 Some(ToHost::Metrics(part)) => to_helpers(&ToHelper::Metrics(part)),
+                Some(ToHost::State(part)) => to_helpers(&ToHelper::State(part)),
                 Some(ToHost::ErrorLog(part)) => {
                     error_line.extend(part.bytes.iter().take(MAX_ERROR_LINE - error_line.len()));
                     if part.is_last {

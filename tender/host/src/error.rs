@@ -84,6 +84,9 @@ pub enum Error {
     /// A helper process failed, with this message.
     #[error("{0}")]
     Helper(String),
+    /// The state folder cannot be used.
+    #[error("cannot keep state in {0:?}: {1}; name a folder that this user can write with --state")]
+    State(std::path::PathBuf, #[source] io::Error),
     /// The metrics exporter cannot be started.
     #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
     Metrics(SocketAddr, #[source] io::Error),

@@ -46,6 +46,8 @@ pub enum ToHelper<'a> {
     Metrics(#[serde(borrow)] MessagePart<'a>),
     /// The host has lost this many lines of the console in all, which the guest does not count.
     UncountedLines(u64),
+    /// A part of the guest's request for its store.
+    State(#[serde(borrow)] MessagePart<'a>),
 }
 
 /// A message from a helper to the supervisor.
@@ -71,6 +73,8 @@ pub enum FromHelper<'a> {
     NotReloaded(&'a str),
     /// A part of the keys for the guest.
     Secrets(#[serde(borrow)] MessagePart<'a>),
+    /// A part of the store's reply to the guest.
+    State(#[serde(borrow)] MessagePart<'a>),
     /// A client wants the guest's metrics.
     Scrape,
 }
@@ -185,7 +189,9 @@ impl AsFd for HelperSocket {
 pub enum Role {
     Network,
     Connector,
+    Resolver,
     Keys,
+    State,
     Metrics,
 }
 
@@ -194,6 +200,8 @@ impl Role {
         match self {
             Self::Network => "network helper",
             Self::Connector => "connector",
+            Self::Resolver => "resolver",
+            Self::State => "state helper",
             Self::Keys => "key reader",
             Self::Metrics => "metrics exporter",
         }
@@ -204,6 +212,7 @@ impl Role {
     pub fn accepts(self, message: &ToHelper<'_>) -> bool {
         match message {
             ToHelper::Finish => true,
+            ToHelper::State(_) => self == Self::State,
             ToHelper::Reload => self == Self::Keys,
             ToHelper::Metrics(_) | ToHelper::UncountedLines(_) => self == Self::Metrics,
             ToHelper::Report => matches!(self, Self::Network | Self::Connector),

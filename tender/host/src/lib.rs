@@ -12,6 +12,8 @@
 //! | relay | forwards the published ports to the guest | `network_helper` |
 //! | agent | holds the guest's place on a switch, and rejoins a switch that restarts | `agent` |
 //! | connector | makes the host's side of each connection to a granted upstream | `connector` |
+//! | resolver | resolves the names in grants, for the connector | `resolver` |
+//! | state helper | keeps the guest's blobs, such as its ACME account, in a folder | `state` |
 //! | key reader | reads certificates, at the start and at each reload | `key_reader` |
 //!
 //! The first three last for the whole run, and the others for one guest. A helper exists only where it
@@ -53,10 +55,12 @@ mod process;
 mod pump;
 mod readiness;
 mod report;
+mod resolver;
 mod rings;
 mod site;
 pub mod solo5;
 mod source;
+mod state;
 mod status;
 mod supervisor;
 #[allow(unsafe_code)]
@@ -70,7 +74,8 @@ pub use ipnet::IpNet;
 pub use key_reader::Secrets;
 pub use manager::run;
 pub use options::{
-    Address, Addressing, Mode, Network, Options, PublishedPort, SwitchOptions, guest_arguments,
+    Address, Addressing, Mode, NameServers, Network, Options, PublishedPort, SwitchOptions,
+    guest_arguments,
 };
 pub use pinnace_dma::Mac;
 pub use pinnace_vfio::PciAddress;

@@ -5,6 +5,7 @@ mod monitor;
 
 use std::{collections::VecDeque, os::fd::AsFd};
 
+use pinnace_abi::connector::Grant;
 use pinnace_image::Image;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Channel, Side};
@@ -25,8 +26,10 @@ use crate::{
     parent::Parent,
     policy, process,
     readiness::Readiness,
+    resolver,
     rings::{CONNECTOR_RING, CONSOLE_RING, CONTROL_RING, GuestRings, NETWORK_RING, RingDevice},
     site::Site,
+    state,
     supervisor::{Children, Supervisor},
 };
 
@@ -58,6 +61,8 @@ pub fn supervise(
     let exporter =
         exporter.map(metrics::join).transpose().map_err(setup("join the metrics exporter"))?;
 
+    let state = options.state.as_deref().map(state::start).transpose()?;
+
     let site = Site::open(&image, &mut observer).map_err(setup("load the site"))?;
 
     let ring = |name, capacity, bell: &Bell, io_port| {
@@ -85,6 +90,10 @@ pub fn supervise(
     if reader.is_some() {
         opened.arguments += " secrets=yes";
     }
+    if state.is_some() {
+        opened.arguments += " state=yes";
+    }
+    opened.arguments.extend(options.name_servers.arguments());
     let claimed = opened.switch.as_ref().map(SwitchAttachment::tcp_ports);
     let endpoints = Endpoints::new(std::mem::take(&mut opened.published), claimed);
     if let Some(nics) = &opened.nics {
@@ -96,8 +105,13 @@ pub fn supervise(
         network_helper::start(&mut opened, is_standby, &site, device, &guest_bell, &rings.wait)
     });
     let helper = helper.transpose().map_err(setup("start the network"))?;
-    let connector =
-        rings.connector.as_ref().map(|it| connector::start(&options.grants, it, &guest_bell));
+    let has_names = options.grants.iter().any(|it| matches!(Grant::parse(it), Ok(Grant::Name(..))));
+    let resolver = has_names.then(|| resolver::start(&options.grants, &options.name_servers));
+    let (resolver, questions) = resolver.transpose().map_err(setup("start the resolver"))?.unzip();
+    let connector = rings
+        .connector
+        .as_ref()
+        .map(|it| connector::start(&options.grants, questions, it, &guest_bell));
     let connector = connector.transpose().map_err(setup("start the connector"))?;
     pinnace_sandbox::privileges::drop_all().map_err(setup("give up privileges"))?;
     let plan = layout::plan(&image, &site, options, heap_len, &rings, &opened)
@@ -130,7 +144,10 @@ pub fn supervise(
             pace: Pace::Idle,
             error_line: Vec::new(),
         },
-        helpers: [helper, connector, reader, exporter].into_iter().flatten().collect(),
+        helpers: [helper, connector, resolver, reader, state, exporter]
+            .into_iter()
+            .flatten()
+            .collect(),
         taps: opened.tap.into_iter().collect(),
         nics: opened.nics,
         site_guard: site.guard,

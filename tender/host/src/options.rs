@@ -35,6 +35,30 @@ pub struct Options {
     pub environment: Vec<u8>,
     /// What the guest may connect to by way of the host. Each is the text of a [`Grant`](pinnace_abi::connector::Grant).
     pub grants: Vec<String>,
+    /// How the guest's names are resolved.
+    pub name_servers: NameServers,
+    /// The folder in which the guest's blobs are kept, if it has any.
+    pub state: Option<PathBuf>,
+}
+
+/// The name servers of a guest, and of the resolver of its grants.
+#[derive(Clone, Debug, Default)]
+pub struct NameServers {
+    /// Those that the operator has named. If there are any, both use only these.
+    pub given: Vec<SocketAddr>,
+    /// The host's, for the resolver.
+    pub of_host: Vec<SocketAddr>,
+    /// Those of the host's that are not on its loopback, for a guest whose network names none.
+    pub reachable: Vec<SocketAddr>,
+    /// The text of `/etc/hosts`, for the resolver.
+    pub hosts: String,
+}
+
+impl NameServers {
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = String> {
+        let given = self.given.iter().map(|it| format!(" resolver={it}"));
+        given.chain(self.reachable.iter().map(|it| format!(" host_resolver={it}")))
+    }
 }
 
 /// What a guest is connected to.

@@ -141,6 +141,34 @@ pub fn connector(waiter: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
+/// The resolver can ask name servers over UDP and TCP. It cannot listen.
+pub fn resolver() -> Policy<'static> {
+    allow! {
+        SYS_socket(Int(0, libc::AF_INET), Int(2, 0));
+        SYS_socket(Int(0, libc::AF_INET6), Int(2, 0));
+        SYS_setsockopt(Int(1, libc::SOL_SOCKET));
+        SYS_connect();
+        SYS_sendto(Is(4, 0));
+        SYS_recvfrom();
+        SYS_getrandom();
+    }
+}
+
+/// Reading, replacing and locking the files of one folder.
+pub fn state(folder: BorrowedFd<'_>) -> Policy<'_> {
+    allow! {
+        SYS_openat(Fd(0, folder));
+        SYS_renameat(Fd(0, folder), Fd(2, folder));
+        SYS_unlinkat(Fd(0, folder));
+        SYS_getdents64(Fd(0, folder));
+        SYS_lseek(Fd(0, folder));
+        SYS_read();
+        SYS_write();
+        SYS_fsync();
+        SYS_flock();
+    }
+}
+
 /// The key reader can open a file only to read it.
 pub fn key_reader() -> Policy<'static> {
     allow! {

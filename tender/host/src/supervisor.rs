@@ -283,6 +283,7 @@ impl Supervisor {
             }
             _ => Ended::Exited(guest.outcome(status)?),
         });
+        helpers.retain(|it| it.role != Role::Resolver);
         broadcast(helpers, &ToHelper::Finish);
         self.deadline.get_or_insert(Instant::now() + self.grace);
         Ok(())
@@ -326,6 +327,9 @@ impl Supervisor {
                 observer(Event::Warning(&printable(why.as_bytes())));
                 self.parent.notify(Notice::KeysKept);
             }
+            // A guest that asks before it has read the last reply gets no more.
+            FromHelper::State(_) if self.children.console.is_backed_up() => {}
+            FromHelper::State(part) => self.children.console.send_control(ToGuest::State(part))?,
             FromHelper::HasAllKeys => self.parent.notify(Notice::HasAllKeys),
             FromHelper::Accepting if self.readiness.is_standby => self.parent.notify(Notice::Ready),
             FromHelper::Secrets(part) => {

@@ -6,7 +6,7 @@ use proc_macro2::TokenTree;
 
 /// Each row of the table in `docs/security.md`, with the functions that build that process's
 /// filter. Every process but a guest and a monitor has the calls of the first row too.
-const PROCESSES: [(&str, &[&str]); 13] = [
+const PROCESSES: [(&str, &[&str]); 15] = [
     ("every host process below", &["base_policy"]),
     (
         "supervisor",
@@ -28,6 +28,8 @@ const PROCESSES: [(&str, &[&str]); 13] = [
     ("relay", &["helper_socket", "doorbell", "relay", "frame_socket"]),
     ("agent", &["helper_socket", "unix_client_policy", "frame_socket", "doorbell"]),
     ("connector", &["helper_socket", "doorbell", "connector"]),
+    ("resolver", &["helper_socket", "resolver"]),
+    ("state helper", &["helper_socket", "state"]),
     ("key reader", &["helper_socket", "key_reader"]),
     ("metrics exporter", &["helper_socket", "shared_helper", "policy"]),
     ("the switch's packet process", &["packet_policy"]),

@@ -116,6 +116,7 @@ impl Testbed {
         command.args(words).current_dir(self.path("")).env("no_proxy", "*").env("NO_PROXY", "*");
         // This keeps builds out of the user's own cache.
         command.env("XDG_CACHE_HOME", target_path("test-cache"));
+        command.env("XDG_STATE_HOME", self.path("default-state"));
         if line.starts_with("pinnace")
             && line.split(' ').nth(1) == Some("run")
             && !["--mode", ".spt", ".hvt"].iter().any(|it| line.contains(it))

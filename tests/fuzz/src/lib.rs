@@ -10,7 +10,9 @@ mod client;
 mod frames;
 mod input;
 mod targets {
+    pub mod acme;
     pub mod discovery;
+    pub mod dns;
     pub mod firmware;
     pub mod gigabit;
     pub mod http;
@@ -37,8 +39,8 @@ mod runtime {
 
 pub use input::Input;
 use targets::{
-    discovery, firmware, gigabit, http, http2, hypercalls, image, ixgbe, keys, ring, stack, switch,
-    tcp, tls, usnetd, virtio,
+    acme, discovery, dns, firmware, gigabit, http, http2, hypercalls, image, ixgbe, keys, ring,
+    stack, switch, tcp, tls, usnetd, virtio,
 };
 
 /// A fuzz target, which covers one boundary at which the product takes untrusted input.
@@ -73,6 +75,8 @@ pub const TARGETS: &[Target] = &[
     Target { name: "firmware", run: firmware::run, seeds: firmware::seeds },
     Target { name: "tls", run: tls::run, seeds: tls::seeds },
     Target { name: "keys", run: keys::run, seeds: keys::seeds },
+    Target { name: "dns", run: dns::run, seeds: dns::seeds },
+    Target { name: "acme", run: acme::run, seeds: acme::seeds },
 ];
 
 #[cfg(test)]

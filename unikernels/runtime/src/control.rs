@@ -1,6 +1,6 @@
 //! The guest's end of the control channel. With no tender, its messages go to the serial port and the screen.
 
-use std::{net::IpAddr, task::Waker};
+use std::{collections::VecDeque, net::IpAddr, task::Waker};
 
 use pinnace_abi::{MAX_MESSAGE, MessagePart, TicketKey, ToGuest, ToHost};
 use pinnace_ring::{Corrupt, Tag};
@@ -8,12 +8,20 @@ use pinnace_stack::IpNet;
 
 use crate::platform::{Channel, print_line_directly, show_addresses};
 
+/// Takes the encoded reply to a request for the host's store.
+type Deliver = Box<dyn FnOnce(Vec<u8>)>;
+
 pub struct Control {
     pub channel: Option<Channel>,
     /// The addresses that the tender has been told of.
     reported: Vec<IpAddr>,
     pub secrets: SecretsBuffer,
     pub ticket_keys: TicketKeys,
+    /// The encoded requests for the host's store. Only the first has been sent.
+    store_requests: VecDeque<(Vec<u8>, Deliver)>,
+    /// How many of the first one's parts have been sent, and what has come of its reply.
+    store_parts_sent: usize,
+    store_reply: Vec<u8>,
 }
 
 impl Control {
@@ -23,6 +31,9 @@ impl Control {
             reported: Vec::new(),
             secrets: SecretsBuffer::default(),
             ticket_keys: TicketKeys::default(),
+            store_requests: VecDeque::new(),
+            store_parts_sent: 0,
+            store_reply: Vec::new(),
         }
     }
 
@@ -52,6 +63,15 @@ impl Control {
                         record.payload.erase();
                         None
                     }
+                    Some(ToGuest::State(MessagePart { bytes, is_last })) => {
+                        self.store_reply.extend_from_slice(bytes);
+                        record.payload.erase();
+                        if let Some((_, deliver)) = self.store_requests.pop_front_if(|_| is_last) {
+                            deliver(std::mem::take(&mut self.store_reply));
+                            self.store_parts_sent = 0;
+                        }
+                        None
+                    }
                     None => None,
                 })
             })?;
@@ -77,13 +97,31 @@ impl Control {
                 ToHost::Counter(name, value) => {
                     print_line_directly(format_args!("counter {name} {value}"))
                 }
-                ToHost::SecretsTaken | ToHost::Metrics(_) | ToHost::ErrorLog(_) => true,
+                ToHost::SecretsTaken
+                | ToHost::Metrics(_)
+                | ToHost::ErrorLog(_)
+                | ToHost::State(_) => true,
             };
             return;
         };
         if let Some(record) = pinnace_abi::encode(&message, &mut [0; MAX_MESSAGE]) {
             let _ = channel.send(Tag::default(), record);
         }
+    }
+
+    /// Queues a request for the host's store.
+    pub fn ask_store(&mut self, request: Vec<u8>, deliver: Deliver) {
+        self.store_requests.push_back((request, deliver));
+    }
+
+    /// Sends what fits in the ring of the first request for the store, and makes all messages visible.
+    #[inline]
+    pub fn flush(&mut self) {
+        let Some(channel) = &mut self.channel else { return };
+        if let Some((request, _)) = self.store_requests.front() {
+            self.store_parts_sent += send_request(channel, request, self.store_parts_sent);
+        }
+        channel.flush();
     }
 
     pub fn send_metrics(&mut self, text: &str) {
@@ -104,6 +142,17 @@ impl Control {
         }
         self.reported = current;
     }
+}
+
+/// Sends the parts of a request for the store from `first` on, and returns how many fit.
+#[cold]
+fn send_request(channel: &mut Channel, request: &[u8], first: usize) -> usize {
+    let mut send = |part| {
+        let buffer = &mut [0; MAX_MESSAGE];
+        let record = pinnace_abi::encode(&ToHost::State(part), buffer);
+        record.is_some_and(|record| channel.send(Tag::default(), record) == Ok(true))
+    };
+    MessagePart::split(request).skip(first).take_while(|&part| send(part)).count()
 }
 
 /// The ticket keys of the previous, the current and the next period. Each new key overwrites the one

@@ -65,6 +65,8 @@ pub mod secrets;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
+#[doc(hidden)]
+pub mod state;
 mod system;
 pub mod time;
 mod timers;

@@ -54,6 +54,12 @@ pub fn limit_connections(
     Ok(rest / 2)
 }
 
+/// The name servers that the guest's network has: those of `dns=`, or else of its lease and its routers.
+#[doc(hidden)]
+pub fn name_servers() -> Vec<std::net::IpAddr> {
+    stack().name_servers()
+}
+
 #[inline]
 fn stack() -> std::cell::RefMut<'static, Stack> {
     system().stack.borrow_mut()

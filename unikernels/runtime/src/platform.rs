@@ -116,6 +116,14 @@ impl Platform {
         }
     }
 
+    /// Starts the machine's virtio disks. A guest of a tender has none.
+    pub fn open_disks(&self) -> Vec<Box<dyn pinnace_virtio::Disk>> {
+        match &self.backend {
+            Backend::Metal(metal) if CAN_BOOT => metal.open_disks(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether the machine's power button has been pressed, so that the guest should drain. Call it a
     /// few times a second. `None` if a tender stands in for the button.
     pub fn poll_power_button(&self) -> Option<bool> {

@@ -31,6 +31,7 @@
 
 mod ethernet;
 mod guest;
+mod store;
 
 use std::{
     cell::{Cell, RefCell},
@@ -46,6 +47,7 @@ use self::ethernet::Ethernet;
 pub use self::{
     ethernet::LATENCY,
     guest::{Guest, Options},
+    store::{Contents, Store},
 };
 pub use crate::platform::simulated::START_TIME;
 use crate::{
@@ -65,6 +67,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Runs `test` to its end, with every guest that it starts. A panic in any guest fails the test.
 pub fn run(test: impl AsyncFnOnce(Simulation) + 'static) {
+    run_for(TIME_LIMIT, test);
+}
+
+/// Like [`run`], for a test that may take up to `limit` of virtual time.
+pub fn run_for(limit: Duration, test: impl AsyncFnOnce(Simulation) + 'static) {
     let (simulation, finished) = (Simulation(Rc::default()), Rc::new(Cell::new(false)));
     let options = Options {
         arguments: format!("ip={TEST_ADDRESS}/24 ip=fd00::1/64"),
@@ -83,7 +90,7 @@ pub fn run(test: impl AsyncFnOnce(Simulation) + 'static) {
             return;
         }
         assert_eq!(tester.status(), None, "the test's own guest exited: {}", tester.console());
-        assert!(next < Instant::default() + TIME_LIMIT, "the test waits for ever");
+        assert!(next < Instant::default() + limit, "the test waits for ever");
         simulation.0.clock.advance_to(next);
     }
 }

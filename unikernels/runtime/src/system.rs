@@ -234,7 +234,7 @@ impl System {
         while let Some(event) = stack.take_event() {
             self.console.print_line(format_args!("{event}"));
         }
-        control.channel.iter_mut().for_each(Channel::flush);
+        control.flush();
         let console_is_empty = self.console.flush();
         let mut connector = self.connector.as_ref().map(RefCell::borrow_mut);
         connector.iter_mut().for_each(|it| it.flush());
@@ -308,7 +308,10 @@ impl System {
                 ToGuest::Leave => self.leaving.set(true),
                 ToGuest::Drain => self.drain(),
                 ToGuest::Link { up: true } => self.stack.borrow_mut().link_restored(),
-                ToGuest::Link { up: false } | ToGuest::Secrets(_) | ToGuest::TicketKey(_) => {}
+                ToGuest::Link { up: false }
+                | ToGuest::Secrets(_)
+                | ToGuest::TicketKey(_)
+                | ToGuest::State(_) => {}
                 ToGuest::LinesLost(count) => self.console.lost_by_tender.set(count),
                 ToGuest::Report => {
                     self.poll_link()?;
@@ -328,7 +331,7 @@ impl System {
         let mut control = self.control.borrow_mut();
         if self.replaced.get() {
             control.send_metrics(&self.metrics_text());
-            control.channel.iter_mut().for_each(Channel::flush);
+            control.flush();
         }
     }
 

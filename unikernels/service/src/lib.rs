@@ -41,8 +41,8 @@
 //! Without it the program is one for the host, so `cargo test` runs the project's unit tests.
 //!
 //! Collections, clocks, random numbers, floats, thread-locals, `println!` and panics work as on
-//! Linux. Threads, files, processes and `std::net` return errors: use [`spawn`] for concurrency and
-//! [`net`] for sockets. A task that computes or blocks stops the network too, so wait with
+//! Linux. Threads, files, processes and `std::net` return errors: use [`spawn`] for concurrency,
+//! [`net`] for sockets and [`client`] for other servers. A task that computes or blocks stops the network too, so wait with
 //! [`time::sleep`], not with `std::thread::sleep`.
 
 #![forbid(unsafe_code)]
@@ -100,6 +100,14 @@ pub fn prepare() {
 pub fn host_main() -> ! {
     eprintln!("error: this service runs inside an image; start it with `pinnace run .`");
     std::process::exit(2)
+}
+
+/// Clients for DNS, TLS and HTTP.
+pub mod client {
+    #[doc(inline)]
+    pub use pinnace_client::{
+        Client, Error, Request, Response, TlsConnector, TlsStream, connect, lookup_host,
+    };
 }
 
 /// Handlers, with their requests and responses.

@@ -1,6 +1,6 @@
 //! The configuration of rustls, and a handshake under way.
 
-use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, string::String, sync::Arc, vec, vec::Vec};
 use core::{
     net::{IpAddr, Ipv4Addr},
     ops::Range,
@@ -49,6 +49,13 @@ impl Acceptor {
         self.configs.certificates.replace(identities, self.platform, self.backend)
     }
 
+    /// Has a handshake answer a TLS-ALPN-01 challenge with this certificate.
+    pub fn answer_challenge(&self, handshake: &mut Handshake, identity: Identity) {
+        let certificates = Certificates::default();
+        let loaded = certificates.replace(&[identity], self.platform, self.backend);
+        handshake.challenge = loaded.ok().map(|()| certificates);
+    }
+
     /// Begins the handshake of a connection that arrived at `local_address`. This allocates nothing,
     /// and neither does the handshake until the whole ClientHello has arrived.
     pub fn accept(&self, local_address: IpAddr) -> Handshake {
@@ -58,6 +65,7 @@ impl Acceptor {
             local_address,
             offers_http2: false,
             cause: None,
+            challenge: None,
             connection: None,
             visible: 0,
             record_end: 0,
@@ -100,12 +108,17 @@ impl Configs {
         choice: Choice,
         local_address: IpAddr,
         offers_http2: bool,
+        challenge: Option<&Certificates>,
     ) -> Option<Box<UnbufferedServerConnection>> {
         let mut config = self.by_group[choice.group].clone();
-        let certificates = self.certificates.clone();
+        let certificates = challenge.unwrap_or(&self.certificates).clone();
         config.cert_resolver = Arc::new(CertificateResolver { certificates, local_address });
         config.ignore_client_order = !choice.prefers_chacha;
-        if offers_http2 {
+        if challenge.is_some() {
+            // The authority needs no ticket.
+            (config.alpn_protocols, config.send_tls13_tickets) =
+                (vec![hello::ACME_PROTOCOL.into()], 0);
+        } else if offers_http2 {
             config.alpn_protocols.insert(0, HTTP2.into());
         }
         UnbufferedServerConnection::new(config.into()).ok().map(Box::new)
@@ -124,6 +137,8 @@ pub struct Handshake {
     local_address: IpAddr,
     offers_http2: bool,
     cause: Option<&'static str>,
+    /// The certificate for a certificate authority that is checking a challenge.
+    challenge: Option<Certificates>,
     /// The state of rustls, once the ClientHello is complete.
     connection: Option<Box<UnbufferedServerConnection>>,
     /// How much of the unread input rustls may see. This grows by one record at a time, so that
@@ -137,6 +152,19 @@ impl Handshake {
     /// Sets whether a client that offers HTTP/2 by ALPN gets it. By default none does.
     pub fn offer_http2(self, offers_http2: bool) -> Self {
         Self { offers_http2, ..self }
+    }
+
+    /// The domain that the client asks about, if it is a certificate authority whose whole ClientHello
+    /// has arrived and has not been processed yet.
+    pub fn challenged_name(&self, buffers: &Buffers) -> Option<String> {
+        self.connection
+            .is_none()
+            .then(|| hello::challenged_name(&buffers.input[buffers.unread.clone()]))?
+    }
+
+    /// Whether the client is being shown the answer to a challenge, after which it must get nothing more.
+    pub fn is_challenge(&self) -> bool {
+        self.challenge.is_some()
     }
 
     /// Processes the received bytes, and leaves the reply [outgoing](Buffers::outgoing). Returns
@@ -164,7 +192,12 @@ impl Handshake {
         if input.first().is_some_and(u8::is_ascii_uppercase) {
             return Err(Error::Plaintext);
         } else if let Poll::Ready(choice) = hello::choose(input) {
-            let connection = self.configs.connect(choice, self.local_address, self.offers_http2);
+            let connection = self.configs.connect(
+                choice,
+                self.local_address,
+                self.offers_http2,
+                self.challenge.as_ref(),
+            );
             self.connection = Some(connection.ok_or(Error::Handshake)?);
         }
         Ok(())

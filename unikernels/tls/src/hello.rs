@@ -5,7 +5,7 @@
 //! cost it a HelloRetryRequest. A handshake's configuration therefore has only the one group that is
 //! chosen here. rustls still parses and checks the whole message, and refuses a malformed one.
 
-use alloc::borrow::Cow;
+use alloc::{borrow::Cow, string::String};
 use core::task::Poll;
 
 use rustls::{CipherSuite, ProtocolVersion};
@@ -18,7 +18,12 @@ use crate::{
 
 const CLIENT_HELLO: u8 = 1;
 
+/// The protocol that a certificate authority asks for when it checks a challenge (RFC 8737).
+pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+const SERVER_NAME: u16 = 0;
 const SUPPORTED_GROUPS: u16 = 10;
+const PROTOCOLS: u16 = 16;
 const SUPPORTED_VERSIONS: u16 = 43;
 const KEY_SHARE: u16 = 51;
 
@@ -79,16 +84,35 @@ fn join(records: &[u8]) -> Cow<'static, [u8]> {
     fragments.flat_map(|fragment| fragment.0).copied().collect()
 }
 
-/// Chooses from a ClientHello's body (RFC 8446, 4.1.2). `None` if it is malformed, or has no group
-/// in common with the server.
-fn read_hello(body: &[u8]) -> Option<Choice> {
+/// The server's name in a whole ClientHello that asks only for [`ACME_PROTOCOL`].
+pub fn challenged_name(input: &[u8]) -> Option<String> {
+    let Poll::Ready(Some(message)) = first_message(input) else { return None };
+    let ((_, mut extensions), mut name, mut is_challenge) =
+        (split_hello(&message[4..])?, None, false);
+    while let Some(extension) = extensions.number() {
+        let mut data = extensions.vector::<2>()?;
+        match extension {
+            SERVER_NAME => name = data.vector::<2>()?.0.get(3..),
+            PROTOCOLS => is_challenge = data.vector::<2>()?.0.get(1..) == Some(ACME_PROTOCOL),
+            _ => {}
+        }
+    }
+    str::from_utf8(name.filter(|_| is_challenge)?).ok().map(Into::into)
+}
+
+/// The cipher suites and the extensions of a ClientHello's body (RFC 8446, 4.1.2).
+fn split_hello(body: &[u8]) -> Option<(Reader<'_>, Reader<'_>)> {
     let mut hello = Reader(body);
     let _version_and_random = hello.take(2 + 32)?;
     let _session_id = hello.vector::<1>()?;
     let suites = hello.vector::<2>()?;
     let _compression_methods = hello.vector::<1>()?;
-    let mut extensions = hello.vector::<2>()?;
+    Some((suites, hello.vector::<2>()?))
+}
 
+/// Chooses from a ClientHello's body. `None` if it is malformed, or has no group in common with the server.
+fn read_hello(body: &[u8]) -> Option<Choice> {
+    let (suites, mut extensions) = split_hello(body)?;
     let (mut supported, mut shared) = ([false; GROUPS.len()], [false; GROUPS.len()]);
     let mark = |flags: &mut [bool], name: u16| {
         flags.iter_mut().zip(GROUPS).for_each(|(flag, group)| *flag |= u16::from(group) == name);

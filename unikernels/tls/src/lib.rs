@@ -63,7 +63,7 @@ pub use pinnace_aead::Backend;
 pub use pinnace_keys::{Identity, Key, KeyError};
 pub use platform::Platform;
 pub use resolver::name_matches;
-// For the clients of the fuzzer and the simulations.
+// For `pinnace-client`, the fuzzer and the simulations.
 #[doc(hidden)]
 pub use provider::for_client as provider;
 pub use session::Session;

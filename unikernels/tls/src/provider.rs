@@ -76,8 +76,8 @@ pub static SUITES: [SupportedCipherSuite; 9] = [
     suite!(TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256, SHA_256, ChaCha, RSA_SCHEMES),
 ];
 
-/// A provider for a client in tests, whose only randomness is the platform's. It has the
-/// [`SUITES`] in their order, and the groups other than the hybrid one. It leaks a few bytes.
+/// A provider for a client, whose only randomness is the platform's. It has the [`SUITES`] in their
+/// order, the groups other than the hybrid one, and no way to verify a signature. It leaks a few bytes.
 pub fn for_client(platform: Platform) -> CryptoProvider {
     let [_, curves @ ..] = groups(platform, Backend::RustCrypto);
     CryptoProvider {

@@ -101,11 +101,13 @@ where
     }
 }
 
+type BodyFrame<B> = Result<Frame<<B as Body>::Data>, <B as Body>::Error>;
+
 fn next_frame<B: Body>(
     mut body: Pin<&mut B>,
     pump: &mut BodyPump,
     exchange: &mut Exchange<'_, impl Transport>,
-) -> impl Future<Output = Result<Option<Result<Frame<B::Data>, B::Error>>, Error>> {
+) -> impl Future<Output = Result<Option<BodyFrame<B>>, Error>> {
     drive(pump, exchange, move |context| body.as_mut().poll_frame(context))
 }
 

@@ -26,16 +26,18 @@ use crate::{
     route_metrics::{RouteCounts, RouteMetrics},
     routes::{Responder, Routes, Target},
     scratch::Scratch,
+    tls::TlsAcceptor,
     url::{self, Location},
 };
 
 /// Where a certificate authority looks for its challenge. It may do so before there is HTTPS.
 const ACME_PREFIX: &str = "/.well-known/acme-challenge/";
 
-fn is_acme_challenge(path: &str) -> bool {
+/// The token in the path of a challenge.
+fn challenge_token(path: &str) -> Option<&str> {
     let is_token =
         |text: &str| text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
-    path.strip_prefix(ACME_PREFIX).is_some_and(is_token)
+    path.strip_prefix(ACME_PREFIX).filter(|it| is_token(it))
 }
 
 /// What all requests share.
@@ -43,6 +45,8 @@ pub struct Appliance<H> {
     config: &'static Config,
     routes: Routes,
     handler: H,
+    /// The TLS server, if it has an ACME client.
+    automatic_tls: Option<&'static TlsAcceptor>,
     /// The networks that may fetch the metrics.
     metrics_clients: Vec<IpNet>,
     log: Option<RefCell<AccessLog>>,
@@ -65,6 +69,7 @@ impl<H: Handler> Appliance<H> {
             config,
             routes,
             handler,
+            automatic_tls: None,
             metrics_clients,
             log: config.http.access_log.map(|format| AccessLog::new(format).into()),
             metrics: Metrics::default(),
@@ -76,6 +81,19 @@ impl<H: Handler> Appliance<H> {
             upstream_errors: ErrorLog::new("failures of upstreams"),
             other_errors: ErrorLog::new("failed requests"),
         })
+    }
+
+    /// Has the appliance answer the challenges of this server's ACME client, if it has one.
+    pub fn with_tls(self, tls: Option<&'static TlsAcceptor>) -> Self {
+        Self { automatic_tls: tls.filter(|it| it.automatic.is_some()), ..self }
+    }
+
+    /// Whether a request over plain HTTP is to be sent on to HTTPS.
+    fn may_redirect(&self, request: &Request<'_>) -> bool {
+        let awaits = |tls: &TlsAcceptor| {
+            tls.awaits_certificate(url::split_host(request).map_or("", |it| it.0))
+        };
+        challenge_token(request.path()).is_none() && !self.automatic_tls.is_some_and(awaits)
     }
 
     /// The handler for requests from one client.
@@ -227,12 +245,21 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
                 .send_reason()
                 .await;
         }
+        if let Some(automatic) = self.appliance.automatic_tls.and_then(|it| it.automatic)
+            && let Some(((host, _), token)) =
+                challenge_token(request.path()).and_then(|it| Some((url::split_host(request)?, it)))
+            && let Some(answer) = automatic.http_answer(host, token).await
+        {
+            let response =
+                exchange.respond(Status::OK).header("Content-Type", "application/octet-stream");
+            return response.send(answer.as_bytes()).await;
+        }
         let https_port = match (self.listener, &config.https) {
             (ListenerKind::Metrics, _) => {
                 return self.appliance.send_metrics(request, exchange).await;
             }
             (ListenerKind::Http, Some(https))
-                if https.redirect && !is_acme_challenge(request.path()) =>
+                if https.redirect && self.appliance.may_redirect(request) =>
             {
                 Some(https.port.get())
             }

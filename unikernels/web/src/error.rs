@@ -23,7 +23,9 @@ pub enum Error {
     #[error(transparent)]
     Setting(#[from] Mistake),
     /// HTTPS is on, and there is no certificate.
-    #[error("HTTPS has no certificate; run the image with --cert, or build it with --bake-keys")]
+    #[error(
+        "HTTPS has no certificate; name its `domains`, run the image with --cert, or build it with --bake-keys"
+    )]
     NoKeys,
     /// The certificates are of a kind or an encoding that this image does not know.
     #[error("this image cannot use the certificates that it was given; build it again")]

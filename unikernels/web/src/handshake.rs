@@ -52,8 +52,10 @@ impl TlsAcceptor {
             return Err(Error::Disconnected);
         };
         let mut buffers = LeasedBuffers::new(&self.buffers);
-        let mut cause = "the client closed the connection";
+        let mut cause = Some("the client closed the connection");
         let outcome = self.negotiate(connection, &mut buffers, turn, &mut cause).await;
+        // The answer to a challenge has been shown, which is all that its client wants.
+        let Some(cause) = cause else { return Ok(false) };
         match outcome {
             Ok(Some(_)) => {}
             Err(Error::TimedOut) => self.log_failure(connection, "the client took too long"),
@@ -96,13 +98,13 @@ impl TlsAcceptor {
     }
 
     /// Runs the handshake from its first turn. Returns the session, and the event to count. If the
-    /// client is at fault, this sets `cause`.
+    /// client is at fault, this sets `cause`, and after a challenge it clears that.
     async fn negotiate<const TLS: bool>(
         &self,
         connection: &mut Connection<TLS>,
         buffers: &mut LeasedBuffers,
         mut turn: Turn<'_>,
-        cause: &mut &'static str,
+        cause: &mut Option<&'static str>,
     ) -> Result<Option<(Session, Event)>, Error> {
         let local_address = connection.stream.local_addr().ip();
         let mut handshake = self.acceptor.accept(local_address).offer_http2(self.offers_http2);
@@ -110,13 +112,22 @@ impl TlsAcceptor {
             if !receive(connection, buffers).await? {
                 break;
             }
+            if let Some(automatic) = self.automatic
+                && let Some(name) = handshake.challenged_name(buffers.get())
+            {
+                drop(turn);
+                if let Some(identity) = automatic.tls_answer(&name).await {
+                    self.acceptor.answer_challenge(&mut handshake, identity);
+                }
+                turn = self.turns.take(true).await;
+            }
             let progress = handshake.advance(buffers.get());
             drop(turn);
             *cause = match progress {
-                Ok(_) => cause,
-                Err(pinnace_tls::Error::Plaintext) => "the client sent plain HTTP",
+                Ok(_) => *cause,
+                Err(pinnace_tls::Error::Plaintext) => Some("the client sent plain HTTP"),
                 Err(_) => {
-                    handshake.cause().unwrap_or("the client's messages are malformed or too long")
+                    handshake.cause().or(Some("the client's messages are malformed or too long"))
                 }
             };
             poll_fn(|context| {
@@ -126,6 +137,10 @@ impl TlsAcceptor {
             .await?;
             match progress {
                 Ok(false) => buffers.minimize(),
+                Ok(true) if handshake.is_challenge() => {
+                    cause.take();
+                    break;
+                }
                 Ok(true) => {
                     if handshake.is_http2() {
                         connection.begin_http2(&[]);

@@ -69,18 +69,18 @@ use crate::routes::Routes;
 pub async fn serve_project<H: Handler + 'static>(
     handler: impl FnOnce(Site) -> H,
 ) -> Result<(), Error> {
-    serve_archive::<true, H>(handler).await
+    serve_archive::<true, true, H>(handler).await
 }
 
-/// [`serve_project`], with a choice of whether TLS is compiled in. The plain stock image leaves
-/// it out.
+/// [`serve_project`], with a choice of whether TLS and the ACME client are compiled in. Two of the stock
+/// images leave them out.
 #[doc(hidden)]
-pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
+pub async fn serve_archive<const TLS: bool, const ACME: bool, H: Handler + 'static>(
     handler: impl FnOnce(Site) -> H,
 ) -> Result<(), Error> {
     let archive = Archive::open(pinnace_runtime::archive())?;
     let config = &*Box::leak(Box::new(Config::from_bytes(archive.settings())?));
-    listen::listen::<TLS>(
+    listen::listen::<TLS, ACME>(
         config,
         Routes::new(config, archive)?,
         handler(Site::new(archive, &config.http)),
@@ -91,5 +91,5 @@ pub async fn serve_archive<const TLS: bool, H: Handler + 'static>(
 /// Serves `handler` over plain HTTP with these settings, and reads nothing from the image.
 pub async fn serve(settings: &Settings, handler: impl Handler + 'static) -> Result<(), Error> {
     let config = Box::leak(Box::new(Config { http: settings.clone(), ..Config::default() }));
-    listen::listen::<false>(config, Routes::default(), handler).await
+    listen::listen::<false, false>(config, Routes::default(), handler).await
 }

@@ -1,14 +1,15 @@
 //! Runs the HTTP server on the runtime's sockets: one small task for each connection.
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, string::ToString};
 use core::{num::NonZeroU32, pin::Pin, time::Duration};
 
+use pinnace_acme::Issuer;
 use pinnace_http::{Handler, Limits, Server, Transport, http2};
 use pinnace_runtime::{
     memory::{self, Level},
     net::{TcpListener, TcpStream},
 };
-use pinnace_settings::{Config, Settings};
+use pinnace_settings::{Config, Mistake, Settings};
 
 use crate::{
     admission::Permit,
@@ -36,7 +37,7 @@ struct Shared<H> {
 }
 
 /// Opens the ports that `config` names, and accepts connections until the guest drains.
-pub async fn listen<const TLS: bool>(
+pub async fn listen<const TLS: bool, const ACME: bool>(
     config: &'static Config,
     routes: Routes,
     handler: impl Handler + 'static,
@@ -45,7 +46,18 @@ pub async fn listen<const TLS: bool>(
     // Unused buffers of each kind are kept for reuse, up to a few hundredths of the memory.
     let max_spare = (memory::heap_len() >> 20).min(4096);
     let tls = if TLS && let Some(https) = &config.https {
-        Some(out_of_line(TlsAcceptor::new(&config.baked_keys, https.http2, max_spare)).await?)
+        let automatic = match https.domains.is_empty() {
+            true => None,
+            false if ACME => {
+                let issuer = out_of_line(Issuer::open(https)).await;
+                Some(issuer.map_err(|error| Mistake::new("https.acme.ca", error.to_string()))? as _)
+            }
+            false => return Err(Error::NoKeys),
+        };
+        Some(
+            out_of_line(TlsAcceptor::new(&config.baked_keys, automatic, https.http2, max_spare))
+                .await?,
+        )
     } else {
         None
     };
@@ -53,7 +65,7 @@ pub async fn listen<const TLS: bool>(
     let shared = &*Box::leak(Box::new(Shared {
         server: Server::with_max_spare(limits, max_spare),
         http2: http2::Server::new(limits, max_spare),
-        appliance: Appliance::new(config, routes, handler)?,
+        appliance: Appliance::new(config, routes, handler)?.with_tls(tls),
         tls,
         send_timeout,
     }));
@@ -66,6 +78,7 @@ pub async fn listen<const TLS: bool>(
         };
         shared.appliance.metrics.report(&gauges, expiries.as_ref().map_or(&[], |it| it), text);
         shared.appliance.route_metrics.report(text);
+        tls.and_then(|it| it.automatic).inspect(|it| it.report(text));
     })));
 
     // This future is large, so it lives in the pool, and only while its connection has work.

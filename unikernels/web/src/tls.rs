@@ -1,18 +1,19 @@
 //! TLS for the HTTPS port: the certificates and the handshake.
 
+mod automatic;
 mod buffers;
 mod session;
 mod turns;
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, string::String, vec::Vec};
 use core::cell::RefCell;
 
 use pinnace_dma::FreeList;
 use pinnace_runtime::{println, secrets, time};
-use pinnace_tls::{Acceptor, Buffers, Identity, Platform};
+use pinnace_tls::{Acceptor, Buffers, Identity, Platform, name_matches};
 
 use self::turns::Turns;
-pub use self::{buffers::LeasedBuffers, session::TlsSession, turns::Turn};
+pub use self::{automatic::Automatic, buffers::LeasedBuffers, session::TlsSession, turns::Turn};
 use crate::{error::Error as StartError, error_log::ErrorLog, metrics::CertificateExpiry};
 
 /// What all TLS connections share: the certificates and the spare buffers.
@@ -24,6 +25,11 @@ pub struct TlsAcceptor {
     pub errors: ErrorLog,
     /// When each certificate in use expires.
     pub expiries: RefCell<Vec<CertificateExpiry>>,
+    /// The ACME client, if the settings have domains.
+    pub automatic: Option<&'static dyn Automatic>,
+    /// With an ACME client: the certificates from files, and the names of all certificates.
+    given: RefCell<Vec<Identity>>,
+    names: RefCell<Vec<String>>,
 }
 
 impl TlsAcceptor {
@@ -31,6 +37,7 @@ impl TlsAcceptor {
     /// uses `baked_keys`. At most `max_spare` unused buffers are kept.
     pub async fn new(
         baked_keys: &[u8],
+        automatic: Option<&'static dyn Automatic>,
         offers_http2: bool,
         max_spare: usize,
     ) -> Result<&'static Self, StartError> {
@@ -46,10 +53,19 @@ impl TlsAcceptor {
             offers_http2,
             errors: ErrorLog::new("failed handshakes"),
             expiries: RefCell::default(),
+            automatic,
+            given: RefCell::default(),
+            names: RefCell::default(),
         }));
+        if let Some(automatic) = automatic {
+            this.install(Vec::new())?;
+            automatic.start(Box::new(|| {
+                this.install(this.given.take()).unwrap_or_else(|error| println!("warning: {error}"))
+            }));
+        }
         if !secrets::are_given() {
             return if baked_keys.is_empty() {
-                Err(StartError::NoKeys)
+                automatic.map(|_| this).ok_or(StartError::NoKeys)
             } else {
                 this.load(baked_keys).map(|()| this)
             };
@@ -69,7 +85,24 @@ impl TlsAcceptor {
     }
 
     fn load(&self, bytes: &[u8]) -> Result<(), StartError> {
-        let identities = Identity::decode(bytes).ok_or(StartError::BadKeys)?;
+        self.install(Identity::decode(bytes).ok_or(StartError::BadKeys)?)
+    }
+
+    /// Whether a request for `host` over plain HTTP is served there, since HTTPS has no certificate for it yet.
+    pub fn awaits_certificate(&self, host: &str) -> bool {
+        let (names, host) = (self.names.borrow(), host.trim_end_matches('.'));
+        self.automatic.is_some_and(|it| names.is_empty() || it.has_domain(host))
+            && !names.iter().any(|pattern| name_matches(pattern, host))
+    }
+
+    /// Serves the domains' certificates, and those that have been `given`.
+    fn install(&self, given: Vec<Identity>) -> Result<(), StartError> {
+        let mut identities = self.automatic.map(|it| it.identities()).unwrap_or_default();
+        identities.extend(given.iter().cloned());
+        if self.automatic.is_some() {
+            self.given.replace(given);
+            self.names.replace(identities.iter().flat_map(|it| it.names.clone()).collect());
+        }
         self.acceptor.set_identities(&identities).map_err(|_| StartError::BadKeys)?;
         let expiry = |it: &Identity| CertificateExpiry {
             name: it.names.first().cloned().unwrap_or_default(),

@@ -6,5 +6,5 @@
 pinnace_runtime::main!(run);
 
 async fn run() -> Result<(), pinnace_web::Error> {
-    pinnace_web::serve_archive::<false, _>(|site| site).await
+    pinnace_web::serve_archive::<false, false, _>(|site| site).await
 }

@@ -93,6 +93,17 @@ pub fn read(
     })
 }
 
+pub fn read_roots(path: &Path) -> Result<Vec<Vec<u8>>, Error> {
+    let failed = |line, problem| Error { path: path.into(), line, problem };
+    let roots = blocks(path)?.into_iter().filter(|it| it.label == "CERTIFICATE").map(|block| {
+        Certificate::from_der(&block.der)
+            .map_err(|_| failed(Some(block.line), Problem::NotX509))?;
+        Ok(block.der)
+    });
+    let roots = roots.collect::<Result<Vec<_>, _>>()?;
+    if roots.is_empty() { Err(failed(None, Problem::NoCertificate)) } else { Ok(roots) }
+}
+
 fn ip_address(octets: &[u8]) -> Option<IpAddr> {
     let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()

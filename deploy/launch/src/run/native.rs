@@ -2,16 +2,17 @@
 
 use std::{path::Path, time::Duration};
 
+use pinnace_abi::connector::Grant;
 use pinnace_attach::{Protocol, Rule};
 use pinnace_image::{Description, Image};
-use pinnace_tender::{Guest, Network, Options};
+use pinnace_tender::{Guest, Network, Options, printable};
 
 use super::{has_addressing, published, require_alias};
 use crate::{
     Error,
     certificates::{CertificateSource, Certificates},
     flags::{HttpsFlags, Mode, Run},
-    grants,
+    grants, name_servers, say, state,
 };
 
 const DEFAULT_MEMORY_MIB: u32 = 256;
@@ -48,7 +49,19 @@ pub fn prepare(
     };
     let secrets = secrets(arguments, &description, sources)?.map(|it| Box::new(it) as _);
     let grants = if image.program.abi() >= 2 {
-        grants::for_connector(&arguments.grant, &description, attached.is_some(), folder.is_some())
+        let mut grants = grants::for_connector(
+            &arguments.grant,
+            &description,
+            attached.is_some(),
+            folder.is_some(),
+        );
+        let unreachable = arguments
+            .dns
+            .iter()
+            .map(|&it| Grant::Tcp(it))
+            .filter(|it| it.is_local() || attached.is_none());
+        grants.extend(unreachable.map(|it| it.to_string()));
+        grants
     } else {
         require_alias(arguments, "this image of release 0.1.0")?;
         grants::check_alias(
@@ -66,7 +79,14 @@ pub fn prepare(
             port.iter().all(|it| (it.protocol, it.port) != (rule.protocol, rule.port))
         }));
     }
+    let state = match &arguments.state {
+        _ if description.domains.is_empty() => None,
+        Some(folder) => Some(folder.clone()),
+        None => Some(state::default_folder(arguments.source.as_deref())?),
+    };
     let options = Options {
+        name_servers: name_servers::gather(&arguments.dns, attached.is_some()),
+        state,
         mode: match arguments.mode {
             None | Some(Mode::Process) => pinnace_tender::Mode::Process,
             Some(Mode::Kvm) => pinnace_tender::Mode::Kvm,
@@ -81,6 +101,28 @@ pub fn prepare(
         grants,
     };
     Ok(Guest::Native { image, options, secrets })
+}
+
+/// Says, before the first guest starts, what an operator who has named a domain needs to know.
+pub fn introduce(arguments: &Run, guest: &Guest) {
+    let Guest::Native { image, options: Options { state: Some(folder), .. }, .. } = guest else {
+        return;
+    };
+    say!(stderr, "Keeping certificates in {}", printable(folder.as_os_str().as_encoded_bytes()));
+    let Description { domains, ports, .. } = &image.manifest.description;
+    let is_public = domains.iter().any(|it| it.rsplit('.').next() != Some("localhost"));
+    if let [http, https] = &ports[..]
+        && is_public
+        && arguments.net.is_empty()
+        && arguments.publish.is_empty()
+    {
+        say!(
+            stderr,
+            "warning: a public CA cannot reach the default ports, which are on the loopback; use --net switch, or --publish 0.0.0.0:80:{} --publish 0.0.0.0:443:{}",
+            http.number,
+            https.number
+        );
+    }
 }
 
 /// The certificates that an image's settings name, by paths from `folder`.
@@ -108,7 +150,11 @@ fn secrets(
             "the image does not serve HTTPS; add [https] to its pinnace.toml, or leave out --cert"
                 .into(),
         ))
-    } else if is_secure && sources.is_empty() && !description.has_keys {
+    } else if is_secure
+        && sources.is_empty()
+        && !description.has_keys
+        && description.domains.is_empty()
+    {
         let named = named_certificates(description, Path::new("")).into_iter();
         let flags = named.flat_map(|it| [("cert", Some(it.chain)), ("key", it.key)]);
         let flags: Vec<_> =

@@ -29,6 +29,8 @@ pub fn prepare(
         return Err(Error::OtherTender(path, image.target));
     } else if arguments.https != HttpsFlags::default() || arguments.metrics.is_some() {
         return usage("--cert and --metrics are not for a Solo5 image");
+    } else if arguments.state.is_some() || !arguments.dns.is_empty() {
+        return usage("--state and --dns are not for a Solo5 image");
     } else if !arguments.env.is_empty() || !arguments.env_file.is_empty() {
         return usage("a Solo5 image has no environment; give it arguments, after --");
     } else if switch_flags.replicas > Some(1) && !device.is_empty() {

@@ -70,6 +70,8 @@ table!(Https for config::Https {
     certificate: Vec<Certificate> as each,
 } later {
     http2: true,
+    domains: Vec::new(),
+    acme: Default::default(),
 });
 
 table!(Certificate for config::Certificate {

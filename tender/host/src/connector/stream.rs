@@ -1,7 +1,7 @@
 //! One socket that the connector holds for the guest.
 
 use std::{
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::OwnedFd,
     time::Duration,
 };
@@ -27,6 +27,8 @@ pub enum Progress {
 pub struct Stream {
     socket: Result<OwnedFd, Errno>,
     state: State,
+    /// The addresses to try if this one cannot be reached, the next one last.
+    fallbacks: Vec<SocketAddr>,
     /// What the guest has sent and the socket has not taken.
     unsent: Vec<u8>,
     /// How many bytes have been written since the guest's window was last opened.
@@ -41,8 +43,9 @@ pub struct Stream {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// With an address to try if this one refuses.
-    Connecting(Option<SocketAddr>),
+    /// With the index of a grant whose name is being resolved, and its port.
+    Resolving(u16, u16),
+    Connecting,
     Open,
     /// The guest has been told that the peer has ended its data.
     Ended,
@@ -62,6 +65,7 @@ fn open(grant: Grant<'_>, waiter: &Waiter, token: u64) -> Result<OwnedFd, Errno>
         Grant::Tcp(SocketAddr::V4(_)) => AddressFamily::INET,
         Grant::Tcp(SocketAddr::V6(_)) => AddressFamily::INET6,
         Grant::Unix(_) => AddressFamily::UNIX,
+        Grant::Name(..) => return Err(Errno::AGAIN),
     };
     let socket = net::socket_with(
         family,
@@ -74,6 +78,7 @@ fn open(grant: Grant<'_>, waiter: &Waiter, token: u64) -> Result<OwnedFd, Errno>
             sockopt::set_tcp_nodelay(&socket, true).and_then(|()| net::connect(&socket, &address))
         }
         Grant::Unix(path) => net::connect(&socket, &SocketAddrUnix::new(path)?),
+        Grant::Name(..) => Err(Errno::AGAIN),
     };
     connected.or_else(|error| if error == Errno::INPROGRESS { Ok(()) } else { Err(error) })?;
     waiter.watch_both_ways(&socket, token).map_err(|_| Errno::NFILE)?;
@@ -81,7 +86,7 @@ fn open(grant: Grant<'_>, waiter: &Waiter, token: u64) -> Result<OwnedFd, Errno>
 }
 
 impl Stream {
-    pub fn connect(grant: Grant<'_>, waiter: &Waiter, token: u64) -> Self {
+    pub fn connect(index: u16, grant: Grant<'_>, waiter: &Waiter, token: u64) -> Self {
         // An application that listens on `localhost` may have only the IPv6 address.
         let fallback = match grant {
             Grant::Tcp(address) if address.ip() == Ipv4Addr::LOCALHOST => {
@@ -91,7 +96,11 @@ impl Stream {
         };
         Self {
             socket: open(grant, waiter, token),
-            state: State::Connecting(fallback),
+            state: match grant {
+                Grant::Name(_, port) => State::Resolving(index, port),
+                _ => State::Connecting,
+            },
+            fallbacks: Vec::from_iter(fallback),
             unsent: Vec::new(),
             written: 0,
             window: RECEIVE_WINDOW as usize,
@@ -99,6 +108,24 @@ impl Stream {
             may_be_readable: false,
             is_queued: false,
         }
+    }
+
+    /// Begins to connect if this stream has waited for the addresses of this grant, and says whether it has.
+    pub fn resolved(
+        &mut self,
+        grant: u16,
+        addresses: &[IpAddr],
+        waiter: &Waiter,
+        token: u64,
+    ) -> bool {
+        let State::Resolving(index, port) = self.state else { return false };
+        if index == grant {
+            self.fallbacks = addresses.iter().rev().map(|&it| (it, port).into()).collect();
+            let first = self.fallbacks.pop().ok_or(Errno::NOENT);
+            self.socket = first.and_then(|it| open(Grant::Tcp(it), waiter, token));
+            (self.state, self.may_be_readable) = (State::Connecting, false);
+        }
+        index == grant
     }
 
     /// How much of its window the guest has used.
@@ -164,8 +191,8 @@ impl Stream {
             _ => {}
         }
         let outcome = match self.state {
-            State::Connecting(fallback) => self.finish_connecting(fallback, waiter, token),
-            State::Failed => Ok(Progress::Wait),
+            State::Connecting => self.finish_connecting(waiter, token),
+            State::Resolving(..) | State::Failed => Ok(Progress::Wait),
             _ if self.written >= SEND_WINDOW as usize / 2 => {
                 let more = u32::try_from(std::mem::take(&mut self.written)).unwrap_or(SEND_WINDOW);
                 Ok(Progress::Send(FromConnector::Window(more), 0))
@@ -181,23 +208,20 @@ impl Stream {
         })
     }
 
-    fn finish_connecting(
-        &mut self,
-        fallback: Option<SocketAddr>,
-        waiter: &Waiter,
-        token: u64,
-    ) -> Result<Progress, Errno> {
+    fn finish_connecting(&mut self, waiter: &Waiter, token: u64) -> Result<Progress, Errno> {
         let outcome = match &self.socket {
             // A socket has its first event when the connection is made or has failed.
             Ok(_) if !self.may_be_readable => return Ok(Progress::Wait),
             Ok(socket) => sockopt::socket_error(socket).flatten(),
             Err(error) => Err(*error),
         };
-        if let (Err(Errno::CONNREFUSED), Some(address)) = (outcome, fallback) {
-            self.socket =
-                Ok(open(Grant::Tcp(address), waiter, token).map_err(|_| Errno::CONNREFUSED)?);
-            (self.state, self.may_be_readable) = (State::Connecting(None), false);
-            return Ok(Progress::Wait);
+        while outcome.is_err()
+            && let Some(address) = self.fallbacks.pop()
+        {
+            if let Ok(socket) = open(Grant::Tcp(address), waiter, token) {
+                (self.socket, self.may_be_readable) = (Ok(socket), false);
+                return Ok(Progress::Wait);
+            }
         }
         outcome?;
         self.state = State::Open;

@@ -82,7 +82,7 @@ pub fn run(input: &mut Input<'_>) {
     }
 }
 
-fn pem_block(label: &str, der: &[u8]) -> Vec<u8> {
+pub fn pem_block(label: &str, der: &[u8]) -> Vec<u8> {
     format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", Base64::encode_string(der))
         .into()
 }
@@ -103,7 +103,7 @@ pub fn elliptic(len: usize, parameters: &[u8]) -> Vec<u8> {
 }
 
 /// A certificate for `key` that never expires. Nothing here checks its signature.
-fn certificate(key: &[u8]) -> Vec<u8> {
+pub fn certificate(key: &[u8]) -> Vec<u8> {
     let algorithm = der(SEQUENCE, &[&der(IDENTIFIER, &[b"\x2a\x86\x48\xce\x3d\x04\x03\x02"])]);
     let common_name = der(SEQUENCE, &[&der(IDENTIFIER, &[b"\x55\x04\x03"]), &der(12, &[b"a"])]);
     let name = der(SEQUENCE, &[&der(0x31, &[&common_name])]);

@@ -133,6 +133,11 @@ impl ResponseHead<'_> {
         Status::new(self.code)
     }
 
+    /// Each header's name and value, as they came.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.headers.iter().map(|header| (header.name, header.value))
+    }
+
     /// Adds to `response` the headers that are meant for the client.
     pub fn copy_headers<'a, T: Transport>(&self, response: Response<'a, T>) -> Response<'a, T> {
         let headers = self.headers.iter().map(|header| (header.name, header.value));

@@ -66,7 +66,7 @@ unsafe extern "C" fn start(magic: u32, info: u32) -> ! {
     }
 }
 
-extern "C" fn on_own_stack(machine: &MachineInfo, layout: &space::Layout) -> ! {
+extern "C" fn on_own_stack(machine: &'static MachineInfo, layout: &space::Layout) -> ! {
     let (platform, devices) = metal::open(machine, layout);
     let words = machine.command_line.split_ascii_whitespace();
     super::libc::environment::set(

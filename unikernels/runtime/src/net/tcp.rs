@@ -75,7 +75,7 @@ impl TcpStream {
     /// Connects to another machine, or by way of the host to an address that the guest is granted.
     pub async fn connect(remote: SocketAddr) -> Result<Self, Error> {
         let grant = Grant::Tcp(remote);
-        if grant.is_local() || host::try_connector().is_some_and(|it| it.is_granted(grant)) {
+        if grant.is_local() || Self::is_granted(grant) {
             return Self::connect_by_grant(grant).await;
         }
         let mut tries = 1;
@@ -94,7 +94,15 @@ impl TcpStream {
         Self::connect_by_grant(Grant::Unix(path)).await
     }
 
-    async fn connect_by_grant(grant: Grant<'_>) -> Result<Self, Error> {
+    /// Whether the host makes the connections to this.
+    #[doc(hidden)]
+    pub fn is_granted(grant: Grant<'_>) -> bool {
+        host::try_connector().is_some_and(|it| it.is_granted(grant))
+    }
+
+    /// Connects by way of the host.
+    #[doc(hidden)]
+    pub async fn connect_by_grant(grant: Grant<'_>) -> Result<Self, Error> {
         let id = host::try_connector().ok_or(Error::NotGranted)?.open(grant)?;
         let stream = Self(Via::Host(id));
         poll_fn(|context| connector().stream(id).poll_connected(context.waker())).await?;
@@ -115,7 +123,7 @@ impl TcpStream {
             Via::Stack(id) => stack().tcp().addresses(id).1,
             Via::Host(id) => match connector().grant_of(id) {
                 Grant::Tcp(address) => address,
-                Grant::Unix(_) => UNKNOWN,
+                Grant::Name(..) | Grant::Unix(_) => UNKNOWN,
             },
         }
     }

@@ -17,7 +17,11 @@ pub mod serial;
 pub mod space;
 mod virtio;
 
-use std::{cell::Cell, fmt::Display, time::Duration};
+use std::{
+    cell::{Cell, OnceCell},
+    fmt::Display,
+    time::Duration,
+};
 
 use pinnace_time::Instant;
 
@@ -72,6 +76,8 @@ pub fn fail(why: impl Display) -> ! {
 }
 
 pub struct Metal {
+    info: &'static firmware::MachineInfo,
+    bus: OnceCell<pci::Bus>,
     clock: Clock,
     apic: Apic,
     power: Power,
@@ -85,10 +91,12 @@ pub struct Metal {
 }
 
 /// Starts the clocks and the devices. If one is missing, the guest ends and says how to add it.
-pub fn open(info: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
+pub fn open(info: &'static firmware::MachineInfo, layout: &space::Layout) -> (Platform, Devices) {
     let clock = Clock::calibrate(info.timer_port).unwrap_or_else(|why| fail(why));
     let reboots_on_fault = arguments::reboots_on_fault(&info.command_line);
     let machine = &*Box::leak(Box::new(Metal {
+        info,
+        bus: OnceCell::new(),
         apic: Apic::start(&clock).unwrap_or_else(|why| fail(why)),
         power: Power::start(info.power, &clock),
         clock,
@@ -99,8 +107,8 @@ pub fn open(info: &firmware::MachineInfo, layout: &space::Layout) -> (Platform, 
     }));
     MACHINE.set(Some(machine));
     reboots_on_fault.unwrap_or_else(|why| fail(why));
-    let (clock, bus) = (&machine.clock, pci::Bus::scan());
-    let virtio = virtio::VirtioDevices { info, bus: &bus, machine };
+    let (clock, bus) = (&machine.clock, machine.bus());
+    let virtio = virtio::VirtioDevices { info, bus, machine };
     let seed = Box::leak(Box::default());
     entropy::gather(seed, |bytes| virtio.read_entropy(bytes)).unwrap_or_else(|why| fail(why));
     let (mebibytes, mhz) = (layout.heap_len >> 20, clock.khz() / 1000);
@@ -134,6 +142,15 @@ impl Metal {
             return time;
         }
         self.boot_time.get() + uptime
+    }
+
+    /// The PCI bus. It is scanned only once, since that masks every device's interrupt line.
+    fn bus(&self) -> &pci::Bus {
+        self.bus.get_or_init(pci::Bus::scan)
+    }
+
+    pub fn open_disks(&'static self) -> Vec<Box<dyn pinnace_virtio::Disk>> {
+        virtio::VirtioDevices { info: self.info, bus: self.bus(), machine: self }.start_disks()
     }
 
     pub fn sleep(&self, deadline: Instant) {

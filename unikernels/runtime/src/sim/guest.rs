@@ -9,13 +9,14 @@ use std::{
     time::Duration,
 };
 
-use pinnace_abi::{MAX_MESSAGE, MessagePart, SEED_LEN, TicketKey, ToGuest};
+use pinnace_abi::{MAX_MESSAGE, MessagePart, SEED_LEN, TicketKey, ToGuest, ToHost};
 use pinnace_ring::{Capacity, Memory, Side, Tag};
 use pinnace_time::Instant;
 
 use super::{
     GUEST_ADDRESS,
     ethernet::{VirtualLink, VirtualNic},
+    store::Store,
 };
 use crate::{
     platform::{
@@ -34,12 +35,14 @@ pub struct Options {
     pub archive: &'static [u8],
     /// The size of the guest's heap. The default is 64 MiB.
     pub heap_len: usize,
+    /// The store that the tender keeps for the guest. The default is none.
+    pub store: Option<Store>,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let arguments = format!("ip={GUEST_ADDRESS}/24 ip=fd00::2/64");
-        Self { arguments, archive: &[], heap_len: 64 << 20 }
+        Self { arguments, archive: &[], heap_len: 64 << 20, store: None }
     }
 }
 
@@ -55,6 +58,8 @@ struct State {
     control: RefCell<Channel>,
     printed: RefCell<Vec<u8>>,
     errors: RefCell<Vec<u8>>,
+    store: Option<Store>,
+    store_request: RefCell<Vec<u8>>,
     unsent_messages: RefCell<VecDeque<Vec<u8>>>,
     unstarted_tasks: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     status: Cell<Option<u8>>,
@@ -79,7 +84,7 @@ impl Guest {
             connector: None,
             network: Network::Link(Box::new(link)),
             seed,
-            arguments: options.arguments,
+            arguments: options.arguments + if options.store.is_some() { " state=yes" } else { "" },
         };
         let platform = simulated::open(clock, options.archive, options.heap_len);
         let usage = Cell::default();
@@ -91,6 +96,8 @@ impl Guest {
             control,
             printed: RefCell::default(),
             errors: RefCell::default(),
+            store: options.store,
+            store_request: RefCell::default(),
             unsent_messages: RefCell::default(),
             unstarted_tasks: RefCell::default(),
             status: Cell::new(system.is_none().then_some(1)),
@@ -193,6 +200,7 @@ impl Guest {
             Err(panic) => panic.downcast::<Exit>().unwrap_or_else(|it| panic::resume_unwind(it)).0,
         };
         self.0.status.set(Some(status));
+        self.0.store.iter().for_each(|it| it.release_locks(self.0.nic.mac.0));
         Instant::NEVER
     }
 
@@ -206,7 +214,7 @@ impl Guest {
         control.flush();
     }
 
-    /// Keeps the console's text and the error log, and discards the other control messages.
+    /// Keeps the console's text and the error log, answers for the store, and discards the other control messages.
     fn read_channels(&self) {
         let (mut console, mut control) = (self.0.console.borrow_mut(), self.0.control.borrow_mut());
         let mut printed = self.0.printed.borrow_mut();
@@ -215,10 +223,18 @@ impl Guest {
             Some(())
         }) {}
         while let Ok(Some(record)) = control.receive(&mut [0; MAX_MESSAGE]) {
-            if let Some(pinnace_abi::ToHost::ErrorLog(MessagePart { bytes, is_last })) =
-                pinnace_abi::decode(record)
-            {
-                self.0.errors.borrow_mut().extend(bytes.iter().chain(is_last.then_some(&b'\n')));
+            match (pinnace_abi::decode(record), &self.0.store) {
+                (Some(ToHost::ErrorLog(MessagePart { bytes, is_last })), _) => {
+                    self.0.errors.borrow_mut().extend(bytes.iter().chain(is_last.then_some(&b'\n')))
+                }
+                (Some(ToHost::State(MessagePart { bytes, is_last })), Some(store)) => {
+                    self.0.store_request.borrow_mut().extend_from_slice(bytes);
+                    if is_last {
+                        let reply = store.answer(self.0.nic.mac.0, &self.0.store_request.take());
+                        MessagePart::split(&reply).for_each(|it| self.send(ToGuest::State(it)));
+                    }
+                }
+                _ => {}
             }
         }
         console.flush();

@@ -34,7 +34,7 @@ pub async fn connect(address: Grant<'_>, timeout: Duration) -> Result<TcpStream,
     let connecting = async {
         match address {
             Grant::Tcp(address) => TcpStream::connect(address).await,
-            Grant::Unix(path) => TcpStream::connect_unix(path).await,
+            other => TcpStream::connect_by_grant(other).await,
         }
     };
     let connected = time::timeout(timeout.min(CONNECT_TIMEOUT), connecting).await;

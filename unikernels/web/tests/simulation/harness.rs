@@ -1,5 +1,6 @@
 //! Starts the service from a project, and gives a test its clients and upstreams.
 
+pub mod authority;
 mod connection;
 pub mod http2;
 mod project;

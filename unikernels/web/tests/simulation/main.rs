@@ -6,6 +6,8 @@
 
 #![cfg(test)]
 
+mod acme;
+mod client;
 mod crowds;
 mod error_log;
 mod harness;

@@ -3,7 +3,7 @@
 use std::{ptr::NonNull, time::Duration};
 
 use pinnace_dma::{Link, Mac};
-use pinnace_virtio::{Host, LegacyTransport, Net, Ports};
+use pinnace_virtio::{Block, Disk, Host, LegacyTransport, Net, Ports};
 use pinnace_x86::Unmappable;
 use virtio_drivers::{
     BufferDirection, Hal, PhysAddr,
@@ -71,7 +71,7 @@ enum Opened {
 pub struct VirtioDevices<'a> {
     pub info: &'a MachineInfo,
     pub bus: &'a Bus,
-    pub machine: &'a Metal,
+    pub machine: &'static Metal,
 }
 
 impl VirtioDevices<'_> {
@@ -111,6 +111,20 @@ impl VirtioDevices<'_> {
         });
         read.map_err(|why| print_line(format_args!("warning: cannot use virtio-rng: {why}")))
             .is_ok()
+    }
+
+    /// Starts each disk, and warns of one that cannot be used.
+    pub fn start_disks(&self) -> Vec<Box<dyn Disk>> {
+        let start = |location| -> Result<Box<dyn Disk>, DeviceError> {
+            let opened = self.open(location, DeviceType::Block)?;
+            let host = self.host(location, &opened, false)?;
+            Ok(match opened {
+                Opened::Standard(transport) => Box::new(Block::new(transport, host)?),
+                Opened::Legacy(transport) => Box::new(Block::new(transport, host)?),
+            })
+        };
+        let warn = |why| print_line(format_args!("warning: cannot use a virtio disk: {why}"));
+        self.find(DeviceType::Block).filter_map(|it| start(it).map_err(warn).ok()).collect()
     }
 
     fn find(&self, kind: DeviceType) -> impl Iterator<Item = Location> {
@@ -176,7 +190,7 @@ impl VirtioDevices<'_> {
         location: Location,
         opened: &Opened,
         has_msi_x: bool,
-    ) -> Result<VirtioHost<'_>, pci::Error> {
+    ) -> Result<VirtioHost<'static>, pci::Error> {
         let common = match (location, opened) {
             (Location::Pci(at), Opened::Standard(_)) => Some(common_configuration(at)?),
             _ => None,

@@ -36,7 +36,7 @@ pub fn simulate(settings: &str, test: impl AsyncFnOnce(Server) + 'static) {
 
 /// What `pinnace run` is given.
 pub struct Project {
-    config: Config,
+    pub config: Config,
     memory_mib: usize,
     /// The contents of each file, and `None` for each folder.
     files: BTreeMap<String, Option<Vec<u8>>>,
@@ -70,11 +70,7 @@ impl Project {
     pub fn simulate(self, test: impl AsyncFnOnce(Server) + 'static) {
         let has_https = self.config.https.is_some();
         let project = if has_https { self.argument("secrets=yes") } else { self };
-        let options = sim::Options {
-            archive: project.archive().leak(),
-            heap_len: (project.memory_mib - PROGRAM_MIB) << 20,
-            ..project.options
-        };
+        let options = project.into_options();
         sim::run(async move |simulation| {
             let guest =
                 simulation.start(options, async || pinnace_web::serve_project(|site| site).await);
@@ -83,6 +79,12 @@ impl Project {
             }
             test(Server { guest, simulation }).await;
         });
+    }
+
+    /// What a guest of this project is started with.
+    pub fn into_options(self) -> sim::Options {
+        let (archive, heap_len) = (self.archive().leak(), (self.memory_mib - PROGRAM_MIB) << 20);
+        sim::Options { archive, heap_len, ..self.options }
     }
 
     /// Packs the files uncompressed, and all as `text/html`.
