@@ -3,13 +3,12 @@
 use alloc::{boxed::Box, string::ToString};
 use core::{num::NonZeroU32, pin::Pin, time::Duration};
 
-use pinnace_acme::Issuer;
 use pinnace_http::{Handler, Limits, Server, Transport, http2};
 use pinnace_runtime::{
     memory::{self, Level},
     net::{TcpListener, TcpStream},
 };
-use pinnace_settings::{Config, Mistake, Settings};
+use pinnace_settings::{Config, Https, Settings};
 
 use crate::{
     admission::Permit,
@@ -19,7 +18,7 @@ use crate::{
     future_pool::FuturePool,
     metrics::Gauges,
     routes::Routes,
-    tls::{TlsAcceptor, TlsSession},
+    tls::{TlsAcceptor, TlsSession, automatic},
     websocket,
 };
 
@@ -45,21 +44,9 @@ pub async fn listen<const TLS: bool, const ACME: bool>(
     let limits = limits(&config.http);
     // Unused buffers of each kind are kept for reuse, up to a few hundredths of the memory.
     let max_spare = (memory::heap_len() >> 20).min(4096);
-    let tls = if TLS && let Some(https) = &config.https {
-        let automatic = match https.domains.is_empty() {
-            true => None,
-            false if ACME => {
-                let issuer = out_of_line(Issuer::open(https)).await;
-                Some(issuer.map_err(|error| Mistake::new("https.acme.ca", error.to_string()))? as _)
-            }
-            false => return Err(Error::NoKeys),
-        };
-        Some(
-            out_of_line(TlsAcceptor::new(&config.baked_keys, automatic, https.http2, max_spare))
-                .await?,
-        )
-    } else {
-        None
+    let tls = match &config.https {
+        Some(https) if TLS => Some(out_of_line(open_tls::<ACME>(config, https, max_spare)).await?),
+        _ => None,
     };
     let Limits { send_timeout, header_timeout, .. } = limits;
     let shared = &*Box::leak(Box::new(Shared {
@@ -136,6 +123,19 @@ pub async fn listen<const TLS: bool, const ACME: bool>(
     Ok(())
 }
 
+async fn open_tls<const ACME: bool>(
+    config: &'static Config,
+    https: &'static Https,
+    max_spare: usize,
+) -> Result<&'static TlsAcceptor, Error> {
+    let automatic = match https.domains.is_empty() {
+        true => None,
+        false if ACME => Some(out_of_line(automatic::open(https)).await?),
+        false => return Err(Error::NoKeys),
+    };
+    TlsAcceptor::new(&config.baked_keys, automatic, https.http2, max_spare).await
+}
+
 impl<H: Handler> Shared<H> {
     /// Answers the streams of an HTTP/2 connection. Returns whether it stays open.
     fn serve_http2<const TLS: bool>(
@@ -197,7 +197,7 @@ fn limits(settings: &Settings) -> Limits {
 }
 
 /// Boxes a future, which keeps its state out of its caller's. Its code is then linked only into a
-/// program that creates it.
+/// program that creates it. Code that follows an await is linked even where a constant rules it out.
 fn out_of_line<'a, T>(
     future: impl Future<Output = T> + 'a,
 ) -> Pin<Box<dyn Future<Output = T> + 'a>> {

@@ -1,6 +1,6 @@
 //! TLS for the HTTPS port: the certificates and the handshake.
 
-mod automatic;
+pub mod automatic;
 mod buffers;
 mod session;
 mod turns;

@@ -1,14 +1,25 @@
 //! What the servers need of the ACME client. They use it through a trait object, so that its code is
 //! linked only into a program that opens one.
 
-use alloc::{boxed::Box, string::String, vec::Vec};
+use alloc::{
+    boxed::Box,
+    string::{String, ToString},
+    vec::Vec,
+};
 use core::pin::Pin;
 
 use pinnace_acme::Issuer;
 use pinnace_metrics::Exposition;
+use pinnace_settings::{Https, Mistake};
 use pinnace_tls::Identity;
 
 type Answer<'a, T> = Pin<Box<dyn Future<Output = Option<T>> + 'a>>;
+
+pub async fn open(https: &'static Https) -> Result<&'static dyn Automatic, Mistake> {
+    Ok(Issuer::open(https)
+        .await
+        .map_err(|error| Mistake::new("https.acme.ca", error.to_string()))?)
+}
 
 /// The methods of [`Issuer`], which documents them.
 pub trait Automatic {
