@@ -38,7 +38,8 @@ fn is_same(one: &Name<'_>, other: &Name<'_>) -> bool {
 
 impl<'a> Query<'a> {
     pub fn new(name: &'a str, kind: TYPE) -> Option<Self> {
-        Some(Self { name: Name::new(name).ok().filter(|_| !name.is_empty())?, kind })
+        let is_plain = !name.is_empty() && name.bytes().all(|it| it.is_ascii_graphic());
+        Some(Self { name: Name::new(name).ok().filter(|_| is_plain)?, kind })
     }
 
     pub fn encode(&self, id: u16) -> io::Result<Vec<u8>> {

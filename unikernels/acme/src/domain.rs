@@ -31,6 +31,8 @@ const MAX_PAUSE: u64 = 30 * MINUTE;
 /// A guest that has run this long renews even if it cannot store anything. No crash loop can then get
 /// certificates faster than Let's Encrypt allows, which is one in 34 hours.
 const UNSTORED_AFTER: Duration = Duration::from_secs(36 * HOUR);
+/// For so long after an order, a 404 may come from a replica of the authority's database that is behind.
+const MAX_LAG: u64 = 10 * MINUTE;
 /// The least time between two reads of the record that requests for a challenge cause.
 const CHALLENGE_READ_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -247,7 +249,7 @@ impl Domain {
             record.set_certificate(certificate, now());
             self.set_record(record.clone());
             let remedy = if is_stored {
-                format!("; to trust it, use {file} in the state folder")
+                format!("; to trust it, use v1/{file} in the state folder")
             } else {
                 String::new()
             };
@@ -288,13 +290,15 @@ impl Domain {
                     .problem()
                     .and_then(|it| it.retry_after.or((it.http_status == 429).then_some(HOUR)));
                 record.blocked_until = wait.map_or(record.blocked_until, |it| now() + it);
-                if !error.is_temporary() {
+                let may_lag = now() < record.attempted_at + MAX_LAG
+                    && error.problem().is_some_and(|it| it.http_status == 404);
+                if !error.is_temporary() && !may_lag {
                     let has_tried =
                         record.order.take().is_some_and(|it| it.authorization.is_some());
                     record.challenge =
                         if has_tried { record.challenge.other() } else { record.challenge };
                 }
-                record.failure = Some(error.to_string().chars().take(600).collect());
+                record.failure = Some(error.to_string().chars().take(2000).collect());
                 Err(error)
             }
         }

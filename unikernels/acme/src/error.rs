@@ -48,6 +48,10 @@ impl Problem {
             ("unauthorized" | "incorrectResponse" | "tls", Some(port)) => format!(
                 "another server has answered on port {port}, so the name probably leads elsewhere; check its A and AAAA records"
             ),
+            ("unauthorized", None) if self.detail.contains("ccount is not valid") => {
+                "to make a new account, delete the account's file in the state folder and restart"
+                    .into()
+            }
             ("externalAccountRequired", _) => "set eab_key_id and eab_key in [https.acme]".into(),
             ("invalidContact" | "unsupportedContact", _) => "check `email` in [https.acme]".into(),
             ("rejectedIdentifier", _) => "check `domains`".into(),
@@ -71,7 +75,7 @@ impl fmt::Display for Problem {
 }
 
 fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(400)]
+    &text[..text.floor_char_boundary(1000)]
 }
 
 #[derive(Debug, thiserror::Error)]

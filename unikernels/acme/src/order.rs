@@ -39,7 +39,7 @@ pub async fn obtain(
         Some(order) => order,
         None => begin(session, domain, record, checkpoint).await?,
     };
-    let (deadline, mut pause) = (now() + POLL_TIME, MIN_PAUSE);
+    let (deadline, mut pause, mut has_asked) = (now() + POLL_TIME, MIN_PAUSE, false);
     loop {
         let mut answer = session.post(&url, None).await?;
         let order: Order = answer.json()?;
@@ -49,7 +49,7 @@ pub async fn obtain(
                 let first = order.authorizations.first();
                 match (first, order.status) {
                     (Some(url), Status::Pending) => {
-                        answer = authorize(session, url, record, checkpoint).await?
+                        answer = authorize(session, url, record, checkpoint, &mut has_asked).await?
                     }
                     (None, Status::Pending) => {
                         return Err(Error::Malformed("its order has no authorization"));
@@ -66,6 +66,9 @@ pub async fn obtain(
             }
             Status::Processing => {}
             Status::Valid => {
+                if record.count_certificate(now()) {
+                    checkpoint.save(record).await?;
+                }
                 let url =
                     order.certificate.ok_or(Error::Malformed("its order has no certificate"))?;
                 let chain = session.post(&url, None).await?.0.into_body();
@@ -115,7 +118,12 @@ async fn begin(
     if answer.as_ref().is_err_and(|it| it.problem().is_some_and(is_free)) {
         *record = before;
     }
-    let order = OpenOrder { url: answer?.location()?, key: Key::generate(), authorization: None };
+    let order = OpenOrder {
+        url: answer?.location()?,
+        key: Key::generate(),
+        authorization: None,
+        is_counted: false,
+    };
     record.order = Some(order.clone());
     checkpoint.save(record).await.map(|()| order)
 }
@@ -126,6 +134,7 @@ async fn authorize(
     url: &str,
     record: &mut Record,
     checkpoint: &impl Checkpoint,
+    has_asked: &mut bool,
 ) -> Result<Answer, Error> {
     let answer = session.post(url, None).await?;
     let Authorization { status: Status::Pending, challenges } = answer.json()? else {
@@ -145,10 +154,18 @@ async fn authorize(
         (order.authorization, record.challenge) = (authorization, kind);
         checkpoint.save(record).await?;
     }
-    // Some authorities leave a challenge pending while they validate it. To ask again does no harm.
-    match challenge.status {
-        Status::Pending => session.post(&challenge.url, Some(&json!({}))).await,
-        _ => Ok(answer),
+    // Let's Encrypt leaves a challenge pending while it validates it, and would count each request.
+    if challenge.status != Status::Pending || std::mem::replace(has_asked, true) {
+        return Ok(answer);
+    }
+    match session.post(&challenge.url, Some(&json!({}))).await {
+        // Another guest has asked already. The order will say what has come of that.
+        Err(Error::Refused(it))
+            if it.http_status == 409 || it.detail.contains("must be pending") =>
+        {
+            Ok(answer)
+        }
+        outcome => outcome,
     }
 }
 

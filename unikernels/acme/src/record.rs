@@ -70,6 +70,8 @@ pub struct OpenOrder {
     pub key: Key,
     /// The challenge's key authorization, once that is known.
     pub authorization: Option<String>,
+    /// Whether its certificate has been issued, and counted.
+    pub is_counted: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -90,7 +92,7 @@ pub struct Record {
     pub blocked_until: u64,
     /// Why the last order has failed.
     pub failure: Option<String>,
-    /// When the latest certificates came.
+    /// When the latest certificates were issued, even if they could not be fetched.
     issued_at: Vec<u64>,
 }
 
@@ -110,12 +112,11 @@ impl Record {
 
     /// This bounds what a wrong clock, or an authority that always says to renew now, can cause.
     fn earliest_renewal(&self) -> u64 {
-        let (Some([first, .., last]), Some(it)) =
-            (self.issued_at.last_chunk::<MAX_EARLY_RENEWALS>(), &self.certificate)
-        else {
+        let Some([first, .., last]) = self.issued_at.last_chunk::<MAX_EARLY_RENEWALS>() else {
             return 0;
         };
-        (first + WEEK).min(last + (it.not_after - it.not_before) / 2)
+        let wait = self.certificate.as_ref().map_or(WEEK, |it| (it.not_after - it.not_before) / 2);
+        (first + WEEK).min(last + wait)
     }
 
     /// Records an order that is about to be sent, as if it had failed.
@@ -126,17 +127,25 @@ impl Record {
         self.attempts = self.attempts.saturating_add(1);
     }
 
+    /// Counts the open order's certificate against the limit. Returns false if that has been done.
+    pub fn count_certificate(&mut self, now: u64) -> bool {
+        let Some(order) = self.order.as_mut().filter(|it| !it.is_counted) else { return false };
+        order.is_counted = true;
+        self.issued_at.drain(..self.issued_at.len().saturating_sub(MAX_EARLY_RENEWALS - 1));
+        self.issued_at.push(now);
+        true
+    }
+
     /// Takes a new certificate. It is renewed with a third of its lifetime left, or half if that is short.
     pub fn set_certificate(&mut self, certificate: Certificate, now: u64) {
         let lifetime = certificate.not_after - certificate.not_before;
         let left = if lifetime < 10 * DAY { lifetime / 2 } else { lifetime / 3 };
-        let recent = &self.issued_at[self.issued_at.len().saturating_sub(MAX_EARLY_RENEWALS - 1)..];
         *self = Self {
             renew_at: certificate.not_after - left + random_below(lifetime / 50),
             check_at: certificate.renewal_id.is_some().then_some(now),
             certificate: Some(certificate),
             challenge: self.challenge,
-            issued_at: [recent, &[now]].concat(),
+            issued_at: std::mem::take(&mut self.issued_at),
             ..Self::default()
         };
     }

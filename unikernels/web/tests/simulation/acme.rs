@@ -245,3 +245,32 @@ fn with_a_full_disk_a_crash_loop_orders_nothing_and_a_guest_that_stays_up_renews
         assert_eq!(world.order_times().len(), 2);
     });
 }
+
+#[test]
+fn a_challenge_is_asked_for_once_and_a_guest_that_takes_over_survives_the_conflict() {
+    for is_killed in [false, true] {
+        simulate(lasting(90), async move |world| {
+            world.state().validation_time = 20;
+            world.crash_loop(is_killed.into(), 10, 1).await;
+            assert_valid_for(&world.start(), 1).await;
+            assert_eq!(world.order_times().len(), 1);
+            assert_eq!(world.state().challenges.len(), 1 + usize::from(is_killed));
+        });
+    }
+}
+
+#[test]
+fn a_brief_404_loses_no_certificate_and_a_lasting_one_stays_within_the_limit() {
+    simulate(lasting(90), async |world| {
+        world.state().missing_chains = 3;
+        assert_valid_for(&world.start(), 1).await;
+        assert_eq!(world.state().issued.len(), 1);
+    });
+    simulate(lasting(90), async |world| {
+        world.state().missing_chains = usize::MAX;
+        let _server = world.start();
+        time::sleep(seconds(15 * DAY)).await;
+        assert!(world.state().issued.len() > 4);
+        assert_within_limit(&world.state().issued, 5, 34 * HOUR);
+    });
+}

@@ -258,7 +258,9 @@ fn no_work_is_spent_on_a_client_that_left_while_its_handshake_waited() {
         }
         drop(clients);
         time::sleep(MARGIN).await;
-        assert!(server.refused("handshake") >= 29);
+        // The first had its turn at once. The last is not logged as refused, since nobody waited behind it.
+        let failed = server.metric("tls_handshakes_total{result=\"failed\"}");
+        assert_eq!((server.refused("handshake"), failed), (28, 2));
     });
 }
 

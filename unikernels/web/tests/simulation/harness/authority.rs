@@ -33,7 +33,12 @@ pub struct State {
     pub fails_validation: bool,
     /// The `Retry-After` with which new orders are refused.
     pub rate_limit: Option<String>,
+    /// For how many seconds a challenge stays pending once it has been asked for. Asking again gets 409.
+    pub validation_time: u64,
+    /// How many more requests for a certificate get 404.
+    pub missing_chains: usize,
     pub requests: Vec<u64>,
+    pub challenges: Vec<(usize, u64)>,
     /// When each order was asked for, and whether it named the certificate that it replaces.
     pub asked_orders: Vec<(u64, bool)>,
     pub issued: Vec<u64>,
@@ -110,7 +115,22 @@ impl Service {
         let (kind, rest) = path[1..].split_once('/').unwrap_or((&path[1..], ""));
         let number: usize = rest.parse().unwrap_or(0);
         let url = |kind: &str| format!("{BASE}/{kind}/{number}");
+        let asked_at =
+            self.state.borrow().challenges.iter().find(|it| it.0 == number).map(|it| it.1);
+        let refusal = |status, kind| {
+            (status, String::new(), json!({ "type": format!("urn:ietf:params:acme:error:{kind}") }))
+        };
         if kind == "challenge" {
+            self.state.borrow_mut().challenges.push((number, now()));
+            if asked_at.is_some() {
+                return refusal(409, "conflict");
+            }
+        }
+        let is_due = |at| {
+            at + self.state.borrow().validation_time <= now()
+                && self.state.borrow().orders[number].1 == "pending"
+        };
+        if kind == "order" && asked_at.is_some_and(is_due) {
             let domain = self.state.borrow().orders[number].0.clone();
             let request = pinnace_client::Request::get(format!(
                 "http://10.0.0.2/.well-known/acme-challenge/t{number}"
@@ -172,6 +192,10 @@ impl Service {
                 );
                 state.issued.push(now());
                 json!({})
+            }
+            "chain" if state.missing_chains > 0 => {
+                state.missing_chains -= 1;
+                return refusal(404, "malformed");
             }
             "chain" => state.orders[number].2.clone().into(),
             "window" => {
