@@ -67,14 +67,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Linting needs the files to exist, and nothing in them.
     println!("cargo::rerun-if-env-changed=PINNACE_CARRY_NOTHING");
     if env::var_os("PINNACE_CARRY_NOTHING").is_some() {
-        ["web", "web-tls", "web-acme", "tender"]
+        ["web", "web-tls", "web-full", "tender"]
             .iter()
             .try_for_each(|name| fs::write(out.join(name), ""))?;
         return Ok(fs::write(out.join("sources.rs"), "&[]")?);
     }
     // Cargo locks its own target folder, so these are built in one beside it, for every profile.
     let target = out.ancestors().nth(4).unwrap_or(&out).join("embedded");
-    for name in ["web", "web-tls", "web-acme"] {
+    for name in ["web", "web-tls", "web-full"] {
         fs::copy(embedded(&workspace, name, Linkage::Guest, &target)?, out.join(name))?;
     }
     let tender = embedded(&workspace, "pinnace-tender", Linkage::Static, &target).map_err(|error| {

@@ -118,7 +118,7 @@ fn upstream(text: &str) -> Result<String, String> {
         _ if text.contains("://") || text.starts_with("unix:") => text.into(),
         _ => format!("http://{text}"),
     };
-    let route = Route { proxy: Some(url.clone()), ..Route::default() };
+    let route = Route { proxy: Some(url.as_str().into()), ..Route::default() };
     route.action().map(|_| url).map_err(|mistake| mistake.remedy)
 }
 

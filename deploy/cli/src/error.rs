@@ -15,7 +15,7 @@ pub enum Error {
     NotAFolder(PathBuf),
     #[error("{0:?} is not a guest program; start one with `pinnace new`")]
     Unikernel(PathBuf, #[source] pinnace_image::Error),
-    #[error("cannot read {0:?}: {1}; it must be a file of UTF-8 text, at most 64 KiB")]
+    #[error("cannot read {0:?}: {1}; it must be a file of UTF-8 text, at most 2 MiB")]
     SettingsUnreadable(PathBuf, io::Error),
     #[error("in {0:?}: {1}")]
     Settings(PathBuf, String),

@@ -11,12 +11,14 @@ mod inspect;
 mod manual;
 mod new;
 mod nic;
+mod passwords;
 mod progress;
 mod project;
 mod reload;
 mod run;
 mod settings;
 mod status;
+mod suggestions;
 mod switch;
 mod watch;
 

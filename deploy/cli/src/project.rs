@@ -1,21 +1,21 @@
 //! A folder's site, settings and program, gathered for an image.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
 use pinnace_abi::connector::Grant;
 use pinnace_build::{Build, Cache, Effort, Links, Reason, Tree};
 use pinnace_image::{Description, ListenPort, Program};
-use pinnace_launch::certificates::{CertificateSource, Certificates, read_roots};
-use pinnace_settings::{Action, Config, Https, Route, is_local_domain};
+use pinnace_launch::certificates::{CertificateSource, Certificates};
+use pinnace_settings::{Action, Config, Files, Route, is_local_domain};
 
 use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
 
 static WEB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
 static WEB_TLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-tls"));
-static WEB_ACME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-acme"));
+static WEB_FULL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-full"));
 
 const WELCOME: [(&str, &[u8]); 3] = [
     ("index.html", include_bytes!("../welcome/index.html")),
@@ -67,10 +67,7 @@ impl Project {
             return Err(Error::NotAFolder(folder.into()));
         }
         let mut settings = Settings::load(folder)?;
-        if let Some(Https { acme, .. }) = &mut settings.service.https {
-            let roots = acme.ca.as_ref().map(|it| read_roots(&folder.join(it))).transpose()?;
-            acme.roots = roots.unwrap_or_default();
-        }
+        settings.read_named_files(folder)?;
         if output.is_some_and(|output| {
             canonicalize(output).is_ok_and(|it| Some(it) == canonicalize(&settings.path).ok())
         }) {
@@ -89,7 +86,14 @@ impl Project {
             certificates.iter().chain(other).map(|source| (source.files()[1].clone(), Reason::Key));
         let own = [(settings.path.clone(), Reason::Settings)]
             .into_iter()
-            .chain(output.map(|it| (it.into(), Reason::Output)));
+            .chain(output.map(|it| (it.into(), Reason::Output)))
+            .chain(
+                settings
+                    .service
+                    .users
+                    .iter()
+                    .map(|(name, _)| (folder.join(name), Reason::Passwords)),
+            );
         let tree = match site_folder(folder, &settings)? {
             Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)), links)?,
             None => Tree::of(&[]),
@@ -145,11 +149,26 @@ impl Project {
                 "that is not a file in the site; give its path from the site's top",
             ));
         }
+        let check_pages = |key: String, pages: &BTreeMap<String, String>| {
+            let missing =
+                pages.iter().find(|(_, page)| !self.tree.has_file(page.trim_start_matches('/')));
+            let why = |page| {
+                format!("{page:?} is not a file in the site; give its path from the site's top")
+            };
+            missing.map_or(Ok(()), |(_, page)| Err(settings.error_at_key(&key, why(page))))
+        };
+        check_pages("http.error_pages".into(), &http.error_pages)?;
         for (number, route) in routes.iter().enumerate() {
-            let Ok(Some(Action::Files { root, fallback })) = route.action() else { continue };
-            if !self.tree.has_folder(root) {
+            check_pages(format!("route.{number}.error_pages"), &route.error_pages)?;
+            let Ok(Some(Action::Files(Files { root, fallback, .. }))) = route.action() else {
+                continue;
+            };
+            if !(self.tree.has_folder(root) || route.alias.is_some() && self.tree.has_file(root)) {
                 return Err(settings.error_at_key(
-                    &format!("route.{number}.root"),
+                    &format!(
+                        "route.{number}.{}",
+                        if route.alias.is_some() { "alias" } else { "root" }
+                    ),
                     "that is not a folder in the site; give its path from the site's top",
                 ));
             } else if fallback.is_some_and(|page| {
@@ -204,8 +223,8 @@ impl Project {
     ) -> Result<T, Error> {
         let (service, version) = (&self.settings.service, env!("CARGO_PKG_VERSION"));
         let (program, unikernel) = match &self.unikernel {
-            None if service.https.as_ref().is_some_and(|it| !it.domains.is_empty()) => {
-                (Program::parse(WEB_ACME), format!("web-acme {version}"))
+            None if service.needs_full_program() => {
+                (Program::parse(WEB_FULL), format!("web-full {version}"))
             }
             None if service.https.is_some() => {
                 (Program::parse(WEB_TLS), format!("web-tls {version}"))
@@ -229,15 +248,12 @@ impl Project {
 
     fn describe(&self, unikernel: String) -> Description {
         let Settings { name, memory, package, service, .. } = &self.settings;
-        let Config { http, https, metrics, routes, baked_keys } = service;
+        let Config { http, https, metrics, routes, baked_keys, users, .. } = service;
         // The ports that a program from `--unikernel` opens are unknown.
         let is_known = self.unikernel.is_none() || package.is_some() || https.is_some();
         let ports =
             [(http.port, "http")].into_iter().chain(https.as_ref().map(|it| (it.port, "https")));
-        let upstreams = routes.iter().filter_map(|route| match route.action() {
-            Ok(Some(Action::Proxy(upstream))) => Some(upstream.address),
-            _ => None,
-        });
+        let upstreams = routes.iter().flat_map(Route::upstreams).map(|it| it.address);
         let host_ports = upstreams.clone().filter_map(|upstream| match upstream {
             Grant::Tcp(address) if upstream.is_local() => Some(address.port()),
             _ => None,
@@ -266,7 +282,8 @@ impl Project {
             upstreams: BTreeSet::from_iter(upstreams.map(|it| it.to_string()))
                 .into_iter()
                 .collect(),
-            has_keys: !baked_keys.is_empty() || acme.is_some_and(|it| it.eab_key.is_some()),
+            has_keys: !baked_keys.is_empty(),
+            has_secrets: !users.is_empty() || acme.is_some_and(|it| it.eab_key.is_some()),
             domains,
             settings: serde_json::json!({ "http": http, "https": https, "metrics": metrics, "route": routes }),
         }

@@ -1,24 +1,26 @@
 //! Reads `pinnace.toml`, and names the line of a mistake in it.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use pinnace_launch::MAX_MEMORY_MIB;
+use pinnace_launch::{MAX_MEMORY_MIB, certificates::read_roots};
 use pinnace_settings::{Config, Https, Metrics, Mistake, Route};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use crate::Error;
+use crate::{Error, passwords, suggestions};
 
 /// The least memory with which the stock unikernel starts.
 const MIN_MEMORY_MIB: u32 = 8;
-const MAX_LEN: u64 = 64 << 10;
+/// This leaves 512 bytes for each of the most routes that there may be.
+const MAX_LEN: u64 = 2 << 20;
 
 /// Examples of the right syntax for some keys, which are added to the parser's type errors.
-const EXAMPLES: [(&str, &str); 9] = [
+const EXAMPLES: [(&str, &str); 8] = [
     ("[route]", "[[route]]"),
     ("[https.certificate]", "[[https.certificate]]"),
     ("access_log", "access_log = \"combined\", or \"json\""),
@@ -27,17 +29,15 @@ const EXAMPLES: [(&str, &str); 9] = [
     ("hosts", "hosts = [\"example.com\"]"),
     ("index", "index = [\"index.html\"]"),
     ("memory", "memory = 256, in MiB"),
-    ("timeout", "a number of seconds, without quotes"),
 ];
 
 /// Replacements for the parser's messages that name a range by its Rust type. The only plain
-/// `u16` is a status, and the only plain `u32` is the memory.
-const RANGES: [(&str, &str); 5] = [
+/// `u16` is a status, and a plain `u32` is the memory or a burst.
+const RANGES: [(&str, &str); 4] = [
     ("expected a nonzero u16", "expected a number from 1 to 65535"),
     ("expected a nonzero u32", "expected a number from 1 to 4294967295"),
     ("expected u16", "expected a number from 200 to 599"),
     ("expected u32", "expected a number from 8 to 1048576"),
-    ("expected u64", "expected a number from 0 up"),
 ];
 
 #[derive(Default, Deserialize)]
@@ -83,7 +83,7 @@ impl Settings {
                     error.message().trim(),
                 )
             })?;
-        let service = Config { http, https, metrics, routes: route, baked_keys: Vec::new() };
+        let service = Config { http, https, metrics, routes: route, ..Config::default() };
         let settings = Self { name, site, package, memory, service, path, text };
         if memory.is_some_and(|memory| !(MIN_MEMORY_MIB..=MAX_MEMORY_MIB).contains(&memory)) {
             return Err(settings.error_at_key(
@@ -96,6 +96,31 @@ impl Settings {
             .check()
             .map_err(|Mistake { key, remedy }| settings.error_at_key(&key, remedy))?;
         Ok(settings)
+    }
+
+    /// Reads the files of roots and passwords that the settings name, from their `folder`.
+    pub fn read_named_files(&mut self, folder: &Path) -> Result<(), Error> {
+        if let Some(Https { acme, .. }) = &mut self.service.https {
+            let roots = acme.ca.as_ref().map(|it| read_roots(&folder.join(it))).transpose()?;
+            acme.roots = roots.unwrap_or_default();
+        }
+        let (mut users, mut roots) = (BTreeMap::new(), BTreeMap::new());
+        for (number, Route { auth, upstream_ca, .. }) in self.service.routes.iter().enumerate() {
+            if let Some(name) = auth.as_ref().filter(|it| !users.contains_key(*it)) {
+                let file = passwords::read(&folder.join(name));
+                users.insert(
+                    name.clone(),
+                    file.map_err(|it| {
+                        self.error_at_key(&format!("route.{number}.auth"), it.to_string())
+                    })?,
+                );
+            }
+            if let Some(name) = upstream_ca.as_ref().filter(|it| !roots.contains_key(*it)) {
+                roots.insert(name.clone(), read_roots(&folder.join(name))?);
+            }
+        }
+        (self.service.users, self.service.roots) = (Vec::from_iter(users), Vec::from_iter(roots));
+        Ok(())
     }
 
     /// An error at the line of `key`, or of the nearest table above it that is written.
@@ -135,7 +160,19 @@ fn error_at_offset(path: &Path, text: &str, offset: Option<usize>, why: &str) ->
     let is_of_type = ["invalid type", "wanted"].iter().any(|start| why.starts_with(start));
     let example = EXAMPLES.iter().find(|(name, _)| is_of_type && key.ends_with(name));
     let example = example.map(|(_, example)| format!("; write {example}")).unwrap_or_default();
-    let why = RANGES.iter().fold(why.to_owned(), |why, (theirs, ours)| why.replace(theirs, ours));
+    let why = match suggestions::for_unknown_key(why) {
+        Some(advice) => advice,
+        // A line of another server's file has no `=`.
+        None if let Some(advice) =
+            key.split_once(' ').and_then(|it| suggestions::for_other_server(it.0)) =>
+        {
+            format!("this file is TOML, with lines such as key = \"value\"; {advice}")
+        }
+        None if key == "burst" => {
+            why.replace("expected u32", "expected a number from 0 to 1000000")
+        }
+        None => RANGES.iter().fold(why.to_owned(), |why, (theirs, ours)| why.replace(theirs, ours)),
+    };
     let message = format!("line {} (`{line}`): {why}{example}", number + 1);
     Error::Settings(path.into(), pinnace_tender::printable(message.as_bytes()))
 }

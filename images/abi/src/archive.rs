@@ -112,6 +112,26 @@ impl<'a> Archive<'a> {
         self.entries.iter().map(|entry| self.file(entry))
     }
 
+    /// The files and folders that are directly in `folder`, sorted by name. Its path ends in a slash,
+    /// unless it is the root.
+    pub fn children<'b>(self, folder: &'b [u8]) -> impl Iterator<Item = File<'a>> + use<'a, 'b> {
+        let mut rest =
+            &self.entries[self.entries.partition_point(|it| self.read(it.path) <= folder)..];
+        core::iter::from_fn(move || {
+            loop {
+                let file = self.file(rest.first()?);
+                let Some(slash) = file.path.strip_prefix(folder)?.iter().position(|&it| it == b'/')
+                else {
+                    rest = &rest[1..];
+                    return Some(file);
+                };
+                let inner = &file.path[..=folder.len() + slash];
+                rest = &rest
+                    [rest.partition_point(|it| self.read(it.path).starts_with(inner)).max(1)..];
+            }
+        })
+    }
+
     /// The file or folder at exactly this path.
     #[inline]
     pub fn find(&self, path: &[u8]) -> Option<File<'a>> {

@@ -37,11 +37,7 @@ impl<'a> Grant<'a> {
     /// Parses `tcp:PORT`, `tcp:HOST:PORT` or `unix:PATH`. An error is the remedy.
     pub fn parse(text: &'a str) -> Result<Self, &'static str> {
         if let Some(path) = text.strip_prefix("unix:") {
-            let is_valid =
-                path.starts_with('/') && path.len() <= MAX_PATH && !path.contains(char::is_control);
-            return is_valid.then_some(Self::Unix(path)).ok_or(
-                "give the socket's whole path, of at most 107 bytes, as in unix:/run/app.sock",
-            );
+            return Self::for_socket(path);
         }
         let address = text.strip_prefix("tcp:").and_then(|rest| {
             let port = rest.strip_prefix("localhost:").unwrap_or(rest).parse::<NonZeroU16>();
@@ -58,6 +54,15 @@ impl<'a> Grant<'a> {
         address.map(Self::Tcp).or_else(named).ok_or(
             "write it as tcp:3000, tcp:example.com:443, tcp:172.17.0.2:80, tcp:[fd00::2]:80 or unix:/run/app.sock",
         )
+    }
+
+    /// The grant for the Unix socket at `path`. An error is the remedy.
+    pub fn for_socket(path: &'a str) -> Result<Self, &'static str> {
+        let is_valid =
+            path.starts_with('/') && path.len() <= MAX_PATH && !path.contains(char::is_control);
+        is_valid
+            .then_some(Self::Unix(path))
+            .ok_or("give the socket's whole path, of at most 107 bytes, as in unix:/run/app.sock")
     }
 
     /// Whether this is on the host itself, so that no network of the guest's can reach it.

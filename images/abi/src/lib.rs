@@ -287,6 +287,10 @@ pub enum ToHost<'a> {
     ErrorLog(#[serde(borrow)] MessagePart<'a>),
     /// An encoded [`state::Request`].
     State(#[serde(borrow)] MessagePart<'a>),
+    /// The relay of published ports is to begin each connection to this port with a PROXY header of version
+    /// 2, which names the client. This comes before [`Listening`](Self::Listening). The guest has such a
+    /// relay if its arguments include `relay=proxy`.
+    WantsProxyHeaders(u16),
 }
 
 /// The most bytes of [`ToGuest::Secrets`].

@@ -27,8 +27,22 @@ pub enum Effort {
 }
 
 pub fn is_compressible(kind: &Mime) -> bool {
-    let subtypes =
-        ["javascript", "json", "xml", "wasm", "ttf", "otf", "font-sfnt", "x-icon", "bmp"];
+    let subtypes = [
+        "javascript",
+        "json",
+        "xml",
+        "wasm",
+        "ttf",
+        "otf",
+        "font-sfnt",
+        "x-icon",
+        "bmp",
+        "yaml",
+        "toml",
+        "sql",
+        "x-ndjson",
+        "vnd.apple.mpegurl",
+    ];
     kind.type_() == mime::TEXT
         || matches!(kind.suffix(), Some(mime::XML | mime::JSON))
         || subtypes.contains(&kind.subtype().as_str())

@@ -40,7 +40,7 @@ impl Build<'_> {
         let failed = |error| Error::Write(path.into(), error);
         let archive = tempfile::tempfile_in(folder_of(path)?).map_err(failed)?;
         self.pack(&archive, path)?;
-        replace(path, self.description.has_keys, |out| {
+        replace(path, self.description.is_secret(), |out| {
             pinnace_image::write(self.program, self.description, &archive, out.as_file())
                 .map_err(failed)
         })
@@ -55,6 +55,7 @@ impl Build<'_> {
         arguments: &[String],
     ) -> Result<(), Error> {
         let (folder, failed) = (folder_of(path)?, |error| Error::Write(path.into(), error));
+        let is_secret = self.description.is_secret();
         let Description { has_keys, ref ports, ref domains, .. } = self.description;
         if !has_keys && domains.is_empty() && ports.iter().any(|port| port.scheme == "https") {
             return Err(Error::NoKeys);
@@ -65,7 +66,7 @@ impl Build<'_> {
         ))?;
         let image = self.to_temporary()?;
         grub::check_len(image.metadata().map_err(failed)?.len())?;
-        replace(path, has_keys, |out| match format {
+        replace(path, is_secret, |out| match format {
             BootFormat::Iso => iso::write(image, arguments, out.path(), path),
             BootFormat::Raw => disk::write(image, arguments, out.path(), path),
             BootFormat::Qcow2 => {
@@ -80,11 +81,11 @@ impl Build<'_> {
     /// archive is complete.
     pub fn to_oci(self, path: &Path, tender: &[u8]) -> Result<(), Error> {
         let (folder, failed) = (folder_of(path)?, |error| Error::Write(path.into(), error));
-        let (config, has_keys) =
-            (oci::container_config(&self.description), self.description.has_keys);
+        let (config, is_secret) =
+            (oci::container_config(&self.description), self.description.is_secret());
         let (image, layer) =
             (self.write_temporary(folder)?, tempfile::tempfile_in(folder).map_err(failed)?);
-        replace(path, has_keys, |out| {
+        replace(path, is_secret, |out| {
             oci::write(tender, image, config, layer, out.as_file()).map_err(failed)
         })
     }

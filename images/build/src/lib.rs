@@ -33,10 +33,12 @@ mod grub;
 mod image;
 mod iso;
 mod limits;
+mod media_type;
 pub mod mirage;
 mod oci;
 mod output;
 mod pack;
+mod precompressed;
 mod qcow2;
 mod tree;
 

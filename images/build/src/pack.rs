@@ -14,7 +14,6 @@ use std::{
     thread,
 };
 
-use mime_guess::{Mime, mime};
 use pinnace_abi::archive::{Encoding, Entry, Header, MAGIC, Span};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
@@ -23,6 +22,8 @@ use crate::{
     cache::Cache,
     compress::{Effort, Encodings, MAX_COMPRESSED, compress, is_compressible},
     error::Error,
+    media_type::{CHARSET, longest_content_type, media_type, needs_charset},
+    precompressed,
     tree::{Node, Tree},
 };
 
@@ -50,6 +51,7 @@ type Compression<'a> = (Effort, Option<&'a Cache>);
 type Item<'a> = (&'a [u8], &'a Node, &'a mut Entry);
 
 struct Writer<'a> {
+    tree: &'a Tree,
     out: BufWriter<&'a File>,
     len: u64,
     /// What to call the output in a message.
@@ -75,11 +77,19 @@ impl Writer<'_> {
         (self.report)(self.done);
     }
 
-    fn append_large_file(&mut self, path: &Path, entry: &mut Entry) -> Result<(), Error> {
+    fn append_large_file(
+        &mut self,
+        name: &[u8],
+        path: &Path,
+        entry: &mut Entry,
+    ) -> Result<(), Error> {
         let unreadable = |error| Error::Read(path.into(), error);
         let (source, start) = (File::open(path).map_err(unreadable)?, self.len);
         let (mut digest, mut chunk) = (Sha256::new(), Vec::new());
         while (&source).take(COPY_CHUNK).read_to_end(&mut chunk).map_err(unreadable)? > 0 {
+            if self.len == start {
+                settle_charset(entry, name, &chunk);
+            }
             digest.update(&chunk);
             self.append(&chunk)?;
             self.advance(0, chunk.len() as u64);
@@ -100,12 +110,13 @@ impl Writer<'_> {
     ) -> Result<(), Error> {
         let (next, results) =
             (AtomicUsize::new(0), Vec::from_iter(items.iter().map(|_| OnceLock::new())));
+        let tree = self.tree;
         let work = || {
             let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             for ((path, node, _), result) in
                 indices.map_while(|index| items.get(index).zip(results.get(index)))
             {
-                result.get_or_init(|| encode_file(path, node, compression));
+                result.get_or_init(|| encode_file(tree, path, node, compression));
             }
         };
         let is_parallel =
@@ -117,11 +128,12 @@ impl Writer<'_> {
             (1..cores).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
             work();
         });
-        for ((_, node, entry), result) in
+        for ((path, node, entry), result) in
             items.iter_mut().zip(results.into_iter().filter_map(OnceLock::into_inner))
         {
             let (digest, encodings) = result?;
             set_digest(entry, digest);
+            settle_charset(entry, path, &encodings[0].1);
             for (encoding, bytes) in encodings {
                 entry.contents[encoding as usize] = self.append(&bytes)?;
             }
@@ -132,27 +144,61 @@ impl Writer<'_> {
 }
 
 fn encode_file(
+    tree: &Tree,
     path: &[u8],
     node: &Node,
     compression: Compression<'_>,
 ) -> Result<EncodedFile, Error> {
+    let mut given = Encodings::new();
     let bytes = match node {
         Node::File(source, _) => {
             fs::read(source).map_err(|error| Error::Read(source.clone(), error))?
         }
+        Node::Decompressed(source, encoding, _) => {
+            let changed =
+                || Error::Read(source.clone(), io::Error::other("it has changed during the build"));
+            let (compressed, plain) = precompressed::read(source, *encoding).ok_or_else(changed)?;
+            given.push((*encoding, compressed));
+            plain
+        }
         Node::Bytes(bytes) => bytes.to_vec(),
         Node::Folder => Vec::new(),
     };
+    // A compressed form that is left over from an older file is not used.
+    for (suffix, encoding) in precompressed::SUFFIXES {
+        if let Some(Node::File(source, _)) = tree.nodes.get(&[path, suffix].concat())
+            && given.iter().all(|it| it.0 != encoding)
+        {
+            given.extend(
+                precompressed::read(source, encoding)
+                    .filter(|it| it.1 == bytes)
+                    .map(|it| (encoding, it.0)),
+            );
+        }
+    }
     let digest = Sha256::new_with_prefix(&bytes);
     let encodings = match compression {
-        _ if !is_compressible(&media_type(path)) => Ok(Vec::new()),
+        _ if given.len() == precompressed::SUFFIXES.len()
+            || !is_compressible(&media_type(path)) =>
+        {
+            Ok(Vec::new())
+        }
         (_, Some(cache)) => cache.compress(&bytes, &digest.clone().finalize()),
         (effort, None) => compress(&bytes, effort),
     };
     let mut encodings =
         encodings.map_err(|error| Error::Read(OsStr::from_bytes(path).into(), error))?;
-    encodings.insert(0, (Encoding::Identity, bytes));
+    encodings.retain(|(ours, _)| given.iter().all(|it| it.0 != *ours));
+    encodings.splice(..0, [(Encoding::Identity, bytes)].into_iter().chain(given));
     Ok((digest, encodings))
+}
+
+/// Takes the charset off a file's type, unless its first bytes call for it. The types are written before any file is read.
+fn settle_charset(entry: &mut Entry, path: &[u8], start: &[u8]) {
+    let kind = media_type(path);
+    if entry.media_type.len.get() > kind.as_ref().len() as u64 && !needs_charset(&kind, start) {
+        entry.media_type.len -= CHARSET.len() as u64;
+    }
 }
 
 /// Stores the first half of the digest, in hexadecimal.
@@ -166,7 +212,7 @@ fn set_digest(entry: &mut Entry, digest: Sha256) {
 pub fn min_len(tree: &Tree, settings: &[u8]) -> u64 {
     let names = tree.nodes.iter().map(|(path, node)| match node {
         Node::Folder => path.len(),
-        _ => path.len() + content_type(&media_type(path)).len(),
+        _ => path.len() + longest_content_type(path).len(),
     });
     index_len(tree) + (names.sum::<usize>() + settings.len()) as u64 + tree.bytes()
 }
@@ -186,6 +232,7 @@ pub fn pack(
 ) -> Result<(), Error> {
     let index_len = index_len(tree);
     let mut writer = Writer {
+        tree,
         out: BufWriter::new(out),
         len: index_len,
         name,
@@ -198,7 +245,7 @@ pub fn pack(
     for (path, node) in &tree.nodes {
         let mut entry = Entry { path: writer.append(path)?, ..Entry::default() };
         if !matches!(node, Node::Folder) {
-            entry.media_type = writer.append(content_type(&media_type(path)).as_bytes())?;
+            entry.media_type = writer.append(longest_content_type(path).as_bytes())?;
         }
         entries.push(entry);
     }
@@ -212,7 +259,7 @@ pub fn pack(
         match node {
             Node::Folder => {}
             Node::File(source, len) if *len > MAX_COMPRESSED => {
-                writer.append_large_file(source, entry)?
+                writer.append_large_file(path, source, entry)?
             }
             _ => {
                 batch_bytes += node.len();
@@ -233,18 +280,4 @@ pub fn pack(
         .and_then(|()| out.write_all_at(header.as_bytes(), 0))
         .and_then(|()| out.write_all_at(entries.as_bytes(), pinnace_abi::archive::HEADER_LEN))
         .map_err(|error| writer.failed(error))
-}
-
-fn media_type(path: &[u8]) -> Mime {
-    mime_guess::from_path(OsStr::from_bytes(path)).first_or_octet_stream()
-}
-
-/// HTML, XML and CSS declare their own charset. Other text cannot, and is taken for UTF-8.
-fn content_type(kind: &Mime) -> String {
-    let declares_charset = [mime::HTML, mime::XML, mime::CSS].contains(&kind.subtype());
-    if kind.type_() == mime::TEXT && !declares_charset {
-        format!("{kind}; charset=utf-8")
-    } else {
-        kind.to_string()
-    }
 }

@@ -9,9 +9,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use pinnace_abi::archive::Encoding;
+
 use crate::{
     error::Error,
     limits::{MAX_ENTRIES, MAX_GIB},
+    precompressed,
 };
 
 /// A longer file is not searched for a private key.
@@ -30,6 +33,8 @@ pub enum Reason {
     Settings,
     /// The file holds a private key.
     Key,
+    /// The file holds hashes of passwords.
+    Passwords,
 }
 
 impl fmt::Display for Reason {
@@ -40,6 +45,7 @@ impl fmt::Display for Reason {
             Self::Output => "the image being written",
             Self::Settings => "settings",
             Self::Key => "a private key",
+            Self::Passwords => "passwords",
         })
     }
 }
@@ -57,6 +63,8 @@ pub enum Node {
     Folder,
     /// A file on disk, with its length.
     File(PathBuf, u64),
+    /// What a compressed file on disk decompresses to, with the length of that.
+    Decompressed(PathBuf, Encoding, u64),
     Bytes(&'static [u8]),
 }
 
@@ -64,7 +72,7 @@ impl Node {
     pub fn len(&self) -> u64 {
         match self {
             Self::Folder => 0,
-            Self::File(_, len) => *len,
+            Self::File(_, len) | Self::Decompressed(.., len) => *len,
             Self::Bytes(bytes) => bytes.len() as u64,
         }
     }
@@ -105,6 +113,7 @@ impl Tree {
             bytes: 0,
         };
         walk.visit_folder(Path::new(""))?;
+        walk.add_decompressed()?;
         walk.tree.skipped.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(walk.tree)
     }
@@ -168,7 +177,8 @@ impl Walk<'_> {
         let (kind, len) = (metadata.file_type(), metadata.len());
         let suspect = (!kind.is_dir() && !kind.is_file())
             .then_some(Reason::Special)
-            .or_else(|| is_key(path, &real, len).then_some(Reason::Key));
+            .or_else(|| is_key(path, &real, len).then_some(Reason::Key))
+            .or_else(|| path.extension().filter(|it| *it == "htpasswd").map(|_| Reason::Passwords));
         let excluded =
             self.excluded.iter().find(|(excluded, _)| *excluded == real).map(|&(_, why)| why);
         if let Some(why) = excluded.or(suspect) {
@@ -191,6 +201,30 @@ impl Walk<'_> {
             self.visit_folder(path)?;
             self.open.pop();
         }
+        Ok(())
+    }
+
+    /// Adds the files of which the site has only a compressed form.
+    fn add_decompressed(&mut self) -> Result<(), Error> {
+        let mut added = BTreeMap::new();
+        for (path, node) in &self.tree.nodes {
+            if let (Node::File(source, _), Some((plain, encoding))) =
+                (node, precompressed::plain_path(path))
+                && (plain == path
+                    || !self.tree.nodes.contains_key(plain) && !added.contains_key(plain))
+                && let Some((_, bytes)) = precompressed::read(source, encoding)
+            {
+                added.insert(
+                    plain.to_vec(),
+                    Node::Decompressed(source.clone(), encoding, bytes.len() as u64),
+                );
+                self.bytes += bytes.len() as u64;
+                if self.bytes > MAX_GIB << 30 {
+                    return Err(Error::TooLarge(self.folder.into()));
+                }
+            }
+        }
+        self.tree.nodes.append(&mut added);
         Ok(())
     }
 

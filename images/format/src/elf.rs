@@ -17,7 +17,7 @@ pub const PAGE: u64 = 4096;
 const HEADER_LEN: u16 = 64;
 const PROGRAM_HEADER_LEN: u16 = 56;
 const MAX_PROGRAM_HEADERS: usize = 32;
-const MAX_NOTES_LEN: u64 = 1 << 20;
+pub const MAX_NOTES_LEN: u64 = 4 << 20;
 
 /// The permissions of a segment, as ELF flags. None is both writable and executable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

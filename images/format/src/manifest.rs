@@ -53,6 +53,9 @@ pub struct Description {
     /// Whether the archive holds private keys.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_keys: bool,
+    /// Whether the settings hold other secrets: hashes of passwords, or the key of an account binding.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_secrets: bool,
     /// A copy of the service's settings, for display. The service reads those in the archive.
     pub settings: serde_json::Value,
 }
@@ -79,5 +82,12 @@ impl Manifest {
                 Err(Error::Version { what: "image format", found: format, known: FORMAT_VERSION })
             }
         }
+    }
+}
+
+impl Description {
+    /// Whether only its owner may read the image's file.
+    pub fn is_secret(&self) -> bool {
+        self.has_keys || self.has_secrets
     }
 }

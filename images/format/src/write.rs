@@ -48,6 +48,9 @@ pub fn write(
     }
     notes.extend(pinnace_abi::NOTE_NAME.iter().chain(&manifest));
     notes.resize(notes.len().next_multiple_of(4), 0);
+    if notes.len() as u64 > crate::elf::MAX_NOTES_LEN {
+        return Err(io::Error::other("its manifest would be over 4 MiB; shorten the routes"));
+    }
     out.write_all_at(&notes, offset)?;
     let notes = offset..offset + notes.len() as u64;
 

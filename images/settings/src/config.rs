@@ -10,8 +10,12 @@ use crate::{
     acme::Acme,
     header_limit,
     http::Settings,
+    list::parse_networks,
     mistake::Mistake,
-    route::{self, Route},
+    redirect_loop,
+    route::{Route, is_default},
+    route_check,
+    upstream::{Upstream, is_url_path},
 };
 
 /// The tables of `pinnace.toml` that the guest needs.
@@ -27,6 +31,23 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// The encoded certificates and keys of `--bake-keys`, or nothing.
     pub baked_keys: Vec<u8>,
+    /// Each file that `auth` names, and its users.
+    pub users: Vec<(String, Vec<User>)>,
+    /// Each file that `upstream_ca` names, and its certificates in DER.
+    pub roots: Vec<(String, Vec<Vec<u8>>)>,
+}
+
+/// A line of a password file. Images store it, so it must never change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// The user's name.
+    pub name: String,
+    /// The logarithm of the number of bcrypt's rounds.
+    pub cost: u8,
+    /// bcrypt's salt.
+    pub salt: [u8; 16],
+    /// The hash of the password.
+    pub hash: [u8; 23],
 }
 
 /// `[https]`.
@@ -72,10 +93,6 @@ impl Default for Https {
     }
 }
 
-fn is_default(acme: &Acme) -> bool {
-    *acme == Acme::default()
-}
-
 /// `[metrics]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -99,13 +116,7 @@ impl Default for Metrics {
 impl Metrics {
     /// Parses [`allow`](Self::allow).
     pub fn networks(&self) -> Result<Vec<IpNet>, Mistake> {
-        let parse = |text: &String| {
-            let network =
-                text.parse().or_else(|_| text.parse::<core::net::IpAddr>().map(IpNet::from));
-            network
-                .map_err(|_| Mistake::new("metrics.allow", "write each as 10.0.0.0/8 or 10.0.0.5"))
-        };
-        self.allow.iter().map(parse).collect()
+        parse_networks("metrics.allow", &self.allow)
     }
 }
 
@@ -114,7 +125,7 @@ impl Config {
     pub fn check(&self) -> Result<(), Mistake> {
         if self.http.index.iter().any(|name| name.is_empty() || name.contains('/')) {
             return Err(Mistake::new("http.index", "give each file's name, without a folder"));
-        } else if self.http.health.as_ref().is_some_and(|path| !route::is_url_path(path)) {
+        } else if self.http.health.as_ref().is_some_and(|path| !is_url_path(path)) {
             return Err(Mistake::new("http.health", "give a path, such as /healthz"));
         }
         let ports = [
@@ -132,7 +143,27 @@ impl Config {
         }
         self.metrics.iter().try_for_each(|it| it.networks().map(drop))?;
         self.https.iter().try_for_each(|it| it.acme.check(&it.domains))?;
-        route::check(&self.routes)?;
+        parse_networks("http.trusted_proxies", &self.http.trusted_proxies)?;
+        if self.http.proxy_protocol && self.http.trusted_proxies.is_empty() {
+            let remedy = "name the load balancers that send it in `trusted_proxies`";
+            return Err(Mistake::new("http.proxy_protocol", remedy));
+        }
+        route_check::check_error_pages("http.error_pages", &self.http.error_pages)?;
+        route_check::check(&self.routes)?;
+        redirect_loop::check(&self.routes, self.https.as_ref().map(|it| it.port.get()))?;
         header_limit::check(&self.routes)
+    }
+
+    /// Whether it takes a part that the smaller stock programs leave out: the ACME, DNS and TLS
+    /// clients, access rules, health checks or the compressor.
+    pub fn needs_full_program(&self) -> bool {
+        let needs = |route: &Route| {
+            route.has_access_rules()
+                || route.compress
+                || route.health_check.is_some()
+                || route.upstreams().iter().any(Upstream::needs_client)
+        };
+        self.https.as_ref().is_some_and(|it| !it.domains.is_empty())
+            || self.routes.iter().any(needs)
     }
 }

@@ -16,6 +16,7 @@
 mod v1;
 mod v2;
 mod v3;
+mod v4;
 
 use alloc::vec::Vec;
 
@@ -24,7 +25,7 @@ use pinnace_abi::archive::Damaged;
 use crate::{config::Config, http::Settings};
 
 /// The latest version of the encoding.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 /// Why the settings in an image cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,7 +44,11 @@ impl Config {
     /// Encodes the settings for an image's archive.
     pub fn to_bytes(&self) -> Vec<u8> {
         let (first, second) = (v1::Config::from(self.clone()), v2::Section::of(self));
+        let fourth = v4::Section::of(self);
         match v3::Section::of(self) {
+            third if fourth != v4::Section::default() => {
+                postcard::to_allocvec(&(first, 4u32, second, third.unwrap_or_default(), fourth))
+            }
             None if second == v2::Section::default() => postcard::to_allocvec(&(first, 1u32)),
             None => postcard::to_allocvec(&(first, 2u32, second)),
             Some(third) => postcard::to_allocvec(&(first, 3u32, second, third)),
@@ -68,6 +73,11 @@ impl Config {
         }
         if (3..=VERSION).contains(&version) {
             let section: v3::Section;
+            (section, rest) = postcard::take_from_bytes(rest).map_err(damaged)?;
+            section.apply(&mut config);
+        }
+        if (4..=VERSION).contains(&version) {
+            let section: v4::Section;
             (section, rest) = postcard::take_from_bytes(rest).map_err(damaged)?;
             section.apply(&mut config);
         }

@@ -1,13 +1,22 @@
 //! The `[http]` table of `pinnace.toml`.
 
-use alloc::{string::String, vec, vec::Vec};
-use core::num::{NonZeroU16, NonZeroU32};
+use alloc::{collections::BTreeMap, string::String, vec, vec::Vec};
+use core::{
+    num::{NonZeroU16, NonZeroU32},
+    time::Duration,
+};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
+
+use crate::{
+    list::List,
+    route::is_default,
+    units::{Size, Time},
+};
 
 /// How a service listens and what it allows. Timeouts are in seconds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "Written")]
 #[non_exhaustive]
 pub struct Settings {
     /// The TCP port for plain HTTP.
@@ -34,6 +43,89 @@ pub struct Settings {
     pub access_log: Option<LogFormat>,
     /// Whether the plain port also takes HTTP/2 from clients that begin with it.
     pub h2c: bool,
+    /// The networks of the proxies whose word on a client's address and scheme is believed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trusted_proxies: Vec<String>,
+    /// Whether those proxies begin each connection with a PROXY header.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proxy_protocol: bool,
+    /// The page of the site for each error status.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_pages: BTreeMap<String, String>,
+    /// The milliseconds by which each of the four timeouts has been rounded up.
+    #[serde(skip)]
+    pub(crate) rounding: [u64; 4],
+}
+
+impl Settings {
+    /// The timeouts for a head, a body, sending and keep-alive, to the millisecond.
+    #[doc(hidden)]
+    pub fn timeouts(&self) -> [Duration; 4] {
+        let seconds =
+            [self.header_timeout, self.body_timeout, self.send_timeout, self.keep_alive_timeout];
+        core::array::from_fn(|it| Time(Time::from(seconds[it]).0 - self.rounding[it] % 1000).get())
+    }
+}
+
+/// The table as it is written, with units.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
+    port: Option<NonZeroU16>,
+    index: Option<Vec<String>>,
+    not_found: Option<String>,
+    max_connections: Option<NonZeroU32>,
+    max_body: Option<Size>,
+    header_timeout: Option<Time>,
+    body_timeout: Option<Time>,
+    send_timeout: Option<Time>,
+    keep_alive_timeout: Option<Time>,
+    health: Option<String>,
+    #[serde(deserialize_with = "log_format")]
+    access_log: Option<LogFormat>,
+    h2c: bool,
+    trusted_proxies: List,
+    proxy_protocol: bool,
+    error_pages: BTreeMap<String, String>,
+}
+
+fn log_format<'de, D: Deserializer<'de>>(input: D) -> Result<Option<LogFormat>, D::Error> {
+    let word = Option::<String>::deserialize(input)?.map(|it| it.to_ascii_lowercase());
+    word.filter(|it| it != "off")
+        .map(|it| LogFormat::deserialize(it.into_deserializer()))
+        .transpose()
+}
+
+impl From<Written> for Settings {
+    fn from(written: Written) -> Self {
+        let default = Self::default();
+        let times = [
+            written.header_timeout.unwrap_or(default.header_timeout.into()),
+            written.body_timeout.unwrap_or(default.body_timeout.into()),
+            written.send_timeout.unwrap_or(default.send_timeout.into()),
+            written.keep_alive_timeout.unwrap_or(default.keep_alive_timeout.into()),
+        ];
+        let [header_timeout, body_timeout, send_timeout, keep_alive_timeout] =
+            times.map(Into::into);
+        Self {
+            port: written.port.unwrap_or(default.port),
+            index: written.index.unwrap_or(default.index),
+            not_found: written.not_found,
+            max_connections: written.max_connections,
+            max_body: written.max_body.map_or(default.max_body, |it| it.0),
+            header_timeout,
+            body_timeout,
+            send_timeout,
+            keep_alive_timeout,
+            health: written.health,
+            access_log: written.access_log,
+            h2c: written.h2c,
+            trusted_proxies: written.trusted_proxies.0,
+            proxy_protocol: written.proxy_protocol,
+            error_pages: written.error_pages,
+            rounding: times.map(|it| it.0.next_multiple_of(1000) - it.0),
+        }
+    }
 }
 
 /// The format of an access log.
@@ -62,6 +154,10 @@ impl Default for Settings {
             health: None,
             access_log: None,
             h2c: false,
+            trusted_proxies: Vec::new(),
+            proxy_protocol: false,
+            error_pages: BTreeMap::new(),
+            rounding: [0; 4],
         }
     }
 }

@@ -1,23 +1,22 @@
 //! A `[[route]]`: which requests it matches, and what is done with them.
 
-use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
-use core::{
-    net::{IpAddr, Ipv4Addr},
-    num::NonZeroU32,
-    time::Duration,
-};
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
 
-use pinnace_abi::connector::Grant;
 use serde::{Deserialize, Serialize};
 
-use crate::mistake::Mistake;
+use crate::{
+    list::List,
+    mistake::Mistake,
+    units::{Rate, Size, Time},
+    upstream::Upstream,
+};
 
-/// The manifest has a copy of each route, and must stay short enough for the loader.
-const MAX_ROUTES: usize = 4096;
-const DEFAULT_TIMEOUT_SECONDS: u32 = 60;
-/// The response headers that only the server may set.
-const SERVER_HEADERS: [&str; 5] =
-    ["connection", "content-length", "date", "server", "transfer-encoding"];
+/// The most upstreams of one route.
+pub const MAX_UPSTREAMS: usize = 64;
+
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// A route as `pinnace.toml` writes it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,46 +34,102 @@ pub struct Route {
     pub redirect: Option<String>,
     /// The status of the redirect, or without `redirect` of a fixed response.
     pub status: Option<u16>,
-    /// The URL of the upstream to forward requests to.
-    pub proxy: Option<String>,
-    /// Seconds that the upstream may be silent.
-    pub timeout: Option<NonZeroU32>,
+    /// The URLs of the upstreams to forward requests to.
+    pub proxy: Option<List>,
+    /// How long an upstream may be silent.
+    pub timeout: Option<Time>,
     /// Headers to add to every response.
     pub headers: BTreeMap<String, String>,
+    /// Whether the route matches its path alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exact: bool,
+    /// Patterns of file names, such as `*.js`. If there are any, `headers` are only for those files.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: List,
+    /// A folder or a file of the site to serve, in place of the route's path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub alias: Option<String>,
+    /// Whether `/about` serves `about.html`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clean_urls: bool,
+    /// Whether a folder with no index page is listed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub listing: bool,
+    /// The page of the site for each error status.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error_pages: BTreeMap<String, String>,
+    /// The only networks whose clients are let in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow: Option<List>,
+    /// The file of the users who are let in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auth: Option<String>,
+    /// How many requests each client may make.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rate: Option<Rate>,
+    /// How many requests a client may be ahead of the rate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub burst: Option<u32>,
+    /// The longest request body.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_body: Option<Size>,
+    /// The timeout between two reads of a request's body.
+    #[serde(skip_serializing_if = "is_default")]
+    pub body_timeout: Option<Time>,
+    /// The timeout for a client to accept more of a response.
+    #[serde(skip_serializing_if = "is_default")]
+    pub send_timeout: Option<Time>,
+    /// The path that each upstream is asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub health_check: Option<String>,
+    /// How often it is asked for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub health_interval: Option<Time>,
+    /// A PEM file of the roots to trust for `https://` upstreams.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upstream_ca: Option<String>,
+    /// Headers to set on forwarded requests. An empty value removes one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_headers: BTreeMap<String, String>,
+    /// Whether responses that an upstream sends uncompressed are compressed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compress: bool,
+    /// The protocols to which a client may upgrade.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgrades: Option<List>,
+    /// Whether the paths of an upstream's cookies are moved under the route's path.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rewrite_cookie_paths: bool,
+    /// Whether a client that shuts its sending side still gets its response.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_half_close: bool,
 }
 
 /// What a route does.
 pub enum Action<'a> {
     /// Serves files.
-    Files {
-        /// The folder to serve, with no slash at either end.
-        root: &'a str,
-        /// The page for a missing file, relative to `root`.
-        fallback: Option<&'a str>,
-    },
+    Files(Files<'a>),
     /// Redirects with this status code to this path or URL.
     Redirect(u16, &'a str),
-    /// Forwards requests to an upstream.
-    Proxy(Upstream<'a>),
+    /// Forwards requests to these upstreams, of which there is at least one.
+    Proxy(Vec<Upstream<'a>>),
     /// Responds with this status code.
     Respond(u16),
 }
 
-/// A server behind the proxy.
-#[derive(Clone, Copy)]
-pub struct Upstream<'a> {
-    /// The URL as the settings write it.
-    pub url: &'a str,
-    /// The upstream's address. A loopback address means the host's loopback.
-    pub address: Grant<'a>,
-    /// Whether the upstream speaks HTTP/2, with prior knowledge.
-    pub is_http2: bool,
-    /// The host and port as the URL writes them.
-    pub authority: &'a str,
-    /// The URL's path, which replaces the route's path in forwarded requests.
-    pub path: Option<&'a str>,
-    /// How long the upstream may be silent.
-    pub timeout: Duration,
+/// How a route serves files.
+#[derive(Clone, Copy, Default)]
+pub struct Files<'a> {
+    /// The folder to serve, with no slash at either end. That of an alias may be a file.
+    pub root: &'a str,
+    /// What is taken off the start of a path before it is added to `root`, with no slash at either end.
+    pub prefix: &'a str,
+    /// The page for a missing file, relative to `root`.
+    pub fallback: Option<&'a str>,
+    /// Whether `/about` serves `about.html`.
+    pub clean_urls: bool,
+    /// Whether a folder with no index page is listed.
+    pub listing: bool,
 }
 
 impl Route {
@@ -83,26 +138,30 @@ impl Route {
         self.path.as_deref().unwrap_or_default().trim_matches('/')
     }
 
-    /// What the route does, or `None` if it only adds headers. An error's key is relative to the
-    /// route.
+    /// Whether the route limits who is let in, or how often.
+    pub fn has_access_rules(&self) -> bool {
+        self.allow.is_some() || self.auth.is_some() || self.rate.is_some()
+    }
+
+    /// What the route does, or `None` if it answers nothing. An error's key is relative to the route.
     pub fn action(&self) -> Result<Option<Action<'_>>, Mistake> {
-        let Self { root, fallback, redirect, status, proxy, timeout, .. } = self;
+        let Self { root, alias, fallback, redirect, status, proxy, clean_urls, listing, .. } = self;
         let wrong = |key, remedy| Err(Mistake::new(key, remedy));
-        let serves_files = root.is_some() || fallback.is_some();
+        let folder = root.as_deref().or(alias.as_deref());
+        let serves_files = folder.is_some() || fallback.is_some() || *clean_urls || *listing;
         Ok(Some(match (serves_files, redirect, *status, proxy) {
-            (.., None) if timeout.is_some() => {
-                return wrong("timeout", "give it only with `proxy`");
-            }
             (false, None, None, None) => return Ok(None),
-            (true, None, None, None) => Action::Files {
-                root: root
-                    .as_deref()
-                    .filter(|&root| root != ".")
+            (true, None, None, None) if root.is_none() || alias.is_none() => Action::Files(Files {
+                root: folder
+                    .filter(|&it| it != ".")
                     .unwrap_or_default()
                     .trim_start_matches("./")
                     .trim_matches('/'),
+                prefix: if alias.is_some() { self.prefix() } else { "" },
                 fallback: fallback.as_deref().map(|page| page.trim_start_matches('/')),
-            },
+                clean_urls: *clean_urls,
+                listing: *listing,
+            }),
             (false, Some(to), ..) if !is_location(to) => {
                 return wrong(
                     "redirect",
@@ -123,142 +182,39 @@ impl Route {
                     );
                 }
             },
-            (false, None, None, Some(url)) => {
-                let upstream =
-                    Upstream::parse(url, timeout.map_or(DEFAULT_TIMEOUT_SECONDS, Into::into));
-                Action::Proxy(upstream.map_err(|remedy| Mistake::new("proxy", remedy))?)
+            (false, None, None, Some(urls)) if (1..=MAX_UPSTREAMS).contains(&urls.len()) => {
+                let upstreams =
+                    urls.iter().map(|url| Upstream::parse(url)).collect::<Result<_, _>>();
+                Action::Proxy(upstreams.map_err(|remedy| Mistake::new("proxy", remedy))?)
             }
+            (false, None, None, Some(_)) => return wrong("proxy", "give from 1 to 64 upstreams"),
             _ => {
                 return wrong(
                     "",
-                    "give a route only one of `root`, `redirect`, `status` and `proxy`",
+                    "give a route only one of `root`, `redirect`, `status` and `proxy`; `alias`, `fallback`, `clean_urls` and `listing` count as `root`",
                 );
             }
         }))
     }
 
-    fn check(&self) -> Result<(), Mistake> {
-        let is_name = |name: &String| {
-            let is_label = |label: &str| {
-                !label.is_empty()
-                    && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
-            };
-            name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label)
-        };
-        let is_plain = |path: &String| {
-            path.starts_with('/')
-                && !path.contains(['?', '*', '%'])
-                && !path.contains("//")
-                && !path.split('/').any(|name| matches!(name, "." | ".."))
-        };
-        if !self.hosts.iter().all(is_name) {
-            let remedy =
-                "write each as example.com or *.example.com, in ASCII and with no scheme or port";
-            return Err(Mistake::new("hosts", remedy));
-        } else if !self.path.as_ref().is_none_or(is_plain) {
-            let remedy = "write it as /api, with no pattern or %-escape; it covers all below it";
-            return Err(Mistake::new("path", remedy));
-        }
-        for (name, value) in &self.headers {
-            if !is_allowed_header(name, value) {
-                let remedy = "give a name without spaces or a colon, a value of one line, and no header that the server sets";
-                return Err(Mistake::new(&format!("headers.{name}"), remedy));
-            }
-        }
-        self.action().map(drop)
+    /// The route's upstreams, if it is a valid proxy.
+    pub fn upstreams(&self) -> Vec<Upstream<'_>> {
+        if let Ok(Some(Action::Proxy(upstreams))) = self.action() { upstreams } else { Vec::new() }
     }
-
-    fn shares_a_host(&self, other: &Self) -> bool {
-        let has = |name: &String| other.hosts.iter().any(|it| it.eq_ignore_ascii_case(name));
-        self.hosts.iter().any(has) || self.hosts.is_empty() && other.hosts.is_empty()
-    }
-}
-
-/// Checks each route, and that no two answer the same requests.
-pub fn check(routes: &[Route]) -> Result<(), Mistake> {
-    if routes.len() > MAX_ROUTES {
-        let remedy = format!("there may be at most {MAX_ROUTES} routes; remove some");
-        return Err(Mistake::new(&format!("route.{MAX_ROUTES}"), remedy));
-    }
-    let has_action = |route: &Route| matches!(route.action(), Ok(Some(_)));
-    for (number, route) in routes.iter().enumerate() {
-        let within =
-            |Mistake { key, remedy }| Mistake { key: format!("route.{number}.{key}"), remedy };
-        route.check().map_err(within)?;
-        let is_duplicate =
-            |it: &Route| has_action(it) && it.prefix() == route.prefix() && it.shares_a_host(route);
-        if has_action(route) && routes[..number].iter().any(is_duplicate) {
-            let remedy = "an earlier route answers for the same host and path; remove one";
-            return Err(within(Mistake::new("", remedy)));
-        }
-    }
-    Ok(())
-}
-
-impl<'a> Upstream<'a> {
-    fn parse(url: &'a str, timeout: u32) -> Result<Self, &'static str> {
-        const SYNTAX: &str = "write it as http://127.0.0.1:3000";
-        const PORT: &str = "write it as http://127.0.0.1:3000, with a port from 1 to 65535";
-        let timeout = Duration::from_secs(timeout.into());
-        if url.starts_with("unix:") {
-            let address = Grant::parse(url)?;
-            return Ok(Self {
-                url,
-                address,
-                is_http2: false,
-                authority: "localhost",
-                path: None,
-                timeout,
-            });
-        } else if url.starts_with("http://unix:") {
-            return Err("write a Unix socket as unix:/run/app.sock");
-        }
-        let is_http2 = url.starts_with("h2c://");
-        let rest = url.strip_prefix(if is_http2 { "h2c://" } else { "http://" }).ok_or(
-            match url.starts_with("https://") {
-                true => "upstreams are reached over plain HTTP; write it as http://127.0.0.1:3000",
-                false if url.starts_with("grpc://") => {
-                    "gRPC is HTTP/2; write it as h2c://127.0.0.1:50051"
-                }
-                false => SYNTAX,
-            },
-        )?;
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'))
-        {
-            Some((host, port)) => (host, port.parse().ok().filter(|&port| port > 0).ok_or(PORT)?),
-            None => (authority, 80),
-        };
-        let ip: IpAddr = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
-            _ if host == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
-            Some(inside) => inside.parse().map(IpAddr::V6),
-            None => host.parse().map(IpAddr::V4),
-        }
-        .map_err(|_| "an image has no resolver; give an IP address, or localhost for the host")?;
-        if ip.is_unspecified() {
-            return Err("that is an address to listen on; write localhost to reach the host");
-        } else if !path.is_empty() && !is_url_path(path) {
-            return Err("its path must be ASCII, without spaces or a query");
-        }
-        let path = Some(path).filter(|it| !it.is_empty());
-        Ok(Self { url, address: Grant::Tcp((ip, port).into()), is_http2, authority, path, timeout })
-    }
-}
-
-/// Whether a header is well formed (RFC 9110, 5.5 and 5.6.2), and not the server's to set.
-fn is_allowed_header(name: &str, value: &str) -> bool {
-    let is_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    !name.is_empty()
-        && name.bytes().all(is_token)
-        && value.bytes().all(|byte| byte == b'\t' || !byte.is_ascii_control())
-        && !SERVER_HEADERS.iter().any(|ours| name.eq_ignore_ascii_case(ours))
-}
-
-pub fn is_url_path(text: &str) -> bool {
-    text.starts_with('/') && text.bytes().all(|it| it.is_ascii_graphic() && !b"?#".contains(&it))
 }
 
 fn is_location(text: &str) -> bool {
-    ["/", "http://", "https://"].iter().any(|start| text.starts_with(start))
+    let starts =
+        |start: &&str| text.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
+    ["/", "http://", "https://"].iter().any(starts)
         && text.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// The statuses that a key of `error_pages` stands for: one, as in `404`, or a class, as in `5xx`.
+pub fn error_statuses(key: &str) -> Option<core::ops::Range<u16>> {
+    match key.as_bytes() {
+        [b'4', b'x' | b'X', b'x' | b'X'] => Some(400..500),
+        [b'5', b'x' | b'X', b'x' | b'X'] => Some(500..600),
+        _ => key.parse().ok().filter(|code| (400..600).contains(code)).map(|code| code..code + 1),
+    }
 }

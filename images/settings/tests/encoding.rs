@@ -23,7 +23,10 @@ fn released_settings_decode_to_what_their_toml_says() {
     let baked_keys = EVERY_KEY[EVERY_KEY.len() - decoded.baked_keys.len()..].to_vec();
     assert!(baked_keys.len() > 400);
     assert_eq!(Settings::from_bytes(EVERY_KEY).as_ref(), Ok(&http));
-    assert_eq!(decoded, Config { http, https, metrics, routes: route, baked_keys });
+    assert_eq!(
+        decoded,
+        Config { http, https, metrics, routes: route, baked_keys, ..Config::default() }
+    );
     assert_eq!(decoded.check(), Ok(()));
     assert_eq!(Config::from_bytes(DEFAULTS), Ok(Config::default()));
 }
@@ -51,7 +54,7 @@ fn the_keys_of_version_2_follow_in_a_section_of_their_own() {
 fn a_later_version_is_refused_with_both_numbers() {
     let error = Config::from_bytes(&[EVERY_KEY, &[9], b"later keys"].concat()).unwrap_err();
     assert_eq!(error, DecodeError::UnknownVersion(9));
-    assert!(error.to_string().contains("of version 9, and its program reads up to version 3"));
+    assert!(error.to_string().contains("of version 9, and its program reads up to version 4"));
 }
 
 #[test]

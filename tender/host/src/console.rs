@@ -198,7 +198,11 @@ impl GuestConsole {
                 .map_err(|why| Error::Corrupt("control", why))?;
             let Some(record) = record else { break };
             match decode(record) {
+                Some(ToHost::WantsProxyHeaders(port)) => {
+                    to_helpers(&ToHelper::WantsProxyHeaders(port))
+                }
                 Some(ToHost::Listening(port)) => {
+                    to_helpers(&ToHelper::Listening(port));
                     readiness.listening(port);
                     endpoints.listening(port, observer)
                 }

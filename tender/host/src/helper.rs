@@ -48,6 +48,10 @@ pub enum ToHelper<'a> {
     UncountedLines(u64),
     /// A part of the guest's request for its store.
     State(#[serde(borrow)] MessagePart<'a>),
+    /// The guest wants connections to this port to begin with a PROXY header.
+    WantsProxyHeaders(u16),
+    /// The guest listens on this port, and has said what it wants there.
+    Listening(u16),
 }
 
 /// A message from a helper to the supervisor.
@@ -217,7 +221,9 @@ impl Role {
             ToHelper::Metrics(_) | ToHelper::UncountedLines(_) => self == Self::Metrics,
             ToHelper::Report => matches!(self, Self::Network | Self::Connector),
             ToHelper::Accept | ToHelper::Drain => matches!(self, Self::Network | Self::Metrics),
-            ToHelper::Address(_) => self == Self::Network,
+            ToHelper::Address(_) | ToHelper::WantsProxyHeaders(_) | ToHelper::Listening(_) => {
+                self == Self::Network
+            }
         }
     }
 }

@@ -108,7 +108,8 @@ pub fn open(
 ) -> Result<OpenNetwork, Error> {
     let missing = || Error::Setup("open the network", io::ErrorKind::NotFound.into());
     match network {
-        Network::Published(_) => published(kept.listeners),
+        Network::Published(_) => published(kept.listeners)
+            .map(|it| OpenNetwork { arguments: it.arguments + " relay=proxy", ..it }),
         Network::Tap(name, addressing) => {
             let (tap, pump) = kept.tap.ok_or_else(missing)?;
             let (tap, link) = OpenTap::new(name, tap, addressing.mac)?;

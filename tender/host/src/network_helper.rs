@@ -42,7 +42,14 @@ pub fn start(
         let allowed =
             [supervisor.enter_sandbox(&waiter, &kept)?, policy::doorbell(guest.as_fd())].concat();
         let link = Box::new(RingLink::new(channel, pinnace_relay::LINK));
-        relay(listeners, link, pinnace_relay::ADDRESSES, &waiter, allowed, supervisor)
+        let relay = Relay::new(
+            listeners,
+            link,
+            pinnace_relay::ADDRESSES,
+            &waiter,
+            pinnace_sandbox::random()?,
+        )?;
+        serve(relay.await_ports(), &waiter, allowed, supervisor)
     })
 }
 
@@ -55,7 +62,20 @@ pub fn relay<'a>(
     allowed: Policy<'a>,
     supervisor: &HelperSocket,
 ) -> HelperResult {
-    let mut relay = Relay::new(listeners, link, addresses, waiter, pinnace_sandbox::random()?)?;
+    serve(
+        Relay::new(listeners, link, addresses, waiter, pinnace_sandbox::random()?)?,
+        waiter,
+        allowed,
+        supervisor,
+    )
+}
+
+fn serve<'a>(
+    mut relay: Relay<'a>,
+    waiter: &'a Waiter,
+    allowed: Policy<'a>,
+    supervisor: &HelperSocket,
+) -> HelperResult {
     pinnace_sandbox::confine([allowed, policy::relay(waiter.as_fd())])?;
     loop {
         relay.run()?;
@@ -68,6 +88,8 @@ pub fn relay<'a>(
                 relay.start_accepting()?;
                 supervisor.send(&FromHelper::Accepting);
             }
+            Some(ToHelper::WantsProxyHeaders(port)) => relay.set_port(port, true),
+            Some(ToHelper::Listening(port)) => relay.set_port(port, false),
             Some(ToHelper::Drain) => relay.stop_accepting(),
             _ => {}
         }

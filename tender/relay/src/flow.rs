@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, ErrorKind, Read, Write},
-    net::{Shutdown, TcpStream},
+    net::{Shutdown, SocketAddr, TcpStream},
     sync::{Arc, mpsc::Sender},
     task::{Poll, Wake, Waker},
     time::Duration,
 };
 
 use pinnace_stack::{ConnectionId, Tcp};
+use proxy_header::{ProxiedAddress, ProxyHeader};
 
 /// How far a flow has got towards closing.
 pub enum FlowState {
@@ -35,6 +36,10 @@ impl Wake for FlowWaker {
 pub struct Flow {
     socket: TcpStream,
     connection: ConnectionId,
+    /// The guest's port.
+    pub port: u16,
+    /// The PROXY header, as far as it is yet to be sent.
+    header: Vec<u8>,
     waker: Waker,
     client_closed: bool,
     guest_closed: bool,
@@ -43,23 +48,40 @@ pub struct Flow {
 impl Flow {
     pub fn new(
         socket: TcpStream,
+        client: Option<SocketAddr>,
         connection: ConnectionId,
+        port: u16,
         flow: usize,
         queue: Sender<usize>,
     ) -> Self {
         // Failing here only costs speed.
         let _ = socket.set_nodelay(true);
         let waker = Arc::new(FlowWaker { flow, queue }).into();
-        Self { socket, connection, waker, client_closed: false, guest_closed: false }
+        // The guest has no use for the destination, which only has to be of the same family.
+        let addresses = client.map(|it| ProxiedAddress::stream(it, SocketAddr::new(it.ip(), port)));
+        let mut header = Vec::new();
+        // With addresses of one family and no options, this cannot fail.
+        let _ = addresses
+            .map_or(ProxyHeader::with_local(), ProxyHeader::with_address)
+            .encode_v2(&mut header);
+        Self { socket, connection, port, header, waker, client_closed: false, guest_closed: false }
     }
 
     pub fn wake(&self) {
         self.waker.wake_by_ref();
     }
 
-    /// Copies both ways as far as it can. A failure on one side resets the other.
-    pub fn advance(&mut self, tcp: &mut Tcp<'_>, guest_gone: bool) -> FlowState {
-        if self.copy_to_guest(tcp).and_then(|()| self.copy_to_client(tcp, guest_gone)).is_err() {
+    /// Copies both ways as far as it can. A failure on one side resets the other. The guest gets nothing
+    /// until it is known whether it `wants_header`.
+    pub fn advance(
+        &mut self,
+        tcp: &mut Tcp<'_>,
+        wants_header: Option<bool>,
+        guest_gone: bool,
+    ) -> FlowState {
+        let may_send = wants_header.is_some_and(|it| !it || self.send_header(tcp));
+        let sent = if may_send { self.copy_to_guest(tcp) } else { Ok(()) };
+        if sent.and_then(|()| self.copy_to_client(tcp, guest_gone)).is_err() {
             tcp.abort(self.connection);
             // Failing here turns the reset into an ordinary close.
             let _ = rustix::net::sockopt::set_socket_linger(&self.socket, Some(Duration::ZERO));
@@ -82,6 +104,18 @@ impl Flow {
 
     pub fn close(self, tcp: &mut Tcp<'_>) {
         tcp.close(self.connection);
+    }
+
+    /// Returns whether all of the header has been sent.
+    fn send_header(&mut self, tcp: &mut Tcp<'_>) -> bool {
+        while !self.header.is_empty() {
+            let fill = |room: &mut [u8]| (&self.header[..]).read(room).unwrap_or(0);
+            let Poll::Ready(Ok(len)) = tcp.send(self.connection, &self.waker, fill) else {
+                return false;
+            };
+            self.header.drain(..len);
+        }
+        true
     }
 
     fn copy_to_guest(&mut self, tcp: &mut Tcp<'_>) -> io::Result<()> {

@@ -16,6 +16,7 @@ mod flow;
 mod network;
 
 use std::{
+    collections::BTreeMap,
     io,
     net::{IpAddr, SocketAddr, TcpListener},
     sync::mpsc::{self, Receiver, Sender},
@@ -64,6 +65,9 @@ pub struct Relay<'a> {
     waiter: &'a Waiter,
     /// The host's listeners, each with the guest port that it forwards to.
     listeners: Vec<(TcpListener, u16)>,
+    /// For each port on which the guest has said that it listens, whether it wants PROXY headers there.
+    /// It is `None` for a guest that says nothing of its ports.
+    ports: Option<BTreeMap<u16, bool>>,
     is_accepting: bool,
     may_accept: bool,
     flows: Slab<Flow>,
@@ -106,6 +110,7 @@ impl<'a> Relay<'a> {
             guest,
             waiter,
             listeners,
+            ports: None,
             is_accepting: false,
             may_accept: false,
             flows: Slab::new(),
@@ -114,6 +119,23 @@ impl<'a> Relay<'a> {
             started: time::Instant::now(),
             guest_gone: false,
         })
+    }
+
+    /// Has the relay send a port nothing until [`set_port`](Self::set_port) has said how to begin. A client
+    /// could otherwise pass its own bytes off as the PROXY header.
+    pub fn await_ports(self) -> Self {
+        Self { ports: Some(BTreeMap::new()), ..self }
+    }
+
+    /// Says whether connections to a port begin with a PROXY header. The first word on a port holds.
+    pub fn set_port(&mut self, port: u16, wants_header: bool) {
+        if let Some(ports) = &mut self.ports {
+            ports.entry(port).or_insert(wants_header);
+            self.flows
+                .iter()
+                .filter(|(_, flow)| flow.port == port)
+                .for_each(|(_, flow)| flow.wake());
+        }
     }
 
     /// Relays until the waiter is interrupted.
@@ -185,7 +207,9 @@ impl<'a> Relay<'a> {
     /// Copies one flow's data, and closes the flow or sets its timer once the guest has closed.
     fn advance(&mut self, id: usize, now: Instant) {
         let Some(flow) = self.flows.get_mut(id) else { return };
-        match flow.advance(&mut self.stack.tcp(), self.guest_gone) {
+        let wants_header =
+            self.ports.as_ref().map_or(Some(false), |it| it.get(&flow.port).copied());
+        match flow.advance(&mut self.stack.tcp(), wants_header, self.guest_gone) {
             FlowState::Open => {}
             FlowState::GuestClosed if !self.guest_gone => self.lingering.set(id, now + LINGER),
             FlowState::GuestClosed if !flow.is_delivered() => {
@@ -208,16 +232,25 @@ impl<'a> Relay<'a> {
             return false;
         }
         for (listener, port) in &self.listeners {
-            let accepted =
-                rustix::net::accept_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
+            let accepted = rustix::net::acceptfrom_with(
+                listener,
+                SocketFlags::NONBLOCK | SocketFlags::CLOEXEC,
+            );
             self.may_accept |= matches!(accepted, Ok(_) | Err(Errno::CONNABORTED));
             let slot = self.flows.vacant_entry();
-            if let Ok(socket) = accepted
+            if let Ok((socket, client)) = accepted
                 && self.waiter.watch_both_ways(&socket, FIRST_FLOW + slot.key() as u64).is_ok()
                 && let Ok(connection) = self.stack.tcp().connect(SocketAddr::new(self.guest, *port))
             {
-                let flow =
-                    Flow::new(socket.into(), connection, slot.key(), self.woken_flows.0.clone());
+                let client = client.and_then(|it| it.try_into().ok());
+                let flow = Flow::new(
+                    socket.into(),
+                    client,
+                    connection,
+                    *port,
+                    slot.key(),
+                    self.woken_flows.0.clone(),
+                );
                 slot.insert(flow).wake();
             }
         }

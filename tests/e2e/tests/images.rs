@@ -153,7 +153,7 @@ fn each_mistake_in_the_settings_is_named_with_its_line() {
         (b"[http]\nnot_found = \"oops.html\"\n", &["oops.html", "not a file in the site"]),
         (b"[http]\nindex = [\"a/b\"]\n", &["a/b", "without a folder"]),
         (b"\xff\xfen\0", &["UTF-8"]),
-        (&[b'#'; 65_537], &["64 KiB"]),
+        (&vec![b'#'; (2 << 20) + 1], &["2 MiB"]),
     ] {
         bed.write("site/pinnace.toml", text);
         bed.assert_fails(

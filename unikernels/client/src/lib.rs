@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod dns;
+mod encryption;
 mod error;
 mod http1;
 mod pool;
@@ -28,6 +29,8 @@ mod signatures;
 mod tls;
 
 pub use dns::{connect, lookup_host};
+#[doc(hidden)]
+pub use encryption::Encryption;
 pub use error::Error;
 pub use http::{Request, Response};
 pub use requests::Client;

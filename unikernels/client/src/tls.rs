@@ -15,7 +15,11 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
 
-use crate::{error::Error, signatures::ALGORITHMS};
+use crate::{
+    encryption::{Encryption, Session},
+    error::Error,
+    signatures::ALGORITHMS,
+};
 
 const PLATFORM: Platform = Platform {
     random: pinnace_runtime::random,
@@ -114,6 +118,12 @@ pub struct TlsStream {
 }
 
 impl TlsStream {
+    /// Takes apart a stream on which nothing has been written.
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (TcpStream, Box<dyn Encryption>) {
+        (self.stream, Box::new(Session::new(self.session)))
+    }
+
     /// Reads some bytes. Zero is the end of the stream. If the server closes without saying so in TLS,
     /// the error is [`Error::Closed`].
     pub async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {

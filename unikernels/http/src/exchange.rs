@@ -1,6 +1,7 @@
 //! The three stages of answering a request: [`Exchange`], [`Response`] and [`Body`].
 
 mod body;
+mod presets;
 mod response;
 
 use core::{
@@ -8,13 +9,16 @@ use core::{
     task::{Context, Poll},
 };
 
+use self::presets::Presets;
 pub use self::{
     body::Body,
+    presets::ErrorPage,
     response::{MAX_RESPONSE_HEAD, Response},
 };
 use crate::{
     error::Error,
-    headers::{HeaderList, is_settable},
+    headers::{HeaderList, Headers},
+    limits::Limits,
     status::Status,
     stream::RequestStream,
     transport::Transport,
@@ -32,8 +36,9 @@ pub struct ResponseState {
     /// How many bytes of the response's body have been sent.
     pub(crate) bytes_sent: u64,
     is_head_request: bool,
-    /// The headers from [`Exchange::preset_header`].
-    presets: HeaderList,
+    presets: Presets,
+    /// The client's address and whether it used TLS, if a proxy in front has said so.
+    origin: Option<(SocketAddr, bool)>,
 }
 
 impl ResponseState {
@@ -41,6 +46,7 @@ impl ResponseState {
     pub(crate) fn reset(&mut self, is_head_request: bool) {
         (self.status, self.bytes_sent, self.is_head_request) = (None, 0, is_head_request);
         self.presets.clear();
+        self.origin = None;
     }
 }
 
@@ -64,14 +70,40 @@ impl<'a, T: Transport> Exchange<'a, T> {
         self.stream().read_body(buffer).await
     }
 
-    /// The client's address, if it has one.
+    /// The client's address, if it has one. Behind a trusted proxy, it is the one that the proxy gives.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.adapter.peer()
+        self.state.origin.map_or_else(|| self.adapter.peer(), |it| Some(it.0))
     }
 
-    /// Whether the request came over TLS.
+    /// Whether the request came over TLS, to this server or to a trusted proxy.
     pub fn is_secure(&self) -> bool {
-        self.adapter.is_secure()
+        self.state.origin.map_or_else(|| self.adapter.is_secure(), |it| it.1)
+    }
+
+    /// Sets what [`peer`](Self::peer) and [`is_secure`](Self::is_secure) return.
+    #[doc(hidden)]
+    pub fn set_origin(&mut self, peer: SocketAddr, is_secure: bool) {
+        self.state.origin = Some((peer, is_secure));
+    }
+
+    /// Gives this request limits of its own. The caller checks a declared length against them.
+    #[doc(hidden)]
+    pub fn set_limits(&mut self, limits: &Limits) {
+        self.stream().set_limits(limits);
+    }
+
+    /// Sends a 103 with these headers, which must be valid.
+    #[doc(hidden)]
+    pub async fn send_early_hints(&mut self, headers: Headers<'_>) -> Result<(), Error> {
+        self.stream().begin_head(Status::EARLY_HINTS);
+        response::add_headers(self.stream(), headers);
+        self.stream().send_interim().await
+    }
+
+    /// Ready once the client's connection has been reset.
+    #[doc(hidden)]
+    pub fn poll_reset(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.stream().poll_reset(context)
     }
 
     /// Begins the response. Nothing is sent until its body is chosen.
@@ -92,20 +124,36 @@ impl<'a, T: Transport> Exchange<'a, T> {
         self.stream().take_trailers()
     }
 
-    /// Adds a header to whichever response follows, an error's included. It overrides any later
-    /// header of the same name. A header that is not [settable](is_settable) is left out.
+    /// Adds a header to whichever response follows, and overrides any later header of the same name.
+    /// One that lets caches keep the response is left off an error, and a malformed one off any.
     #[doc(hidden)]
     pub fn preset_header(&mut self, name: &str, value: &str) {
-        if is_settable(name, value.as_bytes()) && !self.state.presets.contains(name) {
-            self.state.presets.push(name.as_bytes(), value.as_bytes());
-        }
+        self.state.presets.add_header(name, value);
+    }
+
+    /// Has [`Response::send_reason`] send this page for its statuses, unless they have one already.
+    #[doc(hidden)]
+    pub fn preset_error_page(&mut self, page: &'static ErrorPage) {
+        self.state.presets.error_pages.push(page);
+    }
+
+    /// Whether a page has been preset for `status`.
+    #[doc(hidden)]
+    pub fn has_error_page(&self, status: Status) -> bool {
+        self.state.presets.error_page(status).is_some()
+    }
+
+    /// Leaves off the preset headers that let caches keep the response, as for an error.
+    #[doc(hidden)]
+    pub fn forbid_caching(&mut self) {
+        self.state.presets.forbid_caching();
     }
 
     /// The error that makes the client get 503, and try again in a second.
     #[doc(hidden)]
     pub fn refuse_as_busy(&mut self) -> Error {
         // A route's headers are for its content, and could make a cache keep the refusal.
-        self.state.presets.clear();
+        self.state.presets.headers.clear();
         self.preset_header("Retry-After", "1");
         Status::SERVICE_UNAVAILABLE.into()
     }

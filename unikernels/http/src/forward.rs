@@ -1,13 +1,12 @@
 //! Which headers a reverse proxy forwards and adds, in any protocol version (RFC 9110, 7.6).
 
+use alloc::{borrow::Cow, string::String, vec::Vec};
 use core::{fmt::Write, net::IpAddr};
 
 use crate::{
-    exchange::Response,
-    headers::{HeaderList, Headers, items},
+    headers::{HeaderList, Headers, has_control, items},
     request::Request,
     text::SliceWriter,
-    transport::Transport,
 };
 
 /// Headers that are about one connection, or that each hop writes for itself.
@@ -67,35 +66,75 @@ pub struct ForwardedRequest<'a> {
     pub client: Option<IpAddr>,
     /// Whether the request came over TLS.
     pub is_secure: bool,
+    /// The protocol to which the client may upgrade.
+    pub upgrade: Option<&'a [u8]>,
+    /// Headers that replace any of the same name. One with an empty value is left out.
+    pub replacements: &'a [(&'a str, Value<'a>)],
+}
+
+/// The value of a header that the proxy sets.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    /// This text.
+    Text(&'a str),
+    /// The client's address.
+    Client,
+    /// The host that the client asked for.
+    Host,
+    /// `http` or `https`, as the client used.
+    Scheme,
 }
 
 impl<'a> ForwardedRequest<'a> {
     /// The host that the upstream is asked for.
     pub fn host(&self) -> &'a str {
+        match self.replacements.iter().find(|it| it.0.eq_ignore_ascii_case("host")) {
+            Some((_, Value::Text(host))) => host,
+            _ => self.asked_host(),
+        }
+    }
+
+    fn asked_host(&self) -> &'a str {
         self.request.host().unwrap_or(self.default_host)
     }
 
     /// Those of the client's headers that the upstream gets.
     pub fn end_to_end_headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
-        let request = self.request;
+        let Self { request, replacements, .. } = *self;
         let has_options = request.header("connection").is_some();
         request.headers().filter(move |(name, _)| {
             let is_dropped = is_for_one_hop(name)
+                || replacements.iter().any(|it| is_cgi_alias(name, it.0))
                 || has_options
                     && request.items("connection").any(|it| it.eq_ignore_ascii_case(name));
             !is_dropped
         })
     }
 
-    /// Calls `add` with the name and value of each `X-Forwarded-` header.
+    /// Calls `add` with the name and value of each `X-Forwarded-` header and each replacement.
     pub fn add_proxy_headers(&self, mut add: impl FnMut(&[u8], &[u8])) {
-        add(b"X-Forwarded-Host", self.host().as_bytes());
-        add(b"X-Forwarded-Proto", if self.is_secure { b"https" } else { b"http" });
         let mut text = [0; MAX_ADDRESS_TEXT];
         let mut writer = SliceWriter(&mut text);
-        if self.client.is_some_and(|client| write!(writer, "{client}").is_ok()) {
-            let len = MAX_ADDRESS_TEXT - writer.0.len();
-            add(b"X-Forwarded-For", &text[..len]);
+        let is_written = self.client.is_some_and(|client| write!(writer, "{client}").is_ok());
+        let len = if is_written { MAX_ADDRESS_TEXT - writer.0.len() } else { 0 };
+        let own = [
+            ("X-Forwarded-Host", Value::Host),
+            ("X-Forwarded-Proto", Value::Scheme),
+            ("X-Forwarded-For", Value::Client),
+        ];
+        let own = own.iter().filter(|(name, _)| {
+            !self.replacements.iter().any(|it| it.0.eq_ignore_ascii_case(name))
+        });
+        for &(name, value) in own.chain(self.replacements) {
+            let value = match value {
+                Value::Text(text) => text.as_bytes(),
+                Value::Client => &text[..len],
+                Value::Host => self.asked_host().as_bytes(),
+                Value::Scheme => &b"https"[..4 + usize::from(self.is_secure)],
+            };
+            if !value.is_empty() && !name.eq_ignore_ascii_case("host") {
+                add(name.as_bytes(), value);
+            }
         }
     }
 }
@@ -141,38 +180,60 @@ fn is_for_one_hop(name: &[u8]) -> bool {
         || name.get(..12).is_some_and(|start| is_cgi_alias(start, "x-forwarded-"))
 }
 
-/// Whether the client asks for a WebSocket. No other upgrade is forwarded, since it would let the
-/// client make requests that the proxy does not see.
-pub fn wants_websocket(request: &Request<'_>) -> bool {
+/// The protocol to which the client asks to upgrade, if it is one of those `allowed`. Any other could let
+/// the client make requests that the proxy does not see.
+pub fn upgrade<'a>(request: &Request<'_>, allowed: &'a [String]) -> Option<&'a [u8]> {
     let has =
         |name, item: &str| request.items(name).any(|it| it.eq_ignore_ascii_case(item.as_bytes()));
-    has("upgrade", "websocket")
-        && has("connection", "upgrade")
-        && (request.method(), request.version()) == ("GET", "HTTP/1.1")
+    let protocol = allowed.iter().find(|it| has("upgrade", it))?;
+    let is_valid = has("connection", "upgrade")
+        && request.version() == "HTTP/1.1"
         && request.body_len() == Some(0)
+        && (request.method() == "GET" || !protocol.eq_ignore_ascii_case("websocket"));
+    is_valid.then_some(protocol.as_bytes())
 }
 
-/// Adds to `response` those of an upstream's `headers` that are meant for the client.
-pub fn copy_response_headers<'a, 'h, T: Transport>(
+/// Whether the request logs its connection in, as NTLM and Negotiate do. An upstream then takes every
+/// later request on that connection for the same user's.
+pub fn logs_connection_in(request: &Request<'_>) -> bool {
+    let schemes = ["ntlm", "negotiate", "kerberos", "nego2"].map(str::as_bytes);
+    request.items("authorization").any(|value| {
+        schemes
+            .iter()
+            .any(|it| value.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
+    })
+}
+
+/// Those of an upstream's `headers` that are meant for the client, each on one line.
+pub fn response_headers<'h>(
     headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
     is_upgrade: bool,
-    response: Response<'a, T>,
-) -> Response<'a, T> {
+) -> impl Iterator<Item = (&'h str, Cow<'h, [u8]>)> {
     let connection = headers.clone().filter(|(name, _)| name.eq_ignore_ascii_case("connection"));
     let options = connection.flat_map(|(_, value)| items(value));
-    let is_dropped = |name: &str| match name.eq_ignore_ascii_case("upgrade") {
+    let is_dropped = move |name: &str| match name.eq_ignore_ascii_case("upgrade") {
         true => !is_upgrade,
         false => {
             HOP_BY_HOP.iter().chain(&["date", "server"]).any(|it| name.eq_ignore_ascii_case(it))
                 || options.clone().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
         }
     };
-    let kept = headers.filter(|(name, _)| !is_dropped(name));
-    kept.fold(response, |response, (name, value)| response.header(name, value))
+    let kept = headers.filter(move |(name, _)| !is_dropped(name));
+    kept.map(|(name, value)| {
+        (name, if has_control(value) { unfold(value).into() } else { value.into() })
+    })
 }
 
-/// Whether CGI, which reads `_` as `-` and ignores case, would take `name` for the lowercase `of`.
+/// Joins the lines of a folded header (RFC 9112, 5.2).
+#[cold]
+fn unfold(value: &[u8]) -> Vec<u8> {
+    let lines =
+        value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|it| !it.is_empty());
+    Vec::from_iter(lines).join(&b' ')
+}
+
+/// Whether CGI, which reads `_` as `-` and ignores case, would take `name` for `of`.
 fn is_cgi_alias(name: &[u8], of: &str) -> bool {
     let normalize = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    name.len() == of.len() && name.iter().map(normalize).eq(of.bytes())
+    name.len() == of.len() && name.iter().map(normalize).eq(of.as_bytes().iter().map(normalize))
 }

@@ -66,6 +66,11 @@ impl HeaderList {
         self.spans.push(HeaderSpan { name: start..middle, value: middle..self.bytes.len() });
     }
 
+    /// Removes the headers that `keep` refuses.
+    pub fn retain(&mut self, mut keep: impl FnMut(&[u8], &[u8]) -> bool) {
+        self.spans.retain(|it| keep(&self.bytes[it.name.clone()], &self.bytes[it.value.clone()]));
+    }
+
     /// Whether the list has a header of this name, ignoring case.
     pub fn contains(&self, name: &str) -> bool {
         self.as_headers().values(name).next().is_some()
@@ -98,7 +103,7 @@ impl HeaderList {
 }
 
 /// The items of a comma-separated header value.
-pub(crate) fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 

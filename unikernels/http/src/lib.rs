@@ -85,6 +85,8 @@ mod text;
 mod transport;
 
 pub use error::Error;
+#[doc(hidden)]
+pub use exchange::ErrorPage;
 pub use exchange::{Body, Exchange, Response, Sent};
 pub use handler::Handler;
 pub use http1::server::Server;

@@ -18,6 +18,7 @@ macro_rules! statuses {
             pub const fn reason(self) -> &'static str {
                 match self.0 {
                     101 => "Switching Protocols",
+                    103 => "Early Hints",
                     $($code => $reason,)+
                     _ => "",
                 }
@@ -65,6 +66,12 @@ statuses! {
 
 impl Status {
     pub(crate) const SWITCHING_PROTOCOLS: Self = Self(101);
+    pub(crate) const EARLY_HINTS: Self = Self(103);
+
+    /// The status of an upstream's final response. Some servers use codes past 599.
+    pub(crate) fn of_upstream(code: u16) -> Option<Self> {
+        matches!(code, 200..=999).then_some(Self(code))
+    }
 
     /// The status with this code, if it is from 200 to 599.
     pub const fn new(code: u16) -> Option<Self> {

@@ -10,6 +10,7 @@ use core::{
 use crate::{
     error::Error,
     headers::{HeaderList, Headers},
+    limits::Limits,
     status::Status,
 };
 
@@ -36,6 +37,19 @@ pub trait RequestStream {
 
     /// Ready once the client can no longer want the response.
     fn poll_gone(&mut self, context: &mut Context<'_>) -> Poll<()>;
+
+    /// Ready once the connection has been reset. A client that has only shut its sending side is not gone.
+    fn poll_reset(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
+
+    /// Gives this request a body limit, a body timeout and a send timeout of its own, before its body is read.
+    fn set_limits(&mut self, _: &Limits) {}
+
+    /// Sends the head that has been begun as an interim response, if the client can take one.
+    async fn send_interim(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Tells a client that expects `100 Continue` to send its body. Repeating this does nothing.
     async fn send_continue(&mut self) -> Result<(), Error>;

@@ -35,3 +35,17 @@ impl fmt::Write for SliceWriter<'_> {
         Ok(())
     }
 }
+
+/// `target` with each byte that is not UTF-8 percent-encoded, if it has any. Old links have such bytes.
+#[cold]
+pub fn escape_invalid(target: &[u8]) -> Option<Vec<u8>> {
+    let mut escaped = Vec::new();
+    for chunk in target.utf8_chunks() {
+        escaped.extend_from_slice(chunk.valid().as_bytes());
+        for &byte in chunk.invalid() {
+            let [high, low] = [byte >> 4, byte & 15].map(|it| b"0123456789ABCDEF"[usize::from(it)]);
+            escaped.extend_from_slice(&[b'%', high, low]);
+        }
+    }
+    Some(escaped).filter(|it| it.len() > target.len())
+}

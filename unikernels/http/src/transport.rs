@@ -71,6 +71,10 @@ pub trait Transport {
         Poll::Pending
     }
 
+    /// Sets how long the client may leave sent bytes unacknowledged, even after their response has ended.
+    #[doc(hidden)]
+    fn set_delivery_timeout(&mut self, _: Duration) {}
+
     /// Whether there is memory for a buffer to grow by `len` bytes. If not, the request gets 503.
     #[doc(hidden)]
     fn may_grow_buffer(&mut self, _len: usize) -> bool {

@@ -98,6 +98,7 @@ impl Control {
                     print_line_directly(format_args!("counter {name} {value}"))
                 }
                 ToHost::SecretsTaken
+                | ToHost::WantsProxyHeaders(_)
                 | ToHost::Metrics(_)
                 | ToHost::ErrorLog(_)
                 | ToHost::State(_) => true,

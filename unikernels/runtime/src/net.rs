@@ -72,3 +72,9 @@ fn copy(to: &mut [u8], from: &[u8]) -> usize {
     to[..len].copy_from_slice(&from[..len]);
     len
 }
+
+/// Whether connections come from the relay of published ports, and that can name their clients.
+#[doc(hidden)]
+pub fn has_relay() -> bool {
+    crate::arguments("relay").any(|it| it == "proxy")
+}

@@ -10,19 +10,18 @@ use core::{
 
 use ipnet::IpNet;
 use pinnace_http::{Error, Exchange, Handler, Request, Sent, Status, Transport};
-use pinnace_runtime::{
-    net::TcpStream,
-    time::{self, Instant},
-};
+use pinnace_runtime::time::{self, Instant};
 use pinnace_settings::{Config, Mistake};
 
 use crate::{
+    access::Denial,
     access_log::{AccessLog, LogEntry},
     admission::{Admission, Permit, RouteLoad},
     connection::ListenerKind,
     error_log::{self, ErrorLog},
     metrics::{Event, Metrics},
-    proxy::{Forwarding, Trace},
+    origin::{Origin, Proxies},
+    proxy::{Forwarding, Trace, Tunnel},
     route_metrics::{RouteCounts, RouteMetrics},
     routes::{Responder, Routes, Target},
     scratch::Scratch,
@@ -50,6 +49,7 @@ pub struct Appliance<H> {
     /// The networks that may fetch the metrics.
     metrics_clients: Vec<IpNet>,
     log: Option<RefCell<AccessLog>>,
+    pub proxies: Proxies,
     pub metrics: Metrics,
     pub scratch: Scratch,
     pub admission: Admission,
@@ -72,6 +72,7 @@ impl<H: Handler> Appliance<H> {
             automatic_tls: None,
             metrics_clients,
             log: config.http.access_log.map(|format| AccessLog::new(format).into()),
+            proxies: Proxies::new(&config.http)?,
             metrics: Metrics::default(),
             scratch: Scratch::new(),
             admission: Admission::default(),
@@ -98,15 +99,12 @@ impl<H: Handler> Appliance<H> {
 
     /// The handler for requests from one client.
     #[inline]
-    pub fn handler_for(
-        &self,
-        listener: ListenerKind,
-        client: Option<IpAddr>,
-    ) -> ClientHandler<'_, H> {
+    pub fn handler_for(&self, listener: ListenerKind, peer: Origin) -> ClientHandler<'_, H> {
         ClientHandler {
             appliance: self,
             listener,
-            client,
+            peer,
+            client: Cell::new(peer),
             target: Cell::new(None),
             trace: Trace::default(),
             started: Cell::new(Instant::NEVER),
@@ -153,6 +151,22 @@ async fn redirect_to_https(
     response.send_reason().await
 }
 
+fn deny(
+    denial: Denial,
+    exchange: Exchange<'_, impl Transport>,
+) -> impl Future<Output = Result<Sent, Error>> {
+    let response = exchange.respond(denial.status);
+    let response = match denial.retry_after {
+        Some(wait) => response
+            .header_display("Retry-After", wait.as_secs() + u64::from(wait.subsec_nanos() > 0)),
+        None if denial.status == Status::UNAUTHORIZED => {
+            response.header("WWW-Authenticate", "Basic realm=\"Restricted\", charset=\"UTF-8\"")
+        }
+        None => response,
+    };
+    response.send_reason()
+}
+
 /// The HTTPS port as this client can reach it. A client that named a port (`asked`) probably came
 /// through a published one, and so needs the host's port that is published for HTTPS.
 fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
@@ -167,7 +181,9 @@ fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
 pub struct ClientHandler<'a, H> {
     appliance: &'a Appliance<H>,
     listener: ListenerKind,
-    client: Option<IpAddr>,
+    /// The other end of the connection, and the client of the current request.
+    peer: Origin,
+    client: Cell<Origin>,
     /// When the current request reached the handler, or `NEVER`.
     started: Cell<Instant>,
     /// The route that answers the current request.
@@ -176,7 +192,7 @@ pub struct ClientHandler<'a, H> {
     /// The permit of the last request, which the connection may need to keep.
     pub permit: Cell<Option<Permit<'a>>>,
     /// The upstream connection, if the last request has become a WebSocket.
-    pub websocket_upstream: Cell<Option<TcpStream>>,
+    pub websocket_upstream: Cell<Option<Box<Tunnel>>>,
 }
 
 impl<H> ClientHandler<'_, H> {
@@ -184,7 +200,7 @@ impl<H> ClientHandler<'_, H> {
     #[cold]
     fn log_failure(&self, request: Option<&Request<'_>>, code: u16, target: Option<&Target>) {
         let Appliance { config, upstream_errors, other_errors, .. } = self.appliance;
-        let (failure, proxy) = (self.trace.failure.take(), target.and_then(Target::proxy));
+        let (failure, backend) = (self.trace.failure.take(), self.trace.backend.get());
         // These statuses are what the settings ask for.
         if request.is_some_and(|it| config.http.health.as_deref() == Some(it.path())) {
             return;
@@ -200,14 +216,17 @@ impl<H> ClientHandler<'_, H> {
                 .is_some_and(|it| it.outcome().is_ok_and(|(status, _)| status.code() != code));
             write!(out, "{code}{} for ", if is_cut { " cut short" } else { "" })?;
             out.write_str(&request.map_or("a request".into(), error_log::describe))?;
-            self.client.iter().try_for_each(|client| write!(out, " from {client}"))?;
+            self.client
+                .get()
+                .address
+                .iter()
+                .try_for_each(|client| write!(out, " from {client}"))?;
             write!(out, ", route {}", target.map_or("none", |it| &it.counts.name))?;
-            proxy.iter().try_for_each(|proxy| write!(out, ", upstream {}", proxy.upstream.url))
+            backend.iter().try_for_each(|it| write!(out, ", upstream {}", it.upstream.url))
         });
-        match (proxy.filter(|_| was_admitted), failure) {
-            (Some(proxy), Some(failure)) => {
-                upstream_errors
-                    .write(format_args!("{subject}: {}", failure.explain(proxy.upstream.address)));
+        match (backend, failure) {
+            (Some(backend), Some(failure)) => {
+                upstream_errors.write(format_args!("{subject}: {}", backend.explain(failure)));
             }
             (Some(_), None) => {
                 upstream_errors.write(format_args!("{subject}: it sent this status itself"))
@@ -233,6 +252,13 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
         } = self.appliance;
         self.started.set(time::now());
         self.permit.set(None);
+        if self.appliance.proxies.are_any_trusted() && self.listener != ListenerKind::Metrics {
+            let client = self.appliance.proxies.client_of(request, self.peer);
+            if let Some((peer, address)) = exchange.peer().zip(client.address) {
+                exchange.set_origin((address, peer.port()).into(), client.is_secure);
+            }
+            self.client.set(client);
+        }
         if config.http.health.as_deref() == Some(request.path()) {
             let status = if pinnace_runtime::is_leaving() && !pinnace_runtime::is_replaced() {
                 Status::SERVICE_UNAVAILABLE
@@ -259,15 +285,33 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
                 return self.appliance.send_metrics(request, exchange).await;
             }
             (ListenerKind::Http, Some(https))
-                if https.redirect && self.appliance.may_redirect(request) =>
+                if https.redirect
+                    && !exchange.is_secure()
+                    && self.appliance.may_redirect(request) =>
             {
                 Some(https.port.get())
             }
             _ => None,
         };
-        let route = if https_port.is_none() { routes.find(request, &mut exchange)? } else { None };
-        self.target.set(route.map(|(target, _)| target));
-        let load = route.map_or(*default_load, |(target, _)| &target.load);
+        let mut target = None;
+        if https_port.is_none() && !routes.is_empty() {
+            target = routes.find(request, &mut exchange)?;
+            self.target.set(target);
+            if let Some(access) = &routes.access {
+                let verdict = match access.check(
+                    request,
+                    self.client.get().address,
+                    routes.destination(target),
+                ) {
+                    Ok(Some(verification)) => verification.await,
+                    verdict => verdict.map(drop),
+                };
+                if let Err(denial) = verdict {
+                    return deny(denial, exchange).await;
+                }
+            }
+        }
+        let load = target.map_or(*default_load, |it| &it.load);
         let permit = match admission.try_admit(load) {
             None => admission.wait(load).await,
             permit => permit,
@@ -280,26 +324,37 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
         if let Some(port) = https_port {
             return redirect_to_https(request, port, exchange).await;
         }
-        match route.map(|(target, prefix)| (&target.responder, prefix)) {
-            None => handler.handle(request, exchange).await,
-            Some((Responder::Files(site), _)) => site.handle(request, exchange).await,
-            Some((&Responder::Status(status), _)) => exchange.respond(status).send_reason().await,
-            Some((&Responder::Redirect(status, to), prefix)) => {
-                let location = Location {
-                    to,
-                    rest: routes.strip_prefix(prefix, request.path())?,
-                    query: request.query(),
+        let Some(Target { route, responder, .. }) = target else {
+            return handler.handle(request, exchange).await;
+        };
+        let rest = || {
+            routes
+                .strip_prefix(route.prefix(), request.path())
+                .map(|it| if route.exact { "" } else { it })
+        };
+        let (status, location) = match responder {
+            Responder::Files(site) => return site.handle(request, exchange).await,
+            &Responder::Status(status) => return exchange.respond(status).send_reason().await,
+            &Responder::Redirect(status, to) => {
+                (status, Location { to, rest: rest()?, query: request.query() })
+            }
+            Responder::Proxy(proxy) => {
+                let rest = rest()?;
+                let Some(to) = proxy.folder_redirect(request, rest) else {
+                    let forwarding = Forwarding {
+                        scratch,
+                        metrics,
+                        trace: &self.trace,
+                        errors: &self.appliance.upstream_errors,
+                    };
+                    let (sent, tunnel) = proxy.forward(request, rest, exchange, forwarding).await?;
+                    self.websocket_upstream.set(tunnel);
+                    return Ok(sent);
                 };
-                exchange.respond(status).header_display("Location", location).send_reason().await
+                (Status::MOVED_PERMANENTLY, Location { to, rest: "", query: request.query() })
             }
-            Some((Responder::Proxy(proxy), prefix)) => {
-                let rest = routes.strip_prefix(prefix, request.path())?;
-                let forwarding = Forwarding { scratch, metrics, trace: &self.trace };
-                let (sent, upstream) = proxy.forward(request, rest, exchange, forwarding).await?;
-                self.websocket_upstream.set(upstream);
-                Ok(sent)
-            }
-        }
+        };
+        exchange.respond(status).header_display("Location", location).send_reason().await
     }
 
     #[inline]
@@ -316,11 +371,11 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
             self.log_failure(request, code, target);
         }
         self.appliance.handler.answered(request, status, bytes);
+        let (Origin { address: client, is_secure }, backend) =
+            (self.client.replace(self.peer), self.trace.backend.take());
         if let Some(log) = &self.appliance.log {
-            let (client, is_secure, unix_time) =
-                (self.client, self.listener == ListenerKind::Https, time::unix_time());
-            let proxy = target.and_then(Target::proxy);
-            let upstream = proxy.map(|it| it.address_text.as_str()).zip(self.trace.take_time());
+            let unix_time = time::unix_time();
+            let upstream = backend.map(|it| it.address_text.as_str()).zip(self.trace.take_time());
             let entry = LogEntry {
                 request,
                 client,

@@ -21,6 +21,7 @@ use pinnace_runtime::{
 use crate::{
     error::disconnected,
     metrics::{Event, Metrics},
+    proxy::Tunnel,
     tls::TlsSession,
 };
 
@@ -42,14 +43,14 @@ pub enum ListenerKind {
 
 /// What a client's connection keeps once it has become a WebSocket.
 pub struct WebSocket {
-    pub upstream: TcpStream,
+    pub upstream: Tunnel,
     /// Counts the WebSocket against its route.
     _token: Option<Rc<()>>,
     _reservation: Reservation,
 }
 
 impl WebSocket {
-    pub fn new(upstream: TcpStream, token: Option<Rc<()>>) -> Box<Self> {
+    pub fn new(upstream: Tunnel, token: Option<Rc<()>>) -> Box<Self> {
         Box::new(Self { upstream, _token: token, _reservation: Reservation::new(true) })
     }
 }
@@ -66,8 +67,12 @@ pub struct Connection<const TLS: bool> {
     pub http2: Option<Box<Session>>,
     /// Whether the client may still begin HTTP/2 without TLS. It must do so with its first bytes.
     pub may_begin_h2c: bool,
+    /// Whether a PROXY header comes first.
+    pub awaits_proxy_header: bool,
+    /// The client that such a header has named, and whether it used TLS.
+    pub proxied: Option<Box<(SocketAddr, bool)>>,
     timer: Sleep,
-    timeout_seconds: u32,
+    timeout: Duration,
     timeout_start: Instant,
     /// When the connection began to hold memory for a request or a handshake, or `NEVER`.
     busy_since: Instant,
@@ -91,7 +96,9 @@ impl<const TLS: bool> Connection<TLS> {
             http2: None,
             may_begin_h2c: false,
             timer: time::sleep(Duration::ZERO),
-            timeout_seconds: 0,
+            timeout: Duration::ZERO,
+            awaits_proxy_header: false,
+            proxied: None,
             timeout_start: time::now(),
             busy_since: Instant::NEVER,
             upload: MinRate::new(time::now()),
@@ -272,7 +279,7 @@ impl<const TLS: bool> Connection<TLS> {
     /// the task runs again no later than `wake_at`.
     fn poll_timeout(&mut self, context: &mut Context<'_>, mut wake_at: Instant) -> Poll<Error> {
         let now = time::now();
-        let timeout = Duration::from_secs(self.timeout_seconds.into());
+        let timeout = self.timeout.min(Duration::from_secs(u32::MAX.into()));
         if self.timeout_start + timeout <= now {
             // A file is written at once, and may take long to arrive. TCP has its own limit for
             // that, and the client gets a whole timeout afterwards.
@@ -300,17 +307,18 @@ impl<const TLS: bool> Connection<TLS> {
 impl<const TLS: bool> Transport for Connection<TLS> {
     #[inline]
     fn set_timeout(&mut self, timeout: Duration) {
-        self.timeout_seconds = u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX);
+        self.timeout = timeout;
         (self.timeout_start, self.was_sending) = (time::now(), false);
     }
 
     fn readable(&mut self) -> impl Future<Output = Result<bool, Error>> {
         poll_fn(|context| {
-            let mut is_readable =
-                |stream: &mut TcpStream| stream.poll_peek(context, &mut []).is_ready();
             if self.has_buffered_bytes()
-                || is_readable(&mut self.stream)
-                || self.websocket.as_mut().is_some_and(|it| is_readable(&mut it.upstream))
+                || self.stream.poll_peek(context, &mut []).is_ready()
+                || self
+                    .websocket
+                    .as_mut()
+                    .is_some_and(|it| it.upstream.stream.poll_unread(context).is_ready())
             {
                 Poll::Ready(Ok(true))
             } else if self.http2.is_some() {
@@ -381,6 +389,10 @@ impl<const TLS: bool> Transport for Connection<TLS> {
         self.stream.poll_failed(context)
     }
 
+    fn set_delivery_timeout(&mut self, timeout: Duration) {
+        self.stream.set_user_timeout(Some(timeout));
+    }
+
     fn may_grow_buffer(&mut self, len: usize) -> bool {
         let has_room = memory::has_room(len, Level::LargeBuffers);
         if !has_room {
@@ -398,7 +410,7 @@ impl<const TLS: bool> Transport for Connection<TLS> {
     }
 
     fn peer(&self) -> Option<SocketAddr> {
-        Some(self.stream.peer_addr())
+        Some(self.proxied.as_ref().map_or_else(|| self.stream.peer_addr(), |it| it.0))
     }
 
     fn is_secure(&self) -> bool {

@@ -37,21 +37,25 @@ impl ErrorLog {
         }
         if self.lines.get() < MAX_LINES {
             self.lines.update(|lines| lines + 1);
-            return emit(text);
+            return emit("error", text);
         }
         if self.omitted.replace(self.omitted.get() + 1) == 0 {
             let (omitted, subject, rest) =
                 (self.omitted.clone(), self.subject, self.period_end.get().since(now));
             pinnace_runtime::spawn(async move {
                 time::sleep(rest).await;
-                emit(format_args!("{} more {subject} were not logged", omitted.take()));
+                emit("error", format_args!("{} more {subject} were not logged", omitted.take()));
             });
         }
     }
 }
 
-fn emit(text: fmt::Arguments<'_>) {
-    pinnace_runtime::log_error(&format!("{} error: {text}", IsoTime(time::unix_time().as_secs())));
+/// Writes a line at once, with the time and its `level`.
+pub fn emit(level: &str, text: fmt::Arguments<'_>) {
+    pinnace_runtime::log_error(&format!(
+        "{} {level}: {text}",
+        IsoTime(time::unix_time().as_secs())
+    ));
 }
 
 /// A request's method, host and path in quotes. The query is left out, since it may hold a secret.

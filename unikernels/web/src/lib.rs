@@ -15,7 +15,8 @@
 //!    iteration of the event loop, so that they do not hold up established connections.
 //! 3. When bytes arrive, `pinnace-http` parses the request, in HTTP/1 or HTTP/2. The health check
 //!    and the metrics are answered at once.
-//! 4. Any other request must be admitted: it waits briefly and then gets 503 if its route has used
+//! 4. The routes that match are found, and their `allow`, `rate` and `auth` are applied. The request
+//!    must then be admitted: it waits briefly and then gets 503 if its route has used
 //!    its share of the memory.
 //! 5. The first of these that applies answers it: the redirect to HTTPS, a `[[route]]` (files, a
 //!    redirect, a status or the proxy), and the handler.
@@ -30,6 +31,7 @@
 
 extern crate alloc;
 
+mod access;
 mod access_log;
 mod admission;
 mod appliance;
@@ -41,6 +43,7 @@ mod handshake;
 mod listen;
 mod log_text;
 mod metrics;
+mod origin;
 mod proxy;
 mod route_metrics;
 mod routes;
@@ -72,17 +75,17 @@ pub async fn serve_project<H: Handler + 'static>(
     serve_archive::<true, true, H>(handler).await
 }
 
-/// [`serve_project`], with a choice of whether TLS and the ACME client are compiled in. Two of the stock
-/// images leave them out.
+/// [`serve_project`], with a choice of whether TLS is compiled in, and the parts that
+/// [`Config::needs_full_program`] names. Two of the stock images leave some out.
 #[doc(hidden)]
-pub async fn serve_archive<const TLS: bool, const ACME: bool, H: Handler + 'static>(
+pub async fn serve_archive<const TLS: bool, const FULL: bool, H: Handler + 'static>(
     handler: impl FnOnce(Site) -> H,
 ) -> Result<(), Error> {
     let archive = Archive::open(pinnace_runtime::archive())?;
     let config = &*Box::leak(Box::new(Config::from_bytes(archive.settings())?));
-    listen::listen::<TLS, ACME>(
+    listen::listen::<TLS, FULL>(
         config,
-        Routes::new(config, archive)?,
+        Routes::new::<FULL>(config, archive)?,
         handler(Site::new(archive, &config.http)),
     )
     .await

@@ -1,14 +1,14 @@
 //! Runs the HTTP server on the runtime's sockets: one small task for each connection.
 
-use alloc::{boxed::Box, string::ToString};
-use core::{num::NonZeroU32, pin::Pin, time::Duration};
+use alloc::boxed::Box;
+use core::{pin::Pin, time::Duration};
 
 use pinnace_http::{Handler, Limits, Server, Transport, http2};
 use pinnace_runtime::{
     memory::{self, Level},
     net::{TcpListener, TcpStream},
 };
-use pinnace_settings::{Config, Https, Settings};
+use pinnace_settings::{Config, Https};
 
 use crate::{
     admission::Permit,
@@ -17,7 +17,8 @@ use crate::{
     error::Error,
     future_pool::FuturePool,
     metrics::Gauges,
-    routes::Routes,
+    origin::Origin,
+    routes::{self, Routes},
     tls::{TlsAcceptor, TlsSession, automatic},
     websocket,
 };
@@ -36,16 +37,19 @@ struct Shared<H> {
 }
 
 /// Opens the ports that `config` names, and accepts connections until the guest drains.
-pub async fn listen<const TLS: bool, const ACME: bool>(
+pub async fn listen<const TLS: bool, const FULL: bool>(
     config: &'static Config,
     routes: Routes,
     handler: impl Handler + 'static,
 ) -> Result<(), Error> {
-    let limits = limits(&config.http);
+    let mut limits = routes::limits(&config.http);
+    // Once a request's route is known, it lowers this to its own.
+    let of_routes = config.routes.iter().filter_map(|it| it.max_body);
+    limits.max_body = of_routes.fold(limits.max_body, |most, it| most.max(it.0));
     // Unused buffers of each kind are kept for reuse, up to a few hundredths of the memory.
     let max_spare = (memory::heap_len() >> 20).min(4096);
     let tls = match &config.https {
-        Some(https) if TLS => Some(out_of_line(open_tls::<ACME>(config, https, max_spare)).await?),
+        Some(https) if TLS => Some(out_of_line(open_tls::<FULL>(config, https, max_spare)).await?),
         _ => None,
     };
     let Limits { send_timeout, header_timeout, .. } = limits;
@@ -77,11 +81,16 @@ pub async fn listen<const TLS: bool, const ACME: bool>(
     let task = move |(stream, listener): (TcpStream, ListenerKind)| async move {
         let mut connection = Connection::new(stream, listener, &shared.appliance.metrics);
         connection.may_begin_h2c = listener == ListenerKind::Http && config.http.h2c;
+        let Appliance { proxies, scratch, .. } = &shared.appliance;
+        connection.awaits_proxy_header = listener != ListenerKind::Metrics
+            && (proxies.is_relayed || proxies.sends_header(connection.peer()));
         shared.server.greet(&mut connection);
         while connection.readable().await == Ok(true) {
             connection.set_busy(true);
             let outcome;
-            if let Some(tls) = shared.tls.filter(|_| TLS && connection.needs_handshake()) {
+            if connection.awaits_proxy_header {
+                outcome = out_of_line(proxies.read_headers(&mut connection, scratch)).await;
+            } else if let Some(tls) = shared.tls.filter(|_| TLS && connection.needs_handshake()) {
                 outcome = out_of_line(tls.handshake(&mut connection, header_timeout)).await;
                 shared.server.greet(&mut connection);
             } else if connection.http2.is_some() {
@@ -109,11 +118,16 @@ pub async fn listen<const TLS: bool, const ACME: bool>(
             pinnace_runtime::spawn(task((stream, kind)));
         }
     };
-    let http = TcpListener::bind(config.http.port.get(), BACKLOG)?;
+    let http = TcpListener::bind_for_proxy_headers(config.http.port.get(), BACKLOG)?;
     let https = config.https.as_ref().filter(|_| TLS).map(|it| (it.port, ListenerKind::Https));
     let metrics = config.metrics.as_ref().map(|it| (it.port, ListenerKind::Metrics));
     for (port, kind) in https.into_iter().chain(metrics) {
-        let listener = TcpListener::bind(port.get(), BACKLOG)?;
+        let bind = if kind == ListenerKind::Https {
+            TcpListener::bind_for_proxy_headers
+        } else {
+            TcpListener::bind
+        };
+        let listener = bind(port.get(), BACKLOG)?;
         if kind == ListenerKind::Https {
             memory::accept_down_to(&listener, Level::TlsConnections);
         }
@@ -123,14 +137,14 @@ pub async fn listen<const TLS: bool, const ACME: bool>(
     Ok(())
 }
 
-async fn open_tls<const ACME: bool>(
+async fn open_tls<const FULL: bool>(
     config: &'static Config,
     https: &'static Https,
     max_spare: usize,
 ) -> Result<&'static TlsAcceptor, Error> {
     let automatic = match https.domains.is_empty() {
         true => None,
-        false if ACME => Some(out_of_line(automatic::open(https)).await?),
+        false if FULL => Some(out_of_line(automatic::open(https)).await?),
         false => return Err(Error::NoKeys),
     };
     TlsAcceptor::new(&config.baked_keys, automatic, https.http2, max_spare).await
@@ -142,7 +156,7 @@ impl<H: Handler> Shared<H> {
         &self,
         connection: &mut Connection<TLS>,
     ) -> impl Future<Output = Result<bool, pinnace_http::Error>> {
-        let (listener, client) = (connection.listener, connection.peer().map(|peer| peer.ip()));
+        let (listener, client) = (connection.listener, Origin::of(connection));
         let new_handler = move || self.appliance.handler_for(listener, client);
         connection.serve_http2(&self.http2, self.send_timeout, new_handler)
     }
@@ -155,7 +169,7 @@ impl<H: Handler> Shared<H> {
     ) -> Result<bool, pinnace_http::Error> {
         loop {
             let stays_open = if let Some(mut websocket) = connection.websocket.take() {
-                let (upstream, scratch) = (&mut websocket.upstream, &self.appliance.scratch);
+                let (upstream, scratch) = (&mut websocket.upstream.stream, &self.appliance.scratch);
                 let is_open =
                     websocket::forward(connection, upstream, scratch, self.send_timeout).await?;
                 if is_open {
@@ -163,12 +177,12 @@ impl<H: Handler> Shared<H> {
                 }
                 is_open
             } else {
-                let client = connection.peer().map(|peer| peer.ip());
-                let handler = self.appliance.handler_for(connection.listener, client);
+                let handler =
+                    self.appliance.handler_for(connection.listener, Origin::of(connection));
                 let keeps_alive = self.server.answer(connection, &handler).await?;
                 let token = || handler.permit.take().map(Permit::into_token);
                 if let Some(upstream) = handler.websocket_upstream.take() {
-                    connection.set_websocket(WebSocket::new(upstream, token()));
+                    connection.set_websocket(WebSocket::new(*upstream, token()));
                 } else if connection.stream.unacknowledged() > LONG_RESPONSE_LEN
                     && let Some(token) = token()
                 {
@@ -185,17 +199,6 @@ impl<H: Handler> Shared<H> {
     }
 }
 
-fn limits(settings: &Settings) -> Limits {
-    let duration = |seconds: NonZeroU32| Duration::from_secs(seconds.get().into());
-    let mut limits = Limits::default();
-    limits.max_body = settings.max_body;
-    limits.header_timeout = duration(settings.header_timeout);
-    limits.body_timeout = duration(settings.body_timeout);
-    limits.send_timeout = duration(settings.send_timeout);
-    limits.keep_alive_timeout = duration(settings.keep_alive_timeout);
-    limits
-}
-
 /// Boxes a future, which keeps its state out of its caller's. Its code is then linked only into a
 /// program that creates it. Code that follows an await is linked even where a constant rules it out.
 fn out_of_line<'a, T>(
@@ -207,17 +210,4 @@ fn out_of_line<'a, T>(
 /// The size of what a function returns, for futures whose types have no name.
 fn size_of_result<A, T>(_: &impl Fn(A) -> T) -> usize {
     size_of::<T>()
-}
-
-#[cfg(test)]
-mod tests {
-    use alloc::format;
-
-    use super::*;
-
-    #[test]
-    fn the_default_settings_give_the_default_limits() {
-        let (ours, theirs) = (limits(&Settings::default()), Limits::default());
-        assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
-    }
 }

@@ -77,7 +77,7 @@ impl Metrics {
     #[inline]
     pub fn count_response(&self, status: Option<Status>, bytes: u64, duration: Duration) {
         let micros = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
-        add(&self.responses[status.map_or(0, |it| usize::from(it.code() / 100))], 1);
+        add(&self.responses[status.map_or(0, |it| usize::from(it.code() / 100).min(5))], 1);
         add(&self.body_bytes, bytes);
         add(&self.total_micros, micros);
         add(&self.durations[BUCKETS.iter().take_while(|it| it.0 < micros).count()], 1);

@@ -1,15 +1,18 @@
-//! Finds the route of a request: the longest path wins, and then the most exact host.
+//! Finds the routes of a request, and applies what they add to its response.
 
-use alloc::{boxed::Box, format, vec::Vec};
-use core::{cell::RefCell, cmp::Reverse};
+use alloc::{boxed::Box, collections::BTreeMap, format, string::String, vec::Vec};
+use core::cell::RefCell;
 
 use pinnace_abi::archive::Archive;
-use pinnace_http::{Exchange, Request, Status, Transport};
-use pinnace_settings::{Action, Config, Mistake, Route};
+use pinnace_http::{ErrorPage, Exchange, Limits, Request, Status, Transport};
+use pinnace_settings::{
+    Action, Config, List, Mistake, Route, RouteTable, Settings, error_statuses,
+};
 
 use crate::{
+    access::{self, Access, Destination},
     admission::RouteLoad,
-    proxy::Proxy,
+    proxy::{Proxy, Shared},
     route_metrics::RouteCounts,
     site::{Site, path},
     url::host_name,
@@ -17,14 +20,15 @@ use crate::{
 
 /// What answers a route's requests.
 pub enum Responder {
-    Files(Site),
+    Files(Box<Site>),
     Redirect(Status, &'static str),
-    Proxy(Proxy),
+    Proxy(Box<Proxy>),
     Status(Status),
 }
 
 /// What answers a route, and the requests that it has under way.
 pub struct Target {
+    pub route: &'static Route,
     pub responder: Responder,
     pub load: RouteLoad,
     pub counts: RouteCounts,
@@ -36,79 +40,181 @@ impl Target {
     }
 }
 
-/// A route, for one of its hosts.
 struct Entry {
-    host: Option<&'static str>,
-    prefix: &'static str,
     route: &'static Route,
     target: Option<&'static Target>,
+    error_pages: &'static [ErrorPage],
+}
+
+/// Working memory, which is never borrowed across an await.
+#[derive(Default)]
+struct Scratch {
+    path: Vec<u8>,
+    found: Vec<u16>,
 }
 
 #[derive(Default)]
 pub struct Routes {
-    /// Sorted by rank, so that the best match comes first.
+    table: RouteTable,
     entries: Vec<Entry>,
-    /// The path being looked up. It is never borrowed across an await.
-    scratch: RefCell<Vec<u8>>,
+    /// The pages of `[http]`.
+    error_pages: &'static [ErrorPage],
+    /// The limits of `[http]`, if any route has its own.
+    limits: Option<Limits>,
+    /// The site as the stock handler serves it.
+    site: Option<Site>,
+    pub access: Option<Box<dyn Access>>,
+    scratch: RefCell<Scratch>,
+}
+
+/// The limits that `[http]` sets.
+pub fn limits(settings: &Settings) -> Limits {
+    let mut limits = Limits::default();
+    limits.max_body = settings.max_body;
+    [limits.header_timeout, limits.body_timeout, limits.send_timeout, limits.keep_alive_timeout] =
+        settings.timeouts();
+    limits
+}
+
+/// The pages for single statuses come before those for classes.
+fn error_pages(
+    archive: Archive<'static>,
+    pages: &BTreeMap<String, String>,
+) -> &'static [ErrorPage] {
+    let pages = pages.iter().filter_map(|(key, path)| {
+        let file = archive.find(path.trim_start_matches('/').as_bytes())?;
+        Some(ErrorPage {
+            codes: error_statuses(key)?,
+            media_type: file.media_type,
+            body: file.bytes(),
+        })
+    });
+    Vec::from_iter(pages).leak()
 }
 
 impl Routes {
-    pub fn new(config: &'static Config, archive: Archive<'static>) -> Result<Self, Mistake> {
-        let mut entries = Vec::<Entry>::new();
+    /// Unless `FULL` is set, the parts that [`Config::needs_full_program`] names are not linked.
+    pub fn new<const FULL: bool>(
+        config: &'static Config,
+        archive: Archive<'static>,
+    ) -> Result<Self, Mistake> {
+        let (mut entries, mut shared) =
+            (Vec::with_capacity(config.routes.len()), Shared::new(config));
         // An action has only codes that are valid.
         let status = |code| Status::new(code).unwrap_or(Status::INTERNAL_SERVER_ERROR);
         for route in &config.routes {
-            let responder = route.action()?.map(|action| match action {
-                Action::Files { root, fallback } => {
-                    Responder::Files(Site::with_root(archive, &config.http, root, fallback))
+            let responder = match route.action()? {
+                None => None,
+                Some(Action::Files(files)) => {
+                    Some(Responder::Files(Site::for_route(archive, &config.http, files).into()))
                 }
-                Action::Redirect(code, to) => Responder::Redirect(status(code), to),
-                Action::Proxy(upstream) => Responder::Proxy(Proxy::new(upstream)),
-                Action::Respond(code) => Responder::Status(status(code)),
-            });
+                Some(Action::Redirect(code, to)) => Some(Responder::Redirect(status(code), to)),
+                Some(Action::Proxy(upstreams)) => Some(Responder::Proxy(
+                    Proxy::new::<FULL>(route, upstreams, &mut shared)?.into(),
+                )),
+                Some(Action::Respond(code)) => Some(Responder::Status(status(code))),
+            };
             let target = responder.map(|responder| Target {
+                route,
                 load: RouteLoad::new(!matches!(responder, Responder::Proxy(_))),
                 counts: RouteCounts::new(format!(
-                    "{}/{}",
+                    "{}{}/{}",
+                    if route.exact { "=" } else { "" },
                     route.hosts.first().map_or("", |it| it),
                     route.prefix()
                 )),
                 responder,
             });
             let target = target.map(|target| &*Box::leak(Box::new(target)));
-            let hosts = route.hosts.iter().map(|host| Some(host.as_str()));
-            for host in hosts.chain(route.hosts.is_empty().then_some(None)) {
-                let entry = Entry { host, prefix: route.prefix(), route, target };
-                entries.insert(entries.partition_point(|it| it.rank() <= entry.rank()), entry);
+            if FULL && let Some(proxy) = target.and_then(Target::proxy) {
+                proxy.start_health_checks();
             }
+            entries.push(Entry {
+                route,
+                target,
+                error_pages: error_pages(archive, &route.error_pages),
+            });
         }
-        Ok(Self { entries, ..Self::default() })
+        let has_limits =
+            |it: &Route| it.max_body.is_some() || it.body_timeout.or(it.send_timeout).is_some();
+        Ok(Self {
+            table: RouteTable::new(&config.routes, false),
+            entries,
+            error_pages: error_pages(archive, &config.http.error_pages),
+            limits: config.routes.iter().any(has_limits).then(|| limits(&config.http)),
+            site: Some(Site::new(archive, &config.http)),
+            access: if FULL { access::new(config)? } else { None },
+            scratch: RefCell::default(),
+        })
     }
 
-    /// Presets on `exchange` the headers of every route that matches. Returns the target of the
-    /// best such route that has one, with that route's path.
+    /// Whether there is nothing for [`find`](Self::find) to do.
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.error_pages.is_empty()
+    }
+
+    /// Gives `exchange` the headers, error pages and limits of every route that matches. Returns the
+    /// target of the best such route that has one.
     pub fn find(
         &self,
         request: &Request<'_>,
         exchange: &mut Exchange<'_, impl Transport>,
-    ) -> Result<Option<(&'static Target, &'static str)>, Status> {
-        if self.entries.is_empty() {
-            return Ok(None);
+    ) -> Result<Option<&'static Target>, Status> {
+        let Scratch { path, found } = &mut *self.scratch.borrow_mut();
+        found.clear();
+        let is_valid = self.entries.is_empty() || path::resolve(request.path(), path).is_some();
+        if is_valid {
+            let host = self.table.has_hosts().then(|| host_name(request)).flatten();
+            self.table.find(host.unwrap_or_default().as_bytes(), path, found);
         }
-        let (host, path) =
-            (host_name(request).unwrap_or_default(), &mut *self.scratch.borrow_mut());
-        path::resolve(request.path(), path).ok_or(Status::BAD_REQUEST)?;
-        let mut found = None;
-        for entry in self.entries.iter().filter(|entry| entry.matches(host, path)) {
-            entry
-                .route
-                .headers
-                .iter()
-                .for_each(|(name, value)| exchange.preset_header(name, value));
-            found = found.or(entry.target.map(|target| (target, entry.prefix)));
+        let matched = || found.iter().rev().filter_map(|&it| self.entries.get(usize::from(it)));
+        let (target, mut name) = (matched().find_map(|it| it.target), None);
+        for Entry { route, error_pages, .. } in matched() {
+            if route.files.is_empty()
+                || has_name(
+                    &route.files,
+                    name.get_or_insert_with(|| self.served_name(request, target, path)),
+                )
+            {
+                route.headers.iter().for_each(|(name, value)| exchange.preset_header(name, value));
+            }
+            error_pages.iter().for_each(|page| exchange.preset_error_page(page));
         }
-        Ok(found)
+        self.error_pages.iter().for_each(|page| exchange.preset_error_page(page));
+        if let Some(mut limits) = self.limits {
+            for Entry { route, .. } in matched().rev() {
+                limits.max_body = route.max_body.map_or(limits.max_body, |it| it.0);
+                limits.body_timeout = route.body_timeout.map_or(limits.body_timeout, |it| it.get());
+                limits.send_timeout = route.send_timeout.map_or(limits.send_timeout, |it| it.get());
+            }
+            exchange.set_limits(&limits);
+            if request.body_len().is_some_and(|len| len > limits.max_body) {
+                return Err(Status::CONTENT_TOO_LARGE);
+            }
+        }
+        if is_valid { Ok(target) } else { Err(Status::BAD_REQUEST) }
+    }
+
+    /// What will make something of a request's path.
+    pub fn destination<'a>(&'a self, target: Option<&'a Target>) -> Destination<'a> {
+        match target.map(|it| &it.responder) {
+            None => self.site.as_ref().map_or(Destination::None, Destination::Handler),
+            Some(Responder::Files(site)) => Destination::Files(site),
+            Some(Responder::Proxy(_)) => Destination::Upstream,
+            Some(_) => Destination::None,
+        }
+    }
+
+    /// The name of the file that will be served, or else the last name in `path`.
+    fn served_name<'a>(
+        &self,
+        request: &Request<'_>,
+        target: Option<&Target>,
+        path: &'a [u8],
+    ) -> &'a [u8] {
+        let file = self.destination(target).site().and_then(|it| it.served_file(request.path()));
+        path::file_name(file.map_or(path, |it| it.path))
     }
 
     /// What follows `prefix` in `target`, still encoded. Another server may read dot segments and
@@ -123,7 +229,7 @@ impl Routes {
                 return Err(Status::BAD_REQUEST);
             }
         }
-        let decoded = &mut *self.scratch.borrow_mut();
+        let decoded = &mut self.scratch.borrow_mut().path;
         decoded.clear();
         decoded.extend(percent_encoding::percent_decode_str(rest));
         // Some servers take a backslash for a slash, or end a name at a semicolon.
@@ -135,17 +241,16 @@ impl Routes {
     }
 }
 
-impl Entry {
-    /// Lower is better: a longer path, and then an exact host, a wildcard, any host.
-    fn rank(&self) -> impl Ord {
-        (Reverse(self.prefix.len()), self.host.map_or(2, |host| u8::from(host.starts_with('*'))))
-    }
-
-    fn matches(&self, host: &str, path: &[u8]) -> bool {
-        let rest = path.strip_prefix(self.prefix.as_bytes());
-        rest.is_some_and(|rest| self.prefix.is_empty() || matches!(rest, [] | [b'/', ..]))
-            && self.host.is_none_or(|pattern| pinnace_tls::name_matches(pattern, host))
-    }
+/// Whether `name` fits one of the `patterns`, in any letter case.
+fn has_name(patterns: &List, name: &[u8]) -> bool {
+    patterns.iter().any(|pattern| match pattern.split_once('*') {
+        None => name.eq_ignore_ascii_case(pattern.as_bytes()),
+        Some((start, end)) => {
+            name.len() >= start.len() + end.len()
+                && name[..start.len()].eq_ignore_ascii_case(start.as_bytes())
+                && name[name.len() - end.len()..].eq_ignore_ascii_case(end.as_bytes())
+        }
+    })
 }
 
 #[cfg(test)]
@@ -153,6 +258,12 @@ mod tests {
     use alloc::string::ToString;
 
     use super::*;
+
+    #[test]
+    fn the_default_settings_give_the_default_limits() {
+        let (ours, theirs) = (limits(&Settings::default()), Limits::default());
+        assert_eq!(format!("{ours:?}"), format!("{theirs:?}"));
+    }
 
     #[test]
     fn only_a_target_that_plainly_starts_with_the_path_is_forwarded() {

@@ -26,7 +26,7 @@ impl Scratch {
         self.buffers.lease(|| alloc::vec![0; SCRATCH_LEN])
     }
 
-    /// An empty vector, in which to build the head of a request.
+    /// An empty vector, in which to build the head of a request or a compressed part.
     #[inline]
     pub fn head(&self) -> Lease<'_, Vec<u8>> {
         let mut head = self.heads.lease(Vec::new);

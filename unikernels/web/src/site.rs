@@ -1,23 +1,27 @@
 //! Serves the files of an archive.
 
-mod negotiate;
+mod listing;
+pub mod negotiate;
 pub mod path;
 mod ranges;
 
-use alloc::{format, string::String, vec::Vec};
+use alloc::{boxed::Box, format, string::String, vec::Vec};
 use core::cell::RefCell;
 
 use pinnace_abi::archive::{Archive, Encoding, File};
 use pinnace_http::{Error, Exchange, Handler, Request, Response, Sent, Status, Transport};
-use pinnace_settings::Settings;
+use pinnace_settings::{Files, Settings};
 
 use self::{negotiate::EntityTag, ranges::Ranges};
 
 /// A handler that serves static files.
 pub struct Site {
     archive: Archive<'static>,
+    options: Files<'static>,
     /// The folder being served, with a trailing slash unless it is the archive's top.
     root: String,
+    /// The only file, if the route's alias names one.
+    only: Option<File<'static>>,
     index: Vec<String>,
     not_found: Option<File<'static>>,
     /// The page for every missing file, for a single-page application.
@@ -29,55 +33,119 @@ pub struct Site {
 /// The result of looking up a path.
 enum Lookup {
     File(File<'static>),
-    /// A folder that was named without its trailing slash.
+    /// A folder that was named without its trailing slash, by its path from the root.
     Folder(&'static [u8]),
+    /// A folder with no index page, by its path in the archive.
+    Unindexed(&'static [u8]),
     Nothing(Status),
 }
 
 impl Site {
     /// A handler for the files in `archive`.
     pub fn new(archive: Archive<'static>, settings: &Settings) -> Self {
-        Self::with_root(archive, settings, "", None)
+        Self::for_route(archive, settings, Files::default())
     }
 
-    /// A handler for the files in the folder `root`, with a `fallback` page for missing ones.
-    pub(crate) fn with_root(
+    pub(crate) fn for_route(
         archive: Archive<'static>,
         settings: &Settings,
-        root: &str,
-        fallback: Option<&str>,
+        options: Files<'static>,
     ) -> Self {
-        let root = if root.is_empty() { String::new() } else { format!("{root}/") };
-        let file = |page: &str| {
-            let path = format!("{root}{}", page.trim_start_matches('/'));
-            archive.find(path.as_bytes()).filter(|file| !file.is_folder())
-        };
-        let not_found = file(settings.not_found.as_deref().unwrap_or("404.html"));
-        let (fallback, index) = (fallback.and_then(file), settings.index.clone());
-        Self { archive, root, index, not_found, fallback, scratch: RefCell::default() }
+        let root =
+            if options.root.is_empty() { String::new() } else { format!("{}/", options.root) };
+        let file = |path: &str| archive.find(path.as_bytes()).filter(|file| !file.is_folder());
+        let page = |page: &str| file(&format!("{root}{}", page.trim_start_matches('/')));
+        Self {
+            archive,
+            options,
+            only: file(options.root),
+            index: settings.index.clone(),
+            not_found: page(settings.not_found.as_deref().unwrap_or("404.html")),
+            fallback: options.fallback.and_then(page),
+            root,
+            scratch: RefCell::default(),
+        }
     }
 
-    fn find(&self, target: &str) -> Lookup {
-        match (self.look_up(target), self.fallback) {
-            (Lookup::Nothing(status), Some(page)) if status != Status::BAD_REQUEST => {
-                Lookup::File(page)
-            }
-            (found, _) => found,
+    /// The file that a request for `target` gets, if any.
+    pub(crate) fn served_file(&self, target: &str) -> Option<File<'static>> {
+        match self.look_up(target) {
+            Lookup::File(file) => Some(file),
+            Lookup::Folder(_) => None,
+            missing => self.fallback_for(&missing),
         }
+    }
+
+    /// Calls `visit` with each decoded path that leads to the file which `target` gets, or to its
+    /// uncompressed form. `path` is working memory.
+    pub(crate) fn visit_other_paths(
+        &self,
+        target: &str,
+        path: &mut Vec<u8>,
+        mut visit: impl FnMut(&[u8]),
+    ) {
+        let Some(file) = self.served_file(target).filter(|_| self.only.is_none()) else { return };
+        let prefix = self.options.prefix;
+        path.clear();
+        path.extend(prefix.bytes().chain((!prefix.is_empty()).then_some(b'/')));
+        path.extend_from_slice(&file.path[self.root.len()..]);
+        visit(path);
+        let plain = path.strip_suffix(b".gz").or(path.strip_suffix(b".br")).inspect(|it| visit(it));
+        let plain = plain.unwrap_or(path);
+        plain
+            .strip_suffix(b".html")
+            .filter(|_| self.options.clean_urls)
+            .into_iter()
+            .for_each(&mut visit);
+        let name = path::file_name(plain);
+        if self.index.iter().any(|it| it.as_bytes() == name) {
+            visit(&plain[..plain.len() - name.len()]);
+        }
+    }
+
+    /// What answers `target`. A fallback page is not the file that was asked for, so caches must not keep it.
+    #[inline]
+    fn find(&self, target: &str, exchange: &mut Exchange<'_, impl Transport>) -> Lookup {
+        let lookup = self.look_up(target);
+        self.fallback_for(&lookup)
+            .inspect(|_| exchange.forbid_caching())
+            .map_or(lookup, Lookup::File)
+    }
+
+    fn fallback_for(&self, lookup: &Lookup) -> Option<File<'static>> {
+        self.fallback.filter(|_| match lookup {
+            Lookup::Unindexed(_) => !self.options.listing,
+            other => matches!(other, Lookup::Nothing(Status::NOT_FOUND)),
+        })
     }
 
     fn look_up(&self, target: &str) -> Lookup {
         let path = &mut *self.scratch.borrow_mut();
         if path::resolve(target, path).is_none() {
             return Lookup::Nothing(Status::BAD_REQUEST);
-        } else if !self.root.is_empty() {
+        }
+        let prefix_len = self.options.prefix.len();
+        if let Some(file) = self.only {
+            let is_own_path = matches!(path.get(prefix_len..), Some([] | [b'/']));
+            return if is_own_path {
+                Lookup::File(file)
+            } else {
+                Lookup::Nothing(Status::NOT_FOUND)
+            };
+        } else if prefix_len > 0 && path.len() <= prefix_len {
+            return Lookup::Folder(&[]);
+        } else if prefix_len > 0 {
+            path.drain(..=prefix_len);
+        }
+        if !self.root.is_empty() {
             path.extend_from_slice(self.root.as_bytes());
             path.rotate_right(self.root.len());
         }
         if path.last().is_some_and(|&last| last != b'/') {
             return match self.archive.find(path) {
-                Some(file) if file.is_folder() => Lookup::Folder(&file.path[self.root.len()..]),
-                Some(file) => Lookup::File(file),
+                Some(file) if !file.is_folder() => Lookup::File(file),
+                _ if let Some(page) = self.find_page(path) => Lookup::File(page),
+                Some(folder) => Lookup::Folder(&folder.path[self.root.len()..]),
                 None => Lookup::Nothing(Status::NOT_FOUND),
             };
         }
@@ -89,11 +157,14 @@ impl Site {
                 return Lookup::File(file);
             }
         }
-        let exists = self
-            .archive
-            .find(&path[..folder.saturating_sub(1)])
-            .is_some_and(|file| file.is_folder());
-        Lookup::Nothing(if exists { Status::FORBIDDEN } else { Status::NOT_FOUND })
+        let folder = self.archive.find(&path[..folder.saturating_sub(1)]).filter(File::is_folder);
+        folder.map_or(Lookup::Nothing(Status::NOT_FOUND), |it| Lookup::Unindexed(it.path))
+    }
+
+    /// The page that a clean URL stands for.
+    fn find_page(&self, path: &mut Vec<u8>) -> Option<File<'static>> {
+        self.options.clean_urls.then(|| path.extend_from_slice(b".html"))?;
+        self.archive.find(path).filter(|file| !file.is_folder())
     }
 }
 
@@ -101,7 +172,7 @@ impl Handler for Site {
     async fn handle(
         &self,
         request: &Request<'_>,
-        exchange: Exchange<'_, impl Transport>,
+        mut exchange: Exchange<'_, impl Transport>,
     ) -> Result<Sent, Error> {
         if !matches!(request.method(), "GET" | "HEAD") {
             return exchange
@@ -110,18 +181,28 @@ impl Handler for Site {
                 .send_reason()
                 .await;
         }
-        match (self.find(request.path()), &self.not_found) {
+        match (self.find(request.path(), &mut exchange), &self.not_found) {
             (Lookup::File(file), _) => send_file(&file, request, exchange).await,
             (Lookup::Folder(folder), _) => {
                 // Made from the archive's path, so that `//host` cannot redirect to another host.
-                let location = path::FolderUrl { folder, query: request.query() };
+                let location =
+                    path::FolderUrl { prefix: self.options.prefix, folder, query: request.query() };
                 exchange
                     .respond(Status::MOVED_PERMANENTLY)
                     .header_display("Location", location)
                     .send_reason()
                     .await
             }
-            (Lookup::Nothing(Status::NOT_FOUND), Some(page)) => {
+            (Lookup::Unindexed(folder), _) if self.options.listing => {
+                let inside = folder.get(self.root.len()..).unwrap_or_default();
+                let url =
+                    path::FolderUrl { prefix: self.options.prefix, folder: inside, query: None };
+                Box::pin(listing::send(self.archive, folder, url, exchange)).await
+            }
+            (Lookup::Unindexed(_), _) => exchange.respond(Status::FORBIDDEN).send_reason().await,
+            (Lookup::Nothing(Status::NOT_FOUND), Some(page))
+                if !exchange.has_error_page(Status::NOT_FOUND) =>
+            {
                 let (encoding, bytes) = negotiate::encoding(request, page);
                 add_content_headers(
                     add_vary(exchange.respond(Status::NOT_FOUND), page),

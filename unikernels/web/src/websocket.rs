@@ -1,4 +1,4 @@
-//! Forwards a WebSocket's bytes in both directions, without parsing them. Each side is read only as
+//! Forwards the bytes of a WebSocket, or of another upgrade, in both directions, without parsing them. Each side is read only as
 //! far as the other has room.
 
 use core::{
@@ -8,11 +8,12 @@ use core::{
 };
 
 use pinnace_http::{Error, Transport};
-use pinnace_runtime::net::{CloseMode, TcpStream};
+use pinnace_runtime::net::CloseMode;
 
 use crate::{
     connection::Connection,
     error::disconnected,
+    proxy::UpstreamStream,
     scratch::{SCRATCH_LEN, Scratch},
 };
 
@@ -32,7 +33,7 @@ enum Step {
 /// fails if bytes wait and nothing moves for `timeout`.
 pub async fn forward<const TLS: bool>(
     client: &mut Connection<TLS>,
-    upstream: &mut TcpStream,
+    upstream: &mut UpstreamStream,
     scratch: &Scratch,
     timeout: Duration,
 ) -> Result<bool, Error> {
@@ -57,13 +58,13 @@ pub async fn forward<const TLS: bool>(
         }
     })
     .await;
-    outcome.inspect_err(|_| upstream.set_close_mode(CloseMode::Reset))
+    outcome.inspect_err(|_| upstream.tcp.set_close_mode(CloseMode::Reset))
 }
 
 fn to_upstream<const TLS: bool>(
     context: &mut Context<'_>,
     client: &mut Connection<TLS>,
-    upstream: &mut TcpStream,
+    upstream: &mut UpstreamStream,
     buffer: &mut [u8],
 ) -> Result<Step, Error> {
     let len = match client.poll_unread(context)? {
@@ -82,7 +83,7 @@ fn to_upstream<const TLS: bool>(
 
 fn to_client<const TLS: bool>(
     context: &mut Context<'_>,
-    upstream: &mut TcpStream,
+    upstream: &mut UpstreamStream,
     client: &mut Connection<TLS>,
     buffer: &mut [u8],
 ) -> Result<Step, Error> {

@@ -8,13 +8,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::{config, http, route};
 
+macro_rules! or_default {
+    () => {
+        Default::default()
+    };
+    ($value:expr) => {
+        $value
+    };
+}
+
 /// Defines the encoded form of a table, and the conversions from and to the schema's struct. A key
 /// that is a table, or several, names the function that converts it. The keys of later versions
-/// follow `later`, with their defaults.
+/// follow `later`, each with its default if that is not its type's.
 ///
 /// A key that is added to the schema stops this from compiling, so it cannot be left out by mistake.
 macro_rules! table {
-    ($name:ident for $schema:path { $($key:ident: $kind:ty $(as $convert:path)?,)+ } $(later { $($new:ident: $default:expr,)+ })?) => {
+    ($name:ident for $schema:path { $($key:ident: $kind:ty $(as $convert:path)?,)+ } $(later { $($new:ident $(: $default:expr)?,)+ })?) => {
         #[derive(Serialize, Deserialize)]
         pub struct $name { $($key: $kind,)+ }
 
@@ -26,7 +35,7 @@ macro_rules! table {
 
         impl From<$name> for $schema {
             fn from(table: $name) -> Self {
-                Self { $($key: $($convert)?(table.$key),)+ $($($new: $default,)+)? }
+                Self { $($key: $($convert)?(table.$key),)+ $($($new: or_default!($($default)?),)+)? }
             }
         }
     };
@@ -46,6 +55,9 @@ table!(Config for config::Config {
     metrics: Option<Metrics> as optional,
     routes: Vec<Route> as each,
     baked_keys: Vec<u8>,
+} later {
+    users,
+    roots,
 });
 
 table!(Http for http::Settings {
@@ -61,7 +73,11 @@ table!(Http for http::Settings {
     health: Option<String>,
     access_log: Option<http::LogFormat>,
 } later {
-    h2c: false,
+    h2c,
+    trusted_proxies,
+    proxy_protocol,
+    error_pages,
+    rounding,
 });
 
 table!(Https for config::Https {
@@ -70,8 +86,8 @@ table!(Https for config::Https {
     certificate: Vec<Certificate> as each,
 } later {
     http2: true,
-    domains: Vec::new(),
-    acme: Default::default(),
+    domains,
+    acme,
 });
 
 table!(Certificate for config::Certificate {
@@ -91,7 +107,29 @@ table!(Route for route::Route {
     fallback: Option<String>,
     redirect: Option<String>,
     status: Option<u16>,
-    proxy: Option<String>,
-    timeout: Option<NonZeroU32>,
+    proxy: Option<String> as optional,
+    timeout: Option<NonZeroU32> as optional,
     headers: BTreeMap<String, String>,
+} later {
+    exact,
+    files,
+    alias,
+    clean_urls,
+    listing,
+    error_pages,
+    allow,
+    auth,
+    rate,
+    burst,
+    max_body,
+    body_timeout,
+    send_timeout,
+    health_check,
+    health_interval,
+    upstream_ca,
+    request_headers,
+    compress,
+    upgrades,
+    rewrite_cookie_paths,
+    ignore_half_close,
 });

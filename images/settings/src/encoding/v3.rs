@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{acme::Acme, config::Config};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Section {
     domains: Vec<String>,
     directory: String,
@@ -26,7 +26,7 @@ impl Section {
 
     pub fn apply(self, config: &mut Config) {
         let Self { domains, directory, email, roots, eab_key_id, eab_key } = self;
-        if let Some(https) = &mut config.https {
+        if let Some(https) = config.https.as_mut().filter(|_| !domains.is_empty()) {
             https.domains = domains;
             https.acme = Acme { directory, email, ca: None, roots, eab_key_id, eab_key };
         }

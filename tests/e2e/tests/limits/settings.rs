@@ -40,14 +40,20 @@ fn each_number_is_accepted_at_both_ends_of_its_range_and_refused_past_them() {
 }
 
 #[test]
-fn a_file_of_64_kib_may_be_full_of_routes() {
+fn a_file_of_2_mib_may_be_full_of_routes() {
     let bed = Testbed::new();
-    let routes = String::from_iter((0..2560).map(|it| format!("{{path='/{it}',status=410}},")));
-    let file = |len| padded(&format!("route=[{routes}]#~"), len);
-    assert!(routes.len() > 65_000);
-    assert_limit(&bed, &file(64 << 10), &file((64 << 10) + 1), "at most 64 KiB");
-    let _server = serve(&bed, &file(64 << 10), "");
-    assert_eq!(bed.curl(&format!("{GUEST}/2559")).status, 410);
+    let route = |it| {
+        let headers = format!("headers = {{ A = '{}' }}", "a".repeat(400));
+        format!(
+            "[[route]]\nhosts = ['{it}.example.com']\npath = '/{it}'\nproxy = 'http://10.0.0.1:3000/'\n{headers}\n"
+        )
+    };
+    let routes = String::from_iter((0..4096).map(route));
+    let file = |len| padded(&format!("{routes}#~"), len);
+    assert!(routes.len() > 2_000_000);
+    assert_limit(&bed, &file(2 << 20), &file((2 << 20) + 1), "at most 2 MiB");
+    let _server = serve(&bed, &file(2 << 20), "");
+    assert_eq!(bed.curl(&format!("-H Host:4095.example.com {GUEST}/4095/")).status, 502);
 }
 
 #[test]

@@ -4,11 +4,15 @@
 
 #![cfg(test)]
 
+mod files;
 mod local;
 mod logs;
 mod monitoring;
+mod nginx;
 mod proxy;
 mod routing;
+mod settings;
+mod upstreams;
 mod websocket;
 
 use pinnace_e2e::{Process, TAP_FLAGS, Testbed};

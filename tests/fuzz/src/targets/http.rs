@@ -123,6 +123,8 @@ impl Handler for Proxy {
             default_host: "a",
             client: None,
             is_secure: false,
+            upgrade: None,
+            replacements: &[],
         };
         client::write_request_head(&head, &mut forwarded);
         while let len @ 1.. = exchange.read(&mut piece).await? {
@@ -202,7 +204,10 @@ impl Handler for UpstreamResponse<'_> {
     ) -> Result<Sent, Error> {
         let (body, _) = body_of(self.0).ok_or(Status::BAD_GATEWAY)?;
         let response = client::parse_response(self.0, false, |reply| {
-            Some(reply.copy_headers(exchange.respond(reply.status()?)))
+            let headers = forward::response_headers(reply.headers(), false);
+            Some(headers.fold(exchange.respond(reply.status()?), |it, (name, value)| {
+                it.header(name, value)
+            }))
         });
         response.ok().flatten().flatten().ok_or(Status::BAD_GATEWAY)?.send(&body).await
     }

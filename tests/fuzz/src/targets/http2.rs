@@ -332,6 +332,8 @@ impl Handler for UpstreamFrames<'_> {
             default_host: "a",
             client: None,
             is_secure: false,
+            upgrade: None,
+            replacements: &[],
         };
         client.begin_request(&forwarded, &mut Vec::new());
         for piece in self.0.chunks(self.1) {
@@ -348,13 +350,15 @@ impl Handler for UpstreamFrames<'_> {
                     Some(Event::Trailers(all)) => {
                         trailers = forward::response_trailers(all.as_headers())
                     }
-                    None => {}
+                    Some(Event::EarlyHints(_)) | None => {}
                 }
             }
         }
         let head = head.filter(|_| client.has_ended()).ok_or(Status::BAD_GATEWAY)?;
-        let mut sender =
-            head.copy_headers(exchange.respond(head.status)).stream(head.body_len()).await?;
+        let headers = pinnace_http::forward::response_headers(head.headers(), false);
+        let response =
+            headers.fold(exchange.respond(head.status), |it, (name, value)| it.header(name, value));
+        let mut sender = response.stream(head.body_len()).await?;
         sender.write(&body).await.unwrap();
         self.2.set(Some(body).filter(|_| !matches!(head.status.code(), 204 | 304)));
         sender.finish_with_trailers(trailers.as_headers()).await

@@ -30,8 +30,12 @@ impl<'a, T: Transport> Response<'a, T> {
     pub(super) fn new(exchange: Exchange<'a, T>, status: Status) -> Self {
         let stream = exchange.adapter.as_request_stream();
         stream.begin_head(status);
-        if !exchange.state.presets.is_empty() {
-            add_presets(stream, exchange.state.presets.as_headers());
+        let presets = &mut exchange.state.presets;
+        if !presets.headers.is_empty() {
+            if status.code() >= 400 {
+                presets.forbid_caching();
+            }
+            add_headers(stream, presets.headers.as_headers());
         }
         Self { exchange, status, has_bad_header: false }
     }
@@ -47,6 +51,17 @@ impl<'a, T: Transport> Response<'a, T> {
             self.has_bad_header |= !is_settable(name, value) || head.len() > MAX_RESPONSE_HEAD;
             stream.end_header();
         }
+        self
+    }
+
+    /// Adds a valid header, even if one of its name has been preset.
+    #[doc(hidden)]
+    pub fn append_header(mut self, name: &'static str, value: &'static str) -> Self {
+        let stream = self.exchange.stream();
+        let head = stream.begin_header(name.as_bytes());
+        head.extend_from_slice(value.as_bytes());
+        self.has_bad_header |= head.len() > MAX_RESPONSE_HEAD;
+        stream.end_header();
         self
     }
 
@@ -75,8 +90,10 @@ impl<'a, T: Transport> Response<'a, T> {
         self.send_whole(Data::Static(body))
     }
 
-    /// Sends the response with its status as a line of plain text.
+    /// Sends the response with its status as a line of plain text, or with the page that
+    /// `error_pages` has for it.
     pub async fn send_reason(self) -> Result<Sent, Error> {
+        let page = self.exchange.state.presets.error_page(self.status);
         let (mut line, mut len) = ([0; 40], 0);
         for part in
             [itoa::Buffer::new().format(self.status.code()), " ", self.status.reason(), "\n"]
@@ -84,7 +101,11 @@ impl<'a, T: Transport> Response<'a, T> {
             line[len..len + part.len()].copy_from_slice(part.as_bytes());
             len += part.len();
         }
-        self.header("Content-Type", "text/plain").send(&line[..len]).await
+        let (media_type, body) = match page {
+            Some(page) => (page.media_type, Data::Static(page.body)),
+            None => (&b"text/plain"[..], Data::Borrowed(&line[..len])),
+        };
+        self.header("Content-Type", media_type).send_whole(body).await
     }
 
     /// Sends the head, for a body that follows in parts: `len` bytes in all, or any number.
@@ -121,7 +142,7 @@ impl<'a, T: Transport> Response<'a, T> {
         self.exchange.stream().send_head().await?;
         // TLS takes a body only as the client does. It is sent in parts, so that a download which is
         // cut short is logged with what was sent of it.
-        let part_len = if self.exchange.is_secure() { SECURE_PART_LEN } else { usize::MAX };
+        let part_len = if self.exchange.adapter.is_secure() { SECURE_PART_LEN } else { usize::MAX };
         while has_body && !body.bytes().is_empty() {
             let part;
             (part, body) = body.split_at(part_len);
@@ -149,13 +170,13 @@ impl<'a, T: Transport> Response<'a, T> {
     /// Whether a preset header overrides headers of this name.
     #[inline(always)]
     fn is_preset(&self, name: &str) -> bool {
-        let presets = &self.exchange.state.presets;
+        let presets = &self.exchange.state.presets.headers;
         !presets.is_empty() && presets.contains(name)
     }
 }
 
-fn add_presets(stream: &mut impl RequestStream, presets: Headers<'_>) {
-    for (name, value) in presets.iter() {
+pub fn add_headers(stream: &mut impl RequestStream, headers: Headers<'_>) {
+    for (name, value) in headers.iter() {
         stream.begin_header(name).extend_from_slice(value);
         stream.end_header();
     }

@@ -7,13 +7,12 @@ use core::mem::MaybeUninit;
 pub use super::chunked::{chunk_size_line, parse_trailers, write_last_chunk};
 use super::{decoder::BodyDecoder, head::ControlHeaders};
 use crate::{
-    exchange::Response,
     forward::{self, BadResponse, ForwardedRequest, HOP_BY_HOP},
+    headers::parse_length,
     limits::{MAX_HEAD, MAX_HEADERS},
     request::Request,
     status::Status,
     text::append,
-    transport::Transport,
 };
 
 /// The longest head of an upstream's response.
@@ -63,9 +62,9 @@ pub fn write_request_head(forwarded: &ForwardedRequest<'_>, out: &mut Vec<u8>) {
         Some(len) => add(b"Content-Length", itoa::Buffer::new().format(len).as_bytes()),
         None => add(b"Transfer-Encoding", b"chunked"),
     }
-    if forward::wants_websocket(request) {
+    if let Some(protocol) = forwarded.upgrade {
         add(b"Connection", b"upgrade");
-        add(b"Upgrade", b"websocket");
+        add(b"Upgrade", protocol);
     } else if must_close_after(request) {
         add(b"Connection", b"close");
     }
@@ -98,7 +97,12 @@ pub fn parse_response<T>(
     let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
     let mut head = httparse::Response::new(&mut []);
     let input = &input[..input.len().min(MAX_UPSTREAM_HEAD)];
-    let parser = httparse::ParserConfig::default();
+    let mut parser = httparse::ParserConfig::default();
+    parser
+        .allow_multiple_spaces_in_response_status_delimiters(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .ignore_invalid_headers_in_responses(true);
     let len = match parser.parse_response_with_uninit_headers(&mut head, input, &mut slots) {
         Ok(httparse::Status::Complete(len)) => len,
         Ok(httparse::Status::Partial) if input.len() < MAX_UPSTREAM_HEAD => return Ok(None),
@@ -109,20 +113,34 @@ pub fn parse_response<T>(
     };
     let (code, is_http_10) = (head.code.ok_or(BadResponse::Malformed)?, head.version == Some(0));
     let (headers, mut control) = (&*head.headers, ControlHeaders::default());
-    for header in headers {
-        if HOP_BY_HOP.iter().any(|name| header.name.eq_ignore_ascii_case(name)) {
-            control.record(header.name, header.value).map_err(|_| BadResponse::Framing)?;
+    for httparse::Header { name, value } in headers {
+        let is = |known: &str| name.eq_ignore_ascii_case(known);
+        let is_redundant = || {
+            is("content-length")
+                && control.content_length.is_some_and(|it| parse_length(value) == Ok(it))
+                || is("transfer-encoding")
+                    && value.eq_ignore_ascii_case(if control.has_transfer_encoding {
+                        b"chunked"
+                    } else {
+                        b"identity"
+                    })
+        };
+        if HOP_BY_HOP.into_iter().any(is) && !is_redundant() {
+            control.record(name, value).map_err(|_| BadResponse::Framing)?;
         }
     }
-    let body_len = control.body_len(is_http_10, u64::MAX).map_err(|_| BadResponse::Framing)?;
+    // Chunks override a length (RFC 9112, 6.3), and the connection is not trusted with another request.
+    let is_sloppy =
+        control.has_transfer_encoding && (control.content_length.take().is_some() || is_http_10);
+    let body_len = control.body_len(false, u64::MAX).map_err(|_| BadResponse::Framing)?;
     let content_length = control.content_length;
     let decoder = if is_head_request || matches!(code, ..200 | 204 | 304) {
         Some(BodyDecoder::EMPTY)
     } else {
         (content_length.is_some() || control.has_transfer_encoding)
-            .then(|| BodyDecoder::new(body_len, u64::MAX))
+            .then(|| BodyDecoder::lenient(body_len))
     };
-    let keep_alive = control.keeps_alive(is_http_10) && decoder.is_some();
+    let keep_alive = control.keeps_alive(is_http_10) && decoder.is_some() && !is_sloppy;
     let body = ResponseDecoder(decoder);
     Ok(Some(inspect(&ResponseHead { len, code, content_length, keep_alive, body, headers })))
 }
@@ -130,18 +148,12 @@ pub fn parse_response<T>(
 impl ResponseHead<'_> {
     /// The status, unless the response is an interim one or its code is out of range.
     pub fn status(&self) -> Option<Status> {
-        Status::new(self.code)
+        Status::of_upstream(self.code)
     }
 
     /// Each header's name and value, as they came.
-    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> + Clone {
         self.headers.iter().map(|header| (header.name, header.value))
-    }
-
-    /// Adds to `response` the headers that are meant for the client.
-    pub fn copy_headers<'a, T: Transport>(&self, response: Response<'a, T>) -> Response<'a, T> {
-        let headers = self.headers.iter().map(|header| (header.name, header.value));
-        forward::copy_response_headers(headers, self.code == 101, response)
     }
 }
 

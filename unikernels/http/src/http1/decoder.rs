@@ -30,6 +30,8 @@ enum State {
 pub struct BodyDecoder {
     state: State,
     chunked: bool,
+    /// Whether a line may end in a bare line feed or in blanks, as an upstream's may.
+    is_lenient: bool,
     /// How many more bytes of chunk data are allowed.
     allowance: u64,
     /// The bytes that count against [`MAX_OVERHEAD`].
@@ -38,7 +40,8 @@ pub struct BodyDecoder {
 
 impl BodyDecoder {
     /// The decoder for a message with no body.
-    pub const EMPTY: Self = Self { state: State::Done, chunked: false, allowance: 0, overhead: 0 };
+    pub const EMPTY: Self =
+        Self { state: State::Done, chunked: false, is_lenient: false, allowance: 0, overhead: 0 };
 
     /// A decoder for a body of `len` bytes, or with `None` for a chunked one of at most `max_len`.
     #[inline]
@@ -47,9 +50,19 @@ impl BodyDecoder {
             Some(0) => Self::EMPTY,
             Some(len) => Self { state: State::Data(len), ..Self::EMPTY },
             None => {
-                Self { state: State::SizeStart, chunked: true, allowance: max_len, overhead: 0 }
+                Self { state: State::SizeStart, chunked: true, allowance: max_len, ..Self::EMPTY }
             }
         }
+    }
+
+    /// The decoder for an upstream's body, which is framed anew and so may be sloppy.
+    pub fn lenient(len: Option<u64>) -> Self {
+        Self { is_lenient: true, ..Self::new(len, u64::MAX) }
+    }
+
+    /// Changes the limit on a chunked body, of which nothing has been decoded.
+    pub fn set_max_len(&mut self, max_len: u64) {
+        self.allowance = max_len;
     }
 
     #[inline]
@@ -94,8 +107,14 @@ impl BodyDecoder {
                     };
                     return Ok((framing, len));
                 }
-                _ => self.state = self.step(byte)?,
+                State::SizeLf(_) | State::DataLf | State::TrailerLf | State::EndLf => {}
+                _ if self.is_lenient && byte == b'\n' => {
+                    self.state = self.step(b'\r')?;
+                    trailers.extend((self.state == State::TrailerLf).then_some(b'\n'));
+                }
+                _ => {}
             }
+            self.state = self.step(byte)?;
             match self.state {
                 State::Trailer => trailers.push(byte),
                 State::TrailerLf => trailers.push(b'\n'),
@@ -116,6 +135,7 @@ impl BodyDecoder {
             (State::Size(size) | State::Blank(size), b' ' | b'\t', _) => State::Blank(size),
             (State::Size(size) | State::Blank(size), b';', _) => State::Extension(size),
             (State::Size(size) | State::Extension(size), b'\r', _) => State::SizeLf(size),
+            (State::Blank(size), b'\r', _) if self.is_lenient => State::SizeLf(size),
             (State::Extension(size), ..) if is_text => State::Extension(size),
             (State::SizeLf(0), b'\n', _) | (State::TrailerLf, b'\n', _) => State::TrailerStart,
             (State::SizeLf(size), b'\n', _) => {

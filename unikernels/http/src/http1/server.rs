@@ -19,6 +19,7 @@ use crate::{
     limits::{Limits, MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE},
     server_headers::ServerHeaders,
     status::Status,
+    text::escape_invalid,
     transport::Transport,
 };
 
@@ -147,7 +148,8 @@ impl Server {
     ) -> Http1Stream<'a, T> {
         Http1Stream {
             transport,
-            limits: &self.limits,
+            body_timeout: self.limits.body_timeout,
+            send_timeout: self.limits.send_timeout,
             server_headers: &self.server_headers,
             input: &mut [],
             unread: 0..0,
@@ -180,7 +182,10 @@ impl Server {
                 return Ok(None);
             }
             let head = if worth_parsing && !Range::is_empty(unread) {
-                head::parse(&input[unread.clone()], headers, self.limits.max_body)?
+                match head::parse(&input[unread.clone()], headers, self.limits.max_body) {
+                    Err(Status::BAD_REQUEST) if escape_target(input, unread) => continue,
+                    parsed => parsed?,
+                }
             } else {
                 None
             };
@@ -213,10 +218,24 @@ impl Server {
     }
 }
 
+/// Percent-encodes the bytes of a request line that are not UTF-8. Returns whether it had any.
+#[cold]
+fn escape_target(input: &mut Vec<u8>, unread: &mut Range<usize>) -> bool {
+    let mut words = input[unread.clone()].splitn(3, |byte| b" \n".contains(byte));
+    let (Some(method), Some(target), Some(_)) = (words.next(), words.next(), words.next()) else {
+        return false;
+    };
+    let Some(escaped) = escape_invalid(target) else { return false };
+    let (start, len) = (unread.start + method.len() + 1, target.len());
+    unread.end += escaped.len() - len;
+    *input = [&input[..start], &escaped, &input[start + len..]].concat();
+    true
+}
+
 /// Doubles an input buffer, or refuses the request if memory is short.
 #[cold]
 fn grow(input: &mut Vec<u8>, transport: &mut impl Transport) -> Result<(), Status> {
-    let len = (2 * input.len()).min(MAX_INPUT_LEN);
+    let len = (2 * input.len()).min(MAX_INPUT_LEN).max(input.len());
     if !transport.may_grow_buffer(len) || input.try_reserve_exact(len - input.len()).is_err() {
         return Err(Status::SERVICE_UNAVAILABLE);
     }

@@ -8,6 +8,7 @@ use core::{
     net::SocketAddr,
     ops::Range,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use super::{
@@ -33,7 +34,8 @@ const KEPT_OUTPUT_LEN: usize = 2 << 10;
 
 pub struct Http1Stream<'a, T> {
     pub transport: &'a mut T,
-    pub limits: &'a Limits,
+    pub body_timeout: Duration,
+    pub send_timeout: Duration,
     pub server_headers: &'a ServerHeaders,
     /// The part of the input buffer after the request's head.
     pub input: &'a mut [u8],
@@ -59,7 +61,7 @@ impl<T: Transport> Http1Stream<'_, T> {
     /// Skips what the handler left of the request's body. Nobody wants it, so it gets one timeout
     /// in all, and the connection counts as idle. False if the end was not reached.
     pub async fn discard_body(&mut self) -> Result<bool, Error> {
-        self.transport.set_timeout(self.limits.body_timeout);
+        self.transport.set_timeout(self.body_timeout);
         self.transport.set_idle(true);
         while !self.body.is_done() {
             if self.unread.is_empty() && self.transport.readable().await? {
@@ -108,7 +110,7 @@ impl<T: Transport> Http1Stream<'_, T> {
 
     fn start_body_timeout(&mut self) {
         if !mem::replace(&mut self.is_reading, true) {
-            self.transport.set_timeout(self.limits.body_timeout);
+            self.transport.set_timeout(self.body_timeout);
         }
     }
 }
@@ -129,6 +131,25 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         } else {
             self.transport.poll_connection_reset(context)
         }
+    }
+
+    fn poll_reset(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.transport.poll_connection_reset(context)
+    }
+
+    fn set_limits(&mut self, limits: &Limits) {
+        (self.body_timeout, self.send_timeout) = (limits.body_timeout, limits.send_timeout);
+        self.body.set_max_len(limits.max_body);
+        self.transport.set_delivery_timeout(limits.send_timeout);
+    }
+
+    async fn send_interim(&mut self) -> Result<(), Error> {
+        if self.is_http_10 || self.continue_written.is_some_and(|len| len > 0) {
+            return Ok(());
+        }
+        self.output.extend_from_slice(b"\r\n");
+        self.send_head().await?;
+        self.flush().await
     }
 
     async fn send_continue(&mut self) -> Result<(), Error> {
@@ -221,7 +242,7 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
 
     #[inline]
     async fn send_head(&mut self) -> Result<(), Error> {
-        write_all(self.transport, self.limits, self.output).await?;
+        write_all(self.transport, self.send_timeout, self.output).await?;
         self.output.clear();
         if self.is_chunked {
             self.output.shrink_to(KEPT_OUTPUT_LEN);
@@ -234,7 +255,7 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
             self.output.shrink_to(KEPT_OUTPUT_LEN);
         }
         self.is_reading = false;
-        self.transport.set_timeout(self.limits.send_timeout);
+        self.transport.set_timeout(self.send_timeout);
         let overhead = self.output.len() + MAX_FRAMING_LEN;
         let room = self.transport.reserve_send_buffer(wanted + overhead).await?;
         Ok(room.saturating_sub(overhead).min(wanted))
@@ -248,19 +269,19 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
             // With no limit, this cannot fail.
             let mut line = VecWriter { buffer: self.output, max_len: usize::MAX };
             let _ = write!(line, "{:x}\r\n", data.bytes().len());
-            write_all(self.transport, self.limits, self.output).await?;
+            write_all(self.transport, self.send_timeout, self.output).await?;
             self.output.clear();
         }
         let mut written = 0;
         while written < data.bytes().len() {
-            self.transport.set_timeout(self.limits.send_timeout);
+            self.transport.set_timeout(self.send_timeout);
             written += match data {
                 Data::Borrowed(bytes) => self.transport.write(&bytes[written..]).await?,
                 Data::Static(bytes) => self.transport.write_static(&bytes[written..]).await?,
             };
         }
         if is_chunk {
-            write_all(self.transport, self.limits, b"\r\n").await?;
+            write_all(self.transport, self.send_timeout, b"\r\n").await?;
         }
         Ok(())
     }
@@ -269,7 +290,7 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
         if self.is_chunked {
             write_last_chunk(trailers.iter(), self.output);
         }
-        write_all(self.transport, self.limits, self.output)
+        write_all(self.transport, self.send_timeout, self.output)
     }
 
     #[inline]
@@ -282,7 +303,7 @@ impl<T: Transport> RequestStream for Http1Stream<'_, T> {
     async fn upgrade(&mut self) -> Result<&[u8], Error> {
         self.keep_alive = false;
         for bytes in [&self.output[..], b"Connection: upgrade\r\n\r\n"] {
-            write_all(self.transport, self.limits, bytes).await?;
+            write_all(self.transport, self.send_timeout, bytes).await?;
         }
         self.transport.flush().await?;
         Ok(&self.input[self.unread.clone()])
@@ -301,11 +322,11 @@ fn write_status_line(output: &mut Vec<u8>, status: Status) {
 /// Writes all of `bytes`. The send timeout restarts whenever the client accepts some.
 async fn write_all(
     transport: &mut impl Transport,
-    limits: &Limits,
+    timeout: Duration,
     mut bytes: &[u8],
 ) -> Result<(), Error> {
     while !bytes.is_empty() {
-        transport.set_timeout(limits.send_timeout);
+        transport.set_timeout(timeout);
         bytes = &bytes[transport.write(bytes).await?..];
     }
     Ok(())

@@ -19,11 +19,9 @@ use super::{
     reader::FrameReader,
 };
 use crate::{
-    exchange::Response,
-    forward::{self, BadResponse, ForwardedRequest},
+    forward::{BadResponse, ForwardedRequest},
     headers::{HeaderList, Headers},
     status::Status,
-    transport::Transport,
 };
 
 /// The length of the header that comes before each part of a request's body.
@@ -61,6 +59,8 @@ enum Stage {
 
 /// A part of the upstream's response.
 pub enum Event {
+    /// A 103, which the final head is still to follow.
+    EarlyHints(Box<ResponseHead>),
     /// The head of the final response.
     Head(Box<ResponseHead>),
     /// This many of the last bytes that were consumed are body.
@@ -102,13 +102,11 @@ impl ResponseHead {
         self.head.len()
     }
 
-    /// Adds to `response` the headers that are meant for the client.
-    pub fn copy_headers<'a, T: Transport>(&self, response: Response<'a, T>) -> Response<'a, T> {
+    /// Each header's name and value, as they came.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> + Clone {
         // Each name has been checked to be a token.
         let headers = self.head.headers.as_headers().iter();
-        let headers =
-            headers.map(|(name, value)| (str::from_utf8(name).unwrap_or_default(), value));
-        forward::copy_response_headers(headers, false, response)
+        headers.map(|(name, value)| (str::from_utf8(name).unwrap_or_default(), value))
     }
 }
 
@@ -281,11 +279,13 @@ impl State {
             Stage::Ended => return Err(ErrorCode::STREAM_CLOSED),
         }
         let code = head.check_response().map_err(malformed)?;
-        // An interim response is for this hop alone.
+        // Any other interim response is for this hop alone.
         if matches!(code, 100 | 102..200) && !frame.ends_stream {
-            return Ok(None);
+            let hints =
+                || Event::EarlyHints(Box::new(ResponseHead { status: Status::EARLY_HINTS, head }));
+            return Ok((code == 103).then(hints));
         }
-        let status = Status::new(code).ok_or(ErrorCode::PROTOCOL_ERROR)?;
+        let status = Status::of_upstream(code).ok_or(ErrorCode::PROTOCOL_ERROR)?;
         let has_body = status.allows_body() && !self.is_head_request;
         self.advance(head.content_length.filter(|_| has_body), frame.ends_stream)?;
         Ok(Some(Event::Head(Box::new(ResponseHead { status, head }))))

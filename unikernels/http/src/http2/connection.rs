@@ -63,14 +63,30 @@ impl<'a, S: Socket> Connection<'a, S> {
         if len > 0 || buffer.is_empty() || stream.inbound.has_ended {
             return Poll::Ready(Ok(len));
         }
+        let body_timeout = stream.limits.as_deref().unwrap_or(self.limits).body_timeout;
         let timeout = match stream.response {
-            Progress::NotBegun => self.limits.body_timeout,
-            _ => self.limits.body_timeout.max(CONVERSATION_TIMEOUT),
+            Progress::NotBegun => body_timeout,
+            _ => body_timeout.max(CONVERSATION_TIMEOUT),
         };
         if stream.read_timer.has_expired(self.socket.now(), timeout) {
             return Poll::Ready(Err(Status::REQUEST_TIMEOUT.into()));
         }
         stream.wait(context)
+    }
+
+    /// Gives a stream limits of its own.
+    pub fn set_limits(&mut self, id: u32, limits: &Limits) {
+        let Some(index) = self.session.find(id) else { return };
+        let (stream, shared) = (&mut self.session.streams[index], self.limits);
+        stream.inbound.lower_max_len(shared.max_body.saturating_sub(limits.max_body));
+        if (limits.body_timeout, limits.send_timeout) != (shared.body_timeout, shared.send_timeout)
+        {
+            stream.limits = Some((*limits).into());
+        }
+        // The other streams share the socket, so its timeout is never shortened.
+        if limits.send_timeout > shared.send_timeout {
+            self.socket.set_delivery_timeout(limits.send_timeout);
+        }
     }
 
     fn open_window(&mut self, index: usize) {
@@ -127,7 +143,8 @@ impl<'a, S: Socket> Connection<'a, S> {
         let stream = &mut self.session.streams[index];
         let wanted = wanted.min(stream.send_window.available());
         if wanted == 0 {
-            if stream.write_timer.has_expired(self.socket.now(), self.limits.send_timeout) {
+            let timeout = stream.limits.as_deref().unwrap_or(self.limits).send_timeout;
+            if stream.write_timer.has_expired(self.socket.now(), timeout) {
                 return Poll::Ready(Err(Error::TimedOut));
             }
             return stream.wait(context);

@@ -15,6 +15,7 @@ use crate::{
     limits::{MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE},
     request::{Request, Version},
     status::Status,
+    text::escape_invalid,
 };
 
 const PSEUDO_NAMES: [&[u8]; 5] = [b":method", b":scheme", b":authority", b":path", b":status"];
@@ -105,7 +106,8 @@ impl Head {
         if name.first() == Some(&b':') {
             let index = PSEUDO_NAMES.iter().position(|&it| it == name).ok_or(Refusal::Malformed)?;
             let start = self.pseudo_bytes.len();
-            self.pseudo_bytes.extend_from_slice(value);
+            let escaped = (!value.is_ascii() && name == b":path").then(|| escape_invalid(value));
+            self.pseudo_bytes.extend_from_slice(escaped.flatten().as_deref().unwrap_or(value));
             let earlier = self.pseudo[index].replace(start..self.pseudo_bytes.len());
             return require(earlier.is_none() && !self.has_ordinary_header);
         }
@@ -221,7 +223,6 @@ pub fn is_connection_specific(name: &[u8]) -> bool {
 fn is_path(method: &[u8], path: &[u8]) -> bool {
     (path.starts_with(b"/") || path == b"*" && method == b"OPTIONS")
         && !path.iter().any(|byte| matches!(byte, b' ' | b'\t' | b'#'))
-        && (path.is_ascii() || str::from_utf8(path).is_ok())
 }
 
 #[inline]

@@ -39,6 +39,15 @@ impl Inbound {
         }
     }
 
+    /// Lowers the limit on a body of unknown length by so many bytes.
+    pub fn lower_max_len(&mut self, by: u64) {
+        match self.remaining.checked_sub(by) {
+            _ if self.has_declared_len => {}
+            Some(remaining) => self.remaining = remaining,
+            None => self.discard(Status::CONTENT_TOO_LARGE),
+        }
+    }
+
     /// Takes a part of the body. An error resets the stream.
     pub fn receive(&mut self, part: &DataPart<'_>) -> Result<(), ErrorCode> {
         if self.has_ended {

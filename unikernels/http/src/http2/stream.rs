@@ -19,6 +19,7 @@ use super::{
 use crate::{
     error::Error,
     headers::{HeaderList, Headers},
+    limits::Limits,
     server_headers::{SERVER, ServerHeaders},
     status::Status,
     stream::{BodyLength, Data, RequestStream},
@@ -87,6 +88,14 @@ impl<S: Socket> RequestStream for Http2Stream<'_, '_, S> {
     /// The handler of a stream that is reset is cancelled, so it never sees that.
     fn poll_gone(&mut self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Pending
+    }
+
+    fn set_limits(&mut self, limits: &Limits) {
+        self.connection.borrow_mut().set_limits(self.id, limits);
+    }
+
+    fn send_interim(&mut self) -> impl Future<Output = Result<(), Error>> {
+        self.send_block(Progress::NotBegun)
     }
 
     fn send_continue(&mut self) -> impl Future<Output = Result<(), Error>> {

@@ -1,5 +1,6 @@
 //! What a connection keeps for each open stream.
 
+use alloc::boxed::Box;
 use core::{
     task::{Context, Poll, Waker},
     time::Duration,
@@ -8,6 +9,7 @@ use core::{
 use pinnace_time::Instant;
 
 use super::{endpoint::Window, inbound::Inbound};
+use crate::limits::Limits;
 
 pub struct StreamState {
     pub id: u32,
@@ -22,6 +24,8 @@ pub struct StreamState {
     pub read_timer: Timer,
     /// Runs while the stream's send window is waited for.
     pub write_timer: Timer,
+    /// The limits of the request, if they are not the server's.
+    pub limits: Option<Box<Limits>>,
     waker: Option<Waker>,
 }
 
@@ -45,6 +49,7 @@ impl StreamState {
             is_queued: false,
             read_timer: Timer::Stopped,
             write_timer: Timer::Stopped,
+            limits: None,
             waker: None,
         }
     }

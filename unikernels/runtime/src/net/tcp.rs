@@ -30,6 +30,14 @@ impl TcpListener {
         Ok(listener)
     }
 
+    /// As [`bind`](Self::bind). If the guest [has a relay](super::has_relay), each connection then begins
+    /// with a PROXY header that names its client.
+    #[doc(hidden)]
+    pub fn bind_for_proxy_headers(port: u16, backlog: usize) -> Result<Self, Error> {
+        system().control.borrow_mut().send(ToHost::WantsProxyHeaders(port));
+        Self::bind(port, backlog)
+    }
+
     /// The port that it listens on.
     pub fn port(&self) -> u16 {
         stack().tcp().port(self.0)

@@ -63,6 +63,7 @@ struct State {
     unsent_messages: RefCell<VecDeque<Vec<u8>>>,
     unstarted_tasks: RefCell<Vec<Pin<Box<dyn Future<Output = ()>>>>>,
     status: Cell<Option<u8>>,
+    iteration_time: Cell<Duration>,
     heap: Cell<heap::Usage>,
 }
 
@@ -100,6 +101,7 @@ impl Guest {
             store_request: RefCell::default(),
             unsent_messages: RefCell::default(),
             unstarted_tasks: RefCell::default(),
+            iteration_time: Cell::default(),
             status: Cell::new(system.is_none().then_some(1)),
             heap: usage,
         }))
@@ -178,6 +180,11 @@ impl Guest {
         !is_idle && self.status().is_none()
     }
 
+    /// Makes each iteration of the event loop that leaves work to do take this long. By default it takes no time.
+    pub fn set_iteration_time(&self, time: Duration) {
+        self.0.iteration_time.set(time);
+    }
+
     /// Runs one iteration of the guest's event loop, and returns when it needs the next.
     pub(super) fn poll(&self) -> Instant {
         let Some(system) = self.0.system.filter(|_| self.status().is_none()) else {
@@ -194,7 +201,7 @@ impl Guest {
         assert!(self.0.heap.get().peak <= heap_len, "a guest has run out of memory");
         self.read_channels();
         let status = match next.map(|next| next.expect("a virtual link cannot fail")) {
-            Ok(Next::Continue) => return system.platform.now(),
+            Ok(Next::Continue) => return system.platform.now() + self.0.iteration_time.get(),
             Ok(Next::SleepUntil(deadline)) => return deadline,
             Ok(Next::Exit) => 0,
             Err(panic) => panic.downcast::<Exit>().unwrap_or_else(|it| panic::resume_unwind(it)).0,

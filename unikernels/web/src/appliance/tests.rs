@@ -146,7 +146,10 @@ struct UpstreamLog {
     last_request: RefCell<String>,
 }
 
-async fn serve_upstream(mut stream: TcpStream, log: &UpstreamLog) -> Result<(), net::Error> {
+async fn serve_upstream(
+    mut stream: pinnace_runtime::net::TcpStream,
+    log: &UpstreamLog,
+) -> Result<(), net::Error> {
     let (mut request, mut buffer) = (String::new(), [0; 1024]);
     while let len @ 1.. = stream.read(&mut buffer).await? {
         request += str::from_utf8(&buffer[..len]).unwrap();
@@ -210,13 +213,14 @@ impl Fixture {
             }
             Ok::<_, net::Error>(())
         });
-        let proxy = Some(format!("http://{}", sim::GUEST_ADDRESS));
+        let proxy = Some(format!("http://{}", sim::GUEST_ADDRESS).into());
         let routes = vec![
             Route { path: Some("/api".into()), proxy, ..Route::default() },
             Route { headers: [("X-Route".into(), "1".into())].into(), ..Route::default() },
         ];
         let config = &*Box::leak(Box::new(Config { routes, ..Config::default() }));
-        let (routes, site) = (Routes::new(config, archive()), Site::new(archive(), &config.http));
+        let (routes, site) =
+            (Routes::new::<true>(config, archive()), Site::new(archive(), &config.http));
         let appliance = Appliance::new(config, routes.unwrap(), site).unwrap();
         Self { appliance, upstream }
     }
@@ -229,7 +233,7 @@ impl Fixture {
         let request =
             Request::new(method, Some("a.test"), target, Version::Http11, headers, body_len);
         let mut stream = Adapter(MemoryStream { request_body, ..MemoryStream::default() });
-        let handler = self.appliance.handler_for(ListenerKind::Http, None);
+        let handler = self.appliance.handler_for(ListenerKind::Http, Origin::default());
         {
             let (mut state, mut waits) = (ResponseState::default(), 0);
             let mut future = pin!(dispatch(&handler, &request, &mut stream, &mut state));

@@ -3,7 +3,9 @@
 use core::fmt;
 
 use pinnace_abi::connector::Grant;
-use pinnace_http::{Error, Exchange, Status, Transport, forward::BadResponse, http2::client};
+use pinnace_http::{
+    Error, Exchange, Request, Status, Transport, forward::BadResponse, http2::client,
+};
 use pinnace_runtime::net;
 
 use crate::metrics::Event;
@@ -14,6 +16,8 @@ pub enum Failure {
     Client(Error),
     /// No connection was made.
     Connect(net::Error),
+    /// No connection was made, since resolving the name or TLS has failed.
+    Dial,
     /// The upstream closed the connection.
     Closed,
     /// The connection failed.
@@ -56,6 +60,21 @@ impl Failure {
         matches!(self, Self::Closed | Self::Lost(net::Error::Reset))
     }
 
+    /// Whether the upstream is at fault, and not the client or a shortage of ours.
+    pub fn is_upstreams(self) -> bool {
+        matches!(self.outcome(), Ok((_, Event::UpstreamError | Event::UpstreamTimeout)))
+    }
+
+    /// Whether another upstream may get a request that has failed so before its response began. It must not
+    /// have been delivered, or be one that has no effect.
+    pub fn allows_next_upstream(self, request: &Request<'_>) -> bool {
+        match self {
+            Self::Connect(_) | Self::Dial => true,
+            Self::Unprocessed => request.body_len() == Some(0),
+            _ => self.may_be_stale() && may_repeat(request),
+        }
+    }
+
     /// The cause and its remedy, for the upstream at `address`.
     pub fn explain(self, address: Grant<'_>) -> impl fmt::Display {
         fmt::from_fn(move |out| {
@@ -75,6 +94,7 @@ impl Failure {
             Self::Connect(net::Error::Exhausted) => out.write_str("there is no port, descriptor or memory for another connection, or its backlog is full"),
             Self::Connect(error) | Self::Lost(error) => write!(out, "{error}"),
             Self::Closed => out.write_str("it closed the connection before its response was complete"),
+            Self::Dial => out.write_str("resolving its name or TLS has failed"),
             Self::Bad(why) => write!(out, "{why}"),
             Self::Unprocessed => out.write_str("it refused the stream"),
             Self::TimedOut => out.write_str("it was silent for too long; raise the route's timeout if that is normal"),
@@ -83,6 +103,11 @@ impl Failure {
         }
         })
     }
+}
+
+/// Whether a request can be sent again, even if the upstream may have received it.
+pub fn may_repeat(request: &Request<'_>) -> bool {
+    request.body_len() == Some(0) && matches!(request.method(), "GET" | "HEAD" | "OPTIONS")
 }
 
 impl From<Error> for Failure {

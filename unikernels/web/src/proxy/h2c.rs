@@ -5,37 +5,36 @@ use core::{
     future::poll_fn,
     pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
-    time::Duration,
 };
 
 use pinnace_http::{
-    Error, Exchange, Request, Sent, Transport, forward,
+    Error, Exchange, Request, Sent, Transport,
+    forward::{self, ForwardedRequest},
     headers::HeaderList,
     http2::client::{Client, DATA_HEADER_LEN, Event, ResponseHead},
 };
 use pinnace_runtime::{
-    net::{CloseMode, TcpStream},
+    net::CloseMode,
     time::{self, Sleep},
 };
 
 use super::{
-    Forwarding, Proxy, connection_event,
     failure::Failure,
-    may_repeat,
     pool::Idle,
-    response::{forward_part, may_keep},
-    upstream::write_available,
+    response::{Editor, early_hints, finish, forward_part, may_keep, send_hints},
+    stream::UpstreamStream,
+    upstream::{Patience, write_available},
 };
 use crate::scratch::{SCRATCH_LEN, Scratch};
 
 /// A connection to the upstream.
 pub struct Http2Connection {
-    stream: TcpStream,
+    stream: UpstreamStream,
     client: Box<Client>,
 }
 
 impl Idle for Http2Connection {
-    fn stream(&mut self) -> &mut TcpStream {
+    fn stream(&mut self) -> &mut UpstreamStream {
         &mut self.stream
     }
 
@@ -53,56 +52,9 @@ impl Idle for Http2Connection {
     }
 }
 
-impl Proxy {
-    pub(super) async fn forward_http2(
-        &'static self,
-        request: &Request<'_>,
-        rest: &str,
-        mut exchange: Exchange<'_, impl Transport>,
-        Forwarding { scratch, metrics, trace }: Forwarding<'_>,
-    ) -> Result<Sent, Failure> {
-        let (mut pooled, mut is_first_try) = (self.http2_pool.take(), true);
-        let (mut call, head) = loop {
-            let is_reused = pooled.is_some();
-            metrics.count(connection_event(is_reused));
-            let mut connection = match pooled.take() {
-                Some(connection) => connection,
-                None => Http2Connection {
-                    stream: self.connect(&mut exchange).await?,
-                    client: Box::default(),
-                },
-            };
-            let forwarded = self.forwarded(request, rest, &exchange);
-            connection.client.begin_request(&forwarded, &mut scratch.head());
-            let mut call = Call::new(connection, request, self.upstream.timeout, scratch);
-            match call.receive_head(&mut exchange).await {
-                Ok(head) => break (call, head),
-                Err(Failure::Unprocessed) if is_first_try && request.body_len() == Some(0) => {}
-                Err(failure) if failure.may_be_stale() && is_reused && may_repeat(request) => {}
-                Err(failure) => return Err(failure),
-            }
-            is_first_try = false;
-        };
-        trace.stop_clock();
-        if !may_keep(head.size()) {
-            return Err(Failure::NoMemory.for_client(&mut exchange));
-        }
-        // gRPC needs a response that is only a head to stay one.
-        let is_empty = call.connection.client.has_ended() && request.method() != "HEAD";
-        let len = if is_empty { Some(0) } else { head.body_len() };
-        let response = head.copy_headers(exchange.respond(head.status));
-        drop(head);
-        let (mut body, mut trailers) = (response.stream(len).await?, HeaderList::default());
-        while !call.connection.client.has_ended() {
-            let arrived = call.receive(body.exchange(), true).await?;
-            let Http2Connection { stream, client } = &mut call.connection;
-            let decode = |bytes: &mut [u8]| decode_in_place(client, bytes, &mut trailers);
-            forward_part(stream, arrived, scratch, decode, &mut body).await?;
-        }
-        if let Some(connection) = call.finish() {
-            self.http2_pool.put(connection);
-        }
-        Ok(body.finish_with_trailers(trailers.as_headers()).await?)
+impl From<UpstreamStream> for Http2Connection {
+    fn from(stream: UpstreamStream) -> Self {
+        Self { stream, client: Box::default() }
     }
 }
 
@@ -123,14 +75,14 @@ fn decode_in_place(
                 kept += len;
             }
             Some(Event::Trailers(all)) => *trailers = forward::response_trailers(all.as_headers()),
-            Some(Event::Head(_)) | None => {}
+            Some(Event::Head(_) | Event::EarlyHints(_)) | None => {}
         }
     }
     Ok(kept)
 }
 
 /// A request in flight. Dropping it resets the connection, which cancels the request.
-struct Call<'a> {
+pub struct Call<'a> {
     connection: Http2Connection,
     request: &'a Request<'a>,
     scratch: &'a Scratch,
@@ -138,27 +90,68 @@ struct Call<'a> {
     is_sending: bool,
     /// The upstream took no more of the request. It may still have answered.
     write_failed: bool,
-    timeout: Duration,
+    /// The head of the response, from when it has come until it is passed on.
+    head: Option<Box<ResponseHead>>,
+    patience: Patience,
     timer: Sleep,
 }
 
 impl<'a> Call<'a> {
-    fn new(
+    pub fn new(
         mut connection: Http2Connection,
-        request: &'a Request<'a>,
-        timeout: Duration,
+        forwarded: &ForwardedRequest<'a>,
+        patience: Patience,
         scratch: &'a Scratch,
-    ) -> Self {
-        connection.stream.set_close_mode(CloseMode::Reset);
-        let (is_sending, timer) = (request.body_len() != Some(0), time::sleep(timeout));
-        Self { connection, request, scratch, is_sending, write_failed: false, timeout, timer }
+    ) -> Box<Self> {
+        connection.client.begin_request(forwarded, &mut scratch.head());
+        connection.stream.tcp.set_close_mode(CloseMode::Reset);
+        let request = forwarded.request;
+        let (is_sending, timer) = (request.body_len() != Some(0), time::sleep(patience.timeout));
+        Box::new(Self {
+            connection,
+            request,
+            scratch,
+            is_sending,
+            write_failed: false,
+            head: None,
+            patience,
+            timer,
+        })
     }
 
-    async fn receive_head(
+    /// Sends the client the response whose head has come. Also returns the connection, if it can be reused.
+    pub async fn forward_response(
+        mut self: Box<Self>,
+        editor: Editor<'_>,
+        mut exchange: Exchange<'_, impl Transport>,
+    ) -> Result<(Sent, Option<Http2Connection>), Failure> {
+        let Some(head) = self.head.take().filter(|it| may_keep(it.size())) else {
+            return Err(Failure::NoMemory.for_client(&mut exchange));
+        };
+        // gRPC needs a response that is only a head to stay one.
+        let is_empty = self.connection.client.has_ended() && self.request.method() != "HEAD";
+        let len = if is_empty { Some(0) } else { head.body_len() };
+        let response = exchange.respond(head.status);
+        let (response, mut gzip) =
+            editor.copy_headers((head.status.code(), len), head.headers(), response);
+        drop(head);
+        let (mut body, mut trailers) =
+            (response.stream(len.filter(|_| gzip.is_none())).await?, HeaderList::default());
+        while !self.connection.client.has_ended() {
+            let arrived = self.receive(body.exchange(), true).await?;
+            let Http2Connection { stream, client } = &mut self.connection;
+            let decode = |bytes: &mut [u8]| decode_in_place(client, bytes, &mut trailers);
+            forward_part(stream, arrived, self.scratch, decode, &mut gzip, &mut body).await?;
+        }
+        let connection = self.finish();
+        Ok((finish(body, gzip, trailers.as_headers()).await?, connection))
+    }
+
+    pub async fn receive_head(
         &mut self,
         exchange: &mut Exchange<'_, impl Transport>,
-    ) -> Result<Box<ResponseHead>, Failure> {
-        loop {
+    ) -> Result<(), Failure> {
+        while self.head.is_none() {
             self.receive(exchange, false).await?;
             let (Http2Connection { stream, client }, mut buffer) =
                 (&mut self.connection, self.scratch.buffer());
@@ -166,10 +159,16 @@ impl<'a> Call<'a> {
             let mut rest = &buffer[..len];
             let event = client.receive(&mut rest, time::now())?;
             stream.skip(len - rest.len());
-            if let Some(Event::Head(head)) = event {
-                return Ok(head);
+            drop(buffer);
+            match event {
+                Some(Event::Head(head)) => self.head = Some(head),
+                Some(Event::EarlyHints(it)) => {
+                    send_hints(early_hints(it.size(), it.headers()), exchange).await?
+                }
+                _ => {}
             }
         }
+        Ok(())
     }
 
     /// Waits for the upstream's bytes, and meanwhile sends it the request. Returns how many have come.
@@ -181,13 +180,15 @@ impl<'a> Call<'a> {
         exchange: &mut Exchange<'_, impl Transport>,
         has_begun: bool,
     ) -> Result<usize, Failure> {
-        self.timer.reset(time::now() + self.timeout);
+        self.timer.reset(time::now() + self.patience.timeout);
         poll_fn(|context| {
             let waits_for_client = self.send(context, exchange)?.is_pending();
             match self.connection.stream.poll_unread(context)? {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
                 Poll::Ready(len) => Poll::Ready(Ok(len)),
-                Poll::Pending if !waits_for_client && exchange.poll_gone(context).is_ready() => {
+                Poll::Pending
+                    if !waits_for_client && self.patience.is_client_gone(context, exchange) =>
+                {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }
                 Poll::Pending if waits_for_client && !has_begun => Poll::Pending,
@@ -234,14 +235,14 @@ impl<'a> Call<'a> {
                         stream.write_reserved(&buffer[..DATA_HEADER_LEN + len]).is_err();
                 }
             }
-            self.timer.reset(time::now() + self.timeout);
+            self.timer.reset(time::now() + self.patience.timeout);
         }
         Poll::Ready(Ok(()))
     }
 
     /// Ends the call after a whole response. Returns the connection if the whole request was sent.
     fn finish(mut self) -> Option<Http2Connection> {
-        self.connection.stream.set_close_mode(CloseMode::ResetOnInput);
+        self.connection.stream.tcp.set_close_mode(CloseMode::ResetOnInput);
         (!self.is_sending && !self.write_failed).then_some(self.connection)
     }
 }

@@ -9,9 +9,10 @@ use core::{
 
 use pinnace_runtime::{
     memory::{self, Level},
-    net::TcpStream,
     time::{self, Instant},
 };
+
+use super::stream::UpstreamStream;
 
 /// With the sweep's delay, this is under the five seconds after which many servers close theirs.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -19,20 +20,17 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// An upstream connection between requests.
 pub trait Idle: 'static {
-    fn stream(&mut self) -> &mut TcpStream;
+    fn stream(&mut self) -> &mut UpstreamStream;
 
-    /// Whether it can take another request.
-    fn is_reusable(&mut self) -> bool;
+    /// Whether it can take another request. The upstream must have neither closed it nor sent anything on it.
+    fn is_reusable(&mut self) -> bool {
+        self.stream().poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
+    }
 }
 
-impl Idle for TcpStream {
-    fn stream(&mut self) -> &mut TcpStream {
+impl Idle for UpstreamStream {
+    fn stream(&mut self) -> &mut UpstreamStream {
         self
-    }
-
-    /// The upstream must have neither closed the connection nor sent anything on it.
-    fn is_reusable(&mut self) -> bool {
-        self.poll_read(&mut Context::from_waker(Waker::noop()), &mut []).is_pending()
     }
 }
 
@@ -49,11 +47,23 @@ impl<C: Idle> ConnectionPool<C> {
     }
 
     pub fn take(&self) -> Option<C> {
+        self.take_where(|_| true)
+    }
+
+    pub fn take_where(&self, is_wanted: impl Fn(&C) -> bool) -> Option<C> {
         let mut idle = self.idle.borrow_mut();
-        core::iter::from_fn(|| idle.pop()).find_map(|(mut connection, _)| {
-            connection.stream().set_expendable(false);
-            connection.is_reusable().then_some(connection)
-        })
+        loop {
+            let latest = idle.iter().rposition(|it| is_wanted(&it.0))?;
+            let (mut connection, _) = idle.remove(latest);
+            connection.stream().tcp.set_expendable(false);
+            if time::now() < connection.stream().expires_at && connection.is_reusable() {
+                return Some(connection);
+            }
+        }
+    }
+
+    pub fn has(&self, is_wanted: impl Fn(&C) -> bool) -> bool {
+        self.idle.borrow().iter().any(|it| is_wanted(&it.0))
     }
 
     /// Keeps a connection, unless it is unusable or memory is short. There are never more than were in use at once.
@@ -63,7 +73,7 @@ impl<C: Idle> ConnectionPool<C> {
         }
         let mut idle = self.idle.borrow_mut();
         if idle.is_empty() || memory::has_room(0, Level::Requests) {
-            connection.stream().set_expendable(true);
+            connection.stream().tcp.set_expendable(true);
             idle.push((connection, time::now()));
         }
         if !self.is_sweeping.replace(true) {

@@ -1,45 +1,119 @@
 //! Forwards an upstream's response to the client.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 use core::{future::poll_fn, task::Poll};
 
 use pinnace_http::{
-    Body, Exchange, Request, Response, Sent, Transport,
+    Body, Error, Exchange, Response, Sent, Status, Transport,
     forward::{self, BadResponse},
+    headers::{HeaderList, Headers, is_settable},
     http1::client::{self, ResponseDecoder, ResponseHead},
 };
-use pinnace_runtime::{
-    memory::{self, Level},
-    net::TcpStream,
+use pinnace_runtime::memory::{self, Level};
+
+use super::{
+    compress::{self, Compressor, Gzip},
+    failure::Failure,
+    rewrite::Rewriter,
+    stream::UpstreamStream,
+    upstream::UpstreamCall,
+};
+use crate::{
+    scratch::{SCRATCH_LEN, Scratch},
+    site::negotiate::accepts_gzip,
 };
 
-use super::{failure::Failure, upstream::UpstreamCall};
-use crate::scratch::{SCRATCH_LEN, Scratch};
-
+/// Longer early hints are dropped.
+const MAX_HINTS_LEN: usize = 8 << 10;
 /// A head of up to this length is passed on even when memory is short.
 const SHORT_HEAD_LEN: usize = 1 << 10;
 /// How much is read from the upstream while the client's flow-control window is closed. It may be
 /// the end of the body, which needs no window.
 const LOOKAHEAD_LEN: usize = 32;
 
-/// What is still needed of a head once its headers have been copied.
+/// Makes the head of the client's response from the upstream's.
 #[derive(Clone, Copy)]
-pub struct ForwardedHead {
-    pub is_upgrade: bool,
+pub struct Editor<'a> {
+    pub rewriter: Rewriter<'a>,
+    pub compressor: Option<&'a dyn Compressor>,
+    pub may_upgrade: bool,
+}
+
+impl<'a> Editor<'a> {
+    /// Adds the upstream's `headers` to `response`, whose status is `code` and whose body has `len` bytes.
+    /// Also returns the stream to compress that body with, if any.
+    pub fn copy_headers<'r, 'h, T: Transport>(
+        &self,
+        (code, len): (u16, Option<u64>),
+        headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
+        mut response: Response<'r, T>,
+    ) -> (Response<'r, T>, Option<Gzip<'a>>) {
+        let compressor = self.compressor.filter(|_| compress::suits(code, len, headers.clone()));
+        let gzip = compressor.filter(|_| accepts_gzip(self.rewriter.request)).map(Gzip::new);
+        for (name, value) in forward::response_headers(headers, code == 101) {
+            let is = |known: &str| gzip.is_some() && name.eq_ignore_ascii_case(known);
+            let edited = match self.rewriter.header(name, &value) {
+                // Both are about the bytes before compression.
+                _ if is("accept-ranges") => continue,
+                _ if is("etag") && !value.starts_with(b"W/") => Some([b"W/", &*value].concat()),
+                rewritten => rewritten.map(Into::into),
+            };
+            response = response.header(name, edited.as_deref().unwrap_or(&value));
+        }
+        let added = [
+            ("Vary", "Accept-Encoding", compressor.is_some()),
+            ("Content-Encoding", "gzip", gzip.is_some()),
+        ];
+        let added = added.into_iter().filter(|it| it.2);
+        (
+            added.fold(response, |response, (name, value, _)| response.append_header(name, value)),
+            gzip,
+        )
+    }
+}
+
+/// The headers of a 103 of `len` bytes that the client gets.
+pub fn early_hints<'h>(
+    len: usize,
+    headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
+) -> HeaderList {
+    let mut hints = HeaderList::default();
+    for (name, value) in forward::response_headers(headers, false) {
+        if len <= MAX_HINTS_LEN && is_settable(name, &value) {
+            hints.push(name.as_bytes(), &value);
+        }
+    }
+    hints
+}
+
+pub async fn send_hints(
+    hints: HeaderList,
+    exchange: &mut Exchange<'_, impl Transport>,
+) -> Result<(), Error> {
+    if hints.is_empty() {
+        Ok(())
+    } else {
+        Box::pin(exchange.send_early_hints(hints.as_headers())).await
+    }
+}
+
+/// What is still needed of a head once its headers have been copied.
+pub struct ForwardedHead<'a> {
+    pub code: u16,
     pub keep_alive: bool,
     /// The value of `Content-Length`. In a response to `HEAD`, no such body follows.
     content_length: Option<u64>,
-    is_head_request: bool,
     body: ResponseDecoder,
+    gzip: Option<Gzip<'a>>,
 }
 
 /// Waits for the head of the upstream's final response, and begins the client's response with it.
-pub async fn forward_head<'a, T: Transport>(
-    request: &Request<'_>,
+pub async fn forward_head<'a, 'e, T: Transport>(
+    editor: Editor<'e>,
     mut exchange: Exchange<'a, T>,
     call: &mut UpstreamCall<'_>,
-) -> Result<(Response<'a, T>, ForwardedHead), Failure> {
-    let is_head_request = request.method() == "HEAD";
+) -> Result<(Response<'a, T>, ForwardedHead<'e>), Failure> {
+    let is_head_request = call.request.method() == "HEAD";
     // The start of a head that has come in parts. It cannot wait in TCP, whose window may be less.
     let mut partial = Vec::new();
     loop {
@@ -49,21 +123,21 @@ pub async fn forward_head<'a, T: Transport>(
         old.copy_from_slice(&partial);
         let peeked = poll_fn(|context| call.stream.poll_peek(context, new)).await?;
         let input = &buffer[..partial.len() + peeked];
-        let (mut unanswered, mut len) = (Some(exchange), input.len());
+        let (mut unanswered, mut len, mut hints) =
+            (Some(exchange), input.len(), HeaderList::default());
         let begun = client::parse_response(input, is_head_request, |parsed| {
             len = parsed.len;
-            // An interim response is for this hop alone.
-            let is_final = !matches!(parsed.code, 100 | 102..200);
-            let exchange = unanswered.take_if(|_| is_final && may_keep(len))?;
             let ResponseHead { code, keep_alive, content_length, body, .. } = *parsed;
-            let head = ForwardedHead {
-                is_upgrade: code == 101,
-                keep_alive,
-                content_length,
-                is_head_request,
-                body,
-            };
-            Some((begin_response(request, parsed, exchange)?, head))
+            // Any other interim response is for this hop alone.
+            if code == 103 {
+                hints = early_hints(len, parsed.headers());
+            }
+            let exchange =
+                unanswered.take_if(|_| !matches!(code, 100 | 102..200) && may_keep(len))?;
+            let response = begin(exchange, parsed.status(), code == 101 && editor.may_upgrade)?;
+            let (response, gzip) =
+                editor.copy_headers((code, content_length), parsed.headers(), response);
+            Some((response, ForwardedHead { code, keep_alive, content_length, body, gzip }))
         })?;
         call.stream.skip(len - partial.len());
         let is_complete = begun.is_some();
@@ -75,6 +149,8 @@ pub async fn forward_head<'a, T: Transport>(
             return Err(Failure::NoMemory.for_client(&mut exchange));
         }
         partial = if is_complete { Vec::new() } else { input.to_vec() };
+        drop(buffer);
+        send_hints(hints, &mut exchange).await?;
     }
 }
 
@@ -84,30 +160,28 @@ pub fn may_keep(len: usize) -> bool {
 }
 
 /// Begins the client's response. `None` if the upstream's status is not valid for this request.
-fn begin_response<'a, T: Transport>(
-    request: &Request<'_>,
-    parsed: &ResponseHead<'_>,
-    exchange: Exchange<'a, T>,
-) -> Option<Response<'a, T>> {
-    Some(parsed.copy_headers(match parsed.status() {
-        Some(status) => exchange.respond(status),
-        None if parsed.code == 101 && forward::wants_websocket(request) => {
-            exchange.switch_protocols()
-        }
-        None => return None,
-    }))
+fn begin<T: Transport>(
+    exchange: Exchange<'_, T>,
+    status: Option<Status>,
+    is_upgrade: bool,
+) -> Option<Response<'_, T>> {
+    match status {
+        Some(status) => Some(exchange.respond(status)),
+        None => is_upgrade.then(|| exchange.switch_protocols()),
+    }
 }
 
 /// Ends the response with the body that follows `head`. Also returns whether bytes that follow that
 /// body have been read.
 pub async fn forward_body(
-    ForwardedHead { content_length, is_head_request, body: mut decoder, .. }: ForwardedHead,
+    ForwardedHead { content_length, body: mut decoder, mut gzip, .. }: ForwardedHead<'_>,
     mut response: Response<'_, impl Transport>,
     call: &mut UpstreamCall<'_>,
 ) -> Result<(Sent, bool), Failure> {
+    let content_length = content_length.filter(|_| gzip.is_none());
     // Most responses arrive whole, and can then be sent in one TLS record.
     let arrived = poll_fn(|context| Poll::Ready(call.stream.poll_unread(context))).await;
-    if let (Poll::Ready(Ok(len @ ..=SCRATCH_LEN)), false) = (arrived, is_head_request)
+    if let Poll::Ready(Ok(len @ ..=SCRATCH_LEN)) = arrived
         && content_length == Some(len as u64)
         && !decoder.is_done()
         && response.has_room_for(len).await?
@@ -131,19 +205,31 @@ pub async fn forward_body(
             has_excess = used < bytes.len();
             Ok(len)
         };
-        forward_part(&mut call.stream, arrived, call.scratch, decode, &mut body).await?;
+        forward_part(&mut call.stream, arrived, call.scratch, decode, &mut gzip, &mut body).await?;
     }
     let trailers = forward::response_trailers(client::parse_trailers(trailers).as_headers());
-    Ok((body.finish_with_trailers(trailers.as_headers()).await?, has_excess))
+    Ok((finish(body, gzip, trailers.as_headers()).await?, has_excess))
+}
+
+pub async fn finish(
+    mut body: Body<'_, impl Transport>,
+    gzip: Option<Gzip<'_>>,
+    trailers: Headers<'_>,
+) -> Result<Sent, Error> {
+    if let Some(gzip) = gzip {
+        body.write(&gzip.finish()).await?;
+    }
+    body.finish_with_trailers(trailers).await
 }
 
 /// Forwards as many of the bytes that have `arrived` as the client has room for. `decode` moves the
 /// body's bytes to the front of what has been read, and returns their number.
 pub async fn forward_part(
-    upstream: &mut TcpStream,
+    upstream: &mut UpstreamStream,
     arrived: usize,
     scratch: &Scratch,
     decode: impl FnOnce(&mut [u8]) -> Result<usize, Failure>,
+    gzip: &mut Option<Gzip<'_>>,
     body: &mut Body<'_, impl Transport>,
 ) -> Result<(), Failure> {
     let room = body.reserve(arrived.min(SCRATCH_LEN)).await?;
@@ -151,7 +237,12 @@ pub async fn forward_part(
     let buffer = lease.as_mut().map_or(&mut lookahead[..], |buffer| &mut buffer[..room]);
     let read = upstream.read(buffer).await?;
     let len = decode(&mut buffer[..read])?;
-    Ok(body.write(&buffer[..len]).await?)
+    let compressed = gzip.as_mut().map(|gzip| {
+        let mut compressed = scratch.head();
+        gzip.write(&buffer[..len], &mut compressed);
+        compressed
+    });
+    Ok(body.write(compressed.as_ref().map_or(&buffer[..len], |it| it)).await?)
 }
 
 /// Moves the body's bytes to the front of `bytes`, over their framing. Returns how many of `bytes`

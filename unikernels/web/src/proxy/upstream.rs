@@ -8,18 +8,17 @@ use core::{
     time::Duration,
 };
 
-use pinnace_abi::connector::Grant;
 use pinnace_http::{
     Error, Exchange, Request, Transport,
     forward::{self, ForwardedRequest},
     http1::client::{self, Framing, chunk_size_line},
 };
 use pinnace_runtime::{
-    net::{self, CloseMode, TcpStream},
+    net::{self, CloseMode},
     time::{self, Sleep},
 };
 
-use super::failure::Failure;
+use super::{failure::Failure, stream::UpstreamStream};
 use crate::scratch::Scratch;
 
 /// The most bytes of a request's body that are forwarded at once.
@@ -28,25 +27,29 @@ const MAX_CHUNK: u16 = 16_000;
 const SIZE_LINE_LEN: usize = 6;
 /// What a chunk takes besides its data: its size line, and the line end after it.
 const CHUNK_OVERHEAD: usize = SIZE_LINE_LEN + 2;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn connect(address: Grant<'_>, timeout: Duration) -> Result<TcpStream, Failure> {
-    let connecting = async {
-        match address {
-            Grant::Tcp(address) => TcpStream::connect(address).await,
-            other => TcpStream::connect_by_grant(other).await,
-        }
-    };
-    let connected = time::timeout(timeout.min(CONNECT_TIMEOUT), connecting).await;
-    let mut stream = connected.unwrap_or(Err(net::Error::TimedOut)).map_err(Failure::Connect)?;
-    stream.follow_window();
-    stream.set_close_mode(CloseMode::ResetOnInput);
-    Ok(stream)
+/// How long a request waits for its upstream, and whether it goes on waiting once its client has shut its
+/// sending side.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub timeout: Duration,
+    pub ignores_half_close: bool,
+}
+
+impl Patience {
+    pub fn is_client_gone(
+        self,
+        context: &mut Context<'_>,
+        client: &mut Exchange<'_, impl Transport>,
+    ) -> bool {
+        if self.ignores_half_close { client.poll_reset(context) } else { client.poll_gone(context) }
+            .is_ready()
+    }
 }
 
 /// Writes as much of `bytes` as the stream takes, and removes that from them.
 pub fn write_available(
-    stream: &mut TcpStream,
+    stream: &mut UpstreamStream,
     context: &mut Context<'_>,
     bytes: &mut Vec<u8>,
 ) -> Result<(), net::Error> {
@@ -64,7 +67,7 @@ pub fn write_available(
 /// with the request's. Otherwise the upstream gets what was written and a FIN, and a reset if it then
 /// answers.
 pub struct UpstreamCall<'a> {
-    pub stream: TcpStream,
+    pub stream: UpstreamStream,
     pub scratch: &'a Scratch,
     pub request: &'a Request<'a>,
     /// The end of a chunked body, with its trailers, as far as it is yet to be written.
@@ -75,20 +78,31 @@ pub struct UpstreamCall<'a> {
     write_failed: bool,
     /// Whether dropping the call resets the connection.
     resets: bool,
-    timeout: Duration,
+    patience: Patience,
     timer: Sleep,
 }
 
 impl<'a> UpstreamCall<'a> {
     pub fn new(
-        stream: TcpStream,
+        stream: UpstreamStream,
         request: &'a Request<'a>,
-        timeout: Duration,
+        patience: Patience,
         scratch: &'a Scratch,
     ) -> Self {
         let (write_failed, resets) = (false, false);
-        let (framing, last_chunk, timer) = (Framing::of(request), Vec::new(), time::sleep(timeout));
-        Self { stream, scratch, request, last_chunk, framing, write_failed, resets, timeout, timer }
+        let (framing, last_chunk, timer) =
+            (Framing::of(request), Vec::new(), time::sleep(patience.timeout));
+        Self {
+            stream,
+            scratch,
+            request,
+            last_chunk,
+            framing,
+            write_failed,
+            resets,
+            patience,
+            timer,
+        }
     }
 
     /// Sends the request's head. In the rare case that it does not fit at once, it is built again
@@ -120,7 +134,7 @@ impl<'a> UpstreamCall<'a> {
         client: &mut Exchange<'_, impl Transport>,
         is_conversation: bool,
     ) -> Result<usize, Failure> {
-        self.timer.reset(time::now() + self.timeout);
+        self.timer.reset(time::now() + self.patience.timeout);
         poll_fn(|context| {
             // A slow client has a timeout of its own, and is not the upstream's fault.
             let waits_for_client = self.send_body(context, client)?.is_pending();
@@ -128,7 +142,7 @@ impl<'a> UpstreamCall<'a> {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
                 Poll::Ready(len) => Poll::Ready(Ok(len)),
                 Poll::Pending if waits_for_client && !is_conversation => Poll::Pending,
-                Poll::Pending if client.poll_gone(context).is_ready() => {
+                Poll::Pending if self.patience.is_client_gone(context, client) => {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }
                 Poll::Pending => self.poll_timeout(context),
@@ -175,7 +189,7 @@ impl<'a> UpstreamCall<'a> {
             if len == 0 {
                 self.framing = Framing::Empty;
             }
-            self.timer.reset(time::now() + self.timeout);
+            self.timer.reset(time::now() + self.patience.timeout);
         }
         self.write_failed |=
             write_available(&mut self.stream, context, &mut self.last_chunk).is_err();
@@ -185,7 +199,7 @@ impl<'a> UpstreamCall<'a> {
     /// Sets whether dropping the call resets the connection.
     pub fn set_resets(&mut self, resets: bool) {
         if core::mem::replace(&mut self.resets, resets) != resets {
-            self.stream.set_close_mode(if resets {
+            self.stream.tcp.set_close_mode(if resets {
                 CloseMode::Reset
             } else {
                 CloseMode::ResetOnInput
@@ -194,15 +208,15 @@ impl<'a> UpstreamCall<'a> {
     }
 
     /// Ends the call after a whole response. Returns the connection if the whole request was sent.
-    pub fn finish(mut self) -> Option<TcpStream> {
+    pub fn finish(mut self) -> Option<UpstreamStream> {
         self.set_resets(false);
         (self.framing == Framing::Empty && self.last_chunk.is_empty() && !self.write_failed)
             .then_some(self.stream)
     }
 
     /// Forwards what the client sent `early`, before the 101, and returns the connection.
-    pub async fn into_websocket(mut self, early: &[u8]) -> Result<TcpStream, Failure> {
-        time::timeout(self.timeout, self.stream.write_all(early))
+    pub async fn into_tunnel(mut self, early: &[u8]) -> Result<UpstreamStream, Failure> {
+        time::timeout(self.patience.timeout, self.stream.write_all(early))
             .await
             .ok_or(Failure::TimedOut)??;
         Ok(self.stream)

@@ -5,6 +5,28 @@ use pinnace_http::{Request, Status};
 
 /// The stored encoding that the client prefers, and its bytes. In a tie, brotli wins and then gzip.
 pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u8]) {
+    let weights = weights(request);
+    let weight = |encoding: Encoding| weights[encoding as usize];
+    let mut best = (Encoding::Identity, file.bytes());
+    for encoding in [Encoding::Gzip, Encoding::Brotli] {
+        if let Some(bytes) =
+            file.encoded(encoding).filter(|_| weight(encoding) >= weight(best.0).max(1))
+        {
+            best = (encoding, bytes);
+        }
+    }
+    best
+}
+
+/// Whether the client takes gzip at least as gladly as no encoding.
+pub fn accepts_gzip(request: &Request<'_>) -> bool {
+    let weights = weights(request);
+    weights[Encoding::Gzip as usize] >= weights[Encoding::Identity as usize].max(1)
+}
+
+/// The client's weight for each encoding, in thousandths.
+#[inline]
+fn weights(request: &Request<'_>) -> [u16; 3] {
     let (mut named, mut others) = ([None; 3], None);
     for item in request.items("accept-encoding") {
         let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
@@ -19,16 +41,7 @@ pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u
             _ => {}
         }
     }
-    let weight = |encoding: Encoding| named[encoding as usize].or(others).unwrap_or(0);
-    let mut best = (Encoding::Identity, file.bytes());
-    for encoding in [Encoding::Gzip, Encoding::Brotli] {
-        if let Some(bytes) =
-            file.encoded(encoding).filter(|_| weight(encoding) >= weight(best.0).max(1))
-        {
-            best = (encoding, bytes);
-        }
-    }
-    best
+    named.map(|it| it.or(others).unwrap_or(0))
 }
 
 /// Parses a quality value such as `q=0.5` into thousandths.

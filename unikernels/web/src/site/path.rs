@@ -51,17 +51,31 @@ fn resolve_segment(path: &mut Vec<u8>, start: usize) -> Option<bool> {
     Some(false)
 }
 
-/// The URL of a folder, with its trailing slash.
+/// What follows the last slash.
+pub fn file_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
+
+/// A decoded path as it is written in a URL.
+pub fn encode(path: &[u8]) -> impl fmt::Display {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    percent_encode(path, ESCAPED)
+}
+
+/// The URL of a folder below `prefix`, with its trailing slash.
 pub struct FolderUrl<'a> {
+    pub prefix: &'a str,
     pub folder: &'a [u8],
     pub query: Option<&'a str>,
 }
 
 impl fmt::Display for FolderUrl<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const ESCAPED: &AsciiSet =
-            &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-        write!(out, "/{}/", percent_encode(self.folder, ESCAPED))?;
+        let mut parts =
+            [self.prefix.as_bytes(), self.folder].into_iter().filter(|it| !it.is_empty());
+        parts.try_for_each(|part| write!(out, "/{}", encode(part)))?;
+        out.write_str("/")?;
         self.query.map_or(Ok(()), |query| write!(out, "?{query}"))
     }
 }

@@ -70,7 +70,7 @@ fn each_way_in_which_an_upstream_fails_has_its_own_cause() {
                 "502 for",
                 "wrong Content-Length",
             ),
-            ("/api", "HTTP/1.1 999 Odd\r\n\r\n", "502 for", "a status that cannot"),
+            ("/api", "HTTP/1.1 101 Odd\r\n\r\n", "502 for", "a status that cannot"),
             ("/api", "HTTP/1.1 503 Busy\r\n\r\n", "503 for", "it sent this status itself"),
             (
                 "/api",

@@ -6,10 +6,13 @@
 
 #![cfg(test)]
 
+mod access;
 mod acme;
+mod balancing;
 mod client;
 mod crowds;
 mod error_log;
+mod files;
 mod harness;
 mod http2;
 mod http2_crowds;
@@ -18,9 +21,11 @@ mod http2_proxy;
 mod https;
 mod limits;
 mod monitoring;
+mod origin;
 mod overload;
 mod proxy;
 mod proxy_limits;
+mod proxy_settings;
 mod routes;
 mod timeouts;
 mod websocket;

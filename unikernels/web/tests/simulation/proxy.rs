@@ -109,11 +109,11 @@ fn an_upstream_connection_is_reused_for_another_client() {
 }
 
 #[test]
-fn only_an_idempotent_request_without_a_body_is_retried_when_a_reused_connection_closes() {
+fn only_a_safe_request_without_a_body_is_retried_when_a_reused_connection_closes() {
     for (method, body, is_retried) in [
         ("GET", "", true),
-        ("PUT", "", true),
-        ("DELETE", "", true),
+        ("PUT", "", false),
+        ("DELETE", "", false),
         ("POST", "", false),
         ("PATCH", "", false),
         ("PUT", "body", false),
@@ -175,8 +175,8 @@ fn an_upstream_that_refuses_closes_or_sends_a_malformed_head_gives_502() {
             "HTTP/1.1 200 OK\r\nContent-",
             "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
             "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
-            "HTTP/1.1 200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
-            "HTTP/1.1 999 Odd\r\n\r\n",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+            "HTTP/1.1 099 Odd\r\n\r\n",
             &format!("HTTP/1.1 200 OK\r\nA: {}\r\n\r\n", "a".repeat(17_000)),
         ] {
             let mut client = Connection::http().await;

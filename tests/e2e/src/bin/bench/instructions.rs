@@ -10,9 +10,11 @@ const REQUESTS: usize = 32;
 /// How many functions the breakdown lists.
 const FUNCTIONS: usize = 30;
 
+const SETTINGS: &str = "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n";
+
 pub fn run() {
     let bed = crate::http::bed();
-    bed.write("site/pinnace.toml", "[http]\nheader_timeout = 3600\nkeep_alive_timeout = 3600\n");
+    bed.write("site/pinnace.toml", SETTINGS);
     bed.run_ok("pinnace build site -o site.img");
     println!("guest instructions per request");
     for (at_once, open) in [(64, 64), (1, 1), (1, 10_000)] {
@@ -21,6 +23,18 @@ pub fn run() {
         if open == 1 {
             print_by_function(&bed, &counts);
         }
+    }
+    // The request matches the last route, which serves the same file.
+    for (kind, others, last) in [
+        ("path", "path = '/~'", "path = '/index.html'"),
+        ("host", "hosts = ['~.example.com']", "hosts = ['test']"),
+    ] {
+        let routes = (1..4000).map(|it| others.replace('~', &it.to_string())).chain([last.into()]);
+        let routes = String::from_iter(routes.map(|it| format!("[[route]]\n{it}\nroot = '.'\n")));
+        bed.write("site/pinnace.toml", format!("{SETTINGS}{routes}"));
+        bed.run_ok("pinnace build site -o site.img");
+        let counts = per_request(&bed, 1, 1);
+        println!("  1 at once, with 4,000 routes by {kind}: {:.0}", counts.values().sum::<f64>());
     }
 }
 

@@ -147,6 +147,21 @@ impl Connection {
         self.read_response().await
     }
 
+    /// Sends `start`, which is a method and a target and may go on with header lines, for the host a.test.
+    pub async fn send_request(&mut self, start: &str) {
+        let (line, headers) = start.split_once('\n').unwrap_or((start, ""));
+        let host = if headers.contains("Host:") { "" } else { "Host: a.test\r\n" };
+        let headers = String::from_iter(headers.lines().map(|it| format!("{it}\r\n")));
+        self.send(format!("{line} HTTP/1.1\r\n{host}{headers}\r\n")).await;
+    }
+
+    /// The response to [`send_request`](Self::send_request) on a new connection.
+    pub async fn fetch(start: &str) -> Response {
+        let mut client = Self::http().await;
+        client.send_request(start).await;
+        client.read_response().await
+    }
+
     /// Closes the sending side of the TCP connection.
     pub fn shutdown(&mut self) {
         self.stream.shutdown();
@@ -319,7 +334,11 @@ pub struct Upstream(TcpListener);
 
 impl Upstream {
     pub fn listen() -> Self {
-        Self(TcpListener::bind(3000, 1024).unwrap())
+        Self::on(3000)
+    }
+
+    pub fn on(port: u16) -> Self {
+        Self(TcpListener::bind(port, 1024).unwrap())
     }
 
     /// The proxy's next connection, if it opens one promptly.

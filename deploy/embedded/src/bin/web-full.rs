@@ -1,4 +1,4 @@
-//! The stock unikernel: serves the site in its image, over HTTPS with certificates that it gets itself.
+//! The stock unikernel with every part: automatic certificates, access rules and the whole proxy.
 
 #![no_main]
 #![forbid(unsafe_code)]
