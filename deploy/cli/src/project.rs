@@ -9,7 +9,7 @@ use pinnace_abi::connector::Grant;
 use pinnace_build::{Build, Cache, Effort, Links, Reason, Tree};
 use pinnace_image::{Description, ListenPort, Program};
 use pinnace_launch::certificates::{CertificateSource, Certificates};
-use pinnace_settings::{Action, Config, Files, Route, is_local_domain};
+use pinnace_settings::{Action, Config, Files, Route, has_variable, is_local_domain};
 
 use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
 
@@ -25,6 +25,8 @@ const WELCOME: [(&str, &[u8]); 3] = [
 
 /// The most files that the notes about what is left out of a site name one by one.
 const MAX_OMISSIONS_LISTED: usize = 20;
+/// The ends of the names of a file and of the copies that editors and compressors leave beside it.
+const COPY_SUFFIXES: [&str; 7] = ["", "~", ".bak", ".old", ".orig", ".gz", ".br"];
 
 pub struct Project {
     settings: Settings,
@@ -87,13 +89,10 @@ impl Project {
         let own = [(settings.path.clone(), Reason::Settings)]
             .into_iter()
             .chain(output.map(|it| (it.into(), Reason::Output)))
-            .chain(
-                settings
-                    .service
-                    .users
-                    .iter()
-                    .map(|(name, _)| (folder.join(name), Reason::Passwords)),
-            );
+            .chain(settings.service.users.iter().flat_map(|(name, _)| {
+                COPY_SUFFIXES
+                    .map(|suffix| (folder.join(format!("{name}{suffix}")), Reason::Passwords))
+            }));
         let tree = match site_folder(folder, &settings)? {
             Some(site) => Tree::walk(&site, &Vec::from_iter(own.chain(keys)), links)?,
             None => Tree::of(&[]),
@@ -160,6 +159,10 @@ impl Project {
         check_pages("http.error_pages".into(), &http.error_pages)?;
         for (number, route) in routes.iter().enumerate() {
             check_pages(format!("route.{number}.error_pages"), &route.error_pages)?;
+            if self.undoes_folder_redirect(route) {
+                let why = "that is a folder, which is redirected to its path with a slash, and so on for ever; remove this route";
+                return Err(settings.error_at_key(&format!("route.{number}.redirect"), why));
+            }
             let Ok(Some(Action::Files(Files { root, fallback, .. }))) = route.action() else {
                 continue;
             };
@@ -183,7 +186,20 @@ impl Project {
         Ok(())
     }
 
-    /// Lists on standard error the files that are left out.
+    /// Whether `route` takes the slash off the path of a folder that no other route answers for.
+    fn undoes_folder_redirect(&self, route: &Route) -> bool {
+        let (Some(path), Some(to)) = (&route.path, &route.redirect) else { return false };
+        let answers = |it: &&Route| {
+            route.prefix().starts_with(it.prefix()) && it.action().is_ok_and(|it| it.is_some())
+        };
+        route.exact
+            && path.strip_suffix('/') == Some(to)
+            && self.package.is_none()
+            && self.tree.has_folder(route.prefix())
+            && self.settings.service.routes.iter().filter(answers).count() == 1
+    }
+
+    /// Lists on standard error the files that are left out, and settings that may be mistakes.
     pub fn report_omissions(&self) {
         let skipped: Vec<_> =
             self.tree.skipped.iter().filter(|(_, why)| *why != Reason::Settings).collect();
@@ -194,6 +210,14 @@ impl Project {
             say!(stderr, "note: left out {} more", skipped.len() - MAX_OMISSIONS_LISTED);
         }
         let Config { http, routes, .. } = &self.settings.service;
+        let texts = routes.iter().flat_map(|it| it.redirect.iter().chain(it.headers.values()));
+        for text in texts.filter(|it| has_variable(it)).take(MAX_OMISSIONS_LISTED) {
+            say!(
+                stderr,
+                "warning: {text:?} is sent as it is, since redirects and response headers have no variables; \
+                 a redirect keeps the rest of the path and the query by itself, and [https] redirects to HTTPS"
+            );
+        }
         if self.unikernel.is_none()
             && self.package.is_none()
             && routes.is_empty()
@@ -226,7 +250,9 @@ impl Project {
             None if service.needs_full_program() => {
                 (Program::parse(WEB_FULL), format!("web-full {version}"))
             }
-            None if service.https.is_some() => {
+            None if service.https.is_some()
+                || service.routes.iter().any(|it| it.proxy.is_some()) =>
+            {
                 (Program::parse(WEB_TLS), format!("web-tls {version}"))
             }
             None => (Program::parse(WEB), format!("web {version}")),

@@ -8,8 +8,8 @@ use std::{
 };
 
 use pinnace_launch::{MAX_MEMORY_MIB, certificates::read_roots};
-use pinnace_settings::{Config, Https, Metrics, Mistake, Route};
-use serde::Deserialize;
+use pinnace_settings::{Config, Https, Metrics, Mistake, Route, Size};
+use serde::{Deserialize, Deserializer, de::Error as _};
 use toml::de::{DeTable, DeValue};
 
 use crate::{Error, passwords, suggestions};
@@ -47,11 +47,24 @@ struct Tables {
     site: Option<PathBuf>,
     #[serde(rename = "crate")]
     package: Option<PathBuf>,
+    #[serde(deserialize_with = "mebibytes")]
     memory: Option<u32>,
     http: pinnace_settings::Settings,
     https: Option<Https>,
     metrics: Option<Metrics>,
     route: Vec<Route>,
+}
+
+/// Reads a number of MiB, or a size with a unit.
+fn mebibytes<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    let mib = match toml::Value::deserialize(input)? {
+        toml::Value::String(text) if let Ok(mib) = text.parse() => Ok(mib),
+        text @ toml::Value::String(_) => {
+            text.try_into().map(|Size(bytes)| (bytes >> 20).try_into().unwrap_or(u32::MAX))
+        }
+        number => number.try_into(),
+    };
+    mib.map(Some).map_err(|error| D::Error::custom(error.message()))
 }
 
 #[derive(Default)]

@@ -52,8 +52,8 @@ impl MessageSocket {
 
     /// Whether the peer has gone, and has left no message.
     pub fn is_closed(&self) -> bool {
-        let peeked = net::recv(self, &mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
-        !matches!(peeked, Ok((1.., _)) | Err(Errno::AGAIN))
+        let peeked = self.recv(&mut [0], RecvFlags::DONTWAIT | RecvFlags::PEEK);
+        !matches!(peeked, Ok(1..) | Err(Errno::AGAIN))
     }
 
     /// Sends one message. A peer that has gone causes an error, and no `SIGPIPE`.
@@ -66,8 +66,14 @@ impl MessageSocket {
     /// Receives one message, truncated to fit `buffer`. It is empty if the peer has gone.
     pub fn receive<'a>(&self, buffer: &'a mut [u8], wait: Wait) -> io::Result<&'a [u8]> {
         let flags = if wait == Wait::Yes { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
-        let (len, _) = net::recv(self, &mut *buffer, flags)?;
+        let len = self.recv(buffer, flags)?;
         Ok(&buffer[..len])
+    }
+
+    /// If the peer closed with messages unread, Linux reports a reset once, ahead of those that it sent.
+    fn recv(&self, buffer: &mut [u8], flags: RecvFlags) -> Result<usize, Errno> {
+        let mut recv = || net::recv(self, &mut *buffer, flags).map(|(len, _)| len);
+        recv().or_else(|error| if error == Errno::CONNRESET { recv() } else { Err(error) })
     }
 
     /// Waits until a message has come or the peer has gone, or fails with `TimedOut`.
@@ -173,6 +179,18 @@ mod tests {
         drop(one);
         for expected in [&b"too "[..], b"ok", b""] {
             assert_eq!(other.receive(&mut buffer, Wait::Yes).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn the_last_message_of_a_peer_that_left_ours_unread_is_received() {
+        for asks_first in [false, true] {
+            let (one, other) = MessageSocket::pair().unwrap();
+            one.send(b"unread", Wait::No).unwrap();
+            other.send(b"why", Wait::No).unwrap();
+            drop(other);
+            assert!(!asks_first || !one.is_closed());
+            assert_eq!(one.receive(&mut [0; 4], Wait::No).unwrap(), b"why");
         }
     }
 

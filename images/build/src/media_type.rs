@@ -10,10 +10,11 @@ pub const CHARSET: &str = "; charset=utf-8";
 const DECLARATION_LEN: usize = 1024;
 
 /// The types that `mime_guess` lacks, or has in a form that IANA and browsers have left behind.
-const CORRECTIONS: [(&str, &[&str]); 31] = [
+const CORRECTIONS: [(&str, &[&str]); 32] = [
     ("application/json", &["map", "topojson"]),
     ("application/sql", &["sql"]),
     ("application/toml", &["toml"]),
+    ("application/vnd.apple.mpegurl", &["m3u8"]),
     ("application/vnd.debian.binary-package", &["deb", "udeb"]),
     ("application/vnd.sqlite3", &["sqlite", "sqlite3"]),
     ("application/gzip", &["tgz"]),
@@ -31,7 +32,7 @@ const CORRECTIONS: [(&str, &[&str]); 31] = [
     ("image/x-icon", &["cur"]),
     ("model/stl", &["stl"]),
     ("model/vnd.usdz+zip", &["usdz"]),
-    ("text/javascript", &["cjs"]),
+    ("text/javascript", &["cjs", "mjs"]),
     ("text/markdown", &["mdx"]),
     ("text/plain", &["md5", "sha1", "sha256", "sha512", "tsx", "vue"]),
     ("text/vcard", &["vcf"]),
@@ -64,18 +65,23 @@ pub fn needs_charset(kind: &Mime, start: &[u8]) -> bool {
     let is_utf8 = str::from_utf8(start)
         .err()
         .is_none_or(|it| it.error_len().is_none() && start.len() >= 1 << 20);
-    let can_declare = [mime::HTML, mime::XML, mime::CSS].contains(&kind.subtype());
+    // What is around a declaration, and the word before the name.
+    let (open, word, close) = match kind.subtype() {
+        mime::HTML => ("<meta", "charset", '>'),
+        mime::XML => ("<?xml", "encoding", '>'),
+        mime::CSS => ("@", "charset", ';'),
+        _ => return is_utf8,
+    };
     let head = start[..start.len().min(DECLARATION_LEN)].to_ascii_lowercase();
     let head = String::from_utf8_lossy(&head);
-    let declarations = ["charset", "encoding"].iter().flat_map(|word| head.split(word).skip(1));
-    let mut names = declarations.filter_map(|after| {
-        let after = after.trim_start();
-        let is_declaration =
-            after.starts_with('=') || kind.subtype() == mime::CSS && after.starts_with(['"', '\'']);
-        is_declaration.then(|| after.trim_start_matches(['=', ' ', '"', '\'']))
-    });
-    let names_other = names.any(|it| !it.starts_with("utf-8") && !it.starts_with("utf8"));
-    is_utf8 && (!can_declare || !start.is_ascii() && !names_other)
+    let tags = head.split(open).skip(1).flat_map(|it| it.split(close).next());
+    let values = tags.flat_map(|it| it.split(word).skip(1)).map(str::trim_start);
+    let mut names = values
+        .filter(|it| it.starts_with(['=', '"', '\'']))
+        .map(|it| it.trim_start_matches(['=', ' ', '"', '\'']));
+    is_utf8
+        && !start.is_ascii()
+        && names.all(|it| it.starts_with("utf-8") || it.starts_with("utf8"))
 }
 
 #[cfg(test)]
@@ -91,6 +97,9 @@ mod tests {
             ("a.html", "<p>On charset and encoding: é".as_bytes(), true),
             ("a.html", "<meta charset=UTF-8>é".as_bytes(), true),
             ("a.html", "<meta content='text/html; charset = windows-1252'>é".as_bytes(), false),
+            ("a.html", "<code>open(f, encoding='latin-1')</code> é".as_bytes(), true),
+            ("a.css", "/* data:font/woff;charset=binary → */".as_bytes(), true),
+            ("a.xml", "<?xml version='1.0'?><a encoding='base64'>é".as_bytes(), true),
             ("a.html", b"caf\xe9", false),
             ("a.xml", "<?xml version='1.0' encoding='Shift_JIS'?>é".as_bytes(), false),
             ("a.txt", b"charset=latin1", true),

@@ -35,6 +35,8 @@ pub enum Reason {
     Key,
     /// The file holds hashes of passwords.
     Passwords,
+    /// The file exists only in a compressed form, from which it cannot be made.
+    Compressed,
 }
 
 impl fmt::Display for Reason {
@@ -46,6 +48,7 @@ impl fmt::Display for Reason {
             Self::Settings => "settings",
             Self::Key => "a private key",
             Self::Passwords => "passwords",
+            Self::Compressed => "its compressed form is damaged, in several parts, or over 32 MiB",
         })
     }
 }
@@ -212,8 +215,12 @@ impl Walk<'_> {
                 (node, precompressed::plain_path(path))
                 && (plain == path
                     || !self.tree.nodes.contains_key(plain) && !added.contains_key(plain))
-                && let Some((_, bytes)) = precompressed::read(source, encoding)
             {
+                let Some((_, bytes)) = precompressed::read(source, encoding) else {
+                    let missing = (plain != path).then(|| OsStr::from_bytes(plain).into());
+                    self.tree.skipped.extend(missing.map(|it| (it, Reason::Compressed)));
+                    continue;
+                };
                 added.insert(
                     plain.to_vec(),
                     Node::Decompressed(source.clone(), encoding, bytes.len() as u64),

@@ -44,7 +44,7 @@ pub use http::{LogFormat, Settings};
 pub use list::{List, parse_networks};
 pub use mistake::Mistake;
 pub use route::{Action, Files, MAX_UPSTREAMS, Route, error_statuses};
-pub use route_check::VARIABLES;
+pub use route_check::{VARIABLES, has_variable};
 pub use table::RouteTable;
 pub use units::{Rate, Size, Time};
 pub use upstream::{Protocol, Upstream};

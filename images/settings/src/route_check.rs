@@ -179,14 +179,8 @@ fn check_headers(route: &Route) -> Result<(), Mistake> {
             &key,
             "that header is given twice; remove one",
         )?;
-        let is_variable =
-            |it: &str| it.len() > 2 && it.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
-        let remedy = "the only variables are $remote_addr, $host and $scheme; the X-Forwarded- headers are set already";
-        require(
-            !value.strip_prefix('$').is_some_and(is_variable) || VARIABLES.contains(&&**value),
-            &key,
-            remedy,
-        )?;
+        let remedy = "the only variables are $remote_addr, $host and $scheme, each as a whole value; the X-Forwarded- headers are set already";
+        require(!has_variable(value) || VARIABLES.contains(&&**value), &key, remedy)?;
         require(
             !name.eq_ignore_ascii_case("host") || !value.is_empty(),
             &key,
@@ -207,6 +201,14 @@ pub fn check_error_pages(key: &str, pages: &BTreeMap<String, String>) -> Result<
     let remedy =
         "give each page a status from 400 to 599, or 4xx or 5xx, as in { 502 = \"down.html\" }";
     require(pages.keys().all(|it| error_statuses(it).is_some()), key, remedy)
+}
+
+/// Whether `text` seems to have one of nginx's variables or Caddy's placeholders.
+pub fn has_variable(text: &str) -> bool {
+    const STARTS: &str =
+        "args document_ host http_ is_args proxy_ query_ remote_ request_ scheme server_ ssl_ uri";
+    let is_known = |name: &str| STARTS.split(' ').any(|it| name.starts_with(it));
+    text.split(['$', '{']).skip(1).any(is_known)
 }
 
 fn is_token(text: &str) -> bool {

@@ -30,6 +30,12 @@ impl<T> de::Visitor<'_> for NumberOrText<T> {
             .ok_or_else(|| E::invalid_value(de::Unexpected::Unsigned(number), &self))
     }
 
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        // Only a time has the unit that this adds.
+        let value = (self.text)(&alloc::format!("{number}s"));
+        value.ok_or_else(|| E::invalid_value(de::Unexpected::Float(number), &self))
+    }
+
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
         let value = match text.trim().to_ascii_lowercase() {
             text if let Ok(number) = text.parse() => (self.number)(number),

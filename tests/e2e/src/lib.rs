@@ -28,9 +28,11 @@ pub mod lab;
 mod process;
 pub mod routed;
 pub mod solo5;
+mod stepping;
 pub mod switch;
 mod testbed;
 pub mod traffic;
+pub mod workloads;
 
 use std::{
     env,

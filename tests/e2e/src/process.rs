@@ -197,8 +197,15 @@ impl Drop for Process {
         if std::thread::panicking() {
             eprintln!("process {} printed:\n{}", self.id(), self.text());
         }
+        let tree = self.process_tree();
         let _ = self.child.kill();
         let _ = self.child.wait();
+        // Helpers die with their parent, but a moment later, and hold its ports until then.
+        let is_running =
+            |id: &u32| status_field(*id, "State").is_some_and(|it| !it.starts_with('Z'));
+        for _ in (0..200).take_while(|_| tree.iter().any(is_running)) {
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 

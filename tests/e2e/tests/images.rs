@@ -58,7 +58,7 @@ fn inspect_shows_the_settings_files_and_sizes() {
     let bed = Testbed::new();
     bed.write(
         "pinnace.toml",
-        "name = \"docs\"\nsite = \"site\"\nmemory = 64\n\n[http]\nport = 8000\n",
+        "name = \"docs\"\nsite = \"site\"\nmemory = \"64M\"\n\n[http]\nport = 8000\n",
     );
     bed.write("site/a b/long.css", "p { margin: 0 }\n".repeat(500));
     bed.run_ok("pinnace build . -o site.img");
@@ -142,11 +142,11 @@ fn a_full_disk_fails_the_build_and_leaves_the_old_image() {
 fn each_mistake_in_the_settings_is_named_with_its_line() {
     let bed = Testbed::new();
     for (text, words) in [
-        (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "expected one of `port`"][..]),
+        (&b"[http]\nprot = 80\n"[..], &["line 2", "prot", "did you mean `port`?"][..]),
         (b"port = 80\n", &["line 1", "port", "`http`"]),
         (b"[http]\nport = 70000\n", &["line 2", "70000"]),
         (b"[http]\nsend_timeout = 0\n", &["line 2", "from 1 to"]),
-        (b"memory = \"64M\"\n", &["line 1", "memory"]),
+        (b"memory = \"64 apples\"\n", &["line 1", "memory"]),
         (b"memory = 0\n", &["memory", "MiB"]),
         (b"site = \"..\"\n", &["outside this folder"]),
         (b"site = \"pubilc\"\n", &["pubilc", "not a folder"]),

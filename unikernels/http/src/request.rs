@@ -73,6 +73,13 @@ impl<'a> Request<'a> {
         self.authority.or_else(|| str::from_utf8(self.header("host")?).ok())
     }
 
+    /// The bytes of [`host`](Self::host), which are quicker to get.
+    #[doc(hidden)]
+    #[inline]
+    pub fn host_bytes(&self) -> Option<&'a [u8]> {
+        self.authority.map(str::as_bytes).or_else(|| self.header("host"))
+    }
+
     /// Every header's name and value, in order.
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         self.headers.iter()

@@ -119,16 +119,14 @@ impl Rules {
     /// Leaves in `scratch.found` each rule that applies, once.
     fn find(&self, request: &Request<'_>, destination: Destination<'_>, scratch: &mut Scratch) {
         let Scratch { path, with_slash, found, .. } = scratch;
-        let host = self.table.has_hosts().then(|| host_name(request)).flatten().unwrap_or_default();
+        let host = self.table.has_hosts().then(|| host_name(request)).unwrap_or_default();
         found.clear();
         // An exact rule covers its path with a trailing slash and without one.
         let mut visit = |table: &RouteTable, path: &[u8]| {
             let bare = path.strip_suffix(b"/").unwrap_or(path);
             with_slash.clear();
             with_slash.extend(bare.iter().chain(b"/"));
-            [bare, with_slash]
-                .into_iter()
-                .for_each(|path| table.find(host.as_bytes(), path, found));
+            [bare, with_slash].into_iter().for_each(|path| table.find(host, path, found));
         };
         path::resolve(request.path(), path);
         visit(&self.table, path);
@@ -136,12 +134,18 @@ impl Rules {
             site.visit_other_paths(request.path(), path, |path| visit(&self.table, path));
         }
         if matches!(destination, Destination::Handler(_) | Destination::Upstream) {
-            read_loosely(request.path(), path);
-            if matches!(destination, Destination::Upstream) {
-                path.make_ascii_lowercase();
-                visit(&self.lowercase_table, path);
-            } else {
-                visit(&self.table, path);
+            let target = request.path();
+            // Tomcat removes each parameter, up to a slash that is not encoded, before it decodes.
+            let names = target.split('/').flat_map(|name| name.split(';').next());
+            let bare = target.contains(';').then(|| Vec::from_iter(names).join("/"));
+            for target in [target].into_iter().chain(bare.as_deref()) {
+                read_loosely(target, path);
+                if matches!(destination, Destination::Upstream) {
+                    path.make_ascii_lowercase();
+                    visit(&self.lowercase_table, path);
+                } else {
+                    visit(&self.table, path);
+                }
             }
         }
         found.sort_unstable();

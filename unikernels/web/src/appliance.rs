@@ -6,6 +6,7 @@ use core::{
     cell::{Cell, RefCell},
     fmt,
     net::IpAddr,
+    pin::pin,
 };
 
 use ipnet::IpNet;
@@ -19,6 +20,7 @@ use crate::{
     admission::{Admission, Permit, RouteLoad},
     connection::ListenerKind,
     error_log::{self, ErrorLog},
+    linking::linked_if,
     metrics::{Event, Metrics},
     origin::{Origin, Proxies},
     proxy::{Forwarding, Trace, Tunnel},
@@ -99,7 +101,11 @@ impl<H: Handler> Appliance<H> {
 
     /// The handler for requests from one client.
     #[inline]
-    pub fn handler_for(&self, listener: ListenerKind, peer: Origin) -> ClientHandler<'_, H> {
+    pub fn handler_for<const PROXY: bool>(
+        &self,
+        listener: ListenerKind,
+        peer: Origin,
+    ) -> ClientHandler<'_, H, PROXY> {
         ClientHandler {
             appliance: self,
             listener,
@@ -178,7 +184,8 @@ fn public_https_port(asked: Option<&str>, port: u16) -> u16 {
 }
 
 /// The appliance as the handler of one HTTP/1 connection's requests, or of one HTTP/2 stream's.
-pub struct ClientHandler<'a, H> {
+/// If `PROXY` is false, no route forwards, and the proxy is not linked.
+pub struct ClientHandler<'a, H, const PROXY: bool> {
     appliance: &'a Appliance<H>,
     listener: ListenerKind,
     /// The other end of the connection, and the client of the current request.
@@ -195,7 +202,7 @@ pub struct ClientHandler<'a, H> {
     pub websocket_upstream: Cell<Option<Box<Tunnel>>>,
 }
 
-impl<H> ClientHandler<'_, H> {
+impl<H, const PROXY: bool> ClientHandler<'_, H, PROXY> {
     /// Says in the error log why a request got `code`, or was cut short after that.
     #[cold]
     fn log_failure(&self, request: Option<&Request<'_>>, code: u16, target: Option<&Target>) {
@@ -224,7 +231,7 @@ impl<H> ClientHandler<'_, H> {
             write!(out, ", route {}", target.map_or("none", |it| &it.counts.name))?;
             backend.iter().try_for_each(|it| write!(out, ", upstream {}", it.upstream.url))
         });
-        match (backend, failure) {
+        match (backend.filter(|_| PROXY), failure) {
             (Some(backend), Some(failure)) => {
                 upstream_errors.write(format_args!("{subject}: {}", backend.explain(failure)));
             }
@@ -241,7 +248,7 @@ impl<H> ClientHandler<'_, H> {
     }
 }
 
-impl<H: Handler> Handler for ClientHandler<'_, H> {
+impl<H: Handler, const PROXY: bool> Handler for ClientHandler<'_, H, PROXY> {
     async fn handle(
         &self,
         request: &Request<'_>,
@@ -347,7 +354,8 @@ impl<H: Handler> Handler for ClientHandler<'_, H> {
                         trace: &self.trace,
                         errors: &self.appliance.upstream_errors,
                     };
-                    let (sent, tunnel) = proxy.forward(request, rest, exchange, forwarding).await?;
+                    let future = pin!(proxy.forward(request, rest, exchange, forwarding));
+                    let (sent, tunnel) = linked_if::<PROXY, _>(future).await?;
                     self.websocket_upstream.set(tunnel);
                     return Ok(sent);
                 };

@@ -40,6 +40,7 @@ mod error;
 mod error_log;
 mod future_pool;
 mod handshake;
+mod linking;
 mod listen;
 mod log_text;
 mod metrics;
@@ -75,7 +76,7 @@ pub async fn serve_project<H: Handler + 'static>(
     serve_archive::<true, true, H>(handler).await
 }
 
-/// [`serve_project`], with a choice of whether TLS is compiled in, and the parts that
+/// [`serve_project`], with a choice of whether TLS and the proxy are compiled in, and the parts that
 /// [`Config::needs_full_program`] names. Two of the stock images leave some out.
 #[doc(hidden)]
 pub async fn serve_archive<const TLS: bool, const FULL: bool, H: Handler + 'static>(
@@ -85,7 +86,7 @@ pub async fn serve_archive<const TLS: bool, const FULL: bool, H: Handler + 'stat
     let config = &*Box::leak(Box::new(Config::from_bytes(archive.settings())?));
     listen::listen::<TLS, FULL>(
         config,
-        Routes::new::<FULL>(config, archive)?,
+        Routes::new::<TLS, FULL>(config, archive)?,
         handler(Site::new(archive, &config.http)),
     )
     .await

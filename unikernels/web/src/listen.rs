@@ -1,7 +1,7 @@
 //! Runs the HTTP server on the runtime's sockets: one small task for each connection.
 
 use alloc::boxed::Box;
-use core::{pin::Pin, time::Duration};
+use core::{pin::pin, time::Duration};
 
 use pinnace_http::{Handler, Limits, Server, Transport, http2};
 use pinnace_runtime::{
@@ -16,6 +16,7 @@ use crate::{
     connection::{Connection, ListenerKind, WebSocket},
     error::Error,
     future_pool::FuturePool,
+    linking::{linked_if, out_of_line},
     metrics::Gauges,
     origin::Origin,
     routes::{self, Routes},
@@ -157,7 +158,7 @@ impl<H: Handler> Shared<H> {
         connection: &mut Connection<TLS>,
     ) -> impl Future<Output = Result<bool, pinnace_http::Error>> {
         let (listener, client) = (connection.listener, Origin::of(connection));
-        let new_handler = move || self.appliance.handler_for(listener, client);
+        let new_handler = move || self.appliance.handler_for::<TLS>(listener, client);
         connection.serve_http2(&self.http2, self.send_timeout, new_handler)
     }
 
@@ -170,15 +171,20 @@ impl<H: Handler> Shared<H> {
         loop {
             let stays_open = if let Some(mut websocket) = connection.websocket.take() {
                 let (upstream, scratch) = (&mut websocket.upstream.stream, &self.appliance.scratch);
-                let is_open =
-                    websocket::forward(connection, upstream, scratch, self.send_timeout).await?;
+                let is_open = linked_if::<TLS, _>(pin!(websocket::forward(
+                    connection,
+                    upstream,
+                    scratch,
+                    self.send_timeout
+                )))
+                .await?;
                 if is_open {
                     connection.set_websocket(websocket);
                 }
                 is_open
             } else {
                 let handler =
-                    self.appliance.handler_for(connection.listener, Origin::of(connection));
+                    self.appliance.handler_for::<TLS>(connection.listener, Origin::of(connection));
                 let keeps_alive = self.server.answer(connection, &handler).await?;
                 let token = || handler.permit.take().map(Permit::into_token);
                 if let Some(upstream) = handler.websocket_upstream.take() {
@@ -197,14 +203,6 @@ impl<H: Handler> Shared<H> {
             }
         }
     }
-}
-
-/// Boxes a future, which keeps its state out of its caller's. Its code is then linked only into a
-/// program that creates it. Code that follows an await is linked even where a constant rules it out.
-fn out_of_line<'a, T>(
-    future: impl Future<Output = T> + 'a,
-) -> Pin<Box<dyn Future<Output = T> + 'a>> {
-    Box::pin(future)
 }
 
 /// The size of what a function returns, for futures whose types have no name.

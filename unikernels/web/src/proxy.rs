@@ -257,6 +257,7 @@ impl Proxy {
             folder: &self.folder,
             upstream: &backend.upstream,
             request,
+            is_secure: exchange.is_secure(),
         };
         let editor = Editor {
             rewriter,

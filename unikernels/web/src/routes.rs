@@ -93,8 +93,9 @@ fn error_pages(
 }
 
 impl Routes {
-    /// Unless `FULL` is set, the parts that [`Config::needs_full_program`] names are not linked.
-    pub fn new<const FULL: bool>(
+    /// Unless `PROXY` is set, the proxy is not linked, and unless `FULL` is, neither are the parts that
+    /// [`Config::needs_full_program`] names.
+    pub fn new<const PROXY: bool, const FULL: bool>(
         config: &'static Config,
         archive: Archive<'static>,
     ) -> Result<Self, Mistake> {
@@ -109,6 +110,12 @@ impl Routes {
                     Some(Responder::Files(Site::for_route(archive, &config.http, files).into()))
                 }
                 Some(Action::Redirect(code, to)) => Some(Responder::Redirect(status(code), to)),
+                Some(Action::Proxy(_)) if !PROXY => {
+                    return Err(Mistake::new(
+                        "proxy",
+                        "this unikernel has no proxy; leave out --unikernel",
+                    ));
+                }
                 Some(Action::Proxy(upstreams)) => Some(Responder::Proxy(
                     Proxy::new::<FULL>(route, upstreams, &mut shared)?.into(),
                 )),
@@ -165,8 +172,8 @@ impl Routes {
         found.clear();
         let is_valid = self.entries.is_empty() || path::resolve(request.path(), path).is_some();
         if is_valid {
-            let host = self.table.has_hosts().then(|| host_name(request)).flatten();
-            self.table.find(host.unwrap_or_default().as_bytes(), path, found);
+            let host = self.table.has_hosts().then(|| host_name(request));
+            self.table.find(host.unwrap_or_default(), path, found);
         }
         let matched = || found.iter().rev().filter_map(|&it| self.entries.get(usize::from(it)));
         let (target, mut name) = (matched().find_map(|it| it.target), None);

@@ -55,12 +55,16 @@ impl Site {
             if options.root.is_empty() { String::new() } else { format!("{}/", options.root) };
         let file = |path: &str| archive.find(path.as_bytes()).filter(|file| !file.is_folder());
         let page = |page: &str| file(&format!("{root}{}", page.trim_start_matches('/')));
+        let not_found = settings.not_found.as_deref().unwrap_or("404.html");
+        // An alias is a part of the site, and a root is a site of its own.
+        let sites_page =
+            || file(not_found.trim_start_matches('/')).filter(|_| !options.prefix.is_empty());
         Self {
             archive,
             options,
             only: file(options.root),
             index: settings.index.clone(),
-            not_found: page(settings.not_found.as_deref().unwrap_or("404.html")),
+            not_found: page(not_found).or_else(sites_page),
             fallback: options.fallback.and_then(page),
             root,
             scratch: RefCell::default(),
@@ -77,7 +81,7 @@ impl Site {
     }
 
     /// Calls `visit` with each decoded path that leads to the file which `target` gets, or to its
-    /// uncompressed form. `path` is working memory.
+    /// compressed and uncompressed forms. `path` is working memory.
     pub(crate) fn visit_other_paths(
         &self,
         target: &str,
@@ -89,9 +93,13 @@ impl Site {
         path.clear();
         path.extend(prefix.bytes().chain((!prefix.is_empty()).then_some(b'/')));
         path.extend_from_slice(&file.path[self.root.len()..]);
-        visit(path);
-        let plain = path.strip_suffix(b".gz").or(path.strip_suffix(b".br")).inspect(|it| visit(it));
-        let plain = plain.unwrap_or(path);
+        let len = path.strip_suffix(b".gz").or(path.strip_suffix(b".br")).unwrap_or(path).len();
+        for suffix in [".gz", ".br", ""] {
+            path.truncate(len);
+            path.extend_from_slice(suffix.as_bytes());
+            visit(path);
+        }
+        let plain = &path[..];
         plain
             .strip_suffix(b".html")
             .filter(|_| self.options.clean_urls)

@@ -11,9 +11,13 @@ pub fn split_host<'a>(request: &Request<'a>) -> Option<(&'a str, Option<&'a str>
     Some(port.map_or((host, None), |(name, port)| (name, Some(port)))).filter(|it| !it.0.is_empty())
 }
 
-/// The host that a client asked for, without a port or a trailing dot.
-pub fn host_name<'a>(request: &Request<'a>) -> Option<&'a str> {
-    split_host(request).map(|(name, _)| name.strip_suffix('.').unwrap_or(name))
+/// The host that a client asked for, without a port or a trailing dot. It is empty if there is none.
+#[inline]
+pub fn host_name<'a>(request: &Request<'a>) -> &'a [u8] {
+    let host = request.host_bytes().unwrap_or_default();
+    let last_other = host.iter().rposition(|byte| !byte.is_ascii_digit());
+    let name = &host[..last_other.filter(|&at| host[at] == b':').unwrap_or(host.len())];
+    name.strip_suffix(b".").unwrap_or(name)
 }
 
 /// `base` with `rest` below it, as two parts that have one slash between them.

@@ -1,4 +1,4 @@
-//! The stock unikernel: serves the site in its image, over HTTPS too.
+//! The stock unikernel for a site with HTTPS or a proxy.
 
 #![no_main]
 #![forbid(unsafe_code)]

@@ -1,4 +1,4 @@
-//! The stock unikernel for a site without HTTPS.
+//! The stock unikernel for a site with no HTTPS and no proxy.
 
 #![no_main]
 #![forbid(unsafe_code)]

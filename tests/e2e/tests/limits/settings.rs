@@ -1,12 +1,18 @@
 //! The size of `pinnace.toml`, and the ranges of its keys.
 
-use pinnace_e2e::{GUEST, Testbed};
+use pinnace_e2e::{GUEST, TAP_FLAGS, Testbed};
 
-use crate::{capped, padded, serve};
+use crate::{CAP, padded, serve, serving, within};
 
 /// Asserts that the settings `at` build, and that `past` fail with `words` in the message.
 #[track_caller]
 fn assert_limit(bed: &Testbed, at: &str, past: &str, words: &str) {
+    assert_limit_within(CAP, bed, at, past, words);
+}
+
+#[track_caller]
+fn assert_limit_within(mib: u64, bed: &Testbed, at: &str, past: &str, words: &str) {
+    let capped = |arguments| within(mib, arguments);
     bed.write("site/pinnace.toml", at);
     bed.run_ok(&capped("build site -o site.img"));
     bed.run_ok(&capped("inspect site.img"));
@@ -51,8 +57,9 @@ fn a_file_of_2_mib_may_be_full_of_routes() {
     let routes = String::from_iter((0..4096).map(route));
     let file = |len| padded(&format!("{routes}#~"), len);
     assert!(routes.len() > 2_000_000);
-    assert_limit(&bed, &file(2 << 20), &file((2 << 20) + 1), "at most 2 MiB");
-    let _server = serve(&bed, &file(2 << 20), "");
+    assert_limit_within(64, &bed, &file(2 << 20), &file((2 << 20) + 1), "at most 2 MiB");
+    bed.write("site/pinnace.toml", file(2 << 20));
+    let _server = serving(&bed, &within(64, format!("run site {TAP_FLAGS} --mem 32")));
     assert_eq!(bed.curl(&format!("-H Host:4095.example.com {GUEST}/4095/")).status, 502);
 }
 

@@ -85,7 +85,13 @@ fn requests_that_wait_for_an_upstream_fit_in_a_small_memory_and_leave_room_for_o
     let proxy = ProxyBed::new("--mem 8");
     let mut waiting = Vec::from_iter((0..400).map(|_| proxy.client(false).0));
     waiting.iter_mut().for_each(|client| client.send_get("/api"));
-    assert_eq!(proxy.client(false).0.get("/api").status, 503);
+    // The last is refused unless an earlier refusal has just freed its memory.
+    let is_answered = |client: &Client| {
+        client.0.get_ref().set_nonblocking(true).unwrap();
+        client.0.get_ref().peek(&mut [0]).is_ok()
+    };
+    let refused = eventually("a refusal", || waiting.iter().position(is_answered));
+    assert_eq!(waiting[refused].read_response().status, 503);
     assert_eq!(proxy.client(false).0.get("/").status, 200);
 }
 

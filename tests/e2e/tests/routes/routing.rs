@@ -48,7 +48,7 @@ fn each_mistake_in_a_route_is_named_with_its_line() {
     for (text, line, words) in [
         ("hosts = [\"https://a.test\"]", 4, "no scheme or port"),
         ("hosts = \"a.test\"", 4, "write hosts = [\"example.com\"]"),
-        ("timeout = \"5s\"", 4, "a number of seconds"),
+        ("timeout = \"soon\"", 4, "a number of seconds"),
         ("[http]\naccess_log = true", 5, "\"combined\""),
         ("host = [\"a.test\"]", 4, "`hosts`"),
         ("path = \"/api/*\"", 4, "no pattern"),

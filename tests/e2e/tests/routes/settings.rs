@@ -8,6 +8,7 @@ use pinnace_e2e::{GUEST, TAP_FLAGS, Testbed};
 fn a_mistake_says_what_to_write() {
     let bed = Testbed::new();
     bed.write("site/md5", "ann:$apr1$abc$secret");
+    bed.write("site/docs/index.html", "");
     for (line, words) in [
         ("proxi = 'a'", "did you mean `proxy`?"),
         ("Max-Body = 1", "did you mean `max_body`?"),
@@ -25,7 +26,9 @@ fn a_mistake_says_what_to_write() {
         ("proxy = 'http://a:b@app.test'", "`request_headers`"),
         ("proxy = 'http://app.test'\nupgrades = 'h2c'", "h2c://"),
         ("proxy = 'http://app.test'\nrequest_headers.A = '$request_id'", "the only variables"),
+        ("proxy = 'http://app.test'\nrequest_headers.A = '$scheme://$host'", "a whole value"),
         ("redirect = '/docs/'", "`exact = true`"),
+        ("path = '/docs/'\nexact = true\nredirect = '/docs'", "that is a folder"),
         ("alias = 'none'", "not a folder in the site"),
         ("error_pages.502 = 'none'", "not a file in the site"),
         ("error_pages.200 = 'index.html'", "from 400 to 599"),
@@ -38,12 +41,25 @@ fn a_mistake_says_what_to_write() {
 }
 
 #[test]
+fn what_builds_but_cannot_work_is_pointed_out() {
+    let bed = Testbed::new();
+    bed.write("site/cut.js.gz", [0x1f, 0x8b, 8]);
+    bed.write(
+        "site/pinnace.toml",
+        "http.body_timeout = 0.5\n[[route]]\nredirect = 'https://$host$request_uri'",
+    );
+    let words = ["have no variables", "left out \"cut.js\" (its compressed form is damaged"];
+    bed.run("pinnace check site").assert(0, &words);
+}
+
+#[test]
 fn a_password_file_may_be_saved_on_windows_and_is_neither_served_nor_shown() {
     let bed = Testbed::new();
     let line = bed.run_ok("htpasswd -nbB ann secret");
     bed.write("site/users.txt", format!("\u{feff}# admins\r\n\r\n{} \r\n", line.trim()));
     bed.write("site/pinnace.toml", "[[route]]\nauth = './users.txt'");
     bed.run_ok("ln -s users.txt site/link.txt");
+    bed.run_ok("cp site/users.txt site/users.txt~");
     bed.run("pinnace build site -o site.img").assert(0, &["left out \"users.txt\" (passwords)"]);
     assert_eq!(bed.path("site.img").metadata().unwrap().mode() & 0o077, 0);
     let shown =
@@ -53,7 +69,7 @@ fn a_password_file_may_be_saved_on_windows_and_is_neither_served_nor_shown() {
         "{shown}"
     );
     let _server = bed.serve(&format!("site.img {TAP_FLAGS}"));
-    let statuses = ["", "users.txt", "link.txt"]
+    let statuses = ["", "users.txt", "link.txt", "users.txt~"]
         .map(|it| bed.curl(&format!("-u ann:secret {GUEST}/{it}")).status);
-    assert_eq!(statuses, [200, 404, 404]);
+    assert_eq!(statuses, [200, 404, 404, 404]);
 }

@@ -117,7 +117,8 @@ pub fn parse_response<T>(
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let is_redundant = || {
             is("content-length")
-                && control.content_length.is_some_and(|it| parse_length(value) == Ok(it))
+                && (code == 304 && value.is_empty()
+                    || control.content_length.is_some_and(|it| parse_length(value) == Ok(it)))
                 || is("transfer-encoding")
                     && value.eq_ignore_ascii_case(if control.has_transfer_encoding {
                         b"chunked"

@@ -220,7 +220,7 @@ impl Fixture {
         ];
         let config = &*Box::leak(Box::new(Config { routes, ..Config::default() }));
         let (routes, site) =
-            (Routes::new::<true>(config, archive()), Site::new(archive(), &config.http));
+            (Routes::new::<true, true>(config, archive()), Site::new(archive(), &config.http));
         let appliance = Appliance::new(config, routes.unwrap(), site).unwrap();
         Self { appliance, upstream }
     }
@@ -233,7 +233,7 @@ impl Fixture {
         let request =
             Request::new(method, Some("a.test"), target, Version::Http11, headers, body_len);
         let mut stream = Adapter(MemoryStream { request_body, ..MemoryStream::default() });
-        let handler = self.appliance.handler_for(ListenerKind::Http, Origin::default());
+        let handler = self.appliance.handler_for::<true>(ListenerKind::Http, Origin::default());
         {
             let (mut state, mut waits) = (ResponseState::default(), 0);
             let mut future = pin!(dispatch(&handler, &request, &mut stream, &mut state));

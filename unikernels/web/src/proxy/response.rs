@@ -48,10 +48,16 @@ impl<'a> Editor<'a> {
         headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
         mut response: Response<'r, T>,
     ) -> (Response<'r, T>, Option<Gzip<'a>>) {
+        let request = self.rewriter.request;
         let compressor = self.compressor.filter(|_| compress::suits(code, len, headers.clone()));
-        let gzip = compressor.filter(|_| accepts_gzip(self.rewriter.request)).map(Gzip::new);
+        let gzip = compressor.filter(|_| accepts_gzip(request)).map(Gzip::new);
+        // A 304 repeats the `ETag` and `Vary` of the compressed response that the client has.
+        let confirms_gzip = code == 304
+            && self.compressor.is_some()
+            && request.header("if-none-match").is_some_and(|it| it.starts_with(b"W/"));
         for (name, value) in forward::response_headers(headers, code == 101) {
-            let is = |known: &str| gzip.is_some() && name.eq_ignore_ascii_case(known);
+            let is =
+                |known: &str| (gzip.is_some() || confirms_gzip) && name.eq_ignore_ascii_case(known);
             let edited = match self.rewriter.header(name, &value) {
                 // Both are about the bytes before compression.
                 _ if is("accept-ranges") => continue,
@@ -61,7 +67,7 @@ impl<'a> Editor<'a> {
             response = response.header(name, edited.as_deref().unwrap_or(&value));
         }
         let added = [
-            ("Vary", "Accept-Encoding", compressor.is_some()),
+            ("Vary", "Accept-Encoding", compressor.is_some() || confirms_gzip),
             ("Content-Encoding", "gzip", gzip.is_some()),
         ];
         let added = added.into_iter().filter(|it| it.2);

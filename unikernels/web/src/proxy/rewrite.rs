@@ -13,6 +13,8 @@ pub struct Rewriter<'a> {
     pub folder: &'a str,
     pub upstream: &'a Upstream<'a>,
     pub request: &'a Request<'a>,
+    /// Whether the client came over TLS.
+    pub is_secure: bool,
 }
 
 impl Rewriter<'_> {
@@ -25,7 +27,9 @@ impl Rewriter<'_> {
             self.url(text()?)
         } else if is("refresh") {
             let (start, url) = text()?.split_at(text()?.to_ascii_lowercase().find("url=")? + 4);
-            Some(format!("{start}{}", self.url(url)?))
+            let quote = url.get(..1).filter(|it| ["'", "\""].contains(it)).unwrap_or_default();
+            let url = url.strip_prefix(quote)?.strip_suffix(quote)?;
+            Some(format!("{start}{quote}{}{quote}", self.url(url)?))
         } else if self.route.rewrite_cookie_paths && is("set-cookie") {
             self.cookie(text()?)
         } else {
@@ -47,12 +51,14 @@ impl Rewriter<'_> {
         let is_clients = |host: &str| {
             without_default_port(host).eq_ignore_ascii_case(without_default_port(authority))
         };
-        if self.request.host().is_some_and(is_clients) {
+        let is_clients = self.request.host().is_some_and(is_clients);
+        // An application that ignores `X-Forwarded-Proto` takes every request for plain HTTP.
+        if is_clients && !(self.is_secure && scheme.eq_ignore_ascii_case("http:")) {
             return Some(format!("{scheme}//{authority}{}", self.path(&path)?));
         }
         // `//host` and `/\host` would redirect to another host.
-        let public =
-            self.is_upstreams(scheme, authority).then(|| self.path(&path).unwrap_or(path))?;
+        let is_ours = is_clients || self.is_upstreams(scheme, authority);
+        let public = is_ours.then(|| self.path(&path).unwrap_or(path))?;
         Some(format!("/{}", public.trim_start_matches(['/', '\\'])))
     }
 
@@ -65,9 +71,12 @@ impl Rewriter<'_> {
             Some((host, port)) => (host, port.parse().unwrap_or(0)),
             None => (authority, if is_secure { 443 } else { 80 }),
         };
-        let is_same_host = host.eq_ignore_ascii_case(self.upstream.host)
-            || Grant::for_host(host, port).is_some_and(Grant::is_local)
-                && self.upstream.address.is_local();
+        // nginx joins the name that it was asked for to the port that it listens on.
+        let asked = crate::url::split_host(self.request).map(|it| it.0);
+        let is_same_host =
+            asked.into_iter().chain([self.upstream.host]).any(|it| host.eq_ignore_ascii_case(it))
+                || Grant::for_host(host, port).is_some_and(Grant::is_local)
+                    && self.upstream.address.is_local();
         is_same_host && port == self.upstream.port
             || told.is_some_and(|it| it.1.eq_ignore_ascii_case(authority))
     }

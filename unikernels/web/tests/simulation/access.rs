@@ -34,6 +34,7 @@ fn no_spelling_of_a_path_gets_round_a_rule_in_either_version() {
         { path = '/app/admin', allow = [] },
         { path = '/app/status', exact = true, allow = [] },
         { path = '/page.html', allow = [] },
+        { path = '/data.json.gz', allow = [] },
         { path = '/clean', allow = [] },
         { path = '/top/index.html', allow = [] },
         { path = '/only/', exact = true, allow = [] },
@@ -44,6 +45,7 @@ fn no_spelling_of_a_path_gets_round_a_rule_in_either_version() {
         "page.html",
         "page.html.gz",
         "clean.html",
+        "data.json",
         "top/index.html",
         "only/index.html",
         "only/a",
@@ -53,7 +55,8 @@ fn no_spelling_of_a_path_gets_round_a_rule_in_either_version() {
         let (mut listener, mut peer) = (Upstream::listen(), Peer::open(false).await);
         let denied = "/admin /admin/a //admin/a /./admin/a /x/../admin/a /%61dmin/a /admin%2fa /x/..%2fadmin/a /page /page.html.gz \
             /clean.html /top/ /top/. /only/index.html /app/admin /app//admin/ /app/ADMIN /app/admin;x /app/;x/admin /app/.;/admin \
-            /app/%5cadmin /app/admin%5cx /app/admin/../x /app/%61dmin /app/status/ /app/Status?a";
+            /app/%5cadmin /app/admin%5cx /app/admin/../x /app/%61dmin /app/status/ /app/Status?a \
+            /app/;x%2fy/admin /app/;%5cy/admin/a /data.json";
         let cases = denied.split_whitespace().map(|it| (it, 403)).chain([("/open", 200), ("/only/a", 200), ("/admins", 404)]);
         for (target, status) in cases {
             assert_eq!(Connection::fetch(&format!("GET {target}")).await.status, status, "{target}");

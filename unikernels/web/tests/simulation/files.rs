@@ -55,6 +55,14 @@ fn exact_alias_and_clean_urls_choose_the_file() {
 }
 
 #[test]
+fn an_alias_with_no_404_page_has_that_of_the_site() {
+    let settings = "route = [{ path = '/a', alias = 'one' }, { path = '/b', alias = 'two' }]";
+    project(settings, &["404.html", "one/x", "two/404.html"]).simulate(async |_| {
+        assert_answers(&[("/a/no", 404, "404.html"), ("/b/no", 404, "two/404.html")]).await
+    });
+}
+
+#[test]
 fn a_listing_has_each_child_once_with_its_name_as_text() {
     let many = Vec::from_iter((0..500).map(|it| format!("m/many/{it}")));
     let files = ["m/a/x", "m/a.txt", "m/a0", "m/<b>&\"#?.txt", "m/javascript:x", "n"]

@@ -21,7 +21,9 @@ async fn forward(request: &str) -> (Connection, Connection, Vec<String>) {
 
 #[test]
 fn an_application_under_a_prefix_keeps_its_redirects_links_and_cookies_there() {
-    let settings = "route = [
+    let secure = "/app/\nX-Forwarded-Proto: https";
+    let settings = "http.trusted_proxies = '10.0.0.0/8'
+    route = [
         { path = '/app', proxy = 'http://10.0.0.1:3000/', rewrite_cookie_paths = true },
         { path = '/v', proxy = 'http://10.0.0.1:3000/v/2/' },
         { path = '/same', proxy = 'http://10.0.0.1:3000' },
@@ -38,6 +40,10 @@ fn an_application_under_a_prefix_keeps_its_redirects_links_and_cookies_there() {
             ("/app/", "Location", "https://A.test:443", "https://A.test:443/app/"),
             ("/app/", "Location", "http://10.0.0.1:3000/docs/", "/app/docs/"),
             ("/app/", "Location", "http://10.0.0.1:3001/docs/", "http://10.0.0.1:3001/docs/"),
+            ("/app/", "Location", "http://a.test:3000/docs/", "/app/docs/"),
+            ("/app/", "Location", "http://a.test:3001/docs/", "http://a.test:3001/docs/"),
+            (secure, "Location", "http://a.test/docs/", "/app/docs/"),
+            ("/app/", "Refresh", "0;url='/docs/'", "0;url='/app/docs/'"),
             ("/app/", "Location", "//b.test/docs/", "//b.test/docs/"),
             ("/app/", "Refresh", "1; URL=/docs/", "1; URL=/app/docs/"),
             ("/app/", "Set-Cookie", "path=/; path=/; HttpOnly", "path=/; path=/app/; HttpOnly"),

@@ -21,8 +21,7 @@ mod tls;
 
 use std::fmt;
 
-/// The size of the page that nginx ships with.
-const PAGE_LEN: usize = 612;
+use pinnace_e2e::workloads::PAGE_LEN;
 
 /// The arguments are the part to run, and then its options or the modes that this machine supports.
 fn main() {
@@ -39,7 +38,7 @@ fn main() {
         ["tls", ..] => tls::run(&words),
         ["crowds" | "mixed" | "scale" | "overload", ..] => crowds::run(&words),
         ["latency", ..] => latency::run(),
-        ["instructions", ..] => instructions::run(),
+        ["instructions", ref rows @ ..] => instructions::run(rows),
         ["footprint", ref modes @ ..] => footprint::run(modes),
         ["start", ref modes @ ..] => start::run(modes),
         ["reload", ..] => reload::run(),

@@ -1,18 +1,15 @@
 //! The switch: packets beside DPDK's testpmd, and requests beside nginx.
 
 use std::{
-    os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
 
-use pinnace_attach::{Attach, Connection, VERSION};
 use pinnace_e2e::{
     Process, Testbed, cpu_seconds,
     switch::{HostPair, SWITCH_FLAGS},
+    workloads::RingTraffic,
 };
-use pinnace_linux::{Bell, SharedRing};
-use pinnace_ring::{Capacity, Channel};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::{
@@ -70,53 +67,18 @@ fn requests(pair: &HostPair, switch: &Process) {
     );
 }
 
-fn endpoint(pair: &HostPair, address: [u8; 4], rules: &[&str]) -> (Channel<Bell>, Connection) {
-    let (ring, bell) = (
-        SharedRing::new("bench", Capacity::new(512 << 10).unwrap()).unwrap(),
-        Bell::new().unwrap(),
-    );
-    let rules = rules.iter().map(|it| it.parse().unwrap()).collect();
-    let request = Attach {
-        version: VERSION,
-        addresses: Some(vec![address.into()]),
-        rules,
-        ..Attach::default()
-    };
-    let connection =
-        Connection::attach(&pair.host.path("switch.socket"), &request, ring.as_fd(), bell.as_fd())
-            .unwrap();
-    (Channel::new(ring.map().unwrap(), pinnace_ring::Side::Guest, bell), connection)
-}
-
 /// From one endpoint's ring to another's. This thread is both endpoints.
 fn packets(pair: &HostPair, switch: &Process, flows: u64) -> f64 {
-    let (mut sender, _sending) = endpoint(pair, [192, 0, 2, 10], &[]);
-    let (mut receiver, _receiving) = endpoint(pair, [192, 0, 2, 11], &["udp:8", "udp:9"]);
-    let header = [0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0xf6, 0xa5, 192, 0, 2, 10, 192, 0, 2, 11];
-    let mut frame = [&[2; 12][..], &[8, 0], &header, &[0, 0, 0, 8, 0, 30, 0, 0], &[0; 22]].concat();
-    receiver.send([0; _], &[2; 14]).unwrap();
-    receiver.flush();
-    thread::sleep(Duration::from_millis(50));
-
+    let mut traffic = RingTraffic::new(pair, flows);
     let (allowed, mut first) = (sched_getaffinity(None).unwrap(), CpuSet::new());
     first.set(0);
     sched_setaffinity(None, &first).unwrap();
-    let (mut sent, mut received, mut flow) = (0, 0, 0);
+    let (mut sent, mut received) = (0, 0);
     let mut pump = |span| {
         let (start, before) = (Instant::now(), received);
         while start.elapsed() < span {
-            for _ in 0..(WINDOW - (sent - received)).min(256) {
-                // A stride that shares no factor with their number visits the flows out of order.
-                flow = (flow + 7919) % flows;
-                frame[34..36].copy_from_slice(&u16::try_from(1 + flow / 2).unwrap().to_be_bytes());
-                frame[37] = 8 + u8::from(flow % 2 == 1);
-                sent += u64::from(sender.send([0; _], &frame).unwrap());
-            }
-            sender.flush();
-            while receiver.receive_with(|_| Some(())).unwrap().is_some() {
-                received += 1;
-            }
-            receiver.flush();
+            sent += traffic.send((WINDOW - (sent - received)).min(256));
+            received += traffic.receive();
         }
         f64::from(u32::try_from(received - before).unwrap())
     };
