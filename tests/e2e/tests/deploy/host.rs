@@ -58,7 +58,7 @@ fn the_package_has_a_program_that_needs_no_toolchain_and_its_pages_and_units() {
         let text = String::from_utf8(bed.read(&path)).unwrap();
         bed.write(
             &path,
-            text.replace("=/usr/bin/", &format!("={}", bed.path("root/usr/bin/").display())),
+            text.replace("/usr/bin/pinnace", bed.path("root/usr/bin/pinnace").to_str().unwrap()),
         );
         assert_eq!(
             bed.run_ok(&format!("systemd-analyze verify --man=no --recursive-errors=no {path}")),

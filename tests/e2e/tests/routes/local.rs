@@ -155,7 +155,7 @@ fn many_requests_and_bodies_far_larger_than_the_memory_pass() {
         "{report}"
     );
     eventually("the idle connections to close", || {
-        (server.counters()["host_connections"] == 0).then_some(())
+        (server.counters().get("host_connections") == Some(&0)).then_some(())
     });
     assert_idle(&server.process_tree(), 0.5);
 }

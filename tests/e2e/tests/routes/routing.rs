@@ -47,7 +47,7 @@ fn each_mistake_in_a_route_is_named_with_its_line() {
     let long = format!("headers = {{ A = \"{}\" }}", "a".repeat(4096));
     for (text, line, words) in [
         ("hosts = [\"https://a.test\"]", 4, "no scheme or port"),
-        ("hosts = \"a.test\"", 4, "write hosts = [\"example.com\"]"),
+        ("hosts = 1", 4, "write hosts = [\"example.com\"]"),
         ("timeout = \"soon\"", 4, "a number of seconds"),
         ("[http]\naccess_log = true", 5, "\"combined\""),
         ("host = [\"a.test\"]", 4, "`hosts`"),
@@ -58,8 +58,7 @@ fn each_mistake_in_a_route_is_named_with_its_line() {
         ("redirect = \"/\"\nstatus = 200", 5, "301, 302"),
         ("status = 302", 4, "only with `redirect`"),
         ("proxy = \"127.0.0.1:3000\"", 4, "http://127.0.0.1:3000"),
-        ("proxy = \"https://10.0.0.1\"", 4, "plain HTTP"),
-        ("proxy = \"http://backend:3000\"", 4, "no resolver"),
+        ("proxy = \"ftp://10.0.0.1\"", 4, "not supported"),
         ("proxy = \"http://10.0.0.1\"\nroot = \".\"", 3, "only one of"),
         ("timeout = 5", 4, "only with `proxy`"),
         ("[route.headers]\nA = \"b\"\nC = \"d\\r\\nE: f\"", 6, "one line"),

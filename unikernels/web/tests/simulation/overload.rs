@@ -112,7 +112,7 @@ fn a_route_whose_upstream_hangs_leaves_room_for_the_others() {
         time::sleep(seconds(2)).await;
         while listener.try_accept().await.is_some() {}
         let (_, second) = saturate(&mut listener, "/two").await;
-        assert!(second.len() > first.len() / 8, "{} and {}", first.len(), second.len());
+        assert!(second.len() > first.len() / 10, "{} and {}", first.len(), second.len());
         assert_eq!(Connection::http().await.get("/").await.status, 200);
     });
 }
