@@ -22,6 +22,12 @@ pub fn combine(sums: &[u16]) -> u16 {
     fold(sums.iter().copied().map(u64::from).sum())
 }
 
+/// The ones' complement sum of a few words.
+#[inline(always)]
+pub fn words<const N: usize>(words: &[u32; N]) -> u16 {
+    fold(words.iter().copied().map(u64::from).sum())
+}
+
 /// The sum of the pseudo-header of `len` bytes of a transport protocol.
 #[inline]
 pub fn pseudo_header(addresses: [IpAddr; 2], protocol: u8, len: usize) -> u16 {

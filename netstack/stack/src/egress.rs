@@ -24,6 +24,9 @@ const LARGE_BUFFERS: usize = 4;
 /// takes no buffer, but a download that queued more would delay every other connection.
 const MAX_TAILS_LEN: usize = LARGE_BUFFERS << 16;
 pub const HOP_LIMIT: u8 = 64;
+/// The constant parts of the first two words of an IPv4 header with no options (RFC 791, 3.1).
+const VERSION_AND_LEN: u32 = 0x4500_0000;
+const DONT_FRAGMENT: u32 = 0x4000;
 
 pub const FOOTPRINT: usize = Pool::footprint(SMALL_BUFFERS, LARGE_BUFFERS);
 
@@ -131,9 +134,38 @@ impl Egress {
         }
     }
 
-    /// Prepends the IP and Ethernet headers.
-    #[inline]
+    /// Prepends the IP and Ethernet headers. Those for IPv4 are written as whole words.
+    #[inline(always)]
     fn frame_ip(
+        &self,
+        packet: &mut Packet,
+        more: usize,
+        ips: AddressPair,
+        protocol: IpProtocol,
+        hop_limit: u8,
+    ) {
+        let len = u16::try_from(IPV4_HEADER_LEN + packet.wire_len() + more);
+        let (IpAddr::V4(source), IpAddr::V4(destination), Ok(len)) =
+            (ips.source, ips.destination, len)
+        else {
+            return self.frame_any_ip(packet, more, ips, protocol, hop_limit);
+        };
+        let third = u32::from(hop_limit) << 24 | u32::from(u8::from(protocol)) << 16;
+        let mut words = [
+            VERSION_AND_LEN | u32::from(len),
+            DONT_FRAGMENT,
+            third,
+            source.to_bits(),
+            destination.to_bits(),
+        ];
+        words[2] |= u32::from(!checksum::words(&words));
+        packet.prepend(IPV4_HEADER_LEN).copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+        self.frame(packet, EthernetProtocol::Ipv4);
+    }
+
+    /// [`frame_ip`](Self::frame_ip), for either version.
+    #[inline(never)]
+    fn frame_any_ip(
         &self,
         packet: &mut Packet,
         more: usize,
@@ -177,6 +209,30 @@ impl Egress {
         let (to, frame) = build(self.link.mac, &self.pool).map(|it| (it.to, it.packet)).unzip();
         if let Some((frame, to)) = self.adopt(frame).zip(to) {
             self.push_to(frame, to);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cut_writes_the_headers_that_smoltcp_does() {
+        let mac = Mac([2, 3, 4, 5, 6, 7]);
+        let link = LinkInfo { mac, mtu: 1500, checksum_offload: true, segmentation_offload: true };
+        let egress = Egress::new(link, None);
+        for (byte, more) in (0..=255).zip((0..65_500).step_by(255)) {
+            let ips = AddressPair {
+                source: [byte, 1, 255, 3].into(),
+                destination: [255, byte, 0, byte].into(),
+            };
+            let [short, any] = [Egress::frame_ip, Egress::frame_any_ip].map(|frame| {
+                let mut packet = egress.pool.take(8).unwrap();
+                frame(&egress, &mut packet, more, ips, IpProtocol::Tcp, byte);
+                packet[6..34].to_vec()
+            });
+            assert_eq!(short, any);
         }
     }
 }

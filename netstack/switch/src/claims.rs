@@ -48,7 +48,7 @@ impl Claims {
     }
 
     /// The claims on one protocol and port, given by their [`service`] index.
-    #[inline]
+    #[inline(always)]
     pub fn on(&self, service: usize) -> &[Claim] {
         (self.slots[service] as usize).checked_sub(1).map_or(&[], |key| &self.lists[key])
     }

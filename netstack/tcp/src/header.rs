@@ -5,6 +5,12 @@ use smoltcp::wire::{TCP_HEADER_LEN, TcpOption, TcpPacket, TcpSeqNumber};
 /// The limit on blocks in a SACK option. No more fit beside the timestamps option.
 pub const MAX_SACK_BLOCKS: usize = 3;
 
+/// Nearly every header has an ACK, and timestamps as its only option (RFC 7323, appendix A). Those are
+/// written as whole words, with this length, this data offset and flag, and this start of the options.
+const ORDINARY_LEN: u8 = 32;
+const ORDINARY_CONTROL: u32 = 0x8010_0000;
+const ORDINARY_OPTIONS: u32 = 0x0101_080a;
+
 /// A TCP header without its ports and checksum. The urgent pointer is ignored, so urgent data stays
 /// in the stream (RFC 6093).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +93,9 @@ impl Header {
     /// The header's length on the wire, with its options.
     #[inline]
     pub fn wire_len(&self) -> u8 {
+        if self.ordinary_timestamp().is_some() {
+            return ORDINARY_LEN;
+        }
         let mut len = TCP_HEADER_LEN;
         self.each_option(|option| len += option.buffer_len().next_multiple_of(4));
         u8::try_from(len).unwrap_or(u8::MAX)
@@ -95,7 +104,31 @@ impl Header {
     /// Writes the header, apart from its checksum. `bytes` must be [`wire_len`](Self::wire_len)
     /// long.
     #[inline]
-    pub fn emit(&self, [source, destination]: [u16; 2], bytes: &mut [u8]) {
+    pub fn emit(&self, ports: [u16; 2], bytes: &mut [u8]) {
+        let (Some(timestamp), Some(ack), Some(bytes)) = (
+            self.ordinary_timestamp(),
+            self.ack,
+            bytes.first_chunk_mut::<{ ORDINARY_LEN as usize }>(),
+        ) else {
+            return self.emit_any(ports, bytes);
+        };
+        let flags = u32::from(self.psh) << 3 | u32::from(self.rst) << 2 | u32::from(self.fin);
+        let ports = u32::from(ports[0]) << 16 | u32::from(ports[1]);
+        let control = ORDINARY_CONTROL | flags << 16 | u32::from(self.window);
+        let words =
+            [ports, self.seq, ack, control, 0, ORDINARY_OPTIONS, timestamp.value, timestamp.echo];
+        bytes.copy_from_slice(words.map(u32::to_be_bytes).as_flattened());
+    }
+
+    /// The timestamps, if they are the only option.
+    #[inline(always)]
+    fn ordinary_timestamp(&self) -> Option<TimestampOption> {
+        self.timestamp.filter(|_| !self.syn && self.sack_blocks[0].is_none())
+    }
+
+    /// [`emit`](Self::emit), for any flags and options.
+    #[inline(never)]
+    fn emit_any(&self, [source, destination]: [u16; 2], bytes: &mut [u8]) {
         let mut packet = TcpPacket::new_unchecked(bytes);
         packet.set_src_port(source);
         packet.set_dst_port(destination);
@@ -159,5 +192,25 @@ impl Header {
             rst: true,
             ..Self::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_header_is_written_as_any_other_is() {
+        for bits in 0..8 {
+            let [fin, rst, psh] = [1, 2, 4].map(|it| bits & it != 0);
+            let timestamp = Some(TimestampOption { value: 0x1122_3344, echo: 0x5566_7788 });
+            let (seq, ack, window) = (0x8182_8384, Some(0x9192_9394), 0xa1a2);
+            let header = Header { seq, ack, fin, rst, psh, window, timestamp, ..Header::default() };
+            let [mut ordinary, mut any] = [[0; 32]; 2];
+            header.emit([0xb1b2, 0xc1c2], &mut ordinary);
+            header.emit_any([0xb1b2, 0xc1c2], &mut any);
+            assert_eq!(ordinary, any);
+            assert_eq!(Header::parse(&any), Some(([0xb1b2, 0xc1c2], header, &[][..])));
+        }
     }
 }

@@ -5,7 +5,11 @@ use core::ops::Range;
 
 use crate::{status::Status, text::append};
 
+/// A one in each byte of a word.
+const ONES: u64 = u64::MAX / 255;
+
 /// Where one header is in a buffer.
+#[derive(Debug, PartialEq, Eq)]
 pub struct HeaderSpan {
     /// The range of the header's name.
     pub name: Range<usize>,
@@ -33,16 +37,24 @@ impl<'a> Headers<'a> {
         self.spans.iter().map(|it| (&self.bytes[it.name.clone()], &self.bytes[it.value.clone()]))
     }
 
+    /// A set with the [`length_bit`] of each name.
+    #[inline]
+    pub(crate) fn name_lengths(self) -> u32 {
+        self.spans
+            .iter()
+            .fold(0, |set, it| set | length_bit(it.name.end.wrapping_sub(it.name.start)))
+    }
+
     /// The value of each header of this name, ignoring case.
     #[inline]
     pub fn values(self, wanted: &str) -> impl Iterator<Item = &'a [u8]> {
         let Self { bytes, spans } = self;
         // Most names differ in length, and so need not be read.
-        let is_wanted = move |name: &Range<usize>| {
-            name.end.wrapping_sub(name.start) == wanted.len()
-                && bytes[name.clone()].eq_ignore_ascii_case(wanted.as_bytes())
-        };
-        spans.iter().filter(move |it| is_wanted(&it.name)).map(|it| &bytes[it.value.clone()])
+        let candidates =
+            spans.iter().filter(|it| it.name.end.wrapping_sub(it.name.start) == wanted.len());
+        candidates
+            .filter(move |it| is_name(&bytes[it.name.clone()], wanted))
+            .map(|it| &bytes[it.value.clone()])
     }
 }
 
@@ -102,6 +114,39 @@ impl HeaderList {
     }
 }
 
+/// The bit for names of this length, in a set that rules most names out without a search.
+#[inline(always)]
+pub(crate) fn length_bit(len: usize) -> u32 {
+    1 << (len % 32)
+}
+
+/// Whether `name` is `known` in any letter case. It compares eight bytes at a time.
+#[inline(always)]
+pub(crate) fn is_name(name: &[u8], known: &str) -> bool {
+    let known = known.as_bytes();
+    let is_same = |(a, b): (&[u8; 8], &[u8; 8])| lowercase(a) == lowercase(b);
+    name.len() == known.len()
+        && match name.last_chunk().zip(known.last_chunk()) {
+            Some(last) => {
+                is_same(last) && name.as_chunks().0.iter().zip(known.as_chunks().0).all(is_same)
+            }
+            None => match (name, known) {
+                (&[a, b, c, d], &[e, f, g, h]) => {
+                    is_same((&[a, b, c, d, 0, 0, 0, 0], &[e, f, g, h, 0, 0, 0, 0]))
+                }
+                _ => name.eq_ignore_ascii_case(known),
+            },
+        }
+}
+
+#[inline(always)]
+fn lowercase(bytes: &[u8; 8]) -> u64 {
+    let word = u64::from_le_bytes(*bytes);
+    // The top bit of each byte says whether its other bits are at least `least`.
+    let reaches = |least: u8| (word & (ONES * 0x7f)).wrapping_add(ONES * u64::from(0x80 - least));
+    word | (reaches(b'A') & !reaches(b'Z' + 1) & !word & (ONES * 0x80)) >> 2
+}
+
 /// The items of a comma-separated header value.
 pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
@@ -133,10 +178,7 @@ pub(crate) fn parse_length(value: &[u8]) -> Result<u64, Status> {
 
 /// Whether `text` is a name or a bracketed address, with an optional port (RFC 3986, 3.2.2).
 pub(crate) fn is_host(text: &[u8]) -> bool {
-    let is_name_byte = |byte: &u8| {
-        byte.is_ascii_alphanumeric()
-            || matches!(byte, b'!' | b'$'..=b'.' | b';' | b'=' | b'_' | b'~')
-    };
+    let is_name_byte = |byte: &u8| HOST[usize::from(*byte)];
     let rest = match text {
         [b'[', inside @ ..] => {
             let len = inside.iter().take_while(|byte| is_name_byte(byte) || **byte == b':').count();
@@ -152,7 +194,6 @@ pub(crate) fn is_host(text: &[u8]) -> bool {
 /// which is checked eight bytes at a time.
 #[inline(always)]
 pub(crate) fn has_control(value: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 255;
     // A byte's top bit ends up set if the byte is below a space or above a tilde.
     let unprintable = |word: &[u8; 8]| {
         let word = u64::from_le_bytes(*word);
@@ -165,6 +206,17 @@ pub(crate) fn has_control(value: &[u8]) -> bool {
     !is_printable && value.iter().any(|&byte| byte.is_ascii_control() && byte != b'\t')
 }
 
+/// Which bytes may be in a host's name (RFC 3986, 3.2.2).
+const HOST: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], b'!');
+    while byte <= b'~' {
+        table[byte as usize] = byte.is_ascii_alphanumeric()
+            || matches!(byte, b'!' | b'$'..=b'.' | b';' | b'=' | b'_' | b'~');
+        byte += 1;
+    }
+    table
+};
+
 /// Which bytes may be in a header's name (RFC 9110, 5.6.2).
 const TOKEN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], b'!');
@@ -174,3 +226,20 @@ const TOKEN: [bool; 256] = {
     }
     table
 };
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_compare_as_they_do_byte_by_byte() {
+        for known in ["Host", "If-Match", "@AZ[`az{-09\x7f", "Upgrade-Insecure-Requests"] {
+            for (at, byte) in (0..known.len()).flat_map(|at| (0..=255).map(move |it| (at, it))) {
+                let mut name = known.as_bytes().to_vec();
+                name[at] = byte;
+                assert_eq!(is_name(&name, known), name.eq_ignore_ascii_case(known.as_bytes()));
+                assert!(!is_name(&name[1..], known));
+            }
+        }
+    }
+}

@@ -21,6 +21,7 @@ pub struct Request<'a> {
     query: Option<&'a str>,
     version: Version,
     headers: Headers<'a>,
+    name_lengths: u32,
     body_len: Option<u64>,
 }
 
@@ -41,7 +42,16 @@ impl<'a> Request<'a> {
         let (path, query) =
             mark.map_or((target, None), |at| (&target[..at], Some(&target[at + 1..])));
         let path = if path.is_empty() { "/" } else { path };
-        Self { method, authority, path, query, version, headers, body_len }
+        Self {
+            method,
+            authority,
+            path,
+            query,
+            version,
+            headers,
+            name_lengths: headers.name_lengths(),
+            body_len,
+        }
     }
 
     /// The method, such as `GET`. Answer `HEAD` as you would `GET`: the server omits the body.
@@ -88,13 +98,21 @@ impl<'a> Request<'a> {
     /// The value of the first header of this name, ignoring case.
     #[inline]
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers.values(name).next()
+        self.values(name).next()
+    }
+
+    /// The value of every header of this name.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn values(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let may_exist = self.name_lengths & headers::length_bit(name.len()) != 0;
+        if may_exist { self.headers } else { Headers::NONE }.values(name)
     }
 
     /// The comma-separated items of every header of this name.
     #[inline]
     pub fn items(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
-        self.headers.values(name).flat_map(headers::items)
+        self.values(name).flat_map(headers::items)
     }
 
     /// The length of the body, or `None` if it is unknown until the body ends.

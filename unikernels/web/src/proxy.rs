@@ -41,7 +41,7 @@ use self::{
     failure::{Failure, may_repeat},
     response::Editor,
     rewrite::Rewriter,
-    upstream::{Patience, UpstreamCall},
+    upstream::{UpstreamCall, WaitLimits},
 };
 use crate::{
     error_log::ErrorLog,
@@ -308,11 +308,11 @@ impl Proxy {
         Forwarding { scratch, metrics, .. }: Forwarding<'a>,
     ) -> Result<Started<'a>, Failure> {
         let request = forwarded.request;
-        let patience =
-            Patience { timeout: self.timeout, ignores_half_close: self.route.ignore_half_close };
+        let wait_limits =
+            WaitLimits { timeout: self.timeout, ignores_half_close: self.route.ignore_half_close };
         if backend.upstream.protocol == Protocol::H2c {
             let started =
-                Box::pin(start_http2(backend, forwarded, patience, exchange, scratch, metrics));
+                Box::pin(start_http2(backend, forwarded, wait_limits, exchange, scratch, metrics));
             return started.await.map(Started::Http2);
         }
         let login = exchange.peer().filter(|_| logs_in).and_then(|it| backend.take_login(it));
@@ -325,7 +325,7 @@ impl Proxy {
                 // The box keeps this state out of that of every other request.
                 None => Box::pin(backend.connect()).await?,
             };
-            let mut call = UpstreamCall::new(stream, request, patience, scratch);
+            let mut call = UpstreamCall::new(stream, request, wait_limits, scratch);
             call.send_head(forwarded).await?;
             match call.receive(exchange, false).await {
                 // The upstream may have closed an idle connection while the request was on its way.
@@ -340,7 +340,7 @@ impl Proxy {
 async fn start_http2<'a>(
     backend: &'static Backend,
     forwarded: &ForwardedRequest<'a>,
-    patience: Patience,
+    wait_limits: WaitLimits,
     exchange: &mut Exchange<'_, impl Transport>,
     scratch: &'a Scratch,
     metrics: &Metrics,
@@ -354,7 +354,7 @@ async fn start_http2<'a>(
             Some(connection) => connection,
             None => backend.connect().await?.into(),
         };
-        let mut call = h2c::Call::new(connection, forwarded, patience, scratch);
+        let mut call = h2c::Call::new(connection, forwarded, wait_limits, scratch);
         match call.receive_head(exchange).await {
             Err(Failure::Unprocessed) if is_first_try && request.body_len() == Some(0) => {}
             Err(failure) if failure.may_be_stale() && is_reused && may_repeat(request) => {}

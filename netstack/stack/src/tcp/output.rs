@@ -46,6 +46,10 @@ pub fn drain(
         network.egress.add_tail(&mut packet, tail);
         set_segmentation(&mut packet, &it);
         network.send(packet, pair.ips(), IpProtocol::Tcp, hop_limit);
+        if !it.header.rst && tcb.has_sent_all() {
+            debug_assert!(tcb.output(frame_len, pool, network.now).is_none());
+            return true;
+        }
     }
     false
 }

@@ -35,6 +35,15 @@ const BULK_LEN: usize = 16 << 10;
 /// How many closed connections are remembered, as the first to give way to new clients.
 pub(super) const RECENTLY_CLOSED: usize = 256;
 
+/// How many connections can be found without the index.
+const RECENT: usize = 1024;
+
+/// A quick hash. A peer that makes it collide only sends lookups to the index.
+#[inline]
+fn recent_index(pair: &SocketPair) -> usize {
+    usize::from(pair.remote.port() ^ pair.local.port()) % RECENT
+}
+
 /// All TCP connections and listeners of one stack, with their timers and their buffer pool.
 pub struct ConnectionTable {
     /// Boxed, so that the slab's doubling copies and wastes little.
@@ -54,6 +63,8 @@ pub struct ConnectionTable {
     /// The number of SYNs that have been answered with a cookie.
     pub(super) cookies: u64,
     by_pair: HashTable<usize>,
+    /// The last connection that was found for each [`recent_index`]. Trying it first spares the keyed hash.
+    recent: Box<[usize; RECENT]>,
     keys: (u64, u64),
     dirty: VecDeque<usize>,
     /// The dirty connections that wait for a full link, in turn.
@@ -77,6 +88,7 @@ impl ConnectionTable {
             port_steps: 0,
             cookies: 0,
             by_pair: HashTable::new(),
+            recent: Box::new([0; RECENT]),
             keys: hasher.keys(),
             dirty: VecDeque::new(),
             bulk: VecDeque::new(),
@@ -145,17 +157,13 @@ impl ConnectionTable {
             local: SocketAddr::new(ips.destination, local),
             remote: SocketAddr::new(ips.source, remote),
         };
-        let key = self.key(&pair);
-        let mut found = self.find(&pair, key);
-        // A connection that ended earlier in this batch still has its last segment to send.
-        if let Some(id) = found.take_if(|&mut id| self.connections[id].tcb.has_ended())
-            && !self.output(id, network, None)
-        {
-            return Err(DropReason::TransmitFull);
-        }
-        let id = match found {
-            Some(id) => id,
-            None => match self.input_unmatched(&header, data.len(), pair, key, network)? {
+        let recent = self.recent[recent_index(&pair)];
+        let id = match self.connections.get(recent) {
+            Some(it) if it.pair == pair && !it.tcb.has_ended() => {
+                debug_assert_eq!(self.find(&pair, self.key(&pair)), Some(recent));
+                recent
+            }
+            _ => match self.find_or_open(&header, data.len(), pair, network)? {
                 Some(id) => id,
                 None => return Ok(()),
             },
@@ -171,6 +179,29 @@ impl ConnectionTable {
             self.shed_slow(network);
         }
         Ok(outcome?)
+    }
+
+    /// The connection that a segment with `len` bytes of data is for, or `None` if it has been dealt with.
+    #[inline(never)]
+    fn find_or_open(
+        &mut self,
+        header: &Header,
+        len: usize,
+        pair: SocketPair,
+        network: &mut Network,
+    ) -> Result<Option<usize>, DropReason> {
+        let key = self.key(&pair);
+        let mut found = self.find(&pair, key);
+        // A connection that ended earlier in this batch still has its last segment to send.
+        if let Some(id) = found.take_if(|&mut id| self.connections[id].tcb.has_ended())
+            && !self.output(id, network, None)
+        {
+            return Err(DropReason::TransmitFull);
+        }
+        if found.is_none() {
+            found = self.input_unmatched(header, len, pair, key, network)?;
+        }
+        Ok(found.inspect(|&id| self.recent[recent_index(&pair)] = id))
     }
 
     /// Passes an ICMP error to the connection whose segment it quotes.
@@ -205,6 +236,7 @@ impl ConnectionTable {
             expendable_since: Instant::NEVER,
         }));
         self.by_pair.insert_unique(key, id, |&id| self.connections[id].key);
+        self.recent[recent_index(&pair)] = id;
         self.time_wait.remove(key);
         self.room = self.room.saturating_sub(1);
         if let Owner::Backlog(listener) = owner {

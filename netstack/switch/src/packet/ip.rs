@@ -3,6 +3,7 @@
 
 use core::net::IpAddr;
 
+use pinnace_dma::checksum;
 pub use pinnace_wire::Fragment;
 use pinnace_wire::{IpHeader, IpOptions};
 
@@ -12,9 +13,11 @@ use crate::{DropReason, Protocol};
 /// The IPv6 extension headers: hop-by-hop, routing, fragment, "no next header", destination
 /// options and mobility.
 const EXTENSION_HEADERS: [u8; 6] = [0, 43, 44, 59, 60, 135];
+/// The flag for more fragments, and the fragment offset, in the second word of an IPv4 header.
+const FRAGMENT_BITS: u32 = 0x3fff;
 
 /// An IP header that has passed the switch's checks. Offsets count from its first byte.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IpInfo {
     pub source: PackedIp,
     pub destination: PackedIp,
@@ -33,6 +36,30 @@ impl IpInfo {
     #[inline(always)]
     pub fn parse(bytes: &[u8], v6: bool) -> Result<Self, DropReason> {
         if v6 { Self::v6(bytes) } else { Self::v4(bytes) }
+    }
+
+    /// A short cut for a whole IPv4 packet of `protocol` with no options. It gives `None` for any other
+    /// header, right or wrong. Most of what it returns is constant, and the compiler makes use of that.
+    #[inline(always)]
+    pub fn ordinary(bytes: &[u8], protocol: Protocol) -> Option<Self> {
+        let words: &[[u8; 4]; 5] = bytes.as_chunks().0.first_chunk()?;
+        let [first, second, third, source, destination] = words.map(u32::from_be_bytes);
+        let total_len = first as usize & 0xffff;
+        let is_ordinary = first >> 24 == 0x45
+            && total_len >= size_of_val(words)
+            && second & FRAGMENT_BITS == 0
+            && third.to_be_bytes()[1] == protocol.0
+            && checksum::words(&words.map(u32::from_ne_bytes)) == u16::MAX;
+        is_ordinary.then_some(Self {
+            source: PackedIp::v4(source.into()),
+            destination: PackedIp::v4(destination.into()),
+            protocol,
+            hop_limit: third.to_be_bytes()[0],
+            router_alert: false,
+            payload_start: size_of_val(words),
+            total_len,
+            fragment: None,
+        })
     }
 
     #[inline(always)]
@@ -88,5 +115,36 @@ impl IpInfo {
     #[inline]
     pub fn is_v6(&self) -> bool {
         !self.source.is_v4()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use smoltcp::wire::Ipv4Packet;
+
+    use super::*;
+
+    #[test]
+    fn the_short_cut_takes_exactly_the_ordinary_headers_and_reads_them_alike() {
+        for (at, byte, mends) in
+            (0..20).flat_map(|at| (0..=255).flat_map(move |it| [(at, it, true), (at, it, false)]))
+        {
+            let mut bytes = [0; 64];
+            bytes[..20].copy_from_slice(&[
+                0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0xf6, 0xa5, 192, 0, 2, 10, 192, 0, 2, 11,
+            ]);
+            bytes[at] = byte;
+            if mends {
+                Ipv4Packet::new_unchecked(&mut bytes).fill_checksum();
+            }
+            let is_ordinary = |it: &IpInfo| {
+                it.protocol == Protocol::UDP && it.payload_start == 20 && it.fragment.is_none()
+            };
+            assert_eq!(
+                IpInfo::ordinary(&bytes, Protocol::UDP),
+                IpInfo::parse(&bytes, false).ok().filter(is_ordinary),
+                "{at} {byte}"
+            );
+        }
     }
 }

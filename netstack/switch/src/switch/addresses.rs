@@ -67,6 +67,11 @@ impl Switch {
     /// Whether an address is in a private range.
     #[inline(always)]
     pub(super) fn is_private(&self, address: PackedIp) -> bool {
+        !self.config.private.is_empty() && self.is_in_private_range(address)
+    }
+
+    #[inline(never)]
+    fn is_in_private_range(&self, address: PackedIp) -> bool {
         self.config.private.iter().any(|net| net.contains(&address.ip()))
     }
 

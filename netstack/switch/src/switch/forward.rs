@@ -1,14 +1,15 @@
 //! The forwarding path, from a received frame to a transmit queue.
 //!
 //! The path of an ordinary packet is inlined whole. Passing its headers between functions through
-//! memory took a third of the time.
+//! memory took a third of the time. TCP and UDP over IPv4 each get a copy of that path, in which
+//! the compiler drops what cannot apply to them.
 
 use pinnace_discovery::neighbour::Message;
 use pinnace_dma::{Checksum, Mac, Packet};
 
 use super::{INNER_MAC, Origin, PortId, Switch, dhcp};
 use crate::{
-    DropReason,
+    DropReason, Protocol,
     packet::{
         ARP, IP_OFFSET, IPV4, IPV6, VLAN,
         ip::{Fragment, IpInfo},
@@ -54,11 +55,28 @@ impl Switch {
         let port = if is_bound { self.host.ok_or(DropReason::NotGranted)? } else { from };
         let origin = Origin { port, vlan, mac: source, destination, is_bound };
         match u16::from_be_bytes([high, low]) {
-            ethertype @ (IPV4 | IPV6) => self.handle_packet(origin, frame, ethertype == IPV6),
+            IPV4 if let Some(ip) = IpInfo::ordinary(&frame[IP_OFFSET..], Protocol::TCP) => {
+                self.handle_packet(origin, frame, ip)
+            }
+            IPV4 if let Some(ip) = IpInfo::ordinary(&frame[IP_OFFSET..], Protocol::UDP) => {
+                self.handle_packet(origin, frame, ip)
+            }
+            ethertype @ (IPV4 | IPV6) => self.handle_any_packet(origin, frame, ethertype == IPV6),
             ARP => self.handle_neighbour(origin, Message::parse_arp(&frame[IP_OFFSET..])?),
             VLAN => Err(DropReason::WrongVlan),
             _ => Err(DropReason::Unsupported),
         }
+    }
+
+    #[inline(never)]
+    fn handle_any_packet(
+        &mut self,
+        origin: Origin,
+        frame: Packet,
+        v6: bool,
+    ) -> Result<(), DropReason> {
+        let ip = IpInfo::parse(&frame[IP_OFFSET..], v6)?;
+        self.handle_packet(origin, frame, ip)
     }
 
     /// Validates an IP packet, and routes it or passes it to the handler for its kind.
@@ -67,9 +85,8 @@ impl Switch {
         &mut self,
         origin: Origin,
         mut frame: Packet,
-        v6: bool,
+        ip: IpInfo,
     ) -> Result<(), DropReason> {
-        let ip = IpInfo::parse(&frame[IP_OFFSET..], v6)?;
         let mut offload = *frame.offload();
         let payload = frame
             .get(IP_OFFSET + ip.payload_start..IP_OFFSET + ip.total_len)

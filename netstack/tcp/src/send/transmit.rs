@@ -96,6 +96,15 @@ impl Sender {
         Some((bytes, ends))
     }
 
+    /// Whether everything that was written has been sent, and none of it is known to be lost.
+    #[inline]
+    pub fn has_sent_all(&self) -> bool {
+        self.next == self.end
+            && self.recovery.phase == Phase::Open
+            && !matches!(self.fin, Fin::Queued | Fin::Lost)
+            && self.first_lost().is_none()
+    }
+
     #[inline]
     fn first_lost(&self) -> Option<Range<Position>> {
         self.flight.as_ref().and_then(|it| it.scoreboard.first(RunState::Lost))

@@ -49,6 +49,12 @@ impl Tcb {
         self.receiver.acks.needs_immediate_ack
     }
 
+    /// Whether [`output`](Self::output), which has just given a segment with an ACK, is sure to give no more.
+    #[inline]
+    pub fn has_sent_all(&self) -> bool {
+        !self.is_handshaking() && !self.timeouts.probe_due && self.sender.has_sent_all()
+    }
+
     /// Returns the next segment to send, and records it as sent. If the link has segmentation
     /// offload, `frame_len` is the most data that it takes in one frame; otherwise it is zero.
     #[inline]

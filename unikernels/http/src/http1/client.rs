@@ -127,7 +127,7 @@ pub fn parse_response<T>(
                     })
         };
         if HOP_BY_HOP.into_iter().any(is) && !is_redundant() {
-            control.record(name, value).map_err(|_| BadResponse::Framing)?;
+            control.record(name.as_bytes(), value).map_err(|_| BadResponse::Framing)?;
         }
     }
     // Chunks override a length (RFC 9112, 6.3), and the connection is not trusted with another request.

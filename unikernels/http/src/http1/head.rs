@@ -3,17 +3,20 @@
 //! Whatever two parsers could read differently is refused, since that is how requests
 //! are smuggled past a proxy.
 
+mod common;
+
 use alloc::vec::Vec;
 use core::{mem::MaybeUninit, ops::Range};
 
 use crate::{
-    headers::{HeaderSpan, Headers, is_host, items, parse_length},
+    headers::{HeaderSpan, Headers, is_host, is_name, items, parse_length},
     limits::{MAX_HEAD, MAX_HEADERS, MAX_REQUEST_LINE},
     request::{Request, Version},
     status::Status,
 };
 
 /// A parsed head. Its ranges count from its first byte.
+#[derive(Debug, PartialEq, Eq)]
 pub struct RequestHead {
     pub len: usize,
     method: Range<usize>,
@@ -28,7 +31,7 @@ pub struct RequestHead {
 impl RequestHead {
     /// The request for a handler, given the `bytes` and `headers` that were passed to [`parse`].
     pub fn request<'a>(&self, bytes: &'a [u8], headers: &'a [HeaderSpan]) -> Request<'a> {
-        // httparse has checked that the method and the target are UTF-8. For short text this is
+        // The parser has checked that the method and the target are UTF-8. For short text this is
         // several times quicker than `str::from_utf8`.
         let text = |bytes: &'a [u8]| bytes.utf8_chunks().next().map_or("", |it| it.valid());
         let method = match &bytes[self.method.clone()] {
@@ -51,9 +54,24 @@ impl RequestHead {
     }
 }
 
-/// Parses the head at the start of `input`, and fills `headers`. Returns `None` while the head is
-/// incomplete, and the status to refuse it with if it is bad.
+/// Parses the head that starts the first `len` bytes of `buffer`, and fills `headers`. Returns `None`
+/// while the head is incomplete, and the status to refuse it with if it is bad.
+#[inline]
 pub fn parse(
+    buffer: &[u8],
+    len: usize,
+    headers: &mut Vec<HeaderSpan>,
+    max_body: u64,
+) -> Result<Option<RequestHead>, Status> {
+    match common::parse(buffer, len, headers, max_body) {
+        None => parse_any(&buffer[..len], headers, max_body),
+        head => Ok(head),
+    }
+}
+
+/// The general parser.
+#[inline(never)]
+fn parse_any(
     input: &[u8],
     headers: &mut Vec<HeaderSpan>,
     max_body: u64,
@@ -83,27 +101,15 @@ pub fn parse(
     let mut control = ControlHeaders::default();
     headers.clear();
     for header in request.headers.iter() {
-        control.record(header.name, header.value)?;
+        control.record(header.name.as_bytes(), header.value)?;
         headers.push(HeaderSpan {
             name: range_of(header.name.as_bytes()),
             value: range_of(header.value),
         });
     }
-    let is_http_10 = request.version == Some(0);
     check_target(method, target)?;
-    if !(control.has_host || is_http_10) {
-        return Err(Status::BAD_REQUEST);
-    }
-    let body_len = control.body_len(is_http_10, max_body)?;
-    Ok(Some(RequestHead {
-        len,
-        method: range_of(method.as_bytes()),
-        target: range_of(target.as_bytes()),
-        is_http_10,
-        keep_alive: control.keeps_alive(is_http_10),
-        expects_continue: control.expects_continue && !is_http_10 && body_len != Some(0),
-        body_len,
-    }))
+    let [method, target] = [method, target].map(|it| range_of(it.as_bytes()));
+    control.request_head(len, method, target, request.version == Some(0), max_body).map(Some)
 }
 
 /// The status for a request line whose version httparse refused.
@@ -153,38 +159,70 @@ pub struct ControlHeaders {
 
 impl ControlHeaders {
     /// Takes note of one header, and refuses it if it is malformed or ambiguous.
-    pub fn record(&mut self, name: &str, value: &[u8]) -> Result<(), Status> {
-        let is = |known: &str| name.eq_ignore_ascii_case(known);
-        if is("host") {
+    #[inline(always)]
+    pub fn record(&mut self, name: &[u8], value: &[u8]) -> Result<(), Status> {
+        if is_name(name, "host") {
             if core::mem::replace(&mut self.has_host, true) || !is_host(value) {
                 return Err(Status::BAD_REQUEST);
             }
-        } else if is("content-length") {
+        } else if is_name(name, "content-length") {
             if self.content_length.is_some() {
                 return Err(Status::BAD_REQUEST);
             }
             self.content_length = Some(parse_length(value)?);
-        } else if is("transfer-encoding") {
-            self.has_transfer_encoding = true;
-            for coding in items(value) {
-                if self.ends_chunked {
-                    return Err(Status::BAD_REQUEST);
-                }
-                self.ends_chunked = coding.eq_ignore_ascii_case(b"chunked");
-                self.has_other_coding |= !self.ends_chunked;
+        } else if is_name(name, "transfer-encoding") {
+            self.record_codings(value)?;
+        } else if is_name(name, "connection") {
+            if is_name(value, "keep-alive") {
+                self.keep_alive = true
+            } else {
+                self.record_options(value)
             }
-        } else if is("connection") {
-            for option in items(value) {
-                self.close |= option.eq_ignore_ascii_case(b"close");
-                self.keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
-            }
-        } else if is("expect") {
+        } else if is_name(name, "expect") {
             if !value.eq_ignore_ascii_case(b"100-continue") {
                 return Err(Status::EXPECTATION_FAILED);
             }
             self.expects_continue = true;
         }
         Ok(())
+    }
+
+    fn record_codings(&mut self, value: &[u8]) -> Result<(), Status> {
+        self.has_transfer_encoding = true;
+        for coding in items(value) {
+            if self.ends_chunked {
+                return Err(Status::BAD_REQUEST);
+            }
+            self.ends_chunked = is_name(coding, "chunked");
+            self.has_other_coding |= !self.ends_chunked;
+        }
+        Ok(())
+    }
+
+    fn record_options(&mut self, value: &[u8]) {
+        for option in items(value) {
+            self.close |= is_name(option, "close");
+            self.keep_alive |= is_name(option, "keep-alive");
+        }
+    }
+
+    /// The head of a request that has these headers.
+    #[inline]
+    fn request_head(
+        &self,
+        len: usize,
+        method: Range<usize>,
+        target: Range<usize>,
+        is_http_10: bool,
+        max_body: u64,
+    ) -> Result<RequestHead, Status> {
+        if !(self.has_host || is_http_10) {
+            return Err(Status::BAD_REQUEST);
+        }
+        let body_len = self.body_len(is_http_10, max_body)?;
+        let expects_continue = self.expects_continue && !is_http_10 && body_len != Some(0);
+        let keep_alive = self.keeps_alive(is_http_10);
+        Ok(RequestHead { len, method, target, is_http_10, keep_alive, expects_continue, body_len })
     }
 
     pub fn keeps_alive(&self, is_http_10: bool) -> bool {

@@ -182,7 +182,12 @@ impl Server {
                 return Ok(None);
             }
             let head = if worth_parsing && !Range::is_empty(unread) {
-                match head::parse(&input[unread.clone()], headers, self.limits.max_body) {
+                match head::parse(
+                    &input[unread.start..],
+                    unread.len(),
+                    headers,
+                    self.limits.max_body,
+                ) {
                     Err(Status::BAD_REQUEST) if escape_target(input, unread) => continue,
                     parsed => parsed?,
                 }

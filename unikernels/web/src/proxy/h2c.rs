@@ -23,7 +23,7 @@ use super::{
     pool::Idle,
     response::{Editor, early_hints, finish, forward_part, may_keep, send_hints},
     stream::UpstreamStream,
-    upstream::{Patience, write_available},
+    upstream::{WaitLimits, write_available},
 };
 use crate::scratch::{SCRATCH_LEN, Scratch};
 
@@ -92,7 +92,7 @@ pub struct Call<'a> {
     write_failed: bool,
     /// The head of the response, from when it has come until it is passed on.
     head: Option<Box<ResponseHead>>,
-    patience: Patience,
+    wait_limits: WaitLimits,
     timer: Sleep,
 }
 
@@ -100,13 +100,13 @@ impl<'a> Call<'a> {
     pub fn new(
         mut connection: Http2Connection,
         forwarded: &ForwardedRequest<'a>,
-        patience: Patience,
+        wait_limits: WaitLimits,
         scratch: &'a Scratch,
     ) -> Box<Self> {
         connection.client.begin_request(forwarded, &mut scratch.head());
         connection.stream.tcp.set_close_mode(CloseMode::Reset);
         let request = forwarded.request;
-        let (is_sending, timer) = (request.body_len() != Some(0), time::sleep(patience.timeout));
+        let (is_sending, timer) = (request.body_len() != Some(0), time::sleep(wait_limits.timeout));
         Box::new(Self {
             connection,
             request,
@@ -114,7 +114,7 @@ impl<'a> Call<'a> {
             is_sending,
             write_failed: false,
             head: None,
-            patience,
+            wait_limits,
             timer,
         })
     }
@@ -180,14 +180,14 @@ impl<'a> Call<'a> {
         exchange: &mut Exchange<'_, impl Transport>,
         has_begun: bool,
     ) -> Result<usize, Failure> {
-        self.timer.reset(time::now() + self.patience.timeout);
+        self.timer.reset(time::now() + self.wait_limits.timeout);
         poll_fn(|context| {
             let waits_for_client = self.send(context, exchange)?.is_pending();
             match self.connection.stream.poll_unread(context)? {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
                 Poll::Ready(len) => Poll::Ready(Ok(len)),
                 Poll::Pending
-                    if !waits_for_client && self.patience.is_client_gone(context, exchange) =>
+                    if !waits_for_client && self.wait_limits.is_client_gone(context, exchange) =>
                 {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }
@@ -235,7 +235,7 @@ impl<'a> Call<'a> {
                         stream.write_reserved(&buffer[..DATA_HEADER_LEN + len]).is_err();
                 }
             }
-            self.timer.reset(time::now() + self.patience.timeout);
+            self.timer.reset(time::now() + self.wait_limits.timeout);
         }
         Poll::Ready(Ok(()))
     }

@@ -31,12 +31,12 @@ const CHUNK_OVERHEAD: usize = SIZE_LINE_LEN + 2;
 /// How long a request waits for its upstream, and whether it goes on waiting once its client has shut its
 /// sending side.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct WaitLimits {
     pub timeout: Duration,
     pub ignores_half_close: bool,
 }
 
-impl Patience {
+impl WaitLimits {
     pub fn is_client_gone(
         self,
         context: &mut Context<'_>,
@@ -78,7 +78,7 @@ pub struct UpstreamCall<'a> {
     write_failed: bool,
     /// Whether dropping the call resets the connection.
     resets: bool,
-    patience: Patience,
+    wait_limits: WaitLimits,
     timer: Sleep,
 }
 
@@ -86,12 +86,12 @@ impl<'a> UpstreamCall<'a> {
     pub fn new(
         stream: UpstreamStream,
         request: &'a Request<'a>,
-        patience: Patience,
+        wait_limits: WaitLimits,
         scratch: &'a Scratch,
     ) -> Self {
         let (write_failed, resets) = (false, false);
         let (framing, last_chunk, timer) =
-            (Framing::of(request), Vec::new(), time::sleep(patience.timeout));
+            (Framing::of(request), Vec::new(), time::sleep(wait_limits.timeout));
         Self {
             stream,
             scratch,
@@ -100,7 +100,7 @@ impl<'a> UpstreamCall<'a> {
             framing,
             write_failed,
             resets,
-            patience,
+            wait_limits,
             timer,
         }
     }
@@ -134,7 +134,7 @@ impl<'a> UpstreamCall<'a> {
         client: &mut Exchange<'_, impl Transport>,
         is_conversation: bool,
     ) -> Result<usize, Failure> {
-        self.timer.reset(time::now() + self.patience.timeout);
+        self.timer.reset(time::now() + self.wait_limits.timeout);
         poll_fn(|context| {
             // A slow client has a timeout of its own, and is not the upstream's fault.
             let waits_for_client = self.send_body(context, client)?.is_pending();
@@ -142,7 +142,7 @@ impl<'a> UpstreamCall<'a> {
                 Poll::Ready(0) => Poll::Ready(Err(Failure::Closed)),
                 Poll::Ready(len) => Poll::Ready(Ok(len)),
                 Poll::Pending if waits_for_client && !is_conversation => Poll::Pending,
-                Poll::Pending if self.patience.is_client_gone(context, client) => {
+                Poll::Pending if self.wait_limits.is_client_gone(context, client) => {
                     Poll::Ready(Err(Error::Disconnected.into()))
                 }
                 Poll::Pending => self.poll_timeout(context),
@@ -189,7 +189,7 @@ impl<'a> UpstreamCall<'a> {
             if len == 0 {
                 self.framing = Framing::Empty;
             }
-            self.timer.reset(time::now() + self.patience.timeout);
+            self.timer.reset(time::now() + self.wait_limits.timeout);
         }
         self.write_failed |=
             write_available(&mut self.stream, context, &mut self.last_chunk).is_err();
@@ -216,7 +216,7 @@ impl<'a> UpstreamCall<'a> {
 
     /// Forwards what the client sent `early`, before the 101, and returns the connection.
     pub async fn into_tunnel(mut self, early: &[u8]) -> Result<UpstreamStream, Failure> {
-        time::timeout(self.patience.timeout, self.stream.write_all(early))
+        time::timeout(self.wait_limits.timeout, self.stream.write_all(early))
             .await
             .ok_or(Failure::TimedOut)??;
         Ok(self.stream)

@@ -3,7 +3,16 @@
 use pinnace_abi::archive::{Encoding, File};
 use pinnace_http::{Request, Status};
 
+/// The values of `Accept-Encoding` that browsers send, with their weights.
+const COMMON: [(&[u8], [u16; 3]); 4] = [
+    (b"gzip, deflate, br, zstd", [0, 1000, 1000]),
+    (b"gzip, deflate, br", [0, 1000, 1000]),
+    (b"gzip, deflate", [0, 1000, 0]),
+    (b"gzip", [0, 1000, 0]),
+];
+
 /// The stored encoding that the client prefers, and its bytes. In a tie, brotli wins and then gzip.
+#[inline]
 pub fn encoding<'a>(request: &Request<'_>, file: &File<'a>) -> (Encoding, &'a [u8]) {
     let weights = weights(request);
     let weight = |encoding: Encoding| weights[encoding as usize];
@@ -27,8 +36,23 @@ pub fn accepts_gzip(request: &Request<'_>) -> bool {
 /// The client's weight for each encoding, in thousandths.
 #[inline]
 fn weights(request: &Request<'_>) -> [u16; 3] {
+    let mut values = request.values("accept-encoding");
+    match values.next() {
+        None => [0; 3],
+        Some(value)
+            if values.next().is_none()
+                && let Some(common) = COMMON.iter().find(|it| it.0 == value) =>
+        {
+            common.1
+        }
+        Some(_) => weigh(request.items("accept-encoding")),
+    }
+}
+
+#[inline(never)]
+fn weigh<'a>(items: impl Iterator<Item = &'a [u8]>) -> [u16; 3] {
     let (mut named, mut others) = ([None; 3], None);
-    for item in request.items("accept-encoding") {
+    for item in items {
         let mut parts = item.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
         let (name, weight) =
             (parts.next().unwrap_or_default(), parts.next().map_or(Some(1000), weight));
@@ -80,7 +104,11 @@ impl AsRef<[u8]> for EntityTag {
 
 /// The status that the request's conditions call for: 200, 304 or 412. Files have no dates, which
 /// would make builds differ, so conditions on dates are ignored as RFC 9110 asks.
+#[inline]
 pub fn precondition(request: &Request<'_>, tag: &EntityTag) -> Status {
+    if request.header("if-match").is_none() && request.header("if-none-match").is_none() {
+        return Status::OK;
+    }
     let matches = |theirs: &[u8]| theirs == b"*" || theirs == tag.as_ref();
     if request.header("if-match").is_some() && !request.items("if-match").any(matches) {
         Status::PRECONDITION_FAILED
@@ -91,5 +119,17 @@ pub fn precondition(request: &Request<'_>, tag: &EntityTag) -> Status {
         Status::NOT_MODIFIED
     } else {
         Status::OK
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_common_values_have_the_weights_that_parsing_gives() {
+        for (value, weights) in COMMON {
+            assert_eq!(weigh(pinnace_http::headers::items(value)), weights);
+        }
     }
 }

@@ -75,22 +75,23 @@ pub fn compare(title: &str, unit: &str, servers: &[Server<'_>], load: impl Fn(&S
     let once = |server: &Server<'_>| {
         let (start, before) = (Instant::now(), [cpu_seconds(&server.pids), client_cpu_seconds()]);
         let work = load(server);
-        let seconds = [
-            cpu_seconds(&server.pids) - before[0],
-            client_cpu_seconds() - before[1],
-            start.elapsed().as_secs_f64(),
-        ];
-        seconds.map(|seconds| work / seconds)
+        let (server, client) =
+            (cpu_seconds(&server.pids) - before[0], client_cpu_seconds() - before[1]);
+        [server, server + client, start.elapsed().as_secs_f64()].map(|seconds| work / seconds)
     };
     let rounds: Vec<Vec<_>> = (0..ROUNDS).map(|_| servers.iter().map(once).collect()).collect();
-    println!("{title}: {unit} per second of the server's CPU, of the client's, and of the clock");
+    println!(
+        "{title}: {unit} per second of the server's CPU, of the server's and the client's together, and of the clock"
+    );
     for (index, server) in servers.iter().enumerate() {
-        let [server_cpu, client_cpu, clock] =
+        let [server_cpu, both, clock] =
             [0, 1, 2].map(|figure| Summary::of(rounds.iter().map(|it| it[index][figure])));
-        println!("  {:24} {server_cpu}; {client_cpu}; {clock}", server.name);
+        println!("  {:24} {server_cpu}; {both}; {clock}", server.name);
         if index > 0 {
-            let ratio = Summary::of(rounds.iter().map(|it| it[index][0] / it[0][0]));
-            println!("  {:24} {ratio}", "ratio");
+            let [ratio, of_both] = [0, 1].map(|figure| {
+                Summary::of(rounds.iter().map(|it| it[index][figure] / it[0][figure]))
+            });
+            println!("  {:24} {ratio}; {of_both}", "ratio");
             plots::record_ratio(&format!("{title}: {} / {}", server.name, servers[0].name), ratio);
         }
     }

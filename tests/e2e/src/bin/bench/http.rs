@@ -13,6 +13,7 @@ const PIPELINE: &str = r#"
 pub const LARGE: usize = 16 << 20;
 /// Where nginx and Pinnace serve HTTPS.
 pub const SECURE_ADDRESSES: [&str; 2] = ["127.0.0.1:8443", "10.0.0.2:443"];
+pub const H2O_ADDRESS: &str = "127.0.0.1:9000";
 
 /// A testbed with the site of all these comparisons.
 pub fn bed() -> Testbed {
@@ -29,6 +30,16 @@ pub fn nginx(bed: &Testbed, address: &str) -> String {
     ))
 }
 
+/// Starts h2o with one thread, like the other two. Started by root, it needs to be told its user.
+pub fn start_h2o(bed: &Testbed, is_secure: bool) -> Process {
+    let tls = ", ssl: { certificate-file: tls/fullchain.pem, key-file: tls/privkey.pem, ocsp-update-interval: 0 }";
+    let listen =
+        format!("listen: {{ host: 127.0.0.1, port: 9000{} }}", if is_secure { tls } else { "" });
+    let hosts = "hosts: { default: { paths: { /: { file.dir: site } } } }";
+    bed.write("h2o.conf", ["num-threads: 1", "user: root", &listen, hosts].join("\n"));
+    bed.start("h2o -c h2o.conf")
+}
+
 pub fn keep_alive(server: &Server<'_>) -> f64 {
     server.wrk(&["-c64", "http://ADDRESS/index.html"])
 }
@@ -41,9 +52,11 @@ pub fn plain() {
     let bed = bed();
     let (nginx, pinnace) =
         (bed.start(&nginx(&bed, "127.0.0.1:8000")), bed.serve(&format!("site {TAP_FLAGS}")));
+    let h2o = start_h2o(&bed, false);
     let servers = [
         Server::new("nginx", &bed, &[&nginx], "127.0.0.1:8000"),
         Server::new("Pinnace", &bed, &[&pinnace], "10.0.0.2:80"),
+        Server::new("h2o", &bed, &[&h2o], H2O_ADDRESS),
     ];
     compare("keep-alive", "requests", &servers, keep_alive);
     compare("a connection for each", "requests", &servers, |it| {
@@ -68,9 +81,11 @@ pub fn start_secure(bed: &Testbed, key: &str, flags: &str) -> [Process; 2] {
 pub fn secure() {
     let bed = bed();
     let [nginx, pinnace] = start_secure(&bed, P256, "");
+    let h2o = start_h2o(&bed, true);
     let servers = [
         Server::new("nginx", &bed, &[&nginx], SECURE_ADDRESSES[0]),
         Server::new("Pinnace", &bed, &[&pinnace], SECURE_ADDRESSES[1]),
+        Server::new("h2o", &bed, &[&h2o], H2O_ADDRESS),
     ];
     compare("HTTPS keep-alive", "requests", &servers, |it| {
         it.wrk(&["-c64", "https://ADDRESS/index.html"])
