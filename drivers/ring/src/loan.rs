@@ -9,7 +9,7 @@ use core::ops::Range;
 
 use pinnace_dma::{MAX_FRAME, Offload, Packet};
 
-use crate::{Channel, Corrupt, Doorbell, Record, Span};
+use crate::{Channel, Corrupt, Doorbell, Record, Span, Tag};
 
 const LENT: u8 = 0x80;
 const LOAN_HEADER_LEN: usize = 16;
@@ -55,7 +55,21 @@ pub fn send(
     frame: &Packet,
     lendable: &[u8],
 ) -> Result<bool, Corrupt> {
-    let (mut tag, tail) = (frame.offload().to_virtio(), frame.tail());
+    let (tag, tail) = (frame.offload().to_virtio(), frame.tail());
+    if tail.is_empty() {
+        return channel.send(tag, frame);
+    }
+    send_with_tail(channel, frame, tag, lendable)
+}
+
+#[inline(never)]
+fn send_with_tail(
+    channel: &mut Channel<impl Doorbell>,
+    frame: &Packet,
+    mut tag: Tag,
+    lendable: &[u8],
+) -> Result<bool, Corrupt> {
+    let tail = frame.tail();
     let offset = tail.as_ptr().addr().wrapping_sub(lendable.as_ptr().addr());
     let is_lent = tail.len() >= MIN_LOAN_LEN
         && lendable.get(offset..).is_some_and(|rest| tail.len() <= rest.len());

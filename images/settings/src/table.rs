@@ -134,8 +134,12 @@ impl RouteTable {
         if !self.has_hosts || host.len() > MAX_HOST_LEN {
             return [Some(ANY_HOST), None, None];
         }
-        let lowercase = &mut [0; MAX_HOST_LEN][..host.len()];
-        lowercase.iter_mut().zip(host).for_each(|(to, from)| *to = from.to_ascii_lowercase());
+        let (mut lowercase, mut buffer) = (host, None);
+        if host.iter().any(u8::is_ascii_uppercase) {
+            let copy = &mut buffer.insert([0; MAX_HOST_LEN])[..host.len()];
+            copy.iter_mut().zip(host).for_each(|(to, from)| *to = from.to_ascii_lowercase());
+            lowercase = copy;
+        }
         let dot = self.has_wildcards.then(|| lowercase.iter().position(|&byte| byte == b'.'));
         let wildcard = dot
             .flatten()

@@ -1,5 +1,6 @@
 //! Connection tracking: the flows that the switch learns from traffic, and when they expire.
 
+mod actions;
 mod flow;
 
 use alloc::{vec, vec::Vec};
@@ -9,6 +10,7 @@ use hashbrown::HashTable;
 use pinnace_time::Instant;
 use slab::Slab;
 
+use self::actions::{Action, Actions, NO_FLOW};
 pub use self::flow::{Flow, SavedFlow};
 use crate::{
     PortId,
@@ -59,6 +61,7 @@ pub struct Flows {
     hasher: KeyedHasher,
     limit: usize,
     pub nat_ports: NatPorts,
+    pub actions: Actions,
 }
 
 impl Flows {
@@ -73,6 +76,7 @@ impl Flows {
             hasher,
             limit,
             nat_ports: NatPorts::new(hasher),
+            actions: Actions::new([0, 1].map(|it| hasher.hash_one(it))),
         }
     }
 
@@ -151,6 +155,43 @@ impl Flows {
         &mut self.owned[handle.port.index()].flows[handle.key as usize]
     }
 
+    /// A flow, unless it has expired.
+    #[inline(always)]
+    pub fn unexpired(&mut self, handle: FlowHandle, now: Instant) -> Option<&mut Flow> {
+        Some(self.get(handle)).filter(|it| it.expires > now)
+    }
+
+    /// Caches that `tuple` goes from a port and a VLAN `to` another port, if the `flows` are theirs.
+    pub fn add_action(
+        &mut self,
+        tuple: &FiveTuple,
+        (from, vlan): (PortId, u16),
+        to: PortId,
+        flows: [Option<FlowHandle>; 2],
+    ) -> Option<()> {
+        let key = |handle: Option<FlowHandle>, port| {
+            handle.map_or(Some(NO_FLOW), |it| (it.port == port).then_some(it.key))
+        };
+        let flows = [key(flows[0], from)?, key(flows[1], to)?];
+        self.actions.insert(tuple, Action { from, vlan, to, flows }, self.index.len());
+        Some(())
+    }
+
+    /// Starts to load the flows that the action for `tuple` names.
+    #[inline(always)]
+    pub fn prefetch(&self, tuple: &FiveTuple) {
+        let Some([sent, received]) = self.actions.get(tuple).map(Action::handles) else { return };
+        let prefetch = |handle: Option<FlowHandle>| {
+            if let Some(flow) =
+                handle.and_then(|it| self.owned[it.port.index()].flows.get(it.key as usize))
+            {
+                safe_arch::prefetch_t0(&flow.expires);
+            }
+        };
+        prefetch(sent);
+        prefetch(received);
+    }
+
     pub fn count(&self, port: PortId) -> usize {
         self.owned[port.index()].flows.len()
     }
@@ -209,6 +250,7 @@ impl Flows {
             self.nat_ports.touch(outside.source_port);
         }
         flow.hash = hash;
+        flow.inside.as_deref().into_iter().chain([&outside]).for_each(|it| self.actions.remove(it));
         owned.flows.insert(flow);
         self.counts[service] += 1;
         *self.owner_flows.entry(self.owners[port.index()]).or_default() += 1;
@@ -223,6 +265,7 @@ impl Flows {
         let Flow { outside, inside, accepted, hash, .. } = owned.flows.remove(handle.key as usize);
         let source = (outside.source, service(outside.protocol, outside.source_port));
         self.counts[source.1] -= 1;
+        self.actions.remove(&outside);
         self.owner_flows.entry(self.owners[handle.port.index()]).and_modify(|count| *count -= 1);
         if !accepted {
             self.nat_ports.touch(outside.source_port);

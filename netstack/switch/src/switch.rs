@@ -13,6 +13,7 @@ mod resets;
 mod restart;
 mod routers;
 mod routing;
+mod short_cut;
 mod translation;
 
 use alloc::{boxed::Box, vec::Vec};
@@ -192,6 +193,9 @@ impl Switch {
     fn route_arrived(&mut self, from: PortId) -> usize {
         let count = BATCH - self.arrived.room();
         self.ports[from.index()].frames_from += count as u64;
+        if self.flows.actions.is_large() {
+            self.prefetch_batch();
+        }
         while let Some(mut frame) = self.arrived.pop() {
             // A faulty NIC could change a header between the check and the delivery. A packet's
             // headers and payload share one buffer, so the whole frame is copied.

@@ -70,7 +70,7 @@ impl TxQueue {
             let len = offload.segmentation.map_or(frame.len(), |segmentation| {
                 usize::from(segmentation.header_len) + usize::from(segmentation.size.get())
             });
-            len <= ip_offset(frame) + usize::from(link.mtu)
+            len <= link.mtu.into() || len <= ip_offset(frame) + usize::from(link.mtu)
         };
         loop {
             self.waiting.move_while(&mut self.ready, READY, |frame, offload| {

@@ -109,6 +109,12 @@ fn requests(
 
 fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {
     let pair = HostPair::new();
+    // Linux's own frames would be counted too.
+    for bed in [&pair.host, &pair.remote] {
+        bed.run_ok(
+            "sysctl -w net.ipv6.conf.all.disable_ipv6=1 net.ipv6.conf.default.disable_ipv6=1",
+        );
+    }
     let switch = pair.start_switch("--uplink xdp:eth0");
     let mut traffic = RingTraffic::new(&pair, flows);
     let mut round = || {
@@ -119,7 +125,7 @@ fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {
             left -= traffic.receive();
         }
     };
-    (0..2 * flows.div_ceil(BATCH as u64)).for_each(|_| round());
+    (0..3 * flows.div_ceil(BATCH as u64)).for_each(|_| round());
     // The control process would ask for the switch's state each second, which is many times a round.
     switch.signal(Signal::STOP);
     let trace = Trace::record(switch.child("pinnace-packets"), BATCH, 1, round);

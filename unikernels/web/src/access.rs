@@ -119,7 +119,7 @@ impl Rules {
     /// Leaves in `scratch.found` each rule that applies, once.
     fn find(&self, request: &Request<'_>, destination: Destination<'_>, scratch: &mut Scratch) {
         let Scratch { path, with_slash, found, .. } = scratch;
-        let host = self.table.has_hosts().then(|| host_name(request)).unwrap_or_default();
+        let host = host_name(request);
         found.clear();
         // An exact rule covers its path with a trailing slash and without one.
         let mut visit = |table: &RouteTable, path: &[u8]| {

@@ -81,6 +81,19 @@ impl Batch {
         (self.len > 0).then(|| unsafe { NonNull::from(&self.first).cast().as_ref() })
     }
 
+    /// The bytes of each frame, oldest first.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut next = self.first;
+        (0..self.len).map(move |_| {
+            // SAFETY: the batch owns so many linked buffers, and is borrowed for as long as their bytes are.
+            let meta = unsafe { next.as_ref() };
+            next = meta.next;
+            // SAFETY: as above.
+            unsafe { slice::from_raw_parts(meta.data.as_ptr(), meta.len) }
+        })
+    }
+
     /// Removes the oldest frame.
     #[inline]
     pub fn pop(&mut self) -> Option<Packet> {
@@ -184,6 +197,7 @@ mod tests {
                 _ => {}
             }
             for (batch, queue, limit) in [(&one, &ones, LIMITS[0]), (&other, &others, LIMITS[1])] {
+                assert!(batch.iter().map(|frame| &frame[0]).eq(queue));
                 assert_eq!(
                     (batch.front().map(|frame| &frame[0]), batch.room()),
                     (queue.front(), limit - queue.len())

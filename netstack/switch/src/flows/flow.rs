@@ -36,7 +36,7 @@ const RESET: u8 = 1 << 4;
 const SYNCHRONISED: u8 = 1 << 5;
 
 /// One tracked connection, UDP exchange or ping.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Flow {
     /// The 5-tuple of an outgoing packet after translation, as the peer sees it.
     pub outside: FiveTuple,

@@ -38,22 +38,21 @@ impl IpInfo {
         if v6 { Self::v6(bytes) } else { Self::v4(bytes) }
     }
 
-    /// A short cut for a whole IPv4 packet of `protocol` with no options. It gives `None` for any other
+    /// A short cut for a whole IPv4 packet with no options. It gives `None` for any other
     /// header, right or wrong. Most of what it returns is constant, and the compiler makes use of that.
     #[inline(always)]
-    pub fn ordinary(bytes: &[u8], protocol: Protocol) -> Option<Self> {
+    pub fn ordinary(bytes: &[u8]) -> Option<Self> {
         let words: &[[u8; 4]; 5] = bytes.as_chunks().0.first_chunk()?;
         let [first, second, third, source, destination] = words.map(u32::from_be_bytes);
         let total_len = first as usize & 0xffff;
         let is_ordinary = first >> 24 == 0x45
             && total_len >= size_of_val(words)
             && second & FRAGMENT_BITS == 0
-            && third.to_be_bytes()[1] == protocol.0
             && checksum::words(&words.map(u32::from_ne_bytes)) == u16::MAX;
         is_ordinary.then_some(Self {
             source: PackedIp::v4(source.into()),
             destination: PackedIp::v4(destination.into()),
-            protocol,
+            protocol: Protocol(third.to_be_bytes()[1]),
             hop_limit: third.to_be_bytes()[0],
             router_alert: false,
             payload_start: size_of_val(words),
@@ -137,11 +136,9 @@ mod tests {
             if mends {
                 Ipv4Packet::new_unchecked(&mut bytes).fill_checksum();
             }
-            let is_ordinary = |it: &IpInfo| {
-                it.protocol == Protocol::UDP && it.payload_start == 20 && it.fragment.is_none()
-            };
+            let is_ordinary = |it: &IpInfo| it.payload_start == 20 && it.fragment.is_none();
             assert_eq!(
-                IpInfo::ordinary(&bytes, Protocol::UDP),
+                IpInfo::ordinary(&bytes).filter(|it| it.protocol != Protocol::ICMPV6),
                 IpInfo::parse(&bytes, false).ok().filter(is_ordinary),
                 "{at} {byte}"
             );

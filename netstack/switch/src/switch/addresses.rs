@@ -84,5 +84,6 @@ impl Switch {
             own.chain(self.shared.iter().map(|&address| (address, self.config.vlan))).collect();
         self.local.sort_unstable();
         self.local.dedup();
+        self.flows.actions.clear();
     }
 }

@@ -128,11 +128,13 @@ impl Switch {
     pub fn release(&mut self, port: PortId, rule: &Rule) {
         self.endpoints[port].rules.retain(|it| it != rule);
         self.claims.remove(port, rule);
+        self.flows.actions.clear();
     }
 
     /// Sends new connections to the other members of the endpoint's group, if there are any.
     pub fn drain(&mut self, port: PortId) {
         self.endpoints[port].is_draining = true;
+        self.flows.actions.clear();
     }
 
     /// Reports an endpoint's addresses, rules and counters.
@@ -185,6 +187,7 @@ impl Switch {
             return Err(EndpointError::Taken(rule));
         }
         self.claims.add(port, rule);
+        self.flows.actions.clear();
         self.endpoints[port].rules.push(rule);
         Ok(())
     }

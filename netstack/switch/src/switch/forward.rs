@@ -1,8 +1,7 @@
 //! The forwarding path, from a received frame to a transmit queue.
 //!
-//! The path of an ordinary packet is inlined whole. Passing its headers between functions through
-//! memory took a third of the time. TCP and UDP over IPv4 each get a copy of that path, in which
-//! the compiler drops what cannot apply to them.
+//! Each path is inlined whole, since passing headers between functions through memory took a third of
+//! the time. TCP and UDP over IPv4 try [`short_cut`](super::short_cut) first.
 
 use pinnace_discovery::neighbour::Message;
 use pinnace_dma::{Checksum, Mac, Packet};
@@ -55,12 +54,16 @@ impl Switch {
         let port = if is_bound { self.host.ok_or(DropReason::NotGranted)? } else { from };
         let origin = Origin { port, vlan, mac: source, destination, is_bound };
         match u16::from_be_bytes([high, low]) {
-            IPV4 if let Some(ip) = IpInfo::ordinary(&frame[IP_OFFSET..], Protocol::TCP) => {
-                self.handle_packet(origin, frame, ip)
-            }
-            IPV4 if let Some(ip) = IpInfo::ordinary(&frame[IP_OFFSET..], Protocol::UDP) => {
-                self.handle_packet(origin, frame, ip)
-            }
+            IPV4 if let Some(ip) = IpInfo::ordinary(&frame[IP_OFFSET..]) => match ip.protocol {
+                // Each arm gets its own copy, without what cannot apply to its protocol.
+                protocol @ Protocol::TCP => {
+                    self.handle_ordinary(origin, frame, IpInfo { protocol, ..ip })
+                }
+                protocol @ Protocol::UDP => {
+                    self.handle_ordinary(origin, frame, IpInfo { protocol, ..ip })
+                }
+                _ => self.handle_any_packet(origin, frame, false),
+            },
             ethertype @ (IPV4 | IPV6) => self.handle_any_packet(origin, frame, ethertype == IPV6),
             ARP => self.handle_neighbour(origin, Message::parse_arp(&frame[IP_OFFSET..])?),
             VLAN => Err(DropReason::WrongVlan),
@@ -68,24 +71,49 @@ impl Switch {
         }
     }
 
-    #[inline(never)]
-    fn handle_any_packet(
-        &mut self,
-        origin: Origin,
-        frame: Packet,
-        v6: bool,
-    ) -> Result<(), DropReason> {
-        let ip = IpInfo::parse(&frame[IP_OFFSET..], v6)?;
-        self.handle_packet(origin, frame, ip)
-    }
-
-    /// Validates an IP packet, and routes it or passes it to the handler for its kind.
+    /// Validates a packet that has an [ordinary](IpInfo::ordinary) header, and sends it on.
     #[inline(always)]
-    fn handle_packet(
+    fn handle_ordinary(
         &mut self,
         origin: Origin,
         mut frame: Packet,
         ip: IpInfo,
+    ) -> Result<(), DropReason> {
+        self.check_frame(origin, &mut frame, &ip)?;
+        let (tuple, kind) = transport::parse(&ip, &frame[IP_OFFSET + ip.payload_start..])?;
+        match self.route_as_before(origin, &tuple, kind) {
+            Some(to) => self.deliver(origin, to, frame, None),
+            None => self.handle_cache_miss(origin, frame),
+        }
+    }
+
+    /// Parsing the header again costs less than keeping it at hand would cost every other packet.
+    #[inline(never)]
+    fn handle_cache_miss(&mut self, origin: Origin, frame: Packet) -> Result<(), DropReason> {
+        let ip = IpInfo::parse(&frame[IP_OFFSET..], false)?;
+        self.dispatch(origin, frame, ip)
+    }
+
+    /// Validates any IP packet, and sends it on.
+    #[inline(never)]
+    fn handle_any_packet(
+        &mut self,
+        origin: Origin,
+        mut frame: Packet,
+        v6: bool,
+    ) -> Result<(), DropReason> {
+        let ip = IpInfo::parse(&frame[IP_OFFSET..], v6)?;
+        self.check_frame(origin, &mut frame, &ip)?;
+        self.dispatch(origin, frame, ip)
+    }
+
+    /// Checks a packet's length and its offloads, and removes any padding.
+    #[inline(always)]
+    fn check_frame(
+        &mut self,
+        origin: Origin,
+        frame: &mut Packet,
+        ip: &IpInfo,
     ) -> Result<(), DropReason> {
         let mut offload = *frame.offload();
         let payload = frame
@@ -93,13 +121,19 @@ impl Switch {
             .ok_or(DropReason::Malformed)?;
         if let Some(count) = &mut self.unfinished_checksums
             && origin.port == PortId::UPLINK
-            && let Some(partial) = transport::unfinished_checksum(&ip, payload)
+            && let Some(partial) = transport::unfinished_checksum(ip, payload)
         {
             (offload.checksum, *count) = (partial, *count + 1);
         }
-        transport::check_offload(&ip, payload, &mut offload)?;
+        transport::check_offload(ip, payload, &mut offload)?;
         *frame.offload_mut() = offload;
         frame.truncate(IP_OFFSET + ip.total_len);
+        Ok(())
+    }
+
+    /// Routes a packet, or passes it to the handler for its kind.
+    #[inline(always)]
+    fn dispatch(&mut self, origin: Origin, frame: Packet, ip: IpInfo) -> Result<(), DropReason> {
         if let Some(fragment) = ip.fragment {
             return self.handle_fragment(origin, frame, &ip, fragment);
         }
@@ -129,7 +163,10 @@ impl Switch {
             _ => {}
         }
         match self.route(origin, &tuple, kind) {
-            Ok(route) => self.forward(origin, frame, &ip, &route),
+            Ok(route) => {
+                self.remember(origin, &tuple, kind, &route);
+                self.forward(origin, frame, &ip, &route)
+            }
             Err(DropReason::Unsolicited) => {
                 self.reply_to_unsolicited(origin, &frame, &ip, &tuple, kind)
             }
@@ -238,9 +275,9 @@ impl Switch {
         }
         // A frame for the uplink keeps its destination, since the endpoint resolved the next hop
         // itself.
-        if let Some(mac) =
-            group.filter(|_| Some(to) != self.bound).or_else(|| self.endpoint_mac(to))
-        {
+        let mac =
+            if group.is_some() && Some(to) != self.bound { group } else { self.endpoint_mac(to) };
+        if let Some(mac) = mac {
             frame[..6].copy_from_slice(&mac.0);
         }
         let source = if origin.port == PortId::UPLINK { origin.mac } else { INNER_MAC };

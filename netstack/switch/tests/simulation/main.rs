@@ -12,3 +12,4 @@ mod hostile;
 mod limits;
 mod link_layer;
 mod reference;
+mod short_cut;

@@ -10,8 +10,7 @@ pub fn run(arguments: &[&str]) {
     let (rows, functions) =
         if arguments.is_empty() { (&NAMES[..], FUNCTIONS[1]) } else { (arguments, FUNCTIONS[0]) };
     for row in rows {
-        let (count, by_function) =
-            std::thread::scope(|scope| scope.spawn(|| measure(row)).join().unwrap());
+        let (count, by_function) = measure(row);
         println!("{row}: {count} instructions");
         by_function.iter().take(functions).for_each(|(count, name)| println!("  {count:5} {name}"));
     }
