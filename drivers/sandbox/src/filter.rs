@@ -87,9 +87,18 @@ pub fn trapping_filter(policy: Policy<'_>) -> io::Result<BpfProgram> {
 
 /// Confines this process to the union of `policies`, permanently.
 pub fn confine<'a>(policies: impl IntoIterator<Item = Policy<'a>>) -> io::Result<()> {
+    confine_after(policies, || ())
+}
+
+/// [`confine`], which calls `last_step` when only the filter's installation is left.
+pub fn confine_after<'a>(
+    policies: impl IntoIterator<Item = Policy<'a>>,
+    last_step: fn(),
+) -> io::Result<()> {
     let refusal = SeccompAction::Errno(libc::ENOSYS.unsigned_abs());
     let filter =
         compile(policies.into_iter().flatten().collect(), refusal).map_err(io::Error::other)?;
+    last_step();
     seccompiler::apply_filter_all_threads(&filter).map_err(io::Error::other)
 }
 

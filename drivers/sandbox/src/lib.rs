@@ -34,9 +34,11 @@ mod process;
 #[allow(unsafe_code)]
 mod signals;
 
-pub use filter::{Argument, Policy, base_policy, confine, trapping_filter, unix_client_policy};
+pub use filter::{
+    Argument, Policy, base_policy, confine, confine_after, trapping_filter, unix_client_policy,
+};
 pub use notify::Notifier;
-pub use pages::{release_free_memory, release_setup_pages};
+pub use pages::{RELEASE_SETUP_AFTER, release_free_memory, release_setup_pages};
 pub use process::{
     Child, ExitStatus, close_all_except, close_own_except, descriptors_except, random,
 };

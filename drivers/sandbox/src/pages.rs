@@ -1,12 +1,15 @@
 //! Lowers the resident memory of a process that has finished setting up.
 
-use std::{ptr, slice};
+use std::{ptr, slice, time::Duration};
 
 /// Gives the pages of freed memory back to the kernel, which the allocator would otherwise keep.
 pub fn release_free_memory() {
     // SAFETY: it touches only memory that the allocator holds as free.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// How long after a guest's start its host processes have finished setting up.
+pub const RELEASE_SETUP_AFTER: Duration = Duration::from_millis(250);
 
 /// Unmaps the pages of code and constants that this process has used so far. A process
 /// that has finished setting up needs few of them again, and finds those in their files.

@@ -105,7 +105,12 @@ impl Vm {
     pub fn confine(&self, kept: &[BorrowedFd<'_>], policy: Policy<'_>) -> Result<(), Failure> {
         let vcpu = sys::vcpu_fd(&self.vcpu);
         pinnace_sandbox::close_all_except(&[kept, &[vcpu]].concat())
-            .and_then(|()| pinnace_sandbox::confine([policy::monitor(vcpu), policy]))
+            .and_then(|()| {
+                pinnace_sandbox::confine_after(
+                    [policy::monitor(vcpu), policy],
+                    pinnace_sandbox::release_setup_pages,
+                )
+            })
             .map_err(KvmStep::Confine.failed())
     }
 }

@@ -35,9 +35,6 @@ use crate::{
     ticket_keys::TicketKeys,
 };
 
-/// How long after it has started a guest the manager releases the memory that this took.
-const RELEASE_SETUP_AFTER: Duration = Duration::from_millis(250);
-
 fn manage_error(error: io::Error) -> Error {
     Error::Setup("manage the guests", error)
 }
@@ -55,7 +52,8 @@ pub fn run(
     let (signals, waiter) =
         (Signals::take().map_err(manage_error)?, Waiter::new().map_err(manage_error)?);
     pinnace_output::share_with_children().map_err(manage_error)?;
-    let shared = Shared::open(&guest, options, &waiter, &|event| {
+    let mut guest = Some(guest);
+    let shared = Shared::open(&mut guest, options, &waiter, &|event| {
         source.show(event, &Description::default(), 0)
     })?;
     let socket = StatusSocket::listen().map_err(manage_error)?;
@@ -64,8 +62,7 @@ pub fn run(
     {
         waiter.watch(source, 0).map_err(manage_error)?;
     }
-    let (mut spawner, mut guest) =
-        (Spawner { source, waiter, shared, ticket_keys: TicketKeys::default() }, Some(guest));
+    let mut spawner = Spawner { source, waiter, shared, ticket_keys: TicketKeys::default() };
     let start = |replica| spawner.spawn(&mut guest, replica, false).map(Slot::running);
     let slots = (0..options.replicas).map(start).collect::<Result<_, _>>()?;
     // The image is hashed while the guests boot.
@@ -313,6 +310,6 @@ impl Manager<'_> {
     /// Brings the manager's own metrics up to date, after a start or a reload.
     fn export(&mut self) {
         self.spawner.shared.export(&self.status());
-        self.release_at = Some(Instant::now() + RELEASE_SETUP_AFTER);
+        self.release_at = Some(Instant::now() + pinnace_sandbox::RELEASE_SETUP_AFTER);
     }
 }

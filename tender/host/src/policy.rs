@@ -94,7 +94,8 @@ pub fn site_guard(guard: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-/// Moving frames to and from a TAP, mapping each guest's ring and site, and ringing its doorbell.
+/// Moving frames to and from a TAP, mapping each guest's ring and site, and ringing its doorbell; and
+/// releasing the pages of set-up code.
 pub fn pump(tap: BorrowedFd<'_>) -> Policy<'_> {
     allow! {
         SYS_read(Fd(0, tap));
@@ -105,6 +106,7 @@ pub fn pump(tap: BorrowedFd<'_>) -> Policy<'_> {
         SYS_fstat();
         SYS_fstatfs();
         SYS_mmap(Lacks(2, libc::PROT_EXEC));
+        SYS_madvise(Int(2, libc::MADV_DONTNEED));
     }
 }
 

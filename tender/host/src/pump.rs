@@ -11,6 +11,7 @@ use std::{
 use pinnace_linux::{Bell, Lendable, SharedRing, Tap, Waiter};
 use pinnace_pump::{GuestId, Pump, Role};
 use pinnace_ring::{Channel, Side};
+use pinnace_sandbox::RELEASE_SETUP_AFTER;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -33,8 +34,13 @@ struct Join {
     lendable: Range<u64>,
 }
 
-pub fn start(tap: &Tap) -> io::Result<Helper> {
-    Helper::start_shared(|manager| run(tap, manager))
+/// Forks the helper. It first calls `forget_image`, since it would otherwise keep its copy for ever.
+pub fn start(tap: &Tap, forget_image: impl FnOnce()) -> io::Result<Helper> {
+    Helper::start_shared(|manager| {
+        forget_image();
+        pinnace_sandbox::release_free_memory();
+        run(tap, manager)
+    })
 }
 
 /// Hands a guest's ring to the pump that listens on `shared`. The doorbell `guest` wakes the guest.
@@ -68,14 +74,19 @@ fn run(tap: &Tap, manager: &HelperSocket) -> HelperResult {
     let (mut pump, mut members) = (Pump::new(tap, &waiter)?, Vec::<Member>::new());
     let shared = policy::shared_helper(manager.as_fd(), waiter.as_fd());
     pinnace_sandbox::confine([allowed, shared, policy::pump(tap.as_fd())])?;
+    let mut release_at = None;
     while !manager.is_closed() {
         while let Some((join, descriptors)) = manager.receive_descriptors() {
             members.push(Member::attach(&join, descriptors, &mut pump, &waiter)?);
+            release_at = Some(Instant::now() + RELEASE_SETUP_AFTER);
+        }
+        if release_at.take_if(|at| *at <= Instant::now()).is_some() {
+            pinnace_sandbox::release_setup_pages();
         }
         let mut ended = Vec::from_iter(members.extract_if(.., |it| !it.poll(&mut pump)));
         activate(&mut members, &mut pump);
         if ended.is_empty() {
-            match pump.run(members.iter().filter_map(|it| it.activate_by).min()) {
+            match pump.run(members.iter().filter_map(|it| it.activate_by).chain(release_at).min()) {
                 Err(error @ pinnace_pump::Error::Corrupt(id, _)) => {
                     ended.extend(members.extract_if(.., |it| it.id == id));
                     let message = FromHelper::Failed(&error.to_string());

@@ -31,9 +31,6 @@ use crate::{
 /// connections that are being opened arrive, and busy clients move to other guests.
 pub const HANDOVER_TIME: Duration = Duration::from_secs(1);
 
-/// How long after its start the supervisor releases the pages of its set-up code.
-const RELEASE_SETUP_AFTER: Duration = Duration::from_millis(250);
-
 /// After the guest has exited, a reader that takes no output for this long is given up on.
 const READER_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -188,7 +185,7 @@ impl Supervisor {
     }
 
     fn supervise(&mut self, observer: Observer<'_>) -> Result<Ended, Error> {
-        let mut release_at = Some(Instant::now() + RELEASE_SETUP_AFTER);
+        let mut release_at = Some(Instant::now() + pinnace_sandbox::RELEASE_SETUP_AFTER);
         self.parent.notify(Notice::Started);
         if !self.readiness.is_standby {
             broadcast(&self.children.helpers, &ToHelper::Accept);

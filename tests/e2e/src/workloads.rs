@@ -1,6 +1,7 @@
 //! The work whose instructions are counted: requests to a guest, and frames through the switch.
 
 use std::{
+    net::TcpStream,
     os::fd::AsFd,
     path::PathBuf,
     thread,
@@ -13,7 +14,8 @@ use pinnace_ring::{Capacity, Channel, Side};
 use rustix::process::Signal;
 
 use crate::{
-    Client, GUEST, TAP_FLAGS, TIMEOUT, Testbed, stepping::Trace, switch::HostPair, target_path,
+    Client, GUEST, TAP_FLAGS, TIMEOUT, Testbed, eventually, stepping::Trace, switch::HostPair,
+    target_path,
 };
 
 /// The size of the page that nginx ships with.
@@ -33,7 +35,7 @@ const BROWSER: &str = "GET /index.html HTTP/1.1\r\nHost: test\r\nConnection: kee
 const BATCH: usize = 64;
 
 /// The name of each kind of work, for [`measure`].
-pub const NAMES: [&str; 9] = [
+pub const NAMES: [&str; 11] = [
     "request",
     "browser",
     "connection",
@@ -41,6 +43,8 @@ pub const NAMES: [&str; 9] = [
     "crowd",
     "routes-by-path",
     "routes-by-host",
+    "proxied",
+    "proxied-to-host",
     "frame",
     "many-flows",
 ];
@@ -62,6 +66,8 @@ pub fn measure(name: &str) -> (usize, Vec<(usize, String)>) {
         "routes-by-host" => {
             requests(&routes("hosts = ['~.example.com']", "hosts = ['test']"), PLAIN, 1, 1)
         }
+        "proxied" => requests("[[route]]\nproxy = 'http://10.0.0.1:3000'", PLAIN, 1, 1),
+        "proxied-to-host" => requests("[[route]]\nproxy = 'http://localhost:3000'", PLAIN, 1, 1),
         "frame" => frames(1),
         "many-flows" => frames(100_000),
         _ => panic!("{name} is not one of {NAMES:?}"),
@@ -85,6 +91,14 @@ fn requests(
     // A stepped guest is slow, and Linux would otherwise send each request again.
     bed.run_ok("ip route replace 10.0.0.2 dev tap0 rto_min 60s");
     bed.run_ok("sysctl -w net.ipv4.tcp_early_retrans=0");
+    let is_proxy = routes.contains("proxy");
+    let upstream = "server { listen 3000; root site; keepalive_timeout 1h; }";
+    let _upstream = is_proxy.then(|| {
+        (
+            bed.start(&bed.nginx(upstream)),
+            eventually("nginx", || TcpStream::connect("127.0.0.1:3000").ok()),
+        )
+    });
     let server = bed.serve(&format!("site {TAP_FLAGS} --mem 2048"));
     let mut clients = Vec::from_iter((0..connections).map(|_| Client::connect((GUEST, 80))));
     clients.iter_mut().for_each(|client| assert_eq!(client.get("/index.html").status, 200));
@@ -104,7 +118,8 @@ fn requests(
     (0..100).for_each(|_| round());
     let rounds = if at_once == 1 { 5 } else { 1 };
     let trace = Trace::record(server.child("pinnace-guest"), at_once, rounds, round);
-    (bed, trace, target_path("embedded/x86_64-unknown-linux-gnu/guest/web"))
+    let program = if is_proxy { "web-tls" } else { "web" };
+    (bed, trace, target_path("embedded/x86_64-unknown-linux-gnu/guest").join(program))
 }
 
 fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {

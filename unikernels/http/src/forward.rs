@@ -1,16 +1,19 @@
 //! Which headers a reverse proxy forwards and adds, in any protocol version (RFC 9110, 7.6).
 
 use alloc::{borrow::Cow, string::String, vec::Vec};
-use core::{fmt::Write, net::IpAddr};
+use core::{
+    fmt::{self, Write},
+    net::IpAddr,
+};
 
 use crate::{
-    headers::{HeaderList, Headers, has_control, items},
+    headers::{HeaderList, Headers, has_control, is_name, items, length_bit},
     request::Request,
     text::SliceWriter,
 };
 
 /// Headers that are about one connection, or that each hop writes for itself.
-pub(crate) const HOP_BY_HOP: [&str; 6] =
+const HOP_BY_HOP: [&str; 6] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
 /// Request headers that are the proxy's to act on or to set, so a client's are dropped. CGI would
 /// turn `Proxy` into the `HTTP_PROXY` variable.
@@ -101,7 +104,7 @@ impl<'a> ForwardedRequest<'a> {
     /// Those of the client's headers that the upstream gets.
     pub fn end_to_end_headers(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let Self { request, replacements, .. } = *self;
-        let has_options = request.header("connection").is_some();
+        let has_options = request.values("connection").any(may_name_headers);
         request.headers().filter(move |(name, _)| {
             let is_dropped = is_for_one_hop(name)
                 || replacements.iter().any(|it| is_cgi_alias(name, it.0))
@@ -115,7 +118,8 @@ impl<'a> ForwardedRequest<'a> {
     pub fn add_proxy_headers(&self, mut add: impl FnMut(&[u8], &[u8])) {
         let mut text = [0; MAX_ADDRESS_TEXT];
         let mut writer = SliceWriter(&mut text);
-        let is_written = self.client.is_some_and(|client| write!(writer, "{client}").is_ok());
+        let is_written =
+            self.client.is_some_and(|client| write_address(client, &mut writer).is_ok());
         let len = if is_written { MAX_ADDRESS_TEXT - writer.0.len() } else { 0 };
         let own = [
             ("X-Forwarded-Host", Value::Host),
@@ -136,6 +140,36 @@ impl<'a> ForwardedRequest<'a> {
                 add(name.as_bytes(), value);
             }
         }
+    }
+}
+
+/// Writes an address as `Display` does, which for IPv4 takes five times as long.
+fn write_address(address: IpAddr, out: &mut SliceWriter<'_>) -> fmt::Result {
+    let IpAddr::V4(address) = address else { return write!(out, "{address}") };
+    ["", ".", ".", "."].into_iter().zip(address.octets()).try_for_each(|(dot, octet)| {
+        out.write_str(dot)?;
+        out.write_str(itoa::Buffer::new().format(octet))
+    })
+}
+
+/// Whether a value of `Connection` can name a header that would otherwise be forwarded.
+#[inline]
+fn may_name_headers(options: &[u8]) -> bool {
+    !is_name(options, "keep-alive")
+}
+
+/// Whether a header is one of [`HOP_BY_HOP`].
+#[inline]
+pub(crate) fn is_hop_by_hop(name: &[u8]) -> bool {
+    length_bit(name.len()) & const { lengths(&HOP_BY_HOP) } != 0
+        && HOP_BY_HOP.iter().any(|it| is_name(name, it))
+}
+
+/// A set with the [`length_bit`] of each of `names`, which rules out most others at once.
+const fn lengths(names: &[&str]) -> u32 {
+    match names {
+        [] => 0,
+        [first, rest @ ..] => length_bit(first.len()) | lengths(rest),
     }
 }
 
@@ -176,13 +210,15 @@ fn may_be_trailer(name: &[u8]) -> bool {
 /// Whether a request's header of this name is dropped, or written anew by the proxy.
 #[inline]
 fn is_for_one_hop(name: &[u8]) -> bool {
-    HOP_BY_HOP.iter().chain(&RESERVED).any(|it| is_cgi_alias(name, it))
+    length_bit(name.len()) & const { lengths(&HOP_BY_HOP) | lengths(&RESERVED) } != 0
+        && HOP_BY_HOP.iter().chain(&RESERVED).any(|it| is_cgi_alias(name, it))
         || name.get(..12).is_some_and(|start| is_cgi_alias(start, "x-forwarded-"))
 }
 
 /// The protocol to which the client asks to upgrade, if it is one of those `allowed`. Any other could let
 /// the client make requests that the proxy does not see.
 pub fn upgrade<'a>(request: &Request<'_>, allowed: &'a [String]) -> Option<&'a [u8]> {
+    request.header("upgrade")?;
     let has =
         |name, item: &str| request.items(name).any(|it| it.eq_ignore_ascii_case(item.as_bytes()));
     let protocol = allowed.iter().find(|it| has("upgrade", it))?;
@@ -197,11 +233,12 @@ pub fn upgrade<'a>(request: &Request<'_>, allowed: &'a [String]) -> Option<&'a [
 /// later request on that connection for the same user's.
 pub fn logs_connection_in(request: &Request<'_>) -> bool {
     let schemes = ["ntlm", "negotiate", "kerberos", "nego2"].map(str::as_bytes);
-    request.items("authorization").any(|value| {
-        schemes
-            .iter()
-            .any(|it| value.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
-    })
+    request.header("authorization").is_some()
+        && request.items("authorization").any(|value| {
+            schemes
+                .iter()
+                .any(|it| value.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
+        })
 }
 
 /// Those of an upstream's `headers` that are meant for the client, each on one line.
@@ -209,16 +246,19 @@ pub fn response_headers<'h>(
     headers: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
     is_upgrade: bool,
 ) -> impl Iterator<Item = (&'h str, Cow<'h, [u8]>)> {
-    let connection = headers.clone().filter(|(name, _)| name.eq_ignore_ascii_case("connection"));
+    let connection = headers.clone().filter(|(name, _)| is_name(name.as_bytes(), "connection"));
+    let has_options = connection.clone().any(|it| may_name_headers(it.1));
     let options = connection.flat_map(|(_, value)| items(value));
-    let is_dropped = move |name: &str| match name.eq_ignore_ascii_case("upgrade") {
+    let is_dropped = move |name: &[u8]| match is_name(name, "upgrade") {
         true => !is_upgrade,
         false => {
-            HOP_BY_HOP.iter().chain(&["date", "server"]).any(|it| name.eq_ignore_ascii_case(it))
-                || options.clone().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+            is_hop_by_hop(name)
+                || is_name(name, "date")
+                || is_name(name, "server")
+                || has_options && options.clone().any(|it| it.eq_ignore_ascii_case(name))
         }
     };
-    let kept = headers.filter(move |(name, _)| !is_dropped(name));
+    let kept = headers.filter(move |(name, _)| !is_dropped(name.as_bytes()));
     kept.map(|(name, value)| {
         (name, if has_control(value) { unfold(value).into() } else { value.into() })
     })

@@ -116,7 +116,7 @@ impl HeaderList {
 
 /// The bit for names of this length, in a set that rules most names out without a search.
 #[inline(always)]
-pub(crate) fn length_bit(len: usize) -> u32 {
+pub(crate) const fn length_bit(len: usize) -> u32 {
     1 << (len % 32)
 }
 

@@ -30,7 +30,7 @@ pub struct Shared {
 impl Shared {
     /// Starts the helpers. `waiter` then wakes when one ends.
     pub fn open(
-        guest: &Guest,
+        guest: &mut Option<Guest>,
         options: &RunOptions,
         waiter: &Waiter,
         observer: &dyn Fn(Event<'_>),
@@ -50,9 +50,9 @@ impl Shared {
             observer(Event::ServingMetrics(listener.local_addr().map_err(failed)?));
             shared.exporters.push(metrics::start(listener).map_err(failed)?);
         }
-        if let Some(Network::Tap(name, _)) = guest.kept_network() {
+        if let Some(Network::Tap(name, _)) = guest.as_ref().and_then(Guest::kept_network) {
             let tap = Tap::open(name)?;
-            let pump = pump::start(&tap).map_err(failed)?;
+            let pump = pump::start(&tap, || *guest = None).map_err(failed)?;
             shared.tap = Some((tap, pump));
         }
         shared

@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 pub use super::chunked::{chunk_size_line, parse_trailers, write_last_chunk};
 use super::{decoder::BodyDecoder, head::ControlHeaders};
 use crate::{
-    forward::{self, BadResponse, ForwardedRequest, HOP_BY_HOP},
+    forward::{self, BadResponse, ForwardedRequest, is_hop_by_hop},
     headers::parse_length,
     limits::{MAX_HEAD, MAX_HEADERS},
     request::Request,
@@ -126,7 +126,7 @@ pub fn parse_response<T>(
                         b"identity"
                     })
         };
-        if HOP_BY_HOP.into_iter().any(is) && !is_redundant() {
+        if is_hop_by_hop(name.as_bytes()) && !is_redundant() {
             control.record(name.as_bytes(), value).map_err(|_| BadResponse::Framing)?;
         }
     }

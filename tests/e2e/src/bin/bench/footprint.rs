@@ -9,7 +9,11 @@ const IDLE: Duration = Duration::from_secs(10);
 
 pub fn run(modes: &[&str]) {
     let bed = Testbed::new();
-    for (what, settings) in [("with TLS", "[https]"), ("without TLS", "")] {
+    for (what, settings) in [
+        ("with every part", "https.domains = ['localhost']"),
+        ("with TLS", "[https]"),
+        ("without TLS", ""),
+    ] {
         bed.write("site/pinnace.toml", settings);
         bed.run_ok("pinnace build site -o site.img");
         let report: Value =
