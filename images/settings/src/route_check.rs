@@ -208,7 +208,9 @@ pub fn has_variable(text: &str) -> bool {
     const STARTS: &str =
         "args document_ host http_ is_args proxy_ query_ remote_ request_ scheme server_ ssl_ uri";
     let is_known = |name: &str| STARTS.split(' ').any(|it| name.starts_with(it));
-    text.split(['$', '{']).skip(1).any(is_known)
+    let is_name =
+        |it: &str| it.len() > 2 && it.bytes().all(|it| it.is_ascii_lowercase() || it == b'_');
+    text.strip_prefix('$').is_some_and(is_name) || text.split(['$', '{']).skip(1).any(is_known)
 }
 
 fn is_token(text: &str) -> bool {

@@ -84,7 +84,7 @@ fn types_follow_extensions_and_a_missing_file_gets_the_custom_page() {
         ("404.html", "text/html"),
         ("a.css", "text/css"),
         ("a.js", "text/javascript; charset=utf-8"),
-        ("a.mjs", "application/javascript"),
+        ("a.mjs", "text/javascript; charset=utf-8"),
         ("a.txt", "text/plain; charset=utf-8"),
         ("a.json", "application/json"),
         ("a.wasm", "application/wasm"),

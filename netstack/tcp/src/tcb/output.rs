@@ -91,7 +91,7 @@ impl Tcb {
                     (self.sender.snd_una() - 1, false, bytes)
                 }
                 None if self.state != State::SynSent
-                    && self.receiver.wants_ack(segment, pool, now) =>
+                    && self.receiver.wants_ack(self.sender.path.mss(), pool, now) =>
                 {
                     (self.sender.acceptable_seq(), false, bytes)
                 }

@@ -27,6 +27,7 @@ fn a_mistake_says_what_to_write() {
         ("proxy = 'http://app.test'\nupgrades = 'h2c'", "h2c://"),
         ("proxy = 'http://app.test'\nrequest_headers.A = '$request_id'", "the only variables"),
         ("proxy = 'http://app.test'\nrequest_headers.A = '$scheme://$host'", "a whole value"),
+        ("proxy = 'http://app.test'\nrequest_headers.A = '$msec'", "the only variables"),
         ("redirect = '/docs/'", "`exact = true`"),
         ("path = '/docs/'\nexact = true\nredirect = '/docs'", "that is a folder"),
         ("alias = 'none'", "not a folder in the site"),

@@ -55,6 +55,9 @@ impl<'a> Editor<'a> {
         let confirms_gzip = code == 304
             && self.compressor.is_some()
             && request.header("if-none-match").is_some_and(|it| it.starts_with(b"W/"));
+        // Without a `Vary`, a cache keeps the one that it has, which may name more.
+        let confirms_vary =
+            confirms_gzip && headers.clone().any(|it| it.0.eq_ignore_ascii_case("vary"));
         for (name, value) in forward::response_headers(headers, code == 101) {
             let is =
                 |known: &str| (gzip.is_some() || confirms_gzip) && name.eq_ignore_ascii_case(known);
@@ -67,7 +70,7 @@ impl<'a> Editor<'a> {
             response = response.header(name, edited.as_deref().unwrap_or(&value));
         }
         let added = [
-            ("Vary", "Accept-Encoding", compressor.is_some() || confirms_gzip),
+            ("Vary", "Accept-Encoding", compressor.is_some() || confirms_vary),
             ("Content-Encoding", "gzip", gzip.is_some()),
         ];
         let added = added.into_iter().filter(|it| it.2);

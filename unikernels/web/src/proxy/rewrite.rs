@@ -72,7 +72,8 @@ impl Rewriter<'_> {
             None => (authority, if is_secure { 443 } else { 80 }),
         };
         // nginx joins the name that it was asked for to the port that it listens on.
-        let asked = crate::url::split_host(self.request).map(|it| it.0);
+        let asked =
+            crate::url::split_host(self.request).map(|it| it.0).filter(|_| host != authority);
         let is_same_host =
             asked.into_iter().chain([self.upstream.host]).any(|it| host.eq_ignore_ascii_case(it))
                 || Grant::for_host(host, port).is_some_and(Grant::is_local)
