@@ -91,7 +91,7 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
             &["no supported NIC", "10ec:8139 class 0200, a NIC", "00:00.0 8086:29c0"][..],
         ),
         ("-M q35", "virtio-net-pci", Some("nic=00:1f.7"), &["not there", GUEST_MAC, "at 00:01.0"]),
-        ("-M q35 -m 34", "virtio-net-pci", STATIC_IP, &["does not fit", "at least 44 MiB"]),
+        ("-M q35 -m 34", "virtio-net-pci", STATIC_IP, &["does not fit", "at least 45 MiB"]),
         ("-M q35", "virtio-net-pci", Some("ip=10.0.0.2"), &["ip=10.0.0.2", "ADDRESS/PREFIX"]),
         (
             "-M microvm,acpi=off,auto-kernel-cmdline=off",
@@ -107,7 +107,7 @@ fn what_a_machine_lacks_is_named_with_its_remedy() {
         );
     }
     let guest = bed.qemu(
-        "-M microvm,rtc=off -m 44 -cpu max -kernel site.img",
+        "-M microvm,rtc=off -m 45 -cpu max -kernel site.img",
         "virtio-net-device",
         STATIC_IP,
     );
