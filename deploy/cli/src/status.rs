@@ -100,12 +100,14 @@ fn show_uplink(UplinkStatus { name, network, counters, drops, endpoints }: &Upli
         let pid = pid.map(|pid| format!(", process {pid}")).unwrap_or_default();
         let group =
             report.group.as_ref().map(|group| format!(", group {group}")).unwrap_or_default();
+        let worker = report.worker.map(|it| format!(", worker {it}")).unwrap_or_default();
         let leaving = if report.leaving { ", leaving" } else { "" };
         say!(
             stdout,
             "  {}",
             printable(
-                format!("Endpoint {name} ({kind}, user {uid}{pid}{group}{leaving})").as_bytes()
+                format!("Endpoint {name} ({kind}, user {uid}{pid}{group}{worker}{leaving})")
+                    .as_bytes()
             )
         );
         say!(stdout, "    addresses  {}", list(&report.addresses));

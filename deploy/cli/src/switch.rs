@@ -60,6 +60,10 @@ pub struct SwitchArguments {
     /// Stop, with status 3, unless `pinnace status --confirm` is run within this time
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     confirm_within: Option<u32>,
+    /// The number of packet processes for each uplink, which needs a queue for each
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=Options::MAX_WORKERS.into()))]
+    workers: u8,
     /// Write every frame to this file
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -96,6 +100,7 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
         fail_closed,
         force,
         confirm_within,
+        workers,
         pcap,
         metrics,
         settings,
@@ -125,6 +130,7 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
         reject_closed,
         fail_closed,
         force,
+        workers,
         pcap,
         metrics,
     };

@@ -170,6 +170,9 @@ pub enum NicError {
     /// The DMA memory does not hold the rings and buffers.
     #[error("there is too little DMA memory for the NIC's rings")]
     TooLittleMemory,
+    /// The NIC's driver cannot give each queue to another process.
+    #[error("only an Intel 82599 can be shared by several workers; use one")]
+    Indivisible,
     /// A count is out of range. This holds the limit, and the name of what was counted.
     #[error("there can be from 1 to {0} {1}")]
     Limit(usize, &'static str),

@@ -84,7 +84,7 @@ impl RegisterSpace {
 }
 
 /// The first `LEN` bytes of a [`RegisterSpace`], which is a PCI base address register's region.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Bar<const LEN: usize> {
     base: NonNull<u32>,
     _owner: Rc<dyn Any>,

@@ -55,15 +55,6 @@ impl<R: Registers> Ixgbe<R> {
         self.hardware.write(FCTRL, FCTRL_BROADCAST | any);
     }
 
-    /// Asks for one interrupt. What happened before this returns causes none, so the caller checks
-    /// its rings afterwards.
-    pub(crate) fn arm_interrupt(&self) {
-        self.hardware.write(EICR, VECTOR_0);
-        self.hardware.write(EIMS, VECTOR_0);
-        // The next `poll_link` reports a NIC that has gone.
-        let _ = self.hardware.flush();
-    }
-
     /// Stops the DMA and resets the port. If the NIC does not confirm that its DMA has stopped, its
     /// memory is never freed.
     pub fn stop(mut self) -> Result<(), LinkError> {
@@ -89,6 +80,23 @@ impl<R: Registers> Drop for Ixgbe<R> {
 }
 
 impl<R: Registers> Hardware<R> {
+    /// Asks for one interrupt, on the vector whose bit is given. What happened before this returns
+    /// causes none, so the caller checks its rings afterwards.
+    pub fn arm_interrupt(&self, vector: u32) {
+        self.write(EICR, vector);
+        self.write(EIMS, vector);
+        // The next `poll_link` reports a NIC that has gone.
+        let _ = self.flush();
+    }
+
+    /// Makes both directions of each queue signal the vector of the same number.
+    pub fn use_a_vector_for_each_queue(&self, queues: usize) {
+        for (pair, register) in (0..).zip(IVAR.all()) {
+            self.write(register, IVAR_ALL_TO_VECTOR_0 | (0x0101_0000 + pair * 0x0202_0202));
+        }
+        [EIAC, EIAM].into_iter().for_each(|register| self.write(register, (1 << queues) - 1));
+    }
+
     /// Resets the port from any state, and sets up its interrupt.
     fn initialise(&self) -> Result<(), LinkError> {
         // Requests that never finish take two resets to clear (5.2.5.3.2).

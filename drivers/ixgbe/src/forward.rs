@@ -12,7 +12,7 @@ use crate::{
     device::Ixgbe,
     link::IDLE_POLLS,
     queues::{RING_LEN, RingIndex},
-    registers::{Queue, RECEIVE},
+    registers::{Queue, RECEIVE, VECTOR_0},
     rx_queue::{self, DONE},
     tx_ring::{self, BURST, TxRing},
 };
@@ -94,7 +94,7 @@ impl<R: Registers> Forwarder<R> {
             self.polls_left = left;
             return false;
         }
-        self.nics.iter().for_each(Ixgbe::arm_interrupt);
+        self.nics.iter().for_each(|nic| nic.hardware.arm_interrupt(VECTOR_0));
         !self.directions.iter().any(|direction| {
             direction.rx_ring.is_filled(direction.next) || direction.tx_ring.has_finished()
         })
@@ -140,7 +140,7 @@ struct Direction {
 impl Direction {
     fn new(memory: &mut DmaMemory) -> Option<Self> {
         let rx_ring = FixedRxRing::new(memory)?;
-        let (tx_ring, first) = (TxRing::new(memory)?, RingIndex::default());
+        let (tx_ring, first) = (TxRing::new(Queue::default(), memory)?, RingIndex::default());
         Some(Self {
             rx_ring,
             tx_ring,

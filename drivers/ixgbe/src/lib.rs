@@ -5,7 +5,8 @@
 //! 1. [`Ixgbe::open`] resets one port and starts to bring its link up. The result is a
 //!    [`Nic`](pinnace_dma::Nic).
 //! 2. [`IxgbeLink::start`] gives the port rings and buffer pools, and makes it a
-//!    [`Link`](pinnace_dma::Link). Or else [`Forwarder::start`] joins two ports with no pool.
+//!    [`Link`](pinnace_dma::Link). Or else [`Forwarder::start`] joins two ports with no pool,
+//!    or [`QueuePair::start_all`] makes a link of each queue, for a process each.
 //! 3. Dropping either ends the DMA and resets the port, before any buffer is freed.
 //!
 //! The types are generic over [`Registers`] so that tests can put a model in the device's place.
@@ -26,6 +27,7 @@ mod hardware;
 mod header_layout;
 mod link;
 mod phy;
+mod queue_pair;
 mod queues;
 mod registers;
 mod rx_queue;
@@ -39,3 +41,4 @@ pub use forward::Forwarder;
 pub use link::IxgbeLink;
 pub use phy::Medium;
 pub use pinnace_intel::{Bar, REGISTERS_LEN, Registers};
+pub use queue_pair::QueuePair;

@@ -11,15 +11,15 @@ use crate::{
     Bar, Registers,
     device::Ixgbe,
     queues::{RING_BYTES, RING_LEN},
-    registers::{QUEUES, Queue},
+    registers::{QUEUES, Queue, VECTOR_0},
     rx_queue::RxQueue,
     tx_queue::TxQueue,
 };
 
 /// Received frames that the caller may hold at once.
-const SPARE_RX_BUFFERS: usize = 256;
+pub const SPARE_RX_BUFFERS: usize = 256;
 /// The numbers of small and of large buffers in the transmit pool.
-const TX_BUFFERS: [usize; 2] = [512, 16];
+pub const TX_BUFFERS: [usize; 2] = [512, 16];
 /// After a frame, the NIC is polled this many times before an interrupt is asked for.
 pub const IDLE_POLLS: u8 = 200;
 
@@ -57,7 +57,7 @@ impl<R: Registers> IxgbeLink<R> {
             let receive_pool =
                 Pool::in_memory(memory, rss.queues * RING_LEN + SPARE_RX_BUFFERS, 0)?;
             let send_pool = Pool::in_memory(memory, TX_BUFFERS[0], TX_BUFFERS[1])?;
-            let tx_queue = TxQueue::new(memory)?;
+            let tx_queue = TxQueue::new(Queue::default(), memory)?;
             let rx_queues = Queue::all()
                 .take(rss.queues)
                 .map(|queue| RxQueue::new(queue, memory, &receive_pool));
@@ -146,7 +146,7 @@ impl<R: Registers> Link for IxgbeLink<R> {
             self.polls_left = left;
             return false;
         }
-        self.nic.arm_interrupt();
+        self.nic.hardware.arm_interrupt(VECTOR_0);
         !self.rx_queues.iter().any(RxQueue::has_frame) && !self.tx_queue.tx_ring.has_finished()
     }
 
@@ -182,7 +182,6 @@ impl<R: Registers> Link for IxgbeLink<R> {
 
     fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
         self.nic.statistics.iter().for_each(|(name, value)| report(name, value));
-        report("card_dropped_bad_frame", self.tx_queue.refused);
-        report("card_dropped_stalled", self.tx_queue.lost);
+        self.tx_queue.counters(report);
     }
 }

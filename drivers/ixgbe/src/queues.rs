@@ -23,34 +23,44 @@ impl<R: Registers> Hardware<R> {
     /// Starts the queues, given the bus addresses of their rings. Each receive ring must be full of
     /// empty buffers. With several, `key` is the RSS key.
     pub fn start_queues(&self, receive: &[u64], key: &[u8; 40], transmit: u64) -> Result<()> {
-        self.modify(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
-        self.start_transmitting(transmit)?;
-        if receive.len() > 1 {
-            self.configure_rss(receive.len(), key);
-        }
-        self.start_receiving(receive)
+        self.prepare_queues(receive.len(), key)?;
+        self.start_transmit_ring(Queue::default(), transmit)?;
+        Queue::all()
+            .zip(receive)
+            .try_for_each(|(queue, &ring)| self.start_receive_ring(queue, ring))?;
+        self.start_receiving()
     }
 
-    fn start_transmitting(&self, ring: u64) -> Result<()> {
+    /// Sets up what all the queues share.
+    pub fn prepare_queues(&self, queues: usize, key: &[u8; 40]) -> Result<()> {
+        self.modify(HLREG0, HLREG0_JUMBO, HLREG0_ADD_CRC | HLREG0_STRIP_CRC | HLREG0_PAD)?;
         self.modify(RTTDCS, 0, RTTDCS_ARBITER_OFF)?;
         self.size_packet_buffers(TXPBSIZE, TRANSMIT_KIB << 10);
         self.size_packet_buffers(TXPBTHRESH, TRANSMIT_KIB - TRANSMIT_RESERVE_KIB);
         self.write(DTXMXSZRQ, DTXMXSZRQ_UNLIMITED);
         self.modify(RTTDCS, RTTDCS_ARBITER_OFF, 0)?;
         self.modify(DMATXCTL, 0, DMATXCTL_ENABLE)?;
-        self.start_ring(&TRANSMIT, Queue::default(), ring, TXDCTL_THRESHOLDS)
+        if queues > 1 {
+            self.configure_rss(queues, key);
+        }
+        self.size_packet_buffers(RXPBSIZE, RECEIVE_KIB << 10);
+        self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)
     }
 
-    fn start_receiving(&self, rings: &[u64]) -> Result<()> {
-        self.size_packet_buffers(RXPBSIZE, RECEIVE_KIB << 10);
-        self.modify(RDRXCTL, RDRXCTL_MUST_CLEAR, RDRXCTL_STRIP_CRC | RDRXCTL_MUST_SET)?;
-        for (queue, &ring) in Queue::all().zip(rings) {
-            // A full queue must not hold up the others.
-            self.write(SRRCTL.nth(queue), SRRCTL_2_KIB | SRRCTL_ONE_BUFFER | SRRCTL_DROP_WHEN_FULL);
-            self.modify(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
-            self.start_ring(&RECEIVE, queue, ring, 0)?;
-            self.write(RECEIVE.tail.nth(queue), RingIndex::default().previous().get());
-        }
+    pub fn start_transmit_ring(&self, queue: Queue, ring: u64) -> Result<()> {
+        self.start_ring(&TRANSMIT, queue, ring, TXDCTL_THRESHOLDS)
+    }
+
+    pub fn start_receive_ring(&self, queue: Queue, ring: u64) -> Result<()> {
+        // A full queue must not hold up the others.
+        self.write(SRRCTL.nth(queue), SRRCTL_2_KIB | SRRCTL_ONE_BUFFER | SRRCTL_DROP_WHEN_FULL);
+        self.modify(DCA_RXCTRL.nth(queue), DCA_RXCTRL_MUST_CLEAR, 0)?;
+        self.start_ring(&RECEIVE, queue, ring, 0)?;
+        self.write(RECEIVE.tail.nth(queue), RingIndex::default().previous().get());
+        Ok(())
+    }
+
+    pub fn start_receiving(&self) -> Result<()> {
         // Reception must not start in the middle of a frame.
         self.modify(SECRXCTRL, 0, SECRXCTRL_HOLD)?;
         self.wait_set("empty its receive path", SECRXSTAT, SECRXSTAT_EMPTY)?;

@@ -9,6 +9,7 @@ use crate::{
     Registers,
     header_layout::HeaderLayout,
     queues::{RING_LEN, RingIndex},
+    registers::Queue,
     tx_ring::{self, BURST, TxRing},
 };
 
@@ -47,16 +48,21 @@ struct Cursor {
 }
 
 impl TxQueue {
-    pub fn new(memory: &mut DmaMemory) -> Option<Self> {
+    pub fn new(queue: Queue, memory: &mut DmaMemory) -> Option<Self> {
         let (held, counts) = (Batch::new(RING_LEN), Box::new([0; _]));
         Some(Self {
-            tx_ring: TxRing::new(memory)?,
+            tx_ring: TxRing::new(queue, memory)?,
             held,
             counts,
             context: Context::default(),
             refused: 0,
             lost: 0,
         })
+    }
+
+    pub fn counters(&self, report: &mut dyn FnMut(&'static str, u64)) {
+        report("card_dropped_bad_frame", self.refused);
+        report("card_dropped_stalled", self.lost);
     }
 
     /// Returns the buffers that the NIC has read to their pools.

@@ -15,7 +15,7 @@ use pinnace_intel::{
 use crate::{
     Registers,
     queues::{RING_LEN, RingIndex},
-    registers::{Queue, TRANSMIT},
+    registers::{Queue, Register, TRANSMIT},
 };
 
 /// A burst ends once it has this many descriptors. The NIC can hang if 40 pass without a report.
@@ -42,10 +42,11 @@ pub struct TxRing {
     /// Whether a burst has finished since the last check for a stall.
     progressed: bool,
     watchdog: Watchdog,
+    tail: Register,
 }
 
 impl TxRing {
-    pub fn new(memory: &mut DmaMemory) -> Option<Self> {
+    pub fn new(queue: Queue, memory: &mut DmaMemory) -> Option<Self> {
         let (ring, first) = (memory.take_descriptors()?, RingIndex::default());
         let ends = Box::new([first; _]);
         Some(Self {
@@ -55,6 +56,7 @@ impl TxRing {
             ends,
             progressed: true,
             watchdog: Watchdog::new(STALL_TIMEOUT),
+            tail: TRANSMIT.tail.nth(queue),
         })
     }
 
@@ -81,7 +83,7 @@ impl TxRing {
     #[inline]
     pub fn publish(&self, registers: &impl Registers) {
         fence(Ordering::Release);
-        registers.write(TRANSMIT.tail.nth(Queue::default()), self.next.get());
+        registers.write(self.tail, self.next.get());
     }
 
     pub fn has_finished(&self) -> bool {

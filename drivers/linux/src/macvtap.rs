@@ -68,6 +68,12 @@ impl Macvtap {
         })
     }
 
+    /// Opens more queues, so that there are `count`. The kernel spreads flows over them.
+    pub fn into_queues(self, count: usize) -> io::Result<Vec<Self>> {
+        let others = Vec::from_iter((1..count).map(|_| Self::open(&self.interface)));
+        [Ok(self)].into_iter().chain(others).collect()
+    }
+
     /// Marks the frames that the macvtap sends, so that a [`BoundLink`](crate::BoundLink) does not
     /// take them for the host's.
     pub fn mark_frames(&self) -> io::Result<()> {

@@ -31,6 +31,11 @@ pub enum TapError {
         "{0:?} is not a single-queue TAP interface; make one with `sudo ip tuntap add NAME mode tap user $USER`"
     )]
     WrongKind(String),
+    /// The TAP has one queue, and several are needed.
+    #[error(
+        "{0:?} is not a multi-queue TAP interface; make one with `sudo ip tuntap add NAME mode tap multi_queue`"
+    )]
+    OneQueue(String),
     /// Another program has the TAP open.
     #[error("the TAP {0:?} is in use by another program; stop that program, or use another TAP")]
     Busy(String),
@@ -74,6 +79,17 @@ impl Tap {
     /// no route, and a mistyped name would then fail in silence.
     pub fn open(name: &str) -> Result<Self, TapError> {
         Self::open_with(name, set_up)
+    }
+
+    /// Opens `count` queues of an existing TAP. For more than one, it must be a multi-queue TAP.
+    pub fn open_queues(name: &str, count: usize) -> Result<Vec<Self>, TapError> {
+        let open =
+            |_| Self::open_with(name, |file, name| set_up_with(file, name, libc::IFF_MULTI_QUEUE));
+        match (0..count).map(open).collect() {
+            Err(TapError::WrongKind(_)) if count == 1 => Ok(vec![Self::open(name)?]),
+            Err(TapError::WrongKind(name)) => Err(TapError::OneQueue(name)),
+            outcome => outcome,
+        }
     }
 
     /// Opens an existing TAP for plain frames, with no virtio-net header and no offloads.
@@ -159,7 +175,11 @@ impl Tap {
 /// Joins a TAP's or a macvtap's descriptor to its interface, with virtio headers and
 /// offloads, and returns the interface's name.
 pub(crate) fn set_up(file: &File, name: &str) -> io::Result<String> {
-    let name = set_interface(file, name, libc::IFF_VNET_HDR)?;
+    set_up_with(file, name, 0)
+}
+
+fn set_up_with(file: &File, name: &str, flags: i32) -> io::Result<String> {
+    let name = set_interface(file, name, libc::IFF_VNET_HDR | flags)?;
     // An earlier user, such as QEMU, may have left a longer header.
     let header_len = VIRTIO_HEADER_LEN;
     // SAFETY: the call reads one int, the low half of `header_len`.

@@ -6,6 +6,7 @@ mod socket;
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    rc::Rc,
     thread,
     time::Duration,
 };
@@ -22,7 +23,7 @@ use crate::Interface;
 pub const MAX_MTU: u32 = 3498;
 const MAX_QUEUES: u32 = 1024;
 
-/// A link over an interface, with an AF_XDP socket on each queue. It transmits on the first.
+/// A link over an interface, with an AF_XDP socket on some of its queues. It transmits on the first.
 ///
 /// The sockets are in copy mode. With zero copy a driver takes the sockets' buffers for its own
 /// receive ring, which may be longer than ours: ice's has 2,048 entries. There such a socket also
@@ -32,14 +33,19 @@ pub struct XdpLink {
     /// The queue that is served first next time, so that none starves.
     next_queue: usize,
     info: LinkInfo,
-    hook: XdpProgram,
-    _multicast: OwnedFd,
+    /// The program, and a socket that keeps every multicast group open.
+    interface: Rc<(XdpProgram, OwnedFd)>,
 }
 
 impl XdpLink {
-    /// Takes over an Ethernet interface whose MTU is at most [`MAX_MTU`]. An `earlier` program on
-    /// it is replaced in place, so that no frame reaches the kernel's stack meanwhile.
-    pub fn open(interface: &Interface, earlier: Option<XdpProgram>) -> io::Result<Self> {
+    /// Takes over an Ethernet interface whose MTU is at most [`MAX_MTU`], and divides its queues
+    /// among `count` links. An `earlier` program on it is replaced in place, so that no frame
+    /// reaches the kernel's stack meanwhile.
+    pub fn open(
+        interface: &Interface,
+        count: usize,
+        earlier: Option<XdpProgram>,
+    ) -> io::Result<Vec<Self>> {
         let (mac, mtu) = (
             interface.mac.ok_or(Errno::INVAL)?,
             u16::try_from(interface.mtu).map_err(|_| Errno::INVAL)?,
@@ -52,20 +58,26 @@ impl XdpLink {
             )
         };
         let mut sockets = Vec::new();
-        bind_more(interface, &mut sockets)?;
+        bind_more(interface, count, &mut sockets)?;
+        if sockets.len() < count {
+            return Err(io::Error::other(format!(
+                "{0} has too few queues for {count} workers; add some with `sudo ethtool -L {0} combined {count}`, or use at most {1}",
+                interface.name,
+                sockets.len(),
+            )));
+        }
         let mut hook = redirect(&sockets, earlier)?;
         // virtio-net turns on more queues for a program, and receives on those too.
-        if bind_more(interface, &mut sockets)? {
+        if bind_more(interface, count, &mut sockets)? {
             hook = redirect(&sockets, Some(hook))?;
         }
         let info = LinkInfo { mac, mtu, checksum_offload: false, segmentation_offload: false };
-        Ok(Self {
-            sockets,
-            next_queue: 0,
-            info,
-            hook,
-            _multicast: crate::enable_all_multicast(interface.index)?,
-        })
+        let interface = Rc::new((hook, crate::enable_all_multicast(interface.index)?));
+        let link =
+            |_| Self { sockets: Vec::new(), next_queue: 0, info, interface: Rc::clone(&interface) };
+        let mut links = Vec::from_iter((0..count).map(link));
+        (0..count).cycle().zip(sockets).for_each(|(link, socket)| links[link].sockets.push(socket));
+        Ok(links)
     }
 
     /// The descriptors to wait on, edge-triggered.
@@ -75,15 +87,16 @@ impl XdpLink {
 
     /// The program that redirects frames to the sockets. It drops them once the sockets are closed.
     pub fn hook(&self) -> &XdpProgram {
-        &self.hook
+        &self.interface.0
     }
 }
 
-/// Binds a socket to each queue that has none. True if there was such a queue.
-fn bind_more(interface: &Interface, sockets: &mut Vec<Socket>) -> io::Result<bool> {
+/// Binds a socket to each queue that has none. The first `senders` can transmit. True if there was
+/// such a queue.
+fn bind_more(interface: &Interface, senders: usize, sockets: &mut Vec<Socket>) -> io::Result<bool> {
     let (before, mut retries) = (sockets.len(), 0..100);
     while let Ok(queue @ ..MAX_QUEUES) = u32::try_from(sockets.len()) {
-        match Socket::bind(interface, queue) {
+        match Socket::bind(interface, queue, sockets.len() < senders) {
             Ok(socket) => sockets.push(socket),
             // The kernel lets go of a dead process's queues a little later.
             Err(error)

@@ -28,11 +28,13 @@
 extern crate alloc;
 
 mod forward;
+mod queues;
 
 use core::fmt;
 
 pub use forward::Forwarder;
 use pinnace_dma::{Driver, PciId};
+pub use queues::{queue_pairs_memory, start_queue_pairs};
 
 /// Every driver.
 pub const DRIVERS: &[Driver] =

@@ -2,7 +2,8 @@
 //! nothing else. A NIC must be bound to vfio-pci first, which `pinnace nic bind` does.
 //!
 //! - [`open_link`] runs the NIC's driver in this process, and returns a link. [`open_nic`] stops
-//!   a step earlier, for a caller that starts the NIC itself.
+//!   a step earlier, for a caller that starts the NIC itself. [`open_queues`] returns a link for
+//!   each of several queues.
 //! - [`Passthrough`] prepares NICs for a driver in another process. The tender opens it, routes
 //!   the interrupts, and maps the registers and the DMA memory into a guest.
 //! - [`PciDevice`] reads what sysfs says about a device, and opens nothing.
@@ -28,4 +29,4 @@ mod sys;
 pub use address::{AddressError, PciAddress};
 pub use device::{PciDevice, VFIO_DRIVER};
 pub use error::Error;
-pub use passthrough::{OpenNic, Passthrough, open_link, open_nic};
+pub use passthrough::{OpenNic, Passthrough, QueueLink, open_link, open_nic, open_queues};

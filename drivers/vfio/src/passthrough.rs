@@ -10,7 +10,10 @@ use std::{
 
 use pinnace_dma::{DmaMemory, Filter, Link, Mac, Nic, PciId, Rss};
 use pinnace_linux::{Bell, Waiter};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+    rand::{GetRandomFlags, getrandom},
+};
 use vfio_ioctls::{VfioContainer, VfioDevice, VfioError};
 
 use crate::{address::PciAddress, device::PciDevice, error::Error, sys};
@@ -38,11 +41,42 @@ pub fn open_link(
     token: u64,
 ) -> Result<Box<dyn Link>, Error> {
     let (mut nic, mut memory) = open_nic(address, 1, waiter, token)?;
-    if let Some(mac) = mac {
-        nic.set_mac(mac);
-    }
-    nic.set_filter(filter)?;
+    configure(&mut *nic, mac, filter)?;
     Ok(nic.start(&mut memory, &Rss::NONE)?)
+}
+
+/// A link, and the eventfd of its interrupt.
+pub type QueueLink = (Box<dyn Link>, OwnedFd);
+
+/// Like [`open_link`], but divides the NIC into `count` links, over which it spreads flows. Each
+/// may be left to a forked process.
+pub fn open_queues(
+    address: PciAddress,
+    mac: Option<Mac>,
+    filter: &Filter<'_>,
+    count: usize,
+) -> Result<Vec<QueueLink>, Error> {
+    let bells = (0..count).map(|_| Bell::new()?.as_fd().try_clone_to_owned());
+    let bells = bells.collect::<io::Result<Vec<_>>>().map_err(other("make an eventfd"))?;
+    let memory_len = match count {
+        1 => (PciDevice::at(address)?.nic_driver()?.memory_needed)(1),
+        _ => pinnace_drivers::queue_pairs_memory(count),
+    };
+    let (mut nic, mut memory) = open_with(address, memory_len, &bells)?;
+    configure(&mut *nic, mac, filter)?;
+    let links = if count == 1 {
+        vec![nic.start(&mut memory, &Rss::NONE)? as _]
+    } else {
+        let mut rss = Rss { queues: count, ..Rss::NONE };
+        getrandom(&mut rss.key[..], GetRandomFlags::empty()).map_err(other("get random bytes"))?;
+        pinnace_drivers::start_queue_pairs(nic, &mut memory, &rss)?
+    };
+    Ok(links.into_iter().zip(bells).collect())
+}
+
+fn configure(nic: &mut dyn Nic, mac: Option<Mac>, filter: &Filter<'_>) -> Result<(), Error> {
+    mac.into_iter().for_each(|mac| nic.set_mac(mac));
+    Ok(nic.set_filter(filter)?)
 }
 
 /// Opens the NIC at `address` with its driver in this process, and returns it with enough DMA
@@ -55,13 +89,24 @@ pub fn open_nic(
     waiter: &Waiter,
     token: u64,
 ) -> Result<(Box<dyn Nic>, DmaMemory), Error> {
-    let driver = PciDevice::at(address)?.nic_driver()?;
-    let mut opened = Passthrough::open(&[address], (driver.memory_needed)(queues))?;
+    let memory_len = (PciDevice::at(address)?.nic_driver()?.memory_needed)(queues);
     let bell = Bell::new().map_err(other("make an eventfd"))?;
-    opened.interrupt_on(bell.as_fd())?;
+    let opened = open_with(address, memory_len, &[&bell])?;
     waiter.watch(&bell, token).map_err(other("wait for the NIC's interrupts"))?;
     // The eventfd must stay open for as long as the device does.
     std::mem::forget(bell);
+    Ok(opened)
+}
+
+/// Opens a NIC with so much DMA memory, and with an eventfd for each MSI-X vector.
+fn open_with(
+    address: PciAddress,
+    memory_len: usize,
+    vectors: &[impl AsFd],
+) -> Result<(Box<dyn Nic>, DmaMemory), Error> {
+    let driver = PciDevice::at(address)?.nic_driver()?;
+    let mut opened = Passthrough::open(&[address], memory_len)?;
+    opened.interrupt_on_each(vectors)?;
     let memory = sys::map_dma(opened.memory.as_fd(), opened.memory_len, Passthrough::BUS_ADDRESS);
     let memory = memory.map_err(other("map the NIC's memory"))?;
     // From here on the driver stops the NIC, so dropping `opened` must not reset it.
@@ -169,12 +214,15 @@ impl Passthrough {
 
     /// Makes every NIC's MSI-X vector 0 signal this eventfd.
     pub fn interrupt_on(&self, bell: BorrowedFd<'_>) -> Result<(), Error> {
+        self.interrupt_on_each(&[bell])
+    }
+
+    fn interrupt_on_each(&self, vectors: &[impl AsFd]) -> Result<(), Error> {
         let step = "turn on the NIC's interrupts";
-        let event = sys::event(bell).map_err(other(step))?;
-        self.nics
-            .iter()
-            .try_for_each(|nic| nic.device.enable_msix(vec![&event]))
-            .map_err(other(step))
+        let events = vectors.iter().map(|it| sys::event(it.as_fd()));
+        let events = events.collect::<io::Result<Vec<_>>>().map_err(other(step))?;
+        let enable = |nic: &OpenNic| nic.device.enable_msix(events.iter().collect());
+        self.nics.iter().try_for_each(enable).map_err(other(step))
     }
 }
 

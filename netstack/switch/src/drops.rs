@@ -46,6 +46,10 @@ pinnace_dma::counters! {
         TooLong = "too_long",
         /// The destination's transmit queue is full.
         QueueFull = "queue_full",
+        /// The worker that the frame was handed to had no room for it.
+        WorkerBusy = "worker_busy",
+        /// The frame's endpoint was not attached to the worker that the frame was handed to.
+        Detached = "detached",
         /// There was no buffer for a copy or a reply.
         NoBuffer = "no_buffer",
     }

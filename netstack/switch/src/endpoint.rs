@@ -8,7 +8,7 @@ use pinnace_time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    PortId, Rule,
+    PortId, Rule, Worker,
     hash::{HashMap, KeyedHasher},
     packet::PackedIp,
 };
@@ -32,6 +32,10 @@ pub struct EndpointConfig {
     /// Whether the endpoint has yet to boot. The rest of its group gets new connections until it
     /// has accepted one from the switch.
     pub is_booting: bool,
+    /// The [index](crate::Worker::index) of the worker that has the endpoint's link.
+    pub worker: u8,
+    /// With several workers, a number that no recent endpoint has had.
+    pub serial: u32,
 }
 
 /// Why the switch refused to attach an endpoint or to add a rule. Nothing has been changed.
@@ -74,6 +78,11 @@ pub struct Endpoint {
     pub mac: Option<Mac>,
     pub rules: Vec<Rule>,
     pub is_draining: bool,
+    /// Whether the first packet to one of the endpoint's listeners opens a flow. In a group, the
+    /// flow keeps a connection on the member that accepted it. For the host, it lets ICMP errors be
+    /// checked. With several workers, it ends the search for the right one. Other endpoints' TCP
+    /// connections get a flow once they are established.
+    pub is_tracked: bool,
     /// Whether the endpoint's addresses are private.
     pub is_private: bool,
     /// Whether the endpoint has sent a router solicitation, and so gets router advertisements.
@@ -99,8 +108,9 @@ pub struct NeighbourQuery {
 }
 
 impl Endpoint {
-    pub fn new(config: EndpointConfig, vlan: u16, hasher: KeyedHasher) -> Self {
+    pub fn new(config: EndpointConfig, vlan: u16, worker: Worker, hasher: KeyedHasher) -> Self {
         Self {
+            is_tracked: config.group.is_some() || config.is_host || worker.count() > 1,
             config,
             addresses: Vec::new(),
             vlan,
@@ -119,14 +129,6 @@ impl Endpoint {
     #[inline]
     pub fn has(&self, address: PackedIp) -> bool {
         self.addresses.contains(&address)
-    }
-
-    /// Whether the first packet to one of the endpoint's listeners opens a flow. In a group, the
-    /// flow keeps a connection on the member that accepted it. For the host, it lets ICMP errors be
-    /// checked. Other endpoints' TCP connections get a flow once they are established.
-    #[inline]
-    pub fn is_tracked(&self) -> bool {
-        self.config.group.is_some() || self.config.is_host
     }
 
     /// Whether the two endpoints have the same owner and group, and so may share ports.

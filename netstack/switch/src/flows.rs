@@ -143,7 +143,7 @@ impl Flows {
     /// Returns `handle`, unless the flow has expired, in which case it is removed.
     #[inline(always)]
     fn alive(&mut self, handle: FlowHandle, now: Instant) -> Option<FlowHandle> {
-        if self.get(handle).expires > now {
+        if self.unexpired(handle, now).is_some() {
             return Some(handle);
         }
         self.remove(handle);

@@ -12,7 +12,6 @@ use crate::{
         PackedIp,
         ip::{Fragment, IpInfo},
     },
-    route::Route,
 };
 
 const MAX_DATAGRAMS: usize = 128;
@@ -21,10 +20,10 @@ const MAX_HELD_BYTES: usize = 1 << 20;
 const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The fragments that have been seen of one IP packet.
-pub struct Datagram {
+pub struct Datagram<R> {
     key: (PackedIp, PackedIp, Protocol, u32),
     /// The route, once the first fragment has arrived. After a bad fragment it stays an error.
-    pub route: Option<Result<Route, DropReason>>,
+    pub route: Option<Result<R, DropReason>>,
     /// The frames that arrived before the first fragment.
     pub held: Vec<Vec<u8>>,
     ranges: Vec<Range<usize>>,
@@ -32,7 +31,7 @@ pub struct Datagram {
     until: Instant,
 }
 
-impl Datagram {
+impl<R> Datagram<R> {
     /// Records a fragment's byte range. Returns false if it is empty, overlaps another, lies beyond
     /// the end, is misaligned or is one too many.
     fn admit(&mut self, range: Range<usize>, more: bool) -> bool {
@@ -59,17 +58,22 @@ impl Datagram {
 }
 
 /// The fragmented packets from one switch port. They are few enough for a linear search, and the
-/// oldest is evicted for a new one.
-#[derive(Default)]
-pub struct Fragments {
-    datagrams: VecDeque<Datagram>,
-    /// The number of held frames that were discarded, for the caller to count as drops.
-    pub lost: usize,
+/// oldest is evicted for a new one. `R` is the route that the fragments follow.
+pub struct Fragments<R> {
+    datagrams: VecDeque<Datagram<R>>,
+    /// The number of held frames that were discarded.
+    lost: usize,
 }
 
-impl Fragments {
+impl<R> Default for Fragments<R> {
+    fn default() -> Self {
+        Self { datagrams: VecDeque::new(), lost: 0 }
+    }
+}
+
+impl<R> Fragments<R> {
     /// Records a fragment, and returns the state of its packet.
-    pub fn admit(&mut self, ip: &IpInfo, fragment: Fragment, now: Instant) -> &mut Datagram {
+    pub fn admit(&mut self, ip: &IpInfo, fragment: Fragment, now: Instant) -> &mut Datagram<R> {
         self.datagrams.retain(|it| !it.is_complete());
         self.expire(now);
         let key = (ip.source, ip.destination, ip.protocol, fragment.id);
@@ -91,9 +95,15 @@ impl Fragments {
         datagram
     }
 
+    /// Discards what has timed out, and returns how many held frames were lost since the last call.
+    pub fn take_lost(&mut self, now: Instant) -> usize {
+        self.expire(now);
+        core::mem::take(&mut self.lost)
+    }
+
     /// Discards the oldest packets while they have timed out or too many bytes are held.
-    pub fn expire(&mut self, now: Instant) {
-        let bytes = |datagram: &Datagram| datagram.held.iter().map(Vec::len).sum::<usize>();
+    fn expire(&mut self, now: Instant) {
+        let bytes = |datagram: &Datagram<R>| datagram.held.iter().map(Vec::len).sum::<usize>();
         let mut held: usize = self.datagrams.iter().map(bytes).sum();
         while let Some(oldest) =
             self.datagrams.pop_front_if(|it| held > MAX_HELD_BYTES || it.until <= now)
@@ -103,7 +113,7 @@ impl Fragments {
     }
 
     /// Makes the remaining fragments be dropped for each packet whose route `is_invalid`.
-    pub fn invalidate_routes(&mut self, is_invalid: impl Fn(&Route) -> bool) {
+    pub fn invalidate_routes(&mut self, is_invalid: impl Fn(&R) -> bool) {
         for route in self.datagrams.iter_mut().filter_map(|it| it.route.as_mut()) {
             if route.as_ref().is_ok_and(&is_invalid) {
                 *route = Err(DropReason::Unsolicited);

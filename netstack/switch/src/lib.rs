@@ -24,6 +24,16 @@
 //! For a restart, [`save_flows`](Switch::save_flows) of the old switch feeds
 //! [`restore_flow`](Switch::restore_flow) of the new one.
 //!
+//! # Workers
+//!
+//! To use several cores, make one switch for each [`Worker`], with some of the uplink's queues and a
+//! link to each other worker. Attach every endpoint to all of them in the same order, and change its
+//! rules in all of them. Only the worker that its [`EndpointConfig`] names gets its link. Each round
+//! also calls [`receive_from_worker`](Switch::receive_from_worker), and
+//! [`transmit_to_worker`](Switch::transmit_to_worker) for each
+//! [`next_pending_worker`](Switch::next_pending_worker). The other workers must
+//! [`apply`](Switch::apply) each [`next_change`](Switch::next_change).
+//!
 //! # Example
 //!
 //! One round of forwarding:
@@ -70,6 +80,7 @@ mod port;
 mod route;
 mod switch;
 mod tx_queue;
+mod worker;
 
 pub use config::{AddressPool, Config};
 pub use drops::{DropReason, Drops};
@@ -78,3 +89,4 @@ pub use flows::SavedFlow;
 pub use pinnace_wire::{Protocol, Report, Rule};
 pub use port::PortId;
 pub use switch::Switch;
+pub use worker::{EndpointChange, Worker};

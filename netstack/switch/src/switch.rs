@@ -4,6 +4,7 @@ mod addresses;
 mod attach;
 mod dhcp;
 mod forward;
+mod fragments;
 mod groups;
 mod icmp_errors;
 mod multicast;
@@ -14,9 +15,11 @@ mod restart;
 mod routers;
 mod routing;
 mod short_cut;
+mod steering;
 mod translation;
+mod workers;
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, vec::Vec};
 use core::{
     net::{IpAddr, Ipv6Addr},
     time::Duration,
@@ -28,7 +31,7 @@ use pinnace_time::{Instant, RateLimiter};
 
 use self::resets::Resets;
 use crate::{
-    Config, DropReason, Drops,
+    Config, DropReason, Drops, EndpointChange, Worker,
     claims::Claims,
     endpoint::Endpoints,
     flows::Flows,
@@ -36,10 +39,14 @@ use crate::{
     hash::KeyedHasher,
     packet::PackedIp,
     port::{MAX_PORTS, PortId},
+    route::Route,
     tx_queue::TxQueue,
+    worker::Search,
 };
 
 const BATCH: usize = 64;
+/// The most frames that wait for one other worker.
+const MAX_HANDOVERS: usize = 256;
 /// The MAC address under which endpoints see the switch and each other.
 const INNER_MAC: Mac = Mac([0x02, 0x70, 0x69, 0x6e, 0x6e, 0x00]);
 /// How long endpoints are held back by an uplink that takes no frames, before its queue is dropped.
@@ -48,8 +55,17 @@ const UPLINK_STALL_TIMEOUT: Duration = Duration::from_millis(100);
 /// The state that every switch port has, whether it is the uplink or an endpoint.
 struct SwitchPort {
     tx_queue: TxQueue,
-    fragments: Fragments,
+    fragments: Fragments<Route>,
+    /// The fragments that the first of several workers collects, until it knows their ports.
+    unsteered_fragments: Fragments<Search>,
     frames_from: u64,
+}
+
+impl SwitchPort {
+    fn new() -> Self {
+        let (fragments, unsteered_fragments) = Default::default();
+        Self { tx_queue: TxQueue::new(), fragments, unsteered_fragments, frames_from: 0 }
+    }
 }
 
 /// The limiters for rejections of closed ports, and for multicast queries.
@@ -99,6 +115,14 @@ pub struct Switch {
     limits: RateLimits,
     drops: Drops,
     capture: Option<Capture>,
+    worker: Worker,
+    /// The frames for each other worker, and the workers that have some.
+    handovers: Vec<Batch>,
+    pending_workers: Vec<u8>,
+    handed_over: u64,
+    /// The search that another worker has begun for the frame that is being handled.
+    search: Option<Search>,
+    changes: VecDeque<(PortId, EndpointChange)>,
 }
 
 impl Switch {
@@ -107,13 +131,13 @@ impl Switch {
 
     /// Creates a switch without endpoints, and queues announcements of its addresses on the uplink.
     pub fn new(config: Config, now: Instant) -> Self {
+        Self::for_worker(config, Worker::ONLY, now)
+    }
+
+    /// Like [`new`](Self::new), for one of several workers.
+    pub fn for_worker(config: Config, worker: Worker, now: Instant) -> Self {
         let link_local = pinnace_wire::address::link_local(config.mac);
         let others = config.addresses.iter().filter(|net| net.addr() != link_local.addr());
-        let port = |_| SwitchPort {
-            tx_queue: TxQueue::new(),
-            fragments: Fragments::default(),
-            frames_from: 0,
-        };
         let mut switch = Self {
             shared: others.chain([&link_local]).map(|net| net.addr().into()).collect(),
             local: Vec::new(),
@@ -121,7 +145,7 @@ impl Switch {
             endpoints: Endpoints((0..MAX_PORTS).map(|_| None).collect()),
             host: None,
             bound: None,
-            ports: (0..MAX_PORTS).map(port).collect(),
+            ports: (0..MAX_PORTS).map(|_| SwitchPort::new()).collect(),
             claims: Claims::new(),
             flows: Flows::new(KeyedHasher::new(&config.seed), config.max_flows),
             pending_ports: Vec::new(),
@@ -137,6 +161,12 @@ impl Switch {
             limits: RateLimits::default(),
             drops: Drops::default(),
             capture: None,
+            worker,
+            handovers: (0..worker.count()).map(|_| Batch::new(MAX_HANDOVERS)).collect(),
+            pending_workers: Vec::new(),
+            handed_over: 0,
+            search: None,
+            changes: VecDeque::new(),
             config,
         };
         switch.rebuild_local_addresses();
@@ -178,15 +208,21 @@ impl Switch {
     ) -> Result<usize, LinkError> {
         self.now = now;
         let outcome = uplink.receive(&self.pool, &mut self.arrived);
+        self.route_bound_sockets(bound);
+        let count = self.route_arrived(PortId::UPLINK);
+        outcome.map(|()| count)
+    }
+
+    /// Routes the frames of the bound sockets ahead of those that have just arrived, if any have.
+    #[inline]
+    fn route_bound_sockets(&mut self, link: &mut dyn Link) {
         if let Some(port) = self.bound.filter(|_| !self.arrived.is_empty()) {
             core::mem::swap(&mut self.arrived, &mut self.set_aside);
             // A link that has failed does so again in its own turn.
-            let _ = bound.receive(&self.pool, &mut self.arrived);
+            let _ = link.receive(&self.pool, &mut self.arrived);
             self.route_arrived(port);
             core::mem::swap(&mut self.arrived, &mut self.set_aside);
         }
-        let count = self.route_arrived(PortId::UPLINK);
-        outcome.map(|()| count)
     }
 
     /// Routes the frames that have been received from a port, and returns their number.
@@ -237,8 +273,12 @@ impl Switch {
     }
 
     /// Sends a port's queued frames. Those that an endpoint has no room for are dropped, so that it
-    /// cannot delay other ports. Without a link, all of an endpoint's frames are dropped.
+    /// cannot delay other ports. Without a link, all of an endpoint's frames are dropped, or handed to
+    /// the worker that has its link.
     pub fn transmit(&mut self, to: PortId, link: Option<&mut dyn Link>) -> Result<(), LinkError> {
+        if link.is_none() && self.worker_of(to) != self.worker.index() {
+            self.hand_over_deliveries(to);
+        }
         let tx_queue = &mut self.ports[to.index()].tx_queue;
         let sent = tx_queue.sent;
         let outcome = link.map_or(Ok(()), |link| tx_queue.flush(link, &self.pool, &mut self.drops));
@@ -259,9 +299,8 @@ impl Switch {
         self.resets.expire(now);
         self.probe_booting_members();
         for (number, port) in (0..).zip(&mut self.ports) {
-            port.fragments.expire(now);
-            (0..core::mem::take(&mut port.fragments.lost))
-                .for_each(|_| self.drops.count(DropReason::OrphanFragment));
+            let lost = port.fragments.take_lost(now) + port.unsteered_fragments.take_lost(now);
+            (0..lost).for_each(|_| self.drops.count(DropReason::OrphanFragment));
             if let Some(endpoint) = &mut self.endpoints.0[usize::from(number)] {
                 endpoint.queries.retain(|_, query| query.until > now);
                 self.flows.sweep(PortId(number), now);

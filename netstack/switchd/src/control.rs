@@ -4,9 +4,11 @@ mod follow;
 mod handover;
 mod kernel;
 mod native;
+mod placement;
 mod process;
 #[doc(hidden)]
 pub mod usnetd;
+mod workers;
 
 use std::{
     collections::BTreeMap,
@@ -38,7 +40,7 @@ use rustix::{
 };
 
 pub use self::handover::remove_saved_flows;
-use self::{follow::HostSide, kernel::KernelState, process::PacketProcess};
+use self::{follow::HostSide, kernel::KernelState, process::PacketProcesses};
 use crate::{
     error::{Error, host_error},
     event::Event,
@@ -105,7 +107,7 @@ pub struct Control {
     clients: BTreeMap<ClientKey, Client>,
     socket_path: PathBuf,
     /// These three have an entry for each uplink.
-    processes: Vec<PacketProcess>,
+    processes: Vec<PacketProcesses>,
     hosts: Vec<Option<HostSide>>,
     kernel: Vec<KernelState>,
     monitor: NetworkMonitor,
@@ -163,7 +165,7 @@ impl Control {
                     }
                 };
             }
-            let mut process = PacketProcess::start(options, plan, pcap.as_ref(), journal)?;
+            let mut process = PacketProcesses::start(options, plan, pcap.as_ref(), journal)?;
             let host = HostSide::start(options, plan, &process, journal, observer)?;
             observer(Event::Serving(
                 &process.uplink.name(),
@@ -208,8 +210,8 @@ impl Control {
                 .map(|limit| limit.checked_sub(started.elapsed()).ok_or(Error::Unconfirmed(limit)))
                 .transpose()?;
             for number in 0..self.processes.len() {
-                while let Some(message) = self.processes[number].next_notification()? {
-                    self.handle_notification(number, message, observer)?;
+                while let Some((worker, message)) = self.processes[number].next_notification()? {
+                    self.handle_notification(number, worker, message, observer)?;
                 }
             }
             self.follow_guest_ports(observer)?;
@@ -221,12 +223,12 @@ impl Control {
             sources.extend(
                 [signals.as_fd(), self.socket.as_fd(), self.monitor.as_fd()]
                     .into_iter()
-                    .chain(self.processes.iter().map(AsFd::as_fd)),
+                    .chain(self.processes.iter().flat_map(|it| &it.lines).map(AsFd::as_fd)),
             );
             let mut poll_fds: Vec<_> =
                 sources.into_iter().map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
             drop(timer);
-            let has_notifications = self.processes.iter().any(PacketProcess::has_notifications);
+            let has_notifications = self.processes.iter().any(PacketProcesses::has_notifications);
             let time_left = if has_notifications { Some(Duration::ZERO) } else { time_left };
             let timeout = pinnace_output::flush()
                 .into_iter()
@@ -265,12 +267,14 @@ impl Control {
     fn handle_notification(
         &mut self,
         uplink: usize,
+        worker: usize,
         message: Message,
         observer: Observer<'_>,
     ) -> Result<(), Error> {
         let name = self.processes[uplink].uplink.name();
         match message {
             Message::Notice(text) => observer(Event::Notice(&name, &text)),
+            Message::Changed(id, change) => self.processes[uplink].spread(worker, id, change)?,
             Message::LinkFailed(id, reason) => match self.clients.get(&ClientKey { uplink, id }) {
                 Some(Client { kind: ClientKind::Host, .. }) => {
                     return Err(Error::Uplink(name, "the host's TAP was deleted".into()));
@@ -350,7 +354,7 @@ impl Control {
     /// Allocates a key for a new endpoint on the named uplink, or else on the first.
     fn new_key(&mut self, uplink: Option<&str>) -> Option<ClientKey> {
         self.next_id += 1;
-        let matches = |process: &PacketProcess| uplink.is_none_or(|name| process.has_name(name));
+        let matches = |process: &PacketProcesses| uplink.is_none_or(|name| process.has_name(name));
         Some(ClientKey { uplink: self.processes.iter().position(matches)?, id: self.next_id })
     }
 }

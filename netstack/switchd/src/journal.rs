@@ -87,7 +87,7 @@ impl Journal {
                 Change::Pin(path) if path.exists() => remove(path)?,
                 // Closing the TAP turns its offloads off. If it is gone or in use, they are not
                 // ours to change.
-                Change::Offloads(name) => drop(Tap::open(name)),
+                Change::Offloads(name) => drop(Tap::open_queues(name, 1)),
                 Change::Socket(path)
                     if path.metadata().is_ok_and(|it| it.file_type().is_socket()) =>
                 {

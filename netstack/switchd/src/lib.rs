@@ -6,7 +6,7 @@
 //! # Processes
 //!
 //! - Each uplink has a *packet process*, which forwards its frames without privileges and under
-//!   seccomp.
+//!   seccomp. With `--workers` it has several, each with some of its queues.
 //! - The caller of [`run`] becomes the *control process*, which sees no packet. It follows the
 //!   host's addresses and routes, serves clients on a Unix socket, in the protocol of `pinnace-attach` or of usnetd, and turns their requests into
 //!   commands for the packet processes.

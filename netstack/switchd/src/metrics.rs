@@ -47,7 +47,8 @@ fn render(Status { uplinks }: &Status) -> String {
         "Frames of each uplink, and its link's drops.",
     );
     for uplink in uplinks {
-        let is_event = |name: &str| name != "link_queues" && !name.starts_with("mode_");
+        let is_event =
+            |name: &str| !matches!(name, "link_queues" | "workers") && !name.starts_with("mode_");
         uplink.counters.iter().filter(|it| is_event(it.0)).for_each(|(event, &count)| {
             family.sample(&[("uplink", &uplink.name), ("event", event)], count)
         });

@@ -10,7 +10,7 @@ use std::{
 use ipnet::IpNet;
 use pinnace_dma::Mac;
 use pinnace_linux::interface_name;
-use pinnace_switch::{AddressPool, Rule};
+use pinnace_switch::{AddressPool, Rule, Worker};
 use pinnace_vfio::PciAddress;
 
 /// How to run the switch.
@@ -42,10 +42,17 @@ pub struct Options {
     pub force: bool,
     /// How long the switch runs unless a client confirms it.
     pub confirm_within: Option<Duration>,
+    /// The number of packet processes for each uplink, from 1 to [`Options::MAX_WORKERS`].
+    pub workers: u8,
     /// A file in which to capture every frame.
     pub pcap: Option<PathBuf>,
     /// The address at which to serve metrics.
     pub metrics: Option<SocketAddr>,
+}
+
+impl Options {
+    /// The most packet processes that an uplink can have.
+    pub const MAX_WORKERS: u8 = Worker::MAX;
 }
 
 /// The switch's link to the outside network, written

@@ -1,6 +1,8 @@
-//! The packet process, which forwards the frames of one uplink. "Port" here means a switch port.
+//! A packet process, which forwards the frames of one uplink or of some of its queues. "Port" here means a switch port.
 
 pub mod commands;
+mod links;
+mod mesh;
 pub mod messages;
 pub mod pcap;
 mod saved;
@@ -15,9 +17,10 @@ use std::{
 };
 
 use pinnace_attach::Line;
-use pinnace_dma::{Link, LinkError, LinkInfo, LinkState};
-use pinnace_linux::{Waiter, Woken};
-use pinnace_switch::{PortId, Switch};
+use pinnace_dma::{Batch, Link, LinkError, LinkInfo, LinkState};
+use pinnace_linux::{Bell, Waiter, Woken};
+use pinnace_ring::RingLink;
+use pinnace_switch::{PortId, Switch, Worker};
 use pinnace_time::Instant;
 pub use setup::main;
 
@@ -51,11 +54,14 @@ struct PortLink {
 /// The state of a packet process.
 struct Forwarder {
     switch: Switch,
+    worker: Worker,
     uplink: LinkInfo,
     /// The links, indexed by switch port.
     links: Vec<Option<PortLink>>,
     /// The switch ports that have a link. The uplink comes first.
     linked_ports: Vec<PortId>,
+    /// The link to each other worker, by its index.
+    peers: Vec<Option<RingLink<Bell>>>,
     ports: BTreeMap<EndpointId, PortId>,
     /// The port of the host's sockets that are bound to the uplink's interface.
     bound: Option<PortId>,
@@ -121,9 +127,12 @@ impl Forwarder {
             self.linked_ports.iter().for_each(|port| {
                 self.links[port.index()].iter_mut().for_each(|it| it.link.awake())
             });
+            self.peers.iter_mut().flatten().for_each(Link::awake);
             if woken == Woken::Interrupted && !self.handle_command()? {
                 self.pcap.iter().for_each(Pcap::flush);
-                let _ = self.switch.solicit_routers(0);
+                if self.worker.is_first() {
+                    let _ = self.switch.solicit_routers(0);
+                }
                 self.transmit(PortId::UPLINK)?;
                 return self.links[0].iter_mut().try_for_each(|it| Ok(it.link.finish()?));
             }
@@ -137,6 +146,10 @@ impl Forwarder {
         while let Some(&port) = self.linked_ports.get(index) {
             moved |= self.forward_batch(port, now)? > 0;
             index += 1;
+        }
+        if self.worker.count() > 1 {
+            moved |= self.forward_handovers(now)? > 0;
+            self.report_changes();
         }
         if self.switch.send_resets() {
             moved = true;
@@ -170,9 +183,43 @@ impl Forwarder {
         self.transmit_pending().map(|()| result.unwrap_or(0))
     }
 
+    /// Handles one batch from each other worker, and returns the number of frames.
+    fn forward_handovers(&mut self, now: Instant) -> Result<usize, Error> {
+        let mut total = 0;
+        for index in 0..self.peers.len() {
+            let Some(peer) = &mut self.peers[index] else { continue };
+            let bound = self.bound.and_then(|it| self.links[it.index()].as_mut());
+            let bound = bound.map(|it| &mut *it.link as &mut dyn Link);
+            let count = self.switch.receive_from_worker(peer, bound, now)?;
+            if count > 0 {
+                // This tells the other worker about the space that has been freed.
+                peer.transmit(&mut Batch::new(0))?;
+                self.transmit_pending()?;
+            }
+            total += count;
+        }
+        Ok(total)
+    }
+
+    /// Asks the control process to tell the other workers what this one has learned.
+    fn report_changes(&mut self) {
+        while let Some((port, change)) = self.switch.next_change() {
+            self.endpoint_id(port).inspect(|&id| self.notify(&Message::Changed(id, change)));
+        }
+    }
+
+    fn endpoint_id(&self, port: PortId) -> Option<EndpointId> {
+        self.ports.iter().find(|&(_, &it)| it == port).map(|(&id, _)| id)
+    }
+
     fn transmit_pending(&mut self) -> Result<(), Error> {
         while let Some(port) = self.switch.next_pending_port() {
             self.transmit(port)?;
+        }
+        while let Some(worker) = self.switch.next_pending_worker() {
+            if let Some(peer) = &mut self.peers[usize::from(worker)] {
+                self.switch.transmit_to_worker(worker, peer)?;
+            }
         }
         Ok(())
     }
@@ -183,17 +230,15 @@ impl Forwarder {
     }
 
     fn may_sleep(&mut self) -> bool {
-        // Frames that wait at an endpoint are no reason to spin while the uplink is full.
-        let ports = if self.switch.is_uplink_congested() {
-            &self.linked_ports[..1]
-        } else {
-            &self.linked_ports
-        };
-        ports.iter().all(|port| {
-            self.links[port.index()]
-                .as_mut()
-                .is_none_or(|it| if it.is_polled { it.link.may_sleep() } else { !it.is_ready })
-        })
+        // Frames that wait at an endpoint or a worker are no reason to spin while the uplink is full.
+        let is_congested = self.switch.is_uplink_congested();
+        let ports = if is_congested { &self.linked_ports[..1] } else { &self.linked_ports };
+        (is_congested || self.peers.iter_mut().flatten().all(Link::may_sleep))
+            && ports.iter().all(|port| {
+                self.links[port.index()]
+                    .as_mut()
+                    .is_none_or(|it| if it.is_polled { it.link.may_sleep() } else { !it.is_ready })
+            })
     }
 
     /// Polls the uplink's link state, and reports a change. Returns false if the uplink has no such
@@ -204,7 +249,7 @@ impl Forwarder {
         else {
             return Ok(false);
         };
-        if self.link_state.replace(state) != Some(state) {
+        if self.link_state.replace(state) != Some(state) && self.worker.is_first() {
             self.notify(&Message::Notice(format!("the link is {state}")));
             if state.is_up() {
                 self.switch.announce_all();
@@ -226,7 +271,7 @@ impl Forwarder {
                 "reach the host's bound sockets",
                 io::Error::other(error.to_string()),
             ));
-        } else if let Some((&id, _)) = self.ports.iter().find(|&(_, &it)| it == port) {
+        } else if let Some(id) = self.endpoint_id(port) {
             self.notify(&Message::LinkFailed(id, error.to_string()));
         }
         Ok(())

@@ -31,4 +31,12 @@ pub struct Report {
     pub frames_from: u64,
     /// The number of frames that the switch has sent to the endpoint.
     pub frames_to: u64,
+    /// The number of the worker that has the endpoint's link, if the switch has several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<u8>,
+}
+
+impl Report {
+    /// The most rules, and the most ports in use, that a report lists.
+    pub const MAX_LISTED: usize = 512;
 }

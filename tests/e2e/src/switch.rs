@@ -13,6 +13,11 @@ pub const REMOTE: &str = "192.0.2.1";
 /// The flags of `pinnace run` that put a guest behind the switch.
 pub const SWITCH_FLAGS: &str = "--net switch:switch.socket";
 
+/// How many workers a switch has unless its test says otherwise: `PINNACE_WORKERS`, or one.
+pub fn workers() -> usize {
+    std::env::var("PINNACE_WORKERS").map_or(1, |it| it.parse().unwrap())
+}
+
 /// The host and the remote machine. Each calls its end of the veth pair `eth0`.
 pub struct HostPair {
     /// The machine that runs the switch.
@@ -40,7 +45,12 @@ impl HostPair {
     /// Starts the switch, and waits until it is ready.
     #[track_caller]
     pub fn start_switch(&self, flags: &str) -> Process {
-        let switch = self.host.start(&format!("pinnace switch --socket switch.socket {flags}"));
+        // A testbed's TAP has one queue, and so has a bridge.
+        let is_fixed =
+            ["--workers", "--uplink tap:", "xdp:br0"].iter().any(|it| flags.contains(it));
+        let workers = if is_fixed { String::new() } else { format!("--workers {}", workers()) };
+        let switch =
+            self.host.start(&format!("pinnace switch --socket switch.socket {flags} {workers}"));
         switch.wait_for("Listening at ");
         switch
     }

@@ -69,7 +69,7 @@ impl Testbed {
     /// Connects two testbeds by a veth pair with two queues. Each end gets a name and addresses.
     pub fn connect_veth(&self, ours: (&str, &[&str]), other: &Self, theirs: (&str, &[&str])) {
         let (queues, other_namespace) = (
-            "numtxqueues 2 numrxqueues 2",
+            "numtxqueues 4 numrxqueues 4",
             format!("/proc/{}/fd/{}", std::process::id(), other.namespace.as_raw_fd()),
         );
         self.run_ok(&format!(

@@ -35,7 +35,7 @@ const BROWSER: &str = "GET /index.html HTTP/1.1\r\nHost: test\r\nConnection: kee
 const BATCH: usize = 64;
 
 /// The name of each kind of work, for [`measure`].
-pub const NAMES: [&str; 11] = [
+pub const NAMES: [&str; 12] = [
     "request",
     "browser",
     "connection",
@@ -47,6 +47,7 @@ pub const NAMES: [&str; 11] = [
     "proxied-to-host",
     "frame",
     "many-flows",
+    "frame-of-four",
 ];
 
 /// The instructions for one unit of the named work, in all and by function.
@@ -68,8 +69,9 @@ pub fn measure(name: &str) -> (usize, Vec<(usize, String)>) {
         }
         "proxied" => requests("[[route]]\nproxy = 'http://10.0.0.1:3000'", PLAIN, 1, 1),
         "proxied-to-host" => requests("[[route]]\nproxy = 'http://localhost:3000'", PLAIN, 1, 1),
-        "frame" => frames(1),
-        "many-flows" => frames(100_000),
+        "frame" => frames(1, 1),
+        "many-flows" => frames(100_000, 1),
+        "frame-of-four" => frames(1, 4),
         _ => panic!("{name} is not one of {NAMES:?}"),
     };
     (trace.count(), trace.by_function(&bed, &program))
@@ -122,7 +124,7 @@ fn requests(
     (bed, trace, target_path("embedded/x86_64-unknown-linux-gnu/guest").join(program))
 }
 
-fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {
+fn frames(flows: u64, workers: usize) -> (Testbed, Trace, PathBuf) {
     let pair = HostPair::new();
     // Linux's own frames would be counted too.
     for bed in [&pair.host, &pair.remote] {
@@ -130,7 +132,7 @@ fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {
             "sysctl -w net.ipv6.conf.all.disable_ipv6=1 net.ipv6.conf.default.disable_ipv6=1",
         );
     }
-    let switch = pair.start_switch("--uplink xdp:eth0");
+    let switch = pair.start_switch(&format!("--uplink xdp:eth0 --workers {workers}"));
     let mut traffic = RingTraffic::new(&pair, flows);
     let mut round = || {
         let (start, mut left) = (Instant::now(), traffic.send(BATCH as u64));
@@ -141,6 +143,10 @@ fn frames(flows: u64) -> (Testbed, Trace, PathBuf) {
         }
     };
     (0..3 * flows.div_ceil(BATCH as u64)).for_each(|_| round());
+    let handed_over = || pair.status()["counters"]["frames_handed_over"].as_u64();
+    let before = handed_over();
+    round();
+    assert_eq!(handed_over(), before, "the frames should stay with the first worker");
     // The control process would ask for the switch's state each second, which is many times a round.
     switch.signal(Signal::STOP);
     let trace = Trace::record(switch.child("pinnace-packets"), BATCH, 1, round);
@@ -160,7 +166,13 @@ pub struct RingTraffic {
 impl RingTraffic {
     /// Attaches both endpoints. Each frame will be of another of so many `flows`.
     pub fn new(pair: &HostPair, flows: u64) -> Self {
+        let workers = pair.status()["counters"]["workers"].as_u64().unwrap_or(1);
+        let fill_others =
+            || Vec::from_iter((1..workers).map(|_| attach(pair, [192, 0, 2, 12], &[])));
+        // Both endpoints are then on the first worker.
+        let _first = fill_others();
         let (sender, sending) = attach(pair, [192, 0, 2, 10], &[]);
+        let _second = fill_others();
         let (mut receiver, receiving) = attach(pair, [192, 0, 2, 11], &["udp:8", "udp:9"]);
         let header = [0x45, 0, 0, 50, 0, 0, 0, 0, 64, 17, 0xf6, 0xa5, 192, 0, 2, 10, 192, 0, 2, 11];
         let frame = [&[2; 12][..], &[8, 0], &header, &[0, 0, 0, 8, 0, 30, 0, 0], &[0; 22]].concat();
@@ -177,8 +189,9 @@ impl RingTraffic {
         for _ in 0..count {
             // A stride that shares no factor with their number visits the flows out of order.
             self.flow = (self.flow + 7919) % self.flows;
+            // The first flow has the same port at both ends, which hashes to the first worker.
             self.frame[34..36]
-                .copy_from_slice(&u16::try_from(1 + self.flow / 2).unwrap().to_be_bytes());
+                .copy_from_slice(&u16::try_from(8 + self.flow / 2).unwrap().to_be_bytes());
             self.frame[37] = 8 + u8::from(self.flow % 2 == 1);
             sent += u64::from(self.sender.send([0; _], &self.frame).unwrap());
         }

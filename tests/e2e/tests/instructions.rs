@@ -37,6 +37,11 @@ fn frames_take_at_most_a_twentieth_more_than_the_manual_says() {
 }
 
 #[test]
+fn with_four_workers_a_frame_takes_at_most_a_tenth_more() {
+    assert_at_most("frame-of-four", documented("frame") * 11 / 10);
+}
+
+#[test]
 fn four_thousand_routes_add_at_most_a_thousand() {
     let most = measure("request").0 + 1000;
     ["routes-by-path", "routes-by-host"].into_iter().for_each(|it| assert_at_most(it, most));

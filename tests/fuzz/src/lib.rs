@@ -65,6 +65,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "translation", run: http2::translation, seeds: http2::translation_seeds },
     Target { name: "h2c", run: http2::responses, seeds: http2::response_seeds },
     Target { name: "switch", run: switch::run, seeds: switch::seeds },
+    Target { name: "worker", run: switch::run_worker, seeds: switch::seeds },
     Target { name: "image", run: image::run, seeds: image::seeds },
     Target { name: "ring", run: ring::run, seeds: ring::seeds },
     Target { name: "ixgbe", run: ixgbe::run, seeds: ixgbe::seeds },

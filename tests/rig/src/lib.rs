@@ -23,7 +23,7 @@ use pinnace_model::Kind;
 
 /// The bus address of the memory.
 pub const BUS: u64 = 3 << 32;
-const MEMORY_LEN: usize = 8 << 20;
+const MEMORY_LEN: usize = 16 << 20;
 
 /// A driver's mistake with the register at an offset.
 #[derive(Clone, Copy, Debug)]

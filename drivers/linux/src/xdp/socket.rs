@@ -94,10 +94,11 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn bind(interface: &Interface, queue: u32) -> io::Result<Self> {
+    /// Binds a socket to a queue. Only one that `sends` gets buffers to transmit from.
+    pub fn bind(interface: &Interface, queue: u32, sends: bool) -> io::Result<Self> {
         let socket =
             net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)?;
-        let (chunk_size, sends) = (if interface.mtu <= 1500 { 2048 } else { 4096 }, queue == 0);
+        let chunk_size = if interface.mtu <= 1500 { 2048 } else { 4096 };
         let (chunk, frames) = (u64::from(chunk_size), u64::from(RING) << u8::from(sends));
         let len = usize::try_from(chunk * frames).map_err(io::Error::other)?;
         let mapping = Mmap::anonymous(len)?;

@@ -3,15 +3,13 @@
 use alloc::{collections::BTreeSet, vec::Vec};
 use core::net::IpAddr;
 
-use super::{MAX_PORTS, PortId, Switch, SwitchPort};
+use super::{INNER_MAC, MAX_PORTS, PortId, Switch, SwitchPort};
 use crate::{
     EndpointConfig, EndpointError, Protocol, Report, Rule,
     claims::Claim,
     endpoint::Endpoint,
-    fragments::Fragments,
     hash::KeyedHasher,
     packet::{PackedIp, service},
-    tx_queue::TxQueue,
 };
 
 const MAX_PER_OWNER: usize = 64;
@@ -19,7 +17,6 @@ const MAX_ADDRESSES: usize = 8;
 const MAX_GRANTS: usize = 64;
 const MAX_RULES: usize = 4096;
 const MAX_RULES_PER_PORT: usize = 16;
-const MAX_REPORTED: usize = 512;
 const ROOT: u32 = 0;
 
 fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), EndpointError> {
@@ -44,7 +41,10 @@ impl Switch {
         let vlan =
             requested.iter().flatten().next().map_or(self.config.vlan, |&it| self.vlan_for(it));
         self.flows.set_owner(port, (!is_host).then_some(config.owner));
-        let mut endpoint = Endpoint::new(config, vlan, KeyedHasher::new(&self.config.seed));
+        let mut endpoint =
+            Endpoint::new(config, vlan, self.worker, KeyedHasher::new(&self.config.seed));
+        // The worker that has the link replaces this with the endpoint's own MAC address.
+        endpoint.mac = (endpoint.config.worker != self.worker.index()).then_some(INNER_MAC);
         if requested.is_none() {
             endpoint.addresses = self.shared.clone();
         }
@@ -99,11 +99,8 @@ impl Switch {
         self.ports
             .iter_mut()
             .for_each(|it| it.fragments.invalidate_routes(|route| route.to == port));
-        self.ports[port.index()] = SwitchPort {
-            tx_queue: TxQueue::new(),
-            fragments: Fragments::default(),
-            frames_from: 0,
-        };
+        self.ports[port.index()] = SwitchPort::new();
+        self.changes.retain(|&(it, _)| it != port);
         self.pending_ports.retain(|&it| it != port);
         self.host = self.host.filter(|&it| it != port);
         self.bound = self.bound.filter(|&it| it != port);
@@ -144,7 +141,7 @@ impl Switch {
         let sources = self
             .flows
             .opened(port)
-            .take(8 * MAX_REPORTED)
+            .take(8 * Report::MAX_LISTED)
             .filter(|it| it.protocol.has_ports() && it.source != self.alias());
         let in_use = sources.filter(|it| seen.insert((it.source, it.protocol.0, it.source_port)));
         let in_use = in_use.map(|it| Rule {
@@ -156,9 +153,10 @@ impl Switch {
         report.vlan = endpoint.vlan;
         report.group = endpoint.config.group.clone();
         report.leaving = endpoint.is_draining;
-        report.rules = endpoint.rules.iter().take(MAX_REPORTED).copied().collect();
-        report.ports_in_use = in_use.take(MAX_REPORTED).collect();
+        report.rules = endpoint.rules.iter().take(Report::MAX_LISTED).copied().collect();
+        report.ports_in_use = in_use.take(Report::MAX_LISTED).collect();
         report.grants = endpoint.config.grants.clone();
+        report.worker = (self.worker.count() > 1).then_some(endpoint.config.worker);
         report.flows = self.flows.count(port);
         (report.frames_from, report.frames_to) = (frames_from, frames_to);
         report

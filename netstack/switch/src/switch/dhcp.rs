@@ -8,7 +8,7 @@ use pinnace_dma::{Checksum, Mac, Packet};
 
 use super::{Origin, PortId, Switch};
 use crate::{
-    DropReason, Protocol,
+    DropReason, EndpointChange, Protocol,
     packet::{FiveTuple, IP_OFFSET, PackedIp, ip::IpInfo, transport::validate_for_host},
 };
 
@@ -55,8 +55,12 @@ impl Switch {
             // The host's client may send by its routes, and still listen on the interface. The
             // address that it sets there reaches the switch as a shared one.
             self.deliver(origin, bound, self.copy(&frame)?, group)?;
-        } else if kind == Kind::Ack && !lease.is_unspecified() {
+        } else if kind == Kind::Ack
+            && !lease.is_unspecified()
+            && !self.endpoints[to].has(PackedIp::v4(lease))
+        {
             self.lease(to, lease)?;
+            self.share(to, EndpointChange::Leased(lease));
         }
         self.deliver(origin, to, frame, group)
     }
@@ -89,11 +93,8 @@ impl Switch {
     }
 
     /// Gives an endpoint a leased address, in place of any that it leased before.
-    fn lease(&mut self, port: PortId, ip: Ipv4Addr) -> Result<(), DropReason> {
+    pub(super) fn lease(&mut self, port: PortId, ip: Ipv4Addr) -> Result<(), DropReason> {
         let address = PackedIp::v4(ip);
-        if self.endpoints[port].has(address) {
-            return Ok(());
-        }
         self.grant(port, ip.into()).map_err(|_| DropReason::NotGranted)?;
         if let Some(earlier) = self.endpoints[port].lease.replace(address) {
             self.endpoints[port].addresses.retain(|&it| it != earlier);

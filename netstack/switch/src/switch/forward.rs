@@ -11,7 +11,7 @@ use crate::{
     DropReason, Protocol,
     packet::{
         ARP, IP_OFFSET, IPV4, IPV6, VLAN,
-        ip::{Fragment, IpInfo},
+        ip::IpInfo,
         rewrite,
         transport::{self, PacketKind, validate_for_host},
     },
@@ -65,7 +65,10 @@ impl Switch {
                 _ => self.handle_any_packet(origin, frame, false),
             },
             ethertype @ (IPV4 | IPV6) => self.handle_any_packet(origin, frame, ethertype == IPV6),
-            ARP => self.handle_neighbour(origin, Message::parse_arp(&frame[IP_OFFSET..])?),
+            ARP => match self.steer_to_first_worker(origin, frame)? {
+                Some(arp) => self.handle_neighbour(origin, Message::parse_arp(&arp[IP_OFFSET..])?),
+                None => Ok(()),
+            },
             VLAN => Err(DropReason::WrongVlan),
             _ => Err(DropReason::Unsupported),
         }
@@ -121,6 +124,7 @@ impl Switch {
             .ok_or(DropReason::Malformed)?;
         if let Some(count) = &mut self.unfinished_checksums
             && origin.port == PortId::UPLINK
+            && offload.checksum == Checksum::Unverified
             && let Some(partial) = transport::unfinished_checksum(ip, payload)
         {
             (offload.checksum, *count) = (partial, *count + 1);
@@ -134,6 +138,9 @@ impl Switch {
     /// Routes a packet, or passes it to the handler for its kind.
     #[inline(always)]
     fn dispatch(&mut self, origin: Origin, frame: Packet, ip: IpInfo) -> Result<(), DropReason> {
+        let here =
+            if self.worker.count() > 1 { self.steer(origin, frame, &ip)? } else { Some(frame) };
+        let Some(frame) = here else { return Ok(()) };
         if let Some(fragment) = ip.fragment {
             return self.handle_fragment(origin, frame, &ip, fragment);
         }
@@ -174,56 +181,6 @@ impl Switch {
         }
     }
 
-    /// Forwards a fragment by the route of its packet's first fragment, or holds it until that
-    /// arrives.
-    fn handle_fragment(
-        &mut self,
-        origin: Origin,
-        frame: Packet,
-        ip: &IpInfo,
-        fragment: Fragment,
-    ) -> Result<(), DropReason> {
-        // The table is moved out of `self` for the moment, so that routing can borrow the rest.
-        let mut fragments = core::mem::take(&mut self.ports[origin.port.index()].fragments);
-        let datagram = fragments.admit(ip, fragment, self.now);
-        if datagram.route.is_none() && fragment.offset == 0 {
-            let header = transport::parse(ip, &frame[IP_OFFSET + ip.payload_start..]).ok().filter(
-                |(tuple, kind)| {
-                    kind.is_ordinary()
-                        && !dhcp::is_dhcp(origin, tuple)
-                        && !ip.router_alert
-                        && !self.is_multi_destination(ip.destination)
-                },
-            );
-            let header = header.ok_or(DropReason::BadFragment);
-            datagram.route =
-                Some(header.and_then(|(tuple, kind)| self.route(origin, &tuple, kind)));
-        }
-        let outcome = match datagram.route {
-            None => {
-                datagram.held.push(frame.to_vec());
-                Ok(())
-            }
-            Some(route) => {
-                let outcome = route.and_then(|route| self.forward(origin, frame, ip, &route));
-                for held in datagram.held.drain(..) {
-                    let outcome = route.and_then(|route| {
-                        self.forward(
-                            origin,
-                            self.copy(&held)?,
-                            &IpInfo::parse(&held[IP_OFFSET..], ip.is_v6())?,
-                            &route,
-                        )
-                    });
-                    self.count_drop(outcome);
-                }
-                outcome
-            }
-        };
-        self.ports[origin.port.index()].fragments = fragments;
-        outcome
-    }
-
     /// Copies a frame into a new buffer.
     pub(super) fn copy(&self, bytes: &[u8]) -> Result<Packet, DropReason> {
         let mut copy = self.pool.take(bytes.len()).ok_or(DropReason::NoBuffer)?;
@@ -233,7 +190,7 @@ impl Switch {
 
     /// Applies a route to a unicast packet, and delivers it.
     #[inline(always)]
-    fn forward(
+    pub(super) fn forward(
         &mut self,
         origin: Origin,
         mut frame: Packet,
@@ -320,6 +277,12 @@ impl Switch {
         if uplink && vlan != 0 {
             rewrite::tag(&mut frame, vlan);
         }
+        self.push(to, frame)
+    }
+
+    /// Adds a finished frame to a port's transmit queue.
+    #[inline(always)]
+    pub(super) fn push(&mut self, to: PortId, frame: Packet) -> Result<(), DropReason> {
         let tx_queue = &mut self.ports[to.index()].tx_queue;
         if tx_queue.is_empty() {
             self.pending_ports.push(to);

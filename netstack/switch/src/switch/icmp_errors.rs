@@ -25,7 +25,7 @@ impl Switch {
         ip: &IpInfo,
     ) -> Result<(), DropReason> {
         let start = IP_OFFSET + ip.payload_start + ICMP_HEADER;
-        let (quoted, tuple, kind) = read_quote(&frame[start..], ip).ok_or(DropReason::BadQuote)?;
+        let (quoted, tuple, kind) = read_quote(&frame, ip)?;
         if origin.port == PortId::UPLINK {
             self.check_inbound_addresses(origin, ip.source, ip.destination)?;
         } else {
@@ -78,13 +78,20 @@ impl Switch {
     }
 }
 
-/// Parses the packet that an ICMP error quotes. Returns `None` unless it is the start of an
-/// ordinary packet that the error's destination sent.
-fn read_quote(quote: &[u8], error: &IpInfo) -> Option<(IpInfo, FiveTuple, PacketKind)> {
-    let ip = IpInfo::parse(quote, error.is_v6()).ok()?;
-    let (tuple, kind) = transport::identify(&ip, quote.get(ip.payload_start..)?).ok()?;
-    (kind.is_ordinary()
-        && ip.source == error.destination
-        && ip.fragment.is_none_or(|it| it.offset == 0))
-    .then_some((ip, tuple, kind))
+/// Parses the packet that the ICMP error in `frame` quotes. It must be the start of an ordinary
+/// packet that the error's destination sent.
+pub fn read_quote(
+    frame: &[u8],
+    error: &IpInfo,
+) -> Result<(IpInfo, FiveTuple, PacketKind), DropReason> {
+    let quote = &frame[IP_OFFSET + error.payload_start + ICMP_HEADER..];
+    let read = || {
+        let ip = IpInfo::parse(quote, error.is_v6()).ok()?;
+        let (tuple, kind) = transport::identify(&ip, quote.get(ip.payload_start..)?).ok()?;
+        (kind.is_ordinary()
+            && ip.source == error.destination
+            && ip.fragment.is_none_or(|it| it.offset == 0))
+        .then_some((ip, tuple, kind))
+    };
+    read().ok_or(DropReason::BadQuote)
 }

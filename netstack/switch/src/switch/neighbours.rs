@@ -202,7 +202,7 @@ impl Switch {
 
     /// Sends a gratuitous ARP or an unsolicited neighbour advertisement on the uplink.
     pub(super) fn announce(&mut self, address: PackedIp, vlan: u16) {
-        if self.is_private(address) {
+        if self.is_private(address) || !self.worker.is_first() {
             return;
         }
         let frame = announcement(address.ip(), self.config.mac, &self.pool);

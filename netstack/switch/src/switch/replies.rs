@@ -103,9 +103,11 @@ impl Switch {
             PacketKind::Udp => false,
             _ => return false,
         };
+        let workers = self.worker.count();
+        let (interval, burst) = (Duration::from_millis(10) * workers.into(), 100 / workers);
         is_owed
             || self.config.reject_closed
-                && self.limits.rejections.allows(self.now, Duration::from_millis(10), 100)
+                && self.limits.rejections.allows(self.now, interval, burst.into())
     }
 
     /// Builds and queues a TCP segment that has no data.

@@ -22,9 +22,16 @@ impl Switch {
     }
 
     /// Gives an endpoint a flow that it had before, unless it no longer has the flow's address.
+    /// Of several workers, only the one that would have opened the flow takes it.
     pub fn restore_flow(&mut self, port: PortId, SavedFlow(flow): SavedFlow) {
         let source = flow.inside.as_deref().unwrap_or(&flow.outside).source;
-        if self.endpoints[port].has(source) {
+        let peer = flow.outside.destination;
+        let worker = if flow.accepted && peer != self.alias() && self.local_vlan(peer).is_none() {
+            self.worker_of(port)
+        } else {
+            self.worker.by_ports(&flow.outside)
+        };
+        if self.endpoints[port].has(source) && worker == self.worker.index() {
             self.flows.restore(port, flow, self.now);
         }
     }

@@ -123,7 +123,7 @@ impl Switch {
         }
         // If the flow table is full, the hash keeps the connection on this member until the group
         // changes.
-        if self.endpoints[to].is_tracked()
+        if self.endpoints[to].is_tracked
             && (kind.is_syn() || kind == PacketKind::Udp)
             && let Some(handle) = self.flows.insert(to, &outside, &outside, true)
         {
@@ -187,13 +187,10 @@ impl Switch {
         kind: PacketKind,
         taken: bool,
     ) -> Result<Option<FlowHandle>, DropReason> {
-        let (from, answer, endpoints) = (origin.port, tuple.reversed(), &self.endpoints);
-        let claims = self.claims.on(service(tuple.protocol, tuple.source_port));
-        let listens =
-            claims.iter().any(|claim| claim.port == from && claim.matches(&answer, endpoints));
+        let (from, listens) = (origin.port, self.listens(origin.port, tuple));
         let (tracked, resets) = (
             // An established connection needs a flow, so that it can be reset if the endpoint ends.
-            endpoints[from].is_tracked()
+            self.endpoints[from].is_tracked
                 || matches!(kind, PacketKind::Tcp { flags, .. } if flags & SYN == 0),
             matches!(kind, PacketKind::Tcp { flags, .. } if flags & RST != 0),
         );
@@ -216,6 +213,13 @@ impl Switch {
             (true, false) => return Err(DropReason::Spoofed),
         };
         self.flows.insert(from, tuple, &outside, false).map(Some).ok_or(DropReason::FlowsFull)
+    }
+
+    /// Whether an endpoint has a rule that the answer to its packet would match.
+    #[inline]
+    pub(super) fn listens(&self, from: PortId, tuple: &FiveTuple) -> bool {
+        let claims = self.claims.on(service(tuple.protocol, tuple.source_port));
+        claims.iter().any(|it| it.port == from && it.matches(&tuple.reversed(), &self.endpoints))
     }
 
     /// Whether another endpoint has claimed the port that a packet is sent from.

@@ -100,7 +100,7 @@ impl Switch {
             self.endpoints[to].mac?;
             received = self.flows.find(&tuple.reversed(), false, self.now);
             let is_settled = received.is_some()
-                || !self.endpoints[to].is_tracked() && self.listener(&tuple) == Some(to);
+                || !self.endpoints[to].is_tracked && self.listener(&tuple) == Some(to);
             is_settled.then_some(())?;
         }
         self.flows.add_action(&tuple, (origin.port, origin.vlan), to, [sent, received])

@@ -14,12 +14,14 @@ const NAT_PORT_ATTEMPTS: usize = 64;
 impl Switch {
     /// Returns `tuple` with the source port that has been unused longest, among those that no rule
     /// claims and no flow to that destination uses. Failing that, a closed flow gives up its port.
+    /// Each worker uses only the ports that hash to it, so that no two pick the same.
     pub(super) fn with_free_port(&mut self, tuple: &FiveTuple) -> Result<FiveTuple, DropReason> {
         let mut closed = None;
-        for _ in 0..NAT_PORT_ATTEMPTS {
+        for _ in 0..NAT_PORT_ATTEMPTS * usize::from(self.worker.count()) {
             let tuple = FiveTuple { source_port: self.flows.nat_ports.take_oldest(), ..*tuple };
-            if tuple.protocol != Protocol::ICMP
-                && !self.claims.on(service(tuple.protocol, tuple.source_port)).is_empty()
+            if self.worker.by_ports(&tuple) != self.worker.index()
+                || tuple.protocol != Protocol::ICMP
+                    && !self.claims.on(service(tuple.protocol, tuple.source_port)).is_empty()
             {
                 continue;
             }

@@ -28,7 +28,7 @@ fn a_private_address_is_reached_by_endpoints_and_never_by_the_wire() {
     bed.drops(WIRE, &udp("172.30.0.3:1", "10.0.0.2:1", b""), BadSource);
     bed.drops(backend, &udp("172.30.0.2:1", "9.9.9.9:1", b""), Private);
     bed.drops(backend, &udp("172.30.0.2:1", "224.0.0.251:1", b""), Private);
-    bed.switch.announce_all();
+    bed.switch.workers.iter_mut().for_each(|it| it.announce_all());
     assert!(
         bed.output().iter().all(|(_, frame)| !frame.windows(4).any(|it| it == [172, 30, 0, 2]))
     );
@@ -43,7 +43,7 @@ fn a_new_shared_address_takes_the_place_of_the_old_one() {
     let mut bed = Bed::new();
     let (host, other) = (bed.host(&["udp:53"]), own(&mut bed, "10.0.0.64", &["udp:53"]));
     let addresses = ["10.0.0.3/24", "10.0.0.64/24"].map(|it| it.parse().unwrap());
-    bed.switch.set_network(addresses.into(), Vec::new());
+    bed.switch.set_network(&addresses, &[]);
     assert_eq!(bed.output().len(), 1, "the new address is announced");
     bed.passes(WIRE, &udp("9.9.9.9:1", "10.0.0.3:53", b""), host);
     bed.passes(WIRE, &udp("9.9.9.9:1", "10.0.0.64:53", b""), other);
@@ -64,7 +64,7 @@ fn the_host_reaches_a_guest_from_the_alias_and_the_guest_can_only_reply() {
 #[test]
 fn a_bound_socket_gets_its_replies_and_its_own_frames_are_not_sent_again() {
     let mut bed = Bed::new();
-    let (host, bound) = (bed.host(&["tcp:22"]), bed.switch.attach_bound_sockets().unwrap());
+    let (host, bound) = (bed.host(&["tcp:22"]), bed.switch.attach_bound_sockets());
     let reply = udp("9.9.9.9:53", "10.0.0.2:5000", b"");
     bed.drops(WIRE, &reply, Unsolicited);
     assert_eq!(bed.send(bound, &udp("10.0.0.2:5000", "9.9.9.9:53", b"")), []);

@@ -1,10 +1,12 @@
-//! A switch with mock links and a simulated clock.
+//! A switch with mock links and a simulated clock. `PINNACE_WORKERS` gives it several workers.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use pinnace_dma::{Batch, Link, LinkError, LinkInfo, Mac, Offload, Pool};
-use pinnace_switch::{AddressPool, Config, DropReason, EndpointConfig, PortId, Rule, Switch};
+use pinnace_switch::{AddressPool, Config, DropReason, EndpointConfig, PortId, Rule};
 use pinnace_time::Instant;
+
+use crate::cluster::Cluster;
 
 pub const UPLINK_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 pub const WIRE: PortId = PortId::UPLINK;
@@ -12,7 +14,9 @@ pub const WIRE: PortId = PortId::UPLINK;
 /// A link without offloads, so the switch must segment frames and finish checksums itself.
 #[derive(Default)]
 pub struct MockLink {
-    pub arriving: Option<(Vec<u8>, Offload)>,
+    pub arriving: VecDeque<(Vec<u8>, Offload)>,
+    /// Whether what is sent arrives again, as between two workers.
+    pub is_mesh: bool,
     pub sent: Vec<Vec<u8>>,
     pub full: bool,
     /// Where received frames go instead of the switch's pool, as on a NIC.
@@ -30,7 +34,7 @@ impl Link for MockLink {
     }
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
-        if let Some((bytes, offload)) = self.arriving.take() {
+        if let Some((bytes, offload)) = self.arriving.pop_front() {
             let mut frame = self.dma_pool.as_ref().unwrap_or(pool).take(bytes.len()).unwrap();
             frame.copy_from_slice(&bytes);
             *frame.offload_mut() = offload;
@@ -40,15 +44,19 @@ impl Link for MockLink {
     }
 
     fn transmit(&mut self, batch: &mut Batch) -> Result<(), LinkError> {
-        self.sent.extend(std::iter::from_fn(|| {
-            (!self.full).then(|| batch.pop())?.map(|it| it.to_vec())
-        }));
+        while let Some(frame) = (!self.full).then(|| batch.pop()).flatten() {
+            if self.is_mesh {
+                self.arriving.push_back((frame.to_vec(), *frame.offload()));
+            } else {
+                self.sent.push(frame.to_vec());
+            }
+        }
         Ok(())
     }
 }
 
 pub struct Bed {
-    pub switch: Switch,
+    pub switch: Cluster,
     pub now: Instant,
 }
 
@@ -62,6 +70,11 @@ impl Bed {
     }
 
     pub fn with(change: impl FnOnce(&mut Config)) -> Self {
+        let workers = std::env::var("PINNACE_WORKERS").map_or(1, |it| it.parse().unwrap());
+        Self::with_workers(workers, change)
+    }
+
+    pub fn with_workers(workers: u8, change: impl FnOnce(&mut Config)) -> Self {
         let pool = |net: &str, vlan| AddressPool { net: net.parse().unwrap(), vlan };
         let mut config = Config {
             mac: UPLINK_MAC,
@@ -76,8 +89,7 @@ impl Bed {
             seed: [7; 16],
         };
         change(&mut config);
-        let mut bed =
-            Self { switch: Switch::new(config, Instant::default()), now: Instant::default() };
+        let mut bed = Self { switch: Cluster::new(&config, workers), now: Instant::default() };
         bed.output();
         bed
     }
@@ -101,13 +113,7 @@ impl Bed {
     }
 
     pub fn output(&mut self) -> Vec<(PortId, Vec<u8>)> {
-        let mut frames = Vec::new();
-        while let Some(port) = self.switch.next_pending_port() {
-            let mut link = MockLink::default();
-            self.switch.transmit(port, Some(&mut link)).unwrap();
-            frames.extend(link.sent.into_iter().map(|frame| (port, frame)));
-        }
-        frames
+        self.switch.output(self.now)
     }
 
     pub fn send_with(
@@ -116,13 +122,9 @@ impl Bed {
         frame: &[u8],
         offload: Offload,
     ) -> Vec<(PortId, Vec<u8>)> {
-        self.switch
-            .receive(
-                from,
-                &mut MockLink { arriving: Some((frame.into(), offload)), ..MockLink::default() },
-                self.now,
-            )
-            .unwrap();
+        let mut link =
+            MockLink { arriving: [(frame.into(), offload)].into(), ..MockLink::default() };
+        self.switch.receive(from, &mut link, self.now);
         self.output()
     }
 
@@ -140,9 +142,9 @@ impl Bed {
 
     #[track_caller]
     pub fn drops(&mut self, from: PortId, frame: &[u8], reason: DropReason) {
-        let before = self.switch.drops()[reason];
+        let before = self.switch.dropped(reason);
         assert_eq!(
-            (self.send(from, frame), self.switch.drops()[reason]),
+            (self.send(from, frame), self.switch.dropped(reason)),
             (Vec::new(), before + 1),
             "{:?}",
             self.switch.drops()

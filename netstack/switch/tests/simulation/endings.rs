@@ -102,13 +102,15 @@ fn a_new_switch_sends_each_connection_to_the_member_that_has_it() {
     let members = [10, 20, 30].map(|identity| member(&mut old, identity, false));
     let chosen =
         Vec::from_iter((1..100).map(|number| old.send(WIRE, &from_client(number, SYN))[0].0));
-    for has_flows in [true, false] {
+    // With several workers the choice also depends on the queue, so only saved flows can repeat it.
+    for has_flows in [true, false].into_iter().filter(|&it| it || old.switch.workers.len() == 1) {
         let mut new = Bed::new();
         new.switch.expect_rejoins(new.now);
         let mut rejoined = [2, 1, 0].map(|index| {
-            let port = member(&mut new, old.switch.identity(members[index]).unwrap(), false);
+            let port =
+                member(&mut new, old.switch.workers[0].identity(members[index]).unwrap(), false);
             let flows = old.switch.save_flows(members[index]).filter(|_| has_flows);
-            flows.for_each(|flow| new.switch.restore_flow(port, flow));
+            flows.for_each(|flow| new.switch.restore_flow(port, &flow));
             new.drops(WIRE, &from_client(100, ACK), Restarting);
             port
         });

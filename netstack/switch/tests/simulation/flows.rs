@@ -53,7 +53,7 @@ fn a_tcp_flow_expires_according_to_its_state() {
 
 #[test]
 fn a_listener_keeps_no_state_for_a_handshake_and_a_flow_comes_before_it() {
-    let mut bed = Bed::new();
+    let mut bed = Bed::with_workers(1, |_| ());
     let group = || EndpointConfig { group: Some("web".into()), ..EndpointConfig::default() };
     let (alone, listener, caller) =
         (bed.guest(&["tcp:80"]), bed.join(group(), &["udp:53"]), bed.join(group(), &[]));
@@ -192,7 +192,7 @@ fn a_group_spreads_connections_and_each_stays_where_it_began() {
 
 #[test]
 fn no_user_can_fill_the_flow_table_for_the_others() {
-    let mut bed = Bed::new();
+    let mut bed = Bed::with_workers(1, |_| ());
     let open = |bed: &mut Bed, from, first: u16, count: u16| {
         (first..first + count)
             .filter(|port| {
@@ -206,7 +206,7 @@ fn no_user_can_fill_the_flow_table_for_the_others() {
         (1..).zip(greedy).map(|(round, port)| open(&mut bed, port, round * 2000, 1500)),
     );
     assert_eq!(
-        (opened, bed.switch.drops()[FlowsFull]),
+        (opened, bed.switch.dropped(FlowsFull)),
         (vec![1024, 4, 1024, 1020, 4], 7500 - 3076)
     );
     let modest = bed.guest(&[]);
@@ -239,9 +239,9 @@ fn a_nic_that_rewrites_its_buffer_cannot_change_a_frame_that_was_let_through() {
     let mut bed = Bed::new();
     let (host, frame) = (bed.host(&["tcp:22"]), tcp("9.9.9.9:4000", "10.0.0.2:22", SYN, b""));
     let pool = Pool::in_memory(&mut DmaMemory::new(Pool::footprint(1, 0)), 1, 0).unwrap();
-    let arriving = Some((frame.clone(), Offload::default()));
+    let arriving = [(frame.clone(), Offload::default())].into();
     let mut nic = MockLink { arriving, dma_pool: Some(pool.clone()), ..MockLink::default() };
-    bed.switch.receive(WIRE, &mut nic, bed.now).unwrap();
+    bed.switch.receive(WIRE, &mut nic, bed.now);
     pool.take(frame.len()).expect("the switch keeps no DMA buffer").fill(0);
     let delivered = bed.output().into_iter().map(|(port, frame)| (port, frame[14..].to_vec()));
     assert_eq!(Vec::from_iter(delivered), [(host, frame[14..].to_vec())]);

@@ -80,7 +80,7 @@ fn fragments_that_overlap_hide_their_header_or_are_unwanted_go_nowhere() {
         });
         assert!((4..=255).all(|id| bed.send(WIRE, &fragment(&whole, id, 400..800)).is_empty()));
         bed.wait(5);
-        assert_eq!(bed.switch.drops()[OrphanFragment], 252);
+        assert_eq!(bed.switch.dropped(OrphanFragment), 252);
     }
 }
 
@@ -150,6 +150,6 @@ fn an_offload_cannot_rewrite_a_header_after_it_has_been_checked() {
     ] {
         assert_eq!(bed.send_with(guest, &frame, offload), []);
     }
-    assert_eq!(bed.switch.drops()[BadOffload], 5);
+    assert_eq!(bed.switch.dropped(BadOffload), 5);
     bed.drops(guest, &frame, TooLong);
 }

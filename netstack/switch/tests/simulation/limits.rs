@@ -46,7 +46,7 @@ fn a_mebibyte_of_fragments_waits_five_seconds_for_its_first() {
             assert_eq!(bed.send(WIRE, &fragment(&whole, id, 1000 * index..1000 * index + len)), []);
         }
         bed.wait(seconds);
-        assert_eq!(bed.switch.drops()[OrphanFragment], lost);
+        assert_eq!(bed.switch.dropped(OrphanFragment), lost);
     }
 }
 
@@ -64,7 +64,7 @@ fn an_endpoint_asks_for_4096_neighbours() {
 
 #[test]
 fn closed_ports_answer_100_times_a_second() {
-    let mut bed = Bed::with(|config| config.reject_closed = true);
+    let mut bed = Bed::with_workers(1, |config| config.reject_closed = true);
     for _ in 0..2 {
         let answers = [(); 101].map(|()| bed.send(WIRE, &tcp(FAR, NEAR, SYN, b"")).len());
         assert_eq!((&answers[..100], answers[100]), (&[1; 100][..], 0));

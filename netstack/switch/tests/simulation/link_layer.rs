@@ -170,18 +170,17 @@ fn only_the_host_can_give_up_its_lease() {
 
 #[test]
 fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
-    let mut bed = Bed::new();
+    let mut bed = Bed::with_workers(1, |_| ());
     let guest = bed.guest(&[]);
     let (mut link, mut uplink) =
         (MockLink::default(), MockLink { full: true, ..MockLink::default() });
     let mut turn = |milliseconds| {
-        link.arriving = Some((udp("10.0.0.2:1", "9.9.9.9:1", b""), Default::default()));
-        let taken = bed
-            .switch
+        link.arriving = [(udp("10.0.0.2:1", "9.9.9.9:1", b""), Default::default())].into();
+        let taken = bed.switch.workers[0]
             .receive(guest, &mut link, bed.now + Duration::from_millis(milliseconds))
             .unwrap();
-        bed.switch.transmit(WIRE, Some(&mut uplink)).unwrap();
-        (taken, bed.switch.drops()[QueueFull])
+        bed.switch.workers[0].transmit(WIRE, Some(&mut uplink)).unwrap();
+        (taken, bed.switch.dropped(QueueFull))
     };
     assert_eq!([0, 50, 101, 102].map(&mut turn), [(1, 0), (0, 0), (0, 1), (1, 2)]);
 }

@@ -4,6 +4,7 @@
 
 mod addresses;
 mod bed;
+mod cluster;
 mod endings;
 mod flows;
 mod fragments;
@@ -13,3 +14,4 @@ mod limits;
 mod link_layer;
 mod reference;
 mod short_cut;
+mod workers;

@@ -14,12 +14,24 @@ struct Flow {
     inside: SocketAddr,
     outside: SocketAddr,
     remote: SocketAddr,
-    answered: bool,
+    /// Whether a rule let it in.
+    accepted: bool,
+    /// Whether a datagram has gone out, and whether one has come in.
+    passed: [bool; 2],
     until: u64,
+}
+
+impl Flow {
+    fn observe(&mut self, is_inbound: bool, now: u64) {
+        self.passed[usize::from(is_inbound)] = true;
+        self.until = now + if self.passed == [true; 2] { 180 } else { 30 };
+    }
 }
 
 #[derive(Default)]
 struct Reference {
+    /// Whether a listener's datagrams make flows, as they do with several workers.
+    tracks_listeners: bool,
     endpoints: Vec<(PortId, &'static str)>,
     rules: Vec<(PortId, Rule)>,
     flows: Vec<Flow>,
@@ -46,16 +58,21 @@ impl Reference {
 
     fn may_claim(&self, port: PortId, local: SocketAddr) -> bool {
         self.on(local).all(|it| it.0 == port)
-            && self.flows.iter().all(|it| it.owner == port || it.outside != local)
+            && self.flows.iter().all(|it| it.owner == port || it.accepted || it.outside != local)
     }
 
     fn arrive(&mut self, local: SocketAddr, remote: SocketAddr) -> Option<(PortId, SocketAddr)> {
+        let now = self.now;
         let Some(flow) =
             self.flows.iter_mut().find(|it| (it.outside, it.remote) == (local, remote))
         else {
-            return self.listener(local, remote).map(|port| (port, local));
+            let owner = self.listener(local, remote)?;
+            if self.tracks_listeners {
+                self.open(owner, [local; 2], remote, true).observe(true, now);
+            }
+            return Some((owner, local));
         };
-        (flow.answered, flow.until) = (true, self.now + 180);
+        flow.observe(true, now);
         Some((flow.owner, flow.inside))
     }
 
@@ -72,7 +89,7 @@ impl Reference {
             .iter_mut()
             .find(|it| (it.owner, it.inside, it.remote) == (owner, inside, remote))
         {
-            flow.until = self.now + if flow.answered { 180 } else { 30 };
+            flow.observe(false, self.now);
             return assert_eq!(outside, flow.outside);
         }
         let is_free = |local| {
@@ -84,16 +101,22 @@ impl Reference {
                 && outside.ip() == inside.ip()
                 && (outside == inside) == is_free(inside)
         );
-        if outside != inside || self.listener(inside, remote) != Some(owner) {
-            self.flows.push(Flow {
-                owner,
-                inside,
-                outside,
-                remote,
-                answered: false,
-                until: self.now + 30,
-            });
+        let accepted = outside == inside && self.listener(inside, remote) == Some(owner);
+        if !accepted || self.tracks_listeners {
+            let now = self.now;
+            self.open(owner, [inside, outside], remote, accepted).observe(false, now);
         }
+    }
+
+    fn open(
+        &mut self,
+        owner: PortId,
+        [inside, outside]: [SocketAddr; 2],
+        remote: SocketAddr,
+        accepted: bool,
+    ) -> &mut Flow {
+        let passed = [false, accepted];
+        self.flows.push_mut(Flow { owner, inside, outside, remote, accepted, passed, until: 0 })
     }
 }
 
@@ -103,6 +126,7 @@ fn the_table_agrees_with_the_reference() {
     let mut seen = [0; 4];
     for seed in 0..seeds {
         let (mut bed, mut reference, mut rng) = (Bed::new(), Reference::default(), SeededRng(seed));
+        reference.tracks_listeners = bed.switch.workers.len() > 1;
         for step in 0..1000 {
             let address = rng.pick(&["10.0.0.2", "10.0.0.2", "10.0.0.64"]);
             if reference.endpoints.len() < 4 {

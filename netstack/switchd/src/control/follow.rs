@@ -4,7 +4,7 @@ use std::{fs, io};
 
 use pinnace_linux::{Interface, LoopbackDiversion};
 
-use super::{ClientKind, Control, Observer, kernel::KernelState, process::PacketProcess};
+use super::{ClientKind, Control, Observer, kernel::KernelState, process::PacketProcesses};
 use crate::{
     error::{Error, host_error},
     event::Event,
@@ -32,7 +32,7 @@ impl HostSide {
     pub fn start(
         options: &Options,
         plan: &Plan,
-        process: &PacketProcess,
+        process: &PacketProcesses,
         journal: &mut Journal,
         observer: Observer<'_>,
     ) -> Result<Option<Self>, Error> {

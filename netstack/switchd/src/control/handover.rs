@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ClientKind, Control, Observer, process::PacketProcess};
+use super::{ClientKind, Control, Observer, process::PacketProcesses};
 use crate::{
     error::Error,
     event::Event,
@@ -24,7 +24,7 @@ const BLOCK_TIME: Duration = Duration::from_secs(10);
 /// Flows that were saved longer ago than this are not loaded.
 const MAX_AGE: Duration = Duration::from_secs(300);
 
-fn flows_path(socket: &Path, process: &PacketProcess) -> PathBuf {
+fn flows_path(socket: &Path, process: &PacketProcesses) -> PathBuf {
     socket.with_added_extension(format!("{}.flows", process.uplink.name()))
 }
 
@@ -44,7 +44,7 @@ pub fn remove_saved_flows(socket: &Path) {
 /// Gives a packet process the flows that the previous switch has saved, and deletes their file.
 pub fn load_flows(
     socket: &Path,
-    process: &mut PacketProcess,
+    process: &mut PacketProcesses,
     observer: Observer<'_>,
 ) -> Result<(), Error> {
     let path = flows_path(socket, process);
@@ -82,7 +82,7 @@ impl Control {
 }
 
 /// The kernel is about to get the guests' packets, and would answer each with a reset.
-fn block_guest_ports(process: &mut PacketProcess) -> io::Result<()> {
+fn block_guest_ports(process: &mut PacketProcesses) -> io::Result<()> {
     if !matches!(process.uplink.device, Device::Xdp(_) | Device::Macvtap(_)) {
         return Ok(());
     }
@@ -90,7 +90,7 @@ fn block_guest_ports(process: &mut PacketProcess) -> io::Result<()> {
     ports.into_iter().try_for_each(|port| pinnace_linux::block_tcp_port(port, BLOCK_TIME))
 }
 
-fn save_flows(socket: &Path, process: &mut PacketProcess) -> io::Result<()> {
+fn save_flows(socket: &Path, process: &mut PacketProcesses) -> io::Result<()> {
     let path = flows_path(socket, process);
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
     let saved = execute(process, &Command::SaveFlows, Some(&file));
@@ -98,7 +98,7 @@ fn save_flows(socket: &Path, process: &mut PacketProcess) -> io::Result<()> {
 }
 
 fn execute(
-    process: &mut PacketProcess,
+    process: &mut PacketProcesses,
     command: &Command,
     file: Option<&File>,
 ) -> io::Result<Message> {

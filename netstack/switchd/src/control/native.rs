@@ -13,12 +13,12 @@ use pinnace_attach::{
 use pinnace_linux::SharedRing;
 use pinnace_switch::EndpointConfig;
 
-use super::{Client, ClientKey, ClientKind, Control, process::PacketProcess};
+use super::{Client, ClientKey, ClientKind, Control, process::PacketProcesses};
 use crate::{
     error::Error,
     packets::{
         commands::MAX_RING_CAPACITY,
-        messages::{Command, Message},
+        messages::{Command, LinkKind, Message},
     },
 };
 
@@ -102,7 +102,7 @@ impl Control {
                 names.join(" and ")
             ));
         };
-        let PacketProcess { uplink, network, .. } = &self.processes[key.uplink];
+        let PacketProcesses { uplink, network, .. } = &self.processes[key.uplink];
         if addresses.is_none() && network.addresses.is_empty() {
             return refuse(format!(
                 "{} has no address yet; see to the host's DHCP client",
@@ -126,17 +126,16 @@ impl Control {
         let is_booting = is_booting && group.is_some();
         let config = EndpointConfig {
             owner,
-            is_host: false,
             addresses,
             group,
             grants,
             identity,
             is_booting,
+            ..EndpointConfig::default()
         };
-        let command =
-            Command::AttachRing { id: key.id, config, rules, offloads: !attach.no_offloads };
+        let link = LinkKind::Ring { offloads: !attach.no_offloads };
         Ok(self.processes[key.uplink]
-            .execute(&command, &[ring.as_fd(), bell.as_fd()])?
+            .attach(key.id, config, rules, link, &[ring.as_fd(), bell.as_fd()])?
             .map(|(_, bell)| (key, bell)))
     }
 

@@ -1,10 +1,10 @@
-//! The control process's handle to one packet process.
+//! The control process's handle to the packet processes of one uplink.
 
 use std::{
     collections::VecDeque,
     fs::File,
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{BorrowedFd, OwnedFd},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use pinnace_linux::Interface;
 use pinnace_sandbox::Child;
 use rustix::net::{Shutdown, shutdown};
 
+use super::placement::Placement;
 use crate::{
     error::{Error, host_error},
     journal::{Change, Journal},
@@ -26,22 +27,29 @@ use crate::{
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct PacketProcess {
+/// The reply to a command, with its descriptor. The outer error is fatal to the switch. The inner
+/// one is the reason why the command was refused.
+pub type Outcome = Result<Result<(Message, Option<OwnedFd>), String>, Error>;
+
+pub struct PacketProcesses {
     pub uplink: Uplink,
     pub network: Network,
     /// The name of the host's TAP.
     pub host_tap: Option<String>,
     /// Why the host's sockets that are bound to the interface get no replies, if they do not.
     pub bound_failure: Option<String>,
-    socket: Line,
+    /// The line to each worker.
+    pub(super) lines: Vec<Line>,
+    pub(super) placement: Placement,
     /// Notifications that arrived while a reply was awaited.
-    notifications: VecDeque<Message>,
+    notifications: VecDeque<(usize, Message)>,
+    /// The first worker, with which the others end.
     _child: Child,
 }
 
-impl PacketProcess {
-    /// Records in the journal what the process will change on the host, forks it, and waits until
-    /// it is ready.
+impl PacketProcesses {
+    /// Records in the journal what the workers will change on the host, starts them, and waits
+    /// until they are ready.
     pub fn start(
         options: &Options,
         plan: &Plan,
@@ -79,19 +87,23 @@ impl PacketProcess {
             Device::Tap(name) => journal.record(Change::Offloads(name.clone()))?,
             _ => {}
         }
-        let (socket, theirs) = Line::pair().map_err(host_error("make a socket pair"))?;
+        let pairs = (0..options.workers).map(|_| Line::pair()).collect::<io::Result<_>>();
+        let (lines, theirs): (Vec<_>, _) = pairs.map_err(host_error("make a socket pair"))?;
         let pcap =
             pcap.map(File::try_clone).transpose().map_err(host_error("share the capture file"))?;
         let child = Child::fork(|| packets::main(options, plan, theirs, pcap))
             .map_err(host_error("start a packet process"))?;
         let uplink = plan.uplink.clone();
-        match check_alive(&uplink, &socket, socket.wait(REPLY_TIMEOUT))? {
-            (Message::Ready { network, host_tap, bound_failure }, _) => Ok(Self {
+        let mut first_messages =
+            lines.iter().map(|it| check_alive(&uplink, it, it.wait(REPLY_TIMEOUT)));
+        match first_messages.try_fold(None, |_, it| it.map(|(message, _)| Some(message)))? {
+            Some(Message::Ready { network, host_tap, bound_failure }) => Ok(Self {
                 uplink,
                 network,
                 host_tap,
                 bound_failure,
-                socket,
+                lines,
+                placement: Placement::new(options.workers),
                 notifications: VecDeque::new(),
                 _child: child,
             }),
@@ -108,23 +120,25 @@ impl PacketProcess {
         self.uplink.has_name(name) || self.host_tap.as_deref() == Some(name)
     }
 
-    /// Sends a command, and waits for its reply. The outer error is fatal to the switch. The inner
-    /// one is the reason why the command was refused.
-    pub fn execute(
+    /// Sends a command to one worker, and waits for its reply.
+    pub(super) fn ask(
         &mut self,
+        worker: usize,
         command: &Command,
         descriptors: &[BorrowedFd<'_>],
-    ) -> Result<Result<(Message, Option<OwnedFd>), String>, Error> {
+    ) -> Outcome {
+        let line = &self.lines[worker];
         // This is not fatal, since a client can cause it, for example by putting too many
         // descriptors in flight.
-        if let Err(error) = self.socket.send(command, descriptors) {
+        if let Err(error) = line.send(command, descriptors) {
             return Ok(Err(error.to_string()));
         }
         loop {
-            match check_alive(&self.uplink, &self.socket, self.socket.wait(REPLY_TIMEOUT))? {
-                (message @ (Message::Notice(_) | Message::LinkFailed(..)), _) => {
-                    self.notifications.push_back(message)
-                }
+            match check_alive(&self.uplink, line, line.wait(REPLY_TIMEOUT))? {
+                (
+                    message @ (Message::Notice(_) | Message::LinkFailed(..) | Message::Changed(..)),
+                    _,
+                ) => self.notifications.push_back((worker, message)),
                 (Message::Refused(reason), _) => return Ok(Err(reason)),
                 (message, mut descriptors) => return Ok(Ok((message, descriptors.pop()))),
             }
@@ -136,17 +150,18 @@ impl PacketProcess {
         !self.notifications.is_empty()
     }
 
-    /// Returns a waiting notification, without blocking.
-    pub fn next_notification(&mut self) -> Result<Option<Message>, Error> {
-        if let Some(message) = self.notifications.pop_front() {
-            return Ok(Some(message));
+    /// Returns a waiting notification and the worker that sent it, without blocking.
+    pub fn next_notification(&mut self) -> Result<Option<(usize, Message)>, Error> {
+        if let Some(notification) = self.notifications.pop_front() {
+            return Ok(Some(notification));
         }
-        match self.socket.receive() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-            other => {
-                check_alive(&self.uplink, &self.socket, other).map(|(message, _)| Some(message))
+        for (worker, line) in self.lines.iter().enumerate() {
+            match line.receive() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                other => return Ok(Some((worker, check_alive(&self.uplink, line, other)?.0))),
             }
         }
+        Ok(None)
     }
 }
 
@@ -170,16 +185,13 @@ fn check_alive(
     }
 }
 
-impl AsFd for PacketProcess {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
-}
-
-impl Drop for PacketProcess {
-    /// Lets the process stop its uplink and finish its capture, before it is killed.
+impl Drop for PacketProcesses {
+    /// Lets the workers finish their captures before they are killed. The first goes last, since it
+    /// stops the uplink.
     fn drop(&mut self) {
-        let _ = shutdown(&self.socket, Shutdown::Write);
-        while self.socket.wait::<Message>(Duration::from_secs(5)).is_ok() {}
+        for line in self.lines.iter().rev() {
+            let _ = shutdown(line, Shutdown::Write);
+            while line.wait::<Message>(Duration::from_secs(5)).is_ok() {}
+        }
     }
 }

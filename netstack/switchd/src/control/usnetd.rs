@@ -17,7 +17,10 @@ use rustix::{
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{Client, ClientKey, ClientKind, Control};
-use crate::{error::Error, packets::messages::Command};
+use crate::{
+    error::Error,
+    packets::messages::{Command, LinkKind},
+};
 
 const OK: &[u8] = b"OK";
 const ERROR: &[u8] = b"ER";
@@ -163,11 +166,14 @@ impl Control {
         };
         let _ = sockopt::set_socket_send_buffer_size_force(&ours, CHANNEL_BUFFER);
         let _ = pinnace_linux::refuse_descriptors(ours.as_fd());
-        let command = Command::AttachDatagrams(
-            key.id,
+        let (config, workers) = (
             EndpointConfig { owner: uid, ..EndpointConfig::default() },
+            &mut self.processes[key.uplink],
         );
-        if self.processes[key.uplink].execute(&command, &[ours.as_fd()])?.is_err() {
+        if workers
+            .attach(key.id, config, Vec::new(), LinkKind::Datagrams, &[ours.as_fd()])?
+            .is_err()
+        {
             return Ok(None);
         }
         previous.into_iter().try_for_each(|previous| self.detach(previous))?;

@@ -13,7 +13,7 @@ use pinnace_switch::{EndpointConfig, PortId, Rule};
 
 use super::{
     Forwarder,
-    messages::{Command, EndpointId, Message},
+    messages::{Command, EndpointId, LinkKind, Message},
     saved,
 };
 use crate::error::Error;
@@ -34,7 +34,8 @@ impl Forwarder {
             && let Some(&port) = self.ports.get(&id)
         {
             for _ in 0..MAX_FINAL_BATCHES {
-                if self.forward_batch(port, self.now())? == 0 {
+                let now = self.now();
+                if self.forward_batch(port, now)? + self.forward_handovers(now)? == 0 {
                     break;
                 }
             }
@@ -54,7 +55,10 @@ impl Forwarder {
         let port = |id| self.ports.get(&id).copied().ok_or("there is no such endpoint");
         let mut descriptor = || descriptors.pop().ok_or("the switch has run out of descriptors");
         match command {
-            Command::AttachRing { id, config, rules, offloads } => {
+            Command::Attach { id, config, rules, .. } if config.worker != self.worker.index() => {
+                self.attach(id, config, &rules, |_, _| Ok(()))?
+            }
+            Command::Attach { id, config, rules, link: LinkKind::Ring { offloads } } => {
                 let (wakeup, ring, bell) = (
                     descriptor()?,
                     SharedRing::adopt(descriptor()?, MAX_RING_CAPACITY)?,
@@ -72,9 +76,9 @@ impl Forwarder {
                 })?;
                 return Ok((Message::Done, Some(echo)));
             }
-            Command::AttachDatagrams(id, config) => {
+            Command::Attach { id, config, rules, link: LinkKind::Datagrams } => {
                 let socket = descriptor()?;
-                self.attach(id, config, &[], |it, port| {
+                self.attach(id, config, &rules, |it, port| {
                     it.set_descriptor_link(port, socket, Framing::Datagram)
                 })?;
             }
@@ -84,6 +88,7 @@ impl Forwarder {
             Command::Claim(id, rule) => self.switch.claim(port(id)?, rule)?,
             Command::Release(id, rule) => self.switch.release(port(id)?, &rule),
             Command::Drain(id) => self.switch.drain(port(id)?),
+            Command::Apply(id, change) => self.switch.apply(port(id)?, change),
             Command::Detach(id) => {
                 let port = port(id)?;
                 self.remove_link(port);
@@ -111,7 +116,7 @@ impl Forwarder {
                 let flows = known.flat_map(|(identity, port)| {
                     switch.save_flows(port).map(move |it| (identity, it))
                 });
-                saved::write(descriptor()?.into(), flows)?;
+                saved::write(descriptor()?.into(), self.worker, flows)?;
             }
             Command::LoadFlows => {
                 self.waiting_flows = saved::read(descriptor()?.into())?;
@@ -165,6 +170,14 @@ impl Forwarder {
         }
         let unfinished = self.switch.unfinished_checksums();
         counters.extend(unfinished.map(|count| ("unfinished_checksums".to_owned(), count)));
+        if self.worker.count() > 1 {
+            let index = self.worker.index();
+            counters.extend([
+                ("workers".to_owned(), 1),
+                ("frames_handed_over".to_owned(), self.switch.frames_handed_over()),
+                (format!("worker_{index}_frames_from"), from),
+            ]);
+        }
         counters.extend(self.pcap.iter().map(|it| ("pcap_bytes_lost".to_owned(), it.lost())));
         Message::Totals(
             counters,

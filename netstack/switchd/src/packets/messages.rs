@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use pinnace_attach::Network;
-use pinnace_switch::{EndpointConfig, Report, Rule};
+use pinnace_switch::{EndpointChange, EndpointConfig, Report, Rule};
 use serde::{Deserialize, Serialize};
 
 /// The number by which both processes know an endpoint. Unlike a switch port, it is never reused.
@@ -15,15 +15,27 @@ pub type EndpointId = u64;
 /// The host's kernel. The VMs have the numbers that follow, in the order of their flags.
 pub const HOST: EndpointId = 0;
 
+/// How an endpoint's frames travel.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LinkKind {
+    /// The ring and the eventfd that wakes the switch come with the command, and the endpoint's
+    /// doorbell comes with the reply.
+    Ring { offloads: bool },
+    /// One end of a usnetd client's datagram socket pair comes with the command.
+    Datagrams,
+}
+
+/// The worker that has the link of the host or of a VM.
+pub fn fixed_worker(id: EndpointId, workers: u8) -> u8 {
+    (id % EndpointId::from(workers)).to_le_bytes()[0]
+}
+
 /// A request from the control process. Each gets one reply: [`Message::Done`] or
 /// [`Message::Refused`], unless it says otherwise.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Adds an endpoint. Its ring and the eventfd that wakes the switch come with the command, and
-    /// the endpoint's doorbell comes with the reply.
-    AttachRing { id: EndpointId, config: EndpointConfig, rules: Vec<Rule>, offloads: bool },
-    /// Adds a usnetd client. One end of a datagram socket pair comes with the command.
-    AttachDatagrams(EndpointId, EndpointConfig),
+    /// Adds an endpoint. The worker that is to have its link also gets the link's descriptors.
+    Attach { id: EndpointId, config: EndpointConfig, rules: Vec<Rule>, link: LinkKind },
     /// Gives a VM's endpoint a link: the stream socket that comes with the command.
     ConnectVm(EndpointId),
     /// Adds a rule to an endpoint.
@@ -32,6 +44,8 @@ pub enum Command {
     Release(EndpointId, Rule),
     /// Sends new connections to the rest of an endpoint's group.
     Drain(EndpointId),
+    /// Applies what another worker has learned about an endpoint.
+    Apply(EndpointId, EndpointChange),
     /// Forwards an endpoint's last frames, and removes it.
     Detach(EndpointId),
     /// The reply is a [`Message::Report`].
@@ -45,7 +59,7 @@ pub enum Command {
     ListeningPorts,
     /// Like `ListeningPorts`, and also for the ports from which guests have opened connections.
     UsedPorts,
-    /// Writes the flows to the file that comes with the command.
+    /// Appends the flows to the file that comes with the command.
     SaveFlows,
     /// Reads an earlier switch's flows from the file that comes with the command.
     LoadFlows,
@@ -78,4 +92,6 @@ pub enum Message {
     Notice(String),
     /// A notification that an endpoint's link has failed, for this reason, and has been closed.
     LinkFailed(EndpointId, String),
+    /// A notification that the other workers must apply a change.
+    Changed(EndpointId, EndpointChange),
 }

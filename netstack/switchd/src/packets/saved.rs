@@ -6,10 +6,10 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, BufReader, BufWriter, Write},
+    io::{self, BufReader, BufWriter, Seek, Write},
 };
 
-use pinnace_switch::SavedFlow;
+use pinnace_switch::{SavedFlow, Worker};
 use serde::Deserialize;
 
 const VERSION: u32 = 1;
@@ -17,9 +17,16 @@ const VERSION: u32 = 1;
 /// Flows whose endpoints have yet to rejoin, by the endpoints' identities.
 pub type WaitingFlows = BTreeMap<u64, Vec<SavedFlow>>;
 
-pub fn write(file: File, flows: impl Iterator<Item = (u64, SavedFlow)>) -> io::Result<()> {
+/// Appends one worker's flows. The first worker begins the file.
+pub fn write(
+    file: File,
+    worker: Worker,
+    flows: impl Iterator<Item = (u64, SavedFlow)>,
+) -> io::Result<()> {
     let mut writer = BufWriter::new(file);
-    writeln!(writer, "{VERSION}")?;
+    if worker.is_first() {
+        writeln!(writer, "{VERSION}")?;
+    }
     for entry in flows {
         serde_json::to_writer(&mut writer, &entry)?;
         writeln!(writer)?;
@@ -27,7 +34,9 @@ pub fn write(file: File, flows: impl Iterator<Item = (u64, SavedFlow)>) -> io::R
     writer.flush()
 }
 
-pub fn read(file: File) -> io::Result<WaitingFlows> {
+pub fn read(mut file: File) -> io::Result<WaitingFlows> {
+    // The workers share the file's position.
+    file.rewind()?;
     let mut reader = serde_json::Deserializer::from_reader(BufReader::new(file));
     let version = u32::deserialize(&mut reader)?;
     if version != VERSION {

@@ -1,68 +1,118 @@
-//! Starts a packet process: opens its links while it has privileges, and then confines it.
+//! Starts the packet processes of an uplink. The first opens every link while it has privileges, and
+//! forks the others. Each then takes its own links, and confines itself.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io,
+    io, mem,
     os::fd::{AsFd, BorrowedFd},
     rc::Rc,
     time,
 };
 
 use pinnace_attach::{Line, Network};
-use pinnace_dma::{Filter, Link, LinkInfo, Mac};
-use pinnace_linux::{
-    BoundLink, FrameLink, Framing, Interface, Macvtap, Tap, Waiter,
-    xdp::{XdpLink, XdpProgram},
-};
+use pinnace_linux::{BoundLink, Framing, Macvtap, Tap, Waiter};
 use pinnace_sandbox::{
     Argument::{Fd, Int, Is, Lacks},
-    Policy, allow, privileges,
+    Child, Policy, allow, privileges,
 };
-use pinnace_switch::{Config, EndpointConfig, PortId, SavedFlow, Switch};
+use pinnace_switch::{Config, EndpointConfig, PortId, SavedFlow, Switch, Worker};
 
 use super::{
     Forwarder,
-    messages::{HOST, Message},
+    links::{Links, UplinkQueues},
+    mesh::{self, Peers},
+    messages::{EndpointId, HOST, Message, fixed_worker},
     pcap::Pcap,
 };
 use crate::{
     connections,
     error::{Error, host_error},
     options::{Device, Options},
-    plan::{Plan, bound_tap_name, macvtap_name},
+    plan::Plan,
 };
 
-/// The size of the flow table, which takes about 120 MiB when it is full.
+/// The size of a worker's flow table, which takes about 120 MiB when it is full.
 const MAX_FLOWS: usize = 1 << 20;
+/// The token of the doorbell that other workers ring. No switch port has this number.
+const MESH: u64 = 1 << 16;
 
-/// The body of a packet process. It reports an error to the control process, and returns its exit
-/// status.
-pub fn main(options: &Options, plan: &Plan, control: Line, pcap: Option<File>) -> u8 {
+/// What the first worker has made for all of them.
+struct Inherited {
+    /// Each worker's line to the control process.
+    lines: Vec<Line>,
+    links: Links,
+    mesh: Vec<Peers>,
+    pcap: Option<File>,
+}
+
+/// The body of an uplink's first packet process, which gets a line for each worker. It reports an
+/// error to the control process, and returns its exit status.
+pub fn main(options: &Options, plan: &Plan, lines: Vec<Line>, pcap: Option<File>) -> u8 {
+    let (links, mesh) = match open(options, plan, &lines, pcap.as_ref()) {
+        Ok(opened) => opened,
+        Err(error) => return fail(&lines[0], &error),
+    };
+    let mut inherited = Some(Inherited { lines, links, mesh, pcap });
+    let mut run = |worker| inherited.take().map_or(1, |it| run(options, plan, worker, it));
+    // The others are forked first. They end with this process, or when their lines close.
+    let (first, others): (Vec<_>, _) = Worker::all(options.workers).partition(|it| it.is_first());
+    for worker in others {
+        // If this fails, the control process finds that worker's line closed.
+        mem::forget(Child::fork(|| run(worker)));
+    }
+    run(first[0])
+}
+
+fn open(
+    options: &Options,
+    plan: &Plan,
+    lines: &[Line],
+    pcap: Option<&File>,
+) -> Result<(Links, Vec<Peers>), Error> {
     let stderr = io::stderr();
-    let kept = [Some(control.as_fd()), Some(stderr.as_fd()), pcap.as_ref().map(AsFd::as_fd)];
-    let closed = pinnace_sandbox::close_all_except(&Vec::from_iter(kept.into_iter().flatten()));
-    let control = Rc::new(control);
-    let started = closed
-        .map_err(host_error("close descriptors"))
-        .and_then(|()| start(options, plan, Rc::clone(&control), pcap));
-    let Err(error) = started.and_then(|mut forwarder| forwarder.run()) else { return 0 };
+    let kept = lines.iter().map(AsFd::as_fd).chain([stderr.as_fd()]).chain(pcap.map(AsFd::as_fd));
+    pinnace_sandbox::close_all_except(&Vec::from_iter(kept))
+        .map_err(host_error("close descriptors"))?;
+    rustix::thread::set_name(c"pinnace-packets").map_err(host_error("name the process"))?;
+    let links = Links::open(options, plan)?;
+    let mesh = mesh::create(options.workers, links.info);
+    Ok((links, mesh.map_err(host_error("connect the workers"))?))
+}
+
+fn fail(control: &Line, error: &Error) -> u8 {
     let _ = control.send(&Message::Failed(error.to_string()), &[]);
     1
+}
+
+fn run(options: &Options, plan: &Plan, worker: Worker, inherited: Inherited) -> u8 {
+    let (Inherited { mut lines, links, mut mesh, pcap }, index) =
+        (inherited, worker.index().into());
+    let (control, peers) = (Rc::new(lines.swap_remove(index)), mesh.swap_remove(index));
+    drop((lines, mesh));
+    let started = start(options, plan, worker, Rc::clone(&control), links, peers, pcap);
+    started.and_then(|mut it| it.run()).map_or_else(|error| fail(&control, &error), |()| 0)
 }
 
 fn start(
     options: &Options,
     plan: &Plan,
+    worker: Worker,
     control: Rc<Line>,
+    Links { info: uplink, mut queues, host, bound, vms }: Links,
+    Peers { bell, links: peers }: Peers,
     pcap: Option<File>,
 ) -> Result<Forwarder, Error> {
-    rustix::thread::set_name(c"pinnace-packets").map_err(host_error("name the process"))?;
+    let UplinkQueues { link, is_polled, wakeups } = queues.swap_remove(worker.index().into());
+    // Dropping another worker's link would stop its NIC, or turn its TAP's offloads off.
+    mem::forget(queues);
     let waiter = Waiter::new().map_err(host_error("wait for frames"))?;
     waiter.interrupt_on(&control).map_err(host_error("wait for commands"))?;
-    let OpenUplink { link, is_polled, marked } = open_uplink(options, plan, &waiter)?;
-    let (uplink, addresses, gateways) =
-        (link.info(), plan.snapshot.addresses.clone(), plan.snapshot.gateways.clone());
+    let watched = wakeups.iter().try_for_each(|it| waiter.watch(it, 0));
+    watched.and_then(|()| waiter.watch(&bell, MESH)).map_err(host_error("wait for frames"))?;
+    // Each descriptor must stay open for as long as it is watched.
+    mem::forget((wakeups, bell));
+    let (addresses, gateways) = (plan.snapshot.addresses.clone(), plan.snapshot.gateways.clone());
     let config = Config {
         mac: uplink.mac,
         addresses: addresses.clone(),
@@ -76,10 +126,12 @@ fn start(
         seed: pinnace_sandbox::random().map_err(host_error("get random bytes"))?,
     };
     let mut forwarder = Forwarder {
-        switch: Switch::new(config, Default::default()),
+        switch: Switch::for_worker(config, worker, Default::default()),
+        worker,
         uplink,
         links: (0..=u8::MAX).map(|_| None).collect(),
         linked_ports: Vec::new(),
+        peers,
         ports: BTreeMap::new(),
         bound: None,
         waiting_flows: BTreeMap::new(),
@@ -99,13 +151,10 @@ fn start(
     if matches!(plan.uplink.device, Device::Xdp(_)) {
         forwarder.switch.expect_unfinished_checksums();
     }
-    let host_tap = (!options.no_host).then(|| forwarder.add_host(plan)).transpose()?;
-    let bound_failure = plan
-        .followed()
-        .filter(|_| host_tap.is_some() && plan.uplink.vlan == 0)
-        .and_then(|interface| marked.and_then(|()| forwarder.add_bound_sockets(interface)).err())
-        .map(|error| error.to_string());
-    forwarder.add_vms(plan)?;
+    let host_tap = host.map(|tap| forwarder.add_host(plan, tap)).transpose()?;
+    let bound = bound.map(|link| link.and_then(|link| forwarder.add_bound_sockets(link)));
+    let bound_failure = bound.and_then(Result::err).map(|error| error.to_string());
+    forwarder.add_vms(plan, vms)?;
 
     privileges::drop_all().map_err(host_error("give up privileges"))?;
     let policies = [
@@ -126,6 +175,7 @@ fn packet_policy(control: BorrowedFd<'_>) -> Policy<'_> {
         SYS_read();
         SYS_write();
         SYS_writev();
+        SYS_lseek();
         SYS_sendto(Is(4, 0));
         SYS_getsockopt(Int(1, libc::SOL_XDP));
         SYS_recvmsg(Fd(0, control));
@@ -144,117 +194,61 @@ fn packet_policy(control: BorrowedFd<'_>) -> Policy<'_> {
     }
 }
 
-struct OpenUplink {
-    link: Box<dyn Link>,
-    /// Whether the link's frames are in shared memory, and so can be polled.
-    is_polled: bool,
-    /// Whether the link's frames can be told from the host's own on the interface.
-    marked: io::Result<()>,
-}
-
-fn open_uplink(options: &Options, plan: &Plan, waiter: &Waiter) -> Result<OpenUplink, Error> {
-    let opened = |link, is_polled| OpenUplink { link, is_polled, marked: Ok(()) };
-    let watch =
-        |source: BorrowedFd<'_>| waiter.watch(source, 0).map_err(host_error("wait for frames"));
-    let mtu = |interface: &Interface| u16::try_from(interface.mtu).unwrap_or(u16::MAX);
-    match (&plan.uplink.device, &plan.interface) {
-        (Device::Xdp(_), Some(interface)) => {
-            let link = XdpLink::open(interface, XdpProgram::pinned(&plan.pin_path()).ok())
-                .map_err(host_error("set up AF_XDP"))?;
-            link.sockets().try_for_each(watch)?;
-            if options.fail_closed && link.hook().is_new {
-                // A previous pin belongs to an interface that has been deleted.
-                let _ = std::fs::remove_file(plan.pin_path());
-                link.hook().pin(&plan.pin_path()).map_err(host_error("pin the XDP program"))?;
-            }
-            Ok(opened(Box::new(link), true))
-        }
-        (Device::Macvtap(_), Some(interface @ Interface { mac: Some(mac), .. })) => {
-            let macvtap = Macvtap::take_over(&macvtap_name(interface), interface)
-                .map_err(host_error("make a macvtap"))?;
-            watch(macvtap.as_fd())?;
-            let marked = macvtap.mark_frames();
-            let link = FrameLink::new(macvtap, Framing::Virtio, *mac, mtu(interface));
-            Ok(OpenUplink { marked, ..opened(Box::new(link.restoring_destination()), false) })
-        }
-        (&Device::Vfio(address), _) => {
-            // Endpoints may want any multicast group.
-            let filter = Filter::PROMISCUOUS;
-            Ok(opened(pinnace_vfio::open_link(address, plan.uplink.mac, &filter, waiter, 0)?, true))
-        }
-        _ => {
-            let tap = Tap::open(&plan.uplink.name())?;
-            watch(tap.as_fd())?;
-            let (mac, mtu) = (plan.uplink.mac.unwrap_or(tap.peer_mac()), mtu(&tap.interface));
-            Ok(opened(Box::new(FrameLink::new(tap, Framing::Virtio, mac, mtu)), false))
-        }
-    }
-}
-
 impl Forwarder {
-    /// Adds the host's kernel as an endpoint on a new TAP. Returns the TAP's name.
-    fn add_host(&mut self, plan: &Plan) -> Result<String, Error> {
-        let (port, tap) = (
-            self.switch.attach(
-                EndpointConfig { is_host: true, identity: Some(HOST), ..EndpointConfig::default() },
-                &plan.allowed,
-            )?,
-            Tap::create("pinnace%d")?,
-        );
-        let (interface, LinkInfo { mac, mtu, .. }) = (tap.interface.clone(), self.uplink);
-        configure_host(&interface, mac, mtu).map_err(host_error("set up the host's TAP"))?;
-        self.set_descriptor_link(port, tap, Framing::Virtio)
-            .map_err(host_error("wait for the host's frames"))?;
-        self.ports.insert(HOST, port);
+    /// Adds the host's kernel as an endpoint. Returns its TAP's name.
+    fn add_host(&mut self, plan: &Plan, tap: Tap) -> Result<String, Error> {
+        let (config, name) = (self.fixed_endpoint(HOST), tap.interface.name.clone());
+        let port = self.switch.attach(EndpointConfig { is_host: true, ..config }, &plan.allowed)?;
+        self.add_fixed_link(HOST, port, Some(tap))?;
         // A peer may be the next to speak on a connection that the host has already opened.
         for socket in connections::outgoing() {
             self.switch.restore_flow(port, SavedFlow::established(socket.local, socket.remote));
         }
-        Ok(interface.name)
+        Ok(name)
     }
 
-    fn add_bound_sockets(&mut self, interface: &Interface) -> io::Result<()> {
-        let link = BoundLink::open(&bound_tap_name(interface), interface)?;
+    fn add_bound_sockets(&mut self, link: BoundLink) -> io::Result<()> {
         let wakeup = link.as_fd().try_clone_to_owned()?;
         let port = self.switch.attach_bound_sockets().map_err(io::Error::other)?;
+        if !self.worker.is_first() {
+            mem::forget(link);
+            return Ok(());
+        }
         self.bound = Some(port);
         self.set_link(port, Box::new(link), false, Some(wakeup))
     }
 
-    fn add_vms(&mut self, plan: &Plan) -> Result<(), Error> {
-        for (id, (vm, tap)) in (HOST + 1..).zip(&plan.vms) {
+    fn add_vms(&mut self, plan: &Plan, macvtaps: Vec<Option<Macvtap>>) -> Result<(), Error> {
+        for ((id, (vm, _)), macvtap) in (HOST + 1..).zip(&plan.vms).zip(macvtaps) {
             let addresses = Some(vm.addresses.clone()).filter(|it| !it.is_empty());
-            let port = self.switch.attach(
-                EndpointConfig {
-                    addresses,
-                    grants: vm.grants.clone(),
-                    identity: Some(id),
-                    ..EndpointConfig::default()
-                },
-                &vm.rules,
-            )?;
-            // The VM's monitor holds the TAP's descriptor, so the switch puts a macvtap on top.
-            if let Some(tap) = tap {
-                let macvtap = Macvtap::create(&macvtap_name(tap), tap, None)
-                    .map_err(host_error("take over a VM's TAP"))?;
-                self.set_descriptor_link(port, macvtap, Framing::Virtio)
-                    .map_err(host_error("wait for a VM's frames"))?;
-            }
-            self.ports.insert(id, port);
+            let config =
+                EndpointConfig { addresses, grants: vm.grants.clone(), ..self.fixed_endpoint(id) };
+            let port = self.switch.attach(config, &vm.rules)?;
+            self.add_fixed_link(id, port, macvtap)?;
         }
         Ok(())
     }
-}
 
-/// Prepares the host's TAP for the addresses and routes that the control process gives it.
-fn configure_host(tap: &Interface, mac: Mac, mtu: u16) -> io::Result<()> {
-    tap.configure("ipv6", "accept_ra", "0")?;
-    tap.configure("ipv6", "accept_dad", "0")?;
-    // Only the switch can put a packet for the loopback here, and only for a granted port.
-    tap.configure("ipv4", "route_localnet", "1")?;
-    // A guest's replies to the host come from the host's own address. The switch lets no such
-    // packet in from the wire.
-    tap.configure("ipv4", "accept_local", "1")?;
-    tap.configure("ipv4", "rp_filter", "2")?;
-    tap.bring_up(Some((mac, mtu.into())))
+    /// What the configurations of the host and the VMs have in common.
+    fn fixed_endpoint(&self, id: EndpointId) -> EndpointConfig {
+        let worker = fixed_worker(id, self.worker.count());
+        EndpointConfig { identity: Some(id), worker, ..EndpointConfig::default() }
+    }
+
+    /// Records the port of the host or a VM, and reads its TAP if this is its worker.
+    fn add_fixed_link(
+        &mut self,
+        id: EndpointId,
+        port: PortId,
+        tap: Option<impl AsFd + 'static>,
+    ) -> Result<(), Error> {
+        self.ports.insert(id, port);
+        match tap {
+            Some(tap) if fixed_worker(id, self.worker.count()) == self.worker.index() => self
+                .set_descriptor_link(port, tap, Framing::Virtio)
+                .map_err(host_error("wait for an endpoint's frames"))?,
+            other => mem::forget(other),
+        }
+        Ok(())
+    }
 }

@@ -267,7 +267,7 @@ impl Lab {
 
     fn switching(&self) {
         let (shell, bed) = (&self.shell, &self.bed);
-        let flags = "--ip 10.0.0.2/24 --allow tcp:2222 --allow-group nogroup";
+        let flags = "--ip 10.0.0.2/24 --allow tcp:2222 --allow-group nogroup --workers 2";
         shell.run_ok(
             &format!("pinnace switch --uplink vfio:{FIRST} {flags} >switch.log 2>&1 & switch=$!"),
             &[],

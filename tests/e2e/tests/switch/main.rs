@@ -13,6 +13,7 @@ mod restart;
 mod sharing;
 mod uplinks;
 mod usnetd;
+mod workers;
 
 use std::{
     io::{self, Read},
@@ -86,14 +87,13 @@ fn assert_syns_dropped(pair: &HostPair, address: &str, drops: impl Fn() -> u64) 
     });
 }
 
-/// Kills a switch, and waits until its packet process has ended too.
+/// Kills a switch, and waits until its packet processes have ended too.
 fn kill(switch: Process) {
-    let packets = switch.child("pinnace-packets");
+    let packets = switch.descendants("pinnace-packets");
     switch.signal(Signal::KILL);
     switch.wait();
-    eventually("the packet process to end", || {
-        status_field(packets, "State").is_none_or(|it| it.starts_with('Z')).then_some(())
-    });
+    let has_ended = |&id: &u32| status_field(id, "State").is_none_or(|it| it.starts_with('Z'));
+    eventually("the packet processes to end", || packets.iter().all(has_ended).then_some(()));
 }
 
 /// Starts dnsmasq with these flags alone.

@@ -67,14 +67,15 @@ fn idle_and_busy_connections_to_replicas_survive_a_planned_restart() {
 #[test]
 fn idle_connections_to_replicas_survive_a_kill() {
     let pair = HostPair::new();
-    let switch = pair.start_switch("--uplink auto");
+    // With several workers, only saved flows say which replica has a connection.
+    let switch = pair.start_switch("--uplink auto --workers 1");
     let _replicas = pair.host.serve(&format!("site {SWITCH_FLAGS} --replicas 4"));
     wait_for_guests(&pair, 4);
     let mut idle = connect(&pair, 100);
     // A delayed ACK that reached the host's kernel would be answered with a reset.
     std::thread::sleep(std::time::Duration::from_millis(500));
     kill(switch);
-    let _switch = pair.start_switch("--uplink auto");
+    let _switch = pair.start_switch("--uplink auto --workers 1");
     assert_served(&mut idle);
 }
 

@@ -75,7 +75,7 @@ fn on_af_xdp() {
     let pair = HostPair::new();
     let _switch = pair.start_switch("--uplink xdp:eth0 --allow tcp:2222");
     assert_guests_and_host_share_the_address(&pair);
-    assert_eq!(pair.status()["counters"]["link_queues"], 2);
+    assert_eq!(pair.status()["counters"]["link_queues"], 4);
 }
 
 #[test]

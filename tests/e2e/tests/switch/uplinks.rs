@@ -80,7 +80,8 @@ fn frames_that_the_kernel_drops_are_in_the_status() {
     let pair = HostPair::new();
     let switch = pair.start_switch("--uplink macvtap:eth0");
     pair.remote.run_ok(&format!("ping -c 1 -w 60 {SHARED}"));
-    let packets = switch.child("pinnace-packets");
+    let packets =
+        String::from_iter(switch.descendants("pinnace-packets").iter().map(|id| format!(" {id}")));
     pair.host.run_ok(&format!("kill -STOP {packets}"));
     pair.remote.enter();
     let socket = std::net::UdpSocket::bind((REMOTE, 0)).unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pinnace_attach::{Order, Request};
 use pinnace_dma::Offload;
-use pinnace_switch::{AddressPool, Config, EndpointConfig, PortId, Switch};
+use pinnace_switch::{AddressPool, Config, EndpointConfig, PortId, Switch, Worker};
 use pinnace_time::Instant;
 
 use crate::{
@@ -30,8 +30,18 @@ pub fn config() -> Config {
 }
 
 pub fn run(input: &mut Input<'_>) {
+    run_first_of(1, input);
+}
+
+/// Like [`run`], for the first of four workers. What it hands over comes back to it, and the input
+/// may pose as another worker.
+pub fn run_worker(input: &mut Input<'_>) {
+    run_first_of(4, input);
+}
+
+fn run_first_of(workers: u8, input: &mut Input<'_>) {
     let mut now = Instant::default();
-    let mut switch = Switch::new(config(), now);
+    let mut switch = Switch::for_worker(config(), Worker::all(workers).next().unwrap(), now);
     let host = switch
         .attach(
             EndpointConfig { is_host: true, ..EndpointConfig::default() },
@@ -52,6 +62,8 @@ pub fn run(input: &mut Input<'_>) {
                     let endpoint = EndpointConfig {
                         identity: None,
                         is_booting: it.no_offloads,
+                        worker: step / 64 % workers,
+                        serial: 0,
                         owner: 1 + u32::from(step / 128),
                         is_host: false,
                         addresses: it.addresses,
@@ -71,6 +83,10 @@ pub fn run(input: &mut Input<'_>) {
                 }
                 None
             }
+            6 if workers > 1 => {
+                hand_over(&mut switch, bytes.into(), now);
+                None
+            }
             _ => {
                 now = now + Duration::from_millis(1 << (step / 12));
                 switch.tick(now);
@@ -81,6 +97,15 @@ pub fn run(input: &mut Input<'_>) {
         let is_from_guest = index > 1 && arriving.is_some();
         if arriving.is_some() {
             switch.receive(from, &mut TestLink { arriving, ..TestLink::default() }, now).unwrap();
+        }
+        while let Some(worker) = switch.next_pending_worker() {
+            let mut ring = TestLink::default();
+            switch.transmit_to_worker(worker, &mut ring).unwrap();
+            // A frame that this worker has sent on a search may come back for good.
+            for mut frame in ring.sent {
+                frame[6..10].fill(0);
+                hand_over(&mut switch, frame, now);
+            }
         }
         while let Some(to) = switch.next_pending_port() {
             let mut wire = TestLink::default();
@@ -98,6 +123,11 @@ pub fn run(input: &mut Input<'_>) {
         }
     }
     ports.drain(2..).for_each(|port| switch.detach(port));
+}
+
+fn hand_over(switch: &mut Switch, frame: Vec<u8>, now: Instant) {
+    let mut ring = TestLink { arriving: Some((frame, Offload::default())), ..TestLink::default() };
+    switch.receive_from_worker(&mut ring, None, now).unwrap();
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

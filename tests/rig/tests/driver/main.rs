@@ -5,6 +5,7 @@
 mod faults;
 mod forwarding;
 mod mistakes;
+mod queue_pairs;
 mod traffic;
 
 use std::{fs::File, iter};
