@@ -68,6 +68,7 @@
 extern crate alloc;
 
 mod claims;
+mod coalesce;
 mod config;
 mod drops;
 mod endpoint;

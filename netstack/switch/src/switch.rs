@@ -280,6 +280,12 @@ impl Switch {
             self.hand_over_deliveries(to);
         }
         let tx_queue = &mut self.ports[to.index()].tx_queue;
+        if to == PortId::UPLINK
+            && !tx_queue.is_empty()
+            && link.as_ref().is_some_and(|it| it.info().segmentation_offload)
+        {
+            tx_queue.coalesce(&self.pool);
+        }
         let sent = tx_queue.sent;
         let outcome = link.map_or(Ok(()), |link| tx_queue.flush(link, &self.pool, &mut self.drops));
         if to == PortId::UPLINK && (tx_queue.is_empty() || tx_queue.sent != sent) {

@@ -5,7 +5,7 @@ use pinnace_dma::{
 };
 use pinnace_wire::complete_checksum;
 
-use crate::{DropReason, Drops};
+use crate::{DropReason, Drops, coalesce::coalesce};
 
 /// The queue's capacity. Replies and held fragments can make a batch of input grow.
 const WAITING: usize = 256;
@@ -41,6 +41,12 @@ impl TxQueue {
         let count = READY + WAITING - self.ready.room() - self.waiting.room();
         *self = Self { sent: self.sent, ..Self::new() };
         count
+    }
+
+    /// Joins the waiting TCP segments, for a link that can do segmentation.
+    pub fn coalesce(&mut self, pool: &Pool) {
+        let mut frames = core::mem::replace(&mut self.waiting, Batch::new(WAITING));
+        coalesce(&mut frames, &mut self.waiting, pool);
     }
 
     /// Sends frames until the queue is empty or the link is full.

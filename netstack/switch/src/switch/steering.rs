@@ -156,24 +156,28 @@ impl Switch {
         tuple: &FiveTuple,
         mut search: Search,
     ) -> Steered {
-        search.unasked &= !(1 << self.worker.index());
+        let (here, is_outgoing) = (self.worker.index(), origin.port != PortId::UPLINK);
+        let (flows, now) = (&mut self.flows, self.now);
+        if flows.find(&tuple.reversed(), false, now).is_some()
+            || is_outgoing && flows.find_translated(origin.port, tuple, now).is_some()
+        {
+            return Ok(Some(frame));
+        } else if is_outgoing && let Some(handle) = flows.find(tuple, true, now) {
+            if handle.port == origin.port && flows.get(handle).inside.is_none() {
+                return Ok(Some(frame));
+            }
+            // The packet clashes with that flow, unless another worker has translated it already.
+            search.fallback = here;
+        }
+        search.unasked &= !(1 << here);
         let next = match search.unasked {
             0 => search.fallback,
             unasked if unasked & 1 << search.likely != 0 => search.likely,
             unasked => unasked.trailing_zeros().to_le_bytes()[0],
         };
-        if next == self.worker.index() || self.has_flow(origin.port, tuple) {
+        if next == here {
             return Ok(Some(frame));
         }
         self.hand_over(next, Task::Search(search), origin, frame).map(|()| None)
-    }
-
-    /// Whether a packet belongs to a flow in this worker's table, or clashes with one.
-    fn has_flow(&mut self, from: PortId, tuple: &FiveTuple) -> bool {
-        let (flows, now) = (&mut self.flows, self.now);
-        flows.find(&tuple.reversed(), false, now).is_some()
-            || from != PortId::UPLINK
-                && (flows.find_translated(from, tuple, now).is_some()
-                    || flows.find(tuple, true, now).is_some())
     }
 }

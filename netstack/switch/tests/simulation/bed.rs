@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 pub const UPLINK_MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
 pub const WIRE: PortId = PortId::UPLINK;
 
-/// A link without offloads, so the switch must segment frames and finish checksums itself.
+/// A link that by default has no offloads, so the switch must segment frames and finish checksums itself.
 #[derive(Default)]
 pub struct MockLink {
     pub arriving: VecDeque<(Vec<u8>, Offload)>,
@@ -19,6 +19,7 @@ pub struct MockLink {
     pub is_mesh: bool,
     pub sent: Vec<Vec<u8>>,
     pub full: bool,
+    pub has_offloads: bool,
     /// Where received frames go instead of the switch's pool, as on a NIC.
     pub dma_pool: Option<Pool>,
 }
@@ -28,13 +29,13 @@ impl Link for MockLink {
         LinkInfo {
             mac: UPLINK_MAC,
             mtu: 1500,
-            checksum_offload: false,
-            segmentation_offload: false,
+            checksum_offload: self.has_offloads,
+            segmentation_offload: self.has_offloads,
         }
     }
 
     fn receive(&mut self, pool: &Pool, batch: &mut Batch) -> Result<(), LinkError> {
-        if let Some((bytes, offload)) = self.arriving.pop_front() {
+        while let Some((bytes, offload)) = self.arriving.pop_front_if(|_| batch.room() > 0) {
             let mut frame = self.dma_pool.as_ref().unwrap_or(pool).take(bytes.len()).unwrap();
             frame.copy_from_slice(&bytes);
             *frame.offload_mut() = offload;

@@ -5,6 +5,7 @@
 mod addresses;
 mod bed;
 mod cluster;
+mod coalescing;
 mod endings;
 mod flows;
 mod fragments;
