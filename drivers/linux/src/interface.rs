@@ -5,11 +5,14 @@ use std::{fs, io, path::Path};
 use ipnet::IpNet;
 use libc::{
     IFA_ADDRESS, IFA_CACHEINFO, IFA_F_DADFAILED, IFA_F_DEPRECATED, IFA_F_NODAD,
-    IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_KIND,
-    IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_STATS64, IFLA_XDP,
-    RTM_DELADDR, RTM_DELLINK, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR, RTM_NEWLINK, RTM_SETLINK,
+    IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA,
+    IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU,
+    IFLA_STATS64, IFLA_XDP, RTM_DELADDR, RTM_DELLINK, RTM_GETADDR, RTM_GETLINK, RTM_NEWADDR,
+    RTM_NEWLINK, RTM_SETLINK,
 };
-use linux_raw_sys::netlink::{IFLA_PARENT_DEV_NAME, IFLA_XDP_ATTACHED, XDP_ATTACHED_DRV};
+use linux_raw_sys::netlink::{
+    IFLA_PARENT_DEV_NAME, IFLA_TUN_NUM_QUEUES, IFLA_XDP_ATTACHED, XDP_ATTACHED_DRV,
+};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE};
 use pinnace_dma::Mac;
 
@@ -35,6 +38,8 @@ pub struct Interface {
     pub mac: Option<Mac>,
     /// Whether the interface is a TUN or a TAP.
     pub is_tun: bool,
+    /// How many queues of a multi-queue TAP are open.
+    pub open_queues: u32,
     /// Whether the interface is a macvtap.
     pub is_macvtap: bool,
     /// The name of the interface's device on its bus, such as a PCI address.
@@ -161,7 +166,14 @@ impl Interface {
             return Ok(None);
         }
         let (header, attributes) = message.parse::<LinkHeader>()?;
-        let kind = attributes.nested(IFLA_LINKINFO)?.string(IFLA_INFO_KIND)?;
+        let info = attributes.nested(IFLA_LINKINFO)?;
+        let kind = info.string(IFLA_INFO_KIND)?;
+        let is_tun = kind.as_deref() == Some("tun");
+        let open_queues = if is_tun {
+            info.nested(IFLA_INFO_DATA)?.get(IFLA_TUN_NUM_QUEUES as u16)?
+        } else {
+            None
+        };
         let stacked_elsewhere = attributes.bytes(IFLA_LINK_NETNSID).is_some();
         let xdp = attributes.nested(IFLA_XDP)?.get::<u8>(IFLA_XDP_ATTACHED as u16)?;
         // `rx_dropped`, `tx_dropped` and `rx_missed_errors` of `rtnl_link_stats64`.
@@ -174,7 +186,8 @@ impl Interface {
             mtu: attributes.get(IFLA_MTU)?.unwrap_or(0),
             // Other kinds of link have addresses of other lengths.
             mac: attributes.bytes(IFLA_ADDRESS).and_then(|it| it.try_into().ok()).map(Mac),
-            is_tun: kind.as_deref() == Some("tun"),
+            is_tun,
+            open_queues: open_queues.unwrap_or(0),
             is_macvtap: kind.as_deref() == Some("macvtap"),
             device: attributes.string(IFLA_PARENT_DEV_NAME as u16)?,
             lower: attributes.get(IFLA_LINK)?.filter(|_| !stacked_elsewhere),

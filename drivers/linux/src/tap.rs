@@ -83,6 +83,10 @@ impl Tap {
 
     /// Opens `count` queues of an existing TAP. For more than one, it must be a multi-queue TAP.
     pub fn open_queues(name: &str, count: usize) -> Result<Vec<Self>, TapError> {
+        // The kernel would let a second program join, and divide the frames between the two.
+        if matches!(Interface::find(name), Ok(Some(Interface { open_queues: 1.., .. }))) {
+            return Err(TapError::Busy(name.into()));
+        }
         let open =
             |_| Self::open_with(name, |file, name| set_up_with(file, name, libc::IFF_MULTI_QUEUE));
         match (0..count).map(open).collect() {

@@ -44,7 +44,7 @@ pub struct EndpointConfig {
 pub enum EndpointError {
     /// Another endpoint has claimed the port, or has flows from it.
     #[error(
-        "{0} is taken by another endpoint; for a second site, give it an address in the switch's --private range and proxy to it by host name (see \"Several services\" in the manual); for a copy of the same site, run both as one user with the same --group"
+        "{0} is taken by another endpoint; for a second site, give it an address in the switch's --private range and proxy to it by host name (see \"Several services on one address\" in the manual); for a copy of the same site, run both as one user with the same --group"
     )]
     Taken(Rule),
     /// The rule's port does not suit its protocol, or its address is not the endpoint's.
@@ -77,6 +77,8 @@ pub struct Endpoint {
     /// The source MAC address of the endpoint's last frame.
     pub mac: Option<Mac>,
     pub rules: Vec<Rule>,
+    /// Whether the last rule that was claimed brought the last of the addresses with it.
+    pub claim_gave_address: bool,
     pub is_draining: bool,
     /// Whether the first packet to one of the endpoint's listeners opens a flow. In a group, the
     /// flow keeps a connection on the member that accepted it. For the host, it lets ICMP errors be
@@ -116,6 +118,7 @@ impl Endpoint {
             vlan,
             mac: None,
             rules: Vec::new(),
+            claim_gave_address: false,
             is_draining: false,
             is_private: false,
             wants_router_adverts: false,

@@ -82,6 +82,16 @@ impl Flow {
         self.seen & RESET != 0 || self.seen & (SENT_FIN | RECEIVED_FIN) == SENT_FIN | RECEIVED_FIN
     }
 
+    /// Whether an incoming packet may be of another connection with the same tuple. A stray SYN can
+    /// open a second flow on another worker, whose handshake the real peer never completes.
+    pub fn is_doubtful_for(&self, kind: PacketKind) -> bool {
+        let PacketKind::Tcp { flags, acknowledged, .. } = kind else { return false };
+        self.accepted
+            && self.seen & (SYNCHRONISED | RESET) != SYNCHRONISED
+            && flags & SYN == 0
+            && acknowledged != self.sequence.wrapping_add(1)
+    }
+
     /// The sequence number that the peer most likely expects next, if this is an open TCP
     /// connection whose peer has not been sent a FIN.
     pub fn reset_sequence(&self) -> Option<u32> {

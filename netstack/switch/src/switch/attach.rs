@@ -114,6 +114,7 @@ impl Switch {
         let address = rule.address.filter(|&it| !self.is_multi_destination(it.into()));
         address.map_or(Ok(()), |address| self.grant(port, address))?;
         self.add_rule(port, rule).inspect_err(|_| self.endpoints[port].addresses.truncate(had))?;
+        self.endpoints[port].claim_gave_address = self.endpoints[port].addresses.len() > had;
         if let Some(&new) = self.endpoints[port].addresses.get(had) {
             self.rebuild_local_addresses();
             self.announce(new, self.endpoints[port].vlan);
@@ -121,11 +122,31 @@ impl Switch {
         Ok(())
     }
 
-    /// Removes one of an endpoint's rules. Does nothing if the endpoint has no such rule.
+    /// Takes back the endpoint's last [`claim`](Self::claim), which another worker has refused.
+    pub fn undo_claim(&mut self, port: PortId, rule: &Rule) {
+        self.release(port, rule);
+        if core::mem::take(&mut self.endpoints[port].claim_gave_address) {
+            self.endpoints[port].addresses.pop();
+            self.rebuild_local_addresses();
+        }
+    }
+
+    /// Removes one of an endpoint's rules. Does nothing if the endpoint has no such rule. TCP
+    /// connections that the rule has let in go on, and other flows end with it.
     pub fn release(&mut self, port: PortId, rule: &Rule) {
         self.endpoints[port].rules.retain(|it| it != rule);
         self.claims.remove(port, rule);
         self.flows.actions.clear();
+        if rule.protocol != Protocol::TCP {
+            let (claims, endpoints) =
+                (self.claims.on(service(rule.protocol, rule.port)), &self.endpoints);
+            self.flows.remove_where(port, |flow| {
+                let incoming = flow.outside.reversed();
+                flow.accepted
+                    && (incoming.protocol, incoming.destination_port) == (rule.protocol, rule.port)
+                    && !claims.iter().any(|it| it.port == port && it.matches(&incoming, endpoints))
+            });
+        }
     }
 
     /// Sends new connections to the other members of the endpoint's group, if there are any.

@@ -26,11 +26,20 @@ impl Switch {
     pub fn restore_flow(&mut self, port: PortId, SavedFlow(flow): SavedFlow) {
         let source = flow.inside.as_deref().unwrap_or(&flow.outside).source;
         let peer = flow.outside.destination;
-        let worker = if flow.accepted && peer != self.alias() && self.local_vlan(peer).is_none() {
+        let worker = if flow.is_bound || !peer.is_unicast() {
+            0
+        } else if flow.accepted && peer != self.alias() && self.local_vlan(peer).is_none() {
             self.worker_of(port)
         } else {
             self.worker.by_ports(&flow.outside)
         };
+        // The host's list of its connections does not say which of them are bound.
+        if flow.is_bound
+            && let Some(listed) = self.flows.find(&flow.outside, true, self.now)
+            && listed.port == port
+        {
+            self.flows.remove(listed);
+        }
         if self.endpoints[port].has(source) && worker == self.worker.index() {
             self.flows.restore(port, flow, self.now);
         }

@@ -51,7 +51,7 @@ impl Switch {
             self.flows.remove(closed);
         }
         let search = self.search.map_or_else(|| self.begin_search(origin, &tuple, kind), Ok)?;
-        self.continue_search(origin, frame, &tuple, search)
+        self.continue_search(origin, frame, (&tuple, kind), search)
     }
 
     /// Hands a frame to the first worker, unless this is that worker.
@@ -79,7 +79,12 @@ impl Switch {
             protocol: ip.protocol,
         };
         if let Some(search) = self.search {
-            return self.continue_search(origin, frame, &tuple(search), search);
+            return self.continue_search(
+                origin,
+                frame,
+                (&tuple(search), PacketKind::Other),
+                search,
+            );
         }
         let Some(frame) = self.steer_to_first_worker(origin, frame)? else { return Ok(None) };
         self.follow_first_fragment(
@@ -88,7 +93,12 @@ impl Switch {
             |port| &mut port.unsteered_fragments,
             |switch, tuple, kind| switch.begin_search(origin, tuple, kind),
             |switch, frame, ip, search| {
-                let here = switch.continue_search(origin, frame, &tuple(search), search)?;
+                let here = switch.continue_search(
+                    origin,
+                    frame,
+                    (&tuple(search), PacketKind::Other),
+                    search,
+                )?;
                 here.zip(ip.fragment)
                     .map_or(Ok(()), |(frame, it)| switch.handle_fragment(origin, frame, ip, it))
             },
@@ -118,8 +128,8 @@ impl Switch {
         let likely = listener.map_or(self.worker.by_ports(tuple), |it| self.worker_of(it));
         // The packet may answer a multicast, whose flow the first worker has.
         let may_answer_multicast = tuple.protocol == Protocol::UDP
-            && listener.is_none()
-            && self.local_vlan(tuple.destination).is_some();
+            && self.local_vlan(tuple.destination).is_some()
+            && self.listener(tuple).is_none();
         let fallback = if may_answer_multicast { 0 } else { likely };
         let unasked = if is_inbound && (kind.is_syn() || kind == PacketKind::EchoRequest) {
             1 << likely
@@ -153,14 +163,17 @@ impl Switch {
         &mut self,
         origin: Origin,
         frame: Packet,
-        tuple: &FiveTuple,
+        (tuple, kind): (&FiveTuple, PacketKind),
         mut search: Search,
     ) -> Steered {
         let (here, is_outgoing) = (self.worker.index(), origin.port != PortId::UPLINK);
         let (flows, now) = (&mut self.flows, self.now);
-        if flows.find(&tuple.reversed(), false, now).is_some()
-            || is_outgoing && flows.find_translated(origin.port, tuple, now).is_some()
-        {
+        if let Some(handle) = flows.find(&tuple.reversed(), false, now) {
+            if is_outgoing || !flows.get(handle).is_doubtful_for(kind) {
+                return Ok(Some(frame));
+            }
+            search.fallback = here;
+        } else if is_outgoing && flows.find_translated(origin.port, tuple, now).is_some() {
             return Ok(Some(frame));
         } else if is_outgoing && let Some(handle) = flows.find(tuple, true, now) {
             if handle.port == origin.port && flows.get(handle).inside.is_none() {

@@ -54,7 +54,7 @@ impl Cluster {
     }
 
     pub fn claim(&mut self, port: PortId, rule: Rule) -> Result<(), EndpointError> {
-        self.all_or_none(|it| it.claim(port, rule), |it, ()| it.release(port, &rule))
+        self.all_or_none(|it| it.claim(port, rule), |it, ()| it.undo_claim(port, &rule))
     }
 
     fn all_or_none<T: Copy>(

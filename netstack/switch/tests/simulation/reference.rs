@@ -173,6 +173,11 @@ fn the_table_agrees_with_the_reference() {
                 6 | 7 => {
                     bed.switch.release(port, &wanted);
                     reference.rules.retain(|it| *it != (port, wanted));
+                    let mut flows = std::mem::take(&mut reference.flows);
+                    flows.retain(|it| {
+                        !it.accepted || reference.listener(it.inside, it.remote) == Some(it.owner)
+                    });
+                    reference.flows = flows;
                 }
                 8..=12 => {
                     let outside =

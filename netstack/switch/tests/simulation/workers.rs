@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, env, process::Command};
 
-use pinnace_switch::{DropReason, EndpointConfig, PortId};
+use pinnace_switch::{DropReason, EndpointConfig, PortId, Rule, SavedFlow};
 
 use crate::{
     bed::{Bed, MockLink, WIRE, rule},
@@ -25,7 +25,12 @@ fn connect(bed: &mut Bed, queue: usize, client: &str) -> PortId {
     bed.switch.next_queue = queue;
     let [(server, _)] = bed.send(WIRE, &tcp(client, WEB, SYN, b""))[..] else { panic!() };
     bed.passes(server, &tcp(WEB, client, SYN_ACK, b""), WIRE);
-    exchange(bed, queue, client, server);
+    // The frames of these tests all have the sequence number 256.
+    let mut ack = tcp(client, WEB, ACK, b"");
+    ack[42..46].copy_from_slice(&257u32.to_be_bytes());
+    bed.switch.next_queue = queue;
+    bed.passes(WIRE, &ack, server);
+    bed.passes(server, &tcp(WEB, client, ACK, b"response"), WIRE);
     server
 }
 
@@ -138,4 +143,60 @@ fn the_workers_together_answer_closed_ports_100_times_a_second() {
     let mut bed = Bed::with_workers(4, |config| config.reject_closed = true);
     let knock = |port| bed.send(WIRE, &tcp(&format!("9.9.9.9:{port}"), WEB, SYN, b"")).len();
     assert_eq!((1..1000).map(knock).sum::<usize>(), 100);
+}
+
+#[test]
+fn a_stray_syn_does_not_take_a_connection_from_its_member() {
+    let mut bed = bed();
+    let old = member(&mut bed);
+    clients().for_each(|(queue, client)| _ = connect(&mut bed, queue, &client));
+    (0..3).for_each(|_| _ = member(&mut bed));
+    for (queue, client) in clients() {
+        bed.switch.next_queue = queue;
+        let [(other, _)] = bed.send(WIRE, &tcp(&client, WEB, SYN, b""))[..] else { panic!() };
+        for answer in [SYN_ACK, RST] {
+            bed.passes(other, &tcp(WEB, &client, answer, b""), WIRE);
+            (0..4).for_each(|queue| exchange(&mut bed, queue, &client, old));
+        }
+    }
+}
+
+#[test]
+fn a_udp_port_that_is_released_goes_to_its_next_holder() {
+    let mut bed = bed();
+    let (first, second) = (bed.guest(&["udp:80"]), bed.guest(&[]));
+    bed.passes(WIRE, &udp("9.9.9.9:1", WEB, b""), first);
+    bed.switch.release(first, &rule("udp:80"));
+    bed.switch.claim(second, rule("udp:80")).unwrap();
+    bed.passes(WIRE, &udp("9.9.9.9:1", WEB, b""), second);
+}
+
+#[test]
+fn a_claim_that_one_worker_refuses_leaves_no_address_with_the_others() {
+    let mut bed = bed();
+    let own = "10.0.0.70".parse().unwrap();
+    let config =
+        EndpointConfig { owner: 1000, addresses: Some(vec![own]), ..EndpointConfig::default() };
+    let (holder, other) = (bed.join(config, &[]), bed.guest(&[]));
+    bed.passes(holder, &udp("10.0.0.70:5000", "9.9.9.9:1", b""), WIRE);
+    let mut wanted: Rule = rule("udp:5000");
+    wanted.address = Some(own);
+    bed.switch.claim(other, wanted).unwrap_err();
+    assert!(bed.switch.workers.iter().all(|it| !it.report(other).addresses.contains(&own)));
+}
+
+#[test]
+fn a_bound_sockets_connection_is_still_bound_after_a_restart() {
+    for workers in [1, 4] {
+        let [(mut old, host, bound), (mut new, ..)] = [(); 2].map(|()| {
+            let mut bed = Bed::with_workers(workers, |_| ());
+            let ports = (bed.host(&[]), bed.switch.attach_bound_sockets());
+            (bed, ports.0, ports.1)
+        });
+        let (near, far) = ("10.0.0.2:5000", "9.9.9.9:53");
+        old.send(bound, &tcp(near, far, SYN, b""));
+        new.switch.restore_flow(host, &SavedFlow::established(end(near), end(far)));
+        old.switch.save_flows(host).for_each(|flow| new.switch.restore_flow(host, &flow));
+        (0..4).for_each(|_| _ = new.passes(WIRE, &tcp(far, near, ACK, b""), bound));
+    }
 }

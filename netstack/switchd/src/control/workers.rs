@@ -33,7 +33,7 @@ impl PacketProcesses {
         let mut workers = Vec::from_iter(0..self.lines.len());
         match *command {
             Command::Claim(id, rule) => {
-                return self.all_or_none(id, command, &Command::Release(id, rule), descriptors);
+                return self.all_or_none(id, command, &Command::UndoClaim(id, rule), descriptors);
             }
             Command::ConnectVm(id) => workers = vec![self.placement.worker(id)],
             Command::ListeningPorts => workers.truncate(1),

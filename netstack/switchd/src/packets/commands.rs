@@ -86,6 +86,7 @@ impl Forwarder {
                 self.set_descriptor_link(port(id)?, descriptor()?, Framing::Stream)?
             }
             Command::Claim(id, rule) => self.switch.claim(port(id)?, rule)?,
+            Command::UndoClaim(id, rule) => self.switch.undo_claim(port(id)?, &rule),
             Command::Release(id, rule) => self.switch.release(port(id)?, &rule),
             Command::Drain(id) => self.switch.drain(port(id)?),
             Command::Apply(id, change) => self.switch.apply(port(id)?, change),

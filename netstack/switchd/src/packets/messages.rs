@@ -40,6 +40,8 @@ pub enum Command {
     ConnectVm(EndpointId),
     /// Adds a rule to an endpoint.
     Claim(EndpointId, Rule),
+    /// Takes back the last `Claim`, which another worker has refused.
+    UndoClaim(EndpointId, Rule),
     /// Removes a rule from an endpoint.
     Release(EndpointId, Rule),
     /// Sends new connections to the rest of an endpoint's group.

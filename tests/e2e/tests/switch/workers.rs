@@ -121,7 +121,7 @@ fn every_worker_is_confined_and_the_switch_ends_with_any_of_them() {
 }
 
 #[test]
-fn too_few_queues_are_refused_with_the_remedy() {
+fn too_few_queues_and_a_tap_in_use_are_refused() {
     let pair = HostPair::new();
     for (flags, status, words) in [
         ("--uplink xdp:eth0 --workers 5", 1, "ethtool -L eth0 combined 5"),
@@ -129,6 +129,14 @@ fn too_few_queues_are_refused_with_the_remedy() {
     ] {
         pair.host.assert_fails(&format!("{SWITCH} {flags}"), status, &[words]);
     }
+    bridge_a_tap(&pair);
+    let flags = "--uplink tap:many,ip=192.0.2.2/24";
+    let _first = pair.start_switch(flags);
+    pair.host.assert_fails(
+        &format!("pinnace switch --socket other.socket {flags}"),
+        1,
+        &["in use"],
+    );
     for count in [0, 17] {
         pair.host.run(&format!("{SWITCH} --uplink auto --workers {count}")).assert(2, &["1..=16"]);
     }
