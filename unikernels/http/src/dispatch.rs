@@ -8,7 +8,7 @@ use crate::{
     stream::RequestStream, transport::Transport,
 };
 
-/// Has `handler` answer `request`. If it refuses the request or sets a bad header before its
+/// Has `handler` answer `request`, unless that declares a body longer than `max_body`. If it refuses the request or sets a bad header before its
 /// response has begun, the client gets an error response. After `Err`, the response may be
 /// incomplete, and the protocol must tell the client so.
 ///
@@ -18,12 +18,17 @@ use crate::{
 pub async fn dispatch(
     handler: &impl Handler,
     request: &Request<'_>,
+    max_body: u64,
     stream: &mut Adapter<impl RequestStream>,
     state: &mut ResponseState,
 ) -> Result<(), Error> {
     state.reset(request.method() == "HEAD");
     let report = Report { handler, request: Some(request), state };
-    let Err(error) = handler.handle(request, Exchange::new(stream, report.state)).await else {
+    let error = if request.body_len().is_some_and(|len| len > max_body) {
+        Error::Refused(Status::CONTENT_TOO_LARGE)
+    } else if let Err(error) = handler.handle(request, Exchange::new(stream, report.state)).await {
+        error
+    } else {
         return Ok(());
     };
     match (error, report.state.status) {

@@ -133,7 +133,7 @@ pub fn parse_response<T>(
     // Chunks override a length (RFC 9112, 6.3), and the connection is not trusted with another request.
     let is_sloppy =
         control.has_transfer_encoding && (control.content_length.take().is_some() || is_http_10);
-    let body_len = control.body_len(false, u64::MAX).map_err(|_| BadResponse::Framing)?;
+    let body_len = control.body_len(false).map_err(|_| BadResponse::Framing)?;
     let content_length = control.content_length;
     let decoder = if is_head_request || matches!(code, ..200 | 204 | 304) {
         Some(BodyDecoder::EMPTY)

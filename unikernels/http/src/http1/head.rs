@@ -61,21 +61,16 @@ pub fn parse(
     buffer: &[u8],
     len: usize,
     headers: &mut Vec<HeaderSpan>,
-    max_body: u64,
 ) -> Result<Option<RequestHead>, Status> {
-    match common::parse(buffer, len, headers, max_body) {
-        None => parse_any(&buffer[..len], headers, max_body),
+    match common::parse(buffer, len, headers) {
+        None => parse_any(&buffer[..len], headers),
         head => Ok(head),
     }
 }
 
 /// The general parser.
 #[inline(never)]
-fn parse_any(
-    input: &[u8],
-    headers: &mut Vec<HeaderSpan>,
-    max_body: u64,
-) -> Result<Option<RequestHead>, Status> {
+fn parse_any(input: &[u8], headers: &mut Vec<HeaderSpan>) -> Result<Option<RequestHead>, Status> {
     let input = &input[..input.len().min(MAX_HEAD)];
     if input.get(..MAX_REQUEST_LINE).is_some_and(|line| !line.contains(&b'\n')) {
         return Err(Status::URI_TOO_LONG);
@@ -109,7 +104,7 @@ fn parse_any(
     }
     check_target(method, target)?;
     let [method, target] = [method, target].map(|it| range_of(it.as_bytes()));
-    control.request_head(len, method, target, request.version == Some(0), max_body).map(Some)
+    control.request_head(len, method, target, request.version == Some(0)).map(Some)
 }
 
 /// The status for a request line whose version httparse refused.
@@ -214,12 +209,11 @@ impl ControlHeaders {
         method: Range<usize>,
         target: Range<usize>,
         is_http_10: bool,
-        max_body: u64,
     ) -> Result<RequestHead, Status> {
         if !(self.has_host || is_http_10) {
             return Err(Status::BAD_REQUEST);
         }
-        let body_len = self.body_len(is_http_10, max_body)?;
+        let body_len = self.body_len(is_http_10)?;
         let expects_continue = self.expects_continue && !is_http_10 && body_len != Some(0);
         let keep_alive = self.keeps_alive(is_http_10);
         Ok(RequestHead { len, method, target, is_http_10, keep_alive, expects_continue, body_len })
@@ -230,9 +224,8 @@ impl ControlHeaders {
     }
 
     /// The body's length, or `None` if it is chunked.
-    pub fn body_len(&self, is_http_10: bool, max_body: u64) -> Result<Option<u64>, Status> {
+    pub fn body_len(&self, is_http_10: bool) -> Result<Option<u64>, Status> {
         match (self.has_transfer_encoding, self.content_length) {
-            (false, Some(length)) if length > max_body => Err(Status::CONTENT_TOO_LARGE),
             (false, length) => Ok(Some(length.unwrap_or(0))),
             (true, length) if length.is_some() || is_http_10 || !self.ends_chunked => {
                 Err(Status::BAD_REQUEST)

@@ -130,7 +130,7 @@ impl Server {
             keep_alive: head.keep_alive,
             ..self.bodiless_stream(transport, output, trailers)
         });
-        dispatch::dispatch(handler, &request, &mut adapter, response).await?;
+        dispatch::dispatch(handler, &request, self.limits.max_body, &mut adapter, response).await?;
         let stream = &mut adapter.0;
         let is_reusable =
             stream.keep_alive && (stream.body.is_done() || stream.discard_body().await == Ok(true));
@@ -182,12 +182,7 @@ impl Server {
                 return Ok(None);
             }
             let head = if worth_parsing && !Range::is_empty(unread) {
-                match head::parse(
-                    &input[unread.start..],
-                    unread.len(),
-                    headers,
-                    self.limits.max_body,
-                ) {
+                match head::parse(&input[unread.start..], unread.len(), headers) {
                     Err(Status::BAD_REQUEST) if escape_target(input, unread) => continue,
                     parsed => parsed?,
                 }

@@ -141,11 +141,7 @@ impl Head {
     }
 
     /// Checks the head as a request's. It gains a `host` header, which handlers may look for.
-    pub fn check_request(
-        &mut self,
-        frame: &HeaderBlock<'_>,
-        max_body: u64,
-    ) -> Result<RequestBody, Refusal> {
+    pub fn check_request(&mut self, frame: &HeaderBlock<'_>) -> Result<RequestBody, Refusal> {
         let [Some(method), scheme, authority, path, None] = self.pseudo()? else {
             return Err(Refusal::Malformed);
         };
@@ -169,8 +165,6 @@ impl Head {
         }
         if !(scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"http")) {
             return Err(Status::BAD_REQUEST.into());
-        } else if self.content_length.is_some_and(|len| len > max_body) {
-            return Err(Status::CONTENT_TOO_LARGE.into());
         }
         if let (None, [_, _, Some(authority), ..]) = (host, &self.pseudo) {
             self.headers.push(b"host", &self.pseudo_bytes[authority.clone()]);

@@ -298,7 +298,7 @@ impl Server {
         let (id, mut buffers) = (frame.stream, self.buffers.lease(Box::default));
         let head = &mut buffers.head;
         head.decode(frame.block, &mut session.endpoint.decoder, &mut self.scratch.borrow_mut())?;
-        let verdict = match head.check_request(frame, self.limits.max_body) {
+        let verdict = match head.check_request(frame) {
             Ok(_) if head.len() > SMALL_LEN && !socket.may_grow_buffer(head.len()) => {
                 Err(Status::SERVICE_UNAVAILABLE)
             }
@@ -332,7 +332,16 @@ impl Server {
             Http2Stream::new(connection, &self.server_headers, new.id, block, expects_continue);
         let stream = &mut Adapter(stream);
         let outcome = match new.verdict {
-            Ok(body) => dispatch::dispatch(&handler, &head.request(body), stream, response).await,
+            Ok(body) => {
+                dispatch::dispatch(
+                    &handler,
+                    &head.request(body),
+                    self.limits.max_body,
+                    stream,
+                    response,
+                )
+                .await
+            }
             Err(status) => {
                 dispatch::refuse(&handler, status, new.is_head_request, stream, response).await
             }

@@ -197,3 +197,16 @@ fn responses_are_counted_by_route_and_status_in_a_bounded_number_of_series() {
         assert!(server.guest.metrics().len() < 48 << 10);
     });
 }
+
+#[test]
+fn the_access_log_names_a_request_whose_body_is_too_long() {
+    simulate(SETTINGS, async |server| {
+        let mut client = Connection::with_request(
+            "POST /upload HTTP/1.1\r\nHost: a\r\nContent-Length: 2000000\r\n\r\n",
+        )
+        .await;
+        assert_eq!(client.read_response().await.status, 413);
+        let entry: Value = serde_json::from_str(&server.access_log()[0]).unwrap();
+        assert_eq!((&entry["target"], &entry["status"]), (&"/upload".into(), &413.into()));
+    });
+}

@@ -21,12 +21,7 @@ const WIDTH: usize = 16;
 /// Parses the head among the first `len` bytes of `buffer`, and fills `headers`. The bytes after those
 /// are only padding, of which it needs a few.
 #[inline(never)]
-pub fn parse(
-    buffer: &[u8],
-    len: usize,
-    headers: &mut Vec<HeaderSpan>,
-    max_body: u64,
-) -> Option<RequestHead> {
+pub fn parse(buffer: &[u8], len: usize, headers: &mut Vec<HeaderSpan>) -> Option<RequestHead> {
     let len = len.min(MAX_HEAD);
     let input = buffer.get(..len + WIDTH)?;
     let method_len = match input {
@@ -56,15 +51,7 @@ pub fn parse(
         control.record(input.get(name.clone())?, text).ok()?;
         headers.push(HeaderSpan { name, value });
     }
-    control
-        .request_head(
-            Some(at + 2).filter(|&end| end <= len)?,
-            0..method_len,
-            target,
-            false,
-            max_body,
-        )
-        .ok()
+    control.request_head(Some(at + 2).filter(|&end| end <= len)?, 0..method_len, target, false).ok()
 }
 
 /// The position after `text`, if that is at `at`.
@@ -119,10 +106,10 @@ mod tests {
     /// Whether the short cut takes the first `len` bytes. If so, the general parser must find the same.
     fn is_taken(bytes: &[u8], len: usize) -> bool {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        let Some(head) = parse(&[bytes, &[0; WIDTH]].concat(), len, &mut ours, 50) else {
+        let Some(head) = parse(&[bytes, &[0; WIDTH]].concat(), len, &mut ours) else {
             return false;
         };
-        let general = super::super::parse_any(&bytes[..len], &mut theirs, 50);
+        let general = super::super::parse_any(&bytes[..len], &mut theirs);
         assert_eq!((Ok(Some(head)), ours), (general, theirs), "{}", bytes.escape_ascii());
         true
     }
