@@ -3,14 +3,12 @@
 //! Each end keeps its positions privately and only publishes them. It reads the
 //! other's once, checks them, and from then on uses its checked copy.
 
-use core::sync::atomic::{
-    Ordering::{Acquire, Relaxed, Release, SeqCst},
-    fence,
-};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+// The loom test compiles this file with a model in place of `memory`.
 use crate::{
-    Memory, Side, Span, Tag,
-    layout::{HEADER_LEN, SKIP, Word, footprint},
+    layout::{HEADER_LEN, SKIP, Side, Tag, Word, footprint},
+    memory::{Memory, Span, fence},
 };
 
 /// How many bytes ahead of a record the ring is prefetched, which is about ten short records.

@@ -4,6 +4,7 @@
 //! parsed, so a peer that overwrites a record can spoil only its own data.
 
 use alloc::{boxed::Box, rc::Rc};
+pub(crate) use core::sync::atomic::fence;
 use core::{
     any::Any,
     arch::asm,
