@@ -9,9 +9,14 @@ use pinnace_launch::{Run, address};
 use pinnace_settings::Route;
 use pinnace_tender::{Address, PciAddress};
 
-/// Builds and runs memory-safe network appliances
+const WORDS: &str = "\
+An image is one file that holds a web server and a site. A guest is a running image, with its own
+TCP/IP stack, in a sandbox. The switch lets guests share the host's NIC and IP address.
+To begin, run `pinnace run`, and open the address that it prints.";
+
+/// Builds and runs memory-safe web servers and proxies
 #[derive(Parser)]
-#[command(name = "pinnace", version)]
+#[command(name = "pinnace", version, after_help = WORDS)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -19,7 +24,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Pack a site and its unikernel into one image, or build a MirageOS project
+    /// Pack a folder and a web server into one image, or build a MirageOS project
     Build(BuildArguments),
     /// Check an image, and show its manifest, files and sizes
     Inspect {
@@ -40,7 +45,7 @@ pub enum Command {
     },
     /// Share a NIC and its address between images, VMs and the host; needs root
     Switch(crate::switch::SwitchArguments),
-    /// Have a running command take its image or folder anew, and wait for the result
+    /// Start serving the new version of a running image or folder, with no failed request
     Reload(Target),
     /// Put back the image file that served before the current one, and reload
     Rollback(Target),
@@ -61,7 +66,7 @@ pub enum Command {
     Nic(NicCommand),
     /// Check what this machine can do, and say how to fix what is missing
     Doctor,
-    /// Make a project for a unikernel of your own, in Rust
+    /// Make a project for a service of your own, in Rust
     New {
         /// The project's folder, which also gives it its name
         #[arg(value_name = "NAME")]
@@ -198,13 +203,13 @@ pub struct BuildArguments {
     /// The kind of file to write
     #[arg(long, default_value = "elf")]
     pub format: Format,
-    /// A guest program of your own, in place of the web unikernel
+    /// A guest program of your own, in place of the stock web server
     #[arg(long, value_name = "ELF")]
     pub unikernel: Option<PathBuf>,
     /// Get a certificate for this name, and renew it, as `domains` in [https] would; may be repeated
     #[arg(long, value_name = "NAME", value_parser = domain)]
     pub domain: Vec<String>,
-    /// Put the certificates of pinnace.toml and their private keys into the image, for bare metal
+    /// Put the certificates of pinnace.toml and their private keys into the image, for a machine with no operating system
     #[arg(long)]
     pub bake_keys: bool,
     /// For an ISO or a disk: an address for the machine, up to three times [default: dhcp]

@@ -20,3 +20,6 @@ pub fn completions(shell: Shell) -> Result<(), Error> {
         .write_all(&script)
         .map_err(|error| Error::Write("standard output".into(), error))
 }
+
+#[cfg(test)]
+mod tests;

@@ -28,7 +28,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[non_exhaustive]
 pub enum Error {
     /// No switch is listening at this path.
-    #[error("no switch is listening at {0:?}; start one with `sudo pinnace switch --uplink auto`")]
+    #[error(
+        "no switch is listening at {0:?}; start one with `sudo pinnace switch --uplink auto --allow tcp:22`, or name its socket"
+    )]
     Absent(PathBuf),
     /// This user may not use the socket at this path.
     #[error(

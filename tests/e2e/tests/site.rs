@@ -175,3 +175,37 @@ fn a_site_larger_than_the_memory_is_served_whole() {
     let _server = bed.serve("site --mem 8");
     assert!(bed.curl(&format!("--compressed {URL}/large.txt")).body == large);
 }
+
+/// Runs each block of the page in turn. A `pinnace run` serves until the next one starts.
+#[test]
+fn the_first_site_of_the_manual_works_as_it_says() {
+    let (bed, manual) = (Testbed::new(), include_str!("../../../docs/getting-started.md"));
+    let (mut server, mut pages) = (None::<Process>, Vec::new());
+    for (language, text) in
+        manual.split("```").skip(1).step_by(2).flat_map(|it| it.split_once('\n'))
+    {
+        if language == "toml" {
+            bed.write("public/pinnace.toml", text);
+            continue;
+        }
+        for line in text.lines() {
+            if let Some(arguments) = line.strip_prefix("pinnace run ") {
+                server.take().into_iter().for_each(|it| it.stop().assert(0, &[]));
+                server = Some(bed.serve(arguments));
+                pages.push(bed.curl(URL).status_and_text().1.to_owned());
+            } else if line.starts_with("curl") {
+                pages.push(bed.run_ok(&format!("{line} -s")));
+            } else if line.starts_with("echo") {
+                Process::start(bed.command("sh -c").arg(line)).wait().assert(0, &[]);
+            } else {
+                bed.run_ok(line);
+            }
+        }
+    }
+    assert_eq!(
+        pages,
+        ["Hello", "Hello", "Hello again", "Hello"].map(|it| format!("<h1>{it}</h1>\n"))
+    );
+    assert_eq!(bed.curl(&format!("{URL}/old")).header("location"), "/");
+    server.unwrap().stop().assert(0, &["\"GET /old HTTP/1.1\" 301"]);
+}

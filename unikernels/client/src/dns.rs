@@ -41,7 +41,7 @@ pub async fn lookup_host(host: &str) -> Result<Vec<IpAddr>, Error> {
             let answer = answer.map_err(|error| match error {
                 pinnace_dns::Error::BadName => failed(error.to_string()),
                 _ => failed(format!(
-                    "{error}; name one that the guest can reach with --dns, or with no tender dns="
+                    "{error}; name one that the guest can reach with --dns, or with dns= on the kernel command line"
                 )),
             })?;
             CACHE.with_borrow_mut(|it| it.insert(host, &answer, now));

@@ -1,4 +1,4 @@
-//! The guest's arguments, which with no tender are the kernel command line. `docs/bare-metal.md` lists
+//! The guest's arguments, which with no tender are the kernel command line. `docs/reference.md` lists
 //! them. Any other word is left for the service, or for nobody.
 
 use std::net::{IpAddr, Ipv4Addr};

@@ -60,7 +60,7 @@ fn respond(head: &http::request::Parts) -> Response<SiteBody> {
     let (mut recorder, mut state) = (Adapter(Recorder::default()), ResponseState::default());
     // The files are in memory, and the recorder never waits.
     let outcome = SITE.with(|site| {
-        let answer = pin!(dispatch(site.as_ref()?, &request, &mut recorder, &mut state));
+        let answer = pin!(dispatch(site.as_ref()?, &request, u64::MAX, &mut recorder, &mut state));
         Some(answer.poll(&mut Context::from_waker(Waker::noop())))
     });
     if outcome != Some(Poll::Ready(Ok(()))) {

@@ -236,7 +236,7 @@ impl Fixture {
         let handler = self.appliance.handler_for::<true>(ListenerKind::Http, Origin::default());
         {
             let (mut state, mut waits) = (ResponseState::default(), 0);
-            let mut future = pin!(dispatch(&handler, &request, &mut stream, &mut state));
+            let mut future = pin!(dispatch(&handler, &request, u64::MAX, &mut stream, &mut state));
             let outcome = poll_fn(|context| match future.as_mut().poll(context) {
                 Poll::Pending => {
                     waits += 1;
