@@ -20,6 +20,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+pub mod acme;
 mod backend;
 mod certificates;
 mod client;

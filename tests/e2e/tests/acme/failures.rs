@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use pinnace_e2e::{P256, Testbed};
+use pinnace_e2e::{P256, Testbed, acme::SETTINGS};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{SETTINGS, blobs, on_tap, serve_on_tap};
+use crate::{blobs, on_tap, serve_on_tap};
 
 #[test]
 fn each_failing_domain_gets_its_cause_and_holds_up_no_other() {
@@ -20,7 +20,7 @@ fn each_failing_domain_gets_its_cause_and_holds_up_no_other() {
     authority.wait_for_https("www.site.test", "10.0.0.2:443");
     for (name, words) in [
         ("blocked.test", &["the CA says", "forbidden by policy", "check `domains`"][..]),
-        ("elsewhere.test", &["404", "the name probably leads elsewhere"]),
+        ("elsewhere.test", &["404", "the name probably resolves to another machine"]),
         ("missing.test", &["could not resolve", "no A or AAAA record"]),
     ] {
         let line = server.wait_for(&format!("error: cannot get a certificate for {name}: "));
@@ -111,7 +111,7 @@ fn a_full_disk_holds_orders_back_and_damaged_state_is_made_anew() {
     }
     bed.write("state/filler", [0; 64 << 10]);
     let server = serve_on_tap(&bed, "--domain www.site.test");
-    assert!(server.wait_for("the state cannot be kept").contains("No space left on device"));
+    assert!(server.wait_for("the state cannot be saved").contains("No space left on device"));
     assert_eq!((bed.curl("10.0.0.2").status, authority.count("accounts in memory")), (200, 0));
     bed.run_ok("rm state/filler");
     authority.wait_for_https("www.site.test", "10.0.0.2:443");

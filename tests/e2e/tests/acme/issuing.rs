@@ -3,13 +3,15 @@
 use std::{fs, os::unix::fs::MetadataExt};
 
 use pinnace_e2e::{
-    GUEST, P256, Process, Testbed, eventually, status_field,
+    GUEST, P256, Process, Testbed,
+    acme::{Authority, SETTINGS},
+    eventually, status_field,
     switch::{HostPair, REMOTE, SHARED, SWITCH_FLAGS},
 };
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{Authority, SETTINGS, blobs, on_tap, serve_on_tap};
+use crate::{blobs, on_tap, serve_on_tap};
 
 #[test]
 fn a_domain_gets_a_certificate_which_a_reload_and_a_restart_keep_with_no_request() {

@@ -1,9 +1,9 @@
 //! An image that boots by itself, in QEMU.
 
-use pinnace_e2e::Testbed;
+use pinnace_e2e::{Testbed, acme::SETTINGS};
 use serde_json::json;
 
-use crate::{SETTINGS, on_tap};
+use crate::on_tap;
 
 /// The size of the state partition, and of what follows it on the disk.
 const STATE_LEN: usize = 16 << 20;

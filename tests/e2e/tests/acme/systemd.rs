@@ -1,9 +1,9 @@
 //! The walk-through under systemd, on Debian's kernel in QEMU. It is part of the `systemd` suite.
 
-use pinnace_e2e::{Testbed, lab::Shell};
+use pinnace_e2e::{Testbed, acme::SETTINGS, lab::Shell};
 use serde_json::json;
 
-use crate::{SETTINGS, on_tap};
+use crate::on_tap;
 
 #[test]
 fn the_commands_of_the_walk_through_give_an_https_site_behind_the_switch() {

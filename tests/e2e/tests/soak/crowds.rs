@@ -18,6 +18,7 @@ fn wave(bed: &CrowdBed, server: &Server) {
     let held = [
         slow(Crowd::new(1000, LARGE_FILE)),
         slow(Crowd::new(1000, LARGE_FILE).offering(Offer::Browser)),
+        slow(Crowd::new(500, LARGE_FILE).over_http2()),
         slow(Crowd::new(100, "/app/endless").offering(Offer::X25519)),
         Crowd::new(2000, "/app/events/2000").arriving_at(500),
     ]

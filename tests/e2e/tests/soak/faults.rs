@@ -15,6 +15,8 @@ use pinnace_e2e::{
 };
 use rustix::process::Signal;
 
+use crate::{MAX_GROWTH_MIB, StopOnDrop};
+
 const SETTINGS: &str = r#"
 memory = 32
 
@@ -37,17 +39,6 @@ const URLS: [&str; 4] = [
     "https://site.test/proxied/file",
 ];
 const PAUSE: Duration = Duration::from_millis(20);
-/// The most that all processes together may grow in a phase, once they have warmed up.
-const MAX_GROWTH_MIB: f64 = 2.0;
-
-/// Tells the clients to stop, on a panic too.
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
-}
 
 /// Downloads one of [`URLS`], and returns whether curl succeeded. If so, the bytes must be right.
 fn download(remote: &Testbed, number: usize, file: &[u8]) -> bool {
