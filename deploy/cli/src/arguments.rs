@@ -9,14 +9,14 @@ use pinnace_launch::{Run, address};
 use pinnace_settings::Route;
 use pinnace_tender::{Address, PciAddress};
 
-const WORDS: &str = "\
+const AFTER_HELP: &str = "\
 An image is one file that holds a web server and a site. A guest is a running image, with its own
 TCP/IP stack, in a sandbox. The switch lets guests share the host's NIC and IP address.
 To begin, run `pinnace run`, and open the address that it prints.";
 
 /// Builds and runs memory-safe web servers and proxies
 #[derive(Parser)]
-#[command(name = "pinnace", version, after_help = WORDS)]
+#[command(name = "pinnace", version, after_help = AFTER_HELP)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -219,7 +219,7 @@ pub struct BuildArguments {
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
     /// For an ISO or a disk: more words for its command line, such as "on_fault=reboot mtu=1460"
-    #[arg(long, value_name = "WORDS", value_parser = boot_words)]
+    #[arg(long, value_name = "AFTER_HELP", value_parser = boot_words)]
     pub append: Vec<String>,
     /// Compress quickly, as `pinnace run` does, and not as small as can be
     #[arg(long)]

@@ -12,9 +12,9 @@ use pinnace_launch::{check_addresses, open_image};
 use crate::{
     Error,
     arguments::{BuildArguments, Format},
-    inspect::Size,
     project::Project,
     say,
+    size::Size,
 };
 
 static TENDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tender"));

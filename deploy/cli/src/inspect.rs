@@ -1,6 +1,6 @@
 //! `pinnace inspect`.
 
-use std::{fmt, path::Path};
+use std::path::Path;
 
 use pinnace_abi::archive::{Archive, Encoding};
 use pinnace_image::{Manifest, solo5};
@@ -8,7 +8,7 @@ use pinnace_launch::{AnyImage, Error, open_image};
 use pinnace_tender::printable;
 use serde::Serialize;
 
-use crate::say;
+use crate::{say, size::Size};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -150,26 +150,5 @@ fn show(Report { manifest, hash, sizes, files }: &Report<'_>) {
             "{size:>12} {gzip:>10} {brotli:>10}  {media_type:32} {}",
             printable(path.as_bytes())
         );
-    }
-}
-
-/// A number of bytes, which is displayed in KiB, MiB or GiB.
-pub struct Size(pub u64);
-
-impl Size {
-    pub fn of(path: &Path) -> Self {
-        Self(path.metadata().map_or(0, |metadata| metadata.len()))
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((shift, unit)) = [(30, "GiB"), (20, "MiB"), (10, "KiB")]
-            .into_iter()
-            .find(|(shift, _)| self.0 >> shift > 0)
-        else {
-            return write!(out, "{} bytes", self.0);
-        };
-        write!(out, "{:.1} {unit}", self.0 as f64 / f64::from(1 << shift))
     }
 }

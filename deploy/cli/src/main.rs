@@ -17,6 +17,8 @@ mod project;
 mod reload;
 mod run;
 mod settings;
+mod size;
+mod sources;
 mod status;
 mod suggestions;
 mod switch;

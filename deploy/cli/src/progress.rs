@@ -8,7 +8,7 @@ use std::{
 
 use pinnace_build::{Progress, Tree};
 
-use crate::inspect::Size;
+use crate::size::Size;
 
 /// Opening a file and starting to compress it is counted as this many bytes.
 const FILE_WEIGHT: u64 = 32 << 10;

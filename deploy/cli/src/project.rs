@@ -11,7 +11,7 @@ use pinnace_image::{Description, ListenPort, Program};
 use pinnace_launch::certificates::{CertificateSource, Certificates};
 use pinnace_settings::{Action, Config, Files, Route, has_variable, is_local_domain};
 
-use crate::{Error, new, progress::ProgressDisplay, say, settings::Settings};
+use crate::{Error, progress::ProgressDisplay, say, settings::Settings, sources};
 
 static WEB: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web"));
 static WEB_TLS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/web-tls"));
@@ -110,7 +110,7 @@ impl Project {
     pub fn choose_program(&mut self, given: Option<&Path>) -> Result<(), Error> {
         self.unikernel = given.map(Into::into);
         if let (None, Some(package)) = (given, &self.package) {
-            new::install_sources(package)?;
+            sources::install(package)?;
             self.unikernel = Some(pinnace_compile::project(package, guest_features(package))?);
         }
         Ok(())
@@ -145,14 +145,16 @@ impl Project {
         {
             return Err(settings.error_at_key(
                 "http.not_found",
-                "that is not a file in the site; give its path from the site's top",
+                "that is not a file in the site; give its path relative to the site's root",
             ));
         }
         let check_pages = |key: String, pages: &BTreeMap<String, String>| {
             let missing =
                 pages.iter().find(|(_, page)| !self.tree.has_file(page.trim_start_matches('/')));
             let why = |page| {
-                format!("{page:?} is not a file in the site; give its path from the site's top")
+                format!(
+                    "{page:?} is not a file in the site; give its path relative to the site's root"
+                )
             };
             missing.map_or(Ok(()), |(_, page)| Err(settings.error_at_key(&key, why(page))))
         };
@@ -160,7 +162,7 @@ impl Project {
         for (number, route) in routes.iter().enumerate() {
             check_pages(format!("route.{number}.error_pages"), &route.error_pages)?;
             if self.undoes_folder_redirect(route) {
-                let why = "that is a folder, which is redirected to its path with a slash, and so on for ever; remove this route";
+                let why = "that is a folder, which redirects back to its path with a slash, so this is a redirect loop; remove this route";
                 return Err(settings.error_at_key(&format!("route.{number}.redirect"), why));
             }
             let Ok(Some(Action::Files(Files { root, fallback, .. }))) = route.action() else {
@@ -172,7 +174,7 @@ impl Project {
                         "route.{number}.{}",
                         if route.alias.is_some() { "alias" } else { "root" }
                     ),
-                    "that is not a folder in the site; give its path from the site's top",
+                    "that is not a folder in the site; give its path relative to the site's root",
                 ));
             } else if fallback.is_some_and(|page| {
                 !self.tree.has_file(format!("{root}/{page}").trim_start_matches('/'))
@@ -258,8 +260,15 @@ impl Project {
             None => (Program::parse(WEB), format!("web {version}")),
             Some(path) => (Program::read(&pinnace_launch::open(path)?), "custom".into()),
         };
-        let program = program
-            .map_err(|error| Error::Unikernel(self.unikernel.clone().unwrap_or_default(), error))?;
+        let program = program.map_err(|error| {
+            let path = self.unikernel.clone().unwrap_or_default();
+            match error {
+                pinnace_image::Error::Version { .. } => {
+                    pinnace_launch::Error::Image(path, error).into()
+                }
+                _ => Error::Unikernel(path, error),
+            }
+        })?;
         let progress = ProgressDisplay::new(&self.tree);
         Ok(write(Build {
             program: &program,

@@ -167,7 +167,7 @@ pub fn run(arguments: SwitchArguments) -> Result<(), Error> {
             if let Some(seconds) = confirm_within {
                 say!(
                     stdout,
-                    "Log in anew and run `pinnace status --confirm` within {seconds} s, or the switch stops"
+                    "Open a new SSH session and run `pinnace status --confirm` within {seconds} s, or the switch stops"
                 );
             }
             say!(stdout, "Listening at {socket}");

@@ -92,7 +92,9 @@ pub fn show(event: Event<'_>, Description { ports, metrics_port, .. }: &Descript
             stderr,
             "warning: the guest listens on port {port}, which is not forwarded to it; add --port tcp:{port}"
         ),
-        Event::Draining => say!(stderr, "Finishing open connections; signal again to cut them"),
+        Event::Draining => {
+            say!(stderr, "Finishing open connections; signal again to close them at once")
+        }
     }
 }
 

@@ -81,7 +81,7 @@ impl<'a> Launch<'a> {
             path: arguments.source.clone(),
         };
         let guest = source.apply_flags(image, source.launch.environment.clone())?;
-        native::introduce(arguments, &guest);
+        native::print_certificate_notes(arguments, &guest);
         Ok(pinnace_tender::run(guest, &options, &source, watcher.flatten())?)
     }
 }

@@ -35,7 +35,7 @@ pub enum Error {
     NoUser(String),
     /// The host has a route through an interface that depends on the NIC.
     #[error(
-        "the host's route to {network} leads through {interface:?}, which would go with the NIC; move the route, or use --force"
+        "the host's route to {network} uses {interface:?}, which binding the NIC would remove; move the route, or use --force"
     )]
     InUse {
         /// The route's destination.

@@ -18,7 +18,7 @@ pub trait Link {
 
     /// Sends a frame whose `data` is not in its `head`, for a link that copies every frame anyway
     /// and so saves the caller a copy. The next [`transmit`](Self::transmit) completes it. Returns
-    /// false if the link has no room or no such short cut.
+    /// false if the link has no room or no such fast path.
     fn transmit_parts(&mut self, _head: &crate::Packet, _data: [&[u8]; 2]) -> bool {
         false
     }

@@ -174,6 +174,6 @@ pub enum NicError {
     #[error("only an Intel 82599 can be shared by several workers; use one")]
     Indivisible,
     /// A count is out of range. This holds the limit, and the name of what was counted.
-    #[error("there can be from 1 to {0} {1}")]
+    #[error("the number of {1} must be from 1 to {0}")]
     Limit(usize, &'static str),
 }

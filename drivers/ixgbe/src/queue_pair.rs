@@ -192,7 +192,7 @@ impl<R: Registers> Link for QueuePair<R> {
         let state = match &mut self.nic {
             Some(nic) => nic.poll_link()?,
             None if !self.is_stopped && self.hardware.has_link()? => LinkState::Up { megabits: 0 },
-            None => LinkState::Down("see the port's first queue"),
+            None => LinkState::Down("the NIC is being reset, or has no link; check the cable"),
         };
         if !self.is_stopped {
             self.tx_queue.reclaim()?;

@@ -252,7 +252,7 @@ mod tests {
     fn attributes_that_are_not_read_may_hold_anything() -> io::Result<()> {
         let info = [
             Attribute::new(libc::IFLA_INFO_DATA, &[0xff_u8; 3]),
-            Attribute::string(IFLA_INFO_KIND, "tun"),
+            Attribute::string(IFLA_INFO_KIND, "macvtap"),
         ];
         let tap = parse_link(&[
             Attribute::new(0x3fff, &[1_u8]),
@@ -263,7 +263,7 @@ mod tests {
         ])?
         .expect("an interface");
         assert_eq!(
-            (tap.index, &*tap.name, tap.mtu, tap.up, tap.is_tun),
+            (tap.index, &*tap.name, tap.mtu, tap.up, tap.is_macvtap),
             (7, "tap0", 1400, true, true)
         );
         Ok(())

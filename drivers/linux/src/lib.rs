@@ -42,6 +42,7 @@ mod memory;
 mod message;
 mod monitor;
 mod netlink;
+mod random;
 mod route;
 mod rule;
 #[allow(unsafe_code)]
@@ -65,6 +66,7 @@ pub use macvtap::Macvtap;
 pub use memory::{Mmap, SharedWords, executable_memfd, memfd, sealed_huge_pages, sealed_memory};
 pub use message::{MessageSocket, Received, Wait, receive_from, send_to};
 pub use monitor::{InterfaceMonitor, NetworkMonitor};
+pub use random::random;
 pub use route::{Hop, Route};
 pub use rule::is_default_route_suppressed;
 pub use shared::{Bell, Lendable, SharedRing};

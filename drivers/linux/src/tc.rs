@@ -50,7 +50,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// The only filter of an interface that we have made, and that it ends with.
+    /// The only filter on an interface that we have created. It is removed with the interface.
     pub fn only(interface: &Interface, hook: u32) -> io::Result<Self> {
         add_hooks(interface.index)?;
         Ok(Self { interface: interface.index, hook, priority: 1, handle: 1 })

@@ -39,8 +39,7 @@ pub use filter::{
 };
 pub use notify::Notifier;
 pub use pages::{RELEASE_SETUP_AFTER, release_free_memory, release_setup_pages};
-pub use process::{
-    Child, ExitStatus, close_all_except, close_own_except, descriptors_except, random,
-};
+pub use pinnace_linux::random;
+pub use process::{Child, ExitStatus, close_all_except, close_own_except, descriptors_except};
 pub use seccompiler::BpfProgram;
 pub use signals::{CallTimeout, InterruptTimer, Signals, prepare_for_writes};

@@ -16,9 +16,9 @@ pub fn drop_all() -> io::Result<()> {
     let (parent, death) = (process::getppid(), process::parent_process_death_signal()?);
     if process::geteuid().is_root() {
         let (group, user) = (Gid::from_raw(NOBODY), Uid::from_raw(NOBODY));
-        tolerate(thread::set_thread_groups(&[]))?;
-        tolerate(thread::set_thread_res_gid(group, group, group))?;
-        tolerate(thread::set_thread_res_uid(user, user, user))?;
+        ignore_if_not_permitted(thread::set_thread_groups(&[]))?;
+        ignore_if_not_permitted(thread::set_thread_res_gid(group, group, group))?;
+        ignore_if_not_permitted(thread::set_thread_res_uid(user, user, user))?;
     }
     keep_only(CapabilitySet::empty())?;
     // A change of user clears the parent-death signal.
@@ -30,7 +30,7 @@ pub fn drop_all() -> io::Result<()> {
 /// becomes nobody, so that a parent that has become nobody can still signal the process.
 pub fn keep_identity_and(wanted: CapabilitySet) -> io::Result<()> {
     if process::geteuid().is_root() {
-        tolerate(thread::set_thread_res_uid(None, None, Uid::from_raw(NOBODY)))?;
+        ignore_if_not_permitted(thread::set_thread_res_uid(None, None, Uid::from_raw(NOBODY)))?;
     }
     keep_only(wanted)
 }
@@ -52,7 +52,7 @@ pub fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
 
 /// Ignores a failure to change user. A container's root may have no other user to become, or no
 /// right to. It keeps its ID, and still loses its capabilities.
-fn tolerate(result: Result<(), Errno>) -> Result<(), Errno> {
+fn ignore_if_not_permitted(result: Result<(), Errno>) -> Result<(), Errno> {
     result.or_else(
         |error| if matches!(error, Errno::INVAL | Errno::PERM) { Ok(()) } else { Err(error) },
     )

@@ -21,15 +21,6 @@ const MAX_PROBED: u32 = 1 << 14;
 /// Whether [`Child::fork`] made this process.
 static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
-/// Random bytes from the kernel's generator.
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    // Only requests of more than 256 bytes can come back short.
-    const { assert!(N <= 256) };
-    let mut bytes = [0; N];
-    rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())?;
-    Ok(bytes)
-}
-
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitStatus {

@@ -54,7 +54,7 @@ pub enum Error {
     NoRemapping,
     /// This module parameter turns off the kernel's check for interrupt remapping.
     #[error(
-        "the kernel is set to do without interrupt remapping, which keeps a NIC from attacking the host; write N to {0}"
+        "the kernel allows VFIO without interrupt remapping, so a NIC could attack the host; write N to {0}"
     )]
     UnsafeInterrupts(&'static str),
     /// The device has no reset method, so nothing could stop it after a crash.

@@ -56,9 +56,9 @@ pub enum Error {
     /// The site's files are too large in total.
     #[error("{0:?} holds more than {limit} GiB; split the site", limit = limits::MAX_GIB)]
     TooLarge(PathBuf),
-    /// An ISO serves HTTPS without baked keys, and has no tender to give it any.
+    /// An ISO or a disk serves HTTPS without baked keys, and has no tender to give it any.
     #[error(
-        "an ISO that serves HTTPS needs `domains`, or must hold its keys; name them in [[https.certificate]], and add --bake-keys"
+        "an ISO or a disk that serves HTTPS needs a certificate; set `domains` in [https], or name the files in [[https.certificate]] and add --bake-keys"
     )]
     NoKeys,
 }

@@ -237,7 +237,7 @@ impl Walk<'_> {
 
     /// Resolves a symbolic link, unless it would publish something from outside the site or loop.
     fn follow(&self, path: &Path, link: &Path) -> Result<PathBuf, Error> {
-        const REMOVE: &str = "mend or remove the link";
+        const REMOVE: &str = "fix or remove the link";
         const FOLLOW: &str = "add --follow-links to publish it, or remove the link";
         let refuse = |target, why, remedy| {
             Err(Error::Link { link: self.folder.join(path), target, why, remedy })

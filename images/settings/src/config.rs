@@ -154,7 +154,7 @@ impl Config {
         header_limit::check(&self.routes)
     }
 
-    /// Whether it takes a part that the smaller stock programs leave out: the ACME, DNS and TLS
+    /// Whether these settings need a feature that the smaller stock programs leave out: the ACME, DNS and TLS
     /// clients, access rules, health checks or the compressor.
     pub fn needs_full_program(&self) -> bool {
         let needs = |route: &Route| {

@@ -41,7 +41,7 @@ pub fn check(routes: &[Route], https_port: Option<u16>) -> Result<(), Mistake> {
         let host = route.hosts.first().map(|it| it.replace('*', "any")).unwrap_or_default();
         let start = (host, route.path.clone().unwrap_or_else(|| "/".into()));
         if core::iter::successors(Some(start), follow).nth(MAX_REDIRECTS).is_some() {
-            let remedy = "it leads to a redirect again, for ever; add `exact = true` to redirect this path alone, \
+            let remedy = "this is a redirect loop; add `exact = true` to redirect this path alone, \
                 or give its target a route";
             return Err(Mistake::new(&format!("route.{number}.redirect"), remedy));
         }

@@ -143,7 +143,7 @@ fn check_proxy(route: &Route) -> Result<(), Mistake> {
         let lowercase = name.to_ascii_lowercase();
         let is_http =
             ["h2", "h2c", "http", "tls"].contains(&lowercase.split('/').next().unwrap_or_default());
-        let remedy = "that would let requests pass the routes unseen; for HTTP/2, write the upstream as h2c://";
+        let remedy = "that upgrade would let later requests bypass the routes and their access rules; for HTTP/2, write the upstream as h2c://";
         require(!is_http, "upgrades", remedy)?;
     }
     Ok(())

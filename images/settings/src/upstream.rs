@@ -46,7 +46,7 @@ impl<'a> Upstream<'a> {
             () if is("h2c") => (Protocol::H2c, 80),
             () if is("grpc") => return Err("gRPC is HTTP/2; write it as h2c://127.0.0.1:50051"),
             () if is("ws") || is("wss") => {
-                return Err("WebSockets pass by themselves; write http:// or https://");
+                return Err("WebSockets are proxied automatically; write http:// or https://");
             }
             () if rest.starts_with("//") => {
                 return Err(

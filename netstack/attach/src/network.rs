@@ -41,7 +41,7 @@ impl Network {
         let (first_old, first_new) = (old.first()?, new.first()?);
         (!old.iter().any(|it| new.contains(it))).then(|| {
             format!(
-                "the host's address has changed from {first_old} to {first_new}; start it again"
+                "the host's address has changed from {first_old} to {first_new}; restart this guest or program"
             )
         })
     }
@@ -52,11 +52,11 @@ impl Network {
         let gateway = |network: &Self| network.gateways.iter().copied().find(IpAddr::is_ipv4);
         self.replaced_by(new).or_else(|| match gateway(self).zip(gateway(new)) {
             _ if new.mtu < self.mtu => {
-                Some(format!("the MTU has fallen to {}; start it again", new.mtu))
+                Some(format!("the MTU has fallen to {}; restart this guest or program", new.mtu))
             }
-            Some((old, new)) if old != new => {
-                Some(format!("the host's gateway has changed from {old} to {new}; start it again"))
-            }
+            Some((old, new)) if old != new => Some(format!(
+                "the host's gateway has changed from {old} to {new}; restart this guest or program"
+            )),
             _ => None,
         })
     }

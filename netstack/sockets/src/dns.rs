@@ -9,9 +9,10 @@ use std::{
 };
 
 use pinnace_dns::{Error, Servers, Transport, find_in_hosts};
+use pinnace_linux::random;
 use resolv_conf::Config;
 
-use crate::{random::random, stack::Stack, tcp::TcpStream, udp::UdpSocket, wait::lock};
+use crate::{stack::Stack, tcp::TcpStream, udp::UdpSocket, wait::lock};
 
 const MAX_CONCURRENT_QUERIES: usize = 32;
 

@@ -19,6 +19,7 @@ use std::{
 use ipnet::IpNet;
 use pinnace_dma::{Link, LinkError, LinkInfo};
 use pinnace_linux::Waiter;
+use pinnace_linux::random;
 use pinnace_stack::{Config, Stack};
 use pinnace_time::Instant;
 use rustix::event::{EventfdFlags, eventfd};
@@ -27,7 +28,6 @@ use slab::Slab;
 use crate::{
     error::StartError,
     link,
-    random::random,
     settings::Settings,
     switch::SwitchClient,
     sys::{Callback, Isolated},

@@ -43,7 +43,6 @@ mod engine;
 mod error;
 mod link;
 mod local;
-mod random;
 mod settings;
 mod stack;
 mod switch;

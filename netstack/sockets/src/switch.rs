@@ -8,11 +8,12 @@ use std::{
 
 use pinnace_attach::{Attach, Error, Membership, MembershipEvent, Order, Rule, VERSION};
 use pinnace_dma::Mac;
+use pinnace_linux::random;
 use pinnace_linux::{Bell, SharedRing, Waiter};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
 use pinnace_stack::Config;
 
-use crate::{error::StartError, random::random, settings::Settings, tokens};
+use crate::{error::StartError, settings::Settings, tokens};
 
 const RING_CAPACITY: Capacity = Capacity::new(1 << 20).unwrap();
 

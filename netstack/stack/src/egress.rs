@@ -218,7 +218,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_short_cut_writes_the_headers_that_smoltcp_does() {
+    fn the_fast_path_writes_the_headers_that_smoltcp_does() {
         let mac = Mac([2, 3, 4, 5, 6, 7]);
         let link = LinkInfo { mac, mtu: 1500, checksum_offload: true, segmentation_offload: true };
         let egress = Egress::new(link, None);

@@ -80,7 +80,7 @@ pub fn send_error(network: &mut Network, problem: Problem, ips: AddressPair, pac
     }
 }
 
-/// Answers an echo request. If that came in fragments, the reply's are no longer, since the path may
+/// Answers an echo request. If that came in fragments, the reply's fragments are no larger, since the path may
 /// not carry more. As on Linux, an IPv4 broadcast gets no answer.
 pub fn answer_echo(
     network: &mut Network,

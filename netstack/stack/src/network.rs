@@ -1,12 +1,12 @@
 //! Everything below TCP and UDP: takes a segment or datagram to its next hop.
 //!
-//! `neighbours` resolves next hops and watches routers, `upkeep` keeps our own addresses and groups
+//! `neighbours` resolves next hops and watches routers, `maintenance` keeps our own addresses and groups
 //! alive, and `settings` merges what the configuration, a lease and routers say about the link.
 
 mod fragments;
+mod maintenance;
 mod neighbours;
 mod settings;
-mod upkeep;
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::net::{IpAddr, SocketAddr};

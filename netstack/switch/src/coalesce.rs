@@ -14,7 +14,7 @@ use crate::{
 };
 
 const PUSH: u8 = 1 << 3;
-/// Linux takes no longer frame, with its Ethernet header.
+/// The longest frame that Linux takes, including its Ethernet header.
 const MAX_LEN: usize = 65_535;
 /// Shorter segments are not of a bulk transfer.
 const MIN_PAYLOAD: usize = 512;

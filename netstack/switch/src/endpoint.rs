@@ -48,15 +48,19 @@ pub enum EndpointError {
     )]
     Taken(Rule),
     /// The rule's port does not suit its protocol, or its address is not the endpoint's.
-    #[error("{0} is no rule: TCP and UDP need a port, and other protocols have none")]
+    #[error(
+        "the rule {0} is invalid: TCP and UDP need a port, other protocols take none, ICMPv6 is written as icmp, and any address must be the endpoint's own"
+    )]
     BadRule(Rule),
     /// The address is neither shared nor in a pool, and the owner is not root.
     #[error(
-        "the address {0} is not for this user; use the shared one, or start the switch with a --pool or a --private range that holds it"
+        "this user may not take the address {0}; use the shared one, or start the switch with a --pool or a --private range that holds it"
     )]
     NotInPool(IpAddr),
     /// The address belongs to a router or another user, or is not unicast.
-    #[error("the address {0} is a router's, another user's or not a machine's; choose another")]
+    #[error(
+        "the address {0} belongs to a router or another user, or is not unicast; choose another"
+    )]
     AddressTaken(IpAddr),
     /// The endpoint's addresses are in different VLANs.
     #[error("the address {0} is in another VLAN than the endpoint's others")]

@@ -3,6 +3,7 @@
 mod addresses;
 mod attach;
 mod dhcp;
+mod fast_path;
 mod forward;
 mod fragments;
 mod groups;
@@ -14,7 +15,6 @@ mod resets;
 mod restart;
 mod routers;
 mod routing;
-mod short_cut;
 mod steering;
 mod translation;
 mod workers;

@@ -274,7 +274,9 @@ impl Control {
         let name = self.processes[uplink].uplink.name();
         match message {
             Message::Notice(text) => observer(Event::Notice(&name, &text)),
-            Message::Changed(id, change) => self.processes[uplink].spread(worker, id, change)?,
+            Message::Changed(id, change) => {
+                self.processes[uplink].broadcast_change(worker, id, change)?
+            }
             Message::LinkFailed(id, reason) => match self.clients.get(&ClientKey { uplink, id }) {
                 Some(Client { kind: ClientKind::Host, .. }) => {
                     return Err(Error::Uplink(name, "the host's TAP was deleted".into()));
@@ -377,7 +379,7 @@ fn bind<'a, S>(
         }
         Ok(_) => {
             return Err(file_error(io::Error::other(
-                "something is there already; stop its program, or choose another path",
+                "the path already exists; stop the program that uses it, or choose another path",
             )));
         }
         Err(_) => {}

@@ -27,7 +27,7 @@ pub enum Error {
     )]
     NoDefaultRoute,
     /// No client has confirmed the switch in time.
-    #[error("`pinnace status --confirm` did not come within {} s, so the host has its interface back", .0.as_secs())]
+    #[error("`pinnace status --confirm` was not run within {} s, so the switch has stopped and returned the interface to the host", .0.as_secs())]
     Unconfirmed(Duration),
     /// Starting would cut off an SSH login.
     #[error("this would cut off the SSH login from {from}; add --allow tcp:{port}, or use --force")]

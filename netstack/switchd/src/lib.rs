@@ -33,13 +33,13 @@ mod error;
 mod event;
 mod host;
 mod journal;
-mod kind;
 mod metrics;
 mod options;
 mod packets;
 mod plan;
 mod settings;
 mod ssh;
+mod uplink_kind;
 
 use std::path::Path;
 
@@ -70,7 +70,7 @@ pub fn run(options: &Options, mut observer: impl FnMut(Event<'_>)) -> Result<(),
         observer(Event::Recovered);
     }
     let mut uplinks = options.uplinks.clone();
-    let choices = uplinks.iter_mut().map(|uplink| kind::resolve(uplink, options));
+    let choices = uplinks.iter_mut().map(|uplink| uplink_kind::resolve(uplink, options));
     let choices = choices.collect::<Result<Vec<_>, _>>()?;
     let options = &Options { uplinks, ..options.clone() };
     let plans = plan::plan_all(options)?;

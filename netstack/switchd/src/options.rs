@@ -156,7 +156,7 @@ impl FromStr for Uplink {
 /// Parses the value of `--pool`, which is `CIDR[,vlan=ID]`.
 pub fn parse_pool(text: &str) -> Result<AddressPool, String> {
     let (net, id) = text.split_once(",vlan=").map_or((text, None), |(net, id)| (net, Some(id)));
-    let net = parse_value(text, net, "NETWORK/PREFIX, and then perhaps ,vlan=ID")?;
+    let net = parse_value(text, net, "NETWORK/PREFIX, optionally followed by ,vlan=ID")?;
     Ok(AddressPool { net, vlan: id.map(|id| parse_vlan(text, id)).transpose()? })
 }
 

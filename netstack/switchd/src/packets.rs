@@ -5,7 +5,7 @@ mod links;
 mod mesh;
 pub mod messages;
 pub mod pcap;
-mod saved;
+mod saved_flows;
 mod setup;
 
 use std::{
@@ -27,7 +27,7 @@ pub use setup::main;
 use self::{
     messages::{EndpointId, Message},
     pcap::Pcap,
-    saved::WaitingFlows,
+    saved_flows::WaitingFlows,
 };
 use crate::error::{Error, host_error};
 

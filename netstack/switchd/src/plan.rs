@@ -11,9 +11,9 @@ use pinnace_wire::address::{GatewayError, check_address, check_gateway, stand_in
 use crate::{
     error::{Error, host_error},
     host::Snapshot,
-    kind::{self, find_interface},
     options::{Device, Options, Uplink, Vm, VmLink},
     ssh,
+    uplink_kind::{self, find_interface},
 };
 
 const BPF_MOUNT: &str = "/sys/fs/bpf";
@@ -200,7 +200,7 @@ fn check_takeover(plan: &Plan, interface: &Interface, options: &Options) -> Resu
     let unsuitable = |reason: String| Err(Error::Interface(interface.name.clone(), reason));
     let interface_addresses = interface.addresses().map_err(host_error("list the addresses"))?;
     if matches!(plan.uplink.device, Device::Xdp(_))
-        && let Some(obstacle) = kind::xdp_obstacle(interface)?
+        && let Some(obstacle) = uplink_kind::xdp_obstacle(interface)?
     {
         let (name, without) =
             (&interface.name, if options.fail_closed { ", without --fail-closed" } else { "" });
@@ -211,7 +211,7 @@ fn check_takeover(plan: &Plan, interface: &Interface, options: &Options) -> Resu
         && !rustix::fs::statfs(BPF_MOUNT).is_ok_and(|it| it.f_type == BPF_FILE_SYSTEM)
     {
         return unsuitable(format!(
-            "cannot be kept closed without a BPF file system; run `sudo mount -t bpf bpf {BPF_MOUNT}`"
+            "cannot use --fail-closed without a BPF file system; run `sudo mount -t bpf bpf {BPF_MOUNT}`"
         ));
     }
     if !options.force {

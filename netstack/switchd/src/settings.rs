@@ -49,7 +49,7 @@ impl Options {
                 Error::Setting(
                     "DEBUG_PORTS",
                     format!(
-                        "write {port:?} as eth0:TCP:22, eth0:UDP:53 or eth0:ICMP, and then perhaps :REMOTE"
+                        "write {port:?} as eth0:TCP:22, eth0:UDP:53 or eth0:ICMP, optionally followed by :REMOTE"
                     ),
                 )
             };

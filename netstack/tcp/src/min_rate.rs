@@ -38,7 +38,7 @@ impl MinRate {
     }
 
     /// Leaves out a time in which the peer was not being waited for.
-    pub fn excuse(&mut self, time: Duration) {
+    pub fn exclude_pause(&mut self, time: Duration) {
         self.behind_at = self.behind_at + time;
     }
 

@@ -45,7 +45,7 @@ impl Rule {
 /// The error for text that cannot be parsed as a [`Rule`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "write tcp:PORT, udp:PORT, icmp or ipNUMBER, and then perhaps :REMOTE, an address or a network"
+    "write tcp:PORT, udp:PORT, icmp or ipNUMBER, optionally followed by :REMOTE, an address or a network"
 )]
 pub struct RuleError;
 

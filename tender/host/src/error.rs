@@ -69,7 +69,7 @@ pub enum Error {
     ImageChanged,
     /// Another process or the kernel killed the guest with this signal.
     #[error(
-        "the guest was killed by signal {0}; if nobody sent it, check that the host has the memory that --mem promises"
+        "the guest was killed by signal {0}; if nobody sent it, look in dmesg for the OOM killer, and check that the host has --mem MiB free"
     )]
     Killed(i32),
     /// KVM's device cannot be used.
@@ -103,10 +103,12 @@ pub enum Error {
 fn listen_remedy(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::AddrInUse => {
-            "stop the program that has the port, or choose another with --publish PORT:80"
+            "stop the program that has the port, or choose another with --publish HOSTPORT:GUESTPORT"
         }
-        io::ErrorKind::PermissionDenied => "choose a port from 1024 up with --publish PORT:80",
-        _ => "name one of this machine's addresses with --publish ADDRESS:PORT:80",
+        io::ErrorKind::PermissionDenied => {
+            "choose a port from 1024 up with --publish HOSTPORT:GUESTPORT"
+        }
+        _ => "name one of this machine's addresses with --publish ADDRESS:HOSTPORT:GUESTPORT",
     }
 }
 

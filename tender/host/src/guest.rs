@@ -7,8 +7,8 @@ use pinnace_x86::{Call, Exception, Fault};
 
 use crate::{
     error::{Error, Solo5Error},
+    exit_report::{ExitReport, KvmStep, hypercall_name, kind},
     plan::{LoadPlan, SITE},
-    report::{ExitReport, KvmStep, hypercall_name, kind},
 };
 
 /// The supervisor's handle on the guest's process, with what it needs to explain a fault.

@@ -11,10 +11,10 @@ use pinnace_sandbox::{Child, Policy};
 pub use self::memory::Memory;
 use crate::{
     error::Error,
+    exit_report::{ExitReport, KvmStep, kind},
     guest::GuestProcess,
     plan::LoadPlan,
     policy,
-    report::{ExitReport, KvmStep, kind},
     site::WriteGuard,
     sys,
 };

@@ -9,8 +9,8 @@
 //! | metrics exporter | serves the guests' metrics on the host | `metrics` |
 //! | supervisor | starts one guest and its helpers, prints its console, waits for them | `supervisor` |
 //! | guest | a fresh exec with four system calls, or a KVM monitor | `process`, `kvm` |
-//! | relay | forwards the published ports to the guest | `network_helper` |
-//! | agent | holds the guest's place on a switch, and rejoins a switch that restarts | `agent` |
+//! | relay | forwards the published ports to the guest | `relay` |
+//! | agent | keeps the guest attached to a switch, and rejoins a switch that restarts | `agent` |
 //! | connector | makes the host's side of each connection to a granted upstream | `connector` |
 //! | resolver | resolves the names in grants, for the connector | `resolver` |
 //! | state helper | keeps the guest's blobs, such as its ACME account, in a folder | `state` |
@@ -38,6 +38,7 @@ mod console;
 mod endpoints;
 mod error;
 mod event;
+mod exit_report;
 mod guest;
 mod helper;
 mod key_reader;
@@ -54,7 +55,7 @@ mod policy;
 mod process;
 mod pump;
 mod readiness;
-mod report;
+mod relay;
 mod resolver;
 mod rings;
 mod site;

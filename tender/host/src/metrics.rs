@@ -34,7 +34,7 @@ enum ToExporter {
     /// A supervisor's socket comes with this message.
     Join,
     /// The manager's own metrics.
-    Own(String),
+    ManagerMetrics(String),
 }
 
 pub fn start(listener: TcpListener) -> io::Result<Helper> {
@@ -51,8 +51,8 @@ pub fn join(shared: HelperSocket) -> io::Result<Helper> {
 }
 
 /// Has an exporter serve `text` after the guests' metrics.
-pub fn set_own(exporter: &Helper, text: String) {
-    exporter.socket.send(&ToExporter::Own(text));
+pub fn set_manager_metrics(exporter: &Helper, text: String) {
+    exporter.socket.send(&ToExporter::ManagerMetrics(text));
 }
 
 /// The exporter's main function. It ends when the manager closes its socket.
@@ -124,7 +124,7 @@ impl Scraper<'_> {
                     self.waiter.interrupt_on(&socket)?;
                     self.guests.push(ScrapedGuest::new(socket.into()));
                 }
-                (ToExporter::Own(text), _) => self.own = text,
+                (ToExporter::ManagerMetrics(text), _) => self.own = text,
                 _ => {}
             }
         }

@@ -1,20 +1,10 @@
-//! The helper that serves a guest's network ring, and the main loop of the relay of published ports.
+//! Chooses the helper that serves a guest's network ring.
 
-use std::{io, mem, net::TcpListener, os::fd::AsFd};
+use std::{io, mem};
 
-use pinnace_dma::Link;
 use pinnace_linux::{Bell, Waiter};
-use pinnace_relay::{Addresses, Relay};
-use pinnace_ring::{Channel, RingLink, Side};
-use pinnace_sandbox::Policy;
 
-use crate::{
-    helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, ToHelper},
-    network::OpenNetwork,
-    policy, pump,
-    rings::RingDevice,
-    site::Site,
-};
+use crate::{helper::Helper, network::OpenNetwork, pump, relay, rings::RingDevice, site::Site};
 
 /// Starts the helper that serves the guest's network ring: an agent, a pump or a relay. The guest
 /// sleeps on `wait`, and the doorbell `guest` wakes it.
@@ -32,66 +22,5 @@ pub fn start(
     if let Some(shared) = opened.pump.take() {
         return pump::join(shared, is_standby, site, device, guest);
     }
-    let listeners = mem::take(&mut opened.listeners);
-    Helper::start(|supervisor| {
-        let (channel, waiter) =
-            (Channel::new(device.ring.map()?, Side::Host, guest.clone()), Waiter::new()?);
-        waiter.watch(&device.bell, 0)?;
-        let mut kept = vec![device.bell.as_fd(), guest.as_fd()];
-        kept.extend(listeners.iter().map(|(listener, _)| listener.as_fd()));
-        let allowed =
-            [supervisor.enter_sandbox(&waiter, &kept)?, policy::doorbell(guest.as_fd())].concat();
-        let link = Box::new(RingLink::new(channel, pinnace_relay::LINK));
-        let relay = Relay::new(
-            listeners,
-            link,
-            pinnace_relay::ADDRESSES,
-            &waiter,
-            pinnace_sandbox::random()?,
-        )?;
-        serve(relay.await_ports(), &waiter, allowed, supervisor)
-    })
-}
-
-/// The main loop of a helper that forwards connections from `listeners` to the guest on `link`.
-pub fn relay<'a>(
-    listeners: Vec<(TcpListener, u16)>,
-    link: Box<dyn Link + 'a>,
-    addresses: Addresses,
-    waiter: &'a Waiter,
-    allowed: Policy<'a>,
-    supervisor: &HelperSocket,
-) -> HelperResult {
-    serve(
-        Relay::new(listeners, link, addresses, waiter, pinnace_sandbox::random()?)?,
-        waiter,
-        allowed,
-        supervisor,
-    )
-}
-
-fn serve<'a>(
-    mut relay: Relay<'a>,
-    waiter: &'a Waiter,
-    allowed: Policy<'a>,
-    supervisor: &HelperSocket,
-) -> HelperResult {
-    pinnace_sandbox::confine([allowed, policy::relay(waiter.as_fd())])?;
-    loop {
-        relay.run()?;
-        match supervisor.receive(&mut [0; MAX_HELPER_MESSAGE]) {
-            Some(ToHelper::Report) => relay
-                .counters()
-                .for_each(|(name, value)| supervisor.send(&FromHelper::Counter(&name, value))),
-            Some(ToHelper::Finish) => return Ok(relay.finish()?),
-            Some(ToHelper::Accept) => {
-                relay.start_accepting()?;
-                supervisor.send(&FromHelper::Accepting);
-            }
-            Some(ToHelper::WantsProxyHeaders(port)) => relay.set_port(port, true),
-            Some(ToHelper::Listening(port)) => relay.set_port(port, false),
-            Some(ToHelper::Drain) => relay.stop_accepting(),
-            _ => {}
-        }
-    }
+    relay::start(mem::take(&mut opened.listeners), device, guest)
 }

@@ -11,9 +11,9 @@ use pinnace_sandbox::{Child, Policy};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::{
+    exit_report::{ExitReport, kind},
     guest::GuestProcess,
     plan::{Contents, LoadPlan},
-    report::{ExitReport, kind},
     site::WriteGuard,
     sys,
 };

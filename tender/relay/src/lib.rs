@@ -127,7 +127,7 @@ impl<'a> Relay<'a> {
         Self { ports: Some(BTreeMap::new()), ..self }
     }
 
-    /// Says whether connections to a port begin with a PROXY header. The first word on a port holds.
+    /// Says whether connections to a port begin with a PROXY header. Only the first call for a port takes effect.
     pub fn set_port(&mut self, port: u16, wants_header: bool) {
         if let Some(ports) = &mut self.ports {
             ports.entry(port).or_insert(wants_header);

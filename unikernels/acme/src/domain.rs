@@ -115,7 +115,7 @@ impl Domain {
             missing => {
                 if matches!(missing, Loaded::Damaged) && !self.is_damaged.replace(true) {
                     log(format_args!(
-                        "warning: the stored state of {} is damaged, and is made anew",
+                        "warning: the stored state of {} is damaged, and will be recreated",
                         self.name
                     ));
                 }
@@ -182,7 +182,7 @@ impl Domain {
         }
         let directory = &authority.settings.directory;
         log(format_args!(
-            "Waiting for a certificate for {name} from {directory}; until it comes, plain HTTP serves"
+            "Waiting for a certificate for {name} from {directory}; until then, the site is served over plain HTTP"
         ));
         if let Some(why) =
             record.failure.as_ref().filter(|_| record.order_at(starting_with) > now())

@@ -42,11 +42,11 @@ impl Problem {
             ("caa", _) => "a CAA record of the domain forbids this CA".into(),
             ("connection", Some(port)) => {
                 format!(
-                    "port {port} is probably closed to the CA, or the name leads to another machine"
+                    "port {port} is probably closed to the CA, or the name resolves to another machine"
                 )
             }
             ("unauthorized" | "incorrectResponse" | "tls", Some(port)) => format!(
-                "another server has answered on port {port}, so the name probably leads elsewhere; check its A and AAAA records"
+                "another server has answered on port {port}, so the name probably resolves to another machine; check its A and AAAA records"
             ),
             ("unauthorized", None) if self.detail.contains("ccount is not valid") => {
                 "to make a new account, delete the account's file in the state folder and restart"
@@ -97,7 +97,7 @@ pub enum Error {
     Invalid,
     #[error("the CA is still working on the order")]
     Slow,
-    #[error("nothing is asked of the CA, since the state cannot be kept: {0}")]
+    #[error("no certificate is ordered, since the state cannot be saved: {0}")]
     Store(#[from] state::Error),
     #[error("{0}")]
     Setting(&'static str),

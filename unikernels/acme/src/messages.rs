@@ -101,7 +101,7 @@ impl RenewalInfo {
     }
 }
 
-/// A response with a status of success.
+/// A response from the CA.
 pub struct Answer(pub Response<Vec<u8>>);
 
 impl Answer {

@@ -41,7 +41,7 @@ pub enum BadResponse {
     #[error("its response is not HTTP/1; check the port, and write h2c:// for HTTP/2")]
     Malformed,
     /// The head is over a limit.
-    #[error("the head of its response is over 16 KiB or 100 headers")]
+    #[error("its response headers are over 16 KiB, or more than 100")]
     LongHead,
     /// The length of the body is ambiguous, or a chunk is malformed.
     #[error("its response has a wrong Content-Length, Transfer-Encoding or chunk")]

@@ -92,7 +92,7 @@ impl Control {
                     print_line_directly(format_args!("Address {address}"))
                 }
                 ToHost::AddressRemoved(address) => {
-                    print_line_directly(format_args!("No longer at {address}"))
+                    print_line_directly(format_args!("Lost the address {address}"))
                 }
                 ToHost::Counter(name, value) => {
                     print_line_directly(format_args!("counter {name} {value}"))

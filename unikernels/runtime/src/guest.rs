@@ -41,7 +41,7 @@ unsafe extern "Rust" {
     /// Spawns the guest's first task. The `main!` macro defines it.
     safe fn pinnace_main();
     /// Whether that task drives the NICs itself. The `main!` macro defines it.
-    safe fn pinnace_drives_cards() -> bool;
+    safe fn pinnace_drives_nics() -> bool;
 }
 
 /// The entry point under a tender.
@@ -85,7 +85,7 @@ fn begin(kind: u32) {
 
 /// Starts the runtime and the first task, and ends the guest when all tasks have finished.
 fn run(platform: Platform, devices: Devices) -> ! {
-    let Some(system) = System::new(platform, devices, pinnace_drives_cards()) else {
+    let Some(system) = System::new(platform, devices, pinnace_drives_nics()) else {
         platform::exit(1)
     };
     system.enter();

@@ -141,7 +141,7 @@ macro_rules! main {
     };
     (@ $drives_nics:literal, $future:expr) => {
         #[unsafe(no_mangle)]
-        fn pinnace_drives_cards() -> bool {
+        fn pinnace_drives_nics() -> bool {
             $drives_nics
         }
 

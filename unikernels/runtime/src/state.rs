@@ -43,7 +43,7 @@ pub struct Lock<'a> {
 impl Store {
     /// Finds the store. With no tender, this reads the partition table of each virtio disk.
     pub fn open() -> Self {
-        let backend = match system().arguments("state").next() {
+        let backend = match system().arguments("state").find(|&it| it == "yes") {
             Some(_) => Backend::Host,
             None => match DiskStore::find(system().platform.open_disks()) {
                 Ok(disk) => Backend::Disk(disk.into()),

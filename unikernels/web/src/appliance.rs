@@ -47,7 +47,7 @@ pub struct Appliance<H> {
     routes: Routes,
     handler: H,
     /// The TLS server, if it has an ACME client.
-    automatic_tls: Option<&'static TlsAcceptor>,
+    acme_tls: Option<&'static TlsAcceptor>,
     /// The networks that may fetch the metrics.
     metrics_clients: Vec<IpNet>,
     log: Option<RefCell<AccessLog>>,
@@ -71,7 +71,7 @@ impl<H: Handler> Appliance<H> {
             config,
             routes,
             handler,
-            automatic_tls: None,
+            acme_tls: None,
             metrics_clients,
             log: config.http.access_log.map(|format| AccessLog::new(format).into()),
             proxies: Proxies::new(&config.http)?,
@@ -88,7 +88,7 @@ impl<H: Handler> Appliance<H> {
 
     /// Has the appliance answer the challenges of this server's ACME client, if it has one.
     pub fn with_tls(self, tls: Option<&'static TlsAcceptor>) -> Self {
-        Self { automatic_tls: tls.filter(|it| it.automatic.is_some()), ..self }
+        Self { acme_tls: tls.filter(|it| it.acme.is_some()), ..self }
     }
 
     /// Whether a request over plain HTTP is to be sent on to HTTPS.
@@ -96,7 +96,7 @@ impl<H: Handler> Appliance<H> {
         let awaits = |tls: &TlsAcceptor| {
             tls.awaits_certificate(url::split_host(request).map_or("", |it| it.0))
         };
-        challenge_token(request.path()).is_none() && !self.automatic_tls.is_some_and(awaits)
+        challenge_token(request.path()).is_none() && !self.acme_tls.is_some_and(awaits)
     }
 
     /// The handler for requests from one client.
@@ -236,10 +236,10 @@ impl<H, const PROXY: bool> ClientHandler<'_, H, PROXY> {
                 upstream_errors.write(format_args!("{subject}: {}", backend.explain(failure)));
             }
             (Some(_), None) => {
-                upstream_errors.write(format_args!("{subject}: it sent this status itself"))
+                upstream_errors.write(format_args!("{subject}: the upstream returned this status"))
             }
             (None, _) if was_admitted => {
-                other_errors.write(format_args!("{subject}: the service gave this status"))
+                other_errors.write(format_args!("{subject}: the handler returned this status"))
             }
             (None, _) => other_errors.write(format_args!(
                 "{subject}: memory is short, or the route has used its share; raise --mem"
@@ -278,10 +278,10 @@ impl<H: Handler, const PROXY: bool> Handler for ClientHandler<'_, H, PROXY> {
                 .send_reason()
                 .await;
         }
-        if let Some(automatic) = self.appliance.automatic_tls.and_then(|it| it.automatic)
+        if let Some(acme) = self.appliance.acme_tls.and_then(|it| it.acme)
             && let Some(((host, _), token)) =
                 challenge_token(request.path()).and_then(|it| Some((url::split_host(request)?, it)))
-            && let Some(answer) = automatic.http_answer(host, token).await
+            && let Some(answer) = acme.http_answer(host, token).await
         {
             let response =
                 exchange.respond(Status::OK).header("Content-Type", "application/octet-stream");

@@ -249,7 +249,7 @@ impl<const TLS: bool> Connection<TLS> {
     /// Leaves the time in which nobody was reading the body out of its rate.
     fn resume_upload(&mut self, now: Instant) {
         let paused_at = core::mem::replace(&mut self.upload_paused_at, Instant::NEVER);
-        self.upload.excuse(now.since(paused_at));
+        self.upload.exclude_pause(now.since(paused_at));
     }
 
     /// The error for a half-sent head or handshake, if memory is so short that it must give way.

@@ -3,7 +3,7 @@
 use alloc::boxed::Box;
 use core::{future::poll_fn, task::Poll, time::Duration};
 
-use pinnace_http::{Error, Transport};
+use pinnace_http::{Error, Status, Transport};
 use pinnace_runtime::{
     memory::{self, Level},
     time,
@@ -45,10 +45,7 @@ impl TlsAcceptor {
                 return Err(Error::Disconnected);
             }
             connection.metrics.count(Event::RefusedHandshake);
-            self.log_failure(
-                connection,
-                "it was refused, since memory is short or too many handshakes wait",
-            );
+            self.log_failure(connection, "not enough memory, or too many handshakes are queued");
             return Err(Error::Disconnected);
         };
         let mut buffers = LeasedBuffers::new(&self.buffers);
@@ -60,7 +57,7 @@ impl TlsAcceptor {
             Ok(Some(_)) => {}
             Err(Error::TimedOut) => self.log_failure(connection, "the client took too long"),
             Err(Error::Refused(_)) => {
-                self.log_failure(connection, "it was cut, since memory is short")
+                self.log_failure(connection, "not enough memory; raise --mem")
             }
             _ => self.log_failure(connection, cause),
         }
@@ -73,7 +70,7 @@ impl TlsAcceptor {
     }
 
     fn log_failure<const TLS: bool>(&self, connection: &Connection<TLS>, cause: &str) {
-        let client = connection.stream.peer_addr().ip();
+        let client = connection.peer().unwrap_or_else(|| connection.stream.peer_addr()).ip();
         self.errors.write(format_args!("the TLS handshake with {client} failed: {cause}"));
     }
 
@@ -112,11 +109,11 @@ impl TlsAcceptor {
             if !receive(connection, buffers).await? {
                 break;
             }
-            if let Some(automatic) = self.automatic
+            if let Some(acme) = self.acme
                 && let Some(name) = handshake.challenged_name(buffers.get())
             {
                 drop(turn);
-                if let Some(identity) = automatic.tls_answer(&name).await {
+                if let Some(identity) = acme.tls_answer(&name).await {
                     self.acceptor.answer_challenge(&mut handshake, identity);
                 }
                 turn = self.turns.take(true).await;
@@ -174,7 +171,7 @@ async fn receive<const TLS: bool>(
     poll_fn(|context| {
         match buffers.poll_receive(&mut connection.stream, context, Level::Essential) {
             // The socket is readable, so memory is lacking. Waiting would hold up every handshake.
-            Poll::Pending => Poll::Ready(Err(Error::Disconnected)),
+            Poll::Pending => Poll::Ready(Err(Status::SERVICE_UNAVAILABLE.into())),
             ready => ready,
         }
     })

@@ -20,7 +20,7 @@ use crate::{
     metrics::Gauges,
     origin::Origin,
     routes::{self, Routes},
-    tls::{TlsAcceptor, TlsSession, automatic},
+    tls::{TlsAcceptor, TlsSession, acme},
     websocket,
 };
 
@@ -70,7 +70,7 @@ pub async fn listen<const TLS: bool, const FULL: bool>(
         };
         shared.appliance.metrics.report(&gauges, expiries.as_ref().map_or(&[], |it| it), text);
         shared.appliance.route_metrics.report(text);
-        tls.and_then(|it| it.automatic).inspect(|it| it.report(text));
+        tls.and_then(|it| it.acme).inspect(|it| it.report(text));
     })));
 
     // This future is large, so it lives in the pool, and only while its connection has work.
@@ -143,12 +143,12 @@ async fn open_tls<const FULL: bool>(
     https: &'static Https,
     max_spare: usize,
 ) -> Result<&'static TlsAcceptor, Error> {
-    let automatic = match https.domains.is_empty() {
+    let acme = match https.domains.is_empty() {
         true => None,
-        false if FULL => Some(out_of_line(automatic::open(https)).await?),
+        false if FULL => Some(out_of_line(acme::open(https)).await?),
         false => return Err(Error::NoKeys),
     };
-    TlsAcceptor::new(&config.baked_keys, automatic, https.http2, max_spare).await
+    TlsAcceptor::new(&config.baked_keys, acme, https.http2, max_spare).await
 }
 
 impl<H: Handler> Shared<H> {

@@ -136,7 +136,7 @@ impl Metrics {
         );
         counter(
             "overload_cuts",
-            "Clients that were cut because memory was short.",
+            "Clients that were disconnected because memory was short.",
             "reason",
             &["half_sent", "slow_upload"],
             &self.events[Event::CutHalfSent as usize..],
@@ -155,16 +155,17 @@ impl Metrics {
             ("http_requests_waiting", "Requests that wait for memory.", gauges.waiting_requests),
             (
                 "tls_handshakes_waiting",
-                "Handshakes that wait for a turn.",
+                "TLS handshakes that are queued.",
                 gauges.waiting_handshakes,
             ),
         ] {
             text.family(name, Kind::Gauge, help).sample(&[], value as u64);
         }
-        text.family("http_response_bytes", Kind::Counter, "Bytes of bodies.")
+        text.family("http_response_bytes", Kind::Counter, "Bytes of response bodies sent.")
             .sample(&[], self.body_bytes.get());
 
-        let help = "From a request's head until TCP had its whole response.";
+        let help =
+            "Time from reading a request's headers to writing the last byte of its response.";
         let (mut family, mut total) =
             (text.family("http_request_duration_seconds", Kind::Histogram, help), 0);
         for ((_, bound), count) in BUCKETS.iter().zip(&self.durations) {

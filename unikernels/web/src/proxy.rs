@@ -9,11 +9,11 @@ mod dialer;
 mod failure;
 mod h2c;
 mod health;
+mod http1;
 mod pool;
 mod response;
 mod rewrite;
 mod stream;
-mod upstream;
 
 use alloc::{
     boxed::Box,
@@ -39,9 +39,9 @@ use self::{
     compress::Compressor,
     dialer::Dialers,
     failure::{Failure, may_repeat},
+    http1::{UpstreamCall, WaitLimits},
     response::Editor,
     rewrite::Rewriter,
-    upstream::{UpstreamCall, WaitLimits},
 };
 use crate::{
     error_log::ErrorLog,
@@ -240,7 +240,7 @@ impl Proxy {
                     Ok(started) => break (started, in_use),
                     Err(failure) => failure,
                 };
-            if failure.is_upstreams() {
+            if failure.is_upstream_fault() {
                 backend.note_failure();
             }
             if !self.balancer.has_untried(tried) || !failure.allows_next_upstream(request) {

@@ -1,6 +1,6 @@
 //! TLS for the HTTPS port: the certificates and the handshake.
 
-pub mod automatic;
+pub mod acme;
 mod buffers;
 mod session;
 mod turns;
@@ -9,12 +9,16 @@ use alloc::{boxed::Box, string::String, vec::Vec};
 use core::cell::RefCell;
 
 use pinnace_dma::FreeList;
-use pinnace_runtime::{println, secrets, time};
+use pinnace_runtime::{secrets, time};
 use pinnace_tls::{Acceptor, Buffers, Identity, Platform, name_matches};
 
 use self::turns::Turns;
-pub use self::{automatic::Automatic, buffers::LeasedBuffers, session::TlsSession, turns::Turn};
-use crate::{error::Error as StartError, error_log::ErrorLog, metrics::CertificateExpiry};
+pub use self::{acme::AcmeClient, buffers::LeasedBuffers, session::TlsSession, turns::Turn};
+use crate::{
+    error::Error as StartError,
+    error_log::{self, ErrorLog},
+    metrics::CertificateExpiry,
+};
 
 /// What all TLS connections share: the certificates and the spare buffers.
 pub struct TlsAcceptor {
@@ -26,7 +30,7 @@ pub struct TlsAcceptor {
     /// When each certificate in use expires.
     pub expiries: RefCell<Vec<CertificateExpiry>>,
     /// The ACME client, if the settings have domains.
-    pub automatic: Option<&'static dyn Automatic>,
+    pub acme: Option<&'static dyn AcmeClient>,
     /// With an ACME client: the certificates from files, and the names of all certificates.
     given: RefCell<Vec<Identity>>,
     names: RefCell<Vec<String>>,
@@ -37,7 +41,7 @@ impl TlsAcceptor {
     /// uses `baked_keys`. At most `max_spare` unused buffers are kept.
     pub async fn new(
         baked_keys: &[u8],
-        automatic: Option<&'static dyn Automatic>,
+        acme: Option<&'static dyn AcmeClient>,
         offers_http2: bool,
         max_spare: usize,
     ) -> Result<&'static Self, StartError> {
@@ -53,19 +57,20 @@ impl TlsAcceptor {
             offers_http2,
             errors: ErrorLog::new("failed handshakes"),
             expiries: RefCell::default(),
-            automatic,
+            acme,
             given: RefCell::default(),
             names: RefCell::default(),
         }));
-        if let Some(automatic) = automatic {
+        if let Some(acme) = acme {
             this.install(Vec::new())?;
-            automatic.start(Box::new(|| {
-                this.install(this.given.take()).unwrap_or_else(|error| println!("warning: {error}"))
+            acme.start(Box::new(|| {
+                this.install(this.given.take())
+                    .unwrap_or_else(|error| error_log::emit("warning", format_args!("{error}")))
             }));
         }
         if !secrets::are_given() {
             return if baked_keys.is_empty() {
-                automatic.map(|_| this).ok_or(StartError::NoKeys)
+                acme.map(|_| this).ok_or(StartError::NoKeys)
             } else {
                 this.load(baked_keys).map(|()| this)
             };
@@ -77,7 +82,7 @@ impl TlsAcceptor {
             while let Some(next) = secrets::next().await {
                 match this.load(&next) {
                     Ok(()) => secrets::confirm(),
-                    Err(error) => println!("warning: {error}"),
+                    Err(error) => error_log::emit("warning", format_args!("{error}")),
                 }
             }
         });
@@ -91,15 +96,15 @@ impl TlsAcceptor {
     /// Whether a request for `host` over plain HTTP is served there, since HTTPS has no certificate for it yet.
     pub fn awaits_certificate(&self, host: &str) -> bool {
         let (names, host) = (self.names.borrow(), host.trim_end_matches('.'));
-        self.automatic.is_some_and(|it| names.is_empty() || it.has_domain(host))
+        self.acme.is_some_and(|it| names.is_empty() || it.has_domain(host))
             && !names.iter().any(|pattern| name_matches(pattern, host))
     }
 
     /// Serves the domains' certificates, and those that have been `given`.
     fn install(&self, given: Vec<Identity>) -> Result<(), StartError> {
-        let mut identities = self.automatic.map(|it| it.identities()).unwrap_or_default();
+        let mut identities = self.acme.map(|it| it.identities()).unwrap_or_default();
         identities.extend(given.iter().cloned());
-        if self.automatic.is_some() {
+        if self.acme.is_some() {
             self.given.replace(given);
             self.names.replace(identities.iter().flat_map(|it| it.names.clone()).collect());
         }

@@ -29,11 +29,12 @@ pub fn prepare(
     let port = &arguments.switch_flags.port;
     if !arguments.device.is_empty() {
         return Err(Error::Usage(
-            "--net:NAME= and its like are for a Solo5 image; use --net tap:IFACE".into(),
+            "--net:NAME= and the other device flags are for a Solo5 image; use --net tap:IFACE"
+                .into(),
         ));
     } else if let Some(word) = arguments.arguments.first() {
         return Err(Error::Usage(format!(
-            "{word:?} is one word too many; only a Solo5 image takes arguments"
+            "unexpected argument {word:?}; only a Solo5 image takes arguments"
         )));
     } else if attached.is_none() && has_addressing(arguments) {
         return Err(Error::Usage("--ip, --gateway and --mac need --net".into()));
@@ -104,7 +105,7 @@ pub fn prepare(
 }
 
 /// Says, before the first guest starts, what an operator who has named a domain needs to know.
-pub fn introduce(arguments: &Run, guest: &Guest) {
+pub fn print_certificate_notes(arguments: &Run, guest: &Guest) {
     let Guest::Native { image, options: Options { state: Some(folder), .. }, .. } = guest else {
         return;
     };

@@ -34,9 +34,7 @@ pub fn prepare(
     } else if !arguments.env.is_empty() || !arguments.env_file.is_empty() {
         return usage("a Solo5 image has no environment; give it arguments, after --");
     } else if switch_flags.replicas > Some(1) && !device.is_empty() {
-        return usage(
-            "replicas cannot share a device; leave out --replicas, or --net:NAME= and its like",
-        );
+        return usage("replicas cannot share a device; leave out --replicas, or the device flags");
     }
     super::require_alias(arguments, "a Solo5 image")?;
     match &mut attached {

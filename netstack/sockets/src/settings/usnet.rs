@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Device, Settings};
-use crate::random::random;
+use pinnace_linux::random;
 
 #[derive(Deserialize)]
 enum Backend {

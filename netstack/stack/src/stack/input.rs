@@ -284,7 +284,7 @@ impl Stack {
     /// Handles an ARP or neighbour discovery message, in a frame from `from`.
     fn handle_neighbour(&mut self, message: Message, from: Mac) -> Result<(), DropReason> {
         let outcome = self.network.on_neighbour_message(message, from);
-        // A new guest may get a crowd from a load balancer on its link, which must not wait for a timeout.
+        // A load balancer on the link may send a new guest a burst of connections, which must not wait for a timeout.
         if let Some(peer) = self.network.take_overflowed_hop() {
             self.tcp().repeat_handshakes(peer);
         }

@@ -10,11 +10,11 @@ use crate::{PortId, packet::FiveTuple};
 
 const WAYS: usize = 4;
 const MIN_SETS: usize = 1 << 8;
-/// So many sets take 8 MiB.
+/// The most sets in the table, which then takes 8 MiB.
 const MAX_SETS: usize = 1 << 16;
 /// A table with more sets than this does not stay in the processor's cache.
 const CACHED_SETS: usize = 1 << 11;
-/// A key has room for so many generations.
+/// The number of generations that fit in a key.
 const GENERATIONS: u64 = 1 << 24;
 
 /// Where the packets of one 5-tuple go, unchanged, and which flows they keep alive.
@@ -55,10 +55,10 @@ const EMPTY: Set = Set {
 };
 
 pub struct Actions {
-    /// Their number is a power of two.
+    /// The number of sets is a power of two.
     sets: Vec<Set>,
     seed: [u64; 2],
-    /// It is never zero. Entries of another generation count as empty.
+    /// The current generation, which is never zero. Entries of another generation count as empty.
     generation: u64,
     next_victim: usize,
 }

@@ -38,7 +38,7 @@ impl IpInfo {
         if v6 { Self::v6(bytes) } else { Self::v4(bytes) }
     }
 
-    /// A short cut for a whole IPv4 packet with no options. It gives `None` for any other
+    /// A fast path for a whole IPv4 packet with no options. It gives `None` for any other
     /// header, right or wrong. Most of what it returns is constant, and the compiler makes use of that.
     #[inline(always)]
     pub fn ordinary(bytes: &[u8]) -> Option<Self> {
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_short_cut_takes_exactly_the_ordinary_headers_and_reads_them_alike() {
+    fn the_fast_path_takes_exactly_the_ordinary_headers_and_reads_them_alike() {
         for (at, byte, mends) in
             (0..20).flat_map(|at| (0..=255).flat_map(move |it| [(at, it, true), (at, it, false)]))
         {

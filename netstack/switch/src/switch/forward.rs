@@ -1,7 +1,7 @@
 //! The forwarding path, from a received frame to a transmit queue.
 //!
 //! Each path is inlined whole, since passing headers between functions through memory took a third of
-//! the time. TCP and UDP over IPv4 try [`short_cut`](super::short_cut) first.
+//! the time. TCP and UDP over IPv4 try [`fast_path`](super::fast_path) first.
 
 use pinnace_discovery::neighbour::Message;
 use pinnace_dma::{Checksum, Mac, Packet};

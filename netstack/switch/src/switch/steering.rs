@@ -1,4 +1,4 @@
-//! Decides which worker routes a packet that the short cut has missed.
+//! Decides which worker routes a packet that the fast path has missed.
 //!
 //! A flow is in one worker's table, and that worker routes it in both directions. A connection that
 //! an endpoint accepts is with the worker that has the endpoint's link, and any other flow is where a

@@ -51,11 +51,11 @@ impl HostSide {
         }
         if let Some(cause) = &process.bound_failure {
             notify(&format!(
-                "sockets that are bound to it get no replies, so its DHCP client cannot renew and its addresses are not followed ({cause}); the kernel needs the modules sch_ingress, cls_bpf and act_mirred"
+                "host sockets bound to this interface get no replies, so its DHCP lease cannot be renewed and the switch will not track address changes ({cause}); the kernel needs the modules sch_ingress, cls_bpf and act_mirred"
             ));
         } else if followed.as_ref().is_some_and(has_strict_path_filter) {
             notify(&format!(
-                "its strict rp_filter drops the replies to sockets that are bound to it; run `sysctl net/ipv4/conf/{uplink}/rp_filter=2`"
+                "strict rp_filter drops replies to host sockets bound to this interface; run `sysctl net/ipv4/conf/{uplink}/rp_filter=2`"
             ));
         }
         // Without replies, the interface's leases would run out and take the addresses with them.
@@ -89,7 +89,7 @@ fn has_strict_path_filter(interface: &Interface) -> bool {
 impl Control {
     /// Brings each uplink and each TAP in line with the host's network, which may have changed.
     pub(super) fn follow_host(&mut self, observer: Observer<'_>) -> Result<(), Error> {
-        self.kernel.iter().for_each(KernelState::keep_up);
+        self.kernel.iter().for_each(KernelState::bring_links_up);
         for (host, process) in self.hosts.iter_mut().zip(&mut self.processes) {
             let (Some(host), name) = (host, process.uplink.name()) else { continue };
             let moved = host.followed.iter().try_for_each(|it| host.tap.move_stray_routes(it));

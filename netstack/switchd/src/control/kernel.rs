@@ -63,12 +63,12 @@ impl KernelState {
         };
         Err(Error::Interface(
             now.name,
-            format!("has a new {changed}, so the switch stops; start it again"),
+            format!("has a new {changed}, so the switch stops; restart the switch"),
         ))
     }
 
     /// Brings the switch's own macvtap and second TAP up, if they have been set down.
-    pub fn keep_up(&self) {
+    pub fn bring_links_up(&self) {
         for name in self.planned.iter().flat_map(|it| [macvtap_name(it), bound_tap_name(it)]) {
             if let Ok(Some(own @ Interface { up: false, .. })) = Interface::find(&name) {
                 let _ = own.bring_up(None);

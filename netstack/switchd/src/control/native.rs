@@ -52,7 +52,7 @@ impl Control {
                 Err(error) => error.to_string(),
             },
             Ok(Request::Attach(attach)) if !attach.grants.is_empty() && !self.shares_network_namespace(&connection) => {
-                "only a client in the host's own network namespace may grant its ports, on Linux 5.14 or later".into()
+                "only a client in the host's own network namespace may use --grant for the host's ports, which also needs Linux 5.14 or later".into()
             }
             Ok(Request::Attach(attach)) => match self.attach(&attach, is_booting, descriptors, uid)? {
                 Ok((key, bell)) => {
@@ -105,7 +105,7 @@ impl Control {
         let PacketProcesses { uplink, network, .. } = &self.processes[key.uplink];
         if addresses.is_none() && network.addresses.is_empty() {
             return refuse(format!(
-                "{} has no address yet; see to the host's DHCP client",
+                "{} has no address yet; check the host's DHCP client",
                 uplink.name()
             ));
         }
@@ -152,7 +152,7 @@ impl Control {
             Ok((Order::Leave, _)) => Ok(Command::Drain(id)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                Err(format!("the order is not understood: {error}"))
+                Err(format!("the request is not understood: {error}"))
             }
             Err(_) => return self.detach(key),
         };

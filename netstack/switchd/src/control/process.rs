@@ -38,7 +38,7 @@ pub struct PacketProcesses {
     pub host_tap: Option<String>,
     /// Why the host's sockets that are bound to the interface get no replies, if they do not.
     pub bound_failure: Option<String>,
-    /// The line to each worker.
+    /// The control socket of each worker.
     pub(super) lines: Vec<Line>,
     pub(super) placement: Placement,
     /// Notifications that arrived while a reply was awaited.
@@ -77,7 +77,7 @@ impl PacketProcesses {
             Device::Xdp(name) if plan.pin_path().exists() => {
                 return Err(Error::Interface(
                     name.clone(),
-                    "is kept closed by a switch with another --socket; run that one with --clean-up"
+                    "is still blocked by --fail-closed from a switch with another --socket; run that one with --clean-up"
                         .into(),
                 ));
             }

@@ -53,7 +53,7 @@ impl PacketProcesses {
     }
 
     /// Tells the other workers what one has learned about an endpoint, unless that has left.
-    pub fn spread(
+    pub fn broadcast_change(
         &mut self,
         from: usize,
         id: EndpointId,
@@ -64,7 +64,7 @@ impl PacketProcesses {
     }
 
     /// Sends a command that any one worker may refuse, since only it knows which ports its flows
-    /// use. Those that have obeyed then `undo` it. The endpoint's own worker gets the descriptors.
+    /// use. Those that have carried it out then `undo` it. The endpoint's own worker gets the descriptors.
     fn all_or_none(
         &mut self,
         id: EndpointId,

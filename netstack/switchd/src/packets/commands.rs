@@ -14,7 +14,7 @@ use pinnace_switch::{EndpointConfig, PortId, Rule};
 use super::{
     Forwarder,
     messages::{Command, EndpointId, LinkKind, Message},
-    saved,
+    saved_flows,
 };
 use crate::error::Error;
 
@@ -117,10 +117,10 @@ impl Forwarder {
                 let flows = known.flat_map(|(identity, port)| {
                     switch.save_flows(port).map(move |it| (identity, it))
                 });
-                saved::write(descriptor()?.into(), self.worker, flows)?;
+                saved_flows::write(descriptor()?.into(), self.worker, flows)?;
             }
             Command::LoadFlows => {
-                self.waiting_flows = saved::read(descriptor()?.into())?;
+                self.waiting_flows = saved_flows::read(descriptor()?.into())?;
                 Vec::from_iter(self.ports.values().copied())
                     .into_iter()
                     .for_each(|port| self.restore_flows(port));

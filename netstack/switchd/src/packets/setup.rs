@@ -55,10 +55,10 @@ pub fn main(options: &Options, plan: &Plan, lines: Vec<Line>, pcap: Option<File>
     };
     let mut inherited = Some(Inherited { lines, links, mesh, pcap });
     let mut run = |worker| inherited.take().map_or(1, |it| run(options, plan, worker, it));
-    // The others are forked first. They end with this process, or when their lines close.
+    // The others are forked first. They end with this process, or when their control sockets close.
     let (first, others): (Vec<_>, _) = Worker::all(options.workers).partition(|it| it.is_first());
     for worker in others {
-        // If this fails, the control process finds that worker's line closed.
+        // If this fails, the control process finds that worker's control socket closed.
         mem::forget(Child::fork(|| run(worker)));
     }
     run(first[0])

@@ -32,7 +32,7 @@ pub enum Solo5Error {
     NoNet(String),
     /// `--net` or `--publish` needs exactly one unattached net device, and there are this many.
     #[error(
-        "--net and --publish attach the one net device that no --net:NAME= names, and the image has {0} such; `pinnace inspect` lists its devices"
+        "--net and --publish need exactly one net device that --net:NAME= has not attached, but the image has {0}; `pinnace inspect` lists its devices"
     )]
     NotOneNet(usize),
     /// The guest was given a NIC, for which it has no driver.
@@ -59,7 +59,7 @@ pub enum Solo5Error {
     )]
     DiskSize(PathBuf, u64, u16),
     /// A sector size is not one that the ABI can carry.
-    #[error("{0} is no sector size; give a power of two from 512 to 32768")]
+    #[error("{0} is not a valid sector size; give a power of two from 512 to 32768")]
     SectorSize(u16),
     /// A hypercall named memory that the guest does not have, or may not write.
     #[error(

@@ -15,9 +15,9 @@ use pinnace_x86::{KERNEL_CODE, PAGE, Permission, gate};
 use zerocopy::{IntoBytes, transmute};
 
 use super::{CpuMode, memory::Memory};
-use crate::{plan::LoadPlan, report::kind};
+use crate::{exit_report::kind, plan::LoadPlan};
 
-/// The address of the exception handlers, above all that a plan values.
+/// The address of the exception handlers, above all that a plan places.
 const HANDLERS: u64 = 0x7e00_0000_0000;
 const GDT: u64 = HANDLERS + PAGE;
 const IDT: u64 = GDT + 64;

@@ -140,7 +140,7 @@ impl Manager<'_> {
                     Some(all) if !all.contains(&false) => {
                         Progress::Done(Ok("Reloaded the certificates".into()))
                     }
-                    _ => Progress::Done(Err("the certificates were not taken, since a file is missing or cannot be used".into())),
+                    _ => Progress::Done(Err("the certificates were not reloaded, since a file is missing or cannot be used".into())),
                 }
             }
             Step::Vacating(..) if !self.retired.is_empty() => Progress::Waiting(step),

@@ -116,7 +116,7 @@ impl Shared {
         text.family("restarts", Kind::Counter, "Guests that died and were started again.")
             .sample(&[], status.restarts);
         let text = String::from(text);
-        self.exporters.iter().for_each(|it| metrics::set_own(it, text.clone()));
+        self.exporters.iter().for_each(|it| metrics::set_manager_metrics(it, text.clone()));
     }
 
     /// Lets the pump send its last resets, and ends the helpers.

@@ -89,7 +89,7 @@ fn keep(file: &File) -> io::Result<File> {
         return file.try_clone();
     }
     let copy = site::sealed_copy("pinnace-image", file, 0..metadata.len())?;
-    // A rollback gives the file that it writes these too. Only root may give a file away.
+    // A rollback copies this mode and owner to the file that it writes. Only root may change the owner.
     copy.set_permissions(metadata.permissions())?;
     let _ = fchown(&copy, Some(metadata.uid()), Some(metadata.gid()));
     Ok(copy)

@@ -22,9 +22,9 @@ use crate::{
     site::Site,
 };
 
-/// Unmapped space before each region that the tender values, which guards the stack too.
+/// Unmapped space before each region that the tender places, which guards the stack too.
 const GAP: u64 = MIB;
-/// The regions that the tender values start at a random page in the 2^44 bytes from here.
+/// The regions that the tender places start at a random page in the 2^44 bytes from here.
 const PLACED_FROM: u64 = 1 << 45;
 /// The most of a program's code and constants that counts against its memory. A setting that is
 /// enough for one version of an image must stay enough when its code grows.

@@ -16,11 +16,11 @@ use pinnace_linux::Waiter;
 use zerocopy::IntoBytes;
 
 use crate::{
+    exit_report::{KvmStep, kind},
     guest::GuestProcess,
     kvm::{self, CpuMode, Exit, Vm},
     plan::LoadPlan,
     policy,
-    report::{KvmStep, kind},
     rings::GuestRings,
     sys,
 };

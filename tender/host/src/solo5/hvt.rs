@@ -21,10 +21,10 @@ use zerocopy::IntoBytes;
 
 use super::{devices::OpenDevice, layout::BootConfig};
 use crate::{
+    exit_report::{KvmStep, kind},
     guest::GuestProcess,
     kvm::{self, CpuMode, Exit, Memory, Vm},
     policy,
-    report::{KvmStep, kind},
 };
 
 const BOOT_INFO: u64 = 0x10000;

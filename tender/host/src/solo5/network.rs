@@ -21,9 +21,9 @@ use crate::{
     error::{Error, Solo5Error},
     event::Event,
     helper::{FromHelper, Helper, HelperResult, HelperSocket, MAX_HELPER_MESSAGE, ToHelper},
-    network, network_helper,
+    network,
     options::{Address, Addressing, PublishedPort, SwitchOptions},
-    policy,
+    policy, relay,
     rings::{NETWORK_RING, RingDevice},
 };
 
@@ -88,7 +88,7 @@ pub fn publish(
             FrameLink::new(ours.as_fd(), Framing::Datagram, mac, mtu),
             addresses,
         ));
-        network_helper::relay(listeners, link, addresses, &waiter, allowed, supervisor)
+        relay::run(listeners, link, addresses, &waiter, allowed, supervisor)
     });
     helpers.push(helper.map_err(failed)?);
     observer(Event::OffersAddress(device, guest));

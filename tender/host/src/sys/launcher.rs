@@ -4,7 +4,7 @@ use std::slice;
 
 use pinnace_image::PAGE;
 
-/// The launcher lies above any image and below all that the plan values.
+/// The launcher lies above any image and below all that the plan places.
 pub const CODE: u64 = 1 << 44;
 pub const HANDLER_OFFSET: u64 = 256;
 pub const CODE_LEN: usize = 512;

@@ -58,7 +58,7 @@ fn a_guest_is_replaced_only_if_its_image_or_its_variables_have_changed() {
     build(&bed, "site", "[https]");
     bed.run("pinnace reload").assert(0, &["Reloaded the certificates"]);
     bed.issue_certificate("tls", "example.test", P256, -1);
-    bed.assert_fails("pinnace reload", 1, &["the certificates were not taken"]);
+    bed.assert_fails("pinnace reload", 1, &["the certificates were not reloaded"]);
 
     // A renewal does not wait for a broken image.
     bed.issue_certificate("tls", "example.test", P256, 30);

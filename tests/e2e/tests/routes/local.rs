@@ -121,7 +121,7 @@ fn the_error_log_on_standard_error_says_why_the_host_could_not_connect() {
     for (upstream, words) in [
         ("3000".into(), "refused"),
         (unix("none.sock"), "does not exist"),
-        (unix("private.sock"), "the user nobody"),
+        (unix("private.sock"), "access to its socket"),
     ] {
         let command = format!(
             "exec {} run --proxy {upstream} 2>errors",

@@ -144,8 +144,8 @@ fn a_user_needs_the_group_and_gets_only_what_is_free() {
     for (flags, words) in [
         ("--group web", "tcp:80 is taken"),
         ("--port tcp:80:192.0.2.1", "is taken"),
-        ("--ip 192.0.2.60/24", "another user's"),
-        ("--ip 192.0.2.1/24", "a router's"),
+        ("--ip 192.0.2.60/24", "another user"),
+        ("--ip 192.0.2.1/24", "a router"),
         ("--ip 192.0.2.200/24", "--pool"),
     ] {
         host.assert_fails(&as_user(1001, flags), 1, &[words]);

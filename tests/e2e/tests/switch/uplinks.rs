@@ -100,7 +100,7 @@ fn a_switch_that_is_not_confirmed_gives_the_interface_back() {
     let pair = HostPair::new();
     let before = settled(&pair);
     let switch = pair.start_switch("--uplink auto --confirm-within 1");
-    switch.wait().assert(3, &["did not come within 1 s"]);
+    switch.wait().assert(3, &["was not run within 1 s"]);
     eventually("the host to be as it was", || (state(&pair) == before).then_some(()));
     let unit = include_str!("../../../../deploy/systemd/pinnace-switch.service");
     assert!(unit.contains("RestartPreventExitStatus=2 3"));

@@ -94,7 +94,7 @@ impl Opener<'_> {
             ranked_at: start,
         };
         let mut candidates = Vec::from_iter(nics.into_iter().map(candidate));
-        let mut has_spoken = false;
+        let mut has_logged_wait = false;
         loop {
             let now = self.platform.now();
             candidates.iter_mut().try_for_each(|it| it.poll(config, needs_route, now))?;
@@ -103,22 +103,22 @@ impl Opener<'_> {
                 .unwrap_or(0);
             let (best, is_first) =
                 (&candidates[index], candidates[..index].iter().all(|it| it.rank == Rank::NoLink));
-            let patience = match best.rank {
+            let timeout = match best.rank {
                 Rank::Complete if is_first => Duration::ZERO,
                 Rank::Complete => TIE_TIMEOUT,
                 Rank::NoRoute | Rank::NoLease => ROUTE_TIMEOUT,
                 _ if is_lone => NEGOTIATION_TIMEOUT,
                 _ => Duration::MAX,
             };
-            if now.since(best.ranked_at) >= patience {
+            if now.since(best.ranked_at) >= timeout {
                 let Candidate { name, link, stack, .. } = candidates.swap_remove(index);
                 return Ok((name, link, stack));
-            } else if now.since(start) >= NEGOTIATION_TIMEOUT && !has_spoken {
+            } else if now.since(start) >= NEGOTIATION_TIMEOUT && !has_logged_wait {
                 let wanted = if best.rank == Rank::NoLink { "a link" } else { "a default route" };
                 self.console.print_line(format_args!(
                     "Waiting for {wanted} on any NIC; nic= on the command line names one"
                 ));
-                has_spoken = true;
+                has_logged_wait = true;
             }
             let mut must_stop = self.platform.poll_power_button() == Some(true);
             while let Some(message) = self.control.receive()? {

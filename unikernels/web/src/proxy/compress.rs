@@ -21,7 +21,7 @@ const LAST_BLOCK: [u8; 2] = [3, 0];
 /// A shorter body would hardly shrink.
 const MIN_LEN: u64 = 256;
 
-/// It is a trait, so that a program which compresses nothing does not link it.
+/// Compresses parts of responses. It is a trait, so that a program which compresses nothing does not link it.
 pub trait Compressor {
     /// Appends the compressed `part` to `out`, and returns `checksum` continued over the part.
     fn compress(&self, part: &[u8], checksum: u32, out: &mut Vec<u8>) -> u32;

@@ -31,7 +31,7 @@ pub enum DialError {
 
 type Dialing<'a> = Pin<Box<dyn Future<Output = Result<UpstreamStream, DialError>> + 'a>>;
 
-/// It is a trait, so that a program with no such upstream does not link the clients.
+/// Connects to an upstream by name or over TLS. It is a trait, so that a program with no such upstream does not link the clients.
 pub trait Dialer {
     fn connect<'a>(&'a self, upstream: &'a Upstream<'a>) -> Dialing<'a>;
 }

@@ -61,7 +61,7 @@ impl Failure {
     }
 
     /// Whether the upstream is at fault, and not the client or a shortage of ours.
-    pub fn is_upstreams(self) -> bool {
+    pub fn is_upstream_fault(self) -> bool {
         matches!(self.outcome(), Ok((_, Event::UpstreamError | Event::UpstreamTimeout)))
     }
 
@@ -83,7 +83,7 @@ impl Failure {
             Self::Connect(net::Error::NotFound) => out.write_str("its socket does not exist; check that it is running"),
             Self::Connect(net::Error::NotGranted) => write!(out, "the image may not reach it; add --grant {address}"),
             Self::Connect(net::Error::PermissionDenied) => {
-                out.write_str("permission was denied; let the user of pinnace run, or for root the user nobody, reach its socket")
+                out.write_str("permission denied; give the user who runs pinnace (nobody, if that is root) access to its socket")
             }
             Self::Connect(net::Error::Unreachable) => {
                 write!(out, "it cannot be reached; check the address, or have the host connect with --grant {address}")
@@ -97,8 +97,8 @@ impl Failure {
             Self::Dial => out.write_str("resolving its name or TLS has failed"),
             Self::Bad(why) => write!(out, "{why}"),
             Self::Unprocessed => out.write_str("it refused the stream"),
-            Self::TimedOut => out.write_str("it was silent for too long; raise the route's timeout if that is normal"),
-            Self::NoMemory => out.write_str("memory is too short for the head of its response; raise --mem"),
+            Self::TimedOut => out.write_str("it timed out; raise the route's timeout if it is normally this slow"),
+            Self::NoMemory => out.write_str("not enough memory for its response headers; raise --mem"),
             Self::Client(error) => write!(out, "{error}"),
         }
         })

@@ -20,10 +20,10 @@ use pinnace_runtime::{
 
 use super::{
     failure::Failure,
+    http1::{WaitLimits, write_available},
     pool::Idle,
     response::{Editor, early_hints, finish, forward_part, may_keep, send_hints},
     stream::UpstreamStream,
-    upstream::{WaitLimits, write_available},
 };
 use crate::scratch::{SCRATCH_LEN, Scratch};
 

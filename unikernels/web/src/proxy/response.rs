@@ -14,9 +14,9 @@ use pinnace_runtime::memory::{self, Level};
 use super::{
     compress::{self, Compressor, Gzip},
     failure::Failure,
+    http1::UpstreamCall,
     rewrite::Rewriter,
     stream::UpstreamStream,
-    upstream::UpstreamCall,
 };
 use crate::{
     scratch::{SCRATCH_LEN, Scratch},

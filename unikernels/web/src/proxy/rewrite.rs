@@ -48,22 +48,22 @@ impl Rewriter<'_> {
         };
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let path = format!("{}{path}", if path.starts_with('/') { "" } else { "/" });
-        let is_clients = |host: &str| {
+        let is_client_host = |host: &str| {
             without_default_port(host).eq_ignore_ascii_case(without_default_port(authority))
         };
-        let is_clients = self.request.host().is_some_and(is_clients);
+        let is_client_host = self.request.host().is_some_and(is_client_host);
         // An application that ignores `X-Forwarded-Proto` takes every request for plain HTTP.
-        if is_clients && !(self.is_secure && scheme.eq_ignore_ascii_case("http:")) {
+        if is_client_host && !(self.is_secure && scheme.eq_ignore_ascii_case("http:")) {
             return Some(format!("{scheme}//{authority}{}", self.path(&path)?));
         }
         // `//host` and `/\host` would redirect to another host.
-        let is_ours = is_clients || self.is_upstreams(scheme, authority);
+        let is_ours = is_client_host || self.names_upstream(scheme, authority);
         let public = is_ours.then(|| self.path(&path).unwrap_or(path))?;
         Some(format!("/{}", public.trim_start_matches(['/', '\\'])))
     }
 
     /// Whether a URL that starts so names the upstream itself, or the host that the route tells it.
-    fn is_upstreams(&self, scheme: &str, authority: &str) -> bool {
+    fn names_upstream(&self, scheme: &str, authority: &str) -> bool {
         let told = self.route.request_headers.iter().find(|it| it.0.eq_ignore_ascii_case("host"));
         let is_secure = scheme.eq_ignore_ascii_case("https:")
             || scheme.is_empty() && self.upstream.protocol == Protocol::Https;

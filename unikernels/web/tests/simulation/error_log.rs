@@ -71,7 +71,7 @@ fn each_way_in_which_an_upstream_fails_has_its_own_cause() {
                 "wrong Content-Length",
             ),
             ("/api", "HTTP/1.1 101 Odd\r\n\r\n", "502 for", "a status that cannot"),
-            ("/api", "HTTP/1.1 503 Busy\r\n\r\n", "503 for", "it sent this status itself"),
+            ("/api", "HTTP/1.1 503 Busy\r\n\r\n", "503 for", "the upstream returned this status"),
             (
                 "/api",
                 "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nshort",
@@ -94,7 +94,7 @@ fn each_way_in_which_an_upstream_fails_has_its_own_cause() {
         client.assert_next_event_in(5).await;
         let line = error(&server);
         assert!(
-            line.contains("504 for") && line.contains("route a/api") && line.contains("silent"),
+            line.contains("504 for") && line.contains("route a/api") && line.contains("timed out"),
             "{line}"
         );
     });

@@ -166,7 +166,11 @@ fn a_redirect_that_never_ends_is_refused() {
         ),
     ] {
         let outcome = parse_settings(&format!("https = {{}}\nroute = [{routes}]")).0.check();
-        assert_eq!(outcome.is_err_and(|it| it.remedy.contains("for ever")), is_loop, "{routes}");
+        assert_eq!(
+            outcome.is_err_and(|it| it.remedy.contains("redirect loop")),
+            is_loop,
+            "{routes}"
+        );
     }
 }
 

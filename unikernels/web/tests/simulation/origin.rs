@@ -91,6 +91,16 @@ fn a_proxy_header_of_either_version_is_required_of_a_trusted_proxy() {
 }
 
 #[test]
+fn a_failed_handshake_is_logged_with_the_client_that_the_proxy_header_names() {
+    project("trusted_proxies = ['10.0.0.1']\nproxy_protocol = true").simulate(async |server| {
+        let mut client = Connection::to(([10, 0, 0, 2], 443)).await;
+        client.send(V1).await;
+        assert_eq!(client.get("/").await.status, 400);
+        assert!(server.guest.take_errors()[0].contains("handshake with 192.0.2.7 failed"));
+    });
+}
+
+#[test]
 fn the_relay_names_each_client_and_a_load_balancer_may_be_one() {
     project("trusted_proxies = ['127.0.0.1']\nproxy_protocol = true")
         .argument("relay=proxy")

@@ -1,4 +1,4 @@
-//! A short cut for the heads that nearly all clients send, which reads 16 bytes at a time.
+//! A fast path for the heads that nearly all clients send, which reads 16 bytes at a time.
 //!
 //! It refuses nothing. Whatever is unusual, incomplete or wrong is left to the general parser.
 
@@ -103,7 +103,7 @@ mod tests {
     const HEAD: &[u8] = b"POST /a/longer/path?with=a&query HTTP/1.1\r\nHost: a.test:80\r\nConnection: close\r\n\
         Upgrade-Insecure-Requests: 1\r\nUser-Agent: Mozilla/5.0 (X11; Linux x86_64)\r\nContent-Length: 12\r\n\r\nbody";
 
-    /// Whether the short cut takes the first `len` bytes. If so, the general parser must find the same.
+    /// Whether the fast path takes the first `len` bytes. If so, the general parser must find the same.
     fn is_taken(bytes: &[u8], len: usize) -> bool {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         let Some(head) = parse(&[bytes, &[0; WIDTH]].concat(), len, &mut ours) else {

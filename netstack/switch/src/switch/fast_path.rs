@@ -1,4 +1,4 @@
-//! The short cut for TCP and UDP over IPv4: a packet does what the last of its 5-tuple did.
+//! The fast path for TCP and UDP over IPv4: a packet does what the last of its 5-tuple did.
 //!
 //! Its headers are checked as any packet's are, and only its routing is skipped. Routing depends on the
 //! addresses and the rules, any change to which clears the cache, and on the flows of that 5-tuple,

@@ -26,7 +26,7 @@ pub fn resolve(uplink: &mut Uplink, options: &Options) -> Result<Option<String>,
     let Interface { name, mtu, .. } = &interface;
     let driver = interface.driver().unwrap_or_default();
     let (is_xdp, reason) = match (xdp_obstacle(&interface)?, &interface.kind) {
-        _ if options.fail_closed => (true, "--fail-closed needs that kind".into()),
+        _ if options.fail_closed => (true, "--fail-closed needs AF_XDP".into()),
         (_, Some(kind)) => (false, format!("it is a {kind}, and a macvtap keeps its offloads")),
         _ if *mtu > STANDARD_MTU => (false, format!("it has a jumbo MTU of {mtu}")),
         (Some(obstacle), _) => (false, obstacle),

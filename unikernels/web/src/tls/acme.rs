@@ -15,14 +15,14 @@ use pinnace_tls::Identity;
 
 type Answer<'a, T> = Pin<Box<dyn Future<Output = Option<T>> + 'a>>;
 
-pub async fn open(https: &'static Https) -> Result<&'static dyn Automatic, Mistake> {
+pub async fn open(https: &'static Https) -> Result<&'static dyn AcmeClient, Mistake> {
     Ok(Issuer::open(https)
         .await
         .map_err(|error| Mistake::new("https.acme.ca", error.to_string()))?)
 }
 
 /// The methods of [`Issuer`], which documents them.
-pub trait Automatic {
+pub trait AcmeClient {
     fn start(&'static self, on_change: Box<dyn Fn()>);
     fn identities(&self) -> Vec<Identity>;
     fn has_domain(&self, host: &str) -> bool;
@@ -31,7 +31,7 @@ pub trait Automatic {
     fn report(&self, text: &mut Exposition);
 }
 
-impl Automatic for Issuer {
+impl AcmeClient for Issuer {
     fn start(&'static self, on_change: Box<dyn Fn()>) {
         self.start(on_change);
     }
