@@ -146,6 +146,45 @@ let mut client = Connection::http().await;
     });
 }
 
+#[test]
+fn right_credentials_count_only_under_the_basic_scheme() {
+    with_users("route = [{ auth = 'users' }]", vec![user("ann", "a", 4)]).simulate(async |_| {
+        let mut client = Connection::http().await;
+        for (scheme, status) in [("Bearer", 401), ("BASIC", 200), ("Digest", 401)] {
+            client.send_request(&login("/", "ann:a").replace("basic", scheme)).await;
+            assert_eq!(client.read_response().await.status, status, "{scheme}");
+        }
+    });
+}
+
+#[test]
+fn half_of_the_password_queue_is_kept_for_new_clients_who_are_served_in_order() {
+    let settings = "http.trusted_proxies = '10.0.0.1'\nroute = [{ auth = 'users' }]";
+    with_users(settings, vec![user("bob", "b", 10)]).simulate(async |server| {
+        server.guest.set_iteration_time(pinnace_runtime::sim::LATENCY);
+        let mut guessers = Vec::new();
+        for _ in 0..1200 {
+            guessers.push(Connection::http().await);
+        }
+        let refused = || server.metric("http_route_responses_total{route=\"none\",code=\"429\"}");
+        // Five clients guess 120 times each, and then 600 others once each.
+        for (half, clients, expected) in [(0, 5, 600 - 512), (1, 600, 1200 - 1024)] {
+            for (number, guesser) in guessers[half * 600..][..600].iter_mut().enumerate() {
+                let from =
+                    format!("172.{half}.{}.{}", number % clients / 200, number % clients % 200);
+                guesser
+                    .send_request(&format!("{}\nX-Forwarded-For: {from}", login("/", "bob:x")))
+                    .await;
+            }
+            time::sleep(100 * pinnace_runtime::sim::LATENCY).await;
+            assert_eq!(refused(), expected);
+        }
+        assert_eq!(guessers[0].read_response().await.status, 401);
+        assert_eq!(server.metric("http_route_responses_total{route=\"none\",code=\"401\"}"), 1);
+        guessers.into_iter().for_each(Connection::abort);
+    });
+}
+
 const RATES: &str = "memory = 16
     http.trusted_proxies = '10.0.0.1'
     route = [{ rate = '10/s', burst = 20 }, { path = '/slow', rate = '2/Minute' }]";
