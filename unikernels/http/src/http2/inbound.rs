@@ -18,6 +18,8 @@ pub struct Inbound {
     /// How many more bytes the declared length requires, or else `max_body` allows.
     remaining: u64,
     has_declared_len: bool,
+    /// Whether the handler has emptied `buffer` since the window was last opened.
+    was_drained: bool,
     pub has_ended: bool,
     /// Why the body is discarded as it arrives, if it is.
     pub refusal: Option<Status>,
@@ -33,6 +35,7 @@ impl Inbound {
             target: DEFAULT_WINDOW,
             remaining: declared_len.unwrap_or(max_body),
             has_declared_len: declared_len.is_some(),
+            was_drained: false,
             has_ended,
             refusal: None,
             trailers: None,
@@ -101,6 +104,7 @@ impl Inbound {
         let len = first.len().min(out.len());
         out[..len].copy_from_slice(&first[..len]);
         self.buffer.drain(..len);
+        self.was_drained |= len > 0 && self.buffer.is_empty();
         if self.buffer.len() <= self.buffer.capacity() / 4 {
             self.buffer.shrink_to_fit();
         }
@@ -116,11 +120,11 @@ impl Inbound {
     /// Opens the window, and returns by how much. It doubles, by up to `max_growth`, for a handler
     /// that keeps up. `None` means that memory is short.
     pub fn open_window(&mut self, max_growth: Option<u32>) -> u32 {
+        // A window that arrives in one burst is opened again before all of it has been read.
+        let has_kept_up = core::mem::take(&mut self.was_drained) || self.buffer.is_empty();
         self.target = match max_growth {
             None => SMALL_WINDOW,
-            Some(most) if self.buffer.is_empty() => {
-                (self.target + self.target.min(most)).max(DEFAULT_WINDOW)
-            }
+            Some(most) if has_kept_up => (self.target + self.target.min(most)).max(DEFAULT_WINDOW),
             Some(_) => self.target,
         };
         let buffered = u32::try_from(self.buffer.len()).unwrap_or(u32::MAX);

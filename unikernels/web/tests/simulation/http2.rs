@@ -163,8 +163,10 @@ fn an_upload_s_window_opens_only_as_it_is_read_and_it_holds_up_no_other_stream()
         let mut upstream = listener.accept().await;
         upstream.read_lines().await;
         let (mut sent, mut read, mut window) = (0, 0, DEFAULT_WINDOW);
+        let mut largest = 0;
         for _ in 0..3 {
             while window > 0 {
+                largest = largest.max(window);
                 client.send_data(stream, &body[sent..sent + window]).await;
                 sent += std::mem::take(&mut window);
                 for frame in client.next_few().await {
@@ -184,6 +186,7 @@ fn an_upload_s_window_opens_only_as_it_is_read_and_it_holds_up_no_other_stream()
                 .sum();
             assert!(window > 0);
         }
+        assert!(largest > 4 * DEFAULT_WINDOW, "the window grew only to {largest}");
     });
 }
 
