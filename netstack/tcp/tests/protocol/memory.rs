@@ -66,6 +66,17 @@ fn the_send_buffer_follows_the_congestion_window() {
 }
 
 #[test]
+fn a_blocked_writer_is_woken_only_when_a_quarter_of_the_buffer_is_free() {
+    let mut bed = Bed::open();
+    assert_eq!((bed.write(1 << 20), bed.output().len()), (64 << 10, 10));
+    for (acked, is_writable) in [(1, false), (10_001, false), (20_001, true)] {
+        bed.input(&format!(". 1 ack {acked}")).unwrap();
+        assert_eq!(bed.tcb.is_writable(), is_writable, "{acked}");
+        bed.round(100);
+    }
+}
+
+#[test]
 fn a_buffer_that_follows_the_window_shrinks_when_that_closes() {
     let mut bed = Bed::with("mss 1000 sackok");
     bed.tcb.follow_window();

@@ -80,6 +80,20 @@ fn the_window_follows_how_fast_the_program_reads() {
 }
 
 #[test]
+fn a_burst_that_is_read_at_once_does_not_make_a_slow_stream_look_fast() {
+    let mut bed = Bed::with("mss 1000 ws 7");
+    for start in (1..100_000).step_by(1000) {
+        if start % 20_000 == 1 {
+            bed.round(1000);
+        }
+        bed.input(&format!(". {start}:{} ack 1", start + 1000)).unwrap();
+        assert_eq!(bed.read(1000).0, 1000);
+        bed.round(1);
+        assert!(usize::from(bed.last.window) << 7 <= 64 << 10 || bed.last.syn, "{:?}", bed.last);
+    }
+}
+
+#[test]
 fn the_timestamp_that_is_echoed_is_that_of_the_oldest_unacknowledged_segment() {
     let mut bed = Bed::with("sackok ts 1 0");
     bed.input(". 1:11 ack 1 ts 2 0").and(bed.input(". 11:21 ack 1 ts 3 0")).unwrap();

@@ -186,8 +186,11 @@ fn late_acks_from_a_peer_without_timestamps_cost_one_segment_for_each_timeout() 
         }
         let mut later = Vec::new();
         for end in 1..=10 {
-            bed.input(&format!(". 1 ack {end}001")).unwrap();
-            later.extend(bed.output());
+            // A window update says nothing of whether the timeout was spurious.
+            for window in [60_000, 61_000] {
+                bed.input(&format!(". 1 ack {end}001 win {window}")).unwrap();
+                later.extend(bed.output());
+            }
         }
         let start =
             |segment: &String| segment[2..].split(':').next().unwrap().parse::<u32>().unwrap();

@@ -215,6 +215,20 @@ fn time_wait_repeats_its_ack_and_gives_way_to_a_newer_syn() {
     assert!((20..200).contains(&kept) && table.find(9_999, bed.now).is_some(), "{kept}");
 }
 
+#[test]
+fn time_wait_without_timestamps_gives_way_to_any_syn_that_has_them() {
+    let mut bed = Bed::open();
+    bed.shut_down();
+    bed.expect_output(["F. 1 ack 1"]);
+    bed.answers("F. 1 ack 2", [". 2 ack 2"]);
+    let mut table = TimeWait::default();
+    table.insert(7, bed.tcb.take_time_wait().unwrap(), [10, usize::MAX], bed.now);
+    for (syn, reopens) in [("S 0", false), ("S 0 ts 5 0", true)] {
+        let action = table.input(7, &parse(syn).0, 0, bed.now);
+        assert_eq!(matches!(action, Some(TimeWaitAction::Reopen)), reopens, "{syn}");
+    }
+}
+
 /// The seconds until the connection times out. `peer` runs after each timer.
 fn seconds_until_timeout(bed: &mut Bed, mut peer: impl FnMut(&mut Bed)) -> u128 {
     let mut millis = 0;

@@ -66,8 +66,8 @@ fn ambiguous_framing_is_refused_and_ends_the_connection() {
         "0x1\r\n",
         "1\na\r\n0\r\n\r\n",
         "1\r\nab\r\n0\r\n\r\n",
-        "1 \r\na\r\n",
-        "1;\n\r\n",
+        "1 \r\na\r\n0\r\n\r\n",
+        "1;\na\r\n0\r\n\r\n",
         "0\r\n\n",
     ] {
         assert_eq!(statuses(&chunked(body)), [400], "{body:?}");

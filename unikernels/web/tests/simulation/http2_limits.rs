@@ -44,8 +44,8 @@ fn a_head_may_have_16_kib_and_100_headers_and_a_path_of_8_kib() {
             let long = format!("/{}", "p".repeat((8 << 10) - 1 + extra));
             assert_eq!(status_with(&mut client, &long, &[]).await, path);
         }
-        // Browsers send each cookie as a header.
-        assert_eq!(status_with(&mut client, "/", &[("cookie", "a=b"); 180]).await, 200);
+        // Browsers send each cookie as a header, and they count as one joined header.
+        assert_eq!(status_with(&mut client, "/", &[("cookie", "a=b"); 2000]).await, 200);
     });
 }
 
@@ -217,5 +217,16 @@ fn an_upstream_has_the_same_limits_on_a_head() {
             upstream.send_block(1, &block, frame_len, false).await;
             assert_eq!(client.read_status(1).await, status, "{} bytes", block.len());
         }
+    });
+}
+
+#[test]
+fn a_priority_frame_has_five_bytes() {
+    simulate(async |_| {
+        let mut client = Peer::open(true).await;
+        client.send(PRIORITY, 0, 101, &[0; 5]).await;
+        client.assert_serves().await;
+        client.send(PRIORITY, 0, 101, &[0; 6]).await;
+        client.assert_closed_with(FRAME_SIZE_ERROR).await;
     });
 }

@@ -176,6 +176,7 @@ fn an_upstream_that_refuses_closes_or_sends_a_malformed_head_gives_502() {
             "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n",
             "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
             "HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n",
+            "HTTP/1.1 200 OK\r\nContent-Length:\r\n\r\n",
             "HTTP/1.1 099 Odd\r\n\r\n",
             &format!("HTTP/1.1 200 OK\r\nA: {}\r\n\r\n", "a".repeat(17_000)),
         ] {
@@ -183,7 +184,7 @@ fn an_upstream_that_refuses_closes_or_sends_a_malformed_head_gives_502() {
             listener.accept_get(&mut client, "/api").await.send(response).await;
             assert_eq!(client.read_response().await.status, 502, "{response:.80}");
         }
-        assert_eq!(server.metric("upstream_failures_total{cause=\"error\"}"), 9);
+        assert_eq!(server.metric("upstream_failures_total{cause=\"error\"}"), 10);
     });
 }
 
