@@ -102,6 +102,7 @@ mod tests {
         fn ring(&self) {}
     }
 
+    const HEADERS: &[u8] = &[1; 66];
     static SITE: [u8; 10_000] = [7; 10_000];
 
     /// The head and the loan that a reader with `known` bytes finds in what `write` sends.
@@ -130,10 +131,10 @@ mod tests {
             (999..9000, 0..0),
             (1000..9001, 0..0),
         ] {
-            let mut frame = pool.take(4).unwrap();
-            frame.copy_from_slice(b"head");
+            let mut frame = pool.take(HEADERS.len()).unwrap();
+            frame.copy_from_slice(HEADERS);
             frame.set_tail(&SITE[tail.clone()]);
-            let head = [b"head", &SITE[..tail.len() - loan.len()]].concat();
+            let head = [HEADERS, &SITE[..tail.len() - loan.len()]].concat();
             assert_eq!(pass(8000, |guest| send(guest, &frame, lendable)), Some((head, loan)));
         }
     }

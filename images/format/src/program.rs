@@ -141,15 +141,29 @@ mod tests {
 
     /// A program with one page of code and 64 bytes of data.
     fn parse(abi: u32, thread_pointer: Option<&[u8]>) -> Result<Program, Error> {
+        parse_with_data(abi, thread_pointer, DATA..DATA + 64, 0)
+    }
+
+    /// The same with its data at these addresses, and at `offset` in the file.
+    fn parse_with_data(
+        abi: u32,
+        thread_pointer: Option<&[u8]>,
+        data: Range<u64>,
+        offset: u64,
+    ) -> Result<Program, Error> {
         let note = |kind: u32, value: &[u8]| {
             let header = [8, u32::try_from(value.len()).unwrap(), kind].map(u32::to_le_bytes);
             [header.as_flattened(), &NOTE_NAME, value].concat()
         };
         let mut notes = note(NOTE_ABI, &abi.to_le_bytes());
         notes.extend(thread_pointer.iter().flat_map(|value| note(NOTE_THREAD_POINTER, value)));
-        let segments = [(LOAD_ADDRESS, PAGE, Access::Execute), (DATA, 64, Access::Write)].map(
-            |(address, memory_len, access)| Segment { address, memory_len, file: 0..0, access },
-        );
+        let segments = [(LOAD_ADDRESS..DATA, 0, Access::Execute), (data, offset, Access::Write)]
+            .map(|(memory, offset, access)| Segment {
+                address: memory.start,
+                memory_len: memory.end - memory.start,
+                file: offset..offset,
+                access,
+            });
         let mut file =
             executable_headers(LOAD_ADDRESS, &segments, Some(512..512 + notes.len() as u64));
         file.resize(512, 0);
@@ -163,6 +177,17 @@ mod tests {
         assert_eq!(parse(2, None).unwrap().abi(), 2);
         for abi in [0, 3] {
             assert!(matches!(parse(abi, None), Err(Error::Version { found, .. }) if found == abi));
+        }
+    }
+
+    #[test]
+    fn a_segment_starts_on_a_page_and_ends_within_the_limit() {
+        let refusal =
+            |data, offset| parse_with_data(2, None, data, offset).err().map(|it| it.to_string());
+        assert_eq!(refusal(DATA..MAX_END, 0), None);
+        assert!(refusal(DATA..MAX_END + PAGE, 0).unwrap().contains("over 510 MiB"));
+        for (address, offset) in [(DATA + 8, 0), (DATA, 8)] {
+            assert!(refusal(address..address + 64, offset).unwrap().contains("start on a page"));
         }
     }
 

@@ -87,6 +87,25 @@ fn a_blocked_sender_is_rung_when_there_is_room() {
 }
 
 #[test]
+fn an_end_that_is_resumed_goes_on_in_both_directions() {
+    let [mut host, mut guest] = pair(160);
+    for record in [b"one", b"two"] {
+        guest.send(Tag::default(), record).unwrap();
+    }
+    guest.flush();
+    next(&mut host).unwrap();
+    host.send(Tag::default(), b"three").unwrap();
+    host.flush();
+
+    let mut host = End::resume(host.memory, Side::Host, Rc::default());
+    assert_eq!(host.doorbell.get(), 1);
+    assert_eq!(next(&mut host).unwrap().unwrap(), b"two");
+    host.send(Tag::default(), b"four").unwrap();
+    host.flush();
+    assert_eq!([(); 2].map(|()| next(&mut guest).unwrap().unwrap()), [&b"three"[..], b"four"]);
+}
+
+#[test]
 fn impossible_indices_and_lengths_are_errors() {
     let [mut host, guest] = pair(0);
     let publish = |word, value| guest.memory.word(Side::Guest, word).store(value, Relaxed);

@@ -127,6 +127,20 @@ fn a_probe_that_repairs_a_loss_reduces_the_window_and_a_spurious_one_does_not() 
 }
 
 #[test]
+fn the_duplicate_of_a_probe_does_not_widen_the_reordering_window() {
+    let mut bed = Bed::open();
+    bed.write(3000);
+    bed.output();
+    bed.after(202, [". 2001:3001 ack 1"]);
+    bed.answers(". 1 ack 3001 sack 2001:3001", []);
+    bed.write(3000);
+    bed.output();
+    bed.wait(100);
+    bed.answers(". 1 ack 3001 sack 4001:5001", []);
+    bed.after(25, [". 3001:4001 ack 1"]);
+}
+
+#[test]
 fn without_sack_three_duplicates_and_each_partial_ack_repair_a_loss() {
     let mut bed = Bed::with("mss 1000");
     bed.send_initial_window(10_000);
