@@ -90,6 +90,9 @@ fn run(options: &Options, plan: &Plan, worker: Worker, inherited: Inherited) -> 
         (inherited, worker.index().into());
     let (control, peers) = (Rc::new(lines.swap_remove(index)), mesh.swap_remove(index));
     drop((lines, mesh));
+    // The control process takes the end of this socket to mean that the worker has let go of the
+    // uplink, which it does only as it exits.
+    mem::forget(Rc::clone(&control));
     let started = start(options, plan, worker, Rc::clone(&control), links, peers, pcap);
     started.and_then(|mut it| it.run()).map_or_else(|error| fail(&control, &error), |()| 0)
 }
