@@ -74,3 +74,23 @@ fn a_bound_socket_gets_its_replies_and_its_own_frames_are_not_sent_again() {
     bed.passes(WIRE, &tcp("9.9.9.9:1", "10.0.0.2:22", ACK, b""), host);
     bed.passes(host, &tcp("10.0.0.2:22", "9.9.9.9:1", ACK, b""), WIRE);
 }
+
+#[test]
+fn not_even_root_gets_an_address_that_is_a_group_s_a_router_s_or_the_alias() {
+    for address in ["0.0.0.0", "224.0.0.1", "10.0.0.255", "10.0.0.1", "169.254.77.1"] {
+        let addresses = Some(vec![address.parse().unwrap()]);
+        let config = EndpointConfig { addresses, ..EndpointConfig::default() };
+        let outcome = Bed::new().switch.attach(config, &[]);
+        assert!(matches!(outcome, Err(EndpointError::AddressTaken(_))), "{address}");
+    }
+}
+
+#[test]
+fn a_report_names_the_address_of_each_port_in_use() {
+    let mut bed = Bed::new();
+    let guest = bed.guest(&[]);
+    bed.passes(guest, &udp("10.0.0.2:5000", "9.9.9.9:53", b""), WIRE);
+    let in_use = bed.switch.report(guest).ports_in_use;
+    let found = Vec::from_iter(in_use.iter().map(|it| (it.address, it.port)));
+    assert_eq!(found, [(Some([10, 0, 0, 2].into()), 5000)]);
+}

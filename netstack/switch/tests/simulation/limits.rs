@@ -3,7 +3,7 @@
 use pinnace_switch::DropReason::{BadFragment, NeighboursFull, OrphanFragment};
 
 use crate::{
-    bed::{Bed, WIRE},
+    bed::{Bed, WIRE, rule},
     fragments::fragment,
     frames::*,
     link_layer::arp,
@@ -85,5 +85,13 @@ fn a_flow_of_datagrams_lasts_30_seconds_and_3_minutes_once_it_is_answered() {
             bed.wait(waited);
             assert_eq!(bed.switch.report(guest).flows, flows);
         }
+    }
+}
+
+#[test]
+fn an_endpoint_has_16_rules_for_one_port() {
+    for (count, is_allowed) in [(16, true), (17, false)] {
+        let rules = Vec::from_iter((0..count).map(|it| rule(&format!("tcp:80:9.9.9.{it}"))));
+        assert_eq!(Bed::new().switch.attach(Default::default(), &rules).is_ok(), is_allowed);
     }
 }

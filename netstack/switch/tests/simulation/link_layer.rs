@@ -169,6 +169,32 @@ fn only_the_host_can_give_up_its_lease() {
 }
 
 #[test]
+fn a_dhcp_request_names_only_its_sender_and_only_an_ack_gives_an_address() {
+    let message = |operation: u8, kind: u8, client: [u8; 6]| {
+        let mut bytes = [0; 244];
+        for (at, part) in [
+            (0, &[operation, 1, 6][..]),
+            (16, &[10, 0, 0, 70]),
+            (28, &client),
+            (236, &[99, 130, 83, 99, 53, 1, kind, 255]),
+        ] {
+            bytes[at..][..part.len()].copy_from_slice(part);
+        }
+        bytes
+    };
+    let mut bed = Bed::new();
+    let guest = bed.guest(&[]);
+    let request = |from, client| udp(from, "255.255.255.255:67", &message(1, 3, client));
+    bed.drops(guest, &request("0.0.0.0:68", [2; 6]), Spoofed);
+    bed.drops(guest, &request("10.0.0.71:68", STATION), Spoofed);
+    bed.passes(guest, &request("0.0.0.0:68", STATION), WIRE);
+    for (kind, is_leased) in [(2, false), (5, true)] {
+        bed.send(WIRE, &udp("10.0.0.1:67", "255.255.255.255:68", &message(2, kind, STATION)));
+        assert_eq!(bed.switch.report(guest).addresses.contains(&[10, 0, 0, 70].into()), is_leased);
+    }
+}
+
+#[test]
 fn endpoints_wait_for_a_full_uplink_but_not_for_ever() {
     let mut bed = Bed::with_workers(1, |_| ());
     let guest = bed.guest(&[]);
