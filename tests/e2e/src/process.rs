@@ -160,7 +160,8 @@ impl Process {
         self.signal(Signal::USR1);
         eventually("the counters", || {
             let text = self.text();
-            let lines = text.rsplit_once("--- counters\n")?.1.lines();
+            // The last line may still be half written.
+            let lines = text.rsplit_once("--- counters\n")?.1.rsplit_once('\n')?.0.lines();
             let pairs = lines.filter_map(|line| line.strip_prefix("counter ")?.split_once(' '));
             let counters: BTreeMap<_, _> =
                 pairs.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect();
