@@ -71,7 +71,7 @@ fn what_is_wrong_with_the_flags_is_named() {
         (disk.to_owned(), 1, "net device service is not attached; add --net:service=IFACE"),
         (format!("{net} {disk} --net:storage=tap0"), 1, "declares no net device \"storage\""),
         (format!("{net} {net} {disk}"), 1, "service is given twice"),
-        (format!("{net} {disk} --publish 8080:80"), 1, "the image has 0 such"),
+        (format!("{net} {disk} --publish 8080:80"), 1, "but the image has 0;"),
         (format!("{disk} --net:service=tap9"), 1, "no network interface \"tap9\""),
         (format!("{disk} --net:service=@3"), 1, "descriptor 3"),
         (format!("{disk} --net vfio:0000:01:00.0"), 1, "--net switch"),
