@@ -219,7 +219,7 @@ pub struct BuildArguments {
     #[arg(long, value_name = "IP")]
     pub gateway: Vec<IpAddr>,
     /// For an ISO or a disk: more words for its command line, such as "on_fault=reboot mtu=1460"
-    #[arg(long, value_name = "AFTER_HELP", value_parser = boot_words)]
+    #[arg(long, value_name = "WORDS", value_parser = boot_words)]
     pub append: Vec<String>,
     /// Compress quickly, as `pinnace run` does, and not as small as can be
     #[arg(long)]
