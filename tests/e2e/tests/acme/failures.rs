@@ -95,7 +95,10 @@ fn an_order_survives_a_kill_and_an_authority_that_is_slow() {
     std::thread::sleep(std::time::Duration::from_secs(2));
     pebble.signal(Signal::CONT);
     authority.wait_for_https("www.site.test", "10.0.0.2:443");
-    assert_eq!(authority.orders(), 1, "{}", server.text());
+    // Pebble waits for a random time before it validates. If it has begun, the stop may fail that validation, and its order.
+    let failed = authority.count("set INVALID by completed challenge");
+    assert_eq!(authority.orders(), 1 + failed, "{}", server.text());
+    assert!(failed <= 1 && !server.text().contains("(unauthorized)"), "{}", server.text());
 }
 
 #[test]
