@@ -79,6 +79,17 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         server.stop().assert(0, &[]);
     }
 
+    let certificate = "[[https.certificate]]\nchain = '../tls'\n";
+    bed.write(
+        "my-app/pinnace.toml",
+        [bed.read("my-app/pinnace.toml"), certificate.into()].concat(),
+    );
+    compile("./pinnace build my-app --bake-keys -o app.img").assert(0, &[]);
+    let guest = bed.boot(Backend::Q35, "app", "my-app");
+    Backend::Q35.wait_until_serving(&guest);
+    assert_eq!(bed.curl(&format!("{GUEST}/json")).status_and_text(), (200, JSON));
+    drop(guest);
+
     bed.write(
         "my-app/src/main.rs",
         format!("{main}\n#[test]\nfn fails() {{ assert_eq!(1 + 1, 3) }}\n"),
@@ -88,13 +99,6 @@ fn a_new_project_builds_serves_and_can_be_debugged_far_from_the_checkout() {
         .assert(101, &["test fails ... FAILED"]);
     compile(&format!("{cargo} run --manifest-path my-app/Cargo.toml"))
         .assert(2, &["`pinnace run .`"]);
-
-    bed.write("my-app/pinnace.toml", "crate = \".\"\n");
-    compile("./pinnace build my-app -o app.img").assert(0, &[]);
-    let guest = bed.boot(Backend::Q35, "app", "my-app");
-    Backend::Q35.wait_until_serving(&guest);
-    assert_eq!(bed.curl(&format!("{GUEST}/json")).status_and_text(), (200, JSON));
-    drop(guest);
 
     // These go on in the same folder, whose dependencies have been compiled.
     services::tower_features_work(&bed, &manifest);

@@ -144,6 +144,10 @@ pub fn what_tokio_cannot_do_is_refused(bed: &Testbed, manifest: &str, main: &str
 
 pub fn the_example_runs_on_every_back_end(bed: &Testbed) {
     bed.run_ok(&format!("cp -rT {} my-app", source("images/examples/secrets").display()));
+    bed.write(
+        "my-app/Cargo.toml",
+        [bed.read("my-app/Cargo.toml"), b"secrets.opt-level = 0\n".into()].concat(),
+    );
     build(bed).assert(0, &[]);
     bed.run("pinnace run app.img").assert(1, &["API_TOKEN is not set"]);
     let has_kvm = fs::File::options().write(true).open("/dev/kvm").is_ok();
