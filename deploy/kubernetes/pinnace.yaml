@@ -20,7 +20,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       # The preStop sleep, the default --grace, and a little more.
-      terminationGracePeriodSeconds: 40
+      terminationGracePeriodSeconds: 55
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -47,10 +47,10 @@ spec:
               path: /healthz
               port: http
           lifecycle:
-            # The Service must stop sending clients before the ports close.
+            # The Service must stop sending clients before the ports close. On a busy node that takes seconds.
             preStop:
               sleep:
-                seconds: 5
+                seconds: 20
           resources:
             requests:
               cpu: 100m
