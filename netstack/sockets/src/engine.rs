@@ -18,8 +18,7 @@ use std::{
 
 use ipnet::IpNet;
 use pinnace_dma::{Link, LinkError, LinkInfo};
-use pinnace_linux::Waiter;
-use pinnace_linux::random;
+use pinnace_linux::{Waiter, random};
 use pinnace_stack::{Config, Stack};
 use pinnace_time::Instant;
 use rustix::event::{EventfdFlags, eventfd};

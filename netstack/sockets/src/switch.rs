@@ -8,8 +8,7 @@ use std::{
 
 use pinnace_attach::{Attach, Error, Membership, MembershipEvent, Order, Rule, VERSION};
 use pinnace_dma::Mac;
-use pinnace_linux::random;
-use pinnace_linux::{Bell, SharedRing, Waiter};
+use pinnace_linux::{Bell, SharedRing, Waiter, random};
 use pinnace_ring::{Capacity, Channel, RingLink, Side};
 use pinnace_stack::Config;
 

@@ -3,10 +3,10 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
+use pinnace_linux::random;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Device, Settings};
-use pinnace_linux::random;
 
 #[derive(Deserialize)]
 enum Backend {
