@@ -197,7 +197,7 @@ impl Testbed {
             .map(|it| format!("{it}_temp_path .;"));
         let name = format!("nginx-{}", fs::read_dir(self.path("")).unwrap().count());
         self.write(&name, format!(
-            "daemon off; master_process off; pid {name}.pid; events {{ worker_connections {connections}; }}
+            "daemon off; master_process off; user root; pid {name}.pid; events {{ worker_connections {connections}; }}
              http {{ access_log off; open_file_cache max=16; keepalive_requests 1000000000; {} {lines} }}",
             folders.concat()
         ));

@@ -125,7 +125,8 @@ fn the_guest_is_stopped_before_the_write_even_while_the_supervisor_cannot_run() 
 fn writing_to_a_large_image_stops_every_replica() {
     let pair = HostPair::new();
     build_images(&pair.host, MEDIUM);
-    let _switch = pair.start_switch("--uplink xdp:eth0");
+    pair.host.run_ok("ip address flush tap0");
+    let _switch = pair.start_switch("--uplink tap:tap0,ip=10.0.0.2/24");
     let server = pair.host.serve(&format!("site.img {SWITCH_FLAGS} --replicas 3"));
     // The host itself is the first endpoint.
     let endpoints = || pair.status()["endpoints"].as_array().unwrap().len();
