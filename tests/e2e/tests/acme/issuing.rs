@@ -138,8 +138,10 @@ fn replicas_make_one_order_for_each_domain_and_any_of_them_answers_either_challe
 fn renewals_under_load_fail_no_request() {
     let bed = Testbed::new();
     let mut authority = on_tap(&bed);
-    authority.start(json!({ "profiles": { "default": { "validityPeriod": 20 } } }), &[]);
+    authority.start(json!({ "profiles": { "default": { "validityPeriod": 30 } } }), &[]);
     let server = serve_on_tap(&bed, "--domain www.site.test");
+    // A certificate is served at once, but logged only when it is on the disk.
+    server.wait_for("Got a certificate");
     authority.wait_for_https("www.site.test", "10.0.0.2:443");
     let load = ["Connection: keep-alive", "Connection: close"].map(|header| {
         Process::start(
@@ -164,8 +166,9 @@ fn renewals_under_load_fail_no_request() {
             "{report}"
         );
     }
-    assert!(authority.count("as a replacement") + authority.count("is a replacement") >= 2);
-    assert!(!server.stop().text.contains("error: cannot"));
+    assert!(authority.count("is a replacement") >= 2);
+    let text = server.stop().text;
+    assert!(!text.contains("error: cannot"), "{text}");
 }
 
 #[test]
