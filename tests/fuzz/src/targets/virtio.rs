@@ -100,9 +100,13 @@ fn run_nic(device: &Device, input: &mut Input<'_>) {
                 let waiting = device.read::<u16>(queue.used_ring + 2).wrapping_sub(queue.used);
                 for (&head, chain) in queue.held.iter().skip(waiting.into()).take(1 + count * count)
                 {
-                    let bytes = &bytes[..bytes.len().min(chain[0].len as usize)];
-                    device.write(chain[0].address, bytes);
-                    device.push_used(&queue, [head, bytes.len().try_into().unwrap()]);
+                    let mut rest = bytes;
+                    for buffer in chain {
+                        let piece = rest.split_off(..rest.len().min(buffer.len as usize));
+                        device.write(buffer.address, piece.unwrap());
+                    }
+                    let written = bytes.len() - rest.len();
+                    device.push_used(&queue, [head, written.try_into().unwrap()]);
                 }
             }
             1 => device.push_used(&device.queues[number].borrow(), input.take()),
@@ -231,7 +235,11 @@ impl Device {
                 self.read::<[u32; 2]>(queue.used_ring + 4 + 8 * u64::from(queue.used % queue.size));
             match queue.held.remove(&head).as_deref() {
                 Some([Buffer { is_writable: false, .. }, ..]) => found.push(Vec::new()),
-                Some([buffer]) if len <= buffer.len => found.push(self.bytes(buffer.address, len)),
+                // A legacy device gets the header and the frame in separate descriptors.
+                Some(chain) if len <= chain.iter().map(|it| it.len).sum() => {
+                    let bytes = chain.iter().flat_map(|it| self.bytes(it.address, it.len));
+                    found.push(bytes.take(len as usize).collect());
+                }
                 _ => return (found, false),
             }
             queue.used = queue.used.wrapping_add(1);
@@ -362,6 +370,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     vec![
         [device(true, u64::MAX, 1024), traffic.concat()].concat(),
         [device(true, 1 << 27, 64), traffic.concat()].concat(),
+        [device(true, 0, 256), traffic.concat()].concat(),
         [device(false, VERSION_1, 8), vec![32, 0], answer.repeat(2)].concat(),
     ]
 }
