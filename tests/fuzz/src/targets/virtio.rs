@@ -112,15 +112,13 @@ fn run_nic(device: &Device, input: &mut Input<'_>) {
             1 => device.push_used(&device.queues[number].borrow(), input.take()),
             kind @ (2 | 3) => {
                 let queue = device.queues[number].borrow();
+                let size = usize::from(queue.size);
                 let (start, len) = match kind {
-                    2 => (queue.used_ring, 4 + 8 * queue.size),
-                    _ => (queue.descriptors, 16 * queue.size),
+                    2 => (queue.used_ring, 4 + 8 * size),
+                    _ => (queue.descriptors, 16 * size),
                 };
-                let offset = input.take::<u16>() % len;
-                device.write(
-                    start + u64::from(offset),
-                    &bytes[..bytes.len().min((len - offset).into())],
-                );
+                let offset = usize::from(input.take::<u16>()) % len;
+                device.write(start + offset as u64, &bytes[..bytes.len().min(len - offset)]);
             }
             4 | 5 => {
                 let (expected, is_valid) = device.returned(0, batch.room());
