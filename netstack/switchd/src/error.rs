@@ -61,10 +61,6 @@ fn remedy_for(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => "; run the switch with sudo",
         io::ErrorKind::ResourceBusy => "; another program has the interface, so stop that",
-        // This is how AF_XDP refuses to lock its buffers.
-        _ if cause.raw_os_error() == Some(rustix::io::Errno::NOBUFS.raw_os_error()) => {
-            "; raise the limit on locked memory with `ulimit -l` or LimitMEMLOCK, or run the switch with sudo"
-        }
         _ => "",
     }
 }

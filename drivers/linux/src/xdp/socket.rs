@@ -114,7 +114,13 @@ impl Socket {
                 flags,
                 tx_metadata_len: 0,
             },
-        )?;
+        )
+        .map_err(|error| match error {
+            Errno::NOBUFS => io::Error::other(
+                "its buffers exceed the limit on locked memory; raise that with `ulimit -l` or LimitMEMLOCK, or use sudo",
+            ),
+            error => error.into(),
+        })?;
         sockopt::set_xdp_umem_fill_ring_size(&socket, RING)?;
         sockopt::set_xdp_umem_completion_ring_size(&socket, RING)?;
         sockopt::set_xdp_rx_ring_size(&socket, RING)?;

@@ -62,6 +62,13 @@ fn af_xdp_on_a_bridge_is_refused_only_if_a_port_merges_frames() {
 }
 
 #[test]
+fn af_xdp_names_the_limit_on_locked_memory() {
+    let limited = "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock";
+    let line = format!("{limited} {SWITCH} --uplink xdp:eth0");
+    HostPair::new().host.assert_fails(&line, 1, &["set up AF_XDP", "ulimit -l"]);
+}
+
+#[test]
 fn af_xdp_finishes_and_counts_the_checksums_that_a_virtual_nic_has_left() {
     let pair = HostPair::new();
     pair.remote.run_ok("ethtool -K eth0 tx on");
