@@ -70,6 +70,10 @@ pub trait Access {
         client: Option<IpAddr>,
         destination: Destination<'_>,
     ) -> Result<Option<Verification<'_>>, Denial>;
+
+    /// The user whose right password a request has. Any other name is a stranger's text, or a
+    /// password in the wrong box.
+    fn user(&self, request: &Request<'_>) -> Option<&'static str>;
 }
 
 /// The rules, if any route has some.
@@ -228,5 +232,11 @@ impl Access for Rules {
             }
             Ok(())
         })))
+    }
+
+    fn user(&self, request: &Request<'_>) -> Option<&'static str> {
+        let credentials = &mut self.scratch.borrow_mut().credentials;
+        credentials.read(request)?;
+        self.passwords.known_user(credentials)
     }
 }

@@ -14,11 +14,14 @@ const MAX_TARGET: usize = 2000;
 const MAX_TEXT: usize = 400;
 /// The most bytes that an upstream's address takes.
 const MAX_UPSTREAM: usize = 120;
+/// The most bytes that a method or a user's name takes.
+const MAX_NAME: usize = 64;
 
 /// What is logged of one request.
 pub struct LogEntry<'a> {
     pub request: Option<&'a Request<'a>>,
     pub client: Option<IpAddr>,
+    pub user: Option<&'a str>,
     pub is_secure: bool,
     pub status: Option<Status>,
     pub bytes: u64,
@@ -63,9 +66,11 @@ impl AccessLog {
         texts: [Option<&[u8]>; 2],
     ) -> core::fmt::Result {
         self.push_client(entry.client)?;
-        self.line.extend([" - - [", &self.time.1, "] \""]);
+        self.line.push_str(" - ");
+        self.push_escaped(&[entry.user.unwrap_or("-").as_bytes()], MAX_NAME)?;
+        self.line.extend([" [", &self.time.1, "] \""]);
         if let Some(request) = entry.request {
-            self.push_escaped(&[request.method().as_bytes()], MAX_TEXT)?;
+            self.push_escaped(&[request.method().as_bytes()], MAX_NAME)?;
             self.line.push(' ');
             self.push_target(request)?;
             self.line.extend([" ", request.version()]);
@@ -96,21 +101,26 @@ impl AccessLog {
             "\",\"target\":\"",
         ]);
         request.map_or(Ok(()), |request| self.push_target(request))?;
-        for (name, text) in [
-            ("method", request.map(|it| it.method().as_bytes())),
-            ("host", request.and_then(|it| it.host()).map(str::as_bytes)),
-            ("version", request.map(|it| it.version().as_bytes())),
-            ("referer", referer),
-            ("user_agent", agent),
+        for (name, text, limit) in [
+            ("method", request.map(|it| it.method().as_bytes()), MAX_NAME),
+            ("host", request.and_then(|it| it.host()).map(str::as_bytes), MAX_TEXT),
+            ("version", request.map(|it| it.version().as_bytes()), MAX_NAME),
+            ("referer", referer, MAX_TEXT),
+            ("user_agent", agent, MAX_TEXT),
         ] {
             self.line.extend(["\",\"", name, "\":\""]);
-            self.push_escaped(&[text.unwrap_or_default()], MAX_TEXT)?;
+            self.push_escaped(&[text.unwrap_or_default()], limit)?;
         }
         let (seconds, micros) = (duration.as_secs(), duration.subsec_micros());
         write!(
             self.line,
             "\",\"status\":{status},\"bytes\":{bytes},\"seconds\":{seconds}.{micros:06}"
         )?;
+        if let Some(user) = entry.user {
+            self.line.push_str(",\"user\":\"");
+            self.push_escaped(&[user.as_bytes()], MAX_NAME)?;
+            self.line.push('"');
+        }
         if let Some((address, time)) = entry.upstream {
             self.line.push_str(",\"upstream\":\"");
             self.push_escaped(&[address.as_bytes()], MAX_UPSTREAM)?;

@@ -384,9 +384,11 @@ impl<H: Handler, const PROXY: bool> Handler for ClientHandler<'_, H, PROXY> {
         if let Some(log) = &self.appliance.log {
             let unix_time = time::unix_time();
             let upstream = backend.map(|it| it.address_text.as_str()).zip(self.trace.take_time());
+            let access = self.appliance.routes.access.as_ref();
             let entry = LogEntry {
                 request,
                 client,
+                user: access.zip(request).and_then(|(access, request)| access.user(request)),
                 is_secure,
                 status,
                 bytes,

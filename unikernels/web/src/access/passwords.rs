@@ -93,6 +93,12 @@ impl Passwords {
         user.is_some_and(|(_, known)| known.get() == Some(digest))
     }
 
+    /// The name of the user whose credentials these are, if they have been found right in any file.
+    pub fn known_user(&self, credentials: &Credentials) -> Option<&'static str> {
+        let file = (0..self.files.len()).find(|&file| self.is_known(file, credentials))?;
+        self.files[file].find(credentials.split()[0]).map(|it| it.0.name.as_str())
+    }
+
     /// Waits for the client's turn, and hashes the password.
     pub async fn verify(
         &self,

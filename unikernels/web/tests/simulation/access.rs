@@ -158,6 +158,22 @@ fn right_credentials_count_only_under_the_basic_scheme() {
 }
 
 #[test]
+fn the_access_log_names_a_user_only_with_the_right_password() {
+    for (format, named) in [("combined", r#" - a\x22n ["#), ("json", r#","user":"a\u0022n"}"#)] {
+        let settings = format!("http.access_log = '{format}'\nroute = [{{ auth = 'users' }}]");
+        with_users(&settings, vec![user("a\"n", "a", 4)]).simulate(async move |server| {
+            let mut client = Connection::http().await;
+            for credentials in ["a\"n:a", "a\"n:wrong", "a\"n:a"] {
+                client.send_request(&login("/", credentials)).await;
+                client.read_response().await;
+            }
+            let are_named = server.access_log().into_iter().map(|line| line.contains(named));
+            assert_eq!(Vec::from_iter(are_named), [true, false, true], "{format}");
+        });
+    }
+}
+
+#[test]
 fn half_of_the_password_queue_is_kept_for_new_clients_who_are_served_in_order() {
     let settings = "http.trusted_proxies = '10.0.0.1'\nroute = [{ auth = 'users' }]";
     with_users(settings, vec![user("bob", "b", 10)]).simulate(async |server| {
