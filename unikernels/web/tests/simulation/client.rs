@@ -54,7 +54,14 @@ fn every_framing_is_read_and_a_connection_is_used_again_while_it_can_be() {
             assert_eq!(client.get("http://10.0.0.2/").await.unwrap().body(), body.as_bytes());
         }
         let printed = server.console();
-        assert!(printed.contains(r"POST /?q HTTP/1.1\r\nhost: 10.0.0.2\r\nuser-agent: pinnace/0.1.0\r\ncontent-length: 2\r\n\r\nhi"), "{printed}");
+        assert!(
+            printed.contains(concat!(
+                r"POST /?q HTTP/1.1\r\nhost: 10.0.0.2\r\nuser-agent: pinnace/",
+                env!("CARGO_PKG_VERSION"),
+                r"\r\ncontent-length: 2\r\n\r\nhi"
+            )),
+            "{printed}"
+        );
         assert_eq!(printed.matches("connection").count(), 2);
     });
 }
