@@ -229,6 +229,17 @@ impl Project {
         }
     }
 
+    /// Warns of the certificates in the settings that cannot be used here. That is no error, since an
+    /// image may get its certificates on another machine.
+    pub fn report_certificates(&self) {
+        let warn = &mut |warning: &str| say!(stderr, "warning: {warning}");
+        for source in &self.certificates {
+            if let Err(error) = Certificates::new(vec![source.clone()], false).load(warn) {
+                warn(&format!("`pinnace run` would refuse a certificate: {error}"));
+            }
+        }
+    }
+
     /// Puts the certificates that the settings name into the image, with their keys.
     pub fn bake_keys(&mut self) -> Result<(), Error> {
         if self.certificates.is_empty() {

@@ -82,6 +82,7 @@ impl<'a> Launch<'a> {
         };
         let guest = source.apply_flags(image, source.launch.environment.clone())?;
         native::print_certificate_notes(arguments, &guest);
+        native::warn_of_unpublished_https(&guest);
         Ok(pinnace_tender::run(guest, &options, &source, watcher.flatten())?)
     }
 }

@@ -1,6 +1,6 @@
 //! Applies the flags to one of Pinnace's own images.
 
-use std::{path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
 use pinnace_abi::connector::Grant;
 use pinnace_attach::{Protocol, Rule};
@@ -121,6 +121,32 @@ pub fn print_certificate_notes(arguments: &Run, guest: &Guest) {
             stderr,
             "warning: a public CA cannot reach the default ports, which are on the loopback; use --net switch, or --publish 0.0.0.0:80:{} --publish 0.0.0.0:443:{}",
             http.number,
+            https.number
+        );
+    }
+}
+
+/// Warns if `--publish` lets clients reach only the port that redirects them to HTTPS.
+pub fn warn_of_unpublished_https(guest: &Guest) {
+    let Guest::Native {
+        image,
+        options: Options { network: Network::Published(published), .. },
+        ..
+    } = guest
+    else {
+        return;
+    };
+    let Description { ports, settings, .. } = &image.manifest.description;
+    let find = |port: u16| published.iter().find(|it| it.guest == port);
+    if let [http, https] = &ports[..]
+        && settings["https"]["redirect"] == true
+        && let (Some(plain), None) = (find(http.number), find(https.number))
+    {
+        let host =
+            SocketAddr::new(plain.host.ip(), if plain.host.port() == 80 { 443 } else { 8443 });
+        say!(
+            stderr,
+            "warning: the site redirects to HTTPS, whose port is not published; add --publish {host}:{}",
             https.number
         );
     }

@@ -130,3 +130,14 @@ fn https_is_served_in_the_least_memory() {
     let _server = serve(&bed, "--cert tls --mem 6");
     assert_eq!(get(&bed, "https://example.test/").status, 200);
 }
+
+#[test]
+fn check_warns_of_each_certificate_that_run_would_refuse() {
+    let bed = bed();
+    let entry = |chain| format!("[[https.certificate]]\nchain = '{chain}'\n");
+    bed.write("site/pinnace.toml", entry("../tls"));
+    assert!(!bed.run_ok("pinnace check site").contains("warning"));
+    bed.write("site/pinnace.toml", ["none.pem", "../tls/cert.pem"].map(entry).concat());
+    bed.run("pinnace check site")
+        .assert(0, &["would refuse", "none.pem", "no `PRIVATE KEY` block"]);
+}

@@ -46,3 +46,14 @@ fn handshake(bed: &Testbed, flags: &str) -> String {
 fn assert_contains(text: &str, words: &[&str]) {
     words.iter().for_each(|word| assert!(text.contains(word), "{word:?} is not in:\n{text}"));
 }
+
+#[test]
+fn a_redirect_to_a_port_that_is_not_published_is_pointed_out() {
+    let bed = bed();
+    let log =
+        |flags| bed.serve(&format!("site --cert tls --publish 0.0.0.0:8080:80 {flags}")).stop();
+    log("").assert(0, &["warning: the site redirects", "add --publish 0.0.0.0:8443:443"]);
+    assert!(!log("--publish 9443:443").text.contains("warning"));
+    bed.write("site/pinnace.toml", "https.redirect = false");
+    assert!(!log("").text.contains("warning"));
+}
