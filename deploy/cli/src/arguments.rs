@@ -43,7 +43,7 @@ pub enum Command {
         #[command(flatten)]
         links: LinkFlag,
     },
-    /// Share a NIC and its address between images, VMs and the host; needs root
+    /// Share a NIC and its address between guests, VMs and the host; needs root
     Switch(crate::switch::SwitchArguments),
     /// Start serving the new version of a running image or folder, with no failed request
     Reload(Target),
@@ -87,7 +87,7 @@ pub enum Command {
     },
 }
 
-/// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
+/// Run an image, a Solo5 image, a folder or the welcome page in a sandbox
 #[derive(Args)]
 pub struct RunArguments {
     #[command(flatten)]
@@ -203,7 +203,7 @@ pub struct BuildArguments {
     /// The kind of file to write
     #[arg(long, default_value = "elf")]
     pub format: Format,
-    /// A guest program of your own, in place of the stock web server
+    /// A guest program of your own, in place of the stock unikernel
     #[arg(long, value_name = "ELF")]
     pub unikernel: Option<PathBuf>,
     /// Get a certificate for this name, and renew it, as `domains` in [https] would; may be repeated

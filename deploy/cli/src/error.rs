@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use pinnace_attach::DEFAULT_SOCKET;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot write {0:?}: {1}")]
@@ -25,6 +27,8 @@ pub enum Error {
     UnbuiltMirageProject(PathBuf),
     #[error("cannot watch the folder: {0}; raise the sysctl fs.inotify.max_user_instances")]
     Watch(io::Error),
+    #[error("no image is running, and no switch is listening at {DEFAULT_SOCKET:?}")]
+    NothingRuns,
     #[error(transparent)]
     Reload(#[from] crate::reload::Error),
     #[error(transparent)]

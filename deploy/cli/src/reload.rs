@@ -17,16 +17,14 @@ pub enum Error {
     #[error("cannot list the running images: {0}")]
     List(io::Error),
     #[error(
-        "no `pinnace run` of this user or of root {0}; `pinnace status` lists those that have started"
+        "no `pinnace run` of this user or of root {0}; `pinnace status` has an Image line for each that has started"
     )]
     NotRunning(String),
     #[error("several images match; name one by its process ID: {0}")]
     Ambiguous(String),
     #[error("cannot reload process {0}: {1}")]
     Unreachable(i32, io::Error),
-    #[error(
-        "the reload has failed, and the old image stays: {0}; the log of process {1} may say more"
-    )]
+    #[error("the reload of process {1} has failed, and the old image stays: {0}")]
     Failed(String, i32),
     #[error("cannot roll back: {0}")]
     NoRollback(&'static str),

@@ -31,9 +31,10 @@ const EXAMPLES: [(&str, &str); 8] = [
     ("memory", "memory = 256, in MiB"),
 ];
 
-/// Replacements for the parser's messages that name a range by its Rust type. The only plain
+/// Replacements for the parser's words, such as a range that it names by its Rust type. The only plain
 /// `u16` is a status, and a plain `u32` is the memory or a burst.
-const RANGES: [(&str, &str); 4] = [
+const WORDS: [(&str, &str); 5] = [
+    ("unknown field", "unknown key"),
     ("expected a nonzero u16", "expected a number from 1 to 65535"),
     ("expected a nonzero u32", "expected a number from 1 to 4294967295"),
     ("expected u16", "expected a number from 200 to 599"),
@@ -184,7 +185,7 @@ fn error_at_offset(path: &Path, text: &str, offset: Option<usize>, why: &str) ->
         None if key == "burst" => {
             why.replace("expected u32", "expected a number from 0 to 1000000")
         }
-        None => RANGES.iter().fold(why.to_owned(), |why, (theirs, ours)| why.replace(theirs, ours)),
+        None => WORDS.iter().fold(why.to_owned(), |why, (theirs, ours)| why.replace(theirs, ours)),
     };
     let message = format!("line {} (`{line}`): {why}{example}", number + 1);
     Error::Settings(path.into(), pinnace_tender::printable(message.as_bytes()))

@@ -26,7 +26,10 @@ pub fn run(socket: &Path, json: bool, confirm: bool) -> Result<(), Error> {
     // Where /proc is missing there is still the switch to show.
     let images = Running::all().unwrap_or_default();
     let uplinks = match pinnace_attach::status(socket) {
-        Err(pinnace_attach::Error::Absent(_)) if !images.is_empty() && socket == DEFAULT_SOCKET => {
+        Err(pinnace_attach::Error::Absent(_)) if socket == DEFAULT_SOCKET => {
+            if images.is_empty() {
+                return Err(Error::NothingRuns);
+            }
             Vec::new()
         }
         status => status?.uplinks,

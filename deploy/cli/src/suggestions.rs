@@ -80,5 +80,5 @@ pub fn for_unknown_key(message: &str) -> Option<String> {
         }
         _ => return None,
     };
-    Some(format!("unknown field `{written}`; {advice}"))
+    Some(format!("unknown key `{written}`; {advice}"))
 }

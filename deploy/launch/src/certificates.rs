@@ -165,9 +165,13 @@ impl Certificates {
                 Err(Error { path, problem: Problem::Unreadable(why), .. })
                     if why.kind() == io::ErrorKind::NotFound =>
                 {
-                    warn(&format!("{path:?} is not there yet, so it is left out until SIGHUP"))
+                    warn(&format!(
+                        "{path:?} is not there yet, so it is left out until the next reload"
+                    ))
                 }
-                Err(error) => warn(&format!("a certificate is left out until SIGHUP: {error}")),
+                Err(error) => {
+                    warn(&format!("a certificate is left out until the next reload: {error}"))
+                }
             }
             usable.extend(last.clone());
             len += Identity::encode(last.as_slice()).len() - empty;

@@ -42,11 +42,11 @@ pub enum Mode {
     Kvm,
 }
 
-/// Run an image, a Solo5 image, a folder or the welcome site in a sandbox
+/// Run an image, a Solo5 image, a folder or the welcome page in a sandbox
 #[derive(Args)]
 #[command(after_help = DEVICE_HELP)]
 pub struct Run {
-    /// An image, or a folder to pack first [default: the welcome site]
+    /// An image, or a folder to pack first [default: the welcome page]
     #[arg(value_name = "FILE|SRC")]
     pub source: Option<PathBuf>,
     /// For a Solo5 image: its arguments, after --

@@ -47,7 +47,7 @@ impl fmt::Display for Reason {
             Self::Output => "the image being written",
             Self::Settings => "settings",
             Self::Key => "a private key",
-            Self::Passwords => "passwords",
+            Self::Passwords => "passwords, which `auth` uses and nothing serves",
             Self::Compressed => "its compressed form is damaged, in several parts, or over 32 MiB",
         })
     }

@@ -262,7 +262,7 @@ fn cause_of(error: &rustls::Error) -> &'static str {
     use rustls::{AlertDescription as Alert, Error as E, PeerIncompatible as Peer};
     match error {
         E::AlertReceived(Alert::UnknownCA) => {
-            "the client does not trust the certificate's issuer; check that the chain is whole"
+            "the client does not trust the certificate's issuer; unless it is self-signed, check that the chain is whole"
         }
         E::AlertReceived(Alert::CertificateExpired) => {
             "the client says that the certificate has expired"

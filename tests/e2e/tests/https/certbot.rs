@@ -41,7 +41,7 @@ fn certbot_gets_and_renews_a_certificate_through_the_proxy() {
     let server = host.serve(&format!(
         "site {SWITCH_FLAGS} --grant tcp:8402 --cert letsencrypt/live/example.test --await-certs"
     ));
-    assert!(server.text().contains("left out until SIGHUP"));
+    assert!(server.text().contains("left out until the next reload"));
 
     let mut serials = Vec::new();
     for (round, words) in [

@@ -82,6 +82,7 @@ fn two_commands_of_one_group_share_a_metrics_port() {
 fn the_status_names_each_image_and_a_rollback_restores_the_one_before() {
     let (bed, now) = (Testbed::new(), || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs());
     bed.assert_fails("pinnace reload", 1, &["no `pinnace run`"]);
+    bed.assert_fails("pinnace status", 1, &["no image is running, and no switch"]);
     ["one", "two"].into_iter().for_each(|name| build(&bed, name, ""));
     publish(&bed, "one");
     let (start, server) = (now(), bed.serve("site.img"));

@@ -61,7 +61,7 @@ fn a_password_file_may_be_saved_on_windows_and_is_neither_served_nor_shown() {
     bed.write("site/pinnace.toml", "[[route]]\nauth = './users.txt'");
     bed.run_ok("ln -s users.txt site/link.txt");
     bed.run_ok("cp site/users.txt site/users.txt~");
-    bed.run("pinnace build site -o site.img").assert(0, &["left out \"users.txt\" (passwords)"]);
+    bed.run("pinnace build site -o site.img").assert(0, &["left out \"users.txt\" (passwords, "]);
     assert_eq!(bed.path("site.img").metadata().unwrap().mode() & 0o077, 0);
     let shown =
         bed.run_ok("pinnace inspect site.img --json") + &bed.run_ok("pinnace inspect site.img");
