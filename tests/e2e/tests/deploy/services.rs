@@ -13,9 +13,12 @@ use serde_json::Value;
 
 use crate::source;
 
-/// Makes the last step of a build, which takes longest, quick.
-const UNOPTIMISED: &str = "my-app.opt-level = 0\n";
 const ENV_FILE: &str = "\u{feff}# A comment\r\nexport A='from a $file'\r\nB=replaced\r\n";
+
+/// Writes the project's manifest, with a line that makes the slowest step of its build quick.
+fn write_unoptimised(bed: &Testbed, manifest: &str, package: &str) {
+    bed.write("my-app/Cargo.toml", format!("{manifest}{package}.opt-level = 0\n"));
+}
 
 fn build(bed: &Testbed) -> Output {
     Process::start(&mut bed.command("./pinnace build my-app -o app.img")).wait_without_timeout()
@@ -23,7 +26,7 @@ fn build(bed: &Testbed) -> Output {
 
 pub fn tower_features_work(bed: &Testbed, manifest: &str) {
     let crates = "[dependencies]\nfutures-util = { version = \"0.3\", default-features = false }\nhttp-body-util = \"0.1\"";
-    bed.write("my-app/Cargo.toml", manifest.replace("[dependencies]", crates) + UNOPTIMISED);
+    write_unoptimised(bed, &manifest.replace("[dependencies]", crates), "my-app");
     bed.write(
         "my-app/src/main.rs",
         fs::read(source("tests/projects/src/tower_features.rs")).unwrap(),
@@ -134,7 +137,7 @@ pub fn what_tokio_cannot_do_is_refused(bed: &Testbed, manifest: &str, main: &str
         bed.write("my-app/Cargo.toml", manifest.replace("\"io-util\"", &format!("{feature:?}")));
         build(bed).assert(1, &[&format!("tokio's feature `{feature}` cannot work here"), words]);
     }
-    bed.write("my-app/Cargo.toml", format!("{manifest}{UNOPTIMISED}"));
+    write_unoptimised(bed, manifest, "my-app");
     let start = main.find("    let router").unwrap();
     let listen =
         "drop(tokio::net::TcpListener::bind(std::net::SocketAddr::from(([0; 4], 80))).await);";
@@ -144,10 +147,7 @@ pub fn what_tokio_cannot_do_is_refused(bed: &Testbed, manifest: &str, main: &str
 
 pub fn the_example_runs_on_every_back_end(bed: &Testbed) {
     bed.run_ok(&format!("cp -rT {} my-app", source("images/examples/secrets").display()));
-    bed.write(
-        "my-app/Cargo.toml",
-        [bed.read("my-app/Cargo.toml"), b"secrets.opt-level = 0\n".into()].concat(),
-    );
+    write_unoptimised(bed, &fs::read_to_string(bed.path("my-app/Cargo.toml")).unwrap(), "secrets");
     build(bed).assert(0, &[]);
     bed.run("pinnace run app.img").assert(1, &["API_TOKEN is not set"]);
     let has_kvm = fs::File::options().write(true).open("/dev/kvm").is_ok();

@@ -64,7 +64,8 @@ fn af_xdp_on_a_bridge_is_refused_only_if_a_port_merges_frames() {
 #[test]
 fn af_xdp_names_the_limit_on_locked_memory() {
     let limited = "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock";
-    let line = format!("{limited} {SWITCH} --uplink xdp:eth0");
+    let programs = pinnace_e2e::target_path("release");
+    let line = format!("{limited} {}/{SWITCH} --uplink xdp:eth0", programs.display());
     HostPair::new().host.assert_fails(&line, 1, &["set up AF_XDP", "ulimit -l"]);
 }
 

@@ -53,7 +53,7 @@ pub fn run() {
         server.stop();
     }
 
-    let text = include_str!("../../../../../docs/architecture.md").as_bytes();
+    let text = include_str!("../../../../../LICENSE-APACHE").as_bytes();
     for number in 0..WATCHED_FILES {
         let bytes = Vec::from_iter(text.iter().cycle().skip(number).take(WATCHED_LEN).copied());
         bed.write(format!("site/{}/{number}.html", number % 20), bytes);
