@@ -302,7 +302,7 @@ impl Switch {
     /// Expires flows, fragments and neighbour queries, and probes the endpoints that are booting.
     pub fn tick(&mut self, now: Instant) {
         self.now = now;
-        self.resets.tick(now);
+        self.resets.expire(now);
         self.probe_booting_members();
         for (number, port) in (0..).zip(&mut self.ports) {
             let lost = port.fragments.take_lost(now) + port.unsteered_fragments.take_lost(now);

@@ -1,8 +1,7 @@
 //! Tells an endpoint's peers that it has ended, as its kernel would have told a process's peers.
 //!
 //! Each open connection gets a reset with the sequence number that its peer most likely expects. If
-//! that is wrong, the peer sends an ACK (RFC 5961), which gets an exact reset in reply. That ACK may
-//! go to another member of the group which has died too, so a reset to the network is sent twice.
+//! that is wrong, the peer sends an ACK (RFC 5961), which gets an exact reset in reply.
 
 use alloc::collections::VecDeque;
 use core::time::Duration;
@@ -22,13 +21,9 @@ use crate::{
 
 /// How long segments to an ended endpoint's ports are answered with resets.
 const ENDED_TIMEOUT: Duration = Duration::from_secs(120);
-/// The pause before a reset is repeated. Linux answers a wrong one at most twice a second.
-const REPEAT_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Resets {
     unsent: VecDeque<Reset>,
-    /// The resets that have been sent once, and when each is due again.
-    to_repeat: VecDeque<(Instant, Reset)>,
     /// The TCP ports that ended endpoints had, and until when each is answered.
     ended_ports: HashMap<u16, Instant>,
 }
@@ -38,16 +33,11 @@ struct Reset {
     sequence: u32,
     vlan: u16,
     next_hop: Mac,
-    is_repeat: bool,
 }
 
 impl Resets {
     pub fn new(hasher: KeyedHasher) -> Self {
-        Self {
-            unsent: VecDeque::new(),
-            to_repeat: VecDeque::new(),
-            ended_ports: HashMap::with_hasher(hasher),
-        }
+        Self { unsent: VecDeque::new(), ended_ports: HashMap::with_hasher(hasher) }
     }
 
     /// Whether an endpoint that had connections on this TCP port has ended lately.
@@ -55,12 +45,7 @@ impl Resets {
         self.ended_ports.contains_key(&port)
     }
 
-    pub fn tick(&mut self, now: Instant) {
-        let due = self.to_repeat.partition_point(|(at, _)| *at <= now);
-        self.unsent.extend(self.to_repeat.drain(..due).map(|(_, reset)| reset));
-        if self.to_repeat.is_empty() {
-            self.to_repeat.shrink_to_fit();
-        }
+    pub fn expire(&mut self, now: Instant) {
         self.ended_ports.retain(|_, until| *until > now);
     }
 }
@@ -76,7 +61,7 @@ impl Switch {
         {
             self.resets.ended_ports.insert(flow.outside.source_port, until);
             if let Some(sequence) = flow.reset_sequence()
-                && self.resets.unsent.len() + self.resets.to_repeat.len() < self.config.max_flows
+                && self.resets.unsent.len() < self.config.max_flows
             {
                 let (tuple, next_hop) = (flow.outside, Mac(flow.next_hop));
                 self.resets.unsent.push_back(Reset {
@@ -84,7 +69,6 @@ impl Switch {
                     sequence,
                     vlan: endpoint.vlan,
                     next_hop,
-                    is_repeat: false,
                 });
             }
         }
@@ -101,14 +85,14 @@ impl Switch {
                 self.resets.unsent.shrink_to_fit();
                 break;
             };
-            let outcome = self.send_reset(reset);
+            let outcome = self.send_reset(&reset);
             self.count_drop(outcome);
         }
         true
     }
 
-    fn send_reset(&mut self, reset: Reset) -> Result<(), DropReason> {
-        let Reset { tuple, sequence, vlan, next_hop, is_repeat } = reset;
+    fn send_reset(&mut self, reset: &Reset) -> Result<(), DropReason> {
+        let &Reset { tuple, sequence, vlan, next_hop } = reset;
         let control = TcpControl { flags: RST, sequence, acknowledged: 0 };
         let (to, tuple) = if tuple.source == self.alias() {
             (self.host.ok_or(DropReason::NotGranted)?, tuple)
@@ -119,10 +103,6 @@ impl Switch {
             let (to, inside) = self.inbound(&tuple, kind)?;
             (to, inside.unwrap_or(tuple))
         } else {
-            if !is_repeat {
-                let repeat = Reset { is_repeat: true, ..reset };
-                self.resets.to_repeat.push_back((self.now + REPEAT_DELAY, repeat));
-            }
             (PortId::UPLINK, tuple)
         };
         self.send_tcp(to, vlan, self.endpoint_mac(to).unwrap_or(next_hop), &tuple, control)

@@ -62,20 +62,6 @@ fn every_peer_of_an_endpoint_that_ends_gets_a_reset() {
 }
 
 #[test]
-fn a_reset_to_the_network_is_repeated_once_after_a_second() {
-    let mut bed = Bed::new();
-    let guest = bed.guest(&["tcp:80"]);
-    bed.passes(guest, &tcp(SERVER, "9.9.9.9:1", ACK, b""), WIRE);
-    bed.switch.detach(guest);
-    let sent = [0, 0, 1, 5].map(|seconds| {
-        bed.wait(seconds);
-        bed.switch.send_resets();
-        Vec::from_iter(bed.output().iter().map(|(to, it)| (*to, control(it).0)))
-    });
-    assert_eq!(sent, [vec![(WIRE, RST)], vec![], vec![(WIRE, RST)], vec![]]);
-}
-
-#[test]
 fn the_host_is_told_of_a_connection_through_the_alias() {
     let mut bed = Bed::new();
     let (host, guest) = (bed.host(&[]), caller(&mut bed));
