@@ -54,6 +54,11 @@ fn a_guest_that_dies_resets_its_clients_and_is_started_again_from_the_image_that
             });
             let (download, mut idle) = (setup.download(), setup.connect());
             assert_eq!(idle.get("/").status, 200);
+            if count > 1 {
+                // A reset is exact only once the client's delayed ACK has been sent. Before that it
+                // relies on the client's next segment, which is lost if it goes to a dead replica.
+                std::thread::sleep(std::time::Duration::from_secs(1));
+            }
             kill_all(&server, victim);
             [download, idle].into_iter().for_each(assert_reset);
             server.wait_for_count("Starting the guest again", round * count);
